@@ -1,0 +1,3 @@
+from calmix.cli import app
+
+app(prog_name="calmix")

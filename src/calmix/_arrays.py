@@ -1,0 +1,201 @@
+"""Conversion and checks for the arrays that callers pass in. Rows are counted from 0."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calmix._errors import CalmixError, shown
+
+Array: TypeAlias = NDArray[Any]
+ArrayLike: TypeAlias = Any  # NumPy, torch, pandas or a list
+
+# Wide enough for bfloat16 and for thirds rounded to two decimals.
+PROBABILITY_TOLERANCE = 0.011
+_CHUNK_CELLS = 1 << 16
+
+
+class RowError(CalmixError):
+    """A fault in one row. Whoever read the rows from a file can restate it with the file's line number."""
+
+    def __init__(self, problem: str, row: int, remedy: str) -> None:
+        super().__init__(problem, row, remedy)
+        self.problem, self.row, self.remedy = problem, row, remedy
+
+    def at(self, place: str) -> str:
+        return f"{self.problem} in {place}. {self.remedy}"
+
+    def __str__(self) -> str:
+        return self.at(f"row {self.row}")
+
+
+def require(good: Array, values: Array, name: str, remedy: str) -> None:
+    """Raise for the first element of `values` at which `good` is false."""
+    if not good.all():
+        where = np.unravel_index(good.argmin(), good.shape)
+        value = values[where]
+        text = "NaN" if value != value else f"{value:.7g}"
+        raise RowError(f"{name} is {text}", int(where[0]), remedy)
+
+
+def chunks(table: Array) -> Iterator[slice]:
+    """Slices of rows that fit the processor's cache, so that several passes cost one read of memory."""
+    step = max(1, _CHUNK_CELLS // table.shape[1])
+    return (slice(start, start + step) for start in range(0, len(table), step))
+
+
+def as_array(values: ArrayLike, name: str) -> Array:
+    if hasattr(values, "detach"):  # a torch tensor, recognised without importing torch
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.float()
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError):
+        raise CalmixError(f"{name} is not an array: its rows differ in length. Pass equal rows.") from None
+    if array.ndim == 0 or array.size == 0:
+        raise CalmixError(f"{name} has no rows: its shape is {array.shape}. Pass one entry for each row.")
+    return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+
+
+def as_floats(values: ArrayLike, name: str) -> Array:
+    """float32 or float64. Large inputs of these types are not copied."""
+    array = as_array(values, name)
+    if array.dtype in (np.float32, np.float64):
+        return array
+    if array.dtype.kind not in "biuf":
+        for index, value in np.ndenumerate(array):
+            try:
+                float(value)
+            except (TypeError, ValueError):
+                raise RowError(f"{name} is {shown(value)}", index[0], "Pass numbers.") from None
+    return array.astype(np.float32 if array.dtype == np.float16 else np.float64)
+
+
+def check_rows(array: Array, name: str, rows: int | None = None) -> None:
+    if array.ndim != 1:
+        raise CalmixError(f"{name} must have one value a row, shape (n,), but its shape is {array.shape}.")
+    if rows is not None and len(array) != rows:
+        raise CalmixError(
+            f"The lengths differ: {name} has {len(array):,} rows and the predictions have {rows:,}, "
+            f"so row {min(rows, len(array))} has no match. Pass the same rows in both."
+        )
+
+
+def as_vector(values: ArrayLike, name: str, rows: int | None = None) -> Array:
+    """Finite float64 of shape (n,)."""
+    array = as_floats(values, name).astype(np.float64, copy=False)
+    check_rows(array, name, rows)
+    require(np.isfinite(array), array, name, "Drop the row or give it a finite value.")
+    return array
+
+
+def as_std(std: ArrayLike, rows: int | None = None) -> Array:
+    array = as_vector(std, "std", rows)
+    require(array > 0, array, "std", "A standard deviation must be above 0.")
+    return array
+
+
+def as_labels(y: ArrayLike, rows: int, classes: int) -> Array:
+    """Class ids of shape (n,), each below `classes`."""
+    array = as_array(y, "y")
+    check_rows(array, "y", rows)
+    remedy = f"The predictions have {classes} classes, so labels must be class ids from 0 to {classes - 1}."
+    if array.dtype.kind not in "biu":
+        try:
+            array = as_floats(array, "The label")
+        except RowError as error:
+            raise RowError(error.problem, error.row, remedy) from None
+        require(array == np.floor(array), array, "The label", remedy)
+    if array.min() < 0 or array.max() >= classes:
+        require((array >= 0) & (array < classes), array, "The label", remedy)
+    return array.astype(np.intp, copy=False)
+
+
+def as_weights(sample_weight: ArrayLike | None, rows: int) -> Array | None:
+    """Weights scaled to a mean of 1, so that weighted sums stay on the scale of counts."""
+    if sample_weight is None:
+        return None
+    weight = as_vector(sample_weight, "sample_weight", rows)
+    require(weight >= 0, weight, "sample_weight", "Weights cannot be negative.")
+    if not weight.any():
+        raise CalmixError("sample_weight is 0 in every row. Give at least one row a weight.")
+    weight = weight / weight.max()
+    return weight / weight.mean()
+
+
+def _as_scores(values: ArrayLike, name: str) -> Array:
+    array = as_floats(values, name)
+    if array.ndim > 2:
+        raise CalmixError(f"{name} must have shape (n, K), or (n,) for class 1, but its shape is {array.shape}.")
+    return array
+
+
+def check_range(probs: Array, name: str = "A probability") -> None:
+    require(~np.isnan(probs), probs, name, "Drop the row or predict it again.")
+    remedy = (
+        "Probabilities lie between 0 and 1. If these are logits, pass them as logits or apply softmax; "
+        "if they are percentages, divide by 100."
+    )
+    require((probs >= 0) & (probs <= 1 + PROBABILITY_TOLERANCE), probs, name, remedy)
+
+
+def as_probabilities(probs: ArrayLike) -> tuple[Array, Array, Array]:
+    """Checked probabilities (n, K), each row's top class (n,) and that class's probability (n,)."""
+    table = _as_scores(probs, "probs")
+    if table.ndim == 1:
+        check_range(table)
+        positive = np.minimum(table, 1)
+        table = np.stack([1 - positive, positive], axis=1)
+    rows, classes = table.shape
+    top, confidence, total = np.empty(rows, np.intp), np.empty(rows, table.dtype), np.empty(rows, table.dtype)
+    ones = np.ones(classes, table.dtype)
+    starts = np.arange(0, max(_CHUNK_CELLS, classes), classes)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for part in chunks(table):
+            block = np.ascontiguousarray(table[part])
+            # Read as unsigned integers, floats keep their order, and negatives and NaN come out on top.
+            # The search for the top class therefore finds every value that is out of range as well.
+            block.view(f"u{block.itemsize}").argmax(axis=1, out=top[part])
+            confidence[part] = block.ravel()[starts[: len(block)] + top[part]]
+            np.matmul(block, ones, out=total[part])
+    if not (confidence.min() > 0 and confidence.max() <= 1 + PROBABILITY_TOLERANCE):
+        check_range(table)
+        top, confidence = table.argmax(axis=1), table.max(axis=1)  # a -0.0, which is valid, came out on top
+    if total.min() < 1 - PROBABILITY_TOLERANCE or total.max() > 1 + PROBABILITY_TOLERANCE:
+        remedy = "Each row must sum to 1: include every class, and keep enough decimals."
+        require(abs(total - 1) <= PROBABILITY_TOLERANCE, total, "The sum of the probabilities", remedy)
+    return table, top, np.minimum(confidence, 1, out=confidence)
+
+
+def as_logits(logits: ArrayLike) -> Array:
+    """Checked logits (n, K). Minus infinity stands for a probability of 0."""
+    table = _as_scores(logits, "logits")
+    if table.ndim == 1:
+        table = np.stack([np.minimum(-table, 0), np.minimum(table, 0)], axis=1)
+    if not table.max() < np.inf:
+        require(table < np.inf, table, "A logit", "Logits must be finite, or -inf for a probability of 0.")
+    if table.min() == -np.inf:
+        largest = table.max(axis=1)
+        require(largest > -np.inf, largest, "Every logit", "At least one class must be possible.")
+    return table
+
+
+def log(probs: Array) -> Array:
+    """Logits from probabilities, with -inf for 0."""
+    with np.errstate(divide="ignore"):
+        return np.log(probs)
+
+
+def softmax(logits: Array, scale: float = 1.0) -> Array:
+    """float64 probabilities of `scale` times the logits, with no temporary the size of the input."""
+    probs = np.empty(logits.shape)
+    for part in chunks(logits):
+        block = probs[part]
+        block[:] = logits[part]
+        block -= block.max(axis=1, keepdims=True)
+        block *= scale
+        np.exp(block, out=block)
+        block /= block.sum(axis=1, keepdims=True)
+    return probs

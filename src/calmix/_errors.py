@@ -1,0 +1,81 @@
+"""The error and the warning that calmix raises, and the wording that its messages share."""
+
+import difflib
+import math
+import numbers
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class CalmixError(ValueError):
+    """Something that the caller can put right. The message gives the thing, its value and the remedy."""
+
+
+class CalmixWarning(UserWarning):
+    """A result was produced, but there is something to know before trusting it."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, CalmixWarning, stacklevel=3)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence trial fits, whose warnings the final fit repeats if they matter."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CalmixWarning)
+        yield
+
+
+def shown(value: object, limit: int = 60) -> str:
+    """Quote a user's text for a message: shortened, with control characters spelled out."""
+    text = str(value)
+    return repr(text if len(text) <= limit else text[: limit - 3] + "...")
+
+
+def listed(values: Iterable[object], limit: int = 8) -> str:
+    items = list(values)
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(shown(item) for item in items[:limit]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: str, options: Collection[str], otherwise: str = "") -> str:
+    """The sentence that follows "unknown name": the nearest options, or else all of them."""
+    folded = {option.casefold(): option for option in options}
+    near = difflib.get_close_matches(name.casefold(), folded, n=3)
+    if near:
+        return f"Did you mean {' or '.join(shown(folded[match]) for match in near)}?"
+    return otherwise or f"Choose from {listed(options, 15)}."
+
+
+def check_choice(kind: str, name: str, options: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in options:
+        raise CalmixError(f"Unknown {kind} {shown(name)}. {suggestion(str(name), options)}")
+
+
+def lookup(kind: str, name: str, table: Mapping[str, T]) -> T:
+    check_choice(kind, name, table)
+    return table[name]
+
+
+def check_positive(name: str, value: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < value < math.inf:
+        raise CalmixError(f"{name} must be a finite number above 0, not {value!r}.")
+
+
+def check_fraction(name: str, value: float) -> None:
+    if not isinstance(value, numbers.Real) or not 0 < value < 1:
+        raise CalmixError(f"{name} must be a fraction between 0 and 1, not {value!r}. Write 5% as 0.05.")
+
+
+def check_count(name: str, value: int, least: int = 1, most: int = 10**9) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= value <= most:
+        raise CalmixError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}.")

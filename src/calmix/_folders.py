@@ -1,0 +1,171 @@
+"""Writing and reading run folders, so that a crash never leaves half of one.
+
+New files are written to a hidden folder inside the run. Renaming it to `.incoming` is the single step that commits
+them; then they move into place. A reader looks in `.incoming` first, so it sees all of the old run or all of the new
+one. The run folder itself is never renamed or emptied: it may be a mount point, or hold the user's own files.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from calmix._errors import CalmixError, shown
+from calmix._version import __version__
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Tensors: TypeAlias = dict[str, NDArray[Any]]
+
+FORMAT = 1
+MODEL, WEIGHTS = "model.json", "weights.safetensors"
+METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.csv", "report.html"
+RUN_FILES = (MODEL, WEIGHTS, METRICS, PREDICTIONS, REPORT)
+_INCOMING, _STAGING = ".incoming", ".staging-"
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"
+
+
+def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
+
+
+def write_file(path: PathLike, content: bytes) -> None:
+    """Replace one file in one step."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise CalmixError(f"Cannot write {shown(path, 200)}: it is not a file. Give a file name.")
+    staged = target.with_name(_STAGING + uuid.uuid4().hex)
+    with _writing(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            _write_through(staged, content)
+            staged.replace(target)
+        finally:
+            staged.unlink(missing_ok=True)
+
+
+def is_run(folder: Path) -> bool:
+    """Also true of a run with one damaged or missing file, so that it can be replaced."""
+    model = _current(folder, MODEL)
+    if model.is_file() and b'"calmix"' in model.read_bytes():
+        return True
+    return sum((folder / name).is_file() for name in RUN_FILES) >= len(RUN_FILES) - 1
+
+
+def check_writable(folder: Path, overwrite: bool) -> None:
+    """Raise unless a run may be written here. Commands call this before their slow work too."""
+    name = shown(folder, 200)
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise CalmixError(f"Cannot write a run to {name}: {shown(existing, 200)} is a file. Choose a folder.")
+    if not os.access(existing, os.W_OK):
+        raise CalmixError(f"Cannot write a run to {name}: permission denied. Choose another folder.")
+    if is_run(folder):
+        if not overwrite:
+            raise CalmixError(f"{name} already holds a run. Choose another folder, or replace it with --overwrite.")
+    elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        raise CalmixError(f"{name} holds other files and is not a calmix run. Choose a new or empty folder.")
+
+
+def write_run(
+    folder: Path, model: Mapping[str, Any], tensors: Tensors, files: Mapping[str, bytes], overwrite: bool
+) -> None:
+    check_writable(folder, overwrite)
+    # safetensors writes an array's memory as it lies, so a transposed view must be copied first.
+    weights = safetensors.numpy.save({name: np.asarray(tensor, order="C") for name, tensor in tensors.items()})
+    versions = {"calmix": __version__, "numpy": np.__version__, **model.get("versions", {})}
+    header = {"format": FORMAT, "versions": versions, "weights_sha256": hashlib.sha256(weights).hexdigest()}
+    described = header | {key: value for key, value in model.items() if key not in header}
+    contents = {**files, WEIGHTS: weights, MODEL: to_json(described).encode()}
+    staged = folder / (_STAGING + uuid.uuid4().hex)
+    with _writing(folder):
+        staged.mkdir(parents=True)
+        try:
+            for name, content in contents.items():
+                _write_through(staged / name, content)
+            _move_in(folder)
+            staged.rename(folder / _INCOMING)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+        _move_in(folder)
+        for name in set(RUN_FILES) - set(contents):  # these would describe the run that was replaced
+            (folder / name).unlink(missing_ok=True)
+
+
+@contextmanager
+def read_run(path: PathLike) -> Iterator[tuple[dict[str, Any], Tensors]]:
+    """Yield a run's description and tensors. Whatever the caller cannot build from them is reported as damage."""
+    folder, name = Path(path), shown(path, 200)
+    if not folder.is_dir() or not is_run(folder):
+        reason = f"it has no {MODEL} from calmix" if folder.is_dir() else "there is no such folder"
+        raise CalmixError(f"{name} is not a run: {reason}. Give the folder that `train` or `calibrate` wrote.")
+    try:
+        model = json.loads(_current(folder, MODEL).read_bytes())
+        if model["format"] > FORMAT:
+            raise _NewerFormat(
+                f"The run {name} has format {model['format']}, and calmix {__version__} reads formats up to "
+                f"{FORMAT}. Upgrade calmix to open it."
+            )
+        if model["format"] != FORMAT:
+            raise ValueError(f"there is no format {model['format']}")
+        weights = _current(folder, WEIGHTS).read_bytes()
+        if hashlib.sha256(weights).hexdigest() != model["weights_sha256"]:
+            raise ValueError(f"{WEIGHTS} does not match its checksum in {MODEL}")
+        yield model, safetensors.numpy.load(weights)
+    except _NewerFormat:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        cause = str(error).splitlines()[0].rstrip(".:")
+        if isinstance(error, KeyError | json.JSONDecodeError | UnicodeError):
+            cause = f"{MODEL} lacks {cause}" if isinstance(error, KeyError) else f"{MODEL} is not JSON ({cause})"
+        raise CalmixError(f"The run {name} is damaged: {cause}. Restore it from a copy, or make it again.") from error
+
+
+class _NewerFormat(CalmixError):
+    pass
+
+
+def _current(folder: Path, name: str) -> Path:
+    incoming = folder / _INCOMING / name
+    return incoming if incoming.exists() else folder / name
+
+
+def _move_in(folder: Path) -> None:
+    incoming = folder / _INCOMING
+    if incoming.is_dir():
+        for path in sorted(incoming.iterdir()):
+            path.replace(folder / path.name)
+        incoming.rmdir()
+
+
+def _write_through(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or error
+        raise CalmixError(f"Cannot write {shown(path, 200)}: {reason}. Check the path and the free space.") from error
