@@ -1,0 +1,41 @@
+"""Measures of accuracy and calibration, with intervals. Nothing here imports torch.
+
+Classification metrics take `(y, probs)`: class ids (n,), and probabilities (n, K), or (n,) for class 1.
+Regression metrics take `(y, mean, std)`, each (n,); `rmse` and `mape` need no `std`.
+All accept NumPy, torch, pandas and lists, take `sample_weight=`, sum in float64 and return fractions.
+"""
+
+from calmix.metrics._accumulator import Accumulator
+from calmix.metrics._binned import adaptive_ece, classwise_ece, ece, mce
+from calmix.metrics._decomposition import BrierDecomposition, brier_decomposition
+from calmix.metrics._estimates import Interval
+from calmix.metrics._interval import interval
+from calmix.metrics._noise import NoiseFloor, noise_floor
+from calmix.metrics._regression import coverage, crps, ence, gaussian_nll, mape, rmse, uce
+from calmix.metrics._scores import accuracy, brier, nll
+from calmix.metrics._smooth import smooth_ece
+
+__all__ = [
+    "Accumulator",
+    "BrierDecomposition",
+    "Interval",
+    "NoiseFloor",
+    "accuracy",
+    "adaptive_ece",
+    "brier",
+    "brier_decomposition",
+    "classwise_ece",
+    "coverage",
+    "crps",
+    "ece",
+    "ence",
+    "gaussian_nll",
+    "interval",
+    "mape",
+    "mce",
+    "nll",
+    "noise_floor",
+    "rmse",
+    "smooth_ece",
+    "uce",
+]

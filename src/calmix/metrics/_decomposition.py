@@ -1,0 +1,57 @@
+"""The Brier score split into what a calibrator can remove and what it cannot."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calmix._arrays import Array, ArrayLike
+from calmix.metrics._rows import Classified, Events
+
+
+class BrierDecomposition(NamedTuple):
+    """`brier` equals `uncertainty - resolution + reliability`."""
+
+    uncertainty: float
+    resolution: float
+    reliability: float
+
+
+def isotonic_fit(scores: Array, outcomes: Array, weight: Array | None = None) -> tuple[Array, Array, Array]:
+    """The distinct scores in order, the best non-decreasing frequency at each, and the weight behind each."""
+    from scipy.optimize import isotonic_regression
+
+    if weight is not None:
+        scores, outcomes, weight = scores[weight > 0], outcomes[weight > 0], weight[weight > 0]
+    distinct, index = np.unique(scores, return_inverse=True)
+    mass = np.bincount(index, weight)
+    hits = np.bincount(index, outcomes if weight is None else outcomes * weight)
+    return distinct, isotonic_regression(hits / mass, weights=mass).x, mass
+
+
+def decompose(events: Events) -> BrierDecomposition:
+    _, fitted, mass = isotonic_fit(events.probability, events.y, events.weight)
+    base = np.average(events.y, weights=events.weight)
+    score = np.average(np.subtract(events.y, events.probability, dtype=np.float64) ** 2, weights=events.weight)
+    # Each level of an isotonic fit is its rows' own frequency f, so their Brier score is f(1 - f).
+    refined = np.average(fitted * (1 - fitted), weights=mass)
+    uncertainty = base * (1 - base)
+    return BrierDecomposition(float(uncertainty), float(max(uncertainty - refined, 0)), float(max(score - refined, 0)))
+
+
+def decompose_classes(rows: Classified, normalize: bool = False) -> BrierDecomposition:
+    parts = np.sum([decompose(rows.events(k)) for k in range(rows.classes)], axis=0)
+    return BrierDecomposition(*(parts / rows.classes if normalize else parts).tolist())
+
+
+def brier_decomposition(
+    y: ArrayLike, probs: ArrayLike, *, normalize: bool = False, sample_weight: ArrayLike | None = None
+) -> BrierDecomposition:
+    """Split `brier` exactly, with an isotonic fit for each class (CORP; Dimitriadis, Gneiting and Jordan 2021).
+
+    `uncertainty` is the score of always forecasting the class frequencies, `resolution` is what the model's ranking
+    gains on that, and `reliability` is what its miscalibration gives back.
+
+    >>> brier_decomposition([0, 1], [0.25, 0.75], normalize=True)
+    BrierDecomposition(uncertainty=0.25, resolution=0.25, reliability=0.0625)
+    """
+    return decompose_classes(Classified.of(y, probs, sample_weight), normalize)

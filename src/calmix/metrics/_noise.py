@@ -1,0 +1,60 @@
+"""The ECE that chance alone produces."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calmix._arrays import Array, ArrayLike
+from calmix.metrics._binned import Bins, bin_index, binned_estimate
+from calmix.metrics._estimates import DRAWS
+from calmix.metrics._rows import Classified, Events
+
+_CELLS = 240
+
+
+class NoiseFloor(NamedTuple):
+    value: float  # the mean ECE of a perfectly calibrated model with these confidences
+    high: float  # which it stays below 95% of the time
+    p_value: float  # how often it reaches the ECE that was measured
+
+
+def calibrated_draws(cells: Bins, draws: int, seed: int) -> tuple[Array, Array]:
+    """The filled cells, and the frequencies (draws, cells) that they would show if their forecasts were true.
+
+    Rows of nearly equal confidence are drawn together as one binomial, so the cost does not grow with the rows.
+    """
+    filled = np.flatnonzero(cells.count)
+    count = np.maximum(np.rint(cells.effective_count[filled]), 1).astype(np.int64)
+    hits = np.random.default_rng(seed).binomial(count, np.minimum(cells.confidence[filled], 1), (draws, len(filled)))
+    return filled, hits / count
+
+
+def floor_of(events: Events, bins: int, seed: int = 0) -> NoiseFloor:
+    measured = binned_estimate(Bins.equal_width(events, bins)).value
+    split = max(1, _CELLS // bins)
+    cells = Bins(events, bin_index(events.probability, bins * split), bins * split)
+    filled, frequency = calibrated_draws(cells, DRAWS, seed)
+    gaps = (frequency - cells.confidence[filled]) * cells.count[filled] / cells.count.sum()
+    starts = np.unique(filled // split, return_index=True)[1]
+    errors = np.abs(np.add.reduceat(gaps, starts, axis=1)).sum(axis=1)
+    p_value = (1 + np.count_nonzero(errors >= measured - 1e-12)) / (1 + DRAWS)
+    return NoiseFloor(float(errors.mean()), float(np.quantile(errors, 0.95)), float(p_value))
+
+
+def noise_floor(
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    bins: int = 15,
+    positive: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    seed: int = 0,
+) -> NoiseFloor:
+    """What `ece` would be on these rows if the model were perfectly calibrated, and a test of whether it is.
+
+    Outcomes are drawn 2,000 times from the model's own confidences, so the p-value is never below 1/2001.
+
+    >>> noise_floor([1] * 10 + [0] * 10, [0.99] * 20).p_value < 0.001
+    True
+    """
+    return floor_of(Classified.of(y, probs, sample_weight).events(positive), bins, seed)
