@@ -1,0 +1,33 @@
+"""Repair a model's confidence after training. Nothing here imports torch.
+
+Fit a calibrator on rows that the model did not train on:
+
+>>> calibrator = Temperature(inputs="logits").fit([[2, 0]] * 4, [0, 0, 0, 1])
+>>> calibrator.predict_proba([[2, 0]]).round(2)
+array([[0.75, 0.25]])
+"""
+
+from calmix.calibrators._auto import Auto
+from calmix.calibrators._base import Calibrator, Identity
+from calmix.calibrators._conformal import Conformal
+from calmix.calibrators._isotonic import Isotonic
+from calmix.calibrators._logistic import Platt, Quadratic
+from calmix.calibrators._names import load
+from calmix.calibrators._structured import StructuredMatrix, StructuredVector
+from calmix.calibrators._temperature import Temperature
+from calmix.calibrators._variance import VarianceScaling
+
+__all__ = [
+    "Auto",
+    "Calibrator",
+    "Conformal",
+    "Identity",
+    "Isotonic",
+    "Platt",
+    "Quadratic",
+    "StructuredMatrix",
+    "StructuredVector",
+    "Temperature",
+    "VarianceScaling",
+    "load",
+]

@@ -1,0 +1,84 @@
+"""Logistic regression on the log-odds, of degree one or two."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from calmix._arrays import Array, softmax
+from calmix._errors import warn
+from calmix.calibrators._base import Calibrator, against_rest, log_odds
+
+_MAX_STEPS = 100
+
+
+class _Logistic(Calibrator):
+    degree: ClassVar[int]
+
+    def _fit(self, logits: Array, y: Array) -> None:
+        fits = [self._fit_one(scores, outcome) for scores, outcome in against_rest(logits, y)]
+        bounds, coefficients, converged = zip(*fits, strict=True)
+        self.bounds_, self.coefficients_ = np.stack(bounds, axis=1), np.stack(coefficients, axis=1)
+        if not all(converged):
+            warn(f"{type(self).__name__} did not converge in {_MAX_STEPS} steps. Check the scores for outliers.")
+
+    def _fit_one(self, scores: Array, outcome: Array) -> tuple[Array, Array, bool]:
+        finite = scores[np.isfinite(scores)]
+        # A probability of exactly 0 or 1 counts as just beyond the most extreme finite score.
+        bounds = np.array([finite.min(initial=0) - 1, finite.max(initial=0) + 1])
+        clipped = np.clip(scores, *bounds)
+        if self.degree == 1:  # a line may be followed past the fitted scores, but a parabola turns round
+            bounds = np.where([scores.min() > -np.inf, scores.max() < np.inf], bounds * 1e6, bounds)
+        scale = float(np.sqrt(np.mean(clipped**2))) or 1.0
+        positives = outcome.sum()
+        target = np.where(outcome, (positives + 1) / (positives + 2), 1 / (len(outcome) - positives + 2))
+        coefficients, converged = _newton(np.vander(clipped / scale, self.degree + 1, increasing=True), target)
+        return bounds, coefficients / scale ** np.arange(self.degree + 1), converged
+
+    def _predict(self, logits: Array) -> Array:
+        odds = np.polynomial.polynomial.polyval(np.clip(log_odds(logits), *self.bounds_), self.coefficients_, False)
+        if odds.shape[1] == 1:
+            return softmax(np.hstack([np.zeros_like(odds), odds]))
+        return softmax(-np.logaddexp(0, -odds))
+
+
+class Platt(_Logistic):
+    """sigmoid(a + b·s) of the log-odds s, fitted to smoothed targets (Platt 1999). `coefficients_` holds a and b.
+
+    With more than two classes, each is fitted against the rest and the results are scaled to sum to 1.
+
+    >>> Platt(inputs="logits").fit([-9, -9, 9, 9], [0, 0, 1, 1]).predict_proba([9]).round(2)
+    array([[0.25, 0.75]])
+    """
+
+    name = "platt"
+    degree = 1
+
+
+class Quadratic(_Logistic):
+    """`Platt` with a term c·s², for models that are overconfident at one end only.
+
+    Scores beyond the fitted range are treated as its edge.
+    """
+
+    name = "quadratic"
+    degree = 2
+
+
+def _newton(features: Array, target: Array) -> tuple[Array, bool]:
+    def loss(weights: Array) -> float:
+        odds = features @ weights
+        return float(np.mean(np.logaddexp(0, odds) - target * odds))
+
+    weights = np.zeros(features.shape[1])
+    current = loss(weights)
+    for _ in range(_MAX_STEPS):
+        probability = (1 + np.tanh(features @ weights / 2)) / 2
+        gradient = features.T @ (probability - target) / len(target)
+        curvature = (features.T * (probability * (1 - probability))) @ features / len(target)
+        step = np.linalg.lstsq(curvature, gradient, rcond=1e-13)[0]  # singular when the scores take few values
+        if gradient @ step < 1e-12:
+            return weights - step, True
+        while (trial := loss(weights - step)) > current:
+            step /= 2
+        weights, current = weights - step, trial
+    return weights, False

@@ -1,0 +1,35 @@
+"""The closed table through which a name on the command line, or in a saved run, becomes a calibrator."""
+
+from typing import Any
+
+from calmix._errors import lookup
+from calmix._folders import PathLike, Tensors, read_run, under
+from calmix.calibrators._auto import Auto
+from calmix.calibrators._base import Calibrator, Fitted, Identity
+from calmix.calibrators._conformal import Conformal
+from calmix.calibrators._isotonic import Isotonic
+from calmix.calibrators._logistic import Platt, Quadratic
+from calmix.calibrators._structured import StructuredMatrix, StructuredVector
+from calmix.calibrators._temperature import Temperature
+from calmix.calibrators._variance import VarianceScaling
+
+CALIBRATORS: dict[str, type[Calibrator]] = {
+    kind.name: kind
+    for kind in (Auto, Identity, Temperature, Platt, Quadratic, Isotonic, StructuredVector, StructuredMatrix)
+}
+_SAVED: dict[str, type[Fitted]] = {**CALIBRATORS, VarianceScaling.name: VarianceScaling, Conformal.name: Conformal}
+
+
+def restore(described: dict[str, Any], tensors: Tensors) -> Any:
+    """The inverse of `Fitted._dump`."""
+    fitted = lookup("calibrator", described["name"], _SAVED)(**described["settings"])
+    learned = described["fitted"] | {key: tensor for key, tensor in tensors.items() if "." not in key}
+    learned |= {key: restore(part, under(key, tensors)) for key, part in described["parts"].items()}
+    vars(fitted).update({key: value for key, value in learned.items() if key.endswith("_")})
+    return fitted
+
+
+def load(path: PathLike) -> Any:
+    """The fitted calibrator in a folder written by `.save`, `calmix calibrate` or `calmix train`."""
+    with read_run(path) as (model, tensors):
+        return restore(model["calibrator"], under("calibrator", tensors))

@@ -1,0 +1,134 @@
+"""Temperature scaling."""
+
+import math
+
+import numpy as np
+
+from calmix._arrays import Array, chunks, softmax
+from calmix._errors import counted, warn
+from calmix.calibrators._base import Calibrator
+
+# Bounds on 1/T, in units of the typical gap between a row's two highest logits.
+_LEAST, _MOST = 1e-6, 1e12
+_IMPOSSIBLE = -1e24  # stands for -inf: its exponential is 0 at every allowed T, and 0 times it is not NaN
+_SAMPLE_CELLS = 1 << 19
+_MAX_PASSES = 100
+
+
+class Temperature(Calibrator):
+    """Divides the logits by the one number, `temperature_`, that minimises NLL (Guo et al. 2017).
+
+    The predicted class never changes.
+
+    >>> round(Temperature(inputs="logits").fit([[2, 0]] * 4, [0, 0, 0, 1]).temperature_, 4)
+    1.8205
+    """
+
+    name = "temperature"
+
+    def _fit(self, logits: Array, y: Array) -> None:
+        possible = logits[np.arange(len(y)), y] > -np.inf
+        if not possible.all():
+            warn(
+                f"The temperature was fitted without {counted(int((~possible).sum()), 'row')} whose true class has "
+                "probability 0, which no temperature can change. The structured calibrators can."
+            )
+            logits, y = logits[possible], y[possible]
+        self.temperature_ = _temperature(logits, y)
+
+    def _predict(self, logits: Array) -> Array:
+        return softmax(logits, 1 / self.temperature_)
+
+
+def _temperature(logits: Array, y: Array) -> float:
+    stride = max(1, logits.size // _SAMPLE_CELLS)
+    margins = _margins(logits[::stride])
+    if not len(margins):
+        margins = _margins(logits)
+    if not len(margins):
+        warn("No temperature changes these predictions: each is certain or evenly split. It was left at 1.")
+        return 1.0
+    scale = float(np.median(margins))
+    blocks, truth = _centred(logits, y, scale)
+    target, start = float(truth.mean()), 1.0
+    separable = target == 0
+    if separable:
+        # NLL would fall for ever as T went to 0. Stop where one mistake in n + 2 rows would put it.
+        target = -1 / (len(y) + 2)
+    elif stride > 2:
+        sample, sample_truth = _centred(logits[::stride], y[::stride], scale)
+        start = min(max(_solve(sample, float(sample_truth.mean()), start, 1e-2)[0], 1e-3), 1e3)
+    inverse, converged = _solve(blocks, target, start, 1e-4)
+    temperature = scale / inverse
+    if separable:
+        temperature = min(temperature, 1.0)
+        warn(
+            f"All {len(y):,} rows are classified correctly, so they cannot fix a temperature; it was stopped at "
+            f"{temperature:.3g}. Fit on more rows, mistakes included."
+        )
+    elif inverse <= _LEAST:
+        temperature = max(temperature, 1.0)
+        warn(
+            f"The scores predict the labels no better than chance, so the temperature hit its bound, "
+            f"{temperature:.3g}. Check that the labels and the columns are in the same order."
+        )
+    elif not converged:
+        warn(f"The temperature did not converge; it was stopped at {temperature:.3g}. Check the scores for outliers.")
+    return temperature
+
+
+def _margins(logits: Array) -> Array:
+    """How far each row's highest logit is above the next distinct one, where that is finite."""
+    below = logits.max(axis=1, keepdims=True) - logits.astype(np.float64)
+    margins = np.where(below > 0, below, np.inf).min(axis=1)
+    return margins[margins < np.inf]
+
+
+def _centred(logits: Array, y: Array, scale: float) -> tuple[list[Array], Array]:
+    """Blocks (K, rows) of (logits − row maximum) / scale, and the true class's entry for every row."""
+    # Rounding errors of float32 average out over many rows, and its exponential is twice as quick.
+    dtype = np.float32 if logits.size > _SAMPLE_CELLS else np.float64
+    blocks, truth = [], np.empty(len(y))
+    with np.errstate(over="ignore"):
+        for part in chunks(logits):
+            # NumPy reduces a short axis slowly unless the long one is contiguous.
+            block = np.array(logits[part].T, np.result_type(logits, dtype), order="C" if logits.shape[1] < 256 else "F")
+            block -= block.max(axis=0)
+            block /= scale
+            block = np.maximum(block, _IMPOSSIBLE, out=block).astype(dtype, copy=False)
+            truth[part] = block[y[part], np.arange(block.shape[1])]
+            blocks.append(block)
+    return blocks, truth
+
+
+def _moments(blocks: list[Array], inverse: float) -> tuple[float, float]:
+    """The mean and variance of a row's logit under softmax(inverse · logits), averaged over the rows."""
+    ones = np.ones(len(blocks[0]), blocks[0].dtype)
+    mean = variance = rows = 0.0
+    for block in blocks:
+        terms = block * inverse
+        total = ones @ np.exp(terms, out=terms)
+        first = ones @ np.multiply(terms, block, out=terms) / total
+        second = ones @ np.multiply(terms, block, out=terms) / total
+        mean += float(first.sum(dtype=np.float64))
+        variance += float((second - first * first).sum(dtype=np.float64))
+        rows += len(total)
+    return mean / rows, variance / rows
+
+
+def _solve(blocks: list[Array], target: float, inverse: float, tolerance: float) -> tuple[float, bool]:
+    """Newton's method on 1/T, in which NLL is convex: its slope is mean − target, and its curvature the variance."""
+    low, high = 0.0, math.inf
+    for _ in range(_MAX_PASSES):
+        mean, variance = _moments(blocks, inverse)
+        low, high = (inverse, high) if mean < target else (low, inverse)
+        if high <= _LEAST or low >= _MOST:
+            break
+        step = (target - mean) / variance if variance > 0 else math.inf
+        if abs(step) <= tolerance * inverse:  # the error left after this step is about its square
+            return inverse + step, True
+        inverse += step
+        if not low < inverse < high:
+            inverse = high / 8 if low == 0 else low * 8 if high == math.inf else math.sqrt(low * high)
+        inverse = min(max(inverse, _LEAST), _MOST)
+    return inverse, False
