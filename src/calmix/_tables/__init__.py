@@ -1,0 +1,1 @@
+"""Reading and writing tables: files, cells, the fitted schema and prediction files."""

@@ -1,0 +1,207 @@
+"""Reading a predictions file. Its column names, or options that name other columns, say what it holds."""
+
+import zipfile
+import zlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from calmix._arrays import Array, as_logits, as_probabilities, as_std, check_range
+from calmix._errors import CalmixError, listed, shown
+from calmix._folders import PathLike
+from calmix._tables.arrays import from_arrays, top_labels
+from calmix._tables.forms import Normals, Predictions, Scores
+from calmix._tables.options import ReadOptions
+from calmix._tables.paths import existing_file
+from calmix._tables.text import gist, match, natural_order
+
+if TYPE_CHECKING:
+    from calmix._tables.table import Table
+
+_FORMS = (("logits",), ("probs",), ("prediction", "confidence"), ("mean", "std"))  # the first one present is used
+_PREFIXES = {"probs": "p_", "logits": "logit_"}
+_NO_YES = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"))
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the user named. Each field is the option of the same name."""
+
+    label: str | None = None
+    probs: str | None = None
+    logits: str | None = None
+    prediction: str | None = None
+    confidence: str | None = None
+    mean: str | None = None
+    std: str | None = None
+    group: str | None = None
+
+
+def is_npz(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".npz"
+
+
+def read_predictions(path: PathLike, roles: Roles, options: ReadOptions) -> Predictions:
+    if is_npz(path):
+        return from_npz(path, roles)
+    from calmix._tables.read import read_table  # an .npz file needs no pyarrow, which is slow to import
+
+    return from_table(read_table(path, options), roles)
+
+
+def from_npz(path: PathLike, roles: Roles) -> Predictions:
+    source = shown(path, 200)
+    file = existing_file(path)
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+            wanted = _form(roles, [form for form in _FORMS if all(role in stored for role in form)], source)
+            if wanted is None:
+                raise CalmixError(
+                    f"{source} holds {listed(stored) or 'nothing'}. It needs 'labels' with 'probs' or 'logits'; "
+                    "name other arrays with --label, --probs or --logits."
+                )
+            names = {role: getattr(roles, role) or role for role in wanted}
+            names |= {role: name for role, name in (("y", roles.label), ("groups", roles.group)) if name}
+            if absent := [name for name in names.values() if name not in stored]:
+                raise CalmixError(f"There is no array {listed(absent)} in {source}. It holds {listed(stored)}.")
+            optional = {"y": "labels" if "labels" in stored else "label", "classes": "classes"}
+            arrays = {role: stored[name] for role, name in (optional | names).items() if name in stored}
+    except CalmixError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise CalmixError(f"Cannot read {source}: {error}. Save plain arrays with numpy.savez.") from None
+    return from_arrays(arrays.pop("y", None), **arrays)
+
+
+def _form(roles: Roles, present: list[tuple[str, ...]], source: str) -> tuple[str, ...] | None:
+    named = [form for form in _FORMS if any(getattr(roles, role) for role in form)]
+    if len(named) > 1:
+        raise CalmixError(f"--{named[0][0]} and --{named[1][0]} name different kinds of prediction. Give one kind.")
+    if not named and ("logits",) in present and ("probs",) in present:
+        raise CalmixError(f"{source} has both logits and probabilities. Say which to use with --logits or --probs.")
+    return next(iter(named or present), None)
+
+
+def from_table(table: "Table", roles: Roles, classes: list[str] | None = None) -> Predictions:
+    """`classes` are those of a saved calibrator, for a lone column of scores in a file without labels."""
+    form = _form(roles, _forms_in(table), table.source)
+    if form is None:
+        raise CalmixError(
+            f"Cannot tell which columns of {table.source} hold predictions; it has {listed(table.columns)}. Name "
+            "them p_<class>, logit_<class>, prediction and confidence, or mean and std; or point to them with "
+            "--probs, --logits, --prediction and --confidence, or --mean and --std. Notes above the header need "
+            "--skip-rows."
+        )
+    label = table.resolve(roles.label, "label column") if roles.label else table.find("label")
+    predictions: Predictions
+    with table.locating():
+        if form[0] in _PREFIXES:
+            predictions = _scores(table, form[0], getattr(roles, form[0]), label, classes)
+        else:
+            first, second = (table.resolve(getattr(roles, role) or role) for role in form)
+            spread = _complete(table, second)
+            if form[0] == "mean":
+                truth = table.numbers(label) if label else None
+                predictions = Normals(label=truth, mean=_complete(table, first), std=as_std(spread))
+            else:
+                check_range(spread, "The confidence")
+                predicted = table.text(first, missing=[""])
+                _require_present(table, first, predicted.codes < 0)
+                known = [""] if set(predicted.levels) - set(table.text(first).levels) else None
+                predictions = top_labels(table.text(label, known) if label else None, predicted, spread)
+    group = table.text(table.resolve(roles.group), missing=[""]).strings() if roles.group else None
+    return replace(predictions, group=group, line=table.positions)
+
+
+def _forms_in(table: "Table") -> list[tuple[str, ...]]:
+    """A lone column such as p_value counts only when nothing else does."""
+    counts: dict[tuple[str, ...], int] = {(inputs,): len(_prefixed(table, inputs)) for inputs in _PREFIXES}
+    plain = [form for form in _FORMS if counts.get(form, 0) > 1 or (len(form) == 2 and all(map(table.find, form)))]
+    return plain or [form for form, count in counts.items() if count]
+
+
+def _prefixed(table: "Table", inputs: str) -> list[str]:
+    return [name for name in table.columns if name.lower().startswith(_PREFIXES[inputs])]
+
+
+def _require_present(table: "Table", name: str, missing: Array) -> None:
+    if missing.any():
+        row = int(missing.argmax())
+        raise CalmixError(
+            f"Column {shown(name)} has no value ({table.cell(name, row)}) in {table.place(row)}. "
+            "Predict the row again, or remove it."
+        )
+
+
+def _complete(table: "Table", name: str, infinite: bool = False) -> Array:
+    values, words = table.parse(name)
+    bad = words if infinite else words | np.isinf(values)
+    if bad.any():
+        row = int(bad.argmax())
+        raise CalmixError(
+            f"Column {shown(name)} must hold numbers, but has {table.cell(name, row)} in {table.place(row)}. "
+            "Correct or remove the row."
+        )
+    _require_present(table, name, np.isnan(values))
+    return values
+
+
+def _scores(table: "Table", inputs: str, option: str | None, label: str | None, known: list[str] | None) -> Scores:
+    from calmix._tables.target import Target
+
+    if option:
+        names = [table.resolve(name) for name in ([option] if table.find(option) else option.split(","))]
+    else:
+        names = _prefixed(table, inputs)
+    prefix = _PREFIXES[inputs]
+    classes = [name[len(prefix) :] if name.lower().startswith(prefix) else name for name in names]
+    if len(set(classes)) < len(classes):
+        raise CalmixError(f"The columns {listed(names)} name a class twice. Give one column for each class.")
+    levels = table.text(label).levels if label else []
+    if len(names) == 1:
+        classes = known or _two_classes(names[0], classes[0], levels)
+    elif option and max(match(levels, classes), default=0) < 0:
+        classes = _classes_by_position(names, levels)
+    if len(names) > 1 and not option:  # so that the order of the columns changes nothing
+        classes, names = map(list, zip(*sorted(zip(classes, names, strict=True), key=_by_class), strict=True))
+    values = np.empty((len(table), len(names)))
+    for column, name in enumerate(names):
+        values[:, column] = _complete(table, name, infinite=inputs == "logits")
+    values = as_logits(values) if inputs == "logits" else as_probabilities(values)[0]
+    truth = Target(label, classes).values(table) if label else None
+    return Scores(label=truth, classes=classes, values=values, inputs=inputs)
+
+
+def _by_class(pair: tuple[str, str]) -> tuple[bool, float, str]:
+    return natural_order(pair[0])
+
+
+def _two_classes(column: str, named: str, levels: list[str]) -> list[str]:
+    """The negative and the positive class, when a single column holds the positive one's score."""
+    [position] = match([named], levels)
+    if position >= 0 and len(levels) <= 2:
+        return [*([level for level in levels if level != levels[position]] or [f"not {named}"]), levels[position]]
+    for pair in _NO_YES:
+        spelled = {gist(level): level for level in levels}
+        if set(spelled) <= {gist(name) for name in pair}:
+            return [spelled.get(gist(name), name) for name in pair]
+    raise CalmixError(
+        f"Cannot tell which class the one column {shown(column)} is the score of; the labels are {listed(levels)}. "
+        "With two classes, name it p_<class> or logit_<class>; with more, give a column for each."
+    )
+
+
+def _classes_by_position(names: list[str], levels: list[str]) -> list[str]:
+    """Columns whose names are not labels: each ends in its label, or the labels are positions counted from 0."""
+    endings = [max((x for x in levels if name.endswith(x)), key=len, default=None) for name in names]
+    if None not in endings and len(set(endings)) == len(names):
+        return [str(ending) for ending in endings]
+    positions = [str(position) for position in range(len(names))]
+    if min(match(levels, positions)) < 0:
+        raise CalmixError(
+            f"Cannot pair the columns {listed(names)} with the labels {listed(levels)}. Name each column "
+            f"p_<class> or logit_<class>, or number the labels from 0 to {len(names) - 1} in the columns' order."
+        )
+    return positions

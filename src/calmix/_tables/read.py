@@ -1,0 +1,236 @@
+"""The one reader behind every command: CSV and its relatives, Parquet, spreadsheets, and tables in memory."""
+
+import codecs
+import csv
+import io
+import os
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from calmix._errors import CalmixError, counted, listed, shown, suggestion, warn
+from calmix._tables.options import ReadOptions
+from calmix._tables.paths import existing_file
+from calmix._tables.table import Table
+from calmix._tables.text import clean, spell
+
+MAX_COLUMNS = 25_000
+INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it reads it back
+_SEPARATORS = ",;\t|"
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+_HEAD_ROWS, _BLOCK_CELLS = 60, 200_000
+
+Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
+
+
+def read_table(data: Any, options: ReadOptions | None = None) -> Table:
+    """Read a file, a data frame, or a mapping from column names to values."""
+    options = options or ReadOptions()
+    if not isinstance(data, str | os.PathLike):
+        return _typed("the table", _in_memory(data), options, first=0)
+    path, source = existing_file(data), shown(data, 200)
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".parquet", ".pq"):
+            import pyarrow.parquet
+
+            stored = pyarrow.parquet.ParquetFile(path).read()
+            return _typed(source, list(zip(stored.column_names, stored.columns, strict=True)), options, first=1)
+        if suffix in _SPREADSHEETS:
+            return _assemble(source, _sheet_records(path, source, options), options, "row")
+        return _assemble(source, _text_records(path, source, options), options, "line")
+    except UnicodeError:
+        raise CalmixError(
+            f"{source} is not {options.encoding or 'UTF-8'} text. Name its encoding with --encoding: Excel on "
+            "Windows saves cp1252 in Western Europe, and utf-16 as 'Unicode text'."
+        ) from None
+    except (OSError, pa.ArrowException) as error:
+        raise CalmixError(f"Cannot read {source}: {str(error).rstrip('.')}. Check the file, or save it again.") from None
+
+
+def _text_records(path: Path, source: str, options: ReadOptions) -> Iterator[Record]:
+    encoding = options.encoding or "utf-8"
+    try:
+        file = path.open(encoding="utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding, newline="")
+    except LookupError:
+        raise CalmixError(f"Unknown --encoding {shown(encoding)}. Try utf-8, cp1252 or utf-16.") from None
+    with file:
+        skipped = sum(1 for _ in islice(file, options.skip_rows))
+        head = list(islice(file, _HEAD_ROWS))
+        declared = re.fullmatch(r'"?sep=(.)"?\W*', head[0]) if head else None
+        if declared:
+            head, skipped = head[1:], skipped + 1
+        separator = options.separator or (declared[1] if declared else _separator(head, source))
+        recent: deque[str] = deque()
+
+        def remembered() -> Iterator[str]:
+            for text in chain(head, file):
+                recent.append(text)
+                yield text
+
+        line = skipped + 1
+        try:
+            for cells in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
+                if len(recent) > 1:  # a stray quote would swallow the rows after it without a word
+                    next(csv.reader(recent, delimiter=separator, skipinitialspace=True, strict=True))
+                yield line, cells
+                line += len(recent)
+                recent.clear()
+        except csv.Error as error:
+            raise CalmixError(
+                f"Cannot read line {line} of {source}: {error}. Look there for a quote that is never closed. "
+                f"A cell may hold up to {csv.field_size_limit():,} characters."
+            ) from None
+
+
+def _separator(head: list[str], source: str) -> str:
+    # Quoted cells and blank lines say nothing about the separator, and mislead the sniffer.
+    lines = [line for line in io.StringIO(re.sub(r'"[^"]*"', "x", "".join(head)), newline=None) if line.strip()]
+    present = [separator for separator in _SEPARATORS if any(separator in line for line in lines)]
+    if len(present) <= 1:
+        return present[0] if present else ","
+    try:
+        return csv.Sniffer().sniff(re.sub(rf"[^{_SEPARATORS}\n]+", "x", "".join(lines)), _SEPARATORS).delimiter
+    except csv.Error:
+        raise CalmixError(
+            f"Cannot tell whether {listed(present)} separates the columns of {source}, because its first rows differ "
+            "in length. Name the separator with --sep, and pass over any notes above the header with --skip-rows."
+        ) from None
+
+
+def _sheet_records(path: Path, source: str, options: ReadOptions) -> Iterator[Record]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+    except CalamineError as error:
+        raise CalmixError(f"Cannot read {source} as a spreadsheet: {error}. Save it again, or as CSV.") from None
+    filled = [name for name, sheet in sheets.items() if sheet.height]
+    if options.sheet is not None and options.sheet not in sheets:
+        raise CalmixError(f"There is no sheet {shown(options.sheet)} in {source}. {suggestion(options.sheet, sheets)}")
+    if options.sheet is None and len(filled) > 1:
+        raise CalmixError(f"{source} has several sheets: {listed(filled)}. Choose one with --sheet.")
+    for name in filled if options.sheet is None else [options.sheet]:
+        rows = enumerate(sheets[name].to_python(skip_empty_area=False), start=1)
+        for line, cells in islice(rows, options.skip_rows, None):
+            yield line, [spell(cell) for cell in cells]
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit: str) -> Table:
+    rows = (record for record in records if any(map(str.strip, record[1])))
+    head = list(islice(rows, _HEAD_ROWS))
+    if not head:
+        raise CalmixError(f"{source} is empty. Give a table with a header and some rows.")
+    # Titles fill one cell. An index saved by pandas leaves only the first cell of the header empty.
+    widest = max(_filled(cells) for _, cells in head)
+    start = next(i for i, (_, cells) in enumerate(head) if _filled(cells) >= min(2, widest) or _beside_index(cells))
+    header_line, header = head[start]
+    width = len(header)
+    if width > MAX_COLUMNS:
+        raise CalmixError(f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Keep the ones you need.")
+    names = [clean(cell) for cell in header]
+    unnamed = [column for column, name in enumerate(names) if not name and column]
+    last_named = max(column for column, name in enumerate(names) if name or not column)
+
+    lines: list[int] = []
+    cells: list[str] = []
+    blocks: list[pa.Array] = []
+    for line, row in chain(head[start + 1 :], rows):
+        if row == header:
+            warn(f"{unit.capitalize()} {line} of {source} repeats the header and was left out.")
+            continue
+        if len(row) != width or unnamed:
+            stray = next((c for c in (*unnamed, *range(width, len(row))) if c < len(row) and row[c].strip()), None)
+            if stray is not None:
+                raise CalmixError(
+                    f"{unit.capitalize()} {line} of {source} has {shown(row[stray])} in column {stray + 1}, which "
+                    f"is unnamed in the header ({unit} {header_line}). If the header is further down, pass "
+                    "--skip-rows; if a comma in a number or a text split the cell, put it in quotes; or name the column."
+                )
+            if len(row) <= last_named:
+                raise CalmixError(
+                    f"{unit.capitalize()} {line} of {source} has {counted(len(row), 'cell')}, but the header ({unit} "
+                    f"{header_line}) has {last_named + 1}. Complete or remove the row."
+                )
+            row = (row + [""] * width)[:width]
+        lines.append(line)
+        cells += row
+        if len(cells) >= _BLOCK_CELLS:
+            blocks.append(pa.array(cells, pa.large_string()))
+            cells.clear()
+    blocks.append(pa.array(cells, pa.large_string()))
+    columns = _columns(blocks, width)
+    if not names[0] and any(cell.strip() for cell in columns[0][:_HEAD_ROWS].to_pylist()):
+        names[0] = INDEX_COLUMN
+    named = [(name, column) for name, column in zip(names, columns, strict=True) if name]
+    return _checked(Table(source, dict(named), np.array(lines), unit, options), [name for name, _ in named])
+
+
+def _beside_index(header: list[str]) -> bool:
+    return len(header) == 2 and not header[0]
+
+
+def _columns(blocks: list[pa.Array], width: int) -> list[pa.Array]:
+    """Turn blocks of whole rows into columns, letting go of each piece as soon as it is used."""
+    pieces: list[list[pa.Array]] = [[] for _ in range(width)]
+    while blocks:
+        block = blocks.pop(0)
+        rows = len(block) // width
+        by_column = block.take(np.arange(len(block)).reshape(rows, width).T.ravel())
+        for column, piece in enumerate(pieces):
+            piece.append(by_column[column * rows : (column + 1) * rows])
+    return [pa.chunked_array(piece) for piece in pieces]
+
+
+def _in_memory(data: Any) -> list[tuple[str, Any]]:
+    if not isinstance(data, Mapping) and not hasattr(data, "columns"):
+        raise CalmixError(f"Expected a file name, a data frame or a dict of columns, not a {type(data).__name__}.")
+    if hasattr(data, "items"):
+        return [(str(name), values) for name, values in data.items()]
+    return [(name, data[name]) for name in getattr(data, "column_names", data.columns)]
+
+
+def _typed(source: str, columns: list[tuple[str, Any]], options: ReadOptions, first: int) -> Table:
+    converted = [(clean(name), pa.chunked_array(_typed_column(name, values))) for name, values in columns]
+    lengths = {len(values) for _, values in converted}
+    if len(lengths) > 1:
+        raise CalmixError(f"The columns of {source} differ in length: {sorted(lengths)}. Give each the same rows.")
+    positions = np.arange(max(lengths, default=0)) + first
+    return _checked(Table(source, dict(converted), positions, "row", options), [name for name, _ in converted])
+
+
+def _typed_column(name: str, values: Any) -> pa.Array:
+    if not hasattr(values, "__len__") or isinstance(values, str):
+        raise CalmixError(f"Column {shown(name)} is the single value {shown(values)}. Give a list, one value a row.")
+    try:
+        cells = values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # numbers and words in one column
+        return pa.array([spell(value) for value in values], pa.large_string())
+    if pa.types.is_integer(cells.type) or pa.types.is_float32(cells.type) or pa.types.is_float64(cells.type):
+        return cells
+    if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+        return cells.cast(pa.large_string())
+    return pa.array([spell(value) for value in cells.to_pylist()], pa.large_string())
+
+
+def _checked(table: Table, names: list[str]) -> Table:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise CalmixError(
+            f"{table.source} has more than one column named {listed(repeated)}. Rename them; or, if the header is "
+            "further down or missing, pass --skip-rows or add one."
+        )
+    if not len(table):
+        raise CalmixError(f"{table.source} has a header but no rows. Give a table with some data.")
+    return table

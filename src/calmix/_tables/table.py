@@ -1,0 +1,168 @@
+"""A table whose cells are still as they were saved. Each column becomes numbers or text only when asked."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calmix._arrays import Array, RowError
+from calmix._errors import CalmixError, shown, suggestion
+from calmix._tables.numbers import Spelling, plain, present
+from calmix._tables.options import ReadOptions
+from calmix._tables.text import MISSING, clean, gist, match, natural_order, spell
+
+_SAMPLE_ROWS = 200
+
+
+class Coded(NamedTuple):
+    """A column of text: each row's position in `levels`, or -1 where it is missing."""
+
+    codes: Array
+    levels: list[str]
+
+    def among(self, known: Sequence[str], unknown: int = -1) -> Array:
+        """Each row's position in `known` instead."""
+        positions = [unknown if position < 0 else position for position in match(self.levels, known)]
+        return np.array([*positions, -1])[self.codes]
+
+    def strings(self) -> Array:
+        return np.array([*self.levels, ""], dtype=object)[self.codes]
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str  # how messages name it
+    columns: dict[str, pa.ChunkedArray]  # of strings, or of numbers when the source was typed
+    positions: Array  # each row's number in the source
+    unit: str = "line"
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, rows: Array) -> Self:
+        taken = replace(
+            self,
+            columns={name: cells.take(rows) for name, cells in self.columns.items()},
+            positions=self.positions[rows],
+        )
+        vars(taken)["_decimal_marks"] = self._decimal_marks  # a part must be read as the whole is
+        return taken
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.positions[row]} of {self.source}"
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Restate a fault in an array's row with that row's place in the file."""
+        try:
+            yield
+        except RowError as error:
+            raise CalmixError(error.at(self.place(error.row))) from None
+
+    def find(self, name: str) -> str | None:
+        """The column's name as this table spells it."""
+        if name in self.columns:
+            return name
+        names = list(self.columns)
+        [position] = match([clean(name)], names)
+        return names[position] if position >= 0 else None
+
+    def resolve(self, name: str, role: str = "column") -> str:
+        found = self.find(name)
+        if found is not None:
+            return found
+        problem = f"There is no {role} {shown(name)} in {self.source}."
+        for cells in self.columns.values():
+            for row, cell in enumerate(cells[:10].to_pylist()):
+                if isinstance(cell, str) and gist(clean(cell)) == gist(name) and self.unit == "line":
+                    line = self.positions[row]
+                    raise CalmixError(f"{problem} If line {line} is the header, pass --skip-rows {line - 1}.")
+        raise CalmixError(f"{problem} {suggestion(name, self.columns)}")
+
+    def cell(self, name: str, row: int) -> str:
+        return shown(spell(self.columns[name][row].as_py()))
+
+    def text(self, name: str, missing: Sequence[str] | None = None) -> Coded:
+        encoded = pc.dictionary_encode(self.columns[name]).combine_chunks()
+        spelled = [clean(spell(value)) for value in encoded.dictionary.to_pylist()]
+        levels = sorted(set(spelled).difference(self._missing if missing is None else missing), key=natural_order)
+        position = {level: index for index, level in enumerate(levels)}
+        codes = np.array([*(position.get(text, -1) for text in spelled), -1])
+        return Coded(codes[encoded.indices.fill_null(-1).to_numpy()], levels)
+
+    def parse(self, name: str) -> tuple[Array, Array]:
+        """The column as float64 with NaN for the rest, and which rows hold a word instead of a number."""
+        cells = self.columns[name]
+        words = np.zeros(len(self), bool)
+        if not pa.types.is_large_string(cells.type):
+            values = np.array(pc.cast(cells, pa.float64(), safe=False))
+        else:
+            cells = present(cells, (*self._missing, "None"))
+            quick = None if "," in self._decimal_marks else plain(cells)
+            if quick is None:
+                spelling = Spelling(cells)
+                values = spelling.values(self._decimal(name, spelling))
+                words = np.isnan(values) & np.array(cells.is_valid())
+            else:
+                values = quick
+        codes = [key for key in map(gist, self.options.na) if isinstance(key, float)]
+        if codes:
+            values[np.isin(values, codes)] = np.nan
+        return values, words
+
+    def numbers(self, name: str, remedy: str = "") -> Array:
+        """The column as finite float64, with NaN where it is missing."""
+        values, words = self.parse(name)
+        bad = words | np.isinf(values)
+        if bad.any():
+            row = int(bad.argmax())
+            raise CalmixError(
+                f"Column {shown(name)} holds numbers, but has {self.cell(name, row)} in {self.place(row)}. "
+                f"Correct the cell, or pass --na {self.cell(name, row)} if it means missing.{remedy}"
+            )
+        return values
+
+    @property
+    def _missing(self) -> tuple[str, ...]:
+        return self.options.na if "" in self.options.na else MISSING + self.options.na
+
+    @cached_property
+    def _decimal_marks(self) -> str:
+        """The decimal marks that the top of the table plainly uses, in columns that hold only numbers."""
+        if self.options.decimal:
+            return self.options.decimal
+        marks = set()
+        for cells in self.columns.values():
+            if pa.types.is_large_string(cells.type):
+                sample = present(cells[:_SAMPLE_ROWS], self._missing)
+                if pc.any(pc.match_substring(sample, ",")).as_py():
+                    spelling = Spelling(sample)
+                    if spelling.fits[","].sum() == len(sample) - sample.null_count and spelling.evidence()[1]:
+                        marks.add(",")
+                elif plain(sample) is not None and "." not in marks and Spelling(sample).evidence()[0]:
+                    marks.add(".")
+        return "".join(sorted(marks))
+
+    def _decimal(self, name: str, spelling: Spelling) -> str:
+        """A column's own cells decide; then the other columns; and a cell that could be read two ways is an error."""
+        if self.options.decimal:
+            return self.options.decimal
+        point, comma = spelling.evidence()
+        if point or comma:
+            return "," if comma > point else "."
+        marks = self._decimal_marks
+        # Among decimal commas, 1,234 is a decimal; but 1.234 may be a thousand, or pasted from elsewhere.
+        unclear = spelling.either_way("." if marks == "," else ",")
+        if unclear.any() and marks != ".":
+            row = int(unclear.argmax())
+            raise CalmixError(
+                f"Column {shown(name)} has {self.cell(name, row)} in {self.place(row)}, which could be a decimal or "
+                "thousands. Say which mark is the decimal one: --decimal , or --decimal ."
+            )
+        return "," if marks == "," else "."

@@ -1,0 +1,50 @@
+"""Text in cells: tidying it on the way in, and keeping it from running as a formula on the way out."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+# "None" and "-" are absent on purpose: people use them as labels.
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "?")
+
+_FORMULA = re.compile(r"'*(?:[=@]|[+-](?!\d*\.?\d*(?:[eE][+-]?\d+)?\Z))")
+
+
+def escape(text: str) -> str:
+    """A leading apostrophe makes a spreadsheet show a formula as text. Numbers and a lone sign need none."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def clean(text: str) -> str:
+    """Remove what a person cannot see in a cell, and undo `escape`."""
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\0", "").strip()
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def spell(value: object) -> str:
+    """The text of a typed cell, as it would stand in a CSV file."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else str(value)
+
+
+def gist(text: str) -> str | float:
+    """What is left of a value when case and the spelling of numbers are set aside."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return float(folded) if re.fullmatch(r"[+-]?\d{1,15}(\.\d*)?", folded) else folded.rstrip(".")
+
+
+def match(wanted: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Where each of `wanted` is in `known`, or -1. An exact match wins; failing that, the only one of its gist."""
+    exact = {text: index for index, text in enumerate(known)}
+    similar: dict[str | float, int] = {}
+    for index, text in enumerate(known):
+        key = gist(text)
+        similar[key] = -1 if key in similar else index
+    return [exact[text] if text in exact else similar.get(gist(text), -1) for text in wanted]
+
+
+def natural_order(text: str) -> tuple[bool, float, str]:
+    """A sort key that puts 2 before 10."""
+    key = gist(text)
+    return (True, 0.0, text) if isinstance(key, str) else (False, key, text)
