@@ -1,0 +1,11 @@
+"""Figures. Each function draws on `ax=` or on a new figure, returns the axes, and changes no global style.
+
+To put several models in one figure, pass a dict from name to predictions.
+"""
+
+from calmix.plots._kernel import kernel
+from calmix.plots._regression import regression
+from calmix.plots._reliability import reliability
+from calmix.plots._risk import risk_coverage
+
+__all__ = ["kernel", "regression", "reliability", "risk_coverage"]

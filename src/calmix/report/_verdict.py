@@ -1,0 +1,84 @@
+"""The verdict: one sentence on whether the confidence can be trusted, and one on what to do."""
+
+from calmix.metrics._binned import ece_estimate
+from calmix.metrics._regression import coverage_estimate, error_ratio
+from calmix.metrics._rows import Classified, Events, Gaussians
+from calmix.report._measures import Json, top_label
+
+# A model is called calibrated when the rows rule out a gap of more than this.
+TOLERANCE = 0.05
+# Several tests can each raise the alarm. At these levels, together they do so for under 5% of calibrated models.
+_STRICT = 0.99
+_SLIGHT = 0.02
+
+_MORE_ROWS = "Measure it on more labelled rows before relying on its confidence."
+_TRUST = "Its confidence can be taken at face value on rows like these."
+
+
+def _verdict(status: str, headline: str, text: str, advice: str) -> Json:
+    return {"status": status, "headline": headline, "text": text, "advice": advice}
+
+
+def _repair(repaired: bool) -> str:
+    if repaired:
+        return "Calibration did not remove this. Calibrate on more rows, or on rows more like these."
+    return "Repair it with `calmix calibrate`, using rows that the model did not train on."
+
+
+def _points(share: float) -> str:
+    return f"{100 * share:.1f}"
+
+
+def judge_classes(rows: Classified | Events, metrics: Json, p_value: float, bins: int, repaired: bool) -> Json:
+    events, ece = top_label(rows), metrics["ece"]
+    confidence, accuracy = float(events.probability.mean(dtype=float)), metrics["accuracy"]["value"]
+    facts = f"On average it is {confidence:.1%} sure, and it is right {accuracy:.1%} of the time."
+    size = f"{_points(ece['value'])} points (95% interval {_points(ece['low'])} to {_points(ece['high'])})"
+    if ece["low"] > 0 or p_value < 1 - _STRICT:
+        gap, slight = confidence - accuracy, ece["high"] <= _SLIGHT
+        advice = "That is small enough to ignore for most uses." if slight else _repair(repaired)
+        if abs(gap) < ece["value"] / 2:
+            text = f"It is too sure at some levels of confidence and too unsure at others, by {size}. {facts}"
+            return _verdict("miscalibrated", "The model is miscalibrated.", text, advice)
+        status = "overconfident" if gap > 0 else "underconfident"
+        headline = f"The model is {'slightly ' * slight}{status}, by {_points(abs(gap))} points."
+        return _verdict(status, headline, f"{facts} Level by level, its confidence is off by {size}.", advice)
+    if isinstance(rows, Classified) and _favours_classes(rows, metrics, bins):
+        text = f"{facts} But it gives some classes too much probability and others too little, which the average hides."
+        return _verdict("miscalibrated", "The model is miscalibrated between classes.", text, _repair(repaired))
+    if ece["high"] <= TOLERANCE:
+        text = f"{facts} Any gap between confidence and accuracy is below {_points(ece['high'])} points."
+        return _verdict("calibrated", "The model is well calibrated.", text, _TRUST)
+    text = (
+        f"{facts} No miscalibration stands out from chance, but a gap of up to {_points(ece['high'])} points "
+        f"could hide in {len(rows):,} rows."
+    )
+    return _verdict("inconclusive", "These rows are too few to tell whether the model is calibrated.", text, _MORE_ROWS)
+
+
+def _favours_classes(rows: Classified, metrics: Json, bins: int) -> bool:
+    """Too much belief in one class and too little in another cancel out in the top label's ECE."""
+    if rows.classes == 2:
+        return ece_estimate(rows, bins, positive=1).interval(_STRICT).low > 0
+    return metrics["classwise_ece"]["low"] > 0
+
+
+def judge_spread(rows: Gaussians, metrics: Json, repaired: bool) -> Json:
+    held, strict, ratio = metrics["coverage"], coverage_estimate(rows).interval(0.975), error_ratio(rows).value
+    facts = (
+        f"Its 90% intervals hold {held['value']:.1%} of the true values (95% interval {held['low']:.1%} to "
+        f"{held['high']:.1%}), and its errors are {ratio:.2f} times as large as it predicts."
+    )
+    if not strict.low <= 0.9 <= strict.high:
+        status, shape = ("overconfident", "narrow") if strict.value < 0.9 else ("underconfident", "wide")
+        slight = max(0.9 - held["low"], held["high"] - 0.9) <= _SLIGHT
+        headline = f"The model is {'slightly ' * slight}{status}: its intervals are too {shape}."
+        advice = "That is small enough to ignore for most uses." if slight else _repair(repaired)
+        return _verdict(status, headline, facts, advice)
+    if metrics["ence"]["low"] > 0:
+        text = f"{facts} But the predicted error is too small for some rows and too large for others."
+        advice = "Trust its intervals on average, not row by row. One scale for all rows cannot repair this."
+        return _verdict("miscalibrated", "The model is calibrated on average only.", text, advice)
+    if max(0.9 - held["low"], held["high"] - 0.9) <= TOLERANCE:
+        return _verdict("calibrated", "The model is well calibrated.", facts, _TRUST)
+    return _verdict("inconclusive", "These rows are too few to tell whether the model is calibrated.", facts, _MORE_ROWS)
