@@ -1,0 +1,44 @@
+"""Ways to train with mixed rows, behind one call. They work on any `nn.Module` without changing it.
+
+>>> import torch
+>>> model, x, y = torch.nn.Linear(4, 3), torch.randn(8, 4), torch.randint(3, (8,))
+>>> SKMixup().loss(model, x, y).backward()
+"""
+
+from calmix.mixing._beta import symmetric_beta
+from calmix.mixing._cmixup import CMixup
+from calmix.mixing._cutmix import CutMix
+from calmix.mixing._kernel import SKMixup, similarity_kernel
+from calmix.mixing._local import LocalMixup
+from calmix.mixing._manifold import ManifoldMixup
+from calmix.mixing._memory import WithIds
+from calmix.mixing._method import Method, Mixer, Step
+from calmix.mixing._mit import MIT
+from calmix.mixing._mix import Mix
+from calmix.mixing._mixup import Mixup, NoMixup
+from calmix.mixing._names import from_dict
+from calmix.mixing._quantile import QuantileMixup
+from calmix.mixing._wrappers import MixupIO, RankMixup, RegMixup
+
+__all__ = [
+    "MIT",
+    "CMixup",
+    "CutMix",
+    "LocalMixup",
+    "ManifoldMixup",
+    "Method",
+    "Mix",
+    "Mixer",
+    "Mixup",
+    "MixupIO",
+    "NoMixup",
+    "QuantileMixup",
+    "RankMixup",
+    "RegMixup",
+    "SKMixup",
+    "Step",
+    "WithIds",
+    "from_dict",
+    "similarity_kernel",
+    "symmetric_beta",
+]

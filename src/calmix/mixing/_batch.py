@@ -1,0 +1,125 @@
+"""The checked arguments of one training step, and the loss that they define."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from calmix._errors import CalmixError
+from calmix.mixing._mix import Mix, unmixed
+from calmix.mixing._tensors import (
+    Inputs,
+    are_class_ids,
+    check_rows,
+    each,
+    inspectable,
+    plain,
+    require,
+    tensors_in,
+    widened,
+)
+
+Model: TypeAlias = Callable[..., Any]
+Criterion: TypeAlias = Callable[[Any, Tensor], Tensor]
+
+
+def forward(model: Model, x: Inputs) -> Any:
+    """A tuple is spread over the model's arguments and a dict over its keywords. `.logits` is unwrapped."""
+    output = model(**x) if isinstance(x, dict) else model(*x) if isinstance(x, tuple | list) else model(x)
+    return output.get("logits", output) if isinstance(output, Mapping) else getattr(output, "logits", output)
+
+
+@dataclass(eq=False)
+class Batch:
+    x: Inputs
+    y: Tensor
+    criterion: Criterion | None = None
+    features: Tensor | None = None
+    ids: Any = None
+    sample_weight: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        self.x = plain(self.x)
+        inputs = tensors_in(self.x)
+        if not inputs or not inputs[0].ndim or not len(inputs[0]):
+            raise CalmixError("x must be a tensor with at least one row, or a tuple or dict of such tensors.")
+        self.rows, self.first = len(inputs[0]), inputs[0]
+        for tensor in inputs[1:]:
+            check_rows("One of the inputs", tensor, self.rows)
+        check_rows("y", self.y, self.rows)
+        self.has_class_ids = are_class_ids(self.y)
+        if self.features is not None:
+            check_rows("features", self.features, self.rows)
+        if self.sample_weight is not None:
+            check_rows("sample_weight", self.sample_weight, self.rows)
+            if self.sample_weight.numel() != self.rows:
+                raise CalmixError(f"sample_weight must have shape (B,), not {tuple(self.sample_weight.shape)}.")
+            weight = self.sample_weight = widened(self.sample_weight).flatten()
+            if inspectable(weight):
+                require((weight >= 0) & weight.isfinite(), weight, "sample_weight", "Weights are finite and not below 0.")
+
+    def check_criterion(self) -> None:
+        if self.criterion is None and not self.has_class_ids:
+            raise CalmixError(
+                f"Float targets of shape {tuple(self.y.shape)} need a criterion. For a regression, call "
+                'SKMixup(space="label").loss(model, x, y, F.mse_loss); for soft labels, pass F.cross_entropy; '
+                "and if these are class ids, pass y.long()."
+            )
+
+    def targets(self, output: Any, mix: Mix) -> Tensor:
+        """The mixed targets, in the shape and type that a criterion expects beside `output`."""
+        first = tensors_in(output)[0]
+        one_column = first.numel() == self.rows
+        if not self.has_class_ids:
+            targets = mix.targets(widened(self.y))
+        elif one_column:
+            targets = mix.targets(self.y, 2)[:, 1]
+        elif first.ndim == 2:
+            targets = mix.targets(self.y, first.shape[1])
+        else:
+            raise CalmixError(f"Class ids need logits of shape (B, K), but the model returned {tuple(first.shape)}.")
+        if one_column and targets.numel() == self.rows:  # (B,) against (B, 1) would broadcast to every pair of rows
+            targets = targets.reshape(first.shape)
+        return targets.to(torch.promote_types(first.dtype, torch.float32))
+
+    def loss(self, output: Any, mix: Mix | None = None, scale: Tensor | None = None) -> Tensor:
+        """The mean loss against the targets mixed by `mix`. `scale` multiplies each row's loss."""
+        mix = mix or unmixed(self.rows, self.y.device)
+        self._check_output(output)
+        output = each(lambda tensor: widened(tensor) if tensor.is_floating_point() else tensor, output)
+        losses = (self.criterion or _cross_entropy)(output, self.targets(output, mix))
+        if scale is None and self.sample_weight is None:
+            return losses.mean()
+        if not losses.ndim or len(losses) != self.rows:
+            raise CalmixError(
+                f"{'sample_weight' if scale is None else 'LocalMixup'} needs a loss for each row, but the criterion "
+                f'returned shape {tuple(losses.shape)}. Give it reduction="none".'
+            )
+        losses = losses.reshape(self.rows, -1).mean(dim=1)
+        return self.mean(losses if scale is None else losses * scale, mix)
+
+    def mean(self, values: Tensor, mix: Mix | None = None) -> Tensor:
+        """A mixed row's sample weight is the mix of its two rows' weights."""
+        if self.sample_weight is None:
+            return values.mean()
+        weight = self.sample_weight if mix is None else mix._sample_weight(self.sample_weight)
+        return (values * weight).sum() / weight.sum().clamp_min(torch.finfo(weight.dtype).tiny)
+
+    def _check_output(self, output: Any) -> None:
+        tensors = tensors_in(output)
+        if not tensors or (self.criterion is None and not isinstance(output, Tensor)):
+            raise CalmixError(
+                f"The model returned a {type(output).__name__}. Return logits, or an object with .logits; "
+                "or return a tuple or dict of tensors, and pass a criterion that reads it."
+            )
+        if self.rows > 1 or tensors[0].ndim:  # squeeze() leaves a lone row no axis
+            check_rows("The model's output", tensors[0], self.rows)
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    if logits.ndim < 2 or logits.shape[1] == 1:
+        return functional.binary_cross_entropy_with_logits(logits.flatten(), targets.flatten(), reduction="none")
+    return functional.cross_entropy(logits, targets, reduction="none")

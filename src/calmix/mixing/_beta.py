@@ -1,0 +1,39 @@
+"""Symmetric Beta draws that stay exact however small the parameter is."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from calmix.mixing._tensors import inspectable, require, widened
+
+# Past this the law is two spikes, or one, to within float32. The bound keeps log(U) / tau finite.
+_LOG_TAU_BOUND = 80.0
+
+
+def symmetric_beta(tau: Tensor | float) -> Tensor:
+    """One Beta(tau, tau) draw for each element, on tau's device.
+
+    `torch.distributions.Beta` divides two Gamma draws that both underflow for a small tau, and then returns 0.5
+    where the right answer is 0 or 1.
+
+    >>> sorted(set(symmetric_beta(torch.full((100,), 1e-30)).tolist()))
+    [0.0, 1.0]
+    """
+    tau = widened(torch.as_tensor(tau))
+    if inspectable(tau):
+        require(tau >= 0, tau, "tau", "It cannot be negative or NaN.")
+    return beta_from_log(tau.log())
+
+
+def beta_from_log(log_tau: Tensor) -> Tensor:
+    """Uses that Gamma(tau) has the law of Gamma(tau + 1) · U^(1/tau), whose log cannot underflow."""
+    tau = log_tau.clamp(-_LOG_TAU_BOUND, _LOG_TAU_BOUND).exp().expand(2, *log_tau.shape)
+    log_uniform = torch.log1p(-torch.rand(tau.shape, dtype=tau.dtype, device=tau.device))  # rand may be 0, never 1
+    log_gamma = torch._standard_gamma(tau + 1).log() + log_uniform / tau
+    return torch.sigmoid(log_gamma[0] - log_gamma[1])
+
+
+def beta(alpha: float, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Draws that share one parameter."""
+    return beta_from_log(torch.full(shape, math.log(alpha), dtype=torch.float32, device=device))

@@ -1,0 +1,64 @@
+"""CutMix (Yun et al. 2019)."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from calmix._errors import CalmixError, check_positive
+from calmix.mixing._batch import Batch, Model
+from calmix.mixing._beta import beta
+from calmix.mixing._method import Mixer
+from calmix.mixing._mix import Mix, gathered
+from calmix.mixing._tensors import check_rows, tensors_in
+
+
+@dataclass(frozen=True, eq=False)
+class BoxMix(Mix):
+    """Pastes the partner's pixels where `box` (B, H, W) is true. A tensor of another size is blended by weight."""
+
+    box: Tensor = field(kw_only=True)
+
+    def _input(self, tensor: Tensor) -> Tensor:
+        if tensor.ndim < 3 or tensor.shape[-2:] != self.box.shape[1:]:
+            return super()._input(tensor)
+        check_rows("A tensor to mix", tensor, len(self.partner))
+        box = self.box.view(len(tensor), *[1] * (tensor.ndim - 3), *tensor.shape[-2:])
+        return tensor.where(~box, gathered(tensor, self.partner))
+
+
+@dataclass(kw_only=True)
+class CutMix(Mixer):
+    """Pastes a box of the partner into each image (B, C, H, W). The weight is the share of pixels that are kept.
+
+    Each row gets its own box, whose area before it is clipped to the image is 1 − Beta(alpha, alpha).
+    """
+
+    name = "cutmix"
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_positive("alpha", self.alpha)
+
+    def draw(self, points: Tensor) -> Mix:
+        if points.ndim < 4:
+            raise CalmixError(
+                f"CutMix needs images of shape (B, C, H, W), not {tuple(points.shape)}. For a table use SKMixup or "
+                "Mixup; for images without a channel axis, pass x[:, None]."
+            )
+        rows, (height, width) = len(points), points.shape[-2:]
+        partner = torch.randperm(rows, device=points.device)
+        side = (1 - beta(self.alpha, (rows,), points.device)).sqrt()
+        down, across = _spans(side, height), _spans(side, width)
+        weight = 1 - (down.sum(dim=1) * across.sum(dim=1)).float() / (height * width)
+        return BoxMix(partner, weight, box=down[:, :, None] & across[:, None, :])
+
+    def _points(self, model: Model | None, batch: Batch) -> Tensor:
+        return max(tensors_in(batch.x), key=lambda tensor: tensor.ndim)
+
+
+def _spans(share: Tensor, size: int) -> Tensor:
+    """(B, size): whether each pixel is in a span of `share` of the side, round a uniform centre."""
+    centre = torch.rand_like(share) * size
+    pixels = torch.arange(size, device=share.device) + 0.5
+    return (pixels - centre[:, None]).abs() < share[:, None] * (size / 2)

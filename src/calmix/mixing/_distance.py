@@ -1,0 +1,51 @@
+"""Squared distances between the rows of a batch."""
+
+import torch
+from torch import Tensor
+
+from calmix.mixing._tensors import Inputs, are_class_ids, tensors_in, widened
+
+
+def flat(points: Inputs) -> Tensor:
+    """One vector for each row, (B, D), outside the autograd graph."""
+    parts = [widened(tensor.detach()).reshape(len(tensor), -1) for tensor in tensors_in(points)]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def label_points(y: Tensor) -> Tensor:
+    """Class ids have no order, so they stand as one-hot vectors. The batch's size bounds how many classes it has."""
+    if not are_class_ids(y):
+        return y
+    first_of_class = (y[:, None] == y).int().argmax(dim=1)
+    return first_of_class[:, None] == torch.arange(len(y), device=y.device)
+
+
+def pair_distances(points: Inputs, partner: Tensor) -> Tensor:
+    vectors = flat(points)
+    return vectors.index_select(0, partner).sub_(vectors).square_().sum(dim=1)
+
+
+def all_distances(points: Inputs) -> Tensor:
+    """(B, B), with infinity wherever a row is not finite."""
+    vectors = flat(points)
+    # The product form of a distance cancels digits, so the common offset goes first and autocast stays out.
+    vectors = vectors - vectors.nan_to_num(torch.nan, torch.nan, torch.nan).nanmean(dim=0)
+    with torch.autocast(vectors.device.type, enabled=False):
+        products = vectors @ vectors.T
+    lengths = products.diagonal()
+    return far_if_unknown((lengths[:, None] + lengths - (products + products.T)).clamp_min(0))
+
+
+def far_if_unknown(distances: Tensor) -> Tensor:
+    return distances.nan_to_num(torch.inf, torch.inf)
+
+
+def finite_mean(distances: Tensor) -> Tensor:
+    """Never 0 or NaN, so that it can divide. A pair that is not finite does not spoil it for the others."""
+    mean = distances.nan_to_num(torch.nan, torch.nan).nanmean()
+    return mean.nan_to_num(1.0).clamp_min(torch.finfo(distances.dtype).tiny)
+
+
+def relative(distances: Tensor) -> Tensor:
+    """Each distance over their mean, with infinity for NaN."""
+    return far_if_unknown(distances / finite_mean(distances))

@@ -1,0 +1,63 @@
+"""Reading a model's embeddings: what goes into its head."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from calmix._errors import CalmixError, shown
+from calmix.mixing._batch import forward
+from calmix.mixing._hooks import Hooks, did_not_fire, eagerly, find_layer
+from calmix.mixing._tensors import Inputs, tensors_in
+
+
+class Embedding(Hooks):
+    """The input of the layer named `head`, or else of the last `nn.Linear` that runs."""
+
+    def __init__(self, head: str | None) -> None:
+        super().__init__()
+        self.head = head
+        self._seen: Tensor | None = None
+
+    def of_clean_rows(self, model: nn.Module, x: Inputs, rows: int) -> Tensor:
+        """An extra pass without gradients. The model stays in its mode, so BatchNorm learns from the clean rows."""
+        self._seen = None
+        with torch.no_grad(), self.in_place(model):
+            eagerly(lambda: forward(model, x))
+        torch.clear_autocast_cache()  # weights that were cast without a graph would pass no gradient back
+        return self._take(rows)
+
+    def during_training(self, model: nn.Module, x: Inputs) -> tuple[Any, Tensor]:
+        """The output of a training pass, and the embeddings that it computed on the way."""
+        self._seen = None
+        output = self.train_pass(model, lambda: forward(model, x))
+        return output, self._take(len(tensors_in(x)[0]))
+
+    def _register(self, model: nn.Module) -> list[RemovableHandle]:
+        if self.head is not None:
+            heads = [find_layer(model, self.head)]
+        elif not (heads := [module for module in model.modules() if isinstance(module, nn.Linear)]):
+            raise CalmixError(
+                "The model has no nn.Linear whose input could be its embedding. Name its last layer with head=, "
+                'pass features=, or use space="input".'
+            )
+        return [head.register_forward_pre_hook(self._record, with_kwargs=True) for head in heads]
+
+    def _record(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        for value in (*args, *kwargs.values()):
+            if isinstance(value, Tensor):
+                self._seen = value.detach()
+                return
+
+    def _take(self, rows: int) -> Tensor:
+        seen, self._seen = self._seen, None
+        layer = "the last nn.Linear" if self.head is None else shown(self.head)
+        if seen is None:
+            raise did_not_fire(layer)
+        if not seen.ndim or len(seen) != rows:
+            raise CalmixError(
+                f"The input of {layer} has shape {tuple(seen.shape)}, which is not one embedding for each of the "
+                f"{rows} rows. Name another layer with head=, or pass features=."
+            )
+        return seen

@@ -1,0 +1,64 @@
+"""Similarity Kernel Mixup (Bouniot, Mozharovskyi and d'Alché-Buc 2025, arXiv 2311.01434)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from calmix._errors import check_positive
+from calmix.mixing._beta import beta_from_log
+from calmix.mixing._distance import pair_distances, relative
+from calmix.mixing._mix import Mix
+from calmix.mixing._spaces import Measuring
+from calmix.mixing._tensors import widened
+
+
+def similarity_kernel(distances: Tensor, tau_max: float = 1.0, tau_std: float = 0.25) -> Tensor:
+    """tau_max · exp(−(d − 1) / (2 · tau_std²)), where d is each squared distance over the mean of them all.
+
+    >>> similarity_kernel(torch.tensor([5.0, 10.0, 15.0])).round(decimals=2)
+    tensor([54.6000,  1.0000,  0.0200])
+    """
+    check_positive("tau_max", tau_max)
+    check_positive("tau_std", tau_std)
+    tau = _log_tau(relative(widened(torch.as_tensor(distances))), tau_max, tau_std).exp()
+    return tau.clamp(torch.finfo(tau.dtype).tiny, torch.finfo(tau.dtype).max)
+
+
+def _log_tau(distance: Tensor, tau_max: float, tau_std: float) -> Tensor:
+    # The bounds keep a tau_std that float32 rounds to 0 or infinity from making NaN.
+    return math.log(tau_max) - (distance - 1) / (2 * min(max(tau_std, 1e-15), 1e15) ** 2)
+
+
+@dataclass(kw_only=True)
+class SKMixup(Measuring):
+    """Mixes similar rows strongly and distant rows barely: each pair's weight is Beta(τ, τ), with its own τ.
+
+    `tau_max` is τ for a pair at the batch's mean distance, and `tau_std` is how slowly τ changes with distance.
+    `space` is where distance is measured:
+
+    - "embedding": the input of the last `nn.Linear` that runs, or of the layer named by `head`. It costs one more
+      forward pass, without gradients.
+    - "memory": those embeddings, remembered from earlier steps. It costs no pass, but needs `ids`, and mixes nothing
+      in the first epoch.
+    - "input", or "label", which is the paper's choice for regression.
+
+    >>> x, y = SKMixup(space="input")(torch.randn(8, 4), torch.arange(8), num_classes=10)
+    >>> x.shape, y.shape
+    (torch.Size([8, 4]), torch.Size([8, 10]))
+    """
+
+    name = "sk"
+    tau_max: float = 1.0
+    tau_std: float = 0.25
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive("tau_max", self.tau_max)
+        check_positive("tau_std", self.tau_std)
+
+    def draw(self, points: Tensor) -> Mix:
+        partner = torch.randperm(len(points), device=points.device)
+        distance = relative(pair_distances(points, partner))
+        return Mix(partner, beta_from_log(_log_tau(distance, self.tau_max, self.tau_std)), distance)

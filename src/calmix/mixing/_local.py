@@ -1,0 +1,57 @@
+"""Local Mixup (Baena, Drumetz and Gripon 2022)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from calmix._errors import CalmixError, check_choice, check_count, check_positive
+from calmix.mixing._batch import Batch, Model, forward
+from calmix.mixing._distance import all_distances, far_if_unknown, finite_mean, pair_distances, relative
+from calmix.mixing._method import Method, Step
+from calmix.mixing._mix import Mix
+from calmix.mixing._mixup import Mixup
+from calmix.mixing._tensors import Inputs, check_floats
+
+
+@dataclass(kw_only=True)
+class LocalMixup(Method):
+    """Mixup, with each pair's loss weighted down by the Euclidean distance between its inputs.
+
+    By `rule`, the weight is "exponential": exp(−distance / scale); "threshold": 1 up to `scale` and 0 beyond it; or
+    "neighbours": 1 if the partner is among the row's nearest `neighbours` in the batch. `scale` is in the inputs'
+    units, and defaults to the mean distance of the batch's pairs. A criterion must return a loss for each row.
+    """
+
+    name = "local"
+    alpha: float = 1.0
+    rule: str = "exponential"
+    scale: float | None = None
+    neighbours: int = 16
+
+    def __post_init__(self) -> None:
+        check_positive("alpha", self.alpha)
+        check_choice("rule", self.rule, ("exponential", "threshold", "neighbours"))
+        check_count("neighbours", self.neighbours)
+        if self.scale is not None:
+            check_positive("scale", self.scale)
+            if self.rule == "neighbours":
+                raise CalmixError('rule="neighbours" has no scale. Set neighbours= instead.')
+
+    def _step(self, model: Model, batch: Batch) -> Step:
+        check_floats(batch.x)
+        points = batch.x if batch.features is None else batch.features
+        drawn = Mixup(alpha=self.alpha).draw(batch.first)
+        squared = pair_distances(points, drawn.partner)
+        mix = Mix(drawn.partner, drawn.weight, relative(squared))
+        output = forward(model, mix(batch.x))
+        return Step(batch.loss(output, mix, self._nearness(points, mix.partner, squared)), output, mix)
+
+    def _nearness(self, points: Inputs, partner: Tensor, squared: Tensor) -> Tensor:
+        if self.rule == "neighbours":
+            distances = all_distances(points)
+            nearer = (distances < distances.gather(1, partner[:, None])).sum(dim=1)  # counts the row itself
+            return (nearer <= self.neighbours) & squared.isfinite()
+        distance = far_if_unknown(squared).sqrt()
+        scale = finite_mean(distance) if self.scale is None else self.scale
+        return distance <= scale if self.rule == "threshold" else torch.exp(-distance / scale)

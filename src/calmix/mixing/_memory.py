@@ -1,0 +1,136 @@
+"""One remembered embedding for each training row, so that distances need no pass of their own."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+from torch.nn import functional
+from torch.utils.data import Dataset
+
+from calmix._errors import CalmixError, listed, warn
+from calmix.mixing._distance import flat
+from calmix.mixing._tensors import check_rows, require
+
+MAX_ROWS = 30_000_000
+# Two bytes a value, and an eighth of spare rows so that growing is rare: at most 504 bytes a row.
+_WIDTH, _GROWTH = 224, 1.125
+
+
+class WithIds(Dataset[Any]):
+    """Adds each row's number to a data set's items: last in a tuple, or as "ids" in a dict.
+
+    >>> WithIds([("a", 7), ("b", 8)])[1]
+    ('b', 8, 1)
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        if isinstance(dataset, torch.utils.data.IterableDataset) or not hasattr(dataset, "__len__"):
+            raise CalmixError('WithIds needs a data set with a length and an index. For a stream, use space="embedding".')
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        item, row = self.dataset[index], range(len(self))[index]
+        if not isinstance(item, Mapping):
+            return (*item, row) if isinstance(item, tuple | list) else (item, row)
+        if "ids" in item:
+            raise CalmixError("The data set's items already have a key 'ids'. Rename it, or pass it as ids= yourself.")
+        return {**item, "ids": row}
+
+
+def checked_ids(ids: Any, rows: int) -> Tensor:
+    if ids is None:
+        raise CalmixError(
+            'space="memory" needs the rows\' numbers in the data set. Wrap it as WithIds(dataset), and pass ids=.'
+        )
+    ids = torch.as_tensor(ids)
+    check_rows("ids", ids, rows)
+    if ids.ndim != 1 or ids.is_floating_point() or ids.dtype == torch.bool:
+        raise CalmixError(f"ids must be whole numbers of shape (B,), not {ids.dtype} of shape {tuple(ids.shape)}.")
+    if not ids.is_cpu:
+        warn(f"ids are on {ids.device.type}, so each step waits to copy them back. Leave them on the CPU.")
+    ids = ids.cpu().long()
+    remedy = f"Ids are row numbers, counted from 0 and below {MAX_ROWS:,}; WithIds(dataset) adds them."
+    require((ids >= 0) & (ids < MAX_ROWS), ids, "The id", remedy)
+    return ids
+
+
+class Memory:
+    """Rows that were never seen hold NaN, which every mixer treats as too far away to mix."""
+
+    def __init__(self) -> None:
+        self.table: Tensor | None = None
+        self._projection: Tensor | None = None
+
+    def recall(self, ids: Tensor, device: torch.device) -> Tensor:
+        if self.table is None:
+            return torch.full((len(ids), 1), torch.nan, device=device)
+        return self._reaching(ids, self.table.shape[1], device).index_select(0, ids.to(device, non_blocking=True))
+
+    def refresh(self, ids: Tensor, embedding: Tensor, rate: Tensor) -> None:
+        """Move each row's memory toward its embedding, by its `rate`."""
+        update = torch.cat([self._narrowed(flat(embedding).float()), rate.float()[:, None]], dim=1)
+        if distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1:
+            ids, update = _from_all_ranks(ids, update)
+        new, rate = update[:, :-1], update[:, -1:]
+        table = self._reaching(ids, new.shape[1], new.device)
+        index = ids.to(new.device, non_blocking=True)
+        old = table.index_select(0, index).float()
+        moved = torch.where(old.isnan(), new, old.lerp(new, rate))
+        # One step that overflowed in half precision must not erase what was known.
+        table[index] = torch.where(new.isfinite().all(dim=1, keepdim=True), moved, old).to(table.dtype)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {} if self.table is None else {"memory": self.table.clone()}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        table = state.get("memory")
+        if set(state) - {"memory"} or (table is not None and (not isinstance(table, Tensor) or table.ndim != 2)):
+            raise CalmixError(f"The state {listed(state)} is not a memory. Pass what state_dict() returned.")
+        self.table = None if table is None else table.to(torch.bfloat16, copy=True)
+
+    def _reaching(self, ids: Tensor, width: int, device: torch.device) -> Tensor:
+        """The table, on `device` and with a row for every id."""
+        table = torch.empty(0, width, dtype=torch.bfloat16) if self.table is None else self.table
+        if table.shape[1] != width:
+            raise CalmixError(
+                f"The memory holds embeddings of width {table.shape[1]}, and these have {width}. Use one method for "
+                "each model, and name a head= whose input does not change in size."
+            )
+        table, needed = table.to(device, non_blocking=device.type != "cpu"), int(ids.max()) + 1
+        if needed > len(table):
+            table = functional.pad(table, (0, 0, 0, int(needed * _GROWTH) - len(table)), value=torch.nan)
+        self.table = table
+        return table
+
+    def _narrowed(self, vectors: Tensor) -> Tensor:
+        """A fixed random projection keeps distances in proportion. Its own seed leaves the caller's draws alone."""
+        width = vectors.shape[1]
+        if width <= _WIDTH:
+            return vectors
+        if self._projection is None or len(self._projection) != width:
+            signs = torch.randint(2, (width, _WIDTH), generator=torch.Generator().manual_seed(0), device="cpu")
+            self._projection = (signs.float() * 2 - 1) / _WIDTH**0.5
+        self._projection = self._projection.to(vectors.device, non_blocking=not vectors.is_cpu)
+        return (vectors @ self._projection).float()
+
+
+def _from_all_ranks(ids: Tensor, update: Tensor) -> tuple[Tensor, Tensor]:
+    """A row meets another rank in each epoch, so every rank applies every rank's updates, in one order."""
+    everyone: list[Any] = [None] * distributed.get_world_size()
+    distributed.all_gather_object(everyone, ids.tolist(), _host_group(distributed.group.WORLD))
+    padded = functional.pad(update, (0, 0, 0, max(map(len, everyone)) - len(update)))
+    parts = [torch.empty_like(padded) for _ in everyone]
+    distributed.all_gather(parts, padded)
+    updates = torch.cat([part[: len(rows)] for part, rows in zip(parts, everyone, strict=True)])
+    return torch.tensor([row for rows in everyone for row in rows], device="cpu"), updates
+
+
+@cache
+def _host_group(world: Any) -> Any:
+    """Ids travel between hosts on gloo. On NCCL they would go by the GPU, and reading them would wait for it."""
+    return world if "gloo" in distributed.get_backend(world) else distributed.new_group(backend="gloo")

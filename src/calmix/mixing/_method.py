@@ -1,0 +1,136 @@
+"""The two base classes: `Method`, any way to train with mixing, and `Mixer`, one that only transforms a batch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+from torch import Tensor, nn
+
+from calmix._errors import CalmixError, listed
+from calmix.mixing._batch import Batch, Criterion, Model, forward
+from calmix.mixing._mix import Mix
+from calmix.mixing._tensors import Inputs, check_floats
+
+M = TypeVar("M", bound=nn.Module)
+
+
+class Step(NamedTuple):
+    loss: Tensor
+    output: Any  # the model's, for the B mixed rows; or for the clean rows, if the method trains on those too
+    mix: Mix
+
+
+@dataclass(kw_only=True)
+class Method:
+    """The dataclass fields are the settings. A subclass overrides `step`."""
+
+    name: ClassVar[str]
+
+    def step(
+        self,
+        model: Model,
+        x: Inputs,
+        y: Tensor,
+        criterion: Criterion | None = None,
+        *,
+        features: Tensor | None = None,
+        ids: Tensor | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> Step:
+        """Mix the batch, run the model once with gradients, and score it. Call it for training only: it always mixes.
+
+        `x` is a tensor (B, ...), or a tuple or dict of them that is spread over the model's arguments.
+        `y` is class ids (B,), or floats (B, ...) that are mixed as they are.
+        `criterion(output, float targets)` returns a scalar or a loss for each row; class ids default to cross-entropy.
+        `features` (B, ...) are points between which to measure distance, in place of the method's own.
+        `ids` (B,) are the rows' numbers in the data set, on the CPU, for `space="memory"`.
+        """
+        batch = Batch(x, y, criterion, features, ids, sample_weight)
+        batch.check_criterion()
+        return self._step(model, batch)
+
+    def loss(
+        self,
+        model: Model,
+        x: Inputs,
+        y: Tensor,
+        criterion: Criterion | None = None,
+        *,
+        features: Tensor | None = None,
+        ids: Tensor | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        """The loss of `step`."""
+        return self.step(model, x, y, criterion, features=features, ids=ids, sample_weight=sample_weight).loss
+
+    def attach(self, model: M) -> M:
+        """Put in place, until `detach`, the hooks that each step would otherwise add and remove.
+
+        A compiled model ignores hooks that come later, so write `torch.compile(method.attach(model))`.
+        """
+        return model
+
+    def detach(self) -> None:
+        """Remove what `attach` added."""
+
+    def with_dataset(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Self:
+        """The method to train with when the whole training set is at hand. Only `CMixup` draws partners from it."""
+        return self
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The remembered embeddings, for a checkpoint. It is empty unless `space="memory"`."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        if state:
+            raise CalmixError(f'{self} holds no state, but was given {listed(state)}. Build it with space="memory".')
+
+    def to_dict(self) -> dict[str, Any]:
+        """The name and settings as JSON types. `calmix.mixing.from_dict` is the inverse."""
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {"name": self.name} | {
+            key: value.to_dict() if isinstance(value, Method) else list(value) if isinstance(value, tuple) else value
+            for key, value in settings.items()
+        }
+
+    def _step(self, model: Model, batch: Batch) -> Step:
+        raise NotImplementedError(f"{type(self).__name__} must override step.")
+
+
+class Mixer(Method, ABC):
+    """A subclass writes `draw`, and gets everything else."""
+
+    @abstractmethod
+    def draw(self, points: Tensor) -> Mix:
+        """Partners and weights for the rows of `points` (B, ...): the given features, or else the first input."""
+
+    def __call__(
+        self, x: Inputs, y: Tensor, *, num_classes: int | None = None, features: Tensor | None = None
+    ) -> tuple[Inputs, Tensor]:
+        """Mixed inputs and float targets, with no model: for a `collate_fn`. Class ids need `num_classes`."""
+        batch = Batch(x, y, features=features)
+        self._check_inputs(batch.x)
+        [mix] = self._mixes(None, batch)
+        return mix(batch.x), mix.targets(y, num_classes)
+
+    def _step(self, model: Model, batch: Batch) -> Step:
+        self._check_inputs(batch.x)
+        [mix] = self._mixes(model, batch)
+        output = self._forward(model, mix(batch.x), batch, mix)
+        return Step(batch.loss(output, mix), output, mix)
+
+    def _check_inputs(self, x: Inputs) -> None:
+        """Runs before anything else touches the model, whose own error would be the less helpful one."""
+        check_floats(x)
+
+    def _mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
+        points = self._points(model, batch)
+        return [self.draw(points) for _ in range(count)]
+
+    def _points(self, model: Model | None, batch: Batch) -> Tensor:
+        return batch.first if batch.features is None else batch.features
+
+    def _forward(self, model: Model, x: Inputs, batch: Batch, mix: Mix | None) -> Any:
+        """The one gradient-carrying call. The first B rows of `x` are the batch's, mixed by `mix` or else clean."""
+        return forward(model, x)

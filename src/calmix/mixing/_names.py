@@ -1,0 +1,53 @@
+"""The closed table through which a name on the command line, or in JSON, becomes a method."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from calmix._errors import CalmixError, lookup, shown, suggestion
+from calmix.mixing._cmixup import CMixup
+from calmix.mixing._cutmix import CutMix
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._local import LocalMixup
+from calmix.mixing._manifold import ManifoldMixup
+from calmix.mixing._method import Method
+from calmix.mixing._mit import MIT
+from calmix.mixing._mixup import Mixup, NoMixup
+from calmix.mixing._quantile import QuantileMixup
+from calmix.mixing._wrappers import MixupIO, RankMixup, RegMixup
+
+METHODS: dict[str, type[Method]] = {
+    kind.name: kind
+    for kind in (
+        SKMixup,
+        NoMixup,
+        Mixup,
+        CutMix,
+        ManifoldMixup,
+        LocalMixup,
+        CMixup,
+        QuantileMixup,
+        MixupIO,
+        RegMixup,
+        MIT,
+        RankMixup,
+    )
+}
+
+
+def from_dict(described: Mapping[str, Any]) -> Method:
+    """Build a method from its name and any of its settings, as `Method.to_dict` gives them.
+
+    >>> from_dict({"name": "regmixup", "mixer": {"name": "mixup", "alpha": 2}})
+    RegMixup(mixer=Mixup(alpha=2), eta=1.0)
+    """
+    settings = dict(described)
+    kind = lookup("method", settings.pop("name", None), METHODS)
+    known = [field.name for field in fields(kind)]
+    for key in settings:
+        if key not in known:
+            remedy = suggestion(key, known) if known else "It has none."
+            raise CalmixError(f"The method {shown(kind.name)} has no setting {shown(key)}. {remedy}")
+    if isinstance(settings.get("mixer"), Mapping):
+        settings["mixer"] = from_dict(settings["mixer"])
+    return kind(**settings)

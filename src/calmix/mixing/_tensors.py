@@ -1,0 +1,93 @@
+"""Checks and conversions for inputs and targets. None of them makes the host wait for a device."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from calmix._errors import CalmixError
+
+Inputs: TypeAlias = Any  # a tensor, or a tuple, list or dict that holds tensors
+
+
+def each(function: Callable[[Tensor], Tensor], inputs: Inputs) -> Inputs:
+    return function(inputs) if isinstance(inputs, Tensor) else tree_map_only(Tensor, function, inputs)
+
+
+def tensors_in(inputs: Inputs) -> list[Tensor]:
+    return [inputs] if isinstance(inputs, Tensor) else [t for t in tree_leaves(inputs) if isinstance(t, Tensor)]
+
+
+def plain(inputs: Inputs) -> Inputs:
+    """A tokeniser's result is a mapping of its own type, which `each` would not look into."""
+    return dict(inputs) if isinstance(inputs, Mapping) else inputs
+
+
+def joined(views: list[Inputs]) -> Inputs:
+    """Several views of a batch as one. DDP with BatchNorm needs a single gradient-carrying call in each step."""
+    parts = zip(*map(tensors_in, views), strict=True)
+    return each(lambda _: torch.cat(next(parts)), views[0])
+
+
+def rows_of(inputs: Inputs, start: int, stop: int) -> Inputs:
+    return each(lambda tensor: tensor[start:stop] if tensor.ndim else tensor, inputs)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """At least float32: squares overflow in half precision and wrap round in uint8."""
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def by_row(weight: Tensor, like: Tensor) -> Tensor:
+    return weight.to(like.dtype).view(-1, *[1] * (like.ndim - 1))
+
+
+def inspectable(tensor: Tensor) -> bool:
+    """Whether values can be checked for free. On a GPU it would stall the host, and it would break a graph."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
+def require(good: Tensor, values: Tensor, name: str, remedy: str) -> None:
+    if not good.all():
+        position = int(good.flatten().int().argmin())
+        raise CalmixError(f"{name} is {values.flatten()[position].item()} at position {position}. {remedy}")
+
+
+def check_rows(name: str, tensor: object, rows: int) -> None:
+    if not isinstance(tensor, Tensor):
+        raise CalmixError(f"{name} must be a torch tensor, not a {type(tensor).__name__}. Use torch.as_tensor.")
+    if not tensor.ndim or len(tensor) != rows:
+        raise CalmixError(f"{name} has shape {tuple(tensor.shape)}, but the batch has {rows} rows. Put the rows first.")
+
+
+def check_floats(inputs: Inputs) -> None:
+    for tensor in tensors_in(inputs):
+        if not tensor.is_floating_point():
+            raise CalmixError(
+                f"An input of type {tensor.dtype} cannot be mixed. Convert pixels to floats, as in x.float() / 255, "
+                "and one-hot encode categories. For token ids and their masks, mix hidden states instead: "
+                "ManifoldMixup(mixer=SKMixup())."
+            )
+
+
+def are_class_ids(y: Tensor) -> bool:
+    if not y.is_floating_point() and y.ndim != 1:
+        raise CalmixError(
+            f"Integer targets are class ids and must have shape (B,), not {tuple(y.shape)}. Flatten a column of ids; "
+            "convert one-hot, multi-label or regression targets with y.float(); one-hot encode a mask of classes."
+        )
+    return not y.is_floating_point()
+
+
+def as_targets(y: Tensor, classes: int | None) -> Tensor:
+    """Float targets as they are, and class ids as one-hot float32 of shape (B, classes)."""
+    if not are_class_ids(y):
+        return y
+    if classes is None:
+        raise CalmixError("Mixing class ids needs the number of classes. Pass num_classes=, or float targets.")
+    if inspectable(y):
+        remedy = f"With {classes} classes, ids run from 0 to {classes - 1}. For a regression, pass y.float()."
+        require((y >= 0) & (y.long() < classes), y, "The class id", remedy)
+    return torch.zeros(len(y), classes, dtype=torch.float32, device=y.device).scatter_(1, y.long()[:, None], 1.0)
