@@ -6,9 +6,12 @@ import numbers
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_NOTES: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 
 class CalmixError(ValueError):
@@ -20,13 +23,27 @@ class CalmixWarning(UserWarning):
 
 
 def warn(message: str) -> None:
+    notes = _NOTES.get()
+    if notes is not None and message not in notes:
+        notes.append(message)
     warnings.warn(message, CalmixWarning, stacklevel=3)
+
+
+@contextmanager
+def noted() -> Iterator[list[str]]:
+    """Keep a copy of each warning, so that a report can repeat it."""
+    notes: list[str] = []
+    token = _NOTES.set(notes)
+    try:
+        yield notes
+    finally:
+        _NOTES.reset(token)
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
     """Silence trial fits, whose warnings the final fit repeats if they matter."""
-    with warnings.catch_warnings():
+    with noted(), warnings.catch_warnings():
         warnings.simplefilter("ignore", CalmixWarning)
         yield
 

@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -69,9 +69,17 @@ def is_run(folder: Path) -> bool:
     return sum((folder / name).is_file() for name in RUN_FILES) >= len(RUN_FILES) - 1
 
 
-def check_writable(folder: Path, overwrite: bool) -> None:
+def is_among(path: Path, others: Iterable[Path]) -> bool:
+    """Whether `path` is one of these files, under any name."""
+    return os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in others)
+
+
+def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
     """Raise unless a run may be written here. Commands call this before their slow work too."""
     name = shown(folder, 200)
+    for path in inputs:
+        if path is not None and is_among(path, (folder / part for part in RUN_FILES)):
+            raise CalmixError(f"A run in {name} would replace the input {shown(path, 200)}. Choose another folder.")
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise CalmixError(f"Cannot write a run to {name}: {shown(existing, 200)} is a file. Choose a folder.")

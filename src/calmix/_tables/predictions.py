@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,9 +39,26 @@ class Roles:
     std: str | None = None
     group: str | None = None
 
+    def or_else(self, earlier: "Roles", present: Callable[[str], bool]) -> "Roles":
+        """Fill in from the columns that were named earlier, where this file has them too."""
+        named_a_form = any(getattr(self, role) for form in _FORMS for role in form)
+        usable = {
+            role: names
+            for role, names in vars(earlier).items()
+            if names and not getattr(self, role) and (role == "label" or not named_a_form)
+            if present(names) or all(map(present, names.split(",")))
+        }
+        return replace(self, **usable)
+
 
 def is_npz(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".npz"
+
+
+def is_prediction_column(name: str) -> bool:
+    """Whether a column of this name would be read back as part of the predictions."""
+    folded = name.lower()
+    return folded in ("label", *_FORMS[2], *_FORMS[3]) or folded.startswith(tuple(_PREFIXES.values()))
 
 
 def read_predictions(path: PathLike, roles: Roles, options: ReadOptions) -> Predictions:
@@ -51,11 +69,12 @@ def read_predictions(path: PathLike, roles: Roles, options: ReadOptions) -> Pred
     return from_table(read_table(path, options), roles)
 
 
-def from_npz(path: PathLike, roles: Roles) -> Predictions:
+def from_npz(path: PathLike, roles: Roles, earlier: Roles | None = None) -> Predictions:
     source = shown(path, 200)
     file = existing_file(path)
     try:
         with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+            roles = roles.or_else(earlier or Roles(), stored.__contains__)
             wanted = _form(roles, [form for form in _FORMS if all(role in stored for role in form)], source)
             if wanted is None:
                 raise CalmixError(
@@ -85,7 +104,7 @@ def _form(roles: Roles, present: list[tuple[str, ...]], source: str) -> tuple[st
 
 
 def from_table(table: "Table", roles: Roles, classes: list[str] | None = None) -> Predictions:
-    """`classes` are those of a saved calibrator, for a lone column of scores in a file without labels."""
+    """`classes` are those of a saved calibrator. They stand in for the labels in telling which column is which."""
     form = _form(roles, _forms_in(table), table.source)
     if form is None:
         raise CalmixError(
@@ -161,9 +180,9 @@ def _scores(table: "Table", inputs: str, option: str | None, label: str | None, 
         raise CalmixError(f"The columns {listed(names)} name a class twice. Give one column for each class.")
     levels = table.text(label).levels if label else []
     if len(names) == 1:
-        classes = known or _two_classes(names[0], classes[0], levels)
-    elif option and max(match(levels, classes), default=0) < 0:
-        classes = _classes_by_position(names, levels)
+        classes = _two_classes(names[0], classes[0], levels) if known is None else _paired(classes[0], known)
+    elif option and max(match(levels or known or [], classes), default=0) < 0:
+        classes = _classes_by_position(names, known or levels)
     if len(names) > 1 and not option:  # so that the order of the columns changes nothing
         classes, names = map(list, zip(*sorted(zip(classes, names, strict=True), key=_by_class), strict=True))
     values = np.empty((len(table), len(names)))
@@ -176,6 +195,13 @@ def _scores(table: "Table", inputs: str, option: str | None, label: str | None, 
 
 def _by_class(pair: tuple[str, str]) -> tuple[bool, float, str]:
     return natural_order(pair[0])
+
+
+def _paired(named: str, known: list[str]) -> list[str]:
+    """A lone column is the second known class's score, unless it is named after the first."""
+    if len(known) != 2:
+        raise CalmixError(f"There is one column of scores, but the run has {len(known)} classes. Give one for each.")
+    return known[::-1] if match([named], known) == [0] else known
 
 
 def _two_classes(column: str, named: str, levels: list[str]) -> list[str]:

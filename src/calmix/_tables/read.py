@@ -51,7 +51,9 @@ def read_table(data: Any, options: ReadOptions | None = None) -> Table:
             "Windows saves cp1252 in Western Europe, and utf-16 as 'Unicode text'."
         ) from None
     except (OSError, pa.ArrowException) as error:
-        raise CalmixError(f"Cannot read {source}: {str(error).rstrip('.')}. Check the file, or save it again.") from None
+        raise CalmixError(
+            f"Cannot read {source}: {str(error).rstrip('.')}. Check the file, or save it again."
+        ) from None
 
 
 def _text_records(path: Path, source: str, options: ReadOptions) -> Iterator[Record]:

@@ -35,7 +35,9 @@ class Number:
         low, high = np.quantile(known, [0.01, 0.99])
         bulk = np.clip(known, low, high) if low < high else known
         size = float(np.abs(bulk).max())  # dividing by it first keeps the squares from overflowing
-        return cls(name, float((bulk / size).mean() * size), float((bulk / size).std() * size), len(known) < len(values))
+        return cls(
+            name, float((bulk / size).mean() * size), float((bulk / size).std() * size), len(known) < len(values)
+        )
 
     @property
     def width(self) -> int:
@@ -94,7 +96,7 @@ class Schema:
         left_out = {name: column for name, column in fitted.items() if isinstance(column, str)}
         schema = cls([column for column in fitted.values() if not isinstance(column, str)], left_out)
         if not schema.columns:
-            reasons = "".join(f" {shown(name)} {reason}." for name, reason in list(left_out.items())[:5])
+            reasons = "".join(f" {shown(name)} is {reason}." for name, reason in list(left_out.items())[:5])
             raise CalmixError(f"{table.source} has no column to learn from.{reasons} Add one, or check --sep.")
         if schema.width > MAX_INPUTS:
             raise CalmixError(
@@ -119,12 +121,17 @@ class Schema:
         return inputs
 
     def to_json(self) -> dict[str, Any]:
-        return {"columns": [{"kind": column.kind} | asdict(column) for column in self.columns], "left_out": self.left_out}
+        return {
+            "columns": [{"kind": column.kind} | asdict(column) for column in self.columns],
+            "left_out": self.left_out,
+        }
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         columns = [dict(column) for column in saved["columns"]]
-        return cls([lookup("kind of column", column.pop("kind"), _KINDS)(**column) for column in columns], saved["left_out"])
+        return cls(
+            [lookup("kind of column", column.pop("kind"), _KINDS)(**column) for column in columns], saved["left_out"]
+        )
 
 
 def _fit_column(table: Table, name: str, training: Array, categorical: bool) -> Number | Category | str:
@@ -137,7 +144,7 @@ def _fit_column(table: Table, name: str, training: Array, categorical: bool) -> 
         return _fit_category(table, name, training)  # being filled in or not may still mean something
     if len(distinct) == len(values) and (distinct == np.floor(distinct)).all():
         if name == INDEX_COLUMN or _ID_NAME.search(name):
-            return "is an id"
+            return "an id"
         if distinct[-1] - distinct[0] < len(table):
             warn(f"Column {shown(name)} looks like a row number. If it is one, leave it out with --drop.")
     return Number.fit(name, values)
@@ -166,13 +173,13 @@ def _fit_category(table: Table, name: str, training: Array) -> Category | str:
     codes = codes[training]
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
     if not counts.any():
-        return "is empty"
+        return "empty"
     if counts.max() == len(codes):
-        return "has the same value in every row"
+        return "the same in every row"
     seen = np.flatnonzero(counts)
     frequent = np.argsort(-counts, kind="stable")[: min(_MAX_LEVELS, int((counts >= _MIN_LEVEL_ROWS).sum()))]
     if len(seen) > 10 and counts[counts >= _MIN_LEVEL_ROWS].sum() < 0.1 * counts.sum():
-        return "is an id, a date or free text: its values hardly repeat"
+        return "an id, a date or free text: the values hardly repeat"
     if len(seen) <= _MAX_LEVELS:
         warn_of_lookalikes(name, levels)
     return Category(name, [levels[code] for code in sorted(frequent)], len(frequent) == len(seen))

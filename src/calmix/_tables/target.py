@@ -16,6 +16,15 @@ _PLAINLY_CLASSES, _PLAINLY_NUMBERS = 20, 100  # distinct whole numbers
 _RARE_CLASS_ROWS = 5
 
 
+class UnknownLabel(CalmixError):
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.problem}. Correct or remove the row."
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -58,9 +67,9 @@ class Target:
         ids = table.text(column).among(self.classes, unknown=-2)
         if (ids == -2).any():
             row = int((ids == -2).argmax())
-            raise CalmixError(
+            raise UnknownLabel(
                 f"The label {table.cell(column, row)} in {table.place(row)} is not one of the classes: "
-                f"{listed(self.classes)}. Correct or remove the row."
+                f"{listed(self.classes)}"
             )
         return np.where(ids < 0, np.nan, ids)
 
@@ -70,7 +79,9 @@ def warn_of_lookalikes(name: str, levels: list[str]) -> None:
     for level in levels:
         spellings.setdefault(gist(level), []).append(level)
     if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
-        warn(f"Column {shown(name)} has {listed(alike)}, which are kept apart. If they mean the same, spell them alike.")
+        warn(
+            f"Column {shown(name)} has {listed(alike)}, which are kept apart. If they mean the same, spell them alike."
+        )
 
 
 def _infer_task(table: Table, name: str) -> str:

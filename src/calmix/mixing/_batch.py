@@ -59,7 +59,9 @@ class Batch:
                 raise CalmixError(f"sample_weight must have shape (B,), not {tuple(self.sample_weight.shape)}.")
             weight = self.sample_weight = widened(self.sample_weight).flatten()
             if inspectable(weight):
-                require((weight >= 0) & weight.isfinite(), weight, "sample_weight", "Weights are finite and not below 0.")
+                require(
+                    (weight >= 0) & weight.isfinite(), weight, "sample_weight", "Weights are finite and not below 0."
+                )
 
     def check_criterion(self) -> None:
         if self.criterion is None and not self.has_class_ids:

@@ -27,7 +27,9 @@ class WithIds(Dataset[Any]):
 
     def __init__(self, dataset: Any) -> None:
         if isinstance(dataset, torch.utils.data.IterableDataset) or not hasattr(dataset, "__len__"):
-            raise CalmixError('WithIds needs a data set with a length and an index. For a stream, use space="embedding".')
+            raise CalmixError(
+                'WithIds needs a data set with a length and an index. For a stream, use space="embedding".'
+            )
         self.dataset = dataset
 
     def __len__(self) -> int:

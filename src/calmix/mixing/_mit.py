@@ -64,7 +64,10 @@ class MIT(Method):
             output = self._hooks.changed(as_module(model, "MIT"), lambda: forward(model, x), changes, 2 * rows)
         else:
             output = forward(model, x)
-        own, other = each(lambda mixed: pairs.solved(mixed)[0], output), each(lambda mixed: pairs.solved(mixed)[1], output)
+        own, other = (
+            each(lambda mixed: pairs.solved(mixed)[0], output),
+            each(lambda mixed: pairs.solved(mixed)[1], output),
+        )
         loss = (batch.loss(own) + batch.loss(other, Mix(partner, torch.zeros_like(first[0])))) / 2
         return Step(loss, own, Mix(partner, first[0]))
 

@@ -30,8 +30,13 @@ class QuantileMixup(Measuring):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_positive("alpha", self.alpha)
-        if not all(isinstance(end, numbers.Real) for end in (self.low, self.high)) or not 0 <= self.low < self.high <= 1:
-            raise CalmixError(f"The quantiles must have 0 <= low < high <= 1, not low={self.low!r}, high={self.high!r}.")
+        if (
+            not all(isinstance(end, numbers.Real) for end in (self.low, self.high))
+            or not 0 <= self.low < self.high <= 1
+        ):
+            raise CalmixError(
+                f"The quantiles must have 0 <= low < high <= 1, not low={self.low!r}, high={self.high!r}."
+            )
 
     def draw(self, points: Tensor) -> Mix:
         rows, device = len(points), points.device

@@ -16,7 +16,7 @@ from calmix.metrics._noise import calibrated_draws
 from calmix.metrics._rows import Classified, Events
 from calmix.plots._style import GREY, axes_or_new, by_name, finish, styled
 
-_FLOOR, _BAR = -0.3, 0.16  # the histogram stands on a strip below the diagram
+_FLOOR, _BAR = -0.32, 0.14  # the histogram stands on a strip below the diagram
 _BAND_CELLS, _BAND_DRAWS = 400, 200
 _MOST_COUNTS = 40
 

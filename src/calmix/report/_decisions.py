@@ -20,7 +20,9 @@ def abstention(guards: Guards, events: Events) -> list[Json]:
         threshold = guards.threshold(rate)
         right = events.y[events.probability >= (np.inf if threshold is None else np.float64(threshold))]
         wrong = float(1 - right.mean()) if len(right) else None
-        results.append({"error_rate": rate, "threshold": threshold, "answered": len(right) / len(events), "wrong": wrong})
+        results.append(
+            {"error_rate": rate, "threshold": threshold, "answered": len(right) / len(events), "wrong": wrong}
+        )
     return results
 
 

@@ -46,7 +46,9 @@ def compare_groups(rows: Events | Gaussians, group: Array, bins: int) -> list[Js
             result["confidence"] = as_json(Mean(inside.probability.astype(float), None, least=0).interval())
         if len(names) > 1:
             own, rest = interval(keys[1], inside, level), interval(keys[1], rows.take(codes != index), level)
-            worse = _clearly_above(own, rest) if isinstance(rows, Events) else _clearly_above(rest, own) and own.high < 0.9
+            worse = (
+                _clearly_above(own, rest) if isinstance(rows, Events) else _clearly_above(rest, own) and own.high < 0.9
+            )
             result["served_worse"] = worse
         results.append(result)
     return results

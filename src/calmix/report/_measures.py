@@ -1,7 +1,7 @@
 """The table of metrics that reports and the command line show."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -76,15 +76,20 @@ REGRESSION = {
         "Gaussian NLL", "Surprise at the true value.", lambda rows, _: _regression.gaussian_nll_estimate(rows)
     ),
     "crps": Measure(
-        "CRPS", "Error of the whole distribution, in the target's units.", lambda rows, _: _regression.crps_estimate(rows)
+        "CRPS",
+        "Error of the whole distribution, in the target's units.",
+        lambda rows, _: _regression.crps_estimate(rows),
     ),
     "uce": Measure("UCE", "Average gap between predicted and observed variance.", _regression.uce_estimate),
     "ence": Measure("ENCE", "Relative gap between predicted and observed error.", _regression.ence_estimate),
     "coverage": Measure(
-        "Coverage", "Share of targets inside the 90% interval; aim at 0.9.", lambda rows, _: _regression.coverage_estimate(rows)
+        "Coverage",
+        "Share of targets inside the 90% interval; aim at 0.9.",
+        lambda rows, _: _regression.coverage_estimate(rows),
     ),
 }
 MEASURES = CLASSIFICATION | REGRESSION
+HEADLINE = ("accuracy", "nll", "brier", "ece")  # enough to set several classifiers side by side
 
 
 def finite(value: float) -> float | None:
@@ -123,8 +128,8 @@ def cell(measured: Json | None) -> tuple[str, str]:
     return figure(value), f"{figure(measured['low'], value)} to {figure(measured['high'], value)}"
 
 
-def metric_table(*columns: Json) -> Iterator[tuple[Measure, list[tuple[str, str]]]]:
+def metric_table(*columns: Json, only: Container[str] = MEASURES) -> Iterator[tuple[Measure, list[tuple[str, str]]]]:
     """One row for each metric that the first column defines."""
     for key, measured in columns[0].items():
-        if measured is not None:
+        if measured is not None and key in only:
             yield MEASURES[key], [cell(column[key]) for column in columns]

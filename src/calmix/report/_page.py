@@ -18,7 +18,7 @@ from calmix.plots._kernel import draw_learning, draw_weights
 from calmix.plots._regression import draw_regression
 from calmix.plots._reliability import draw_reliability
 from calmix.plots._risk import draw_risk
-from calmix.report._measures import Json, cell, figure, metric_table, top_label
+from calmix.report._measures import HEADLINE, Json, cell, figure, metric_table, top_label
 
 if TYPE_CHECKING:
     from calmix.report._report import Context
@@ -45,6 +45,7 @@ def render(summary: Json, rows: Mapping[str, Any], context: "Context", bins: int
         figures=figures,
         own_guards=own_guards,
         metric_table=metric_table,
+        headline=HEADLINE,
         version=__version__,
     )
 

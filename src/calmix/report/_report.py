@@ -3,7 +3,7 @@
 import copy
 import html
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from calmix._arrays import Array, ArrayLike
 from calmix._errors import counted, listed
@@ -45,7 +45,7 @@ class Context:
     notes: Sequence[str] = ()
     extra: Json = field(default_factory=dict)  # further keys for the JSON
     history: History | None = None
-    comparison: Mapping[str, Json] = field(default_factory=dict)  # other models' metrics on the same rows
+    comparison: Mapping[str, Json] = field(default_factory=dict)  # several models' summaries, on the same rows
 
 
 class Report:
@@ -109,12 +109,20 @@ class Report:
             write_file(path, page.encode())
         return page
 
+    def _set_beside(self, summaries: Mapping[str, Json]) -> None:
+        """Add several models' results on the same rows to the page and the JSON."""
+        self._context = replace(self._context, comparison=summaries)
+        kept = ("metrics", "uncalibrated")
+        self._summary["methods"] = {name: {key: summary[key] for key in kept} for name, summary in summaries.items()}
+
     def __repr__(self) -> str:
         return "{headline} {text} {advice}".format_map(self._summary["verdict"])
 
     def _repr_html_(self) -> str:
         page = html.escape(self.to_html())  # a frame keeps the page's styles and the notebook's apart
-        return f'<iframe sandbox title="calmix report" srcdoc="{page}" style="width:100%;height:48em;border:0"></iframe>'
+        return (
+            f'<iframe sandbox title="calmix report" srcdoc="{page}" style="width:100%;height:48em;border:0"></iframe>'
+        )
 
 
 def _of_all_classes(rows: Classified) -> Json:

@@ -81,4 +81,6 @@ def judge_spread(rows: Gaussians, metrics: Json, repaired: bool) -> Json:
         return _verdict("miscalibrated", "The model is calibrated on average only.", text, advice)
     if max(0.9 - held["low"], held["high"] - 0.9) <= TOLERANCE:
         return _verdict("calibrated", "The model is well calibrated.", facts, _TRUST)
-    return _verdict("inconclusive", "These rows are too few to tell whether the model is calibrated.", facts, _MORE_ROWS)
+    return _verdict(
+        "inconclusive", "These rows are too few to tell whether the model is calibrated.", facts, _MORE_ROWS
+    )

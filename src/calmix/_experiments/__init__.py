@@ -1,0 +1,1 @@
+"""Runs that set methods side by side."""

@@ -1,0 +1,1 @@
+"""Training a calibrated model, from a file to a saved run."""

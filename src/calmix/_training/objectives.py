@@ -1,0 +1,71 @@
+"""What training minimises, and the figure by which it stops: validation NLL once confidence has been rescaled.
+
+Rescaling is free afterwards, so stopping on the raw NLL would give up accuracy to avoid an overconfidence that
+costs nothing (Berta et al. 2025, arXiv 2501.19195).
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from calmix._arrays import Array, softmax
+from calmix._errors import quietly
+from calmix._saved.table_model import LOG_STD_BOUND
+from calmix.calibrators import Temperature
+from calmix.metrics._rows import Classified
+from calmix.metrics._scores import ZERO_STAND_IN, nll_estimate
+
+_SPREAD_POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_SPREAD_SHARE = 0.02  # of the loss, so that learning the spread hardly disturbs learning the mean
+
+
+class Objective(NamedTuple):
+    criterion: Callable[[Tensor, Tensor], Tensor] | None
+    losses: Callable[[Array, Array], tuple[float, float]]  # validation NLL as it is, and after rescaling
+
+
+def _class_losses(logits: Array, y: Array) -> tuple[float, float]:
+    scaling = Temperature(inputs="logits")
+    with quietly():
+        scaling._fit(logits, y)
+    raw, scaled = (Classified.of(y, probs) for probs in (softmax(logits), scaling._predict(logits)))
+    return nll_estimate(raw, ZERO_STAND_IN).value, nll_estimate(scaled, ZERO_STAND_IN).value
+
+
+def _regression_criterion(output: Tensor, y: Tensor) -> Tensor:
+    """The mean learns by squared error alone: under the likelihood it would neglect the rows that it finds hard."""
+    mean, log_std = output[:, 0], output[:, 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
+    squared = (mean - y).square()
+    spread = log_std + squared.detach() * torch.exp(-2 * log_std) / 2
+    return squared + _SPREAD_SHARE * squared.detach().mean() * spread
+
+
+def spread_power(output: Array, y: Array) -> tuple[float, float]:
+    """The power of the predicted std that fits these rows best, and their NLL once its scale is fitted too.
+
+    The std is learned from training errors, whose pattern may be noise. At power 0, it is the same for every row.
+    """
+    squared, log_std = (y - output[:, 0]) ** 2, output[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND)
+
+    def nll(power: float) -> float:
+        variance = max(float(np.mean(squared * np.exp(-2 * power * log_std))), 1e-30)
+        return power * float(log_std.mean()) + math.log(2 * math.pi * math.e * variance) / 2
+
+    best = min(_SPREAD_POWERS, key=nll)
+    return best, nll(best)
+
+
+def _regression_losses(output: Array, y: Array) -> tuple[float, float]:
+    log_std = output[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND)
+    raw = log_std + ((y - output[:, 0]) ** 2 * np.exp(-2 * log_std) + math.log(2 * math.pi)) / 2
+    return float(raw.mean()), spread_power(output, y)[1]
+
+
+OBJECTIVES = {
+    "classification": Objective(None, _class_losses),
+    "regression": Objective(_regression_criterion, _regression_losses),
+}

@@ -1,0 +1,115 @@
+"""Results go to stdout; progress, warnings and errors to stderr. Users' text is never read as markup."""
+
+import functools
+import io
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ParamSpec
+
+import typer
+
+from calmix._errors import CalmixError, CalmixWarning
+
+P = ParamSpec("P")
+
+
+def printable(text: object) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def reporting(command: Callable[P, None]) -> Callable[P, None]:
+    """Print each warning once, as it comes, and turn bad input into one message and exit status 2."""
+
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        @functools.cache
+        def show(message: str) -> None:
+            print(f"Warning: {printable(message)}", file=sys.stderr)
+
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a label must not crash a console that lacks its letters
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", CalmixWarning)
+            warnings.showwarning = lambda message, *_, **__: show(str(message))
+            try:
+                command(*args, **kwargs)
+            except CalmixError as error:
+                print(f"Error: {printable(error)}", file=sys.stderr)
+                raise typer.Exit(2) from None
+
+    return run
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+    )
+    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
+        task = bars.add_task("Starting", total=None)
+
+        def update(name: str, done: int, planned: int) -> None:
+            bars.update(task, description=f"Training {printable(name)}", completed=done, total=planned)
+            if done == 1 and not console.is_terminal:
+                print(f"Training {printable(name)} for up to {planned} epochs", file=sys.stderr)
+
+        yield update
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def say_facts(facts: Mapping[str, str]) -> None:
+    say(*(f"{name + ':':<12}{fact}" for name, fact in facts.items()))
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    say("", *("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def say_metrics(corner: str, columns: Mapping[str, Any], **selection: Any) -> None:
+    from calmix.report._measures import metric_table
+
+    table = metric_table(*columns.values(), **selection)
+    say_table([corner, *columns], ([measure.title, *map(_with_interval, cells)] for measure, cells in table))
+
+
+def say_report(summary: Mapping[str, Any], rows_are: str) -> None:
+    """The verdict first, then the figures."""
+    import textwrap
+
+    from calmix.report._measures import MEASURES, cell
+
+    verdict = summary["verdict"]
+    say(verdict["headline"], *textwrap.wrap(f"{verdict['text']} {verdict['advice']}", 100, break_on_hyphens=False))
+    columns = {"Value (95% interval)": summary["metrics"]}
+    if "uncalibrated" in summary:
+        columns = {"Before calibration": summary["uncalibrated"], "After (95% interval)": summary["metrics"]}
+    say_metrics(f"{summary['rows']:,} {rows_are}", columns)
+    if floor := summary.get("noise_floor"):
+        say(f"A perfectly calibrated model would show an ECE of about {floor['value']:.2g} on these rows, by chance.")
+    if groups := summary.get("groups"):
+        keys = [key for key in groups[0] if key in MEASURES]
+        lines = (
+            [group["group"] or "(missing)", f"{group['rows']:,}"]
+            + [_with_interval(cell(group[key])) for key in keys]
+            + ["served worse" * group["served_worse"]]
+            for group in groups
+        )
+        say_table(["Group", "Rows", *(MEASURES[key].title for key in keys), ""], lines)
+
+
+def _with_interval(cell: tuple[str, str]) -> str:
+    return "{} ({})".format(*cell) if cell[1] else cell[0]

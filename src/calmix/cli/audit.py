@@ -1,0 +1,65 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from calmix._errors import CalmixError, noted, shown
+from calmix.cli import _options as shared
+from calmix.cli._terminal import say, say_report
+
+
+def audit(
+    predictions: Annotated[Path, Argument(help="A table or an .npz file of predictions, with their labels.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and metrics.json here.")] = None,
+    bins: Annotated[int, Option(metavar="N", help="How many bins the calibration errors use.")] = 15,
+    group: shared.Group = None,
+    max_ece: Annotated[
+        float | None, Option(metavar="X", help="Exit with 1 if the ECE's whole 95% interval is above this.")
+    ] = None,
+    json: shared.Json = False,
+    label: shared.Label = None,
+    probs: shared.Probs = None,
+    logits: shared.Logits = None,
+    prediction: shared.Prediction = None,
+    confidence: shared.Confidence = None,
+    mean: shared.Mean = None,
+    std: shared.Std = None,
+    encoding: shared.Encoding = None,
+    sep: shared.Sep = None,
+    decimal: shared.Decimal = None,
+    skip_rows: shared.SkipRows = 0,
+    sheet: shared.Sheet = None,
+    na: shared.Na = None,
+) -> None:
+    """Judge any model's confidence from its predictions."""
+    from calmix._folders import METRICS, REPORT, is_run, to_json, write_file
+    from calmix._tables.predictions import Roles, read_predictions
+    from calmix.report._report import Context, Report
+
+    if max_ece is not None and not 0 <= max_ece < 1:
+        raise CalmixError(f"--max-ece must be a fraction from 0 to below 1, not {max_ece:g}. Write 5% as 0.05.")
+    if out is not None and is_run(out):
+        raise CalmixError(f"{shown(out, 200)} holds a run, whose own report would be lost. Choose another --out.")
+    options = shared.reading(encoding, sep, decimal, skip_rows, sheet, na)
+    with noted() as notes:
+        given = read_predictions(
+            predictions, Roles(label, probs, logits, prediction, confidence, mean, std, group), options
+        )
+        if max_ece is not None and given.task == "regression":
+            raise CalmixError("--max-ece is for classification, and these are a regression's predictions.")
+        given = given.as_probabilities()  # lets go of any logits
+        report = Report(given, bins=bins, context=Context(f"Audit of {shown(predictions.name)}", notes=notes))
+    summary = report.to_dict()
+    if out is not None:
+        report.to_html(out / REPORT)
+        write_file(out / METRICS, to_json(summary).encode())
+    if json:
+        print(to_json(summary), end="")
+    else:
+        say_report(summary, "rows")
+        say(*(note for note in summary["notes"] if note not in notes))
+        say("", "Add --out DIR for a report with plots." if out is None else f"Open {out / REPORT} for the report.")
+    if max_ece is not None and (low := summary["metrics"]["ece"]["low"]) > max_ece:
+        print(f"Failed: the ECE is at least {low:.4g}, which is above --max-ece {max_ece:g}.", file=sys.stderr)
+        raise Exit(1)

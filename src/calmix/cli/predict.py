@@ -1,0 +1,73 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from calmix._errors import CalmixError, counted, shown
+from calmix.cli import _options as shared
+from calmix.cli._terminal import say
+
+
+def predict(
+    run: Annotated[Path, Argument(help="A folder written by `train` or `calibrate`.")],
+    data: Annotated[Path, Argument(help="A table; for a calibrator, a file of the model's predictions.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")],
+    keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy across. Repeatable.")] = None,
+    error_rate: Annotated[
+        float | None, Option(metavar="RATE", help="Mark the rows to abstain on, to keep errors below this.")
+    ] = None,
+    level: Annotated[
+        float | None, Option(metavar="SHARE", help="Add sets or intervals that hold the truth this often.")
+    ] = None,
+    json: shared.Json = False,
+    label: shared.Label = None,
+    probs: shared.Probs = None,
+    logits: shared.Logits = None,
+    prediction: shared.Prediction = None,
+    confidence: shared.Confidence = None,
+    mean: shared.Mean = None,
+    std: shared.Std = None,
+    encoding: shared.Encoding = None,
+    sep: shared.Sep = None,
+    decimal: shared.Decimal = None,
+    skip_rows: shared.SkipRows = 0,
+    sheet: shared.Sheet = None,
+    na: shared.Na = None,
+) -> None:
+    """Apply a saved model or calibrator: one row out for each row in."""
+    from calmix._folders import RUN_FILES, is_among, to_json
+    from calmix._saved import load
+    from calmix._saved.answers import answer
+    from calmix._tables.predictions import Roles
+    from calmix._tables.write import check_table_name, write_table
+
+    check_table_name(out)
+    if is_among(out, [data, *(run / name for name in RUN_FILES)]):
+        raise CalmixError(f"--out {shown(out, 200)} would overwrite the input or part of the run. Choose another file.")
+    options = shared.reading(encoding, sep, decimal, skip_rows, sheet, na)
+    roles = Roles(label, probs, logits, prediction, confidence, mean, std)
+    answers = answer(load(run), data, roles, options, keep or (), error_rate, level)
+    write_table(out, answers.columns)
+    if json:
+        print(to_json(answers.summary), end="")
+    else:
+        say(f"Wrote {counted(answers.summary['rows'], 'prediction')} to {out}.", *_findings(answers.summary))
+
+
+def _findings(summary: dict[str, Any]) -> list[str]:
+    lines = []
+    if (rule := summary.get("abstain")) and rule["threshold"] is not None:
+        lines.append(
+            f"At an error rate of {rule['error_rate']:g}, {rule['answered']:.1%} of the rows can be answered: those "
+            f"with a confidence of {rule['threshold']:.6g} or more. The column 'abstain' marks the rest."
+        )
+    if (rule := summary.get("conformal")) and rule["size"] is not None:
+        what = "intervals are {:.4g} wide" if summary["task"] == "regression" else "sets hold {:.2f} classes"
+        lines.append(f"At a level of {rule['level']:g}, the {what.format(rule['size'])} on average.")
+    if lines:
+        lines.append("This is approximate: the held-out rows that it rests on also served to calibrate.")
+    for key, title in (("least_certain", "Least certain, to label next"), ("confidently_wrong", "Confidently wrong")):
+        if rows := summary["review"][key]:
+            unit = "line" if "line" in rows[0] else "row"
+            lines.append(f"{title}: {unit}{'s' * (len(rows) > 1)} {', '.join(str(row[unit]) for row in rows)}.")
+    return lines
