@@ -1,3 +1,3 @@
-from calmix.cli import app
+from calmix.cli import main
 
-app(prog_name="calmix")
+main()

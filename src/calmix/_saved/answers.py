@@ -41,7 +41,8 @@ def answer(
     for flag, fraction in (("--error-rate", error_rate), ("--level", level)):
         if fraction is not None:
             check_fraction(flag, fraction)
-    table, columns = None, {}
+    table = None
+    columns: dict[str, Array] = {}
     if not is_npz(path):
         table = read_table(path, replace(options, na=options.na + predictor._na))
         predictions, columns = _from_table(predictor, table, roles)

@@ -18,6 +18,7 @@ from calmix._tables.predictions import Roles
 from calmix._tables.schema import Schema
 from calmix._tables.table import Table
 from calmix._tables.target import Target
+from calmix.calibrators._base import Identity, smoothed
 
 LOG_STD_BOUND = 12.0
 _CHUNK_ROWS = 4096
@@ -39,6 +40,14 @@ def uncalibrated(output: Array, classes: list[str] | None, units: Units | None) 
     return Normals(mean=units.centre + units.scale * output[:, 0], std=std)
 
 
+def finished(raw: Scores | Normals, calibrator: Any, rows: int) -> Predictions:
+    """Calibrate, and keep each probability off 0 and 1: the rows behind the model cannot show a certainty."""
+    predictions = calibrated(calibrator, raw)
+    if isinstance(predictions, Scores) and not isinstance(calibrator, Identity):
+        return replace(predictions, values=smoothed(predictions.values, rows))
+    return predictions
+
+
 @torch.no_grad()
 def outputs(network: nn.Module, x: Array) -> Array:
     """In float64 on the CPU, so that a row's prediction depends neither on the device nor on the rows beside it."""
@@ -52,6 +61,7 @@ class TableModel(Predictor):
     _architecture: dict[str, Any]
     _weights: Tensors
     _units: Units | None
+    _rows: int  # that it was trained and calibrated on
     _made_with: dict[str, Any]  # the method, seed and versions
 
     def __post_init__(self) -> None:
@@ -69,11 +79,12 @@ class TableModel(Predictor):
             _architecture=model["architecture"],
             _weights=under("network", tensors),
             _units=Units(**model["units"]) if model["classes"] is None else None,
+            _rows=int(model["rows"]),
             _made_with={key: model[key] for key in ("method", "seed", "versions")},
         )
 
     def _dump(self) -> tuple[dict[str, Any], Tensors]:
-        model = {"target": self._target, "architecture": self._architecture, **self._made_with}
+        model = {"target": self._target, "rows": self._rows, "architecture": self._architecture, **self._made_with}
         model |= {"units": self._units and vars(self._units), "schema": self._schema.to_json()}
         return model, prefixed("network", self._weights)
 
@@ -81,7 +92,7 @@ class TableModel(Predictor):
         if named := [role for role, column in vars(roles).items() if column and role != "label"]:
             raise CalmixError(f"--{named[0]} is for a saved calibrator, and this run predicts from the table itself.")
         output = outputs(self._network, self._schema.encode(table))
-        predictions = calibrated(self._calibrator, uncalibrated(output, self.classes, self._units))
+        predictions = finished(uncalibrated(output, self.classes, self._units), self._calibrator, self._rows)
         truth = table.resolve(roles.label, "label column") if roles.label else table.find(self._target)
         if truth is None or not labelled:
             return replace(predictions, line=table.positions)

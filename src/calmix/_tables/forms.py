@@ -97,7 +97,7 @@ class TopLabels(_Classes):
         return self.prediction, self.confidence
 
     def rows(self) -> Events:
-        return Events(self.label == self.prediction, None, np.minimum(self.confidence, 1))
+        return Events(np.asarray(self.label == self.prediction), None, np.minimum(self.confidence, 1))
 
     def columns(self) -> dict[str, Array]:
         return self._label_column() | {"prediction": self.names(self.prediction), "confidence": self.confidence}

@@ -21,7 +21,8 @@ from calmix._tables.text import gist, match, natural_order
 if TYPE_CHECKING:
     from calmix._tables.table import Table
 
-_FORMS = (("logits",), ("probs",), ("prediction", "confidence"), ("mean", "std"))  # the first one present is used
+# The first one present is used.
+_FORMS: tuple[tuple[str, ...], ...] = (("logits",), ("probs",), ("prediction", "confidence"), ("mean", "std"))
 _PREFIXES = {"probs": "p_", "logits": "logit_"}
 _NO_YES = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"))
 
@@ -73,7 +74,7 @@ def from_npz(path: PathLike, roles: Roles, earlier: Roles | None = None) -> Pred
     source = shown(path, 200)
     file = existing_file(path)
     try:
-        with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as stored:
             roles = roles.or_else(earlier or Roles(), stored.__contains__)
             wanted = _form(roles, [form for form in _FORMS if all(role in stored for role in form)], source)
             if wanted is None:

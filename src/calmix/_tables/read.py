@@ -158,7 +158,7 @@ def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit
                 raise CalmixError(
                     f"{unit.capitalize()} {line} of {source} has {shown(row[stray])} in column {stray + 1}, which "
                     f"is unnamed in the header ({unit} {header_line}). If the header is further down, pass "
-                    "--skip-rows; if a comma in a number or a text split the cell, put it in quotes; or name the column."
+                    "--skip-rows; if a comma in a number or a text split the cell, quote it; or name the column."
                 )
             if len(row) <= last_named:
                 raise CalmixError(

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import torch
 from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments import LightningEnvironment
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from torch import Tensor, nn
 
 from calmix._arrays import Array

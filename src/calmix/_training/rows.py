@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, check_count, counted, listed, shown, warn
+from calmix._errors import CalmixError, check_count, counted, listed, quietly, shown, warn
 from calmix._tables.leaks import warn_of_leaks
 from calmix._tables.schema import Schema
 from calmix._tables.table import Table
@@ -101,7 +101,8 @@ def prepare(table: Table, columns: Columns, test: Table | None, seed: int) -> Ro
         check_groups(groups)
     inputs = [column for column in table.columns if column != name and column not in dropped]
     schema = Schema.fit(table, inputs, trained, categorical)
-    x = schema.encode(table)
+    with quietly():  # a held-out row that is unlike the training rows is no fault of the file
+        x = schema.encode(table)
     training = Examples(x[trained], y[trained])
     warn_of_leaks(schema, *training, target.task)
     return Rows(

@@ -11,9 +11,8 @@ import torch
 from calmix import _models
 from calmix._errors import counted
 from calmix._saved.predictor import Run
-from calmix._saved.repair import calibrated
 from calmix._saved.repairing import described, fit_calibrator, summarised
-from calmix._saved.table_model import TableModel, Units, outputs, uncalibrated
+from calmix._saved.table_model import TableModel, Units, finished, outputs, uncalibrated
 from calmix._training.loop import Fit, Recipe, fit
 from calmix._training.methods import title
 from calmix._training.objectives import OBJECTIVES, spread_power
@@ -56,7 +55,8 @@ def train(
     held_out = replace(uncalibrated(output, classes, units), label=rows.validation.y)
     # The epoch was chosen on the promise of a rescaling, so leaving the network as it is is not among the choices.
     calibrator = fit_calibrator(calibrator_name, held_out, keep=False)
-    guards = Guards.fit(calibrated(calibrator, held_out).rows())
+    seen = len(training.y) + len(validation.y)
+    guards = Guards.fit(finished(held_out, calibrator, seen).rows())
     predictor = TableModel(
         classes=classes,
         _calibrator=calibrator,
@@ -67,12 +67,13 @@ def train(
         _architecture=architecture,
         _weights=best.weights,
         _units=units,
+        _rows=seen,
         _made_with={"method": best.method.to_dict(), "seed": seed, "versions": {"torch": str(torch.__version__)}},
     )
 
     before = uncalibrated(outputs(network, rows.test.x), classes, units)
     before = replace(before, label=rows.test.y, line=rows.test_lines, group=rows.test_groups)
-    after = calibrated(calibrator, before)
+    after = finished(before, calibrator, seen)
     offset = 0.0 if units is None else float(np.log(units.scale))  # from standardised units to the target's
     extra = {
         "method": best.method.to_dict(),

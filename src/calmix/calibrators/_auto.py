@@ -50,8 +50,8 @@ class Auto(Calibrator):
         """Simplest first."""
         candidates: list[type[Calibrator]] = [Identity, Temperature] if self.keep else [Temperature]
         if classes == 2:
-            return [*candidates, Platt, Quadratic] + [Isotonic] * (rows >= _MIN_ISOTONIC_ROWS)
-        return [*candidates, StructuredVector] + [StructuredMatrix] * (classes <= _MAX_MATRIX_CLASSES)
+            return [*candidates, Platt, Quadratic, *[Isotonic] * (rows >= _MIN_ISOTONIC_ROWS)]
+        return [*candidates, StructuredVector, *[StructuredMatrix] * (classes <= _MAX_MATRIX_CLASSES)]
 
     def _fit(self, logits: Array, y: Array) -> None:
         rows, classes = logits.shape

@@ -99,7 +99,9 @@ class StructuredMatrix(_Structured):
 
 def _apply(x: Array, parameters: Array) -> Array:
     logits = x * (1 + parameters[0]) + parameters[1]
-    return logits + x @ parameters[2:].T if len(parameters) > 2 else logits
+    if len(parameters) > 2:
+        logits += np.matmul(x, parameters[2:].T, out=np.empty_like(x))  # in x's memory order, like the other term
+    return logits
 
 
 def _nll_and_gradient(x: Array, y: Array, parameters: Array) -> tuple[float, Array]:

@@ -1,5 +1,7 @@
 """The command line. Each command parses, calls and prints, and imports what is slow only once it needs it."""
 
+import gc
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -13,7 +15,8 @@ from calmix.cli.predict import predict
 from calmix.cli.train import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (demo, train, predict, audit, calibrate):
+_COMMANDS: list[Callable[..., None]] = [demo, train, predict, audit, calibrate]
+for _command in _COMMANDS:
     app.command()(reporting(_command))
 
 
@@ -24,7 +27,16 @@ def _version(wanted: bool) -> None:
 
 
 @app.callback()
-def _main(
+def _root(
     version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
 ) -> None:
     """Train, audit and repair models whose confidence has to be right. Start with `calmix demo`."""
+
+
+def main() -> None:
+    # Imports make millions of objects that live until exit. Searching them for cycles would take seconds.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="calmix")
+    finally:
+        gc.freeze()

@@ -1,5 +1,6 @@
 """Metrics over more rows than fit in memory."""
 
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -7,10 +8,15 @@ import numpy as np
 from calmix._arrays import ArrayLike, as_vector
 from calmix._errors import CalmixError
 from calmix.metrics._binned import Bins, check_bins, residuals
+from calmix.metrics._estimates import Estimate
 from calmix.metrics._rows import Classified
 from calmix.metrics._scores import accuracy_estimate, brier_estimate, nll_estimate
 
-_ROW_MEANS = {"accuracy": accuracy_estimate, "nll": nll_estimate, "brier": brier_estimate}
+_ROW_MEANS: dict[str, Callable[[Classified], Estimate]] = {
+    "accuracy": accuracy_estimate,
+    "nll": nll_estimate,
+    "brier": brier_estimate,
+}
 
 
 class Accumulator:

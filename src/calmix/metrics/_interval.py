@@ -54,7 +54,7 @@ def interval(
         raise CalmixError(f"metric must be a function such as calmix.metrics.ece, not {metric!r}.")
     options: dict[str, Any] = {}
     if isinstance(metric, partial) and not metric.args:
-        metric, options = metric.func, dict(metric.keywords)
+        options, metric = dict(metric.keywords), metric.func
     weight = options.pop("sample_weight", sample_weight)
     models = [predictions] if baseline is None else [predictions, _baseline(baseline, len(predictions))]
     if metric not in _ESTIMATORS:

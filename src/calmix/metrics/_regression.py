@@ -25,7 +25,8 @@ class SpreadBins:
     def equal_width(cls, rows: Gaussians, spread: Array, bins: int) -> "SpreadBins":
         check_bins(bins)
         if rows.weight is not None:
-            rows, spread = rows.take(rows.weight > 0), spread[rows.weight > 0]
+            counted = rows.weight > 0
+            rows, spread = rows.take(counted), spread[counted]
         inner_edges = np.linspace(spread.min(), spread.max(), bins + 1)[1:-1]
         return cls(rows, np.searchsorted(inner_edges, spread, side="right"))
 

@@ -41,7 +41,7 @@ class MIT(Method):
         self.layers = checked_layers(self.layers)
         if not isinstance(self.layers, str) and INPUT in self.layers:
             raise CalmixError('MIT always mixes the input. Leave "input" out of layers.')
-        self._hooks = Layers(self.layers)
+        self._hooks: Layers = Layers(self.layers)
 
     def attach(self, model: M) -> M:
         self._hooks.attach(model)

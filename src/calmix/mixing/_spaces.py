@@ -45,7 +45,10 @@ class Measuring(Mixer):
         return self._memory.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        (self._memory if self.space == "memory" else super()).load_state_dict(state)
+        if self.space == "memory":
+            self._memory.load_state_dict(state)
+        else:
+            super().load_state_dict(state)
 
     def _remembers(self, batch: Batch) -> bool:
         return self.space == "memory" and batch.features is None

@@ -30,7 +30,7 @@ def kernel(tau_max: float = 1.0, tau_std: float = 0.25, *, ax: Axes | None = Non
 
 def draw_weights(ax: Axes, distance: Array, weight: Array) -> Axes:
     ax.plot(distance, weight, ".", color=COLOURS[0], alpha=0.3, markersize=5, markeredgewidth=0)
-    ax.set(xlim=(-0.03, max(2.0, float(np.quantile(distance, 0.99)))), ylim=(-0.03, 1.03))
+    ax.set(xlim=(-0.03, max(2.0, float(np.quantile(distance, 0.95)))), ylim=(-0.03, 1.03))
     return finish(ax, _DISTANCE, _WEIGHT)
 
 

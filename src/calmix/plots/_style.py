@@ -48,7 +48,7 @@ def finish(
     ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.spines[["top", "right"]].set_visible(False)
     if any(name != "" for name in names):
-        legend = ax.legend(handles, [str(name) for name in names], frameon=False, loc=corner)  # type: ignore[arg-type]
+        legend = ax.legend(handles, [str(name) for name in names], frameon=False, loc=corner)
         for text in legend.get_texts():
             text.set(parse_math=False, usetex=False)  # a name such as $x^$ is not a formula
     return ax

@@ -94,7 +94,7 @@ class Report:
             summary["groups"] = compare_groups(grouped, predictions.group, bins)
             if worse := [group["group"] for group in summary["groups"] if group["served_worse"]]:
                 summary["verdict"]["text"] += f" It serves this group worse than the rest: {listed(worse)}."
-        self._summary = summary | {"notes": notes} | self._context.extra
+        self._summary: Json = summary | {"notes": notes} | self._context.extra
 
     def to_dict(self) -> Json:
         """Everything that the page says, as strict JSON types."""
@@ -149,7 +149,7 @@ def audit(
     """Judge a model's confidence on rows that it did not train on.
 
     Give `probs` or `logits`, (n, K) or (n,) for class 1; or the `prediction` and its `confidence`; or a regression's
-    `mean` and `std`. `classes` names the columns, and lets `y` hold those names. `groups` adds each group's calibration.
+    `mean` and `std`. `classes` names the columns, and lets `y` hold those names. `groups` adds a result for each.
 
     >>> audit([1] * 60 + [0] * 40, [0.95] * 100).to_dict()["verdict"]["headline"]
     'The model is overconfident, by 35.0 points.'
