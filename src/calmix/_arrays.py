@@ -14,6 +14,7 @@ ArrayLike: TypeAlias = Any  # NumPy, torch, pandas or a list
 # Wide enough for bfloat16 and for thirds rounded to two decimals.
 PROBABILITY_TOLERANCE = 0.011
 _CHUNK_CELLS = 1 << 16
+_SHORT_ROW = 32
 
 
 class RowError(CalmixError):
@@ -39,9 +40,9 @@ def require(good: Array, values: Array, name: str, remedy: str) -> None:
         raise RowError(f"{name} is {text}", int(where[0]), remedy)
 
 
-def chunks(table: Array) -> Iterator[slice]:
+def chunks(table: Array, cells: int = _CHUNK_CELLS) -> Iterator[slice]:
     """Slices of rows that fit the processor's cache, so that several passes cost one read of memory."""
-    step = max(1, _CHUNK_CELLS // table.shape[1])
+    step = max(1, cells // table.shape[1])
     return (slice(start, start + step) for start in range(0, len(table), step))
 
 
@@ -141,6 +142,23 @@ def check_range(probs: Array, name: str = "A probability") -> None:
     require((probs >= 0) & (probs <= 1 + PROBABILITY_TOLERANCE), probs, name, remedy)
 
 
+# Both scans give each row's top class, its probability and the row's sum. Read as unsigned integers, floats keep
+# their order, and negatives and NaN come out on top, so the search finds every value that is out of range as well.
+def _scan_long_rows(block: Array) -> tuple[Array, Array, Array]:
+    block = np.ascontiguousarray(block)
+    top = block.view(f"u{block.itemsize}").argmax(axis=1)
+    return top, block[np.arange(len(block)), top], block @ np.ones(block.shape[1], block.dtype)
+
+
+def _scan_short_rows(block: Array) -> tuple[Array, Array, Array]:
+    """NumPy's argmax pays for each row that it starts, so short rows are compared a whole class at a time."""
+    by_class = np.ascontiguousarray(block.T)
+    bits = by_class.view(f"u{block.itemsize}")
+    largest, countdown = bits.max(axis=0), np.arange(len(bits), 0, -1, dtype=np.uint8)[:, None]
+    top = len(bits) - ((bits == largest).view(np.uint8) * countdown).max(axis=0)  # a tie goes to the lowest class
+    return top, largest.view(block.dtype), by_class.sum(axis=0)
+
+
 def as_probabilities(probs: ArrayLike) -> tuple[Array, Array, Array]:
     """Checked probabilities (n, K), each row's top class (n,) and that class's probability (n,)."""
     table = _as_scores(probs, "probs")
@@ -150,16 +168,10 @@ def as_probabilities(probs: ArrayLike) -> tuple[Array, Array, Array]:
         table = np.stack([1 - positive, positive], axis=1)
     rows, classes = table.shape
     top, confidence, total = np.empty(rows, np.intp), np.empty(rows, table.dtype), np.empty(rows, table.dtype)
-    ones = np.ones(classes, table.dtype)
-    starts = np.arange(0, max(_CHUNK_CELLS, classes), classes)
+    scan = _scan_short_rows if classes <= _SHORT_ROW else _scan_long_rows
     with np.errstate(invalid="ignore", over="ignore"):
-        for part in chunks(table):
-            block = np.ascontiguousarray(table[part])
-            # Read as unsigned integers, floats keep their order, and negatives and NaN come out on top.
-            # The search for the top class therefore finds every value that is out of range as well.
-            block.view(f"u{block.itemsize}").argmax(axis=1, out=top[part])
-            confidence[part] = block.ravel()[starts[: len(block)] + top[part]]
-            np.matmul(block, ones, out=total[part])
+        for part in chunks(table, _CHUNK_CELLS if classes <= _SHORT_ROW else 4 * _CHUNK_CELLS):
+            top[part], confidence[part], total[part] = scan(table[part])
     if not (confidence.min() > 0 and confidence.max() <= 1 + PROBABILITY_TOLERANCE):
         check_range(table)
         top, confidence = table.argmax(axis=1), table.max(axis=1)  # a -0.0, which is valid, came out on top

@@ -44,9 +44,9 @@ class Batch:
     def __post_init__(self) -> None:
         self.x = plain(self.x)
         inputs = tensors_in(self.x)
-        if not inputs or not inputs[0].ndim or not len(inputs[0]):
+        if not inputs or not inputs[0].ndim or not inputs[0].shape[0]:
             raise CalmixError("x must be a tensor with at least one row, or a tuple or dict of such tensors.")
-        self.rows, self.first = len(inputs[0]), inputs[0]
+        self.rows, self.first = inputs[0].shape[0], inputs[0]
         for tensor in inputs[1:]:
             check_rows("One of the inputs", tensor, self.rows)
         check_rows("y", self.y, self.rows)

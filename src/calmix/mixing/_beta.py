@@ -20,7 +20,7 @@ def symmetric_beta(tau: Tensor | float) -> Tensor:
     >>> sorted(set(symmetric_beta(torch.full((100,), 1e-30)).tolist()))
     [0.0, 1.0]
     """
-    tau = widened(torch.as_tensor(tau))
+    tau = widened(torch.as_tensor(tau).detach())
     if inspectable(tau):
         require(tau >= 0, tau, "tau", "It cannot be negative or NaN.")
     return beta_from_log(tau.log())
@@ -28,10 +28,10 @@ def symmetric_beta(tau: Tensor | float) -> Tensor:
 
 def beta_from_log(log_tau: Tensor) -> Tensor:
     """Uses that Gamma(tau) has the law of Gamma(tau + 1) · U^(1/tau), whose log cannot underflow."""
-    tau = log_tau.clamp(-_LOG_TAU_BOUND, _LOG_TAU_BOUND).exp().expand(2, *log_tau.shape)
-    log_uniform = torch.log1p(-torch.rand(tau.shape, dtype=tau.dtype, device=tau.device))  # rand may be 0, never 1
-    log_gamma = torch._standard_gamma(tau + 1).log() + log_uniform / tau
-    return torch.sigmoid(log_gamma[0] - log_gamma[1])
+    tau = log_tau.clamp(-_LOG_TAU_BOUND, _LOG_TAU_BOUND).exp_().expand(2, *log_tau.shape)
+    log_uniform = torch.rand_like(tau).neg_().log1p_()  # rand may give 0, but never 1
+    first, second = torch._standard_gamma(tau + 1).log_().addcdiv_(log_uniform, tau).unbind()
+    return (first - second).sigmoid_()
 
 
 def beta(alpha: float, shape: tuple[int, ...], device: torch.device) -> Tensor:

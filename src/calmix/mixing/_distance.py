@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor
 
-from calmix.mixing._tensors import Inputs, are_class_ids, tensors_in, widened
+from calmix.mixing._tensors import Inputs, are_class_ids, inspectable, tensors_in, widened
 
 
 def flat(points: Inputs) -> Tensor:
     """One vector for each row, (B, D), outside the autograd graph."""
-    parts = [widened(tensor.detach()).reshape(len(tensor), -1) for tensor in tensors_in(points)]
+    parts = [widened(tensor.detach()) for tensor in tensors_in(points)]
+    parts = [part if part.ndim == 2 else part.reshape(part.shape[0], -1) for part in parts]
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
 
@@ -22,7 +23,8 @@ def label_points(y: Tensor) -> Tensor:
 
 def pair_distances(points: Inputs, partner: Tensor) -> Tensor:
     vectors = flat(points)
-    return vectors.index_select(0, partner).sub_(vectors).square_().sum(dim=1)
+    differences = vectors.index_select(0, partner).sub_(vectors)
+    return differences.mul_(differences).sum(dim=1, dtype=vectors.dtype)
 
 
 def all_distances(points: Inputs) -> Tensor:
@@ -41,11 +43,13 @@ def far_if_unknown(distances: Tensor) -> Tensor:
 
 
 def finite_mean(distances: Tensor) -> Tensor:
-    """Never 0 or NaN, so that it can divide. A pair that is not finite does not spoil it for the others."""
-    mean = distances.nan_to_num(torch.nan, torch.nan).nanmean()
-    return mean.nan_to_num(1.0).clamp_min(torch.finfo(distances.dtype).tiny)
+    """Never 0, so that it can divide. A pair that is not finite does not spoil it for the others."""
+    known = distances.nan_to_num(0.0, 0.0)
+    return known.sum().div_((known == distances).sum()).clamp_min_(torch.finfo(distances.dtype).tiny)
 
 
 def relative(distances: Tensor) -> Tensor:
     """Each distance over their mean, with infinity for NaN."""
-    return far_if_unknown(distances / finite_mean(distances))
+    if inspectable(distances) and 1e-30 < (total := distances.sum().item()) < 1e30:  # the usual case, in fewer calls
+        return distances * (distances.numel() / total)
+    return (distances / finite_mean(distances)).nan_to_num_(torch.inf, torch.inf)

@@ -27,8 +27,9 @@ def similarity_kernel(distances: Tensor, tau_max: float = 1.0, tau_std: float = 
 
 
 def _log_tau(distance: Tensor, tau_max: float, tau_std: float) -> Tensor:
-    # The bounds keep a tau_std that float32 rounds to 0 or infinity from making NaN.
-    return math.log(tau_max) - (distance - 1) / (2 * min(max(tau_std, 1e-15), 1e15) ** 2)
+    """log(tau_max) − (distance − 1) · slope. The bounds keep the slope within float32."""
+    slope = 1 / (2 * min(max(tau_std, 1e-15), 1e15) ** 2)
+    return torch.rsub(distance - 1, math.log(tau_max), alpha=slope)
 
 
 @dataclass(kw_only=True)

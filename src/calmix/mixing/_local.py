@@ -54,4 +54,4 @@ class LocalMixup(Method):
             return (nearer <= self.neighbours) & squared.isfinite()
         distance = far_if_unknown(squared).sqrt()
         scale = finite_mean(distance) if self.scale is None else self.scale
-        return distance <= scale if self.rule == "threshold" else torch.exp(-distance / scale)
+        return distance <= scale if self.rule == "threshold" else torch.exp(-distance / scale).nan_to_num(0.0)

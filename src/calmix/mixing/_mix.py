@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from calmix.mixing._tensors import Inputs, as_targets, by_row, check_floats, check_rows, each, plain
+from calmix.mixing._tensors import Inputs, as_targets, by_row, check_floats, check_rows, each, inspectable, plain
+
+_CACHE_CELLS = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +41,10 @@ class Mix:
 
     def _blend(self, own: Tensor, partners: Tensor | None = None) -> Tensor:
         """The gathered copy is blended in place, so it is the only allocation."""
-        check_rows("A tensor to mix", own, len(self.partner))
+        check_rows("A tensor to mix", own, self.partner.shape[0])
         check_floats(own)
+        if partners is None and _outgrows_cache(own):
+            return _in_one_pass(own, self.partner, self.weight)
         partners = gathered(own, self.partner) if partners is None else partners
         return partners.lerp_(own, by_row(self.weight, own))
 
@@ -60,6 +65,29 @@ def unmixed(rows: int, device: torch.device) -> Mix:
 
 def gathered(tensor: Tensor, index: Tensor) -> Tensor:
     """A copy of the rows in a new order. `index_select` is the quickest gather, but it forgets channels-last."""
-    if tensor.ndim > 3 and tensor.stride(1) == 1 and not tensor.is_contiguous():
+    if _channels_last(tensor):
         return tensor.movedim(1, -1).index_select(0, index).movedim(-1, 1)
     return tensor.index_select(0, index)
+
+
+def _channels_last(tensor: Tensor) -> bool:
+    return not tensor.is_contiguous() and tensor.ndim > 3 and tensor.stride(1) == 1
+
+
+def _outgrows_cache(tensor: Tensor) -> bool:
+    return (
+        tensor.numel() > _CACHE_CELLS
+        and inspectable(tensor)
+        and tensor.dtype == torch.float32
+        and not tensor.requires_grad
+    )
+
+
+def _in_one_pass(tensor: Tensor, partner: Tensor, weight: Tensor) -> Tensor:
+    """A bag of two rows gathers and blends at once, which saves a CPU a second trip through main memory."""
+    if _channels_last(tensor):
+        return _in_one_pass(tensor.movedim(1, -1).contiguous(), partner, weight).movedim(-1, 1)
+    bags = torch.stack([torch.arange(len(tensor), device="cpu"), partner], dim=1)
+    shares = torch.stack([weight, 1 - weight], dim=1).float()
+    rows = tensor.reshape(len(tensor), -1)
+    return functional.embedding_bag(bags, rows, mode="sum", per_sample_weights=shares).view(tensor.shape)

@@ -37,11 +37,11 @@ def rows_of(inputs: Inputs, start: int, stop: int) -> Inputs:
 
 def widened(tensor: Tensor) -> Tensor:
     """At least float32: squares overflow in half precision and wrap round in uint8."""
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
 
 
 def by_row(weight: Tensor, like: Tensor) -> Tensor:
-    return weight.to(like.dtype).view(-1, *[1] * (like.ndim - 1))
+    return (weight if weight.dtype == like.dtype else weight.to(like.dtype)).view(-1, *[1] * (like.ndim - 1))
 
 
 def inspectable(tensor: Tensor) -> bool:
@@ -52,13 +52,13 @@ def inspectable(tensor: Tensor) -> bool:
 def require(good: Tensor, values: Tensor, name: str, remedy: str) -> None:
     if not good.all():
         position = int(good.flatten().int().argmin())
-        raise CalmixError(f"{name} is {values.flatten()[position].item()} at position {position}. {remedy}")
+        raise CalmixError(f"{name} is {values.flatten()[position].item()} at position {position}. {remedy}") from None
 
 
 def check_rows(name: str, tensor: object, rows: int) -> None:
     if not isinstance(tensor, Tensor):
         raise CalmixError(f"{name} must be a torch tensor, not a {type(tensor).__name__}. Use torch.as_tensor.")
-    if not tensor.ndim or len(tensor) != rows:
+    if not tensor.ndim or tensor.shape[0] != rows:
         raise CalmixError(f"{name} has shape {tuple(tensor.shape)}, but the batch has {rows} rows. Put the rows first.")
 
 
@@ -87,7 +87,10 @@ def as_targets(y: Tensor, classes: int | None) -> Tensor:
         return y
     if classes is None:
         raise CalmixError("Mixing class ids needs the number of classes. Pass num_classes=, or float targets.")
-    if inspectable(y):
+    ids = y.long()
+    try:
+        return ids.new_zeros((ids.shape[0], classes), dtype=torch.float32).scatter_(1, ids.unsqueeze(1), 1.0)
+    except RuntimeError:  # on a GPU, an id out of range stops the kernel with torch's own message instead
         remedy = f"With {classes} classes, ids run from 0 to {classes - 1}. For a regression, pass y.float()."
-        require((y >= 0) & (y.long() < classes), y, "The class id", remedy)
-    return torch.zeros(len(y), classes, dtype=torch.float32, device=y.device).scatter_(1, y.long()[:, None], 1.0)
+        require((ids >= 0) & (ids < classes), ids, "The class id", remedy)
+        raise

@@ -1,0 +1,69 @@
+"""A whole training step on 32×32 images (forward, backward and SGD) under each method, against a bare step."""
+
+import argparse
+from collections.abc import Callable
+from itertools import accumulate
+
+import torch
+from allocations import allocations
+from common import medians, table
+from networks import cifar_resnet18, small_convnet
+from torch import nn
+from torch.nn import functional
+
+from calmix import mixing
+
+METHODS = {
+    "`NoMixup`": mixing.NoMixup,
+    "`SKMixup`, memory": lambda: mixing.SKMixup(space="memory"),
+    "`SKMixup`, embedding": mixing.SKMixup,
+    "`Mixup`": mixing.Mixup,
+    "`CutMix`": mixing.CutMix,
+    "`ManifoldMixup`": mixing.ManifoldMixup,
+    "`LocalMixup`": mixing.LocalMixup,
+    "`CMixup`": mixing.CMixup,
+    "`QuantileMixup`": mixing.QuantileMixup,
+    "`MixupIO`": mixing.MixupIO,
+    "`RegMixup`": mixing.RegMixup,
+    "`MIT`, L": mixing.MIT,
+    "`MIT`, A": lambda: mixing.MIT(layers="auto"),
+    "`RankMixup`": mixing.RankMixup,
+}
+BARE = "bare cross-entropy"
+
+
+def compare(network: nn.Module, rows: int, rounds: int, steps: int, device: torch.device) -> dict[str, list[str]]:
+    network = network.to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9)
+    x = torch.randn(rows, 3, 32, 32, device=device).contiguous(memory_format=torch.channels_last)
+    y, ids = torch.randint(10, (rows,), device=device), torch.randperm(50_000)[:rows]
+
+    def stepper(method: mixing.Method | None) -> Callable[[], None]:
+        def run() -> None:
+            optimizer.zero_grad()
+            loss = method.loss(network, x, y, ids=ids) if method else functional.cross_entropy(network(x), y)
+            loss.backward()
+            optimizer.step()
+
+        return run
+
+    calls = {BARE: stepper(None)} | {name: stepper(build()) for name, build in METHODS.items()}
+    times = medians(calls, rounds, torch.cuda.synchronize if device.type == "cuda" else tuple, steps)
+    peaks = {}
+    for name, call in calls.items():
+        optimizer.zero_grad()
+        peaks[name] = max(accumulate(allocations(call, device)))
+    print(f"A bare step of {rows} rows takes {times[BARE] * 1e3:.1f} ms and {peaks[BARE] / 2**20:.0f} MB.")
+    return {name: [f"{times[name] / times[BARE]:.2f}", f"{peaks[name] / peaks[BARE]:.2f}"] for name in METHODS}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--rows", type=int, default=128)
+    options = parser.parse_args()
+    rounds, steps = ((15, 15), 10) if options.device.type == "cuda" else ((100, 9), 1)
+    small = compare(small_convnet(), options.rows, rounds[0], steps, options.device)
+    resnet = compare(cifar_resnet18(), options.rows, rounds[1], steps, options.device)
+    header = ["Method", "ConvNet, time", "ConvNet, memory", "ResNet-18, time", "ResNet-18, memory"]
+    table(header, ([name, *small[name], *resnet[name]] for name in METHODS))
