@@ -1,7 +1,7 @@
 """What the benchmarks share: fair timing, measuring a command, and Markdown tables."""
 
+import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -56,9 +56,9 @@ def calmix(*arguments: object) -> Ran:
 
 
 def data_folder() -> Path:
-    if "CALMIX_DATA" not in os.environ:
-        sys.exit("Set CALMIX_DATA to the folder of data sets that docs/benchmarks.md describes.")
-    return Path(os.environ["CALMIX_DATA"])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--data", type=Path, required=True, help="the data sets that docs/benchmarks.md describes")
+    return parser.parse_known_args()[0].data
 
 
 def overconfident(rows: int, classes: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:

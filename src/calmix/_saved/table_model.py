@@ -9,7 +9,7 @@ from torch import nn
 
 from calmix import _models
 from calmix._arrays import Array
-from calmix._errors import CalmixError
+from calmix._errors import CalmixError, quietly
 from calmix._folders import Tensors, prefixed, under
 from calmix._saved.predictor import Predictor
 from calmix._saved.repair import calibrated
@@ -72,7 +72,7 @@ class TableModel(Predictor):
 
     @classmethod
     def restore(cls, model: dict[str, Any], tensors: Tensors) -> Self:
-        return cls(
+        restored = cls(
             **cls._shared(model, tensors),
             _target=model["target"],
             _schema=Schema.from_json(model["schema"]),
@@ -82,6 +82,9 @@ class TableModel(Predictor):
             _rows=int(model["rows"]),
             _made_with={key: model[key] for key in ("method", "seed", "versions")},
         )
+        with quietly():  # a trial, so that missing state shows now as damage
+            restored.predict({column.name: [0] for column in restored._schema.columns})
+        return restored
 
     def _dump(self) -> tuple[dict[str, Any], Tensors]:
         model = {"target": self._target, "rows": self._rows, "architecture": self._architecture, **self._made_with}

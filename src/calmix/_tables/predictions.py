@@ -65,9 +65,13 @@ def is_prediction_column(name: str) -> bool:
 def read_predictions(path: PathLike, roles: Roles, options: ReadOptions) -> Predictions:
     if is_npz(path):
         return from_npz(path, roles)
-    from calmix._tables.read import read_table  # an .npz file needs no pyarrow, which is slow to import
+    import pyarrow  # slow to import, and an .npz file does not need it
 
-    return from_table(read_table(path, options), roles)
+    from calmix._tables.read import read_table
+
+    predictions = from_table(read_table(path, options), roles)
+    pyarrow.default_memory_pool().release_unused()  # the cells' memory, which NumPy could not otherwise reuse
+    return predictions
 
 
 def from_npz(path: PathLike, roles: Roles, earlier: Roles | None = None) -> Predictions:

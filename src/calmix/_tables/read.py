@@ -5,6 +5,7 @@ import csv
 import io
 import os
 import re
+from array import array
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
@@ -145,7 +146,7 @@ def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit
     unnamed = [column for column, name in enumerate(names) if not name and column]
     last_named = max(column for column, name in enumerate(names) if name or not column)
 
-    lines: list[int] = []
+    lines = array("q")
     cells: list[str] = []
     blocks: list[pa.Array] = []
     for line, row in chain(head[start + 1 :], rows):

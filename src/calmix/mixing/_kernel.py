@@ -17,8 +17,8 @@ from calmix.mixing._tensors import widened
 def similarity_kernel(distances: Tensor, tau_max: float = 1.0, tau_std: float = 0.25) -> Tensor:
     """tau_max · exp(−(d − 1) / (2 · tau_std²)), where d is each squared distance over the mean of them all.
 
-    >>> similarity_kernel(torch.tensor([5.0, 10.0, 15.0])).round(decimals=2)
-    tensor([54.6000,  1.0000,  0.0200])
+    >>> [round(tau, 2) for tau in similarity_kernel(torch.tensor([5.0, 10.0, 15.0])).tolist()]
+    [54.6, 1.0, 0.02]
     """
     check_positive("tau_max", tau_max)
     check_positive("tau_std", tau_std)

@@ -1,5 +1,6 @@
 """Changing a model's activations at chosen layers, for one forward pass."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -41,6 +42,11 @@ def hidden_layers(model: nn.Module) -> list[str]:
     raise CalmixError("The model has no nn.Linear at whose input to mix. Name the layers to mix at with layers=.")
 
 
+def _inside_checkpoint() -> bool:
+    frames = traceback.walk_stack(None)
+    return any(frame.f_globals.get("__name__") == "torch.utils.checkpoint" for frame, _ in frames)
+
+
 class Layers(Hooks):
     """A hook at each hidden layer, which does nothing unless a change is waiting for it."""
 
@@ -80,6 +86,11 @@ class Layers(Hooks):
         if name not in self._waiting:
             return None
         change, rows = self._waiting.pop(name), self._rows
+        if not torch.compiler.is_compiling() and _inside_checkpoint():
+            raise CalmixError(
+                f"The layer {shown(name)} runs inside an activation checkpoint, whose backward pass would repeat it "
+                'unmixed. Name a layer outside it, such as layers=["classifier:input"].'
+            )
 
         def fits(tensor: Tensor) -> bool:
             return torch.is_floating_point(tensor) and tensor.ndim > 0 and len(tensor) == rows

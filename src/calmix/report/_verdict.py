@@ -34,7 +34,8 @@ def judge_classes(rows: Classified | Events, metrics: Json, p_value: float, bins
     confidence, accuracy = float(events.probability.mean(dtype=float)), metrics["accuracy"]["value"]
     facts = f"On average it is {confidence:.1%} sure, and it is right {accuracy:.1%} of the time."
     size = f"{_points(ece['value'])} points (95% interval {_points(ece['low'])} to {_points(ece['high'])})"
-    if ece["low"] > 0 or p_value < 1 - _STRICT:
+    misplaced = _misplaced(rows, metrics, bins) if isinstance(rows, Classified) else 0
+    if (ece["low"] > 0 or p_value < 1 - _STRICT) and misplaced <= max(2 * ece["high"], _SLIGHT):
         gap, slight = confidence - accuracy, ece["high"] <= _SLIGHT
         advice = "That is small enough to ignore for most uses." if slight else _repair(repaired)
         if abs(gap) < ece["value"] / 2:
@@ -43,7 +44,7 @@ def judge_classes(rows: Classified | Events, metrics: Json, p_value: float, bins
         status = "overconfident" if gap > 0 else "underconfident"
         headline = f"The model is {'slightly ' * slight}{status}, by {_points(abs(gap))} points."
         return _verdict(status, headline, f"{facts} Level by level, its confidence is off by {size}.", advice)
-    if isinstance(rows, Classified) and _favours_classes(rows, metrics, bins):
+    if misplaced > 0:
         text = f"{facts} But it gives some classes too much probability and others too little, which the average hides."
         return _verdict("miscalibrated", "The model is miscalibrated between classes.", text, _repair(repaired))
     if ece["high"] <= TOLERANCE:
@@ -56,11 +57,11 @@ def judge_classes(rows: Classified | Events, metrics: Json, p_value: float, bins
     return _verdict("inconclusive", "These rows are too few to tell whether the model is calibrated.", text, _MORE_ROWS)
 
 
-def _favours_classes(rows: Classified, metrics: Json, bins: int) -> bool:
-    """Too much belief in one class and too little in another cancel out in the top label's ECE."""
+def _misplaced(rows: Classified, metrics: Json, bins: int) -> float:
+    """At least this much probability goes to the wrong classes. In the top label's ECE, such errors can cancel out."""
     if rows.classes == 2:
-        return ece_estimate(rows, bins, positive=1).interval(_STRICT).low > 0
-    return metrics["classwise_ece"]["low"] > 0
+        return ece_estimate(rows, bins, positive=1).interval(_STRICT).low
+    return metrics["classwise_ece"]["low"] * rows.classes / 2
 
 
 def judge_spread(rows: Gaussians, metrics: Json, repaired: bool) -> Json:

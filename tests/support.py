@@ -1,0 +1,99 @@
+"""Made-up predictions and tables, and a way to run the command line."""
+
+import csv
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from typer.testing import CliRunner
+
+from calmix.cli import app
+
+ROOT = Path(__file__).parents[1]
+
+
+def softmax(logits):
+    shares = np.exp(logits - np.max(logits, axis=-1, keepdims=True))
+    return shares / shares.sum(axis=-1, keepdims=True)
+
+
+def simulated(rows, classes=3, temperature=1.0, seed=0):
+    """Labels, and logits that `temperature` would calibrate."""
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(0, 2, (rows, classes))
+    return (logits + rng.gumbel(size=logits.shape)).argmax(axis=1), logits * temperature
+
+
+def gaussians(rows, scale=1.0, seed=0):
+    """Targets, means, and standard deviations that are `scale` times too small."""
+    rng = np.random.default_rng(seed)
+    mean, std = rng.normal(30, 1, rows), rng.uniform(0.5, 2, rows)
+    return rng.normal(mean, std * scale), mean, std
+
+
+def flowers(rows=200, seed=0):
+    """Numbers, a category and missing values; a class in `kind` and an amount in `price`."""
+    rng = np.random.default_rng(seed)
+    length, width, soil = rng.normal(5, 1, rows), rng.normal(0, 1, rows), rng.choice(["clay", "sand", "peat"], rows)
+    score = 2 * (length - 5) + width + (soil == "clay") + rng.normal(0, 0.5, rows)
+    return {
+        "length": [f"{value:.2f}" for value in length],
+        "width": ["" if row % 17 == 3 else f"{value:.2f}" for row, value in enumerate(width)],
+        "soil": list(soil),
+        "kind": list(np.array(["iris", "lily", "rose"])[np.digitize(score, [-0.8, 1.3])]),
+        "price": [f"{1000 + 50 * value:.2f}" for value in score],
+    }
+
+
+def write_csv(path, columns):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+    return path
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return {name: list(cells) for name, *cells in zip(*csv.reader(file), strict=True)}
+
+
+def run(*arguments, status=0):
+    result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def run_json(*arguments):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not strict JSON")
+
+    return json.loads(run(*arguments, "--json").stdout, parse_constant=refuse)
+
+
+def refusal(*arguments):
+    """The one message of a command that must fail."""
+    [message] = [line for line in run(*arguments, status=2).stderr.splitlines() if line.startswith("Error: ")]
+    return message
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(*arguments):
+    """Two processes on loopback, on the CPU."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [*launcher, f"--master-port={free_port()}", *map(str, arguments)]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=240, env=environment, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
