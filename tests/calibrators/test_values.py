@@ -1,0 +1,157 @@
+import numpy as np
+import pytest
+from scipy.optimize import minimize, minimize_scalar
+from sklearn.isotonic import IsotonicRegression
+from support import gaussians, simulated, softmax
+
+from calmix import CalmixError, CalmixWarning, calibrators
+from calmix.calibrators import (
+    Auto,
+    Conformal,
+    Isotonic,
+    Platt,
+    Quadratic,
+    StructuredMatrix,
+    Temperature,
+    VarianceScaling,
+)
+from calmix.calibrators._guards import Guards
+from calmix.metrics import nll
+from calmix.metrics._rows import Events
+
+F, LABELS = np.array([[2.0, 0.0]] * 4), [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("inputs", ["logits", "probs"])
+def test_temperature_by_hand(inputs, dtype):
+    scores = (F if inputs == "logits" else softmax(F)).astype(dtype)
+    fitted = Temperature(inputs=inputs).fit(scores, LABELS)
+    assert fitted.temperature_ == pytest.approx(1.820478, abs=2e-6)
+    assert fitted.predict_proba(scores)[0] == pytest.approx([0.75, 0.25])
+
+
+@pytest.mark.parametrize("scale", [0.25, 10, 100, 1e8])
+def test_temperature_follows_the_scale(scale):
+    assert Temperature(inputs="logits").fit(F * scale, LABELS).temperature_ == pytest.approx(1.820478 * scale, rel=1e-6)
+
+
+@pytest.mark.parametrize(("rows", "classes"), [(300, 3), (200_000, 10), (2000, 300)])
+def test_temperature_is_the_minimum(rows, classes):
+    y, logits = simulated(rows, classes, temperature=2.5)
+    best = minimize_scalar(lambda t: nll(y, softmax(logits / t)), bounds=(1, 5), options={"xatol": 1e-4}).x
+    assert Temperature(inputs="logits").fit(logits, y).temperature_ == pytest.approx(best, rel=2e-4)
+
+
+@pytest.mark.parametrize(("logits", "y"), [(F, [1, 1, 1, 0]), ([[2, 0], [0, 2]], [0, 1])])
+def test_a_bound_is_announced(logits, y):
+    with pytest.warns(CalmixWarning, match="bound|cannot fix"):
+        fitted = Temperature(inputs="logits").fit(logits, y)
+    assert 0 < fitted.temperature_ < np.inf
+    assert nll(y, fitted.predict_proba(logits)) <= nll(y, softmax(np.array(logits)))
+
+
+@pytest.mark.parametrize(
+    ("module", "kind"), [(calibrators._structured, StructuredMatrix), (calibrators._logistic, Platt)]
+)
+def test_not_converging_is_announced(module, kind, monkeypatch):
+    monkeypatch.setattr(module, "_MAX_STEPS", 1)
+    y, logits = simulated(300, temperature=3)
+    with pytest.warns(CalmixWarning, match="did not converge"):
+        kind(inputs="logits").fit(logits + np.array([3, 0, 0]), y)
+
+
+def test_minus_infinity_is_probability_zero():
+    logits = np.array([[2, 0, -np.inf]] * 4 + [[-np.inf, -np.inf, 0]])
+    fitted = Temperature(inputs="logits").fit(logits, [*LABELS, 2])
+    assert fitted.predict_proba(logits)[0] == pytest.approx([0.75, 0.25, 0])
+
+
+def test_platt_on_huge_scores():
+    scores = [-1e8, -1e8, 1e8, 1e8]
+    assert Platt(inputs="logits").fit(scores, [0, 0, 1, 1]).predict_proba(scores)[1:3, 1] == pytest.approx([0.25, 0.75])
+
+
+def test_quadratic_finds_its_curve():
+    rng = np.random.default_rng(0)
+    scores = rng.uniform(-3, 3, 100_000)
+    y = rng.logistic(size=len(scores)) < 0.3 + 0.8 * scores - 0.1 * scores**2
+    assert Quadratic(inputs="logits").fit(scores, y).coefficients_[:, 0] == pytest.approx([0.3, 0.8, -0.1], abs=0.03)
+
+
+def test_isotonic():
+    probs = Isotonic().fit([0, 1e-320, 1], [0, 1, 1]).predict_proba([0, 5e-321, 1e-320, 1])
+    assert ((probs > 0) & (probs < 1)).all()
+    y, logits = simulated(1000, 2, temperature=2)
+    scores, grid = softmax(logits)[:, 1], np.linspace(0, 1, 50)
+    expected = IsotonicRegression(out_of_bounds="clip").fit(scores, y).predict(grid)
+    assert Isotonic().fit(scores, y).predict_proba(grid)[:, 1] == pytest.approx(expected, abs=1e-3)
+
+
+def test_structured_matrix_minimises_its_formula():
+    y, logits = simulated(150, temperature=2)
+    logits += [2, 0, -1]
+    x = np.log((150 * Temperature(inputs="logits").fit(logits, y).predict_proba(logits) + 1 / 3) / 151)
+
+    def parts(flat):
+        v, c, m = flat[:3], flat[3:6], flat[6:].reshape(3, 3) * (1 - np.eye(3))
+        return softmax(x + v * x + x @ m.T + c), 3 / 150 * (v @ v + c @ c) + 6 / 150 * (m**2).sum()
+
+    best = minimize(lambda flat: nll(y, parts(flat)[0]) + parts(flat)[1], np.zeros(15)).x
+    np.testing.assert_allclose(
+        StructuredMatrix(inputs="logits").fit(logits, y).predict_proba(logits), parts(best)[0], atol=2e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("temperature", "shift", "choice"), [(1, 0, "none"), (3, 0, "temperature"), (1, 2, "structured-vector")]
+)
+def test_auto_takes_the_simplest_that_helps(temperature, shift, choice):
+    y, logits = simulated(2000, temperature=temperature)
+    assert Auto(inputs="logits").fit(logits + np.array([shift, 0, 0]), y).calibrator_.name == choice
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_auto_does_little_harm_on_100_calibrated_rows(classes):
+    y, logits = simulated(14_000, classes)
+    fits = (Auto(inputs="logits").fit(logits[at : at + 100], y[at : at + 100]) for at in range(10_000, 14_000, 100))
+    losses = [nll(y[:10_000], fit.predict_proba(logits[:10_000])) for fit in fits]
+    assert np.mean(losses) < 1.01 * nll(y[:10_000], softmax(logits[:10_000]))
+
+
+def test_variance_scaling(tmp_path):
+    y, mean, std = gaussians(20_000, scale=1.7)
+    fitted = VarianceScaling().fit(mean, std, y)
+    assert fitted.scale_ == pytest.approx(1.7, rel=0.02)
+    fitted.save(tmp_path / "run")
+    assert np.array_equal(calibrators.load(tmp_path / "run").predict_std(std), std * fitted.scale_)
+
+
+def test_conformal_holds_its_level_for_a_miscalibrated_model(tmp_path):
+    y, logits = simulated(30_000, 8, temperature=4)
+    probs = softmax(logits)
+    Conformal(level=0.9).fit(probs[:10_000], y[:10_000]).save(tmp_path / "run")
+    members = calibrators.load(tmp_path / "run").predict_set(probs[10_000:])
+    assert members[np.arange(20_000), y[10_000:]].mean() == pytest.approx(0.9, abs=0.012)
+    y, mean, std = gaussians(30_000, scale=3)
+    low, high = Conformal(level=0.8).fit(mean[:10_000], std[:10_000], y[:10_000]).predict_interval(mean, std).T
+    assert ((low <= y) & (y <= high))[10_000:].mean() == pytest.approx(0.8, abs=0.015)
+
+
+def test_conformal_with_too_few_rows_rules_nothing_out():
+    fitted = Conformal(level=0.99).fit([0.9] * 20, [1] * 20)
+    with pytest.warns(CalmixWarning, match="at least 99"):
+        assert fitted.predict_set([1.0]).all()
+    with pytest.raises(CalmixError, match="predict_set"):
+        fitted.predict_interval([0], [1])
+
+
+def test_the_abstention_threshold_keeps_its_promise():
+    """Confidence is uniform on 0.5 to 1 and calibrated, so the error rate above a threshold t is (1 − t) / 2."""
+    rng, thresholds = np.random.default_rng(0), []
+    for _ in range(300):
+        confidence = rng.uniform(0.5, 1, 3000)
+        thresholds.append(Guards.fit(Events(rng.random(3000) < confidence, None, confidence)).threshold(0.1))
+    assert np.mean([(1 - threshold) / 2 > 0.1 for threshold in thresholds]) <= 0.05
+    assert np.median(thresholds) < 0.88
+    assert Guards.fit(Events(np.ones(20, bool), None, np.ones(20))).threshold(0.05) is None

@@ -1,0 +1,61 @@
+"""Each example runs for real, and learns."""
+
+import re
+import runpy
+import sys
+
+import numpy as np
+import pytest
+import torch
+from support import ROOT, torchrun, write_csv
+
+EXAMPLES = ROOT / "examples"
+
+
+def test_every_example_is_run():
+    source = (ROOT / "tests/test_examples.py").read_text()
+    assert all(path.name in source for path in EXAMPLES.glob("*.py"))
+
+
+@pytest.mark.filterwarnings("error::calmix.CalmixWarning")
+@pytest.mark.parametrize("name", ["plain_loop.py", "collate.py", "compiled.py"])
+def test_learns_the_digits(name):
+    torch.compiler.reset()
+    assert runpy.run_path(str(EXAMPLES / name))["report"].to_dict()["metrics"]["accuracy"]["value"] > 0.85
+
+
+@pytest.mark.filterwarnings("error::calmix.CalmixWarning")
+def test_lightning_keeps_the_memory_in_its_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = runpy.run_path(EXAMPLES / "lightning_module.py")
+    metrics = example["report"].to_dict()["metrics"]
+    assert metrics["accuracy"]["value"] > 0.85
+    assert example["trainer"].callback_metrics["nll"].item() == pytest.approx(metrics["nll"]["value"], abs=1e-3)
+    example["trainer"].save_checkpoint("last.ckpt")
+    restored = example["Classifier"].load_from_checkpoint("last.ckpt")
+    assert restored.method.state_dict()["memory"][:1400].isfinite().all()
+
+
+def test_ddp():
+    [accuracy] = re.findall(r"it is right ([\d.]+)%", torchrun(EXAMPLES / "ddp.py"))
+    assert float(accuracy) > 85
+
+
+def test_hugging_face(tmp_path, monkeypatch):
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "green", "blue", "a", "the", "very"]
+    (tmp_path / "vocab.txt").write_text("\n".join(words))
+    transformers.BertTokenizer.from_pretrained(tmp_path).save_pretrained(tmp_path)
+    size = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **size)).save_pretrained(tmp_path)
+    rng = np.random.default_rng(0)
+    labels = rng.choice(words[5:8], 320)
+    texts = [" ".join([*rng.choice(words[8:], rng.integers(4)), label]) for label in labels]
+    table = write_csv(tmp_path / "rows.csv", {"text": texts, "label": labels})
+    arguments = [tmp_path, table, table, "--epochs", 8, "--learning-rate", 0.005]
+    monkeypatch.setattr(sys, "argv", ["hugging_face.py", *map(str, arguments)])
+    example = runpy.run_path(EXAMPLES / "hugging_face.py")
+    assert all(metrics["accuracy"]["value"] > 0.95 for metrics in example["results"].values())
+    trainer, rows = example["trainer"], example["encoded"](example["test"])
+    assert trainer.evaluate(rows)["eval_loss"] == pytest.approx(example["results"]["kernel"]["nll"]["value"], abs=1e-3)

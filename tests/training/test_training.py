@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import torch
+from support import flowers
+
+from calmix import CalmixError
+from calmix._tables.read import read_table
+from calmix._training.methods import candidates, title
+from calmix._training.rows import Columns, prepare
+from calmix._training.tables import train
+from calmix.mixing import MIT, ManifoldMixup, Mixup, NoMixup, RegMixup, SKMixup
+from calmix.mixing._names import METHODS
+
+
+def prepared(target, rows=300):
+    return prepare(read_table(flowers(rows)), Columns(target, drop={"kind", "price"} - {target}), None, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "task", "expected"),
+    [
+        ("sk", ["tau-max=2", "space = memory"], "classification", SKMixup(tau_max=2, space="memory")),
+        ("sk", [], "regression", SKMixup(space="label")),
+        (
+            "regmixup",
+            ["mixer=sk", "mixer.tau_std=.5"],
+            "regression",
+            RegMixup(mixer=SKMixup(space="label", tau_std=0.5)),
+        ),
+        ("regmixup", ["mixer.alpha=2", "eta=1e-1"], "classification", RegMixup(mixer=Mixup(alpha=2), eta=0.1)),
+        ("manifold", ["layers=input,block1"], "classification", ManifoldMixup(layers=["input", "block1"])),
+        ("mit", ["layers=auto"], "classification", MIT(layers="auto")),
+    ],
+)
+def test_settings(name, settings, task, expected):
+    assert candidates(name, settings, task) == [expected]
+    words = title(expected).removeprefix(name).strip(" ()")
+    assert candidates(name, words.split(", ") if words else [], "classification") == [expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("mixupp", [], "Did you mean 'mixup'"),
+        ("sk", ["taumax=1"], "Did you mean 'tau_max'"),
+        ("sk", ["tau_max"], "KEY=VALUE"),
+        ("sk", ["tau_max=big"], "above 0, not 'big'"),
+        ("sk", ["mixer=mixup"], "no setting 'mixer'"),
+        ("none", ["alpha=1"], "It has none"),
+        ("auto", ["alpha=1"], "name a method"),
+        ("regmixup", ["mixer=mit"], "wraps a mixer"),
+    ],
+)
+def test_bad_settings(name, settings, message):
+    with pytest.raises(CalmixError, match=message):
+        candidates(name, settings, "classification")
+
+
+@pytest.mark.parametrize("target", ["kind", "price"])
+@pytest.mark.parametrize(
+    ("name", "settings"), [*((name, []) for name in METHODS), ("sk", ["space=memory"]), ("mit", ["layers=auto"])]
+)
+def test_every_method_learns_or_says_why_not(name, settings, target):
+    rows = prepared(target)
+    methods = candidates(name, settings, rows.target.task)
+    if name == "cutmix" or (name, target) == ("rankmixup", "price"):
+        with pytest.raises(CalmixError, match=r"needs (images|class ids)"):
+            train(rows, methods)
+        return
+    metrics = train(rows, methods, epochs=12).report.to_dict()["metrics"]
+    assert metrics["accuracy"]["value"] > 0.7 if target == "kind" else metrics["rmse"]["value"] < 45
+
+
+def test_stops_on_the_rescaled_loss_and_keeps_the_best_candidate():
+    report = train(prepared("kind"), [Mixup(alpha=50), NoMixup()]).report
+    summary, history = report.to_dict(), report._context.history
+    assert history.kept_epoch == np.argmin(history.curves["Rescaled"]) + 1 < summary["epochs"]["run"] < 300
+    best = min(summary["candidates"], key=lambda candidate: candidate["validation_nll"])
+    assert summary["method"] == best["method"]
+    assert len(history.weight) == len(history.distance) > 0
+
+
+def test_torch_is_left_as_it_was_and_only_the_seed_matters():
+    rows, state, threads = prepared("kind"), torch.get_rng_state(), torch.get_num_threads()
+    first = train(rows, [SKMixup()], epochs=2).predictions.values
+    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.get_num_threads() == threads
+    torch.manual_seed(99)
+    assert np.array_equal(train(rows, [SKMixup()], epochs=2).predictions.values, first)
+    assert not np.array_equal(train(rows, [SKMixup()], epochs=2, seed=1).predictions.values, first)
+
+
+def test_no_probability_is_beyond_what_the_rows_can_show():
+    table = {"x": np.linspace(-1, 1, 200), "y": np.arange(200) >= 100}
+    with pytest.warns(UserWarning, match="alone predicts"):
+        run = train(prepare(read_table(table), Columns("y"), None, seed=0), [NoMixup()], epochs=40)
+    assert run.predictor.predict_proba({"x": [-1e9, 1e9]}).min() > 1e-3
+
+
+def test_the_predicted_std_follows_the_noise():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 2000)
+    table = {"x": x, "y": 1e6 + 1e3 * rng.normal(x, np.where(x > 0, 1, 0.2))}
+    run = train(prepare(read_table(table), Columns("y"), None, seed=0), [NoMixup()], epochs=30)
+    mean, std = run.predictor.predict({"x": [-0.6, 0.6]}, return_std=True)
+    assert mean == pytest.approx([1e6 - 600, 1e6 + 600], abs=200)
+    assert std == pytest.approx([200, 1000], rel=0.3)
