@@ -1,3 +1,4 @@
 from calmix.cli import main
 
-main()
+if __name__ == "__main__":  # loader workers that are spawned import this module again
+    main()

@@ -48,6 +48,19 @@ def quietly() -> Iterator[None]:
         yield
 
 
+class MissingExtra(CalmixError):
+    pass
+
+
+@contextmanager
+def needs_extra(extra: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        install = f'pip install ".[{extra}]"'
+        raise MissingExtra(f"{what} needs {error.name}. In calmix's folder, run: {install}") from None
+
+
 def shown(value: object, limit: int = 60) -> str:
     """Quote a user's text for a message: shortened, with control characters spelled out."""
     text = str(value)

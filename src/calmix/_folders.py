@@ -13,22 +13,24 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from calmix._errors import CalmixError, shown
+from calmix._errors import CalmixError, MissingExtra, shown
 from calmix._version import __version__
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Tensors: TypeAlias = dict[str, NDArray[Any]]
+T = TypeVar("T")
 
 FORMAT = 1
 MODEL, WEIGHTS = "model.json", "weights.safetensors"
 METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.csv", "report.html"
 RUN_FILES = (MODEL, WEIGHTS, METRICS, PREDICTIONS, REPORT)
+CHECKPOINT = "checkpoint.safetensors"  # only while training is unfinished
 _INCOMING, _STAGING = ".incoming", ".staging-"
 
 
@@ -36,11 +38,11 @@ def to_json(value: object) -> str:
     return json.dumps(value, indent=2, allow_nan=False) + "\n"
 
 
-def prefixed(prefix: str, tensors: Tensors) -> Tensors:
+def prefixed(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 
-def under(prefix: str, tensors: Tensors) -> Tensors:
+def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     """The inverse of `prefixed`."""
     start = f"{prefix}."
     return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
@@ -85,7 +87,12 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
         raise CalmixError(f"Cannot write a run to {name}: {shown(existing, 200)} is a file. Choose a folder.")
     if not os.access(existing, os.W_OK):
         raise CalmixError(f"Cannot write a run to {name}: permission denied. Choose another folder.")
-    if is_run(folder):
+    if (folder / CHECKPOINT).exists():
+        if not overwrite:
+            raise CalmixError(
+                f"{name} holds an unfinished run. Continue it with --resume, or replace it with --overwrite."
+            )
+    elif is_run(folder):
         if not overwrite:
             raise CalmixError(f"{name} already holds a run. Choose another folder, or replace it with --overwrite.")
     elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
@@ -113,8 +120,10 @@ def write_run(
         finally:
             shutil.rmtree(staged, ignore_errors=True)
         _move_in(folder)
-        for name in set(RUN_FILES) - set(contents):  # these would describe the run that was replaced
+        for name in {*RUN_FILES, CHECKPOINT} - set(contents):  # these belong to the run that was replaced
             (folder / name).unlink(missing_ok=True)
+        for stale in folder.glob(_STAGING + "*"):  # left by a process that was killed as it wrote
+            shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
 
 
 @contextmanager
@@ -137,7 +146,7 @@ def read_run(path: PathLike) -> Iterator[tuple[dict[str, Any], Tensors]]:
         if hashlib.sha256(weights).hexdigest() != model["weights_sha256"]:
             raise ValueError(f"{WEIGHTS} does not match its checksum in {MODEL}")
         yield model, safetensors.numpy.load(weights)
-    except _NewerFormat:
+    except (_NewerFormat, MissingExtra):
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         cause = str(error).splitlines()[0].rstrip(".:")

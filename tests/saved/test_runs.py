@@ -10,7 +10,8 @@ from support import contents, flowers, run
 import calmix
 from calmix import CalmixError, _folders
 from calmix._tables.read import read_table
-from calmix._training.rows import Columns, prepare
+from calmix._training.rows import Columns
+from calmix._training.table_rows import prepare
 from calmix._training.tables import train
 from calmix.mixing import SKMixup
 

@@ -9,8 +9,9 @@ from support import flowers
 from calmix import CalmixError, CalmixWarning
 from calmix._tables.options import ReadOptions
 from calmix._tables.read import read_table
-from calmix._training.rows import Columns, prepare
+from calmix._training.rows import Columns
 from calmix._training.splits import split
+from calmix._training.table_rows import prepare
 
 
 def prepared(columns, target="kind", **said):
@@ -24,7 +25,7 @@ def kinds(rows):
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=8), st.integers(0, 100))
 def test_a_split_is_stratified_and_keeps_every_class(sizes, seed):
     classes = np.repeat(np.arange(len(sizes)), sizes)
-    kept, held = split(np.arange(len(classes)), classes, np.random.default_rng(seed))
+    kept, held = split(len(classes), classes, 0.2, np.random.default_rng(seed))
     assert sorted([*kept, *held]) == list(range(len(classes)))
     assert len(set(classes[kept])) == len(sizes)
     assert np.abs(np.bincount(classes[held], minlength=len(sizes)) - 0.2 * np.array(sizes)).max() <= 1

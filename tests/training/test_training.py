@@ -6,7 +6,8 @@ from support import flowers
 from calmix import CalmixError
 from calmix._tables.read import read_table
 from calmix._training.methods import candidates, title
-from calmix._training.rows import Columns, prepare
+from calmix._training.rows import Columns
+from calmix._training.table_rows import prepare
 from calmix._training.tables import train
 from calmix.mixing import MIT, ManifoldMixup, Mixup, NoMixup, RegMixup, SKMixup
 from calmix.mixing._names import METHODS

@@ -8,7 +8,8 @@ from sklearn.datasets import load_digits
 from calmix._errors import noted
 from calmix._saved.predictor import Run
 from calmix._tables.read import read_table
-from calmix._training.rows import Columns, prepare
+from calmix._training.rows import Columns
+from calmix._training.table_rows import prepare
 from calmix._training.tables import Progress, train
 from calmix.mixing import Mixup, NoMixup, SKMixup
 from calmix.report._measures import Json
@@ -33,6 +34,6 @@ def demo(progress: Progress) -> Demo:
         }
         run = train(rows, [SKMixup()], epochs=_EPOCHS, progress=progress, notes=notes)
     results["Similarity kernel"] = run.report.to_dict()
-    run.report._set_beside(results)
-    run.report._summary["demo"] = True  # a later demo may replace this run, and no other
+    methods = {name: {key: result[key] for key in ("metrics", "uncalibrated")} for name, result in results.items()}
+    run.report._add({"methods": methods, "demo": True})  # a later demo may replace this run, and no other
     return Demo(run, results)

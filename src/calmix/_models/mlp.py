@@ -19,7 +19,7 @@ class Scale(nn.Module):
         return x * self.factor
 
 
-def mlp(inputs: int, outputs: int, width: int, depth: int) -> nn.Module:
+def mlp(inputs: int, outputs: int, width: int, depth: int) -> nn.Sequential:
     """Its layers are block1, block2 and so on, and then head."""
     check_count("depth", depth, 1, 100)
     layers: OrderedDict[str, nn.Module] = OrderedDict()

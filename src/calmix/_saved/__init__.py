@@ -10,6 +10,10 @@ def load(path: PathLike) -> Predictor:
     with read_run(path) as (model, tensors):
         if "architecture" not in model:
             return Repair.restore(model, tensors)
+        if "pictures" in model:
+            from calmix._saved.image_model import ImageModel
+
+            return ImageModel.restore(model, tensors)
         from calmix._saved.table_model import TableModel
 
         return TableModel.restore(model, tensors)

@@ -12,11 +12,9 @@ import pyarrow as pa
 from calmix._arrays import Array
 from calmix._errors import CalmixError, check_fraction, shown, warn
 from calmix._saved.predictor import Predictor
-from calmix._saved.repair import Repair
 from calmix._tables.forms import Normals, Predictions, Scores
 from calmix._tables.options import ReadOptions
-from calmix._tables.predictions import Roles, is_npz, is_prediction_column
-from calmix._tables.read import read_table
+from calmix._tables.predictions import Roles, is_prediction_column
 from calmix._tables.table import Table
 from calmix._tables.target import UnknownLabel
 from calmix.calibrators._guards import Guards
@@ -41,34 +39,30 @@ def answer(
     for flag, fraction in (("--error-rate", error_rate), ("--level", level)):
         if fraction is not None:
             check_fraction(flag, fraction)
-    table = None
-    columns: dict[str, Array] = {}
-    if not is_npz(path):
-        table = read_table(path, replace(options, na=options.na + predictor._na))
-        predictions, columns = _from_table(predictor, table, roles)
-    elif isinstance(predictor, Repair) and not keep:
-        predictions = predictor._from_npz(path, roles)
-    else:
-        raise CalmixError(f"{shown(path, 200)} holds arrays, and this needs a table with named columns.")
-    columns |= predictions.columns()
+    source, table = predictor._open(path, replace(options, na=options.na + predictor._na))
+    if keep and (table is None or table.unit == "picture"):
+        raise CalmixError(f"--keep copies a table's columns, and {shown(path, 200)} is not a table.")
+    truth = None if table is None else predictor._truth_column(table, roles)
+    try:
+        predictions = predictor._from_source(source, roles, labelled=True)
+        columns = predictions.table()
+    except UnknownLabel as error:  # predicting needs no labels, so a strange one is only copied across
+        assert table is not None
+        assert truth is not None
+        warn(f"{error.problem}. The labels were copied as they are.")
+        predictions = predictor._from_source(source, roles, labelled=False)
+        columns = {"label": _as_given(table, truth)} | predictions.table()
     summary = {"task": predictions.task, "rows": len(predictions), "review": review(predictions)}
+    if predictions.outlier is not None:
+        summary["outliers"] = float(predictions.outlier.mean())
     if error_rate is not None:
         columns["abstain"], summary["abstain"] = _abstain(_guards(predictor), predictions, error_rate)
     if level is not None:
         added, size = _conformal(_guards(predictor), predictions, level)
         columns |= added
         summary["conformal"] = {"level": level, "size": size if np.isfinite(size) else None}
-    kept = {} if table is None else _kept(table, keep, columns, predictor._truth_column(roles))
+    kept = {} if table is None else _kept(table, keep, columns, truth)
     return Answers(kept | columns, summary)
-
-
-def _from_table(predictor: Predictor, table: Table, roles: Roles) -> tuple[Predictions, dict[str, Array]]:
-    try:
-        return predictor._from_table(table, roles, labelled=True), {}
-    except UnknownLabel as error:  # predicting needs no labels, so a strange one is only copied across
-        warn(f"{error.problem}. The labels were copied as they are.")
-        labels = _as_given(table, table.resolve(predictor._truth_column(roles)))
-        return predictor._from_table(table, roles, labelled=False), {"label": labels}
 
 
 def _guards(predictor: Predictor) -> Guards:
@@ -102,14 +96,15 @@ def _conformal(guards: Guards, predictions: Predictions, level: float) -> tuple[
     return {"set": sets[which.ravel()], "set_size": members.sum(axis=1)}, float(members.sum(axis=1).mean())
 
 
-def _kept(table: Table, keep: Sequence[str], written: dict[str, Array], truth: str) -> dict[str, Array]:
+def _kept(table: Table, keep: Sequence[str], written: dict[str, Array], truth: str | None) -> dict[str, Array]:
     kept = {}
     for name in map(table.resolve, keep):
-        if name.lower() == "label" and name == table.find(truth):
+        cells = _as_given(table, name)
+        if (name.lower() == "label" and name == truth) or np.array_equal(cells, written.get(name, ())):
             continue  # it is written anyway
         if is_prediction_column(name) or name.lower() in written:
             raise CalmixError(f"--keep {shown(name)} would be mistaken for part of the predictions. Rename the column.")
-        kept[name] = _as_given(table, name)
+        kept[name] = cells
     return kept
 
 

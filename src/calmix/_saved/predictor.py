@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError
+from calmix._errors import CalmixError, shown
 from calmix._folders import METRICS, PREDICTIONS, REPORT, Tensors, prefixed, to_json, under, write_run
 from calmix._tables.forms import Normals, Predictions, TopLabels
 from calmix._tables.options import ReadOptions
+from calmix._tables.paths import is_npz
 from calmix._tables.predictions import Roles, is_prediction_column
 from calmix._tables.read import read_table
 from calmix._tables.table import Table
@@ -29,6 +30,7 @@ class Predictor(ABC):
     """A saved run, from `calmix.load`. `classes` names the columns of `predict_proba`, and is None for a regression.
 
     Its methods take a file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores.
+    A model of pictures also takes a folder, a list of files, or an array of pixels.
     """
 
     classes: list[str] | None
@@ -62,18 +64,34 @@ class Predictor(ABC):
             raise CalmixError("This run repairs the top label's confidence alone. Apply it with `calmix predict`.")
         return predictions.values_as("probs")
 
+    def predict_outlier(self, data: Any) -> Array:
+        """Whether each row is so unlike the training rows that its confidence means little. 1% of like rows are."""
+        outlier = self._predictions(data).outlier
+        if outlier is None:
+            raise CalmixError(
+                "This run is a calibrator, which knows nothing of the rows that its model was trained on."
+            )
+        return outlier
+
     def __repr__(self) -> str:
         return f"<calmix.Predictor for {self.task}>"
 
     def _predictions(self, data: Any) -> Predictions:
-        return self._from_table(read_table(data, ReadOptions(na=self._na)), Roles(), labelled=False)
+        return self._from_source(self._open(data, ReadOptions(na=self._na))[0], Roles(), labelled=False)
+
+    def _open(self, data: Any, options: ReadOptions) -> tuple[Any, Table | None]:
+        """What `_from_source` takes, and the table that has a row for each of its rows, if there is one."""
+        if is_npz(data):
+            raise CalmixError(f"{shown(data, 200)} holds arrays, and this run needs a table with named columns.")
+        table = read_table(data, options)
+        return table, table
 
     @abstractmethod
-    def _from_table(self, table: Table, roles: Roles, labelled: bool) -> Predictions:
-        """Calibrated predictions for every row, with the truth if it is wanted and the table has it."""
+    def _from_source(self, source: Any, roles: Roles, labelled: bool) -> Predictions:
+        """Calibrated predictions for every row, with the truth if it is wanted and the source has it."""
 
     @abstractmethod
-    def _truth_column(self, roles: Roles) -> str: ...
+    def _truth_column(self, table: Table, roles: Roles) -> str | None: ...
 
     @abstractmethod
     def _dump(self) -> tuple[dict[str, Any], Tensors]:
@@ -108,11 +126,10 @@ class Run:
         tensors |= prefixed("held_out", predictor._guards.tensors if predictor._guards else {})
         files = {METRICS: to_json(self.report.to_dict()).encode(), REPORT: self.report.to_html().encode()}
         if np.size(getattr(predictions, "values", 0)) <= _MAX_WRITTEN_CELLS:
-            columns = predictions.columns()
-            if predictions.line is not None:
-                columns = {"line": predictions.line} | columns
+            place = {"line": predictions.line} if predictions.line is not None else {"row": predictions.row}
+            columns = {name: rows for name, rows in place.items() if rows is not None} | predictions.table()
             if self.group_column and predictions.group is not None:
-                clashes = is_prediction_column(self.group_column) or self.group_column == "line"
+                clashes = is_prediction_column(self.group_column) or self.group_column.lower() in columns
                 columns["group" if clashes else self.group_column] = predictions.group
             files[PREDICTIONS] = to_csv(columns)
         write_run(folder, shared | model | {"calibrator": calibrator}, tensors, files, overwrite)

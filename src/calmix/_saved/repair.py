@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from calmix._arrays import Array, as_array
+from calmix._arrays import Array
 from calmix._errors import CalmixError, check_choice, listed
 from calmix._folders import Tensors
 from calmix._saved.predictor import Predictor
 from calmix._tables.arrays import from_arrays
 from calmix._tables.forms import Normals, Predictions, Scores, TopLabels
-from calmix._tables.predictions import Roles, from_npz, from_table, is_npz
+from calmix._tables.options import ReadOptions
+from calmix._tables.paths import is_npz
+from calmix._tables.predictions import Roles, from_npz, from_table
 from calmix._tables.table import Table
 from calmix._tables.text import match
 from calmix.calibrators import Conformal
@@ -64,29 +66,28 @@ class Repair(Predictor):
         named = {role: column for role, column in vars(self._roles).items() if column and role != "group"}
         return {"form": self._form, "columns": named}, {}
 
-    def _predictions(self, data: Any) -> Predictions:
-        if isinstance(data, str | os.PathLike) and is_npz(data):
-            return self._from_npz(data, Roles())
-        if isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "columns"):
-            return super()._predictions(data)
-        if self._form != "scores" or isinstance(self._calibrator, Conformal):
-            self._check_applies()
-            raise CalmixError(f"This run needs {_DESCRIBED[self._form]}. Pass them as a dict or a data frame.")
-        return self._calibrated(from_arrays(None, **{self._calibrator.inputs: as_array(data, "scores")}))
+    def _open(self, data: Any, options: ReadOptions) -> tuple[Any, Table | None]:
+        if is_npz(data) or not (isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "columns")):
+            return data, None
+        return super()._open(data, options)
 
-    def _from_npz(self, path: Any, roles: Roles) -> Predictions:
-        return self._calibrated(from_npz(path, roles, self._roles))
-
-    def _from_table(self, table: Table, roles: Roles, labelled: bool) -> Predictions:
-        roles = roles.or_else(self._roles, lambda name: table.find(name) is not None)
+    def _from_source(self, source: Any, roles: Roles, labelled: bool) -> Predictions:
+        self._check_applies()
+        if is_npz(source):
+            return self._calibrated(from_npz(source, roles, self._roles))
+        if not isinstance(source, Table):
+            if self._form != "scores":
+                raise CalmixError(f"This run needs {_DESCRIBED[self._form]}. Pass them as a dict or a data frame.")
+            return self._calibrated(from_arrays(None, **{self._calibrator.inputs: source}))
+        truth = self._truth_column(source, roles)
+        roles = roles.or_else(self._roles, lambda name: source.find(name) is not None)
         if not labelled:
-            truth = table.find(self._truth_column(roles))
-            table = replace(table, columns={name: cells for name, cells in table.columns.items() if name != truth})
+            source = replace(source, columns={name: cells for name, cells in source.columns.items() if name != truth})
             roles = replace(roles, label=None)
-        return self._calibrated(from_table(table, roles, self.classes if self._form == "scores" else None))
+        return self._calibrated(from_table(source, roles, self.classes if self._form == "scores" else None))
 
-    def _truth_column(self, roles: Roles) -> str:
-        return roles.label or self._roles.label or "label"
+    def _truth_column(self, table: Table, roles: Roles) -> str | None:
+        return table.find(roles.label or self._roles.label or "label") or table.find("label")
 
     def _check_applies(self) -> None:
         if isinstance(self._calibrator, Conformal):
@@ -95,7 +96,6 @@ class Repair(Predictor):
             )
 
     def _calibrated(self, predictions: Predictions) -> Predictions:
-        self._check_applies()
         if self._form == "top_labels" and isinstance(predictions, Scores):
             top, confidence = predictions.top()
             known = {key: getattr(predictions, key) for key in ("label", "group", "line", "classes")}

@@ -14,7 +14,8 @@ from calmix.calibrators import Auto, Temperature, VarianceScaling
 from calmix.calibrators._auto import FOLDS, MIN_ROWS, folds
 from calmix.calibrators._guards import Guards
 from calmix.calibrators._names import CALIBRATORS
-from calmix.report._report import Context, Report
+from calmix.report._context import Context
+from calmix.report._report import Report
 
 _REPAIRED = {Scores: "values", TopLabels: "confidence", Normals: "std"}
 

@@ -17,6 +17,9 @@ class _Form:
     group: Array | None = None  # text
     line: Array | None = None  # each row's number in its file
     row: Array | None = None  # each row's position before any were left out
+    file: Array | None = None  # each row's picture
+    outlier: Array | None = None  # whether the row is far from all that the model was trained on
+    distance: Array | None = None  # how far
 
     def take(self, index: Array) -> Self:
         values: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -29,6 +32,16 @@ class _Form:
     def as_probabilities(self) -> Self:
         """The same predictions, with any logits converted once."""
         return self
+
+    def table(self) -> dict[str, Array]:
+        """The columns to write."""
+        files = {} if self.file is None else {"file": self.file}
+        if self.outlier is None or self.distance is None:
+            return files | self.columns()
+        return files | self.columns() | {"outlier": self.outlier, "outlier_score": self.distance}
+
+    def columns(self) -> dict[str, Array]:
+        raise NotImplementedError
 
     def labelled(self) -> Self:
         """The rows whose truth is known."""

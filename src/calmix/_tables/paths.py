@@ -1,7 +1,15 @@
-"""Finding an input file."""
+"""Finding an input file, and opening one that holds arrays."""
 
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
+from calmix._arrays import Array
 from calmix._errors import CalmixError, shown, suggestion
 from calmix._folders import PathLike
 
@@ -14,3 +22,19 @@ def existing_file(path: PathLike) -> Path:
         beside = [entry.name for entry in file.parent.iterdir()] if file.parent.is_dir() else []
         raise CalmixError(f"There is no file {shown(path, 200)}. {suggestion(file.name, beside, 'Check the path.')}")
     return file
+
+
+def is_npz(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".npz"
+
+
+@contextmanager
+def opened_npz(path: PathLike) -> Iterator[Mapping[str, Array]]:
+    file = existing_file(path)
+    try:
+        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as stored:
+            yield stored
+    except CalmixError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise CalmixError(f"Cannot read {shown(path, 200)}: {error}. Save plain arrays with numpy.savez.") from None

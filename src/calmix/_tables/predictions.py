@@ -1,10 +1,7 @@
 """Reading a predictions file. Its column names, or options that name other columns, say what it holds."""
 
-import zipfile
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +12,7 @@ from calmix._folders import PathLike
 from calmix._tables.arrays import from_arrays, top_labels
 from calmix._tables.forms import Normals, Predictions, Scores
 from calmix._tables.options import ReadOptions
-from calmix._tables.paths import existing_file
+from calmix._tables.paths import is_npz, opened_npz
 from calmix._tables.text import gist, match, natural_order
 
 if TYPE_CHECKING:
@@ -52,10 +49,6 @@ class Roles:
         return replace(self, **usable)
 
 
-def is_npz(path: PathLike) -> bool:
-    return Path(path).suffix.lower() == ".npz"
-
-
 def is_prediction_column(name: str) -> bool:
     """Whether a column of this name would be read back as part of the predictions."""
     folded = name.lower()
@@ -76,26 +69,20 @@ def read_predictions(path: PathLike, roles: Roles, options: ReadOptions) -> Pred
 
 def from_npz(path: PathLike, roles: Roles, earlier: Roles | None = None) -> Predictions:
     source = shown(path, 200)
-    file = existing_file(path)
-    try:
-        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as stored:
-            roles = roles.or_else(earlier or Roles(), stored.__contains__)
-            wanted = _form(roles, [form for form in _FORMS if all(role in stored for role in form)], source)
-            if wanted is None:
-                raise CalmixError(
-                    f"{source} holds {listed(stored) or 'nothing'}. It needs 'labels' with 'probs' or 'logits'; "
-                    "name other arrays with --label, --probs or --logits."
-                )
-            names = {role: getattr(roles, role) or role for role in wanted}
-            names |= {role: name for role, name in (("y", roles.label), ("groups", roles.group)) if name}
-            if absent := [name for name in names.values() if name not in stored]:
-                raise CalmixError(f"There is no array {listed(absent)} in {source}. It holds {listed(stored)}.")
-            optional = {"y": "labels" if "labels" in stored else "label", "classes": "classes"}
-            arrays = {role: stored[name] for role, name in (optional | names).items() if name in stored}
-    except CalmixError:
-        raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise CalmixError(f"Cannot read {source}: {error}. Save plain arrays with numpy.savez.") from None
+    with opened_npz(path) as stored:
+        roles = roles.or_else(earlier or Roles(), stored.__contains__)
+        wanted = _form(roles, [form for form in _FORMS if all(role in stored for role in form)], source)
+        if wanted is None:
+            raise CalmixError(
+                f"{source} holds {listed(stored) or 'nothing'}. It needs 'labels' with 'probs' or 'logits'; "
+                "name other arrays with --label, --probs or --logits."
+            )
+        names = {role: getattr(roles, role) or role for role in wanted}
+        names |= {role: name for role, name in (("y", roles.label), ("groups", roles.group)) if name}
+        if absent := [name for name in names.values() if name not in stored]:
+            raise CalmixError(f"There is no array {listed(absent)} in {source}. It holds {listed(stored)}.")
+        optional = {"y": "labels" if "labels" in stored else "label", "classes": "classes"}
+        arrays = {role: stored[name] for role, name in (optional | names).items() if name in stored}
     return from_arrays(arrays.pop("y", None), **arrays)
 
 

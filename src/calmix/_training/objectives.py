@@ -14,7 +14,7 @@ from torch import Tensor
 
 from calmix._arrays import Array, softmax
 from calmix._errors import quietly
-from calmix._saved.table_model import LOG_STD_BOUND
+from calmix._saved.network import LOG_STD_BOUND
 from calmix.calibrators import Temperature
 from calmix.metrics._rows import Classified
 from calmix.metrics._scores import ZERO_STAND_IN, nll_estimate

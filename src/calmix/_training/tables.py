@@ -1,118 +1,80 @@
-"""Training on a table: fit each candidate, keep the best, calibrate it, and only then look at the test rows."""
+"""Training on a table: fit each candidate method, and keep the best."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from calmix import _models
-from calmix._errors import counted
+from calmix._arrays import Array
 from calmix._saved.predictor import Run
-from calmix._saved.repairing import described, fit_calibrator, summarised
-from calmix._saved.table_model import TableModel, Units, finished, outputs, uncalibrated
-from calmix._training.loop import Fit, Recipe, fit
+from calmix._saved.table_model import TableModel
+from calmix._training.cluster import Cluster
+from calmix._training.conclude import calibrated_model, for_network, tested, units_of
+from calmix._training.layout import Layout
+from calmix._training.loop import Job, Recipe, fit
 from calmix._training.methods import title
-from calmix._training.objectives import OBJECTIVES, spread_power
-from calmix._training.rows import Examples, Rows
-from calmix.calibrators._guards import Guards
+from calmix._training.objectives import OBJECTIVES
+from calmix._training.table_rows import TableRows
 from calmix.mixing import Method
-from calmix.report._report import Context, History, Report
 
-Progress: TypeAlias = Callable[[str, int, int], None]  # what is being trained, the epochs done, and those planned
+Progress: TypeAlias = Callable[[str, float, int], None]  # what is being trained, the epochs done, and those planned
 
 _WIDTH, _DEPTH = 128, 3
+_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 3000, 20, 300
+
+
+class _Feed:
+    def training(self, x: Array, batches: Sequence[Array], device: torch.device) -> Iterator[Tensor]:
+        return (torch.from_numpy(x[batch]).to(device, non_blocking=True) for batch in batches)
+
+    def clean(self, x: Array, device: torch.device) -> Iterator[Tensor]:
+        return (part.to(device) for part in torch.from_numpy(x).split(8192))
+
+    def whole(self, x: Array, device: torch.device) -> Tensor:
+        return torch.from_numpy(x).to(device)
 
 
 def train(
-    rows: Rows,
+    rows: TableRows,
     methods: Sequence[Method],
     *,
     epochs: int | None = None,
     seed: int = 0,
-    calibrator_name: str = "auto",
+    calibrator: str = "auto",
     progress: Progress = lambda *_: None,
     notes: Sequence[str] = (),
 ) -> Run:
-    classes = rows.target.classes
-    units = None if classes else _units(rows.training)
-    training, validation = (_for_network(part, units) for part in (rows.training, rows.validation))
-    size = {"inputs": rows.schema.width, "outputs": len(classes) if classes else 2}
-    architecture = {"kind": "mlp", **size, "width": _WIDTH, "depth": _DEPTH}
-    objective, recipe = OBJECTIVES[rows.target.task], Recipe.for_rows(len(training.y), epochs)
-    fits = [
-        fit(architecture, method, objective, training, validation, recipe, seed, partial(progress, title(method)))
-        for method in methods
-    ]
-    best = min(fits, key=lambda candidate: candidate.score)
-
-    network = _models.restore(architecture, best.weights).double()
-    output = outputs(network, validation.x)
-    if units is not None:
-        units = replace(units, spread_power=spread_power(output, validation.y)[0])
-    held_out = replace(uncalibrated(output, classes, units), label=rows.validation.y)
-    # The epoch was chosen on the promise of a rescaling, so leaving the network as it is is not among the choices.
-    calibrator = fit_calibrator(calibrator_name, held_out, keep=False)
-    seen = len(training.y) + len(validation.y)
-    guards = Guards.fit(finished(held_out, calibrator, seen).rows())
-    predictor = TableModel(
-        classes=classes,
-        _calibrator=calibrator,
-        _guards=guards,
-        _na=rows.na,
-        _target=rows.target.name,
-        _schema=rows.schema,
-        _architecture=architecture,
-        _weights=best.weights,
-        _units=units,
-        _rows=seen,
-        _made_with={"method": best.method.to_dict(), "seed": seed, "versions": {"torch": str(torch.__version__)}},
-    )
-
-    before = uncalibrated(outputs(network, rows.test.x), classes, units)
-    before = replace(before, label=rows.test.y, line=rows.test_lines, group=rows.test_groups)
-    after = finished(before, calibrator, seen)
-    offset = 0.0 if units is None else float(np.log(units.scale))  # from standardised units to the target's
-    extra = {
-        "method": best.method.to_dict(),
-        "calibrator": summarised(calibrator),
-        "epochs": {"run": len(best.raw), "kept": best.kept_epoch},
-        "candidates": [{"method": one.method.to_dict(), "validation_nll": one.score + offset} for one in fits],
+    architecture = {
+        "kind": "mlp",
+        "inputs": rows.schema.width,
+        "outputs": rows.outputs,
+        "width": _WIDTH,
+        "depth": _DEPTH,
     }
-    facts = rows.facts() | _facts(best, fits, offset) | {"Calibrator": described(calibrator)}
-    history = _history(best, fits, offset)
-    context = Context(f"Trained on {rows.source}", "test rows", facts, notes, extra, history)
-    return Run(predictor, Report(after, uncalibrated=before, guards=guards, context=context), after, rows.group_column)
+    training, validation = (for_network(part, units_of(rows)) for part in (rows.training, rows.validation))
+    cluster, recipe = Cluster.start(Layout(), low_precision=False), _recipe(architecture, len(training.y), epochs)
+    job = Job(cluster, _Feed(), OBJECTIVES[rows.target.task], training, validation, recipe, seed)
+    fits = [fit(job, method, partial(progress, title(method))) for method in methods]
+    best = min(fits, key=lambda candidate: candidate.score)
+    model = calibrated_model(TableModel, rows, architecture, best, seed, calibrator, _schema=rows.schema)
+    return tested(model, rows, best, fits, notes)
 
 
-def _units(training: Examples) -> Units:
-    size = float(np.abs(training.y).max())  # dividing by it first keeps the squares from overflowing
-    return Units(float((training.y / size).mean() * size), float((training.y / size).std() * size))
-
-
-def _for_network(examples: Examples, units: Units | None) -> Examples:
-    if units is None:
-        return Examples(examples.x, examples.y.astype(np.int64))
-    return Examples(examples.x, (examples.y - units.centre) / units.scale)
-
-
-def _facts(best: Fit, fits: Sequence[Fit], offset: float) -> dict[str, str]:
-    facts = {"Method": title(best.method)}
-    if len(fits) > 1:
-        facts["Chosen by"] = "validation NLL: " + "; ".join(f"{title(f.method)} {f.score + offset:.3f}" for f in fits)
-    return facts | {"Stopped": f"kept epoch {best.kept_epoch} after {counted(len(best.raw), 'epoch')}"}
-
-
-def _history(best: Fit, fits: Sequence[Fit], offset: float) -> History:
-    """If the winner mixed nothing, the weights shown are those of the best candidate that did."""
-    mixed = min((one for one in fits if one.sampled_pairs().size), key=lambda one: one.score, default=best)
-    caption = (
-        f"Pairs as {title(mixed.method)} drew them. A weight near ½ is a strong mix; one near 0 or 1 is hardly any."
+def _recipe(architecture: dict[str, Any], rows: int, epochs: int | None) -> Recipe:
+    """About the same number of steps whatever the table's size. Epochs that are asked for are all run."""
+    batch_size = int(np.clip(2 ** round(math.log2(rows / 16)), 32, 512))
+    planned = int(np.clip(_STEPS * batch_size // rows, _LEAST_EPOCHS, _MOST_EPOCHS))
+    return Recipe(
+        lambda: _models.build(architecture),
+        lambda network: torch.optim.AdamW(network.parameters(), 0.01, (0.9, 0.95), weight_decay=0.02, fused=True),
+        epochs or planned,
+        batch_size,
+        patience=epochs or planned // 3,
+        warm_up=0.03,
+        threads=1 if batch_size * max(_WIDTH, architecture["inputs"]) < 40_000 else None,  # too little work to share
     )
-    if mixed is not best:
-        caption += " This candidate lost on the validation rows, so the saved model was trained without mixing."
-    curves = {"Validation": np.add(best.raw, offset).tolist(), "Rescaled": np.add(best.rescaled, offset).tolist()}
-    distance, weight = mixed.sampled_pairs()
-    return History(curves, best.kept_epoch, distance, weight, caption)

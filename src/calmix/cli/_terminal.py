@@ -2,7 +2,9 @@
 
 import functools
 import io
+import math
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -43,25 +45,34 @@ def reporting(command: Callable[P, None]) -> Callable[P, None]:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+def progress_bar(shown: bool = True) -> Iterator[Callable[[str, float, int], None]]:
+    """A bar on a terminal. In a log, a line when a method starts, and then at most two a minute."""
     from rich import progress
     from rich.console import Console
 
     console = Console(stderr=True)
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-    )
-    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
-        task = bars.add_task("Starting", total=None)
+    name_column = progress.TextColumn("Training {task.description}", markup=False)
+    columns = name_column, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    bars = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    tasks: dict[str, progress.TaskID] = {}
+    logged = 0.0
 
-        def update(name: str, done: int, planned: int) -> None:
-            bars.update(task, description=f"Training {printable(name)}", completed=done, total=planned)
-            if done == 1 and not console.is_terminal:
-                print(f"Training {printable(name)} for up to {planned} epochs", file=sys.stderr)
+    def update(name: str, done: float, planned: int) -> None:
+        nonlocal logged
+        if name not in tasks:
+            tasks[name], logged = bars.add_task(printable(name), total=planned), -math.inf
+            if console.is_terminal:
+                bars.start()
+        bars.update(tasks[name], completed=done)
+        if not console.is_terminal and time.monotonic() - logged > 30:
+            logged = time.monotonic()
+            print(f"Training {printable(name)}: epoch {math.ceil(done)} of up to {planned}", file=sys.stderr)
 
-        yield update
+    try:
+        yield update if shown else lambda *_: None
+    finally:
+        if bars.live.is_started:
+            bars.stop()
 
 
 def say(*lines: str) -> None:

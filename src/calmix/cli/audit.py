@@ -35,7 +35,8 @@ def audit(
     """Judge any model's confidence from its predictions."""
     from calmix._folders import METRICS, REPORT, is_run, to_json, write_file
     from calmix._tables.predictions import Roles, read_predictions
-    from calmix.report._report import Context, Report
+    from calmix.report._context import Context
+    from calmix.report._report import Report
 
     if max_ece is not None and not 0 <= max_ece < 1:
         raise CalmixError(f"--max-ece must be a fraction from 0 to below 1, not {max_ece:g}. Write 5% as 0.05.")

@@ -10,7 +10,7 @@ from calmix.cli._terminal import say
 
 def predict(
     run: Annotated[Path, Argument(help="A folder written by `train` or `calibrate`.")],
-    data: Annotated[Path, Argument(help="A table; for a calibrator, a file of the model's predictions.")],
+    data: Annotated[Path, Argument(help="A table, pictures, or for a calibrator a file of predictions.")],
     out: Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")],
     keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy across. Repeatable.")] = None,
     error_rate: Annotated[
@@ -66,8 +66,10 @@ def _findings(summary: dict[str, Any]) -> list[str]:
         lines.append(f"At a level of {rule['level']:g}, the {what.format(rule['size'])} on average.")
     if lines:
         lines.append("This is approximate: the held-out rows that it rests on also served to calibrate.")
+    if share := summary.get("outliers"):
+        lines.append(f"The column 'outlier' marks {share:.1%} of the rows as unlike the training rows; 1% is normal.")
     for key, title in (("least_certain", "Least certain, to label next"), ("confidently_wrong", "Confidently wrong")):
         if rows := summary["review"][key]:
-            unit = "line" if "line" in rows[0] else "row"
+            unit = next(key for key in ("line", "file", "row") if key in rows[0])
             lines.append(f"{title}: {unit}{'s' * (len(rows) > 1)} {', '.join(str(row[unit]) for row in rows)}.")
     return lines

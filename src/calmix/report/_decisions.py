@@ -56,9 +56,11 @@ def review(predictions: Predictions) -> Json:
         doubt, wrong = -surprise, (label != predicted) & ~np.isnan(label)
 
     def entry(index: int) -> Json:
-        place = {"row": index if predictions.row is None else int(predictions.row[index])}
+        place: Json = {"row": index if predictions.row is None else int(predictions.row[index])}
         if predictions.line is not None:
             place["line"] = int(predictions.line[index])
+        if predictions.file is not None:
+            place["file"] = predictions.file[index]
         if isinstance(predictions, Normals):
             mean, std = float(predictions.mean[index]), float(predictions.std[index])
             return place | {"label": finite(label[index]), "mean": mean, "std": std}

@@ -7,9 +7,9 @@ import numpy as np
 from calmix._arrays import Array
 from calmix._errors import CalmixError
 from calmix._tables.text import natural_order
-from calmix.metrics._estimates import Interval, Mean
+from calmix.metrics._estimates import Interval
 from calmix.metrics._rows import Events, Gaussians
-from calmix.report._measures import MEASURES, Json, as_json
+from calmix.report._measures import MEASURES, Json, measure_briefly
 
 MAX_GROUPS = 100
 
@@ -29,23 +29,19 @@ def compare_groups(rows: Events | Gaussians, group: Array, bins: int) -> list[Js
     names = check_groups(group)
     position = {name: index for index, name in enumerate(names)}
     codes = np.fromiter(map(position.__getitem__, group), np.intp, len(group))
-    keys = ("rmse", "coverage") if isinstance(rows, Gaussians) else ("accuracy", "ece")
     level = 1 - 0.05 / len(names)  # many groups give chance many tries
 
-    def interval(key: str, part: Events | Gaussians, level: float = 0.95) -> Interval:
-        estimate = MEASURES[key].estimate(part, bins)
+    def interval(part: Events | Gaussians) -> Interval:
+        estimate = MEASURES["coverage" if isinstance(part, Gaussians) else "ece"].estimate(part, bins)
         assert estimate is not None
         return estimate.interval(level)
 
     results = []
     for index, name in enumerate(names):
         inside = rows.take(codes == index)
-        result: Json = {"group": name, "rows": len(inside), "served_worse": False}
-        result |= {key: as_json(interval(key, inside)) for key in keys}
-        if isinstance(inside, Events):
-            result["confidence"] = as_json(Mean(inside.probability.astype(float), None, least=0).interval())
+        result: Json = {"group": name, "rows": len(inside), "served_worse": False} | measure_briefly(inside, bins)
         if len(names) > 1:
-            own, rest = interval(keys[1], inside, level), interval(keys[1], rows.take(codes != index), level)
+            own, rest = interval(inside), interval(rows.take(codes != index))
             worse = (
                 _clearly_above(own, rest) if isinstance(rows, Events) else _clearly_above(rest, own) and own.high < 0.9
             )

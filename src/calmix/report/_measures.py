@@ -8,7 +8,7 @@ import numpy as np
 
 from calmix.metrics import _binned, _regression, _scores, _smooth
 from calmix.metrics._binned import Bins
-from calmix.metrics._estimates import Estimate, Interval, Share
+from calmix.metrics._estimates import Estimate, Interval, Mean, Share
 from calmix.metrics._rows import Classified, Events, Gaussians
 
 AnyRows: TypeAlias = Classified | Events | Gaussians
@@ -108,6 +108,15 @@ def measure(rows: AnyRows, bins: int) -> Json:
         estimate = entry.estimate(rows, bins)
         measured[key] = None if estimate is None else as_json(estimate.interval())
     return measured
+
+
+def measure_briefly(rows: AnyRows, bins: int = 15) -> Json:
+    """Enough to compare parts of the rows: how good the predictions are, and how good the model takes them to be."""
+    keys = ("rmse", "coverage") if isinstance(rows, Gaussians) else ("accuracy", "ece")
+    estimates = {key: MEASURES[key].estimate(rows, bins) for key in keys}
+    if not isinstance(rows, Gaussians):
+        estimates["confidence"] = Mean(top_label(rows).probability.astype(float), None, least=0)
+    return {key: as_json(estimate.interval()) for key, estimate in estimates.items() if estimate}
 
 
 def figure(value: float | None, like: float | None = None) -> str:

@@ -2,10 +2,10 @@
 
 import copy
 import html
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import Any
 
-from calmix._arrays import Array, ArrayLike
+from calmix._arrays import ArrayLike
 from calmix._errors import counted, listed
 from calmix._folders import PathLike, write_file
 from calmix._tables.arrays import from_arrays
@@ -16,36 +16,13 @@ from calmix.metrics._decomposition import decompose_classes
 from calmix.metrics._noise import floor_of
 from calmix.metrics._rows import Classified, Events, Gaussians
 from calmix.metrics._scores import ZERO_STAND_IN
+from calmix.report._context import Context
 from calmix.report._decisions import abstention, conformal, review
 from calmix.report._groups import compare_groups
 from calmix.report._measures import AnyRows, Json, measure, top_label
 from calmix.report._verdict import judge_classes, judge_spread
 
 _MAX_DECOMPOSED_CELLS = 10_000_000  # the decomposition sorts every class's probabilities
-
-
-@dataclass(frozen=True)
-class History:
-    """What the page shows of training."""
-
-    curves: Mapping[str, Sequence[float]]
-    kept_epoch: int
-    distance: Array  # of a sample of the pairs that were mixed; empty when nothing was
-    weight: Array
-    mixing_caption: str
-
-
-@dataclass(frozen=True)
-class Context:
-    """What a command knows about the predictions that they don't say themselves."""
-
-    title: str = "Calibration audit"
-    rows_are: str = "rows"
-    facts: Mapping[str, str] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-    extra: Json = field(default_factory=dict)  # further keys for the JSON
-    history: History | None = None
-    comparison: Mapping[str, Json] = field(default_factory=dict)  # several models' summaries, on the same rows
 
 
 class Report:
@@ -109,11 +86,10 @@ class Report:
             write_file(path, page.encode())
         return page
 
-    def _set_beside(self, summaries: Mapping[str, Json]) -> None:
-        """Add several models' results on the same rows to the page and the JSON."""
-        self._context = replace(self._context, comparison=summaries)
-        kept = ("metrics", "uncalibrated")
-        self._summary["methods"] = {name: {key: summary[key] for key in kept} for name, summary in summaries.items()}
+    def _add(self, keys: Json, **context: Any) -> None:
+        """Add what was worked out from the report itself, or beside it."""
+        self._summary |= keys
+        self._context = replace(self._context, **context)
 
     def __repr__(self) -> str:
         return "{headline} {text} {advice}".format_map(self._summary["verdict"])

@@ -1,0 +1,131 @@
+"""Training on pictures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from calmix import _models
+from calmix._errors import CalmixError
+from calmix._images.feed import PictureFeed, in_order
+from calmix._saved.image_model import ImageModel
+from calmix._saved.predictor import Run
+from calmix._training import exhibits
+from calmix._training.checkpoint import Checkpoint
+from calmix._training.cluster import Cluster
+from calmix._training.conclude import calibrated_model, for_network, tested, units_of
+from calmix._training.fit import Fit
+from calmix._training.layout import Layout
+from calmix._training.loop import Job, Recipe, fit
+from calmix._training.methods import AUTO, candidates, title
+from calmix._training.objectives import OBJECTIVES
+from calmix._training.picture_rows import SMALL, PictureRows
+from calmix._training.tables import Progress
+from calmix.mixing import Method, SKMixup
+
+_FEW_EPOCHS = 10  # the memory mixes nothing in the first epoch, which is too much to give up of fewer than these
+_REFRESH_ROWS = 2048
+
+
+def planned_epochs(rows: PictureRows) -> int:
+    count = len(rows.training.y)
+    if rows.pretrained:
+        return int(np.clip(20_000 // count, 3, 12))
+    return int(np.clip(270_000 // count, 10, 60)) if rows.model == "convnet" else 60
+
+
+def chosen_method(name: str, settings: Sequence[str], rows: PictureRows, epochs: int) -> Method:
+    """A run on pictures is too long to repeat for several candidates, so "auto" is one setting."""
+    if name != AUTO or settings:
+        return candidates(name, settings, rows.target.task)[0]
+    if rows.target.classes is None:
+        return SKMixup(space="label", tau_max=0.01, tau_std=0.5)
+    return SKMixup(space="memory" if epochs >= _FEW_EPOCHS else "embedding")
+
+
+def train(
+    rows: PictureRows,
+    method: Method,
+    *,
+    epochs: int,
+    folder: Path,
+    resume: bool = False,
+    layout: Layout | None = None,
+    seed: int = 0,
+    calibrator: str = "auto",
+    progress: Progress = lambda *_: None,
+    notes: Sequence[str] = (),
+) -> Run | None:
+    """The run, in the first process. The others only help to train, and get None."""
+    layout = layout or Layout()
+    recipe = _recipe(rows, epochs, layout.size)
+    settings = {"--seed": seed, "--model": rows.model, "size": rows.training.x.size, "data": rows.fingerprint}
+    settings |= {"--augment": str(rows.augment), "--method": title(method), "--epochs": epochs}
+    checkpoint = Checkpoint(folder, settings | {"batches of": recipe.batch_size}, resume)
+    checkpoint.read()  # refuses before other processes start
+    training, validation = (for_network(part, units_of(rows)) for part in (rows.training, rows.validation))
+    cluster, feed = Cluster.start(layout, low_precision=True), PictureFeed(rows.augment, layout.devices)
+    job = Job(cluster, feed, OBJECTIVES[rows.target.task], training, validation, recipe, seed)
+    best = fit(job, method, partial(progress, title(method)), checkpoint)
+    rank = cluster.rank
+    cluster.stop()
+    if rank:
+        return None
+    rows = replace(rows, facts=rows.facts | _refresh_batch_norm(job, rows, best))
+    own = {"_size": rows.training.x.size, "_column": rows.column}
+    model = calibrated_model(ImageModel, rows, rows.architecture, best, seed, calibrator, **own)
+    run = tested(model, rows, best, [best], notes)
+    speed = len(training.y) * len(best.raw) / best.seconds
+    stress, galleries = exhibits.stress(model, rows, seed), exhibits.galleries(run, rows, best)
+    run.report._add({"robustness": stress, "pictures_per_second": speed}, galleries=galleries)
+    return run
+
+
+def _recipe(rows: PictureRows, epochs: int, processes: int) -> Recipe:
+    count, small = len(rows.training.y), max(rows.training.x.size) <= SMALL and not rows.pretrained
+    batch_size = max(128 if small and count >= 4000 else 32, 16 * processes)
+    if count < 4 * processes:
+        raise CalmixError(f"{count} training pictures are too few to share among {processes} processes. Use fewer.")
+
+    def network() -> nn.Module:
+        built = _models.build(rows.architecture, **({"pretrained": True} if rows.pretrained else {}))
+        return built.to(memory_format=torch.channels_last)
+
+    def optimizer(network: nn.Module) -> torch.optim.Optimizer:
+        if rows.architecture["kind"] != "timm":
+            return torch.optim.SGD(network.parameters(), 0.1, 0.9, weight_decay=2e-3, nesterov=True, fused=True)
+        # Weights that BatchNorm rescales can take larger steps than a pretrained transformer's.
+        rate = 1e-3 if not rows.pretrained else 5e-4 if _batch_norms(network) else 3e-5
+        groups = [
+            {"params": network.get_submodule(name).parameters(), "lr": lr}
+            for name, lr in (("body", rate), ("head", 3e-3))
+        ]
+        return torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
+
+    return Recipe(network, optimizer, epochs, batch_size, patience=epochs, warm_up=0.15)
+
+
+def _batch_norms(network: nn.Module) -> bool:
+    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in network.modules())
+
+
+@torch.no_grad()
+def _refresh_batch_norm(job: Job, rows: PictureRows, best: Fit) -> dict[str, str]:
+    """BatchNorm learned its statistics from mixed pictures. Try those of clean ones, and keep the better."""
+    device = job.cluster.fabric.device
+    network = _models.restore(rows.architecture, best.weights).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if not _batch_norms(network):
+        return {}
+    with job.cluster.fabric.autocast(), torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(job.seed)  # for any dropout
+        torch.optim.swa_utils.update_bn(in_order(job.training.x[:_REFRESH_ROWS], device), network)
+        output = torch.cat([network(inputs) for inputs in in_order(job.validation.x, device)]).cpu().double().numpy()
+    refreshed = job.objective.losses(output, job.validation.y)[1] if np.isfinite(output).all() else np.inf
+    if refreshed < best.score:
+        best.weights = _models.weights_of(network)
+    outcome = "refreshed on clean pictures" if refreshed < best.score else "left as trained; a refresh did not help"
+    return {"BatchNorm": f"{outcome} (validation NLL {refreshed:.3f} with it, {best.score:.3f} without)"}

@@ -1,0 +1,47 @@
+"""How many processes train, and which of them this is. It is known before torch is imported."""
+
+import os
+from dataclasses import dataclass
+from typing import Self
+
+from calmix._errors import CalmixError, check_count
+
+
+def is_first_process() -> bool:
+    """Only the first prints and writes. torchrun sets RANK; Fabric sets LOCAL_RANK, and its user NODE_RANK."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return os.environ["RANK"] == "0"
+    return os.environ.get("LOCAL_RANK", "0") == os.environ.get("NODE_RANK", "0") == "0"
+
+
+@dataclass(frozen=True)
+class Layout:
+    devices: int = 1
+    nodes: int = 1
+    launched: bool = False  # by torchrun
+
+    @property
+    def size(self) -> int:
+        return self.devices * self.nodes
+
+    @classmethod
+    def asked(cls, devices: int | None, nodes: int | None) -> Self:
+        if "TORCHELASTIC_RUN_ID" in os.environ:
+            local = int(os.environ["LOCAL_WORLD_SIZE"])
+            layout = cls(local, int(os.environ["WORLD_SIZE"]) // local, launched=True)
+            if devices not in (None, layout.devices) or nodes not in (None, layout.nodes):
+                raise CalmixError(
+                    f"torchrun started {layout.nodes} × {layout.devices} processes. Leave --devices and --nodes out."
+                )
+            return layout
+        layout = cls(1 if devices is None else devices, 1 if nodes is None else nodes)
+        check_count("--devices", layout.devices, 1, 64)
+        check_count("--nodes", layout.nodes, 1, 1024)
+        node = os.environ.get("NODE_RANK", "")
+        told = "MASTER_ADDR" in os.environ and os.environ.get("MASTER_PORT", "").isdecimal() and node.isdecimal()
+        if layout.nodes > 1 and not (told and int(node) < layout.nodes):
+            raise CalmixError(
+                f"--nodes {layout.nodes} needs the same command on each machine, with MASTER_ADDR and MASTER_PORT set "
+                f"to the first one's address and a free port, and NODE_RANK to the machine's number, from 0."
+            )
+        return layout

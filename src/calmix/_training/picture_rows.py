@@ -1,0 +1,177 @@
+"""From listed pictures to checked ones, with the network and the size that suit them."""
+
+import hashlib
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from calmix._arrays import Array
+from calmix._errors import CalmixError, check_count, listed, shown, suggestion
+from calmix._images.augment import Augment
+from calmix._images.decode import Size
+from calmix._images.listing import LABEL, Listing
+from calmix._images.pictures import Pictures, checked, cores, typical_size
+from calmix._images.sources import read_like
+from calmix._models.vision import timm_config
+from calmix._saved.image_model import MAX_SIZE
+from calmix._tables.options import ReadOptions
+from calmix._tables.target import Target
+from calmix._training.rows import Columns, Examples, Part, Rows, divide, facts_of
+
+SMALL = 64  # pixels: up to this, a network trained from scratch does well
+_PRETRAINED = "timm/resnet18.a1_in1k"
+_RESNETS = {"resnet18": [2, 2, 2, 2], "resnet34": [3, 4, 6, 3]}
+_MANY, _SAMPLE_PIXELS, _LEAST_SIDE = 20_000, 2**22, 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class PictureRows(Rows):
+    model: str
+    architecture: dict[str, Any]
+    augment: Augment
+    column: str | None
+    fingerprint: str  # of the training and validation pictures, with their labels
+
+    @property
+    def pretrained(self) -> bool:
+        return "." in self.model
+
+
+@dataclass(frozen=True)
+class Wishes:
+    model: str | None = None
+    size: int | None = None
+    augment: str | None = None
+
+
+def prepare(
+    listings: dict[str, Listing], columns: Columns, test: Path | None, options: ReadOptions, wishes: Wishes, seed: int
+) -> PictureRows:
+    given = listings["train"]
+    target = _target(given, columns)
+    if test is not None:
+        listings = listings | {"test": read_like(test, given.column, target.classes, options)}
+    held = [_labelled_as(listings.get(part), target.name) for part in ("test", "validation")]
+    parts = divide(given.table, target, seed, *(listing.table if listing else None for listing in held))
+    sources = [given, held[1] or given, held[0] or given]
+    items = [listing.items[part.rows] for listing, part in zip(sources, parts, strict=True)]
+    group_column, groups = columns.groups_in(parts[2])
+
+    native = typical_size(items[0])
+    model = wishes.model or _default_model(native, len(items[0]))
+    size = _size(model, native, wishes.size)
+    training, validation, tested = checked([Pictures(part, size) for part in items])
+    pixels = training[: max(32, _SAMPLE_PIXELS // (size[0] * size[1]))].read(cores())
+    y = parts[0].y[: len(pixels)]
+    augment = Augment.named(wishes.augment or "auto", pixels, y if target.classes else y > np.median(y))
+    origin = (
+        "pretrained" if "." in model else "from scratch" + "; a tag, as in .a1_in1k, loads weights" * ("/" in model)
+    )
+    facts = facts_of(target, parts, "Pictures") | {
+        "Model": f"{model} ({origin}), at {size[1]}×{size[0]} pixels",
+        "Augment": str(augment),
+    }
+    if unused := [name for name in given.table.columns if name not in (given.column, target.name, group_column)]:
+        facts["Left out"] = f"{listed(unused)} (only the pictures in {shown(given.column)} are used)"
+    return PictureRows(
+        source=given.table.source,
+        na=options.na,
+        target=target,
+        training=Examples(training, parts[0].y),
+        validation=Examples(validation, parts[1].y),
+        test=Examples(tested, parts[2].y),
+        test_places={key: value[parts[2].rows] for key, value in sources[2].places().items()} | {"group": groups},
+        group_column=group_column,
+        facts=facts,
+        model=model,
+        architecture=_architecture(model, size, pixels) | {"outputs": len(target.classes) if target.classes else 2},
+        augment=augment,
+        column=given.column,
+        fingerprint=_fingerprint(target, [training, validation], parts[:2]),
+    )
+
+
+def _target(listing: Listing, columns: Columns) -> Target:
+    if listing.column is not None:
+        return Target.fit(listing.table, columns.target_in(listing.table), columns.task)
+    if columns.target not in (None, LABEL, "y") or columns.drop or columns.categorical or columns.group:
+        raise CalmixError(f"{listing.table.source} has no columns, so leave --target, --drop and --group out.")
+    if LABEL not in listing.table.columns:
+        raise CalmixError(f"{listing.table.source} has no labels. Save them beside x, as y.")
+    target = Target.fit(listing.table, LABEL, columns.task or ("classification" if listing.classes else None))
+    if target.classes and listing.classes:  # in the source's own order, which its class ids refer to
+        if empty := [name for name in listing.classes if name not in target.classes]:
+            raise CalmixError(f"The class {listed(empty)} in {listing.table.source} has no pictures. Remove it.")
+        return Target(LABEL, sorted(target.classes, key=(listing.classes + target.classes).index))
+    return target
+
+
+def _labelled_as(listing: Listing | None, name: str) -> Listing | None:
+    """Folders and arrays call their labels `label`, whatever a table called them."""
+    if listing is None or listing.column is not None:
+        return listing
+    if LABEL not in listing.table.columns:
+        raise CalmixError(f"{listing.table.source} has no labels to test against. Give a folder for each class, or y.")
+    return replace(listing, table=replace(listing.table, columns={name: listing.table.columns[LABEL]}))
+
+
+def _default_model(native: Size, count: int) -> str:
+    if max(native) > SMALL:
+        return _PRETRAINED
+    return "resnet18" if count >= _MANY and torch.cuda.is_available() else "convnet"
+
+
+def _size(model: str, native: Size, wanted: int | None) -> Size:
+    if wanted is not None:
+        check_count("--size", wanted, _LEAST_SIDE, MAX_SIZE)
+    if model.startswith("timm/"):
+        config = timm_config(model.removeprefix("timm/"))
+        _, height, width = config.input_size
+        if config.fixed_input_size:
+            if wanted not in (None, height):
+                raise CalmixError(f"{model} takes pictures of {width}×{height} pixels only. Leave --size out.")
+            return height, width
+        least = max(SMALL, *(config.min_input_size or (0,)))
+        side = wanted or min(height, max(least, math.ceil(max(native) / 32) * 32))
+        return side, side
+    if model != "convnet" and model not in _RESNETS:
+        known = ["convnet", *_RESNETS, _PRETRAINED]
+        raise CalmixError(f"Unknown model {shown(model)}. {suggestion(model, known)} Any of timm's is timm/NAME.")
+    scale = (wanted or min(SMALL, max(native))) / max(native)
+    return max(_LEAST_SIDE, round(native[0] * scale)), max(_LEAST_SIDE, round(native[1] * scale))
+
+
+def _architecture(model: str, size: Size, pixels: Array) -> dict[str, Any]:
+    values = pixels.reshape(-1, 3)[::7]
+    scaling = {"mean": values.mean(axis=0).round(2).tolist(), "std": values.std(axis=0).clip(1).round(2).tolist()}
+    if model == "convnet":
+        return {
+            "kind": "convnet",
+            "stride": max(1, min(math.ceil(max(size) / 20), min(size) // 4)),
+            "width": 32,
+            **scaling,
+        }
+    if model in _RESNETS:
+        return {"kind": "resnet", "blocks": _RESNETS[model], **scaling}
+    name = model.removeprefix("timm/")
+    if "." in name:
+        config = timm_config(name)
+        scaling = {key: [255.0 * value for value in getattr(config, key)] for key in scaling}
+    return {"kind": "timm", "name": name, **scaling}
+
+
+def _fingerprint(target: Target, pictures: Sequence[Pictures], parts: Sequence[Part]) -> str:
+    """Pixels that are in memory count themselves; a file counts by its name and length, so a folder may move."""
+    digest = hashlib.sha256(repr(target.classes).encode())
+    for held, part in zip(pictures, parts, strict=True):
+        digest.update(part.y.tobytes())
+        for item in held.items:
+            is_file = isinstance(item, str)
+            digest.update(repr((os.path.basename(item), os.path.getsize(item))).encode() if is_file else item.tobytes())
+    return digest.hexdigest()
