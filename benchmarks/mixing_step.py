@@ -7,11 +7,11 @@ from itertools import accumulate
 import torch
 from allocations import allocations
 from common import medians, table
-from networks import cifar_resnet18, small_convnet
 from torch import nn
 from torch.nn import functional
 
 from calmix import mixing
+from calmix._models.vision import convnet, resnet
 
 METHODS = {
     "`NoMixup`": mixing.NoMixup,
@@ -60,10 +60,10 @@ def compare(network: nn.Module, rows: int, rounds: int, steps: int, device: torc
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--rows", type=int, default=128)
-    options = parser.parse_args()
-    rounds, steps = ((15, 15), 10) if options.device.type == "cuda" else ((100, 9), 1)
-    small = compare(small_convnet(), options.rows, rounds[0], steps, options.device)
-    resnet = compare(cifar_resnet18(), options.rows, rounds[1], steps, options.device)
+    device, scaling = parser.parse_args().device, ([0.0] * 3, [1.0] * 3)
+    # Rows, rounds and steps a round. On a CPU, many rounds of a smaller batch give a steadier ratio for ResNet-18.
+    sizes = ((128, 15, 10), (128, 15, 10)) if device.type == "cuda" else ((128, 50, 1), (16, 30, 1))
+    small = compare(convnet(10, 2, 32, *scaling), *sizes[0], device)
+    large = compare(resnet(10, [2, 2, 2, 2], *scaling), *sizes[1], device)
     header = ["Method", "ConvNet, time", "ConvNet, memory", "ResNet-18, time", "ResNet-18, memory"]
-    table(header, ([name, *small[name], *resnet[name]] for name in METHODS))
+    table(header, ([name, *small[name], *large[name]] for name in METHODS))

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from typer.testing import CliRunner
 
 from calmix.cli import app
@@ -97,3 +98,20 @@ def torchrun(*arguments):
     done = subprocess.run(command, capture_output=True, text=True, timeout=240, env=environment, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def blobs(count, seed=0, size=16):
+    """uint8 pictures of noise, each brighter in one colour, and that colour's number."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(count) % 3
+    return (rng.integers(0, 140, (count, size, size, 3)) + 100 * np.eye(3)[y, None, None]).astype(np.uint8), y
+
+
+def write_pictures(folder, count, seed=0, classes=("red", "green", "blue"), size=16):
+    """A folder for each class. Returns the paths, and the classes' numbers."""
+    x, y = blobs(count, seed, size)
+    paths = [Path(folder, classes[label], f"{number}.png") for number, label in enumerate(y)]
+    for path, pixels in zip(paths, x, strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path)
+    return paths, y

@@ -106,3 +106,13 @@ def test_the_predicted_std_follows_the_noise():
     mean, std = run.predictor.predict({"x": [-0.6, 0.6]}, return_std=True)
     assert mean == pytest.approx([1e6 - 600, 1e6 + 600], abs=200)
     assert std == pytest.approx([200, 1000], rel=0.3)
+
+
+def test_one_like_row_in_a_hundred_is_an_outlier_and_unlike_rows_are():
+    def table(rows, seed):
+        a, noise = np.random.default_rng(seed).normal(size=(2, rows))
+        return {"a": a, "b": a + noise / 4, "y": a + noise > 0}
+
+    run = train(prepare(read_table(table(8000, 0)), Columns("y"), None, seed=0), [NoMixup()], epochs=3)
+    assert run.predictor.predict_outlier(table(20_000, 1)).mean() == pytest.approx(0.01, abs=0.007)
+    assert run.predictor.predict_outlier({"a": [2, -2, 0.5], "b": [-2, 2, 0.5]}).tolist() == [True, True, False]

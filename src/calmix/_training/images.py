@@ -97,6 +97,8 @@ def _recipe(rows: PictureRows, epochs: int, processes: int) -> Recipe:
 
     def optimizer(network: nn.Module) -> torch.optim.Optimizer:
         if rows.architecture["kind"] != "timm":
+            if not rows.target.classes:  # squared error has no bound on its gradient, and SGD diverges on it
+                return torch.optim.AdamW(network.parameters(), 0.005, weight_decay=0.1, fused=True)
             return torch.optim.SGD(network.parameters(), 0.1, 0.9, weight_decay=2e-3, nesterov=True, fused=True)
         # Weights that BatchNorm rescales can take larger steps than a pretrained transformer's.
         rate = 1e-3 if not rows.pretrained else 5e-4 if _batch_norms(network) else 3e-5
