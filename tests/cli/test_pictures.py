@@ -232,6 +232,15 @@ def test_two_processes_score_every_test_row_once(photos, tmp_path, launch):
     assert result["metrics"]["accuracy"]["value"] == 1
 
 
+def test_a_lone_process_is_the_first_whatever_job_it_runs_inside(photos, tmp_path, monkeypatch):
+    for name in ("NODE_RANK", "LOCAL_RANK", "RANK"):
+        monkeypatch.setenv(name, "1")
+    command = ["train", photos, "--epochs", 1, "--out", tmp_path / "run"]
+    assert run_json(*command)["rows"] == 25
+    assert "--overwrite" in refusal(*command)
+    assert "NODE_RANK" in refusal(*command, "--overwrite", "--devices", 2)
+
+
 def test_options_that_do_not_fit(photos, tmp_path):
     out = ["--out", tmp_path / "run"]
     assert "MASTER_ADDR" in refusal("train", photos, "--nodes", 2, *out)

@@ -14,7 +14,7 @@ from calmix._tables.options import ReadOptions
 from calmix._tables.read import read_table
 from calmix._tables.table import Table
 from calmix._training import table_rows
-from calmix._training.layout import Layout, is_first_process
+from calmix._training.layout import Layout
 from calmix._training.rows import Columns
 
 
@@ -46,7 +46,7 @@ def train(request: Request) -> Run | None:
         check_count("--epochs", request.epochs, 1, 100_000)
     check_calibrator(request.calibrator)
     with noted() as notes:
-        replacing = is_first_process() and _check_folder(request)
+        replacing = request.layout.is_first and _check_folder(request)
         named = [name for name in (request.columns.target, request.columns.group, *request.columns.drop) if name]
         source = read_source(request.data, request.reading, named)
         run = _table(source, request, notes) if isinstance(source, Table) else _pictures(source, request, notes)

@@ -44,7 +44,9 @@ def chosen_method(name: str, settings: Sequence[str], rows: PictureRows, epochs:
         return candidates(name, settings, rows.target.task)[0]
     if rows.target.classes is None:
         return SKMixup(space="label", tau_max=0.01, tau_std=0.5)
-    return SKMixup(space="memory" if epochs >= _FEW_EPOCHS else "embedding")
+    # A short run underfits, and strong mixing then costs accuracy. The paper's tau_max of 1 is for 200 epochs.
+    tau_max = round(float(np.clip((epochs / 200) ** 3, 0.01, 1)), 2)
+    return SKMixup(space="memory" if epochs >= _FEW_EPOCHS else "embedding", tau_max=tau_max)
 
 
 def train(

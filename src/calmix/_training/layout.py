@@ -4,14 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Self
 
-from calmix._errors import CalmixError, check_count
-
-
-def is_first_process() -> bool:
-    """Only the first prints and writes. torchrun sets RANK; Fabric sets LOCAL_RANK, and its user NODE_RANK."""
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        return os.environ["RANK"] == "0"
-    return os.environ.get("LOCAL_RANK", "0") == os.environ.get("NODE_RANK", "0") == "0"
+from calmix._errors import CalmixError, check_count, shown
 
 
 @dataclass(frozen=True)
@@ -23,6 +16,14 @@ class Layout:
     @property
     def size(self) -> int:
         return self.devices * self.nodes
+
+    @property
+    def is_first(self) -> bool:
+        """Only the first prints and writes. torchrun sets RANK; Fabric sets LOCAL_RANK, and its user NODE_RANK."""
+        if self.launched:
+            return os.environ["RANK"] == "0"
+        first_here = self.devices == 1 or os.environ.get("LOCAL_RANK", "0") == "0"
+        return first_here and (self.nodes == 1 or int(os.environ["NODE_RANK"]) == 0)
 
     @classmethod
     def asked(cls, devices: int | None, nodes: int | None) -> Self:
@@ -38,6 +39,10 @@ class Layout:
         check_count("--devices", layout.devices, 1, 64)
         check_count("--nodes", layout.nodes, 1, 1024)
         node = os.environ.get("NODE_RANK", "")
+        if layout.nodes == 1 and layout.devices > 1 and node not in ("", "0"):
+            raise CalmixError(
+                f"NODE_RANK is {shown(node)}, so this is one of several machines. Pass --nodes, or unset it."
+            )
         told = "MASTER_ADDR" in os.environ and os.environ.get("MASTER_PORT", "").isdecimal() and node.isdecimal()
         if layout.nodes > 1 and not (told and int(node) < layout.nodes):
             raise CalmixError(

@@ -51,10 +51,11 @@ def train(
     """Train a calibrated model on a table or on pictures, and report on it."""
     from calmix._folders import CHECKPOINT, REPORT, to_json
     from calmix._training import command
-    from calmix._training.layout import Layout, is_first_process
+    from calmix._training.layout import Layout
     from calmix._training.rows import Columns
 
-    first, told = is_first_process(), set[str]()
+    layout = Layout.asked(devices, nodes)
+    first, told = layout.is_first, set[str]()
 
     def understood(facts: Mapping[str, str]) -> None:
         if first and not json:
@@ -77,7 +78,7 @@ def train(
                 model=model,
                 size=size,
                 augment=augment,
-                layout=Layout.asked(devices, nodes),
+                layout=layout,
                 resume=resume,
                 overwrite=overwrite,
                 understood=understood,
