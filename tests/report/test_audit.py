@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import gaussians, simulated, softmax
 
-from calmix import CalmixError, audit, metrics
+from calmix import CalmixError, CalmixWarning, audit, metrics
 
 
 def status(*arguments, **arrays):
@@ -94,6 +94,11 @@ def test_a_group_that_is_served_worse_is_named():
     y, mean, std = gaussians(6000)
     summary = audit(y, mean=mean, std=std / np.where(groups == "west", 2, 1), groups=groups).to_dict()
     assert [group["served_worse"] for group in summary["groups"]] == [False, False, True]
+
+
+def test_groups_that_look_alike_are_pointed_out():
+    with pytest.warns(CalmixWarning, match="'NORTH', 'north'"):
+        audit([0, 1], [0.2, 0.7], groups=["north", "NORTH"])
 
 
 def test_rows_to_review():

@@ -33,6 +33,8 @@ def check(table):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", ";").replace(".", ",").replace("1000", "1.000"),
         CLEAN.replace("1000.25", '"1,000.25"').replace("-", "−"),
+        CLEAN.replace("-2", "(2)"),
+        CLEAN.replace("-2", "2-"),
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\r\n"),

@@ -41,6 +41,11 @@ def test_what_is_understood():
     assert prepared(table, "price").target.task == "regression"
 
 
+def test_the_order_of_the_columns_changes_nothing():
+    first, second = (prepared(dict(list(flowers().items())[::step]), drop=["price"]) for step in (1, -1))
+    assert np.array_equal(first.training.x, second.training.x)
+
+
 def test_codes_can_be_named_as_categories():
     table = flowers() | {"zone": [1, 2, 3, 4] * 50}
     assert kinds(prepared(table, drop=["price"], categorical=["zone"]))["zone"] == "category"

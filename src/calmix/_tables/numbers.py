@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal commas, grouped digits, currency and per cent."""
+"""Numbers as people write them: decimal commas, grouped digits, currency, per cent and (negatives)."""
 
 from collections.abc import Sequence
 
@@ -40,6 +40,7 @@ class Spelling:
 
     def __init__(self, cells: pa.ChunkedArray) -> None:
         cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
+        cells = pc.replace_substring_regex(cells, r"^\(([^()]+)\)$|^([^-]+)-$", r"-\1\2")  # as accountants write -5
         self._percent = _where(cells, "%$")
         self._cells = pc.replace_substring_regex(cells, r" ?[$€£¥₹] ?| ?%$|\x00", "")
         self.fits = {decimal: _where(self._cells, _pattern(decimal)) for decimal in ".,"}

@@ -11,7 +11,7 @@ from calmix._arrays import Array
 from calmix._errors import CalmixError, counted, listed, lookup, shown, warn
 from calmix._tables.read import INDEX_COLUMN
 from calmix._tables.table import Table
-from calmix._tables.target import warn_of_lookalikes
+from calmix._tables.text import warn_of_lookalikes
 
 MAX_INPUTS = 25_000
 _MAX_LEVELS, _MIN_LEVEL_ROWS = 100, 3
@@ -92,7 +92,8 @@ class Schema:
     @classmethod
     def fit(cls, table: Table, names: Sequence[str], training: Array, categorical: Collection[str] = ()) -> Self:
         """Learn from the `training` rows alone. The other rows are only checked for cells that cannot be read."""
-        fitted = {name: _fit_column(table, name, training, name in categorical) for name in names}
+        ordered = sorted(names, key=lambda name: (name.casefold(), name))  # so that the file's order changes nothing
+        fitted = {name: _fit_column(table, name, training, name in categorical) for name in ordered}
         left_out = {name: column for name, column in fitted.items() if isinstance(column, str)}
         schema = cls([column for column in fitted.values() if not isinstance(column, str)], left_out)
         if not schema.columns:
@@ -181,5 +182,5 @@ def _fit_category(table: Table, name: str, training: Array) -> Category | str:
     if len(seen) > 10 and counts[counts >= _MIN_LEVEL_ROWS].sum() < 0.1 * counts.sum():
         return "an id, a date or free text: the values hardly repeat"
     if len(seen) <= _MAX_LEVELS:
-        warn_of_lookalikes(name, levels)
+        warn_of_lookalikes(f"Column {shown(name)}", levels)
     return Category(name, [levels[code] for code in sorted(frequent)], len(frequent) == len(seen))

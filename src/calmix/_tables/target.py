@@ -8,7 +8,7 @@ import numpy as np
 from calmix._arrays import Array
 from calmix._errors import CalmixError, check_choice, listed, shown, warn
 from calmix._tables.table import Table
-from calmix._tables.text import gist
+from calmix._tables.text import warn_of_lookalikes
 
 TASKS = ("classification", "regression")
 MAX_CLASSES = 1000
@@ -56,7 +56,7 @@ class Target:
                 f"Too few rows (under {_RARE_CLASS_ROWS}) to learn the class {listed(rare)}, "
                 f"first seen in {table.place(first)}."
             )
-        warn_of_lookalikes(name, classes)
+        warn_of_lookalikes(f"Column {shown(name)}", classes)
         return cls(name, classes)
 
     def values(self, table: Table) -> Array:
@@ -72,16 +72,6 @@ class Target:
                 f"{listed(self.classes)}"
             )
         return np.where(ids < 0, np.nan, ids)
-
-
-def warn_of_lookalikes(name: str, levels: list[str]) -> None:
-    spellings: dict[str | float, list[str]] = {}
-    for level in levels:
-        spellings.setdefault(gist(level), []).append(level)
-    if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
-        warn(
-            f"Column {shown(name)} has {listed(alike)}, which are kept apart. If they mean the same, spell them alike."
-        )
 
 
 def _infer_task(table: Table, name: str) -> str:

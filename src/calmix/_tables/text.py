@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from calmix._errors import listed, warn
+
 # "None" and "-" are absent on purpose: people use them as labels.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "?")
 
@@ -48,3 +50,11 @@ def natural_order(text: str) -> tuple[bool, float, str]:
     """A sort key that puts 2 before 10."""
     key = gist(text)
     return (True, 0.0, text) if isinstance(key, str) else (False, key, text)
+
+
+def warn_of_lookalikes(column: str, levels: list[str]) -> None:
+    spellings: dict[str | float, list[str]] = {}
+    for level in levels:
+        spellings.setdefault(gist(level), []).append(level)
+    if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
+        warn(f"{column} has {listed(alike)}, which are kept apart. If they mean the same, spell them alike.")

@@ -35,7 +35,7 @@ def planned_epochs(rows: PictureRows) -> int:
     count = len(rows.training.y)
     if rows.pretrained:
         return int(np.clip(20_000 // count, 3, 12))
-    return int(np.clip(270_000 // count, 10, 60)) if rows.model == "convnet" else 60
+    return int(np.clip(300_000 // count, 10, 60)) if rows.model == "convnet" else 60
 
 
 def chosen_method(name: str, settings: Sequence[str], rows: PictureRows, epochs: int) -> Method:
@@ -103,10 +103,9 @@ def _recipe(rows: PictureRows, epochs: int, processes: int) -> Recipe:
                 return torch.optim.AdamW(network.parameters(), 0.005, weight_decay=0.1, fused=True)
             return torch.optim.SGD(network.parameters(), 0.1, 0.9, weight_decay=2e-3, nesterov=True, fused=True)
         # Weights that BatchNorm rescales can take larger steps than a pretrained transformer's.
-        rate = 1e-3 if not rows.pretrained else 5e-4 if _batch_norms(network) else 3e-5
+        rates = (1e-3, 1e-3) if not rows.pretrained else (7e-4, 7e-3) if _batch_norms(network) else (3e-5, 1e-3)
         groups = [
-            {"params": network.get_submodule(name).parameters(), "lr": lr}
-            for name, lr in (("body", rate), ("head", 3e-3))
+            {"params": part.parameters(), "lr": rate} for part, rate in zip(network.children(), rates, strict=True)
         ]
         return torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
 

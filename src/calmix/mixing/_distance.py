@@ -23,8 +23,8 @@ def label_points(y: Tensor) -> Tensor:
 
 def pair_distances(points: Inputs, partner: Tensor) -> Tensor:
     vectors = flat(points)
-    differences = vectors.index_select(0, partner).sub_(vectors)
-    return differences.mul_(differences).sum(dim=1, dtype=vectors.dtype)
+    lengths = torch.linalg.vector_norm(vectors.index_select(0, partner).sub_(vectors), dim=1)
+    return lengths * lengths
 
 
 def all_distances(points: Inputs) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError
-from calmix._tables.text import natural_order
+from calmix._tables.text import natural_order, warn_of_lookalikes
 from calmix.metrics._estimates import Interval
 from calmix.metrics._rows import Events, Gaussians
 from calmix.report._measures import MEASURES, Json, measure_briefly
@@ -27,6 +27,7 @@ def check_groups(group: Array) -> list[str]:
 def compare_groups(rows: Events | Gaussians, group: Array, bins: int) -> list[Json]:
     """A group is served worse when its ECE is clearly above, or its coverage clearly below, that of all other rows."""
     names = check_groups(group)
+    warn_of_lookalikes("The group column", names)
     position = {name: index for index, name in enumerate(names)}
     codes = np.fromiter(map(position.__getitem__, group), np.intp, len(group))
     level = 1 - 0.05 / len(names)  # many groups give chance many tries

@@ -48,7 +48,7 @@ class Report:
             before = uncalibrated.labelled().rows()
             self._rows = {"After calibration": rows, "Before": before}
             summary["uncalibrated"] = measure(before, bins)
-        guards, notes, repaired = guards or Guards.fit(rows), list(self._context.notes), uncalibrated is not None
+        guards, notes, repaired = guards or Guards.fit(rows), [], uncalibrated is not None
         if isinstance(rows, Gaussians):
             summary["verdict"] = judge_spread(rows, summary["metrics"], repaired)
         else:
@@ -71,7 +71,7 @@ class Report:
             summary["groups"] = compare_groups(grouped, predictions.group, bins)
             if worse := [group["group"] for group in summary["groups"] if group["served_worse"]]:
                 summary["verdict"]["text"] += f" It serves this group worse than the rest: {listed(worse)}."
-        self._summary: Json = summary | {"notes": notes} | self._context.extra
+        self._summary: Json = summary | {"notes": [*self._context.notes, *notes]} | self._context.extra
 
     def to_dict(self) -> Json:
         """Everything that the page says, as strict JSON types."""
