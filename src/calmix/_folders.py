@@ -99,6 +99,15 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
         raise CalmixError(f"{name} holds other files and is not a calmix run. Choose a new or empty folder.")
 
 
+def check_replaceable_report(folder: Path) -> None:
+    """An audit may replace an earlier audit's two files, and nothing else."""
+    if is_run(folder):
+        raise CalmixError(f"{shown(folder, 200)} holds a run, whose own report would be lost. Choose another --out.")
+    for name, mark in ((REPORT, b"Made by calmix"), (METRICS, b'"verdict"')):
+        if (folder / name).is_file() and mark not in (folder / name).read_bytes():
+            raise CalmixError(f"{shown(folder / name, 200)} is not calmix's, and would be lost. Choose another --out.")
+
+
 def write_run(
     folder: Path, model: Mapping[str, Any], tensors: Tensors, files: Mapping[str, bytes], overwrite: bool
 ) -> None:

@@ -119,6 +119,13 @@ def test_bad_predictions(tmp_path, text, message):
     assert message in refusal("audit", tmp_path / "in.csv")
 
 
+def test_an_audit_replaces_only_an_audit(arrays, tmp_path):
+    for _ in range(2):
+        run("audit", arrays, "--out", tmp_path)
+    (tmp_path / "metrics.json").write_text('{"loss": 1}')
+    assert "would be lost" in refusal("audit", arrays, "--out", tmp_path)
+
+
 def test_other_bad_input(arrays, tmp_path):
     out, written = tmp_path / "run", ["--out", tmp_path / "out.csv"]
     np.savez(tmp_path / "pickled.npz", labels=np.array([{}]), probs=[0.5])

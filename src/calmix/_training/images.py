@@ -24,18 +24,20 @@ from calmix._training.loop import Job, Recipe, fit
 from calmix._training.methods import AUTO, candidates, title
 from calmix._training.objectives import OBJECTIVES
 from calmix._training.picture_rows import SMALL, PictureRows
+from calmix._training.rows import Examples
 from calmix._training.tables import Progress
 from calmix.mixing import Method, SKMixup
 
 _FEW_EPOCHS = 10  # the memory mixes nothing in the first epoch, which is too much to give up of fewer than these
 _REFRESH_ROWS = 2048
+_STOPPING_ROWS = 1000  # of the validation pictures, scored after each epoch; all of them serve calibration
 
 
 def planned_epochs(rows: PictureRows) -> int:
     count = len(rows.training.y)
     if rows.pretrained:
         return int(np.clip(20_000 // count, 3, 12))
-    return int(np.clip(300_000 // count, 10, 60)) if rows.model == "convnet" else 60
+    return int(np.clip(270_000 // count, 10, 60)) if rows.model == "convnet" else 60
 
 
 def chosen_method(name: str, settings: Sequence[str], rows: PictureRows, epochs: int) -> Method:
@@ -70,7 +72,9 @@ def train(
     checkpoint = Checkpoint(folder, settings | {"batches of": recipe.batch_size}, resume)
     checkpoint.read()  # refuses before other processes start
     training, validation = (for_network(part, units_of(rows)) for part in (rows.training, rows.validation))
-    cluster, feed = Cluster.start(layout, low_precision=True), PictureFeed(rows.augment, layout.devices)
+    stopping = np.random.default_rng(seed).permutation(len(validation.y))[:_STOPPING_ROWS]
+    validation = Examples(validation.x[stopping], validation.y[stopping])
+    cluster, feed = Cluster.start(layout, heavy=True), PictureFeed(rows.augment, layout.devices)
     job = Job(cluster, feed, OBJECTIVES[rows.target.task], training, validation, recipe, seed)
     best = fit(job, method, partial(progress, title(method)), checkpoint)
     rank = cluster.rank

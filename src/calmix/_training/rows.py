@@ -14,7 +14,7 @@ from calmix._training.splits import split
 from calmix.report._groups import check_groups
 
 MIN_ROWS = 20
-_ENOUGH_VALIDATION_ROWS = 1000
+_ENOUGH_VALIDATION_ROWS = 2000  # chance in fewer moves a fitted confidence by a point or more
 
 
 class Examples(NamedTuple):

@@ -57,7 +57,7 @@ def train(
         "depth": _DEPTH,
     }
     training, validation = (for_network(part, units_of(rows)) for part in (rows.training, rows.validation))
-    cluster, recipe = Cluster.start(Layout(), low_precision=False), _recipe(architecture, len(training.y), epochs)
+    cluster, recipe = Cluster.start(Layout(), heavy=False), _recipe(architecture, len(training.y), epochs)
     job = Job(cluster, _Feed(), OBJECTIVES[rows.target.task], training, validation, recipe, seed)
     fits = [fit(job, method, partial(progress, title(method))) for method in methods]
     best = min(fits, key=lambda candidate: candidate.score)

@@ -33,15 +33,15 @@ def audit(
     na: shared.Na = None,
 ) -> None:
     """Judge any model's confidence from its predictions."""
-    from calmix._folders import METRICS, REPORT, is_run, to_json, write_file
+    from calmix._folders import METRICS, REPORT, check_replaceable_report, to_json, write_file
     from calmix._tables.predictions import Roles, read_predictions
     from calmix.report._context import Context
     from calmix.report._report import Report
 
-    if max_ece is not None and not 0 <= max_ece < 1:
-        raise CalmixError(f"--max-ece must be a fraction from 0 to below 1, not {max_ece:g}. Write 5% as 0.05.")
-    if out is not None and is_run(out):
-        raise CalmixError(f"{shown(out, 200)} holds a run, whose own report would be lost. Choose another --out.")
+    if max_ece is not None and not 0 <= max_ece <= 1:
+        raise CalmixError(f"--max-ece must be a fraction from 0 to 1, not {max_ece:g}. Write 5% as 0.05.")
+    if out is not None:
+        check_replaceable_report(out)
     options = shared.reading(encoding, sep, decimal, skip_rows, sheet, na)
     with noted() as notes:
         given = read_predictions(
