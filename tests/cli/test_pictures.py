@@ -209,7 +209,7 @@ def test_resuming_something_else_is_refused_and_loses_nothing(photos, tmp_path, 
     assert calmix.load(out).task == "classification"
     assert "--resume" in refusal(*command)
     assert "--epochs 2, not 3" in refusal(*command, "--resume", "--epochs", 3)
-    assert "--method sk, not mixup" in refusal(*command, "--resume", "--method", "mixup")
+    assert "--method sk (tau_max=0.01), not mixup" in refusal(*command, "--resume", "--method", "mixup")
     write_pictures(photos, 123, seed=9)
     assert "other pictures or labels" in refusal(*command, "--resume")
     assert contents(out) == saved
