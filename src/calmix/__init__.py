@@ -12,12 +12,15 @@ from calmix._version import __version__
 if TYPE_CHECKING:
     from calmix import calibrators, metrics, mixing, plots
     from calmix._saved import Predictor, load
+    from calmix.estimators import MixupClassifier, MixupRegressor
     from calmix.mixing import SKMixup
     from calmix.report import Report, audit
 
 __all__ = [
     "CalmixError",
     "CalmixWarning",
+    "MixupClassifier",
+    "MixupRegressor",
     "Predictor",
     "Report",
     "SKMixup",
@@ -30,7 +33,15 @@ __all__ = [
     "plots",
 ]
 
-_HOMES = {"Predictor": "_saved", "load": "_saved", "SKMixup": "mixing", "Report": "report", "audit": "report"}
+_HOMES = {
+    "Predictor": "_saved",
+    "load": "_saved",
+    "SKMixup": "mixing",
+    "Report": "report",
+    "audit": "report",
+    "MixupClassifier": "estimators",
+    "MixupRegressor": "estimators",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -70,6 +70,16 @@ def test_predicting_on_rows_unlike_the_training_ones(table, tmp_path):
     assert written["prediction"][0] in json.loads(written["set"][0])
 
 
+@pytest.mark.parametrize("flag", ["--split-by", "--time"])
+def test_tied_rows_are_tested_together(tmp_path, flag):
+    days = np.random.default_rng(0).integers(25, size=200)
+    table = write_csv(tmp_path / "t.csv", flowers() | {"day": [f"{day + 1}.03.2024" for day in days]})
+    result = run("train", table, *KIND, *QUICK, flag, "DAY", "--out", tmp_path / "run")
+    tested = np.isin(np.arange(200) + 2, np.array(read_csv(tmp_path / "run/predictions.csv")["line"], int))
+    assert not set(days[tested]) & set(days[~tested])
+    assert (days[tested].min() > days[~tested].max()) == (flag == "--time") == ("latest rows" in result.stdout)
+
+
 def test_odd_names_stay_text_everywhere(tmp_path):
     names = {"iris": "=1+1", "lily": "<script>[red]", "rose": "$x^$\x1b[2J"}
     rows = flowers()
@@ -96,6 +106,10 @@ def test_odd_names_stay_text_everywhere(tmp_path):
         ([*KIND, "--method", "manifold", "--set", "layers=block9"], "Did you mean 'block"),
         ([*KIND, "--method", "regmixup", "--set", "eta=1e300"], "diverged in epoch 1"),
         ([*KIND, "--epochs", 0], "--epochs"),
+        ([*KIND, "--split-by", "soil", "--time", "length"], "different splits"),
+        ([*KIND, "--split-by", "width"], "is empty in line 5"),
+        ([*KIND, "--time", "soil"], "--time takes numbers, or dates"),
+        ([*KIND, "--date-order", "dym"], "Did you mean"),
         ([*KIND, "--seed", -1], "--seed"),
         ([*KIND, "--task", "regression"], "'iris'|'lily'|'rose'"),
         ([*KIND, "--group", "length", "--test", "missing.csv"], "no file 'missing.csv'"),
@@ -132,7 +146,7 @@ def test_nothing_is_lost(table, tmp_path, monkeypatch):
     assert "would overwrite" in refusal("predict", out, table, "--out", out / "predictions.csv")
     refusal("train", table, *KIND, "--method", "regmixup", "--set", "eta=1e300", "--out", out, "--overwrite")
     with monkeypatch.context() as patch:
-        patch.setattr(tables, "fit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(tables, "fit", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
         run("train", table, *KIND, "--out", out, "--overwrite", status=130)
     assert contents(out) == saved
     run("train", table, *PRICE, *QUICK, "--out", out, "--overwrite")

@@ -10,7 +10,7 @@ from calmix import CalmixError, CalmixWarning
 from calmix._tables.options import ReadOptions
 from calmix._tables.read import read_table
 from calmix._training.rows import Columns
-from calmix._training.splits import split
+from calmix._training.splits import Ties, folds, split
 from calmix._training.table_rows import prepare
 
 
@@ -29,6 +29,33 @@ def test_a_split_is_stratified_and_keeps_every_class(sizes, seed):
     assert sorted([*kept, *held]) == list(range(len(classes)))
     assert len(set(classes[kept])) == len(sizes)
     assert np.abs(np.bincount(classes[held], minlength=len(sizes)) - 0.2 * np.array(sizes)).max() <= 1
+
+
+@given(st.lists(st.integers(0, 30), min_size=2, max_size=200), st.booleans(), st.integers(0, 100))
+def test_tied_rows_share_a_fold_and_no_fold_is_empty(codes, in_time, seed):
+    rng = np.random.default_rng(seed)
+    ties = Ties(np.array(codes), in_time).of(np.arange(len(codes)))
+    fold = folds(rng.integers(3, size=len(codes)), True, 5, rng, ties)
+    assert len(set(zip(codes, fold, strict=True))) == len(set(codes))
+    assert set(fold) == set(range(fold.max() + 1)) <= set(range(5))
+    if in_time:
+        assert (np.diff(fold[np.argsort(codes)]) <= 0).all()
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=8), st.integers(0, 100))
+def test_folds_are_stratified(sizes, seed):
+    classes = np.repeat(np.arange(len(sizes)), sizes)
+    fold = folds(classes, True, 5, np.random.default_rng(seed))
+    assert all(np.ptp(np.bincount(fold[classes == k], minlength=5)) <= 1 for k in range(len(sizes)))
+
+
+def test_thousands_of_levels_make_few_inputs_that_still_tell():
+    rng = np.random.default_rng(0)
+    shops = rng.integers(3000, size=30_000)
+    rows = prepared({"shop": [f"s{n}" for n in shops], "kind": rng.random(30_000) < np.where(shops % 2, 0.8, 0.2)})
+    assert rows.schema.width < 110
+    for x, y in (rows.training, rows.test):  # as much in training as on new rows: no row's own label is in its inputs
+        assert abs(np.corrcoef(x[:, -1], y)[0, 1]) == pytest.approx(0.53, abs=0.04)
 
 
 def test_what_is_understood():

@@ -5,11 +5,18 @@ from support import flowers
 
 from calmix import CalmixError
 from calmix._tables.read import read_table
-from calmix._training.methods import candidates, title
+from calmix._training import search
+from calmix._training.cluster import Cluster
+from calmix._training.conclude import for_network, units_of
+from calmix._training.folds import Folds
+from calmix._training.layout import Layout
+from calmix._training.objectives import OBJECTIVES
+from calmix._training.shapes import shapes
+from calmix._training.methods import named, title
 from calmix._training.rows import Columns
 from calmix._training.table_rows import prepare
 from calmix._training.tables import train
-from calmix.mixing import MIT, ManifoldMixup, Mixup, NoMixup, RegMixup, SKMixup
+from calmix.mixing import MIT, CMixup, ManifoldMixup, Mixup, NoMixup, RegMixup, SKMixup
 from calmix.mixing._names import METHODS
 
 
@@ -34,9 +41,9 @@ def prepared(target, rows=300):
     ],
 )
 def test_settings(name, settings, task, expected):
-    assert candidates(name, settings, task) == [expected]
+    assert named(name, settings, task) == expected
     words = title(expected).removeprefix(name).strip(" ()")
-    assert candidates(name, words.split(", ") if words else [], "classification") == [expected]
+    assert named(name, words.split(", ") if words else [], "classification") == expected
 
 
 @pytest.mark.parametrize(
@@ -54,7 +61,7 @@ def test_settings(name, settings, task, expected):
 )
 def test_bad_settings(name, settings, message):
     with pytest.raises(CalmixError, match=message):
-        candidates(name, settings, "classification")
+        named(name, settings, "classification")
 
 
 @pytest.mark.parametrize("target", ["kind", "price"])
@@ -63,38 +70,69 @@ def test_bad_settings(name, settings, message):
 )
 def test_every_method_learns_or_says_why_not(name, settings, target):
     rows = prepared(target)
-    methods = candidates(name, settings, rows.target.task)
+    method = named(name, settings, rows.target.task)
     if name == "cutmix" or (name, target) == ("rankmixup", "price"):
         with pytest.raises(CalmixError, match=r"needs (images|class ids)"):
-            train(rows, methods)
+            train(rows, method)
         return
-    metrics = train(rows, methods, epochs=12).report.to_dict()["metrics"]
+    metrics = train(rows, method, epochs=12).report.to_dict()["metrics"]
     assert metrics["accuracy"]["value"] > 0.7 if target == "kind" else metrics["rmse"]["value"] < 45
 
 
-def test_stops_on_the_rescaled_loss_and_keeps_the_best_candidate():
-    report = train(prepared("kind"), [Mixup(alpha=50), NoMixup()]).report
+def test_auto_stops_on_the_rescaled_loss_and_says_what_mixing_did():
+    report = train(prepared("kind"), None).report
     summary, history = report.to_dict(), report._context.history
-    assert history.kept_epoch == np.argmin(history.curves["Rescaled"]) + 1 < summary["epochs"]["run"] < 300
-    best = min(summary["candidates"], key=lambda candidate: candidate["validation_nll"])
-    assert summary["method"] == best["method"]
-    assert len(history.weight) == len(history.distance) > 0
+    assert history.kept_epoch == np.argmin(history.curves["Rescaled"]) + 1 <= summary["epochs"]["run"]
+    tried, scores = summary["candidates"], summary["out_of_fold_nll"]
+    assert [one["method"]["name"] for one in tried[:3]] == ["none", "none", "sk"]
+    assert sum(one["share"] for one in tried) == pytest.approx(1)
+    assert summary["method"] == max(tried, key=lambda one: one["share"])["method"]
+    assert scores["blend"] <= min(one["validation_nll"] for one in tried) + 1e-12
+    assert "in one network" in report._context.facts["Mixing"]
+
+
+def test_a_hopeless_kernel_is_dropped_early(monkeypatch):
+    monkeypatch.setitem(search._KERNELS, "regression", [Mixup(alpha=50)])
+    x = np.random.default_rng(0).uniform(-3, 3, 400)
+    summary = train(prepare(read_table({"x": x, "y": np.cos(3 * x)}), Columns("y"), None, 0), None).report.to_dict()
+    assert (summary["candidates"][-1]["dropped"], summary["candidates"][-1]["share"]) == (True, 0)
+
+
+@pytest.mark.parametrize("method", [NoMixup(), SKMixup(space="label"), CMixup(), ManifoldMixup()], ids=title)
+def test_a_member_learns_nothing_from_the_labels_of_its_own_fold(method):
+    rows = prepared("price")
+    own, shape = rows.folds == 0, shapes(rows, epochs=1)[1]
+    outputs = []
+    for scale in (1, -1):  # the distances between the labels stay as they are, so the same numbers are drawn
+        y = for_network(rows.training, units_of(rows))[1] * np.where(own, scale, 1).astype(np.float32)
+        folds = Folds(Cluster.start(Layout(), heavy=False), rows, y, OBJECTIVES["regression"])
+        outputs.append(folds.fit(shape, method, (0,), lambda *_: None, lambda _: False).output)
+    assert not np.allclose(outputs[0][~own], outputs[1][~own], atol=1e-4)
+    assert np.array_equal(outputs[0][own], outputs[1][own])
+
+
+def test_noise_cannot_be_learned_out_of_fold():
+    rng = np.random.default_rng(0)
+    table = {f"x{k}": rng.normal(size=1500) for k in range(20)} | {"y": rng.integers(2, size=1500)}
+    table["shop"] = [f"s{number}" for number in rng.integers(300, size=1500)]
+    summary = train(prepare(read_table(table), Columns("y"), None, 0), SKMixup(), epochs=15).report.to_dict()
+    assert summary["out_of_fold_nll"]["blend"] == pytest.approx(np.log(2), abs=0.01)
 
 
 def test_torch_is_left_as_it_was_and_only_the_seed_matters():
     rows, state, threads = prepared("kind"), torch.get_rng_state(), torch.get_num_threads()
-    first = train(rows, [SKMixup()], epochs=2).predictions.values
+    first = train(rows, SKMixup(), epochs=2).predictions.values
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.get_num_threads() == threads
     torch.manual_seed(99)
-    assert np.array_equal(train(rows, [SKMixup()], epochs=2).predictions.values, first)
-    assert not np.array_equal(train(rows, [SKMixup()], epochs=2, seed=1).predictions.values, first)
+    assert np.array_equal(train(rows, SKMixup(), epochs=2).predictions.values, first)
+    assert not np.array_equal(train(rows, SKMixup(), epochs=2, seed=1).predictions.values, first)
 
 
 def test_no_probability_is_beyond_what_the_rows_can_show():
     table = {"x": np.linspace(-1, 1, 200), "y": np.arange(200) >= 100}
     with pytest.warns(UserWarning, match="alone predicts"):
-        run = train(prepare(read_table(table), Columns("y"), None, seed=0), [NoMixup()], epochs=40)
+        run = train(prepare(read_table(table), Columns("y"), None, seed=0), NoMixup(), epochs=40)
     assert run.predictor.predict_proba({"x": [-1e9, 1e9]}).min() > 1e-3
 
 
@@ -102,7 +140,7 @@ def test_the_predicted_std_follows_the_noise():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, 2000)
     table = {"x": x, "y": 1e6 + 1e3 * rng.normal(x, np.where(x > 0, 1, 0.2))}
-    run = train(prepare(read_table(table), Columns("y"), None, seed=0), [NoMixup()], epochs=30)
+    run = train(prepare(read_table(table), Columns("y"), None, seed=0), NoMixup(), epochs=30)
     mean, std = run.predictor.predict({"x": [-0.6, 0.6]}, return_std=True)
     assert mean == pytest.approx([1e6 - 600, 1e6 + 600], abs=200)
     assert std == pytest.approx([200, 1000], rel=0.3)
@@ -113,6 +151,6 @@ def test_one_like_row_in_a_hundred_is_an_outlier_and_unlike_rows_are():
         a, noise = np.random.default_rng(seed).normal(size=(2, rows))
         return {"a": a, "b": a + noise / 4, "y": a + noise > 0}
 
-    run = train(prepare(read_table(table(8000, 0)), Columns("y"), None, seed=0), [NoMixup()], epochs=3)
+    run = train(prepare(read_table(table(8000, 0)), Columns("y"), None, seed=0), NoMixup(), epochs=3)
     assert run.predictor.predict_outlier(table(20_000, 1)).mean() == pytest.approx(0.01, abs=0.007)
     assert run.predictor.predict_outlier({"a": [2, -2, 0.5], "b": [-2, 2, 0.5]}).tolist() == [True, True, False]

@@ -9,12 +9,13 @@ from calmix._errors import noted
 from calmix._saved.predictor import Run
 from calmix._tables.read import read_table
 from calmix._training.rows import Columns
+from calmix._training.steps import Progress
 from calmix._training.table_rows import prepare
-from calmix._training.tables import Progress, train
+from calmix._training.tables import train
 from calmix.mixing import Mixup, NoMixup, SKMixup
 from calmix.report._measures import Json
 
-_EPOCHS = 60
+_EPOCHS = 40
 
 
 class Demo(NamedTuple):
@@ -29,10 +30,10 @@ def demo(progress: Progress) -> Demo:
     with noted() as notes:
         rows = replace(prepare(table, Columns("digit"), None, seed=0), source="scikit-learn's handwritten digits")
         results = {
-            name: train(rows, [method], epochs=_EPOCHS, progress=progress).report.to_dict()
+            name: train(rows, method, epochs=_EPOCHS, progress=progress).report.to_dict()
             for name, method in (("No mixing", NoMixup()), ("Mixup", Mixup()))
         }
-        run = train(rows, [SKMixup()], epochs=_EPOCHS, progress=progress, notes=notes)
+        run = train(rows, SKMixup(), epochs=_EPOCHS, progress=progress, notes=notes)
     results["Similarity kernel"] = run.report.to_dict()
     methods = {name: {key: result[key] for key in ("metrics", "uncalibrated")} for name, result in results.items()}
     run.report._add({"methods": methods, "demo": True})  # a later demo may replace this run, and no other

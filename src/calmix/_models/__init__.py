@@ -1,6 +1,6 @@
 """The networks that calmix trains, and the closed table through which a saved description becomes one.
 
-Each is an `nn.Sequential` whose last layer is its head, so that all before it gives the embedding.
+A network for pictures is an `nn.Sequential` whose last layer is its head, so that all before it gives the embedding.
 """
 
 from collections.abc import Callable
@@ -11,23 +11,23 @@ from torch import nn
 
 from calmix._errors import lookup
 from calmix._folders import Tensors
-from calmix._models.mlp import mlp
+from calmix._models.mlp import Blend
 from calmix._models.vision import convnet, resnet, timm_model
 
-_BUILDERS: dict[str, Callable[..., nn.Sequential]] = {
-    "mlp": mlp,
+_BUILDERS: dict[str, Callable[..., nn.Module]] = {
+    "blend": Blend,
     "convnet": convnet,
     "resnet": resnet,
     "timm": timm_model,
 }
 
 
-def build(architecture: dict[str, Any], **starting: Any) -> nn.Sequential:
+def build(architecture: dict[str, Any], **starting: Any) -> nn.Module:
     settings = dict(architecture)
     return lookup("kind of network", settings.pop("kind"), _BUILDERS)(**settings, **starting)
 
 
-def restore(architecture: dict[str, Any], weights: Tensors) -> nn.Sequential:
+def restore(architecture: dict[str, Any], weights: Tensors) -> nn.Module:
     """It downloads nothing and leaves the random state alone."""
     if architecture["kind"] == "timm":  # some have buffers that are computed and not saved, so they need storage
         with torch.random.fork_rng([]):

@@ -44,10 +44,15 @@ class ImageModel(NetworkModel):
         model, tensors = super()._dump()
         return model | {"pictures": {"size": self._size, "column": self._column}}, tensors
 
-    def _restored(self) -> nn.Sequential:
+    def _restored(self) -> nn.Module:
         self._device = _models.best_device()
         network = _models.restore(self._architecture, self._weights)
         return network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _forward(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        *body, head = self._network.children()
+        embedding = nn.Sequential(*body)(batch)
+        return head(embedding), embedding
 
     def _batches(self, x: Pictures) -> Iterator[Tensor]:
         return in_order(x, self._device)
@@ -67,5 +72,5 @@ class ImageModel(NetworkModel):
         return table.find(LABEL) if table.unit == "picture" else super()._truth_column(table, roles)
 
     def _from_source(self, source: Listing, roles: Roles, labelled: bool) -> Predictions:
-        truth = self._truth(source.table, roles, labelled)
-        return replace(self._predicted(Pictures(source.items, self._size)), label=truth, **source.places())
+        truth, batches = self._truth(source.table, roles, labelled), self._batches(Pictures(source.items, self._size))
+        return replace(self._predicted(batches), label=truth, **source.places())

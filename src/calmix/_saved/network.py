@@ -1,5 +1,6 @@
 """A trained network, with its calibrator and its outlier check."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -32,6 +33,9 @@ class Units:
     scale: float = 1.0
     spread_power: float = 1.0
 
+    def standardised(self, y: Array) -> Array:
+        return ((y - self.centre) / self.scale).astype(np.float32)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class NetworkModel(Predictor):
@@ -49,7 +53,11 @@ class NetworkModel(Predictor):
         self._network = self._restored()
 
     @abstractmethod
-    def _restored(self) -> nn.Sequential: ...
+    def _restored(self) -> nn.Module: ...
+
+    @abstractmethod
+    def _forward(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """The output, and the embedding."""
 
     @abstractmethod
     def _batches(self, x: Any) -> Iterator[Tensor]: ...
@@ -81,21 +89,24 @@ class NetworkModel(Predictor):
         model |= {"units": self._units and vars(self._units), "outliers": outliers}
         return model, prefixed("network", self._weights) | {"outliers.reference": self._outliers.reference}
 
+    @property
+    def _log_scale(self) -> float:
+        """What turns the network's NLL into one in the target's own units."""
+        return 0.0 if self._units is None else math.log(self._units.scale)
+
     @torch.no_grad()
-    def _embeddings(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
-        body = self._network[:-1]
-        for batch in batches:
-            yield body(batch)
+    def _embeddings(self, batches: Iterable[Tensor]) -> Array:
+        return torch.cat([self._forward(batch)[1] for batch in batches]).float().cpu().numpy()
 
     @torch.no_grad()
     def _outputs(self, batches: Iterable[Tensor]) -> tuple[Array, Array]:
         """The network's outputs, and the outlier scores."""
-        head, parts = self._network[-1], self._embeddings(batches)
-        outputs, scores = zip(*((head(e).cpu().double().numpy(), self._outliers.scores(e)) for e in parts), strict=True)
+        parts = map(self._forward, batches)
+        outputs, scores = zip(*((o.cpu().double().numpy(), self._outliers.scores(e)) for o, e in parts), strict=True)
         return np.concatenate(outputs), np.concatenate(scores)
 
-    def _uncalibrated(self, output: Array, scores: Array) -> Scores | Normals:
-        outlier, units = scores > self._outliers.threshold, self._units
+    def _uncalibrated(self, output: Array, scores: Array | None = None) -> Scores | Normals:
+        outlier, units = None if scores is None else scores > self._outliers.threshold, self._units
         if units is None:
             return Scores(classes=self.classes or [], values=output, inputs="logits", outlier=outlier, distance=scores)
         std = units.scale * np.exp(units.spread_power * output[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND))
@@ -108,8 +119,8 @@ class NetworkModel(Predictor):
             return replace(predictions, values=smoothed(predictions.values, self._rows))
         return predictions
 
-    def _predicted(self, x: Any) -> Predictions:
-        return self._calibrated(self._uncalibrated(*self._outputs(self._batches(x))))
+    def _predicted(self, batches: Iterable[Tensor]) -> Predictions:
+        return self._calibrated(self._uncalibrated(*self._outputs(batches)))
 
     def _truth(self, table: Table, roles: Roles, labelled: bool) -> Array | None:
         if named := [role for role, column in vars(roles).items() if column and role != "label"]:

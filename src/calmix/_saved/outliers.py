@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -27,11 +28,19 @@ class Outliers:
     threshold: float = math.inf
 
     def scores(self, embedding: Tensor) -> Array:
-        points, reference = embedding.cpu().double(), torch.from_numpy(self.reference).double()
-        if self.unit_length:
-            points, reference = functional.normalize(points), functional.normalize(reference)
-        nearest = torch.addmm(reference.square().sum(dim=1), points, reference.T, alpha=-2).argmin(dim=1)
-        return (points - reference[nearest]).norm(dim=1).numpy()
+        points, (reference, centre, centred, lengths) = self._scaled(embedding.cpu().float()), self._index
+        nearest = torch.addmm(lengths, points - centre, centred, alpha=-2).numpy().argmin(axis=1)
+        return (points.double() - reference[nearest]).norm(dim=1).numpy()
+
+    def _scaled(self, points: Tensor) -> Tensor:
+        return functional.normalize(points) if self.unit_length else points
+
+    @cached_property
+    def _index(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The product form of a distance cancels digits, so the common offset goes first."""
+        reference = self._scaled(torch.from_numpy(self.reference))
+        centred = reference - reference.mean(dim=0)
+        return reference, reference.mean(dim=0), centred.T.contiguous(), centred.square().sum(dim=1)
 
     def set_threshold(self, held_out: Array) -> None:
         """With fewer than 99 rows this is their largest score, and one new row in n + 1 exceeds it."""

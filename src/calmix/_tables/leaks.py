@@ -4,7 +4,8 @@ import numpy as np
 
 from calmix._arrays import Array
 from calmix._errors import shown, warn
-from calmix._tables.schema import Number, Schema
+from calmix._tables.columns import Category
+from calmix._tables.schema import Schema
 
 _MAX_ROWS, _GROUPS = 5000, 50
 _SUSPICIOUS = {"classification": 0.88, "regression": 0.98}  # the share of the target's variance explained
@@ -14,7 +15,7 @@ def warn_of_leaks(schema: Schema, inputs: Array, y: Array, task: str) -> None:
     """Warn of each column that alone predicts the target almost perfectly. The rows must be in random order."""
     inputs, y = inputs[:_MAX_ROWS], y[:_MAX_ROWS]
     for column, block in zip(schema.columns, schema.blocks(inputs), strict=True):
-        groups = _quantile_groups(block[:, 0]) if isinstance(column, Number) else block.argmax(axis=1)
+        groups = block.argmax(axis=1) if isinstance(column, Category) else _quantile_groups(block[:, 0])
         if _explained(groups, y, task) >= _SUSPICIOUS[task]:
             warn(
                 f"Column {shown(column.name)} alone predicts the target almost perfectly. If it is not known at "

@@ -1,102 +1,45 @@
-"""How each column becomes inputs for a network. It is fitted on training rows and saved with the run."""
+"""Deciding what each column is. The decisions are made on training rows and saved with the run."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, counted, listed, lookup, shown, warn
+from calmix._errors import CalmixError, lookup, shown, warn
+from calmix._tables.columns import KINDS, Averages, Category, Column, Date, Number
+from calmix._tables.dates import Dates, UnclearDates, holds_dates
 from calmix._tables.read import INDEX_COLUMN
 from calmix._tables.table import Table
 from calmix._tables.text import warn_of_lookalikes
 
 MAX_INPUTS = 25_000
-_MAX_LEVELS, _MIN_LEVEL_ROWS = 100, 3
-_CLIP = 3.0
+_MAX_LEVELS, _MIN_LEVEL_ROWS, _MAX_AVERAGED_LEVELS = 100, 3, 100_000
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx)_*$)|[a-z](Id|ID)$")
 
 
 @dataclass(frozen=True)
-class Number:
-    """Centred, scaled and softly clipped, so that no outlier dominates. A missing value sits at the centre."""
-
-    kind: ClassVar[str] = "number"
-    name: str
-    centre: float
-    scale: float
-    flag_missing: bool
-
-    @classmethod
-    def fit(cls, name: str, values: Array) -> Self:
-        known = values[~np.isnan(values)]
-        low, high = np.quantile(known, [0.01, 0.99])
-        bulk = np.clip(known, low, high) if low < high else known
-        size = float(np.abs(bulk).max())  # dividing by it first keeps the squares from overflowing
-        return cls(
-            name, float((bulk / size).mean() * size), float((bulk / size).std() * size), len(known) < len(values)
-        )
-
-    @property
-    def width(self) -> int:
-        return 1 + self.flag_missing
-
-    def encode(self, table: Table, column: str, out: Array) -> None:
-        values = table.numbers(column)
-        missing = np.isnan(values)
-        if missing.any() and not self.flag_missing:
-            warn(
-                f"Column {shown(column)} is missing in {counted(int(missing.sum()), 'row')}, first in "
-                f"{table.place(int(missing.argmax()))}, but never was in training. Its average stands in."
-            )
-        with np.errstate(over="ignore"):
-            out[:, 0] = _CLIP * np.sin(np.arctan(np.where(missing, 0, values - self.centre) / self.scale / _CLIP))
-        out[:, 1:] = missing[:, None]
-
-
-@dataclass(frozen=True)
-class Category:
-    """One input for each frequent level, one shared by all other levels, and one for missing."""
-
-    kind: ClassVar[str] = "category"
-    name: str
-    levels: list[str]
-    complete: bool  # training had no other levels, so a new one is worth a warning
-
-    @property
-    def width(self) -> int:
-        return len(self.levels) + 2
-
-    def encode(self, table: Table, column: str, out: Array) -> None:
-        coded = table.text(column)
-        positions = coded.among(self.levels, unknown=len(self.levels))
-        unseen = positions == len(self.levels)
-        if unseen.any() and self.complete:
-            warn(
-                f"Column {shown(column)} has {listed(dict.fromkeys(coded.strings()[unseen]))}, which training did "
-                f"not, first in {table.place(int(unseen.argmax()))}. Such rows are predicted without that knowledge."
-            )
-        out[np.arange(len(table)), positions] = 1
-
-
-_KINDS: dict[str, type[Number | Category]] = {Number.kind: Number, Category.kind: Category}
-
-
-@dataclass(frozen=True)
 class Schema:
-    columns: list[Number | Category]
+    columns: list[Column]
     left_out: dict[str, str]  # the reason for each
+    styles: dict[str, str]  # as `Table.style` gave them
 
     @classmethod
-    def fit(cls, table: Table, names: Sequence[str], training: Array, categorical: Collection[str] = ()) -> Self:
-        """Learn from the `training` rows alone. The other rows are only checked for cells that cannot be read."""
-        ordered = sorted(names, key=lambda name: (name.casefold(), name))  # so that the file's order changes nothing
-        fitted = {name: _fit_column(table, name, training, name in categorical) for name in ordered}
-        left_out = {name: column for name, column in fitted.items() if isinstance(column, str)}
-        schema = cls([column for column in fitted.values() if not isinstance(column, str)], left_out)
-        if not schema.columns:
+    def fit(
+        cls, table: Table, names: Sequence[str], training: Array, targets: Array, categorical: Collection[str] = ()
+    ) -> Self:
+        """Learn from the `training` rows and their standardised `targets`. Other rows only show how to read cells."""
+        columns: list[Column] = []
+        left_out = {}
+        for name in sorted(names, key=lambda name: (name.casefold(), name)):  # the file's order changes nothing
+            if isinstance(fitted := _fit_column(table, name, training, targets, name in categorical), str):
+                left_out[name] = fitted
+            else:
+                columns += fitted
+        schema = cls(columns, left_out, {}).remembering(table, [c.name for c in columns if c.kind == Number.kind])
+        if not columns:
             reasons = "".join(f" {shown(name)} is {reason}." for name, reason in list(left_out.items())[:5])
             raise CalmixError(f"{table.source} has no column to learn from.{reasons} Add one, or check --sep.")
         if schema.width > MAX_INPUTS:
@@ -104,6 +47,14 @@ class Schema:
                 f"The columns make {schema.width:,} inputs, and the limit is {MAX_INPUTS:,}. Remove some with --drop."
             )
         return schema
+
+    def remembering(self, table: Table, names: Sequence[str]) -> Self:
+        """Note how these columns write their numbers."""
+        return replace(self, styles=self.styles | {name: style for name in names if (style := table.style(name))})
+
+    def styled(self, table: Table) -> Table:
+        """The table, reading a number such as 1,234 as training did where nothing else decides it."""
+        return replace(table, styles={table.find(name) or name: style for name, style in self.styles.items()})
 
     @property
     def width(self) -> int:
@@ -113,42 +64,87 @@ class Schema:
         """Views of `inputs`, one for each column."""
         return np.split(inputs, np.cumsum([column.width for column in self.columns[:-1]], dtype=int), axis=1)
 
-    def encode(self, table: Table) -> Array:
-        """float32 (n, width). Columns are found by name, so their order and any extra ones do not matter."""
+    @property
+    def numbers(self) -> list[int]:
+        """The inputs that hold amounts, and not a flag or a category's level."""
+        places = self.blocks(np.arange(self.width)[None])
+        return [
+            int(place)
+            for column, [block] in zip(self.columns, places, strict=True)
+            if isinstance(column, Number)
+            for place in (block[0], *block[1 + column.flag_missing :])
+        ]
+
+    def encode(self, table: Table, rows: Array) -> Array:
+        """float32 (rows, width). Columns are found by name, so their order and any extra ones do not matter."""
+        return self._encoded((values[rows] for values in self._read(table)), len(rows))
+
+    def in_chunks(self, table: Table, rows: int) -> Iterator[Array]:
+        """Every row, encoded a few at a time. A column is read whole, so that all its cells are read one way."""
+        columns = list(self._read(table))
+        for start in range(0, len(table), rows):
+            yield self._encoded((values[start : start + rows] for values in columns), min(rows, len(table) - start))
+
+    def _read(self, table: Table) -> Iterator[Array]:
         names = [table.resolve(column.name) for column in self.columns]
-        inputs = np.zeros((len(table), self.width), np.float32)
-        for column, name, block in zip(self.columns, names, self.blocks(inputs), strict=True):
-            column.encode(table, name, block)
+        return (column.read(table, name) for column, name in zip(self.columns, names, strict=True))
+
+    def _encoded(self, columns: Iterable[Array], rows: int) -> Array:
+        inputs = np.zeros((rows, self.width), np.float32)
+        for column, values, block in zip(self.columns, columns, self.blocks(inputs), strict=True):
+            column.encode(values, block)
         return inputs
 
+    def cross_fit(self, inputs: Array, table: Table, training: Array, targets: Array, folds: Array) -> None:
+        """Redo the training rows' averages without their own fold, so that no row's inputs hold its own target."""
+        for column, block in zip(self.columns, self.blocks(inputs), strict=True):
+            if isinstance(column, Averages):
+                codes = table.text(column.name).among(column.levels)[training]
+                for own in folds == np.unique(folds)[:, None]:
+                    block[own] = Averages.of(codes[~own], targets[~own], len(column.levels))[codes[own]]
+
     def to_json(self) -> dict[str, Any]:
-        return {
-            "columns": [{"kind": column.kind} | asdict(column) for column in self.columns],
-            "left_out": self.left_out,
-        }
+        columns = [{"kind": column.kind} | vars(column) for column in self.columns]
+        return {"columns": columns, "left_out": self.left_out, "styles": self.styles}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         columns = [dict(column) for column in saved["columns"]]
-        return cls(
-            [lookup("kind of column", column.pop("kind"), _KINDS)(**column) for column in columns], saved["left_out"]
-        )
+        fitted = [lookup("kind of column", column.pop("kind"), KINDS)(**column) for column in columns]
+        return cls(fitted, saved["left_out"], saved["styles"])
 
 
-def _fit_column(table: Table, name: str, training: Array, categorical: bool) -> Number | Category | str:
-    """The column's encoding, or the reason to leave it out."""
-    if categorical or not _holds_numbers(table, name):
-        return _fit_category(table, name, training)
+def _fit_column(table: Table, name: str, training: Array, targets: Array, categorical: bool) -> list[Column] | str:
+    """The column's encodings, or the reason to leave it out."""
+    fitted = None
+    if not categorical and _holds_numbers(table, name):
+        fitted = _fit_number(table, name, training)
+    elif not categorical and holds_dates(table, name):
+        fitted = _fit_date(table, name, training)
+    return fitted or _fit_category(table, name, training, targets)  # being filled in or not may still mean something
+
+
+def _fit_number(table: Table, name: str, training: Array) -> list[Column] | str | None:
     values = table.numbers(name, f" If the values are codes, pass --categorical {shown(name)}.")[training]
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) < 2:
-        return _fit_category(table, name, training)  # being filled in or not may still mean something
+        return None
     if len(distinct) == len(values) and (distinct == np.floor(distinct)).all():
         if name == INDEX_COLUMN or _ID_NAME.search(name):
             return "an id"
         if distinct[-1] - distinct[0] < len(table):
             warn(f"Column {shown(name)} looks like a row number. If it is one, leave it out with --drop.")
-    return Number.fit(name, values)
+    return [Number.fit(name, values)]
+
+
+def _fit_date(table: Table, name: str, training: Array) -> list[Column] | str | None:
+    try:
+        dates = Dates.read(table, name)
+    except UnclearDates as error:
+        warn(f"{error} Until then it is left out.")
+        return "dates in an unclear order"
+    seconds = dates.checked(table, name)[training]
+    return [Date.fit_dates(name, seconds, dates.order)] if len(np.unique(seconds[~np.isnan(seconds)])) > 1 else None
 
 
 def _holds_numbers(table: Table, name: str) -> bool:
@@ -169,18 +165,23 @@ def _holds_numbers(table: Table, name: str) -> bool:
     return False
 
 
-def _fit_category(table: Table, name: str, training: Array) -> Category | str:
-    codes, levels = table.text(name)
-    codes = codes[training]
+def _fit_category(table: Table, name: str, training: Array, targets: Array) -> list[Column] | str:
+    coded = table.text(name)
+    codes, levels = coded.codes[training], coded.levels
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
     if not counts.any():
         return "empty"
     if counts.max() == len(codes):
         return "the same in every row"
-    seen = np.flatnonzero(counts)
-    frequent = np.argsort(-counts, kind="stable")[: min(_MAX_LEVELS, int((counts >= _MIN_LEVEL_ROWS).sum()))]
-    if len(seen) > 10 and counts[counts >= _MIN_LEVEL_ROWS].sum() < 0.1 * counts.sum():
-        return "an id, a date or free text: the values hardly repeat"
+    seen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    frequent = seen[counts[seen] >= _MIN_LEVEL_ROWS]
+    if len(seen) > 10 and counts[frequent].sum() < 0.1 * counts.sum():
+        return "an id or free text: the values hardly repeat"
     if len(seen) <= _MAX_LEVELS:
         warn_of_lookalikes(f"Column {shown(name)}", levels)
-    return Category(name, [levels[code] for code in sorted(frequent)], len(frequent) == len(seen))
+    own = [levels[code] for code in sorted(frequent[:_MAX_LEVELS])]
+    category = Category(name, own, len(own) == len(seen))
+    if len(frequent) <= _MAX_LEVELS:
+        return [category]
+    averaged = [levels[code] for code in sorted(seen[:_MAX_AVERAGED_LEVELS])]
+    return [category, Averages.fit(name, averaged, coded.among(averaged)[training], targets)]

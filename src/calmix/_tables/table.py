@@ -1,6 +1,6 @@
 """A table whose cells are still as they were saved. Each column becomes numbers or text only when asked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -41,6 +41,7 @@ class Table:
     positions: Array  # each row's number in the source
     unit: str = "line"
     options: ReadOptions = field(default_factory=ReadOptions)
+    styles: Mapping[str, str] = field(default_factory=dict)  # the `style` that each column had in training
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -96,6 +97,19 @@ class Table:
         codes = np.array([*(position.get(text, -1) for text in spelled), -1])
         return Coded(codes[encoded.indices.fill_null(-1).to_numpy()], levels)
 
+    def present(self, name: str) -> pa.ChunkedArray:
+        """The column's trimmed text, null where a number or a date would be missing."""
+        return present(self.columns[name].cast(pa.large_string()), (*self._missing, "None"))
+
+    def style(self, name: str) -> str:
+        """Where commas make it matter: a column's decimal mark, and then its mark for thousands if it has one."""
+        cells = self.columns[name]
+        if not pa.types.is_large_string(cells.type) or not ("," in self._decimal_marks or _has(cells, ",")):
+            return ""
+        decimal = self._decimal(name, Spelling(self.present(name)))
+        thousands = "." if decimal == "," else ","
+        return decimal + thousands * _has(cells, thousands)
+
     def parse(self, name: str) -> tuple[Array, Array]:
         """The column as float64 with NaN for the rest, and which rows hold a word instead of a number."""
         cells = self.columns[name]
@@ -103,8 +117,8 @@ class Table:
         if not pa.types.is_large_string(cells.type):
             values = np.array(pc.cast(cells, pa.float64(), safe=False))
         else:
-            cells = present(cells, (*self._missing, "None"))
-            quick = None if "," in self._decimal_marks else plain(cells)
+            cells = self.present(name)
+            quick = None if "," in (self._decimal_marks or self.styles.get(name, "")[:1]) else plain(cells)
             if quick is None:
                 spelling = Spelling(cells)
                 values = spelling.values(self._decimal(name, spelling))
@@ -141,7 +155,7 @@ class Table:
         for cells in self.columns.values():
             if pa.types.is_large_string(cells.type):
                 sample = present(cells[:_SAMPLE_ROWS], self._missing)
-                if pc.any(pc.match_substring(sample, ",")).as_py():
+                if _has(sample, ","):
                     spelling = Spelling(sample)
                     if spelling.fits[","].sum() == len(sample) - sample.null_count and spelling.evidence()[1]:
                         marks.add(",")
@@ -150,13 +164,16 @@ class Table:
         return "".join(sorted(marks))
 
     def _decimal(self, name: str, spelling: Spelling) -> str:
-        """A column's own cells decide; then the other columns; and a cell that could be read two ways is an error."""
+        """A column's own cells decide; then the other columns; then training. A cell still unclear is an error."""
         if self.options.decimal:
             return self.options.decimal
         point, comma = spelling.evidence()
         if point or comma:
             return "," if comma > point else "."
-        marks = self._decimal_marks
+        style = self.styles.get(name, "")
+        if len(style) == 2 and self._decimal_marks in ("", style[0]):
+            return style[0]
+        marks = self._decimal_marks or style
         # Among decimal commas, 1,234 is a decimal; but 1.234 may be a thousand, or pasted from elsewhere.
         unclear = spelling.either_way("." if marks == "," else ",")
         if unclear.any() and marks != ".":
@@ -166,3 +183,7 @@ class Table:
                 "thousands. Say which mark is the decimal one: --decimal , or --decimal ."
             )
         return "," if marks == "," else "."
+
+
+def _has(cells: pa.ChunkedArray, text: str) -> bool:
+    return bool(pc.any(pc.match_substring(cells, text)).as_py())

@@ -15,7 +15,7 @@ from calmix._tables.read import read_table
 from calmix._tables.table import Table
 from calmix._training import table_rows
 from calmix._training.layout import Layout
-from calmix._training.rows import Columns
+from calmix._training.rows import MAX_EPOCHS, Columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,12 +43,11 @@ class Request:
 def train(request: Request) -> Run | None:
     """Saves the run and returns it, in the first process. Torch is imported only once the input has passed."""
     if request.epochs is not None:
-        check_count("--epochs", request.epochs, 1, 100_000)
+        check_count("--epochs", request.epochs, 1, MAX_EPOCHS)
     check_calibrator(request.calibrator)
     with noted() as notes:
         replacing = request.layout.is_first and _check_folder(request)
-        named = [name for name in (request.columns.target, request.columns.group, *request.columns.drop) if name]
-        source = read_source(request.data, request.reading, named)
+        source = read_source(request.data, request.reading, request.columns.names)
         run = _table(source, request, notes) if isinstance(source, Table) else _pictures(source, request, notes)
     if run is not None:
         run.save(request.out, replacing or not isinstance(source, Table))  # its own checkpoint is there by now
@@ -86,15 +85,15 @@ def _table(table: Table, request: Request, notes: list[str]) -> Run:
     test = None if request.test is None else read_table(request.test, request.reading)
     rows = table_rows.prepare(table, request.columns, test, request.seed)
     check_calibrator(request.calibrator, rows.target.task)
-    from calmix._training.methods import candidates
+    from calmix._training.methods import named
 
-    methods = candidates(request.method, request.settings, rows.target.task)
+    method = named(request.method, request.settings, rows.target.task)
     request.understood(rows.facts)
     from calmix._training import tables
 
     return tables.train(
         rows,
-        methods,
+        method,
         epochs=request.epochs,
         seed=request.seed,
         calibrator=request.calibrator,

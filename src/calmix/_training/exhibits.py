@@ -44,7 +44,7 @@ def stress(model: ImageModel, rows: PictureRows, seed: int) -> Json:
     clean = list(model._batches(pictures[sample]))
 
     def scored(batches: Iterator[Tensor], level: float) -> Json:
-        predictions = model._calibrated(model._uncalibrated(*model._outputs(batches)))
+        predictions = model._predicted(batches)
         flagged = {"outliers": float(np.mean(np.asarray(predictions.outlier)))}
         return {"level": level} | measure_briefly(replace(predictions, label=rows.test.y[sample]).rows()) | flagged
 

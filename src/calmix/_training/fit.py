@@ -35,6 +35,12 @@ class Fit:
     def kept_epoch(self) -> int:
         return self.rescaled.index(self.score) + 1
 
+    def note_losses(self, raw: float, rescaled: float) -> bool:
+        """Whether this epoch is the best so far."""
+        self.raw.append(raw)
+        self.rescaled.append(rescaled)
+        return self.kept_epoch == len(self.raw)
+
     def note_pairs(self, mix: Mix, inputs: Tensor) -> None:
         """A method that measures no distance is shown against the distance between the inputs."""
         distance = relative(pair_distances(inputs, mix.partner)) if mix.distance is None else mix.distance

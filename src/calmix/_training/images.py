@@ -1,7 +1,6 @@
 """Training on pictures."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,22 +9,23 @@ import torch
 from torch import nn
 
 from calmix import _models
-from calmix._errors import CalmixError
+from calmix._errors import CalmixError, counted
 from calmix._images.feed import PictureFeed, in_order
 from calmix._saved.image_model import ImageModel
+from calmix._saved.outliers import REFERENCE_ROWS
 from calmix._saved.predictor import Run
 from calmix._training import exhibits
 from calmix._training.checkpoint import Checkpoint
 from calmix._training.cluster import Cluster
-from calmix._training.conclude import calibrated_model, for_network, tested, units_of
+from calmix._training.conclude import Story, assembled, calibrate, for_network, tested, units_of
 from calmix._training.fit import Fit
 from calmix._training.layout import Layout
 from calmix._training.loop import Job, Recipe, fit
-from calmix._training.methods import AUTO, candidates, title
+from calmix._training.methods import named, title
 from calmix._training.objectives import OBJECTIVES
 from calmix._training.picture_rows import SMALL, PictureRows
 from calmix._training.rows import Examples
-from calmix._training.tables import Progress
+from calmix._training.steps import Progress
 from calmix.mixing import Method, SKMixup
 
 _FEW_EPOCHS = 10  # the memory mixes nothing in the first epoch, which is too much to give up of fewer than these
@@ -42,8 +42,8 @@ def planned_epochs(rows: PictureRows) -> int:
 
 def chosen_method(name: str, settings: Sequence[str], rows: PictureRows, epochs: int) -> Method:
     """A run on pictures is too long to repeat for several candidates, so "auto" is one setting."""
-    if name != AUTO or settings:
-        return candidates(name, settings, rows.target.task)[0]
+    if method := named(name, settings, rows.target.task):
+        return method
     if rows.target.classes is None:
         return SKMixup(space="label", tau_max=0.01, tau_std=0.5)
     # A short run underfits, and strong mixing then costs accuracy. The paper's tau_max of 1 is for 200 epochs.
@@ -81,10 +81,15 @@ def train(
     cluster.stop()
     if rank:
         return None
-    rows = replace(rows, facts=rows.facts | _refresh_batch_norm(job, rows, best))
-    own = {"_size": rows.training.x.size, "_column": rows.column}
-    model = calibrated_model(ImageModel, rows, rows.architecture, best, seed, calibrator, **own)
-    run = tested(model, rows, best, [best], notes)
+    facts = rows.facts | _refresh_batch_norm(job, rows, best) | {"Method": title(method)}
+    facts["Stopped"] = f"kept epoch {best.kept_epoch} after {counted(len(best.raw), 'epoch')}"
+    own = {"_rows": len(training.y) + len(rows.validation.y), "_size": rows.training.x.size, "_column": rows.column}
+    known = rows.training.x[:REFERENCE_ROWS]  # the rows are in random order
+    model = assembled(ImageModel, rows, rows.architecture, best.weights, method, seed, known, **own)
+    output, scores = model._outputs(model._batches(rows.validation.x))
+    model._outliers.set_threshold(scores)
+    calibrate(model, output, rows.validation.y, calibrator)
+    run = tested(model, rows, Story(rows.source, facts, best, [best], [{}]), notes)
     speed = len(training.y) * len(best.raw) / best.seconds
     stress, galleries = exhibits.stress(model, rows, seed), exhibits.galleries(run, rows, best)
     run.report._add({"robustness": stress, "pictures_per_second": speed}, galleries=galleries)
@@ -113,7 +118,7 @@ def _recipe(rows: PictureRows, epochs: int, processes: int) -> Recipe:
         ]
         return torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
 
-    return Recipe(network, optimizer, epochs, batch_size, patience=epochs, warm_up=0.15)
+    return Recipe(network, optimizer, epochs, batch_size)
 
 
 def _batch_norms(network: nn.Module) -> bool:

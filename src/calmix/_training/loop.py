@@ -1,40 +1,27 @@
-"""The training loop, for tables and pictures alike. It calls `method.step`, and never asks which method it has."""
+"""The training loop for pictures. It calls `method.step`, and never asks which method it has."""
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError
 from calmix._folders import prefixed, under
+from calmix._images.feed import PictureFeed
 from calmix._models import weights_of
 from calmix._training.checkpoint import Checkpoint
 from calmix._training.cluster import Cluster
 from calmix._training.fit import Fit
 from calmix._training.objectives import Objective
 from calmix._training.rows import Examples
+from calmix._training.steps import check_finite, contained, reseed, schedule
 from calmix.mixing import Method
 
-Progress: TypeAlias = Callable[[float, int], None]  # epochs done, and planned
-
-
-class Feed(Protocol):
-    """Turns `Examples.x` into a network's inputs."""
-
-    def training(self, x: Any, batches: Sequence[Array], device: torch.device) -> Iterator[Tensor]: ...
-
-    def clean(self, x: Any, device: torch.device) -> Iterator[Tensor]: ...
-
-    def whole(self, x: Any, device: torch.device) -> Tensor | None:
-        """All the rows, if they fit in memory."""
+_WARM_UP = 0.15
 
 
 @dataclass(frozen=True)
@@ -43,15 +30,12 @@ class Recipe:
     optimizer: Callable[[nn.Module], Optimizer]  # with each group's peak learning rate
     epochs: int
     batch_size: int  # over all processes
-    patience: int  # epochs without a better validation loss before stopping
-    warm_up: float  # the share of the steps over which the learning rate rises, before half a cosine
-    threads: int | None = None
 
 
 @dataclass(frozen=True)
 class Job:
     cluster: Cluster
-    feed: Feed
+    feed: PictureFeed
     objective: Objective
     training: Examples
     validation: Examples
@@ -59,10 +43,10 @@ class Job:
     seed: int
 
 
-def fit(job: Job, method: Method, progress: Progress, checkpoint: Checkpoint | None = None) -> Fit:
+def fit(job: Job, method: Method, progress: Callable[[float, int], None], checkpoint: Checkpoint | None = None) -> Fit:
     cluster, recipe, fabric, result = job.cluster, job.recipe, job.cluster.fabric, Fit(method)
-    with _contained(fabric.device, recipe.threads):
-        _seed(fabric.device, job.seed)
+    with contained(fabric.device):
+        reseed(fabric.device, job.seed)
         network = recipe.network().to(fabric.device)
         optimizer = recipe.optimizer(network)
         peaks = [group["lr"] for group in optimizer.param_groups]
@@ -74,7 +58,7 @@ def fit(job: Job, method: Method, progress: Progress, checkpoint: Checkpoint | N
         steps = math.ceil(len(y) / recipe.batch_size)
         for epoch in range(len(result.raw) + 1, recipe.epochs + 1):
             start = time.perf_counter()
-            _seed(fabric.device, job.seed, epoch, cluster.rank)  # each rank mixes differently
+            reseed(fabric.device, job.seed, epoch, cluster.rank)  # each rank mixes differently
             order = np.random.default_rng([job.seed, epoch]).permutation(len(y))
             batches = [batch[cluster.rank :: cluster.size].copy() for batch in np.array_split(order, steps)]
             total = torch.zeros((), device=fabric.device)
@@ -82,7 +66,7 @@ def fit(job: Job, method: Method, progress: Progress, checkpoint: Checkpoint | N
             for number, inputs in enumerate(job.feed.training(job.training.x, batches, fabric.device)):
                 done, ids = epoch - 1 + (number + 0.5) / steps, torch.from_numpy(batches[number])
                 for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-                    group["lr"] = peak * _schedule(done / recipe.epochs, recipe.warm_up)
+                    group["lr"] = peak * schedule(done / recipe.epochs, _WARM_UP)
                 targets = y.index_select(0, ids.to(fabric.device, non_blocking=True))
                 step = method.step(model, inputs, targets, job.objective.criterion, ids=ids)
                 stepper.zero_grad()
@@ -90,22 +74,13 @@ def fit(job: Job, method: Method, progress: Progress, checkpoint: Checkpoint | N
                 stepper.step()
                 total += step.loss.detach()
                 progress(done, recipe.epochs)
-            raw, rescaled = _validate(job, network, total.item(), epoch)
-            if rescaled < result.score:
+            if result.note_losses(*_validate(job, network, total.item(), epoch)):
                 result.weights = weights_of(network)
-            result.raw.append(raw)
-            result.rescaled.append(rescaled)
             result.note_pairs(step.mix, inputs)
             if checkpoint and not cluster.rank:
                 checkpoint.write(_state(network, optimizer, result))
             result.seconds += time.perf_counter() - start
-            if epoch - result.kept_epoch >= recipe.patience:
-                break
     return result
-
-
-def _schedule(done: float, warm_up: float) -> float:
-    return min(done / warm_up, 1) * (1 + math.cos(math.pi * done)) / 2
 
 
 @torch.no_grad()
@@ -118,11 +93,7 @@ def _validate(job: Job, network: nn.Module, loss: float, epoch: int) -> tuple[fl
         parts = [network(inputs).cpu().double().numpy() for inputs in job.feed.clean(own, cluster.fabric.device)]
     losses, outputs = zip(*cluster.from_all((loss, parts)), strict=True)
     output = np.concatenate([part for parts in outputs for part in parts])
-    if not (np.isfinite(losses).all() and np.isfinite(output).all()):
-        raise CalmixError(
-            f"Training diverged in epoch {epoch}: the loss is no longer a finite number. Try milder settings with "
-            "--set, another --method, or --method none to see whether mixing is the cause."
-        )
+    check_finite(epoch, *losses, output)
     return job.objective.losses(output, job.validation.y)
 
 
@@ -142,23 +113,3 @@ def _load(state: dict[str, Tensor], network: nn.Module, optimizer: Optimizer, re
             # A fused optimiser needs its state laid out in memory like the parameter, which may be channels-last.
             restored = torch.empty_like(parameter).copy_(saved) if saved.ndim else saved.to(parameter.device)
             optimizer.state[parameter][key] = restored
-
-
-def _seed(device: torch.device, *parts: int) -> None:
-    """Unlike `torch.manual_seed`, this leaves other GPUs' generators alone."""
-    seed = int(np.random.SeedSequence([*parts, len(parts)]).generate_state(1)[0])
-    torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)
-
-
-@contextmanager
-def _contained(device: torch.device, threads: int | None) -> Iterator[None]:
-    """Leave torch's random state and thread count as they were."""
-    before = torch.get_num_threads()
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-        torch.set_num_threads(threads or before)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)

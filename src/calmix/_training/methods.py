@@ -1,26 +1,24 @@
-"""From `--method` and `--set` to the methods to try."""
+"""From `--method` and `--set` to a method, and back."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from calmix._errors import CalmixError, check_choice, shown
-from calmix.mixing import Method, NoMixup, SKMixup, from_dict
+from calmix.mixing import Method, from_dict
 from calmix.mixing._names import METHODS
 from calmix.mixing._spaces import Measuring
 
 AUTO = "auto"
 
 
-def candidates(name: str, settings: Sequence[str], task: str) -> list[Method]:
-    """One method; or for "auto" a few, since the paper's settings help some tables and hurt others."""
+def named(name: str, settings: Sequence[str], task: str) -> Method | None:
+    """None for "auto"."""
     check_choice("method", name, [AUTO, *METHODS])
     if name != AUTO:
-        return [_chosen(name, settings, task)]
+        return _chosen(name, settings, task)
     if settings:
         raise CalmixError(f"--method auto chooses its own settings. To use --set {shown(settings[0])}, name a method.")
-    if task == "regression":
-        return [NoMixup(), SKMixup(space="label", tau_max=0.01, tau_std=0.5)]
-    return [NoMixup(), SKMixup(tau_max=0.03, tau_std=1.0), SKMixup()]
+    return None
 
 
 def _chosen(name: str, settings: Sequence[str], task: str) -> Method:

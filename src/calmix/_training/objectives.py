@@ -24,8 +24,13 @@ _SPREAD_SHARE = 0.02  # of the loss, so that learning the spread hardly disturbs
 
 
 class Objective(NamedTuple):
-    criterion: Callable[[Tensor, Tensor], Tensor] | None
+    criterion: Callable[[Tensor, Tensor], Tensor]  # a loss for each row, and for each member if there are several
     losses: Callable[[Array, Array], tuple[float, float]]  # validation NLL as it is, and after rescaling
+
+
+def _class_criterion(logits: Tensor, targets: Tensor) -> Tensor:
+    """The classes go before the members, since softmax is slow over a short last axis."""
+    return -(logits.movedim(-1, 0).log_softmax(dim=0) * targets.movedim(-1, 0)).sum(dim=0)
 
 
 def _class_losses(logits: Array, y: Array) -> tuple[float, float]:
@@ -38,7 +43,7 @@ def _class_losses(logits: Array, y: Array) -> tuple[float, float]:
 
 def _regression_criterion(output: Tensor, y: Tensor) -> Tensor:
     """The mean learns by squared error alone: under the likelihood it would neglect the rows that it finds hard."""
-    mean, log_std = output[:, 0], output[:, 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
+    mean, log_std = output[..., 0], output[..., 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
     squared = (mean - y).square()
     spread = log_std + squared.detach() * torch.exp(-2 * log_std) / 2
     return squared + _SPREAD_SHARE * squared.detach().mean() * spread
@@ -66,6 +71,6 @@ def _regression_losses(output: Array, y: Array) -> tuple[float, float]:
 
 
 OBJECTIVES = {
-    "classification": Objective(None, _class_losses),
+    "classification": Objective(_class_criterion, _class_losses),
     "regression": Objective(_regression_criterion, _regression_losses),
 }

@@ -21,17 +21,32 @@ from calmix._images.sources import read_like
 from calmix._models.vision import timm_config
 from calmix._saved.image_model import MAX_SIZE
 from calmix._tables.options import ReadOptions
+from calmix._tables.table import Table
 from calmix._tables.target import Target
-from calmix._training.rows import Columns, Examples, Part, Rows, divide, facts_of
+from calmix._training.rows import (
+    Columns,
+    Examples,
+    Part,
+    Rows,
+    divide,
+    for_training,
+    generator,
+    labelled,
+    set_aside,
+    task_of,
+)
 
 SMALL = 64  # pixels: up to this, a network trained from scratch does well
 _PRETRAINED = "timm/resnet18.a1_in1k"
 _RESNETS = {"resnet18": [2, 2, 2, 2], "resnet34": [3, 4, 6, 3]}
 _MANY, _SAMPLE_PIXELS, _LEAST_SIDE = 20_000, 2**22, 8
+_ENOUGH_VALIDATION_ROWS = 2000  # chance in fewer moves a fitted confidence by a point or more
 
 
 @dataclass(frozen=True, kw_only=True)
 class PictureRows(Rows):
+    validation: Examples
+    test: Examples
     model: str
     architecture: dict[str, Any]
     augment: Augment
@@ -58,7 +73,7 @@ def prepare(
     if test is not None:
         listings = listings | {"test": read_like(test, given.column, target.classes, options)}
     held = [_labelled_as(listings.get(part), target.name) for part in ("test", "validation")]
-    parts = divide(given.table, target, seed, *(listing.table if listing else None for listing in held))
+    parts = _parts(given.table, target, columns, seed, *(listing.table if listing else None for listing in held))
     sources = [given, held[1] or given, held[0] or given]
     items = [listing.items[part.rows] for listing, part in zip(sources, parts, strict=True)]
     group_column, groups = columns.groups_in(parts[2])
@@ -73,7 +88,10 @@ def prepare(
     origin = (
         "pretrained" if "." in model else "from scratch" + "; a tag, as in .a1_in1k, loads weights" * ("/" in model)
     )
-    facts = facts_of(target, parts, "Pictures") | {
+    facts = {
+        "Task": task_of(target),
+        "Pictures": "{:,} to train on, {:,} to stop and calibrate on, {:,} to test on".format(*map(len, items)),
+        **columns.split_fact(),
         "Model": f"{model} ({origin}), at {size[1]}×{size[0]} pixels",
         "Augment": str(augment),
     }
@@ -97,11 +115,26 @@ def prepare(
     )
 
 
+def _parts(
+    table: Table, target: Target, columns: Columns, seed: int, test: Table | None, validation: Table | None
+) -> tuple[Part, Part, Part]:
+    """To train, to validate and to test on. Unless given, the second is a fifth to a tenth of what testing leaves."""
+    rng = generator(seed)
+    rest, tested = divide(table, target, columns, rng, test, validation)
+    if validation is None:
+        share = float(np.clip(_ENOUGH_VALIDATION_ROWS / len(rest.rows), 0.1, 0.2))
+        rest, held = set_aside(rest, share, target, rng)
+    else:
+        held = labelled(validation, target)
+    return for_training(rest, target, rng), held, tested
+
+
 def _target(listing: Listing, columns: Columns) -> Target:
     if listing.column is not None:
         return Target.fit(listing.table, columns.target_in(listing.table), columns.task)
-    if columns.target not in (None, LABEL, "y") or columns.drop or columns.categorical or columns.group:
-        raise CalmixError(f"{listing.table.source} has no columns, so leave --target, --drop and --group out.")
+    named = (*columns.drop, *columns.categorical, columns.group, columns.split_by, columns.time)
+    if columns.target not in (None, LABEL, "y") or any(named):
+        raise CalmixError(f"{listing.table.source} has no columns, so leave out --target and the like, which name one.")
     if LABEL not in listing.table.columns:
         raise CalmixError(f"{listing.table.source} has no labels. Save them beside x, as y.")
     target = Target.fit(listing.table, LABEL, columns.task or ("classification" if listing.classes else None))

@@ -8,13 +8,14 @@ import numpy as np
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError, check_count, counted, listed, shown, warn
+from calmix._tables.dates import Dates, holds_dates
 from calmix._tables.table import Table
 from calmix._tables.target import Target
-from calmix._training.splits import split
+from calmix._training.splits import Ties, split
 from calmix.report._groups import check_groups
 
 MIN_ROWS = 20
-_ENOUGH_VALIDATION_ROWS = 2000  # chance in fewer moves a fitted confidence by a point or more
+MAX_EPOCHS = 100_000
 
 
 class Examples(NamedTuple):
@@ -26,6 +27,10 @@ class Part(NamedTuple):
     table: Table
     rows: Array
     y: Array
+    ties: Ties | None = None
+
+    def taken(self, index: Array) -> "Part":
+        return Part(self.table, self.rows[index], self.y[index], self.ties and self.ties.of(index))
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,12 @@ class Columns:
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
     group: str | None = None
+    split_by: str | None = None
+    time: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (self.target, self.group, self.split_by, self.time, *self.drop) if name]
 
     def target_in(self, table: Table) -> str:
         if self.target is None:
@@ -56,6 +67,41 @@ class Columns:
         check_groups(groups)
         return column, groups
 
+    def ties_in(self, table: Table, rows: Array) -> Ties | None:
+        if self.split_by is not None and self.time is not None:
+            raise CalmixError("--split-by and --time ask for different splits. Keep the one that matches later use.")
+        flag, named = ("--split-by", self.split_by) if self.time is None else ("--time", self.time)
+        if named is None:
+            return None
+        name = table.resolve(named, f"{flag} column")
+        values = (_identities(table, name) if self.time is None else _times(table, name))[rows]
+        if np.isnan(values).any():
+            place = table.place(rows[np.isnan(values).argmax()])
+            raise CalmixError(f"Column {shown(name)} is empty in {place}, and {flag} needs it. Fill it in.")
+        ties = Ties(values, in_time=self.time is not None).of(np.arange(len(rows)))
+        if ties.codes.max() < 2:
+            raise CalmixError(
+                f"{flag} needs at least three different values, to train, to validate and to test on, and "
+                f"{shown(name)} has {ties.codes.max() + 1}. Name another column."
+            )
+        return ties
+
+    def split_fact(self) -> dict[str, str]:
+        if self.time is not None:
+            return {"Split": f"in order of {shown(self.time)}, holding out the latest rows"}
+        return {} if self.split_by is None else {"Split": f"rows with the same {shown(self.split_by)} stay together"}
+
+
+def _identities(table: Table, name: str) -> Array:
+    codes = table.text(name).codes
+    return np.where(codes < 0, np.nan, codes)
+
+
+def _times(table: Table, name: str) -> Array:
+    if holds_dates(table, name):
+        return Dates.read(table, name).checked(table, name)
+    return table.numbers(name, " --time takes numbers, or dates such as 2024-03-31.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rows:
@@ -63,8 +109,7 @@ class Rows:
     na: tuple[str, ...]
     target: Target
     training: Examples  # in random order
-    validation: Examples
-    test: Examples
+    test: Examples | None  # an estimator leaves testing to its user
     test_places: dict[str, Any]  # the line, file or group of each test row
     group_column: str | None
     facts: dict[str, str]  # what was understood, for the terminal and the report
@@ -75,33 +120,44 @@ class Rows:
 
 
 def divide(
-    table: Table, target: Target, seed: int, test: Table | None = None, validation: Table | None = None
-) -> tuple[Part, Part, Part]:
-    """A part that is not given comes out of `table`: a fifth to test on, and a fifth to a tenth of the rest."""
-    check_count("--seed", seed, 0, 2**32 - 1)
-    rest, rng = _labelled(table, target), np.random.default_rng(seed)
-    held = [None if given is None else _labelled(given, target) for given in (test, validation)]
-    check_enough(len(rest.rows) + (len(held[1].rows) if held[1] else 0), table)
-    for position, part in enumerate(held):
-        if part is None:
-            share = float(np.clip(_ENOUGH_VALIDATION_ROWS / len(rest.rows), 0.1, 0.2)) if position else 0.2
-            kept, taken = split(len(rest.rows), rest.y if target.classes else None, share, rng)
-            if not len(taken):
-                raise CalmixError(f"No class of {shown(target.name)} has rows to spare. Give several rows of each.")
-            held[position], rest = _taken(rest, np.sort(taken)), _taken(rest, kept)
-    if np.ptp(rest.y) == 0:
+    table: Table,
+    target: Target,
+    columns: Columns,
+    rng: np.random.Generator,
+    test: Table | None = None,
+    validation: Table | None = None,
+) -> tuple[Part, Part]:
+    """The rows to learn from, and those to test on: a fifth of `table`, unless others are given."""
+    rest = labelled(table, target, columns)
+    tested = None if test is None else labelled(test, target)
+    check_enough(len(rest.rows) + len(validation or ()), table)
+    return set_aside(rest, 0.2, target, rng) if tested is None else (rest, tested)
+
+
+def set_aside(part: Part, share: float, target: Target, rng: np.random.Generator) -> tuple[Part, Part]:
+    kept, taken = split(len(part.rows), part.y if target.classes else None, share, rng, part.ties)
+    if not len(taken):
+        raise CalmixError(f"No class of {shown(target.name)} has rows to spare. Give several rows of each.")
+    return part.taken(kept), part.taken(np.sort(taken))
+
+
+def for_training(part: Part, target: Target, rng: np.random.Generator) -> Part:
+    """Checked, and in random order."""
+    if len(part.y) < 2 or np.ptp(part.y) == 0:
         raise CalmixError(f"The target {shown(target.name)} has one value in all the training rows. Give more rows.")
-    assert held[0]
-    assert held[1]
-    return _taken(rest, rng.permutation(len(rest.rows))), held[1], held[0]
+    if part.ties and target.classes and len(absent := np.setdiff1d(range(len(target.classes)), part.y)):
+        warn(f"The split leaves no row of the class {listed(target.classes[number] for number in absent)} to train on.")
+    return part.taken(rng.permutation(len(part.rows)))
 
 
-def facts_of(target: Target, parts: Sequence[Part], unit: str = "Rows") -> dict[str, str]:
+def generator(seed: int) -> np.random.Generator:
+    check_count("--seed", seed, 0, 2**32 - 1)
+    return np.random.default_rng(seed)
+
+
+def task_of(target: Target) -> str:
     task = f"{target.task} of {shown(target.name)}"
-    return {
-        "Task": f"{task}, with {len(target.classes)} classes: {listed(target.classes, 10)}" if target.classes else task,
-        unit: "{:,} to train on, {:,} to stop and calibrate on, {:,} to test on".format(*(len(p.y) for p in parts)),
-    }
+    return f"{task}, with {len(target.classes)} classes: {listed(target.classes, 10)}" if target.classes else task
 
 
 def check_enough(rows: int, table: Table) -> None:
@@ -112,11 +168,7 @@ def check_enough(rows: int, table: Table) -> None:
         )
 
 
-def _taken(part: Part, index: Array) -> Part:
-    return Part(part.table, part.rows[index], part.y[index])
-
-
-def _labelled(table: Table, target: Target) -> Part:
+def labelled(table: Table, target: Target, columns: Columns | None = None) -> Part:
     y = target.values(table)
     missing = np.isnan(y)
     if missing.all():
@@ -126,4 +178,5 @@ def _labelled(table: Table, target: Target) -> Part:
             f"Left out {counted(int(missing.sum()), 'row')} with no value for {shown(target.name)}, "
             f"the first in {table.place(int(missing.argmax()))}."
         )
-    return Part(table, np.flatnonzero(~missing), y[~missing])
+    rows = np.flatnonzero(~missing)
+    return Part(table, rows, y[rows], columns.ties_in(table, rows) if columns else None)

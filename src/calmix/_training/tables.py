@@ -1,80 +1,115 @@
-"""Training on a table: fit each candidate method, and keep the best."""
+"""Training on a table: search, blend, and calibrate on the predictions that were made out of fold."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from calmix import _models
-from calmix._arrays import Array
+from calmix._errors import counted
+from calmix._folders import Tensors, prefixed
+from calmix._saved.outliers import REFERENCE_ROWS
 from calmix._saved.predictor import Run
 from calmix._saved.table_model import TableModel
+from calmix._tables.forms import Normals, Scores
 from calmix._training.cluster import Cluster
-from calmix._training.conclude import calibrated_model, for_network, tested, units_of
+from calmix._training.conclude import Story, assembled, calibrate, for_network, reported, tested, units_of
+from calmix._training.folds import Folds, Trial
 from calmix._training.layout import Layout
-from calmix._training.loop import Job, Recipe, fit
 from calmix._training.methods import title
 from calmix._training.objectives import OBJECTIVES
+from calmix._training.search import Blended, Search
+from calmix._training.shapes import shapes
+from calmix._training.steps import Progress
 from calmix._training.table_rows import TableRows
-from calmix.mixing import Method
+from calmix.mixing import Method, NoMixup
 
-Progress: TypeAlias = Callable[[str, float, int], None]  # what is being trained, the epochs done, and those planned
-
-_WIDTH, _DEPTH = 128, 3
-_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 3000, 20, 300
-
-
-class _Feed:
-    def training(self, x: Array, batches: Sequence[Array], device: torch.device) -> Iterator[Tensor]:
-        return (torch.from_numpy(x[batch]).to(device, non_blocking=True) for batch in batches)
-
-    def clean(self, x: Array, device: torch.device) -> Iterator[Tensor]:
-        return (part.to(device) for part in torch.from_numpy(x).split(8192))
-
-    def whole(self, x: Array, device: torch.device) -> Tensor:
-        return torch.from_numpy(x).to(device)
+_THRESHOLD_ROWS = 20_000
+_OUT_OF_FOLD = (
+    "There were no test rows. Each row was predicted by the members that did not train on it, but these rows also "
+    "chose the epoch, the blend and the calibrator. Audit fresh rows for figures that owe nothing to those choices."
+)
 
 
-def train(
+class Fitted(NamedTuple):
+    model: TableModel
+    story: Story
+    out_of_fold: Scores | Normals  # before calibration
+
+    def run(self, notes: Sequence[str] = ()) -> Run:
+        return reported(self.model, self.out_of_fold, self.story, "out-of-fold rows", [*notes, _OUT_OF_FOLD])
+
+
+def fit(
     rows: TableRows,
-    methods: Sequence[Method],
+    method: Method | None,
     *,
     epochs: int | None = None,
     seed: int = 0,
     calibrator: str = "auto",
     progress: Progress = lambda *_: None,
-    notes: Sequence[str] = (),
-) -> Run:
-    architecture = {
-        "kind": "mlp",
-        "inputs": rows.schema.width,
-        "outputs": rows.outputs,
-        "width": _WIDTH,
-        "depth": _DEPTH,
+) -> Fitted:
+    """With no `method`, the mixing is chosen from the data."""
+    x, y = for_network(rows.training, units_of(rows))
+    folds = Folds(Cluster.start(Layout(), heavy=False), rows, y, OBJECTIVES[rows.target.task])
+    search = Search(folds, seed, progress, dropping=epochs is None)
+    search.run(shapes(rows, epochs), method)
+    blend = search.blend(search.trials)
+    architecture = {"kind": "blend", "inputs": rows.schema.width, "outputs": rows.outputs, "shares": blend.shares}
+    architecture["networks"] = [trial.shape.network for trial in blend.trials]
+    weights: Tensors = {}
+    for number, trial in enumerate(blend.trials):
+        weights |= prefixed(f"networks.{number}", trial.weights)
+    # Outliers are measured in the first member, to which the first fold's rows are new.
+    known, new = x[np.flatnonzero(rows.folds)[:REFERENCE_ROWS]], x[np.flatnonzero(rows.folds == 0)[:_THRESHOLD_ROWS]]
+    own = {"_rows": len(y), "_schema": rows.schema}
+    model = assembled(TableModel, rows, architecture, weights, blend.trials[0].method, seed, known, **own)
+    model._outliers.set_threshold(model._outputs(model._batches(new))[1])
+    held_out = calibrate(model, blend.output, rows.training.y[rows.judged], calibrator)
+    return Fitted(model, _story(search, blend, model._log_scale), replace(held_out, row=rows.places[rows.judged]))
+
+
+def train(rows: TableRows, method: Method | None, *, notes: Sequence[str] = (), **settings: Any) -> Run:
+    fitted = fit(rows, method, **settings)
+    return tested(fitted.model, rows, fitted.story, notes)
+
+
+def _story(search: Search, blend: Blended, offset: float) -> Story:
+    rows, shares = search.folds.rows, dict(zip(map(id, blend.trials), blend.shares, strict=True))
+    details = [
+        {"network": trial.shape.name, "share": shares.get(id(trial), 0.0), "dropped": trial.dropped}
+        for trial in search.trials
+    ]
+    facts = {
+        "Model": " + ".join(f"{shares[id(trial)]:.0%} {_name(trial)}" for trial in blend.trials),
+        "Tried": "; ".join(f"{_name(trial)} {_outcome(trial, offset)}" for trial in search.trials),
     }
-    training, validation = (for_network(part, units_of(rows)) for part in (rows.training, rows.validation))
-    cluster, recipe = Cluster.start(Layout(), heavy=False), _recipe(architecture, len(training.y), epochs)
-    job = Job(cluster, _Feed(), OBJECTIVES[rows.target.task], training, validation, recipe, seed)
-    fits = [fit(job, method, partial(progress, title(method))) for method in methods]
-    best = min(fits, key=lambda candidate: candidate.score)
-    model = calibrated_model(TableModel, rows, architecture, best, seed, calibrator, _schema=rows.schema)
-    return tested(model, rows, best, fits, notes)
+    unmixed = [trial for trial in search.trials if isinstance(trial.method, NoMixup)]
+    scores = {"blend": blend.score}
+    if 0 < len(unmixed) < len(search.trials):
+        without = search.blend(unmixed).score
+        best = min(search.trials[len(unmixed) :], key=lambda trial: trial.score)
+        twin = next(trial for trial in unmixed if trial.shape is best.shape)
+        scores |= {"blend_unmixed": without, "one_network": best.score, "one_network_unmixed": twin.score}
+        facts["Mixing"] = (
+            f"{_change(twin.score, best.score, offset)} in one network{', dropped early' * best.dropped}; "
+            f"{_change(without, blend.score, offset)} in the blend, where one more network helps of itself"
+        )
+    extra = {"out_of_fold_nll": {key: score + offset for key, score in scores.items()}}
+    return Story(rows.source, rows.facts | facts, blend.trials[0], search.trials, details, extra)
 
 
-def _recipe(architecture: dict[str, Any], rows: int, epochs: int | None) -> Recipe:
-    """About the same number of steps whatever the table's size. Epochs that are asked for are all run."""
-    batch_size = int(np.clip(2 ** round(math.log2(rows / 16)), 32, 512))
-    planned = int(np.clip(_STEPS * batch_size // rows, _LEAST_EPOCHS, _MOST_EPOCHS))
-    return Recipe(
-        lambda: _models.build(architecture),
-        lambda network: torch.optim.AdamW(network.parameters(), 0.01, (0.9, 0.95), weight_decay=0.02, fused=True),
-        epochs or planned,
-        batch_size,
-        patience=epochs or planned // 3,
-        warm_up=0.03,
-        threads=1 if batch_size * max(_WIDTH, architecture["inputs"]) < 40_000 else None,  # too little work to share
-    )
+def _name(trial: Trial) -> str:
+    return f"{trial.shape.name} network, {'unmixed' if isinstance(trial.method, NoMixup) else title(trial.method)}"
+
+
+def _outcome(trial: Trial, offset: float) -> str:
+    if trial.dropped:
+        return f"(dropped after {counted(len(trial.raw), 'epoch')})"
+    return f"(out-of-fold NLL {trial.score + offset:.3f} at epoch {trial.kept_epoch} of {len(trial.raw)})"
+
+
+def _change(before: float, after: float, offset: float) -> str:
+    if abs(after - before) < 5e-4:
+        return "changed nothing"
+    return f"{'gained' if after < before else 'lost'} {abs(after - before):.3f} of an NLL of {before + offset:.3f}"

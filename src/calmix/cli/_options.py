@@ -22,6 +22,7 @@ Sep = Annotated[str | None, Option(metavar="CHAR", help="What separates the cell
 Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark: a point or a comma.")]
 SkipRows = Annotated[int, Option(metavar="N", help="How many lines stand above the header.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet to read from a workbook.")]
+DateOrder = Annotated[str | None, Option(metavar="ORDER", help="dmy, mdy or ymd, if the dates do not show it.")]
 Na = Annotated[list[str] | None, Option(metavar="TEXT", help="A further marker of a missing value. Repeatable.")]
 
 Label = Annotated[str | None, Option(metavar="COL", help="The column with the truth.")]
@@ -34,6 +35,12 @@ Std = Annotated[str | None, Option(metavar="COL", help="The column with its pred
 
 
 def reading(
-    encoding: str | None, sep: str | None, decimal: str | None, skip_rows: int, sheet: str | None, na: list[str] | None
+    encoding: str | None,
+    sep: str | None,
+    decimal: str | None,
+    skip_rows: int,
+    sheet: str | None,
+    na: list[str] | None,
+    date_order: str | None = None,
 ) -> ReadOptions:
-    return ReadOptions(encoding, sep, decimal, skip_rows, sheet, tuple(na or ()))
+    return ReadOptions(encoding, sep, decimal, skip_rows, sheet, tuple(na or ()), date_order)

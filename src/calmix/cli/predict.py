@@ -33,6 +33,7 @@ def predict(
     skip_rows: shared.SkipRows = 0,
     sheet: shared.Sheet = None,
     na: shared.Na = None,
+    date_order: shared.DateOrder = None,
 ) -> None:
     """Apply a saved model or calibrator: one row out for each row in."""
     from calmix._folders import RUN_FILES, is_among, to_json
@@ -44,7 +45,7 @@ def predict(
     check_table_name(out)
     if is_among(out, [data, *(run / name for name in RUN_FILES)]):
         raise CalmixError(f"--out {shown(out, 200)} would overwrite the input or part of the run. Choose another file.")
-    options = shared.reading(encoding, sep, decimal, skip_rows, sheet, na)
+    options = shared.reading(encoding, sep, decimal, skip_rows, sheet, na, date_order)
     roles = Roles(label, probs, logits, prediction, confidence, mean, std)
     answers = answer(load(run), data, roles, options, keep or (), error_rate, level)
     write_table(out, answers.columns)

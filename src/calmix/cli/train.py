@@ -26,6 +26,10 @@ def train(
     ] = None,
     group: shared.Group = None,
     test: Annotated[Path | None, Option(metavar="DATA", help="Test on these rows, not on a fifth of DATA.")] = None,
+    split_by: Annotated[
+        str | None, Option(metavar="COL", help="Keep the rows that share a value here, such as a patient's, together.")
+    ] = None,
+    time: Annotated[str | None, Option(metavar="COL", help="Split in this column's order; test on the latest.")] = None,
     method: Annotated[str, Option(metavar="NAME", help=_METHODS)] = "auto",
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method. Repeatable.")
@@ -47,6 +51,7 @@ def train(
     skip_rows: shared.SkipRows = 0,
     sheet: shared.Sheet = None,
     na: shared.Na = None,
+    date_order: shared.DateOrder = None,
 ) -> None:
     """Train a calibrated model on a table or on pictures, and report on it."""
     from calmix._folders import CHECKPOINT, REPORT, to_json
@@ -68,8 +73,8 @@ def train(
                 data=data,
                 out=out,
                 test=test,
-                reading=shared.reading(encoding, sep, decimal, skip_rows, sheet, na),
-                columns=Columns(target, task, drop or (), categorical or (), group),
+                reading=shared.reading(encoding, sep, decimal, skip_rows, sheet, na, date_order),
+                columns=Columns(target, task, drop or (), categorical or (), group, split_by, time),
                 method=method,
                 settings=settings or (),
                 epochs=epochs,

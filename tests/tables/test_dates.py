@@ -1,0 +1,70 @@
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import flowers, read_csv, refusal, run, write_csv
+
+from calmix import CalmixError, CalmixWarning
+from calmix._tables.dates import Dates, holds_dates
+from calmix._tables.read import read_table
+from calmix._training.rows import Columns
+from calmix._training.table_rows import prepare
+
+QUICK = ["--target", "kind", "--drop", "price", "--method", "none", "--epochs", 2]
+DAYS = pd.date_range("2023-01-01", periods=200, freq="3D")
+
+
+@pytest.mark.parametrize(
+    ("cell", "parts"),
+    [
+        *((cell, ()) for cell in ("2024-03-31", "2024/3/31", "31.03.2024", "3/31/2024", "31-Mar-24", "March 31, 2024")),
+        ("2024-03-31T14:05:09Z", (14, 5, 9)),
+        ("2024-03-31 16:05:09+02:00", (14, 5, 9)),
+        ("3/31/2024 2:05 PM", (14, 5)),
+        ("3/31/2024 12:05 AM", (0, 5)),
+    ],
+)
+def test_ways_to_write_a_date(cell, parts):
+    table = read_table({"when": [cell, ""]})
+    assert holds_dates(table, "when")
+    expected = [datetime(2024, 3, 31, *parts, tzinfo=UTC).timestamp(), np.nan]
+    assert np.array_equal(Dates.read(table, "when").checked(table, "when"), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("cells", [["1.2.10", "1.10.11"], ["10-20", "20-30"], ["May", "June"], ["555-123-4567"]])
+def test_what_only_looks_like_a_date(cells):
+    assert not holds_dates(read_table({"it": cells}), "it")
+
+
+def test_every_format_gives_the_same_inputs(tmp_path):
+    frame = pd.DataFrame(flowers() | {"when": DAYS})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    frame.to_csv(tmp_path / "t.tsv", sep="\t", index=False, date_format="%d/%m/%Y")
+    sources = [frame, *tmp_path.iterdir()]
+    first, *others = (prepare(read_table(one), Columns("kind", drop=["price"]), None, 0) for one in sources)
+    assert first.schema.columns[-2].cycles == ["week", "month", "year"]
+    assert all(np.array_equal(other.training.x, first.training.x) for other in others)
+
+
+def test_an_unclear_order_or_a_stray_word_is_named():
+    unclear = [f"{day % 12 + 1}/{day % 5 + 1}/2024" for day in range(200)]
+    with pytest.warns(CalmixWarning, match="--date-order dmy or --date-order mdy"):
+        assert "when" in prepare(read_table(flowers() | {"when": unclear}), Columns("price"), None, 0).schema.left_out
+    with pytest.raises(CalmixError, match="holds dates, but has 'soon' in row 200"):
+        prepare(read_table(flowers() | {"when": [*DAYS.astype(str)[1:], "soon"]}), Columns("price"), None, 0)
+
+
+def test_a_column_is_read_at_prediction_as_it_was_in_training(tmp_path):
+    columns = flowers() | {"when": DAYS.strftime("%d/%m/%Y"), "mass": [f"{900 + 7.5 * n:,.1f}" for n in range(200)]}
+    run("train", write_csv(tmp_path / "t.csv", columns), *QUICK, "--out", tmp_path / "run")
+
+    def predicted(when, mass):
+        new = write_csv(tmp_path / "new.csv", flowers(1) | {"when": [when], "mass": [mass]})
+        run("predict", tmp_path / "run", new, "--out", tmp_path / "out.csv")
+        return read_csv(tmp_path / "out.csv")["confidence"]
+
+    assert predicted("03/04/2023", "1,234") == predicted("2023-04-03", "1234") != predicted("2023-03-04", "1234")
+    new = write_csv(tmp_path / "new.csv", flowers(1) | {"when": ["04/30/2023"], "mass": ["1"]})
+    assert "--date-order" in refusal("predict", tmp_path / "run", new, "--out", tmp_path / "out.csv")
