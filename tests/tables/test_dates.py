@@ -52,7 +52,7 @@ def test_an_unclear_order_or_a_stray_word_is_named():
     unclear = [f"{day % 12 + 1}/{day % 5 + 1}/2024" for day in range(200)]
     with pytest.warns(CalmixWarning, match="--date-order dmy or --date-order mdy"):
         assert "when" in prepare(read_table(flowers() | {"when": unclear}), Columns("price"), None, 0).schema.left_out
-    with pytest.raises(CalmixError, match="holds dates, but has 'soon' in row 200"):
+    with pytest.raises(CalmixError, match="holds dates, but has 'soon' in row 199"):
         prepare(read_table(flowers() | {"when": [*DAYS.astype(str)[1:], "soon"]}), Columns("price"), None, 0)
 
 

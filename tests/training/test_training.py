@@ -10,10 +10,10 @@ from calmix._training.cluster import Cluster
 from calmix._training.conclude import for_network, units_of
 from calmix._training.folds import Folds
 from calmix._training.layout import Layout
-from calmix._training.objectives import OBJECTIVES
-from calmix._training.shapes import shapes
 from calmix._training.methods import named, title
+from calmix._training.objectives import OBJECTIVES
 from calmix._training.rows import Columns
+from calmix._training.shapes import shapes
 from calmix._training.table_rows import prepare
 from calmix._training.tables import train
 from calmix.mixing import MIT, CMixup, ManifoldMixup, Mixup, NoMixup, RegMixup, SKMixup

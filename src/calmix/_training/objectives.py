@@ -46,7 +46,7 @@ def _regression_criterion(output: Tensor, y: Tensor) -> Tensor:
     mean, log_std = output[..., 0], output[..., 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
     squared = (mean - y).square()
     spread = log_std + squared.detach() * torch.exp(-2 * log_std) / 2
-    return squared + _SPREAD_SHARE * squared.detach().mean() * spread
+    return squared + _SPREAD_SHARE * squared.detach().mean(dim=0) * spread
 
 
 def spread_power(output: Array, y: Array) -> tuple[float, float]:
