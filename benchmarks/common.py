@@ -55,6 +55,22 @@ def calmix(*arguments: object) -> Ran:
     return Ran(json.loads(result), *map(float, cost.split()))
 
 
+def kept(path: Path, compute: Callable[[], Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """A run's arrays, computed only if an earlier call did not leave them at `path`, an .npz file."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path.with_suffix(".part.npz"), **compute())
+        path.with_suffix(".part.npz").rename(path)
+    with np.load(path) as saved:
+        return dict(saved)
+
+
+def spread(values: Iterable[float], digits: int = 3) -> str:
+    """The mean over seeds, with the standard deviation if there are several."""
+    values = list(map(float, values))
+    return f"{statistics.mean(values):.{digits}f}" + (f" ± {statistics.stdev(values):.{digits}f}" if values[1:] else "")
+
+
 def data_folder() -> Path:
     parser = argparse.ArgumentParser()
     parser.add_argument("--data", type=Path, required=True, help="the data sets that docs/benchmarks.md describes")

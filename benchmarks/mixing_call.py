@@ -8,11 +8,11 @@ import argparse
 import importlib.util
 
 import torch
-from allocations import allocations
 from common import medians, table
 from timm.data import Mixup as TimmMixup
 from torchvision.transforms import v2
 
+from calmix._experiments.meter import allocations
 from calmix.mixing import SKMixup
 
 CLASSES = 10
@@ -36,7 +36,11 @@ def compare(shape: tuple[int, ...], rounds: int, repeats: int, device: torch.dev
         calls["torch-uncertainty `WarpingMixup`"] = lambda: warping(x, y, features)
     seconds = medians(calls, rounds, torch.cuda.synchronize if device.type == "cuda" else tuple, repeats)
     own = seconds["calmix `SKMixup`"]
-    large = {name: sum(size >= x.nbytes for size in allocations(call, device)) for name, call in calls.items()}
+    large = {}
+    for name, call in calls.items():
+        with allocations(device) as sizes:
+            call()
+        large[name] = sum(size >= x.nbytes for size in sizes)
     return {name: [f"{seconds[name] * 1e6:,.0f}", f"{own / seconds[name]:.2f}", str(large[name])] for name in calls}
 
 

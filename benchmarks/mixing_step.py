@@ -5,12 +5,12 @@ from collections.abc import Callable
 from itertools import accumulate
 
 import torch
-from allocations import allocations
 from common import medians, table
 from torch import nn
 from torch.nn import functional
 
 from calmix import mixing
+from calmix._experiments.meter import allocations
 from calmix._models.vision import convnet, resnet
 
 METHODS = {
@@ -52,7 +52,9 @@ def compare(network: nn.Module, rows: int, rounds: int, steps: int, device: torc
     peaks = {}
     for name, call in calls.items():
         optimizer.zero_grad()
-        peaks[name] = max(accumulate(allocations(call, device)))
+        with allocations(device) as sizes:
+            call()
+        peaks[name] = max(accumulate(sizes))
     print(f"A bare step of {rows} rows takes {times[BARE] * 1e3:.1f} ms and {peaks[BARE] / 2**20:.0f} MB.")
     return {name: [f"{times[name] / times[BARE]:.2f}", f"{peaks[name] / peaks[BARE]:.2f}"] for name in METHODS}
 

@@ -40,7 +40,9 @@ def catboost(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, seed: int) -> np
     from catboost import CatBoostClassifier
 
     x, held, y, held_y = train_test_split(_filled(x), y, test_size=0.2, stratify=y, random_state=seed)
-    model = CatBoostClassifier(random_seed=seed, verbose=False, allow_writing_files=False, cat_features=_words(x), one_hot_max_size=16)
+    model = CatBoostClassifier(
+        random_seed=seed, verbose=False, allow_writing_files=False, cat_features=_words(x), one_hot_max_size=16
+    )
     return model.fit(x, y, eval_set=(held, held_y), early_stopping_rounds=100).predict_proba(_filled(new))
 
 

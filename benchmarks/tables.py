@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import table_peers
-from common import table
+from common import kept, table
 from scipy.stats import gmean
 from sklearn.model_selection import train_test_split
 
@@ -81,14 +81,13 @@ def split(data: Path, name: str, seed: int) -> list:
 
 def fitted(options: argparse.Namespace, name: str, seed: int, model: str, fit: Callable) -> dict[str, float]:
     x, new, y, truth = split(options.data, name, seed)
-    path = options.out / f"{model}-{name}-{seed}.npz"
-    if not path.exists():
+
+    def timed() -> dict:
         start = time.perf_counter()
-        predicted = fit(x, y, new, seed)
-        np.savez(path.with_suffix(".part.npz"), predicted=predicted, seconds=time.perf_counter() - start)
-        path.with_suffix(".part.npz").rename(path)
-    with np.load(path) as saved:
-        predicted, seconds = saved["predicted"], float(saved["seconds"])
+        return {"predicted": fit(x, y, new, seed), "seconds": time.perf_counter() - start}
+
+    saved = kept(options.out / f"{model}-{name}-{seed}.npz", timed)
+    predicted, seconds = saved["predicted"], float(saved["seconds"])
     if name not in REGRESSION:
         return {"nll": metrics.nll(truth, predicted), "ece": metrics.ece(truth, predicted), "seconds": seconds}
     scores = {"crps": metrics.crps(truth, *predicted), "coverage": metrics.coverage(truth, *predicted)}
@@ -138,7 +137,6 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("build/tables"))
     parser.add_argument("--models", nargs="+", choices=list(CLASSIFIERS), default=list(CLASSIFIERS))
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
     for which in options.sets:
         if which == "regression":

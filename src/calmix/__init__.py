@@ -11,14 +11,16 @@ from calmix._version import __version__
 
 if TYPE_CHECKING:
     from calmix import calibrators, metrics, mixing, plots
+    from calmix._experiments.compare import compare
     from calmix._saved import Predictor, load
     from calmix.estimators import MixupClassifier, MixupRegressor
     from calmix.mixing import SKMixup
-    from calmix.report import Report, audit
+    from calmix.report import Comparison, Report, audit
 
 __all__ = [
     "CalmixError",
     "CalmixWarning",
+    "Comparison",
     "MixupClassifier",
     "MixupRegressor",
     "Predictor",
@@ -27,6 +29,7 @@ __all__ = [
     "__version__",
     "audit",
     "calibrators",
+    "compare",
     "load",
     "metrics",
     "mixing",
@@ -39,6 +42,8 @@ _HOMES = {
     "SKMixup": "mixing",
     "Report": "report",
     "audit": "report",
+    "compare": "_experiments.compare",
+    "Comparison": "report",
     "MixupClassifier": "estimators",
     "MixupRegressor": "estimators",
 }

@@ -76,17 +76,25 @@ def is_among(path: Path, others: Iterable[Path]) -> bool:
     return os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in others)
 
 
+def holds_files(folder: Path) -> bool:
+    return folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir())
+
+
+def check_folder(folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise CalmixError(f"Cannot write to {shown(folder, 200)}: {shown(existing, 200)} is a file. Choose a folder.")
+    if not os.access(existing, os.W_OK):
+        raise CalmixError(f"Cannot write to {shown(folder, 200)}: permission denied. Choose another folder.")
+
+
 def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
     """Raise unless a run may be written here. Commands call this before their slow work too."""
     name = shown(folder, 200)
     for path in inputs:
         if path is not None and is_among(path, (folder / part for part in RUN_FILES)):
             raise CalmixError(f"A run in {name} would replace the input {shown(path, 200)}. Choose another folder.")
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise CalmixError(f"Cannot write a run to {name}: {shown(existing, 200)} is a file. Choose a folder.")
-    if not os.access(existing, os.W_OK):
-        raise CalmixError(f"Cannot write a run to {name}: permission denied. Choose another folder.")
+    check_folder(folder)
     if (folder / CHECKPOINT).exists():
         if not overwrite:
             raise CalmixError(
@@ -95,7 +103,7 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
     elif is_run(folder):
         if not overwrite:
             raise CalmixError(f"{name} already holds a run. Choose another folder, or replace it with --overwrite.")
-    elif folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+    elif holds_files(folder):
         raise CalmixError(f"{name} holds other files and is not a calmix run. Choose a new or empty folder.")
 
 

@@ -15,7 +15,7 @@ from calmix._arrays import Array, ArrayLike
 from calmix._errors import CalmixError, check_count, counted, noted, shown
 from calmix._folders import PathLike, check_writable
 from calmix._saved.repairing import check_calibrator
-from calmix._saved.table_model import numbered
+from calmix._saved.table_model import TableModel, numbered
 from calmix._tables.read import read_table
 from calmix._tables.table import Table
 from calmix._tables.target import MAX_CLASSES, Target
@@ -72,6 +72,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             part, categorical = Part(table, rows, y[rows], ties), self._categorical(X, table)
             prepared = to_learn_from(part, list(table.columns), target, categorical, generator(seed), weights)
             self._fitted = tables.fit(prepared, method, epochs=self.epochs, seed=seed, calibrator=self.calibrator)
+        assert isinstance(self._fitted.model, TableModel)
         self._fitted.model._array_columns = None if hasattr(self, "feature_names_in_") else self.n_features_in_
         return self
 
@@ -79,7 +80,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """Write a run for `calmix.load` and `calmix predict`, with a report on the out-of-fold predictions."""
         check_is_fitted(self)
         check_writable(Path(path), overwrite)
-        self._fitted.run(self._notes).save(Path(path), overwrite)
+        tables.untested(self._fitted, self._notes).save(Path(path), overwrite)
 
     def _target(self, name: str, y: Array) -> tuple[Target, Array]:
         raise NotImplementedError

@@ -8,7 +8,7 @@ from calmix._tables.read import read_table
 from calmix._training import search
 from calmix._training.cluster import Cluster
 from calmix._training.conclude import for_network, units_of
-from calmix._training.folds import Folds
+from calmix._training.folds import Folds, Trial
 from calmix._training.layout import Layout
 from calmix._training.methods import named, title
 from calmix._training.objectives import OBJECTIVES
@@ -87,8 +87,22 @@ def test_auto_stops_on_the_rescaled_loss_and_says_what_mixing_did():
     assert [one["method"]["name"] for one in tried[:3]] == ["none", "none", "sk"]
     assert sum(one["share"] for one in tried) == pytest.approx(1)
     assert summary["method"] == max(tried, key=lambda one: one["share"])["method"]
-    assert scores["blend"] <= min(one["validation_nll"] for one in tried) + 1e-12
+    assert scores["blend"] <= min(one["validation_nll"] for one in tried[:2]) + 1e-12
     assert "in one network" in report._context.facts["Mixing"]
+
+
+@pytest.mark.parametrize(("better_rows", "used"), [(1, False), (60, True)])
+def test_mixing_joins_the_blend_only_for_a_clear_gain(better_rows, used):
+    rows = prepared("kind")
+    y, rng = rows.training.y.astype(np.int64), np.random.default_rng(0)
+    folds = Folds(Cluster.start(Layout(), heavy=False), rows, y, OBJECTIVES["classification"])
+    plain = np.eye(3)[y] + rng.normal(size=(len(y), 3))
+    mixed = plain + 2 * np.eye(3)[y] * (np.arange(len(y)) < better_rows)[:, None]
+    shape = shapes(rows, None)[0]
+    trials = [Trial(NoMixup(), shape=shape, output=plain), Trial(SKMixup(), shape=shape, output=mixed)]
+    found = search.Search(folds, 0, print, dropping=True, trials=trials)
+    assert found.blend(trials).trials[0] is trials[1]
+    assert (found.chosen().trials[0] is trials[1]) == used
 
 
 def test_a_hopeless_kernel_is_dropped_early(monkeypatch):

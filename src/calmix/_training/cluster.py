@@ -39,7 +39,7 @@ class Cluster:
             devices=layout.devices,
             num_nodes=layout.nodes,
             strategy="ddp" if layout.size > 1 else "auto",
-            precision="bf16-mixed" if heavy and _gains_from_bf16(kind) else "32-true",
+            precision="bf16-mixed" if heavy and gains_from_bf16(kind) else "32-true",
             plugins=[environment],
         )
         if layout.size > 1:
@@ -75,7 +75,7 @@ class Cluster:
             distributed.destroy_process_group()
 
 
-def _gains_from_bf16(kind: str) -> bool:
+def gains_from_bf16(kind: str) -> bool:
     if kind == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return kind == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

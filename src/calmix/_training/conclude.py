@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -37,6 +37,15 @@ class Story:
     fits: Sequence[Fit]
     details: Sequence[Json]  # further keys for each fit's JSON
     extra: Json = field(default_factory=dict)
+
+
+class Fitted(NamedTuple):
+    """A calibrated model that has not seen a test row."""
+
+    model: NetworkModel
+    story: Story
+    held_out: Scores | Normals  # of the validation or out-of-fold rows, before calibration
+    score: float  # their NLL after rescaling
 
 
 def units_of(rows: Rows) -> Units | None:

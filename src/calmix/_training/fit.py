@@ -1,11 +1,12 @@
-"""What training one network leaves behind."""
+"""What training one network leaves behind, and a way to look on as it happens."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from calmix._arrays import Array
 from calmix._folders import Tensors, prefixed, under
@@ -26,6 +27,8 @@ class Fit:
     pairs: Array = field(default_factory=lambda: np.empty((2, 0), np.float32))  # distances, and weights
     examples: Tensors = field(default_factory=dict)  # a few of the last mixes, from near to far
     seconds: float = 0.0  # of all epochs, validation and checkpoints included
+    passes: float = 0.0  # forward passes in a step, and its peak memory, if a `Watch` measured them
+    peak_bytes: float = 0.0
 
     @property
     def score(self) -> float:
@@ -59,11 +62,21 @@ class Fit:
         history = {
             "losses": np.array([self.raw, self.rescaled]),
             "pairs": self.pairs,
-            "seconds": np.array(self.seconds),
+            "cost": np.array([self.seconds, self.passes, self.peak_bytes]),
         }
         return history | prefixed("weights", self.weights) | prefixed("examples", self.examples)
 
     def load(self, state: Tensors) -> None:
         (self.raw, self.rescaled), self.pairs = state["losses"].tolist(), state["pairs"]
         self.weights, self.examples = under("weights", state), under("examples", state)
-        self.seconds = float(state["seconds"])
+        self.seconds, self.passes, self.peak_bytes = state["cost"].tolist()
+
+
+class Watch:
+    """The loops call this. It does nothing; a subclass may measure a step, or raise to end the training."""
+
+    def step(self, fit: Fit, network: nn.Module, rows: int) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def epoch(self, fit: Fit, planned: int) -> None:
+        return

@@ -4,6 +4,7 @@ A batch comes from one fold, so that no mix brings a member a row that it will b
 """
 
 import copy
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,7 +19,7 @@ from calmix._models import weights_of
 from calmix._models.mlp import mlp
 from calmix._training.cluster import Cluster
 from calmix._training.descent import Descent
-from calmix._training.fit import Fit
+from calmix._training.fit import Fit, Watch
 from calmix._training.objectives import Objective
 from calmix._training.shapes import Shape
 from calmix._training.steps import check_finite, contained, reseed, schedule
@@ -46,6 +47,7 @@ class Folds:
     rows: TableRows
     y: Array  # as the network sees it
     objective: Objective
+    watch: Watch = field(default_factory=Watch)
 
     def fit(
         self,
@@ -65,18 +67,22 @@ class Folds:
             method, rng = copy.deepcopy(method), np.random.default_rng(seed)
             methods = [method.with_dataset(*self._taken(torch.from_numpy(rows))) for rows in self._members]
             for epoch in range(1, shape.epochs + 1):
+                start = time.perf_counter()
                 for fold, ids in self._batches(shape.batch_size, rng):
                     network.head.learners, done = self._learners[fold], (descent.steps + 0.5) / steps
                     x, y, weight = self._taken(ids)
-                    step = methods[fold].step(model, x, y, self._criterion, ids=ids, sample_weight=weight)
-                    fabric.backward(step.loss)
-                    descent.step(shape.rate * schedule(done / shape.epochs, _WARM_UP))
+                    with self.watch.step(trial, network, len(ids)):
+                        step = methods[fold].step(model, x, y, self._criterion, ids=ids, sample_weight=weight)
+                        fabric.backward(step.loss)
+                        descent.step(shape.rate * schedule(done / shape.epochs, _WARM_UP))
                     progress(done, shape.epochs)
                 output = self._out_of_fold(descent.average)
                 check_finite(epoch, step.loss.item(), output)
                 if trial.note_losses(*self.losses(output)):
                     trial.weights, trial.output = weights_of(descent.average), output
                 trial.note_pairs(step.mix, x)
+                trial.seconds += time.perf_counter() - start
+                self.watch.epoch(trial, shape.epochs)
                 trial.dropped = epoch < shape.epochs and hopeless(trial)
                 if trial.dropped or epoch - trial.kept_epoch >= shape.patience:
                     break
@@ -84,6 +90,9 @@ class Folds:
 
     def losses(self, output: Array) -> tuple[float, float]:
         return self.objective.losses(output, self.y[self.rows.judged])
+
+    def row_losses(self, output: Array) -> Array:
+        return self.objective.row_losses(output, self.y[self.rows.judged])[1]
 
     def _network(self, shape: Shape) -> Any:
         network: Any = mlp(self.rows.schema.width, self.rows.outputs, **shape.network)

@@ -14,13 +14,13 @@ from calmix._images.feed import PictureFeed, in_order
 from calmix._saved.image_model import ImageModel
 from calmix._saved.outliers import REFERENCE_ROWS
 from calmix._saved.predictor import Run
-from calmix._training import exhibits
+from calmix._training import exhibits, loop
 from calmix._training.checkpoint import Checkpoint
 from calmix._training.cluster import Cluster
-from calmix._training.conclude import Story, assembled, calibrate, for_network, tested, units_of
-from calmix._training.fit import Fit
+from calmix._training.conclude import Fitted, Story, assembled, calibrate, for_network, units_of
+from calmix._training.fit import Fit, Watch
 from calmix._training.layout import Layout
-from calmix._training.loop import Job, Recipe, fit
+from calmix._training.loop import Job, Recipe
 from calmix._training.methods import named, title
 from calmix._training.objectives import OBJECTIVES
 from calmix._training.picture_rows import SMALL, PictureRows
@@ -51,32 +51,32 @@ def chosen_method(name: str, settings: Sequence[str], rows: PictureRows, epochs:
     return SKMixup(space="memory" if epochs >= _FEW_EPOCHS else "embedding", tau_max=tau_max)
 
 
-def train(
+def fit(
     rows: PictureRows,
     method: Method,
     *,
     epochs: int,
-    folder: Path,
-    resume: bool = False,
-    layout: Layout | None = None,
-    seed: int = 0,
-    calibrator: str = "auto",
-    progress: Progress = lambda *_: None,
-    notes: Sequence[str] = (),
-) -> Run | None:
-    """The run, in the first process. The others only help to train, and get None."""
-    layout = layout or Layout()
+    folder: Path | None,
+    resume: bool,
+    layout: Layout,
+    seed: int,
+    calibrator: str,
+    progress: Progress,
+    watch: Watch,
+) -> Fitted | None:
+    """Only the first process gets a result. The others help to train."""
     recipe = _recipe(rows, epochs, layout.size)
-    settings = {"--seed": seed, "--model": rows.model, "size": rows.training.x.size, "data": rows.fingerprint}
+    settings = {"--seed": seed, "--model": rows.model, "size": rows.training.x.size, "data": rows.digests()[0]}
     settings |= {"--augment": str(rows.augment), "--method": title(method), "--epochs": epochs}
-    checkpoint = Checkpoint(folder, settings | {"batches of": recipe.batch_size}, resume)
-    checkpoint.read()  # refuses before other processes start
+    checkpoint = None if folder is None else Checkpoint(folder, settings | {"batches of": recipe.batch_size}, resume)
+    if checkpoint:
+        checkpoint.read()  # refuses before other processes start
     training, validation = (for_network(part, units_of(rows)) for part in (rows.training, rows.validation))
     stopping = np.random.default_rng(seed).permutation(len(validation.y))[:_STOPPING_ROWS]
     validation = Examples(validation.x[stopping], validation.y[stopping])
     cluster, feed = Cluster.start(layout, heavy=True), PictureFeed(rows.augment, layout.devices)
-    job = Job(cluster, feed, OBJECTIVES[rows.target.task], training, validation, recipe, seed)
-    best = fit(job, method, partial(progress, title(method)), checkpoint)
+    job = Job(cluster, feed, OBJECTIVES[rows.target.task], training, validation, recipe, seed, watch)
+    best = loop.fit(job, method, partial(progress, title(method)), checkpoint)
     rank = cluster.rank
     cluster.stop()
     if rank:
@@ -88,12 +88,16 @@ def train(
     model = assembled(ImageModel, rows, rows.architecture, best.weights, method, seed, known, **own)
     output, scores = model._outputs(model._batches(rows.validation.x))
     model._outliers.set_threshold(scores)
-    calibrate(model, output, rows.validation.y, calibrator)
-    run = tested(model, rows, Story(rows.source, facts, best, [best], [{}]), notes)
-    speed = len(training.y) * len(best.raw) / best.seconds
-    stress, galleries = exhibits.stress(model, rows, seed), exhibits.galleries(run, rows, best)
+    held_out = calibrate(model, output, rows.validation.y, calibrator)
+    score = job.objective.losses(output, for_network(rows.validation, model._units).y)[1] + model._log_scale
+    return Fitted(model, Story(rows.source, facts, best, [best], [{}]), held_out, score)
+
+
+def add_exhibits(run: Run, rows: PictureRows, best: Fit, seed: int) -> None:
+    assert isinstance(run.predictor, ImageModel)
+    speed = len(rows.training.y) * len(best.raw) / best.seconds
+    stress, galleries = exhibits.stress(run.predictor, rows, seed), exhibits.galleries(run, rows, best)
     run.report._add({"robustness": stress, "pictures_per_second": speed}, galleries=galleries)
-    return run
 
 
 def _recipe(rows: PictureRows, epochs: int, processes: int) -> Recipe:

@@ -15,7 +15,7 @@ from calmix._images.feed import PictureFeed
 from calmix._models import weights_of
 from calmix._training.checkpoint import Checkpoint
 from calmix._training.cluster import Cluster
-from calmix._training.fit import Fit
+from calmix._training.fit import Fit, Watch
 from calmix._training.objectives import Objective
 from calmix._training.rows import Examples
 from calmix._training.steps import check_finite, contained, reseed, schedule
@@ -41,6 +41,7 @@ class Job:
     validation: Examples
     recipe: Recipe
     seed: int
+    watch: Watch
 
 
 def fit(job: Job, method: Method, progress: Callable[[float, int], None], checkpoint: Checkpoint | None = None) -> Fit:
@@ -56,8 +57,8 @@ def fit(job: Job, method: Method, progress: Callable[[float, int], None], checkp
         y, whole = torch.from_numpy(job.training.y).to(fabric.device), job.feed.whole(job.training.x, fabric.device)
         method = method if whole is None else method.with_dataset(whole, y)
         steps = math.ceil(len(y) / recipe.batch_size)
+        start = time.perf_counter()
         for epoch in range(len(result.raw) + 1, recipe.epochs + 1):
-            start = time.perf_counter()
             reseed(fabric.device, job.seed, epoch, cluster.rank)  # each rank mixes differently
             order = np.random.default_rng([job.seed, epoch]).permutation(len(y))
             batches = [batch[cluster.rank :: cluster.size].copy() for batch in np.array_split(order, steps)]
@@ -68,18 +69,21 @@ def fit(job: Job, method: Method, progress: Callable[[float, int], None], checkp
                 for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                     group["lr"] = peak * schedule(done / recipe.epochs, _WARM_UP)
                 targets = y.index_select(0, ids.to(fabric.device, non_blocking=True))
-                step = method.step(model, inputs, targets, job.objective.criterion, ids=ids)
-                stepper.zero_grad()
-                fabric.backward(step.loss)
-                stepper.step()
+                with job.watch.step(result, network, len(ids)):
+                    step = method.step(model, inputs, targets, job.objective.criterion, ids=ids)
+                    stepper.zero_grad()
+                    fabric.backward(step.loss)
+                    stepper.step()
                 total += step.loss.detach()
                 progress(done, recipe.epochs)
             if result.note_losses(*_validate(job, network, total.item(), epoch)):
                 result.weights = weights_of(network)
             result.note_pairs(step.mix, inputs)
+            result.seconds += time.perf_counter() - start
+            start = time.perf_counter()
             if checkpoint and not cluster.rank:
                 checkpoint.write(_state(network, optimizer, result))
-            result.seconds += time.perf_counter() - start
+            job.watch.epoch(result, recipe.epochs)
     return result
 
 

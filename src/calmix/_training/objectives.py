@@ -25,7 +25,11 @@ _SPREAD_SHARE = 0.02  # of the loss, so that learning the spread hardly disturbs
 
 class Objective(NamedTuple):
     criterion: Callable[[Tensor, Tensor], Tensor]  # a loss for each row, and for each member if there are several
-    losses: Callable[[Array, Array], tuple[float, float]]  # validation NLL as it is, and after rescaling
+    row_losses: Callable[[Array, Array], tuple[Array, Array]]  # validation NLL as it is, and after rescaling
+
+    def losses(self, output: Array, y: Array) -> tuple[float, float]:
+        raw, rescaled = self.row_losses(output, y)
+        return float(raw.mean()), float(rescaled.mean())
 
 
 def _class_criterion(logits: Tensor, targets: Tensor) -> Tensor:
@@ -33,12 +37,12 @@ def _class_criterion(logits: Tensor, targets: Tensor) -> Tensor:
     return -(logits.movedim(-1, 0).log_softmax(dim=0) * targets.movedim(-1, 0)).sum(dim=0)
 
 
-def _class_losses(logits: Array, y: Array) -> tuple[float, float]:
+def _class_losses(logits: Array, y: Array) -> tuple[Array, Array]:
     scaling = Temperature(inputs="logits")
     with quietly():
         scaling._fit(logits, y)
     raw, scaled = (Classified.of(y, probs) for probs in (softmax(logits), scaling._predict(logits)))
-    return nll_estimate(raw, ZERO_STAND_IN).value, nll_estimate(scaled, ZERO_STAND_IN).value
+    return nll_estimate(raw, ZERO_STAND_IN).scores, nll_estimate(scaled, ZERO_STAND_IN).scores
 
 
 def _regression_criterion(output: Tensor, y: Tensor) -> Tensor:
@@ -49,25 +53,25 @@ def _regression_criterion(output: Tensor, y: Tensor) -> Tensor:
     return squared + _SPREAD_SHARE * squared.detach().mean(dim=0) * spread
 
 
-def spread_power(output: Array, y: Array) -> tuple[float, float]:
-    """The power of the predicted std that fits these rows best, and their NLL once its scale is fitted too.
+def spread_power(output: Array, y: Array) -> tuple[float, Array]:
+    """The power of the predicted std that fits these rows best, and each one's NLL once its scale is fitted too.
 
     The std is learned from training errors, whose pattern may be noise. At power 0, it is the same for every row.
     """
     squared, log_std = (y - output[:, 0]) ** 2, output[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND)
 
-    def nll(power: float) -> float:
-        variance = max(float(np.mean(squared * np.exp(-2 * power * log_std))), 1e-30)
-        return power * float(log_std.mean()) + math.log(2 * math.pi * math.e * variance) / 2
+    def nll(power: float) -> Array:
+        scaled = squared * np.exp(-2 * power * log_std)
+        variance = max(float(scaled.mean()), 1e-30)
+        return power * log_std + (scaled / variance + math.log(2 * math.pi * variance)) / 2
 
-    best = min(_SPREAD_POWERS, key=nll)
-    return best, nll(best)
+    return min(((power, nll(power)) for power in _SPREAD_POWERS), key=lambda found: found[1].mean())
 
 
-def _regression_losses(output: Array, y: Array) -> tuple[float, float]:
+def _regression_losses(output: Array, y: Array) -> tuple[Array, Array]:
     log_std = output[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND)
     raw = log_std + ((y - output[:, 0]) ** 2 * np.exp(-2 * log_std) + math.log(2 * math.pi)) / 2
-    return float(raw.mean()), spread_power(output, y)[1]
+    return raw, spread_power(output, y)[1]
 
 
 OBJECTIVES = {

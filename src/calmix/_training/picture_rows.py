@@ -3,9 +3,7 @@
 import hashlib
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -51,11 +49,13 @@ class PictureRows(Rows):
     architecture: dict[str, Any]
     augment: Augment
     column: str | None
-    fingerprint: str  # of the training and validation pictures, with their labels
 
     @property
     def pretrained(self) -> bool:
         return "." in self.model
+
+    def digests(self) -> tuple[str, str]:
+        return _digest(self.target, self.training, self.validation), _digest(self.target, self.test)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Wishes:
 
 
 def prepare(
-    listings: dict[str, Listing], columns: Columns, test: Path | None, options: ReadOptions, wishes: Wishes, seed: int
+    listings: dict[str, Listing], columns: Columns, test: Any, options: ReadOptions, wishes: Wishes, seed: int
 ) -> PictureRows:
     given = listings["train"]
     target = _target(given, columns)
@@ -105,13 +105,13 @@ def prepare(
         validation=Examples(validation, parts[1].y),
         test=Examples(tested, parts[2].y),
         test_places={key: value[parts[2].rows] for key, value in sources[2].places().items()} | {"group": groups},
+        test_blocks=parts[2].blocks(),
         group_column=group_column,
         facts=facts,
         model=model,
         architecture=_architecture(model, size, pixels) | {"outputs": len(target.classes) if target.classes else 2},
         augment=augment,
         column=given.column,
-        fingerprint=_fingerprint(target, [training, validation], parts[:2]),
     )
 
 
@@ -199,12 +199,12 @@ def _architecture(model: str, size: Size, pixels: Array) -> dict[str, Any]:
     return {"kind": "timm", "name": name, **scaling}
 
 
-def _fingerprint(target: Target, pictures: Sequence[Pictures], parts: Sequence[Part]) -> str:
+def _digest(target: Target, *parts: Examples) -> str:
     """Pixels that are in memory count themselves; a file counts by its name and length, so a folder may move."""
     digest = hashlib.sha256(repr(target.classes).encode())
-    for held, part in zip(pictures, parts, strict=True):
+    for part in parts:
         digest.update(part.y.tobytes())
-        for item in held.items:
+        for item in part.x.items:
             is_file = isinstance(item, str)
             digest.update(repr((os.path.basename(item), os.path.getsize(item))).encode() if is_file else item.tobytes())
     return digest.hexdigest()

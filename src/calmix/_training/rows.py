@@ -11,7 +11,7 @@ from calmix._errors import CalmixError, check_count, counted, listed, shown, war
 from calmix._tables.dates import Dates, holds_dates
 from calmix._tables.table import Table
 from calmix._tables.target import Target
-from calmix._training.splits import Ties, split
+from calmix._training.splits import Ties, blocks, split
 from calmix.report._groups import check_groups
 
 MIN_ROWS = 20
@@ -31,6 +31,9 @@ class Part(NamedTuple):
 
     def taken(self, index: Array) -> "Part":
         return Part(self.table, self.rows[index], self.y[index], self.ties and self.ties.of(index))
+
+    def blocks(self) -> Array:
+        return blocks(self.rows, self.ties)
 
 
 @dataclass(frozen=True)
@@ -111,12 +114,17 @@ class Rows:
     training: Examples  # in random order
     test: Examples | None  # an estimator leaves testing to its user
     test_places: dict[str, Any]  # the line, file or group of each test row
+    test_blocks: Array  # by which a comparison measures the luck of the draw
     group_column: str | None
     facts: dict[str, str]  # what was understood, for the terminal and the report
 
     @property
     def outputs(self) -> int:
         return len(self.target.classes) if self.target.classes else 2
+
+    def digests(self) -> tuple[str, str]:
+        """Of all that is learned from, and of the test rows."""
+        raise NotImplementedError
 
 
 def divide(

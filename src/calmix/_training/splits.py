@@ -7,6 +7,8 @@ import numpy as np
 
 from calmix._arrays import Array
 
+BLOCKS = 20
+
 
 class Ties(NamedTuple):
     """Rows with the same code stay on the same side of every split."""
@@ -48,6 +50,17 @@ def folds(y: Array, classes: bool, count: int, rng: np.random.Generator, ties: T
     order, fold = rng.permutation(len(y)), np.empty(len(y), int)
     fold[order[np.argsort(y[order], kind="stable")]] = np.arange(len(y)) % count
     return fold
+
+
+def blocks(rows: Array, ties: Ties | None) -> Array:
+    """A number below `BLOCKS` for each of a table's `rows`, the same in every split. Tied rows share theirs."""
+    if ties is not None and ties.in_time:
+        return ties.codes * BLOCKS // (ties.codes.max() + 1)
+    if ties is not None:
+        first = np.full(ties.codes.max() + 1, rows.max())
+        np.minimum.at(first, ties.codes, rows)
+        rows = first[ties.codes]
+    return (np.random.default_rng(0).random(rows.max() + 1) * BLOCKS).astype(int)[rows]
 
 
 def _tied_folds(ties: Ties, classes: Array | None, count: int, rng: np.random.Generator) -> Array:

@@ -1,5 +1,6 @@
 """From a table to encoded rows in folds. Nothing here imports torch, so bad input is refused at once."""
 
+import hashlib
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from calmix._tables.target import Target
 from calmix._training.rows import Columns, Examples, Part, Rows, check_enough, divide, for_training, generator, task_of
 from calmix._training.splits import folds
 
-_FOLDS = 5
+_FOLDS, _FEWER_FOLDS, _MANY_ROWS = 10, 5, 10_000  # each member learns from more of a small table, at little cost
 _JUDGED_ROWS, _JUDGED_CELLS = 100_000, 5_000_000
 _AVERAGED_CLASSES = 8
 _SAMPLE_ROWS = 2000
@@ -34,6 +35,16 @@ class TableRows(Rows):
     @property
     def fold_count(self) -> int:
         return int(self.folds.max()) + 1
+
+    def digests(self) -> tuple[str, str]:
+        return _digest(*self.training, self.folds), _digest(*self.test or ())
+
+
+def _digest(*arrays: Array) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 def prepare(table: Table, columns: Columns, test: Table | None, seed: int) -> TableRows:
@@ -61,6 +72,7 @@ def prepare(table: Table, columns: Columns, test: Table | None, seed: int) -> Ta
         schema=schema,
         test=Examples(x, tested.y),
         test_places={"line": tested.table.positions[tested.rows], "group": groups},
+        test_blocks=tested.blocks(),
         group_column=group_column,
         facts={"Task": task_of(target), "Rows": sizes} | columns.split_fact() | _facts(schema),
     )
@@ -76,7 +88,8 @@ def to_learn_from(
 ) -> TableRows:
     """`weights` has one for each row of the table."""
     table, rows, y, ties = part = for_training(part, target, rng)
-    fold, targets = folds(y, bool(target.classes), _FOLDS, rng, ties), _standardised(y, target)
+    fold = folds(y, bool(target.classes), _FOLDS if len(y) <= _MANY_ROWS else _FEWER_FOLDS, rng, ties)
+    targets = _standardised(y, target)
     if not fold.any():
         raise CalmixError("The training rows all belong together, so none can be held out. Give more groups or times.")
     schema = Schema.fit(table, names, rows, targets, categorical)
@@ -93,6 +106,7 @@ def to_learn_from(
         training=Examples(x, y),
         test=None,
         test_places={},
+        test_blocks=np.empty(0, int),
         group_column=None,
         facts={"Task": task_of(target), "Rows": f"{len(y):,}, in {fold.max() + 1} folds"} | _facts(schema),
         schema=schema,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from calmix._folders import Tensors, prefixed
 from calmix._saved.outliers import REFERENCE_ROWS
 from calmix._saved.predictor import Run
 from calmix._saved.table_model import TableModel
-from calmix._tables.forms import Normals, Scores
 from calmix._training.cluster import Cluster
-from calmix._training.conclude import Story, assembled, calibrate, for_network, reported, tested, units_of
+from calmix._training.conclude import Fitted, Story, assembled, calibrate, for_network, reported, tested, units_of
+from calmix._training.fit import Watch
 from calmix._training.folds import Folds, Trial
 from calmix._training.layout import Layout
 from calmix._training.methods import title
@@ -31,15 +31,6 @@ _OUT_OF_FOLD = (
 )
 
 
-class Fitted(NamedTuple):
-    model: TableModel
-    story: Story
-    out_of_fold: Scores | Normals  # before calibration
-
-    def run(self, notes: Sequence[str] = ()) -> Run:
-        return reported(self.model, self.out_of_fold, self.story, "out-of-fold rows", [*notes, _OUT_OF_FOLD])
-
-
 def fit(
     rows: TableRows,
     method: Method | None,
@@ -48,13 +39,14 @@ def fit(
     seed: int = 0,
     calibrator: str = "auto",
     progress: Progress = lambda *_: None,
+    watch: Watch | None = None,
 ) -> Fitted:
     """With no `method`, the mixing is chosen from the data."""
     x, y = for_network(rows.training, units_of(rows))
-    folds = Folds(Cluster.start(Layout(), heavy=False), rows, y, OBJECTIVES[rows.target.task])
+    folds = Folds(Cluster.start(Layout(), heavy=False), rows, y, OBJECTIVES[rows.target.task], watch or Watch())
     search = Search(folds, seed, progress, dropping=epochs is None)
     search.run(shapes(rows, epochs), method)
-    blend = search.blend(search.trials)
+    blend = search.chosen()
     architecture = {"kind": "blend", "inputs": rows.schema.width, "outputs": rows.outputs, "shares": blend.shares}
     architecture["networks"] = [trial.shape.network for trial in blend.trials]
     weights: Tensors = {}
@@ -66,12 +58,18 @@ def fit(
     model = assembled(TableModel, rows, architecture, weights, blend.trials[0].method, seed, known, **own)
     model._outliers.set_threshold(model._outputs(model._batches(new))[1])
     held_out = calibrate(model, blend.output, rows.training.y[rows.judged], calibrator)
-    return Fitted(model, _story(search, blend, model._log_scale), replace(held_out, row=rows.places[rows.judged]))
+    held_out, offset = replace(held_out, row=rows.places[rows.judged]), model._log_scale
+    return Fitted(model, _story(search, blend, offset), held_out, blend.score + offset)
 
 
 def train(rows: TableRows, method: Method | None, *, notes: Sequence[str] = (), **settings: Any) -> Run:
     fitted = fit(rows, method, **settings)
     return tested(fitted.model, rows, fitted.story, notes)
+
+
+def untested(fitted: Fitted, notes: Sequence[str]) -> Run:
+    """The run of an estimator, which sets no rows aside."""
+    return reported(fitted.model, fitted.held_out, fitted.story, "out-of-fold rows", [*notes, _OUT_OF_FOLD])
 
 
 def _story(search: Search, blend: Blended, offset: float) -> Story:
@@ -84,16 +82,17 @@ def _story(search: Search, blend: Blended, offset: float) -> Story:
         "Model": " + ".join(f"{shares[id(trial)]:.0%} {_name(trial)}" for trial in blend.trials),
         "Tried": "; ".join(f"{_name(trial)} {_outcome(trial, offset)}" for trial in search.trials),
     }
-    unmixed = [trial for trial in search.trials if isinstance(trial.method, NoMixup)]
-    scores = {"blend": blend.score}
+    unmixed, scores = search.unmixed, {"blend": blend.score}
     if 0 < len(unmixed) < len(search.trials):
         without = search.blend(unmixed).score
         best = min(search.trials[len(unmixed) :], key=lambda trial: trial.score)
-        twin = next(trial for trial in unmixed if trial.shape is best.shape)
-        scores |= {"blend_unmixed": without, "one_network": best.score, "one_network_unmixed": twin.score}
+        curve = next(trial for trial in unmixed if trial.shape is best.shape).rescaled
+        twin = min(curve[: len(best.rescaled)] if best.dropped else curve)
+        scores |= {"blend_unmixed": without, "one_network": best.score, "one_network_unmixed": twin}
+        used = f"{_change(without, blend.score, offset)} in the blend" if blend.score < without else "is left out"
         facts["Mixing"] = (
-            f"{_change(twin.score, best.score, offset)} in one network{', dropped early' * best.dropped}; "
-            f"{_change(without, blend.score, offset)} in the blend, where one more network helps of itself"
+            f"{_change(twin, best.score, offset)} in one network{' when it was dropped' * best.dropped}, and {used}"
+            + ", as it brings no clear gain" * (blend.score >= without)
         )
     extra = {"out_of_fold_nll": {key: score + offset for key, score in scores.items()}}
     return Story(rows.source, rows.facts | facts, blend.trials[0], search.trials, details, extra)

@@ -1,10 +1,19 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from calmix._tables.options import ReadOptions
+
+if TYPE_CHECKING:
+    from calmix._training.setup import Setup
+
+METHODS = "sk, none, mixup, manifold, local, cmixup, quantile, mixup-io, regmixup, mit, rankmixup or cutmix"
+_DATA = "A table; a folder of class folders; an .npz of x and y; or cifar10, cifar100 or fashion-mnist."
+_AUGMENTS = "auto, none, crop, crop-flip, jitter, autoaugment or randaugment."
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run that is already in --out.")]
@@ -16,6 +25,22 @@ Calibrator = Annotated[
         help="auto, none, temperature, platt, quadratic, isotonic, structured-vector, structured-matrix or variance.",
     ),
 ]
+
+Data = Annotated[Path, Argument(help=_DATA)]
+Target = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
+Task = Annotated[str | None, Option(metavar="NAME", help="classification or regression, if not plain.")]
+Drop = Annotated[list[str] | None, Option(metavar="COL", help="A column not to learn from. Repeatable.")]
+Categorical = Annotated[list[str] | None, Option(metavar="COL", help="A column whose numbers are codes. Repeatable.")]
+Test = Annotated[Path | None, Option(metavar="DATA", help="Test on these rows, not on a fifth of DATA.")]
+SplitBy = Annotated[
+    str | None, Option(metavar="COL", help="Keep the rows that share a value here, such as a patient's, together.")
+]
+Time = Annotated[str | None, Option(metavar="COL", help="Split in this column's order; test on the latest.")]
+Epochs = Annotated[int | None, Option(metavar="N", help="Run this many epochs, and keep the best.")]
+Seed = Annotated[int, Option(metavar="N", help="Decides the split, the starting weights and the mixing.")]
+Model = Annotated[str | None, Option(metavar="NAME", help="convnet, resnet18, resnet34 or timm/NAME.")]
+Size = Annotated[int | None, Option(metavar="N", help="The longer side, in pixels, to scale pictures to.")]
+Augment = Annotated[str | None, Option(metavar="NAME", help=_AUGMENTS)]
 
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The file's encoding, if not UTF-8: cp1252, utf-16...")]
 Sep = Annotated[str | None, Option(metavar="CHAR", help="What separates the cells: one character, or tab.")]
@@ -44,3 +69,17 @@ def reading(
     date_order: str | None = None,
 ) -> ReadOptions:
     return ReadOptions(encoding, sep, decimal, skip_rows, sheet, tuple(na or ()), date_order)
+
+
+def setup(given: Mapping[str, Any]) -> "Setup":
+    """From a training command's arguments, which are named as the fields that they fill."""
+    from dataclasses import fields
+
+    from calmix._training.rows import Columns
+    from calmix._training.setup import Setup
+
+    def built(kind: Any, **parts: Any) -> Any:
+        named = {field.name: given[field.name] for field in fields(kind) if given.get(field.name) is not None}
+        return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in named.items()}, **parts)
+
+    return built(Setup, columns=built(Columns), reading=built(ReadOptions))

@@ -4,6 +4,7 @@ import functools
 import io
 import math
 import sys
+import textwrap
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -60,6 +61,8 @@ def progress_bar(shown: bool = True) -> Iterator[Callable[[str, float, int], Non
     def update(name: str, done: float, planned: int) -> None:
         nonlocal logged
         if name not in tasks:
+            for earlier in list(tasks):
+                bars.remove_task(tasks.pop(earlier))
             tasks[name], logged = bars.add_task(printable(name), total=planned), -math.inf
             if console.is_terminal:
                 bars.start()
@@ -97,14 +100,15 @@ def say_metrics(corner: str, columns: Mapping[str, Any], **selection: Any) -> No
     say_table([corner, *columns], ([measure.title, *map(_with_interval, cells)] for measure, cells in table))
 
 
+def say_verdict(verdict: Mapping[str, str]) -> None:
+    say(verdict["headline"], *textwrap.wrap(f"{verdict['text']} {verdict['advice']}", 100, break_on_hyphens=False))
+
+
 def say_report(summary: Mapping[str, Any], rows_are: str) -> None:
     """The verdict first, then the figures."""
-    import textwrap
-
     from calmix.report._measures import MEASURES, cell
 
-    verdict = summary["verdict"]
-    say(verdict["headline"], *textwrap.wrap(f"{verdict['text']} {verdict['advice']}", 100, break_on_hyphens=False))
+    say_verdict(summary["verdict"])
     columns = {"Value (95% interval)": summary["metrics"]}
     if "uncalibrated" in summary:
         columns = {"Before calibration": summary["uncalibrated"], "After (95% interval)": summary["metrics"]}

@@ -4,42 +4,34 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from calmix._errors import quietly
 from calmix.cli import _options as shared
 from calmix.cli._terminal import progress_bar, say, say_facts, say_report
 
-_DATA = "A table; a folder of class folders; an .npz of x and y; or cifar10, cifar100 or fashion-mnist."
-_AUGMENTS = "auto, none, crop, crop-flip, jitter, autoaugment or randaugment."
-_METHODS = "auto, sk, none, mixup, manifold, local, cmixup, quantile, mixup-io, regmixup, mit, rankmixup or cutmix."
-
 
 def train(
-    data: Annotated[Path, Argument(help=_DATA)],
+    data: shared.Data,
     out: Annotated[Path, Option(metavar="RUN", help="The folder to save the model and its report in.")],
-    target: Annotated[str | None, Option(metavar="COL", help="The column to predict.")] = None,
-    task: Annotated[str | None, Option(metavar="NAME", help="classification or regression, if not plain.")] = None,
-    drop: Annotated[list[str] | None, Option(metavar="COL", help="A column not to learn from. Repeatable.")] = None,
-    categorical: Annotated[
-        list[str] | None, Option(metavar="COL", help="A column whose numbers are codes. Repeatable.")
-    ] = None,
+    target: shared.Target = None,
+    task: shared.Task = None,
+    drop: shared.Drop = None,
+    categorical: shared.Categorical = None,
     group: shared.Group = None,
-    test: Annotated[Path | None, Option(metavar="DATA", help="Test on these rows, not on a fifth of DATA.")] = None,
-    split_by: Annotated[
-        str | None, Option(metavar="COL", help="Keep the rows that share a value here, such as a patient's, together.")
-    ] = None,
-    time: Annotated[str | None, Option(metavar="COL", help="Split in this column's order; test on the latest.")] = None,
-    method: Annotated[str, Option(metavar="NAME", help=_METHODS)] = "auto",
+    test: shared.Test = None,
+    split_by: shared.SplitBy = None,
+    time: shared.Time = None,
+    method: Annotated[str, Option(metavar="NAME", help=f"auto, {shared.METHODS}.")] = "auto",
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method. Repeatable.")
     ] = None,
-    epochs: Annotated[int | None, Option(metavar="N", help="Run this many epochs, and keep the best.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="Decides the split, the starting weights and the mixing.")] = 0,
+    epochs: shared.Epochs = None,
+    seed: shared.Seed = 0,
     calibrator: shared.Calibrator = "auto",
-    model: Annotated[str | None, Option(metavar="NAME", help="convnet, resnet18, resnet34 or timm/NAME.")] = None,
-    size: Annotated[int | None, Option(metavar="N", help="The longer side, in pixels, to scale pictures to.")] = None,
-    augment: Annotated[str | None, Option(metavar="NAME", help=_AUGMENTS)] = None,
+    model: shared.Model = None,
+    size: shared.Size = None,
+    augment: shared.Augment = None,
     devices: Annotated[int | None, Option(metavar="N", help="GPUs, or CPU processes, on each machine.")] = None,
     nodes: Annotated[int | None, Option(metavar="N", help="Machines that each run this command.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last finished epoch in --out.")] = False,
@@ -54,10 +46,10 @@ def train(
     date_order: shared.DateOrder = None,
 ) -> None:
     """Train a calibrated model on a table or on pictures, and report on it."""
+    setup = shared.setup(locals())
     from calmix._folders import CHECKPOINT, REPORT, to_json
     from calmix._training import command
     from calmix._training.layout import Layout
-    from calmix._training.rows import Columns
 
     layout = Layout.asked(devices, nodes)
     first, told = layout.is_first, set[str]()
@@ -70,19 +62,11 @@ def train(
     try:
         with progress_bar(shown=first) as progress, nullcontext() if first else quietly():
             request = command.Request(
-                data=data,
+                setup=setup,
                 out=out,
-                test=test,
-                reading=shared.reading(encoding, sep, decimal, skip_rows, sheet, na, date_order),
-                columns=Columns(target, task, drop or (), categorical or (), group, split_by, time),
                 method=method,
                 settings=settings or (),
-                epochs=epochs,
                 seed=seed,
-                calibrator=calibrator,
-                model=model,
-                size=size,
-                augment=augment,
                 layout=layout,
                 resume=resume,
                 overwrite=overwrite,

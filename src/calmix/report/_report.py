@@ -1,13 +1,10 @@
 """From predictions to a `Report`."""
 
-import copy
-import html
 from dataclasses import replace
 from typing import Any
 
 from calmix._arrays import ArrayLike
 from calmix._errors import counted, listed
-from calmix._folders import PathLike, write_file
 from calmix._tables.arrays import from_arrays
 from calmix._tables.forms import Predictions
 from calmix.calibrators._guards import Guards
@@ -18,6 +15,7 @@ from calmix.metrics._rows import Classified, Events, Gaussians
 from calmix.metrics._scores import ZERO_STAND_IN
 from calmix.report._context import Context
 from calmix.report._decisions import abstention, conformal, review
+from calmix.report._findings import Findings
 from calmix.report._groups import compare_groups
 from calmix.report._measures import AnyRows, Json, measure, top_label
 from calmix.report._verdict import judge_classes, judge_spread
@@ -25,7 +23,7 @@ from calmix.report._verdict import judge_classes, judge_spread
 _MAX_DECOMPOSED_CELLS = 10_000_000  # the decomposition sorts every class's probabilities
 
 
-class Report:
+class Report(Findings):
     """The result of `calmix.audit`. Print it for the verdict; in a notebook it shows as the whole page."""
 
     def __init__(
@@ -73,32 +71,15 @@ class Report:
                 summary["verdict"]["text"] += f" It serves this group worse than the rest: {listed(worse)}."
         self._summary: Json = summary | {"notes": [*self._context.notes, *notes]} | self._context.extra
 
-    def to_dict(self) -> Json:
-        """Everything that the page says, as strict JSON types."""
-        return copy.deepcopy(self._summary)
-
-    def to_html(self, path: PathLike | None = None) -> str:
-        """The page, which needs no network. It is written to `path` too, if one is given."""
+    def _render(self) -> str:
         from calmix.report._page import render  # matplotlib takes a second to import
 
-        page = render(self._summary, self._rows, self._context, self._bins, self._own_guards)
-        if path is not None:
-            write_file(path, page.encode())
-        return page
+        return render(self._summary, self._rows, self._context, self._bins, self._own_guards)
 
     def _add(self, keys: Json, **context: Any) -> None:
         """Add what was worked out from the report itself, or beside it."""
         self._summary |= keys
         self._context = replace(self._context, **context)
-
-    def __repr__(self) -> str:
-        return "{headline} {text} {advice}".format_map(self._summary["verdict"])
-
-    def _repr_html_(self) -> str:
-        page = html.escape(self.to_html())  # a frame keeps the page's styles and the notebook's apart
-        return (
-            f'<iframe sandbox title="calmix report" srcdoc="{page}" style="width:100%;height:48em;border:0"></iframe>'
-        )
 
 
 def _of_all_classes(rows: Classified) -> Json:

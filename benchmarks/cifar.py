@@ -1,0 +1,150 @@
+"""Every method on CIFAR-10, in a plain training loop: a quick network for a CPU, or the paper's protocol for a GPU.
+
+Finished runs are kept in --out, so a second call continues.
+"""
+
+import argparse
+import copy
+import time
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import kept, spread, table
+from scipy.special import softmax
+from torch import Tensor, nn
+from torch.optim import lr_scheduler
+
+from calmix import calibrators, metrics, mixing
+from calmix._experiments.meter import measuring
+from calmix._images.augment import Augment
+from calmix._images.sources import from_public
+from calmix._models.vision import Standardise, resnet
+from calmix._training.cluster import gains_from_bf16
+
+METHODS = {
+    "none": mixing.NoMixup(),
+    "mixup": mixing.Mixup(),
+    "sk": mixing.SKMixup(),
+    "sk-memory": mixing.SKMixup(space="memory"),
+    "cutmix": mixing.CutMix(),
+    "manifold": mixing.ManifoldMixup(),
+    "local": mixing.LocalMixup(),
+    "cmixup": mixing.CMixup(),
+    "mixup-io": mixing.MixupIO(),
+    "regmixup": mixing.RegMixup(),
+    "mit-l": mixing.MIT(),
+    "mit-a": mixing.MIT(layers="auto"),
+    "rankmixup": mixing.RankMixup(),
+    "nearest-quarter": mixing.QuantileMixup(high=0.25),
+    "nearer-half": mixing.QuantileMixup(high=0.5),
+    "farther-half": mixing.QuantileMixup(low=0.5, high=1),
+    "farthest-quarter": mixing.QuantileMixup(low=0.75, high=1),
+}
+EPOCHS, BATCH = {"quick": 30, "paper": 200}, 128
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def pictures(data: Path | None) -> list[tuple[Tensor, Tensor]]:
+    """To train, to fit the temperature and to test on. The second is a tenth of the training pictures."""
+    if data is None:
+        listings = from_public("cifar10")
+        labels = (listings[part].table.text("label").among(listings[part].classes) for part in ("train", "test"))
+        parts = [(listings[part].items, y) for part, y in zip(("train", "test"), labels, strict=True)]
+    else:
+        files = (np.load(data / f"images/cifar10_{part}.npz") for part in ("train_10k", "test_5k"))
+        parts = [(file["x"], file["y"]) for file in files]
+    (x, y), test = ((torch.tensor(x, device=DEVICE), torch.tensor(y, device=DEVICE).long()) for x, y in parts)
+    held = len(y) // 10
+    return [(x[:-held], y[:-held]), (x[-held:], y[-held:]), test]
+
+
+def quick_network(mean: list[float], std: list[float]) -> nn.Module:
+    blocks = [
+        nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True))
+        for (inputs, outputs), stride in zip(pairwise((3, 32, 64, 64, 128, 128)), (2, 2, 1, 2, 1), strict=True)
+    ]
+    blocks[0].insert(0, Standardise(mean, std))
+    return nn.Sequential(*blocks, nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10)))
+
+
+def recipe(protocol: str, x: Tensor, epochs: int) -> tuple:
+    """The network, its optimiser, a schedule that advances with each batch, and the augmentation."""
+    scaling = x[:5000].float().mean(dim=(0, 1, 2)).tolist(), x[:5000].float().std(dim=(0, 1, 2)).tolist()
+    quick, steps = protocol == "quick", epochs * -(-len(x) // BATCH)
+    model = quick_network(*scaling) if quick else resnet(10, [3, 4, 6, 3], *scaling)
+    model.to(DEVICE, memory_format=torch.channels_last)
+    decay = 5e-4 if quick else 1e-4
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, 0.9, weight_decay=decay, nesterov=True, fused=True)
+    if quick:
+        return model, optimizer, lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=steps), flipped
+    schedule = lr_scheduler.MultiStepLR(optimizer, [steps // 2, 3 * steps // 4])
+    return model, optimizer, schedule, Augment(crop=True, flip=True).whole_batch
+
+
+def flipped(pixels: Tensor) -> Tensor:
+    return torch.where(torch.rand(len(pixels), 1, 1, 1, device=DEVICE) < 0.5, pixels, pixels.flip(2))
+
+
+def trained(parts: list, protocol: str, name: str, seed: int, epochs: int) -> dict:
+    torch.manual_seed(seed)
+    (x, y), *held_out = parts
+    method, (model, optimizer, schedule, augment) = copy.deepcopy(METHODS[name]), recipe(protocol, x, epochs)
+    autocast = torch.autocast(DEVICE.type, torch.bfloat16, enabled=gains_from_bf16(DEVICE.type))
+
+    def step(ids: Tensor) -> None:
+        index = ids.to(DEVICE, non_blocking=True)
+        with autocast:
+            loss = method.loss(model, augment(x[index]).permute(0, 3, 1, 2).float(), y[index], ids=ids)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+
+    rng = np.random.default_rng(seed)
+    first, *batches = (ids for _ in range(epochs) for ids in torch.tensor(rng.permutation(len(y))).split(BATCH))
+    with measuring(model, len(first)) as cost:
+        step(first)
+    start = time.perf_counter()
+    for ids in batches:
+        step(ids)
+    torch.get_device_module(DEVICE).synchronize()
+    found = {"seconds": time.perf_counter() - start, "passes": cost.passes, "bytes": cost.peak_bytes}
+    with torch.no_grad():
+        for key, (pixels, _) in zip(("validation", "test"), held_out, strict=True):
+            logits = [model.eval()(batch.permute(0, 3, 1, 2).float()) for batch in pixels.split(500)]
+            found[key] = torch.cat(logits).cpu().numpy()
+    return found
+
+
+def scores(run: dict, parts: list) -> list[float]:
+    y, before = parts[2][1], softmax(run["test"].astype(float), axis=1)
+    after = calibrators.Temperature(inputs="logits").fit(run["validation"], parts[1][1]).predict_proba(run["test"])
+    stages = (score(y, probs) for score in (metrics.nll, metrics.ece) for probs in (before, after))
+    return [metrics.accuracy(y, before), *stages]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("protocol", choices=list(EPOCHS))
+    parser.add_argument("--data", type=Path, help="holds the sample; without it, all of CIFAR-10 is downloaded")
+    parser.add_argument("--out", type=Path, default=Path("build/cifar"))
+    parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--epochs", type=int)
+    options = parser.parse_args()
+    parts, epochs = pictures(options.data), options.epochs or EPOCHS[options.protocol]
+    runs: dict[str, list[dict]] = {name: [] for name in options.methods}
+    for seed in range(options.seeds):  # the methods take turns, so that a slow spell of the machine falls on all
+        for name in runs:
+            path = options.out / f"{options.protocol}-{len(parts[0][1])}-{epochs}-{name}-{seed}.npz"
+            runs[name].append(kept(path, partial(trained, parts, options.protocol, name, seed, epochs)))
+    lines = []
+    for name, done in runs.items():
+        seconds, size, passes = (np.median([run[key] for run in done]) for key in ("seconds", "bytes", "passes"))
+        quality = map(spread, np.transpose([scores(run, parts) for run in done]))
+        lines.append([name, *quality, f"{seconds:.0f}", f"{size / 2**20:.0f}", f"{passes:g}"])
+    stages = (f"{score}, {stage}" for score in ("NLL", "ECE") for stage in ("before", "after"))
+    table(["", "Accuracy", *stages, "Seconds", "Peak MB", "Forward passes"], lines)

@@ -1,0 +1,73 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from calmix.cli import _options as shared
+from calmix.cli._terminal import progress_bar, say, say_facts, say_table, say_verdict
+
+_METHODS = f"Any of auto, {shared.METHODS}, with commas between. LABEL=NAME lists one again under a label."
+_SET = "A setting, for each method that has it; LABEL.KEY=VALUE for one. Repeatable."
+
+
+def compare(
+    data: shared.Data,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the runs and the page. A second call continues.")],
+    target: shared.Target = None,
+    task: shared.Task = None,
+    drop: shared.Drop = None,
+    categorical: shared.Categorical = None,
+    test: shared.Test = None,
+    split_by: shared.SplitBy = None,
+    time: shared.Time = None,
+    methods: Annotated[str, Option(metavar="A,B", help=_METHODS)] = "none,mixup,sk",
+    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=_SET)] = None,
+    seeds: Annotated[int, Option(metavar="N", help="How often to train each method, each time on a new split.")] = 3,
+    epochs: shared.Epochs = None,
+    calibrator: shared.Calibrator = "auto",
+    model: shared.Model = None,
+    size: shared.Size = None,
+    augment: shared.Augment = None,
+    json: shared.Json = False,
+    encoding: shared.Encoding = None,
+    sep: shared.Sep = None,
+    decimal: shared.Decimal = None,
+    skip_rows: shared.SkipRows = 0,
+    sheet: shared.Sheet = None,
+    na: shared.Na = None,
+    date_order: shared.DateOrder = None,
+) -> None:
+    """Train several methods on the same splits, and see what each gains over no mixing and what it costs."""
+    setup = shared.setup(locals())
+    from calmix._experiments.compare import Contest
+    from calmix._experiments.entrants import entrants
+    from calmix._folders import REPORT, to_json
+    from calmix.report._comparison import UNCLEAR
+    from calmix.report._measures import MEASURES, figure
+    from calmix.report._scored import STAGES
+
+    with progress_bar() as progress:
+        understood = (lambda _: None) if json else say_facts
+        comparison = Contest(setup, out, entrants(methods, settings or ()), seeds, understood, progress).run()
+    summary = comparison.to_dict()
+    if json:
+        print(to_json(summary), end="")
+        return
+    say("")
+    say_verdict(summary["verdict"])
+    for stage, title in STAGES.items():
+        lines = []
+        for label, cells in zip(summary["methods"], comparison._table(stage), strict=True):
+            lines.append([label, *(value + f" {found}" * (found != UNCLEAR) for value, _, found in cells)])
+            lines += [["", *(difference for _, difference, _ in cells)]] * bool(cells[0][1])
+        say_table([title, *(MEASURES[key].title for key in comparison._keys)], lines)
+    say("", f"Under each mean is its difference from no mixing, with a 95% interval. Unmarked means {UNCLEAR}.")
+    costs = {label: method["cost"] for label, method in summary["methods"].items()}
+    say_table(
+        ["Cost", "Training, seconds", "Peak memory of a step, MB", "Forward passes"],
+        (
+            [label, f"{cost['training_seconds']:.1f}", figure(cost["peak_memory_mb"]), f"{cost['forward_passes']:g}"]
+            for label, cost in costs.items()
+        ),
+    )
+    say("", f"Saved the runs in {out / 'runs'}. Open {out / REPORT} for the report.")

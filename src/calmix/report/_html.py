@@ -1,0 +1,44 @@
+"""Turning figures into inline SVG, and templates into pages."""
+
+import io
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jinja2
+import matplotlib
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from calmix._version import __version__
+from calmix.report._measures import MEASURES, cell, figure
+
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "calmix", "font.size": 11, "font.sans-serif": ["DejaVu Sans"]}
+
+
+def svg(title: str, draw: Callable[[Axes], object], width: float = 0.8) -> Markup:
+    """Fixed margins, because a layout engine draws each figure twice. `width` is the axes' share of the figure."""
+    buffer = io.StringIO()
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()  # the page looks the same whatever style the caller has set
+        matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
+        canvas = Figure(figsize=(5, 4.2))
+        draw(canvas.add_axes((0.16, 0.13, width, 0.84)))
+        canvas.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    view, body = re.findall(r'<svg[^>]*viewBox="([^"]*)"[^>]*>(.*)', buffer.getvalue(), re.DOTALL)[0]
+    body = re.sub(r'<g id="[^"]*"', "<g", body)  # matplotlib gives every figure the same group ids
+    return Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(view, title) + Markup(body)
+
+
+def filled(template: str, title: str, subtitle: str, figures: Mapping[str, Markup], **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("calmix.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": figure, "cell": cell, "percent": lambda share: f"{share:.1%}"}
+    shared = {"title": title, "subtitle": subtitle, "figures": figures, "measures": MEASURES, "version": __version__}
+    return environment.get_template(template).render(shared | values)
