@@ -6,7 +6,7 @@ Finished runs are kept in --out, so a second call continues. Nothing is timed, s
 import argparse
 import copy
 import os
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -116,7 +116,7 @@ def scored(options: argparse.Namespace, name: str, run: tuple[int, str]) -> list
 
 
 def show(options: argparse.Namespace, name: str) -> None:
-    with ProcessPoolExecutor(options.workers) as pool:
+    with (ProcessPoolExecutor if options.workers > 1 else ThreadPoolExecutor)(options.workers) as pool:
         runs = [(seed, method) for seed in range(options.seeds) for method in METHODS]
         scores = np.reshape(list(pool.map(partial(scored, options, name), runs)), (options.seeds, len(METHODS), -1))
     places = PROTOCOLS[name].digits

@@ -70,8 +70,9 @@ def measured(toy: str, axes: np.ndarray, seeds: int, steps: int) -> list[list[st
         ax.set_title(name)
         distance, wrong = mislabelled(toy, method, steps)
         bands = np.digitize(distance, DISTANCES)
-        shares = [wrong[bands == band].mean() for band in range(1, len(DISTANCES))]
-        axes[-1].plot((DISTANCES[1:] + DISTANCES[:-1]) / 2, shares, style, label=name, markersize=4)
+        filled = [bands == band for band in np.unique(bands[bands < len(DISTANCES)])]
+        curve = np.array([[distance[band].mean(), wrong[band].mean()] for band in filled])
+        axes[-1].plot(*curve.T, style, label=name, markersize=4)
         probs = [model(new).double().softmax(dim=1) for model in models]
         scores = (spread(score(truth, p) for p in probs) for score in (metrics.accuracy, metrics.nll, metrics.ece))
         parts = (wrong, wrong[distance < 1], wrong[distance >= 1])

@@ -119,7 +119,7 @@ class Contest:
                 except Exception as error:  # such as a method that does not fit the data, or a full GPU
                     reason = str(error) if isinstance(error, CalmixError) else f"{type(error).__name__}: {error}"
                     self.failed.append({"method": label, "seed": seed, "error": reason})
-                    warn(f"Left out a run of {shown(label)} that failed: {reason}")
+                    warn(f"Left out seed {seed} of {shown(label)}, which failed: {reason}")
         return runs
 
     def _one(self, trainer: Trainer, label: str, path: Path, notes: Sequence[str]) -> Scored:

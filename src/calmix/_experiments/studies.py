@@ -22,6 +22,7 @@ from calmix.report._measures import Json
 DATABASE = "study.sqlite"
 _ATTEMPTS, _LOCK_SECONDS = 5, 60
 _LOOKS, _FIRST_LOOK, _UNPRUNED_TRIALS = 8, 3, 4
+_PERCENTILE = 75  # pruning at the median leaves most of a landscape blank
 
 
 @contextlib.contextmanager
@@ -29,7 +30,7 @@ def shared_study(storage: str | None, folder: Path, plan: Json) -> Iterator[optu
     """The study is named for the plan, so workers join it only if their data and options are the same."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     name = "calmix-" + hashlib.sha256(json.dumps(plan, sort_keys=True).encode()).hexdigest()[:12]
-    pruner = optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, n_warmup_steps=_FIRST_LOOK)
+    pruner = optuna.pruners.PercentilePruner(_PERCENTILE, _UNPRUNED_TRIALS, _FIRST_LOOK)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         try:

@@ -40,7 +40,7 @@ class Part(NamedTuple):
 class Columns:
     """What the user said about the columns."""
 
-    target: str | None
+    target: str | None = None
     task: str | None = None
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
+from matplotlib.ticker import LogLocator
 
 from calmix._arrays import Array
 from calmix.plots._style import COLOURS, GREY, finish
@@ -18,8 +20,11 @@ def draw_landscape(ax: Axes, spans: Sequence[Span], points: Array, values: Array
     done = np.isfinite(values)
     for axis, (_, low, high, log) in zip("xy", spans, strict=False):
         ax.set(**{f"{axis}scale": "log" if log else "linear", f"{axis}lim": (low, high)})
-        getattr(ax, f"{axis}axis").set_major_formatter("{x:g}")
-        getattr(ax, f"{axis}axis").set_minor_formatter("")
+        ticks = getattr(ax, f"{axis}axis")
+        if log and high < 100 * low:
+            ticks.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ticks.set_major_formatter("{x:g}")
+        ticks.set_minor_formatter("")
     if len(spans) == 1:
         ax.plot(points[done, 0], values[done], "o", color=COLOURS[0], clip_on=False)
         top = ax.get_xaxis_transform()
@@ -41,7 +46,7 @@ def _shade(ax: Axes, points: Array, values: Array, higher_is_better: bool) -> No
     nearest = np.array([np.square(line[:, None] - placed).sum(axis=2).argmin(axis=1) for line in grid])
     canvas = ax.inset_axes((0, 0, 1, 1), zorder=0)
     canvas.set_axis_off()
-    colours = "viridis" if higher_is_better else "viridis_r"
+    colours = colormaps["viridis" if higher_is_better else "viridis_r"].with_extremes(bad="#e4e6e9")
     scale = Normalize(np.nanmin(values), np.nanmax(values))
     image = canvas.imshow(values[nearest], colours, scale, origin="lower", aspect="auto", interpolation="none")
     ax.figure.colorbar(image, cax=ax.inset_axes((1.04, 0, 0.04, 1)))

@@ -62,7 +62,7 @@ class Comparison(Findings):
                 label: (method["cost"]["time_ratio"], *method["difference"][stage][key].values())[:4]
                 for label, method in paired.items()
             }
-            figures[stage] = svg(f"Gain against cost, {title.lower()}", partial(draw_gain, points=points))
+            figures[stage] = svg(f"Gain against cost, {title.lower()}", partial(draw_gain, points=points), left=0.2)
         subtitle = f"{counted(summary['seeds'], 'seed')}, {summary['rows']:,} test rows each"
         tables = {stage: self._table(stage) for stage in STAGES}
         values = {"report": summary, "stages": STAGES, "keys": self._keys, "tables": tables, "facts": self._facts}

@@ -17,14 +17,14 @@ from calmix.report._measures import MEASURES, cell, figure
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "calmix", "font.size": 11, "font.sans-serif": ["DejaVu Sans"]}
 
 
-def svg(title: str, draw: Callable[[Axes], object], width: float = 0.8) -> Markup:
-    """Fixed margins, because a layout engine draws each figure twice. `width` is the axes' share of the figure."""
+def svg(title: str, draw: Callable[[Axes], object], left: float = 0.16, right: float = 0.04) -> Markup:
+    """The margins are fixed shares of the width, because a layout engine draws each figure twice."""
     buffer = io.StringIO()
     with matplotlib.rc_context():
         matplotlib.rcdefaults()  # the page looks the same whatever style the caller has set
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
         canvas = Figure(figsize=(5, 4.2))
-        draw(canvas.add_axes((0.16, 0.13, width, 0.84)))
+        draw(canvas.add_axes((left, 0.13, 1 - left - right, 0.84)))
         canvas.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     view, body = re.findall(r'<svg[^>]*viewBox="([^"]*)"[^>]*>(.*)', buffer.getvalue(), re.DOTALL)[0]
     body = re.sub(r'<g id="[^"]*"', "<g", body)  # matplotlib gives every figure the same group ids

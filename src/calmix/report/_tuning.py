@@ -40,7 +40,7 @@ class Tuning(Findings):
             values = np.array([(trial["metrics"] or {}).get(key) for trial in trials], float)
             best = trials.index(summary["best_by_metric"][key])
             draw = partial(draw_landscape, spans=spans, points=points, values=values, best=best, title=title)
-            figures[key] = svg(f"{title} over the settings", draw, 0.8 if len(spans) == 1 else 0.64)
+            figures[key] = svg(f"{title} over the settings", draw, *((0.2,) if len(spans) == 1 else (0.13, 0.21)))
         subtitle = f"{counted(len(summary['trials']), 'trial')}, {summary['rows']:,} validation rows"
         shown = {"report": summary, "titles": self._titles, "facts": self._facts, "spelled": spelled}
         return filled("tuning.html", f"Settings tuned on {self._source}", subtitle, figures, **shown)
@@ -64,7 +64,7 @@ def _verdict(best: Json, unmixed: Json, trials: Sequence[Json]) -> Json:
         f"Their validation NLL after rescaling is {figure(own)}, against {figure(other)} without mixing. The best of "
         f"many tries is partly luck, so expect less of it on new rows. Trials: {counts}."
     )
-    advice = "Check them on test rows with `calmix compare`."
+    advice = "The command below trains with them, and scores the test rows, which tuning never saw."
     if own >= other:
         advice = "They did not beat no mixing, so prefer `--method none` here."
     headline = f"The best settings found are {', '.join(spelled(best['settings']))}."

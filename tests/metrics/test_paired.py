@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from calmix._training.splits import BLOCKS, Ties, blocks
+from calmix.metrics._paired import over_seeds_and_rows
+
+
+@pytest.mark.parametrize(("row_noise", "seed_noise"), [(1, 0), (0, 0.1), (1, 0.1)])
+@pytest.mark.parametrize("tested", [500, 100], ids=["one test set", "a split for each seed"])
+def test_the_interval_covers_whichever_noise_dominates(row_noise, seed_noise, tested):
+    rng, block, found = np.random.default_rng(0), blocks(np.arange(500), None), []
+    for _ in range(600):
+        luck, lines = rng.normal(0, row_noise, 500), []
+        for _ in range(3):
+            rows = rng.permutation(500)[:tested]
+            gains = 1 + luck[rows] + rng.normal(0, seed_noise) + rng.normal(0, 0.1, tested)
+            sums, counts = np.bincount(block[rows], gains, BLOCKS), np.bincount(block[rows], minlength=BLOCKS)
+            lines.append([gains.mean(), *(gains.sum() - sums) / (tested - counts)])
+        found.append(over_seeds_and_rows(np.array(lines)))
+    assert np.mean([low <= 1 <= high for _, low, high in found]) > 0.93
+    assert np.mean([low > 0 for _, low, _ in found]) > 0.95
+
+
+def test_with_one_source_of_noise_it_is_students_interval():
+    values = np.array([0.3, 0.1, 0.5, 0.2])
+    expected = (values.mean(), *stats.ttest_1samp(values, 0).confidence_interval())
+    assert over_seeds_and_rows(values[:, None]) == pytest.approx(expected)
+    assert over_seeds_and_rows(np.array([[values.mean(), *(values.sum() - values) / 3]])) == pytest.approx(expected)
+    assert over_seeds_and_rows(np.zeros((2, 5))) == (0, 0, 0)
+    assert over_seeds_and_rows(np.ones((1, 2))) == (1, -np.inf, np.inf)
+
+
+def test_a_row_keeps_its_block_in_every_split_and_shares_it_with_its_ties():
+    rows = np.arange(600)
+    assert np.array_equal(blocks(rows, None)[50:300:3], blocks(rows[50:300:3], None))
+    tied = blocks(rows, Ties(rows // 6, in_time=False))
+    assert (np.ptp(tied.reshape(-1, 6), axis=1) == 0).all()
+    assert np.array_equal(tied[60:], blocks(rows[60:], Ties(rows[:-60] // 6, in_time=False)))
+    assert np.array_equal(blocks(rows, Ties(rows, in_time=True)), rows // 30)

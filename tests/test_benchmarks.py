@@ -1,0 +1,65 @@
+"""The reproductions run from end to end, briefly, on made-up data in the shape of the real."""
+
+import runpy
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import ROOT, blobs
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch, capsys):
+    """Runs one in this process, and returns the cells of the tables that it prints, by each line's first."""
+
+    def call(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "benchmarks" / name), run_name="__main__")
+        lines = [line.strip("|").split("|") for line in capsys.readouterr().out.splitlines()]
+        return {first.strip(): [cell.strip() for cell in cells] for first, *cells in lines}
+
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.chdir(tmp_path)
+    for folder in ("images", "regression", "classification"):
+        (tmp_path / folder).mkdir()
+    threads = torch.get_num_threads()
+    yield call
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(("protocol", "methods"), [("quick", []), ("paper", ["--methods", "sk"])])
+def test_cifar(script, protocol, methods):
+    x, y = blobs(40, size=32)
+    np.savez("images/cifar10_train_10k.npz", x=x[:30], y=y[:30])
+    np.savez("images/cifar10_test_5k.npz", x=x[30:], y=y[30:])
+    options = (protocol, "--data", ".", "--seeds", 1, "--epochs", 2, *methods)
+    printed = script("cifar.py", *options)
+    assert printed["sk"][-1] == "2"
+    assert 0 <= float(printed["sk"][0]) <= 1
+    assert script("cifar.py", *options) == printed
+
+
+def test_the_papers_protocol_takes_all_of_cifar(script, monkeypatch):
+    class Downloaded:
+        def __init__(self, folder, train, download):
+            (self.data, self.targets), self.classes = blobs(30, train, size=32), ["plane", "car", "bird"]
+
+    monkeypatch.setattr("torchvision.datasets.CIFAR10", Downloaded)
+    assert script("cifar.py", "paper", "--methods", "none", "--seeds", 1, "--epochs", 1)["none"][-1] == "1"
+
+
+def test_the_series_is_predicted_twelve_days_ahead(script):
+    days = 100.0 + np.arange(400)
+    pd.DataFrame({"a": days, "b": 2 * days}).to_csv("regression/exchange_rate.csv", index=False)
+    printed = script("regression.py", "exchange_rate", "--data", ".", "--seeds", 1, "--epochs", 1, "--workers", 1)
+    assert float(printed["the last known value"][0]) == pytest.approx(np.sqrt((12**2 + 24**2) / 2), abs=1e-3)
+    assert all(np.isfinite(float(printed[name][0])) for name in ("kernel", "C-Mixup", "Manifold Mixup"))
+
+
+def test_toys(script, tmp_path):
+    printed = script("toys.py", "--figures", ".", "--seeds", 1, "--steps", 30)
+    far = {name: float(printed[f"Moons, {name}"][-1].rstrip("%")) for name in ("mixup", "kernel")}
+    assert far["kernel"] < far["mixup"] / 2
+    assert (tmp_path / "toys.png").exists()
