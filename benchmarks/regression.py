@@ -81,8 +81,14 @@ def mixed(
     return model.finish(hidden, inputs), blend(y[rows], y[partners])
 
 
+@torch.no_grad()
+def predicted(model: nn.Module, x: Tensor) -> Tensor:
+    return torch.cat([model(batch) for batch in x.split(256)])
+
+
 def trained(data: Path, name: str, method: str, seed: int, epochs: int) -> dict[str, np.ndarray]:
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # a GRU's gradients fade into numbers on which a CPU is slow
     torch.manual_seed(seed)
     protocol, ((training, validation, test), scale) = PROTOCOLS[name], parts(data, name, seed)
     model = (LSTNet if name == "exchange_rate" else Perceptron)(training[0].shape[1])
@@ -94,12 +100,10 @@ def trained(data: Path, name: str, method: str, seed: int, epochs: int) -> dict[
             optimizer.zero_grad()
             ((output - targets) * scale).square().mean().backward()
             optimizer.step()
-        with torch.no_grad():
-            loss = ((model.eval()(validation[0]) - validation[1]) * scale).square().mean()
+        loss = ((predicted(model.eval(), validation[0]) - validation[1]) * scale).square().mean()
         if loss < least:
             best, least = copy.deepcopy(model), loss
-    with torch.no_grad():
-        samples = torch.stack([best.train()(test[0]) * scale for _ in range(DROPOUT_SAMPLES)])
+    samples = torch.stack([predicted(best.train(), test[0]) * scale for _ in range(DROPOUT_SAMPLES)])
     found = {"y": test[1] * scale, "mean": samples.mean(dim=0), "std": samples.std(dim=0)}
     return {key: values.flatten().double().numpy() for key, values in found.items()}
 

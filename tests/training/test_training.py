@@ -125,9 +125,10 @@ def test_a_member_learns_nothing_from_the_labels_of_its_own_fold(method):
     assert np.array_equal(outputs[0][own], outputs[1][own])
 
 
-def test_noise_cannot_be_learned_out_of_fold():
+@pytest.mark.parametrize("numbers", [1, 20])
+def test_noise_cannot_be_learned_out_of_fold(numbers):
     rng = np.random.default_rng(0)
-    table = {f"x{k}": rng.normal(size=1500) for k in range(20)} | {"y": rng.integers(2, size=1500)}
+    table = {f"x{k}": rng.normal(size=1500) for k in range(numbers)} | {"y": rng.integers(2, size=1500)}
     table["shop"] = [f"s{number}" for number in rng.integers(300, size=1500)]
     summary = train(prepare(read_table(table), Columns("y"), None, 0), SKMixup(), epochs=15).report.to_dict()
     assert summary["out_of_fold_nll"]["blend"] == pytest.approx(np.log(2), abs=0.01)

@@ -125,9 +125,9 @@ class Category:
 
 @dataclass(frozen=True)
 class Averages:
-    """Stands beside a category with too many levels for an input each: the target's average in the row's level.
+    """For the rare levels of a category with too many for an input each: the target's average in the row's level.
 
-    The targets are standardised, and each average is shrunk toward 0, which is also what an unknown level gets.
+    The targets are standardised, and each average is shrunk toward 0, which is also what any other level gets.
     """
 
     kind: ClassVar[str] = "averages"

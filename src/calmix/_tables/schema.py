@@ -16,7 +16,8 @@ from calmix._tables.table import Table
 from calmix._tables.text import warn_of_lookalikes
 
 MAX_INPUTS = 25_000
-_MAX_LEVELS, _MIN_LEVEL_ROWS, _MAX_AVERAGED_LEVELS = 100, 3, 100_000
+_MAX_LEVELS, _MAX_AVERAGED_LEVELS = 100, 100_000
+_MIN_LEVEL_ROWS, _COMMON_LEVEL_ROWS = 3, 50
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx)_*$)|[a-z](Id|ID)$")
 
 
@@ -179,9 +180,9 @@ def _fit_category(table: Table, name: str, training: Array, targets: Array) -> l
         return "an id or free text: the values hardly repeat"
     if len(seen) <= _MAX_LEVELS:
         warn_of_lookalikes(f"Column {shown(name)}", levels)
-    own = [levels[code] for code in sorted(frequent[:_MAX_LEVELS])]
-    category = Category(name, own, len(own) == len(seen))
     if len(frequent) <= _MAX_LEVELS:
-        return [category]
-    averaged = [levels[code] for code in sorted(seen[:_MAX_AVERAGED_LEVELS])]
-    return [category, Averages.fit(name, averaged, coded.among(averaged)[training], targets)]
+        return [Category(name, [levels[code] for code in sorted(frequent)], len(frequent) == len(seen))]
+    # No level has both. Knowing the level and the other folds' average, a member could work out the held-out fold's.
+    common, rare = np.split(seen, [min(_MAX_LEVELS, np.count_nonzero(counts >= _COMMON_LEVEL_ROWS))])
+    own, averaged = ([levels[code] for code in sorted(part[:_MAX_AVERAGED_LEVELS])] for part in (common, rare))
+    return [Category(name, own, False), Averages.fit(name, averaged, coded.among(averaged)[training], targets)]
