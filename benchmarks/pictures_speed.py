@@ -11,7 +11,7 @@ from common import calmix, table
 from torch.nn import functional
 
 from calmix import _models, load
-from calmix._training.cluster import _gains_from_bf16
+from calmix._training.cluster import gains_from_bf16
 
 
 def bare(architecture: dict, x: torch.Tensor, y: torch.Tensor, epochs: int) -> float:
@@ -22,7 +22,7 @@ def bare(architecture: dict, x: torch.Tensor, y: torch.Tensor, epochs: int) -> f
     x, y, start = x.to(device), y.to(device), time.perf_counter()
     for _ in range(epochs):
         for rows in torch.randperm(len(y), device=device).tensor_split(-(-len(y) // 128)):
-            with torch.autocast(device.type, torch.bfloat16, _gains_from_bf16(device.type)):
+            with torch.autocast(device.type, torch.bfloat16, gains_from_bf16(device.type)):
                 loss = functional.cross_entropy(network(x[rows].permute(0, 3, 1, 2)), y[rows])
             optimizer.zero_grad()
             loss.backward()

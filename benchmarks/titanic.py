@@ -26,7 +26,7 @@ STAGES = "Before", "After"
 
 def classical(model: object, x: pd.DataFrame, y: pd.Series, new: pd.DataFrame) -> list[np.ndarray]:
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
-    words = OneHotEncoder(drop="if_binary", handle_unknown="ignore", sparse_output=False)
+    words = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(drop="if_binary", sparse_output=False))
     plain = make_pipeline(make_column_transformer((numbers, NUMBERS), (words, WORDS)), model).fit(x, y)
     after = CalibratedClassifierCV(plain, method="sigmoid", cv=3).fit(x, y).predict_proba(new)[:, 1]
     if hasattr(plain, "predict_proba"):

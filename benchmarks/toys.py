@@ -62,21 +62,25 @@ def draw_surface(ax: pyplot.Axes, model: nn.Module, x: torch.Tensor, y: torch.Te
     ax.set(xticks=[], yticks=[])
 
 
+def draw_mislabelled(ax: pyplot.Axes, distance: np.ndarray, wrong: np.ndarray, name: str, style: str) -> list[str]:
+    """Returns the share of all pairs, of those nearer than the mean, and of the rest."""
+    bands = np.digitize(distance, DISTANCES)
+    filled = [bands == band for band in np.unique(bands[bands < len(DISTANCES)])]
+    curve = np.array([[distance[band].mean(), wrong[band].mean()] for band in filled])
+    ax.plot(*curve.T, style, label=name, markersize=4)
+    return [f"{part.mean():.1%}" for part in (wrong, wrong[distance < 1], wrong[distance >= 1])]
+
+
 def measured(toy: str, axes: np.ndarray, seeds: int, steps: int) -> list[list[str]]:
     lines, (new, truth) = [], sample(toy, 1000, 5000)
-    for ax, (name, method), style in zip(axes[:-1], METHODS.items(), (":k", "--s", "-o"), strict=True):
+    for ax, (name, method), style in zip(axes[:-1], METHODS.items(), ("", "--s", "-o"), strict=True):
         models = [trained(toy, method, seed, steps) for seed in range(seeds)]
         draw_surface(ax, models[0], *sample(toy, 0))
         ax.set_title(name)
-        distance, wrong = mislabelled(toy, method, steps)
-        bands = np.digitize(distance, DISTANCES)
-        filled = [bands == band for band in np.unique(bands[bands < len(DISTANCES)])]
-        curve = np.array([[distance[band].mean(), wrong[band].mean()] for band in filled])
-        axes[-1].plot(*curve.T, style, label=name, markersize=4)
         probs = [model(new).double().softmax(dim=1) for model in models]
         scores = (spread(score(truth, p) for p in probs) for score in (metrics.accuracy, metrics.nll, metrics.ece))
-        parts = (wrong, wrong[distance < 1], wrong[distance >= 1])
-        lines.append([f"{toy}, {name.lower()}", *scores, *(f"{part.mean():.1%}" for part in parts)])
+        shares = draw_mislabelled(axes[-1], *mislabelled(toy, method, steps), name, style) if style else [""] * 3
+        lines.append([f"{toy}, {name.lower()}", *scores, *shares])
     axes[-1].set(xlabel="Squared distance (mean = 1)", ylabel="Share mislabelled")
     return lines
 

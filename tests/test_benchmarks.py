@@ -1,5 +1,6 @@
 """The reproductions run from end to end, briefly, on made-up data in the shape of the real."""
 
+import ast
 import runpy
 import sys
 
@@ -27,6 +28,15 @@ def script(tmp_path, monkeypatch, capsys):
     threads = torch.get_num_threads()
     yield call
     torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "benchmarks").glob("*.py")), ids=lambda path: path.name)
+def test_what_a_script_takes_from_calmix_exists(path):
+    """Most scripts are too slow to run here, or need their peers."""
+    nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+    for node in (node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("calmix")):
+        module = __import__(node.module, fromlist=[alias.name for alias in node.names])
+        assert [alias.name for alias in node.names if not hasattr(module, alias.name)] == []
 
 
 @pytest.mark.parametrize(("protocol", "methods"), [("quick", []), ("paper", ["--methods", "sk"])])

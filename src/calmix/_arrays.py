@@ -194,6 +194,11 @@ def as_logits(logits: ArrayLike) -> Array:
     return table
 
 
+def mean_and_std(values: Array) -> tuple[float, float]:
+    size = float(np.abs(values).max())  # dividing by it first keeps the squares from overflowing
+    return float((values / size).mean() * size), float((values / size).std() * size)
+
+
 def log(probs: Array) -> Array:
     """Logits from probabilities, with -inf for 0."""
     with np.errstate(divide="ignore"):

@@ -20,12 +20,12 @@ from calmix._tables.read import read_table
 from calmix._tables.table import Table
 from calmix._tables.target import MAX_CLASSES, Target
 from calmix._tables.text import spell
-from calmix._training import tables
-from calmix._training.copies import merged
 from calmix._training.methods import named
 from calmix._training.rows import MAX_EPOCHS, Part, generator
 from calmix._training.splits import Ties
-from calmix._training.table_rows import to_learn_from
+from calmix._training.tables import fitting
+from calmix._training.tables.copies import merged
+from calmix._training.tables.rows import to_learn_from
 from calmix.mixing import Method
 
 __all__ = ["MixupClassifier", "MixupRegressor"]
@@ -71,7 +71,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         with noted() as self._notes:
             part, categorical = Part(table, rows, y[rows], ties), self._categorical(X, table)
             prepared = to_learn_from(part, list(table.columns), target, categorical, generator(seed), weights)
-            self._fitted = tables.fit(prepared, method, epochs=self.epochs, seed=seed, calibrator=self.calibrator)
+            self._fitted = fitting.fit(prepared, method, epochs=self.epochs, seed=seed, calibrator=self.calibrator)
         assert isinstance(self._fitted.model, TableModel)
         self._fitted.model._array_columns = None if hasattr(self, "feature_names_in_") else self.n_features_in_
         return self
@@ -80,7 +80,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """Write a run for `calmix.load` and `calmix predict`, with a report on the out-of-fold predictions."""
         check_is_fitted(self)
         check_writable(Path(path), overwrite)
-        tables.untested(self._fitted, self._notes).save(Path(path), overwrite)
+        fitting.untested(self._fitted, self._notes).save(Path(path), overwrite)
 
     def _target(self, name: str, y: Array) -> tuple[Target, Array]:
         raise NotImplementedError

@@ -13,7 +13,7 @@ from support import blobs, contents, free_port, read_csv, refusal, run, run_json
 
 import calmix
 from calmix._images import pictures
-from calmix._training import checkpoint, images
+from calmix._training.pictures import checkpoint, fitting
 
 ON_CPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -79,8 +79,8 @@ def test_from_a_folder_to_predictions(photos, tmp_path):
 def test_confident_mistakes_are_shown_as_the_pictures_they_are(photos, tmp_path, monkeypatch):
     write_pictures(tmp_path / "test", 9, seed=1)
     (tmp_path / "test/red/3.png").rename(tmp_path / "test/green/<b>.png")
-    runs, add = [], images.add_exhibits
-    monkeypatch.setattr(images, "add_exhibits", lambda run, *rest: runs.append(run) or add(run, *rest))
+    runs, add = [], fitting.add_exhibits
+    monkeypatch.setattr(fitting, "add_exhibits", lambda run, *rest: runs.append(run) or add(run, *rest))
     result = run_json("train", photos, "--test", tmp_path / "test", "--epochs", 5, "--out", tmp_path / "run")
     assert [row["file"] for row in result["review"]["confidently_wrong"]] == ["green/<b>.png"]
     assert result["method"]["space"] == "embedding"

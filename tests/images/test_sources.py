@@ -10,7 +10,7 @@ from calmix._images import pictures
 from calmix._images.sources import read_source
 from calmix._tables.options import ReadOptions
 from calmix._tables.table import Table
-from calmix._training.picture_rows import Wishes, prepare
+from calmix._training.pictures.rows import Wishes, prepare
 from calmix._training.rows import Columns
 
 

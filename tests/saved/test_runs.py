@@ -11,8 +11,8 @@ import calmix
 from calmix import CalmixError, _folders
 from calmix._tables.read import read_table
 from calmix._training.rows import Columns
-from calmix._training.table_rows import prepare
-from calmix._training.tables import train
+from calmix._training.tables.fitting import train
+from calmix._training.tables.rows import prepare
 from calmix.mixing import SKMixup
 
 RELEASED = Path(__file__).parent / "runs"

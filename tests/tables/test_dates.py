@@ -9,7 +9,7 @@ from calmix import CalmixError, CalmixWarning
 from calmix._tables.dates import Dates, holds_dates
 from calmix._tables.read import read_table
 from calmix._training.rows import Columns
-from calmix._training.table_rows import prepare
+from calmix._training.tables.rows import prepare
 
 QUICK = ["--target", "kind", "--drop", "price", "--method", "none", "--epochs", 2]
 DAYS = pd.date_range("2023-01-01", periods=200, freq="3D")

@@ -11,7 +11,7 @@ from calmix._tables.options import ReadOptions
 from calmix._tables.read import read_table
 from calmix._training.rows import Columns
 from calmix._training.splits import Ties, folds, split
-from calmix._training.table_rows import prepare
+from calmix._training.tables.rows import prepare
 
 
 def prepared(columns, target="kind", **said):

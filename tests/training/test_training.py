@@ -5,17 +5,17 @@ from support import flowers
 
 from calmix import CalmixError
 from calmix._tables.read import read_table
-from calmix._training import search
 from calmix._training.cluster import Cluster
 from calmix._training.conclude import for_network, units_of
-from calmix._training.folds import Folds, Trial
 from calmix._training.layout import Layout
 from calmix._training.methods import named, title
 from calmix._training.objectives import OBJECTIVES
 from calmix._training.rows import Columns
-from calmix._training.shapes import shapes
-from calmix._training.table_rows import prepare
-from calmix._training.tables import train
+from calmix._training.tables import search
+from calmix._training.tables.fitting import train
+from calmix._training.tables.folds import Folds, Trial
+from calmix._training.tables.rows import prepare
+from calmix._training.tables.shapes import shapes
 from calmix.mixing import MIT, CMixup, ManifoldMixup, Mixup, NoMixup, RegMixup, SKMixup
 from calmix.mixing._names import METHODS
 

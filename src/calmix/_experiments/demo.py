@@ -10,8 +10,8 @@ from calmix._saved.predictor import Run
 from calmix._tables.read import read_table
 from calmix._training.rows import Columns
 from calmix._training.steps import Progress
-from calmix._training.table_rows import prepare
-from calmix._training.tables import train
+from calmix._training.tables.fitting import train
+from calmix._training.tables.rows import prepare
 from calmix.mixing import Mixup, NoMixup, SKMixup
 from calmix.report._measures import Json
 

@@ -33,9 +33,6 @@ class PictureFeed:
     augment: Augment
     processes: int = 1  # that share this machine's cores
 
-    def clean(self, x: Pictures, device: torch.device) -> Iterator[Tensor]:
-        return in_order(x, device)
-
     def whole(self, x: Pictures, device: torch.device) -> Tensor | None:
         small = x.ready and x.nbytes <= IN_MEMORY_BYTES
         return torch.from_numpy(x.read()).permute(0, 3, 1, 2).to(device) if small else None

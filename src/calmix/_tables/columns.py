@@ -8,7 +8,7 @@ from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from calmix._arrays import Array
+from calmix._arrays import Array, mean_and_std
 from calmix._errors import counted, listed, shown, warn
 from calmix._tables.dates import DAY, Dates
 from calmix._tables.table import Table
@@ -38,10 +38,7 @@ class Number:
         known = values[~np.isnan(values)]
         low, high = np.quantile(known, [0.01, 0.99])
         bulk = np.clip(known, low, high) if low < high else known
-        size = float(np.abs(bulk).max())  # dividing by it first keeps the squares from overflowing
-        return cls(
-            name, float((bulk / size).mean() * size), float((bulk / size).std() * size), len(known) < len(values)
-        )
+        return cls(name, *mean_and_std(bulk), len(known) < len(values))
 
     @property
     def width(self) -> int:

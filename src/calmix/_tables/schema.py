@@ -183,6 +183,8 @@ def _fit_category(table: Table, name: str, training: Array, targets: Array) -> l
     if len(frequent) <= _MAX_LEVELS:
         return [Category(name, [levels[code] for code in sorted(frequent)], len(frequent) == len(seen))]
     # No level has both. Knowing the level and the other folds' average, a member could work out the held-out fold's.
-    common, rare = np.split(seen, [min(_MAX_LEVELS, np.count_nonzero(counts >= _COMMON_LEVEL_ROWS))])
-    own, averaged = ([levels[code] for code in sorted(part[:_MAX_AVERAGED_LEVELS])] for part in (common, rare))
+    common = min(_MAX_LEVELS, int((counts >= _COMMON_LEVEL_ROWS).sum()))
+    own, averaged = (
+        [levels[code] for code in sorted(part)] for part in (seen[:common], seen[common:_MAX_AVERAGED_LEVELS])
+    )
     return [Category(name, own, False), Averages.fit(name, averaged, coded.among(averaged)[training], targets)]

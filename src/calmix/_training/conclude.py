@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from calmix._arrays import Array
+from calmix._arrays import Array, mean_and_std
 from calmix._folders import Tensors
 from calmix._saved.network import NetworkModel, Units
 from calmix._saved.outliers import Outliers
@@ -49,11 +49,7 @@ class Fitted(NamedTuple):
 
 
 def units_of(rows: Rows) -> Units | None:
-    if rows.target.classes:
-        return None
-    y = rows.training.y
-    size = float(np.abs(y).max())  # dividing by it first keeps the squares from overflowing
-    return Units(float((y / size).mean() * size), float((y / size).std() * size))
+    return None if rows.target.classes else Units(*mean_and_std(rows.training.y))
 
 
 def for_network(examples: Examples, units: Units | None) -> Examples:

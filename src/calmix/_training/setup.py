@@ -13,8 +13,8 @@ from calmix._saved.repairing import check_calibrator
 from calmix._tables.options import ReadOptions
 from calmix._tables.read import read_table
 from calmix._tables.table import Table
-from calmix._training import table_rows
 from calmix._training.rows import MAX_EPOCHS, Columns, Rows
+from calmix._training.tables import rows as table_rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ class Setup:
             test = None if self.test is None else read_table(self.test, self.reading)
             rows = table_rows.prepare(self.source, self.columns, test, seed)
         else:
-            from calmix._training import picture_rows
+            from calmix._training.pictures import rows as picture_rows
 
             wishes = picture_rows.Wishes(self.model, self.size, self.augment)
             rows = picture_rows.prepare(self.source, self.columns, self.test, self.reading, wishes, seed)

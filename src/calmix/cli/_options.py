@@ -1,15 +1,19 @@
 """Options that several commands share."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
 from calmix._tables.options import ReadOptions
 
 if TYPE_CHECKING:
+    from calmix._tables.predictions import Roles
     from calmix._training.setup import Setup
+
+T = TypeVar("T")
 
 METHODS = "sk, none, mixup, manifold, local, cmixup, quantile, mixup-io, regmixup, mit, rankmixup or cutmix"
 _DATA = "A table; a folder of class folders; an .npz of x and y; or cifar10, cifar100 or fashion-mnist."
@@ -59,27 +63,21 @@ Mean = Annotated[str | None, Option(metavar="COL", help="The column with a regre
 Std = Annotated[str | None, Option(metavar="COL", help="The column with its predicted standard deviation.")]
 
 
-def reading(
-    encoding: str | None,
-    sep: str | None,
-    decimal: str | None,
-    skip_rows: int,
-    sheet: str | None,
-    na: list[str] | None,
-    date_order: str | None = None,
-) -> ReadOptions:
-    return ReadOptions(encoding, sep, decimal, skip_rows, sheet, tuple(na or ()), date_order)
+def filled(kind: type[T], given: Mapping[str, Any], **parts: Any) -> T:
+    """A dataclass from a command's arguments, which are named as the fields that they fill."""
+    named = {field.name: given[field.name] for field in fields(kind) if given.get(field.name) is not None}  # type: ignore[arg-type]
+    return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in named.items()}, **parts)
 
 
 def setup(given: Mapping[str, Any]) -> "Setup":
-    """From a training command's arguments, which are named as the fields that they fill."""
-    from dataclasses import fields
-
     from calmix._training.rows import Columns
     from calmix._training.setup import Setup
 
-    def built(kind: Any, **parts: Any) -> Any:
-        named = {field.name: given[field.name] for field in fields(kind) if given.get(field.name) is not None}
-        return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in named.items()}, **parts)
+    return filled(Setup, given, columns=filled(Columns, given), reading=filled(ReadOptions, given))
 
-    return built(Setup, columns=built(Columns), reading=built(ReadOptions))
+
+def predictions(given: Mapping[str, Any]) -> tuple["Roles", ReadOptions]:
+    """How to read a file of predictions."""
+    from calmix._tables.predictions import Roles
+
+    return filled(Roles, given), filled(ReadOptions, given)

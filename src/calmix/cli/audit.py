@@ -33,8 +33,9 @@ def audit(
     na: shared.Na = None,
 ) -> None:
     """Judge any model's confidence from its predictions."""
+    roles, options = shared.predictions(locals())
     from calmix._folders import METRICS, REPORT, check_replaceable_report, to_json, write_file
-    from calmix._tables.predictions import Roles, read_predictions
+    from calmix._tables.predictions import read_predictions
     from calmix.report._context import Context
     from calmix.report._report import Report
 
@@ -42,11 +43,8 @@ def audit(
         raise CalmixError(f"--max-ece must be a fraction from 0 to 1, not {max_ece:g}. Write 5% as 0.05.")
     if out is not None:
         check_replaceable_report(out)
-    options = shared.reading(encoding, sep, decimal, skip_rows, sheet, na)
     with noted() as notes:
-        given = read_predictions(
-            predictions, Roles(label, probs, logits, prediction, confidence, mean, std, group), options
-        )
+        given = read_predictions(predictions, roles, options)
         if max_ece is not None and given.task == "regression":
             raise CalmixError("--max-ece is for classification, and these are a regression's predictions.")
         given = given.as_probabilities()  # lets go of any logits

@@ -30,14 +30,13 @@ def calibrate(
     na: shared.Na = None,
 ) -> None:
     """Fit a repair for a model's confidence. Apply it with `predict`."""
+    roles, options = shared.predictions(locals())
     from calmix._folders import REPORT, check_writable, to_json
     from calmix._saved import repairing
-    from calmix._tables.predictions import Roles, read_predictions
+    from calmix._tables.predictions import read_predictions
 
     repairing.check_calibrator(calibrator)
     check_writable(out, overwrite, [predictions])
-    options = shared.reading(encoding, sep, decimal, skip_rows, sheet, na)
-    roles = Roles(label, probs, logits, prediction, confidence, mean, std, group)
     with noted() as notes:
         given = read_predictions(predictions, roles, options)
         run = repairing.calibrate(given, calibrator, roles, shown(predictions.name), notes)

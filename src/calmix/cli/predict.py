@@ -36,17 +36,15 @@ def predict(
     date_order: shared.DateOrder = None,
 ) -> None:
     """Apply a saved model or calibrator: one row out for each row in."""
+    roles, options = shared.predictions(locals())
     from calmix._folders import RUN_FILES, is_among, to_json
     from calmix._saved import load
     from calmix._saved.answers import answer
-    from calmix._tables.predictions import Roles
     from calmix._tables.write import check_table_name, write_table
 
     check_table_name(out)
     if is_among(out, [data, *(run / name for name in RUN_FILES)]):
         raise CalmixError(f"--out {shown(out, 200)} would overwrite the input or part of the run. Choose another file.")
-    options = shared.reading(encoding, sep, decimal, skip_rows, sheet, na, date_order)
-    roles = Roles(label, probs, logits, prediction, confidence, mean, std)
     answers = answer(load(run), data, roles, options, keep or (), error_rate, level)
     write_table(out, answers.columns)
     if json:

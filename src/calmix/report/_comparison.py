@@ -9,7 +9,7 @@ import numpy as np
 from calmix._errors import counted, listed, shown
 from calmix.metrics._estimates import Interval
 from calmix.metrics._paired import over_seeds_and_rows
-from calmix.report._findings import Findings
+from calmix.report._findings import Findings, said
 from calmix.report._measures import MEASURES, Json, as_json, figure, finite
 from calmix.report._scored import COMPARED, COSTS, DECIDING, STAGES, Scored
 
@@ -119,7 +119,7 @@ def _verdict(summary: Json) -> Json:
     paired = {label: method["difference"] for label, method in methods.items() if method["difference"]}
     if not paired:
         text = "No method has a finished run on the same seed as no mixing."
-        return _said("inconclusive", "There is nothing to compare yet.", text, "Mend what failed, and repeat the call.")
+        return said("inconclusive", "There is nothing to compare yet.", text, "Mend what failed, and repeat the call.")
 
     def found(stage: str, verdict: str) -> list[str]:
         labels = [label for label in paired if paired[label][stage][key]["verdict"] == verdict]
@@ -136,13 +136,9 @@ def _verdict(summary: Json) -> Json:
     if winners := found("metrics", "better"):
         cost = methods[winners[0]]["cost"]["time_ratio"]
         advice = f"It gains most, and takes {cost:.2f} times as long to train."
-        return _said("better", f"{shown(winners[0])} is clearly better than no mixing.", text, advice)
+        return said("better", f"{shown(winners[0])} is clearly better than no mixing.", text, advice)
     if not found("metrics", UNCLEAR):
         advice = "Train without mixing, or look for milder settings with `calmix tune`."
-        return _said("worse", "Mixing does clearly worse here than no mixing.", text, advice)
+        return said("worse", "Mixing does clearly worse here than no mixing.", text, advice)
     advice = "More seeds would narrow the intervals, and `calmix tune` may find better settings."
-    return _said("inconclusive", "No method is clearly better than no mixing, once each is calibrated.", text, advice)
-
-
-def _said(status: str, headline: str, text: str, advice: str) -> Json:
-    return {"status": status, "headline": headline, "text": text, "advice": advice}
+    return said("inconclusive", "No method is clearly better than no mixing, once each is calibrated.", text, advice)

@@ -8,6 +8,11 @@ from calmix._folders import PathLike, write_file
 from calmix.report._measures import Json
 
 
+def said(status: str, headline: str, text: str, advice: str) -> Json:
+    """A verdict."""
+    return {"status": status, "headline": headline, "text": text, "advice": advice}
+
+
 class Findings(ABC):
     _summary: Json
 

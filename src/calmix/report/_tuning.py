@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from calmix._errors import counted
-from calmix.report._findings import Findings
+from calmix.report._findings import Findings, said
 from calmix.report._measures import MEASURES, Json, figure
 
 SCORE = "score"  # validation NLL after rescaling, which tuning minimises
@@ -68,4 +68,4 @@ def _verdict(best: Json, unmixed: Json, trials: Sequence[Json]) -> Json:
     if own >= other:
         advice = "They did not beat no mixing, so prefer `--method none` here."
     headline = f"The best settings found are {', '.join(spelled(best['settings']))}."
-    return {"status": "better" if own < other else "worse", "headline": headline, "text": text, "advice": advice}
+    return said("better" if own < other else "worse", headline, text, advice)

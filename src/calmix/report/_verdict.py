@@ -3,6 +3,7 @@
 from calmix.metrics._binned import ece_estimate
 from calmix.metrics._regression import coverage_estimate, error_ratio
 from calmix.metrics._rows import Classified, Events, Gaussians
+from calmix.report._findings import said
 from calmix.report._measures import Json, top_label
 
 # A model is called calibrated when the rows rule out a gap of more than this.
@@ -13,10 +14,6 @@ _SLIGHT = 0.02
 
 _MORE_ROWS = "Measure it on more labelled rows before relying on its confidence."
 _TRUST = "Its confidence can be taken at face value on rows like these."
-
-
-def _verdict(status: str, headline: str, text: str, advice: str) -> Json:
-    return {"status": status, "headline": headline, "text": text, "advice": advice}
 
 
 def _repair(repaired: bool) -> str:
@@ -40,21 +37,21 @@ def judge_classes(rows: Classified | Events, metrics: Json, p_value: float, bins
         advice = "That is small enough to ignore for most uses." if slight else _repair(repaired)
         if abs(gap) < ece["value"] / 2:
             text = f"It is too sure at some levels of confidence and too unsure at others, by {size}. {facts}"
-            return _verdict("miscalibrated", "The model is miscalibrated.", text, advice)
+            return said("miscalibrated", "The model is miscalibrated.", text, advice)
         status = "overconfident" if gap > 0 else "underconfident"
         headline = f"The model is {'slightly ' * slight}{status}, by {_points(abs(gap))} points."
-        return _verdict(status, headline, f"{facts} Level by level, its confidence is off by {size}.", advice)
+        return said(status, headline, f"{facts} Level by level, its confidence is off by {size}.", advice)
     if misplaced > 0:
         text = f"{facts} But it gives some classes too much probability and others too little, which the average hides."
-        return _verdict("miscalibrated", "The model is miscalibrated between classes.", text, _repair(repaired))
+        return said("miscalibrated", "The model is miscalibrated between classes.", text, _repair(repaired))
     if ece["high"] <= TOLERANCE:
         text = f"{facts} Any gap between confidence and accuracy is below {_points(ece['high'])} points."
-        return _verdict("calibrated", "The model is well calibrated.", text, _TRUST)
+        return said("calibrated", "The model is well calibrated.", text, _TRUST)
     text = (
         f"{facts} No miscalibration stands out from chance, but a gap of up to {_points(ece['high'])} points "
         f"could hide in {len(rows):,} rows."
     )
-    return _verdict("inconclusive", "These rows are too few to tell whether the model is calibrated.", text, _MORE_ROWS)
+    return said("inconclusive", "These rows are too few to tell whether the model is calibrated.", text, _MORE_ROWS)
 
 
 def _misplaced(rows: Classified, metrics: Json, bins: int) -> float:
@@ -75,13 +72,11 @@ def judge_spread(rows: Gaussians, metrics: Json, repaired: bool) -> Json:
         slight = max(0.9 - held["low"], held["high"] - 0.9) <= _SLIGHT
         headline = f"The model is {'slightly ' * slight}{status}: its intervals are too {shape}."
         advice = "That is small enough to ignore for most uses." if slight else _repair(repaired)
-        return _verdict(status, headline, facts, advice)
+        return said(status, headline, facts, advice)
     if metrics["ence"]["low"] > 0:
         text = f"{facts} But the predicted error is too small for some rows and too large for others."
         advice = "Trust its intervals on average, not row by row. One scale for all rows cannot repair this."
-        return _verdict("miscalibrated", "The model is calibrated on average only.", text, advice)
+        return said("miscalibrated", "The model is calibrated on average only.", text, advice)
     if max(0.9 - held["low"], held["high"] - 0.9) <= TOLERANCE:
-        return _verdict("calibrated", "The model is well calibrated.", facts, _TRUST)
-    return _verdict(
-        "inconclusive", "These rows are too few to tell whether the model is calibrated.", facts, _MORE_ROWS
-    )
+        return said("calibrated", "The model is well calibrated.", facts, _TRUST)
+    return said("inconclusive", "These rows are too few to tell whether the model is calibrated.", facts, _MORE_ROWS)

@@ -1,4 +1,4 @@
-"""Training on pictures."""
+"""The recipe for pictures, from the network and its mixing to a calibrated model."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,16 +14,16 @@ from calmix._images.feed import PictureFeed, in_order
 from calmix._saved.image_model import ImageModel
 from calmix._saved.outliers import REFERENCE_ROWS
 from calmix._saved.predictor import Run
-from calmix._training import exhibits, loop
-from calmix._training.checkpoint import Checkpoint
 from calmix._training.cluster import Cluster
 from calmix._training.conclude import Fitted, Story, assembled, calibrate, for_network, units_of
 from calmix._training.fit import Fit, Watch
 from calmix._training.layout import Layout
-from calmix._training.loop import Job, Recipe
 from calmix._training.methods import named, title
 from calmix._training.objectives import OBJECTIVES
-from calmix._training.picture_rows import SMALL, PictureRows
+from calmix._training.pictures import exhibits, loop
+from calmix._training.pictures.checkpoint import Checkpoint
+from calmix._training.pictures.loop import Job, Recipe
+from calmix._training.pictures.rows import SMALL, PictureRows
 from calmix._training.rows import Examples
 from calmix._training.steps import Progress
 from calmix.mixing import Method, SKMixup

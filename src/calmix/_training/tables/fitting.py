@@ -14,14 +14,14 @@ from calmix._saved.table_model import TableModel
 from calmix._training.cluster import Cluster
 from calmix._training.conclude import Fitted, Story, assembled, calibrate, for_network, reported, tested, units_of
 from calmix._training.fit import Watch
-from calmix._training.folds import Folds, Trial
 from calmix._training.layout import Layout
 from calmix._training.methods import title
 from calmix._training.objectives import OBJECTIVES
-from calmix._training.search import Blended, Search
-from calmix._training.shapes import shapes
 from calmix._training.steps import Progress
-from calmix._training.table_rows import TableRows
+from calmix._training.tables.folds import Folds, Trial
+from calmix._training.tables.rows import TableRows
+from calmix._training.tables.search import Blended, Search
+from calmix._training.tables.shapes import shapes
 from calmix.mixing import Method, NoMixup
 
 _THRESHOLD_ROWS = 20_000

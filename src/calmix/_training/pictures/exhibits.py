@@ -11,7 +11,7 @@ from torch.nn import functional
 from calmix._saved.image_model import ImageModel
 from calmix._saved.predictor import Run
 from calmix._training.fit import Fit
-from calmix._training.picture_rows import PictureRows
+from calmix._training.pictures.rows import PictureRows
 from calmix.mixing import ManifoldMixup
 from calmix.report._context import Gallery
 from calmix.report._measures import Json, figure, measure_briefly

@@ -121,9 +121,8 @@ def to_learn_from(
 def _standardised(y: Array, target: Target) -> Array:
     """What a category's levels are averaged over: the amount, or whether a row is in each of the commonest classes."""
     if target.classes:
-        common = np.argsort(-np.bincount(y.astype(int)), kind="stable")[
-            : 1 if len(target.classes) == 2 else _AVERAGED_CLASSES
-        ]
+        count = 1 if len(target.classes) == 2 else _AVERAGED_CLASSES
+        common = np.argsort(-np.bincount(y.astype(int)), kind="stable")[:count]
         columns = (y[:, None] == common).astype(float)
     else:
         columns = y[:, None] / np.abs(y).max()

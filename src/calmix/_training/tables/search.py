@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._training.folds import Folds, Trial
 from calmix._training.methods import title
-from calmix._training.shapes import Shape
 from calmix._training.steps import Progress
+from calmix._training.tables.folds import Folds, Trial
+from calmix._training.tables.shapes import Shape
 from calmix.mixing import Method, NoMixup, SKMixup
 
 # From mild to strong. The paper's tau_max of 1 turns half a batch into near averages, which clean tables cannot bear.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from calmix._training.table_rows import TableRows
+from calmix._training.tables.rows import TableRows
 
 _MOST_RAMPS, _RAMP_INPUTS = 16, 512  # for each number, and for all of them together
 _WIDTH, _WIDE, _MANY_CLASSES = 64, 128, 16

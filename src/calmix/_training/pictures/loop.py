@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from calmix._folders import prefixed, under
-from calmix._images.feed import PictureFeed
+from calmix._images.feed import PictureFeed, in_order
 from calmix._models import weights_of
-from calmix._training.checkpoint import Checkpoint
 from calmix._training.cluster import Cluster
 from calmix._training.fit import Fit, Watch
 from calmix._training.objectives import Objective
+from calmix._training.pictures.checkpoint import Checkpoint
 from calmix._training.rows import Examples
 from calmix._training.steps import check_finite, contained, reseed, schedule
 from calmix.mixing import Method
@@ -94,7 +94,7 @@ def _validate(job: Job, network: nn.Module, loss: float, epoch: int) -> tuple[fl
     cluster.share_buffers(network.eval())
     own = job.validation.x[np.array_split(np.arange(len(job.validation.y)), cluster.size)[cluster.rank]]
     with cluster.fabric.autocast():
-        parts = [network(inputs).cpu().double().numpy() for inputs in job.feed.clean(own, cluster.fabric.device)]
+        parts = [network(inputs).cpu().double().numpy() for inputs in in_order(own, cluster.fabric.device)]
     losses, outputs = zip(*cluster.from_all((loss, parts)), strict=True)
     output = np.concatenate([part for parts in outputs for part in parts])
     check_finite(epoch, *losses, output)

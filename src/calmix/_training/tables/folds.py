@@ -18,12 +18,12 @@ from calmix._arrays import Array
 from calmix._models import weights_of
 from calmix._models.mlp import mlp
 from calmix._training.cluster import Cluster
-from calmix._training.descent import Descent
 from calmix._training.fit import Fit, Watch
 from calmix._training.objectives import Objective
-from calmix._training.shapes import Shape
 from calmix._training.steps import check_finite, contained, reseed, schedule
-from calmix._training.table_rows import TableRows
+from calmix._training.tables.descent import Descent
+from calmix._training.tables.rows import TableRows
+from calmix._training.tables.shapes import Shape
 from calmix.mixing import Method
 
 _WARM_UP = 0.05

@@ -1,0 +1,1 @@
+"""Training on a table: its rows in folds, the networks that are tried, and their blend."""
