@@ -11,6 +11,8 @@ import pytest
 from support import ROOT, flowers, run, simulated, write_csv, write_pictures
 
 import calmix
+from calmix.calibrators._names import CALIBRATORS
+from calmix.mixing._names import METHODS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODULES = [module.name for module in pkgutil.walk_packages(calmix.__path__, "calmix.") if "__main__" not in module.name]
@@ -39,5 +41,23 @@ def test_pages(page, tmp_path, monkeypatch):
         else:
             for line in re.findall(r"^calmix (.*)", code, re.MULTILINE):
                 run(*shlex.split(line, comments=True))
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_reference_pages_name_everything():
+    recorded = (ROOT / "tests/interface.txt").read_text(encoding="utf-8")
+    cli, api = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("cli.md", "api.md"))
+    flags = set(re.findall(r"^calmix \w+ (--[\w-]+)", recorded, re.MULTILINE))
+    assert len(flags) > 30
+    assert flags - set(re.findall(r"--[\w-]+", cli)) == set()
+    modules = [calmix, calmix.mixing, calmix.metrics, calmix.calibrators, calmix.plots]
+    names = {name for module in modules for name in module.__all__ if not name.startswith("_")}
+    assert names - set(re.findall(r"`(?:calmix\.)?(\w+)", api)) == set()
+
+
+def test_the_help_names_every_method_and_calibrator():
+    assert {*METHODS, *CALIBRATORS} <= set(re.findall(r"[\w-]+", re.sub(r"-\n +", "-", run("train", "--help").stdout)))
