@@ -1,10 +1,20 @@
-"""What `calmix compare` adds to the sum of its runs' own times, start-up and its page included."""
+"""What `calmix compare` adds to the sum of its runs' own times, with and without the imports that any run needs."""
 
+import subprocess
+import sys
 import tempfile
+import time
 
 from common import calmix, data_folder, table
 
-TABLES = {"phoneme": "class", "pima": "class"}
+TABLES = {"pima": "class", "phoneme": "class", "letter": "class"}
+
+
+def importing() -> float:
+    code = "import gc, os; gc.disable(); import calmix._experiments.compare; os._exit(0)"
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", code], check=True)
+    return time.perf_counter() - start
 
 
 def measure(name: str) -> list[str]:
@@ -12,8 +22,11 @@ def measure(name: str) -> list[str]:
         data = data_folder() / f"classification/{name}.csv"
         whole = calmix("compare", data, "--target", TABLES[name], "--out", out)
     runs = sum(run["seconds"] for method in whole.result["methods"].values() for run in method["runs"])
-    return [name, f"{whole.seconds:.1f}", f"{runs:.1f}", f"{whole.seconds / runs - 1:.1%}"]
+    imports = importing()
+    added = (f"{seconds / runs - 1:.1%}" for seconds in (whole.seconds, whole.seconds - imports))
+    return [name, *(f"{seconds:.1f}" for seconds in (whole.seconds, runs, imports)), *added]
 
 
 if __name__ == "__main__":
-    table(["Nine runs on", "The command, seconds", "Its runs", "Added"], map(measure, TABLES))
+    header = ["Nine runs on", "The command, seconds", "Its runs", "Imports", "Added", "Added, imports aside"]
+    table(header, map(measure, TABLES))

@@ -27,15 +27,16 @@ class Protocol(NamedTuple):
     rate: float
     alpha: float
     bandwidth: float
+    deep: bool  # C-Mixup mixes after the first layer
     kernel: tuple[float, float]  # tau_max and tau_std
     digits: int
 
 
-# Alpha and the bandwidth are those of Yao et al. (2022). The kernel's paper has no NO2, which takes Airfoil's kernel.
+# Alpha and C-Mixup's settings are from the code of Yao et al. (2022). NO2 borrows Airfoil's kernel.
 PROTOCOLS = {
-    "airfoil": Protocol(16, 0.01, 2.0, 1.75, (1e-4, 0.5), 2),
-    "no2": Protocol(32, 0.01, 2.0, 1.2, (1e-4, 0.5), 3),
-    "exchange_rate": Protocol(128, 0.001, 1.5, 0.05, (5.0, 1.0), 4),
+    "airfoil": Protocol(16, 0.01, 2.0, 1.75, True, (1e-4, 0.5), 2),
+    "no2": Protocol(32, 0.01, 2.0, 1.2, False, (1e-4, 0.5), 3),
+    "exchange_rate": Protocol(128, 0.001, 1.5, 0.05, True, (5.0, 1.0), 4),
 }
 METHODS = "no mixing", "Mixup", "Manifold Mixup", "C-Mixup", "kernel"
 WINDOW, HORIZON, DROPOUT_SAMPLES = 168, 12, 50
@@ -63,20 +64,20 @@ def mixed(
     """The output and the target. As in the paper, partners come from all rows, and Mixup has one weight a batch."""
     if method == "no mixing":
         return model(x[rows]), y[rows]
-    if method == "C-Mixup":
-        mixer = CMixup(alpha=protocol.alpha, bandwidth=protocol.bandwidth).with_dataset(x, y)
-        inputs, targets = mixer(x[rows], y[rows])
-        return model(inputs), targets
     partners, tau = torch.randint(len(y), rows.shape), torch.tensor([protocol.alpha])
     if method == "kernel":
         tau = similarity_kernel((y[rows] - y[partners]).square().sum(dim=1), *protocol.kernel)
     weight = symmetric_beta(tau)
+    if method == "C-Mixup":  # only the draw is wanted, so the labels stand in for the inputs and the model
+        mixer = CMixup(alpha=protocol.alpha, bandwidth=protocol.bandwidth).with_dataset(y, y)
+        mix = mixer.step(nn.Identity(), y[rows], y[rows], nn.MSELoss()).mix
+        partners, weight = mix.partner, mix.weight
 
     def blend(own: Tensor, other: Tensor) -> Tensor:
         return other.lerp(own, weight.view(-1, *[1] * (own.ndim - 1)))
 
     inputs = blend(x[rows], x[partners])
-    deep = method == "Manifold Mixup"
+    deep = method == "Manifold Mixup" or (method == "C-Mixup" and protocol.deep)
     hidden = blend(model.first(x[rows]), model.first(x[partners])) if deep else model.first(inputs)
     return model.finish(hidden, inputs), blend(y[rows], y[partners])
 
