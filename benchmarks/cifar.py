@@ -1,6 +1,7 @@
 """Every method on CIFAR-10, in a plain training loop: a quick network for a CPU, or the paper's protocol for a GPU.
 
-Finished runs are kept in --out, so a second call continues.
+Finished runs are kept in --out, so a second call continues. Cost is the first seed's, so once that is done, several
+calls with different --methods may share the cores.
 """
 
 import argparse
@@ -39,8 +40,6 @@ METHODS = {
     "mit-a": mixing.MIT(layers="auto"),
     "rankmixup": mixing.RankMixup(),
     "nearest-quarter": mixing.QuantileMixup(high=0.25),
-    "nearer-half": mixing.QuantileMixup(high=0.5),
-    "farther-half": mixing.QuantileMixup(low=0.5, high=1),
     "farthest-quarter": mixing.QuantileMixup(low=0.75, high=1),
 }
 EPOCHS, BATCH = {"quick": 30, "paper": 200}, 128
@@ -137,13 +136,13 @@ if __name__ == "__main__":
     options = parser.parse_args()
     parts, epochs = pictures(options.data), options.epochs or EPOCHS[options.protocol]
     runs: dict[str, list[dict]] = {name: [] for name in options.methods}
-    for seed in range(options.seeds):  # the methods take turns, so that a slow spell of the machine falls on all
+    for seed in range(options.seeds):
         for name in runs:
             path = options.out / f"{options.protocol}-{len(parts[0][1])}-{epochs}-{name}-{seed}.npz"
             runs[name].append(kept(path, partial(trained, parts, options.protocol, name, seed, epochs)))
     lines = []
     for name, done in runs.items():
-        seconds, size, passes = (np.median([run[key] for run in done]) for key in ("seconds", "bytes", "passes"))
+        seconds, size, passes = (float(done[0][key]) for key in ("seconds", "bytes", "passes"))
         quality = map(spread, np.transpose([scores(run, parts) for run in done]))
         lines.append([name, *quality, f"{seconds:.0f}", f"{size / 2**20:.0f}", f"{passes:g}"])
     stages = (f"{score}, {stage}" for score in ("NLL", "ECE") for stage in ("before", "after"))
