@@ -1,19 +1,19 @@
 """Every method on CIFAR-10, in a plain training loop: a quick network for a CPU, or the paper's protocol for a GPU.
 
-Finished runs are kept in --out, so a second call continues. Cost is the first seed's, so once that is done, several
-calls with different --methods may share the cores.
+Finished runs are kept in --out, so a second call continues. Steps are timed apart, after the last run, so calls with
+different --methods may share the cores and leave the table to a final call.
 """
 
 import argparse
 import copy
-import time
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import torch
-from common import kept, spread, table
+from common import kept, medians, spread, table
 from scipy.special import softmax
 from torch import Tensor, nn
 from torch.optim import lr_scheduler
@@ -87,9 +87,8 @@ def flipped(pixels: Tensor) -> Tensor:
     return torch.where(torch.rand(len(pixels), 1, 1, 1, device=DEVICE) < 0.5, pixels, pixels.flip(2))
 
 
-def trained(parts: list, protocol: str, name: str, seed: int, epochs: int) -> dict:
-    torch.manual_seed(seed)
-    (x, y), *held_out = parts
+def learner(x: Tensor, y: Tensor, protocol: str, name: str, epochs: int) -> tuple[nn.Module, Callable[[Tensor], None]]:
+    """A new network, and a function that trains it for one step on the rows with these ids."""
     method, (model, optimizer, schedule, augment) = copy.deepcopy(METHODS[name]), recipe(protocol, x, epochs)
     autocast = torch.autocast(DEVICE.type, torch.bfloat16, enabled=gains_from_bf16(DEVICE.type))
 
@@ -102,20 +101,33 @@ def trained(parts: list, protocol: str, name: str, seed: int, epochs: int) -> di
         optimizer.zero_grad()
         schedule.step()
 
-    rng = np.random.default_rng(seed)
-    first, *batches = (ids for _ in range(epochs) for ids in torch.tensor(rng.permutation(len(y))).split(BATCH))
-    with measuring(model, len(first)) as cost:
-        step(first)
-    start = time.perf_counter()
-    for ids in batches:
-        step(ids)
-    torch.get_device_module(DEVICE).synchronize()
-    found = {"seconds": time.perf_counter() - start, "passes": cost.passes, "bytes": cost.peak_bytes}
+    return model, step
+
+
+def trained(parts: list, protocol: str, name: str, seed: int, epochs: int) -> dict:
+    torch.manual_seed(seed)
+    (x, y), *held_out = parts
+    (model, step), rng, found = learner(x, y, protocol, name, epochs), np.random.default_rng(seed), {}
+    for _ in range(epochs):
+        for ids in torch.tensor(rng.permutation(len(y))).split(BATCH):
+            step(ids)
     with torch.no_grad():
         for key, (pixels, _) in zip(("validation", "test"), held_out, strict=True):
             logits = [model.eval()(batch.permute(0, 3, 1, 2).float()) for batch in pixels.split(500)]
             found[key] = torch.cat(logits).cpu().numpy()
     return found
+
+
+def costs(x: Tensor, y: Tensor, protocol: str, names: list[str], rounds: int) -> dict[str, list[str]]:
+    """A step's time over that of no mixing, its peak memory and its forward passes."""
+    ids, steps, lines = torch.arange(min(BATCH, len(y))), {}, {}
+    for name in dict.fromkeys(["none", *names]):
+        model, step = learner(x, y, protocol, name, epochs=rounds + 2)
+        with measuring(model, len(ids)) as cost:
+            step(ids)
+        steps[name], lines[name] = partial(step, ids), [f"{cost.peak_bytes / 2**20:.0f}", f"{cost.passes:g}"]
+    seconds = medians(steps, rounds, torch.get_device_module(DEVICE).synchronize)
+    return {name: [f"{seconds[name] / seconds['none']:.2f}", *lines[name]] for name in names}
 
 
 def scores(run: dict, parts: list) -> list[float]:
@@ -133,6 +145,7 @@ if __name__ == "__main__":
     parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--rounds", type=int, default=40, help="steps timed for each method")
     options = parser.parse_args()
     parts, epochs = pictures(options.data), options.epochs or EPOCHS[options.protocol]
     runs: dict[str, list[dict]] = {name: [] for name in options.methods}
@@ -140,10 +153,8 @@ if __name__ == "__main__":
         for name in runs:
             path = options.out / f"{options.protocol}-{len(parts[0][1])}-{epochs}-{name}-{seed}.npz"
             runs[name].append(kept(path, partial(trained, parts, options.protocol, name, seed, epochs)))
-    lines = []
-    for name, done in runs.items():
-        seconds, size, passes = (float(done[0][key]) for key in ("seconds", "bytes", "passes"))
-        quality = map(spread, np.transpose([scores(run, parts) for run in done]))
-        lines.append([name, *quality, f"{seconds:.0f}", f"{size / 2**20:.0f}", f"{passes:g}"])
+    quality = {name: np.transpose([scores(run, parts) for run in done]) for name, done in runs.items()}
+    cost = costs(*parts[0], options.protocol, options.methods, options.rounds)
     stages = (f"{score}, {stage}" for score in ("NLL", "ECE") for stage in ("before", "after"))
-    table(["", "Accuracy", *stages, "Seconds", "Peak MB", "Forward passes"], lines)
+    header = ["", "Accuracy", *stages, "Time", "Peak MB", "Forward passes"]
+    table(header, ([name, *map(spread, quality[name]), *cost[name]] for name in runs))

@@ -3,6 +3,7 @@
 import ast
 import runpy
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -44,11 +45,13 @@ def test_cifar(script, protocol, methods):
     x, y = blobs(40, size=32)
     np.savez("images/cifar10_train_10k.npz", x=x[:30], y=y[:30])
     np.savez("images/cifar10_test_5k.npz", x=x[30:], y=y[30:])
-    options = (protocol, "--data", ".", "--seeds", 1, "--epochs", 2, *methods)
+    options = (protocol, "--data", ".", "--seeds", 1, "--epochs", 2, "--rounds", 1, *methods)
     printed = script("cifar.py", *options)
     assert printed["sk"][-1] == "2"
     assert 0 <= float(printed["sk"][0]) <= 1
-    assert script("cifar.py", *options) == printed
+    saved = {path: path.stat().st_mtime_ns for path in Path("build/cifar").iterdir()}
+    assert script("cifar.py", *options)["sk"][:5] == printed["sk"][:5]
+    assert {path: path.stat().st_mtime_ns for path in Path("build/cifar").iterdir()} == saved
 
 
 def test_the_papers_protocol_takes_all_of_cifar(script, monkeypatch):
@@ -57,7 +60,8 @@ def test_the_papers_protocol_takes_all_of_cifar(script, monkeypatch):
             (self.data, self.targets), self.classes = blobs(30, train, size=32), ["plane", "car", "bird"]
 
     monkeypatch.setattr("torchvision.datasets.CIFAR10", Downloaded)
-    assert script("cifar.py", "paper", "--methods", "none", "--seeds", 1, "--epochs", 1)["none"][-1] == "1"
+    printed = script("cifar.py", "paper", "--methods", "none", "--seeds", 1, "--epochs", 1, "--rounds", 1)
+    assert printed["none"][-1] == "1"
 
 
 def test_the_series_is_predicted_twelve_days_ahead(script):
