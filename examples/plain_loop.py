@@ -11,12 +11,12 @@ from calmix.mixing import SKMixup
 
 torch.manual_seed(0)
 digits = load_digits()
-x, y = interpolate(torch.tensor(digits.images).float()[:, None] / 16, size=32), torch.tensor(digits.target)
+x, y = interpolate(torch.tensor(digits.images).float()[:, None] / 16, size=16), torch.tensor(digits.target)
 model = timm.create_model("resnet10t", num_classes=10, in_chans=1, channels=(16, 32, 64, 64))
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.003)
 method = SKMixup()
 
-for _ in range(8):
+for _ in range(5):
     for images, labels in DataLoader(TensorDataset(x[:1400], y[:1400]), batch_size=50, shuffle=True):
         loss = method.loss(model, images, labels)  # in place of cross_entropy(model(images), labels)
         optimizer.zero_grad()

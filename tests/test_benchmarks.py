@@ -40,32 +40,32 @@ def test_what_a_script_takes_from_calmix_exists(path):
         assert [alias.name for alias in node.names if not hasattr(module, alias.name)] == []
 
 
-@pytest.mark.parametrize(("protocol", "methods"), [("quick", []), ("paper", ["--methods", "sk"])])
-def test_cifar(script, protocol, methods):
+def test_cifar(script):
     x, y = blobs(40, size=32)
     np.savez("images/cifar10_train_10k.npz", x=x[:30], y=y[:30])
     np.savez("images/cifar10_test_5k.npz", x=x[30:], y=y[30:])
-    options = (protocol, "--data", ".", "--seeds", 1, "--epochs", 2, "--rounds", 1, *methods)
+    options = ("quick", "--data", ".", "--seeds", 1, "--epochs", 2, "--rounds", 1)
     printed = script("cifar.py", *options)
     assert printed["sk"][-1] == "2"
     assert 0 <= float(printed["sk"][0]) <= 1
     saved = {path: path.stat().st_mtime_ns for path in Path("build/cifar").iterdir()}
-    assert script("cifar.py", *options)["sk"][:5] == printed["sk"][:5]
+    assert script("cifar.py", *options, "--methods", "sk")["sk"][:5] == printed["sk"][:5]
     assert {path: path.stat().st_mtime_ns for path in Path("build/cifar").iterdir()} == saved
 
 
 def test_the_papers_protocol_takes_all_of_cifar(script, monkeypatch):
     class Downloaded:
         def __init__(self, folder, train, download):
-            (self.data, self.targets), self.classes = blobs(30, train, size=32), ["plane", "car", "bird"]
+            (self.data, self.targets), self.classes = blobs(20, train, size=8), ["plane", "car", "bird"]
 
     monkeypatch.setattr("torchvision.datasets.CIFAR10", Downloaded)
-    printed = script("cifar.py", "paper", "--methods", "none", "--seeds", 1, "--epochs", 1, "--rounds", 1)
-    assert printed["none"][-1] == "1"
+    printed = script("cifar.py", "paper", "--methods", "sk", "--seeds", 1, "--epochs", 2, "--rounds", 1)
+    assert printed["sk"][-1] == "2"
+    assert 0 <= float(printed["sk"][0]) <= 1
 
 
 def test_the_series_is_predicted_twelve_days_ahead(script):
-    days = 100.0 + np.arange(400)
+    days = 100.0 + np.arange(310)
     pd.DataFrame({"a": days, "b": 2 * days}).to_csv("regression/exchange_rate.csv", index=False)
     printed = script("regression.py", "exchange_rate", "--data", ".", "--seeds", 1, "--epochs", 1, "--workers", 1)
     assert float(printed["the last known value"][0]) == pytest.approx(np.sqrt((12**2 + 24**2) / 2), abs=1e-3)

@@ -169,11 +169,11 @@ def test_streaming_and_test_labels_change_nothing(photos, tmp_path, monkeypatch)
 
 
 def test_resuming_after_a_kill_gives_the_same_weights(photos, tmp_path):
-    command = ["train", photos, "--epochs", 25]
+    command = ["train", photos, "--epochs", 14]
     victim = started(*command, "--out", tmp_path / "broken")
     while not (tmp_path / "broken/checkpoint.safetensors").exists() and victim.poll() is None:
         time.sleep(0.01)
-    time.sleep(0.2)
+    time.sleep(0.1)
     victim.send_signal(signal.SIGKILL)
     victim.communicate()
     assert not (tmp_path / "broken/model.json").exists()
