@@ -23,7 +23,7 @@ from calmix._experiments.meter import measuring
 from calmix._images.augment import Augment
 from calmix._images.sources import from_public
 from calmix._models.vision import Standardise, resnet
-from calmix._training.cluster import gains_from_bf16
+from calmix._training.pictures.cluster import gains_from_bf16
 
 METHODS = {
     "none": mixing.NoMixup(),

@@ -11,7 +11,9 @@ TABLES = {"pima": "class", "phoneme": "class", "letter": "class"}
 
 
 def importing() -> float:
-    code = "import gc, os; gc.disable(); import calmix._experiments.compare; os._exit(0)"
+    code = (
+        "import gc, os; gc.disable(); import calmix._experiments.compare, calmix._training.tables.trainer; os._exit(0)"
+    )
     start = time.perf_counter()
     subprocess.run([sys.executable, "-c", code], check=True)
     return time.perf_counter() - start

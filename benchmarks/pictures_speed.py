@@ -11,7 +11,7 @@ from common import calmix, table
 from torch.nn import functional
 
 from calmix import _models, load
-from calmix._training.cluster import gains_from_bf16
+from calmix._training.pictures.cluster import gains_from_bf16
 
 
 def bare(architecture: dict, x: torch.Tensor, y: torch.Tensor, epochs: int) -> float:

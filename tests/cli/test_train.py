@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -175,3 +177,17 @@ def test_titanic_and_airfoil(data, tmp_path):
     )
     assert airfoil["metrics"]["rmse"]["value"] <= 2
     assert 0.83 <= airfoil["metrics"]["coverage"]["value"] <= 0.96
+
+
+def test_a_table_is_trained_without_the_slowest_imports(table):
+    script = """
+import sys
+from calmix.cli import app
+for line in ("train --out run", "compare --seeds 1 --methods sk --out comparison"):
+    app([*line.split(), "flowers.csv", "--target", "kind", "--epochs", "1"], standalone_mode=False)
+slow = {"lightning_fabric", "torch._dynamo", "torchvision"} & sys.modules.keys()
+assert not slow, slow
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=table.parent, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert all((table.parent / folder / "report.html").exists() for folder in ("run", "comparison"))

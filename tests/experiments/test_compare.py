@@ -11,7 +11,7 @@ from support import flowers, refusal, run, run_json, write_csv, write_pictures
 
 import calmix
 from calmix import CalmixError, CalmixWarning
-from calmix._training.trainer import Trainer
+from calmix._training.tables.trainer import TableTrainer
 from calmix.mixing import Mixup, RegMixup, SKMixup
 
 QUICK = ("--target", "kind", "--drop", "price", "--epochs", 3)
@@ -40,13 +40,13 @@ def folder(table, first, tmp_path):
 
 @pytest.fixture
 def trained(monkeypatch):
-    calls, fit = [], Trainer.fit
+    calls, fit = [], TableTrainer.fit
 
     def counting(self, method, *rest, **named):
         calls.append((method.name, self.seed))
         return fit(self, method, *rest, **named)
 
-    monkeypatch.setattr(Trainer, "fit", counting)
+    monkeypatch.setattr(TableTrainer, "fit", counting)
     return calls
 
 
@@ -154,7 +154,7 @@ def test_a_failed_run_loses_no_other_and_is_tried_again(tmp_path, monkeypatch):
 
 
 def test_every_run_failing_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(Trainer, "fit", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(TableTrainer, "fit", lambda *_, **__: 1 / 0)
     with pytest.raises(CalmixError, match="Every run failed"), pytest.warns(CalmixWarning):
         calmix.compare(flowers(), "soil", out=tmp_path)
 

@@ -7,7 +7,7 @@ import pytest
 from support import flowers, refusal, run, run_json, write_csv, write_pictures
 
 from calmix._experiments.spans import spans
-from calmix._training.trainer import Trainer
+from calmix._training.pictures.trainer import PictureTrainer
 from calmix.mixing import SKMixup
 from calmix.mixing._names import METHODS
 
@@ -69,8 +69,10 @@ def test_two_workers_lose_no_trial(table, tmp_path, storage):
 
 def test_a_failed_trial_is_recorded_and_the_rest_go_on(tmp_path, monkeypatch):
     write_pictures(tmp_path / "photos", 45, size=8)
-    fit = Trainer.fit
-    monkeypatch.setattr(Trainer, "fit", lambda self, how, *rest: 1 / 0 if how == SKMixup() else fit(self, how, *rest))
+    fit = PictureTrainer.fit
+    monkeypatch.setattr(
+        PictureTrainer, "fit", lambda self, how, *rest: 1 / 0 if how == SKMixup() else fit(self, how, *rest)
+    )
     result = run_json("tune", tmp_path / "photos", "--epochs", 2, "--trials", 2, "--out", tmp_path / "out")
     assert [(trial["state"], trial["error"]) for trial in result["trials"]] == [
         ("failed", "division by zero"),

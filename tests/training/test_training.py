@@ -5,9 +5,7 @@ from support import flowers
 
 from calmix import CalmixError
 from calmix._tables.read import read_table
-from calmix._training.cluster import Cluster
 from calmix._training.conclude import for_network, units_of
-from calmix._training.layout import Layout
 from calmix._training.methods import named, title
 from calmix._training.objectives import OBJECTIVES
 from calmix._training.rows import Columns
@@ -95,7 +93,7 @@ def test_auto_stops_on_the_rescaled_loss_and_says_what_mixing_did():
 def test_mixing_joins_the_blend_only_for_a_clear_gain(better_rows, used):
     rows = prepared("kind")
     y, rng = rows.training.y.astype(np.int64), np.random.default_rng(0)
-    folds = Folds(Cluster.start(Layout(), heavy=False), rows, y, OBJECTIVES["classification"])
+    folds = Folds(rows, y, OBJECTIVES["classification"])
     plain = np.eye(3)[y] + rng.normal(size=(len(y), 3))
     mixed = plain + 2 * np.eye(3)[y] * (np.arange(len(y)) < better_rows)[:, None]
     shape = shapes(rows, None)[0]
@@ -119,7 +117,7 @@ def test_a_member_learns_nothing_from_the_labels_of_its_own_fold(method):
     outputs = []
     for scale in (1, -1):  # the distances between the labels stay as they are, so the same numbers are drawn
         y = for_network(rows.training, units_of(rows))[1] * np.where(own, scale, 1).astype(np.float32)
-        folds = Folds(Cluster.start(Layout(), heavy=False), rows, y, OBJECTIVES["regression"])
+        folds = Folds(rows, y, OBJECTIVES["regression"])
         outputs.append(folds.fit(shape, method, (0,), lambda *_: None, lambda _: False).output)
     assert not np.allclose(outputs[0][~own], outputs[1][~own], atol=1e-4)
     assert np.array_equal(outputs[0][own], outputs[1][own])

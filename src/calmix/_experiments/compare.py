@@ -76,7 +76,7 @@ class Contest:
         self.setup.check_outside(self.out)
         saved = folder.saved()
         with noted() as notes:
-            trainer = Trainer(self.setup.rows(0), 0, self.setup.epochs, self.setup.calibrator)
+            trainer = self.setup.trainer(0)
             trainer, rows = replace(trainer, epochs=trainer.planned_epochs), trainer.rows
             methods = {label: entrant.built(trainer) for label, entrant in self.entrants.items()}
             described = {label: method.to_dict() if method else {"name": AUTO} for label, method in methods.items()}

@@ -47,7 +47,7 @@ class Tuner:
         folder = Folder(self.out, "tuning")
         folder.saved()
         with noted() as notes:
-            trainer = Trainer(self.setup.rows(self.seed), self.seed, self.setup.epochs, self.setup.calibrator)
+            trainer = self.setup.trainer(self.seed)
         rows, start = trainer.rows, self._start(trainer)
         tuned = spans(start, self.settings)
         plan = {"--seed": self.seed} | plan_of(self.setup, rows, trainer.epochs, rows.digests()[0])

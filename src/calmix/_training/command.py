@@ -32,13 +32,11 @@ def train(request: Request) -> Run | None:
     with noted() as notes:
         replacing = request.layout.is_first and _check_folder(request)
         setup.refuse_for_a_table({"--resume": request.resume, "More than one process": request.layout.size > 1})
-        rows = setup.rows(request.seed)
+        trainer = setup.trainer(request.seed, request.layout)
         from calmix._training.fit import Watch
-        from calmix._training.trainer import Trainer
 
-        trainer = Trainer(rows, request.seed, setup.epochs, setup.calibrator, request.layout)
         method = trainer.method(request.method, request.settings)
-        request.understood(rows.facts)
+        request.understood(trainer.rows.facts)
         fitted = trainer.fit(method, request.progress, Watch(), request.out, request.resume)
         if fitted is None:
             return None

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from calmix._errors import CalmixError, check_count, shown
 from calmix._images.listing import Listing
@@ -13,8 +13,12 @@ from calmix._saved.repairing import check_calibrator
 from calmix._tables.options import ReadOptions
 from calmix._tables.read import read_table
 from calmix._tables.table import Table
+from calmix._training.layout import Layout
 from calmix._training.rows import MAX_EPOCHS, Columns, Rows
 from calmix._training.tables import rows as table_rows
+
+if TYPE_CHECKING:
+    from calmix._training.trainer import Trainer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +73,17 @@ class Setup:
             rows = picture_rows.prepare(self.source, self.columns, self.test, self.reading, wishes, seed)
         check_calibrator(self.calibrator, rows.target.task)
         return rows
+
+    def trainer(self, seed: int, layout: Layout | None = None) -> "Trainer":
+        """Only the kind that is needed is imported: Fabric, which pictures use, takes seconds to load."""
+        given = self.rows(seed), seed, self.epochs, self.calibrator, layout or Layout()
+        if isinstance(self.source, Table):
+            from calmix._training.tables.trainer import TableTrainer
+
+            return TableTrainer(*given)
+        from calmix._training.pictures.trainer import PictureTrainer
+
+        return PictureTrainer(*given)
 
     def arguments(self) -> list[str]:
         """The same on the command line, where every field's name is its flag's."""

@@ -14,7 +14,6 @@ from calmix._images.feed import PictureFeed, in_order
 from calmix._saved.image_model import ImageModel
 from calmix._saved.outliers import REFERENCE_ROWS
 from calmix._saved.predictor import Run
-from calmix._training.cluster import Cluster
 from calmix._training.conclude import Fitted, Story, assembled, calibrate, for_network, units_of
 from calmix._training.fit import Fit, Watch
 from calmix._training.layout import Layout
@@ -22,6 +21,7 @@ from calmix._training.methods import named, title
 from calmix._training.objectives import OBJECTIVES
 from calmix._training.pictures import exhibits, loop
 from calmix._training.pictures.checkpoint import Checkpoint
+from calmix._training.pictures.cluster import Cluster
 from calmix._training.pictures.loop import Job, Recipe
 from calmix._training.pictures.rows import SMALL, PictureRows
 from calmix._training.rows import Examples
@@ -74,7 +74,7 @@ def fit(
     training, validation = (for_network(part, units_of(rows)) for part in (rows.training, rows.validation))
     stopping = np.random.default_rng(seed).permutation(len(validation.y))[:_STOPPING_ROWS]
     validation = Examples(validation.x[stopping], validation.y[stopping])
-    cluster, feed = Cluster.start(layout, heavy=True), PictureFeed(rows.augment, layout.devices)
+    cluster, feed = Cluster.start(layout), PictureFeed(rows.augment, layout.devices)
     job = Job(cluster, feed, OBJECTIVES[rows.target.task], training, validation, recipe, seed, watch)
     best = loop.fit(job, method, partial(progress, title(method)), checkpoint)
     rank = cluster.rank

@@ -13,10 +13,10 @@ from torch.optim import Optimizer
 from calmix._folders import prefixed, under
 from calmix._images.feed import PictureFeed, in_order
 from calmix._models import weights_of
-from calmix._training.cluster import Cluster
 from calmix._training.fit import Fit, Watch
 from calmix._training.objectives import Objective
 from calmix._training.pictures.checkpoint import Checkpoint
+from calmix._training.pictures.cluster import Cluster
 from calmix._training.rows import Examples
 from calmix._training.steps import check_finite, contained, reseed, schedule
 from calmix.mixing import Method

@@ -11,10 +11,8 @@ from calmix._folders import Tensors, prefixed
 from calmix._saved.outliers import REFERENCE_ROWS
 from calmix._saved.predictor import Run
 from calmix._saved.table_model import TableModel
-from calmix._training.cluster import Cluster
 from calmix._training.conclude import Fitted, Story, assembled, calibrate, for_network, reported, tested, units_of
 from calmix._training.fit import Watch
-from calmix._training.layout import Layout
 from calmix._training.methods import title
 from calmix._training.objectives import OBJECTIVES
 from calmix._training.steps import Progress
@@ -43,7 +41,7 @@ def fit(
 ) -> Fitted:
     """With no `method`, the mixing is chosen from the data."""
     x, y = for_network(rows.training, units_of(rows))
-    folds = Folds(Cluster.start(Layout(), heavy=False), rows, y, OBJECTIVES[rows.target.task], watch or Watch())
+    folds = Folds(rows, y, OBJECTIVES[rows.target.task], watch or Watch())
     search = Search(folds, seed, progress, dropping=epochs is None)
     search.run(shapes(rows, epochs), method)
     blend = search.chosen()

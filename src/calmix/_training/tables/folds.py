@@ -17,7 +17,6 @@ from torch import Tensor, nn
 from calmix._arrays import Array
 from calmix._models import weights_of
 from calmix._models.mlp import mlp
-from calmix._training.cluster import Cluster
 from calmix._training.fit import Fit, Watch
 from calmix._training.objectives import Objective
 from calmix._training.steps import check_finite, contained, reseed, schedule
@@ -43,7 +42,6 @@ class Trial(Fit):
 
 @dataclass(frozen=True)
 class Folds:
-    cluster: Cluster
     rows: TableRows
     y: Array  # as the network sees it
     objective: Objective
@@ -57,13 +55,13 @@ class Folds:
         progress: Callable[[float, int], None],
         hopeless: Callable[[Trial], bool],
     ) -> Trial:
-        fabric, trial, outputs = self.cluster.fabric, Trial(method, shape=shape), self.rows.outputs
+        device, trial, outputs = self._device, Trial(method, shape=shape), self.rows.outputs
         work = shape.batch_size * shape.weights(self.rows.schema.width, outputs)
-        with contained(fabric.device, 1 if work < _SHARED_WORK else None):
-            reseed(fabric.device, *seed)
-            network = self._network(shape).to(fabric.device)
+        with contained(device, 1 if work < _SHARED_WORK else None):
+            reseed(device, *seed)
+            network = self._network(shape).to(device)
             steps = sum(self._batch_counts(shape.batch_size))
-            descent, model = Descent(network, shape.decay, _AVERAGED_EPOCHS * steps), fabric.setup_module(network)
+            descent = Descent(network, shape.decay, _AVERAGED_EPOCHS * steps)
             method, rng = copy.deepcopy(method), np.random.default_rng(seed)
             methods = [method.with_dataset(*self._taken(torch.from_numpy(rows))) for rows in self._members]
             for epoch in range(1, shape.epochs + 1):
@@ -72,8 +70,8 @@ class Folds:
                     network.head.learners, done = self._learners[fold], (descent.steps + 0.5) / steps
                     x, y, weight = self._taken(ids)
                     with self.watch.step(trial, network, len(ids)):
-                        step = methods[fold].step(model, x, y, self._criterion, ids=ids, sample_weight=weight)
-                        fabric.backward(step.loss)
+                        step = methods[fold].step(network, x, y, self._criterion, ids=ids, sample_weight=weight)
+                        step.loss.backward()
                         descent.step(shape.rate * schedule(done / shape.epochs, _WARM_UP))
                     progress(done, shape.epochs)
                 output = self._out_of_fold(descent.average)
@@ -104,8 +102,13 @@ class Folds:
         return self.objective.criterion(output[1], targets[:, None]).mean(dim=1)
 
     @cached_property
+    def _device(self) -> torch.device:
+        """A step has too little arithmetic to gain from bfloat16, Apple's GPU or more processes, so no Fabric."""
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+    @cached_property
     def _tensors(self) -> tuple[Tensor, Tensor, Tensor | None]:
-        device, weights = self.cluster.fabric.device, self.rows.weights
+        device, weights = self._device, self.rows.weights
         weight = None if weights is None else torch.from_numpy(weights).to(device, torch.float32)
         return torch.from_numpy(self.rows.training.x).to(device), torch.from_numpy(self.y).to(device), weight
 
@@ -114,12 +117,12 @@ class Folds:
         return [np.flatnonzero(self.rows.folds == fold) for fold in range(self.rows.fold_count)]
 
     def _taken(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        (x, y, weight), index = self._tensors, ids.to(self.cluster.fabric.device, non_blocking=True)
+        (x, y, weight), index = self._tensors, ids.to(self._device, non_blocking=True)
         return x.index_select(0, index), y.index_select(0, index), None if weight is None else weight[index]
 
     @cached_property
     def _learners(self) -> list[Tensor]:
-        members = torch.arange(self.rows.fold_count, device=self.cluster.fabric.device)
+        members = torch.arange(self.rows.fold_count, device=self._device)
         return [members[members != fold] for fold in members]
 
     def _batch_counts(self, size: int) -> list[int]:
@@ -142,7 +145,7 @@ class Folds:
             lines[folds == fold] = np.arange(np.count_nonzero(folds == fold))
         grid = np.zeros((lines.max() + 1, self.rows.fold_count), np.int64)
         grid[lines, folds] = self.rows.judged
-        return torch.from_numpy(grid).to(self.cluster.fabric.device), lines
+        return torch.from_numpy(grid).to(self._device), lines
 
     def _out_of_fold(self, network: nn.Module) -> Array:
         grid, lines = self._grid

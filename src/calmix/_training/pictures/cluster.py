@@ -20,13 +20,10 @@ class Cluster:
     fabric: Fabric
 
     @classmethod
-    def start(cls, layout: Layout, heavy: bool) -> Self:
-        """With several devices, this runs the whole command again for each further one.
-
-        Only a `heavy` network has enough arithmetic in a step to gain from bfloat16 or from Apple's GPU.
-        """
+    def start(cls, layout: Layout) -> Self:
+        """With several devices, this runs the whole command again for each further one."""
         logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
-        kind = best_device().type if heavy or torch.cuda.is_available() else "cpu"
+        kind = best_device().type
         present = torch.cuda.device_count() if kind == "cuda" else 1 if kind == "mps" else layout.devices
         if layout.devices > present or (kind == "mps" and layout.size > 1):
             raise CalmixError(
@@ -39,7 +36,7 @@ class Cluster:
             devices=layout.devices,
             num_nodes=layout.nodes,
             strategy="ddp" if layout.size > 1 else "auto",
-            precision="bf16-mixed" if heavy and gains_from_bf16(kind) else "32-true",
+            precision="bf16-mixed" if gains_from_bf16(kind) else "32-true",
             plugins=[environment],
         )
         if layout.size > 1:
