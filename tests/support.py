@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 from calmix.cli import app
 
 ROOT = Path(__file__).parents[1]
+ON_CPU = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(ROOT / "tests/uninstalled")}
 
 
 def softmax(logits):
@@ -94,8 +95,7 @@ def torchrun(*arguments):
     """Two processes on loopback, on the CPU."""
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     command = [*launcher, f"--master-port={free_port()}", *map(str, arguments)]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(command, capture_output=True, text=True, timeout=240, env=environment, check=False)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=240, env=ON_CPU, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -9,13 +8,23 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import blobs, contents, free_port, read_csv, refusal, run, run_json, torchrun, write_csv, write_pictures
+from support import (
+    ON_CPU,
+    blobs,
+    contents,
+    free_port,
+    read_csv,
+    refusal,
+    run,
+    run_json,
+    torchrun,
+    write_csv,
+    write_pictures,
+)
 
 import calmix
 from calmix._images import pictures
 from calmix._training.pictures import checkpoint, fitting
-
-ON_CPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture
