@@ -6,6 +6,7 @@ import pkgutil
 import re
 import shlex
 
+import interface
 import numpy as np
 import pytest
 from support import ROOT, flowers, run, simulated, write_csv, write_pictures
@@ -49,9 +50,8 @@ def test_pages(page, tmp_path, monkeypatch):
 
 
 def test_the_reference_pages_name_everything():
-    recorded = (ROOT / "tests/interface.txt").read_text(encoding="utf-8")
     cli, api = ((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("cli.md", "api.md"))
-    flags = set(re.findall(r"^calmix \w+ (--[\w-]+)", recorded, re.MULTILINE))
+    flags = set(re.findall(r"--[\w-]+", str(list(interface.flag_promises()))))
     assert len(flags) > 30
     assert flags - set(re.findall(r"--[\w-]+", cli)) == set()
     modules = [calmix, calmix.mixing, calmix.metrics, calmix.calibrators, calmix.plots]

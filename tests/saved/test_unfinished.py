@@ -1,0 +1,65 @@
+"""Work that a release left unfinished goes on from where it stopped, and ends as that release would have ended it.
+
+Each folder in `unfinished` was written once, in the format that starts its name: never write one again. `out` is what
+the interrupted command left, less the finished runs' weights and pages. `expected.json` is from the same command
+unbroken. The data hold copied rows, which format 1 did not keep together, so a fresh split would differ. The ConvNet
+was narrowed to four channels to keep the files small.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import contents, read_csv, refusal, run, run_json
+
+from calmix._training.pictures import rows
+
+
+@pytest.fixture
+def unfinished(tmp_path, monkeypatch):
+    def copied(name):
+        monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "unfinished" / name, tmp_path / name))
+        command = [*Path("command.txt").read_text().split(), "--out", "out"]
+        return command, json.loads(Path("expected.json").read_text())
+
+    architecture = rows._architecture
+    monkeypatch.setattr(rows, "_architecture", lambda *given: architecture(*given) | {"width": 4})
+    return copied
+
+
+def test_a_checkpoint(unfinished):
+    command, expected = unfinished("1-checkpoint")
+    assert "--seed 0, not 1" in refusal(*command, "--seed", 1)
+    assert "epoch 12 of" in run(*command).stderr.split("Training")[1]
+    result = json.loads(Path("out/metrics.json").read_text())
+    assert read_csv("out/predictions.csv")["row"] == expected["rows"]
+    assert (result["method"], result["epochs"]["run"]) == (expected["method"], 12)
+    assert result["uncalibrated"]["nll"]["value"] == pytest.approx(expected["nll"], rel=0.1)  # some CPUs lack bfloat16
+
+
+@pytest.mark.parametrize("name", ["1-comparison", "1-comparison-in-time", "1-comparison-of-images"])
+def test_a_comparison(unfinished, name):
+    command, expected = unfinished(name)
+    finished = contents("out/runs/none-0")
+    assert "another comparison, with --epochs" in refusal(*command, "--epochs", 9)
+    result = run_json(*command)
+    runs = {f"{label}-{one['seed']}": one for label, method in result["methods"].items() for one in method["runs"]}
+    assert (runs.keys(), contents("out/runs/none-0")) == (expected.keys(), finished)
+    key = "nll" if result["task"] == "classification" else "gaussian_nll"
+    for folder, one in runs.items():
+        assert next(iter(read_csv(f"out/runs/{folder}/predictions.csv").values())) == expected[folder]["rows"]
+        for stage in ("uncalibrated",) if "images" in name else ("uncalibrated", "metrics"):
+            tolerance = 0.1 if "images" in name else 1e-3
+            assert one[stage][key]["value"] == pytest.approx(expected[folder][stage], rel=tolerance)
+    assert run_json(*command) == result
+
+
+def test_a_tuning(unfinished):
+    command, expected = unfinished("1-tuning")
+    assert "another tuning, with --seed" in refusal(*command, "--seed", 1)
+    result = run_json(*command)
+    assert (result["study"], result["trials"][:2]) == (expected["study"], expected["trials"][:2])
+    for trial, released in zip(result["trials"], expected["trials"], strict=True):
+        assert trial["settings"] == released["settings"]
+        assert trial["metrics"] == pytest.approx(released["metrics"], rel=1e-3)
