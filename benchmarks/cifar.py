@@ -23,7 +23,7 @@ from calmix._experiments.meter import measuring
 from calmix._images.augment import Augment
 from calmix._images.sources import from_public
 from calmix._models.vision import Standardise, resnet
-from calmix._training.pictures.cluster import gains_from_bf16
+from calmix._training.images.cluster import gains_from_bf16
 
 METHODS = {
     "none": mixing.NoMixup(),
@@ -46,8 +46,8 @@ EPOCHS, BATCH = {"quick": 30, "paper": 200}, 128
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def pictures(data: Path | None) -> list[tuple[Tensor, Tensor]]:
-    """To train, to fit the temperature and to test on. The second is a tenth of the training pictures."""
+def images(data: Path | None) -> list[tuple[Tensor, Tensor]]:
+    """To train, to fit the temperature and to test on. The second is a tenth of the training images."""
     if data is None:
         listings = from_public("cifar10")
         labels = (listings[part].table.text("label").among(listings[part].classes) for part in ("train", "test"))
@@ -147,7 +147,7 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--rounds", type=int, default=40, help="steps timed for each method")
     options = parser.parse_args()
-    parts, epochs = pictures(options.data), options.epochs or EPOCHS[options.protocol]
+    parts, epochs = images(options.data), options.epochs or EPOCHS[options.protocol]
     runs: dict[str, list[dict]] = {name: [] for name in options.methods}
     for seed in range(options.seeds):
         for name in runs:

@@ -1,4 +1,4 @@
-"""How well the outlier score tells Fashion-MNIST from CIFAR-10, for the default runs that pictures.py left."""
+"""How well the outlier score tells Fashion-MNIST from CIFAR-10, for the default runs that images.py left."""
 
 import argparse
 import gzip
@@ -14,7 +14,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--fashion", type=Path, required=True, help="the file t10k-images-idx3-ubyte.gz")
-    parser.add_argument("--runs", type=Path, default=Path("build/pictures"))
+    parser.add_argument("--runs", type=Path, default=Path("build/images"))
     options = parser.parse_args()
     clothes = np.frombuffer(gzip.decompress(options.fashion.read_bytes()), np.uint8, offset=16).reshape(-1, 28, 28)
     lines = []

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import typer
-from support import flowers, gaussians, read_csv, run_json, simulated, softmax, write_csv, write_pictures
+from support import flowers, gaussians, read_csv, run_json, simulated, softmax, write_csv, write_images
 
 import calmix
 from calmix.cli import app
@@ -107,7 +107,7 @@ def json_promises():
     y, logits = simulated(300, temperature=2)
     write_csv("p.csv", {"label": y, "g": np.arange(300) % 2} | {f"logit_{k}": logits[:, k] for k in range(3)})
     write_csv("t.csv", flowers())
-    write_pictures("photos", 45, size=8)
+    write_images("photos", 45, size=8)
     kinds, prices = (f"t.csv --target {a} --drop {b} --epochs 2" for a, b in (("kind", "price"), ("price", "kind")))
     commands = {
         "train": f"train {kinds} --calibrator temperature --group soil --out run",

@@ -101,13 +101,13 @@ def torchrun(*arguments):
 
 
 def blobs(count, seed=0, size=16):
-    """uint8 pictures of noise, each brighter in one colour, and that colour's number."""
+    """uint8 images of noise, each brighter in one colour, and that colour's number."""
     rng = np.random.default_rng(seed)
     y = np.arange(count) % 3
     return (rng.integers(0, 140, (count, size, size, 3)) + 100 * np.eye(3)[y, None, None]).astype(np.uint8), y
 
 
-def write_pictures(folder, count, seed=0, classes=("red", "green", "blue"), size=16):
+def write_images(folder, count, seed=0, classes=("red", "green", "blue"), size=16):
     """A folder for each class. Returns the paths, and the classes' numbers."""
     x, y = blobs(count, seed, size)
     paths = [Path(folder, classes[label], f"{number}.png") for number, label in enumerate(y)]

@@ -9,7 +9,7 @@ import shlex
 import interface
 import numpy as np
 import pytest
-from support import ROOT, flowers, run, simulated, write_csv, write_pictures
+from support import ROOT, flowers, run, simulated, write_csv, write_images
 
 import calmix
 from calmix.calibrators._names import CALIBRATORS
@@ -31,7 +31,7 @@ def test_pages(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, seed in (("flowers.csv", 0), ("new.csv", 1)):
         write_csv(name, flowers(80, seed) | {"id": range(80)})
-    write_pictures("photos", 30)
+    write_images("photos", 30)
     y, logits = simulated(300, temperature=2)
     for name in ("predictions.csv", "new_predictions.csv"):
         write_csv(name, {"label": y, "region": np.arange(300) % 2} | {f"logit_{k}": logits[:, k] for k in range(3)})

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from calmix._errors import CalmixError, shown
+from calmix._errors import CalmixError, quote
 
 Array: TypeAlias = NDArray[Any]
 ArrayLike: TypeAlias = Any  # NumPy, torch, pandas or a list
@@ -70,7 +70,7 @@ def as_floats(values: ArrayLike, name: str) -> Array:
             try:
                 float(value)
             except (TypeError, ValueError):
-                raise RowError(f"{name} is {shown(value)}", index[0], "Pass numbers.") from None
+                raise RowError(f"{name} is {quote(value)}", index[0], "Pass numbers.") from None
     return array.astype(np.float32 if array.dtype == np.float16 else np.float64)
 
 

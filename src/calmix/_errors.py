@@ -30,7 +30,7 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def noted() -> Iterator[list[str]]:
+def collect_warnings() -> Iterator[list[str]]:
     """Keep a copy of each warning, so that a report can repeat it."""
     notes: list[str] = []
     token = _NOTES.set(notes)
@@ -41,9 +41,9 @@ def noted() -> Iterator[list[str]]:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def suppress_warnings() -> Iterator[None]:
     """Silence trial fits, whose warnings the final fit repeats if they matter."""
-    with noted(), warnings.catch_warnings():
+    with collect_warnings(), warnings.catch_warnings():
         warnings.simplefilter("ignore", CalmixWarning)
         yield
 
@@ -61,19 +61,19 @@ def needs_extra(extra: str, what: str) -> Iterator[None]:
         raise MissingExtra(f"{what} needs {error.name}. In calmix's folder, run: {install}") from None
 
 
-def shown(value: object, limit: int = 60) -> str:
+def quote(value: object, limit: int = 60) -> str:
     """Quote a user's text for a message: shortened, with control characters spelled out."""
     text = str(value)
     return repr(text if len(text) <= limit else text[: limit - 3] + "...")
 
 
-def listed(values: Iterable[object], limit: int = 8) -> str:
+def quote_all(values: Iterable[object], limit: int = 8) -> str:
     items = list(values)
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(shown(item) for item in items[:limit]) + more
+    return ", ".join(quote(item) for item in items[:limit]) + more
 
 
-def counted(count: int, noun: str) -> str:
+def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -82,13 +82,13 @@ def suggestion(name: str, options: Collection[str], otherwise: str = "") -> str:
     folded = {option.casefold(): option for option in options}
     near = difflib.get_close_matches(name.casefold(), folded, n=3)
     if near:
-        return f"Did you mean {' or '.join(shown(folded[match]) for match in near)}?"
-    return otherwise or f"Choose from {listed(options, 15)}."
+        return f"Did you mean {' or '.join(quote(folded[match]) for match in near)}?"
+    return otherwise or f"Choose from {quote_all(options, 15)}."
 
 
 def check_choice(kind: str, name: str, options: Collection[str]) -> None:
     if not isinstance(name, str) or name not in options:
-        raise CalmixError(f"Unknown {kind} {shown(name)}. {suggestion(str(name), options)}")
+        raise CalmixError(f"Unknown {kind} {quote(name)}. {suggestion(str(name), options)}")
 
 
 def lookup(kind: str, name: str, table: Mapping[str, T]) -> T:

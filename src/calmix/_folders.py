@@ -19,7 +19,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from calmix._errors import CalmixError, MissingExtra, shown
+from calmix._errors import CalmixError, MissingExtra, quote
 from calmix._version import __version__
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -52,7 +52,7 @@ def write_file(path: PathLike, content: bytes) -> None:
     """Replace one file in one step."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
-        raise CalmixError(f"Cannot write {shown(path, 200)}: it is not a file. Give a file name.")
+        raise CalmixError(f"Cannot write {quote(path, 200)}: it is not a file. Give a file name.")
     staged = target.with_name(_STAGING + uuid.uuid4().hex)
     with _writing(path):
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -83,17 +83,17 @@ def holds_files(folder: Path) -> bool:
 def check_folder(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
-        raise CalmixError(f"Cannot write to {shown(folder, 200)}: {shown(existing, 200)} is a file. Choose a folder.")
+        raise CalmixError(f"Cannot write to {quote(folder, 200)}: {quote(existing, 200)} is a file. Choose a folder.")
     if not os.access(existing, os.W_OK):
-        raise CalmixError(f"Cannot write to {shown(folder, 200)}: permission denied. Choose another folder.")
+        raise CalmixError(f"Cannot write to {quote(folder, 200)}: permission denied. Choose another folder.")
 
 
 def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
     """Raise unless a run may be written here. Commands call this before their slow work too."""
-    name = shown(folder, 200)
+    name = quote(folder, 200)
     for path in inputs:
         if path is not None and is_among(path, (folder / part for part in RUN_FILES)):
-            raise CalmixError(f"A run in {name} would replace the input {shown(path, 200)}. Choose another folder.")
+            raise CalmixError(f"A run in {name} would replace the input {quote(path, 200)}. Choose another folder.")
     check_folder(folder)
     if (folder / CHECKPOINT).exists():
         if not overwrite:
@@ -110,10 +110,10 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
 def check_replaceable_report(folder: Path) -> None:
     """An audit may replace an earlier audit's two files, and nothing else."""
     if is_run(folder):
-        raise CalmixError(f"{shown(folder, 200)} holds a run, whose own report would be lost. Choose another --out.")
+        raise CalmixError(f"{quote(folder, 200)} holds a run, whose own report would be lost. Choose another --out.")
     for name, mark in ((REPORT, b"Made by calmix"), (METRICS, b'"verdict"')):
         if (folder / name).is_file() and mark not in (folder / name).read_bytes():
-            raise CalmixError(f"{shown(folder / name, 200)} is not calmix's, and would be lost. Choose another --out.")
+            raise CalmixError(f"{quote(folder / name, 200)} is not calmix's, and would be lost. Choose another --out.")
 
 
 def write_run(
@@ -146,7 +146,7 @@ def write_run(
 @contextmanager
 def read_run(path: PathLike) -> Iterator[tuple[dict[str, Any], Tensors]]:
     """Yield a run's description and tensors. Whatever the caller cannot build from them is reported as damage."""
-    folder, name = Path(path), shown(path, 200)
+    folder, name = Path(path), quote(path, 200)
     if not folder.is_dir() or not is_run(folder):
         reason = f"it has no {MODEL} from calmix" if folder.is_dir() else "there is no such folder"
         raise CalmixError(f"{name} is not a run: {reason}. Give the folder that `train` or `calibrate` wrote.")
@@ -202,4 +202,4 @@ def _writing(path: PathLike) -> Iterator[None]:
         yield
     except OSError as error:
         reason = error.strerror or error
-        raise CalmixError(f"Cannot write {shown(path, 200)}: {reason}. Check the path and the free space.") from error
+        raise CalmixError(f"Cannot write {quote(path, 200)}: {reason}. Check the path and the free space.") from error

@@ -12,14 +12,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calmix._arrays import Array, ArrayLike
-from calmix._errors import CalmixError, check_count, counted, noted, shown
+from calmix._errors import CalmixError, check_count, collect_warnings, plural, quote
 from calmix._folders import PathLike, check_writable
 from calmix._saved.repairing import check_calibrator
 from calmix._saved.table_model import TableModel, numbered
 from calmix._tables.read import read_table
 from calmix._tables.table import Table
 from calmix._tables.target import MAX_CLASSES, Target
-from calmix._tables.text import spell
+from calmix._tables.text import to_text
 from calmix._training.methods import named
 from calmix._training.rows import MAX_EPOCHS, Part, generator
 from calmix._training.splits import Ties
@@ -64,11 +64,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         method = self.method if isinstance(self.method, Method) else named(self.method, (), target.task)
         rows, weights = merged(table, y, _weights(sample_weight, len(y)))
         if len(rows) < 2 or (target.classes and np.ptp(y[rows]) == 0):
-            found = counted(len(rows), "sample") + " of one class" * bool(target.classes)
+            found = plural(len(rows), "sample") + " of one class" * bool(target.classes)
             raise CalmixError(f"Fitting takes rows that differ in y and have a weight above zero, and got {found}.")
         ties = None if groups is None else Ties(column_or_1d(groups), in_time=False).of(rows)
         seed = self._seed()
-        with noted() as self._notes:
+        with collect_warnings() as self._notes:
             part, categorical = Part(table, rows, y[rows], ties), self._categorical(X, table)
             prepared = to_learn_from(part, list(table.columns), target, categorical, generator(seed), weights)
             self._fitted = fitting.fit(prepared, method, epochs=self.epochs, seed=seed, calibrator=self.calibrator)
@@ -153,8 +153,8 @@ class MixupClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         check_classification_targets(y)
         self.classes_, ids = np.unique(y, return_inverse=True)
         if len(self.classes_) > MAX_CLASSES:
-            raise CalmixError(f"{shown(name)} has {len(self.classes_):,} classes, and the limit is {MAX_CLASSES:,}.")
-        return Target(name, [spell(label) for label in self.classes_.tolist()]), ids.astype(float)
+            raise CalmixError(f"{quote(name)} has {len(self.classes_):,} classes, and the limit is {MAX_CLASSES:,}.")
+        return Target(name, [to_text(label) for label in self.classes_.tolist()]), ids.astype(float)
 
 
 class MixupRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from support import flowers, refusal, run, run_json, write_csv, write_pictures
+from support import flowers, refusal, run, run_json, write_csv, write_images
 
 import calmix
 from calmix import CalmixError, CalmixWarning
@@ -167,8 +167,8 @@ def test_a_harmful_method_is_called_worse(tmp_path):
     assert result["verdict"]["status"] == "worse"
 
 
-def test_pictures_start_each_run_with_an_empty_memory_and_resume_within_one(tmp_path, monkeypatch):
-    write_pictures(tmp_path / "photos", 45, size=8)
+def test_images_start_each_run_with_an_empty_memory_and_resume_within_one(tmp_path, monkeypatch):
+    write_images(tmp_path / "photos", 45, size=8)
     method = RegMixup(mixer=SKMixup(space="memory"))
 
     def compare(out):

@@ -4,10 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from support import flowers, refusal, run, run_json, write_csv, write_pictures
+from support import flowers, refusal, run, run_json, write_csv, write_images
 
 from calmix._experiments.spans import spans
-from calmix._training.pictures.trainer import PictureTrainer
+from calmix._training.images.trainer import ImageTrainer
 from calmix.mixing import SKMixup
 from calmix.mixing._names import METHODS
 
@@ -68,10 +68,10 @@ def test_two_workers_lose_no_trial(table, tmp_path, storage):
 
 
 def test_a_failed_trial_is_recorded_and_the_rest_go_on(tmp_path, monkeypatch):
-    write_pictures(tmp_path / "photos", 45, size=8)
-    fit = PictureTrainer.fit
+    write_images(tmp_path / "photos", 45, size=8)
+    fit = ImageTrainer.fit
     monkeypatch.setattr(
-        PictureTrainer, "fit", lambda self, how, *rest: 1 / 0 if how == SKMixup() else fit(self, how, *rest)
+        ImageTrainer, "fit", lambda self, how, *rest: 1 / 0 if how == SKMixup() else fit(self, how, *rest)
     )
     result = run_json("tune", tmp_path / "photos", "--epochs", 2, "--trials", 2, "--out", tmp_path / "out")
     assert [(trial["state"], trial["error"]) for trial in result["trials"]] == [

@@ -3,14 +3,14 @@ import unicodedata
 
 import numpy as np
 import pytest
-from support import blobs, write_csv, write_pictures
+from support import blobs, write_csv, write_images
 
 from calmix import CalmixError, CalmixWarning
-from calmix._images import pictures
+from calmix._images import images
 from calmix._images.sources import read_source
 from calmix._tables.options import ReadOptions
 from calmix._tables.table import Table
-from calmix._training.pictures.rows import Wishes, prepare
+from calmix._training.images.rows import Wishes, prepare
 from calmix._training.rows import Columns
 
 
@@ -33,7 +33,7 @@ def colours(rows):
 
 @pytest.mark.filterwarnings("error::calmix.CalmixWarning")
 def test_class_folders_with_clutter(tmp_path):
-    paths, _ = write_pictures(tmp_path, 30, classes=("train", "NA", unicodedata.normalize("NFD", "café")))
+    paths, _ = write_images(tmp_path, 30, classes=("train", "NA", unicodedata.normalize("NFD", "café")))
     for name in (".DS_Store", "train/._0.png", "train/Thumbs.db", "__MACOSX/train/0.png", ".ipynb_checkpoints/0.png"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("clutter")
@@ -45,7 +45,7 @@ def test_class_folders_with_clutter(tmp_path):
 
 
 def test_other_files_are_passed_over_aloud(tmp_path):
-    write_pictures(tmp_path, 30)
+    write_images(tmp_path, 30)
     (tmp_path / "red/photo.heic").write_text("")
     with pytest.warns(CalmixWarning, match="1 file .*photo.heic"):
         prepared(tmp_path)
@@ -53,16 +53,16 @@ def test_other_files_are_passed_over_aloud(tmp_path):
 
 def test_parts_above_the_classes(tmp_path):
     for part, count in (("Train", 30), ("valid", 9), ("test", 2)):
-        write_pictures(tmp_path / part, count, seed=count)
+        write_images(tmp_path / part, count, seed=count)
     rows = prepared(tmp_path)
     assert (sizes(rows), colours(rows)) == ([30, 9, 2], ["red", "green", "blue"])
-    write_pictures(tmp_path / "test", 1, classes=["pink"])
+    write_images(tmp_path / "test", 1, classes=["pink"])
     with pytest.raises(CalmixError, match=r"'pink' .* not one of the classes"):
         prepared(tmp_path)
 
 
 def test_a_table_of_paths(tmp_path):
-    paths, y = write_pictures(tmp_path / "photos", 30)
+    paths, y = write_images(tmp_path / "photos", 30)
     files = [str(path.relative_to(tmp_path)).replace("/", "\\") for path in paths]
     table = write_csv(
         tmp_path / "t.csv", {"photo": files, "colour": np.array(["r", "g", "b"])[y], "grams": y + np.arange(30) / 99}
@@ -106,25 +106,25 @@ def test_a_public_set_by_name(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("in_memory", [True, False])
-def test_every_unreadable_picture_is_named_first(tmp_path, monkeypatch, in_memory):
-    monkeypatch.setattr(pictures, "IN_MEMORY_BYTES", 10**9 * in_memory)
-    paths, _ = write_pictures(tmp_path, 30)
+def test_every_unreadable_image_is_named_first(tmp_path, monkeypatch, in_memory):
+    monkeypatch.setattr(images, "IN_MEMORY_BYTES", 10**9 * in_memory)
+    paths, _ = write_images(tmp_path, 30)
     assert prepared(tmp_path).training.x.ready == in_memory
     paths[7].write_bytes(paths[7].read_bytes()[:200])
     paths[20].write_text("<html>")
-    with pytest.raises(CalmixError, match="Cannot read 2 pictures") as raised:
+    with pytest.raises(CalmixError, match="Cannot read 2 images") as raised:
         prepared(tmp_path)
     assert all(text in str(raised.value) for text in ("7.png", "truncated", "20.png", "not in a known"))
 
 
 def test_folders_that_are_not_classes(tmp_path):
-    with pytest.raises(CalmixError, match="no pictures"):
+    with pytest.raises(CalmixError, match="no images"):
         prepared(tmp_path)
-    write_pictures(tmp_path, 30)
+    write_images(tmp_path, 30)
     with pytest.raises(CalmixError, match="no folder for each class"):
         prepared(tmp_path / "red")
     (tmp_path / "pink").mkdir()
-    with pytest.raises(CalmixError, match=r"class 'pink' .* has no pictures"):
+    with pytest.raises(CalmixError, match=r"class 'pink' .* has no images"):
         prepared(tmp_path)
 
 
@@ -140,7 +140,7 @@ def test_folders_that_are_not_classes(tmp_path):
         ((32, 32), {"size": 16}, "convnet", (16, 16)),
     ],
 )
-def test_the_model_and_size_suit_the_pictures(tmp_path, shape, wishes, model, size):
+def test_the_model_and_size_suit_the_images(tmp_path, shape, wishes, model, size):
     np.savez(tmp_path / "x.npz", x=np.zeros((30, *shape), np.uint8), y=np.arange(30) % 2)
     rows = prepared(tmp_path / "x.npz", **wishes)
     assert (rows.model, rows.training.x.read().shape[1:3]) == (model, size)
@@ -158,13 +158,13 @@ def test_the_model_and_size_suit_the_pictures(tmp_path, shape, wishes, model, si
     ],
 )
 def test_bad_wishes(tmp_path, wishes, message):
-    write_pictures(tmp_path, 30)
+    write_images(tmp_path, 30)
     with pytest.raises(CalmixError, match=message):
         prepared(tmp_path, **wishes)
 
 
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
-    write_pictures(tmp_path, 30)
+    write_images(tmp_path, 30)
     for name in ("timm", "torchvision.transforms"):
         monkeypatch.setitem(sys.modules, name, None)
     assert prepared(tmp_path).model == "convnet"

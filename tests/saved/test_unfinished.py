@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from support import contents, read_csv, refusal, run, run_json
 
-from calmix._training.pictures import rows
+from calmix._training.images import rows
 
 
 @pytest.fixture

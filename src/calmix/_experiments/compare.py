@@ -9,7 +9,7 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
-from calmix._errors import CalmixError, check_count, noted, shown, warn
+from calmix._errors import CalmixError, check_count, collect_warnings, quote, warn
 from calmix._experiments.entrants import Entrant, entrants, folder_name
 from calmix._experiments.meter import Meter
 from calmix._experiments.plans import Folder, plan_of
@@ -75,7 +75,7 @@ class Contest:
         folder = Folder(self.out, "comparison")
         self.setup.check_outside(self.out)
         saved = folder.saved()
-        with noted() as notes:
+        with collect_warnings() as notes:
             trainer = self.setup.trainer(0)
             trainer, rows = replace(trainer, epochs=trainer.planned_epochs), trainer.rows
             methods = {label: entrant.built(trainer) for label, entrant in self.entrants.items()}
@@ -100,7 +100,7 @@ class Contest:
         """Methods and seeds may be added, but nothing that the folder holds may be lost or redefined."""
         for label, method in (saved or {}).get("methods", {}).items():
             if described.get(label) != method:
-                raise folder.refusal(f"{'other settings for' if label in described else 'the method'} {shown(label)}")
+                raise folder.refusal(f"{'other settings for' if label in described else 'the method'} {quote(label)}")
         if saved and saved.get("seeds", 0) > self.seeds:
             raise folder.refusal(f"{saved['seeds']} seeds")
 
@@ -119,7 +119,7 @@ class Contest:
                 except Exception as error:  # such as a method that does not fit the data, or a full GPU
                     reason = str(error) if isinstance(error, CalmixError) else f"{type(error).__name__}: {error}"
                     self.failed.append({"method": label, "seed": seed, "error": reason})
-                    warn(f"Left out seed {seed} of {shown(label)}, which failed: {reason}")
+                    warn(f"Left out seed {seed} of {quote(label)}, which failed: {reason}")
         return runs
 
     def _one(self, trainer: Trainer, label: str, path: Path, notes: Sequence[str]) -> Scored:
@@ -127,7 +127,7 @@ class Contest:
             self.progress(f"{name}, seed {trainer.seed}", done, planned)
 
         start = time.perf_counter()
-        with noted() as own:
+        with collect_warnings() as own:
             fitted = trainer.fit(self.entrants[label].built(trainer), progress, Meter(), path, resume=True)
             assert fitted is not None
             run, fits = trainer.test(fitted, [*notes, *own]), fitted.story.fits

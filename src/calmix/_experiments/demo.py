@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sklearn.datasets import load_digits
 
-from calmix._errors import noted
+from calmix._errors import collect_warnings
 from calmix._saved.predictor import Run
 from calmix._tables.read import read_table
 from calmix._training.rows import Columns
@@ -27,7 +27,7 @@ def demo(progress: Progress) -> Demo:
     """The split, the starting weights and the number of epochs are the same for all three."""
     digits = load_digits()
     table = read_table(dict(zip(digits.feature_names, digits.data.T, strict=True)) | {"digit": digits.target})
-    with noted() as notes:
+    with collect_warnings() as notes:
         rows = replace(prepare(table, Columns("digit"), None, seed=0), source="scikit-learn's handwritten digits")
         results = {
             name: train(rows, method, epochs=_EPOCHS, progress=progress).report.to_dict()

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import fields
 from typing import NamedTuple
 
-from calmix._errors import CalmixError, check_choice, listed, shown
+from calmix._errors import CalmixError, check_choice, quote, quote_all
 from calmix._training.methods import AUTO
 from calmix._training.trainer import Trainer
 from calmix.mixing import Method, NoMixup, from_dict
@@ -66,10 +66,10 @@ def _labelled(method: str | Method) -> tuple[str, str | Method]:
 def _check_labels(labels: Sequence[str]) -> None:
     for number, label in enumerate(labels):
         if not isinstance(label, str) or not 0 < len(folder_name(label)) <= len(label) <= 40:
-            raise CalmixError(f"The label {shown(label)} must be text with a letter or digit, of up to 40 characters.")
+            raise CalmixError(f"The label {quote(label)} must be text with a letter or digit, of up to 40 characters.")
         if folder_name(label) in map(folder_name, labels[:number]):
             raise CalmixError(
-                f"{shown(label)} is listed twice. Give each its own label, as in --methods sk,mild=sk with "
+                f"{quote(label)} is listed twice. Give each its own label, as in --methods sk,mild=sk with "
                 "--set mild.tau_max=0.1."
             )
 
@@ -84,7 +84,7 @@ def _assign(setting: str, labelled: Mapping[str, Entrant]) -> None:
     takers = [label for label in kinds if first.replace("-", "_") in {field.name for field in fields(kinds[label])}]
     if not takers:
         raise CalmixError(
-            f"--set {shown(setting)} fits none of {listed(labelled)}. Write KEY=VALUE for each method that has that "
+            f"--set {quote(setting)} fits none of {quote_all(labelled)}. Write KEY=VALUE for each method that has that "
             "setting, or METHOD.KEY=VALUE for one."
         )
     for label in takers:

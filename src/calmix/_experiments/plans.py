@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from calmix._errors import CalmixError, shown
+from calmix._errors import CalmixError, quote
 from calmix._folders import FORMAT, METRICS, REPORT, check_folder, holds_files, to_json, write_file
 from calmix._training.rows import Rows
 from calmix._training.setup import Setup
@@ -25,16 +25,16 @@ class Folder:
         if not file.is_file():
             if occupied:
                 raise CalmixError(
-                    f"{shown(self.path, 200)} holds other files and is not a {self.kind}. Choose a new or empty folder."
+                    f"{quote(self.path, 200)} holds other files and is not a {self.kind}. Choose a new or empty folder."
                 )
             return None
         try:
             saved = json.loads(file.read_bytes())
             newer, plan = saved["format"] > FORMAT, dict(saved["plan"])
         except (ValueError, LookupError, TypeError):
-            raise CalmixError(f"{shown(file, 200)} is damaged, or is not calmix's. Choose another folder.") from None
+            raise CalmixError(f"{quote(file, 200)} is damaged, or is not calmix's. Choose another folder.") from None
         if newer:
-            raise CalmixError(f"{shown(file, 200)} has format {saved['format']}. Upgrade calmix to continue it.")
+            raise CalmixError(f"{quote(file, 200)} has format {saved['format']}. Upgrade calmix to continue it.")
         return plan
 
     def check_same(self, saved: Json | None, plan: Json) -> None:
@@ -45,7 +45,7 @@ class Folder:
 
     def refusal(self, difference: str) -> CalmixError:
         return CalmixError(
-            f"{shown(self.path, 200)} holds another {self.kind}, with {difference}. Repeat the first command, or "
+            f"{quote(self.path, 200)} holds another {self.kind}, with {difference}. Repeat the first command, or "
             "choose another folder."
         )
 
@@ -65,4 +65,4 @@ def plan_of(setup: Setup, rows: Rows, epochs: int | None, data: object) -> Json:
 
 
 def _spelled(value: Any) -> str:
-    return "unset" if value is None else shown(value, 120)
+    return "unset" if value is None else quote(value, 120)

@@ -9,7 +9,7 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from calmix._errors import CalmixError, check_count, noted, quietly, shown, warn
+from calmix._errors import CalmixError, check_count, collect_warnings, quote, suppress_warnings, warn
 from calmix._experiments.plans import Folder, plan_of
 from calmix._experiments.spans import Span, flattened, spans
 from calmix._experiments.studies import Pruning, check_storage, shared_study
@@ -46,7 +46,7 @@ class Tuner:
         self.setup.check_outside(self.out)
         folder = Folder(self.out, "tuning")
         folder.saved()
-        with noted() as notes:
+        with collect_warnings() as notes:
             trainer = self.setup.trainer(self.seed)
         rows, start = trainer.rows, self._start(trainer)
         tuned = spans(start, self.settings)
@@ -76,7 +76,7 @@ class Tuner:
         method = None if self.method == AUTO else trainer.method(self.method, self.settings)
         if method is None or not (tuned := spans(method.to_dict(), self.settings)):
             raise CalmixError(
-                f"--method {shown(self.method)} has no setting left to tune. Name one such as sk, and keep at least "
+                f"--method {quote(self.method)} has no setting left to tune. Name one such as sk, and keep at least "
                 "one of its settings out of --set."
             )
         for end in (0, 1):
@@ -106,7 +106,7 @@ class Tuner:
             warn(f"A trial failed: {error}")
 
     def _validated(self, trainer: Trainer, method: Method | None, watch: Watch) -> Json:
-        with quietly():
+        with suppress_warnings():
             fitted = trainer.fit(method, self.progress, watch)
         assert fitted is not None
         rows = fitted.held_out.rows()

@@ -1,1 +1,1 @@
-"""Pictures: finding, decoding and changing them. Only `augment` and `feed` import torch."""
+"""Images: finding, decoding and changing them. Only `augment` and `feed` import torch."""

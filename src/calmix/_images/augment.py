@@ -1,4 +1,4 @@
-"""Changes to training pictures, made before they are mixed."""
+"""Changes to training images, made before they are mixed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,19 +24,19 @@ class Augment:
 
     @classmethod
     def named(cls, name: str, pixels: Array, groups: Array) -> Self:
-        """`pixels` are a sample of the training pictures, and `groups` their classes or bands of the target."""
+        """`pixels` are a sample of the training images, and `groups` their classes or bands of the target."""
         check_choice("--augment", name, NAMES)
         if name in ("none", "crop", "crop-flip"):
             return cls(name != "none", name == "crop-flip")
         augment = cls(True, _handedness(pixels, groups) < _HANDED, None if name == "auto" else name)
-        augment.each_picture((32, 32))  # a missing extra shows now
+        augment.each_image((32, 32))  # a missing extra shows now
         return augment
 
     def __str__(self) -> str:
         return ", ".join(filter(None, ["crop" * self.crop, "flip" * self.flip, self.policy])) or "none"
 
-    def each_picture(self, size: Size) -> Callable[[Tensor], Tensor] | None:
-        """The part that runs in loader workers, on one uint8 picture (3, H, W)."""
+    def each_image(self, size: Size) -> Callable[[Tensor], Tensor] | None:
+        """The part that runs in loader workers, on one uint8 image (3, H, W)."""
         if self.policy is None:
             return None
         with needs_extra("vision", f"--augment {self.policy}"):
@@ -50,7 +50,7 @@ class Augment:
     def whole_batch(self, pixels: Tensor) -> Tensor:
         """Shift each of (B, H, W, 3) by up to an eighth, reflecting at the edge, and mirror half.
 
-        It is one gather on the device. torchvision's crop and flip take one picture at a time, which on a CPU costs
+        It is one gather on the device. torchvision's crop and flip take one image at a time, which on a CPU costs
         a good part of a small network's step.
         """
         if not self.crop:
@@ -71,7 +71,7 @@ def _shifted(count: int, size: int, device: torch.device) -> Tensor:
 
 
 def _handedness(pixels: Array, groups: Array) -> float:
-    """The share of a picture's difference from its mirror image that its group has in common: high for digits."""
+    """The share of an image's difference from its mirror image that its group has in common: high for digits."""
     step = max(1, pixels.shape[2] // 32)
     difference = (pixels[:, ::step, ::step].astype(np.float32) - pixels[:, ::step, ::-step]).reshape(len(pixels), -1)
     common = total = 0.0

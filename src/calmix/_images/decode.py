@@ -1,4 +1,4 @@
-"""From a picture as it was saved to 8-bit RGB of the size that a network takes."""
+"""From an image as it was saved to 8-bit RGB of the size that a network takes."""
 
 import os
 from typing import TypeAlias
@@ -22,10 +22,10 @@ class Unreadable(CalmixError):
         self.path, self.reason = path, reason
 
     def __str__(self) -> str:
-        return f"Cannot read the picture {self.path!r}: {self.reason}. Replace or remove it."
+        return f"Cannot read the image {self.path!r}: {self.reason}. Replace or remove it."
 
 
-def is_picture(name: str | os.PathLike[str]) -> bool:
+def is_image(name: str | os.PathLike[str]) -> bool:
     return os.fspath(name).lower().endswith(SUFFIXES)
 
 
@@ -39,7 +39,7 @@ def size_of(path: str) -> Size | None:
     try:
         with _opened(path) as image:
             return image.size if image.getexif().get(ExifTags.Base.Orientation) in _TURNED else image.size[::-1]
-    except Exception:  # the full check names the picture and the reason
+    except Exception:  # the full check names the image and the reason
         return None
 
 
@@ -51,7 +51,7 @@ def decode(path: str, size: Size) -> Array:
     except Image.DecompressionBombError:
         raise Unreadable(path, f"it is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
     except UnidentifiedImageError:
-        raise Unreadable(path, "it is not in a known picture format") from None
+        raise Unreadable(path, "it is not in a known image format") from None
     except Exception as error:  # Pillow's decoders raise many types for a broken file
         raise Unreadable(path, getattr(error, "strerror", None) or str(error).rstrip(".")) from None
 
@@ -78,7 +78,7 @@ def as_pixels(x: Array, name: str) -> Array:
     x = x[..., None] if x.ndim == 3 else x
     if x.ndim != 4 or not x.size or x.dtype.kind not in "biuf" or not {x.shape[1], x.shape[3]} & {1, 3, 4}:
         raise CalmixError(
-            f"{name} must be pictures of shape (n, H, W), (n, H, W, C) or (n, C, H, W), with 1, 3 or 4 channels; "
+            f"{name} must be images of shape (n, H, W), (n, H, W, C) or (n, C, H, W), with 1, 3 or 4 channels; "
             f"it is {x.dtype} of shape {x.shape}."
         )
     x = x if x.shape[3] in (1, 3, 4) else x.transpose(0, 2, 3, 1)
@@ -90,7 +90,7 @@ def as_pixels(x: Array, name: str) -> Array:
                 f"The values of {name} run from {low:g} to {high:g}. Give pixels from 0 to 1, or from 0 to 255: "
                 "calmix standardises them itself."
             )
-        x = np.stack([np.rint(picture * (255 / white)).astype(np.uint8) for picture in x])
+        x = np.stack([np.rint(image * (255 / white)).astype(np.uint8) for image in x])
     if x.shape[3] == 4:
-        return np.stack([np.asarray(_rgb(Image.fromarray(picture))) for picture in x])
+        return np.stack([np.asarray(_rgb(Image.fromarray(image))) for image in x])
     return np.broadcast_to(x, (*x.shape[:3], 3))

@@ -1,4 +1,4 @@
-"""Pictures before they are decoded, with what is known of each."""
+"""Images before they are decoded, with what is known of each."""
 
 import os
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ LABEL = "label"
 
 
 @dataclass(frozen=True)
-class Listing:
-    """Pictures, and a table with a row for each."""
+class ImageList:
+    """Images, and a table with a row for each."""
 
     items: Array  # paths, or uint8 (n, H, W, 3)
     table: Table
@@ -26,14 +26,14 @@ class Listing:
     classes: list[str] | None = None  # when the source itself says what they are
 
     def places(self) -> dict[str, Any]:
-        """How a user would find each picture."""
+        """How a user would find each image."""
         places = {"row": np.arange(len(self.items))} | ({} if self.files is None else {"file": self.files})
         return places | ({} if self.column is None else {"line": self.table.positions})
 
 
 def label_table(source: str, labels: Sequence[str] | None, count: int) -> Table:
     columns = {} if labels is None else {LABEL: pa.chunked_array([pa.array(labels, pa.large_string())])}
-    return Table(source, columns, np.arange(count), "picture", ReadOptions(na=("",)))  # a folder may be named NA
+    return Table(source, columns, np.arange(count), "image", ReadOptions(na=("",)))  # a folder may be named NA
 
 
 def valid_text(name: str) -> str:

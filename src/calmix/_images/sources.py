@@ -1,4 +1,4 @@
-"""Where pictures come from: folders, a table of paths, an .npz file, or a public data set by name."""
+"""Where images come from: folders, a table of paths, an .npz file, or a public data set by name."""
 
 import contextlib
 import os
@@ -11,30 +11,30 @@ from typing import Any
 import numpy as np
 
 from calmix._arrays import Array, as_array
-from calmix._errors import CalmixError, listed, needs_extra, shown
-from calmix._images.decode import as_pixels, is_picture
+from calmix._errors import CalmixError, needs_extra, quote, quote_all
+from calmix._images.decode import as_pixels, is_image
 from calmix._images.folders import from_folder, from_split_folders
-from calmix._images.listing import Listing, label_table, valid_text
+from calmix._images.listing import ImageList, label_table, valid_text
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import existing_file, is_npz, opened_npz
 from calmix._tables.read import read_table
 from calmix._tables.table import Table
-from calmix._tables.text import clean, match, spell
+from calmix._tables.text import clean, match, to_text
 
 PUBLIC = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "fashion-mnist": "FashionMNIST"}
 
 
-def picture_column(table: Table, ignored: Sequence[str], base: Path) -> str | None:
-    """The column of paths, if the table lists pictures. File names beside other data count only if they exist."""
+def image_column(table: Table, ignored: Sequence[str], base: Path) -> str | None:
+    """The column of paths, if the table lists images. File names beside other data count only if they exist."""
     candidates = [name for name in table.columns if name not in map(table.find, ignored)]
     found = []
     for name in candidates:
-        cells = [clean(spell(cell)) for cell in table.columns[name][:20].to_pylist()]
-        named = [cell for cell in cells if is_picture(cell)]
+        cells = [clean(to_text(cell)) for cell in table.columns[name][:20].to_pylist()]
+        named = [cell for cell in cells if is_image(cell)]
         if len(named) > len(cells) / 2 and (len(candidates) == 1 or any(os.path.isfile(_path(c, base)) for c in named)):
             found.append(name)
     if len(found) > 1:
-        raise CalmixError(f"The columns {listed(found)} all name pictures. Leave all but one out with --drop.")
+        raise CalmixError(f"The columns {quote_all(found)} all name images. Leave all but one out with --drop.")
     return found[0] if found else None
 
 
@@ -45,26 +45,26 @@ def _path(cell: str, base: Path) -> str:
     return next((path for path in paths if os.path.exists(path)), paths[0])
 
 
-def from_table(table: Table, column: str, base: Path) -> Listing:
+def from_table(table: Table, column: str, base: Path) -> ImageList:
     files = table.text(column, missing=[""]).strings()
     if (files == "").any():
-        raise CalmixError(f"Column {shown(column)} names no picture in {table.place(int((files == '').argmax()))}.")
-    return Listing(np.array([_path(file, base) for file in files], dtype=object), table, files, column)
+        raise CalmixError(f"Column {quote(column)} names no image in {table.place(int((files == '').argmax()))}.")
+    return ImageList(np.array([_path(file, base) for file in files], dtype=object), table, files, column)
 
 
-def from_paths(paths: Sequence[str | os.PathLike[str]]) -> Listing:
+def from_paths(paths: Sequence[str | os.PathLike[str]]) -> ImageList:
     items = np.array([str(existing_file(path)) for path in paths], dtype=object)
-    return Listing(
+    return ImageList(
         items, label_table("the list", None, len(items)), np.array([valid_text(path) for path in items], dtype=object)
     )
 
 
-def from_npz(path: Path, known: list[str] | None = None) -> Listing:
-    source = shown(path, 200)
+def from_npz(path: Path, known: list[str] | None = None) -> ImageList:
+    source = quote(path, 200)
     with opened_npz(path) as stored:
         if "x" not in stored:
             raise CalmixError(
-                f"{source} holds {listed(stored) or 'nothing'}. It needs pictures in 'x', with labels in 'y'."
+                f"{source} holds {quote_all(stored) or 'nothing'}. It needs images in 'x', with labels in 'y'."
             )
         arrays = {name: stored[name] for name in ("x", "y", "classes") if name in stored}
     return from_arrays(source, arrays["x"], arrays.get("y"), arrays.get("classes"), known)
@@ -72,27 +72,29 @@ def from_npz(path: Path, known: list[str] | None = None) -> Listing:
 
 def from_arrays(
     source: str, x: Array, y: Array | None = None, names: Array | None = None, known: list[str] | None = None
-) -> Listing:
+) -> ImageList:
     """Whole numbers in `y` are positions in `names`, or else in a model's `known` classes if those are words."""
     items = as_pixels(x, f"x in {source}")
     if y is None:
-        return Listing(items, label_table(source, None, len(items)))
+        return ImageList(items, label_table(source, None, len(items)))
     if y.size != len(items):
-        raise CalmixError(f"{source} has {len(items):,} pictures, but y has shape {y.shape}. Give one label for each.")
+        raise CalmixError(f"{source} has {len(items):,} images, but y has shape {y.shape}. Give one label for each.")
     y, classes = y.ravel(), None if names is None else [clean(str(name)) for name in names.astype(str)]
-    if classes is None and known and max(match([spell(value) for value in np.unique(y).tolist()], known)) < 0:
+    if classes is None and known and max(match([to_text(value) for value in np.unique(y).tolist()], known)) < 0:
         classes = known
     if classes is not None and y.dtype.kind in "iu":
         if not 0 <= y.min() <= y.max() < len(classes):
-            raise CalmixError(f"y in {source} runs from {y.min()} to {y.max()}, but the classes are {listed(classes)}.")
+            raise CalmixError(
+                f"y in {source} runs from {y.min()} to {y.max()}, but the classes are {quote_all(classes)}."
+            )
         y = np.array(classes)[y]
-    labels = [spell(value) for value in (y.astype(str) if y.dtype.kind == "S" else y).tolist()]
-    return Listing(
+    labels = [to_text(value) for value in (y.astype(str) if y.dtype.kind == "S" else y).tolist()]
+    return ImageList(
         items, label_table(source, ["" if text == "nan" else text for text in labels], len(items)), classes=classes
     )
 
 
-def from_public(name: str) -> dict[str, Listing]:
+def from_public(name: str) -> dict[str, ImageList]:
     with needs_extra("vision", f"The data set {name}"):
         from torch.hub import get_dir
         from torchvision import datasets
@@ -105,38 +107,38 @@ def from_public(name: str) -> dict[str, Listing]:
         except (OSError, RuntimeError) as error:
             raise CalmixError(
                 f"Cannot download {name}: {' '.join(str(error).split())}. Check the network, or put torchvision's "
-                f"files in {shown(folder, 200)}."
+                f"files in {quote(folder, 200)}."
             ) from None
         listings[part] = from_arrays(name, np.asarray(data.data), np.asarray(data.targets), np.array(data.classes))
     return listings
 
 
-def read_source(path: Path, options: ReadOptions, ignored: Sequence[str]) -> dict[str, Listing] | Table:
-    """Whatever `calmix train` was given: pictures by part, or else a plain table."""
+def read_source(path: Path, options: ReadOptions, ignored: Sequence[str]) -> dict[str, ImageList] | Table:
+    """Whatever `calmix train` was given: images by part, or else a plain table."""
     if path.is_dir():
         return from_split_folders(path)
     if not path.exists() and (name := str(path).lower().replace("cifar-", "cifar").replace("_", "-")) in PUBLIC:
         return from_public(name)
     if is_npz(path):
         return {"train": from_npz(path)}
-    if is_picture(path):
-        raise CalmixError(f"{shown(path, 200)} is one picture. Give a folder with a folder for each class.")
+    if is_image(path):
+        raise CalmixError(f"{quote(path, 200)} is one image. Give a folder with a folder for each class.")
     table = read_table(path, options)
-    column = picture_column(table, ignored, path.parent)
+    column = image_column(table, ignored, path.parent)
     return table if column is None else {"train": from_table(table, column, path.parent)}
 
 
-def read_like(data: Any, column: str | None, classes: list[str] | None, options: ReadOptions) -> Listing:
-    """Pictures for a model that has these `classes`, and that found their paths in `column` if it had a table."""
+def read_like(data: Any, column: str | None, classes: list[str] | None, options: ReadOptions) -> ImageList:
+    """Images for a model that has these `classes`, and that found their paths in `column` if it had a table."""
     if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
         return from_paths(data)
     path = Path(data) if isinstance(data, str | os.PathLike) else None
     if path is None and not isinstance(data, Mapping) and not hasattr(data, "columns"):
         return from_arrays("the array", as_array(data, "The array"))
-    if path is not None and (path.is_dir() or is_npz(path) or is_picture(path)):
+    if path is not None and (path.is_dir() or is_npz(path) or is_image(path)):
         return from_folder(path) if path.is_dir() else from_npz(path, classes) if is_npz(path) else from_paths([path])
     table, base = read_table(data, options), Path() if path is None else path.parent
-    found = (column and table.find(column)) or picture_column(table, (), base)
+    found = (column and table.find(column)) or image_column(table, (), base)
     if found is None:
-        raise CalmixError(f"This model takes pictures, and no column of {table.source} holds the paths of any.")
+        raise CalmixError(f"This model takes images, and no column of {table.source} holds the paths of any.")
     return from_table(table, found, base)

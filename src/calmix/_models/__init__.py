@@ -1,6 +1,6 @@
 """The networks that calmix trains, and the closed table through which a saved description becomes one.
 
-A network for pictures is an `nn.Sequential` whose last layer is its head, so that all before it gives the embedding.
+A network for images is an `nn.Sequential` whose last layer is its head, so that all before it gives the embedding.
 """
 
 from collections.abc import Callable

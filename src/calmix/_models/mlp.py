@@ -15,7 +15,7 @@ from calmix._errors import check_count, lookup
 _ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 
 
-class Ramps(nn.Module):
+class PiecewiseLinear(nn.Module):
     """Follows the inputs with a piecewise linear encoding of the numbers among them (Gorishniy et al. 2022).
 
     Each ramp rises by 1 between two quantiles, which lets the network change its answer there as a tree would.
@@ -110,7 +110,11 @@ def mlp(
     check_count("depth", depth, 1, 100)
     bend = lookup("activation", activation, _ACTIVATIONS)
     layers: OrderedDict[str, nn.Module] = OrderedDict()
-    first = Ramps(inputs, numbers, ramps), Dropout(input_dropout), Linears(members, inputs + numbers * ramps, width)
+    first = (
+        PiecewiseLinear(inputs, numbers, ramps),
+        Dropout(input_dropout),
+        Linears(members, inputs + numbers * ramps, width),
+    )
     layers["block1"] = nn.Sequential(*first, bend(), Dropout(dropout))
     for number in range(2, depth + 1):
         layers[f"block{number}"] = nn.Sequential(Linears(members, width, width), bend(), Dropout(dropout))

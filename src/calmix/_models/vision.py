@@ -1,4 +1,4 @@
-"""The networks for pictures. Each takes pixels from 0 to 255, and ends in a linear layer named head."""
+"""The networks for images. Each takes pixels from 0 to 255, and ends in a linear layer named head."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from calmix._errors import CalmixError, check_count, needs_extra, shown, suggestion
+from calmix._errors import CalmixError, check_count, needs_extra, quote, suggestion
 
 
 class Standardise(nn.Module):
@@ -47,7 +47,7 @@ def _staged(first: Standardise, stem: nn.Module, stages: list[nn.Module], width:
 
 
 def convnet(outputs: int, stride: int, width: int, mean: Sequence[float], std: Sequence[float]) -> nn.Sequential:
-    """For a CPU, where full-size activations cost more than arithmetic: the stem shrinks the picture at once."""
+    """For a CPU, where full-size activations cost more than arithmetic: the stem shrinks the image at once."""
     check_count("stride", stride, 1, 100)
 
     def halving(inputs: int, outputs: int) -> list[nn.Module]:
@@ -83,7 +83,7 @@ def timm_config(name: str) -> Any:
     known = timm.list_pretrained() if "." in name else timm.list_models()
     if name not in known:
         near = suggestion(name, known, "timm.list_pretrained() and timm.list_models() give the names.")
-        raise CalmixError(f"timm has no model {shown(name)}. {near}")
+        raise CalmixError(f"timm has no model {quote(name)}. {near}")
     return timm.get_pretrained_cfg(name)
 
 

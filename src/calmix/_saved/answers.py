@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, check_fraction, shown, warn
+from calmix._errors import CalmixError, check_fraction, quote, warn
 from calmix._saved.predictor import Predictor
 from calmix._tables.forms import Normals, Predictions, Scores
 from calmix._tables.options import ReadOptions
-from calmix._tables.predictions import Roles, is_prediction_column
+from calmix._tables.predictions import PredictionColumns, is_prediction_column
 from calmix._tables.table import Table
 from calmix._tables.target import UnknownLabel
 from calmix.calibrators._guards import Guards
@@ -30,7 +30,7 @@ class Answers:
 def answer(
     predictor: Predictor,
     path: Path,
-    roles: Roles,
+    roles: PredictionColumns,
     options: ReadOptions,
     keep: Sequence[str],
     error_rate: float | None,
@@ -40,8 +40,8 @@ def answer(
         if fraction is not None:
             check_fraction(flag, fraction)
     source, table = predictor._open(path, replace(options, na=options.na + predictor._na))
-    if keep and (table is None or table.unit == "picture"):
-        raise CalmixError(f"--keep copies a table's columns, and {shown(path, 200)} is not a table.")
+    if keep and (table is None or table.unit == "image"):
+        raise CalmixError(f"--keep copies a table's columns, and {quote(path, 200)} is not a table.")
     truth = None if table is None else predictor._truth_column(table, roles)
     try:
         predictions = predictor._from_source(source, roles, labelled=True)
@@ -103,7 +103,7 @@ def _kept(table: Table, keep: Sequence[str], written: dict[str, Array], truth: s
         if (name.lower() == "label" and name == truth) or np.array_equal(cells, written.get(name, ())):
             continue  # it is written anyway
         if is_prediction_column(name) or name.lower() in written:
-            raise CalmixError(f"--keep {shown(name)} would be mistaken for part of the predictions. Rename the column.")
+            raise CalmixError(f"--keep {quote(name)} would be mistaken for part of the predictions. Rename the column.")
         kept[name] = cells
     return kept
 

@@ -1,4 +1,4 @@
-"""A saved model for pictures."""
+"""A saved model for images."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,13 +13,13 @@ from calmix._errors import check_count
 from calmix._folders import Tensors
 from calmix._images.decode import Size
 from calmix._images.feed import in_order
-from calmix._images.listing import LABEL, Listing
-from calmix._images.pictures import Pictures
+from calmix._images.images import Images
+from calmix._images.listing import LABEL, ImageList
 from calmix._images.sources import read_like
 from calmix._saved.network import NetworkModel
 from calmix._tables.forms import Predictions
 from calmix._tables.options import ReadOptions
-from calmix._tables.predictions import Roles
+from calmix._tables.predictions import PredictionColumns
 from calmix._tables.table import Table
 from calmix._tables.text import match
 
@@ -54,13 +54,13 @@ class ImageModel(NetworkModel):
         embedding = nn.Sequential(*body)(batch)
         return head(embedding), embedding
 
-    def _batches(self, x: Pictures) -> Iterator[Tensor]:
+    def _batches(self, x: Images) -> Iterator[Tensor]:
         return in_order(x, self._device)
 
     def _example(self) -> Any:
         return np.zeros((1, *self._size, 3), np.uint8)
 
-    def _open(self, data: Any, options: ReadOptions) -> tuple[Listing, Table]:
+    def _open(self, data: Any, options: ReadOptions) -> tuple[ImageList, Table]:
         listing = read_like(data, self._column, self.classes, options)
         if listing.column is None and listing.files is not None:
             named = listing.classes and self.classes and max(match(listing.classes, self.classes)) >= 0
@@ -68,9 +68,9 @@ class ImageModel(NetworkModel):
                 listing = replace(listing, table=replace(listing.table, columns={}))
         return listing, listing.table
 
-    def _truth_column(self, table: Table, roles: Roles) -> str | None:
-        return table.find(LABEL) if table.unit == "picture" else super()._truth_column(table, roles)
+    def _truth_column(self, table: Table, roles: PredictionColumns) -> str | None:
+        return table.find(LABEL) if table.unit == "image" else super()._truth_column(table, roles)
 
-    def _from_source(self, source: Listing, roles: Roles, labelled: bool) -> Predictions:
-        truth, batches = self._truth(source.table, roles, labelled), self._batches(Pictures(source.items, self._size))
+    def _from_source(self, source: ImageList, roles: PredictionColumns, labelled: bool) -> Predictions:
+        truth, batches = self._truth(source.table, roles, labelled), self._batches(Images(source.items, self._size))
         return replace(self._predicted(batches), label=truth, **source.places())

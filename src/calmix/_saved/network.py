@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, quietly
+from calmix._errors import CalmixError, suppress_warnings
 from calmix._folders import Tensors, prefixed, under
 from calmix._saved.outliers import Outliers
 from calmix._saved.predictor import Predictor
 from calmix._saved.repair import calibrated
 from calmix._tables.forms import Normals, Predictions, Scores
-from calmix._tables.predictions import Roles
+from calmix._tables.predictions import PredictionColumns
 from calmix._tables.table import Table
 from calmix._tables.target import Target
 from calmix.calibrators._base import Identity, smoothed
@@ -79,7 +79,7 @@ class NetworkModel(Predictor):
             _made_with={key: model[key] for key in ("method", "seed", "versions")},
             _outliers=Outliers(tensors["outliers.reference"].copy(), **model["outliers"]),
         )
-        with quietly():  # a trial, so that missing state shows now as damage
+        with suppress_warnings():  # a trial, so that missing state shows now as damage
             restored.predict(restored._example())
         return restored
 
@@ -122,11 +122,11 @@ class NetworkModel(Predictor):
     def _predicted(self, batches: Iterable[Tensor]) -> Predictions:
         return self._calibrated(self._uncalibrated(*self._outputs(batches)))
 
-    def _truth(self, table: Table, roles: Roles, labelled: bool) -> Array | None:
+    def _truth(self, table: Table, roles: PredictionColumns, labelled: bool) -> Array | None:
         if named := [role for role, column in vars(roles).items() if column and role != "label"]:
             raise CalmixError(f"--{named[0]} is for a saved calibrator, and this run makes its own predictions.")
         truth = table.resolve(roles.label, "label column") if roles.label else self._truth_column(table, roles)
         return Target(truth, self.classes).values(table) if truth and labelled else None
 
-    def _truth_column(self, table: Table, roles: Roles) -> str | None:
+    def _truth_column(self, table: Table, roles: PredictionColumns) -> str | None:
         return table.find(roles.label or self._target)

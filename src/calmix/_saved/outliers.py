@@ -19,7 +19,7 @@ FALSE_ALARMS = 0.01
 class Outliers:
     """The score is the distance to the nearest of a sample of training embeddings (Sun et al. 2022).
 
-    For pictures, embeddings are scaled to unit length first: an unfamiliar picture excites few features, and would
+    For images, embeddings are scaled to unit length first: an unfamiliar image excites few features, and would
     otherwise look close to everything. In a table, it is an extreme row that makes a long embedding.
     """
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, shown
+from calmix._errors import CalmixError, quote
 from calmix._folders import METRICS, PREDICTIONS, REPORT, Tensors, prefixed, to_json, under, write_run
 from calmix._tables.forms import Normals, Predictions, TopLabels
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import is_npz
-from calmix._tables.predictions import Roles, is_prediction_column
+from calmix._tables.predictions import PredictionColumns, is_prediction_column
 from calmix._tables.read import read_table
 from calmix._tables.table import Table
 from calmix._tables.write import to_csv
@@ -30,7 +30,7 @@ class Predictor(ABC):
     """A saved run, from `calmix.load`. `classes` names the columns of `predict_proba`, and is None for a regression.
 
     Its methods take a file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores.
-    A model of pictures also takes a folder, a list of files, or an array of pixels.
+    A model of images also takes a folder, a list of files, or an array of pixels.
     """
 
     classes: list[str] | None
@@ -77,21 +77,21 @@ class Predictor(ABC):
         return f"<calmix.Predictor for {self.task}>"
 
     def _predictions(self, data: Any) -> Predictions:
-        return self._from_source(self._open(data, ReadOptions(na=self._na))[0], Roles(), labelled=False)
+        return self._from_source(self._open(data, ReadOptions(na=self._na))[0], PredictionColumns(), labelled=False)
 
     def _open(self, data: Any, options: ReadOptions) -> tuple[Any, Table | None]:
         """What `_from_source` takes, and the table that has a row for each of its rows, if there is one."""
         if is_npz(data):
-            raise CalmixError(f"{shown(data, 200)} holds arrays, and this run needs a table with named columns.")
+            raise CalmixError(f"{quote(data, 200)} holds arrays, and this run needs a table with named columns.")
         table = read_table(data, options)
         return table, table
 
     @abstractmethod
-    def _from_source(self, source: Any, roles: Roles, labelled: bool) -> Predictions:
+    def _from_source(self, source: Any, roles: PredictionColumns, labelled: bool) -> Predictions:
         """Calibrated predictions for every row, with the truth if it is wanted and the source has it."""
 
     @abstractmethod
-    def _truth_column(self, table: Table, roles: Roles) -> str | None: ...
+    def _truth_column(self, table: Table, roles: PredictionColumns) -> str | None: ...
 
     @abstractmethod
     def _dump(self) -> tuple[dict[str, Any], Tensors]:

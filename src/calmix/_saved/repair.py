@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, check_choice, listed
+from calmix._errors import CalmixError, check_choice, quote_all
 from calmix._folders import Tensors
 from calmix._saved.predictor import Predictor
 from calmix._tables.arrays import from_arrays
 from calmix._tables.forms import Normals, Predictions, Scores, TopLabels
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import is_npz
-from calmix._tables.predictions import Roles, from_npz, from_table
+from calmix._tables.predictions import PredictionColumns, from_npz, from_table
 from calmix._tables.table import Table
 from calmix._tables.text import match
 from calmix.calibrators import Conformal
@@ -41,13 +41,15 @@ def calibrated(calibrator: Any, predictions: Predictions) -> Predictions:
 @dataclass(eq=False, repr=False, kw_only=True)
 class Repair(Predictor):
     _form: str
-    _roles: Roles = field(default_factory=Roles)  # the columns that were named when it was fitted
+    _roles: PredictionColumns = field(
+        default_factory=PredictionColumns
+    )  # the columns that were named when it was fitted
 
     @classmethod
     def restore(cls, model: dict[str, Any], tensors: Tensors) -> Self:
         form = model.get("form", "normals" if model["classes"] is None else "scores")
         check_choice("form of predictions", form, _DESCRIBED)
-        repair = cls(**cls._shared(model, tensors), _form=form, _roles=Roles(**model.get("columns", {})))
+        repair = cls(**cls._shared(model, tensors), _form=form, _roles=PredictionColumns(**model.get("columns", {})))
         if not isinstance(repair._calibrator, Conformal):  # a trial, so that missing state shows now as damage
             repair._calibrated(repair._example())
         return repair
@@ -71,7 +73,7 @@ class Repair(Predictor):
             return data, None
         return super()._open(data, options)
 
-    def _from_source(self, source: Any, roles: Roles, labelled: bool) -> Predictions:
+    def _from_source(self, source: Any, roles: PredictionColumns, labelled: bool) -> Predictions:
         self._check_applies()
         if is_npz(source):
             return self._calibrated(from_npz(source, roles, self._roles))
@@ -86,7 +88,7 @@ class Repair(Predictor):
             roles = replace(roles, label=None)
         return self._calibrated(from_table(source, roles, self.classes if self._form == "scores" else None))
 
-    def _truth_column(self, table: Table, roles: Roles) -> str | None:
+    def _truth_column(self, table: Table, roles: PredictionColumns) -> str | None:
         return table.find(roles.label or self._roles.label or "label") or table.find("label")
 
     def _check_applies(self) -> None:
@@ -122,6 +124,6 @@ class Repair(Predictor):
         if scores.classes == numbered:
             return replace(scores, classes=classes)
         raise CalmixError(
-            f"The run was fitted on the {len(classes)} classes {listed(classes)}, and these rows have the "
-            f"{len(scores.classes)} classes {listed(scores.classes)}. Give scores from the same model, named alike."
+            f"The run was fitted on the {len(classes)} classes {quote_all(classes)}, and these rows have the "
+            f"{len(scores.classes)} classes {quote_all(scores.classes)}. Give scores from the same model, named alike."
         )

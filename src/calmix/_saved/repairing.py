@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from calmix._errors import CalmixError, counted, lookup, quietly
+from calmix._errors import CalmixError, lookup, plural, suppress_warnings
 from calmix._saved.predictor import Run
 from calmix._saved.repair import FORMS, Repair, calibrated
 from calmix._tables.forms import Normals, Predictions, Scores, TopLabels
-from calmix._tables.predictions import Roles
+from calmix._tables.predictions import PredictionColumns
 from calmix.calibrators import Auto, Temperature, VarianceScaling
 from calmix.calibrators._auto import FOLDS, MIN_ROWS, folds
 from calmix.calibrators._guards import Guards
@@ -51,12 +51,12 @@ def summarised(calibrator: Any) -> dict[str, Any]:
     return {"name": chosen.name} | numbers
 
 
-def calibrate(given: Predictions, name: str, roles: Roles, source: str, notes: list[str]) -> Run:
+def calibrate(given: Predictions, name: str, roles: PredictionColumns, source: str, notes: list[str]) -> Run:
     check_calibrator(name, given.task)
     before = given.labelled()
     if len(before) < MIN_ROWS:
         raise CalmixError(
-            f"There are {counted(len(before), 'labelled row')}, and checking a repair takes at least {MIN_ROWS}. "
+            f"There are {plural(len(before), 'labelled row')}, and checking a repair takes at least {MIN_ROWS}. "
             "Give more rows; a few hundred make a repair worth having."
         )
     calibrator, after = fit_calibrator(name, before), _out_of_fold(name, before)
@@ -82,7 +82,7 @@ def _out_of_fold(name: str, before: Predictions) -> Predictions:
     """Each fold repeats the whole fit, the choice of calibrator included."""
     key = _REPAIRED[type(before)]
     values = np.empty(getattr(before, key).shape)
-    with quietly():
+    with suppress_warnings():
         for fitted, scored in folds(len(before), seed=1):
             values[scored] = getattr(calibrated(fit_calibrator(name, before.take(fitted)), before.take(scored)), key)
     changes: dict[str, Any] = {key: values} | ({"inputs": "probs"} if isinstance(before, Scores) else {})

@@ -16,7 +16,7 @@ from calmix._folders import Tensors
 from calmix._saved.network import NetworkModel
 from calmix._tables.forms import Predictions
 from calmix._tables.options import ReadOptions
-from calmix._tables.predictions import Roles
+from calmix._tables.predictions import PredictionColumns
 from calmix._tables.schema import Schema
 from calmix._tables.table import Table
 
@@ -57,7 +57,7 @@ class TableModel(NetworkModel):
             data = numbered(data, self._array_columns)
         return super()._open(data, options)
 
-    def _from_source(self, source: Table, roles: Roles, labelled: bool) -> Predictions:
+    def _from_source(self, source: Table, roles: PredictionColumns, labelled: bool) -> Predictions:
         source = self._schema.styled(source)
         truth = self._truth(source, roles, labelled)
         rows = _CHUNK_ROWS * max(1, _ENCODED_CELLS // _CHUNK_ROWS // self._schema.width)

@@ -19,9 +19,9 @@ from calmix._arrays import (
     check_range,
     check_rows,
 )
-from calmix._errors import CalmixError, listed, shown
+from calmix._errors import CalmixError, quote, quote_all
 from calmix._tables.forms import Normals, Predictions, Scores, TopLabels
-from calmix._tables.text import match, natural_order, spell
+from calmix._tables.text import match, natural_order, to_text
 
 _FORMS = ({"probs"}, {"logits"}, {"prediction", "confidence"}, {"mean", "std"})
 
@@ -31,7 +31,7 @@ def from_arrays(y: ArrayLike | None, groups: ArrayLike = None, classes: ArrayLik
     if set(given) not in _FORMS:
         raise CalmixError(
             "Give probs, or logits, or prediction with confidence, or mean with std; "
-            f"got {listed(given) or 'none of them'}."
+            f"got {quote_all(given) or 'none of them'}."
         )
     predictions: Predictions
     if "mean" in given:
@@ -53,18 +53,18 @@ def _coded(values: ArrayLike, name: str, rows: int) -> tuple[Array, list[str]]:
     array = as_array(values, name)
     check_rows(array, name, rows)
     if array.dtype.kind in "OS":
-        array = np.array([value.decode() if isinstance(value, bytes) else spell(value) for value in array.tolist()])
+        array = np.array([value.decode() if isinstance(value, bytes) else to_text(value) for value in array.tolist()])
     distinct, codes = np.unique(array, return_inverse=True)
-    spelled = [spell(value) for value in distinct.tolist()]
+    spelled = [to_text(value) for value in distinct.tolist()]
     return codes, ["" if text in ("nan", "<NA>") else text for text in spelled]
 
 
 def _scores(y: ArrayLike | None, values: ArrayLike, inputs: str, classes: ArrayLike) -> Scores:
     table = as_logits(values) if inputs == "logits" else as_probabilities(values)[0]
     rows, count = table.shape
-    names = [spell(name) for name in (range(count) if classes is None else as_array(classes, "classes").tolist())]
+    names = [to_text(name) for name in (range(count) if classes is None else as_array(classes, "classes").tolist())]
     if len(set(names)) != count or len(names) != count:
-        raise CalmixError(f"classes must give {count} different names, one for each column, not {listed(names)}.")
+        raise CalmixError(f"classes must give {count} different names, one for each column, not {quote_all(names)}.")
     if y is None:
         return Scores(classes=names, values=table, inputs=inputs)
     named_by_text = classes is not None and all(natural_order(name)[0] for name in names)
@@ -75,8 +75,8 @@ def _scores(y: ArrayLike | None, values: ArrayLike, inputs: str, classes: ArrayL
         label = np.array(match(levels, names))[codes]
         if label.min() < 0:
             row = int(label.argmin())
-            remedy = f"The classes are {listed(names)}; pass classes= to name the columns, in order."
-            raise RowError(f"The label is {shown(levels[codes[row]])}", row, remedy)
+            remedy = f"The classes are {quote_all(names)}; pass classes= to name the columns, in order."
+            raise RowError(f"The label is {quote(levels[codes[row]])}", row, remedy)
     return Scores(label=label.astype(np.float64), classes=names, values=table, inputs=inputs)
 
 
@@ -104,7 +104,7 @@ def top_labels(
     positions = match(levels, classes)
     if max(positions, default=0) < 0:
         raise CalmixError(
-            f"No label ({listed(levels, 3)}) is ever predicted ({listed(classes, 3)}). Name the classes alike in both."
+            f"No label ({quote_all(levels, 3)}) is ever predicted ({quote_all(classes, 3)}). Name the classes alike in both."
         )
     classes, labels = list(classes), set(levels)
     for index, level in enumerate(levels):

@@ -9,7 +9,7 @@ from typing import ClassVar, Self, TypeAlias
 import numpy as np
 
 from calmix._arrays import Array, mean_and_std
-from calmix._errors import counted, listed, shown, warn
+from calmix._errors import plural, quote, quote_all, warn
 from calmix._tables.dates import DAY, Dates
 from calmix._tables.table import Table
 
@@ -49,7 +49,7 @@ class Number:
         missing = np.isnan(values)
         if missing.any() and not self.flag_missing:
             warn(
-                f"Column {shown(column)} is missing in {counted(int(missing.sum()), 'row')}, first in "
+                f"Column {quote(column)} is missing in {plural(int(missing.sum()), 'row')}, first in "
                 f"{table.place(int(missing.argmax()))}, but never was in training. Its average stands in."
             )
         return values
@@ -111,7 +111,7 @@ class Category:
         unseen = positions == len(self.levels)
         if unseen.any() and self.complete:
             warn(
-                f"Column {shown(column)} has {listed(dict.fromkeys(coded.strings()[unseen]))}, which training did "
+                f"Column {quote(column)} has {quote_all(dict.fromkeys(coded.strings()[unseen]))}, which training did "
                 f"not, first in {table.place(int(unseen.argmax()))}. Such rows are predicted without that knowledge."
             )
         return positions
@@ -121,7 +121,7 @@ class Category:
 
 
 @dataclass(frozen=True)
-class Averages:
+class TargetEncoding:
     """For the rare levels of a category with too many for an input each: the target's average in the row's level.
 
     The targets are standardised, and each average is shrunk toward 0, which is also what any other level gets.
@@ -154,5 +154,5 @@ class Averages:
         out[:] = values
 
 
-Column: TypeAlias = Number | Category | Averages
-KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Date, Category, Averages)}
+Column: TypeAlias = Number | Category | TargetEncoding
+KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Date, Category, TargetEncoding)}

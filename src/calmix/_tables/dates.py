@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, shown
+from calmix._errors import CalmixError, quote
 from calmix._tables.options import DATE_ORDERS
 from calmix._tables.table import Table
 
@@ -54,7 +54,7 @@ class Dates:
             if (differs := np.abs(readings[rival] - readings[order])[codes] > 0).any():
                 row = int(differs.argmax())
                 raise UnclearDates(
-                    f"Column {shown(name)} has {table.cell(name, row)} in {table.place(row)}, and no cell shows which "
+                    f"Column {quote(name)} has {table.cell(name, row)} in {table.place(row)}, and no cell shows which "
                     f"part is the day. Pass --date-order {order} or --date-order {rival}."
                 )
         seconds = readings[order][codes] * DAY + _time_of_day(parts)
@@ -65,7 +65,7 @@ class Dates:
         if self.words.any():
             row = int(self.words.argmax())
             raise CalmixError(
-                f"Column {shown(name)} holds dates, but has {table.cell(name, row)} in {table.place(row)}. Correct the "
+                f"Column {quote(name)} holds dates, but has {table.cell(name, row)} in {table.place(row)}. Correct the "
                 f"cell, pass --na {table.cell(name, row)} if it means missing, or name another --date-order."
             )
         return self.seconds

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from calmix._arrays import Array, log, softmax
-from calmix._errors import CalmixError, counted, warn
+from calmix._errors import CalmixError, plural, warn
 from calmix.metrics._rows import Classified, Events, Gaussians
 
 
@@ -17,7 +17,7 @@ class _Form:
     group: Array | None = None  # text
     line: Array | None = None  # each row's number in its file
     row: Array | None = None  # each row's position before any were left out
-    file: Array | None = None  # each row's picture
+    file: Array | None = None  # each row's image
     outlier: Array | None = None  # whether the row is far from all that the model was trained on
     distance: Array | None = None  # how far
 
@@ -50,7 +50,7 @@ class _Form:
         known = ~np.isnan(self.label)
         if known.all():
             return self
-        warn(f"Left out {counted(int((~known).sum()), 'row')} with no label.")
+        warn(f"Left out {plural(int((~known).sum()), 'row')} with no label.")
         return self.take(np.flatnonzero(known))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import shown, warn
+from calmix._errors import quote, warn
 from calmix._tables.columns import Category
 from calmix._tables.schema import Schema
 
@@ -18,7 +18,7 @@ def warn_of_leaks(schema: Schema, inputs: Array, y: Array, task: str) -> None:
         groups = block.argmax(axis=1) if isinstance(column, Category) else _quantile_groups(block[:, 0])
         if _explained(groups, y, task) >= _SUSPICIOUS[task]:
             warn(
-                f"Column {shown(column.name)} alone predicts the target almost perfectly. If it is not known at "
+                f"Column {quote(column.name)} alone predicts the target almost perfectly. If it is not known at "
                 "the time of prediction, leave it out with --drop."
             )
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from calmix._errors import CalmixError, check_choice, check_count, shown
+from calmix._errors import CalmixError, check_choice, check_count, quote
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
@@ -24,7 +24,7 @@ class ReadOptions:
         if self.date_order is not None:
             check_choice("--date-order", self.date_order, DATE_ORDERS)
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise CalmixError(f"--sep must be one character, or the word tab, not {shown(self.sep)}.")
+            raise CalmixError(f"--sep must be one character, or the word tab, not {quote(self.sep)}.")
 
     @property
     def separator(self) -> str | None:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calmix._arrays import Array, as_logits, as_probabilities, as_std, check_range
-from calmix._errors import CalmixError, listed, shown
+from calmix._errors import CalmixError, quote, quote_all
 from calmix._folders import PathLike
 from calmix._tables.arrays import from_arrays, top_labels
 from calmix._tables.forms import Normals, Predictions, Scores
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import is_npz, opened_npz
-from calmix._tables.text import gist, match, natural_order
+from calmix._tables.text import canonical, match, natural_order
 
 if TYPE_CHECKING:
     from calmix._tables.table import Table
@@ -25,7 +25,7 @@ _NO_YES = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"))
 
 
 @dataclass(frozen=True)
-class Roles:
+class PredictionColumns:
     """The columns that the user named. Each field is the option of the same name."""
 
     label: str | None = None
@@ -37,7 +37,7 @@ class Roles:
     std: str | None = None
     group: str | None = None
 
-    def or_else(self, earlier: "Roles", present: Callable[[str], bool]) -> "Roles":
+    def or_else(self, earlier: "PredictionColumns", present: Callable[[str], bool]) -> "PredictionColumns":
         """Fill in from the columns that were named earlier, where this file has them too."""
         named_a_form = any(getattr(self, role) for form in _FORMS for role in form)
         usable = {
@@ -55,7 +55,7 @@ def is_prediction_column(name: str) -> bool:
     return folded in ("label", *_FORMS[2], *_FORMS[3]) or folded.startswith(tuple(_PREFIXES.values()))
 
 
-def read_predictions(path: PathLike, roles: Roles, options: ReadOptions) -> Predictions:
+def read_predictions(path: PathLike, roles: PredictionColumns, options: ReadOptions) -> Predictions:
     if is_npz(path):
         return from_npz(path, roles)
     import pyarrow  # slow to import, and an .npz file does not need it
@@ -67,26 +67,26 @@ def read_predictions(path: PathLike, roles: Roles, options: ReadOptions) -> Pred
     return predictions
 
 
-def from_npz(path: PathLike, roles: Roles, earlier: Roles | None = None) -> Predictions:
-    source = shown(path, 200)
+def from_npz(path: PathLike, roles: PredictionColumns, earlier: PredictionColumns | None = None) -> Predictions:
+    source = quote(path, 200)
     with opened_npz(path) as stored:
-        roles = roles.or_else(earlier or Roles(), stored.__contains__)
+        roles = roles.or_else(earlier or PredictionColumns(), stored.__contains__)
         wanted = _form(roles, [form for form in _FORMS if all(role in stored for role in form)], source)
         if wanted is None:
             raise CalmixError(
-                f"{source} holds {listed(stored) or 'nothing'}. It needs 'labels' with 'probs' or 'logits'; "
+                f"{source} holds {quote_all(stored) or 'nothing'}. It needs 'labels' with 'probs' or 'logits'; "
                 "name other arrays with --label, --probs or --logits."
             )
         names = {role: getattr(roles, role) or role for role in wanted}
         names |= {role: name for role, name in (("y", roles.label), ("groups", roles.group)) if name}
         if absent := [name for name in names.values() if name not in stored]:
-            raise CalmixError(f"There is no array {listed(absent)} in {source}. It holds {listed(stored)}.")
+            raise CalmixError(f"There is no array {quote_all(absent)} in {source}. It holds {quote_all(stored)}.")
         optional = {"y": "labels" if "labels" in stored else "label", "classes": "classes"}
         arrays = {role: stored[name] for role, name in (optional | names).items() if name in stored}
     return from_arrays(arrays.pop("y", None), **arrays)
 
 
-def _form(roles: Roles, present: list[tuple[str, ...]], source: str) -> tuple[str, ...] | None:
+def _form(roles: PredictionColumns, present: list[tuple[str, ...]], source: str) -> tuple[str, ...] | None:
     named = [form for form in _FORMS if any(getattr(roles, role) for role in form)]
     if len(named) > 1:
         raise CalmixError(f"--{named[0][0]} and --{named[1][0]} name different kinds of prediction. Give one kind.")
@@ -95,12 +95,12 @@ def _form(roles: Roles, present: list[tuple[str, ...]], source: str) -> tuple[st
     return next(iter(named or present), None)
 
 
-def from_table(table: "Table", roles: Roles, classes: list[str] | None = None) -> Predictions:
+def from_table(table: "Table", roles: PredictionColumns, classes: list[str] | None = None) -> Predictions:
     """`classes` are those of a saved calibrator. They stand in for the labels in telling which column is which."""
     form = _form(roles, _forms_in(table), table.source)
     if form is None:
         raise CalmixError(
-            f"Cannot tell which columns of {table.source} hold predictions; it has {listed(table.columns)}. Name "
+            f"Cannot tell which columns of {table.source} hold predictions; it has {quote_all(table.columns)}. Name "
             "them p_<class>, logit_<class>, prediction and confidence, or mean and std; or point to them with "
             "--probs, --logits, --prediction and --confidence, or --mean and --std. Notes above the header need "
             "--skip-rows."
@@ -141,7 +141,7 @@ def _require_present(table: "Table", name: str, missing: Array) -> None:
     if missing.any():
         row = int(missing.argmax())
         raise CalmixError(
-            f"Column {shown(name)} has no value ({table.cell(name, row)}) in {table.place(row)}. "
+            f"Column {quote(name)} has no value ({table.cell(name, row)}) in {table.place(row)}. "
             "Predict the row again, or remove it."
         )
 
@@ -152,7 +152,7 @@ def _complete(table: "Table", name: str, infinite: bool = False) -> Array:
     if bad.any():
         row = int(bad.argmax())
         raise CalmixError(
-            f"Column {shown(name)} must hold numbers, but has {table.cell(name, row)} in {table.place(row)}. "
+            f"Column {quote(name)} must hold numbers, but has {table.cell(name, row)} in {table.place(row)}. "
             "Correct or remove the row."
         )
     _require_present(table, name, np.isnan(values))
@@ -169,7 +169,7 @@ def _scores(table: "Table", inputs: str, option: str | None, label: str | None, 
     prefix = _PREFIXES[inputs]
     classes = [name[len(prefix) :] if name.lower().startswith(prefix) else name for name in names]
     if len(set(classes)) < len(classes):
-        raise CalmixError(f"The columns {listed(names)} name a class twice. Give one column for each class.")
+        raise CalmixError(f"The columns {quote_all(names)} name a class twice. Give one column for each class.")
     levels = table.text(label).levels if label else []
     if len(names) == 1:
         classes = _two_classes(names[0], classes[0], levels) if known is None else _paired(classes[0], known)
@@ -202,11 +202,11 @@ def _two_classes(column: str, named: str, levels: list[str]) -> list[str]:
     if position >= 0 and len(levels) <= 2:
         return [*([level for level in levels if level != levels[position]] or [f"not {named}"]), levels[position]]
     for pair in _NO_YES:
-        spelled = {gist(level): level for level in levels}
-        if set(spelled) <= {gist(name) for name in pair}:
-            return [spelled.get(gist(name), name) for name in pair]
+        spelled = {canonical(level): level for level in levels}
+        if set(spelled) <= {canonical(name) for name in pair}:
+            return [spelled.get(canonical(name), name) for name in pair]
     raise CalmixError(
-        f"Cannot tell which class the one column {shown(column)} is the score of; the labels are {listed(levels)}. "
+        f"Cannot tell which class the one column {quote(column)} is the score of; the labels are {quote_all(levels)}. "
         "With two classes, name it p_<class> or logit_<class>; with more, give a column for each."
     )
 
@@ -219,7 +219,7 @@ def _classes_by_position(names: list[str], levels: list[str]) -> list[str]:
     positions = [str(position) for position in range(len(names))]
     if min(match(levels, positions)) < 0:
         raise CalmixError(
-            f"Cannot pair the columns {listed(names)} with the labels {listed(levels)}. Name each column "
+            f"Cannot pair the columns {quote_all(names)} with the labels {quote_all(levels)}. Name each column "
             f"p_<class> or logit_<class>, or number the labels from 0 to {len(names) - 1} in the columns' order."
         )
     return positions

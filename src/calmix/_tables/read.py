@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from calmix._errors import CalmixError, counted, listed, shown, suggestion, warn
+from calmix._errors import CalmixError, plural, quote, quote_all, suggestion, warn
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import existing_file
 from calmix._tables.table import Table
-from calmix._tables.text import clean, spell
+from calmix._tables.text import clean, to_text
 
 MAX_COLUMNS = 25_000
 INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it reads it back
@@ -35,7 +35,7 @@ def read_table(data: Any, options: ReadOptions | None = None) -> Table:
     options = options or ReadOptions()
     if not isinstance(data, str | os.PathLike):
         return _typed("the table", _in_memory(data), options, first=0)
-    path, source = existing_file(data), shown(data, 200)
+    path, source = existing_file(data), quote(data, 200)
     suffix = path.suffix.lower()
     try:
         if suffix in (".parquet", ".pq"):
@@ -62,7 +62,7 @@ def _text_records(path: Path, source: str, options: ReadOptions) -> Iterator[Rec
     try:
         file = path.open(encoding="utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding, newline="")
     except LookupError:
-        raise CalmixError(f"Unknown --encoding {shown(encoding)}. Try utf-8, cp1252 or utf-16.") from None
+        raise CalmixError(f"Unknown --encoding {quote(encoding)}. Try utf-8, cp1252 or utf-16.") from None
     with file:
         skipped = sum(1 for _ in islice(file, options.skip_rows))
         head = list(islice(file, _HEAD_ROWS))
@@ -102,7 +102,7 @@ def _separator(head: list[str], source: str) -> str:
         return csv.Sniffer().sniff(re.sub(rf"[^{_SEPARATORS}\n]+", "x", "".join(lines)), _SEPARATORS).delimiter
     except csv.Error:
         raise CalmixError(
-            f"Cannot tell whether {listed(present)} separates the columns of {source}, because its first rows differ "
+            f"Cannot tell whether {quote_all(present)} separates the columns of {source}, because its first rows differ "
             "in length. Name the separator with --sep, and pass over any notes above the header with --skip-rows."
         ) from None
 
@@ -117,13 +117,13 @@ def _sheet_records(path: Path, source: str, options: ReadOptions) -> Iterator[Re
         raise CalmixError(f"Cannot read {source} as a spreadsheet: {error}. Save it again, or as CSV.") from None
     filled = [name for name, sheet in sheets.items() if sheet.height]
     if options.sheet is not None and options.sheet not in sheets:
-        raise CalmixError(f"There is no sheet {shown(options.sheet)} in {source}. {suggestion(options.sheet, sheets)}")
+        raise CalmixError(f"There is no sheet {quote(options.sheet)} in {source}. {suggestion(options.sheet, sheets)}")
     if options.sheet is None and len(filled) > 1:
-        raise CalmixError(f"{source} has several sheets: {listed(filled)}. Choose one with --sheet.")
+        raise CalmixError(f"{source} has several sheets: {quote_all(filled)}. Choose one with --sheet.")
     for name in filled if options.sheet is None else [options.sheet]:
         rows = enumerate(sheets[name].to_python(skip_empty_area=False), start=1)
         for line, cells in islice(rows, options.skip_rows, None):
-            yield line, [spell(cell) for cell in cells]
+            yield line, [to_text(cell) for cell in cells]
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -157,13 +157,13 @@ def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit
             stray = next((c for c in (*unnamed, *range(width, len(row))) if c < len(row) and row[c].strip()), None)
             if stray is not None:
                 raise CalmixError(
-                    f"{unit.capitalize()} {line} of {source} has {shown(row[stray])} in column {stray + 1}, which "
+                    f"{unit.capitalize()} {line} of {source} has {quote(row[stray])} in column {stray + 1}, which "
                     f"is unnamed in the header ({unit} {header_line}). If the header is further down, pass "
                     "--skip-rows; if a comma in a number or a text split the cell, quote it; or name the column."
                 )
             if len(row) <= last_named:
                 raise CalmixError(
-                    f"{unit.capitalize()} {line} of {source} has {counted(len(row), 'cell')}, but the header ({unit} "
+                    f"{unit.capitalize()} {line} of {source} has {plural(len(row), 'cell')}, but the header ({unit} "
                     f"{header_line}) has {last_named + 1}. Complete or remove the row."
                 )
             row = (row + [""] * width)[:width]
@@ -215,23 +215,23 @@ def _typed(source: str, columns: list[tuple[str, Any]], options: ReadOptions, fi
 
 def _typed_column(name: str, values: Any) -> pa.Array:
     if not hasattr(values, "__len__") or isinstance(values, str):
-        raise CalmixError(f"Column {shown(name)} is the single value {shown(values)}. Give a list, one value a row.")
+        raise CalmixError(f"Column {quote(name)} is the single value {quote(values)}. Give a list, one value a row.")
     try:
         cells = values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # numbers and words in one column
-        return pa.array([spell(value) for value in values], pa.large_string())
+        return pa.array([to_text(value) for value in values], pa.large_string())
     if pa.types.is_integer(cells.type) or pa.types.is_float32(cells.type) or pa.types.is_float64(cells.type):
         return cells
     if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
         return cells.cast(pa.large_string())
-    return pa.array([spell(value) for value in cells.to_pylist()], pa.large_string())
+    return pa.array([to_text(value) for value in cells.to_pylist()], pa.large_string())
 
 
 def _checked(table: Table, names: list[str]) -> Table:
     repeated = [name for name, count in Counter(names).items() if count > 1]
     if repeated:
         raise CalmixError(
-            f"{table.source} has more than one column named {listed(repeated)}. Rename them; or, if the header is "
+            f"{table.source} has more than one column named {quote_all(repeated)}. Rename them; or, if the header is "
             "further down or missing, pass --skip-rows or add one."
         )
     if not len(table):

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, lookup, shown, warn
-from calmix._tables.columns import KINDS, Averages, Category, Column, Date, Number
+from calmix._errors import CalmixError, lookup, quote, warn
+from calmix._tables.columns import KINDS, Category, Column, Date, Number, TargetEncoding
 from calmix._tables.dates import Dates, UnclearDates, holds_dates
 from calmix._tables.read import INDEX_COLUMN
 from calmix._tables.table import Table
@@ -41,7 +41,7 @@ class Schema:
                 columns += fitted
         schema = cls(columns, left_out, {}).remembering(table, [c.name for c in columns if c.kind == Number.kind])
         if not columns:
-            reasons = "".join(f" {shown(name)} is {reason}." for name, reason in list(left_out.items())[:5])
+            reasons = "".join(f" {quote(name)} is {reason}." for name, reason in list(left_out.items())[:5])
             raise CalmixError(f"{table.source} has no column to learn from.{reasons} Add one, or check --sep.")
         if schema.width > MAX_INPUTS:
             raise CalmixError(
@@ -99,10 +99,10 @@ class Schema:
     def cross_fit(self, inputs: Array, table: Table, training: Array, targets: Array, folds: Array) -> None:
         """Redo the training rows' averages without their own fold, so that no row's inputs hold its own target."""
         for column, block in zip(self.columns, self.blocks(inputs), strict=True):
-            if isinstance(column, Averages):
+            if isinstance(column, TargetEncoding):
                 codes = table.text(column.name).among(column.levels)[training]
                 for own in folds == np.unique(folds)[:, None]:
-                    block[own] = Averages.of(codes[~own], targets[~own], len(column.levels))[codes[own]]
+                    block[own] = TargetEncoding.of(codes[~own], targets[~own], len(column.levels))[codes[own]]
 
     def to_json(self) -> dict[str, Any]:
         columns = [{"kind": column.kind} | vars(column) for column in self.columns]
@@ -126,7 +126,7 @@ def _fit_column(table: Table, name: str, training: Array, targets: Array, catego
 
 
 def _fit_number(table: Table, name: str, training: Array) -> list[Column] | str | None:
-    values = table.numbers(name, f" If the values are codes, pass --categorical {shown(name)}.")[training]
+    values = table.numbers(name, f" If the values are codes, pass --categorical {quote(name)}.")[training]
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) < 2:
         return None
@@ -134,7 +134,7 @@ def _fit_number(table: Table, name: str, training: Array) -> list[Column] | str 
         if name == INDEX_COLUMN or _ID_NAME.search(name):
             return "an id"
         if distinct[-1] - distinct[0] < len(table):
-            warn(f"Column {shown(name)} looks like a row number. If it is one, leave it out with --drop.")
+            warn(f"Column {quote(name)} looks like a row number. If it is one, leave it out with --drop.")
     return [Number.fit(name, values)]
 
 
@@ -160,7 +160,7 @@ def _holds_numbers(table: Table, name: str) -> bool:
     if len(numbers) > words.sum():
         row = int(words.argmax())
         warn(
-            f"Column {shown(name)} is mostly numbers, but is read as categories because of values such as "
+            f"Column {quote(name)} is mostly numbers, but is read as categories because of values such as "
             f"{table.cell(name, row)} in {table.place(row)}. If those mean missing, pass them to --na."
         )
     return False
@@ -179,7 +179,7 @@ def _fit_category(table: Table, name: str, training: Array, targets: Array) -> l
     if len(seen) > 10 and counts[frequent].sum() < 0.1 * counts.sum():
         return "an id or free text: the values hardly repeat"
     if len(seen) <= _MAX_LEVELS:
-        warn_of_lookalikes(f"Column {shown(name)}", levels)
+        warn_of_lookalikes(f"Column {quote(name)}", levels)
     if len(frequent) <= _MAX_LEVELS:
         return [Category(name, [levels[code] for code in sorted(frequent)], len(frequent) == len(seen))]
     # No level has both. Knowing the level and the other folds' average, a member could work out the held-out fold's.
@@ -187,4 +187,4 @@ def _fit_category(table: Table, name: str, training: Array, targets: Array) -> l
     own, averaged = (
         [levels[code] for code in sorted(part)] for part in (seen[:common], seen[common:_MAX_AVERAGED_LEVELS])
     )
-    return [Category(name, own, False), Averages.fit(name, averaged, coded.among(averaged)[training], targets)]
+    return [Category(name, own, False), TargetEncoding.fit(name, averaged, coded.among(averaged)[training], targets)]

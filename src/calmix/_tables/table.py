@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calmix._arrays import Array, RowError
-from calmix._errors import CalmixError, shown, suggestion
+from calmix._errors import CalmixError, quote, suggestion
 from calmix._tables.numbers import Spelling, plain, present
 from calmix._tables.options import ReadOptions
-from calmix._tables.text import MISSING, clean, gist, match, natural_order, spell
+from calmix._tables.text import MISSING, canonical, clean, match, natural_order, to_text
 
 _SAMPLE_ROWS = 200
 
 
-class Coded(NamedTuple):
+class Categorical(NamedTuple):
     """A column of text: each row's position in `levels`, or -1 where it is missing."""
 
     codes: Array
@@ -78,24 +78,24 @@ class Table:
         found = self.find(name)
         if found is not None:
             return found
-        problem = f"There is no {role} {shown(name)} in {self.source}."
+        problem = f"There is no {role} {quote(name)} in {self.source}."
         for cells in self.columns.values():
             for row, cell in enumerate(cells[:10].to_pylist()):
-                if isinstance(cell, str) and gist(clean(cell)) == gist(name) and self.unit == "line":
+                if isinstance(cell, str) and canonical(clean(cell)) == canonical(name) and self.unit == "line":
                     line = self.positions[row]
                     raise CalmixError(f"{problem} If line {line} is the header, pass --skip-rows {line - 1}.")
         raise CalmixError(f"{problem} {suggestion(name, self.columns)}")
 
     def cell(self, name: str, row: int) -> str:
-        return shown(spell(self.columns[name][row].as_py()))
+        return quote(to_text(self.columns[name][row].as_py()))
 
-    def text(self, name: str, missing: Sequence[str] | None = None) -> Coded:
+    def text(self, name: str, missing: Sequence[str] | None = None) -> Categorical:
         encoded = pc.dictionary_encode(self.columns[name]).combine_chunks()
-        spelled = [clean(spell(value)) for value in encoded.dictionary.to_pylist()]
+        spelled = [clean(to_text(value)) for value in encoded.dictionary.to_pylist()]
         levels = sorted(set(spelled).difference(self._missing if missing is None else missing), key=natural_order)
         position = {level: index for index, level in enumerate(levels)}
         codes = np.array([*(position.get(text, -1) for text in spelled), -1])
-        return Coded(codes[encoded.indices.fill_null(-1).to_numpy()], levels)
+        return Categorical(codes[encoded.indices.fill_null(-1).to_numpy()], levels)
 
     def present(self, name: str) -> pa.ChunkedArray:
         """The column's trimmed text, null where a number or a date would be missing."""
@@ -125,7 +125,7 @@ class Table:
                 words = np.isnan(values) & np.array(cells.is_valid())
             else:
                 values = quick
-        codes = [key for key in map(gist, self.options.na) if isinstance(key, float)]
+        codes = [key for key in map(canonical, self.options.na) if isinstance(key, float)]
         if codes:
             values[np.isin(values, codes)] = np.nan
         return values, words
@@ -137,7 +137,7 @@ class Table:
         if bad.any():
             row = int(bad.argmax())
             raise CalmixError(
-                f"Column {shown(name)} holds numbers, but has {self.cell(name, row)} in {self.place(row)}. "
+                f"Column {quote(name)} holds numbers, but has {self.cell(name, row)} in {self.place(row)}. "
                 f"Correct the cell, or pass --na {self.cell(name, row)} if it means missing.{remedy}"
             )
         return values
@@ -179,7 +179,7 @@ class Table:
         if unclear.any() and marks != ".":
             row = int(unclear.argmax())
             raise CalmixError(
-                f"Column {shown(name)} has {self.cell(name, row)} in {self.place(row)}, which could be a decimal or "
+                f"Column {quote(name)} has {self.cell(name, row)} in {self.place(row)}, which could be a decimal or "
                 "thousands. Say which mark is the decimal one: --decimal , or --decimal ."
             )
         return "," if marks == "," else "."

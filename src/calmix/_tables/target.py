@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, check_choice, listed, shown, warn
+from calmix._errors import CalmixError, check_choice, quote, quote_all, warn
 from calmix._tables.table import Table
 from calmix._tables.text import warn_of_lookalikes
 
@@ -40,23 +40,23 @@ class Target:
             check_choice("task", task, TASKS)
         codes, classes = table.text(name)
         if len(classes) < 2:
-            found = f"only one class, {shown(classes[0])}" if classes else "no values"
-            raise CalmixError(f"The target {shown(name)} has {found}. There must be at least two to tell apart.")
+            found = f"only one class, {quote(classes[0])}" if classes else "no values"
+            raise CalmixError(f"The target {quote(name)} has {found}. There must be at least two to tell apart.")
         if (task or _infer_task(table, name)) == "regression":
             return cls(name, None)
         if len(classes) > MAX_CLASSES or len(classes) > max(_PLAINLY_CLASSES, (codes >= 0).sum() / 2):
             raise CalmixError(
-                f"The target {shown(name)} has {len(classes):,} classes in {len(table):,} rows. The limit is "
+                f"The target {quote(name)} has {len(classes):,} classes in {len(table):,} rows. The limit is "
                 f"{MAX_CLASSES:,}, with two rows a class on average. Check --target, or use --task regression."
             )
         counts = np.bincount(codes[codes >= 0])
         if rare := [label for label, count in zip(classes, counts, strict=True) if count < _RARE_CLASS_ROWS]:
             first = int((codes == classes.index(rare[0])).argmax())
             warn(
-                f"Too few rows (under {_RARE_CLASS_ROWS}) to learn the class {listed(rare)}, "
+                f"Too few rows (under {_RARE_CLASS_ROWS}) to learn the class {quote_all(rare)}, "
                 f"first seen in {table.place(first)}."
             )
-        warn_of_lookalikes(f"Column {shown(name)}", classes)
+        warn_of_lookalikes(f"Column {quote(name)}", classes)
         return cls(name, classes)
 
     def values(self, table: Table) -> Array:
@@ -69,7 +69,7 @@ class Target:
             row = int((ids == -2).argmax())
             raise UnknownLabel(
                 f"The label {table.cell(column, row)} in {table.place(row)} is not one of the classes: "
-                f"{listed(self.classes)}"
+                f"{quote_all(self.classes)}"
             )
         return np.where(ids < 0, np.nan, ids)
 
@@ -82,7 +82,7 @@ def _infer_task(table: Table, name: str) -> str:
         return "classification"
     if whole and len(distinct) <= _PLAINLY_NUMBERS and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all():
         raise CalmixError(
-            f"The target {shown(name)} has every whole number from {distinct[0]:.0f} to {distinct[-1]:.0f}, which "
+            f"The target {quote(name)} has every whole number from {distinct[0]:.0f} to {distinct[-1]:.0f}, which "
             "could be class ids or amounts. Pass --task classification or --task regression."
         )
     return "regression"

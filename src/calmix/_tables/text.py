@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from calmix._errors import listed, warn
+from calmix._errors import quote_all, warn
 
 # "None" and "-" are absent on purpose: people use them as labels.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "?")
@@ -23,38 +23,38 @@ def clean(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def spell(value: object) -> str:
+def to_text(value: object) -> str:
     """The text of a typed cell, as it would stand in a CSV file."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None else str(value)
 
 
-def gist(text: str) -> str | float:
+def canonical(text: str) -> str | float:
     """What is left of a value when case and the spelling of numbers are set aside."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     return float(folded) if re.fullmatch(r"[+-]?\d{1,15}(\.\d*)?", folded) else folded.rstrip(".")
 
 
 def match(wanted: Sequence[str], known: Sequence[str]) -> list[int]:
-    """Where each of `wanted` is in `known`, or -1. An exact match wins; failing that, the only one of its gist."""
+    """Where each of `wanted` is in `known`, or -1. An exact match wins; failing that, the only one of its canonical form."""
     exact = {text: index for index, text in enumerate(known)}
     similar: dict[str | float, int] = {}
     for index, text in enumerate(known):
-        key = gist(text)
+        key = canonical(text)
         similar[key] = -1 if key in similar else index
-    return [exact[text] if text in exact else similar.get(gist(text), -1) for text in wanted]
+    return [exact[text] if text in exact else similar.get(canonical(text), -1) for text in wanted]
 
 
 def natural_order(text: str) -> tuple[bool, float, str]:
     """A sort key that puts 2 before 10."""
-    key = gist(text)
+    key = canonical(text)
     return (True, 0.0, text) if isinstance(key, str) else (False, key, text)
 
 
 def warn_of_lookalikes(column: str, levels: list[str]) -> None:
     spellings: dict[str | float, list[str]] = {}
     for level in levels:
-        spellings.setdefault(gist(level), []).append(level)
+        spellings.setdefault(canonical(level), []).append(level)
     if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
-        warn(f"{column} has {listed(alike)}, which are kept apart. If they mean the same, spell them alike.")
+        warn(f"{column} has {quote_all(alike)}, which are kept apart. If they mean the same, spell them alike.")

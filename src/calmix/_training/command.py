@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from calmix._errors import CalmixError, noted, shown, warn
+from calmix._errors import CalmixError, collect_warnings, quote, warn
 from calmix._folders import CHECKPOINT, check_writable, is_run
 from calmix._saved.predictor import Run
 from calmix._tables.table import Table
@@ -29,7 +29,7 @@ class Request:
 def train(request: Request) -> Run | None:
     """Saves the run and returns it, in the first process. Torch is imported only once the input has passed."""
     setup = request.setup
-    with noted() as notes:
+    with collect_warnings() as notes:
         replacing = request.layout.is_first and _check_folder(request)
         setup.refuse_for_a_table({"--resume": request.resume, "More than one process": request.layout.size > 1})
         trainer = setup.trainer(request.seed, request.layout)
@@ -50,8 +50,8 @@ def _check_folder(request: Request) -> bool:
     folder, unfinished = request.out, (request.out / CHECKPOINT).exists()
     if request.resume and not unfinished:
         if is_run(folder):
-            raise CalmixError(f"The run in {shown(folder, 200)} is finished, so there is nothing to resume.")
-        warn(f"{shown(folder, 200)} has no checkpoint, so training starts from the beginning.")
+            raise CalmixError(f"The run in {quote(folder, 200)} is finished, so there is nothing to resume.")
+        warn(f"{quote(folder, 200)} has no checkpoint, so training starts from the beginning.")
     request.setup.check_outside(folder)
     replacing = request.overwrite or (request.resume and unfinished)
     check_writable(folder, replacing, [request.setup.data, request.setup.test])

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Self
 
-from calmix._errors import CalmixError, check_count, shown
+from calmix._errors import CalmixError, check_count, quote
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Layout:
         node = os.environ.get("NODE_RANK", "")
         if layout.nodes == 1 and layout.devices > 1 and node not in ("", "0"):
             raise CalmixError(
-                f"NODE_RANK is {shown(node)}, so this is one of several machines. Pass --nodes, or unset it."
+                f"NODE_RANK is {quote(node)}, so this is one of several machines. Pass --nodes, or unset it."
             )
         told = "MASTER_ADDR" in os.environ and os.environ.get("MASTER_PORT", "").isdecimal() and node.isdecimal()
         if layout.nodes > 1 and not (told and int(node) < layout.nodes):

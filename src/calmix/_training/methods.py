@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from calmix._errors import CalmixError, check_choice, shown
+from calmix._errors import CalmixError, check_choice, quote
 from calmix.mixing import Method, from_dict
 from calmix.mixing._names import METHODS
-from calmix.mixing._spaces import Measuring
+from calmix.mixing._spaces import DistanceMixer
 
 AUTO = "auto"
 
@@ -17,7 +17,7 @@ def named(name: str, settings: Sequence[str], task: str) -> Method | None:
     if name != AUTO:
         return _chosen(name, settings, task)
     if settings:
-        raise CalmixError(f"--method auto chooses its own settings. To use --set {shown(settings[0])}, name a method.")
+        raise CalmixError(f"--method auto chooses its own settings. To use --set {quote(settings[0])}, name a method.")
     return None
 
 
@@ -29,7 +29,7 @@ def _chosen(name: str, settings: Sequence[str], task: str) -> Method:
         key, equals, text = (part.strip() for part in setting.partition("="))
         key = key.replace("-", "_")
         if not equals or key == "name":
-            raise CalmixError(f"--set takes KEY=VALUE, as in --set tau_max=0.5, not {shown(setting)}.")
+            raise CalmixError(f"--set takes KEY=VALUE, as in --set tau_max=0.5, not {quote(setting)}.")
         if key == "mixer" or key.startswith("mixer."):
             inner[key.partition(".")[2] or "name"] = _value(key, text)
         else:
@@ -38,7 +38,7 @@ def _chosen(name: str, settings: Sequence[str], task: str) -> Method:
         default = METHODS[name]().to_dict().get("mixer", {})
         own["mixer"] = inner if "name" in inner else default | inner
     for described in (own, own.get("mixer", {})):
-        measures = issubclass(METHODS.get(str(described.get("name")), Method), Measuring)
+        measures = issubclass(METHODS.get(str(described.get("name")), Method), DistanceMixer)
         if measures and task == "regression" and "head" not in described:
             described.setdefault("space", "label")
     return from_dict(own)

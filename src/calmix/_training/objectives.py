@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from calmix._arrays import Array, softmax
-from calmix._errors import quietly
+from calmix._errors import suppress_warnings
 from calmix._saved.network import LOG_STD_BOUND
 from calmix.calibrators import Temperature
 from calmix.metrics._rows import Classified
@@ -39,7 +39,7 @@ def _class_criterion(logits: Tensor, targets: Tensor) -> Tensor:
 
 def _class_losses(logits: Array, y: Array) -> tuple[Array, Array]:
     scaling = Temperature(inputs="logits")
-    with quietly():
+    with suppress_warnings():
         scaling._fit(logits, y)
     raw, scaled = (Classified.of(y, probs) for probs in (softmax(logits), scaling._predict(logits)))
     return nll_estimate(raw, ZERO_STAND_IN).scores, nll_estimate(scaled, ZERO_STAND_IN).scores

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, check_count, counted, listed, shown, warn
+from calmix._errors import CalmixError, check_count, plural, quote, quote_all, warn
 from calmix._tables.dates import Dates, holds_dates
 from calmix._tables.table import Table
 from calmix._tables.target import Target
@@ -19,7 +19,7 @@ MAX_EPOCHS = 100_000
 
 
 class Examples(NamedTuple):
-    x: Any  # encoded rows, or `Pictures`
+    x: Any  # encoded rows, or `Images`
     y: Array
 
 
@@ -55,11 +55,11 @@ class Columns:
     def target_in(self, table: Table) -> str:
         if self.target is None:
             raise CalmixError(
-                f"Name the column to predict with --target. {table.source} has {listed(table.columns, 30)}."
+                f"Name the column to predict with --target. {table.source} has {quote_all(table.columns, 30)}."
             )
         name = table.resolve(self.target, "target column")
         if name in [table.resolve(column) for column in self.drop]:
-            raise CalmixError(f"{shown(name)} is the target, so it cannot be dropped. It is never an input.")
+            raise CalmixError(f"{quote(name)} is the target, so it cannot be dropped. It is never an input.")
         return name
 
     def groups_in(self, test: Part) -> tuple[str | None, Array | None]:
@@ -80,19 +80,19 @@ class Columns:
         values = (_identities(table, name) if self.time is None else _times(table, name))[rows]
         if np.isnan(values).any():
             place = table.place(rows[np.isnan(values).argmax()])
-            raise CalmixError(f"Column {shown(name)} is empty in {place}, and {flag} needs it. Fill it in.")
+            raise CalmixError(f"Column {quote(name)} is empty in {place}, and {flag} needs it. Fill it in.")
         ties = Ties(values, in_time=self.time is not None).of(np.arange(len(rows)))
         if ties.codes.max() < 2:
             raise CalmixError(
                 f"{flag} needs at least three different values, to train, to validate and to test on, and "
-                f"{shown(name)} has {ties.codes.max() + 1}. Name another column."
+                f"{quote(name)} has {ties.codes.max() + 1}. Name another column."
             )
         return ties
 
     def split_fact(self) -> dict[str, str]:
         if self.time is not None:
-            return {"Split": f"in order of {shown(self.time)}, holding out the latest rows"}
-        return {} if self.split_by is None else {"Split": f"rows with the same {shown(self.split_by)} stay together"}
+            return {"Split": f"in order of {quote(self.time)}, holding out the latest rows"}
+        return {} if self.split_by is None else {"Split": f"rows with the same {quote(self.split_by)} stay together"}
 
 
 def _identities(table: Table, name: str) -> Array:
@@ -145,16 +145,18 @@ def divide(
 def set_aside(part: Part, share: float, target: Target, rng: np.random.Generator) -> tuple[Part, Part]:
     kept, taken = split(len(part.rows), part.y if target.classes else None, share, rng, part.ties)
     if not len(taken):
-        raise CalmixError(f"No class of {shown(target.name)} has rows to spare. Give several rows of each.")
+        raise CalmixError(f"No class of {quote(target.name)} has rows to spare. Give several rows of each.")
     return part.taken(kept), part.taken(np.sort(taken))
 
 
 def for_training(part: Part, target: Target, rng: np.random.Generator) -> Part:
     """Checked, and in random order."""
     if len(part.y) < 2 or np.ptp(part.y) == 0:
-        raise CalmixError(f"The target {shown(target.name)} has one value in all the training rows. Give more rows.")
+        raise CalmixError(f"The target {quote(target.name)} has one value in all the training rows. Give more rows.")
     if part.ties and target.classes and len(absent := np.setdiff1d(range(len(target.classes)), part.y)):
-        warn(f"The split leaves no row of the class {listed(target.classes[number] for number in absent)} to train on.")
+        warn(
+            f"The split leaves no row of the class {quote_all(target.classes[number] for number in absent)} to train on."
+        )
     return part.taken(rng.permutation(len(part.rows)))
 
 
@@ -164,8 +166,8 @@ def generator(seed: int) -> np.random.Generator:
 
 
 def task_of(target: Target) -> str:
-    task = f"{target.task} of {shown(target.name)}"
-    return f"{task}, with {len(target.classes)} classes: {listed(target.classes, 10)}" if target.classes else task
+    task = f"{target.task} of {quote(target.name)}"
+    return f"{task}, with {len(target.classes)} classes: {quote_all(target.classes, 10)}" if target.classes else task
 
 
 def check_enough(rows: int, table: Table) -> None:
@@ -180,10 +182,10 @@ def labelled(table: Table, target: Target, columns: Columns | None = None) -> Pa
     y = target.values(table)
     missing = np.isnan(y)
     if missing.all():
-        raise CalmixError(f"The target {shown(target.name)} has no values in {table.source}. Fill it in.")
+        raise CalmixError(f"The target {quote(target.name)} has no values in {table.source}. Fill it in.")
     if missing.any():
         warn(
-            f"Left out {counted(int(missing.sum()), 'row')} with no value for {shown(target.name)}, "
+            f"Left out {plural(int(missing.sum()), 'row')} with no value for {quote(target.name)}, "
             f"the first in {table.place(int(missing.argmax()))}."
         )
     rows = np.flatnonzero(~missing)

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from calmix._errors import CalmixError, check_count, shown
-from calmix._images.listing import Listing
+from calmix._errors import CalmixError, check_count, quote
+from calmix._images.listing import ImageList
 from calmix._images.sources import read_source
 from calmix._saved.repairing import check_calibrator
 from calmix._tables.options import ReadOptions
@@ -39,23 +39,23 @@ class Setup:
         check_calibrator(self.calibrator)
 
     @cached_property
-    def source(self) -> Table | dict[str, Listing]:
+    def source(self) -> Table | dict[str, ImageList]:
         if isinstance(self.data, str | os.PathLike):
             return read_source(Path(self.data), self.reading, self.columns.names)
         return read_table(self.data, self.reading)
 
     def check_outside(self, folder: Path) -> None:
-        pictures = isinstance(self.data, str | os.PathLike) and os.path.isdir(self.data)
-        if pictures and folder.resolve().is_relative_to(Path(self.data).resolve()):
+        images = isinstance(self.data, str | os.PathLike) and os.path.isdir(self.data)
+        if images and folder.resolve().is_relative_to(Path(self.data).resolve()):
             raise CalmixError(
-                f"--out {shown(folder, 200)} would be read as a class. Choose a folder outside the pictures'."
+                f"--out {quote(folder, 200)} would be read as a class. Choose a folder outside the images'."
             )
 
     def refuse_for_a_table(self, asked: dict[str, bool]) -> None:
         if isinstance(self.source, Table) and (flag := next((flag for flag in asked if asked[flag]), None)):
             raise CalmixError(
-                f"{flag} is for pictures, and {self.source.source} was read as a table: none of its columns names "
-                "pictures that exist. Paths are taken from the table's folder."
+                f"{flag} is for images, and {self.source.source} was read as a table: none of its columns names "
+                "images that exist. Paths are taken from the table's folder."
             )
 
     def rows(self, seed: int) -> Rows:
@@ -67,23 +67,23 @@ class Setup:
             test = None if self.test is None else read_table(self.test, self.reading)
             rows = table_rows.prepare(self.source, self.columns, test, seed)
         else:
-            from calmix._training.pictures import rows as picture_rows
+            from calmix._training.images import rows as image_rows
 
-            wishes = picture_rows.Wishes(self.model, self.size, self.augment)
-            rows = picture_rows.prepare(self.source, self.columns, self.test, self.reading, wishes, seed)
+            wishes = image_rows.Wishes(self.model, self.size, self.augment)
+            rows = image_rows.prepare(self.source, self.columns, self.test, self.reading, wishes, seed)
         check_calibrator(self.calibrator, rows.target.task)
         return rows
 
     def trainer(self, seed: int, layout: Layout | None = None) -> "Trainer":
-        """Only the kind that is needed is imported: Fabric, which pictures use, takes seconds to load."""
+        """Only the kind that is needed is imported: Fabric, which images use, takes seconds to load."""
         given = self.rows(seed), seed, self.epochs, self.calibrator, layout or Layout()
         if isinstance(self.source, Table):
             from calmix._training.tables.trainer import TableTrainer
 
             return TableTrainer(*given)
-        from calmix._training.pictures.trainer import PictureTrainer
+        from calmix._training.images.trainer import ImageTrainer
 
-        return PictureTrainer(*given)
+        return ImageTrainer(*given)
 
     def arguments(self) -> list[str]:
         """The same on the command line, where every field's name is its flag's."""

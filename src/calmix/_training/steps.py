@@ -1,4 +1,4 @@
-"""What the loop for tables and the loop for pictures share."""
+"""What the loop for tables and the loop for images share."""
 
 import math
 from collections.abc import Callable, Iterator

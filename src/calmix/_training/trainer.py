@@ -1,4 +1,4 @@
-"""One face for training on a table and on pictures. `Setup.trainer` picks the kind."""
+"""One face for training on a table and on images. `Setup.trainer` picks the kind."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Trainer(ABC):
     def fit(
         self, method: Method | None, progress: Progress, watch: Watch, folder: Path | None = None, resume: bool = False
     ) -> Fitted | None:
-        """None in every process but the first. Training on pictures keeps a checkpoint in `folder`."""
+        """None in every process but the first. Training on images keeps a checkpoint in `folder`."""
 
     def test(self, fitted: Fitted, notes: Sequence[str]) -> Run:
         return tested(fitted.model, self.rows, fitted.story, notes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import check_count, quietly, warn
+from calmix._errors import check_count, suppress_warnings, warn
 from calmix.calibrators._base import Calibrator, Identity
 from calmix.calibrators._isotonic import Isotonic
 from calmix.calibrators._logistic import Platt, Quadratic
@@ -78,7 +78,7 @@ class Auto(Calibrator):
     def _losses(self, kind: type[Calibrator], logits: Array, y: Array) -> Array:
         """Each row's NLL under a calibrator that was fitted without it."""
         truth = np.empty(len(y))
-        with quietly():
+        with suppress_warnings():
             for fitted, scored in folds(len(y), self.seed):
                 calibrator = kind(inputs="logits")
                 calibrator._fit(logits[fitted], y[fitted])

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike, as_labels, as_logits, as_probabilities, log, softmax
-from calmix._errors import CalmixError, check_choice, listed, warn
+from calmix._errors import CalmixError, check_choice, quote_all, warn
 from calmix._folders import PathLike, Tensors, prefixed, write_run
 
 
@@ -28,7 +28,7 @@ class Fitted:
         count = getattr(self, "n_classes_", 0)
         names = [str(name) for name in (range(count) if classes is None else classes)]
         if len(names) != count or len(set(names)) != count:
-            raise CalmixError(f"classes must give {count} different names, not {listed(names)}.")
+            raise CalmixError(f"classes must give {count} different names, not {quote_all(names)}.")
         model = {"classes": names or None, "calibrator": described}
         write_run(Path(path), model, prefixed("calibrator", tensors), {}, overwrite)
 
@@ -78,7 +78,7 @@ class Calibrator(Fitted, ABC):
         absent = np.flatnonzero(np.bincount(labels, minlength=logits.shape[1]) == 0)
         if len(absent):
             warn(
-                f"No row that the calibrator was fitted on has the class at position {listed(absent)}, "
+                f"No row that the calibrator was fitted on has the class at position {quote_all(absent)}, "
                 "so its calibrated probability is unchecked. Fit on rows that include every class."
             )
         self._fit(logits, labels)

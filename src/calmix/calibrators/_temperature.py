@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from calmix._arrays import Array, chunks, softmax
-from calmix._errors import counted, warn
+from calmix._errors import plural, warn
 from calmix.calibrators._base import Calibrator
 
 # Bounds on 1/T, in units of the typical gap between a row's two highest logits.
@@ -30,7 +30,7 @@ class Temperature(Calibrator):
         possible = logits[np.arange(len(y)), y] > -np.inf
         if not possible.all():
             warn(
-                f"The temperature was fitted without {counted(int((~possible).sum()), 'row')} whose true class has "
+                f"The temperature was fitted without {plural(int((~possible).sum()), 'row')} whose true class has "
                 "probability 0, which no temperature can change. The structured calibrators can."
             )
             logits, y = logits[possible], y[possible]

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from calmix._tables.options import ReadOptions
 
 if TYPE_CHECKING:
-    from calmix._tables.predictions import Roles
+    from calmix._tables.predictions import PredictionColumns
     from calmix._training.setup import Setup
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ Time = Annotated[str | None, Option(metavar="COL", help="Split in this column's 
 Epochs = Annotated[int | None, Option(metavar="N", help="Run this many epochs, and keep the best.")]
 Seed = Annotated[int, Option(metavar="N", help="Decides the split, the starting weights and the mixing.")]
 Model = Annotated[str | None, Option(metavar="NAME", help="convnet, resnet18, resnet34 or timm/NAME.")]
-Size = Annotated[int | None, Option(metavar="N", help="The longer side, in pixels, to scale pictures to.")]
+Size = Annotated[int | None, Option(metavar="N", help="The longer side, in pixels, to scale images to.")]
 Augment = Annotated[str | None, Option(metavar="NAME", help=_AUGMENTS)]
 
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The file's encoding, if not UTF-8: cp1252, utf-16...")]
@@ -76,8 +76,8 @@ def setup(given: Mapping[str, Any]) -> "Setup":
     return filled(Setup, given, columns=filled(Columns, given), reading=filled(ReadOptions, given))
 
 
-def predictions(given: Mapping[str, Any]) -> tuple["Roles", ReadOptions]:
+def predictions(given: Mapping[str, Any]) -> tuple["PredictionColumns", ReadOptions]:
     """How to read a file of predictions."""
-    from calmix._tables.predictions import Roles
+    from calmix._tables.predictions import PredictionColumns
 
-    return filled(Roles, given), filled(ReadOptions, given)
+    return filled(PredictionColumns, given), filled(ReadOptions, given)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from calmix._errors import CalmixError, noted, shown
+from calmix._errors import CalmixError, collect_warnings, quote
 from calmix.cli import _options as shared
 from calmix.cli._terminal import say, say_report
 
@@ -43,12 +43,12 @@ def audit(
         raise CalmixError(f"--max-ece must be a fraction from 0 to 1, not {max_ece:g}. Write 5% as 0.05.")
     if out is not None:
         check_replaceable_report(out)
-    with noted() as notes:
+    with collect_warnings() as notes:
         given = read_predictions(predictions, roles, options)
         if max_ece is not None and given.task == "regression":
             raise CalmixError("--max-ece is for classification, and these are a regression's predictions.")
         given = given.as_probabilities()  # lets go of any logits
-        report = Report(given, bins=bins, context=Context(f"Audit of {shown(predictions.name)}", notes=notes))
+        report = Report(given, bins=bins, context=Context(f"Audit of {quote(predictions.name)}", notes=notes))
     summary = report.to_dict()
     if out is not None:
         report.to_html(out / REPORT)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from calmix._errors import noted, shown
+from calmix._errors import collect_warnings, quote
 from calmix.cli import _options as shared
 from calmix.cli._terminal import say, say_facts, say_report
 
@@ -37,9 +37,9 @@ def calibrate(
 
     repairing.check_calibrator(calibrator)
     check_writable(out, overwrite, [predictions])
-    with noted() as notes:
+    with collect_warnings() as notes:
         given = read_predictions(predictions, roles, options)
-        run = repairing.calibrate(given, calibrator, roles, shown(predictions.name), notes)
+        run = repairing.calibrate(given, calibrator, roles, quote(predictions.name), notes)
     run.save(out, overwrite)
     if json:
         print(to_json(run.report.to_dict()), end="")

@@ -3,14 +3,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from calmix._errors import CalmixError, counted, shown
+from calmix._errors import CalmixError, plural, quote
 from calmix.cli import _options as shared
 from calmix.cli._terminal import say
 
 
 def predict(
     run: Annotated[Path, Argument(help="A folder written by `train` or `calibrate`.")],
-    data: Annotated[Path, Argument(help="A table, pictures, or for a calibrator a file of predictions.")],
+    data: Annotated[Path, Argument(help="A table, images, or for a calibrator a file of predictions.")],
     out: Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")],
     keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy across. Repeatable.")] = None,
     error_rate: Annotated[
@@ -44,13 +44,13 @@ def predict(
 
     check_table_name(out)
     if is_among(out, [data, *(run / name for name in RUN_FILES)]):
-        raise CalmixError(f"--out {shown(out, 200)} would overwrite the input or part of the run. Choose another file.")
+        raise CalmixError(f"--out {quote(out, 200)} would overwrite the input or part of the run. Choose another file.")
     answers = answer(load(run), data, roles, options, keep or (), error_rate, level)
     write_table(out, answers.columns)
     if json:
         print(to_json(answers.summary), end="")
     else:
-        say(f"Wrote {counted(answers.summary['rows'], 'prediction')} to {out}.", *_findings(answers.summary))
+        say(f"Wrote {plural(answers.summary['rows'], 'prediction')} to {out}.", *_findings(answers.summary))
 
 
 def _findings(summary: dict[str, Any]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from calmix._errors import quietly
+from calmix._errors import suppress_warnings
 from calmix.cli import _options as shared
 from calmix.cli._terminal import progress_bar, say, say_facts, say_report
 
@@ -45,7 +45,7 @@ def train(
     na: shared.Na = None,
     date_order: shared.DateOrder = None,
 ) -> None:
-    """Train a calibrated model on a table or on pictures, and report on it."""
+    """Train a calibrated model on a table or on images, and report on it."""
     setup = shared.setup(locals())
     from calmix._folders import CHECKPOINT, REPORT, to_json
     from calmix._training import command
@@ -60,7 +60,7 @@ def train(
             told.update(facts)
 
     try:
-        with progress_bar(shown=first) as progress, nullcontext() if first else quietly():
+        with progress_bar(shown=first) as progress, nullcontext() if first else suppress_warnings():
             request = command.Request(
                 setup=setup,
                 out=out,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from calmix._errors import CalmixError, shown
+from calmix._errors import CalmixError, quote
 from calmix.mixing._batch import forward
 from calmix.mixing._hooks import Hooks, did_not_fire, eagerly, find_layer
 from calmix.mixing._tensors import Inputs, tensors_in
@@ -52,7 +52,7 @@ class Embedding(Hooks):
 
     def _take(self, rows: int) -> Tensor:
         seen, self._seen = self._seen, None
-        layer = "the last nn.Linear" if self.head is None else shown(self.head)
+        layer = "the last nn.Linear" if self.head is None else quote(self.head)
         if seen is None:
             raise did_not_fire(layer)
         if not seen.ndim or len(seen) != rows:

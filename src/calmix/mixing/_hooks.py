@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-from calmix._errors import CalmixError, shown, suggestion, warn
+from calmix._errors import CalmixError, quote, suggestion, warn
 from calmix.mixing._batch import Model
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ def find_layer(model: nn.Module, name: str) -> nn.Module:
     layers = named_layers(model)
     if _unwrapped(name) not in layers:
         near = suggestion(name, [known for known in layers if known]) if len(layers) > 1 else "It has no layers."
-        raise CalmixError(f"The model has no layer {shown(name)}. {near}")
+        raise CalmixError(f"The model has no layer {quote(name)}. {near}")
     return layers[_unwrapped(name)]
 
 

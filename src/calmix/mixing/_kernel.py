@@ -10,7 +10,7 @@ from calmix._errors import check_positive
 from calmix.mixing._beta import beta_from_log
 from calmix.mixing._distance import pair_distances, relative
 from calmix.mixing._mix import Mix
-from calmix.mixing._spaces import Measuring
+from calmix.mixing._spaces import DistanceMixer
 from calmix.mixing._tensors import widened
 
 
@@ -33,7 +33,7 @@ def _log_tau(distance: Tensor, tau_max: float, tau_std: float) -> Tensor:
 
 
 @dataclass(kw_only=True)
-class SKMixup(Measuring):
+class SKMixup(DistanceMixer):
     """Mixes similar rows strongly and distant rows barely: each pair's weight is Beta(τ, τ), with its own τ.
 
     `tau_max` is τ for a pair at the batch's mean distance, and `tau_std` is how slowly τ changes with distance.

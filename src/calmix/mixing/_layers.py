@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from calmix._errors import CalmixError, shown
+from calmix._errors import CalmixError, quote
 from calmix.mixing._hooks import Hooks, did_not_fire, find_layer, named_layers
 from calmix.mixing._tensors import each, tensors_in
 
@@ -65,7 +65,7 @@ class Layers(Hooks):
         try:
             output = self.train_pass(model, call)
             if self._waiting:
-                raise did_not_fire(shown(next(iter(self._waiting))))
+                raise did_not_fire(quote(next(iter(self._waiting))))
         finally:
             self._waiting = {}
         return output
@@ -88,7 +88,7 @@ class Layers(Hooks):
         change, rows = self._waiting.pop(name), self._rows
         if not torch.compiler.is_compiling() and _inside_checkpoint():
             raise CalmixError(
-                f"The layer {shown(name)} runs inside an activation checkpoint, whose backward pass would repeat it "
+                f"The layer {quote(name)} runs inside an activation checkpoint, whose backward pass would repeat it "
                 'unmixed. Name a layer outside it, such as layers=["classifier:input"].'
             )
 
@@ -98,7 +98,7 @@ class Layers(Hooks):
         if not any(map(fits, tensors_in(activations))):
             shapes = [tuple(tensor.shape) for tensor in tensors_in(activations)]
             raise CalmixError(
-                f"The layer {shown(name)} has shapes {shapes}, and none is floats with the {rows} rows first. "
+                f"The layer {quote(name)} has shapes {shapes}, and none is floats with the {rows} rows first. "
                 "Name other layers with layers=."
             )
         return each(lambda tensor: change(tensor) if fits(tensor) else tensor, activations)

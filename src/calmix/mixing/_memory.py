@@ -9,7 +9,7 @@ from torch import Tensor, distributed
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from calmix._errors import CalmixError, listed, warn
+from calmix._errors import CalmixError, quote_all, warn
 from calmix.mixing._distance import flat
 from calmix.mixing._tensors import check_rows, require
 
@@ -92,7 +92,7 @@ class Memory:
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         table = state.get("memory")
         if set(state) - {"memory"} or (table is not None and (not isinstance(table, Tensor) or table.ndim != 2)):
-            raise CalmixError(f"The state {listed(state)} is not a memory. Pass what state_dict() returned.")
+            raise CalmixError(f"The state {quote_all(state)} is not a memory. Pass what state_dict() returned.")
         self.table = None if table is None else table.to(torch.bfloat16, copy=True)
 
     def _reaching(self, ids: Tensor, width: int, device: torch.device) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from torch import Tensor, nn
 
-from calmix._errors import CalmixError, listed
+from calmix._errors import CalmixError, quote_all
 from calmix.mixing._batch import Batch, Criterion, Model, forward
 from calmix.mixing._mix import Mix
 from calmix.mixing._tensors import Inputs, check_floats
@@ -84,7 +84,7 @@ class Method:
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         if state:
-            raise CalmixError(f'{self} holds no state, but was given {listed(state)}. Build it with space="memory".')
+            raise CalmixError(f'{self} holds no state, but was given {quote_all(state)}. Build it with space="memory".')
 
     def to_dict(self) -> dict[str, Any]:
         """The name and settings as JSON types. `calmix.mixing.from_dict` is the inverse."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from calmix._errors import CalmixError, lookup, shown, suggestion
+from calmix._errors import CalmixError, lookup, quote, suggestion
 from calmix.mixing._cmixup import CMixup
 from calmix.mixing._cutmix import CutMix
 from calmix.mixing._kernel import SKMixup
@@ -47,7 +47,7 @@ def from_dict(described: Mapping[str, Any]) -> Method:
     for key in settings:
         if key not in known:
             remedy = suggestion(key, known) if known else "It has none."
-            raise CalmixError(f"The method {shown(kind.name)} has no setting {shown(key)}. {remedy}")
+            raise CalmixError(f"The method {quote(kind.name)} has no setting {quote(key)}. {remedy}")
     if isinstance(settings.get("mixer"), Mapping):
         settings["mixer"] = from_dict(settings["mixer"])
     return kind(**settings)

@@ -11,11 +11,11 @@ from calmix._errors import CalmixError, check_positive
 from calmix.mixing._beta import beta
 from calmix.mixing._distance import all_distances, relative
 from calmix.mixing._mix import Mix
-from calmix.mixing._spaces import Measuring
+from calmix.mixing._spaces import DistanceMixer
 
 
 @dataclass(kw_only=True)
-class QuantileMixup(Measuring):
+class QuantileMixup(DistanceMixer):
     """Draws a partner among the rows whose distance lies between the `low` and `high` quantiles of all the batch's.
 
     The default keeps the nearer half of the pairs. A row with no such partner is not mixed. `space` and `head` are

@@ -21,7 +21,7 @@ SPACES = ("embedding", "input", "label", "memory")
 
 
 @dataclass(kw_only=True)
-class Measuring(Mixer):
+class DistanceMixer(Mixer):
     space: str = "embedding"
     head: str | None = None
 

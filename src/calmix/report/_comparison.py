@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from calmix._errors import counted, listed, shown
+from calmix._errors import plural, quote, quote_all
 from calmix.metrics._estimates import Interval
 from calmix.metrics._paired import over_seeds_and_rows
 from calmix.report._findings import Findings, said
@@ -63,7 +63,7 @@ class Comparison(Findings):
                 for label, method in paired.items()
             }
             figures[stage] = svg(f"Gain against cost, {title.lower()}", partial(draw_gain, points=points), left=0.2)
-        subtitle = f"{counted(summary['seeds'], 'seed')}, {summary['rows']:,} test rows each"
+        subtitle = f"{plural(summary['seeds'], 'seed')}, {summary['rows']:,} test rows each"
         tables = {stage: self._table(stage) for stage in STAGES}
         values = {"report": summary, "stages": STAGES, "keys": self._keys, "tables": tables, "facts": self._facts}
         return filled("comparison.html", f"Methods compared on {self._source}", subtitle, figures, **values)
@@ -128,7 +128,7 @@ def _verdict(summary: Json) -> Json:
     sentences = []
     for stage, title in STAGES.items():
         words = {"better": "is clearly lower with", "worse": "is clearly higher with", UNCLEAR: f"shows {UNCLEAR} with"}
-        clauses = [f"{words[verdict]} {listed(labels)}" for verdict in words if (labels := found(stage, verdict))]
+        clauses = [f"{words[verdict]} {quote_all(labels)}" for verdict in words if (labels := found(stage, verdict))]
         sentences.append(f"{title}, {MEASURES[key].title} {', and '.join(clauses)}.")
     if summary["seeds"] == 1:
         sentences.append("With one seed, the intervals leave out how much training itself varies.")
@@ -136,7 +136,7 @@ def _verdict(summary: Json) -> Json:
     if winners := found("metrics", "better"):
         cost = methods[winners[0]]["cost"]["time_ratio"]
         advice = f"It gains most, and takes {cost:.2f} times as long to train."
-        return said("better", f"{shown(winners[0])} is clearly better than no mixing.", text, advice)
+        return said("better", f"{quote(winners[0])} is clearly better than no mixing.", text, advice)
     if not found("metrics", UNCLEAR):
         advice = "Train without mixing, or look for milder settings with `calmix tune`."
         return said("worse", "Mixing does clearly worse here than no mixing.", text, advice)

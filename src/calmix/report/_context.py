@@ -20,7 +20,7 @@ class History:
 
 @dataclass(frozen=True)
 class Gallery:
-    pictures: Sequence[Array]  # uint8 (H, W, 3)
+    images: Sequence[Array]  # uint8 (H, W, 3)
     captions: Sequence[Sequence[str]]  # the lines under each
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from calmix._arrays import Array, chunks
-from calmix._errors import quietly
+from calmix._errors import suppress_warnings
 from calmix._tables.forms import Normals, Predictions
 from calmix.calibrators._guards import Guards
 from calmix.metrics._rows import Classified, Events, Gaussians
@@ -31,7 +31,7 @@ def conformal(guards: Guards, rows: Classified | Gaussians) -> list[Json]:
     results = []
     for level in LEVELS:
         rule = guards.conformal(level)
-        with quietly():
+        with suppress_warnings():
             if isinstance(rows, Gaussians):
                 low, high = rule.predict_interval(rows.mean, rows.std).T
                 covered, size = ((low <= rows.y) & (rows.y <= high)).sum(), (high - low).sum()

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from calmix._arrays import Array
-from calmix._errors import shown
+from calmix._errors import quote
 from calmix.metrics._rows import Classified
 from calmix.plots._kernel import draw_learning, draw_weights
 from calmix.plots._regression import draw_regression
@@ -21,7 +21,7 @@ from calmix.report._context import Context
 from calmix.report._html import filled, svg
 from calmix.report._measures import HEADLINE, Json, metric_table, top_label
 
-_CAUSES = {"noise": "Noise (std, of black to white)", "blur": "Blur (std, of the picture's side)"}
+_CAUSES = {"noise": "Noise (std, of black to white)", "blur": "Blur (std, of the image's side)"}
 
 
 def render(summary: Json, rows: Mapping[str, Any], context: Context, bins: int, own_guards: bool) -> str:
@@ -49,7 +49,7 @@ def _figures(summary: Json, rows: Mapping[str, Any], context: Context, bins: int
         figures["binned"] = svg("Reliability diagram", lambda ax: draw_reliability(ax, events, "binned", bins, True))
         binary = isinstance(final, Classified) and final.classes == 2
         smooth = {"": final.events(1) if binary else top_label(final)}
-        title = f"Calibration curve of class {shown(summary['classes'][1])}" if binary else "Calibration curve"
+        title = f"Calibration curve of class {quote(summary['classes'][1])}" if binary else "Calibration curve"
         figures["positive" if binary else "isotonic"] = svg(
             title, lambda ax: draw_reliability(ax, smooth, "isotonic", bins, not binary)
         )

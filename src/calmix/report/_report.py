@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from calmix._arrays import ArrayLike
-from calmix._errors import counted, listed
+from calmix._errors import plural, quote_all
 from calmix._tables.arrays import from_arrays
 from calmix._tables.forms import Predictions
 from calmix.calibrators._guards import Guards
@@ -58,7 +58,7 @@ class Report(Findings):
             summary |= _of_all_classes(rows)
             if zeros := summary["zero_probability_rows"]:
                 notes.append(
-                    f"The true class has a probability of exactly 0 in {counted(zeros, 'row')}, which makes NLL "
+                    f"The true class has a probability of exactly 0 in {plural(zeros, 'row')}, which makes NLL "
                     f"infinite. The NLL shown puts {ZERO_STAND_IN:g} in place of those zeros."
                 )
         if not isinstance(rows, Events):
@@ -68,7 +68,7 @@ class Report(Findings):
             grouped = rows if isinstance(rows, Gaussians) else top_label(rows)
             summary["groups"] = compare_groups(grouped, predictions.group, bins)
             if worse := [group["group"] for group in summary["groups"] if group["served_worse"]]:
-                summary["verdict"]["text"] += f" It serves this group worse than the rest: {listed(worse)}."
+                summary["verdict"]["text"] += f" It serves this group worse than the rest: {quote_all(worse)}."
         self._summary: Json = summary | {"notes": [*self._context.notes, *notes]} | self._context.extra
 
     def _render(self) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from calmix._errors import counted
+from calmix._errors import plural
 from calmix.report._findings import Findings, said
 from calmix.report._measures import MEASURES, Json, figure
 
@@ -41,7 +41,7 @@ class Tuning(Findings):
             best = trials.index(summary["best_by_metric"][key])
             draw = partial(draw_landscape, spans=spans, points=points, values=values, best=best, title=title)
             figures[key] = svg(f"{title} over the settings", draw, *((0.2,) if len(spans) == 1 else (0.13, 0.21)))
-        subtitle = f"{counted(len(summary['trials']), 'trial')}, {summary['rows']:,} validation rows"
+        subtitle = f"{plural(len(summary['trials']), 'trial')}, {summary['rows']:,} validation rows"
         shown = {"report": summary, "titles": self._titles, "facts": self._facts, "spelled": spelled}
         return filled("tuning.html", f"Settings tuned on {self._source}", subtitle, figures, **shown)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from calmix._errors import counted
+from calmix._errors import plural
 from calmix._folders import Tensors, prefixed
 from calmix._saved.outliers import REFERENCE_ROWS
 from calmix._saved.predictor import Run
@@ -102,7 +102,7 @@ def _name(trial: Trial) -> str:
 
 def _outcome(trial: Trial, offset: float) -> str:
     if trial.dropped:
-        return f"(dropped after {counted(len(trial.raw), 'epoch')})"
+        return f"(dropped after {plural(len(trial.raw), 'epoch')})"
     return f"(out-of-fold NLL {trial.score + offset:.3f} at epoch {trial.kept_epoch} of {len(trial.raw)})"
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, listed, quietly
+from calmix._errors import CalmixError, quote_all, suppress_warnings
 from calmix._tables.columns import Category, Date, Number
 from calmix._tables.leaks import warn_of_leaks
 from calmix._tables.schema import Schema
@@ -64,7 +64,9 @@ def prepare(table: Table, columns: Columns, test: Table | None, seed: int) -> Ta
     schema = replace(rows.schema, left_out=rows.schema.left_out | tied).remembering(
         table, [name] * (not target.classes)
     )
-    with quietly() if test is None else nullcontext():  # a held-out row unlike the others is no fault of the file
+    with (
+        suppress_warnings() if test is None else nullcontext()
+    ):  # a held-out row unlike the others is no fault of the file
         x = schema.encode(table if test is None else schema.styled(test), tested.rows)
     sizes = f"{len(training.y):,} to train and calibrate on, in {rows.fold_count} folds; {len(tested.y):,} to test on"
     return replace(
@@ -93,7 +95,7 @@ def to_learn_from(
     if not fold.any():
         raise CalmixError("The training rows all belong together, so none can be held out. Give more groups or times.")
     schema = Schema.fit(table, names, rows, targets, categorical)
-    with quietly():
+    with suppress_warnings():
         x = schema.encode(table, rows)
     schema.cross_fit(x, table, rows, targets, fold)
     warn_of_leaks(schema, x, y, target.task)
@@ -138,10 +140,10 @@ def _facts(schema: Schema) -> dict[str, str]:
     facts = {}
     for title, kind in (("Numbers", Number), ("Dates", Date), ("Categories", Category)):
         if names := [column.name for column in schema.columns if type(column) is kind]:
-            facts[title] = listed(names, 12)
+            facts[title] = quote_all(names, 12)
     reasons: dict[str, list[str]] = {}
     for name, reason in schema.left_out.items():
         reasons.setdefault(reason, []).append(name)
     if reasons:
-        facts["Left out"] = "; ".join(f"{listed(names)} ({reason})" for reason, names in reasons.items())
+        facts["Left out"] = "; ".join(f"{quote_all(names)} ({reason})" for reason, names in reasons.items())
     return facts

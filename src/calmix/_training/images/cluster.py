@@ -10,7 +10,7 @@ from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from torch import distributed
 
-from calmix._errors import CalmixError, counted
+from calmix._errors import CalmixError, plural
 from calmix._models import best_device
 from calmix._training.layout import Layout
 
@@ -27,7 +27,7 @@ class Cluster:
         present = torch.cuda.device_count() if kind == "cuda" else 1 if kind == "mps" else layout.devices
         if layout.devices > present or (kind == "mps" and layout.size > 1):
             raise CalmixError(
-                f"{layout.devices} devices were asked for, and there is {counted(present, f'{kind} device')}."
+                f"{layout.devices} devices were asked for, and there is {plural(present, f'{kind} device')}."
             )
         # Naming the environment keeps Fabric from joining a SLURM or MPI job that this process merely runs inside.
         environment = TorchElasticEnvironment() if layout.launched and layout.size > 1 else LightningEnvironment()

@@ -1,4 +1,4 @@
-"""The training loop for pictures. It calls `method.step`, and never asks which method it has."""
+"""The training loop for images. It calls `method.step`, and never asks which method it has."""
 
 import math
 import time
@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from calmix._folders import prefixed, under
-from calmix._images.feed import PictureFeed, in_order
+from calmix._images.feed import ImageFeed, in_order
 from calmix._models import weights_of
 from calmix._training.fit import Fit, Watch
+from calmix._training.images.checkpoint import Checkpoint
+from calmix._training.images.cluster import Cluster
 from calmix._training.objectives import Objective
-from calmix._training.pictures.checkpoint import Checkpoint
-from calmix._training.pictures.cluster import Cluster
 from calmix._training.rows import Examples
 from calmix._training.steps import check_finite, contained, reseed, schedule
 from calmix.mixing import Method
@@ -35,7 +35,7 @@ class Recipe:
 @dataclass(frozen=True)
 class Job:
     cluster: Cluster
-    feed: PictureFeed
+    feed: ImageFeed
     objective: Objective
     training: Examples
     validation: Examples

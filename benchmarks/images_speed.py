@@ -1,4 +1,4 @@
-"""Pictures a second in `calmix train`, against a bare PyTorch loop on the same network and tensors."""
+"""Images a second in `calmix train`, against a bare PyTorch loop on the same network and tensors."""
 
 import argparse
 import tempfile
@@ -11,7 +11,7 @@ from common import calmix, table
 from torch.nn import functional
 
 from calmix import _models, load
-from calmix._training.pictures.cluster import gains_from_bf16
+from calmix._training.images.cluster import gains_from_bf16
 
 
 def bare(architecture: dict, x: torch.Tensor, y: torch.Tensor, epochs: int) -> float:

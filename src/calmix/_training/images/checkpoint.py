@@ -9,7 +9,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from calmix._errors import CalmixError, shown
+from calmix._errors import CalmixError, quote
 from calmix._folders import CHECKPOINT, FORMAT, write_file
 
 
@@ -34,17 +34,17 @@ class Checkpoint:
             with safetensors.safe_open(path, "pt") as file:
                 described = json.loads(file.metadata()["calmix"])
             if described["format"] > FORMAT:
-                raise CalmixError(f"{shown(path, 200)} has format {described['format']}. Upgrade calmix to resume it.")
+                raise CalmixError(f"{quote(path, 200)} has format {described['format']}. Upgrade calmix to resume it.")
             self._check(described["settings"])
             return safetensors.torch.load(path.read_bytes())
         except (OSError, safetensors.SafetensorError, LookupError, TypeError, json.JSONDecodeError) as error:
-            raise CalmixError(f"{shown(path, 200)} is damaged ({error}). Start again with --overwrite.") from None
+            raise CalmixError(f"{quote(path, 200)} is damaged ({error}). Start again with --overwrite.") from None
 
     def _check(self, saved: dict[str, Any]) -> None:
         for name, value in json.loads(json.dumps(self.settings)).items():
             if saved[name] != value:
-                change = "other pictures or labels" if name == "data" else f"{name} {saved[name]}, not {value}"
+                change = "other images or labels" if name == "data" else f"{name} {saved[name]}, not {value}"
                 raise CalmixError(
-                    f"Cannot resume {shown(self.folder, 200)}: it was started with {change}. Repeat the first command "
+                    f"Cannot resume {quote(self.folder, 200)}: it was started with {change}. Repeat the first command "
                     "with --resume, or start again with --overwrite."
                 )

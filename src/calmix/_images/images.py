@@ -1,4 +1,4 @@
-"""Many pictures, decoded when they are needed or, if they are few, once."""
+"""Many images, decoded when they are needed or, if they are few, once."""
 
 import os
 import warnings
@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, counted, shown
+from calmix._errors import CalmixError, plural, quote
 from calmix._images.decode import Size, Unreadable, decode, fitted, size_of
 
 IN_MEMORY_BYTES = 256 * 2**20
@@ -32,7 +32,7 @@ def typical_size(items: Array) -> Size:
 
 
 @dataclass(frozen=True)
-class Pictures:
+class Images:
     items: Array  # paths, or uint8 (n, H, W, 3)
     size: Size
 
@@ -63,18 +63,18 @@ class Pictures:
         return decode(item, self.size) if isinstance(item, str) else fitted(Image.fromarray(item), self.size)
 
 
-def checked(parts: list[Pictures]) -> list[Pictures]:
+def checked(parts: list[Images]) -> list[Images]:
     """Decode every file now, so that none fails an hour into training. A small set is then kept as it was decoded."""
     keep = sum(part.nbytes for part in parts) <= IN_MEMORY_BYTES
     failures: list[Unreadable] = []
 
-    def attempt(part: Pictures, row: int, kept: Array | None) -> Unreadable | None:
+    def attempt(part: Images, row: int, kept: Array | None) -> Unreadable | None:
         try:
-            picture = part._one(part.items[row])
+            image = part._one(part.items[row])
         except Unreadable as error:
             return error
         if kept is not None:
-            kept[row] = picture
+            kept[row] = image
         return None
 
     results = []
@@ -88,9 +88,9 @@ def checked(parts: list[Pictures]) -> list[Pictures]:
             for start in range(0, len(part), _CHECKED_AT_ONCE):
                 rows = range(start, min(start + _CHECKED_AT_ONCE, len(part)))
                 failures += filter(None, pool.map(partial(attempt, part, kept=kept), rows))
-            results.append(part if kept is None else Pictures(kept, part.size))
+            results.append(part if kept is None else Images(kept, part.size))
     if failures:
-        named = "; ".join(f"{shown(error.path, 200)} ({error.reason})" for error in failures[:_NAMED])
+        named = "; ".join(f"{quote(error.path, 200)} ({error.reason})" for error in failures[:_NAMED])
         more = f"; and {len(failures) - _NAMED:,} more" if len(failures) > _NAMED else ""
-        raise CalmixError(f"Cannot read {counted(len(failures), 'picture')}: {named}{more}. Replace or remove them.")
+        raise CalmixError(f"Cannot read {plural(len(failures), 'image')}: {named}{more}. Replace or remove them.")
     return results

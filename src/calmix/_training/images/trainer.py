@@ -1,4 +1,4 @@
-"""Pictures, behind the `Trainer` face."""
+"""Images, behind the `Trainer` face."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,15 +6,15 @@ from pathlib import Path
 from calmix._saved.predictor import Run
 from calmix._training.conclude import Fitted
 from calmix._training.fit import Watch
-from calmix._training.pictures import fitting
-from calmix._training.pictures.rows import PictureRows
+from calmix._training.images import fitting
+from calmix._training.images.rows import ImageRows
 from calmix._training.steps import Progress
 from calmix._training.trainer import Trainer
 from calmix.mixing import Method
 
 
-class PictureTrainer(Trainer):
-    rows: PictureRows
+class ImageTrainer(Trainer):
+    rows: ImageRows
 
     @property
     def planned_epochs(self) -> int:

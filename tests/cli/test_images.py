@@ -19,17 +19,17 @@ from support import (
     run_json,
     torchrun,
     write_csv,
-    write_pictures,
+    write_images,
 )
 
 import calmix
-from calmix._images import pictures
-from calmix._training.pictures import checkpoint, fitting
+from calmix._images import images
+from calmix._training.images import checkpoint, fitting
 
 
 @pytest.fixture
 def photos(tmp_path):
-    write_pictures(tmp_path / "photos", 123)
+    write_images(tmp_path / "photos", 123)
     return tmp_path / "photos"
 
 
@@ -85,20 +85,20 @@ def test_from_a_folder_to_predictions(photos, tmp_path):
     assert predictor.predict([photos / "blue/2.png", photos / "red/0.png"]).tolist() == ["blue", "red"]
 
 
-def test_confident_mistakes_are_shown_as_the_pictures_they_are(photos, tmp_path, monkeypatch):
-    write_pictures(tmp_path / "test", 9, seed=1)
+def test_confident_mistakes_are_shown_as_the_images_they_are(photos, tmp_path, monkeypatch):
+    write_images(tmp_path / "test", 9, seed=1)
     (tmp_path / "test/red/3.png").rename(tmp_path / "test/green/<b>.png")
     runs, add = [], fitting.add_exhibits
     monkeypatch.setattr(fitting, "add_exhibits", lambda run, *rest: runs.append(run) or add(run, *rest))
     result = run_json("train", photos, "--test", tmp_path / "test", "--epochs", 5, "--out", tmp_path / "run")
     assert [row["file"] for row in result["review"]["confidently_wrong"]] == ["green/<b>.png"]
     assert result["method"]["space"] == "embedding"
-    assert np.array_equal(runs[0].report._context.galleries["mistakes"].pictures, blobs(9, seed=1)[0][3:4])
+    assert np.array_equal(runs[0].report._context.galleries["mistakes"].images, blobs(9, seed=1)[0][3:4])
     assert "<b>" not in (tmp_path / "run/report.html").read_text(encoding="utf-8")
 
 
 def test_regression_from_a_table_of_paths(tmp_path):
-    paths, y = write_pictures(tmp_path, 90)
+    paths, y = write_images(tmp_path, 90)
     amounts = 100 * y + np.random.default_rng(0).normal(size=90)
     table = write_csv(tmp_path / "t.csv", {"path": paths, "grams": amounts, "site": ["a", "b"] * 45})
     result = run_json("train", table, "--target", "grams", "--group", "site", "--epochs", 20, "--out", tmp_path / "run")
@@ -172,7 +172,7 @@ def test_streaming_and_test_labels_change_nothing(photos, tmp_path, monkeypatch)
             "--out",
             tmp_path / name,
         )
-        monkeypatch.setattr(pictures, "IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr(images, "IN_MEMORY_BYTES", 0)
     for name in ("model.json", "weights.safetensors"):
         assert contents(tmp_path / "kept")[name] == contents(tmp_path / "streamed")[name]
 
@@ -219,8 +219,8 @@ def test_resuming_something_else_is_refused_and_loses_nothing(photos, tmp_path, 
     assert "--resume" in refusal(*command)
     assert "--epochs 2, not 3" in refusal(*command, "--resume", "--epochs", 3)
     assert "--method sk (tau_max=0.01), not mixup" in refusal(*command, "--resume", "--method", "mixup")
-    write_pictures(photos, 123, seed=9)
-    assert "other pictures or labels" in refusal(*command, "--resume")
+    write_images(photos, 123, seed=9)
+    assert "other images or labels" in refusal(*command, "--resume")
     assert contents(out) == saved
     (out / "checkpoint.safetensors").write_bytes(saved["checkpoint.safetensors"][:999])
     assert "damaged" in refusal(*command, "--resume")
@@ -256,6 +256,6 @@ def test_options_that_do_not_fit(photos, tmp_path):
     assert "--devices" in refusal("train", photos, "--devices", 0, *out)
     assert "no columns" in refusal("train", photos, "--target", "kind", *out)
     assert "read as a class" in refusal("train", photos, "--out", photos / "run")
-    assert "one picture" in refusal("train", photos / "red/0.png", *out)
+    assert "one image" in refusal("train", photos / "red/0.png", *out)
     table = write_csv(tmp_path / "t.csv", {"photo": ["gone.png"] * 30, "a": range(30), "y": [0, 1] * 15})
-    assert "pictures that exist" in refusal("train", table, "--target", "y", "--model", "convnet", *out)
+    assert "images that exist" in refusal("train", table, "--target", "y", "--model", "convnet", *out)

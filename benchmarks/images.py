@@ -1,4 +1,4 @@
-"""`calmix train` on 10,000 CIFAR-10 pictures: the default against no mixing and Mixup, over three seeds.
+"""`calmix train` on 10,000 CIFAR-10 images: the default against no mixing and Mixup, over three seeds.
 
 Finished runs are kept in --out, so a second call continues. Options that it does not know go to `calmix train`.
 """
@@ -40,7 +40,7 @@ def trained(data: Path, run: Path, method: str, seed: int, extra: list[str]) -> 
 
 
 def paired(own: list[dict], other: list[dict], stage: str, key: str) -> str:
-    """The mean over seeds, with an interval over the test pictures, which all runs share."""
+    """The mean over seeds, with an interval over the test images, which all runs share."""
     metric, y = getattr(metrics, key), own[0]["y"]
 
     def mean(labels: np.ndarray, probs: np.ndarray) -> float:
@@ -53,7 +53,7 @@ def paired(own: list[dict], other: list[dict], stage: str, key: str) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--out", type=Path, default=Path("build/pictures"))
+    parser.add_argument("--out", type=Path, default=Path("build/images"))
     options, extra = parser.parse_known_args()
     runs: dict[str, list[dict]] = {name: [] for name in METHODS}
     for seed in SEEDS:  # the methods take turns, so that a slow spell of the machine falls on all of them

@@ -1,4 +1,4 @@
-"""The recipe for pictures, from the network and its mixing to a calibrated model."""
+"""The recipe for images, from the network and its mixing to a calibrated model."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,39 +9,39 @@ import torch
 from torch import nn
 
 from calmix import _models
-from calmix._errors import CalmixError, counted
-from calmix._images.feed import PictureFeed, in_order
+from calmix._errors import CalmixError, plural
+from calmix._images.feed import ImageFeed, in_order
 from calmix._saved.image_model import ImageModel
 from calmix._saved.outliers import REFERENCE_ROWS
 from calmix._saved.predictor import Run
 from calmix._training.conclude import Fitted, Story, assembled, calibrate, for_network, units_of
 from calmix._training.fit import Fit, Watch
+from calmix._training.images import exhibits, loop
+from calmix._training.images.checkpoint import Checkpoint
+from calmix._training.images.cluster import Cluster
+from calmix._training.images.loop import Job, Recipe
+from calmix._training.images.rows import SMALL, ImageRows
 from calmix._training.layout import Layout
 from calmix._training.methods import named, title
 from calmix._training.objectives import OBJECTIVES
-from calmix._training.pictures import exhibits, loop
-from calmix._training.pictures.checkpoint import Checkpoint
-from calmix._training.pictures.cluster import Cluster
-from calmix._training.pictures.loop import Job, Recipe
-from calmix._training.pictures.rows import SMALL, PictureRows
 from calmix._training.rows import Examples
 from calmix._training.steps import Progress
 from calmix.mixing import Method, SKMixup
 
 _FEW_EPOCHS = 10  # the memory mixes nothing in the first epoch, which is too much to give up of fewer than these
 _REFRESH_ROWS = 2048
-_STOPPING_ROWS = 1000  # of the validation pictures, scored after each epoch; all of them serve calibration
+_STOPPING_ROWS = 1000  # of the validation images, scored after each epoch; all of them serve calibration
 
 
-def planned_epochs(rows: PictureRows) -> int:
+def planned_epochs(rows: ImageRows) -> int:
     count = len(rows.training.y)
     if rows.pretrained:
         return int(np.clip(20_000 // count, 3, 12))
     return int(np.clip(270_000 // count, 10, 60)) if rows.model == "convnet" else 60
 
 
-def chosen_method(name: str, settings: Sequence[str], rows: PictureRows, epochs: int) -> Method:
-    """A run on pictures is too long to repeat for several candidates, so "auto" is one setting."""
+def chosen_method(name: str, settings: Sequence[str], rows: ImageRows, epochs: int) -> Method:
+    """A run on images is too long to repeat for several candidates, so "auto" is one setting."""
     if method := named(name, settings, rows.target.task):
         return method
     if rows.target.classes is None:
@@ -52,7 +52,7 @@ def chosen_method(name: str, settings: Sequence[str], rows: PictureRows, epochs:
 
 
 def fit(
-    rows: PictureRows,
+    rows: ImageRows,
     method: Method,
     *,
     epochs: int,
@@ -74,7 +74,7 @@ def fit(
     training, validation = (for_network(part, units_of(rows)) for part in (rows.training, rows.validation))
     stopping = np.random.default_rng(seed).permutation(len(validation.y))[:_STOPPING_ROWS]
     validation = Examples(validation.x[stopping], validation.y[stopping])
-    cluster, feed = Cluster.start(layout), PictureFeed(rows.augment, layout.devices)
+    cluster, feed = Cluster.start(layout), ImageFeed(rows.augment, layout.devices)
     job = Job(cluster, feed, OBJECTIVES[rows.target.task], training, validation, recipe, seed, watch)
     best = loop.fit(job, method, partial(progress, title(method)), checkpoint)
     rank = cluster.rank
@@ -82,7 +82,7 @@ def fit(
     if rank:
         return None
     facts = rows.facts | _refresh_batch_norm(job, rows, best) | {"Method": title(method)}
-    facts["Stopped"] = f"kept epoch {best.kept_epoch} after {counted(len(best.raw), 'epoch')}"
+    facts["Stopped"] = f"kept epoch {best.kept_epoch} after {plural(len(best.raw), 'epoch')}"
     own = {"_rows": len(training.y) + len(rows.validation.y), "_size": rows.training.x.size, "_column": rows.column}
     known = rows.training.x[:REFERENCE_ROWS]  # the rows are in random order
     model = assembled(ImageModel, rows, rows.architecture, best.weights, method, seed, known, **own)
@@ -93,18 +93,18 @@ def fit(
     return Fitted(model, Story(rows.source, facts, best, [best], [{}]), held_out, score)
 
 
-def add_exhibits(run: Run, rows: PictureRows, best: Fit, seed: int) -> None:
+def add_exhibits(run: Run, rows: ImageRows, best: Fit, seed: int) -> None:
     assert isinstance(run.predictor, ImageModel)
     speed = len(rows.training.y) * len(best.raw) / best.seconds
     stress, galleries = exhibits.stress(run.predictor, rows, seed), exhibits.galleries(run, rows, best)
     run.report._add({"robustness": stress, "pictures_per_second": speed}, galleries=galleries)
 
 
-def _recipe(rows: PictureRows, epochs: int, processes: int) -> Recipe:
+def _recipe(rows: ImageRows, epochs: int, processes: int) -> Recipe:
     count, small = len(rows.training.y), max(rows.training.x.size) <= SMALL and not rows.pretrained
     batch_size = max(128 if small and count >= 4000 else 32, 16 * processes)
     if count < 4 * processes:
-        raise CalmixError(f"{count} training pictures are too few to share among {processes} processes. Use fewer.")
+        raise CalmixError(f"{count} training images are too few to share among {processes} processes. Use fewer.")
 
     def network() -> nn.Module:
         built = _models.build(rows.architecture, **({"pretrained": True} if rows.pretrained else {}))
@@ -130,8 +130,8 @@ def _batch_norms(network: nn.Module) -> bool:
 
 
 @torch.no_grad()
-def _refresh_batch_norm(job: Job, rows: PictureRows, best: Fit) -> dict[str, str]:
-    """BatchNorm learned its statistics from mixed pictures. Try those of clean ones, and keep the better."""
+def _refresh_batch_norm(job: Job, rows: ImageRows, best: Fit) -> dict[str, str]:
+    """BatchNorm learned its statistics from mixed images. Try those of clean ones, and keep the better."""
     device = job.cluster.fabric.device
     network = _models.restore(rows.architecture, best.weights).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if not _batch_norms(network):
@@ -143,5 +143,5 @@ def _refresh_batch_norm(job: Job, rows: PictureRows, best: Fit) -> dict[str, str
     refreshed = job.objective.losses(output, job.validation.y)[1] if np.isfinite(output).all() else np.inf
     if refreshed < best.score:
         best.weights = _models.weights_of(network)
-    outcome = "refreshed on clean pictures" if refreshed < best.score else "left as trained; a refresh did not help"
+    outcome = "refreshed on clean images" if refreshed < best.score else "left as trained; a refresh did not help"
     return {"BatchNorm": f"{outcome} (validation NLL {refreshed:.3f} with it, {best.score:.3f} without)"}

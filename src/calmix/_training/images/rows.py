@@ -1,4 +1,4 @@
-"""From listed pictures to checked ones, with the network and the size that suit them."""
+"""From listed images to checked ones, with the network and the size that suit them."""
 
 import hashlib
 import math
@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, check_count, listed, shown, suggestion
+from calmix._errors import CalmixError, check_count, quote, quote_all, suggestion
 from calmix._images.augment import Augment
 from calmix._images.decode import Size
-from calmix._images.listing import LABEL, Listing
-from calmix._images.pictures import Pictures, checked, cores, typical_size
+from calmix._images.images import Images, checked, cores, typical_size
+from calmix._images.listing import LABEL, ImageList
 from calmix._images.sources import read_like
 from calmix._models.vision import timm_config
 from calmix._saved.image_model import MAX_SIZE
@@ -42,7 +42,7 @@ _ENOUGH_VALIDATION_ROWS = 2000  # chance in fewer moves a fitted confidence by a
 
 
 @dataclass(frozen=True, kw_only=True)
-class PictureRows(Rows):
+class ImageRows(Rows):
     validation: Examples
     test: Examples
     model: str
@@ -66,8 +66,8 @@ class Wishes:
 
 
 def prepare(
-    listings: dict[str, Listing], columns: Columns, test: Any, options: ReadOptions, wishes: Wishes, seed: int
-) -> PictureRows:
+    listings: dict[str, ImageList], columns: Columns, test: Any, options: ReadOptions, wishes: Wishes, seed: int
+) -> ImageRows:
     given = listings["train"]
     target = _target(given, columns)
     if test is not None:
@@ -81,7 +81,7 @@ def prepare(
     native = typical_size(items[0])
     model = wishes.model or _default_model(native, len(items[0]))
     size = _size(model, native, wishes.size)
-    training, validation, tested = checked([Pictures(part, size) for part in items])
+    training, validation, tested = checked([Images(part, size) for part in items])
     pixels = training[: max(32, _SAMPLE_PIXELS // (size[0] * size[1]))].read(cores())
     y = parts[0].y[: len(pixels)]
     augment = Augment.named(wishes.augment or "auto", pixels, y if target.classes else y > np.median(y))
@@ -90,14 +90,14 @@ def prepare(
     )
     facts = {
         "Task": task_of(target),
-        "Pictures": "{:,} to train on, {:,} to stop and calibrate on, {:,} to test on".format(*map(len, items)),
+        "Images": "{:,} to train on, {:,} to stop and calibrate on, {:,} to test on".format(*map(len, items)),
         **columns.split_fact(),
         "Model": f"{model} ({origin}), at {size[1]}×{size[0]} pixels",
         "Augment": str(augment),
     }
     if unused := [name for name in given.table.columns if name not in (given.column, target.name, group_column)]:
-        facts["Left out"] = f"{listed(unused)} (only the pictures in {shown(given.column)} are used)"
-    return PictureRows(
+        facts["Left out"] = f"{quote_all(unused)} (only the images in {quote(given.column)} are used)"
+    return ImageRows(
         source=given.table.source,
         na=options.na,
         target=target,
@@ -129,7 +129,7 @@ def _parts(
     return for_training(rest, target, rng), held, tested
 
 
-def _target(listing: Listing, columns: Columns) -> Target:
+def _target(listing: ImageList, columns: Columns) -> Target:
     if listing.column is not None:
         return Target.fit(listing.table, columns.target_in(listing.table), columns.task)
     named = (*columns.drop, *columns.categorical, columns.group, columns.split_by, columns.time)
@@ -140,12 +140,12 @@ def _target(listing: Listing, columns: Columns) -> Target:
     target = Target.fit(listing.table, LABEL, columns.task or ("classification" if listing.classes else None))
     if target.classes and listing.classes:  # in the source's own order, which its class ids refer to
         if empty := [name for name in listing.classes if name not in target.classes]:
-            raise CalmixError(f"The class {listed(empty)} in {listing.table.source} has no pictures. Remove it.")
+            raise CalmixError(f"The class {quote_all(empty)} in {listing.table.source} has no images. Remove it.")
         return Target(LABEL, sorted(target.classes, key=(listing.classes + target.classes).index))
     return target
 
 
-def _labelled_as(listing: Listing | None, name: str) -> Listing | None:
+def _labelled_as(listing: ImageList | None, name: str) -> ImageList | None:
     """Folders and arrays call their labels `label`, whatever a table called them."""
     if listing is None or listing.column is not None:
         return listing
@@ -168,14 +168,14 @@ def _size(model: str, native: Size, wanted: int | None) -> Size:
         _, height, width = config.input_size
         if config.fixed_input_size:
             if wanted not in (None, height):
-                raise CalmixError(f"{model} takes pictures of {width}×{height} pixels only. Leave --size out.")
+                raise CalmixError(f"{model} takes images of {width}×{height} pixels only. Leave --size out.")
             return height, width
         least = max(SMALL, *(config.min_input_size or (0,)))
         side = wanted or min(height, max(least, math.ceil(max(native) / 32) * 32))
         return side, side
     if model != "convnet" and model not in _RESNETS:
         known = ["convnet", *_RESNETS, _PRETRAINED]
-        raise CalmixError(f"Unknown model {shown(model)}. {suggestion(model, known)} Any of timm's is timm/NAME.")
+        raise CalmixError(f"Unknown model {quote(model)}. {suggestion(model, known)} Any of timm's is timm/NAME.")
     scale = (wanted or min(SMALL, max(native))) / max(native)
     return max(_LEAST_SIDE, round(native[0] * scale)), max(_LEAST_SIDE, round(native[1] * scale))
 

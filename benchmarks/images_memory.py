@@ -25,4 +25,4 @@ def peak(count: int) -> list[str]:
 
 
 if __name__ == "__main__":
-    table(["Pictures", "Decoded, MB", "Peak MB"], map(peak, (1800, 18_000)))
+    table(["Images", "Decoded, MB", "Peak MB"], map(peak, (1800, 18_000)))
