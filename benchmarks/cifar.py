@@ -19,11 +19,11 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from calmix import calibrators, metrics, mixing
-from calmix._experiments.meter import measuring
-from calmix._images.augment import Augment
-from calmix._images.sources import from_public
-from calmix._models.vision import Standardise, resnet
-from calmix._training.images.cluster import gains_from_bf16
+from calmix._inputs.images.sources import from_public
+from calmix._learners.cost import measure_step
+from calmix._learners.pixels.augment import Augment
+from calmix._learners.pixels.networks import Standardise, resnet
+from calmix._learners.pixels.processes import gains_from_bf16
 
 METHODS = {
     "none": mixing.NoMixup(),
@@ -123,7 +123,7 @@ def costs(x: Tensor, y: Tensor, protocol: str, names: list[str], rounds: int) ->
     ids, steps, lines = torch.arange(min(BATCH, len(y))), {}, {}
     for name in dict.fromkeys(["none", *names]):
         model, step = learner(x, y, protocol, name, epochs=rounds + 2)
-        with measuring(model, len(ids)) as cost:
+        with measure_step(model, len(ids)) as cost:
             step(ids)
         steps[name], lines[name] = partial(step, ids), [f"{cost.peak_bytes / 2**20:.0f}", f"{cost.passes:g}"]
     seconds = medians(steps, rounds, torch.get_device_module(DEVICE).synchronize)

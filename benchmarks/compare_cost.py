@@ -12,7 +12,7 @@ TABLES = {"pima": "class", "phoneme": "class", "letter": "class"}
 
 def importing() -> float:
     code = (
-        "import gc, os; gc.disable(); import calmix._experiments.compare, calmix._training.tables.trainer; os._exit(0)"
+        "import gc, os; gc.disable(); import calmix._workflows.compare, calmix._learners.vectors.learner; os._exit(0)"
     )
     start = time.perf_counter()
     subprocess.run([sys.executable, "-c", code], check=True)

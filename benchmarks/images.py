@@ -5,6 +5,7 @@ Finished runs are kept in --out, so a second call continues. Options that it doe
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,8 @@ def trained(data: Path, run: Path, method: str, seed: int, extra: list[str]) -> 
         (run / "cost.json").write_text(json.dumps({"seconds": ran.seconds}))
     result = json.loads((run / "metrics.json").read_text()) | json.loads((run / "cost.json").read_text())
     rows, predictor = pd.read_csv(run / "predictions.csv"), load(run)
-    predictor._calibrator = calibrators.Identity(inputs="logits").fit(np.eye(10), np.arange(10))
+    unchanged = calibrators.Identity(inputs="logits").fit(np.eye(10), np.arange(10))
+    predictor = replace(predictor, postprocessor=replace(predictor.postprocessor, calibrator=unchanged))
     after = rows[[f"p_{name}" for name in result["classes"]]].to_numpy()
     before = predictor.predict_proba(data / "images/cifar10_test_5k.npz")
     return result | {

@@ -10,14 +10,15 @@ import torch
 from common import calmix, table
 from torch.nn import functional
 
-from calmix import _models, load
-from calmix._training.images.cluster import gains_from_bf16
+from calmix import load
+from calmix._learners.pixels.networks import best_device, build_network
+from calmix._learners.pixels.processes import gains_from_bf16
 
 
 def bare(architecture: dict, x: torch.Tensor, y: torch.Tensor, epochs: int) -> float:
     """With no augmentation, mixing, validation or checkpoint."""
-    device = _models.best_device()
-    network = _models.build(architecture).to(device, memory_format=torch.channels_last)
+    device = best_device()
+    network = build_network(architecture).to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(network.parameters(), 0.05, 0.9, nesterov=True, fused=True)
     x, y, start = x.to(device), y.to(device), time.perf_counter()
     for _ in range(epochs):
@@ -46,7 +47,7 @@ if __name__ == "__main__":
             ran = calmix(
                 "train", file, "--test", test, "--model", options.model, "--epochs", options.epochs, "--out", out
             )
-            peer = bare(load(out)._architecture, x.float(), y.long(), options.epochs)
+            peer = bare(load(out).scorer.architecture, x.float(), y.long(), options.epochs)
         own = ran.result["pictures_per_second"]
         lines.append(
             [f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:.2f}", f"{ran.seconds - 9000 * options.epochs / own:.0f}"]

@@ -12,7 +12,7 @@ from common import medians, table
 from timm.data import Mixup as TimmMixup
 from torchvision.transforms import v2
 
-from calmix._experiments.meter import allocations
+from calmix._learners.cost import allocations
 from calmix.mixing import SKMixup
 
 CLASSES = 10

@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn import functional
 
 from calmix import mixing
-from calmix._experiments.meter import allocations
-from calmix._models.vision import convnet, resnet
+from calmix._learners.cost import allocations
+from calmix._learners.pixels.networks import convnet, resnet
 
 METHODS = {
     "`NoMixup`": mixing.NoMixup,

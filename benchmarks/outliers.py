@@ -21,10 +21,10 @@ if __name__ == "__main__":
     for run in sorted(options.runs.glob("auto-*")):
         predictor = calmix.load(run)
         like, unlike = (
-            predictor._predictions(x) for x in (options.data / "images/cifar10_test_5k.npz", clothes[:5000])
+            predictor.predict_frame(x) for x in (options.data / "images/cifar10_test_5k.npz", clothes[:5000])
         )
         truth = np.repeat([0, 1], [len(like), len(unlike)])
-        scores = np.append(like.distance, unlike.distance), -np.append(like.top()[1], unlike.top()[1])
+        scores = np.append(like.outlier_score, unlike.outlier_score), -np.append(like.confidence, unlike.confidence)
         flagged = (f"{part.outlier.mean():.1%}" for part in (like, unlike))
         lines.append([run.name, *(f"{roc_auc_score(truth, score):.3f}" for score in scores), *flagged])
     table(["Run", "AUROC, outlier score", "AUROC, low confidence", "CIFAR-10 flagged", "Fashion-MNIST flagged"], lines)

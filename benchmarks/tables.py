@@ -91,7 +91,7 @@ def fitted(options: argparse.Namespace, name: str, seed: int, model: str, fit: C
     if name not in REGRESSION:
         return {"nll": metrics.nll(truth, predicted), "ece": metrics.ece(truth, predicted), "seconds": seconds}
     scores = {"crps": metrics.crps(truth, *predicted), "coverage": metrics.coverage(truth, *predicted)}
-    return scores | {"rmse": float(np.sqrt(np.mean((truth - predicted[0]) ** 2)))}
+    return scores | {"rmse": metrics.rmse(truth, predicted[0])}
 
 
 def means(options: argparse.Namespace, names: dict, models: dict, seeds: int) -> pd.DataFrame:

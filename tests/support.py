@@ -12,6 +12,8 @@ import numpy as np
 from PIL import Image
 from typer.testing import CliRunner
 
+from calmix._pipeline.options import TrainOptions
+from calmix._workflows.experiment import TrainingData
 from calmix.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -49,6 +51,12 @@ def flowers(rows=200, seed=0):
         "kind": list(np.array(["iris", "lily", "rose"])[np.digitize(score, [-0.8, 1.3])]),
         "price": [f"{1000 + 50 * value:.2f}" for value in score],
     }
+
+
+def prepare(data, target=None, seed=0, **options):
+    """An experiment: the data read, split and encoded, as `train` would have it."""
+    read = TrainingData.read(TrainOptions.of({"data": data, "target": target} | options))
+    return read.prepare(read.split(seed), seed)
 
 
 def write_csv(path, columns):

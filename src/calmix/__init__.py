@@ -1,4 +1,4 @@
-"""Train, audit and repair models whose confidence has to be right.
+"""Train, audit and calibrate models whose confidence has to be right.
 
 Names are imported on first use, so that `import calmix` is quick and does not load torch.
 """
@@ -11,11 +11,16 @@ from calmix._version import __version__
 
 if TYPE_CHECKING:
     from calmix import calibrators, metrics, mixing, plots
-    from calmix._experiments.compare import compare
-    from calmix._saved import Predictor, load
+    from calmix._pipeline.predictor import Predictor
+    from calmix._pipeline.run import Run
+    from calmix._workflows.calibrate import calibrate
+    from calmix._workflows.compare import compare
+    from calmix._workflows.load import load
+    from calmix._workflows.train import train
+    from calmix._workflows.tune import tune
     from calmix.estimators import MixupClassifier, MixupRegressor
     from calmix.mixing import SKMixup
-    from calmix.report import Comparison, Report, audit
+    from calmix.report import Comparison, Report, Tuning, audit
 
 __all__ = [
     "CalmixError",
@@ -25,28 +30,26 @@ __all__ = [
     "MixupRegressor",
     "Predictor",
     "Report",
+    "Run",
     "SKMixup",
+    "Tuning",
     "__version__",
     "audit",
+    "calibrate",
     "calibrators",
     "compare",
     "load",
     "metrics",
     "mixing",
     "plots",
+    "train",
+    "tune",
 ]
 
-_HOMES = {
-    "Predictor": "_saved",
-    "load": "_saved",
-    "SKMixup": "mixing",
-    "Report": "report",
-    "audit": "report",
-    "compare": "_experiments.compare",
-    "Comparison": "report",
-    "MixupClassifier": "estimators",
-    "MixupRegressor": "estimators",
-}
+_HOMES = {"Predictor": "_pipeline.predictor", "Run": "_pipeline.run", "SKMixup": "mixing"}
+_HOMES |= dict.fromkeys(("Comparison", "Report", "Tuning", "audit"), "report")
+_HOMES |= dict.fromkeys(("MixupClassifier", "MixupRegressor"), "estimators")
+_HOMES |= {name: f"_workflows.{name}" for name in ("calibrate", "compare", "load", "train", "tune")}
 
 
 def __getattr__(name: str) -> Any:

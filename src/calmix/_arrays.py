@@ -1,5 +1,6 @@
 """Conversion and checks for the arrays that callers pass in. Rows are counted from 0."""
 
+import os
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -38,6 +39,10 @@ def require(good: Array, values: Array, name: str, remedy: str) -> None:
         value = values[where]
         text = "NaN" if value != value else f"{value:.7g}"
         raise RowError(f"{name} is {text}", int(where[0]), remedy)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def chunks(table: Array, cells: int = _CHUNK_CELLS) -> Iterator[slice]:
@@ -114,16 +119,33 @@ def as_labels(y: ArrayLike, rows: int, classes: int) -> Array:
     return array.astype(np.intp, copy=False)
 
 
-def as_weights(sample_weight: ArrayLike | None, rows: int) -> Array | None:
-    """Weights scaled to a mean of 1, so that weighted sums stay on the scale of counts."""
+def as_weights(sample_weight: ArrayLike | None, rows: int, name: str = "sample_weight") -> Array | None:
+    """Weights scaled to a mean of 1, so that weighted sums stay on the scale of counts; None if all are equal."""
     if sample_weight is None:
         return None
-    weight = as_vector(sample_weight, "sample_weight", rows)
-    require(weight >= 0, weight, "sample_weight", "Weights cannot be negative.")
+    weight = as_vector(sample_weight, name, rows)
+    require(weight >= 0, weight, name, "Weights cannot be negative.")
     if not weight.any():
-        raise CalmixError("sample_weight is 0 in every row. Give at least one row a weight.")
+        raise CalmixError(f"{name} is zero in every row. Give at least one row a weight.")
+    if not np.ptp(weight):
+        return None
     weight = weight / weight.max()
     return weight / weight.mean()
+
+
+def as_clusters(clusters: ArrayLike | None, rows: int, name: str = "clusters") -> Array | None:
+    """A whole number for each row's cluster; None if no two rows share one."""
+    if clusters is None:
+        return None
+    values = as_array(clusters, name)
+    check_rows(values, name, rows)
+    missing = (
+        values != values if values.dtype != object else np.isin(values.astype(str), ("None", "nan", "<NA>", "NaT"))
+    )
+    if missing.any():
+        raise RowError(f"{name} is missing", int(missing.argmax()), "Give such a row a cluster of its own.")
+    distinct, codes = np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)
+    return codes if len(distinct) < rows else None
 
 
 def _as_scores(values: ArrayLike, name: str) -> Array:

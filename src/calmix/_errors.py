@@ -3,15 +3,44 @@
 import difflib
 import math
 import numbers
+import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
 
+
+def as_argument(name: str, value: object) -> str:
+    return f"{name}={'' if value is None else quote(value) if isinstance(value, str) else value}"
+
+
+def as_flag(name: str, value: object) -> str:
+    flag = "--set" if name == "settings" else f"--{name.replace('_', '-')}"
+    if value is None or value is True:
+        return flag
+    return f"{flag} {value if re.fullmatch(_PLAIN_WORD, str(value)) else quote(value)}"
+
+
+_PLAIN_WORD = r"[\w.,=/-]{1,60}"
 _NOTES: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+_SPELLING: ContextVar[Callable[[str, object], str]] = ContextVar("spelling", default=as_argument)
+
+
+def option(name: str, value: object = None) -> str:
+    """An option as the caller would write it: `task='regression'` in Python, `--task regression` in a shell."""
+    return _SPELLING.get()(name, value)
+
+
+@contextmanager
+def spell_options(spelling: Callable[[str, object], str]) -> Iterator[None]:
+    token = _SPELLING.set(spelling)
+    try:
+        yield
+    finally:
+        _SPELLING.reset(token)
 
 
 class CalmixError(ValueError):

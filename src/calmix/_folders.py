@@ -7,6 +7,7 @@ one. The run folder itself is never renamed or emptied: it may be a mount point,
 
 import hashlib
 import json
+import math
 import os
 import shutil
 import uuid
@@ -19,19 +20,25 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from calmix._errors import CalmixError, MissingExtra, quote
+from calmix._errors import CalmixError, MissingExtra, option, quote
 from calmix._version import __version__
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Json: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 1  # of a saved run
 MODEL, WEIGHTS = "model.json", "weights.safetensors"
 METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.csv", "report.html"
 RUN_FILES = (MODEL, WEIGHTS, METRICS, PREDICTIONS, REPORT)
 CHECKPOINT = "checkpoint.safetensors"  # only while training is unfinished
 _INCOMING, _STAGING = ".incoming", ".staging-"
+
+
+def finite(value: float) -> float | None:
+    """Strict JSON has no infinity."""
+    return float(value) if math.isfinite(value) else None
 
 
 def to_json(value: object) -> str:
@@ -90,7 +97,7 @@ def check_folder(folder: Path) -> None:
 
 def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
     """Raise unless a run may be written here. Commands call this before their slow work too."""
-    name = quote(folder, 200)
+    name, replace = quote(folder, 200), option("overwrite", True)
     for path in inputs:
         if path is not None and is_among(path, (folder / part for part in RUN_FILES)):
             raise CalmixError(f"A run in {name} would replace the input {quote(path, 200)}. Choose another folder.")
@@ -98,11 +105,12 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
     if (folder / CHECKPOINT).exists():
         if not overwrite:
             raise CalmixError(
-                f"{name} holds an unfinished run. Continue it with --resume, or replace it with --overwrite."
+                f"{name} holds an unfinished run. Continue it with {option('resume', True)}, "
+                f"or replace it with {replace}."
             )
     elif is_run(folder):
         if not overwrite:
-            raise CalmixError(f"{name} already holds a run. Choose another folder, or replace it with --overwrite.")
+            raise CalmixError(f"{name} already holds a run. Choose another folder, or replace it with {replace}.")
     elif holds_files(folder):
         raise CalmixError(f"{name} holds other files and is not a calmix run. Choose a new or empty folder.")
 
@@ -110,10 +118,10 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
 def check_replaceable_report(folder: Path) -> None:
     """An audit may replace an earlier audit's two files, and nothing else."""
     if is_run(folder):
-        raise CalmixError(f"{quote(folder, 200)} holds a run, whose own report would be lost. Choose another --out.")
+        raise CalmixError(f"{quote(folder, 200)} holds a run, whose own report would be lost. Choose another folder.")
     for name, mark in ((REPORT, b"Made by calmix"), (METRICS, b'"verdict"')):
         if (folder / name).is_file() and mark not in (folder / name).read_bytes():
-            raise CalmixError(f"{quote(folder / name, 200)} is not calmix's, and would be lost. Choose another --out.")
+            raise CalmixError(f"{quote(folder / name, 200)} is not calmix's, and would be lost. Choose another folder.")
 
 
 def write_run(

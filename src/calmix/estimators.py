@@ -1,34 +1,44 @@
-"""scikit-learn estimators. They read, train and predict through the same code as `calmix train`."""
+"""scikit-learn estimators. They read, train and predict through the same code as `calmix.train`."""
 
 import numbers
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from pandas.util import hash_array
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from calmix._arrays import Array, ArrayLike
-from calmix._errors import CalmixError, check_count, collect_warnings, plural, quote
+from calmix._arrays import Array, ArrayLike, as_weights
+from calmix._errors import CalmixError, as_argument, check_count, collect_warnings, plural, quote, spell_options
 from calmix._folders import PathLike, check_writable
-from calmix._saved.repairing import check_calibrator
-from calmix._saved.table_model import TableModel, numbered
+from calmix._inputs.tables import KIND, Features, number_columns, table_source
+from calmix._learners.base import Callback
+from calmix._pipeline.copies import Copies, merge_copies
+from calmix._pipeline.dataset import Dataset, View
+from calmix._pipeline.options import TrainOptions
+from calmix._pipeline.task import Classification, Regression, Task
+from calmix._splits import dense
 from calmix._tables.read import read_table
+from calmix._tables.roles import MAX_CLASSES
 from calmix._tables.table import Table
-from calmix._tables.target import MAX_CLASSES, Target
 from calmix._tables.text import to_text
-from calmix._training.methods import named
-from calmix._training.rows import MAX_EPOCHS, Part, generator
-from calmix._training.splits import Ties
-from calmix._training.tables import fitting
-from calmix._training.tables.copies import merged
-from calmix._training.tables.rows import to_learn_from
+from calmix._workflows.experiment import TrainingData
+from calmix.calibrators import Calibrator, VarianceScaling
+from calmix.calibrators._base import is_built_in
 from calmix.mixing import Method
+from calmix.report._sections import Sections
 
 __all__ = ["MixupClassifier", "MixupRegressor"]
+
+_OUT_OF_FOLD = (
+    "There were no test rows. Each row was predicted by the members that did not train on it, but these rows also "
+    "chose the epoch, the ensemble and the calibrator. Audit fresh rows for figures that owe nothing to those choices."
+)
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -37,7 +47,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         method: str | Method = "auto",
         *,
         epochs: int | None = None,
-        calibrator: str = "auto",
+        calibrator: str | Calibrator | VarianceScaling = "auto",
         categorical: Sequence[str | int] | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -50,39 +60,60 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Self:
-        """Rows with the same value in `groups`, such as one patient's, stay in the same fold."""
+        """Train and calibrate on all the rows, by cross-validation, and return the estimator."""
         self.__dict__.pop("_fitted", None)
-        if self.epochs is not None:
-            check_count("epochs", self.epochs, 1, MAX_EPOCHS)
-        if y is None:
-            raise CalmixError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        table, name = self._table(X, reset=True), getattr(y, "name", None)
-        y = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
-        check_consistent_length(table.positions, y, groups)
-        target, y = self._target(name if name and isinstance(name, str) else "target", y)
-        check_calibrator(self.calibrator, target.task)
-        method = self.method if isinstance(self.method, Method) else named(self.method, (), target.task)
-        rows, weights = merged(table, y, _weights(sample_weight, len(y)))
-        if len(rows) < 2 or (target.classes and np.ptp(y[rows]) == 0):
-            found = plural(len(rows), "sample") + " of one class" * bool(target.classes)
-            raise CalmixError(f"Fitting takes rows that differ in y and have a weight above zero, and got {found}.")
-        ties = None if groups is None else Ties(column_or_1d(groups), in_time=False).of(rows)
-        seed = self._seed()
-        with collect_warnings() as self._notes:
-            part, categorical = Part(table, rows, y[rows], ties), self._categorical(X, table)
-            prepared = to_learn_from(part, list(table.columns), target, categorical, generator(seed), weights)
-            self._fitted = fitting.fit(prepared, method, epochs=self.epochs, seed=seed, calibrator=self.calibrator)
-        assert isinstance(self._fitted.model, TableModel)
-        self._fitted.model._array_columns = None if hasattr(self, "feature_names_in_") else self.n_features_in_
+        with self._own_words(), collect_warnings() as self._notes:
+            options = TrainOptions(epochs=self.epochs, calibrator=self.calibrator)
+            task, rows = self._dataset(X, y, sample_weight, groups)
+            source, seed = table_source("the table", task, {"train": rows}), self._seed()
+            data = TrainingData(options, KIND, source, Copies.find(source))
+            experiment = data.prepare(data.split(seed, test=False), seed)
+            self._fitted = experiment.fit(experiment.method(self.method, {}), Callback())
         return self
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a run for `calmix.load` and `calmix predict`, with a report on the out-of-fold predictions."""
         check_is_fitted(self)
         check_writable(Path(path), overwrite)
-        fitting.untested(self._fitted, self._notes).save(Path(path), overwrite)
+        before, sections = (
+            self._fitted.held_out,
+            Sections(rows_are="out-of-fold rows", notes=[*self._notes, _OUT_OF_FOLD]),
+        )
+        after = self._fitted.predictor.postprocessor.calibrate(before)
+        self._fitted.build_run(after, before, sections).save(path, overwrite=overwrite)
 
-    def _target(self, name: str, y: Array) -> tuple[Target, Array]:
+    def _own_words(self) -> AbstractContextManager[None]:
+        own = self.get_params(deep=False)
+        return spell_options(
+            lambda name, value: as_argument(name, value) + " (an argument of calmix.train)" * (name not in own)
+        )
+
+    def _dataset(self, X: Any, y: ArrayLike, sample_weight: ArrayLike, groups: ArrayLike) -> tuple[Task, Dataset]:
+        if y is None:
+            raise CalmixError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        table, name = read_table(self._columns(X, reset=True)), getattr(y, "name", None)
+        y = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
+        check_consistent_length(table.positions, y, groups)
+        task, y = self._task(name if name and isinstance(name, str) else "target", y)
+        if sample_weight is not None:
+            sample_weight = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else np.asarray(sample_weight)
+        rows, weight = np.arange(len(y)), as_weights(sample_weight, len(y))
+        features = Features(
+            table, list(table.columns), self._categorical(X, table), {}, not hasattr(self, "feature_names_in_")
+        )
+        cluster = None if groups is None else dense(column_or_1d(groups))
+        data = Dataset(features=View(features, rows), y=y, position=rows, row=rows, weight=weight, cluster=cluster)
+        data = data if weight is None else data[np.flatnonzero(weight)]
+        if is_built_in(self.calibrator):  # another may not take the weights that copies become
+            data = merge_copies(
+                data, [hash_array(table.columns[name].to_numpy()[data.position]) for name in sorted(table.columns)]
+            )
+        if len(data) < 2 or (task.classes and np.ptp(data.y) == 0):
+            found = plural(len(data), "sample") + " of one class" * bool(task.classes)
+            raise CalmixError(f"Fitting takes rows that differ in y and have a weight above zero, and got {found}.")
+        return task, data
+
+    def _task(self, name: str, y: Array) -> tuple[Task, Array]:
         raise NotImplementedError
 
     def _columns(self, X: Any, reset: bool = False) -> dict[str, Any]:
@@ -93,16 +124,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             X = check_array(X, dtype=object if mixed else None, ensure_all_finite=False, estimator=self)
         validate_data(self, X, reset=reset, skip_check_array=True)
         if not hasattr(X, "columns"):
-            columns = list(numbered(X, self.n_features_in_).values())
+            columns = list(number_columns(X, self.n_features_in_).values())
         else:
             columns = [values for _, values in X.items()] if hasattr(X, "items") else X.get_columns()
         names = getattr(self, "feature_names_in_", [f"x{number}" for number in range(self.n_features_in_)])
         if len(set(names)) < len(names):
             raise CalmixError("X has more than one column of the same name. Rename them.")
         return dict(zip(names, columns, strict=True))
-
-    def _table(self, X: Any, reset: bool) -> Table:
-        return read_table(self._columns(X, reset))
 
     def _categorical(self, X: Any, table: Table) -> set[str]:
         names = list(table.columns)
@@ -133,45 +161,36 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 class MixupClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Calibrated class probabilities for a table: an array, or a pandas or polars frame as it comes.
 
-    `method` is "auto", another name that `--method` takes, or a `calmix.mixing.Method`. `epochs` turns early stopping
-    off. `categorical` lists, by name or number, the columns whose numbers are codes.
-
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
     >>> MixupClassifier(random_state=0).fit(x, np.where(x.sum(axis=1) > 0, "up", "down")).predict([[1, 1]]).tolist()
     ['up']
     """
 
     def predict_proba(self, X: Any) -> Array:
+        """Calibrated probabilities (n, K), in the order of `classes_`."""
         columns = self._columns(X)
-        return self._fitted.model.predict_proba(columns)
+        return self._fitted.predictor.predict_proba(columns)
 
     def predict(self, X: Any) -> Array:
+        """The most probable class of each row."""
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
 
-    def _target(self, name: str, y: Array) -> tuple[Target, Array]:
+    def _task(self, name: str, y: Array) -> tuple[Task, Array]:
         check_classification_targets(y)
         self.classes_, ids = np.unique(y, return_inverse=True)
         if len(self.classes_) > MAX_CLASSES:
             raise CalmixError(f"{quote(name)} has {len(self.classes_):,} classes, and the limit is {MAX_CLASSES:,}.")
-        return Target(name, [to_text(label) for label in self.classes_.tolist()]), ids.astype(float)
+        return Classification(name, [to_text(label) for label in self.classes_.tolist()]), ids
 
 
 class MixupRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A mean and a calibrated standard deviation for each row of a table. Its settings are `MixupClassifier`'s."""
+    """A mean and a calibrated standard deviation for each row of a table."""
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean of each row."""
         columns = self._columns(X)
-        return self._fitted.model.predict(columns, return_std=return_std)
+        return self._fitted.predictor.predict(columns, return_std=return_std)
 
-    def _target(self, name: str, y: Array) -> tuple[Target, Array]:
-        return Target(name, None), check_array(y.astype(float), ensure_2d=False, input_name="y")
-
-
-def _weights(sample_weight: ArrayLike | None, rows: int) -> Array:
-    weights = np.asarray(1 if sample_weight is None else sample_weight, float)
-    if weights.shape not in ((), (rows,)):
-        raise CalmixError(f"sample_weight has shape {weights.shape}. Give one weight for each of the {rows:,} rows.")
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise CalmixError("sample_weight has a value that is negative or not finite. Weights are 0 or more.")
-    return np.broadcast_to(weights, rows)
+    def _task(self, name: str, y: Array) -> tuple[Task, Array]:
+        return Regression(name), check_array(y.astype(float), ensure_2d=False, input_name="y")

@@ -22,7 +22,7 @@ def check(probs, shape):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-def test_repairs_overconfidence_on_new_rows(kind, classes):
+def test_corrects_overconfidence_on_new_rows(kind, classes):
     y, logits = simulated(6000, classes, temperature=3)
     before = logits.copy()
     probs = kind(inputs="logits").fit(logits[:2000], y[:2000]).predict_proba(logits[2000:])

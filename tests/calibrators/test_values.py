@@ -5,6 +5,7 @@ from sklearn.isotonic import IsotonicRegression
 from support import gaussians, simulated, softmax
 
 from calmix import CalmixError, CalmixWarning, calibrators
+from calmix._predictions import TopLabels
 from calmix.calibrators import (
     Auto,
     Conformal,
@@ -15,9 +16,8 @@ from calmix.calibrators import (
     Temperature,
     VarianceScaling,
 )
-from calmix.calibrators._guards import Guards
+from calmix.calibrators._thresholds import Thresholds
 from calmix.metrics import nll
-from calmix.metrics._rows import Events
 
 F, LABELS = np.array([[2.0, 0.0]] * 4), [0, 0, 0, 1]
 
@@ -151,7 +151,14 @@ def test_the_abstention_threshold_keeps_its_promise():
     rng, thresholds = np.random.default_rng(0), []
     for _ in range(300):
         confidence = rng.uniform(0.5, 1, 3000)
-        thresholds.append(Guards.fit(Events(rng.random(3000) < confidence, None, confidence)).threshold(0.1))
+        thresholds.append(threshold(rng.random(3000) < confidence, confidence, 0.1))
     assert np.mean([(1 - threshold) / 2 > 0.1 for threshold in thresholds]) <= 0.05
     assert np.median(thresholds) < 0.88
-    assert Guards.fit(Events(np.ones(20, bool), None, np.ones(20))).threshold(0.05) is None
+    assert threshold(np.ones(20, bool), np.ones(20), 0.05) is None
+
+
+def threshold(right, confidence, rate):
+    rows = TopLabels(
+        y=right.astype(int), prediction=np.ones(len(right), int), confidence=confidence, classes=["0", "1"]
+    )
+    return Thresholds.fit(rows).abstention(rate)

@@ -30,7 +30,7 @@ def arrays(tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_audit_then_repair_then_apply(form, tmp_path):
+def test_audit_then_calibrate_then_apply(form, tmp_path):
     columns, options = FORMS[form]
     file = write_csv(tmp_path / "in.csv", columns)
     assert ece(file, *options) == pytest.approx(metrics.ece(Y, PROBS))
@@ -146,7 +146,7 @@ def test_other_bad_input(arrays, tmp_path):
     assert read_csv(tmp_path / "out.csv")["label"] == NAMES[Y].tolist()
 
 
-def test_measuring_and_repairing_never_import_torch(tmp_path):
+def test_measuring_and_calibrating_never_import_torch(tmp_path):
     write_csv(tmp_path / "in.csv", FORMS["probs"][0])
     script = """
 import sys, calmix

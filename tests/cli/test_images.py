@@ -23,8 +23,8 @@ from support import (
 )
 
 import calmix
-from calmix._images import images
-from calmix._training.images import checkpoint, fitting
+from calmix._inputs.images import images
+from calmix._learners import checkpoint
 
 
 @pytest.fixture
@@ -85,15 +85,14 @@ def test_from_a_folder_to_predictions(photos, tmp_path):
     assert predictor.predict([photos / "blue/2.png", photos / "red/0.png"]).tolist() == ["blue", "red"]
 
 
-def test_confident_mistakes_are_shown_as_the_images_they_are(photos, tmp_path, monkeypatch):
+def test_confident_mistakes_are_shown_as_the_images_they_are(photos, tmp_path):
     write_images(tmp_path / "test", 9, seed=1)
     (tmp_path / "test/red/3.png").rename(tmp_path / "test/green/<b>.png")
-    runs, add = [], fitting.add_exhibits
-    monkeypatch.setattr(fitting, "add_exhibits", lambda run, *rest: runs.append(run) or add(run, *rest))
-    result = run_json("train", photos, "--test", tmp_path / "test", "--epochs", 5, "--out", tmp_path / "run")
+    made = calmix.train(photos, test=tmp_path / "test", epochs=5, out=tmp_path / "run")
+    result = made.report.to_dict()
     assert [row["file"] for row in result["review"]["confidently_wrong"]] == ["green/<b>.png"]
     assert result["method"]["space"] == "embedding"
-    assert np.array_equal(runs[0].report._context.galleries["mistakes"].images, blobs(9, seed=1)[0][3:4])
+    assert np.array_equal(made.report._sections.mistakes.images, blobs(9, seed=1)[0][3:4])
     assert "<b>" not in (tmp_path / "run/report.html").read_text(encoding="utf-8")
 
 
@@ -218,7 +217,7 @@ def test_resuming_something_else_is_refused_and_loses_nothing(photos, tmp_path, 
     assert calmix.load(out).task == "classification"
     assert "--resume" in refusal(*command)
     assert "--epochs 2, not 3" in refusal(*command, "--resume", "--epochs", 3)
-    assert "--method sk (tau_max=0.01), not mixup" in refusal(*command, "--resume", "--method", "mixup")
+    assert "--method 'sk (tau_max=0.01)', not mixup" in refusal(*command, "--resume", "--method", "mixup")
     write_images(photos, 123, seed=9)
     assert "other images or labels" in refusal(*command, "--resume")
     assert contents(out) == saved

@@ -8,7 +8,6 @@ import pytest
 from support import contents, flowers, read_csv, refusal, run, run_json, write_csv
 
 import calmix
-from calmix._training.tables import fitting
 
 KIND, PRICE = ["--target", "kind", "--drop", "price"], ["--target", "price", "--drop", "kind"]
 QUICK = ["--method", "sk", "--epochs", 5]
@@ -148,7 +147,9 @@ def test_nothing_is_lost(table, tmp_path, monkeypatch):
     assert "would overwrite" in refusal("predict", out, table, "--out", out / "predictions.csv")
     refusal("train", table, *KIND, "--method", "regmixup", "--set", "eta=1e300", "--out", out, "--overwrite")
     with monkeypatch.context() as patch:
-        patch.setattr(fitting, "fit", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            "calmix._learners.vectors.loop.Loop.fit", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
         run("train", table, *KIND, "--out", out, "--overwrite", status=130)
     assert contents(out) == saved
     run("train", table, *PRICE, *QUICK, "--out", out, "--overwrite")

@@ -11,7 +11,7 @@ from support import flowers, refusal, run, run_json, write_csv, write_images
 
 import calmix
 from calmix import CalmixError, CalmixWarning
-from calmix._training.tables.trainer import TableTrainer
+from calmix._learners.vectors.learner import VectorLearner
 from calmix.mixing import Mixup, RegMixup, SKMixup
 
 QUICK = ("--target", "kind", "--drop", "price", "--epochs", 3)
@@ -40,13 +40,13 @@ def folder(table, first, tmp_path):
 
 @pytest.fixture
 def trained(monkeypatch):
-    calls, fit = [], TableTrainer.fit
+    calls, fit = [], VectorLearner.fit
 
-    def counting(self, method, *rest, **named):
-        calls.append((method.name, self.seed))
-        return fit(self, method, *rest, **named)
+    def counting(self, method, seed, *rest, **named):
+        calls.append((method.name, seed))
+        return fit(self, method, seed, *rest, **named)
 
-    monkeypatch.setattr(TableTrainer, "fit", counting)
+    monkeypatch.setattr(VectorLearner, "fit", counting)
     return calls
 
 
@@ -109,7 +109,7 @@ def test_killed_halfway_and_restarted(table, first, tmp_path, trained):
         (["--set", "tau_max=0.5"], "another comparison, with other settings for 'sk'"),
         (["--methods", "none,sk"], "another comparison, with the method 'regmixup'"),
         (["--seeds", 1], "another comparison, with 2 seeds"),
-        (["--epochs", 4], "another comparison, with --epochs '3', not '4'"),
+        (["--epochs", 4], "another comparison, with --epochs 3, not 4"),
         (["--drop", "soil"], "another comparison, with other rows"),
         (["--target", "soil"], "another comparison, with task"),
     ],
@@ -126,7 +126,7 @@ def test_other_folders_and_other_data_are_refused(table, folder, trained, tmp_pa
     assert "is not a tuning" in refusal("tune", table, *QUICK, "--out", folder)
     assert "holds other files" in refusal("train", table, *QUICK, "--out", folder, "--overwrite")
     assert "other rows" in refusal("compare", write_csv(tmp_path / "t.csv", flowers(seed=1)), *FIRST, "--out", folder)
-    for text, message in (('{"format": 2, "plan": {}}', "Upgrade calmix"), ("[", "damaged")):
+    for text, message in (('{"format": 3, "plan": {}}', "Upgrade calmix"), ("[", "damaged")):
         (folder / "comparison.json").write_text(text)
         assert message in refusal("compare", table, *FIRST, "--out", folder)
     assert trained == []
@@ -154,7 +154,7 @@ def test_a_failed_run_loses_no_other_and_is_tried_again(tmp_path, monkeypatch):
 
 
 def test_every_run_failing_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(TableTrainer, "fit", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(VectorLearner, "fit", lambda *_, **__: 1 / 0)
     with pytest.raises(CalmixError, match="Every run failed"), pytest.warns(CalmixWarning):
         calmix.compare(flowers(), "soil", out=tmp_path)
 
@@ -174,12 +174,12 @@ def test_images_start_each_run_with_an_empty_memory_and_resume_within_one(tmp_pa
     def compare(out):
         return calmix.compare(tmp_path / "photos", methods=[method], seeds=1, epochs=3, out=tmp_path / out).to_dict()
 
-    def interrupt(self, fit, planned):
-        if len(fit.raw) == 2:
+    def interrupt(self, history, planned):
+        if len(history.raw) == 2:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("calmix._experiments.meter.Meter.epoch", interrupt)
+        patch.setattr("calmix._learners.cost.CostMeter.epoch", interrupt)
         with pytest.raises(KeyboardInterrupt):
             compare("broken")
     assert (tmp_path / "broken/runs/none-0/checkpoint.safetensors").exists()

@@ -6,8 +6,9 @@ import sys
 import pytest
 from support import flowers, refusal, run, run_json, write_csv, write_images
 
-from calmix._experiments.spans import spans
-from calmix._training.images.trainer import ImageTrainer
+import calmix._workflows
+from calmix._learners.pixels.learner import PixelLearner
+from calmix._workflows.tune import search_space
 from calmix.mixing import SKMixup
 from calmix.mixing._names import METHODS
 
@@ -46,8 +47,8 @@ def test_a_second_call_adds_trials_and_some_are_pruned(tmp_path):
     first, second = (run_json("tune", *options, "--trials", count) for count in (2, 14))
     assert second["trials"][:2] == first["trials"]
     assert {trial["state"] for trial in second["trials"]} == {"complete", "pruned"}
-    assert "another tuning, with --seed '0', not '1'" in refusal("tune", *options, "--seed", 1)
-    assert "another tuning, with method" in refusal("tune", *options, "--method", "sk")
+    assert "another tuning, with --seed 0, not 1" in refusal("tune", *options, "--seed", 1)
+    assert "another tuning, with --method mixup" in refusal("tune", *options, "--method", "sk")
 
 
 @pytest.mark.parametrize("storage", [False, True], ids=["one folder", "one storage"])
@@ -69,9 +70,9 @@ def test_two_workers_lose_no_trial(table, tmp_path, storage):
 
 def test_a_failed_trial_is_recorded_and_the_rest_go_on(tmp_path, monkeypatch):
     write_images(tmp_path / "photos", 45, size=8)
-    fit = ImageTrainer.fit
+    fit = PixelLearner.fit
     monkeypatch.setattr(
-        ImageTrainer, "fit", lambda self, how, *rest: 1 / 0 if how == SKMixup() else fit(self, how, *rest)
+        PixelLearner, "fit", lambda self, how, *rest: 1 / 0 if how == SKMixup() else fit(self, how, *rest)
     )
     result = run_json("tune", tmp_path / "photos", "--epochs", 2, "--trials", 2, "--out", tmp_path / "out")
     assert [(trial["state"], trial["error"]) for trial in result["trials"]] == [
@@ -102,11 +103,12 @@ def test_refusals(table, tmp_path, options, message):
 
 def test_without_optuna_the_extra_is_named(table, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    monkeypatch.delitem(sys.modules, "calmix._experiments.tune", raising=False)
+    monkeypatch.delitem(sys.modules, "calmix._workflows.studies", raising=False)
+    monkeypatch.delattr(calmix._workflows, "studies", raising=False)
     assert 'pip install ".[tune]"' in refusal("tune", table, *QUICK, "--out", tmp_path / "out")
 
 
 def test_every_method_that_mixes_has_something_to_tune():
-    found = {name: list(spans(kind().to_dict(), ())) for name, kind in METHODS.items()}
+    found = {name: list(search_space(kind().to_dict(), {})) for name, kind in METHODS.items()}
     assert [name for name in found if not found[name]] == ["none"]
     assert found["regmixup"] == ["mixer.alpha", "eta"]

@@ -6,8 +6,8 @@ from sklearn.datasets import load_digits
 from support import blobs
 
 from calmix import CalmixError
-from calmix._images.augment import Augment
-from calmix._images.decode import as_pixels, decode, size_of
+from calmix._inputs.images.decode import as_pixels, decode, size_of
+from calmix._learners.pixels.augment import Augment
 
 GREY = np.repeat(np.repeat(np.array([[0, 80, 160], [240, 120, 40]], np.uint8), 16, axis=0), 16, axis=1)
 RGB = np.repeat(GREY[..., None], 3, axis=2)
@@ -93,5 +93,5 @@ def test_the_batched_crop_and_flip_is_torchvisions(device):
 
 def test_auto_mirrors_only_what_a_mirror_leaves_in_its_class():
     digits = load_digits()
-    assert str(Augment.named("auto", as_pixels(digits.images / 16, "x"), digits.target)) == "crop"
-    assert str(Augment.named("auto", *blobs(60))) == "crop, flip"
+    assert str(Augment.from_name("auto", as_pixels(digits.images / 16, "x"), digits.target)) == "crop"
+    assert str(Augment.from_name("auto", *blobs(60))) == "crop, flip"

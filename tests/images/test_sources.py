@@ -3,32 +3,30 @@ import unicodedata
 
 import numpy as np
 import pytest
-from support import blobs, write_csv, write_images
+from support import blobs, prepare, write_csv, write_images
 
 from calmix import CalmixError, CalmixWarning
-from calmix._images import images
-from calmix._images.sources import read_source
-from calmix._tables.options import ReadOptions
-from calmix._tables.table import Table
-from calmix._training.images.rows import Wishes, prepare
-from calmix._training.rows import Columns
+from calmix._inputs.images import images
 
 
-def prepared(path, target=None, test=None, **wishes):
-    listings = read_source(path, ReadOptions(), [target] if target else [])
-    return prepare(listings, Columns(target), test, ReadOptions(), Wishes(**wishes), seed=0)
+def prepared(path, target=None, **options):
+    return prepare(path, target, **options).prepared
+
+
+def parts(rows):
+    return rows.learner.data.train, rows.learner.data.validation, rows.test
 
 
 def sizes(rows):
-    return [len(part.y) for part in (rows.training, rows.validation, rows.test)]
+    return [len(part) for part in parts(rows)]
 
 
 def colours(rows):
     """The class names that go with red, green and blue, which must be the same in every part."""
     pairs = set()
-    for part in (rows.training, rows.validation, rows.test):
-        pairs |= set(zip(part.x.read().mean(axis=(1, 2)).argmax(axis=1), part.y.astype(int), strict=True))
-    return [rows.target.classes[label] for _, label in sorted(pairs)]
+    for part in parts(rows):
+        pairs |= set(zip(part.features.read().mean(axis=(1, 2)).argmax(axis=1), part.y, strict=True))
+    return [rows.learner.task.classes[label] for _, label in sorted(pairs)]
 
 
 @pytest.mark.filterwarnings("error::calmix.CalmixWarning")
@@ -68,8 +66,8 @@ def test_a_table_of_paths(tmp_path):
         tmp_path / "t.csv", {"photo": files, "colour": np.array(["r", "g", "b"])[y], "grams": y + np.arange(30) / 99}
     )
     assert colours(prepared(table, "colour")) == ["r", "g", "b"]
-    assert prepared(table, "grams").target.task == "regression"
-    assert isinstance(read_source(table, ReadOptions(), ["colour", "photo"]), Table)
+    assert prepared(table, "grams").learner.task.name == "regression"
+    assert prepare(table, "colour", drop="photo").data.kind.key == "schema"
     paths[4].unlink()
     with pytest.raises(CalmixError, match=r"4.png' \(No such file"):
         prepared(table, "colour")
@@ -78,6 +76,7 @@ def test_a_table_of_paths(tmp_path):
 def test_class_ids_keep_their_names(tmp_path):
     x, y = blobs(30)
     np.savez(tmp_path / "train.npz", x=x, y=y, classes=["red", "green", "blue"])
+    x, y = blobs(30, seed=1)
     np.savez(tmp_path / "ids.npz", x=x, y=y[:, None])
     np.savez(tmp_path / "reordered.npz", x=x, y=2 - y, classes=["blue", "green", "red"])
     for test in ("ids.npz", "reordered.npz"):
@@ -92,7 +91,7 @@ def test_a_public_set_by_name(tmp_path, monkeypatch):
 
         def __init__(self, root, train, download):
             print("Downloading")
-            self.data, self.targets = blobs(30 if train else 6)
+            self.data, self.targets = blobs(30) if train else blobs(6, seed=1)
 
     def offline(*_, **__):
         raise RuntimeError("Error downloading:\nno route")
@@ -109,7 +108,7 @@ def test_a_public_set_by_name(tmp_path, monkeypatch):
 def test_every_unreadable_image_is_named_first(tmp_path, monkeypatch, in_memory):
     monkeypatch.setattr(images, "IN_MEMORY_BYTES", 10**9 * in_memory)
     paths, _ = write_images(tmp_path, 30)
-    assert prepared(tmp_path).training.x.ready == in_memory
+    assert prepared(tmp_path).learner.data.train.features.in_memory == in_memory
     paths[7].write_bytes(paths[7].read_bytes()[:200])
     paths[20].write_text("<html>")
     with pytest.raises(CalmixError, match="Cannot read 2 images") as raised:
@@ -129,7 +128,7 @@ def test_folders_that_are_not_classes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("shape", "wishes", "model", "size"),
+    ("shape", "options", "model", "size"),
     [
         ((28, 28), {}, "convnet", (28, 28)),
         ((32, 64), {}, "convnet", (32, 64)),
@@ -140,34 +139,34 @@ def test_folders_that_are_not_classes(tmp_path):
         ((32, 32), {"size": 16}, "convnet", (16, 16)),
     ],
 )
-def test_the_model_and_size_suit_the_images(tmp_path, shape, wishes, model, size):
+def test_the_model_and_size_suit_the_images(tmp_path, shape, options, model, size):
     np.savez(tmp_path / "x.npz", x=np.zeros((30, *shape), np.uint8), y=np.arange(30) % 2)
-    rows = prepared(tmp_path / "x.npz", **wishes)
-    assert (rows.model, rows.training.x.read().shape[1:3]) == (model, size)
+    rows = prepared(tmp_path / "x.npz", **options)
+    assert (rows.learner.recipe.model, rows.test.features.read().shape[1:3]) == (model, size)
 
 
 @pytest.mark.parametrize(
-    ("wishes", "message"),
+    ("options", "message"),
     [
         ({"model": "resnet-18"}, "Did you mean 'resnet18'"),
         ({"model": "timm/resnet18.a1_in1"}, "Did you mean 'resnet18.a1_in1k'"),
         ({"model": "timm/hf-hub:someone/model"}, "timm has no model"),
         ({"model": "timm/vit_tiny_patch16_224", "size": 32}, "224×224 pixels only"),
         ({"augment": "rand-augment"}, "Did you mean 'randaugment'"),
-        ({"size": 10**6}, "--size"),
+        ({"size": 10**6}, "size= must"),
     ],
 )
-def test_bad_wishes(tmp_path, wishes, message):
+def test_bad_options(tmp_path, options, message):
     write_images(tmp_path, 30)
     with pytest.raises(CalmixError, match=message):
-        prepared(tmp_path, **wishes)
+        prepared(tmp_path, **options)
 
 
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     write_images(tmp_path, 30)
     for name in ("timm", "torchvision.transforms"):
         monkeypatch.setitem(sys.modules, name, None)
-    assert prepared(tmp_path).model == "convnet"
-    for wishes in ({"model": "timm/resnet18"}, {"augment": "jitter"}):
+    assert prepared(tmp_path).learner.recipe.model == "convnet"
+    for options in ({"model": "timm/resnet18"}, {"augment": "jitter"}):
         with pytest.raises(CalmixError, match=r'pip install ".\[vision\]"'):
-            prepared(tmp_path, **wishes)
+            prepared(tmp_path, **options)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from calmix._training.splits import BLOCKS, Ties, blocks
+from calmix._splits import BLOCKS
+from calmix._splits import jackknife_blocks as blocks
 from calmix.metrics._paired import over_seeds_and_rows
 
 
@@ -31,10 +32,10 @@ def test_with_one_source_of_noise_it_is_students_interval():
     assert over_seeds_and_rows(np.ones((1, 2))) == (1, -np.inf, np.inf)
 
 
-def test_a_row_keeps_its_block_in_every_split_and_shares_it_with_its_ties():
+def test_a_row_keeps_its_block_in_every_split_and_shares_it_with_its_cluster():
     rows = np.arange(600)
     assert np.array_equal(blocks(rows, None)[50:300:3], blocks(rows[50:300:3], None))
-    tied = blocks(rows, Ties(rows // 6, in_time=False))
-    assert (np.ptp(tied.reshape(-1, 6), axis=1) == 0).all()
-    assert np.array_equal(tied[60:], blocks(rows[60:], Ties(rows[:-60] // 6, in_time=False)))
-    assert np.array_equal(blocks(rows, Ties(rows, in_time=True)), rows // 30)
+    clustered = blocks(rows, rows // 6)
+    assert (np.ptp(clustered.reshape(-1, 6), axis=1) == 0).all()
+    assert np.array_equal(clustered[60:], blocks(rows[60:], rows[:-60] // 6))
+    assert np.array_equal(blocks(rows, time=rows), rows // 30)

@@ -12,10 +12,10 @@ from support import gaussians, simulated, softmax
 
 from calmix import CalmixError, metrics
 from calmix.calibrators import VarianceScaling
-from calmix.report import _measures
+from calmix.metrics._table import metrics_for
 
-CLASSIFICATION = [getattr(metrics, name) for name in _measures.CLASSIFICATION]
-REGRESSION = [getattr(metrics, name) for name in _measures.REGRESSION]
+CLASSIFICATION = [getattr(metrics, name) for name in metrics_for("classification")]
+REGRESSION = [getattr(metrics, name) for name in metrics_for("regression")]
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,6 @@ from support import contents, flowers, run
 
 import calmix
 from calmix import CalmixError, _folders
-from calmix._tables.read import read_table
-from calmix._training.rows import Columns
-from calmix._training.tables.fitting import train
-from calmix._training.tables.rows import prepare
-from calmix.mixing import SKMixup
 
 RELEASED = Path(__file__).parent / "runs"
 
@@ -33,8 +28,8 @@ def test_released_runs_keep_their_predictions(path, tmp_path):
 
 @pytest.mark.parametrize("target", ["kind", "price"])
 def test_a_loaded_run_predicts_exactly_what_it_did(target, tmp_path):
-    rows = prepare(read_table(flowers()), Columns(target, drop={"kind", "price"} - {target}), None, seed=0)
-    made, new = train(rows, SKMixup(), epochs=3), pd.DataFrame(flowers(50, seed=1))
+    made = calmix.train(flowers(), target, drop={"kind", "price"} - {target}, method="sk", epochs=3)
+    new = pd.DataFrame(flowers(50, seed=1))
     made.save(tmp_path / "run", overwrite=False)
     results = [
         one.predict_proba(new) if target == "kind" else one.predict(new, return_std=True)

@@ -13,8 +13,6 @@ from pathlib import Path
 import pytest
 from support import contents, read_csv, refusal, run, run_json
 
-from calmix._training.images import rows
-
 
 @pytest.fixture
 def unfinished(tmp_path, monkeypatch):
@@ -23,8 +21,7 @@ def unfinished(tmp_path, monkeypatch):
         command = [*Path("command.txt").read_text().split(), "--out", "out"]
         return command, json.loads(Path("expected.json").read_text())
 
-    architecture = rows._architecture
-    monkeypatch.setattr(rows, "_architecture", lambda *given: architecture(*given) | {"width": 4})
+    monkeypatch.setattr("calmix._learners.pixels.recipe._CONVNET_WIDTH", 4)
     return copied
 
 

@@ -3,13 +3,11 @@ from datetime import UTC, datetime
 import numpy as np
 import pandas as pd
 import pytest
-from support import flowers, read_csv, refusal, run, write_csv
+from support import flowers, prepare, read_csv, refusal, run, write_csv
 
 from calmix import CalmixError, CalmixWarning
 from calmix._tables.dates import Dates, holds_dates
 from calmix._tables.read import read_table
-from calmix._training.rows import Columns
-from calmix._training.tables.rows import prepare
 
 QUICK = ["--target", "kind", "--drop", "price", "--method", "none", "--epochs", 2]
 DAYS = pd.date_range("2023-01-01", periods=200, freq="3D")
@@ -43,17 +41,17 @@ def test_every_format_gives_the_same_inputs(tmp_path):
     frame.to_excel(tmp_path / "t.xlsx", index=False)
     frame.to_csv(tmp_path / "t.tsv", sep="\t", index=False, date_format="%d/%m/%Y")
     sources = [frame, *tmp_path.iterdir()]
-    first, *others = (prepare(read_table(one), Columns("kind", drop=["price"]), None, 0) for one in sources)
-    assert first.schema.columns[-2].cycles == ["week", "month", "year"]
-    assert all(np.array_equal(other.training.x, first.training.x) for other in others)
+    first, *others = (prepare(one, "kind", drop="price").prepared for one in sources)
+    assert first.encoder.schema.columns[-2].cycles == ["week", "month", "year"]
+    assert all(np.array_equal(other.learner.data.train.features, first.learner.data.train.features) for other in others)
 
 
 def test_an_unclear_order_or_a_stray_word_is_named():
     unclear = [f"{day % 12 + 1}/{day % 5 + 1}/2024" for day in range(200)]
-    with pytest.warns(CalmixWarning, match="--date-order dmy or --date-order mdy"):
-        assert "when" in prepare(read_table(flowers() | {"when": unclear}), Columns("price"), None, 0).schema.left_out
+    with pytest.warns(CalmixWarning, match="date_order='dmy' or date_order='mdy'"):
+        assert "when" in prepare(flowers() | {"when": unclear}, "price").prepared.encoder.schema.left_out
     with pytest.raises(CalmixError, match="holds dates, but has 'soon' in row 199"):
-        prepare(read_table(flowers() | {"when": [*DAYS.astype(str)[1:], "soon"]}), Columns("price"), None, 0)
+        prepare(flowers() | {"when": [*DAYS.astype(str)[1:], "soon"]}, "price")
 
 
 def test_a_column_is_read_at_prediction_as_it_was_in_training(tmp_path):

@@ -65,13 +65,13 @@ def test_workbooks(tmp_path):
         frame.to_excel(book, sheet_name="data", index=False)
         frame[:1].to_excel(book, sheet_name="notes")
     check(read_table(tmp_path / "t.xlsx", ReadOptions(sheet="data")))
-    with pytest.raises(CalmixError, match="--sheet"):
+    with pytest.raises(CalmixError, match="sheet="):
         read_table(tmp_path / "t.xlsx")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_is_named_not_guessed(tmp_path, encoding):
-    with pytest.raises(CalmixError, match="--encoding"):
+    with pytest.raises(CalmixError, match="encoding="):
         read(tmp_path, CLEAN, encoding)
     check(read_table(tmp_path / "t.csv", ReadOptions(encoding=encoding)))
 
@@ -87,8 +87,8 @@ def test_another_encoding_is_named_not_guessed(tmp_path, encoding):
         ('size,y\n1,"a\n2,b\n3,c\n', "line 2 .* quote"),
         ("size,y\n1,a\nten,b\n", "'size' .* 'ten' in line 3"),
         ("size,y\n1,a\ninf,b\n", "'inf' in line 3"),
-        ("size;y\n1,234;a\n5,678;b\n", "--decimal"),
-        ("Exported,today\nsize,y\n1,a\n", "--skip-rows 1"),
+        ("size;y\n1,234;a\n5,678;b\n", "decimal=','"),
+        ("Exported,today\nsize,y\n1,a\n", "skip_rows=1"),
         ("sise,y\n1,a\n", "Did you mean 'sise'"),
     ],
 )

@@ -4,38 +4,36 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import flowers
+from support import flowers, prepare
 
 from calmix import CalmixError, CalmixWarning
+from calmix._splits import assign_folds, hold_out, time_folds
 from calmix._tables.options import ReadOptions
 from calmix._tables.read import read_table
-from calmix._training.rows import Columns
-from calmix._training.splits import Ties, folds, split
-from calmix._training.tables.rows import prepare
 
 
-def prepared(columns, target="kind", **said):
-    return prepare(read_table(columns), Columns(target, **said), None, seed=0)
+def prepared(columns, target="kind", **options):
+    return prepare(columns, target, **options).prepared
 
 
 def kinds(rows):
-    return {column.name: column.kind for column in rows.schema.columns}
+    return {column.name: column.kind for column in rows.encoder.schema.columns}
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=8), st.integers(0, 100))
 def test_a_split_is_stratified_and_keeps_every_class(sizes, seed):
     classes = np.repeat(np.arange(len(sizes)), sizes)
-    kept, held = split(len(classes), classes, 0.2, np.random.default_rng(seed))
+    kept, held = hold_out(len(classes), classes, 0.2, np.random.default_rng(seed))
     assert sorted([*kept, *held]) == list(range(len(classes)))
     assert len(set(classes[kept])) == len(sizes)
     assert np.abs(np.bincount(classes[held], minlength=len(sizes)) - 0.2 * np.array(sizes)).max() <= 1
 
 
 @given(st.lists(st.integers(0, 30), min_size=2, max_size=200), st.booleans(), st.integers(0, 100))
-def test_tied_rows_share_a_fold_and_no_fold_is_empty(codes, in_time, seed):
+def test_rows_of_one_cluster_or_time_share_a_fold_and_no_fold_is_empty(codes, in_time, seed):
     rng = np.random.default_rng(seed)
-    ties = Ties(np.array(codes), in_time).of(np.arange(len(codes)))
-    fold = folds(rng.integers(3, size=len(codes)), True, 5, rng, ties)
+    classes = rng.integers(3, size=len(codes))
+    fold = time_folds(np.array(codes), 5) if in_time else assign_folds(len(codes), 5, rng, classes, np.array(codes))
     assert len(set(zip(codes, fold, strict=True))) == len(set(codes))
     assert set(fold) == set(range(fold.max() + 1)) <= set(range(5))
     if in_time:
@@ -45,32 +43,32 @@ def test_tied_rows_share_a_fold_and_no_fold_is_empty(codes, in_time, seed):
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=8), st.integers(0, 100))
 def test_folds_are_stratified(sizes, seed):
     classes = np.repeat(np.arange(len(sizes)), sizes)
-    fold = folds(classes, True, 5, np.random.default_rng(seed))
+    fold = assign_folds(len(classes), 5, np.random.default_rng(seed), classes)
     assert all(np.ptp(np.bincount(fold[classes == k], minlength=5)) <= 1 for k in range(len(sizes)))
 
 
-def test_thousands_of_levels_make_few_inputs_that_still_tell():
+def test_thousands_of_levels_make_few_features_that_still_tell():
     rng = np.random.default_rng(0)
     shops = rng.integers(3000, size=30_000)
     rows = prepared({"shop": [f"s{n}" for n in shops], "kind": rng.random(30_000) < np.where(shops % 2, 0.8, 0.2)})
-    assert rows.schema.width < 110
-    for x, y in (rows.training, rows.test):  # as much in training as on new rows: no row's own label is in its inputs
-        assert abs(np.corrcoef(x[:, -1], y)[0, 1]) == pytest.approx(0.53, abs=0.04)
+    assert rows.encoder.schema.width < 110
+    for part in (rows.learner.data.train, rows.test):  # alike, since no row's own label is in its features
+        assert abs(np.corrcoef(part.features[:, -1], part.y)[0, 1]) == pytest.approx(0.53, abs=0.04)
 
 
 def test_what_is_understood():
     table = flowers() | {"user_id": list(range(200)), "note": [f"note {n}" for n in range(200)], "site": ["a"] * 200}
     rows = prepared(table, drop=["PRICE"])
     assert kinds(rows) == {"length": "number", "width": "number", "soil": "category"}
-    assert set(rows.schema.left_out) == {"user_id", "note", "site"}
-    assert rows.target.classes == ["iris", "lily", "rose"]
-    assert np.isfinite(rows.training.x).all()
-    assert prepared(table, "price").target.task == "regression"
+    assert set(rows.encoder.schema.left_out) == {"user_id", "note", "site"}
+    assert rows.learner.task.classes == ["iris", "lily", "rose"]
+    assert np.isfinite(rows.learner.data.train.features).all()
+    assert prepared(table, "price").learner.task.name == "regression"
 
 
 def test_the_order_of_the_columns_changes_nothing():
     first, second = (prepared(dict(list(flowers().items())[::step]), drop=["price"]) for step in (1, -1))
-    assert np.array_equal(first.training.x, second.training.x)
+    assert np.array_equal(first.learner.data.train.features, second.learner.data.train.features)
 
 
 def test_codes_can_be_named_as_categories():
@@ -80,9 +78,9 @@ def test_codes_can_be_named_as_categories():
 
 def test_a_task_that_is_not_plain_is_asked_for():
     table = flowers() | {"grade": list(range(25)) * 8}
-    with pytest.raises(CalmixError, match="--task"):
+    with pytest.raises(CalmixError, match="task='regression'"):
         prepared(table, "grade")
-    assert prepared(table, "grade", task="regression").target.classes is None
+    assert prepared(table, "grade", task="regression").learner.task.classes is None
 
 
 @pytest.mark.parametrize(
@@ -102,7 +100,7 @@ def test_warnings(change, message):
 def test_outliers_stay_finite_and_do_not_flatten_the_rest():
     table = flowers()
     table["length"][5] = "1e300"
-    x = prepared(table, drop=["price"]).training.x[:, 0]
+    x = prepared(table, drop=["price"]).learner.data.train.features[:, 0]
     assert np.abs(x).max() <= 3
     assert x.std() > 0.5
 
@@ -110,8 +108,8 @@ def test_outliers_stay_finite_and_do_not_flatten_the_rest():
 @pytest.mark.parametrize(
     ("file", "target", "message"),
     [
-        ("messy/azodyn_wheat.csv", None, "--encoding"),
-        ("messy/chocolat.csv", None, "--encoding"),
+        ("messy/azodyn_wheat.csv", None, "encoding="),
+        ("messy/chocolat.csv", None, "encoding="),
         ("messy/sao_paulo_traffic_ragged.csv", None, "unnamed"),
         ("messy/algerian_forest_fires.csv", "Classes", r"[Ll]ine \d+"),
     ],
@@ -128,4 +126,4 @@ def test_messy_public_files_that_can_be_read(data):
     assert np.isnan(telco.numbers("TotalCharges")).sum() == 11
     assert "?" not in read_table(data / "classification/adult.csv").text("workclass").levels
     with pytest.warns(CalmixWarning, match="Left out 11 rows"):
-        assert prepared(data / "messy/penguins_raw.csv", "Sex").target.classes == ["FEMALE", "MALE"]
+        assert prepared(data / "messy/penguins_raw.csv", "Sex").learner.task.classes == ["FEMALE", "MALE"]

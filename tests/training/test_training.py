@@ -1,25 +1,32 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from support import flowers
+from support import flowers, prepare
 
+import calmix
 from calmix import CalmixError
-from calmix._tables.read import read_table
-from calmix._training.conclude import for_network, units_of
-from calmix._training.methods import named, title
-from calmix._training.objectives import OBJECTIVES
-from calmix._training.rows import Columns
-from calmix._training.tables import search
-from calmix._training.tables.fitting import train
-from calmix._training.tables.folds import Folds, Trial
-from calmix._training.tables.rows import prepare
-from calmix._training.tables.shapes import shapes
+from calmix._learners.base import Callback
+from calmix._learners.methods import build_method, method_title, parse_settings
+from calmix._learners.vectors import search
+from calmix._learners.vectors.loop import Loop, Trial
+from calmix._learners.vectors.mlp import mlp
+from calmix._pipeline.scorer import EnsembleScorer
 from calmix.mixing import MIT, CMixup, ManifoldMixup, Mixup, NoMixup, RegMixup, SKMixup
 from calmix.mixing._names import METHODS
 
 
-def prepared(target, rows=300):
-    return prepare(read_table(flowers(rows)), Columns(target, drop={"kind", "price"} - {target}), None, seed=0)
+def named(name, settings, task):
+    return build_method(name, parse_settings(settings), task)
+
+
+def train(target, **options):
+    return calmix.train(flowers(300), target, drop={"kind", "price"} - {target}, **options)
+
+
+def learner_for(target, **options):
+    return prepare(flowers(300), target, drop={"kind", "price"} - {target}, **options).prepared.learner
 
 
 @pytest.mark.parametrize(
@@ -40,7 +47,7 @@ def prepared(target, rows=300):
 )
 def test_settings(name, settings, task, expected):
     assert named(name, settings, task) == expected
-    words = title(expected).removeprefix(name).strip(" ()")
+    words = method_title(expected).removeprefix(name).strip(" ()")
     assert named(name, words.split(", ") if words else [], "classification") == expected
 
 
@@ -67,60 +74,88 @@ def test_bad_settings(name, settings, message):
     ("name", "settings"), [*((name, []) for name in METHODS), ("sk", ["space=memory"]), ("mit", ["layers=auto"])]
 )
 def test_every_method_learns_or_says_why_not(name, settings, target):
-    rows = prepared(target)
-    method = named(name, settings, rows.target.task)
     if name == "cutmix" or (name, target) == ("rankmixup", "price"):
         with pytest.raises(CalmixError, match=r"needs (images|class ids)"):
-            train(rows, method)
+            train(target, method=name, settings=settings)
         return
-    metrics = train(rows, method, epochs=12).report.to_dict()["metrics"]
+    metrics = train(target, method=name, settings=settings, epochs=12).report.metrics
     assert metrics["accuracy"]["value"] > 0.7 if target == "kind" else metrics["rmse"]["value"] < 45
 
 
-def test_auto_stops_on_the_rescaled_loss_and_says_what_mixing_did():
-    report = train(prepared("kind"), None).report
-    summary, history = report.to_dict(), report._context.history
-    assert history.kept_epoch == np.argmin(history.curves["Rescaled"]) + 1 <= summary["epochs"]["run"]
+def test_auto_stops_on_the_scaled_loss_and_says_what_mixing_did():
+    report = train("kind").report
+    summary, curve = report.to_dict(), report._sections.training.curves["Temperature-scaled"]
+    assert summary["epochs"]["kept"] == np.argmin(curve) + 1 <= summary["epochs"]["run"]
     tried, scores = summary["candidates"], summary["out_of_fold_nll"]
     assert [one["method"]["name"] for one in tried[:3]] == ["none", "none", "sk"]
     assert sum(one["share"] for one in tried) == pytest.approx(1)
     assert summary["method"] == max(tried, key=lambda one: one["share"])["method"]
     assert scores["blend"] <= min(one["validation_nll"] for one in tried[:2]) + 1e-12
-    assert "in one network" in report._context.facts["Mixing"]
+    assert "in one network" in summary["description"]["Mixing"]
 
 
-@pytest.mark.parametrize(("better_rows", "used"), [(1, False), (60, True)])
-def test_mixing_joins_the_blend_only_for_a_clear_gain(better_rows, used):
-    rows = prepared("kind")
-    y, rng = rows.training.y.astype(np.int64), np.random.default_rng(0)
-    folds = Folds(rows, y, OBJECTIVES["classification"])
-    plain = np.eye(3)[y] + rng.normal(size=(len(y), 3))
-    mixed = plain + 2 * np.eye(3)[y] * (np.arange(len(y)) < better_rows)[:, None]
-    shape = shapes(rows, None)[0]
-    trials = [Trial(NoMixup(), shape=shape, output=plain), Trial(SKMixup(), shape=shape, output=mixed)]
-    found = search.Search(folds, 0, print, dropping=True, trials=trials)
-    assert found.blend(trials).trials[0] is trials[1]
-    assert (found.chosen().trials[0] is trials[1]) == used
+@pytest.mark.parametrize("epochs", [None, 6])
+def test_a_kernel_that_mixes_nothing_gains_exactly_nothing(monkeypatch, epochs):
+    """Another seed, or one more network in the ensemble, would each show a gain."""
+
+    class Idle(NoMixup):
+        pass
+
+    monkeypatch.setitem(search._KERNELS, "classification", [Idle()])
+    summary = train("kind", epochs=epochs).report.to_dict()
+    scores, (*_, mixed, control) = summary["out_of_fold_nll"], summary["candidates"]
+    assert (scores["one_network"], scores["blend_mixed"]) == (scores["one_network_unmixed"], scores["blend_unmixed"])
+    assert (control["control"], control["seed"], control["network"]) == (True, mixed["seed"], mixed["network"])
+    assert mixed["share"] == 0
+    assert "changed nothing" in summary["description"]["Mixing"]
 
 
-def test_a_hopeless_kernel_is_dropped_early(monkeypatch):
+@pytest.mark.parametrize(("mixed_rows", "control_rows", "used"), [(1, 0, False), (60, 0, True), (60, 90, False)])
+def test_mixing_joins_the_ensemble_only_for_a_clear_gain_that_its_control_lacks(mixed_rows, control_rows, used):
+    learner = learner_for("kind")
+    truth = np.eye(3)[learner.data.train.y]
+    plain = truth + np.random.default_rng(0).normal(size=truth.shape)
+    trials = [
+        [Trial(method, recipe=learner.recipes[0], outputs=plain + 2 * truth * (np.arange(len(truth)) < rows)[:, None])]
+        for method, rows in ((NoMixup(), 0), (SKMixup(), mixed_rows), (NoMixup(), control_rows))
+    ]
+    kept, mixed, _ = search.Search(Loop(learner, learner.numbers, Callback()), 0, *trials).choose()
+    assert mixed.trials[0] is trials[1][0]
+    assert (kept is mixed) == used
+
+
+def test_a_hopeless_kernel_is_dropped_early_and_its_control_with_it(monkeypatch):
     monkeypatch.setitem(search._KERNELS, "regression", [Mixup(alpha=50)])
     x = np.random.default_rng(0).uniform(-3, 3, 400)
-    summary = train(prepare(read_table({"x": x, "y": np.cos(3 * x)}), Columns("y"), None, 0), None).report.to_dict()
-    assert (summary["candidates"][-1]["dropped"], summary["candidates"][-1]["share"]) == (True, 0)
+    summary = calmix.train({"x": x, "y": np.cos(3 * x)}, "y").report.to_dict()
+    assert [(one["dropped"], one["share"]) for one in summary["candidates"][-2:]] == [(True, 0)] * 2
+    assert "it lost" in summary["description"]["Mixing"]
 
 
-@pytest.mark.parametrize("method", [NoMixup(), SKMixup(space="label"), CMixup(), ManifoldMixup()], ids=title)
+@pytest.mark.parametrize("method", [NoMixup(), SKMixup(space="label"), CMixup(), ManifoldMixup()], ids=method_title)
 def test_a_member_learns_nothing_from_the_labels_of_its_own_fold(method):
-    rows = prepared("price")
-    own, shape = rows.folds == 0, shapes(rows, epochs=1)[1]
-    outputs = []
+    learner = learner_for("price", epochs=1)
+    own, rows, outputs = learner.data.folds == 0, learner.data.train, []
+    y = learner.task.encode(rows.y).astype(float)
     for scale in (1, -1):  # the distances between the labels stay as they are, so the same numbers are drawn
-        y = for_network(rows.training, units_of(rows))[1] * np.where(own, scale, 1).astype(np.float32)
-        folds = Folds(rows, y, OBJECTIVES["regression"])
-        outputs.append(folds.fit(shape, method, (0,), lambda *_: None, lambda _: False).output)
+        data = learner.data._replace(train=replace(rows, y=y * np.where(own, scale, 1)))
+        changed = replace(learner, data=data, task=replace(learner.task, centre=0, scale=1))
+        outputs.append(Loop(changed, learner.numbers, Callback()).fit(Trial(method, recipe=learner.recipes[1])).outputs)
     assert not np.allclose(outputs[0][~own], outputs[1][~own], atol=1e-4)
     assert np.array_equal(outputs[0][own], outputs[1][own])
+
+
+@pytest.mark.parametrize("target", ["kind", "price"])
+def test_the_numpy_scorer_computes_what_the_torch_networks_do(target):
+    learner = learner_for(target, epochs=2)
+    x = learner.data.train.features
+    for recipe in learner.recipes:
+        weights = Loop(learner, learner.numbers, Callback()).fit(Trial(NoMixup(), recipe=recipe)).weights
+        network = mlp(x.shape[1], learner.task.outputs, **recipe.architecture).eval().requires_grad_(False)
+        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        architecture = {"kind": "blend", "networks": [recipe.architecture], "shares": [1]}
+        outputs, _ = EnsembleScorer(architecture, {f"networks.0.{name}": one for name, one in weights.items()})(x)
+        assert outputs == pytest.approx(network(torch.tensor(x)).mean(dim=1).numpy(), abs=1e-5)
 
 
 @pytest.mark.parametrize("numbers", [1, 20])
@@ -128,24 +163,27 @@ def test_noise_cannot_be_learned_out_of_fold(numbers):
     rng = np.random.default_rng(0)
     table = {f"x{k}": rng.normal(size=1500) for k in range(numbers)} | {"y": rng.integers(2, size=1500)}
     table["shop"] = [f"s{number}" for number in rng.integers(300, size=1500)]
-    summary = train(prepare(read_table(table), Columns("y"), None, 0), SKMixup(), epochs=15).report.to_dict()
+    summary = calmix.train(table, "y", method="sk", epochs=15).report.to_dict()
     assert summary["out_of_fold_nll"]["blend"] == pytest.approx(np.log(2), abs=0.01)
 
 
 def test_torch_is_left_as_it_was_and_only_the_seed_matters():
-    rows, state, threads = prepared("kind"), torch.get_rng_state(), torch.get_num_threads()
-    first = train(rows, SKMixup(), epochs=2).predictions.values
+    def probabilities(seed):
+        return train("kind", method="sk", epochs=2, seed=seed).predictor.predict_proba(flowers(20))
+
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    first = probabilities(0)
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.get_num_threads() == threads
     torch.manual_seed(99)
-    assert np.array_equal(train(rows, SKMixup(), epochs=2).predictions.values, first)
-    assert not np.array_equal(train(rows, SKMixup(), epochs=2, seed=1).predictions.values, first)
+    assert np.array_equal(probabilities(0), first)
+    assert not np.array_equal(probabilities(1), first)
 
 
 def test_no_probability_is_beyond_what_the_rows_can_show():
     table = {"x": np.linspace(-1, 1, 200), "y": np.arange(200) >= 100}
     with pytest.warns(UserWarning, match="alone predicts"):
-        run = train(prepare(read_table(table), Columns("y"), None, seed=0), NoMixup(), epochs=40)
+        run = calmix.train(table, "y", method="none", epochs=40)
     assert run.predictor.predict_proba({"x": [-1e9, 1e9]}).min() > 1e-3
 
 
@@ -153,7 +191,7 @@ def test_the_predicted_std_follows_the_noise():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, 2000)
     table = {"x": x, "y": 1e6 + 1e3 * rng.normal(x, np.where(x > 0, 1, 0.2))}
-    run = train(prepare(read_table(table), Columns("y"), None, seed=0), NoMixup(), epochs=30)
+    run = calmix.train(table, "y", method="none", epochs=30)
     mean, std = run.predictor.predict({"x": [-0.6, 0.6]}, return_std=True)
     assert mean == pytest.approx([1e6 - 600, 1e6 + 600], abs=200)
     assert std == pytest.approx([200, 1000], rel=0.3)
@@ -164,6 +202,6 @@ def test_one_like_row_in_a_hundred_is_an_outlier_and_unlike_rows_are():
         a, noise = np.random.default_rng(seed).normal(size=(2, rows))
         return {"a": a, "b": a + noise / 4, "y": a + noise > 0}
 
-    run = train(prepare(read_table(table(8000, 0)), Columns("y"), None, seed=0), NoMixup(), epochs=3)
+    run = calmix.train(table(8000, 0), "y", method="none", epochs=3)
     assert run.predictor.predict_outlier(table(20_000, 1)).mean() == pytest.approx(0.01, abs=0.007)
     assert run.predictor.predict_outlier({"a": [2, -2, 0.5], "b": [-2, 2, 0.5]}).tolist() == [True, True, False]

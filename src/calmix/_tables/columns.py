@@ -1,6 +1,6 @@
 """The kinds of column. Each is fitted on training rows and saved with the run.
 
-`read` turns a whole column's cells into values, and `encode` turns any part of those into a network's inputs.
+`read` turns a whole column's cells into values, and `encode` turns any part of those into a network's features.
 """
 
 from dataclasses import dataclass
@@ -94,7 +94,7 @@ class Date(Number):
 
 @dataclass(frozen=True)
 class Category:
-    """One input for each frequent level, one shared by all other levels, and one for missing."""
+    """One feature for each frequent level, one shared by all other levels, and one for missing."""
 
     kind: ClassVar[str] = "category"
     name: str
@@ -122,7 +122,7 @@ class Category:
 
 @dataclass(frozen=True)
 class TargetEncoding:
-    """For the rare levels of a category with too many for an input each: the target's average in the row's level.
+    """For the rare levels of a category with too many for a feature each: the target's average in the row's level.
 
     The targets are standardised, and each average is shrunk toward 0, which is also what any other level gets.
     """

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, quote
+from calmix._errors import CalmixError, option, quote
 from calmix._tables.options import DATE_ORDERS
 from calmix._tables.table import Table
 
@@ -54,8 +54,9 @@ class Dates:
             if (differs := np.abs(readings[rival] - readings[order])[codes] > 0).any():
                 row = int(differs.argmax())
                 raise UnclearDates(
-                    f"Column {quote(name)} has {table.cell(name, row)} in {table.place(row)}, and no cell shows which "
-                    f"part is the day. Pass --date-order {order} or --date-order {rival}."
+                    f"Column {quote(name)} has {quote(table.cell(name, row))} in {table.place(row)}, and no cell "
+                    f"shows which part is the day. "
+                    f"Pass {option('date_order', order)} or {option('date_order', rival)}."
                 )
         seconds = readings[order][codes] * DAY + _time_of_day(parts)
         needed = any(np.isnan(_day(text, None)) for text in texts)
@@ -65,8 +66,9 @@ class Dates:
         if self.words.any():
             row = int(self.words.argmax())
             raise CalmixError(
-                f"Column {quote(name)} holds dates, but has {table.cell(name, row)} in {table.place(row)}. Correct the "
-                f"cell, pass --na {table.cell(name, row)} if it means missing, or name another --date-order."
+                f"Column {quote(name)} holds dates, but has {quote(table.cell(name, row))} in {table.place(row)}. "
+                f"Correct the cell, pass {option('na', table.cell(name, row))} if it means missing, "
+                f"or name another {option('date_order')}."
             )
         return self.seconds
 

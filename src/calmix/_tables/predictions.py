@@ -1,17 +1,17 @@
 """Reading a predictions file. Its column names, or options that name other columns, say what it holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from calmix._arrays import Array, as_logits, as_probabilities, as_std, check_range
-from calmix._errors import CalmixError, quote, quote_all
+from calmix._arrays import Array, as_clusters, as_logits, as_std, check_range
+from calmix._errors import CalmixError, option, quote, quote_all
 from calmix._folders import PathLike
+from calmix._predictions import Gaussians, Predictions, Probabilities
 from calmix._tables.arrays import from_arrays, top_labels
-from calmix._tables.forms import Normals, Predictions, Scores
-from calmix._tables.options import ReadOptions
+from calmix._tables.options import ReadOptions, from_arguments
 from calmix._tables.paths import is_npz, opened_npz
 from calmix._tables.text import canonical, match, natural_order
 
@@ -36,6 +36,8 @@ class PredictionColumns:
     mean: str | None = None
     std: str | None = None
     group: str | None = None
+    weight: str | None = None
+    cluster: str | None = None
 
     def or_else(self, earlier: "PredictionColumns", present: Callable[[str], bool]) -> "PredictionColumns":
         """Fill in from the columns that were named earlier, where this file has them too."""
@@ -55,7 +57,9 @@ def is_prediction_column(name: str) -> bool:
     return folded in ("label", *_FORMS[2], *_FORMS[3]) or folded.startswith(tuple(_PREFIXES.values()))
 
 
-def read_predictions(path: PathLike, roles: PredictionColumns, options: ReadOptions) -> Predictions:
+def read_predictions(path: PathLike, arguments: Mapping[str, Any]) -> Predictions:
+    """`arguments` name its columns, and say how to read it."""
+    roles, options = from_arguments(PredictionColumns, arguments), from_arguments(ReadOptions, arguments)
     if is_npz(path):
         return from_npz(path, roles)
     import pyarrow  # slow to import, and an .npz file does not need it
@@ -75,10 +79,11 @@ def from_npz(path: PathLike, roles: PredictionColumns, earlier: PredictionColumn
         if wanted is None:
             raise CalmixError(
                 f"{source} holds {quote_all(stored) or 'nothing'}. It needs 'labels' with 'probs' or 'logits'; "
-                "name other arrays with --label, --probs or --logits."
+                f"name other arrays with {option('label')}, {option('probs')} or {option('logits')}."
             )
         names = {role: getattr(roles, role) or role for role in wanted}
-        names |= {role: name for role, name in (("y", roles.label), ("groups", roles.group)) if name}
+        others = {"y": roles.label, "groups": roles.group, "sample_weight": roles.weight, "clusters": roles.cluster}
+        names |= {role: name for role, name in others.items() if name}
         if absent := [name for name in names.values() if name not in stored]:
             raise CalmixError(f"There is no array {quote_all(absent)} in {source}. It holds {quote_all(stored)}.")
         optional = {"y": "labels" if "labels" in stored else "label", "classes": "classes"}
@@ -89,9 +94,13 @@ def from_npz(path: PathLike, roles: PredictionColumns, earlier: PredictionColumn
 def _form(roles: PredictionColumns, present: list[tuple[str, ...]], source: str) -> tuple[str, ...] | None:
     named = [form for form in _FORMS if any(getattr(roles, role) for role in form)]
     if len(named) > 1:
-        raise CalmixError(f"--{named[0][0]} and --{named[1][0]} name different kinds of prediction. Give one kind.")
+        raise CalmixError(
+            f"{option(named[0][0])} and {option(named[1][0])} name different kinds of prediction. Give one kind."
+        )
     if not named and ("logits",) in present and ("probs",) in present:
-        raise CalmixError(f"{source} has both logits and probabilities. Say which to use with --logits or --probs.")
+        raise CalmixError(
+            f"{source} has both logits and probabilities. Choose with {option('logits')} or {option('probs')}."
+        )
     return next(iter(named or present), None)
 
 
@@ -100,14 +109,14 @@ def from_table(table: "Table", roles: PredictionColumns, classes: list[str] | No
     form = _form(roles, _forms_in(table), table.source)
     if form is None:
         raise CalmixError(
-            f"Cannot tell which columns of {table.source} hold predictions; it has {quote_all(table.columns)}. Name "
-            "them p_<class>, logit_<class>, prediction and confidence, or mean and std; or point to them with "
-            "--probs, --logits, --prediction and --confidence, or --mean and --std. Notes above the header need "
-            "--skip-rows."
+            f"Cannot tell which columns of {table.source} hold predictions; it has {quote_all(table.columns)}. "
+            "Name them p_<class>, logit_<class>, prediction and confidence, or mean and std; or point to them with "
+            f"{option('probs')}, {option('logits')}, {option('prediction')} and {option('confidence')}, or "
+            f"{option('mean')} and {option('std')}. Notes above the header need {option('skip_rows')}."
         )
     label = table.resolve(roles.label, "label column") if roles.label else table.find("label")
     predictions: Predictions
-    with table.locating():
+    with table.locate_errors():
         if form[0] in _PREFIXES:
             predictions = _scores(table, form[0], getattr(roles, form[0]), label, classes)
         else:
@@ -115,15 +124,22 @@ def from_table(table: "Table", roles: PredictionColumns, classes: list[str] | No
             spread = _complete(table, second)
             if form[0] == "mean":
                 truth = table.numbers(label) if label else None
-                predictions = Normals(label=truth, mean=_complete(table, first), std=as_std(spread))
+                predictions = Gaussians(y=truth, mean=_complete(table, first), std=as_std(spread))
             else:
                 check_range(spread, "The confidence")
                 predicted = table.text(first, missing=[""])
                 _require_present(table, first, predicted.codes < 0)
                 known = [""] if set(predicted.levels) - set(table.text(first).levels) else None
                 predictions = top_labels(table.text(label, known) if label else None, predicted, spread)
-    group = table.text(table.resolve(roles.group), missing=[""]).strings() if roles.group else None
-    return replace(predictions, group=group, line=table.positions)
+    from calmix._tables.roles import read_clusters, read_groups, read_weights
+
+    labelled = predictions.is_labelled()
+    weight = read_weights(table, roles.weight, labelled) if roles.weight and labelled.any() else None
+    cluster = (
+        as_clusters(read_clusters(table, roles.cluster, labelled, "cluster"), len(table)) if roles.cluster else None
+    )
+    group = read_groups(table, roles.group) if roles.group else None
+    return replace(predictions, weight=weight, cluster=cluster, group=group, line=table.positions)
 
 
 def _forms_in(table: "Table") -> list[tuple[str, ...]]:
@@ -141,7 +157,7 @@ def _require_present(table: "Table", name: str, missing: Array) -> None:
     if missing.any():
         row = int(missing.argmax())
         raise CalmixError(
-            f"Column {quote(name)} has no value ({table.cell(name, row)}) in {table.place(row)}. "
+            f"Column {quote(name)} has no value ({quote(table.cell(name, row))}) in {table.place(row)}. "
             "Predict the row again, or remove it."
         )
 
@@ -152,18 +168,20 @@ def _complete(table: "Table", name: str, infinite: bool = False) -> Array:
     if bad.any():
         row = int(bad.argmax())
         raise CalmixError(
-            f"Column {quote(name)} must hold numbers, but has {table.cell(name, row)} in {table.place(row)}. "
+            f"Column {quote(name)} must hold numbers, but has {quote(table.cell(name, row))} in {table.place(row)}. "
             "Correct or remove the row."
         )
     _require_present(table, name, np.isnan(values))
     return values
 
 
-def _scores(table: "Table", inputs: str, option: str | None, label: str | None, known: list[str] | None) -> Scores:
-    from calmix._tables.target import Target
+def _scores(
+    table: "Table", inputs: str, named: str | None, label: str | None, known: list[str] | None
+) -> Probabilities:
+    from calmix._tables.roles import read_class_ids
 
-    if option:
-        names = [table.resolve(name) for name in ([option] if table.find(option) else option.split(","))]
+    if named:
+        names = [table.resolve(name) for name in ([named] if table.find(named) else named.split(","))]
     else:
         names = _prefixed(table, inputs)
     prefix = _PREFIXES[inputs]
@@ -173,16 +191,15 @@ def _scores(table: "Table", inputs: str, option: str | None, label: str | None, 
     levels = table.text(label).levels if label else []
     if len(names) == 1:
         classes = _two_classes(names[0], classes[0], levels) if known is None else _paired(classes[0], known)
-    elif option and max(match(levels or known or [], classes), default=0) < 0:
+    elif named and max(match(levels or known or [], classes), default=0) < 0:
         classes = _classes_by_position(names, known or levels)
-    if len(names) > 1 and not option:  # so that the order of the columns changes nothing
+    if len(names) > 1 and not named:  # so that the order of the columns changes nothing
         classes, names = map(list, zip(*sorted(zip(classes, names, strict=True), key=_by_class), strict=True))
     values = np.empty((len(table), len(names)))
     for column, name in enumerate(names):
         values[:, column] = _complete(table, name, infinite=inputs == "logits")
-    values = as_logits(values) if inputs == "logits" else as_probabilities(values)[0]
-    truth = Target(label, classes).values(table) if label else None
-    return Scores(label=truth, classes=classes, values=values, inputs=inputs)
+    scores = Probabilities.from_scores(as_logits(values) if inputs == "logits" else values, inputs, classes)
+    return replace(scores, y=read_class_ids(table, label, classes) if label else None)
 
 
 def _by_class(pair: tuple[str, str]) -> tuple[bool, float, str]:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from calmix._errors import CalmixError, plural, quote, quote_all, suggestion, warn
+from calmix._errors import CalmixError, option, plural, quote, quote_all, suggestion, warn
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import existing_file
 from calmix._tables.table import Table
@@ -48,8 +48,8 @@ def read_table(data: Any, options: ReadOptions | None = None) -> Table:
         return _assemble(source, _text_records(path, source, options), options, "line")
     except UnicodeError:
         raise CalmixError(
-            f"{source} is not {options.encoding or 'UTF-8'} text. Name its encoding with --encoding: Excel on "
-            "Windows saves cp1252 in Western Europe, and utf-16 as 'Unicode text'."
+            f"{source} is not {options.encoding or 'UTF-8'} text. Name its encoding with {option('encoding')}: "
+            "Excel on Windows saves cp1252 in Western Europe, and utf-16 as 'Unicode text'."
         ) from None
     except (OSError, pa.ArrowException) as error:
         raise CalmixError(
@@ -62,7 +62,7 @@ def _text_records(path: Path, source: str, options: ReadOptions) -> Iterator[Rec
     try:
         file = path.open(encoding="utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding, newline="")
     except LookupError:
-        raise CalmixError(f"Unknown --encoding {quote(encoding)}. Try utf-8, cp1252 or utf-16.") from None
+        raise CalmixError(f"Unknown encoding {quote(encoding)}. Try utf-8, cp1252 or utf-16.") from None
     with file:
         skipped = sum(1 for _ in islice(file, options.skip_rows))
         head = list(islice(file, _HEAD_ROWS))
@@ -102,8 +102,9 @@ def _separator(head: list[str], source: str) -> str:
         return csv.Sniffer().sniff(re.sub(rf"[^{_SEPARATORS}\n]+", "x", "".join(lines)), _SEPARATORS).delimiter
     except csv.Error:
         raise CalmixError(
-            f"Cannot tell whether {quote_all(present)} separates the columns of {source}, because its first rows differ "
-            "in length. Name the separator with --sep, and pass over any notes above the header with --skip-rows."
+            f"Cannot tell whether {quote_all(present)} separates the columns of {source}, because its first rows "
+            f"differ in length. Name the separator with {option('sep')}, and pass over any notes above the header "
+            f"with {option('skip_rows')}."
         ) from None
 
 
@@ -119,7 +120,7 @@ def _sheet_records(path: Path, source: str, options: ReadOptions) -> Iterator[Re
     if options.sheet is not None and options.sheet not in sheets:
         raise CalmixError(f"There is no sheet {quote(options.sheet)} in {source}. {suggestion(options.sheet, sheets)}")
     if options.sheet is None and len(filled) > 1:
-        raise CalmixError(f"{source} has several sheets: {quote_all(filled)}. Choose one with --sheet.")
+        raise CalmixError(f"{source} has several sheets: {quote_all(filled)}. Choose one with {option('sheet')}.")
     for name in filled if options.sheet is None else [options.sheet]:
         rows = enumerate(sheets[name].to_python(skip_empty_area=False), start=1)
         for line, cells in islice(rows, options.skip_rows, None):
@@ -159,7 +160,8 @@ def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit
                 raise CalmixError(
                     f"{unit.capitalize()} {line} of {source} has {quote(row[stray])} in column {stray + 1}, which "
                     f"is unnamed in the header ({unit} {header_line}). If the header is further down, pass "
-                    "--skip-rows; if a comma in a number or a text split the cell, quote it; or name the column."
+                    f"{option('skip_rows')}; if a comma in a number or a text split the cell, quote it; or name the "
+                    "column."
                 )
             if len(row) <= last_named:
                 raise CalmixError(
@@ -232,7 +234,7 @@ def _checked(table: Table, names: list[str]) -> Table:
     if repeated:
         raise CalmixError(
             f"{table.source} has more than one column named {quote_all(repeated)}. Rename them; or, if the header is "
-            "further down or missing, pass --skip-rows or add one."
+            f"further down or missing, pass {option('skip_rows')} or add one."
         )
     if not len(table):
         raise CalmixError(f"{table.source} has a header but no rows. Give a table with some data.")

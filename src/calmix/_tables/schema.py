@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, lookup, quote, warn
+from calmix._errors import CalmixError, lookup, option, quote, warn
 from calmix._tables.columns import KINDS, Category, Column, Date, Number, TargetEncoding
 from calmix._tables.dates import Dates, UnclearDates, holds_dates
 from calmix._tables.read import INDEX_COLUMN
 from calmix._tables.table import Table
 from calmix._tables.text import warn_of_lookalikes
 
-MAX_INPUTS = 25_000
+MAX_FEATURES = 25_000
 _MAX_LEVELS, _MAX_AVERAGED_LEVELS = 100, 100_000
 _MIN_LEVEL_ROWS, _COMMON_LEVEL_ROWS = 3, 50
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx)_*$)|[a-z](Id|ID)$")
@@ -39,21 +39,24 @@ class Schema:
                 left_out[name] = fitted
             else:
                 columns += fitted
-        schema = cls(columns, left_out, {}).remembering(table, [c.name for c in columns if c.kind == Number.kind])
+        schema = cls(columns, left_out, {}).remember_styles(table, [c.name for c in columns if c.kind == Number.kind])
         if not columns:
             reasons = "".join(f" {quote(name)} is {reason}." for name, reason in list(left_out.items())[:5])
-            raise CalmixError(f"{table.source} has no column to learn from.{reasons} Add one, or check --sep.")
-        if schema.width > MAX_INPUTS:
             raise CalmixError(
-                f"The columns make {schema.width:,} inputs, and the limit is {MAX_INPUTS:,}. Remove some with --drop."
+                f"{table.source} has no column to learn from.{reasons} Add one, or check {option('sep')}."
+            )
+        if schema.width > MAX_FEATURES:
+            raise CalmixError(
+                f"The columns make {schema.width:,} features, and the limit is {MAX_FEATURES:,}. "
+                f"Remove some with {option('drop')}."
             )
         return schema
 
-    def remembering(self, table: Table, names: Sequence[str]) -> Self:
+    def remember_styles(self, table: Table, names: Sequence[str]) -> Self:
         """Note how these columns write their numbers."""
         return replace(self, styles=self.styles | {name: style for name in names if (style := table.style(name))})
 
-    def styled(self, table: Table) -> Table:
+    def with_styles(self, table: Table) -> Table:
         """The table, reading a number such as 1,234 as training did where nothing else decides it."""
         return replace(table, styles={table.find(name) or name: style for name, style in self.styles.items()})
 
@@ -61,13 +64,13 @@ class Schema:
     def width(self) -> int:
         return sum(column.width for column in self.columns)
 
-    def blocks(self, inputs: Array) -> list[Array]:
-        """Views of `inputs`, one for each column."""
-        return np.split(inputs, np.cumsum([column.width for column in self.columns[:-1]], dtype=int), axis=1)
+    def blocks(self, features: Array) -> list[Array]:
+        """Views of `features`, one for each column."""
+        return np.split(features, np.cumsum([column.width for column in self.columns[:-1]], dtype=int), axis=1)
 
     @property
     def numbers(self) -> list[int]:
-        """The inputs that hold amounts, and not a flag or a category's level."""
+        """The features that hold amounts, and not a flag or a category's level."""
         places = self.blocks(np.arange(self.width)[None])
         return [
             int(place)
@@ -91,14 +94,14 @@ class Schema:
         return (column.read(table, name) for column, name in zip(self.columns, names, strict=True))
 
     def _encoded(self, columns: Iterable[Array], rows: int) -> Array:
-        inputs = np.zeros((rows, self.width), np.float32)
-        for column, values, block in zip(self.columns, columns, self.blocks(inputs), strict=True):
+        features = np.zeros((rows, self.width), np.float32)
+        for column, values, block in zip(self.columns, columns, self.blocks(features), strict=True):
             column.encode(values, block)
-        return inputs
+        return features
 
-    def cross_fit(self, inputs: Array, table: Table, training: Array, targets: Array, folds: Array) -> None:
-        """Redo the training rows' averages without their own fold, so that no row's inputs hold its own target."""
-        for column, block in zip(self.columns, self.blocks(inputs), strict=True):
+    def cross_fit(self, features: Array, table: Table, training: Array, targets: Array, folds: Array) -> None:
+        """Redo the training rows' averages without their own fold, so that no row's features hold its own target."""
+        for column, block in zip(self.columns, self.blocks(features), strict=True):
             if isinstance(column, TargetEncoding):
                 codes = table.text(column.name).among(column.levels)[training]
                 for own in folds == np.unique(folds)[:, None]:
@@ -115,6 +118,24 @@ class Schema:
         return cls(fitted, saved["left_out"], saved["styles"])
 
 
+def is_identifier(table: Table, name: str) -> bool:
+    """Whether the column gives each row its own name or number, and so tells apart even a row and its copy."""
+    if len(table.columns[name][:1000].unique()) < min(1000, len(table)) or len(table.columns[name].unique()) < len(
+        table
+    ):
+        return False
+    try:
+        values, words = table.parse(name)
+    except CalmixError:  # codes that only look like numbers
+        return True
+    if words.any():
+        return not holds_dates(table, name)
+    return bool(
+        (values == np.floor(values)).all()
+        and (_ID_NAME.search(name) or name == INDEX_COLUMN or np.ptp(values) < len(table))
+    )
+
+
 def _fit_column(table: Table, name: str, training: Array, targets: Array, categorical: bool) -> list[Column] | str:
     """The column's encodings, or the reason to leave it out."""
     fitted = None
@@ -126,7 +147,7 @@ def _fit_column(table: Table, name: str, training: Array, targets: Array, catego
 
 
 def _fit_number(table: Table, name: str, training: Array) -> list[Column] | str | None:
-    values = table.numbers(name, f" If the values are codes, pass --categorical {quote(name)}.")[training]
+    values = table.numbers(name, f" If the values are codes, pass {option('categorical', name)}.")[training]
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) < 2:
         return None
@@ -134,7 +155,7 @@ def _fit_number(table: Table, name: str, training: Array) -> list[Column] | str 
         if name == INDEX_COLUMN or _ID_NAME.search(name):
             return "an id"
         if distinct[-1] - distinct[0] < len(table):
-            warn(f"Column {quote(name)} looks like a row number. If it is one, leave it out with --drop.")
+            warn(f"Column {quote(name)} looks like a row number. If it is one, leave it out with {option('drop')}.")
     return [Number.fit(name, values)]
 
 
@@ -161,7 +182,7 @@ def _holds_numbers(table: Table, name: str) -> bool:
         row = int(words.argmax())
         warn(
             f"Column {quote(name)} is mostly numbers, but is read as categories because of values such as "
-            f"{table.cell(name, row)} in {table.place(row)}. If those mean missing, pass them to --na."
+            f"{quote(table.cell(name, row))} in {table.place(row)}. If those mean missing, pass them to {option('na')}."
         )
     return False
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from calmix._arrays import Array, RowError
-from calmix._errors import CalmixError, quote, suggestion
+from calmix._errors import CalmixError, option, quote, suggestion
 from calmix._tables.numbers import Spelling, plain, present
 from calmix._tables.options import ReadOptions
 from calmix._tables.text import MISSING, canonical, clean, match, natural_order, to_text
@@ -46,20 +46,11 @@ class Table:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def take(self, rows: Array) -> Self:
-        taken = replace(
-            self,
-            columns={name: cells.take(rows) for name, cells in self.columns.items()},
-            positions=self.positions[rows],
-        )
-        vars(taken)["_decimal_marks"] = self._decimal_marks  # a part must be read as the whole is
-        return taken
-
     def place(self, row: int) -> str:
         return f"{self.unit} {self.positions[row]} of {self.source}"
 
     @contextmanager
-    def locating(self) -> Iterator[None]:
+    def locate_errors(self) -> Iterator[None]:
         """Restate a fault in an array's row with that row's place in the file."""
         try:
             yield
@@ -83,11 +74,17 @@ class Table:
             for row, cell in enumerate(cells[:10].to_pylist()):
                 if isinstance(cell, str) and canonical(clean(cell)) == canonical(name) and self.unit == "line":
                     line = self.positions[row]
-                    raise CalmixError(f"{problem} If line {line} is the header, pass --skip-rows {line - 1}.")
+                    raise CalmixError(f"{problem} If line {line} is the header, pass {option('skip_rows', line - 1)}.")
         raise CalmixError(f"{problem} {suggestion(name, self.columns)}")
 
     def cell(self, name: str, row: int) -> str:
-        return quote(to_text(self.columns[name][row].as_py()))
+        return to_text(self.columns[name][row].as_py())
+
+    def as_given(self, name: str) -> Array:
+        cells = self.columns[name]
+        if pa.types.is_large_string(cells.type) or (pa.types.is_integer(cells.type) and cells.null_count):
+            return self.text(name, missing=[""]).strings()
+        return cells.to_numpy()
 
     def text(self, name: str, missing: Sequence[str] | None = None) -> Categorical:
         encoded = pc.dictionary_encode(self.columns[name]).combine_chunks()
@@ -137,8 +134,8 @@ class Table:
         if bad.any():
             row = int(bad.argmax())
             raise CalmixError(
-                f"Column {quote(name)} holds numbers, but has {self.cell(name, row)} in {self.place(row)}. "
-                f"Correct the cell, or pass --na {self.cell(name, row)} if it means missing.{remedy}"
+                f"Column {quote(name)} holds numbers, but has {quote(self.cell(name, row))} in {self.place(row)}. "
+                f"Correct the cell, or pass {option('na', self.cell(name, row))} if it means missing.{remedy}"
             )
         return values
 
@@ -179,8 +176,9 @@ class Table:
         if unclear.any() and marks != ".":
             row = int(unclear.argmax())
             raise CalmixError(
-                f"Column {quote(name)} has {self.cell(name, row)} in {self.place(row)}, which could be a decimal or "
-                "thousands. Say which mark is the decimal one: --decimal , or --decimal ."
+                f"Column {quote(name)} has {quote(self.cell(name, row))} in {self.place(row)}, which could be a "
+                f"decimal or thousands. Say which mark is the decimal one: "
+                f"{option('decimal', ',')} or {option('decimal', '.')}"
             )
         return "," if marks == "," else "."
 

@@ -37,7 +37,7 @@ def canonical(text: str) -> str | float:
 
 
 def match(wanted: Sequence[str], known: Sequence[str]) -> list[int]:
-    """Where each of `wanted` is in `known`, or -1. An exact match wins; failing that, the only one of its canonical form."""
+    """Where each of `wanted` is in `known`, or -1. An exact match wins; then the only one that looks alike."""
     exact = {text: index for index, text in enumerate(known)}
     similar: dict[str | float, int] = {}
     for index, text in enumerate(known):

@@ -1,4 +1,4 @@
-"""Repair a model's confidence after training. Nothing here imports torch.
+"""Calibrate a model's confidence after training. Nothing here imports torch.
 
 Fit a calibrator on rows that the model did not train on:
 

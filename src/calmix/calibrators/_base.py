@@ -1,5 +1,6 @@
 """What all calibrators share: checks at the boundary, and state that saves as JSON and tensors."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -8,13 +9,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, as_labels, as_logits, as_probabilities, log, softmax
+from calmix._arrays import Array, ArrayLike, as_labels, as_logits, as_probabilities, as_weights, log, softmax
 from calmix._errors import CalmixError, check_choice, quote_all, warn
-from calmix._folders import PathLike, Tensors, prefixed, write_run
+from calmix._folders import Json, PathLike, Tensors, prefixed, write_run
+from calmix._rows import kish
 
 
 @dataclass(eq=False)
-class Fitted:
+class Saveable:
     """Dataclass fields are the settings; attributes that end in `_` are what `fit` learned."""
 
     name: ClassVar[str]
@@ -24,7 +26,7 @@ class Fitted:
 
         `classes` names the columns of the scores, for files that don't number them from 0.
         """
-        described, tensors = self._dump()
+        described, tensors = dump(self)
         count = getattr(self, "n_classes_", 0)
         names = [str(name) for name in (range(count) if classes is None else classes)]
         if len(names) != count or len(set(names)) != count:
@@ -33,38 +35,50 @@ class Fitted:
         write_run(Path(path), model, prefixed("calibrator", tensors), {}, overwrite)
 
     def _check_fitted(self) -> None:
-        if not self._learned():
-            raise CalmixError(f"This {type(self).__name__} is not fitted. Call fit first.")
+        _learned(self)
 
-    def _learned(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key.endswith("_")}
 
-    def _dump(self) -> tuple[dict[str, Any], Tensors]:
-        self._check_fitted()
-        described: dict[str, Any] = {
-            "name": self.name,
-            "settings": {field.name: getattr(self, field.name) for field in fields(self)},
-            "fitted": {},
-            "parts": {},
-        }
-        tensors: Tensors = {}
-        for key, value in self._learned().items():
-            if isinstance(value, np.ndarray):
-                tensors[key] = value
-            elif isinstance(value, Fitted):
-                described["parts"][key], inner = value._dump()
-                tensors |= prefixed(key, inner)
-            else:
-                described["fitted"][key] = value
-        return described, tensors
+def _learned(calibrator: Saveable) -> dict[str, Any]:
+    if not (learned := {key: value for key, value in vars(calibrator).items() if key.endswith("_")}):
+        raise CalmixError(f"This {type(calibrator).__name__} is not fitted. Call fit first.")
+    return learned
+
+
+def is_built_in(calibrator: object) -> bool:
+    """True also of a name."""
+    return isinstance(calibrator, str) or type(calibrator).__module__.startswith("calmix.")
+
+
+def check_saveable(calibrator: object) -> None:
+    if not is_built_in(calibrator):
+        raise CalmixError(
+            f"The calibrator {type(calibrator).__name__} is your own class, which cannot be stored: a saved run holds "
+            "no code. Use it from memory, or fit one of calmix.calibrators in its place."
+        )
+
+
+def dump(calibrator: Saveable) -> tuple[Json, Tensors]:
+    check_saveable(calibrator)
+    settings = {field.name: getattr(calibrator, field.name) for field in fields(calibrator)}
+    described: Json = {"name": calibrator.name, "settings": settings, "fitted": {}, "parts": {}}
+    tensors: Tensors = {}
+    for key, value in _learned(calibrator).items():
+        if isinstance(value, np.ndarray):
+            tensors[key] = value
+        elif isinstance(value, Saveable):
+            described["parts"][key], inner = dump(value)
+            tensors |= prefixed(key, inner)
+        else:
+            described["fitted"][key] = value
+    return described, tensors
 
 
 @dataclass(eq=False)
-class Calibrator(Fitted, ABC):
+class Calibrator(Saveable, ABC):
     """Maps a classifier's scores to calibrated probabilities.
 
-    `inputs` says whether the scores are "probs" or "logits"; it is never guessed. Scores are (n, K), or (n,) for
-    class 1. A subclass writes `_fit` and `_predict`, and always gets checked logits of shape (n, K).
+    A subclass writes `_fit(logits, y)` and `_predict(logits)`, and always gets checked logits of shape (n, K). To
+    take weights, its `_fit` has a third argument, `weight`, which is None or sums to the effective number of rows.
     """
 
     inputs: str = "probs"
@@ -72,16 +86,23 @@ class Calibrator(Fitted, ABC):
     def __post_init__(self) -> None:
         check_choice("kind of inputs", self.inputs, ("probs", "logits"))
 
-    def fit(self, scores: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, scores: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit on rows that the model did not train on, and return the calibrator."""
         logits = self._logits(scores)
-        labels = as_labels(y, *logits.shape)
+        labels, weight = as_labels(y, *logits.shape), as_weights(sample_weight, len(logits))
+        if sample_weight is not None:
+            check_takes_weights(self)
+        weights = {}
+        if weight is not None:
+            logits, labels, weight = logits[weight > 0], labels[weight > 0], weight[weight > 0]
+            weights = {"weight": weight * (kish(weight) / weight.sum())}
         absent = np.flatnonzero(np.bincount(labels, minlength=logits.shape[1]) == 0)
         if len(absent):
             warn(
                 f"No row that the calibrator was fitted on has the class at position {quote_all(absent)}, "
                 "so its calibrated probability is unchecked. Fit on rows that include every class."
             )
-        self._fit(logits, labels)
+        self._fit(logits, labels, **weights)
         self.n_classes_ = logits.shape[1]
         return self
 
@@ -106,19 +127,29 @@ class Calibrator(Fitted, ABC):
     def _predict(self, logits: Array) -> Array: ...
 
 
+def check_takes_weights(calibrator: object) -> None:
+    for method, name in (("fit", "sample_weight"), ("_fit", "weight")):
+        function = getattr(calibrator, method, None)
+        if function and name not in inspect.signature(function).parameters:
+            raise CalmixError(
+                f"The calibrator {type(calibrator).__name__} cannot take weights: its {method} has no argument "
+                f"{name}. Add one, or leave the weights out."
+            )
+
+
 class Identity(Calibrator):
-    """Changes nothing. `Auto` chooses it when no repair clearly helps."""
+    """Changes nothing. `Auto` chooses it when no calibrator clearly helps."""
 
     name = "none"
 
-    def _fit(self, logits: Array, y: Array) -> None:
+    def _fit(self, logits: Array, y: Array, weight: Array | None = None) -> None:
         return
 
     def _predict(self, logits: Array) -> Array:
         return softmax(logits)
 
 
-def smoothed(probs: Array, rows: int) -> Array:
+def smoothed(probs: Array, rows: float) -> Array:
     """Add one imaginary row, spread over the classes: n rows cannot show that something never happens."""
     return (rows * probs + 1 / probs.shape[1]) / (rows + 1)
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from calmix._arrays import Array, ArrayLike, as_probabilities, as_std, as_vector
 from calmix._errors import CalmixError, check_fraction, warn
-from calmix.calibrators._base import Fitted
-from calmix.metrics._rows import Classified, Gaussians
+from calmix._predictions import Gaussians, Probabilities
+from calmix._rows import Rows
+from calmix.calibrators._base import Saveable
 
 
 @dataclass(eq=False)
-class Conformal(Fitted):
+class Conformal(Saveable):
     """Sets of classes, or intervals, that hold the truth for at least `level` of new rows.
 
     The guarantee is an average over rows like the fitted ones, which must have served nothing else.
@@ -28,12 +29,19 @@ class Conformal(Fitted):
     def __post_init__(self) -> None:
         check_fraction("level", self.level)
 
-    def fit(self, *arrays: ArrayLike) -> Self:
-        """`fit(probs, y)` for sets, or `fit(mean, std, y)` for intervals."""
+    def fit(self, *arrays: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit on rows that serve nothing else, and return the calibrator."""
         if len(arrays) not in (2, 3):
             raise CalmixError(f"Conformal.fit takes (probs, y) or (mean, std, y), not {len(arrays)} arguments.")
-        *predictions, y = arrays
-        return self._fit(Classified.of(y, *predictions) if len(arrays) == 2 else Gaussians.of(y, *predictions))
+        first, last, y = arrays[0], arrays[-2], arrays[-1]
+        rows = (
+            Probabilities.of(y, first, sample_weight)
+            if len(arrays) == 2
+            else Gaussians.of(y, first, last, sample_weight)
+        )
+        self.scores_ = conformal_scores(rows)
+        self.n_classes_ = len(rows.classes) if isinstance(rows, Probabilities) else 0
+        return self
 
     def predict_set(self, probs: ArrayLike) -> Array:
         """Booleans (n, K): the classes in each row's set. The most probable class is always in."""
@@ -42,7 +50,7 @@ class Conformal(Fitted):
         if table.shape[1] != self.n_classes_:
             fitted = f"{self.n_classes_} classes" if self.n_classes_ else "a regression; call predict_interval"
             raise CalmixError(f"probs has {table.shape[1]} classes, but this Conformal was fitted on {fitted}.")
-        return self._members(table, top)
+        return conformal_sets(table, top, conformal_threshold(self.scores_, self.level))
 
     def predict_interval(self, mean: ArrayLike, std: ArrayLike) -> Array:
         """The low and high end (n, 2) of each row's interval."""
@@ -50,27 +58,36 @@ class Conformal(Fitted):
         if self.n_classes_:
             raise CalmixError("This Conformal was fitted on class probabilities. Call predict_set.")
         centre = as_vector(mean, "mean")
-        half = self._threshold() * as_std(std, len(centre))
+        half = conformal_threshold(self.scores_, self.level) * as_std(std, len(centre))
         return np.stack([centre - half, centre + half], axis=1)
 
-    def _fit(self, rows: Classified | Gaussians) -> Self:
-        self.scores_ = np.sort(-rows.true_probability if isinstance(rows, Classified) else np.abs(rows.z))
-        self.n_classes_ = rows.classes if isinstance(rows, Classified) else 0
-        return self
 
-    def _members(self, probs: Array, top: Array) -> Array:
-        members = probs >= np.float64(-self._threshold())
-        members[np.arange(len(probs)), top] = True
-        return members
+def conformal_scores(rows: Probabilities | Gaussians) -> Array:
+    return effective_sample(-rows.true_probability if isinstance(rows, Probabilities) else np.abs(rows.z), rows)
 
-    def _rank(self) -> int:
-        return max(1, math.ceil((len(self.scores_) + 1) * self.level - 1e-9))
 
-    def _threshold(self) -> float:
-        if self._rank() > len(self.scores_):
-            warn(
-                f"A level of {self.level} takes at least {math.ceil(self.level / (1 - self.level) - 1e-9):,} held-out "
-                f"rows and there are {len(self.scores_):,}, so nothing can be ruled out. Choose a lower level."
-            )
-            return math.inf
-        return float(self.scores_[self._rank() - 1])
+def effective_sample(scores: Array, rows: Rows) -> Array:
+    """The sorted scores. With weights or clusters, their evenly spaced quantiles, one for each effective row."""
+    if rows.is_simple:
+        return np.sort(scores)
+    order = np.argsort(scores)
+    mass = np.cumsum(rows.weigh(np.ones(len(scores)))[order])
+    count = max(1, int(rows.effective_size(np.searchsorted(scores[order], scores)) + 1e-6))
+    return scores[order][np.searchsorted(mass, np.arange(1, count + 1) / count * mass[-1] * (1 - 1e-12))]
+
+
+def conformal_threshold(scores: Array, level: float) -> float:
+    rank = max(1, math.ceil((len(scores) + 1) * level - 1e-9))
+    if rank > len(scores):
+        warn(
+            f"A level of {level} takes at least {math.ceil(level / (1 - level) - 1e-9):,} independent held-out rows "
+            f"and there are {len(scores):,}, so nothing can be ruled out. Choose a lower level."
+        )
+        return math.inf
+    return float(scores[rank - 1])
+
+
+def conformal_sets(probs: Array, top: Array, threshold: float) -> Array:
+    members = probs >= np.float64(-threshold)
+    members[np.arange(len(probs)), top] = True
+    return members

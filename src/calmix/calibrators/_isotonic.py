@@ -18,12 +18,12 @@ class Isotonic(Calibrator):
 
     name = "isotonic"
 
-    def _fit(self, logits: Array, y: Array) -> None:
+    def _fit(self, logits: Array, y: Array, weight: Array | None = None) -> None:
         probs = softmax(logits)
-        curves = [_curve(probs[:, k], y == k) for k in _fitted_classes(probs)]
+        curves = [_curve(probs[:, k], y == k, weight) for k in _fitted_classes(probs)]
         self.knots_ = np.hstack(curves)
         self.starts_ = np.cumsum([0] + [curve.shape[1] for curve in curves], dtype=np.int64)
-        self.rows_ = len(y)
+        self.rows_ = len(y) if weight is None else float(weight.sum())
 
     def _predict(self, logits: Array) -> Array:
         probs = softmax(logits)
@@ -39,9 +39,9 @@ def _fitted_classes(probs: Array) -> range:
     return range(1 if probs.shape[1] == 2 else 0, probs.shape[1])
 
 
-def _curve(scores: Array, outcomes: Array) -> Array:
+def _curve(scores: Array, outcomes: Array, weight: Array | None) -> Array:
     """The corners (2, m) of the fit: both ends of each flat stretch."""
-    distinct, fitted, _ = isotonic_fit(scores, outcomes)
+    distinct, fitted, _ = isotonic_fit(scores, outcomes, weight)
     rises = np.diff(fitted) > 0
     corner = np.append(True, rises) | np.append(rises, True)
     return np.stack([distinct[corner], fitted[corner]])

@@ -6,6 +6,7 @@ import numpy as np
 
 from calmix._arrays import Array, softmax
 from calmix._errors import warn
+from calmix._rows import kish
 from calmix.calibrators._base import Calibrator, against_rest, log_odds
 
 _MAX_STEPS = 100
@@ -14,14 +15,15 @@ _MAX_STEPS = 100
 class _Logistic(Calibrator):
     degree: ClassVar[int]
 
-    def _fit(self, logits: Array, y: Array) -> None:
-        fits = [self._fit_one(scores, outcome) for scores, outcome in against_rest(logits, y)]
+    def _fit(self, logits: Array, y: Array, weight: Array | None = None) -> None:
+        weight = np.ones(len(y)) if weight is None else weight
+        fits = [self._fit_one(scores, outcome, weight) for scores, outcome in against_rest(logits, y)]
         bounds, coefficients, converged = zip(*fits, strict=True)
         self.bounds_, self.coefficients_ = np.stack(bounds, axis=1), np.stack(coefficients, axis=1)
         if not all(converged):
             warn(f"{type(self).__name__} did not converge in {_MAX_STEPS} steps. Check the scores for outliers.")
 
-    def _fit_one(self, scores: Array, outcome: Array) -> tuple[Array, Array, bool]:
+    def _fit_one(self, scores: Array, outcome: Array, weight: Array) -> tuple[Array, Array, bool]:
         finite = scores[np.isfinite(scores)]
         # A probability of exactly 0 or 1 counts as just beyond the most extreme finite score.
         bounds = np.array([finite.min(initial=0) - 1, finite.max(initial=0) + 1])
@@ -29,9 +31,12 @@ class _Logistic(Calibrator):
         if self.degree == 1:  # a line may be followed past the fitted scores, but a parabola turns round
             bounds = np.where([scores.min() > -np.inf, scores.max() < np.inf], bounds * 1e6, bounds)
         scale = float(np.sqrt(np.mean(clipped**2))) or 1.0
-        positives = outcome.sum()
-        target = np.where(outcome, (positives + 1) / (positives + 2), 1 / (len(outcome) - positives + 2))
-        coefficients, converged = _newton(np.vander(clipped / scale, self.degree + 1, increasing=True), target)
+        # Platt's smoothing adds a row of each outcome. With weights, those are as light as the lighter outcome's rows.
+        unit = min(weight[part].sum() / kish(weight[part]) for part in (outcome, ~outcome) if part.any())
+        positives, negatives = weight[outcome].sum() / unit, weight[~outcome].sum() / unit
+        target = np.where(outcome, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+        features = np.vander(clipped / scale, self.degree + 1, increasing=True)
+        coefficients, converged = _newton(features, target, weight / weight.sum())
         return bounds, coefficients / scale ** np.arange(self.degree + 1), converged
 
     def _predict(self, logits: Array) -> Array:
@@ -64,17 +69,17 @@ class Quadratic(_Logistic):
     degree = 2
 
 
-def _newton(features: Array, target: Array) -> tuple[Array, bool]:
+def _newton(features: Array, target: Array, share: Array) -> tuple[Array, bool]:
     def loss(weights: Array) -> float:
         odds = features @ weights
-        return float(np.mean(np.logaddexp(0, odds) - target * odds))
+        return float(share @ (np.logaddexp(0, odds) - target * odds))
 
     weights = np.zeros(features.shape[1])
     current = loss(weights)
     for _ in range(_MAX_STEPS):
         probability = (1 + np.tanh(features @ weights / 2)) / 2
-        gradient = features.T @ (probability - target) / len(target)
-        curvature = (features.T * (probability * (1 - probability))) @ features / len(target)
+        gradient = features.T @ (share * (probability - target))
+        curvature = (features.T * (share * probability * (1 - probability))) @ features
         step = np.linalg.lstsq(curvature, gradient, rcond=1e-13)[0]  # singular when the scores take few values
         if gradient @ step < 1e-12:
             return weights - step, True

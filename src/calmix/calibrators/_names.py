@@ -5,7 +5,7 @@ from typing import Any
 from calmix._errors import lookup
 from calmix._folders import PathLike, Tensors, read_run, under
 from calmix.calibrators._auto import Auto
-from calmix.calibrators._base import Calibrator, Fitted, Identity
+from calmix.calibrators._base import Calibrator, Identity, Saveable
 from calmix.calibrators._conformal import Conformal
 from calmix.calibrators._isotonic import Isotonic
 from calmix.calibrators._logistic import Platt, Quadratic
@@ -17,11 +17,11 @@ CALIBRATORS: dict[str, type[Calibrator]] = {
     kind.name: kind
     for kind in (Auto, Identity, Temperature, Platt, Quadratic, Isotonic, StructuredVector, StructuredMatrix)
 }
-_SAVED: dict[str, type[Fitted]] = {**CALIBRATORS, VarianceScaling.name: VarianceScaling, Conformal.name: Conformal}
+_SAVED: dict[str, type[Saveable]] = {**CALIBRATORS, VarianceScaling.name: VarianceScaling, Conformal.name: Conformal}
 
 
 def restore(described: dict[str, Any], tensors: Tensors) -> Any:
-    """The inverse of `Fitted._dump`."""
+    """The inverse of `dump`."""
     fitted = lookup("calibrator", described["name"], _SAVED)(**described["settings"])
     learned = described["fitted"] | {key: tensor for key, tensor in tensors.items() if "." not in key}
     learned |= {key: restore(part, under(key, tensors)) for key, part in described["parts"].items()}

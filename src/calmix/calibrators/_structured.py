@@ -7,7 +7,7 @@ import numpy as np
 from calmix._arrays import Array, chunks, softmax
 from calmix._errors import warn
 from calmix.calibrators._base import Calibrator, smoothed
-from calmix.calibrators._temperature import Temperature
+from calmix.calibrators._temperature import fit_temperature
 
 _MAX_STEPS = 1000
 
@@ -20,15 +20,13 @@ class _Structured(Calibrator):
 
     full: ClassVar[bool]
 
-    def _fit(self, logits: Array, y: Array) -> None:
+    def _fit(self, logits: Array, y: Array, weight: Array | None = None) -> None:
         from scipy.optimize import minimize
 
-        rows, classes = logits.shape
+        rows, classes = len(y) if weight is None else float(weight.sum()), logits.shape[1]
+        share = np.full(len(y), 1 / rows) if weight is None else weight / rows
         # Rows with a true probability of 0 cannot inform a temperature, but smoothing lets the next step use them.
-        possible = logits[np.arange(rows), y] > -np.inf
-        scaling = Temperature()
-        scaling._fit(*((logits, y) if possible.all() else (logits[possible], y[possible])))
-        self.temperature_, self.rows_ = scaling.temperature_, rows
+        self.temperature_, self.rows_ = fit_temperature(logits, y, weight), rows
         x = self._features(logits)
 
         # L-BFGS needs far fewer steps on centred features and on parameters scaled by their curvature.
@@ -38,7 +36,7 @@ class _Structured(Calibrator):
         curvature = 2 * penalty
         for part in chunks(x):
             probs = np.exp(x[part])
-            spread, squares = probs * (1 - probs) / rows, (x[part] - centre) ** 2
+            spread, squares = probs * (1 - probs) * share[part, None], (x[part] - centre) ** 2
             curvature[0] += (spread * squares).sum(axis=0)
             curvature[1] += spread.sum(axis=0)
             if self.full:
@@ -57,7 +55,7 @@ class _Structured(Calibrator):
 
         def objective(flat: Array) -> tuple[float, Array]:
             parameters = unpack(flat)
-            loss, gradient = _nll_and_gradient(x, y, parameters)
+            loss, gradient = _nll_and_gradient(x, y, share, parameters)
             gradient += 2 * penalty * parameters
             gradient[0] -= gradient[1] * centre
             if self.full:
@@ -104,7 +102,7 @@ def _apply(x: Array, parameters: Array) -> Array:
     return logits
 
 
-def _nll_and_gradient(x: Array, y: Array, parameters: Array) -> tuple[float, Array]:
+def _nll_and_gradient(x: Array, y: Array, share: Array, parameters: Array) -> tuple[float, Array]:
     loss, gradient = 0.0, np.zeros_like(parameters)
     for part in chunks(x):
         block = np.asfortranarray(x[part]) if x.shape[1] < 64 else x[part]  # short rows reduce slowly in C order
@@ -113,11 +111,11 @@ def _nll_and_gradient(x: Array, y: Array, parameters: Array) -> tuple[float, Arr
         logits -= logits.max(axis=1, keepdims=True)
         surplus = np.exp(logits)
         total = surplus.sum(axis=1, keepdims=True)
-        loss += float(np.log(total).sum() - logits[truth].sum())
-        surplus /= total
-        surplus[truth] -= 1
+        loss += float(share[part] @ (np.log(total[:, 0]) - logits[truth]))
+        surplus *= share[part, None] / total
+        surplus[truth] -= share[part]
         gradient[0] += np.einsum("ij,ij->j", surplus, block)
         gradient[1] += surplus.sum(axis=0)
         if len(parameters) > 2:
             gradient[2:] += surplus.T @ block
-    return loss / len(y), gradient / len(y)
+    return loss, gradient

@@ -6,6 +6,7 @@ import numpy as np
 
 from calmix._arrays import Array, chunks, softmax
 from calmix._errors import plural, warn
+from calmix._rows import kish
 from calmix.calibrators._base import Calibrator
 
 # Bounds on 1/T, in units of the typical gap between a row's two highest logits.
@@ -26,21 +27,23 @@ class Temperature(Calibrator):
 
     name = "temperature"
 
-    def _fit(self, logits: Array, y: Array) -> None:
+    def _fit(self, logits: Array, y: Array, weight: Array | None = None) -> None:
         possible = logits[np.arange(len(y)), y] > -np.inf
         if not possible.all():
             warn(
                 f"The temperature was fitted without {plural(int((~possible).sum()), 'row')} whose true class has "
                 "probability 0, which no temperature can change. The structured calibrators can."
             )
-            logits, y = logits[possible], y[possible]
-        self.temperature_ = _temperature(logits, y)
+        self.temperature_ = fit_temperature(logits, y, weight)
 
     def _predict(self, logits: Array) -> Array:
         return softmax(logits, 1 / self.temperature_)
 
 
-def _temperature(logits: Array, y: Array) -> float:
+def fit_temperature(logits: Array, y: Array, weight: Array | None = None) -> float:
+    """Rows whose true class has probability 0 are left out."""
+    if not (possible := logits[np.arange(len(y)), y] > -np.inf).all():
+        logits, y, weight = logits[possible], y[possible], None if weight is None else weight[possible]
     stride = max(1, logits.size // _SAMPLE_CELLS)
     margins = _margins(logits[::stride])
     if not len(margins):
@@ -50,15 +53,15 @@ def _temperature(logits: Array, y: Array) -> float:
         return 1.0
     scale = float(np.median(margins))
     blocks, truth = _centred(logits, y, scale)
-    target, start = float(truth.mean()), 1.0
+    target, start = float(np.average(truth, weights=weight)), 1.0
     separable = target == 0
     if separable:
         # NLL would fall for ever as T went to 0. Stop where one mistake in n + 2 rows would put it.
-        target = -1 / (len(y) + 2)
+        target = -1 / ((len(y) if weight is None else kish(weight)) + 2)
     elif stride > 2:
         sample, sample_truth = _centred(logits[::stride], y[::stride], scale)
-        start = min(max(_solve(sample, float(sample_truth.mean()), start, 1e-2)[0], 1e-3), 1e3)
-    inverse, converged = _solve(blocks, target, start, 1e-4)
+        start = min(max(_solve(sample, None, float(sample_truth.mean()), start, 1e-2)[0], 1e-3), 1e3)
+    inverse, converged = _solve(blocks, weight, target, start, 1e-4)
     temperature = scale / inverse
     if separable:
         temperature = min(temperature, 1.0)
@@ -101,26 +104,30 @@ def _centred(logits: Array, y: Array, scale: float) -> tuple[list[Array], Array]
     return blocks, truth
 
 
-def _moments(blocks: list[Array], inverse: float) -> tuple[float, float]:
+def _moments(blocks: list[Array], weight: Array | None, inverse: float) -> tuple[float, float]:
     """The mean and variance of a row's logit under softmax(inverse · logits), averaged over the rows."""
     ones = np.ones(len(blocks[0]), blocks[0].dtype)
-    mean = variance = rows = 0.0
+    mean, variance, rows = 0.0, 0.0, 0
     for block in blocks:
         terms = block * inverse
         total = ones @ np.exp(terms, out=terms)
         first = ones @ np.multiply(terms, block, out=terms) / total
         second = ones @ np.multiply(terms, block, out=terms) / total
-        mean += float(first.sum(dtype=np.float64))
-        variance += float((second - first * first).sum(dtype=np.float64))
+        own = 1 if weight is None else weight[rows : rows + len(total)]
+        mean += float((own * first).sum(dtype=np.float64))
+        variance += float((own * (second - first * first)).sum(dtype=np.float64))
         rows += len(total)
-    return mean / rows, variance / rows
+    count = rows if weight is None else float(weight.sum())
+    return mean / count, variance / count
 
 
-def _solve(blocks: list[Array], target: float, inverse: float, tolerance: float) -> tuple[float, bool]:
+def _solve(
+    blocks: list[Array], weight: Array | None, target: float, inverse: float, tolerance: float
+) -> tuple[float, bool]:
     """Newton's method on 1/T, in which NLL is convex: its slope is mean − target, and its curvature the variance."""
     low, high = 0.0, math.inf
     for _ in range(_MAX_PASSES):
-        mean, variance = _moments(blocks, inverse)
+        mean, variance = _moments(blocks, weight, inverse)
         low, high = (inverse, high) if mean < target else (low, inverse)
         if high <= _LEAST or low >= _MOST:
             break

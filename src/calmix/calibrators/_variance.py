@@ -1,16 +1,15 @@
 """Variance scaling."""
 
+import math
 from typing import Self
-
-import numpy as np
 
 from calmix._arrays import Array, ArrayLike, as_std
 from calmix._errors import warn
-from calmix.calibrators._base import Fitted
-from calmix.metrics._rows import Gaussians
+from calmix._predictions import Gaussians
+from calmix.calibrators._base import Saveable
 
 
-class VarianceScaling(Fitted):
+class VarianceScaling(Saveable):
     """Multiplies a regressor's standard deviations by `scale_` = sqrt(mean((error / std)²)), which minimises NLL.
 
     >>> VarianceScaling().fit([0, 0], [1, 1], [2, -2]).predict_std([1, 3])
@@ -19,13 +18,16 @@ class VarianceScaling(Fitted):
 
     name = "variance"
 
-    def fit(self, mean: ArrayLike, std: ArrayLike, y: ArrayLike) -> Self:
-        self.scale_ = float(np.sqrt(np.mean(Gaussians.of(y, mean, std).z ** 2)))
+    def fit(self, mean: ArrayLike, std: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit on rows that the model did not train on, and return the calibrator."""
+        rows = Gaussians.of(y, mean, std, sample_weight)
+        self.scale_ = math.sqrt(rows.average(rows.z**2))
         if self.scale_ == 0:
             warn("Every prediction is exact, so the errors cannot fix a scale. It was left at 1; fit on unseen rows.")
             self.scale_ = 1.0
         return self
 
     def predict_std(self, std: ArrayLike) -> Array:
+        """The calibrated standard deviations, (n,)."""
         self._check_fitted()
         return as_std(std) * self.scale_

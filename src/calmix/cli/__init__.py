@@ -32,7 +32,7 @@ def _version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
 ) -> None:
-    """Train, audit and repair models whose confidence has to be right. Start with `calmix demo`."""
+    """Train, audit and calibrate models whose confidence has to be right. Start with `calmix demo`."""
 
 
 def main() -> None:

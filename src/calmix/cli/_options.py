@@ -1,19 +1,9 @@
 """Options that several commands share."""
 
-from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated
 
 from typer import Argument, Option
-
-from calmix._tables.options import ReadOptions
-
-if TYPE_CHECKING:
-    from calmix._tables.predictions import PredictionColumns
-    from calmix._training.setup import Setup
-
-T = TypeVar("T")
 
 METHODS = "sk, none, mixup, manifold, local, cmixup, quantile, mixup-io, regmixup, mit, rankmixup or cutmix"
 _DATA = "A table; a folder of class folders; an .npz of x and y; or cifar10, cifar100 or fashion-mnist."
@@ -22,6 +12,10 @@ _AUGMENTS = "auto, none, crop, crop-flip, jitter, autoaugment or randaugment."
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run that is already in --out.")]
 Group = Annotated[str | None, Option(metavar="COL", help="Report the calibration of each group in this column.")]
+Weight = Annotated[str | None, Option(metavar="COL", help="The column of sampling weights.")]
+Cluster = Annotated[
+    str | None, Option(metavar="COL", help="Rows that share a value here, such as a patient's, are not independent.")
+]
 Calibrator = Annotated[
     str,
     Option(
@@ -61,23 +55,3 @@ Prediction = Annotated[str | None, Option(metavar="COL", help="The column with t
 Confidence = Annotated[str | None, Option(metavar="COL", help="The column with that class's probability.")]
 Mean = Annotated[str | None, Option(metavar="COL", help="The column with a regression's predicted mean.")]
 Std = Annotated[str | None, Option(metavar="COL", help="The column with its predicted standard deviation.")]
-
-
-def filled(kind: type[T], given: Mapping[str, Any], **parts: Any) -> T:
-    """A dataclass from a command's arguments, which are named as the fields that they fill."""
-    named = {field.name: given[field.name] for field in fields(kind) if given.get(field.name) is not None}  # type: ignore[arg-type]
-    return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in named.items()}, **parts)
-
-
-def setup(given: Mapping[str, Any]) -> "Setup":
-    from calmix._training.rows import Columns
-    from calmix._training.setup import Setup
-
-    return filled(Setup, given, columns=filled(Columns, given), reading=filled(ReadOptions, given))
-
-
-def predictions(given: Mapping[str, Any]) -> tuple["PredictionColumns", ReadOptions]:
-    """How to read a file of predictions."""
-    from calmix._tables.predictions import PredictionColumns
-
-    return filled(PredictionColumns, given), filled(ReadOptions, given)

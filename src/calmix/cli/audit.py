@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from calmix._errors import CalmixError, collect_warnings, quote
+from calmix._errors import CalmixError
 from calmix.cli import _options as shared
-from calmix.cli._terminal import say, say_report
+from calmix.cli._terminal import say, say_json, say_report
 
 
 def audit(
@@ -14,6 +14,8 @@ def audit(
     out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and metrics.json here.")] = None,
     bins: Annotated[int, Option(metavar="N", help="How many bins the calibration errors use.")] = 15,
     group: shared.Group = None,
+    weight: shared.Weight = None,
+    cluster: shared.Cluster = None,
     max_ece: Annotated[
         float | None, Option(metavar="X", help="Exit with 1 if the ECE's whole 95% interval is above this.")
     ] = None,
@@ -33,31 +35,24 @@ def audit(
     na: shared.Na = None,
 ) -> None:
     """Judge any model's confidence from its predictions."""
-    roles, options = shared.predictions(locals())
-    from calmix._folders import METRICS, REPORT, check_replaceable_report, to_json, write_file
-    from calmix._tables.predictions import read_predictions
-    from calmix.report._context import Context
-    from calmix.report._report import Report
+    arguments = dict(locals())
+    from calmix._folders import REPORT, check_replaceable_report
+    from calmix.report._report import audit_file
+    from calmix.report._result import write_result
 
     if max_ece is not None and not 0 <= max_ece <= 1:
         raise CalmixError(f"--max-ece must be a fraction from 0 to 1, not {max_ece:g}. Write 5% as 0.05.")
     if out is not None:
         check_replaceable_report(out)
-    with collect_warnings() as notes:
-        given = read_predictions(predictions, roles, options)
-        if max_ece is not None and given.task == "regression":
-            raise CalmixError("--max-ece is for classification, and these are a regression's predictions.")
-        given = given.as_probabilities()  # lets go of any logits
-        report = Report(given, bins=bins, context=Context(f"Audit of {quote(predictions.name)}", notes=notes))
+    report = audit_file(predictions, bins, arguments)
     summary = report.to_dict()
+    if max_ece is not None and summary["task"] == "regression":
+        raise CalmixError("--max-ece is for classification, and these are a regression's predictions.")
     if out is not None:
-        report.to_html(out / REPORT)
-        write_file(out / METRICS, to_json(summary).encode())
-    if json:
-        print(to_json(summary), end="")
-    else:
+        write_result(report, out)
+    if say_json(summary, json):
         say_report(summary, "rows")
-        say(*(note for note in summary["notes"] if note not in notes))
+        say(*summary["notes"][-1:] if summary.get("zero_probability_rows") else ())  # the others were warnings
         say("", "Add --out DIR for a report with plots." if out is None else f"Open {out / REPORT} for the report.")
     if max_ece is not None and (low := summary["metrics"]["ece"]["low"]) > max_ece:
         print(f"Failed: the ECE is at least {low:.4g}, which is above --max-ece {max_ece:g}.", file=sys.stderr)

@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from calmix._errors import collect_warnings, quote
+from calmix._progress import print_description
 from calmix.cli import _options as shared
-from calmix.cli._terminal import say, say_facts, say_report
+from calmix.cli._terminal import say, say_json, say_report
 
 
 def calibrate(
@@ -13,6 +13,8 @@ def calibrate(
     out: Annotated[Path, Option(metavar="RUN", help="The folder to save the calibrator and its report in.")],
     calibrator: shared.Calibrator = "auto",
     group: shared.Group = None,
+    weight: shared.Weight = None,
+    cluster: shared.Cluster = None,
     overwrite: shared.Overwrite = False,
     json: shared.Json = False,
     label: shared.Label = None,
@@ -29,23 +31,17 @@ def calibrate(
     sheet: shared.Sheet = None,
     na: shared.Na = None,
 ) -> None:
-    """Fit a repair for a model's confidence. Apply it with `predict`."""
-    roles, options = shared.predictions(locals())
-    from calmix._folders import REPORT, check_writable, to_json
-    from calmix._saved import repairing
-    from calmix._tables.predictions import read_predictions
+    """Fit a calibrator to a model's predictions. Apply it with `predict`."""
+    arguments = dict(locals())
+    from calmix._folders import REPORT
+    from calmix._workflows.calibrate import calibrate_file
 
-    repairing.check_calibrator(calibrator)
-    check_writable(out, overwrite, [predictions])
-    with collect_warnings() as notes:
-        given = read_predictions(predictions, roles, options)
-        run = repairing.calibrate(given, calibrator, roles, quote(predictions.name), notes)
-    run.save(out, overwrite)
-    if json:
-        print(to_json(run.report.to_dict()), end="")
+    if not (
+        summary := say_json(calibrate_file(predictions, out, calibrator, overwrite, arguments).report.to_dict(), json)
+    ):
         return
-    say_facts(run.report._context.facts)
+    print_description(summary["description"])
     say("")
-    say_report(run.report.to_dict(), "rows")
+    say_report(summary, "rows")
     say("", f"Saved the calibrator in {out}. Open {out / REPORT} for the report.")
     say(f"Apply it with: calmix predict {out} NEW_PREDICTIONS --out calibrated.csv")

@@ -3,8 +3,9 @@ from typing import Annotated
 
 from typer import Option
 
+import calmix
 from calmix.cli import _options as shared
-from calmix.cli._terminal import progress_bar, say, say_facts, say_table, say_verdict
+from calmix.cli._terminal import call, say, say_table, say_verdict
 
 _METHODS = f"Any of auto, {shared.METHODS}, with commas between. LABEL=NAME lists one again under a label."
 _SET = "A setting, for each method that has it; LABEL.KEY=VALUE for one. Repeatable."
@@ -17,6 +18,7 @@ def compare(
     task: shared.Task = None,
     drop: shared.Drop = None,
     categorical: shared.Categorical = None,
+    weight: shared.Weight = None,
     test: shared.Test = None,
     split_by: shared.SplitBy = None,
     time: shared.Time = None,
@@ -38,29 +40,23 @@ def compare(
     date_order: shared.DateOrder = None,
 ) -> None:
     """Train several methods on the same splits, and see what each gains over no mixing and what it costs."""
-    setup = shared.setup(locals())
-    from calmix._experiments.compare import Contest
-    from calmix._experiments.entrants import entrants
-    from calmix._folders import REPORT, to_json
-    from calmix.report._comparison import UNCLEAR
-    from calmix.report._measures import MEASURES, figure
-    from calmix.report._scored import STAGES
+    arguments = dict(locals())
+    from calmix._folders import REPORT
+    from calmix.metrics._table import METRICS
+    from calmix.report._comparison import UNCLEAR, compared_keys, comparison_table
+    from calmix.report._format import figure
+    from calmix.report._run_scores import STAGES
 
-    with progress_bar() as progress:
-        understood = (lambda _: None) if json else say_facts
-        comparison = Contest(setup, out, entrants(methods, settings or ()), seeds, understood, progress).run()
-    summary = comparison.to_dict()
-    if json:
-        print(to_json(summary), end="")
+    if not (summary := call(calmix.compare, arguments)):
         return
     say("")
     say_verdict(summary["verdict"])
     for stage, title in STAGES.items():
         lines = []
-        for label, cells in zip(summary["methods"], comparison._table(stage), strict=True):
+        for label, cells in zip(summary["methods"], comparison_table(summary, stage), strict=True):
             lines.append([label, *(value + f" {found}" * (found != UNCLEAR) for value, _, found in cells)])
             lines += [["", *(difference for _, difference, _ in cells)]] * bool(cells[0][1])
-        say_table([title, *(MEASURES[key].title for key in comparison._keys)], lines)
+        say_table([title, *(METRICS[key].title for key in compared_keys(summary))], lines)
     say("", f"Under each mean is its difference from no mixing, with a 95% interval. Unmarked means {UNCLEAR}.")
     costs = {label: method["cost"] for label, method in summary["methods"].items()}
     say_table(

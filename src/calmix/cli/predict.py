@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from calmix._errors import CalmixError, plural, quote
 from calmix.cli import _options as shared
-from calmix.cli._terminal import say
+from calmix.cli._terminal import say, say_json
 
 
 def predict(
@@ -36,24 +36,22 @@ def predict(
     date_order: shared.DateOrder = None,
 ) -> None:
     """Apply a saved model or calibrator: one row out for each row in."""
-    roles, options = shared.predictions(locals())
-    from calmix._folders import RUN_FILES, is_among, to_json
-    from calmix._saved import load
-    from calmix._saved.answers import answer
+    arguments = dict(locals())
+    from calmix._folders import RUN_FILES, is_among
+    from calmix._pipeline.predictor import predict_columns
     from calmix._tables.write import check_table_name, write_table
+    from calmix._workflows.load import load
 
     check_table_name(out)
     if is_among(out, [data, *(run / name for name in RUN_FILES)]):
         raise CalmixError(f"--out {quote(out, 200)} would overwrite the input or part of the run. Choose another file.")
-    answers = answer(load(run), data, roles, options, keep or (), error_rate, level)
-    write_table(out, answers.columns)
-    if json:
-        print(to_json(answers.summary), end="")
-    else:
-        say(f"Wrote {plural(answers.summary['rows'], 'prediction')} to {out}.", *_findings(answers.summary))
+    columns, summary = predict_columns(load(run), data, arguments)
+    write_table(out, columns)
+    if say_json(summary, json):
+        say(f"Wrote {plural(summary['rows'], 'prediction')} to {out}.", *_summary_lines(summary))
 
 
-def _findings(summary: dict[str, Any]) -> list[str]:
+def _summary_lines(summary: dict[str, Any]) -> list[str]:
     lines = []
     if (rule := summary.get("abstain")) and rule["threshold"] is not None:
         lines.append(

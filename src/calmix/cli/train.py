@@ -1,14 +1,12 @@
 import sys
-from collections.abc import Mapping
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from calmix._errors import suppress_warnings
+import calmix
 from calmix.cli import _options as shared
-from calmix.cli._terminal import progress_bar, say, say_facts, say_report
+from calmix.cli._terminal import call, say, say_report
 
 
 def train(
@@ -19,6 +17,7 @@ def train(
     drop: shared.Drop = None,
     categorical: shared.Categorical = None,
     group: shared.Group = None,
+    weight: shared.Weight = None,
     test: shared.Test = None,
     split_by: shared.SplitBy = None,
     time: shared.Time = None,
@@ -46,44 +45,17 @@ def train(
     date_order: shared.DateOrder = None,
 ) -> None:
     """Train a calibrated model on a table or on images, and report on it."""
-    setup = shared.setup(locals())
-    from calmix._folders import CHECKPOINT, REPORT, to_json
-    from calmix._training import command
-    from calmix._training.layout import Layout
-
-    layout = Layout.asked(devices, nodes)
-    first, told = layout.is_first, set[str]()
-
-    def understood(facts: Mapping[str, str]) -> None:
-        if first and not json:
-            say_facts({name: fact for name, fact in facts.items() if name not in told})
-            told.update(facts)
+    arguments = dict(locals())
+    from calmix._folders import CHECKPOINT, REPORT
+    from calmix._pipeline.layout import ProcessLayout
 
     try:
-        with progress_bar(shown=first) as progress, nullcontext() if first else suppress_warnings():
-            request = command.Request(
-                setup=setup,
-                out=out,
-                method=method,
-                settings=settings or (),
-                seed=seed,
-                layout=layout,
-                resume=resume,
-                overwrite=overwrite,
-                understood=understood,
-                progress=progress,
-            )
-            run = command.train(request)
+        summary = call(calmix.train, arguments)
     except KeyboardInterrupt:
-        if first and (out / CHECKPOINT).exists():
+        if ProcessLayout.from_options(devices, nodes).is_first and (out / CHECKPOINT).exists():
             print("Stopped. The finished epochs are saved: repeat the command with --resume.", file=sys.stderr)
         raise
-    if run is None:
-        return
-    if json:
-        print(to_json(run.report.to_dict()), end="")
-        return
-    understood(run.report._context.facts)
-    say("")
-    say_report(run.report.to_dict(), "test rows")
-    say("", f"Saved the run in {out}. Open {out / REPORT} for the report.")
+    if summary:
+        say("")
+        say_report(summary, "test rows")
+        say("", f"Saved the run in {out}. Open {out / REPORT} for the report.")

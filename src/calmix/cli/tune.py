@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Option
 
-from calmix._errors import needs_extra
+import calmix
 from calmix.cli import _options as shared
-from calmix.cli._terminal import progress_bar, say, say_facts, say_table, say_verdict
+from calmix.cli._terminal import call, say, say_table, say_verdict
 
 _STORAGE = "A database that several workers share. By default it is an SQLite file in --out."
 
@@ -17,6 +17,7 @@ def tune(
     task: shared.Task = None,
     drop: shared.Drop = None,
     categorical: shared.Categorical = None,
+    weight: shared.Weight = None,
     test: shared.Test = None,
     split_by: shared.SplitBy = None,
     time: shared.Time = None,
@@ -41,34 +42,23 @@ def tune(
     date_order: shared.DateOrder = None,
 ) -> None:
     """Search a method's settings on validation rows, and print the train command for the best."""
-    setup = shared.setup(locals())
-    with needs_extra("tune", "calmix tune"):
-        from calmix._experiments.tune import Tuner
-    from calmix._folders import REPORT, to_json
-    from calmix.report._measures import figure
-    from calmix.report._tuning import spelled
+    arguments = dict(locals())
+    from calmix._folders import REPORT
+    from calmix.report._format import figure
+    from calmix.report._tuning import metric_titles, setting_words
 
-    with progress_bar() as progress:
-        tuning = Tuner(
-            setup=setup,
-            out=out,
-            method=method,
-            settings=settings or (),
-            trials=trials,
-            seed=seed,
-            storage=storage,
-            understood=(lambda _: None) if json else say_facts,
-            progress=progress,
-        ).run()
-    summary = tuning.to_dict()
-    if json:
-        print(to_json(summary), end="")
+    if not (summary := call(calmix.tune, arguments)):
         return
     say("")
     say_verdict(summary["verdict"])
     lines = (
-        [title, figure(summary["unmixed"][key]), figure(best["metrics"][key]), ", ".join(spelled(best["settings"]))]
-        for (key, best), title in zip(summary["best_by_metric"].items(), tuning._titles.values(), strict=True)
+        [
+            title,
+            figure(summary["unmixed"][key]),
+            figure(best["metrics"][key]),
+            ", ".join(setting_words(best["settings"])),
+        ]
+        for (key, best), title in zip(summary["best_by_metric"].items(), metric_titles(summary).values(), strict=True)
     )
     say_table([f"{summary['rows']:,} validation rows", "No mixing", "Best", "With"], lines)
     say("", f"Open {out / REPORT} for the landscapes. To train with the best settings:", "", summary["command"])

@@ -7,6 +7,7 @@ All accept NumPy, torch, pandas and lists, take `sample_weight=`, sum in float64
 
 from calmix.metrics._accumulator import Accumulator
 from calmix.metrics._binned import adaptive_ece, classwise_ece, ece, mce
+from calmix.metrics._curve import ReliabilityCurve, reliability_curve
 from calmix.metrics._decomposition import BrierDecomposition, brier_decomposition
 from calmix.metrics._estimates import Interval
 from calmix.metrics._interval import interval
@@ -20,6 +21,7 @@ __all__ = [
     "BrierDecomposition",
     "Interval",
     "NoiseFloor",
+    "ReliabilityCurve",
     "accuracy",
     "adaptive_ece",
     "brier",
@@ -35,6 +37,7 @@ __all__ = [
     "mce",
     "nll",
     "noise_floor",
+    "reliability_curve",
     "rmse",
     "smooth_ece",
     "uce",

@@ -1,22 +1,16 @@
 """Metrics over more rows than fit in memory."""
 
-from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from calmix._arrays import ArrayLike, as_vector
 from calmix._errors import CalmixError
-from calmix.metrics._binned import Bins, check_bins, residuals
-from calmix.metrics._estimates import Estimate
-from calmix.metrics._rows import Classified
-from calmix.metrics._scores import accuracy_estimate, brier_estimate, nll_estimate
+from calmix._predictions import Probabilities
+from calmix.metrics._binned import Bins, check_bins
+from calmix.metrics._table import METRICS
 
-_ROW_MEANS: dict[str, Callable[[Classified], Estimate]] = {
-    "accuracy": accuracy_estimate,
-    "nll": nll_estimate,
-    "brier": brier_estimate,
-}
+_ROW_MEANS = "accuracy", "nll", "brier"
 
 
 class Accumulator:
@@ -41,16 +35,16 @@ class Accumulator:
         weight = None if sample_weight is None else as_vector(sample_weight, "sample_weight")
         if weight is not None and not weight.any():
             return self
-        rows = Classified.of(y, probs, weight)
+        rows = Probabilities.of(y, probs, weight)
         bins = Bins.equal_width(rows.events(self.positive), self.bins)
-        self._expect(rows.classes)
+        self._expect(len(rows.classes))
         scale = 1.0 if weight is None else weight.mean()  # undoes the scaling of each batch's weights to a mean of 1
-        self._sums += [estimate(rows).value * len(rows) * scale for estimate in _ROW_MEANS.values()]
+        self._sums += [METRICS[key].estimator(rows).value * len(rows) * scale for key in _ROW_MEANS]
         self._count += bins.count * scale
-        self._gap += bins.sum(residuals(bins.events)) * scale
+        self._gap += bins.sum(bins.events.residual) * scale
         return self
 
-    def merge(self, other: "Accumulator") -> Self:
+    def merge(self, other: Self) -> Self:
         """Add the rows that `other` has seen."""
         if (other.bins, other.positive) != (self.bins, self.positive):
             raise CalmixError(
@@ -65,6 +59,7 @@ class Accumulator:
         return self
 
     def compute(self) -> dict[str, float]:
+        """The metrics of all rows so far, by name."""
         total, filled = self._count.sum(), self._count > 0
         if not total:
             raise CalmixError("The accumulator has no rows. Call update(y, probs) first.")

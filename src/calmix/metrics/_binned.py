@@ -7,9 +7,8 @@ import numpy as np
 
 from calmix._arrays import Array, ArrayLike, chunks
 from calmix._errors import check_count
+from calmix._predictions import Events, Probabilities, TopLabels
 from calmix.metrics._estimates import GapSum, Interval, wilson
-from calmix.metrics._interval import estimated_by
-from calmix.metrics._rows import Classified, Events
 
 MAX_BINS = 10_000
 
@@ -55,9 +54,14 @@ class Bins:
     @cached_property
     def effective_count(self) -> Array:
         """How many unweighted rows would pin a bin's accuracy down as well."""
-        if self.events.weight is None:
+        if self.events.is_simple:
             return self.count
-        return _ratio(self.count**2, self.sum(self.events.weight))
+        return _ratio(self.count**2, self.variance(np.ones(len(self.index)))).clip(1e-9)
+
+    def variance(self, variances: Array) -> Array:
+        """Of `sum`, from each row's own."""
+        spread = self.events.variance_weight
+        return np.bincount(self.index, variances if spread is None else variances * spread, self.size)
 
     @cached_property
     def confidence(self) -> Array:
@@ -72,30 +76,21 @@ def _ratio(top: Array, bottom: Array) -> Array:
     return top / np.where(bottom > 0, bottom, 1)
 
 
-def residuals(events: Events) -> Array:
-    return np.subtract(events.y, events.probability, dtype=np.float64)
-
-
-def total_weight(events: Events) -> float:
-    return len(events) if events.weight is None else float(events.weight.sum())
-
-
 def gap_variance(bins: Bins) -> Array:
     """The variance of each bin's share of the gap: as observed, or as the forecasts claim if that is more."""
-    events, total = bins.events, total_weight(bins.events)
-    residual = residuals(events)
-    observed = bins.sum(events.weigh(residual**2)) - bins.sum(residual) ** 2 / total
-    claimed = bins.sum(events.weigh(events.probability * (1 - events.probability)))
-    return np.maximum(observed, claimed) / total**2
+    events, residual, total = bins.events, bins.events.residual, bins.events.total_weight
+    observed = bins.variance(residual**2) - bins.sum(residual) ** 2 / total
+    return np.maximum(observed, bins.variance(events.probability * (1 - events.probability))) / total**2
 
 
 def unseen_variance(events: Events) -> float:
     """Two surprises that a sample of this size could have missed, as in Agresti and Coull's interval."""
-    return 2 * (1 if events.weight is None else float(np.mean(events.weight**2))) / total_weight(events) ** 2
+    spread = events.variance_weight
+    return 2 / (len(events) if spread is None else float(events.total_weight**2 / spread.sum())) ** 2
 
 
 def binned_estimate(bins: Bins) -> GapSum:
-    gaps = bins.sum(residuals(bins.events)) / total_weight(bins.events)
+    gaps = bins.sum(bins.events.residual) / bins.events.total_weight
     return GapSum(gaps, lambda: gap_variance(bins), unseen=unseen_variance(bins.events), most=1)
 
 
@@ -123,40 +118,40 @@ class LargestGap:
         return Interval(self.value, float(low), float(np.maximum(confidence - least, most - confidence).max()))
 
 
-def ece_estimate(rows: Classified, bins: int = 15, positive: int | None = None) -> GapSum:
+def ece_estimate(rows: TopLabels, bins: int = 15, positive: int | None = None) -> GapSum:
     return binned_estimate(Bins.equal_width(rows.events(positive), bins))
 
 
-def adaptive_ece_estimate(rows: Classified, bins: int = 15, positive: int | None = None) -> GapSum:
+def adaptive_ece_estimate(rows: TopLabels, bins: int = 15, positive: int | None = None) -> GapSum:
     return binned_estimate(Bins.equal_mass(rows.events(positive), bins))
 
 
-def mce_estimate(rows: Classified, bins: int = 15, positive: int | None = None) -> LargestGap:
+def mce_estimate(rows: TopLabels, bins: int = 15, positive: int | None = None) -> LargestGap:
     return LargestGap(Bins.equal_width(rows.events(positive), bins))
 
 
-def classwise_ece_estimate(rows: Classified, bins: int = 15) -> GapSum:
+def classwise_ece_estimate(rows: Probabilities, bins: int = 15) -> GapSum:
     """All classes in one pass over the rows: a pass for each class would read a wide table column by column."""
     check_bins(bins)
-    size, offsets = rows.classes * bins, np.arange(rows.classes) * bins
-    weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+    classes, weight = len(rows.classes), rows.weigh(np.ones(len(rows)))
+    size, offsets, spread = classes * bins, np.arange(classes) * bins, weight**2
+    if rows.cluster is not None:
+        spread = rows.variance_weights((rows.y[:, None] == np.arange(classes)) - rows.probs)
     gaps, observed, claimed = np.zeros((3, size))
     for part in chunks(rows.probs):
         block = np.minimum(rows.probs[part], 1)
         index = (bin_index(block, bins) + offsets).ravel()
-        forecast = block * weight[part, None]
-        residual = -forecast
-        residual[np.arange(len(block)), rows.y[part]] += weight[part]
-        gaps += np.bincount(index, residual.ravel(), size)
-        observed += np.bincount(index, (residual**2).ravel(), size)
-        claimed += np.bincount(index, (forecast * (weight[part, None] - forecast)).ravel(), size)
-    total = weight.sum() * rows.classes
+        residual = np.negative(block, dtype=np.float64)
+        residual[np.arange(len(block)), rows.y[part]] += 1
+        gaps += np.bincount(index, (residual * weight[part, None]).ravel(), size)
+        observed += np.bincount(index, (residual**2 * spread[part, None]).ravel(), size)
+        claimed += np.bincount(index, (block * (1 - block) * spread[part, None]).ravel(), size)
+    total = weight.sum() * classes
     # Each mistake moves two classes' gaps together, which at most doubles the variance of their sum.
     variance = 2 * np.maximum(observed, claimed) / total**2
-    return GapSum(gaps / total, lambda: variance, unseen=8 * np.mean(weight**2) / total**2, most=1)
+    return GapSum(gaps / total, lambda: variance, unseen=8 * (spread.sum() / weight.sum() / total) ** 2, most=1)
 
 
-@estimated_by(Classified.of, ece_estimate)
 def ece(
     y: ArrayLike,
     probs: ArrayLike,
@@ -172,10 +167,9 @@ def ece(
     >>> ece([1, 1], [0.25, 0.75]), ece([1, 1], [0.25, 0.75], positive=1)
     (0.25, 0.5)
     """
-    return ece_estimate(Classified.of(y, probs, sample_weight), bins, positive).value
+    return ece_estimate(Probabilities.of(y, probs, sample_weight), bins, positive).value
 
 
-@estimated_by(Classified.of, adaptive_ece_estimate)
 def adaptive_ece(
     y: ArrayLike,
     probs: ArrayLike,
@@ -189,10 +183,9 @@ def adaptive_ece(
     >>> adaptive_ece([1, 1, 1, 0], [0.75, 0.75, 0.75, 0.75])
     0.0
     """
-    return adaptive_ece_estimate(Classified.of(y, probs, sample_weight), bins, positive).value
+    return adaptive_ece_estimate(Probabilities.of(y, probs, sample_weight), bins, positive).value
 
 
-@estimated_by(Classified.of, mce_estimate)
 def mce(
     y: ArrayLike,
     probs: ArrayLike,
@@ -206,14 +199,13 @@ def mce(
     >>> mce([1, 0], [1.0, 0.75])
     0.75
     """
-    return mce_estimate(Classified.of(y, probs, sample_weight), bins, positive).value
+    return mce_estimate(Probabilities.of(y, probs, sample_weight), bins, positive).value
 
 
-@estimated_by(Classified.of, classwise_ece_estimate)
 def classwise_ece(y: ArrayLike, probs: ArrayLike, *, bins: int = 15, sample_weight: ArrayLike | None = None) -> float:
     """The mean over classes k of `ece(positive=k)`.
 
     >>> classwise_ece([1, 1], [0.25, 0.75])
     0.5
     """
-    return classwise_ece_estimate(Classified.of(y, probs, sample_weight), bins).value
+    return classwise_ece_estimate(Probabilities.of(y, probs, sample_weight), bins).value

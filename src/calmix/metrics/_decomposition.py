@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike
-from calmix.metrics._rows import Classified, Events
+from calmix._predictions import Events, Probabilities
 
 
 class BrierDecomposition(NamedTuple):
-    """`brier` equals `uncertainty - resolution + reliability`."""
+    """The parts of the Brier score: `brier` equals `uncertainty - resolution + reliability`."""
 
     uncertainty: float
     resolution: float
@@ -30,17 +30,17 @@ def isotonic_fit(scores: Array, outcomes: Array, weight: Array | None = None) ->
 
 def decompose(events: Events) -> BrierDecomposition:
     _, fitted, mass = isotonic_fit(events.probability, events.y, events.weight)
-    base = np.average(events.y, weights=events.weight)
-    score = np.average(np.subtract(events.y, events.probability, dtype=np.float64) ** 2, weights=events.weight)
+    base = events.average(events.y)
+    score = events.average(events.residual**2)
     # Each level of an isotonic fit is its rows' own frequency f, so their Brier score is f(1 - f).
     refined = np.average(fitted * (1 - fitted), weights=mass)
     uncertainty = base * (1 - base)
     return BrierDecomposition(float(uncertainty), float(max(uncertainty - refined, 0)), float(max(score - refined, 0)))
 
 
-def decompose_classes(rows: Classified, normalize: bool = False) -> BrierDecomposition:
-    parts = np.sum([decompose(rows.events(k)) for k in range(rows.classes)], axis=0)
-    return BrierDecomposition(*(parts / rows.classes if normalize else parts).tolist())
+def decompose_classes(rows: Probabilities, normalize: bool = False) -> BrierDecomposition:
+    parts = np.sum([decompose(rows.events(k)) for k in range(len(rows.classes))], axis=0)
+    return BrierDecomposition(*(parts / len(rows.classes) if normalize else parts).tolist())
 
 
 def brier_decomposition(
@@ -54,4 +54,4 @@ def brier_decomposition(
     >>> brier_decomposition([0, 1], [0.25, 0.75], normalize=True)
     BrierDecomposition(uncertainty=0.25, resolution=0.25, reliability=0.0625)
     """
-    return decompose_classes(Classified.of(y, probs, sample_weight), normalize)
+    return decompose_classes(Probabilities.of(y, probs, sample_weight), normalize)

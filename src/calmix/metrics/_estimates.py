@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from calmix._arrays import Array
+from calmix._rows import Rows, kish
 
 DRAWS = 2000
 
@@ -43,7 +44,7 @@ class Mean:
     """The mean of one score a row, or its square root."""
 
     scores: Array
-    weight: Array | None
+    rows: Rows
     least: float = -math.inf
     root: bool = False
 
@@ -55,28 +56,31 @@ class Mean:
         """Student's interval with Hall's (1992) correction for skew: a few rows carry most of a loss."""
         from scipy.special import stdtrit
 
-        mean, rows = self._mean(), len(self.scores)
+        mean, cluster = self._mean(), self.rows.cluster
         if not math.isfinite(mean):
             return Interval(mean, mean, mean)
-        if rows < 2:
+        share: Array = self.rows.weigh(np.ones(len(self.scores))) / self.rows.total_weight
+        influence: Array = (self._scores() - mean) * share
+        if cluster is not None:
+            share, influence = np.bincount(cluster, share), np.bincount(cluster, influence)
+        if (count := kish(share)) < 1.5:
             return Interval(self._finish(mean), self.least, math.inf)
-        share = 1 / rows if self.weight is None else self.weight / self.weight.sum()
-        influence = (self._scores() - mean) * share
+        influence /= np.sqrt(1 - share)  # a heavy row pulls the mean toward itself, and so hides its own error
         error = float(np.linalg.norm(influence))
-        t = stdtrit(rows - 1, (1 + level) / 2) * np.array([1, -1])
+        t = stdtrit(count - 1, (1 + level) / 2) * np.array([1, -1])
         skew = float(((influence / error) ** 3).sum()) / 3 if error else 0.0
         if abs(skew) > 1e-9:
             t = (np.cbrt(1 + 3 * skew * (t - skew / 2)) - 1) / skew
-        low, high = mean - t * error * math.sqrt(rows / (rows - 1))
+        low, high = mean - t * error
         return Interval(self._finish(mean), self._finish(min(low, mean)), self._finish(max(high, mean)))
 
     def _scores(self) -> Array:
         # A row without weight must not count even when its score is infinite.
-        return self.scores if self.weight is None else np.where(self.weight > 0, self.scores, 0)
+        return self.scores if self.rows.weight is None else np.where(self.rows.weight > 0, self.scores, 0)
 
     def _mean(self) -> float:
         with np.errstate(invalid="ignore"):
-            return float(np.average(self._scores(), weights=self.weight))
+            return float(np.average(self._scores(), weights=self.rows.weight))
 
     def _finish(self, mean: float) -> float:
         bounded = float(max(mean, self.least))
@@ -88,9 +92,12 @@ class Share(Mean):
     """The share of rows for which something is true."""
 
     def interval(self, level: float = 0.95, seed: int = 0) -> Interval:
-        count = len(self.scores) if self.weight is None else self.weight.sum() ** 2 / (self.weight**2).sum()
-        low, high = wilson(self.value, count, level)
-        return Interval(self.value, float(low), float(high))
+        value, count = self.value, self.rows.effective_size(self.scores)
+        if not self.rows.is_simple and 0 < value < 1:  # the rarer outcome may lie on the heavier rows
+            variance = self.rows.variance_weights(self.scores) @ (self.scores - value) ** 2 / self.rows.total_weight**2
+            count = min(count, value * (1 - value) / float(variance))
+        low, high = wilson(value, count, level)
+        return Interval(value, float(low), float(high))
 
 
 @dataclass(frozen=True)

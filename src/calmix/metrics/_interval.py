@@ -4,45 +4,33 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, as_array
+from calmix._arrays import Array, ArrayLike, as_array, as_clusters, as_weights
 from calmix._errors import CalmixError, check_count, check_fraction
-from calmix.metrics._estimates import Estimate, Interval, Mean, two_sided
-
-Metric = Callable[..., float]
-M = TypeVar("M", bound=Metric)
+from calmix._predictions import Gaussians, Probabilities
+from calmix._rows import Rows, kish
+from calmix._splits import dense
+from calmix.metrics._estimates import Interval, Mean, two_sided
+from calmix.metrics._regression import mape, point_predictions, rmse
+from calmix.metrics._table import METRICS
 
 _RESAMPLES = 400
-_ESTIMATORS: dict[Metric, tuple[Callable[..., Any], Callable[..., Estimate]]] = {}
-
-
-def estimated_by(check: Callable[..., Any], estimate: Callable[..., Estimate]) -> Callable[[M], M]:
-    """Tell `interval` that a metric is `estimate(check(y, *predictions), **options).value`."""
-
-    def register(metric: M) -> M:
-        _ESTIMATORS[metric] = check, estimate
-        return metric
-
-    return register
 
 
 def interval(
-    metric: Metric,
+    metric: Callable[..., float],
     y: ArrayLike,
     *predictions: ArrayLike,
     baseline: ArrayLike | None = None,
     level: float = 0.95,
     seed: int = 0,
     sample_weight: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
 ) -> Interval:
     """A metric's value with a confidence interval: `.value`, `.low` and `.high`.
-
-    Set a metric's options with `functools.partial(ece, bins=10)`. A function of your own is bootstrapped.
-    With `baseline`, another model's predictions for the same rows (`probs`, or a `(mean, std)` pair), the result is
-    the paired difference: this model's metric less the baseline's.
 
     >>> from calmix.metrics import accuracy
     >>> [round(end, 2) for end in interval(accuracy, [1] * 90 + [0] * 10, [0.9] * 100)]
@@ -57,27 +45,24 @@ def interval(
         options, metric = dict(metric.keywords), metric.func
     weight = options.pop("sample_weight", sample_weight)
     models = [predictions] if baseline is None else [predictions, _baseline(baseline, len(predictions))]
-    if metric not in _ESTIMATORS:
-        return _bootstrap_own(partial(metric, **options), y, models, weight, level, seed)
+    known = next((entry for entry in METRICS.values() if entry.function is metric), None)
+    if known is None:
+        return _bootstrap_own(partial(metric, **options), y, models, weight, clusters, level, seed)
 
-    check, estimator = _ESTIMATORS[metric]
+    check: Any = (
+        point_predictions if metric in (rmse, mape) else (Gaussians if known.needs is Gaussians else Probabilities).of
+    )
     checked = [check(y, *model, sample_weight=weight) for model in models]
-    estimates = [estimator(rows, **options) for rows in checked]
-    if baseline is None:
-        return estimates[0].interval(level, seed)
-    own, other = estimates
-    if isinstance(own, Mean) and isinstance(other, Mean) and not own.root:
+    checked = [replace(rows, cluster=as_clusters(clusters, len(rows))) for rows in checked]
+    own, *others = (known.estimator(rows, **options) for rows in checked)
+    if not others:
+        return own.interval(level, seed)
+    if isinstance(own, Mean) and isinstance(others[0], Mean) and not own.root:
         with np.errstate(invalid="ignore"):
-            difference = np.subtract(own.scores, other.scores, dtype=np.float64)
-        return Mean(difference, own.weight).interval(level)
-
-    def resampled(index: Array) -> list[float]:
-        if weight is None:
-            return [estimator(rows.take(index), **options).value for rows in checked]
-        counts = np.bincount(index, minlength=len(index))
-        return [estimator(replace(rows, weight=rows.weight * counts), **options).value for rows in checked]
-
-    return _bootstrap(resampled, len(checked[0]), level, seed)
+            return Mean(np.subtract(own.scores, others[0].scores, dtype=np.float64), own.rows).interval(level)
+    return _bootstrap(
+        lambda at: [known.estimator(rows[at], **options).value for rows in checked], checked[0], level, seed
+    )
 
 
 def _baseline(baseline: ArrayLike, parts: int) -> Sequence[ArrayLike]:
@@ -90,7 +75,13 @@ def _baseline(baseline: ArrayLike, parts: int) -> Sequence[ArrayLike]:
 
 
 def _bootstrap_own(
-    metric: Metric, y: ArrayLike, models: Sequence[Sequence[ArrayLike]], weight: ArrayLike, level: float, seed: int
+    metric: Callable[..., float],
+    y: ArrayLike,
+    models: Sequence[Sequence[ArrayLike]],
+    weight: ArrayLike,
+    clusters: ArrayLike,
+    level: float,
+    seed: int,
 ) -> Interval:
     truth = as_array(y, "y")
     arrays = [[as_array(part, "predictions") for part in model] for model in models]
@@ -106,22 +97,29 @@ def _bootstrap_own(
             raise CalmixError("interval needs a metric that returns one number. Wrap it in a function that picks one.")
         return values
 
-    return _bootstrap(resampled, len(truth), level, seed)
+    rows = Rows(y=truth, weight=as_weights(weight, len(truth)), cluster=as_clusters(clusters, len(truth)))
+    return _bootstrap(resampled, rows, level, seed)
 
 
-def _bootstrap(resampled: Callable[[Array], list[float]], rows: int, level: float, seed: int) -> Interval:
-    """The normal bootstrap interval, stretched to the side on which bias would leave the truth."""
+def _bootstrap(resampled: Callable[[Array], list[float]], rows: Rows, level: float, seed: int) -> Interval:
+    """The normal bootstrap interval over whole clusters, stretched to the side on which bias would leave the truth."""
+    from scipy.special import stdtrit
 
     def statistic(index: Array) -> float:
         own, *baseline = resampled(index)
         return float(own - sum(baseline))
 
-    rng = np.random.default_rng(seed)
-    value = statistic(np.arange(rows))
+    rng, counted = np.random.default_rng(seed), np.flatnonzero(rows.weigh(np.ones(len(rows))))
+    value = statistic(np.arange(len(rows)))
     if not math.isfinite(value):
         return Interval(value, value, value)
-    draws = np.array([statistic(rng.integers(rows, size=rows)) for _ in range(_RESAMPLES)])
+    unit = dense(counted if rows.cluster is None else rows.cluster[counted])
+    totals = np.bincount(unit, rows[counted].weight)
+    if not rows.is_simple and kish(totals) < 1.5:
+        return Interval(value, -math.inf, math.inf)
+    times = (np.bincount(rng.integers(len(totals), size=len(totals)), minlength=len(totals)) for _ in range(_RESAMPLES))
+    draws = np.array([statistic(counted.repeat(drawn[unit])) for drawn in times])
     # Where a calibration error is pure noise, resampling multiplies it by √2: it shows only √2 − 1 of the bias.
     bias = (draws.mean() - value) / (math.sqrt(2) - 1)
-    half = two_sided(level) * draws.std(ddof=1)
+    half = (two_sided(level) if rows.is_simple else stdtrit(kish(totals) - 1, (1 + level) / 2)) * draws.std(ddof=1)
     return Interval(value, float(value - max(bias, 0) - half), float(value - min(bias, 0) + half))

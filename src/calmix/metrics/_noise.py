@@ -5,28 +5,32 @@ from typing import NamedTuple
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike
+from calmix._predictions import Events, Probabilities
 from calmix.metrics._binned import Bins, bin_index, binned_estimate
 from calmix.metrics._estimates import DRAWS
-from calmix.metrics._rows import Classified, Events
 
 _CELLS = 240
 
 
 class NoiseFloor(NamedTuple):
-    value: float  # the mean ECE of a perfectly calibrated model with these confidences
-    high: float  # which it stays below 95% of the time
-    p_value: float  # how often it reaches the ECE that was measured
+    """The ECE that a perfectly calibrated model with the same confidences would show."""
+
+    value: float
+    high: float
+    p_value: float
 
 
 def calibrated_draws(cells: Bins, draws: int, seed: int) -> tuple[Array, Array]:
     """The filled cells, and the frequencies (draws, cells) that they would show if their forecasts were true.
 
-    Rows of nearly equal confidence are drawn together as one binomial, so the cost does not grow with the rows.
+    Rows of nearly equal confidence are drawn together as one binomial, so the cost does not grow with the rows. The
+    binomial has the cell's effective size, so neither a heavy row nor a cluster is drawn as many independent rows.
     """
     filled = np.flatnonzero(cells.count)
-    count = np.maximum(np.rint(cells.effective_count[filled]), 1).astype(np.int64)
-    hits = np.random.default_rng(seed).binomial(count, np.minimum(cells.confidence[filled], 1), (draws, len(filled)))
-    return filled, hits / count
+    effective, chance = cells.effective_count[filled], np.minimum(cells.confidence[filled], 1)
+    count = np.rint(effective).clip(1).astype(np.int64)
+    hits = np.random.default_rng(seed).binomial(count, chance, (draws, len(filled)))
+    return filled, chance + (hits / count - chance) * np.sqrt(count / effective)
 
 
 def floor_of(events: Events, bins: int, seed: int = 0) -> NoiseFloor:
@@ -49,6 +53,7 @@ def noise_floor(
     positive: int | None = None,
     sample_weight: ArrayLike | None = None,
     seed: int = 0,
+    clusters: ArrayLike | None = None,
 ) -> NoiseFloor:
     """What `ece` would be on these rows if the model were perfectly calibrated, and a test of whether it is.
 
@@ -57,4 +62,4 @@ def noise_floor(
     >>> noise_floor([1] * 10 + [0] * 10, [0.99] * 20).p_value < 0.001
     True
     """
-    return floor_of(Classified.of(y, probs, sample_weight).events(positive), bins, seed)
+    return floor_of(Probabilities.of(y, probs, sample_weight, clusters).events(positive), bins, seed)

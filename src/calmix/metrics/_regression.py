@@ -8,10 +8,9 @@ import numpy as np
 
 from calmix._arrays import Array, ArrayLike, as_vector, require
 from calmix._errors import check_fraction
+from calmix._predictions import Gaussians
 from calmix.metrics._binned import check_bins
 from calmix.metrics._estimates import GapSum, Interval, Mean, Share, two_sided
-from calmix.metrics._interval import estimated_by
-from calmix.metrics._rows import Gaussians
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class SpreadBins:
         check_bins(bins)
         if rows.weight is not None:
             counted = rows.weight > 0
-            rows, spread = rows.take(counted), spread[counted]
+            rows, spread = rows[counted], spread[counted]
         inner_edges = np.linspace(spread.min(), spread.max(), bins + 1)[1:-1]
         return cls(rows, np.searchsorted(inner_edges, spread, side="right"))
 
@@ -50,25 +49,36 @@ class SpreadBins:
         """The variance of `mse - variance`: as observed, or as Gaussian errors would give if that is more."""
         rows = self.rows
         surplus = rows.error**2 - rows.std**2
-        observed = self.sum(rows.weigh(surplus**2)) - self.sum(rows.weigh(surplus)) ** 2 / len(rows)
-        return np.maximum(observed, self.sum(rows.weigh(2 * rows.std**4))) / self.count**2
+        observed = self.sum(self._design * surplus**2) - self.sum(surplus) ** 2 / rows.total_weight
+        return np.maximum(observed, self.sum(self._design * 2 * rows.std**4)) / self.count**2
+
+    @cached_property
+    def effective_count(self) -> Array:
+        return self.count**2 / self.sum(self._design)
+
+    @cached_property
+    def _design(self) -> Array:
+        """What turns each row's weight into its weight in a variance."""
+        return self.rows.variance_weights(np.abs(self.rows.z)) / self.rows.weigh(np.ones(len(self.rows)))
 
 
-def _points(y: ArrayLike, mean: ArrayLike, std: ArrayLike = None, sample_weight: ArrayLike = None) -> Gaussians:
+def point_predictions(
+    y: ArrayLike, mean: ArrayLike, std: ArrayLike = None, sample_weight: ArrayLike = None
+) -> Gaussians:
     return Gaussians.of(y, mean, np.ones(len(as_vector(mean, "mean"))) if std is None else std, sample_weight)
 
 
 def rmse_estimate(rows: Gaussians) -> Mean:
-    return Mean(rows.error**2, rows.weight, least=0, root=True)
+    return Mean(rows.error**2, rows, least=0, root=True)
 
 
 def mape_estimate(rows: Gaussians) -> Mean:
     require(rows.y != 0, rows.y, "y", "MAPE divides by the target, so it is undefined here. Use rmse.")
-    return Mean(np.abs(rows.error / rows.y), rows.weight, least=0)
+    return Mean(np.abs(rows.error / rows.y), rows, least=0)
 
 
 def gaussian_nll_estimate(rows: Gaussians) -> Mean:
-    return Mean(np.log(rows.std) + (rows.z**2 + math.log(2 * math.pi)) / 2, rows.weight)
+    return Mean(np.log(rows.std) + (rows.z**2 + math.log(2 * math.pi)) / 2, rows)
 
 
 def crps_estimate(rows: Gaussians) -> Mean:
@@ -76,12 +86,12 @@ def crps_estimate(rows: Gaussians) -> Mean:
 
     z = rows.z
     standard = z * erf(z / math.sqrt(2)) + math.sqrt(2 / math.pi) * np.exp(-z * z / 2) - 1 / math.sqrt(math.pi)
-    return Mean(rows.std * standard, rows.weight, least=0)
+    return Mean(rows.std * standard, rows, least=0)
 
 
 def coverage_estimate(rows: Gaussians, level: float = 0.9) -> Share:
     check_fraction("level", level)
-    return Share(np.abs(rows.z) <= two_sided(level), rows.weight)
+    return Share(np.abs(rows.z) <= two_sided(level), rows)
 
 
 def uce_estimate(rows: Gaussians, bins: int = 15) -> GapSum:
@@ -98,37 +108,34 @@ def ence_estimate(rows: Gaussians, bins: int = 15) -> GapSum:
         # The delta method for the root of the ratio. A bin of few rows shows little of its own noise, so none is
         # granted less than Gaussian errors of the observed size would have.
         observed = binned.noise / binned.variance**2 / (4 * np.maximum(ratio, 1))
-        return np.maximum(observed, ratio / (2 * binned.count)) / filled**2
+        return np.maximum(observed, ratio / (2 * binned.effective_count)) / filled**2
 
     return GapSum((np.sqrt(ratio) - 1) / filled, variance)
 
 
 def error_ratio(rows: Gaussians) -> Interval:
     """How many times larger the errors are than the predicted standard deviations say."""
-    return Mean(rows.z**2, rows.weight, least=0, root=True).interval()
+    return Mean(rows.z**2, rows, least=0, root=True).interval()
 
 
-@estimated_by(_points, rmse_estimate)
 def rmse(y: ArrayLike, mean: ArrayLike, std: ArrayLike = None, *, sample_weight: ArrayLike | None = None) -> float:
     """Root mean squared error. `std` is accepted, and unused, so that all regression metrics are called alike.
 
     >>> rmse([1, -1], [0, 0])
     1.0
     """
-    return rmse_estimate(_points(y, mean, std, sample_weight)).value
+    return rmse_estimate(point_predictions(y, mean, std, sample_weight)).value
 
 
-@estimated_by(_points, mape_estimate)
 def mape(y: ArrayLike, mean: ArrayLike, std: ArrayLike = None, *, sample_weight: ArrayLike | None = None) -> float:
     """The mean of |error / y|, as a fraction. A target of 0 is an error. `std` is unused.
 
     >>> mape([2, 4], [1, 4])
     0.25
     """
-    return mape_estimate(_points(y, mean, std, sample_weight)).value
+    return mape_estimate(point_predictions(y, mean, std, sample_weight)).value
 
 
-@estimated_by(Gaussians.of, gaussian_nll_estimate)
 def gaussian_nll(y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     """The mean of -log N(y; mean, std²), with its constant.
 
@@ -138,7 +145,6 @@ def gaussian_nll(y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, sample_weight
     return gaussian_nll_estimate(Gaussians.of(y, mean, std, sample_weight)).value
 
 
-@estimated_by(Gaussians.of, crps_estimate)
 def crps(y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     """Continuous ranked probability score, in the target's units: the mean of ∫(predicted CDF − step at y)².
 
@@ -148,7 +154,6 @@ def crps(y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, sample_weight: ArrayL
     return crps_estimate(Gaussians.of(y, mean, std, sample_weight)).value
 
 
-@estimated_by(Gaussians.of, coverage_estimate)
 def coverage(
     y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, level: float = 0.9, sample_weight: ArrayLike | None = None
 ) -> float:
@@ -160,7 +165,6 @@ def coverage(
     return coverage_estimate(Gaussians.of(y, mean, std, sample_weight), level).value
 
 
-@estimated_by(Gaussians.of, uce_estimate)
 def uce(
     y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, bins: int = 15, sample_weight: ArrayLike | None = None
 ) -> float:
@@ -174,7 +178,6 @@ def uce(
     return uce_estimate(Gaussians.of(y, mean, std, sample_weight), bins).value
 
 
-@estimated_by(Gaussians.of, ence_estimate)
 def ence(
     y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, bins: int = 15, sample_weight: ArrayLike | None = None
 ) -> float:

@@ -3,10 +3,9 @@
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike
-from calmix.metrics._binned import Bins, gap_variance, residuals, total_weight, unseen_variance
+from calmix._predictions import Probabilities, TopLabels
+from calmix.metrics._binned import Bins, gap_variance, unseen_variance
 from calmix.metrics._estimates import GapSum
-from calmix.metrics._interval import estimated_by
-from calmix.metrics._rows import Classified, Events
 
 _CELLS = 8192
 _NOISE_CELLS = 256  # the noise is drawn thousands of times, so on a coarser grid
@@ -20,8 +19,9 @@ def _smoothed(mass: Array, width: float) -> Array:
     return idct(dct(mass) * damping)
 
 
-def smooth_estimate(events: Events) -> GapSum:
-    mass = Bins.equal_width(events, _CELLS).sum(residuals(events)) / total_weight(events)
+def smooth_ece_estimate(rows: TopLabels, positive: int | None = None) -> GapSum:
+    events = rows.events(positive)
+    mass = Bins.equal_width(events, _CELLS).sum(events.residual) / events.total_weight
     low, high = 0.0, 1.0
     for _ in range(30):  # the error falls as the width grows, so the two meet once
         width = (low + high) / 2
@@ -35,11 +35,6 @@ def smooth_estimate(events: Events) -> GapSum:
     )
 
 
-def smooth_ece_estimate(rows: Classified, positive: int | None = None) -> GapSum:
-    return smooth_estimate(rows.events(positive))
-
-
-@estimated_by(Classified.of, smooth_ece_estimate)
 def smooth_ece(
     y: ArrayLike, probs: ArrayLike, *, positive: int | None = None, sample_weight: ArrayLike | None = None
 ) -> float:
@@ -48,4 +43,4 @@ def smooth_ece(
     >>> round(smooth_ece([1, 0], [0.75, 0.75]), 4)
     0.25
     """
-    return smooth_ece_estimate(Classified.of(y, probs, sample_weight), positive).value
+    return smooth_ece_estimate(Probabilities.of(y, probs, sample_weight), positive).value

@@ -107,7 +107,7 @@ class Batch:
         """A mixed row's sample weight is the mix of its two rows' weights."""
         if self.sample_weight is None:
             return values.mean()
-        weight = self.sample_weight if mix is None else mix._sample_weight(self.sample_weight)
+        weight = self.sample_weight if mix is None else mix.sample_weights(self.sample_weight)
         return (values * weight).sum() / weight.sum().clamp_min(torch.finfo(weight.dtype).tiny)
 
     def _check_output(self, output: Any) -> None:

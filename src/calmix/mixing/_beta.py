@@ -30,7 +30,8 @@ def beta_from_log(log_tau: Tensor) -> Tensor:
     """Uses that Gamma(tau) has the law of Gamma(tau + 1) · U^(1/tau), whose log cannot underflow."""
     tau = log_tau.clamp(-_LOG_TAU_BOUND, _LOG_TAU_BOUND).exp_().expand(2, *log_tau.shape)
     log_uniform = torch.rand_like(tau).neg_().log1p_()  # rand may give 0, but never 1
-    first, second = torch._standard_gamma(tau + 1).log_().addcdiv_(log_uniform, tau).unbind()
+    # torch.distributions.Gamma wraps this same call, at several times its cost for a batch's worth of draws.
+    first, second = torch._standard_gamma(tau + 1).log_().addcdiv_(log_uniform, tau).unbind()  # noqa: SLF001
     return (first - second).sigmoid_()
 
 

@@ -24,16 +24,16 @@ class _FromDataset(Mix):
     dataset: Batch = field(kw_only=True)
 
     def _input(self, tensor: Tensor) -> Tensor:
-        return self._blend(tensor, gathered(self.dataset.first, self.partner).to(tensor.dtype))
+        return self._interpolate(tensor, gathered(self.dataset.first, self.partner).to(tensor.dtype))
 
     def targets(self, y: Tensor, num_classes: int | None = None) -> Tensor:
         own = as_targets(y, num_classes)
-        return self._blend(own, as_targets(self.dataset.y[self.partner], num_classes).to(own.dtype))
+        return self._interpolate(own, as_targets(self.dataset.y[self.partner], num_classes).to(own.dtype))
 
-    def _sample_weight(self, sample_weight: Tensor) -> Tensor:
+    def sample_weights(self, sample_weight: Tensor) -> Tensor:
         if self.dataset.sample_weight is None:
             raise CalmixError("The partners' sample weights are unknown. Pass sample_weight to with_dataset too.")
-        return self._blend(sample_weight, self.dataset.sample_weight[self.partner].to(sample_weight.dtype))
+        return self._interpolate(sample_weight, self.dataset.sample_weight[self.partner].to(sample_weight.dtype))
 
 
 @dataclass(kw_only=True)
@@ -57,7 +57,7 @@ class CMixup(Mixer):
         if not isinstance(x, Tensor):
             raise CalmixError(f"with_dataset takes the inputs as one tensor, not a {type(x).__name__}.")
         method = replace(self)
-        method._dataset = Batch(x, y, sample_weight=sample_weight)
+        method._dataset = Batch(x, y, sample_weight=sample_weight)  # noqa: SLF001 (a copy of self)
         return method
 
     def draw(self, points: Tensor) -> Mix:
@@ -75,9 +75,9 @@ class CMixup(Mixer):
     def _points(self, model: Model | None, batch: Batch) -> Tensor:
         return batch.y if batch.features is None else flat(batch.features)
 
-    def _mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
+    def draw_mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
         if self._dataset is None or batch.features is not None:
-            return super()._mixes(model, batch, count)
+            return super().draw_mixes(model, batch, count)
         dataset, device = self._dataset, batch.y.device
         if [tensor.shape[1:] for tensor in tensors_in(batch.x)] != [dataset.first.shape[1:]]:
             raise CalmixError(f"The batch must be rows of the data set, whose shape is {tuple(dataset.first.shape)}.")

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +35,7 @@ def hidden_layers(model: nn.Module) -> list[str]:
     if type(root).forward is nn.Sequential.forward:
         children = [name for name in layers if name and "." not in name]
         # A module that stands in two places has one name, so it cannot say which of them is meant.
-        once = [name for name in children if sum(child is layers[name] for child in root._modules.values()) == 1]
+        once = [name for name in children if sum(child is layers[name] for child in cast(nn.Sequential, root)) == 1]
         return [name for name in once if name != children[-1]]
     if heads := [name for name, layer in layers.items() if isinstance(layer, nn.Linear)]:
         return [heads[-1] + _BEFORE] if heads[-1] else []

@@ -56,11 +56,11 @@ class ManifoldMixup(Wrapper):
         names = self._hooks.names(module)
         floats = all(tensor.is_floating_point() for tensor in tensors_in(batch.x))
         if (floats or not names) if self.layers == AUTO else INPUT in self.layers:
-            self.mixer._check_inputs(batch.x)
+            self.mixer.check_inputs(batch.x)
             names = [INPUT, *names]
         name = names[int(torch.randint(len(names), (), device="cpu"))]
-        [mix] = self.mixer._mixes(model, batch)
+        [mix] = self.mixer.draw_mixes(model, batch)
         changes: dict[str, Change] = {} if name == INPUT else {name: mix}
         x = batch.x if changes else mix(batch.x)
-        output = self._hooks.changed(module, lambda: self.mixer._forward(model, x, batch, mix), changes, batch.rows)
+        output = self._hooks.changed(module, lambda: self.mixer.run_model(model, x, batch, mix), changes, batch.rows)
         return Step(batch.loss(output, mix), output, mix)

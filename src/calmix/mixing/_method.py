@@ -16,16 +16,23 @@ M = TypeVar("M", bound=nn.Module)
 
 
 class Step(NamedTuple):
+    """The result of one training step."""
+
     loss: Tensor
-    output: Any  # the model's, for the B mixed rows; or for the clean rows, if the method trains on those too
+    output: Any
     mix: Mix
 
 
 @dataclass(kw_only=True)
 class Method:
-    """The dataclass fields are the settings. A subclass overrides `step`."""
+    """A way to train with mixed rows. Its dataclass fields are its settings, and a subclass overrides `step`."""
 
     name: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.__module__.startswith("calmix."):
+            cls.name = getattr(cls, "name", cls.__name__)
 
     def step(
         self,
@@ -83,6 +90,7 @@ class Method:
         return {}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Restore what `state_dict` returned."""
         if state:
             raise CalmixError(f'{self} holds no state, but was given {quote_all(state)}. Build it with space="memory".')
 
@@ -99,7 +107,7 @@ class Method:
 
 
 class Mixer(Method, ABC):
-    """A subclass writes `draw`, and gets everything else."""
+    """A method that only transforms the batch. A subclass writes `draw`, and gets everything else."""
 
     @abstractmethod
     def draw(self, points: Tensor) -> Mix:
@@ -110,27 +118,28 @@ class Mixer(Method, ABC):
     ) -> tuple[Inputs, Tensor]:
         """Mixed inputs and float targets, with no model: for a `collate_fn`. Class ids need `num_classes`."""
         batch = Batch(x, y, features=features)
-        self._check_inputs(batch.x)
-        [mix] = self._mixes(None, batch)
+        self.check_inputs(batch.x)
+        [mix] = self.draw_mixes(None, batch)
         return mix(batch.x), mix.targets(y, num_classes)
 
     def _step(self, model: Model, batch: Batch) -> Step:
-        self._check_inputs(batch.x)
-        [mix] = self._mixes(model, batch)
-        output = self._forward(model, mix(batch.x), batch, mix)
+        self.check_inputs(batch.x)
+        [mix] = self.draw_mixes(model, batch)
+        output = self.run_model(model, mix(batch.x), batch, mix)
         return Step(batch.loss(output, mix), output, mix)
 
-    def _check_inputs(self, x: Inputs) -> None:
-        """Runs before anything else touches the model, whose own error would be the less helpful one."""
+    def check_inputs(self, x: Inputs) -> None:
+        """Refuse an `x` that cannot be mixed, before the model gives an error of its own. Wrappers call it."""
         check_floats(x)
 
-    def _mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
+    def draw_mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
+        """Draw `count` mixes of the `batch`, measuring it in the `model` once. Wrappers call it."""
         points = self._points(model, batch)
         return [self.draw(points) for _ in range(count)]
 
     def _points(self, model: Model | None, batch: Batch) -> Tensor:
         return batch.first if batch.features is None else batch.features
 
-    def _forward(self, model: Model, x: Inputs, batch: Batch, mix: Mix | None) -> Any:
-        """The one gradient-carrying call. The first B rows of `x` are the batch's, mixed by `mix` or else clean."""
+    def run_model(self, model: Model, x: Inputs, batch: Batch, mix: Mix | None) -> Any:
+        """Call the `model` with gradients. The first B rows of `x` are the `batch`'s, mixed by `mix` or else clean."""
         return forward(model, x)

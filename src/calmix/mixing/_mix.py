@@ -31,15 +31,16 @@ class Mix:
 
     def targets(self, y: Tensor, num_classes: int | None = None) -> Tensor:
         """Class ids (B,) become soft targets (B, num_classes). Float targets keep their shape."""
-        return self._blend(as_targets(y, num_classes))
+        return self._interpolate(as_targets(y, num_classes))
 
     def _input(self, tensor: Tensor) -> Tensor:
-        return self._blend(tensor.float() if tensor.dtype == torch.bool else tensor)
+        return self._interpolate(tensor.float() if tensor.dtype == torch.bool else tensor)
 
-    def _sample_weight(self, sample_weight: Tensor) -> Tensor:
-        return self._blend(sample_weight)
+    def sample_weights(self, sample_weight: Tensor) -> Tensor:
+        """The mixed rows' weights in the loss, from their own `sample_weight` (B,)."""
+        return self._interpolate(sample_weight)
 
-    def _blend(self, own: Tensor, partners: Tensor | None = None) -> Tensor:
+    def _interpolate(self, own: Tensor, partners: Tensor | None = None) -> Tensor:
         """The gathered copy is blended in place, so it is the only allocation."""
         check_rows("A tensor to mix", own, self.partner.shape[0])
         check_floats(own)
@@ -55,7 +56,7 @@ class Unmixed(Mix):
     def _input(self, tensor: Tensor) -> Tensor:
         return tensor
 
-    def _blend(self, own: Tensor, partners: Tensor | None = None) -> Tensor:
+    def _interpolate(self, own: Tensor, partners: Tensor | None = None) -> Tensor:
         return own
 
 

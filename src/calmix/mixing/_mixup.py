@@ -21,7 +21,7 @@ class NoMixup(Mixer):
     def draw(self, points: Tensor) -> Mix:
         return unmixed(len(points), points.device)
 
-    def _check_inputs(self, x: Inputs) -> None:
+    def check_inputs(self, x: Inputs) -> None:
         return
 
 

@@ -68,11 +68,11 @@ class DistanceMixer(Mixer):
         batch.ids = checked_ids(batch.ids, batch.rows)
         return self._memory.recall(batch.ids, batch.first.device)
 
-    def _mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
-        mixes = super()._mixes(model, batch, count)
+    def draw_mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
+        mixes = super().draw_mixes(model, batch, count)
         return [_mostly_own(mix) for mix in mixes] if self._remembers(batch) else mixes
 
-    def _forward(self, model: Model, x: Inputs, batch: Batch, mix: Mix | None) -> Any:
+    def run_model(self, model: Model, x: Inputs, batch: Batch, mix: Mix | None) -> Any:
         if not self._remembers(batch):
             return forward(model, x)
         output, embedding = self._embedding.during_training(as_module(model, "its embeddings"), x)

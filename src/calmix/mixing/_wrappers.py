@@ -44,9 +44,9 @@ class Wrapper(Method):
 
     def _beside_clean(self, model: Model, batch: Batch, count: int) -> tuple[list[Mix], list[Any]]:
         """`count` mixes, and from one call the outputs for the clean rows and then for each mix."""
-        self.mixer._check_inputs(batch.x)
-        mixes = self.mixer._mixes(model, batch, count)
-        output = self.mixer._forward(model, joined([batch.x, *(mix(batch.x) for mix in mixes)]), batch, None)
+        self.mixer.check_inputs(batch.x)
+        mixes = self.mixer.draw_mixes(model, batch, count)
+        output = self.mixer.run_model(model, joined([batch.x, *(mix(batch.x) for mix in mixes)]), batch, None)
         return mixes, [rows_of(output, view * batch.rows, (view + 1) * batch.rows) for view in range(count + 1)]
 
 
@@ -81,8 +81,8 @@ class _HardTargets(Mix):
     def targets(self, y: Tensor, num_classes: int | None = None) -> Tensor:
         return self._larger_share().targets(y, num_classes)
 
-    def _sample_weight(self, sample_weight: Tensor) -> Tensor:
-        return self._larger_share()._sample_weight(sample_weight)
+    def sample_weights(self, sample_weight: Tensor) -> Tensor:
+        return self._larger_share().sample_weights(sample_weight)
 
     def _larger_share(self) -> Mix:
         return replace(self.inner, weight=(self.weight >= 0.5).to(self.weight.dtype))
@@ -102,14 +102,14 @@ class MixupIO(Wrapper, Mixer):
     def draw(self, points: Tensor) -> Mix:
         return _hardened(self.mixer.draw(points))
 
-    def _check_inputs(self, x: Inputs) -> None:
-        self.mixer._check_inputs(x)
+    def check_inputs(self, x: Inputs) -> None:
+        self.mixer.check_inputs(x)
 
-    def _mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
-        return [_hardened(mix) for mix in self.mixer._mixes(model, batch, count)]
+    def draw_mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
+        return [_hardened(mix) for mix in self.mixer.draw_mixes(model, batch, count)]
 
-    def _forward(self, model: Model, x: Inputs, batch: Batch, mix: Mix | None) -> Any:
-        return self.mixer._forward(model, x, batch, mix)
+    def run_model(self, model: Model, x: Inputs, batch: Batch, mix: Mix | None) -> Any:
+        return self.mixer.run_model(model, x, batch, mix)
 
 
 @dataclass(kw_only=True)

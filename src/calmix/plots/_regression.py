@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 
 from calmix._arrays import ArrayLike
 from calmix._errors import CalmixError
+from calmix._predictions import Gaussians
 from calmix.metrics._binned import check_bins
 from calmix.metrics._regression import rmse_estimate
-from calmix.metrics._rows import Gaussians
 from calmix.plots._style import GREY, axes_or_new, by_name, finish, styled
 
 _LEAST_BIN_ROWS = 10
@@ -36,8 +36,8 @@ def draw_regression(ax: Axes, models: Mapping[str, Gaussians], bins: int = 10) -
     for rows, colour, marker, dash in styled(models):
         count = max(1, min(bins, len(rows) // _LEAST_BIN_ROWS))
         index = np.searchsorted(np.quantile(rows.std, np.arange(1, count) / count, method="inverted_cdf"), rows.std)
-        parts = [rows.take(index == number) for number in np.unique(index)]
-        predicted = [np.sqrt(np.mean(part.std**2)) for part in parts]
+        parts = [rows[index == number] for number in np.unique(index)]
+        predicted = [np.sqrt(part.average(part.std**2)) for part in parts]
         observed, low, high = np.array([rmse_estimate(part).interval() for part in parts]).T
         errors = [observed - low, np.where(np.isfinite(high), high - observed, 0)]
         reach = max(reach, *predicted, *observed)

@@ -7,17 +7,14 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.container import Container
 
-from calmix._arrays import Array, ArrayLike
+from calmix._arrays import ArrayLike
 from calmix._errors import check_choice
+from calmix._predictions import Events, Probabilities
 from calmix.metrics._binned import Bins
-from calmix.metrics._decomposition import isotonic_fit
-from calmix.metrics._estimates import wilson
-from calmix.metrics._noise import calibrated_draws
-from calmix.metrics._rows import Classified, Events
+from calmix.metrics._curve import curve_of
 from calmix.plots._style import GREY, axes_or_new, by_name, finish, styled
 
 _FLOOR, _BAR = -0.32, 0.14  # the histogram stands on a strip below the diagram
-_BAND_CELLS, _BAND_DRAWS = 400, 200
 _MOST_COUNTS = 40
 
 
@@ -37,7 +34,7 @@ def reliability(
     `positive=k` plots class k's probability instead of the top label's.
     """
     check_choice("method", method, ("binned", "isotonic"))
-    models = {name: Classified.of(y, scores).events(positive) for name, scores in by_name(probs).items()}
+    models = {name: Probabilities.of(y, scores).events(positive) for name, scores in by_name(probs).items()}
     return draw_reliability(axes_or_new(ax), models, method, bins, positive is None)
 
 
@@ -45,20 +42,20 @@ def draw_reliability(ax: Axes, models: Mapping[str, Events], method: str, bins: 
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
     ax.axhline(-0.03, color=GREY, linewidth=0.5)
     binned = {name: Bins.equal_width(events, bins) for name, events in models.items()}
-    tallest = max(model.count.max() for model in binned.values())
+    tallest = max(np.bincount(model.index).max() for model in binned.values())
     width = 1 / bins / len(models)
     handles: list[Artist | Container] = []
     for number, (model, colour, marker, dash) in enumerate(styled(binned)):
-        filled = np.flatnonzero(model.count)
-        count, accuracy = model.count[filled], model.accuracy[filled]
+        confidence, accuracy, low, high, _ = curve_of(model.events, method, bins)
         if method == "binned":
-            errors = np.abs(np.array(wilson(accuracy, count, 0.95)) - accuracy)
             style = {"marker": marker, "markersize": 4, "linestyle": dash, "linewidth": 1.2, "elinewidth": 0.7}
-            handles.append(ax.errorbar(model.confidence[filled], accuracy, errors, color=colour, **style))  # type: ignore[arg-type]
+            handles.append(ax.errorbar(confidence, accuracy, [accuracy - low, high - accuracy], color=colour, **style))  # type: ignore[arg-type]
         else:
-            grid, curve, low, high = _isotonic_band(model.events)
-            ax.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
-            handles += ax.plot(grid, curve, color=colour, linestyle=dash, marker=marker if len(grid) < 10 else "")
+            ax.fill_between(confidence, low, high, color=colour, alpha=0.2, linewidth=0)
+            handles += ax.plot(
+                confidence, accuracy, color=colour, linestyle=dash, marker=marker if len(low) < 10 else ""
+            )
+        filled, count = np.unique(model.index, return_counts=True)
         centres, heights = filled / bins + (number + 0.5) * width, count / tallest * _BAR
         ax.bar(centres, heights, width * 0.9, _FLOOR, color=colour, alpha=0.6)
         if method == "binned" and bins * len(models) <= _MOST_COUNTS:
@@ -73,13 +70,3 @@ def draw_reliability(ax: Axes, models: Mapping[str, Events], method: str, bins: 
 
 def _short(count: int) -> str:
     return f"{count / 1e6:.1f}M" if count >= 10**6 else f"{count / 1e3:.0f}k" if count >= 10**4 else str(count)
-
-
-def _isotonic_band(events: Events) -> tuple[Array, Array, Array, Array]:
-    """The confidences, the fitted curve, and the low and high edge of the consistency band."""
-    cells = Bins.equal_width(events, _BAND_CELLS)
-    filled, frequencies = calibrated_draws(cells, _BAND_DRAWS, seed=0)
-    grid, count = cells.confidence[filled], cells.count[filled]
-    curve, *drawn = (isotonic_fit(filled, frequency, count)[1] for frequency in (cells.accuracy[filled], *frequencies))
-    low, high = np.quantile(drawn, [0.025, 0.975], axis=0)
-    return grid, curve, low, high

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from calmix._arrays import ArrayLike
-from calmix.calibrators._guards import risk_curve
+from calmix._predictions import Events, Probabilities
+from calmix.calibrators._thresholds import risk_curve
 from calmix.metrics._estimates import wilson
-from calmix.metrics._rows import Classified, Events
 from calmix.plots._style import axes_or_new, by_name, finish, styled
 
 _POINTS = 200
@@ -17,7 +17,7 @@ _POINTS = 200
 
 def risk_coverage(y: ArrayLike, probs: ArrayLike | Mapping[str, ArrayLike], *, ax: Axes | None = None) -> Axes:
     """The error rate when only the most confident rows are answered, with a 95% interval at each share."""
-    models = {name: Classified.of(y, scores).events() for name, scores in by_name(probs).items()}
+    models = {name: Probabilities.of(y, scores).events() for name, scores in by_name(probs).items()}
     return draw_risk(axes_or_new(ax), models)
 
 
@@ -25,8 +25,8 @@ def draw_risk(ax: Axes, models: Mapping[str, Events]) -> Axes:
     handles, worst = [], 0.005
     for events, colour, marker, dash in styled(models):
         _, answered, mistakes = risk_curve(events)
-        shown = np.unique(np.searchsorted(answered, np.linspace(0, len(events), _POINTS + 1)[1:]))
-        share, risk = answered[shown] / len(events), mistakes[shown] / answered[shown]
+        shown = np.unique(np.searchsorted(answered, np.linspace(0, answered[-1], _POINTS + 1)[1:]))
+        share, risk = answered[shown] / answered[-1], mistakes[shown] / answered[shown]
         ax.fill_between(share, *wilson(risk, answered[shown], 0.95), color=colour, alpha=0.2, linewidth=0)
         handles += ax.plot(share, risk, color=colour, linestyle=dash, marker=marker if len(share) < 10 else "")
         worst = max(worst, risk[share >= 0.05].max())

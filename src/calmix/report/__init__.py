@@ -2,5 +2,6 @@
 
 from calmix.report._comparison import Comparison
 from calmix.report._report import Report, audit
+from calmix.report._tuning import Tuning
 
-__all__ = ["Comparison", "Report", "audit"]
+__all__ = ["Comparison", "Report", "Tuning", "audit"]

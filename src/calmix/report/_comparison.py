@@ -7,45 +7,40 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from calmix._errors import plural, quote, quote_all
+from calmix._folders import Json, finite
 from calmix.metrics._estimates import Interval
 from calmix.metrics._paired import over_seeds_and_rows
-from calmix.report._findings import Findings, said
-from calmix.report._measures import MEASURES, Json, as_json, figure, finite
-from calmix.report._scored import COMPARED, COSTS, DECIDING, STAGES, Scored
+from calmix.metrics._table import METRICS, metrics_for
+from calmix.report._format import as_json, figure
+from calmix.report._result import Result, make_verdict
+from calmix.report._run_scores import COSTS, STAGES, RunScores
 
-Seeds: TypeAlias = Mapping[int, Scored]
+Seeds: TypeAlias = Mapping[int, RunScores]
 
 UNCLEAR = "no clear difference"
+_DECIDING = {"classification": "nll", "regression": "gaussian_nll"}
 
 
-class Comparison(Findings):
+class Comparison(Result):
     """The result of `calmix.compare`. Print it for the verdict; in a notebook it shows as the whole page."""
 
-    def __init__(self, about: Json, runs: Mapping[str, Seeds], source: str, facts: Mapping[str, str]) -> None:
-        self._runs, self._source, self._facts = {label: seeds for label, seeds in runs.items() if seeds}, source, facts
+    def __init__(self, about: Json, runs: Mapping[str, Seeds], source: str) -> None:
+        self._runs, self._source = {label: seeds for label, seeds in runs.items() if seeds}, source
         every = [run for seeds in runs.values() for run in seeds.values()]
-        self._keys = [key for key in COMPARED[about["task"]] if all(run.has(key) for run in every)]
+        keys = [key for key in metrics_for(about["task"], compared=True) if all(run.has(key) for run in every)]
         baseline = runs[about["baseline"]]
         methods = {
-            label: {"method": about["methods"][label]}
-            | _summarised(seeds, {} if seeds is baseline else baseline, self._keys)
+            label: {"method": about["methods"][label]} | _summarise(seeds, {} if seeds is baseline else baseline, keys)
             for label, seeds in self._runs.items()
         }
         self._summary = about | {"rows": int(every[0].tensors["blocks"].sum()), "methods": methods}
         self._summary["verdict"] = _verdict(self._summary)
 
-    def _table(self, stage: str) -> list[list[tuple[str, str, str]]]:
-        """For each method and metric: the value, its difference from the baseline's, and what that amounts to."""
-        return [
-            [_cell(method[stage][key], (method["difference"] or {}).get(stage, {}).get(key)) for key in self._keys]
-            for method in self._summary["methods"].values()
-        ]
-
     def _render(self) -> str:
-        from calmix.plots._gain import draw_gain
+        from calmix.plots._experiments import draw_gain
         from calmix.plots._regression import draw_regression
         from calmix.plots._reliability import draw_reliability
-        from calmix.report._html import filled, svg
+        from calmix.report._html import fill_template, svg
 
         summary, figures = self._summary, {}
         for label, seeds in self._runs.items():
@@ -55,7 +50,7 @@ class Comparison(Findings):
                 f"Reliability diagram of {label}",
                 partial(draw_regression if summary["task"] == "regression" else draw, models=models),
             )
-        key = DECIDING[summary["task"]]
+        key = _DECIDING[summary["task"]]
         paired = {label: method for label, method in summary["methods"].items() if method["difference"]}
         for stage, title in STAGES.items() if paired else ():
             points = {
@@ -64,12 +59,27 @@ class Comparison(Findings):
             }
             figures[stage] = svg(f"Gain against cost, {title.lower()}", partial(draw_gain, points=points), left=0.2)
         subtitle = f"{plural(summary['seeds'], 'seed')}, {summary['rows']:,} test rows each"
-        tables = {stage: self._table(stage) for stage in STAGES}
-        values = {"report": summary, "stages": STAGES, "keys": self._keys, "tables": tables, "facts": self._facts}
-        return filled("comparison.html", f"Methods compared on {self._source}", subtitle, figures, **values)
+        tables = {stage: comparison_table(summary, stage) for stage in STAGES}
+        values = {"report": summary, "stages": STAGES, "keys": compared_keys(summary), "tables": tables}
+        return fill_template("comparison.html", f"Methods compared on {self._source}", subtitle, figures, **values)
 
 
-def _summarised(seeds: Seeds, baseline: Seeds, keys: Sequence[str]) -> Json:
+def compared_keys(summary: Json) -> list[str]:
+    return list(next(iter(summary["methods"].values()))["metrics"])
+
+
+def comparison_table(summary: Json, stage: str) -> list[list[tuple[str, str, str]]]:
+    """For each method and metric: the value, its difference from the baseline's, and what that amounts to."""
+    return [
+        [
+            _cell(measured, (method["difference"] or {}).get(stage, {}).get(key))
+            for key, measured in method[stage].items()
+        ]
+        for method in summary["methods"].values()
+    ]
+
+
+def _summarise(seeds: Seeds, baseline: Seeds, keys: Sequence[str]) -> Json:
     """Quality is the mean over seeds. Cost is the median, which a slow start or a busy spell does not move."""
     shared = [seed for seed in seeds if seed in baseline]
     cost = {name: float(np.median([run.cost[name] for run in seeds.values()])) for name in COSTS}
@@ -85,18 +95,18 @@ def _summarised(seeds: Seeds, baseline: Seeds, keys: Sequence[str]) -> Json:
     }
 
 
-def _means(runs: Sequence[Scored], keys: Sequence[str]) -> Json:
+def _means(runs: Sequence[RunScores], keys: Sequence[str]) -> Json:
     return {
         stage: {key: as_json(Interval(*np.mean([run.interval(stage, key) for run in runs], axis=0))) for key in keys}
         for stage in STAGES
     }
 
 
-def _difference(pairs: Sequence[tuple[Scored, Scored]], stage: str, key: str) -> Json:
+def _difference(pairs: Sequence[tuple[RunScores, RunScores]], stage: str, key: str) -> Json:
     own, other = (np.array([run.jackknifed(stage, key) for run in runs]) for runs in zip(*pairs, strict=True))
     filled = sum(run.tensors["blocks"] for run, _ in pairs) > 0
     value, low, high = over_seeds_and_rows((own - other)[:, np.append(True, filled)])
-    ideal = {"accuracy": 1.0, "coverage": 0.9}.get(key)
+    ideal = METRICS[key].ideal
     better = value < 0 if ideal is None else abs(own[:, 0].mean() - ideal) < abs(other[:, 0].mean() - ideal)
     verdict = ("better" if better else "worse") if low > 0 or high < 0 else UNCLEAR
     return {"value": finite(value), "low": finite(low), "high": finite(high), "verdict": verdict}
@@ -115,11 +125,13 @@ def _cell(measured: Json, difference: Json | None) -> tuple[str, str, str]:
 
 
 def _verdict(summary: Json) -> Json:
-    key, methods = DECIDING[summary["task"]], summary["methods"]
+    key, methods = _DECIDING[summary["task"]], summary["methods"]
     paired = {label: method["difference"] for label, method in methods.items() if method["difference"]}
     if not paired:
         text = "No method has a finished run on the same seed as no mixing."
-        return said("inconclusive", "There is nothing to compare yet.", text, "Mend what failed, and repeat the call.")
+        return make_verdict(
+            "inconclusive", "There is nothing to compare yet.", text, "Mend what failed, and repeat the call."
+        )
 
     def found(stage: str, verdict: str) -> list[str]:
         labels = [label for label in paired if paired[label][stage][key]["verdict"] == verdict]
@@ -129,16 +141,18 @@ def _verdict(summary: Json) -> Json:
     for stage, title in STAGES.items():
         words = {"better": "is clearly lower with", "worse": "is clearly higher with", UNCLEAR: f"shows {UNCLEAR} with"}
         clauses = [f"{words[verdict]} {quote_all(labels)}" for verdict in words if (labels := found(stage, verdict))]
-        sentences.append(f"{title}, {MEASURES[key].title} {', and '.join(clauses)}.")
+        sentences.append(f"{title}, {METRICS[key].title} {', and '.join(clauses)}.")
     if summary["seeds"] == 1:
         sentences.append("With one seed, the intervals leave out how much training itself varies.")
     text = " ".join(sentences)
     if winners := found("metrics", "better"):
         cost = methods[winners[0]]["cost"]["time_ratio"]
         advice = f"It gains most, and takes {cost:.2f} times as long to train."
-        return said("better", f"{quote(winners[0])} is clearly better than no mixing.", text, advice)
+        return make_verdict("better", f"{quote(winners[0])} is clearly better than no mixing.", text, advice)
     if not found("metrics", UNCLEAR):
         advice = "Train without mixing, or look for milder settings with `calmix tune`."
-        return said("worse", "Mixing does clearly worse here than no mixing.", text, advice)
+        return make_verdict("worse", "Mixing does clearly worse here than no mixing.", text, advice)
     advice = "More seeds would narrow the intervals, and `calmix tune` may find better settings."
-    return said("inconclusive", "No method is clearly better than no mixing, once each is calibrated.", text, advice)
+    return make_verdict(
+        "inconclusive", "No method is clearly better than no mixing, once each is calibrated.", text, advice
+    )

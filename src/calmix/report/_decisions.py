@@ -4,56 +4,55 @@ import numpy as np
 
 from calmix._arrays import Array, chunks
 from calmix._errors import suppress_warnings
-from calmix._tables.forms import Normals, Predictions
-from calmix.calibrators._guards import Guards
-from calmix.metrics._rows import Classified, Events, Gaussians
-from calmix.report._measures import Json, finite
+from calmix._folders import Json, finite
+from calmix._predictions import Events, Gaussians, Predictions, Probabilities
+from calmix.calibrators._conformal import conformal_sets
+from calmix.calibrators._thresholds import Thresholds
 
 ERROR_RATES = (0.01, 0.05, 0.1, 0.2)
 LEVELS = (0.8, 0.9, 0.95, 0.99)
 REVIEW_ROWS = 10
 
 
-def abstention(guards: Guards, events: Events) -> list[Json]:
+def abstention(thresholds: Thresholds, events: Events) -> list[Json]:
     results = []
     for rate in ERROR_RATES:
-        threshold = guards.threshold(rate)
-        right = events.y[events.probability >= (np.inf if threshold is None else np.float64(threshold))]
-        wrong = float(1 - right.mean()) if len(right) else None
-        results.append(
-            {"error_rate": rate, "threshold": threshold, "answered": len(right) / len(events), "wrong": wrong}
-        )
+        threshold = thresholds.abstention(rate)
+        answered = events.probability >= (np.inf if threshold is None else np.float64(threshold))
+        share = events.average(answered)
+        wrong = events.average(answered & ~events.y) / share if share else None
+        results.append({"error_rate": rate, "threshold": threshold, "answered": share, "wrong": wrong})
     return results
 
 
-def conformal(guards: Guards, rows: Classified | Gaussians) -> list[Json]:
+def conformal(thresholds: Thresholds, rows: Probabilities | Gaussians) -> list[Json]:
     """`size` is the mean number of classes in a set, or the mean width of an interval."""
     results = []
     for level in LEVELS:
-        rule = guards.conformal(level)
         with suppress_warnings():
-            if isinstance(rows, Gaussians):
-                low, high = rule.predict_interval(rows.mean, rows.std).T
-                covered, size = ((low <= rows.y) & (rows.y <= high)).sum(), (high - low).sum()
-            else:
-                covered = size = 0
-                for part in chunks(rows.probs):
-                    members = rule._members(rows.probs[part], rows.prediction[part])
-                    covered += np.count_nonzero(members[np.arange(len(members)), rows.y[part]])
-                    size += np.count_nonzero(members)
-        results.append({"level": level, "covered": float(covered / len(rows)), "size": finite(size / len(rows))})
+            threshold = thresholds.conformal(level)
+        if isinstance(rows, Gaussians):
+            covered, sizes = np.abs(rows.z) <= threshold, 2 * threshold * rows.std
+        else:
+            covered = (rows.true_probability >= -threshold) | (rows.prediction == rows.y)
+            sets = (conformal_sets(rows.probs[part], rows.prediction[part], threshold) for part in chunks(rows.probs))
+            sizes = np.concatenate([np.count_nonzero(members, axis=1) for members in sets])
+        results.append({"level": level, "covered": rows.average(covered), "size": finite(rows.average(sizes))})
     return results
 
 
 def review(predictions: Predictions) -> Json:
     """The rows most worth labelling, and the labelled rows that the model contradicts most firmly."""
-    label = np.full(len(predictions), np.nan) if predictions.label is None else predictions.label
-    if isinstance(predictions, Normals):
+    known, label = (
+        predictions.is_labelled(),
+        np.full(len(predictions), np.nan) if predictions.y is None else predictions.y,
+    )
+    if isinstance(predictions, Gaussians):
         doubt, surprise = predictions.std, np.abs(label - predictions.mean) / predictions.std
         wrong = surprise > 2
     else:
-        predicted, surprise = predictions.top()
-        doubt, wrong = -surprise, (label != predicted) & ~np.isnan(label)
+        predicted, surprise = predictions.prediction, predictions.confidence
+        doubt, wrong = -surprise, (label != predicted) & known
 
     def entry(index: int) -> Json:
         place: Json = {"row": index if predictions.row is None else int(predictions.row[index])}
@@ -61,10 +60,10 @@ def review(predictions: Predictions) -> Json:
             place["line"] = int(predictions.line[index])
         if predictions.file is not None:
             place["file"] = predictions.file[index]
-        if isinstance(predictions, Normals):
+        if isinstance(predictions, Gaussians):
             mean, std = float(predictions.mean[index]), float(predictions.std[index])
             return place | {"label": finite(label[index]), "mean": mean, "std": std}
-        truth = None if np.isnan(label[index]) else predictions.classes[int(label[index])]
+        truth = predictions.classes[label[index]] if known[index] else None
         guess = predictions.classes[predicted[index]]
         return place | {"label": truth, "prediction": guess, "confidence": float(surprise[index])}
 

@@ -6,10 +6,12 @@ import numpy as np
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError
+from calmix._folders import Json
+from calmix._predictions import Gaussians, Predictions, Probabilities
 from calmix._tables.text import natural_order, warn_of_lookalikes
 from calmix.metrics._estimates import Interval
-from calmix.metrics._rows import Events, Gaussians
-from calmix.report._measures import MEASURES, Json, measure_briefly
+from calmix.metrics._table import METRICS
+from calmix.report._format import measure_briefly
 
 MAX_GROUPS = 100
 
@@ -24,27 +26,31 @@ def check_groups(group: Array) -> list[str]:
     return sorted(names, key=natural_order)
 
 
-def compare_groups(rows: Events | Gaussians, group: Array, bins: int) -> list[Json]:
+def compare_groups(rows: Predictions, group: Array, bins: int) -> list[Json]:
     """A group is served worse when its ECE is clearly above, or its coverage clearly below, that of all other rows."""
     names = check_groups(group)
+    if isinstance(rows, Probabilities):  # the top label is all that is judged, and its rows are cheaper to take
+        rows = rows.top_labels()
     warn_of_lookalikes("The group column", names)
     position = {name: index for index, name in enumerate(names)}
     codes = np.fromiter(map(position.__getitem__, group), np.intp, len(group))
     level = 1 - 0.05 / len(names)  # many groups give chance many tries
 
-    def interval(part: Events | Gaussians) -> Interval:
-        estimate = MEASURES["coverage" if isinstance(part, Gaussians) else "ece"].estimate(part, bins)
+    def interval(part: Predictions) -> Interval:
+        estimate = METRICS["coverage" if isinstance(part, Gaussians) else "ece"].estimate(part, bins)
         assert estimate is not None
         return estimate.interval(level)
 
     results = []
     for index, name in enumerate(names):
-        inside = rows.take(codes == index)
+        inside = rows[codes == index]
         result: Json = {"group": name, "rows": len(inside), "served_worse": False} | measure_briefly(inside, bins)
         if len(names) > 1:
-            own, rest = interval(inside), interval(rows.take(codes != index))
+            own, rest = interval(inside), interval(rows[codes != index])
             worse = (
-                _clearly_above(own, rest) if isinstance(rows, Events) else _clearly_above(rest, own) and own.high < 0.9
+                _clearly_above(own, rest)
+                if not isinstance(rows, Gaussians)
+                else _clearly_above(rest, own) and own.high < 0.9
             )
             result["served_worse"] = worse
         results.append(result)

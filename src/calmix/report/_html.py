@@ -1,5 +1,6 @@
 """Turning figures into inline SVG, and templates into pages."""
 
+import datetime
 import io
 import re
 from collections.abc import Callable, Mapping
@@ -12,7 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calmix._version import __version__
-from calmix.report._measures import MEASURES, cell, figure
+from calmix.metrics._table import METRICS
+from calmix.report._format import cell, figure
 
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "calmix", "font.size": 11, "font.sans-serif": ["DejaVu Sans"]}
 
@@ -31,7 +33,7 @@ def svg(title: str, draw: Callable[[Axes], object], left: float = 0.16, right: f
     return Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(view, title) + Markup(body)
 
 
-def filled(template: str, title: str, subtitle: str, figures: Mapping[str, Markup], **values: Any) -> str:
+def fill_template(template: str, title: str, subtitle: str, figures: Mapping[str, Markup], **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("calmix.report", "."),
         autoescape=True,
@@ -40,5 +42,6 @@ def filled(template: str, title: str, subtitle: str, figures: Mapping[str, Marku
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": figure, "cell": cell, "percent": lambda share: f"{share:.1%}"}
-    shared = {"title": title, "subtitle": subtitle, "figures": figures, "measures": MEASURES, "version": __version__}
+    shared: dict[str, Any] = {"title": title, "subtitle": subtitle, "figures": figures, "measures": METRICS}
+    shared |= {"version": __version__, "date": datetime.date.today().isoformat()}
     return environment.get_template(template).render(shared | values)

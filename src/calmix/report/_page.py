@@ -11,59 +11,59 @@ from PIL import Image
 
 from calmix._arrays import Array
 from calmix._errors import quote
-from calmix.metrics._rows import Classified
-from calmix.plots._kernel import draw_learning, draw_weights
+from calmix._folders import Json
+from calmix._predictions import Probabilities
 from calmix.plots._regression import draw_regression
 from calmix.plots._reliability import draw_reliability
 from calmix.plots._risk import draw_risk
-from calmix.plots._stress import draw_stress
-from calmix.report._context import Context
-from calmix.report._html import filled, svg
-from calmix.report._measures import HEADLINE, Json, metric_table, top_label
+from calmix.plots._training import draw_learning, draw_robustness, draw_weights
+from calmix.report._format import HEADLINE, metric_table, sample_size
+from calmix.report._html import fill_template, svg
+from calmix.report._sections import Sections
 
 _CAUSES = {"noise": "Noise (std, of black to white)", "blur": "Blur (std, of the image's side)"}
 
 
-def render(summary: Json, rows: Mapping[str, Any], context: Context, bins: int, own_guards: bool) -> str:
-    return filled(
+def render(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: int, own_thresholds: bool) -> str:
+    return fill_template(
         "page.html",
-        context.title,
-        f"{summary['rows']:,} {context.rows_are}",
-        _figures(summary, rows, context, bins),
+        sections.title,
+        f"{summary['rows']:,} {sections.rows_are}",
+        _figures(summary, rows, sections, bins),
         report=summary,
-        context=context,
-        own_guards=own_guards,
+        sections=sections,
+        own_thresholds=own_thresholds,
         metric_table=metric_table,
         headline=HEADLINE,
+        sample_size=sample_size,
         thumbnail=_thumbnail,
     )
 
 
-def _figures(summary: Json, rows: Mapping[str, Any], context: Context, bins: int) -> dict[str, Markup]:
+def _figures(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: int) -> dict[str, Markup]:
     figures = {}
     final = next(iter(rows.values()))
     if summary["task"] == "regression":
         figures["regression"] = svg("Observed against predicted error", lambda ax: draw_regression(ax, rows))
     else:
-        events = {name: top_label(model) for name, model in rows.items()}
+        events = {name: model.events() for name, model in rows.items()}
         figures["binned"] = svg("Reliability diagram", lambda ax: draw_reliability(ax, events, "binned", bins, True))
-        binary = isinstance(final, Classified) and final.classes == 2
-        smooth = {"": final.events(1) if binary else top_label(final)}
+        binary = isinstance(final, Probabilities) and len(final.classes) == 2
+        smooth = {"": final.events(1) if binary else final.events()}
         title = f"Calibration curve of class {quote(summary['classes'][1])}" if binary else "Calibration curve"
         figures["positive" if binary else "isotonic"] = svg(
             title, lambda ax: draw_reliability(ax, smooth, "isotonic", bins, not binary)
         )
-        figures["risk"] = svg("Risk-coverage curve", lambda ax: draw_risk(ax, {"": top_label(final)}))
+        figures["risk"] = svg("Risk-coverage curve", lambda ax: draw_risk(ax, {"": final.events()}))
     for name, cause in _CAUSES.items() if "robustness" in summary else ():
         figures[name] = svg(
-            f"Results under {name}", partial(draw_stress, results=summary["robustness"][name], cause=cause)
+            f"Results under {name}", partial(draw_robustness, results=summary["robustness"][name], cause=cause)
         )
-    if history := context.history:
-        figures["learning"] = svg("Learning curve", lambda ax: draw_learning(ax, history.curves, history.kept_epoch))
-        if len(history.weight):
-            figures["mixing"] = svg(
-                "Mixing weights against distance", lambda ax: draw_weights(ax, history.distance, history.weight)
-            )
+    if training := sections.training:
+        kept, (distance, weight) = summary["epochs"]["kept"], training.pairs
+        figures["learning"] = svg("Learning curve", lambda ax: draw_learning(ax, training.curves, kept))
+        if len(weight):
+            figures["mixing"] = svg("Mixing weights against distance", lambda ax: draw_weights(ax, distance, weight))
     return figures
 
 

@@ -1,30 +1,35 @@
 """From predictions to a `Report`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from calmix._arrays import ArrayLike
-from calmix._errors import plural, quote_all
+from calmix._errors import collect_warnings, plural, quote, quote_all
+from calmix._folders import Json
+from calmix._predictions import Gaussians, Predictions, Probabilities, effective_rows
 from calmix._tables.arrays import from_arrays
-from calmix._tables.forms import Predictions
-from calmix.calibrators._guards import Guards
+from calmix._tables.predictions import read_predictions
+from calmix.calibrators._thresholds import Thresholds
 from calmix.metrics._binned import check_bins
 from calmix.metrics._decomposition import decompose_classes
 from calmix.metrics._noise import floor_of
-from calmix.metrics._rows import Classified, Events, Gaussians
 from calmix.metrics._scores import ZERO_STAND_IN
-from calmix.report._context import Context
 from calmix.report._decisions import abstention, conformal, review
-from calmix.report._findings import Findings
+from calmix.report._format import measure
 from calmix.report._groups import compare_groups
-from calmix.report._measures import AnyRows, Json, measure, top_label
+from calmix.report._result import Result
+from calmix.report._sections import Sections
 from calmix.report._verdict import judge_classes, judge_spread
 
 _MAX_DECOMPOSED_CELLS = 10_000_000  # the decomposition sorts every class's probabilities
 
 
-class Report(Findings):
-    """The result of `calmix.audit`. Print it for the verdict; in a notebook it shows as the whole page."""
+class Report(Result):
+    """The result of `calmix.audit`, and a run's `report`. Print it for the verdict; a notebook shows the whole page."""
 
     def __init__(
         self,
@@ -32,62 +37,55 @@ class Report(Findings):
         *,
         bins: int = 15,
         uncalibrated: Predictions | None = None,
-        guards: Guards | None = None,
-        context: Context | None = None,
+        thresholds: Thresholds | None = None,
+        sections: Sections | None = None,
     ) -> None:
         check_bins(bins)
-        predictions = predictions.labelled().as_probabilities()
-        self._context, self._bins, self._own_guards = context or Context(), bins, guards is None
-        rows = predictions.rows()
-        summary: Json = {"task": predictions.task, "rows": len(rows), "metrics": measure(rows, bins)}
-        self._classes: list[str] = getattr(predictions, "classes", [])
-        self._rows: dict[str, AnyRows] = {"": rows}
+        rows = predictions.labelled()
+        self._sections, self._bins, self._own_thresholds = sections or Sections(), bins, thresholds is None
+        self._rows = {"": rows} if uncalibrated is None else {"After calibration": rows, "Before": uncalibrated}
+        summary: Json = {"task": rows.task, "rows": len(rows), "effective_rows": effective_rows(rows)}
+        summary |= {
+            "weighted": rows.weight is not None,
+            "clusters": None if rows.cluster is None else len(np.unique(rows.cluster)),
+        }
+        summary["metrics"] = measure(rows, bins)
         if uncalibrated is not None:
-            before = uncalibrated.labelled().rows()
-            self._rows = {"After calibration": rows, "Before": before}
-            summary["uncalibrated"] = measure(before, bins)
-        guards, notes, repaired = guards or Guards.fit(rows), [], uncalibrated is not None
+            summary["uncalibrated"] = measure(uncalibrated, bins)
+        thresholds, notes = thresholds or Thresholds.fit(rows), []
         if isinstance(rows, Gaussians):
-            summary["verdict"] = judge_spread(rows, summary["metrics"], repaired)
+            summary["verdict"] = judge_spread(rows, summary)
         else:
-            floor = floor_of(top_label(rows), bins)
-            summary["verdict"] = judge_classes(rows, summary["metrics"], floor.p_value, bins, repaired)
-            summary |= {"classes": self._classes, "bins": bins, "noise_floor": floor._asdict()}
-            summary["abstain"] = abstention(guards, top_label(rows))
-        if isinstance(rows, Classified):
-            summary |= _of_all_classes(rows)
-            if zeros := summary["zero_probability_rows"]:
+            summary |= {"classes": rows.classes, "bins": bins, "noise_floor": floor_of(rows.events(), bins)._asdict()}
+            summary |= {"verdict": judge_classes(rows, summary), "abstain": abstention(thresholds, rows.events())}
+        if isinstance(rows, Probabilities):
+            summary["zero_probability_rows"] = zeros = int((rows.true_probability == 0).sum())
+            small = rows.probs.size <= _MAX_DECOMPOSED_CELLS
+            summary["brier_decomposition"] = decompose_classes(rows)._asdict() if small else None
+            if zeros:
                 notes.append(
                     f"The true class has a probability of exactly 0 in {plural(zeros, 'row')}, which makes NLL "
                     f"infinite. The NLL shown puts {ZERO_STAND_IN:g} in place of those zeros."
                 )
-        if not isinstance(rows, Events):
-            summary["conformal"] = conformal(guards, rows)
-        summary["review"] = review(predictions)
-        if predictions.group is not None:
-            grouped = rows if isinstance(rows, Gaussians) else top_label(rows)
-            summary["groups"] = compare_groups(grouped, predictions.group, bins)
+        if isinstance(rows, Probabilities | Gaussians):
+            summary["conformal"] = conformal(thresholds, rows)
+        summary["review"] = review(rows)
+        if rows.group is not None:
+            summary["groups"] = compare_groups(rows, rows.group, bins)
             if worse := [group["group"] for group in summary["groups"] if group["served_worse"]]:
                 summary["verdict"]["text"] += f" It serves this group worse than the rest: {quote_all(worse)}."
-        self._summary: Json = summary | {"notes": [*self._context.notes, *notes]} | self._context.extra
+        summary |= {"notes": [*self._sections.notes, *notes], "description": self._sections.description}
+        self._summary = summary | self._sections.extra
+
+    @property
+    def metrics(self) -> Json:
+        """Each metric's `value`, `low` and `high`, by name; None where the predictions do not define it."""
+        return self.to_dict()["metrics"]
 
     def _render(self) -> str:
         from calmix.report._page import render  # matplotlib takes a second to import
 
-        return render(self._summary, self._rows, self._context, self._bins, self._own_guards)
-
-    def _add(self, keys: Json, **context: Any) -> None:
-        """Add what was worked out from the report itself, or beside it."""
-        self._summary |= keys
-        self._context = replace(self._context, **context)
-
-
-def _of_all_classes(rows: Classified) -> Json:
-    small = rows.probs.size <= _MAX_DECOMPOSED_CELLS
-    return {
-        "zero_probability_rows": int((rows.true_probability == 0).sum()),
-        "brier_decomposition": decompose_classes(rows)._asdict() if small else None,
-    }
+        return render(self._summary, self._rows, self._sections, self._bins, self._own_thresholds)
 
 
 def audit(
@@ -102,14 +100,20 @@ def audit(
     groups: ArrayLike | None = None,
     classes: ArrayLike | None = None,
     bins: int = 15,
+    sample_weight: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
 ) -> Report:
     """Judge a model's confidence on rows that it did not train on.
 
-    Give `probs` or `logits`, (n, K) or (n,) for class 1; or the `prediction` and its `confidence`; or a regression's
-    `mean` and `std`. `classes` names the columns, and lets `y` hold those names. `groups` adds a result for each.
-
-    >>> audit([1] * 60 + [0] * 40, [0.95] * 100).to_dict()["verdict"]["headline"]
+    >>> audit([1] * 60 + [0] * 40, [0.95] * 100).verdict["headline"]
     'The model is overconfident, by 35.0 points.'
     """
-    arrays = {"probs": probs, "logits": logits, "prediction": prediction, "confidence": confidence}
-    return Report(from_arrays(y, groups, classes, mean=mean, std=std, **arrays), bins=bins)
+    arrays = {"probs": probs, "logits": logits, "prediction": prediction, "confidence": confidence, "mean": mean}
+    return Report(from_arrays(y, groups, classes, sample_weight, clusters, std=std, **arrays), bins=bins)
+
+
+def audit_file(path: Path, bins: int, arguments: Mapping[str, Any]) -> Report:
+    with collect_warnings() as notes:
+        rows = read_predictions(path, arguments)
+        rows = replace(rows, logits=None) if isinstance(rows, Probabilities) else rows  # lets go of their memory
+        return Report(rows, bins=bins, sections=Sections(title=f"Audit of {quote(path.name)}", notes=notes))

@@ -1,10 +1,10 @@
 """The verdict: one sentence on whether the confidence can be trusted, and one on what to do."""
 
+from calmix._folders import Json
+from calmix._predictions import Gaussians, Probabilities, TopLabels
 from calmix.metrics._binned import ece_estimate
 from calmix.metrics._regression import coverage_estimate, error_ratio
-from calmix.metrics._rows import Classified, Events, Gaussians
-from calmix.report._findings import said
-from calmix.report._measures import Json, top_label
+from calmix.report._result import make_verdict
 
 # A model is called calibrated when the rows rule out a gap of more than this.
 TOLERANCE = 0.05
@@ -16,54 +16,59 @@ _MORE_ROWS = "Measure it on more labelled rows before relying on its confidence.
 _TRUST = "Its confidence can be taken at face value on rows like these."
 
 
-def _repair(repaired: bool) -> str:
-    if repaired:
+def _remedy(summary: Json) -> str:
+    if "uncalibrated" in summary:
         return "Calibration did not remove this. Calibrate on more rows, or on rows more like these."
-    return "Repair it with `calmix calibrate`, using rows that the model did not train on."
+    return "Correct it with `calmix calibrate`, using rows that the model did not train on."
 
 
 def _points(share: float) -> str:
     return f"{100 * share:.1f}"
 
 
-def judge_classes(rows: Classified | Events, metrics: Json, p_value: float, bins: int, repaired: bool) -> Json:
-    events, ece = top_label(rows), metrics["ece"]
-    confidence, accuracy = float(events.probability.mean(dtype=float)), metrics["accuracy"]["value"]
-    facts = f"On average it is {confidence:.1%} sure, and it is right {accuracy:.1%} of the time."
+def judge_classes(rows: TopLabels, summary: Json) -> Json:
+    metrics, bins, p_value = summary["metrics"], summary["bins"], summary["noise_floor"]["p_value"]
+    confidence, accuracy, ece = rows.average(rows.confidence), metrics["accuracy"]["value"], metrics["ece"]
+    averages = f"On average it is {confidence:.1%} sure, and it is right {accuracy:.1%} of the time."
     size = f"{_points(ece['value'])} points (95% interval {_points(ece['low'])} to {_points(ece['high'])})"
-    misplaced = _misplaced(rows, metrics, bins) if isinstance(rows, Classified) else 0
+    misplaced = _misplaced(rows, metrics, bins) if isinstance(rows, Probabilities) else 0
     if (ece["low"] > 0 or p_value < 1 - _STRICT) and misplaced <= max(2 * ece["high"], _SLIGHT):
         gap, slight = confidence - accuracy, ece["high"] <= _SLIGHT
-        advice = "That is small enough to ignore for most uses." if slight else _repair(repaired)
+        advice = "That is small enough to ignore for most uses." if slight else _remedy(summary)
         if abs(gap) < ece["value"] / 2:
-            text = f"It is too sure at some levels of confidence and too unsure at others, by {size}. {facts}"
-            return said("miscalibrated", "The model is miscalibrated.", text, advice)
+            text = f"It is too sure at some levels of confidence and too unsure at others, by {size}. {averages}"
+            return make_verdict("miscalibrated", "The model is miscalibrated.", text, advice)
         status = "overconfident" if gap > 0 else "underconfident"
         headline = f"The model is {'slightly ' * slight}{status}, by {_points(abs(gap))} points."
-        return said(status, headline, f"{facts} Level by level, its confidence is off by {size}.", advice)
+        return make_verdict(status, headline, f"{averages} Level by level, its confidence is off by {size}.", advice)
     if misplaced > 0:
-        text = f"{facts} But it gives some classes too much probability and others too little, which the average hides."
-        return said("miscalibrated", "The model is miscalibrated between classes.", text, _repair(repaired))
+        text = (
+            f"{averages} But it gives some classes too much probability and others too little, which the average hides."
+        )
+        return make_verdict("miscalibrated", "The model is miscalibrated between classes.", text, _remedy(summary))
     if ece["high"] <= TOLERANCE:
-        text = f"{facts} Any gap between confidence and accuracy is below {_points(ece['high'])} points."
-        return said("calibrated", "The model is well calibrated.", text, _TRUST)
+        text = f"{averages} Any gap between confidence and accuracy is below {_points(ece['high'])} points."
+        return make_verdict("calibrated", "The model is well calibrated.", text, _TRUST)
     text = (
-        f"{facts} No miscalibration stands out from chance, but a gap of up to {_points(ece['high'])} points "
-        f"could hide in {len(rows):,} rows."
+        f"{averages} No miscalibration stands out from chance, but a gap of up to {_points(ece['high'])} points "
+        f"could hide in {summary['effective_rows']:,.0f}{' effective' * (not rows.is_simple)} rows."
     )
-    return said("inconclusive", "These rows are too few to tell whether the model is calibrated.", text, _MORE_ROWS)
+    return make_verdict(
+        "inconclusive", "These rows are too few to tell whether the model is calibrated.", text, _MORE_ROWS
+    )
 
 
-def _misplaced(rows: Classified, metrics: Json, bins: int) -> float:
+def _misplaced(rows: Probabilities, metrics: Json, bins: int) -> float:
     """At least this much probability goes to the wrong classes. In the top label's ECE, such errors can cancel out."""
-    if rows.classes == 2:
+    if len(rows.classes) == 2:
         return ece_estimate(rows, bins, positive=1).interval(_STRICT).low
-    return metrics["classwise_ece"]["low"] * rows.classes / 2
+    return metrics["classwise_ece"]["low"] * len(rows.classes) / 2
 
 
-def judge_spread(rows: Gaussians, metrics: Json, repaired: bool) -> Json:
+def judge_spread(rows: Gaussians, summary: Json) -> Json:
+    metrics = summary["metrics"]
     held, strict, ratio = metrics["coverage"], coverage_estimate(rows).interval(0.975), error_ratio(rows).value
-    facts = (
+    averages = (
         f"Its 90% intervals hold {held['value']:.1%} of the true values (95% interval {held['low']:.1%} to "
         f"{held['high']:.1%}), and its errors are {ratio:.2f} times as large as it predicts."
     )
@@ -71,12 +76,14 @@ def judge_spread(rows: Gaussians, metrics: Json, repaired: bool) -> Json:
         status, shape = ("overconfident", "narrow") if strict.value < 0.9 else ("underconfident", "wide")
         slight = max(0.9 - held["low"], held["high"] - 0.9) <= _SLIGHT
         headline = f"The model is {'slightly ' * slight}{status}: its intervals are too {shape}."
-        advice = "That is small enough to ignore for most uses." if slight else _repair(repaired)
-        return said(status, headline, facts, advice)
+        advice = "That is small enough to ignore for most uses." if slight else _remedy(summary)
+        return make_verdict(status, headline, averages, advice)
     if metrics["ence"]["low"] > 0:
-        text = f"{facts} But the predicted error is too small for some rows and too large for others."
-        advice = "Trust its intervals on average, not row by row. One scale for all rows cannot repair this."
-        return said("miscalibrated", "The model is calibrated on average only.", text, advice)
+        text = f"{averages} But the predicted error is too small for some rows and too large for others."
+        advice = "Trust its intervals on average, not row by row. One scale for all rows cannot correct this."
+        return make_verdict("miscalibrated", "The model is calibrated on average only.", text, advice)
     if max(0.9 - held["low"], held["high"] - 0.9) <= TOLERANCE:
-        return said("calibrated", "The model is well calibrated.", facts, _TRUST)
-    return said("inconclusive", "These rows are too few to tell whether the model is calibrated.", facts, _MORE_ROWS)
+        return make_verdict("calibrated", "The model is well calibrated.", averages, _TRUST)
+    return make_verdict(
+        "inconclusive", "These rows are too few to tell whether the model is calibrated.", averages, _MORE_ROWS
+    )

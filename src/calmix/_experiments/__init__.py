@@ -1,1 +1,0 @@
-"""Runs that set methods side by side."""

@@ -1,1 +1,0 @@
-"""Images: finding, decoding and changing them. Only `augment` and `feed` import torch."""

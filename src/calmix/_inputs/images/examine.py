@@ -1,0 +1,58 @@
+"""What a report on images adds: results under growing noise and blur, and thumbnails of the mistakes."""
+
+import numpy as np
+
+from calmix._arrays import Array, cores
+from calmix._folders import Json
+from calmix._inputs.images.images import Images
+from calmix._pipeline.dataset import Dataset
+from calmix._pipeline.predictor import Predictor, score
+from calmix._predictions import Predictions
+from calmix.report._decisions import review
+from calmix.report._format import figure, measure_briefly
+from calmix.report._sections import Gallery
+
+_PIXELS = 2**19  # of the test images that are scored at each level
+
+
+def _add_noise(pixels: Array, level: float, rng: np.random.Generator) -> Array:
+    return (pixels + rng.standard_normal(pixels.shape, np.float32) * (255 * level)).clip(0, 255)
+
+
+def _blur(pixels: Array, level: float, rng: np.random.Generator) -> Array:
+    from scipy.ndimage import gaussian_filter
+
+    return gaussian_filter(pixels, level * max(pixels.shape[1:3]), output=np.float32, mode="nearest", axes=(1, 2))
+
+
+# A level is a standard deviation: as a share of the range from black to white, or of the image's longer side.
+_CORRUPTIONS = {"noise": (_add_noise, (0.02, 0.05, 0.1, 0.2)), "blur": (_blur, (0.015, 0.03, 0.05, 0.08))}
+
+
+def robustness(predictor: Predictor, test: Dataset, seed: int) -> Json:
+    rng, size = np.random.default_rng(seed), test.features.size
+    sample = test[rng.permutation(len(test))[: max(100, min(1000, _PIXELS // (size[0] * size[1])))]]
+    clean = sample.features.read(cores())
+
+    def measured(pixels: Array, level: float) -> Json:
+        rows = predictor.postprocessor.calibrate(score(predictor, [Images(pixels, size)], **sample.metadata()))
+        return {"level": level} | measure_briefly(rows) | {"outliers": rows.average(np.asarray(rows.outlier))}
+
+    untouched = measured(clean, 0)
+    return {"rows": len(sample)} | {
+        name: [untouched, *(measured(corrupt(clean, level, rng), level) for level in levels)]
+        for name, (corrupt, levels) in _CORRUPTIONS.items()
+    }
+
+
+def mistakes(test: Dataset, predictions: Predictions) -> Gallery | None:
+    if not (wrong := review(predictions)["confidently_wrong"]):
+        return None
+    images = test.features[np.searchsorted(test.position, [entry["row"] for entry in wrong])].read()
+    return Gallery(list(images), [_caption(entry) for entry in wrong])
+
+
+def _caption(entry: Json) -> list[str]:
+    if "mean" in entry:
+        return [f"is {figure(entry['label'])}", f"said {figure(entry['mean'])} ± {figure(entry['std'])}"]
+    return [f"is {entry['label']}", f"said {entry['prediction']}, {min(entry['confidence'], 0.999):.1%}"]

@@ -1,0 +1,163 @@
+"""Where images come from: folders, a table of paths, an .npz file, or a public data set by name."""
+
+import contextlib
+import os
+import sys
+import unicodedata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calmix._arrays import Array, as_array
+from calmix._errors import CalmixError, needs_extra, option, quote, quote_all
+from calmix._inputs.images.decode import as_pixels, is_image
+from calmix._inputs.images.folders import from_folder, from_split_folders
+from calmix._inputs.images.listing import ImageList, label_table, valid_text
+from calmix._pipeline.options import TrainOptions
+from calmix._tables.options import ReadOptions
+from calmix._tables.paths import existing_file, is_npz, opened_npz
+from calmix._tables.read import read_table
+from calmix._tables.table import Table
+from calmix._tables.text import clean, match, to_text
+
+PUBLIC = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "fashion-mnist": "FashionMNIST"}
+
+
+def image_column(table: Table, ignored: Sequence[str], base: Path) -> str | None:
+    """The column of paths, if the table lists images. File names beside other data count only if they exist."""
+    candidates = [name for name in table.columns if name not in map(table.find, ignored)]
+    found = []
+    for name in candidates:
+        cells = [clean(to_text(cell)) for cell in table.columns[name][:20].to_pylist()]
+        named = [cell for cell in cells if is_image(cell)]
+        if len(named) > len(cells) / 2 and (len(candidates) == 1 or any(os.path.isfile(_path(c, base)) for c in named)):
+            found.append(name)
+    if len(found) > 1:
+        raise CalmixError(
+            f"The columns {quote_all(found)} all name images. Leave all but one out with {option('drop')}."
+        )
+    return found[0] if found else None
+
+
+def _path(cell: str, base: Path) -> str:
+    """Relative to the table, or else to the working folder. Either slash works, as does either form of an accent."""
+    spellings = (unicodedata.normalize(form, cell.replace("\\", "/")) for form in ("NFC", "NFD"))
+    paths = [os.path.join(folder, text) for text in spellings for folder in (base, "")]
+    return next((path for path in paths if os.path.exists(path)), paths[0])
+
+
+def from_table(table: Table, column: str, base: Path) -> ImageList:
+    files = table.text(column, missing=[""]).strings()
+    if (files == "").any():
+        raise CalmixError(f"Column {quote(column)} names no image in {table.place(int((files == '').argmax()))}.")
+    return ImageList(np.array([_path(file, base) for file in files], dtype=object), table, files, column)
+
+
+def from_paths(paths: Sequence[str | os.PathLike[str]]) -> ImageList:
+    items = np.array([str(existing_file(path)) for path in paths], dtype=object)
+    return ImageList(
+        items, label_table("the list", None, len(items)), np.array([valid_text(path) for path in items], dtype=object)
+    )
+
+
+def from_npz(path: Path, known: list[str] | None = None) -> ImageList:
+    source = quote(path, 200)
+    with opened_npz(path) as stored:
+        if "x" not in stored:
+            raise CalmixError(
+                f"{source} holds {quote_all(stored) or 'nothing'}. It needs images in 'x', with labels in 'y'."
+            )
+        arrays = {name: stored[name] for name in ("x", "y", "classes") if name in stored}
+    return from_arrays(source, arrays["x"], arrays.get("y"), arrays.get("classes"), known)
+
+
+def from_arrays(
+    source: str, x: Array, y: Array | None = None, names: Array | None = None, known: list[str] | None = None
+) -> ImageList:
+    """Whole numbers in `y` are positions in `names`, or else in a model's `known` classes if those are words."""
+    items = as_pixels(x, f"x in {source}")
+    if y is None:
+        return ImageList(items, label_table(source, None, len(items)))
+    if y.size != len(items):
+        raise CalmixError(f"{source} has {len(items):,} images, but y has shape {y.shape}. Give one label for each.")
+    y, classes = y.ravel(), None if names is None else [clean(str(name)) for name in names.astype(str)]
+    if classes is None and known and max(match([to_text(value) for value in np.unique(y).tolist()], known)) < 0:
+        classes = known
+    if classes is not None and y.dtype.kind in "iu":
+        if not 0 <= y.min() <= y.max() < len(classes):
+            raise CalmixError(
+                f"y in {source} runs from {y.min()} to {y.max()}, but the classes are {quote_all(classes)}."
+            )
+        y = np.array(classes)[y]
+    labels = [to_text(value) for value in (y.astype(str) if y.dtype.kind == "S" else y).tolist()]
+    return ImageList(
+        items, label_table(source, ["" if text == "nan" else text for text in labels], len(items)), classes=classes
+    )
+
+
+def from_public(name: str) -> dict[str, ImageList]:
+    with needs_extra("vision", f"The data set {name}"):
+        from torch.hub import get_dir
+        from torchvision import datasets
+
+    folder, listings = os.path.join(get_dir(), "datasets"), {}
+    for part in ("train", "test"):
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                data = getattr(datasets, PUBLIC[name])(folder, train=part == "train", download=True)
+        except (OSError, RuntimeError) as error:
+            raise CalmixError(
+                f"Cannot download {name}: {' '.join(str(error).split())}. Check the network, or put torchvision's "
+                f"files in {quote(folder, 200)}."
+            ) from None
+        listings[part] = from_arrays(name, np.asarray(data.data), np.asarray(data.targets), np.array(data.classes))
+    return listings
+
+
+def _public_name(path: Path) -> str | None:
+    name = str(path).lower().replace("cifar-", "cifar").replace("_", "-")
+    return name if name in PUBLIC and not path.exists() else None
+
+
+def names_images(options: TrainOptions) -> bool:
+    """A frame with other features beside its paths is a table, unless an option for images says otherwise."""
+    path = options.path
+    if path and (path.is_dir() or _public_name(path) or is_npz(path) or is_image(path)):
+        return True
+    asked = path or options.model not in (None, "mlp") or options.size or options.augment not in (None, "none")
+    if not asked and len(set(options.table.columns) - set(map(options.table.find, options.named_columns))) > 1:
+        return False
+    return image_column(options.table, options.named_columns, path.parent if path else Path()) is not None
+
+
+def read_parts(options: TrainOptions) -> dict[str, ImageList]:
+    """By part: "train", and "validation" and "test" if the source has them."""
+    path = options.path
+    if path and path.is_dir():
+        return from_split_folders(path)
+    if path and (name := _public_name(path)):
+        return from_public(name)
+    if path and is_npz(path):
+        return {"train": from_npz(path)}
+    if path and is_image(path):
+        raise CalmixError(f"{quote(path, 200)} is one image. Give a folder with a folder for each class.")
+    base = path.parent if path else Path()
+    return {"train": from_table(options.table, str(image_column(options.table, options.named_columns, base)), base)}
+
+
+def read_like(data: Any, column: str | None, classes: list[str] | None, options: ReadOptions) -> ImageList:
+    """Images for a model that has these `classes`, and that found their paths in `column` if it had a table."""
+    if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
+        return from_paths(data)
+    path = Path(data) if isinstance(data, str | os.PathLike) else None
+    if path is None and not isinstance(data, Mapping) and not hasattr(data, "columns"):
+        return from_arrays("the array", as_array(data, "The array"))
+    if path is not None and (path.is_dir() or is_npz(path) or is_image(path)):
+        return from_folder(path) if path.is_dir() else from_npz(path, classes) if is_npz(path) else from_paths([path])
+    table, base = read_table(data, options), Path() if path is None else path.parent
+    found = (column and table.find(column)) or image_column(table, (), base)
+    if found is None:
+        raise CalmixError(f"This model takes images, and no column of {table.source} holds the paths of any.")
+    return from_table(table, found, base)

@@ -1,0 +1,200 @@
+"""Tables of numbers, dates and categories."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from pandas.util import hash_array
+
+from calmix._arrays import Array
+from calmix._errors import CalmixError, option, plural, quote, quote_all, suppress_warnings, warn
+from calmix._folders import Json, Tensors, under
+from calmix._inputs.base import InputKind, Prepared
+from calmix._inputs.tables.leaks import warn_of_leaks
+from calmix._pipeline.dataset import Dataset, Source, View
+from calmix._pipeline.encoder import Encoder, Input
+from calmix._pipeline.options import TrainOptions
+from calmix._pipeline.scorer import EnsembleScorer, Scorer
+from calmix._pipeline.split import Datasets, check_enough
+from calmix._pipeline.task import Task, make_task
+from calmix._tables.columns import Category, Date, Number
+from calmix._tables.options import ReadOptions
+from calmix._tables.predictions import PredictionColumns
+from calmix._tables.read import read_table
+from calmix._tables.roles import infer_classes
+from calmix._tables.schema import Schema, is_identifier
+from calmix._tables.table import Table
+
+_ENCODED_CELLS, _SAMPLE_ROWS = 2**22, 2000
+
+
+class Features(NamedTuple):
+    """A table, and which of its columns to learn from."""
+
+    table: Table
+    names: Sequence[str]
+    categorical: set[str]
+    left_out: dict[str, str]  # the reason for each
+    numbered: bool = False  # whether it was an array, whose columns have no names of their own
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableEncoder(Encoder):
+    schema: Schema
+    array_columns: int | None = None  # how many there were, if it was fitted on an array
+
+    def read(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Input:
+        if self.array_columns and isinstance(data, np.ndarray | list):
+            data = number_columns(data, self.array_columns)
+        return super().read(data, options, columns, task)
+
+    def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
+        table, rows = self.schema.with_styles(given.data), max(1, _ENCODED_CELLS // self.schema.width)
+        return self.schema.in_chunks(table, rows), {"y": given.labels(table, task), "line": table.positions}
+
+    def example(self, task: Task) -> Any:
+        return {column.name: [None] for column in self.schema.columns}
+
+    def dump(self) -> Json:
+        return {"schema": self.schema.to_json(), "array_columns": self.array_columns}
+
+
+class Tables(InputKind):
+    key = "schema"
+
+    def claims(self, options: TrainOptions) -> bool:
+        return True
+
+    def read(self, options: TrainOptions) -> Source:
+        table = options.table
+        _refuse_image_options(options)
+        target = options.target_in(table)
+        roles = {options.split_by: "it divides the rows", options.weight: "it weighs the rows"}
+        left_out = {table.resolve(name): reason for name, reason in roles.items() if name}
+        unused = {target, *map(table.resolve, options.drop), *left_out}
+        names = [name for name in table.columns if name not in unused]
+        features = Features(table, names, set(map(table.resolve, options.categorical)), left_out)
+        check_enough(len(table), table.source)
+        task, tables = make_task(target, infer_classes(table, target, options.task)), {"train": table}
+        if options.test is not None:
+            test, numbers = (
+                read_table(options.test, options.reading),
+                {*names, *[target] * (not task.classes)} - features.categorical,
+            )
+            tables["test"] = test = replace(
+                test, styles={test.find(name) or name: table.style(name) for name in numbers}
+            )
+            _warn_of_shared_clusters(table, test, options.split_by)
+        parts = {
+            part: Dataset.read(one, task, options, part, features._replace(table=one), line=one.positions)
+            for part, one in tables.items()
+        }
+        return table_source(options.name, task, parts)
+
+    def prepare(self, source: Source, data: Datasets, options: TrainOptions) -> Prepared:
+        (table, names, categorical, left_out, numbered), rows, task = (
+            data.train.features.source,
+            data.train.position,
+            source.task,
+        )
+        targets = task.columns(data.train.y)
+        targets = (targets - targets.mean(axis=0)) / targets.std(axis=0).clip(1e-12)
+        schema = Schema.fit(table, names, rows, targets, categorical)
+        schema = replace(schema, left_out=schema.left_out | left_out)
+        if not task.classes and data.test is not None:
+            schema = schema.remember_styles(table, [task.target])
+
+        def encoded(part: Dataset) -> Dataset:
+            own = part.features.source.table
+            with suppress_warnings() if own is table else nullcontext():  # a held-out row unlike the rest is no fault
+                return replace(
+                    part, features=schema.encode(own if own is table else schema.with_styles(own), part.position)
+                )
+
+        train, validation, test = (part and encoded(part) for part in (data.train, data.validation, data.test))
+        assert train is not None
+        schema.cross_fit(train.features, table, rows, targets, data.folds)
+        warn_of_leaks(schema, train.features, train.y, task.name)
+        numbers = np.array(
+            [k for k in schema.numbers if len(np.unique(train.features[:_SAMPLE_ROWS, k])) > 2], np.int64
+        )
+        from calmix._learners.vectors.learner import VectorLearner  # torch loads only once the input has passed
+
+        learner = VectorLearner(
+            task=task, data=Datasets(train, data.folds, validation, None), epochs=options.epochs, numbers=numbers
+        )
+        encoder = TableEncoder(schema=schema, array_columns=len(names) if numbered else None, na=table.options.na)
+        return Prepared(encoder, learner, test, _describe(schema))
+
+    def restore(self, model: Json, tensors: Tensors) -> tuple[Encoder, Scorer]:
+        schema, na = Schema.from_json(model["schema"]), tuple(model.get("na", ()))
+        encoder = TableEncoder(schema=schema, array_columns=model["array_columns"], na=na)
+        return encoder, EnsembleScorer(model["architecture"], under("network", tensors))
+
+
+KIND = Tables()
+
+
+def table_source(name: str, task: Task, parts: dict[str, Dataset]) -> Source:
+    """Rows are compared on the features that all parts have, whatever their ids."""
+    features, tables = parts["train"].features.source, [part.features.source.table for part in parts.values()]
+    shared = sorted(column for column in features.names if all(table.find(column) for table in tables))
+
+    def keys(view: View) -> Iterator[Array]:
+        table = view.source.table
+        for column in (column for column in shared if not is_identifier(features.table, column)):
+            yield _hashes(table, table.resolve(column), column in features.categorical)[view.rows]
+
+    return Source(name=name, task=task, parts=parts, keys=keys)
+
+
+def _hashes(table: Table, column: str, as_text: bool) -> Array:
+    """A number's hash is the same however it is written."""
+    values, words = (np.zeros(len(table)), np.ones(len(table), bool)) if as_text else table.parse(column)
+    hashes = hash_array(np.where(np.isnan(values), np.inf, values + 0.0))
+    if words.any():
+        codes, levels = table.text(column)
+        hashes[words] = hash_array(np.array([*levels, ""], dtype=object))[codes[words]]
+    return hashes
+
+
+def number_columns(array: Any, columns: int) -> dict[str, Array]:
+    """An array's columns, under scikit-learn's names for them: x0, x1 and so on."""
+    array = array if isinstance(array, np.ndarray) else np.array(array, dtype=object)
+    if array.ndim != 2 or array.shape[1] != columns:
+        raise CalmixError(f"The array has shape {array.shape}, and this model takes (rows, {columns}).")
+    return {f"x{number}": column for number, column in enumerate(array.T)}
+
+
+def _refuse_image_options(options: TrainOptions) -> None:
+    asked = {"resume": options.resume, "devices": options.layout.size > 1, "size": options.size is not None}
+    asked |= {"model": options.model not in (None, "mlp"), "augment": options.augment not in (None, "none")}
+    if name := next((name for name in asked if asked[name]), None):
+        raise CalmixError(
+            f"{option(name)} is for images, and {options.table.source} was read as a table: none of its columns names "
+            "images that exist. Paths are taken from the table's folder."
+        )
+
+
+def _warn_of_shared_clusters(train: Table, test: Table, name: str | None) -> None:
+    if name and test.find(name):
+        own, other = (set(table.text(table.resolve(name)).levels) for table in (train, test))
+        if shared := own & other:
+            warn(
+                f"The training and test rows share {plural(len(shared), 'value')} of {quote(name)}. If those are the "
+                "same clusters, the figures are too good: give each cluster to one side."
+            )
+
+
+def _describe(schema: Schema) -> dict[str, str]:
+    description, reasons = {}, dict[str, list[str]]()
+    for title, kind in (("Numbers", Number), ("Dates", Date), ("Categories", Category)):
+        if names := [column.name for column in schema.columns if type(column) is kind]:
+            description[title] = quote_all(names, 12)
+    for name, reason in schema.left_out.items():
+        reasons.setdefault(reason, []).append(name)
+    if reasons:
+        description["Left out"] = "; ".join(f"{quote_all(names)} ({reason})" for reason, names in reasons.items())
+    return description

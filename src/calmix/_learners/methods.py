@@ -1,0 +1,128 @@
+"""From a name and settings to a mixing method, and back. A user's own method passes through as it is."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from calmix._errors import CalmixError, check_choice, option, quote
+from calmix._folders import Json
+from calmix.mixing import Method, from_dict
+from calmix.mixing._names import METHODS
+from calmix.mixing._spaces import DistanceMixer
+
+AUTO = "auto"
+Settings: TypeAlias = Mapping[str, Any] | Sequence[str] | str | None
+
+
+def parse_settings(settings: Settings) -> Json:
+    """From a dict, or from texts of the form KEY=VALUE."""
+    if isinstance(settings, Mapping):
+        return {str(key): value for key, value in settings.items()}
+    parsed = {}
+    for setting in [settings] if isinstance(settings, str) else settings or ():
+        key, equals, text = (part.strip() for part in str(setting).partition("="))
+        if not equals:
+            raise CalmixError(f"{option('settings')} takes KEY=VALUE, as in tau_max=0.5, not {quote(setting)}.")
+        parsed[key] = _value(key, text)
+    return parsed
+
+
+def _value(key: str, text: str) -> Any:
+    if key.endswith("layers") and text != "auto":
+        return [name.strip() for name in text.split(",") if name.strip()]
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            pass
+    return text
+
+
+def build_method(method: str | Method, settings: Json, task: str) -> Method | None:
+    """A new one, which holds no other run's memory; None for "auto".
+
+    The key `mixer` names a wrapper's mixer, and `mixer.tau_max` is one of that mixer's settings.
+    """
+    own = {key.replace("-", "_"): value for key, value in settings.items()}
+    inner = {key.partition(".")[2] or "name": own.pop(key) for key in list(own) if key.split(".")[0] == "mixer"}
+    if isinstance(method, Method):
+        return _rebuild(method, own, inner)
+    check_choice("method", method, [AUTO, *METHODS])
+    if method == AUTO:
+        if settings:
+            raise CalmixError(
+                f"{option('method', AUTO)} chooses its own settings. "
+                f"To set {quote(next(iter(settings)))}, name a method."
+            )
+        return None
+    if "name" in own:
+        raise CalmixError(f"'name' is not a setting. Name the method with {option('method')}.")
+    if isinstance(inner.get("name"), Method):
+        return _rebuild(from_dict({"name": method, "mixer": inner.pop("name")} | own), {}, inner)
+    mixer = inner if "name" in inner or not inner else METHODS[method]().to_dict().get("mixer", {}) | inner
+    described = {"name": method} | own | ({"mixer": mixer} if mixer else {})
+    for part in (described, mixer):
+        if (
+            issubclass(METHODS.get(str(part.get("name")), Method), DistanceMixer)
+            and task == "regression"
+            and "head" not in part
+        ):
+            part.setdefault("space", "label")
+    return from_dict(described)
+
+
+def _rebuild(method: Method, own: Json, inner: Json) -> Method:
+    known = {field.name for field in fields(method)}
+    if unknown := [key for key in [*own, *["mixer"] * bool(inner)] if key not in known]:
+        raise CalmixError(f"The method {quote(method.name)} has no setting {quote(unknown[0])}.")
+    if type(method) not in METHODS.values():
+        method = copy.deepcopy(method)
+        if not (own or inner):
+            return method
+    if isinstance(mixer := getattr(method, "mixer", None), Method):
+        own = own | {"mixer": _rebuild(mixer, inner, {})}
+    return replace(method, **own)
+
+
+def describe_method(method: Method) -> Json:
+    """`to_dict` in plain JSON. A class of the user's own is named, with those of its settings that JSON can hold."""
+    described = method.to_dict()
+    if type(method) not in METHODS.values():
+        described = {key: value for key, value in vars(method).items() if key[0] != "_"} | described
+        described["class"] = type(method).__qualname__
+    return {key: _plain(getattr(method, key, value) if key == "mixer" else value) for key, value in described.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Method):
+        return describe_method(value)
+    if isinstance(value, np.generic | list | tuple):
+        return _plain(value.item()) if isinstance(value, np.generic) else [_plain(item) for item in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"
+
+
+def changed_settings(described: Json, prefix: str = "") -> list[str]:
+    """As KEY=VALUE, without those that are at their defaults."""
+    default = (
+        METHODS[described["name"]]().to_dict() if "class" not in described and described["name"] in METHODS else {}
+    )
+    words = []
+    for key, value in described.items():
+        if key in ("name", "class") or (key in default and value == default[key]):
+            continue
+        if isinstance(value, dict):
+            words += [f"{prefix}{key}={value.get('class', value['name'])}", *changed_settings(value, f"{prefix}{key}.")]
+        else:
+            words.append(f"{prefix}{key}={','.join(map(str, value)) if isinstance(value, list) else value}")
+    return words
+
+
+def method_title(method: Method | Json) -> str:
+    described = describe_method(method) if isinstance(method, Method) else method
+    words = changed_settings(described)
+    return str(described.get("class", described["name"])) + (f" ({', '.join(words)})" if words else "")

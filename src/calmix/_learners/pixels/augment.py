@@ -1,0 +1,83 @@
+"""Changes to training images, made before they are mixed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from calmix._arrays import Array
+from calmix._errors import check_choice, needs_extra, option
+
+NAMES = ("auto", "none", "crop", "crop-flip", "jitter", "autoaugment", "randaugment")
+_HANDED = 0.03  # above this share of left-right differences that the label explains, mirroring could change it
+
+
+@dataclass(frozen=True)
+class Augment:
+    crop: bool = False
+    flip: bool = False
+    policy: str | None = None
+
+    @classmethod
+    def from_name(cls, name: str, pixels: Array, groups: Array) -> Self:
+        """`pixels` are a sample of the training images, and `groups` their classes or bands of the target."""
+        check_choice("augmentation", name, NAMES)
+        if name in ("none", "crop", "crop-flip"):
+            return cls(name != "none", name == "crop-flip")
+        augment = cls(True, _handedness(pixels, groups) < _HANDED, None if name == "auto" else name)
+        augment.each_image((32, 32))  # a missing extra shows now
+        return augment
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, ["crop" * self.crop, "flip" * self.flip, self.policy])) or "none"
+
+    def each_image(self, size: tuple[int, int]) -> Callable[[Tensor], Tensor] | None:
+        """The part that runs in loader workers, on one uint8 image (3, H, W)."""
+        if self.policy is None:
+            return None
+        with needs_extra("vision", option("augment", self.policy)):
+            from torchvision.transforms import v2
+
+        if self.policy == "jitter":
+            return v2.ColorJitter(0.4, 0.4, 0.4, 0.05)
+        policy = v2.AutoAugmentPolicy.CIFAR10 if max(size) <= 64 else v2.AutoAugmentPolicy.IMAGENET
+        return v2.AutoAugment(policy) if self.policy == "autoaugment" else v2.RandAugment()
+
+    def whole_batch(self, pixels: Tensor) -> Tensor:
+        """Shift each of (B, H, W, 3) by up to an eighth, reflecting at the edge, and mirror half.
+
+        It is one gather on the device. torchvision's crop and flip take one image at a time, which on a CPU costs
+        a good part of a small network's step.
+        """
+        if not self.crop:
+            return pixels
+        count, height, width, _ = pixels.shape
+        down, across = _shift(count, height, pixels.device), _shift(count, width, pixels.device)
+        if self.flip:
+            across = torch.where(torch.rand(count, 1, device=pixels.device) < 0.5, across, across.flip(1))
+        rows = torch.arange(count, device=pixels.device)[:, None] * height + down
+        index = (rows * width)[:, :, None] + across[:, None, :]
+        return pixels.reshape(-1, 3).index_select(0, index.flatten()).view(pixels.shape)
+
+
+def _shift(count: int, size: int, device: torch.device) -> Tensor:
+    reach = size // 8
+    position = torch.arange(size, device=device) + torch.randint(-reach, reach + 1, (count, 1), device=device)
+    return size - 1 - (size - 1 - position.abs()).abs()
+
+
+def _handedness(pixels: Array, groups: Array) -> float:
+    """The share of an image's difference from its mirror image that its group has in common: high for digits."""
+    step = max(1, pixels.shape[2] // 32)
+    difference = (pixels[:, ::step, ::step].astype(np.float32) - pixels[:, ::step, ::-step]).reshape(len(pixels), -1)
+    common = total = 0.0
+    for group in np.unique(groups):
+        members = difference[groups == group]
+        if len(members) > 1:  # products of different members, so that noise alone gives 0
+            own = float(np.square(members).sum(dtype=np.float64))
+            common += (float(np.square(members.sum(axis=0, dtype=np.float64)).sum()) - own) / (len(members) - 1)
+            total += own
+    return common / total if total else 0.0

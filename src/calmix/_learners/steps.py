@@ -1,0 +1,70 @@
+"""What the two training loops share: the criteria, the learning rate's schedule, and care for torch's global state."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from calmix._arrays import Array
+from calmix._errors import CalmixError, option
+from calmix._folders import Tensors
+from calmix._pipeline.task import LOG_STD_BOUND
+
+_STD_SHARE = 0.02  # of the loss, so that learning the std hardly disturbs learning the mean
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """The classes go before the members, since softmax is slow over a short last axis."""
+    return -(logits.movedim(-1, 0).log_softmax(dim=0) * targets.movedim(-1, 0)).sum(dim=0)
+
+
+def _gaussian_loss(output: Tensor, y: Tensor) -> Tensor:
+    """The mean learns by squared error alone: under the likelihood it would neglect the rows that it finds hard."""
+    mean, log_std = output[..., 0], output[..., 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
+    squared = (mean - y).square()
+    spread = log_std + squared.detach() * torch.exp(-2 * log_std) / 2
+    return squared + _STD_SHARE * squared.detach().mean(dim=0) * spread
+
+
+# Each gives a loss for each row, and for each member if there are several.
+CRITERIA = {"classification": _cross_entropy, "regression": _gaussian_loss}
+
+
+def schedule(done: float, warm_up: float) -> float:
+    """The share of the peak learning rate: a rise over the first `warm_up` of the run, times half a cosine."""
+    return min(done / warm_up, 1) * (1 + math.cos(math.pi * done)) / 2
+
+
+def check_finite(epoch: int, *values: Array | float) -> None:
+    if not all(np.isfinite(value).all() for value in values):
+        raise CalmixError(
+            f"Training diverged in epoch {epoch}: the loss is no longer a finite number. Try milder settings, "
+            f"another method, or {option('method', 'none')} to see whether mixing is the cause."
+        )
+
+
+def weights_of(network: nn.Module) -> Tensors:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in network.state_dict().items()}
+
+
+def reseed(device: torch.device, *parts: int) -> None:
+    """Unlike `torch.manual_seed`, this leaves other GPUs' generators alone."""
+    seed = int(np.random.SeedSequence([*parts, len(parts)]).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+@contextmanager
+def isolate(device: torch.device, threads: int | None = None) -> Iterator[None]:
+    """Leave torch's random state and thread count as they were."""
+    before = torch.get_num_threads()
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        torch.set_num_threads(threads or before)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)

@@ -1,0 +1,58 @@
+"""The networks that are tried on vectors, and how long each is trained."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calmix._folders import Json
+from calmix._pipeline.task import Task
+
+_MOST_BINS, _BIN_FEATURES = 16, 512  # for each number, and for all of them together
+_WIDTH, _WIDE, _MANY_CLASSES = 64, 128, 16
+_TITLES = {"stepped": "MLP with piecewise-linear embeddings", "smooth": "plain MLP"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    key: str  # in the JSON
+    architecture: Json  # the settings of `mlp`
+    epochs: int
+    patience: int  # epochs without a better loss before stopping
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.key]
+
+    def parameters(self, features: int, outputs: int) -> int:
+        members, width, depth, numbers, bins = map(self.architecture.__getitem__, _SIZES)
+        return members * width * (features + numbers * bins + (depth - 1) * width + outputs)
+
+
+_SIZES = "members", "width", "depth", "numbers", "ramps"
+
+
+def recipes(task: Task, rows: int, numbers: int, members: int, epochs: int | None) -> list[Recipe]:
+    """One network that can step like a tree, and a plain one. Epochs that are asked for are all run."""
+    bins = min(_MOST_BINS, _BIN_FEATURES // max(1, numbers))
+    embedded, plain = {"numbers": numbers * (bins > 1), "ramps": bins * (bins > 1)}, {"numbers": 0, "ramps": 0}
+    if task.classes:
+        planned = 60 * min(1, (3000 / rows) ** 0.35)
+        first = embedded | _layers(2, "relu", input_dropout=0.25, dropout=0.1), 0.02, 0.6
+        second = plain | _layers(2, "silu", dropout=0.1), 0.02, 0.2
+    else:  # a fine fit takes more steps, and dropout's noise spoils it
+        planned = 160 * min(1, (1500 / rows) ** 0.45)
+        first, second = (embedded | _layers(3, "silu"), 0.01, 0.1), (plain | _layers(3, "relu"), 0.02, 0.2)
+    planned = max(4, round(planned))
+    timing = epochs or planned, epochs or max(3, planned // 6), int(np.clip(rows / 10, 32, 512))
+    size = {"members": members, "width": _WIDE if task.outputs > _MANY_CLASSES else _WIDTH}
+    return [
+        Recipe(key, size | layers, *timing, rate, decay)
+        for key, (layers, rate, decay) in zip(_TITLES, (first, second), strict=True)
+    ]
+
+
+def _layers(depth: int, activation: str, input_dropout: float = 0.0, dropout: float = 0.0) -> Json:
+    return {"depth": depth, "activation": activation, "input_dropout": input_dropout, "dropout": dropout}

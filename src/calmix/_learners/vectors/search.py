@@ -1,0 +1,106 @@
+"""Which networks to train, with which mixing, and with what shares they join the ensemble."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from calmix._arrays import Array
+from calmix._learners.vectors.loop import Loop, Trial
+from calmix._learners.vectors.recipes import Recipe
+from calmix.mixing import Method, NoMixup, SKMixup
+
+# From mild to strong. The paper's tau_max of 1 turns half a batch into near averages, which clean tables cannot bear.
+_KERNELS = {
+    "classification": [SKMixup(tau_max=0.03, tau_std=1.0), SKMixup(tau_max=0.3, tau_std=0.5), SKMixup()],
+    "regression": [SKMixup(space="label", tau_max=tau_max, tau_std=0.5) for tau_max in (0.01, 0.1, 1.0)],
+}
+_FIRST_LOOK, _HOPELESS = 0.2, 0.2  # the share of its epochs that a network gets, and by how much it may then trail
+_CLEAR = 2  # standard errors: a smaller gain seldom holds on new rows
+_WORTH_MORE = 0.02  # the gain from mixing that earns a stronger kernel its turn
+_HEAD_START = 0.05  # of the first recipe, which overfits sooner and so has more to gain from mixing
+_ENSEMBLE_PARTS = 8
+
+
+class Ensemble(NamedTuple):
+    trials: list[Trial]  # from the largest share down
+    shares: list[float]
+    outputs: Array
+    score: float
+
+
+@dataclass
+class Search:
+    loop: Loop
+    seed: int
+    base: list[Trial] = field(default_factory=list)  # one for each recipe
+    mixed: list[Trial] = field(default_factory=list)
+    controls: list[Trial] = field(default_factory=list)  # for each of `mixed`, the same network and seed unmixed
+
+    def run(self, recipes: Sequence[Recipe], method: Method | None, with_controls: bool) -> None:
+        """Train each recipe with `method`. With none named, go on to mix one recipe for as long as that pays."""
+        task = self.loop.learner.task
+        for recipe in recipes:
+            self.base.append(self._try(recipe, method or NoMixup(), self.base[:], _HOPELESS))
+        first, best = self.base[0], min(self.base, key=lambda trial: trial.score)
+        best = best if task.gain(first.score, best.score) > _HEAD_START else first
+        for kernel in _KERNELS[task.name] if method is None else ():
+            self.mixed.append(mixed := self._try(best.recipe, kernel, [best], leeway=0))
+            if with_controls:
+                self.controls.append(self._control(mixed))
+            if mixed.dropped or task.gain(best.score, mixed.score) < _WORTH_MORE:
+                break
+            best = mixed
+
+    def choose(self) -> tuple[Ensemble, Ensemble, Ensemble]:
+        """The ensemble to keep, the one with the mixed networks, and its control.
+
+        Mixed networks are kept only if they clearly improve on the first ones, and do better than their controls.
+        """
+        base = self.ensemble(self.base)
+        mixed, control = (
+            base if all(trial.dropped for trial in more) else self.ensemble(self.base + more)
+            for more in (self.mixed, self.controls)
+        )
+        gain, margin = self.gain(base.outputs, mixed.outputs)
+        return mixed if gain > margin and mixed.score < control.score else control, mixed, control
+
+    def gain(self, before: Array, after: Array) -> tuple[float, float]:
+        """The fall in held-out NLL between two outputs, and how much of that chance could give."""
+        rows, task = self.loop.held_out, self.loop.learner.task
+        gains = task.losses(before, rows.y, rows.weight)[1] - task.losses(after, rows.y, rows.weight)[1]
+        return rows.average(gains), _CLEAR * rows.standard_error(gains)
+
+    def ensemble(self, trials: Sequence[Trial]) -> Ensemble:
+        """Greedy selection with replacement (Caruana et al. 2004), on held-out NLL after scaling."""
+        trials = [trial for trial in trials if not trial.dropped]
+        counts, total, found = np.zeros(len(trials)), np.zeros_like(trials[0].outputs), []
+        for parts in range(1, _ENSEMBLE_PARTS + 1):
+            scores = [self.loop.learner.losses((total + one.outputs) / parts, self.loop.held_out)[1] for one in trials]
+            chosen = int(np.argmin(scores))
+            counts[chosen] += 1
+            total = total + trials[chosen].outputs
+            order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+            shares = (counts[order] / parts).tolist()
+            found.append(Ensemble([trials[number] for number in order], shares, total / parts, scores[chosen]))
+        return min(found, key=lambda ensemble: ensemble.score)
+
+    def _try(self, recipe: Recipe, method: Method, rivals: Sequence[Trial], leeway: float) -> Trial:
+        """It is dropped once it trails, by more than `leeway`, what a rival had reached after as many epochs."""
+        learner = self.loop.learner
+
+        def hopeless(trial: Trial) -> bool:
+            epochs = len(trial.scaled)
+            if learner.epochs is not None or not rivals or epochs < _FIRST_LOOK * recipe.epochs:
+                return False
+            return learner.task.gain(min(min(rival.scaled[:epochs]) for rival in rivals), trial.score) < -leeway
+
+        return self.loop.fit(Trial(method, recipe=recipe, seed=(self.seed, len(self.base + self.mixed))), hopeless)
+
+    def _control(self, mixed: Trial) -> Trial:
+        """It has the same starting weights and batches, and is dropped when the mixed one was."""
+        control = Trial(NoMixup(), recipe=mixed.recipe, seed=mixed.seed)
+        self.loop.fit(control, lambda trial: mixed.dropped and len(trial.raw) >= len(mixed.raw))
+        control.dropped = mixed.dropped
+        return control

@@ -1,0 +1,58 @@
+"""What turns a user's raw input into a scorer's arrays."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from calmix._arrays import Array
+from calmix._errors import CalmixError, option, quote
+from calmix._folders import Json
+from calmix._pipeline.task import Task
+from calmix._tables.options import ReadOptions
+from calmix._tables.paths import is_npz
+from calmix._tables.predictions import PredictionColumns
+from calmix._tables.read import read_table
+from calmix._tables.table import Table
+
+
+class Input(NamedTuple):
+    """New rows, read but not yet encoded."""
+
+    data: Any
+    table: Table | None  # with a row for each, if there is one
+    label: str | None  # its column that holds the truth, if any does
+    labelled: bool = True  # whether the truth is wanted
+
+    def labels(self, table: Table, task: Task) -> Array | None:
+        return task.read(table, self.label) if self.label and self.labelled else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoder(ABC):
+    na: tuple[str, ...] = ()  # the markers of a missing value that the run was told of
+
+    def read(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Input:
+        table = self._table(data, options)
+        return Input(table, table, self._label_column(table, columns, task))
+
+    @abstractmethod
+    def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
+        """The features in chunks, and what is known of the rows: where each came from, and any label."""
+
+    @abstractmethod
+    def example(self, task: Task) -> Any:
+        """Something to predict, by which loading finds damage."""
+
+    @abstractmethod
+    def dump(self) -> Json: ...
+
+    def _table(self, data: Any, options: ReadOptions) -> Table:
+        if is_npz(data):
+            raise CalmixError(f"{quote(data, 200)} holds arrays, and this run needs a table with named columns.")
+        return read_table(data, options)
+
+    def _label_column(self, table: Table, columns: PredictionColumns, task: Task) -> str | None:
+        if named := [role for role, column in vars(columns).items() if column and role != "label"]:
+            raise CalmixError(f"{option(named[0])} is for a saved calibrator, and this run makes its own predictions.")
+        return table.resolve(columns.label, "label column") if columns.label else table.find(task.target)

@@ -1,0 +1,102 @@
+"""What `train`, `compare` and `tune` are all told about the data and the model."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from calmix._errors import CalmixError, check_count, option, quote, quote_all
+from calmix._pipeline.layout import ProcessLayout
+from calmix._pipeline.postprocessor import check_calibrator
+from calmix._tables.options import ReadOptions, from_arguments
+from calmix._tables.read import read_table
+from calmix._tables.table import Table
+
+MAX_EPOCHS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """Each field is named as its argument in Python, and as its flag."""
+
+    data: Any = None  # a path, or a table in memory
+    target: str | None = None
+    task: str | None = None
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    group: str | None = None
+    weight: str | None = None
+    split_by: str | None = None
+    time: str | None = None
+    test: Any = None
+    epochs: int | None = None
+    model: str | None = None
+    size: int | None = None
+    augment: str | None = None
+    calibrator: Any = "auto"
+    resume: bool = False
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    layout: ProcessLayout = field(default_factory=ProcessLayout)
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        return from_arguments(cls, {**arguments, "reading": from_arguments(ReadOptions, arguments)})
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None:
+            check_count(option("epochs"), self.epochs, 1, MAX_EPOCHS)
+        check_calibrator(self.calibrator)
+        for name in ("target", "group", "weight", "split_by", "time"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise CalmixError(f"{option(name)} takes the name of a column as text, not a {type(value).__name__}.")
+        if self.split_by is not None and self.time is not None:
+            raise CalmixError(
+                f"{option('split_by')} and {option('time')} ask for different splits. Keep the one that matches "
+                "later use."
+            )
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.data) if isinstance(self.data, str | os.PathLike) else None
+
+    @property
+    def name(self) -> str:
+        """Of the data, for a report."""
+        return quote(self.path.absolute().name) if self.path else "the table"
+
+    @cached_property
+    def table(self) -> Table:
+        """The data read as a table, once for all the kinds of input that look at it."""
+        return read_table(self.data, self.reading)
+
+    @property
+    def named_columns(self) -> list[str]:
+        return [name for name in (self.target, self.group, self.weight, self.split_by, self.time, *self.drop) if name]
+
+    def target_in(self, table: Table) -> str:
+        if self.target is None:
+            columns = quote_all(table.columns, 30)
+            raise CalmixError(f"Name the column to predict with {option('target')}. {table.source} has {columns}.")
+        name = table.resolve(self.target, "target column")
+        if name in [table.resolve(column) for column in self.drop]:
+            raise CalmixError(f"{quote(name)} is the target, so it cannot be dropped. It is never a feature.")
+        return name
+
+    def check_outside(self, folder: Path) -> None:
+        if self.path and self.path.is_dir() and folder.resolve().is_relative_to(self.path.resolve()):
+            raise CalmixError(f"{quote(folder, 200)} would be read as a class. Choose a folder outside the images'.")
+
+    def command_line(self) -> list[str] | None:
+        """The same as words for a shell; None for data in memory."""
+        if self.path is None or not isinstance(self.test, str | os.PathLike | None):
+            return None
+        given: dict[str, Any] = vars(self) | vars(self.reading) | {"skip_rows": self.reading.skip_rows or None}
+        words = [str(self.data)]
+        for name in [
+            name for name in given if name not in ("data", "calibrator", "resume", "reading", "layout", "table")
+        ]:
+            for value in given[name] if isinstance(given[name], tuple) else [given[name]]:
+                words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
+        return words

@@ -1,0 +1,225 @@
+"""All that follows a model's outputs: the calibrator, and the thresholds for abstaining, for sets and for outliers."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from calmix._arrays import Array
+from calmix._errors import CalmixError, check_choice, option, suppress_warnings
+from calmix._folders import Json, Tensors, prefixed, under
+from calmix._pipeline.task import Regression, Task, fit_std_power, make_task
+from calmix._predictions import Gaussians, Predictions, Probabilities, effective_rows
+from calmix._rows import Rows
+from calmix._splits import assign_folds
+from calmix.calibrators import Auto, Calibrator, Conformal, Identity, Temperature, VarianceScaling
+from calmix.calibrators._auto import FOLDS
+from calmix.calibrators._base import check_takes_weights, dump, is_built_in, smoothed
+from calmix.calibrators._conformal import effective_sample
+from calmix.calibrators._names import CALIBRATORS, restore
+from calmix.calibrators._thresholds import Thresholds
+
+REFERENCE_ROWS = 2048
+_FALSE_ALARMS = 0.01
+_CHUNK_ROWS = 256
+
+
+@dataclass(frozen=True)
+class OutlierDetector:
+    """The score is the distance to the nearest of a sample of training embeddings (Sun et al. 2022).
+
+    For images, embeddings are scaled to unit length first: an unfamiliar image excites few features, and would
+    otherwise look close to everything. In a table, it is an extreme row that makes a long embedding.
+    """
+
+    reference: Array  # float32 (rows, width)
+    unit_length: bool
+    threshold: float = math.inf
+
+    def scores(self, embeddings: Array) -> Array:
+        points, (reference, centre, centred, lengths) = self._scaled(embeddings), self._index
+        parts = np.split(points - centre, range(_CHUNK_ROWS, len(points), _CHUNK_ROWS))
+        nearest = np.concatenate(
+            [np.add(product := part @ centred, lengths, out=product).argmin(axis=1) for part in parts]
+        )
+        return np.linalg.norm(points.astype(float) - reference[nearest], axis=1)
+
+    def _scaled(self, points: Array) -> Array:
+        return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12) if self.unit_length else points
+
+    @cached_property
+    def _index(self) -> tuple[Array, Array, Array, Array]:
+        """The product form of a distance cancels digits, so the common offset goes first."""
+        reference = self._scaled(self.reference)
+        centred = reference - reference.mean(axis=0)
+        return reference, reference.mean(axis=0), np.ascontiguousarray(-2 * centred.T), np.square(centred).sum(axis=1)
+
+
+class Network(NamedTuple):
+    """What is known of a model that calmix trained, beside its outputs."""
+
+    rows: int  # that it was trained and calibrated on
+    reference: Array  # embeddings of rows that it learned from
+    unseen: Array  # and of rows that it did not
+    unseen_rows: Rows
+    unit_length: bool
+
+
+@dataclass(frozen=True)
+class PostProcessor:
+    task: Task
+    calibrator: Any
+    thresholds: Thresholds | None = None
+    outliers: OutlierDetector | None = None
+    std_power: float = 1.0
+    rows: int = 0  # behind a trained model: so many cannot show a certainty, so its probabilities stay off 0 and 1
+
+    def flatten_std(self, raw: Predictions) -> Predictions:
+        if self.std_power == 1 or not isinstance(raw, Gaussians) or not isinstance(self.task, Regression):
+            return raw
+        return replace(raw, std=self.task.scale * (raw.std / self.task.scale) ** self.std_power)
+
+    def calibrate(self, raw: Predictions) -> Predictions:
+        """With top labels alone, the calibrator has two classes: wrong, and right."""
+        if isinstance(self.calibrator, Conformal):
+            raise CalmixError(
+                "This run holds a Conformal, which changes no score. Open it with calmix.calibrators.load."
+            )
+        raw = self.flatten_std(raw)
+        if isinstance(raw, Gaussians):
+            return replace(raw, std=self.calibrator.predict_std(raw.std))
+        probs = self.calibrator.predict_proba(_scores(raw, self.calibrator.inputs))
+        if not isinstance(raw, Probabilities):
+            return replace(raw, confidence=probs[:, 1])
+        return raw.with_probs(
+            smoothed(probs, self.rows) if self.rows and type(self.calibrator) is not Identity else probs
+        )
+
+    def describe(self) -> tuple[str, Json]:
+        """The calibrator in words; and for JSON, with its one number if it has one."""
+        chosen = self.calibrator.calibrator_ if isinstance(self.calibrator, Auto) else self.calibrator
+        how = ", chosen by cross-validation" * (chosen is not self.calibrator)
+        if type(chosen) is Temperature:
+            return f"temperature {chosen.temperature_:.3g}{how}", {
+                "name": chosen.name,
+                "temperature": chosen.temperature_,
+            }
+        if type(chosen) is VarianceScaling:
+            return f"variance scaling (std × {chosen.scale_:.3g})", {"name": chosen.name, "scale": chosen.scale_}
+        name = calibrator_name(chosen)
+        return name + how, {"name": name} | (
+            {"temperature": chosen.temperature_} if hasattr(chosen, "temperature_") else {}
+        )
+
+    def dump(self) -> tuple[Json, Tensors]:
+        calibrator, tensors = dump(self.calibrator)
+        model: Json = {"task": self.task.name, "classes": self.task.classes, "calibrator": calibrator}
+        tensors = prefixed("calibrator", tensors) | prefixed(
+            "held_out", self.thresholds.tensors if self.thresholds else {}
+        )
+        if self.outliers:
+            outliers = {"unit_length": self.outliers.unit_length, "threshold": self.outliers.threshold}
+            model |= {"target": self.task.target, "rows": self.rows, "units": None, "outliers": outliers}
+            if isinstance(self.task, Regression):
+                model["units"] = {"centre": self.task.centre, "scale": self.task.scale, "spread_power": self.std_power}
+            tensors["outliers.reference"] = self.outliers.reference
+        return model, tensors
+
+    @classmethod
+    def restore(cls, model: Json, tensors: Tensors) -> Self:
+        calibrator, held_out = restore(model["calibrator"], under("calibrator", tensors)), under("held_out", tensors)
+        thresholds = Thresholds(held_out) if held_out else None
+        if "architecture" not in model:
+            return cls(make_task("label", model["classes"]), calibrator, thresholds)
+        task = make_task(model["target"], model["classes"], model["units"])
+        outliers = OutlierDetector(tensors["outliers.reference"], **model["outliers"])
+        power = model["units"]["spread_power"] if isinstance(task, Regression) else 1.0
+        return cls(task, calibrator, thresholds, outliers, power, int(model["rows"]))
+
+
+def fit_postprocessor(
+    task: Task, held_out: Predictions, calibrator: Any, network: Network | None = None
+) -> tuple[PostProcessor, Predictions]:
+    """Fit everything that follows training, on labelled rows that the model did not learn from.
+
+    Those rows come back calibrated. For another's model they are all the evidence there is, so each is then calibrated
+    by a fit that did not see it.
+    """
+    if network is None:
+        post = PostProcessor(task, _fit_calibrator(calibrator, held_out))
+        calibrated = _cross_validate(task, calibrator, held_out)
+    else:
+        detector = OutlierDetector(network.reference, network.unit_length)
+        scores = effective_sample(detector.scores(network.unseen), network.unseen_rows)
+        # With fewer than 99 rows this is their largest score, which one new row in n + 1 exceeds.
+        highest = float(scores[min(len(scores), math.ceil((len(scores) + 1) * (1 - _FALSE_ALARMS))) - 1])
+        detector = replace(detector, threshold=highest * (1 + 1e-6) + 1e-5)  # rounding alone flags nothing
+        power, rows = 1.0, max(1, round(network.rows * min(1, effective_rows(held_out) / len(held_out))))
+        if isinstance(held_out, Gaussians) and isinstance(task, Regression):
+            power = fit_std_power(held_out.error / task.scale, np.log(held_out.std / task.scale), held_out.weight)[0]
+        post = PostProcessor(task, None, None, detector, power, rows)
+        # The epoch was chosen on the promise of a scaling, so leaving the network as it is is not among the choices.
+        post = replace(post, calibrator=_fit_calibrator(calibrator, post.flatten_std(held_out), keep=False))
+        calibrated = post.calibrate(held_out)
+    return replace(post, thresholds=Thresholds.fit(calibrated)), calibrated
+
+
+def calibrator_name(calibrator: Any) -> str:
+    if isinstance(calibrator, str):
+        return calibrator
+    return calibrator.name if is_built_in(calibrator) else vars(type(calibrator)).get("name", type(calibrator).__name__)
+
+
+def check_calibrator(calibrator: Any, task: str | None = None, weighted: bool = False) -> None:
+    if not isinstance(calibrator, Calibrator | VarianceScaling):
+        check_choice("calibrator", calibrator, [*CALIBRATORS, VarianceScaling.name])
+    elif weighted:
+        check_takes_weights(calibrator)
+    of_std = calibrator == VarianceScaling.name or isinstance(calibrator, VarianceScaling)
+    if task and calibrator != Auto.name and of_std != (task == Regression.name):
+        raise CalmixError(
+            f"The calibrator {calibrator_name(calibrator)!r} does not apply to {task}. "
+            f"Leave {option('calibrator')} out."
+        )
+
+
+def _scores(rows: Any, inputs: str) -> Array:
+    if isinstance(rows, Probabilities):
+        return rows.scores(inputs)
+    return Probabilities.from_scores(rows.confidence, "probs").scores(inputs)
+
+
+def _fit_calibrator(given: Any, rows: Predictions, keep: bool = True) -> Any:
+    """`given` is a name, or a calibrator that is copied. Only its public methods are called."""
+    inputs = rows.inputs if isinstance(rows, Probabilities) else "probs"
+    if not isinstance(given, str):
+        calibrator = copy.deepcopy(given)
+    elif isinstance(rows, Gaussians):
+        calibrator = VarianceScaling()
+    else:
+        calibrator = Auto(inputs=inputs, keep=keep) if given == Auto.name else CALIBRATORS[given](inputs=inputs)
+    extra = {"sample_weight": rows.weight, "clusters": rows.cluster if type(calibrator) is Auto else None}
+    extra = {name: values for name, values in extra.items() if values is not None}
+    if isinstance(rows, Gaussians):
+        calibrator.fit(rows.mean, rows.std, rows.y, **extra)
+    else:
+        calibrator.fit(
+            _scores(rows, calibrator.inputs), rows.y if isinstance(rows, Probabilities) else rows.events().y, **extra
+        )
+    return calibrator
+
+
+def _cross_validate(task: Task, calibrator: Any, rows: Predictions) -> Predictions:
+    """Each fold repeats the whole fit, the choice of calibrator included."""
+    key = "std" if isinstance(rows, Gaussians) else "probs" if isinstance(rows, Probabilities) else "confidence"
+    fold = assign_folds(len(rows), FOLDS, np.random.default_rng(1), cluster=rows.cluster)
+    values: Any = np.empty(getattr(rows, key).shape)
+    with suppress_warnings():
+        for held in fold == np.unique(fold)[:, None]:
+            values[held] = getattr(
+                PostProcessor(task, _fit_calibrator(calibrator, rows[~held])).calibrate(rows[held]), key
+            )
+    return rows.with_probs(values) if isinstance(rows, Probabilities) else replace(rows, **{key: values})

@@ -1,0 +1,166 @@
+"""A whole model: an encoder, a scorer and a post-processor."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from calmix._arrays import Array
+from calmix._errors import CalmixError, as_argument, check_fraction, option, spell_options, warn
+from calmix._folders import Json
+from calmix._pipeline.columns import decision_columns, kept_columns
+from calmix._pipeline.encoder import Encoder, Input
+from calmix._pipeline.postprocessor import PostProcessor
+from calmix._pipeline.scorer import Scorer
+from calmix._predictions import Gaussians, Predictions, Probabilities
+from calmix._tables.options import ReadOptions, from_arguments
+from calmix._tables.predictions import PredictionColumns
+from calmix._tables.roles import UnknownLabel
+from calmix.report._decisions import review
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictor:
+    """A calibrated model, from `calmix.load` or from a run's `predictor`. It never changes once built.
+
+    Its fields `encoder`, `scorer` and `postprocessor` are for calmix's own use, and may change between releases.
+    """
+
+    encoder: Encoder
+    scorer: Scorer
+    postprocessor: PostProcessor
+
+    @property
+    def task(self) -> str:
+        """Either "classification" or "regression"."""
+        return self.postprocessor.task.name
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The names of the columns of `predict_proba`, as text. None for a regression."""
+        return self.postprocessor.task.classes and list(self.postprocessor.task.classes)
+
+    @property
+    def classes_(self) -> Array | None:
+        """The classes as `predict` returns them: integers if all are written as integers, and otherwise text."""
+        return None if self.classes is None else _typed(self.classes)
+
+    def predict(self, data: Any, *, return_std: bool = False) -> Any:
+        """The most probable of `classes_` for each row, or a regression's mean."""
+        predictions = self._predict(data)
+        if isinstance(predictions, Gaussians):
+            return (predictions.mean, predictions.std) if return_std else predictions.mean
+        if return_std:
+            raise CalmixError("return_std is for a regression, and this run classifies. Call predict_proba.")
+        return _typed(predictions.classes)[predictions.prediction]
+
+    def predict_proba(self, data: Any) -> Array:
+        """Calibrated probabilities (n, K), in the order of `classes`."""
+        predictions = self._predict(data)
+        if isinstance(predictions, Gaussians):
+            raise CalmixError("This run is a regression, so it has no classes. Call predict(data, return_std=True).")
+        if not isinstance(predictions, Probabilities):
+            raise CalmixError("This run calibrates the top label's confidence alone. Call predict_frame.")
+        return predictions.probs
+
+    def predict_outlier(self, data: Any) -> Array:
+        """Whether each row is so unlike the training rows that its confidence means little. 1% of like rows are."""
+        outlier = self._predict(data).outlier
+        if outlier is None:
+            raise CalmixError("This run is a calibrator, which knows nothing of the rows that its model learned from.")
+        return outlier
+
+    def predict_frame(
+        self,
+        data: Any,
+        *,
+        error_rate: float | None = None,
+        level: float | None = None,
+        keep: str | Sequence[str] = (),
+        label: str | None = None,
+        probs: str | None = None,
+        logits: str | None = None,
+        prediction: str | None = None,
+        confidence: str | None = None,
+        mean: str | None = None,
+        std: str | None = None,
+        encoding: str | None = None,
+        sep: str | None = None,
+        decimal: str | None = None,
+        skip_rows: int = 0,
+        sheet: str | None = None,
+        na: str | Sequence[str] = (),
+        date_order: str | None = None,
+    ) -> "pandas.DataFrame":
+        """The columns that `calmix predict` writes, with a row for each row of `data` and under its pandas index."""
+        columns, _ = predict_columns(self, data, locals())
+        import pandas
+
+        for name in {"label", "prediction"} & columns.keys() if "prediction" in columns else ():
+            columns[name] = _typed(columns[name]) if _typed(self.classes or []).dtype != object else columns[name]
+        return pandas.DataFrame(columns, data.index if isinstance(data, pandas.DataFrame) else None)
+
+    def __repr__(self) -> str:
+        return f"<calmix.Predictor for {self.task}>"
+
+    def _predict(self, data: Any) -> Predictions:
+        with spell_options(lambda name, value: f"{as_argument(name, value)} (an argument of predict_frame)"):
+            given = self.encoder.read(
+                data, ReadOptions(na=self.encoder.na), PredictionColumns(), self.postprocessor.task
+            )
+            return _predict(self, given, PredictionColumns(), labelled=False)
+
+
+def _typed(names: Any) -> Array:
+    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", str(name), re.ASCII) for name in set(names))
+    return np.array(names, dtype=np.int64 if whole else object)
+
+
+def score(predictor: Predictor, chunks: Iterable[Any], **rows: Any) -> Predictions:
+    """Predictions before calibration, for encoded features."""
+    batches = (batch for features in chunks for batch in predictor.scorer.batches(features))
+    if (detector := predictor.postprocessor.outliers) is None:
+        return next(batches)[0]
+    parts = zip(*((outputs, detector.scores(embeddings)) for outputs, embeddings in batches), strict=True)
+    outputs, scores = map(np.concatenate, parts)
+    return predictor.postprocessor.task.predictions(
+        outputs, outlier=scores > detector.threshold, outlier_score=scores, **rows
+    )
+
+
+def _predict(predictor: Predictor, given: Input, columns: PredictionColumns, labelled: bool) -> Predictions:
+    if not labelled:
+        given, columns = given._replace(labelled=False), replace(columns, label=None)
+    chunks, rows = predictor.encoder.encode(given, columns, predictor.postprocessor.task)
+    return predictor.postprocessor.calibrate(score(predictor, chunks, **rows))
+
+
+def predict_columns(predictor: Predictor, data: Any, arguments: Mapping[str, Any]) -> tuple[dict[str, Array], Json]:
+    """What `predict_frame` and `calmix predict` give, from the `arguments` that they share; and a summary."""
+    for name in ("error_rate", "level"):
+        if arguments[name] is not None:
+            check_fraction(option(name), arguments[name])
+    reading, named = from_arguments(ReadOptions, arguments), from_arguments(PredictionColumns, arguments)
+    reading = replace(reading, na=reading.na + predictor.encoder.na)
+    given = predictor.encoder.read(data, reading, named, predictor.postprocessor.task)
+    try:
+        predictions = _predict(predictor, given, named, labelled=True)
+        columns = predictions.columns()
+    except UnknownLabel as error:  # predicting needs no labels, so a strange one is only copied across
+        assert given.table is not None
+        assert given.label is not None
+        warn(f"{error.args[0]}. The labels were copied as they are.")
+        predictions = _predict(predictor, given, named, labelled=False)
+        columns = {"label": given.table.as_given(given.label)} | predictions.columns()
+    summary = {"task": predictions.task, "rows": len(predictions), "review": review(predictions)}
+    if predictions.outlier is not None:
+        summary["outliers"] = float(predictions.outlier.mean())
+    thresholds = predictor.postprocessor.thresholds
+    decisions, decided = decision_columns(thresholds, predictions, arguments["error_rate"], arguments["level"])
+    columns |= decisions
+    return kept_columns(given, arguments["keep"] or (), columns) | columns, summary | decided

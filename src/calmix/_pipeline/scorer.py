@@ -1,0 +1,95 @@
+"""Scorers, which turn encoded rows into raw outputs and embeddings. The one for vectors is plain NumPy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from calmix._arrays import Array
+from calmix._errors import check_count, lookup
+from calmix._folders import Json, Tensors, prefixed, under
+
+_CHUNK_ROWS = 256
+
+
+class Scorer(ABC):
+    unit_length: ClassVar[bool] = False  # whether its embeddings are compared by direction alone
+
+    def __init__(self, architecture: Json, weights: Tensors) -> None:
+        self.architecture, self.weights = architecture, weights
+
+    @abstractmethod
+    def batches(self, features: Any) -> Iterator[tuple[Any, Any]]:
+        """float64 outputs and float32 embeddings, some rows at a time."""
+
+    def __call__(self, features: Any) -> tuple[Array, Array]:
+        outputs, embeddings = zip(*self.batches(features), strict=True)
+        return np.concatenate(outputs), np.concatenate(embeddings)
+
+    def dump(self) -> tuple[Json, Tensors]:
+        return {"architecture": self.architecture} if self.architecture else {}, prefixed("network", self.weights)
+
+
+class IdentityScorer(Scorer):
+    """For a saved calibrator, whose rows are already another model's predictions."""
+
+    def __init__(self) -> None:
+        super().__init__({}, {})
+
+    def batches(self, features: Any) -> Iterator[tuple[Any, Any]]:
+        yield features, None
+
+
+class EnsembleScorer(Scorer):
+    """MLPs whose members' outputs are averaged, each MLP by its share. The embedding is the first member's.
+
+    It computes in float64: BLAS rounds a row by its place in the batch, which in float32 shows in the eighth digit.
+    """
+
+    def __init__(self, architecture: Json, weights: Tensors) -> None:
+        super().__init__(architecture, weights)
+        lookup("kind of network", architecture["kind"], {"blend": None})
+        check_count("The number of networks", len(architecture["networks"]), 1, 100)
+        self._networks = [_MLP(one, under(f"networks.{k}", weights)) for k, one in enumerate(architecture["networks"])]
+
+    def batches(self, features: Array) -> Iterator[tuple[Array, Array]]:
+        for start in range(0, len(features), _CHUNK_ROWS):
+            x = features[start : start + _CHUNK_ROWS].astype(float)
+            outputs, embeddings = zip(*(network(x) for network in self._networks), strict=True)
+            total: Any = sum(share * output for share, output in zip(self.architecture["shares"], outputs, strict=True))
+            yield total, embeddings[0].astype(np.float32)
+
+
+def _relu(x: Array) -> Array:
+    return np.maximum(x, 0, out=x)
+
+
+def _silu(x: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.divide(x, 1 + np.exp(-x), out=x)
+
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"relu": _relu, "silu": _silu}
+
+
+class _MLP:
+    """What `_learners.vectors.mlp` computes outside training. Activations are (members, rows, width)."""
+
+    def __init__(self, settings: Json, weights: Tensors) -> None:
+        check_count("depth", settings["depth"], 1, 100)
+        self._activation = lookup("activation", settings["activation"], _ACTIVATIONS)
+        self._embedding, self._layers = under("block1.0", weights), []
+        for name in ("block1.2", *(f"block{number}.0" for number in range(2, settings["depth"] + 1)), "head"):
+            weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
+            weight = weight.reshape(settings["members"], -1 if name == "head" else settings["width"], weight.shape[1])
+            self._layers.append((np.ascontiguousarray(weight.mT, float), bias.reshape(len(weight), 1, -1)))
+
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        columns, slope, offset, centre = (self._embedding[key] for key in ("columns", "slope", "offset", "centre"))
+        hidden = np.hstack([x, (x[:, None, columns] * slope + offset).clip(0, 1).reshape(len(x), -1)]) - centre
+        *blocks, (head, last_bias) = self._layers
+        for weight, bias in blocks:
+            hidden = hidden @ weight
+            hidden = self._activation(np.add(hidden, bias, out=hidden))
+        return (hidden @ head + last_bias).mean(axis=0), hidden[0]

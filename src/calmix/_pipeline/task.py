@@ -1,0 +1,141 @@
+"""Classification or regression: how targets are read and encoded, how outputs are scored, and what they predict."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from calmix._arrays import Array, mean_and_std, softmax
+from calmix._errors import option, quote, quote_all, suppress_warnings
+from calmix._folders import Json
+from calmix._predictions import Gaussians, Probabilities
+from calmix._tables.roles import read_class_ids
+from calmix._tables.table import Table
+from calmix.calibrators._temperature import fit_temperature
+from calmix.metrics._scores import ZERO_STAND_IN
+
+LOG_STD_BOUND = 12.0
+_STD_POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_ENCODED_CLASSES = 8
+
+
+@dataclass(frozen=True)
+class Classification:
+    """A network's outputs are logits."""
+
+    name: ClassVar[str] = "classification"
+    nll_offset: ClassVar[float] = 0.0
+    target: str
+    classes: list[str]
+
+    def __str__(self) -> str:
+        return f"{self.name} of {quote(self.target)}, with {len(self.classes)} classes: {quote_all(self.classes, 10)}"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    def read(self, table: Table, column: str) -> Array:
+        return read_class_ids(table, column, self.classes)
+
+    def fit(self, y: Array) -> Self:
+        return self
+
+    def encode(self, y: Array) -> Array:
+        return y.astype(np.int64)
+
+    def strata(self, y: Array) -> Array | None:
+        return y
+
+    def columns(self, y: Array) -> Array:
+        """The target as a few columns of numbers: whether a row is in each of the commonest classes."""
+        common = np.argsort(-np.bincount(y), kind="stable")[: 1 if self.outputs == 2 else _ENCODED_CLASSES]
+        return (y[:, None] == common).astype(float)
+
+    def losses(self, outputs: Array, y: Array, weight: Array | None) -> tuple[Array, Array]:
+        """Each row's NLL as it is, and after temperature scaling."""
+        with suppress_warnings():
+            scales = 1, 1 / fit_temperature(outputs, y, weight)
+        raw, scaled = (softmax(outputs, scale)[np.arange(len(y)), y] for scale in scales)
+        return -np.log(np.where(raw == 0, ZERO_STAND_IN, raw)), -np.log(np.where(scaled == 0, ZERO_STAND_IN, scaled))
+
+    def gain(self, before: float, after: float) -> float:
+        """The share by which NLL fell."""
+        return 1 - after / max(before, 1e-12)
+
+    def predictions(self, outputs: Array, **rows: Any) -> Probabilities:
+        return Probabilities.from_scores(outputs, "logits", self.classes, **rows)
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A network's outputs are a mean and a log std, for targets less `centre` and divided by `scale`."""
+
+    name: ClassVar[str] = "regression"
+    outputs: ClassVar[int] = 2
+    classes: ClassVar[None] = None
+    target: str
+    centre: float = 0.0
+    scale: float = 1.0
+
+    def __str__(self) -> str:
+        return f"{self.name} of {quote(self.target)}"
+
+    @property
+    def nll_offset(self) -> float:
+        """What turns `losses` into an NLL in the target's own units."""
+        return math.log(self.scale)
+
+    def read(self, table: Table, column: str) -> Array:
+        return table.numbers(column, f" If the values are classes, pass {option('task', 'classification')}.")
+
+    def fit(self, y: Array) -> Self:
+        centre, scale = mean_and_std(y)
+        return replace(self, centre=centre, scale=scale)
+
+    def encode(self, y: Array) -> Array:
+        return ((y - self.centre) / self.scale).astype(np.float32)
+
+    def strata(self, y: Array) -> Array | None:
+        return None
+
+    def columns(self, y: Array) -> Array:
+        return y[:, None] / np.abs(y).max()
+
+    def losses(self, outputs: Array, y: Array, weight: Array | None) -> tuple[Array, Array]:
+        """Each row's NLL as it is, and after variance scaling."""
+        error, log_std = self.encode(y) - outputs[:, 0], outputs[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND)
+        raw = log_std + (error**2 * np.exp(-2 * log_std) + math.log(2 * math.pi)) / 2
+        return raw, fit_std_power(error, log_std, weight)[1]
+
+    def gain(self, before: float, after: float) -> float:
+        """This NLL has no natural zero, so it is the share by which the spread that it implies fell."""
+        return 1 - math.exp(min(after - before, 50))
+
+    def predictions(self, outputs: Array, **rows: Any) -> Gaussians:
+        std = self.scale * np.exp(outputs[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND))
+        return Gaussians(mean=self.centre + self.scale * outputs[:, 0], std=std, **rows)
+
+
+Task: TypeAlias = Classification | Regression
+
+
+def make_task(target: str, classes: list[str] | None, units: Json | None = None) -> Task:
+    if classes is not None:
+        return Classification(target, classes)
+    return Regression(target, units["centre"], units["scale"]) if units else Regression(target)
+
+
+def fit_std_power(error: Array, log_std: Array, weight: Array | None) -> tuple[float, Array]:
+    """The power of the predicted std that fits these rows best, and each one's NLL once its scale is fitted too.
+
+    The std is learned from training errors, whose pattern may be noise. At power 0, it is the same for every row.
+    """
+
+    def nll(power: float) -> Array:
+        scaled = error**2 * np.exp(-2 * power * log_std)
+        variance = max(float(np.average(scaled, weights=weight)), 1e-30)
+        return power * log_std + (scaled / variance + math.log(2 * math.pi * variance)) / 2
+
+    return min(((power, nll(power)) for power in _STD_POWERS), key=lambda found: np.average(found[1], weights=weight))

@@ -1,0 +1,186 @@
+"""The forms that a model's predictions come in. Metrics, calibrators, reports and files all share them."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from calmix._arrays import (
+    Array,
+    ArrayLike,
+    as_clusters,
+    as_labels,
+    as_probabilities,
+    as_std,
+    as_vector,
+    as_weights,
+    log,
+    softmax,
+)
+from calmix._errors import CalmixError, check_count, option, plural, warn
+from calmix._rows import Rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Events(Rows):
+    """Yes-or-no forecasts: `y` says whether each came true."""
+
+    probability: Array
+
+    @property
+    def residual(self) -> Array:
+        return np.subtract(self.y, self.probability, dtype=np.float64)
+
+    @cached_property
+    def variance_weight(self) -> Array | None:
+        return None if self.is_simple else self.variance_weights(self.residual)
+
+    def events(self, positive: None = None) -> "Events":
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Predictions(Rows):
+    outlier: Array | None = None  # whether the row is far from all that the model was trained on
+    outlier_score: Array | None = None  # how far
+
+    def is_labelled(self) -> Array:
+        if self.y is None:
+            return np.zeros(len(self), bool)
+        return ~np.isnan(self.y) if self.y.dtype.kind == "f" else self.y >= 0
+
+    def labelled(self) -> Self:
+        """The rows that count: those with a label, and a weight above 0."""
+        known = self.is_labelled()
+        counted = known if self.weight is None else known & (self.weight > 0)
+        if not counted.any():
+            raise CalmixError(
+                f"The predictions have no labels. Add a column 'label', or name it with {option('label')}."
+            )
+        if not known.all():
+            warn(f"Left out {plural(int((~known).sum()), 'row')} with no label.")
+        if counted.all():
+            return self
+        return replace(self, row=np.arange(len(self)) if self.row is None else self.row)[counted]
+
+    def columns(self) -> dict[str, Array]:
+        """As they are written to a file."""
+        columns = {"file": self.file} | self._columns() | {"outlier": self.outlier, "outlier_score": self.outlier_score}
+        return {name: values for name, values in columns.items() if values is not None}
+
+    def _columns(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopLabels(_Predictions):
+    """The predicted class and its probability."""
+
+    task: ClassVar[str] = "classification"
+    form: ClassVar[str] = "top_labels"
+    classes: list[str]
+    prediction: Array
+    confidence: Array
+
+    def events(self, positive: int | None = None) -> Events:
+        """The forecasts "the top label is right"."""
+        return self._events(self.prediction == self.y, self.confidence)
+
+    def _events(self, outcome: Array, probability: Array) -> Events:
+        return Events(y=outcome, probability=probability, weight=self.weight, cluster=self.cluster)
+
+    def _columns(self) -> dict[str, Any]:
+        names = np.array([*self.classes, ""], dtype=object)
+        label = None if self.y is None else names[self.y]
+        return {"label": label, "prediction": names[self.prediction], "confidence": self.confidence}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probabilities(TopLabels):
+    """A probability for every class."""
+
+    form: ClassVar[str] = "scores"
+    probs: Array
+    logits: Array | None = None  # if they were given: a calibrator can tell apart what softmax rounds to 0
+
+    @classmethod
+    def of(cls, y: ArrayLike, probs: ArrayLike, sample_weight: ArrayLike = None, clusters: ArrayLike = None) -> Self:
+        """Checked, from a caller's arrays."""
+        rows = cls.from_scores(probs, "probs")
+        y = as_labels(y, *rows.probs.shape)
+        return replace(rows, y=y, weight=as_weights(sample_weight, len(y)), cluster=as_clusters(clusters, len(y)))
+
+    @classmethod
+    def from_scores(cls, scores: ArrayLike, inputs: str, classes: list[str] | None = None, **rest: Any) -> Self:
+        logits = scores if inputs == "logits" else None
+        probs, prediction, confidence = as_probabilities(scores if logits is None else softmax(logits))
+        classes = classes or [str(number) for number in range(probs.shape[1])]
+        return cls(classes=classes, prediction=prediction, confidence=confidence, probs=probs, logits=logits, **rest)
+
+    @property
+    def inputs(self) -> str:
+        return "probs" if self.logits is None else "logits"
+
+    def scores(self, inputs: str) -> Array:
+        return self.probs if inputs == "probs" else log(self.probs) if self.logits is None else self.logits
+
+    def top_labels(self) -> TopLabels:
+        return TopLabels(**{field.name: getattr(self, field.name) for field in fields(TopLabels)})
+
+    def with_probs(self, probs: Array) -> Self:
+        rest = self.metadata() | {"outlier": self.outlier, "outlier_score": self.outlier_score}
+        return self.from_scores(probs, "probs", self.classes, **rest)
+
+    @cached_property
+    def true_probability(self) -> Array:
+        return np.minimum(self.probs[np.arange(len(self)), self.y], 1, dtype=np.float64)
+
+    def events(self, positive: int | None = None) -> Events:
+        """The forecasts "the top label is right", or "the class is `positive`"."""
+        if positive is None:
+            return super().events()
+        check_count("positive", positive, 0, len(self.classes) - 1)
+        return self._events(self.y == positive, np.minimum(self.probs[:, positive], 1))
+
+    def _columns(self) -> dict[str, Any]:
+        return super()._columns() | {f"p_{name}": self.probs[:, k] for k, name in enumerate(self.classes)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaussians(_Predictions):
+    """A mean and a standard deviation."""
+
+    task: ClassVar[str] = "regression"
+    form: ClassVar[str] = "normals"
+    mean: Array
+    std: Array
+
+    @classmethod
+    def of(cls, y: ArrayLike, mean: ArrayLike, std: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Checked, from a caller's arrays."""
+        centre = as_vector(mean, "mean")
+        rows = len(centre)
+        return cls(
+            y=as_vector(y, "y", rows), weight=as_weights(sample_weight, rows), mean=centre, std=as_std(std, rows)
+        )
+
+    @property
+    def error(self) -> Array:
+        return self.y - self.mean
+
+    @property
+    def z(self) -> Array:
+        return self.error / self.std
+
+    def _columns(self) -> dict[str, Any]:
+        return {"label": self.y, "mean": self.mean, "std": self.std}
+
+
+Predictions: TypeAlias = TopLabels | Gaussians
+
+
+def effective_rows(predictions: Predictions) -> float:
+    """For judging calibration."""
+    scores = np.abs(predictions.z) if isinstance(predictions, Gaussians) else predictions.events().residual
+    return predictions.effective_size(scores)

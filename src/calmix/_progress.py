@@ -1,0 +1,55 @@
+"""Showing what was understood, and how far training has come. Users' text is never read as markup."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeAlias
+
+Progress: TypeAlias = Callable[[str, float, int], None]  # what is being trained, the epochs done, and those planned
+
+
+def printable(text: object) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def print_description(description: Mapping[str, str]) -> None:
+    for name, text in description.items():
+        print(printable(f"{name + ':':<12}{text}"))
+
+
+@contextmanager
+def progress_bar(visible: bool) -> Iterator[Progress]:
+    """A bar on a terminal. In a log, a line when a method starts, and then at most two a minute."""
+    if not visible:
+        yield lambda *_: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    name_column = progress.TextColumn("Training {task.description}", markup=False)
+    columns = name_column, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    bars = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    tasks: dict[str, progress.TaskID] = {}
+    logged = 0.0
+
+    def update(name: str, done: float, planned: int) -> None:
+        nonlocal logged
+        if name not in tasks:
+            for earlier in list(tasks):
+                bars.remove_task(tasks.pop(earlier))
+            tasks[name], logged = bars.add_task(printable(name), total=planned), -math.inf
+            if console.is_terminal:
+                bars.start()
+        bars.update(tasks[name], completed=done)
+        if not console.is_terminal and time.monotonic() - logged > 30:
+            logged = time.monotonic()
+            print(f"Training {printable(name)}: epoch {math.ceil(done)} of up to {planned}", file=sys.stderr)
+
+    try:
+        yield update
+    finally:
+        if bars.live.is_started:
+            bars.stop()

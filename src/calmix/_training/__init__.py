@@ -1,1 +1,0 @@
-"""Training a calibrated model, from a file to a saved run."""

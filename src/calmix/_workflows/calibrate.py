@@ -1,0 +1,102 @@
+"""`calmix.calibrate`, for arrays and for a file of predictions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calmix._arrays import ArrayLike
+from calmix._errors import CalmixError, collect_warnings, plural, quote
+from calmix._folders import PathLike, check_writable
+from calmix._inputs.predictions import PredictionsEncoder
+from calmix._pipeline.postprocessor import check_calibrator, fit_postprocessor
+from calmix._pipeline.predictor import Predictor
+from calmix._pipeline.run import Run
+from calmix._pipeline.scorer import IdentityScorer
+from calmix._pipeline.task import make_task
+from calmix._predictions import Predictions
+from calmix._tables.arrays import from_arrays
+from calmix._tables.options import from_arguments
+from calmix._tables.predictions import PredictionColumns, read_predictions
+from calmix.calibrators import Calibrator, VarianceScaling
+from calmix.calibrators._auto import FOLDS, MIN_ROWS
+from calmix.calibrators._base import check_saveable
+from calmix.report import Report
+from calmix.report._sections import Sections
+
+
+def calibrate(
+    y: ArrayLike,
+    probs: ArrayLike | None = None,
+    *,
+    out: PathLike | None = None,
+    calibrator: str | Calibrator | VarianceScaling = "auto",
+    logits: ArrayLike | None = None,
+    prediction: ArrayLike | None = None,
+    confidence: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    std: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    classes: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
+    overwrite: bool = False,
+) -> Run:
+    """Fit a calibrator to a model's predictions for rows that it did not train on. The report is cross-validated.
+
+    >>> run = calibrate([1, 1, 1, 0] * 10, [0.99] * 40, calibrator="temperature")
+    >>> run.predictor.predict_proba([0.99]).round(2)
+    array([[0.25, 0.75]])
+    """
+    arrays = {"probs": probs, "logits": logits, "prediction": prediction, "confidence": confidence, "mean": mean}
+    _check(calibrator, out, overwrite)
+    with collect_warnings() as notes:
+        given = from_arrays(y, groups, classes, sample_weight, clusters, std=std, **arrays)
+        run = _calibrate(given, calibrator, PredictionColumns(), Sections(title="Calibration", notes=notes))
+    if out is not None:
+        run.save(out, overwrite=overwrite)
+    return run
+
+
+def calibrate_file(path: Path, out: Path, calibrator: str, overwrite: bool, arguments: Mapping[str, Any]) -> Run:
+    _check(calibrator, out, overwrite, path)
+    with collect_warnings() as notes:
+        sections = Sections(title=f"Calibration of {quote(path.name)}", notes=notes)
+        run = _calibrate(
+            read_predictions(path, arguments), calibrator, from_arguments(PredictionColumns, arguments), sections
+        )
+    run.save(out, overwrite=overwrite)
+    return run
+
+
+def _check(calibrator: Any, out: PathLike | None, overwrite: bool, *inputs: Path) -> None:
+    check_calibrator(calibrator)
+    if out is not None:
+        check_saveable(calibrator)
+        check_writable(Path(out), overwrite, inputs)
+
+
+def _calibrate(given: Predictions, calibrator: Any, columns: PredictionColumns, sections: Sections) -> Run:
+    before = given.labelled()
+    check_calibrator(calibrator, given.task, weighted=before.weight is not None)
+    if len(before) < MIN_ROWS:
+        raise CalmixError(
+            f"There are {plural(len(before), 'labelled row')}, and checking a calibrator takes at least {MIN_ROWS}. "
+            "Give more rows; a few hundred make one worth having."
+        )
+    if before.cluster is not None and not np.ptp(before.cluster):
+        raise CalmixError("All rows are in one cluster, so none can be held out to check a calibrator. Give several.")
+    post, after = fit_postprocessor(make_task("label", getattr(before, "classes", None)), before, calibrator)
+    text, summary = post.describe()
+    checked = f"{FOLDS}-fold cross-validation: each row was calibrated by a fit that did not see it"
+    sections = replace(
+        sections,
+        rows_are="rows, cross-validated",
+        description={"Calibrator": text, "Checked by": checked},
+        extra={"calibrator": summary},
+    )
+    encoder = PredictionsEncoder(form=before.form, inputs=getattr(post.calibrator, "inputs", "probs"), columns=columns)
+    report = Report(after, uncalibrated=before, sections=sections)
+    return Run(Predictor(encoder, IdentityScorer(), post), report, after, columns.group)

@@ -1,0 +1,144 @@
+"""An Optuna study that several workers share."""
+
+import contextlib
+import hashlib
+import json
+import sqlite3
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.trial import TrialState
+from sqlalchemy import exc, make_url
+
+from calmix._errors import CalmixError, option, warn
+from calmix._folders import Json
+from calmix._learners.base import Callback, History
+from calmix._progress import Progress
+from calmix.report._tuning import SCORE
+
+DATABASE = "study.sqlite"
+_ATTEMPTS, _LOCK_SECONDS = 5, 60
+_LOOKS, _FIRST_LOOK, _UNPRUNED_TRIALS = 8, 3, 4
+_PERCENTILE = 75  # pruning at the median leaves most of a landscape blank
+_RANDOM_TRIALS = 8
+_STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
+
+
+@contextlib.contextmanager
+def shared_study(storage: str | None, folder: Path, plan: Json) -> Iterator[optuna.Study]:
+    """The study is named for the plan, so workers join it only if their data and options are the same."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    name = "calmix-" + hashlib.sha256(json.dumps(plan, sort_keys=True).encode()).hexdigest()[:12]
+    pruner = optuna.pruners.PercentilePruner(_PERCENTILE, _UNPRUNED_TRIALS, _FIRST_LOOK)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        try:
+            opened = _open(storage, folder)
+            yield optuna.create_study(storage=opened, study_name=name, pruner=pruner, load_if_exists=True)
+            opened.engine.dispose()
+        except (exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+            reason = str(getattr(error, "orig", None) or error).splitlines()[0].rstrip(".")
+            raise CalmixError(f"Cannot use the study's database: {reason}. Check it, and repeat the call.") from None
+
+
+def check_storage(storage: str | None) -> None:
+    """The URL is never repeated, since it may hold a password."""
+    try:
+        if storage is not None:
+            make_url(storage).get_dialect().import_dbapi()
+    except (exc.ArgumentError, ValueError):
+        raise CalmixError(
+            f"{option('storage')} takes a database's URL, such as sqlite:///study.db or postgresql://HOST/NAME."
+        ) from None
+    except ImportError as error:
+        raise CalmixError(
+            f"{option('storage')} needs that database's driver, {error.name}. Install it with pip."
+        ) from None
+
+
+def _open(storage: str | None, folder: Path) -> optuna.storages.RDBStorage:
+    engine: dict[str, Any] = {}
+    if storage is None:  # a folder's name need not be valid in a URL
+        storage = f"sqlite:///{DATABASE}"
+        engine["creator"] = partial(sqlite3.connect, folder / DATABASE, _LOCK_SECONDS)
+    elif make_url(storage).get_backend_name() == "sqlite":
+        engine["connect_args"] = {"timeout": _LOCK_SECONDS}
+    for attempt in range(1, _ATTEMPTS):  # workers that start together race to create the tables
+        with contextlib.suppress(exc.DBAPIError):
+            return optuna.storages.RDBStorage(storage, engine)
+        time.sleep(0.1 * attempt)
+    return optuna.storages.RDBStorage(storage, engine)
+
+
+def run_trial(
+    study: optuna.Study,
+    seed: int,
+    space: Json,
+    defaults: Json,
+    validate: Callable[[Json, Callback], Json],
+    progress: Progress,
+) -> None:
+    trial = study.ask()
+    # A seed for each trial keeps two workers from drawing the same settings.
+    seed = int(np.random.SeedSequence([seed, trial.number]).generate_state(1)[0])
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
+    study.sampler = optuna.samplers.PartialFixedSampler(
+        {key: defaults[key] for key in space if trial.number == 0}, sampler
+    )
+    try:
+        drawn = {key: trial.suggest_float(key, low, high, log=log) for key, (low, high, log) in space.items()}
+        measured = validate(_round(drawn), Pruning(progress, trial=trial))
+        trial.set_user_attr("validation", measured)
+        study.tell(trial, measured[SCORE])
+    except optuna.TrialPruned:
+        study.tell(trial, state=TrialState.PRUNED)
+    except BaseException as error:
+        trial.set_user_attr("error", str(error) or type(error).__name__)
+        study.tell(trial, state=TrialState.FAIL)
+        if not isinstance(error, Exception):
+            raise
+        warn(f"A trial failed: {error}")
+
+
+def describe_trials(study: optuna.Study) -> list[Json]:
+    return [
+        {
+            "number": trial.number,
+            "state": _STATES.get(trial.state, "unfinished"),
+            "settings": _round(trial.params),
+            "metrics": {key: value for key, value in trial.user_attrs["validation"].items() if key != "rows"}
+            if trial.state == TrialState.COMPLETE
+            else None,
+            "error": trial.user_attrs.get("error"),
+        }
+        for trial in study.trials
+    ]
+
+
+def _round(settings: Json) -> Json:
+    """To the digits that the printed command has, so that it trains the very model that was scored."""
+    return {key: float(f"{value:.3g}") for key, value in settings.items()}
+
+
+@dataclass(kw_only=True)
+class Pruning(Callback):
+    """Tells the study the best loss so far, a few times for each network, and stops a trial that trails."""
+
+    trial: optuna.Trial
+    histories: dict[int, History] = field(default_factory=dict)
+
+    def epoch(self, history: History, planned: int) -> None:
+        self.histories[id(history)] = history
+        look = len(history.raw) * _LOOKS // planned
+        if look > (len(history.raw) - 1) * _LOOKS // planned:
+            best = min(one.score for one in self.histories.values())
+            self.trial.report(best, (len(self.histories) - 1) * _LOOKS + look)
+            if look < _LOOKS and self.trial.should_prune():
+                raise optuna.TrialPruned

@@ -1,0 +1,121 @@
+"""`calmix.train`: one run, which an interrupted call continues."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from calmix._errors import CalmixError, collect_warnings, option, quote, suppress_warnings, warn
+from calmix._folders import CHECKPOINT, Json, PathLike, check_writable, is_run
+from calmix._learners.checkpoint import Checkpoint, read_beginning
+from calmix._pipeline.layout import ProcessLayout
+from calmix._pipeline.options import TrainOptions
+from calmix._pipeline.run import Run
+from calmix._progress import print_description, progress_bar
+from calmix._workflows import format1
+from calmix._workflows.experiment import TrainingData
+from calmix._workflows.plans import first_difference
+from calmix.calibrators._base import check_saveable
+
+if TYPE_CHECKING:
+    from calmix.calibrators import Calibrator, VarianceScaling
+    from calmix.mixing import Method
+
+
+def train(
+    data: Any,
+    target: str | None = None,
+    *,
+    out: PathLike | None = None,
+    method: "str | Method" = "auto",
+    settings: Mapping[str, Any] | Sequence[str] | None = None,
+    calibrator: "str | Calibrator | VarianceScaling" = "auto",
+    epochs: int | None = None,
+    seed: int = 0,
+    task: str | None = None,
+    drop: str | Sequence[str] = (),
+    categorical: str | Sequence[str] = (),
+    group: str | None = None,
+    weight: str | None = None,
+    test: Any = None,
+    split_by: str | None = None,
+    time: str | None = None,
+    model: str | None = None,
+    size: int | None = None,
+    augment: str | None = None,
+    devices: int | None = None,
+    nodes: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    verbose: bool = False,
+    encoding: str | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    skip_rows: int = 0,
+    sheet: str | None = None,
+    na: str | Sequence[str] = (),
+    date_order: str | None = None,
+) -> Run:
+    """Train a calibrated model on a table or on images, and report on test rows that it never saw.
+
+    >>> rows = {"x": range(0, 600, 3), "y": [number % 7 + number // 50 > 4 for number in range(200)]}
+    >>> train(rows, "y", method="sk", settings={"tau_max": 0.1}, epochs=2).predictor.classes
+    ['False', 'True']
+    """
+    options = TrainOptions.of(locals() | {"layout": ProcessLayout.from_options(devices, nodes)})
+    folder, first = None if out is None else Path(out), options.layout.is_first
+    with nullcontext() if first else suppress_warnings(), collect_warnings() as notes:
+        replacing = first and _check_folder(folder, options, overwrite)
+        unfinished = folder if folder and resume and (folder / CHECKPOINT).exists() else None
+        began, split = read_beginning(unfinished) if unfinished else (None, None)
+        read = TrainingData.read(options)
+        plan = {"seed": seed, "data": "" if read.kind.cross_validated else read.source.digest("train", "validation")}
+        _check_same(began if split else None, plan, folder)
+        experiment = read.prepare(split or read.split(seed, format1=began is not None), seed)
+        from calmix._learners.base import Callback
+        from calmix._learners.methods import describe_method, parse_settings
+
+        learner, chosen = experiment.prepared.learner, experiment.method(method, parse_settings(settings))
+        plan |= learner.settings | {"method": chosen and describe_method(chosen), "epochs": learner.planned_epochs}
+        _check_same(began, format1.checkpoint_settings(experiment, chosen) if began and not split else plan, folder)
+        known = experiment.prepared.description
+        print_description(known if verbose and first else {})
+        checkpoint = None if folder is None else Checkpoint(folder, plan, experiment.split, resume)
+        with progress_bar(verbose and first) as progress:
+            fitted = experiment.fit(chosen, Callback(progress), checkpoint)
+        run = experiment.evaluate(fitted, notes).run
+    if verbose:
+        print_description(
+            {name: text for name, text in run.report.to_dict()["description"].items() if name not in known}
+        )
+    if folder:
+        run.save(folder, overwrite=replacing or (folder / CHECKPOINT).exists())  # that checkpoint is its own
+    return run
+
+
+def _check_folder(folder: Path | None, options: TrainOptions, overwrite: bool) -> bool:
+    """Whether a finished run in the folder may be replaced."""
+    if folder is None:
+        if options.resume:
+            raise CalmixError(f"{option('resume')} continues the run in a folder. Name it with {option('out')}.")
+        return False
+    unfinished = (folder / CHECKPOINT).exists()
+    if options.resume and not unfinished:
+        if is_run(folder):
+            raise CalmixError(f"The run in {quote(folder, 200)} is finished, so there is nothing to resume.")
+        warn(f"{quote(folder, 200)} has no checkpoint, so training starts from the beginning.")
+    check_saveable(options.calibrator)
+    options.check_outside(folder)
+    replacing = overwrite or (options.resume and unfinished)
+    check_writable(
+        folder, replacing, [Path(one) for one in (options.data, options.test) if isinstance(one, str | Path)]
+    )
+    return replacing
+
+
+def _check_same(began: Json | None, plan: Json, folder: Path | None) -> None:
+    if began is not None and (difference := first_difference(began, plan, "other images or labels")):
+        raise CalmixError(
+            f"Cannot resume {quote(folder, 200)}: it was started with {difference}. Repeat the first call with "
+            f"{option('resume', True)}, or start again with {option('overwrite', True)}."
+        )

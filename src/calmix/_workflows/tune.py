@@ -1,0 +1,161 @@
+"""Searching a method's settings, on validation rows alone."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from calmix._errors import CalmixError, check_count, collect_warnings, needs_extra, option, quote, suppress_warnings
+from calmix._folders import Json, PathLike, finite
+from calmix._learners.base import Callback
+from calmix._learners.methods import AUTO, describe_method, parse_settings
+from calmix._pipeline.options import TrainOptions
+from calmix._progress import print_description, progress_bar
+from calmix._workflows.experiment import Experiment, TrainingData
+from calmix._workflows.plans import ExperimentFolder
+from calmix.metrics._table import metrics_for
+from calmix.mixing import Method, NoMixup
+from calmix.report import Tuning
+from calmix.report._result import write_result
+from calmix.report._tuning import SCORE, setting_words
+
+MAX_TRIALS = 10_000
+# By the setting's name, in whichever method has it: the least and greatest value, and whether the scale is log.
+_SEARCH_SPACE = {
+    "tau_max": (1e-4, 10, True),
+    "tau_std": (0.1, 2, True),
+    "alpha": (0.01, 10, True),
+    "bandwidth": (0.01, 10, True),
+    "eta": (0.1, 3, True),
+    "weight": (0.01, 1, True),
+    "margin": (0.1, 0.9, False),
+    "low": (0, 0.45, False),
+    "high": (0.5, 1, False),
+}
+
+
+def tune(
+    data: Any,
+    target: str | None = None,
+    *,
+    out: PathLike,
+    method: str | Method = "sk",
+    settings: Mapping[str, Any] | Sequence[str] | None = None,
+    trials: int = 20,
+    storage: str | None = None,
+    epochs: int | None = None,
+    seed: int = 0,
+    test: Any = None,
+    task: str | None = None,
+    drop: str | Sequence[str] = (),
+    categorical: str | Sequence[str] = (),
+    weight: str | None = None,
+    split_by: str | None = None,
+    time: str | None = None,
+    model: str | None = None,
+    size: int | None = None,
+    augment: str | None = None,
+    verbose: bool = False,
+    encoding: str | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+    skip_rows: int = 0,
+    sheet: str | None = None,
+    na: str | Sequence[str] = (),
+    date_order: str | None = None,
+) -> Tuning:
+    """Search a method's settings with Optuna, without scoring a test row. A second call adds to the same study."""
+    options, fixed = TrainOptions.of(locals()), parse_settings(settings)
+    with needs_extra("tune", "Tuning"):
+        from calmix._workflows import studies
+    check_count(option("trials"), trials, 0, MAX_TRIALS)
+    studies.check_storage(storage)
+    folder = ExperimentFolder.open(Path(out), "tuning", options)
+    with collect_warnings() as notes:
+        experiment, plan = folder.first_experiment(TrainingData.read(options), seed)
+    start, space = _starting_point(experiment, method, fixed)
+    plan |= {"method": start, "tuned settings": list(space)}
+    ExperimentFolder.open(folder.path, folder.kind, options).check(plan)  # another worker may have begun meanwhile
+    plan = folder.saved or plan  # the study is named for the plan as it was first written
+    folder.save_plan(plan)
+    folder.save_split(experiment)
+    with studies.shared_study(storage, folder.path, plan) as study, progress_bar(verbose) as progress:
+        ranges = ", ".join(f"{key} from {low:g} to {high:g}" for key, (low, high, _) in space.items())
+        description = experiment.prepared.description | {
+            "Tuning": f"{start['name']}: {ranges}",
+            "Study": study.study_name,
+        }
+        print_description(description if verbose else {})
+        if "unmixed" not in study.user_attrs:
+            study.set_user_attr("unmixed", _validate(experiment, NoMixup(), {}, {}, Callback(progress)))
+        for _ in range(trials):
+            studies.run_trial(
+                study, seed, space, _flatten(start), partial(_validate, experiment, method, fixed), progress
+            )
+        unmixed, written = dict(study.user_attrs["unmixed"]), None
+        about = {"task": experiment.data.source.task.name, "method": start, "study": study.study_name, "notes": notes}
+        about |= {"spans": {key: dict(zip(("low", "high", "log"), ends, strict=True)) for key, ends in space.items()}}
+        about |= {"rows": unmixed.pop("rows"), "unmixed": unmixed, "description": description}
+        # Another worker may finish while this one draws, and its page must not be replaced by an older one.
+        while (done := studies.describe_trials(study)) != written:
+            command = _train_command(options, method, start, fixed, _best(done), seed, folder.path)
+            write_result(tuning := Tuning(about | {"trials": done, "command": command}, options.name), folder.path)
+            written = done
+    return tuning
+
+
+def _flatten(described: Json) -> Json:
+    """A method's settings under the keys that `settings` takes, a wrapped mixer's first."""
+    inner = _flatten(described["mixer"]) if "mixer" in described else {}
+    return {f"mixer.{key}": value for key, value in inner.items()} | {
+        k: v for k, v in described.items() if k != "mixer"
+    }
+
+
+def search_space(described: Json, fixed: Json) -> dict[str, tuple[float, float, bool]]:
+    free = [key for key in _flatten(described) if key not in {name.replace("-", "_") for name in fixed}]
+    return {key: _SEARCH_SPACE[name] for key in free if (name := key.removeprefix("mixer.")) in _SEARCH_SPACE}
+
+
+def _starting_point(experiment: Experiment, given: str | Method, fixed: Json) -> tuple[Json, Json]:
+    """The method with its defaults and its search space, once it is known to take every value that will be tried."""
+    method = None if given == AUTO else experiment.method(given, fixed)
+    if method is None or not (space := search_space(describe_method(method), fixed)):
+        raise CalmixError(
+            f"The method {quote(getattr(given, 'name', given))} has no setting left to tune. Name one such as sk, and "
+            f"keep at least one of its settings out of {option('settings')}."
+        )
+    for end in (0, 1):
+        experiment.method(given, fixed | {key: ends[end] for key, ends in space.items()})
+    return describe_method(method), space
+
+
+def _validate(experiment: Experiment, method: str | Method, fixed: Json, drawn: Json, callback: Callback) -> Json:
+    with suppress_warnings():
+        fitted = experiment.fit(experiment.method(method, fixed | drawn), callback)
+    rows = fitted.held_out
+    estimates = {key: metric.estimate(rows) for key, metric in metrics_for(rows.task, compared=True).items()}
+    values = {key: finite(estimate.value) for key, estimate in estimates.items() if estimate}
+    return {"rows": len(rows), SCORE: fitted.training.score} | values
+
+
+def _best(trials: Sequence[Json]) -> Json:
+    if not (done := [trial for trial in trials if trial["state"] == "complete"]):
+        errors = "".join([f" One said: {trial['error']}" for trial in trials if trial["error"]][:1])
+        advice = errors or f" Ask for some with {option('trials')}."
+        raise CalmixError(f"The study has no finished trial.{advice}")
+    return min(done, key=lambda trial: trial["metrics"][SCORE])["settings"]
+
+
+def _train_command(
+    options: TrainOptions, method: str | Method, start: Json, fixed: Json, best: Json, seed: int, out: Path
+) -> str | None:
+    """None if the data or the method exists only in memory."""
+    own = _flatten(start)
+    if (words := options.command_line()) is None or any(key.endswith("class") for key in own):
+        return None
+    if isinstance(method, Method) or any(isinstance(value, Method) for value in fixed.values()):
+        fixed = {key: value for key, value in own.items() if key != "name" and value is not None}
+    words += ["--method", start["name"], *(word for one in setting_words(fixed | best) for word in ("--set", one))]
+    return shlex.join(["calmix", "train", *words, "--seed", str(seed), "--out", str(out / "best")])

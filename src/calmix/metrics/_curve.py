@@ -1,0 +1,57 @@
+"""The numbers behind a reliability diagram."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calmix._arrays import Array, ArrayLike
+from calmix._errors import check_choice
+from calmix._predictions import Events, Probabilities
+from calmix.metrics._binned import Bins
+from calmix.metrics._decomposition import isotonic_fit
+from calmix.metrics._estimates import wilson
+from calmix.metrics._noise import calibrated_draws
+
+_BAND_CELLS, _BAND_DRAWS = 400, 200
+
+
+class ReliabilityCurve(NamedTuple):
+    """The points of a reliability diagram, in order of confidence."""
+
+    confidence: Array
+    accuracy: Array
+    low: Array
+    high: Array
+    rows: Array
+
+
+def curve_of(events: Events, method: str, bins: int) -> ReliabilityCurve:
+    check_choice("method", method, ("binned", "isotonic"))
+    cells = Bins.equal_width(events, bins if method == "binned" else _BAND_CELLS)
+    filled = np.flatnonzero(cells.count)
+    accuracy, rows = cells.accuracy[filled], np.bincount(cells.index)[filled]
+    if method == "binned":
+        low, high = wilson(accuracy, cells.effective_count[filled], 0.95)
+    else:
+        frequencies = accuracy, *calibrated_draws(cells, _BAND_DRAWS, seed=0)[1].clip(0, 1)
+        accuracy, *drawn = (isotonic_fit(filled, frequency, cells.count[filled])[1] for frequency in frequencies)
+        low, high = np.quantile(drawn, [0.025, 0.975], axis=0)
+    return ReliabilityCurve(cells.confidence[filled], accuracy, low, high, rows)
+
+
+def reliability_curve(
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    method: str = "binned",
+    bins: int = 15,
+    positive: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
+) -> ReliabilityCurve:
+    """How often the forecasts at each confidence came true: what `calmix.plots.reliability` draws.
+
+    >>> reliability_curve([1, 0, 1, 1], [0.6, 0.6, 0.9, 0.9]).accuracy
+    array([0.5, 1. ])
+    """
+    return curve_of(Probabilities.of(y, probs, sample_weight, clusters).events(positive), method, bins)

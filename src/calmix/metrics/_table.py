@@ -1,0 +1,69 @@
+"""The one table of metrics. `interval`, the accumulator, the reports and the command line all read it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from calmix._predictions import Gaussians, Probabilities, TopLabels
+from calmix.metrics import _binned as binned
+from calmix.metrics import _regression as regression
+from calmix.metrics import _scores as scores
+from calmix.metrics._estimates import Estimate
+from calmix.metrics._smooth import smooth_ece, smooth_ece_estimate
+
+
+class Metric(NamedTuple):
+    function: Callable[..., float]  # the public one
+    estimator: Callable[..., Estimate]  # of checked rows, with the same options
+    needs: type[Any]  # the form of predictions
+    title: str
+    meaning: str
+    compared: bool = False  # whether comparisons and tunings show it
+    ideal: float | None = None  # unless lower is better
+
+    def estimate(self, rows: Any, bins: int = 15) -> Estimate | None:
+        """As a report shows it. None where the rows do not define it."""
+        if not isinstance(rows, self.needs) or (self.function is regression.mape and not rows.y.all()):
+            return None
+        options = {"bins": bins, "zero": scores.ZERO_STAND_IN}
+        return self.estimator(
+            rows, **{k: options[k] for k in inspect.signature(self.estimator).parameters if k in options}
+        )
+
+
+# fmt: off
+METRICS = {metric.function.__name__: metric for metric in (
+    Metric(scores.accuracy, scores.accuracy_estimate, TopLabels, "Accuracy",
+           "Share of rows predicted correctly.", compared=True, ideal=1),
+    Metric(scores.nll, scores.nll_estimate, Probabilities, "NLL",
+           "Surprise at the true class; confident mistakes cost most.", compared=True),
+    Metric(scores.brier, scores.brier_estimate, Probabilities, "Brier",
+           "Squared error of the probabilities.", compared=True),
+    Metric(binned.ece, binned.ece_estimate, TopLabels, "ECE",
+           "Average gap between confidence and accuracy.", compared=True),
+    Metric(binned.adaptive_ece, binned.adaptive_ece_estimate, TopLabels, "Adaptive ECE",
+           "The same, in bins with equal numbers of rows.", compared=True),
+    Metric(smooth_ece, smooth_ece_estimate, TopLabels, "Smooth ECE", "The same, without bins."),
+    Metric(binned.classwise_ece, binned.classwise_ece_estimate, Probabilities, "Classwise ECE",
+           "The same, over every class's probability."),
+    Metric(binned.mce, binned.mce_estimate, TopLabels, "MCE", "The gap in the worst bin."),
+    Metric(regression.rmse, regression.rmse_estimate, Gaussians, "RMSE",
+           "Typical error, in the target's units.", compared=True),
+    Metric(regression.mape, regression.mape_estimate, Gaussians, "MAPE",
+           "Average error as a fraction of the target.", compared=True),
+    Metric(regression.gaussian_nll, regression.gaussian_nll_estimate, Gaussians, "Gaussian NLL",
+           "Surprise at the true value.", compared=True),
+    Metric(regression.crps, regression.crps_estimate, Gaussians, "CRPS",
+           "Error of the whole distribution, in the target's units.", compared=True),
+    Metric(regression.uce, regression.uce_estimate, Gaussians, "UCE",
+           "Average gap between predicted and observed variance.", compared=True),
+    Metric(regression.ence, regression.ence_estimate, Gaussians, "ENCE",
+           "Relative gap between predicted and observed error.", compared=True),
+    Metric(regression.coverage, regression.coverage_estimate, Gaussians, "Coverage",
+           "Share of targets inside the 90% interval; aim at 0.9.", compared=True, ideal=0.9),
+)}
+# fmt: on
+
+
+def metrics_for(task: str, compared: bool = False) -> dict[str, Metric]:
+    return {key: one for key, one in METRICS.items() if one.needs.task == task and (one.compared or not compared)}

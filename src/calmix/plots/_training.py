@@ -1,0 +1,61 @@
+"""Figures about training: the mixing weights, the learning curve, and results as the inputs get worse."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from calmix._arrays import Array
+from calmix._errors import check_positive
+from calmix.plots._style import COLOURS, GREY, axes_or_new, finish, styled
+
+_DISTANCE, _WEIGHT = "Squared distance of the pair (batch mean = 1)", "Share that a row keeps of itself"
+_REACH = 3.0
+_SHARES = {"accuracy": "Accuracy", "confidence": "Confidence", "ece": "ECE", "coverage": "Inside the 90% interval"}
+
+
+def kernel(tau_max: float = 1.0, tau_std: float = 0.25, *, ax: Axes | None = None) -> Axes:
+    """The distribution of `SKMixup`'s weight at each distance. Darker is more likely; each column is scaled alone."""
+    from scipy.special import betainc
+
+    check_positive("tau_max", tau_max)
+    check_positive("tau_std", tau_std)
+    distance, edges = np.linspace(0, _REACH, 240), np.linspace(0, 1, 52)[:, None]
+    tau = np.exp(np.clip(np.log(tau_max) - (distance - 1) / (2 * tau_std**2), -30, 15))
+    mass = np.diff(betainc(tau, tau, edges), axis=0)
+    ax = axes_or_new(ax)
+    ax.imshow(mass / mass.max(axis=0), extent=(0, _REACH, 0, 1), origin="lower", aspect="auto", cmap="Blues", vmin=0)
+    return finish(ax, _DISTANCE, _WEIGHT)
+
+
+def draw_weights(ax: Axes, distance: Array, weight: Array) -> Axes:
+    ax.plot(distance, weight, ".", color=COLOURS[0], alpha=0.3, markersize=5, markeredgewidth=0)
+    ax.set(xlim=(-0.03, max(2.0, float(np.quantile(distance, 0.95)))), ylim=(-0.03, 1.03))
+    return finish(ax, _DISTANCE, _WEIGHT)
+
+
+def draw_learning(ax: Axes, curves: Mapping[str, Sequence[float]], kept: int) -> Axes:
+    handles = []
+    for values, colour, marker, dash in styled(curves):
+        epochs = np.arange(1, len(values) + 1)
+        handles += ax.plot(epochs, values, color=colour, linestyle=dash, marker=marker if len(values) < 10 else "")
+    ax.axvline(kept, color=GREY, linestyle=":", linewidth=1)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    return finish(ax, "Epoch", "NLL", handles, list(curves), "best")
+
+
+def draw_robustness(ax: Axes, results: Sequence[Mapping[str, Any]], cause: str) -> Axes:
+    levels, handles = [result["level"] for result in results], []
+    curves = {title: [result[key] for result in results] for key, title in _SHARES.items() if key in results[0]}
+    curves["Flagged as outliers"] = [dict.fromkeys(("value", "low", "high"), result["outliers"]) for result in results]
+    for curve, colour, marker, dash in styled(curves):
+        value, low, high = (np.array([point[end] for point in curve], float) for end in ("value", "low", "high"))
+        ax.fill_between(levels, low, high, color=colour, alpha=0.15, linewidth=0)
+        handles += ax.plot(levels, value, color=colour, marker=marker, markersize=4, linestyle=dash)
+    ax.set(ylim=(0, 1.45), yticks=np.linspace(0, 1, 6))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.locator_params(axis="x", nbins=5)
+    return finish(ax, cause, "", handles, list(curves), "upper right")

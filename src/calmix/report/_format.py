@@ -1,0 +1,67 @@
+"""Metrics as a report holds them in JSON, and as it prints them."""
+
+import math
+from collections.abc import Container, Iterator
+
+import numpy as np
+
+from calmix._errors import plural
+from calmix._folders import Json, finite
+from calmix._predictions import Gaussians, Predictions
+from calmix.metrics._estimates import Interval, Mean
+from calmix.metrics._table import METRICS, Metric, metrics_for
+
+HEADLINE = ("accuracy", "nll", "brier", "ece")  # enough to set several classifiers side by side
+
+
+def as_json(interval: Interval) -> Json:
+    return {key: finite(end) for key, end in interval._asdict().items()}
+
+
+def measure(rows: Predictions, bins: int) -> Json:
+    """Every metric with its 95% interval, or None where the rows do not define it."""
+    estimates = {key: metric.estimate(rows, bins) for key, metric in metrics_for(rows.task).items()}
+    return {key: estimate and as_json(estimate.interval()) for key, estimate in estimates.items()}
+
+
+def measure_briefly(rows: Predictions, bins: int = 15) -> Json:
+    """Enough to compare parts of the rows: how good the predictions are, and how good the model takes them to be."""
+    keys = ("rmse", "coverage") if isinstance(rows, Gaussians) else ("accuracy", "ece")
+    estimates = {key: METRICS[key].estimate(rows, bins) for key in keys}
+    if not isinstance(rows, Gaussians):
+        estimates["confidence"] = Mean(rows.confidence.astype(float), rows, least=0)
+    return {key: as_json(estimate.interval()) for key, estimate in estimates.items() if estimate}
+
+
+def sample_size(summary: Json) -> str:
+    """A sentence on the weights and clusters, if there are any."""
+    clusters = summary["clusters"] and f"fall into {plural(summary['clusters'], 'cluster')}"
+    if not (design := " and ".join(filter(None, ["are weighted" * summary["weighted"], clusters]))):
+        return ""
+    worth = plural(round(summary["effective_rows"]), "independent row")
+    return f"The rows {design}. The intervals allow for that: they are worth about {worth}."
+
+
+def figure(value: float | None, like: float | None = None) -> str:
+    """Three or four digits. `like` sets the decimals, so that an interval's ends line up with its value."""
+    if value is None:
+        return "∞"
+    size = abs(like or value)
+    if size >= 1e7 or 0 < size < 1e-4:
+        return f"{value:.2e}"
+    return f"{value:,.{int(np.clip(2 - math.floor(math.log10(size)), 0, 5)) + (1 <= size < 100) if size else 3}f}"
+
+
+def cell(measured: Json | None) -> tuple[str, str]:
+    """A value, and its interval."""
+    if measured is None:
+        return "n/a", ""
+    value = measured["value"]
+    return figure(value), f"{figure(measured['low'], value)} to {figure(measured['high'], value)}"
+
+
+def metric_table(*columns: Json, only: Container[str] = METRICS) -> Iterator[tuple[Metric, list[tuple[str, str]]]]:
+    """One row for each metric that the first column defines."""
+    for key, measured in columns[0].items():
+        if measured is not None and key in only:
+            yield METRICS[key], [cell(column[key]) for column in columns]
