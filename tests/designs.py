@@ -42,6 +42,13 @@ def regressed(level, noise):
     return noise * (0.5 + level), np.zeros(len(level)), 0.5 + level
 
 
+def answered(right, confidence, design):
+    rules = calmix.audit(
+        np.ones(len(right), int), prediction=right.astype(int), confidence=confidence, **design
+    ).to_dict()["abstain"]
+    return next(rule["answered"] for rule in rules if rule["error_rate"] == 0.2)
+
+
 def simulate(design, trials, seed=0):
     """The share of samples in which each 95% interval holds the truth, and in which each kind of failure occurs."""
     rng, results = np.random.default_rng(seed), []
@@ -49,8 +56,6 @@ def simulate(design, trials, seed=0):
     good, amounts = classified(level, noise, 0), regressed(level, noise)
     truths = {name: getattr(metrics, name)(*good) for name in ("accuracy", "nll", "brier")} | {"ece": 0}
     truths |= {name: getattr(metrics, name)(*amounts) for name in ("rmse", "crps", "coverage")}
-    order = np.argsort(-good[1])
-    confidences, errors = good[1][order], np.cumsum(1 - good[1][order]) / np.arange(1, len(order) + 1)
     for _ in range(trials):
         level, noise, design_of = draw(design, rng)
         classes = calmix.audit(*classified(level, noise, 0), **design_of).to_dict()
@@ -63,9 +68,8 @@ def simulate(design, trials, seed=0):
         result["found"] = low > 0
         for name, summary in (("false alarm", classes), ("false alarm, regression", numbers)):
             result[name] = summary["verdict"]["status"] not in ("calibrated", "inconclusive")
-        rule = next(rule for rule in classes["abstain"] if rule["error_rate"] == 0.1)
-        answered = 0 if rule["threshold"] is None else np.searchsorted(-confidences, -rule["threshold"])
-        result["abstention fails"] = bool(answered) and errors[answered - 1] > 0.1
-        result["answered"] = answered / len(errors)
+        # Wrong 21% of the time at any confidence, so that to answer at all is to break a promise of 20%.
+        result["abstention fails"] = answered(ndtr(noise) < 0.79, 0.5 + level / 2, design_of) > 0
+        result["answered"] = answered(ndtr(noise) < 0.5 + level / 2, 0.5 + level / 2, design_of)
         results.append(result)
     return {name: float(np.mean([result[name] for result in results])) for name in results[0]}

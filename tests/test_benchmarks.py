@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from support import ROOT, blobs
 
 
@@ -41,13 +42,18 @@ def test_what_a_script_takes_from_calmix_exists(path):
 
 
 def test_cifar(script):
-    x, y = blobs(40, size=32)
-    np.savez("images/cifar10_train_10k.npz", x=x[:30], y=y[:30])
-    np.savez("images/cifar10_test_5k.npz", x=x[30:], y=y[30:])
-    options = ("quick", "--data", ".", "--seeds", 1, "--epochs", 2, "--rounds", 1)
+    x, y = blobs(330, size=16)
+    np.savez("images/cifar10_train_10k.npz", x=x[:300], y=y[:300])
+    np.savez("images/cifar10_test_5k.npz", x=x[300:], y=y[300:])
+    options = ("quick", "--data", ".", "--seeds", 1, "--epochs", 8, "--rounds", 1)
     printed = script("cifar.py", *options)
-    assert printed["sk"][-1] == "2"
-    assert 0 <= float(printed["sk"][0]) <= 1
+    passes = {"none": "1", "sk": "2", "sk-memory": "1", "regmixup": "2", "mit-a": "2", "rankmixup": "4"}
+    assert {name: printed[name][-1] for name in passes} == passes
+    methods = [cells for name, cells in printed.items() if name not in ("", "---")]
+    assert [float(accuracy) > 0.9 and float(after) <= float(before) for accuracy, before, after, *_ in methods] == [
+        True
+    ] * 15
+    assert float(printed["none"][1]) < float(printed["mixup"][1])  # on classes this plain, mixing only adds doubt
     saved = {path: path.stat().st_mtime_ns for path in Path("build/cifar").iterdir()}
     assert script("cifar.py", *options, "--methods", "sk")["sk"][:5] == printed["sk"][:5]
     assert {path: path.stat().st_mtime_ns for path in Path("build/cifar").iterdir()} == saved
@@ -56,12 +62,17 @@ def test_cifar(script):
 def test_the_papers_protocol_takes_all_of_cifar(script, monkeypatch):
     class Downloaded:
         def __init__(self, folder, train, download):
-            (self.data, self.targets), self.classes = blobs(20, train, size=8), ["plane", "car", "bird"]
+            (self.data, self.targets), self.classes = blobs(40 if train else 9, train, 8), ["plane", "car", "bird"]
 
     monkeypatch.setattr("torchvision.datasets.CIFAR10", Downloaded)
     printed = script("cifar.py", "paper", "--methods", "sk", "--seeds", 1, "--epochs", 2, "--rounds", 1)
+    with np.load("build/cifar/paper-36-2-sk-0.npz") as logits:  # nine tenths to train on, and a tenth to validate on
+        assert (logits["validation"].shape, logits["test"].shape) == ((4, 10), (9, 10))
+        assert float(printed["sk"][0]) == pytest.approx(
+            np.mean(logits["test"].argmax(axis=1) == np.arange(9) % 3), abs=1e-3
+        )
+    assert float(printed["sk"][-2]) > 2 * 4 * 21.2e6 / 2**20  # a ResNet-34's weights and their gradients
     assert printed["sk"][-1] == "2"
-    assert 0 <= float(printed["sk"][0]) <= 1
 
 
 def test_the_series_is_predicted_twelve_days_ahead(script):
@@ -69,11 +80,18 @@ def test_the_series_is_predicted_twelve_days_ahead(script):
     pd.DataFrame({"a": days, "b": 2 * days}).to_csv("regression/exchange_rate.csv", index=False)
     printed = script("regression.py", "exchange_rate", "--data", ".", "--seeds", 1, "--epochs", 1, "--workers", 1)
     assert float(printed["the last known value"][0]) == pytest.approx(np.sqrt((12**2 + 24**2) / 2), abs=1e-3)
-    assert all(np.isfinite(float(printed[name][0])) for name in ("kernel", "C-Mixup", "Manifold Mixup"))
+    errors = {}
+    for name in ("no mixing", "Mixup", "Manifold Mixup", "C-Mixup", "kernel"):
+        with np.load(f"build/regression/exchange_rate-1-{name}-0.npz") as run:
+            assert run["y"].reshape(-1, 2) == pytest.approx(np.c_[days, 2 * days][248:], rel=1e-6)  # the last fifth
+            errors[name] = np.sqrt(np.mean((run["y"] - run["mean"]) ** 2))
+        assert float(printed[name][0]) == pytest.approx(errors[name], abs=1e-3)
+    assert len(set(errors.values())) == 5
 
 
 def test_toys(script, tmp_path):
     printed = script("toys.py", "--figures", ".", "--seeds", 1, "--steps", 30)
     far = {name: float(printed[f"Moons, {name}"][-1].rstrip("%")) for name in ("mixup", "kernel")}
     assert far["kernel"] < far["mixup"] / 2
-    assert (tmp_path / "toys.png").exists()
+    assert float(printed["Moons, no mixing"][0]) > 0.8
+    assert np.asarray(Image.open(tmp_path / "toys.png")).std() > 20

@@ -60,7 +60,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
     ) -> Self:
-        """Train and calibrate on all the rows, by cross-validation, and return the estimator."""
+        """Train and calibrate on all the rows, by cross-validation, and return the estimator.
+
+        Args:
+            X: The features: an array (n, d), or a pandas or polars frame.
+            y: The target, (n,).
+            sample_weight: Sampling weights, (n,). Their scale means nothing.
+            groups: Any labels, (n,). Rows that share one, such as a patient's, stay in one fold and are not
+                independent.
+        """
         self.__dict__.pop("_fitted", None)
         with self._own_words(), collect_warnings() as self._notes:
             options = TrainOptions(epochs=self.epochs, calibrator=self.calibrator)
@@ -72,7 +80,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write a run for `calmix.load` and `calmix predict`, with a report on the out-of-fold predictions."""
+        """Write a run for `calmix.load` and `calmix predict`, with a report on the out-of-fold predictions.
+
+        Args:
+            path: The folder.
+            overwrite: Whether to replace a run that is already there.
+        """
         check_is_fitted(self)
         check_writable(Path(path), overwrite)
         before, sections = (
@@ -161,18 +174,33 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 class MixupClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Calibrated class probabilities for a table: an array, or a pandas or polars frame as it comes.
 
+    Args:
+        method: "auto", a method's name such as "sk", or a `calmix.mixing.Method`.
+        epochs: How many epochs to run, with no early stopping.
+        calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
+        categorical: The columns, by name or number, whose numbers are codes.
+        random_state: Decides the folds, the starting weights and the mixing.
+
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
     >>> MixupClassifier(random_state=0).fit(x, np.where(x.sum(axis=1) > 0, "up", "down")).predict([[1, 1]]).tolist()
     ['up']
     """
 
     def predict_proba(self, X: Any) -> Array:
-        """Calibrated probabilities (n, K), in the order of `classes_`."""
+        """Calibrated probabilities (n, K), in the order of `classes_`.
+
+        Args:
+            X: The features: an array (n, d), or a pandas or polars frame.
+        """
         columns = self._columns(X)
         return self._fitted.predictor.predict_proba(columns)
 
     def predict(self, X: Any) -> Array:
-        """The most probable class of each row."""
+        """The most probable class of each row.
+
+        Args:
+            X: The features: an array (n, d), or a pandas or polars frame.
+        """
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
 
@@ -185,10 +213,23 @@ class MixupClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 
 class MixupRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A mean and a calibrated standard deviation for each row of a table."""
+    """A mean and a calibrated standard deviation for each row of a table.
+
+    Args:
+        method: "auto", a method's name such as "sk", or a `calmix.mixing.Method`.
+        epochs: How many epochs to run, with no early stopping.
+        calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
+        categorical: The columns, by name or number, whose numbers are codes.
+        random_state: Decides the folds, the starting weights and the mixing.
+    """
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The mean of each row."""
+        """The mean of each row.
+
+        Args:
+            X: The features: an array (n, d), or a pandas or polars frame.
+            return_std: Whether a regression returns `(mean, std)`.
+        """
         columns = self._columns(X)
         return self._fitted.predictor.predict(columns, return_std=return_std)
 

@@ -13,6 +13,10 @@ from pathlib import Path
 import pytest
 from support import contents, read_csv, refusal, run, run_json
 
+from calmix._learners.checkpoint import Checkpoint
+from calmix._pipeline.split import Split
+from calmix._pipeline.task import Classification
+
 
 @pytest.fixture
 def unfinished(tmp_path, monkeypatch):
@@ -60,3 +64,34 @@ def test_a_tuning(unfinished):
     for trial, released in zip(result["trials"], expected["trials"], strict=True):
         assert trial["settings"] == released["settings"]
         assert trial["metrics"] == pytest.approx(released["metrics"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train data.npz --epochs 3 --resume",
+        "compare data.npz --epochs 3 --methods mixup --seeds 1",
+        "tune data.npz --epochs 3 --trials 1",
+    ],
+    ids=lambda command: command.split()[0],
+)
+def test_new_work_continues_on_the_split_that_it_saved(unfinished, monkeypatch, command):
+    def interrupt(self, state):
+        write(self, state)
+        raise KeyboardInterrupt
+
+    unfinished("1-checkpoint")
+    write, command = Checkpoint.write, [*command.split(), "--out", "new"]
+    unbroken = run_json(*command[:-1], "unbroken")
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "write", interrupt)
+        run(*command, status=0 if command[0] == "tune" else 130)
+    monkeypatch.setattr(Split, "draw", None)  # as if a later release drew its splits in another way
+    monkeypatch.setattr(Classification, "__str__", lambda _: "and spoke of its task in other words")
+    result = run_json(*command)
+    if command[0] == "tune":
+        assert result["trials"][:-1] == unbroken["trials"]
+    else:
+        run_folder = "" if command[0] == "train" else "runs/mixup-0"
+        resumed, whole = (contents(Path(out, run_folder)) for out in ("new", "unbroken"))
+        assert resumed["predictions.csv"] == whole["predictions.csv"]

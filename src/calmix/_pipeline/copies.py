@@ -120,7 +120,9 @@ def _beyond_chance(x: Array, label: Array, row: Array, expected: Array, times: i
     from scipy.special import pdtrc
 
     repeats = (counts[rare] - 1).sum()
-    return rare & (counts > 1) & (repeats > 0 and pdtrc(repeats - 1, _EXCESS * expected[rare].sum() / 2) < _FALSE_ALARMS)
+    return (
+        rare & (counts > 1) & (repeats > 0 and pdtrc(repeats - 1, _EXCESS * expected[rare].sum() / 2) < _FALSE_ALARMS)
+    )
 
 
 def _union(first: Array | None, second: Array | None) -> Array | None:

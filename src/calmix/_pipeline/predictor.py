@@ -51,7 +51,13 @@ class Predictor:
         return None if self.classes is None else _typed(self.classes)
 
     def predict(self, data: Any, *, return_std: bool = False) -> Any:
-        """The most probable of `classes_` for each row, or a regression's mean."""
+        """The most probable of `classes_` for each row, or a regression's mean.
+
+        Args:
+            data: A file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores, and
+                a model of images a folder, a list of files or an array of pixels.
+            return_std: Whether a regression returns `(mean, std)`.
+        """
         predictions = self._predict(data)
         if isinstance(predictions, Gaussians):
             return (predictions.mean, predictions.std) if return_std else predictions.mean
@@ -60,7 +66,12 @@ class Predictor:
         return _typed(predictions.classes)[predictions.prediction]
 
     def predict_proba(self, data: Any) -> Array:
-        """Calibrated probabilities (n, K), in the order of `classes`."""
+        """Calibrated probabilities (n, K), in the order of `classes`.
+
+        Args:
+            data: A file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores, and
+                a model of images a folder, a list of files or an array of pixels.
+        """
         predictions = self._predict(data)
         if isinstance(predictions, Gaussians):
             raise CalmixError("This run is a regression, so it has no classes. Call predict(data, return_std=True).")
@@ -69,7 +80,12 @@ class Predictor:
         return predictions.probs
 
     def predict_outlier(self, data: Any) -> Array:
-        """Whether each row is so unlike the training rows that its confidence means little. 1% of like rows are."""
+        """Whether each row is so unlike the training rows that its confidence means little. 1% of like rows are.
+
+        Args:
+            data: A file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores, and
+                a model of images a folder, a list of files or an array of pixels.
+        """
         outlier = self._predict(data).outlier
         if outlier is None:
             raise CalmixError("This run is a calibrator, which knows nothing of the rows that its model learned from.")
@@ -97,7 +113,29 @@ class Predictor:
         na: str | Sequence[str] = (),
         date_order: str | None = None,
     ) -> "pandas.DataFrame":
-        """The columns that `calmix predict` writes, with a row for each row of `data` and under its pandas index."""
+        """The columns that `calmix predict` writes, with a row for each row of `data` and under its pandas index.
+
+        Args:
+            data: A file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores, and
+                a model of images a folder, a list of files or an array of pixels.
+            error_rate: Adds `abstain`, which marks the rows to pass over for at most this share of answers to be wrong.
+            level: Adds sets, or intervals, that hold the truth this often.
+            keep: Columns of `data` to copy across.
+            label: The column with the truth, if it is not named as in training.
+            probs: For a saved calibrator, the columns, with commas between, of probabilities.
+            logits: For a saved calibrator, the columns, with commas between, of logits.
+            prediction: For a saved calibrator, the column of predicted classes.
+            confidence: For a saved calibrator, the column of confidences.
+            mean: For a saved calibrator, the column of means.
+            std: For a saved calibrator, the column of standard deviations.
+            encoding: A text file's encoding, if it is not UTF-8.
+            sep: What separates the cells: one character, or "tab".
+            decimal: The decimal mark, "." or ",".
+            skip_rows: How many lines stand above the header.
+            sheet: The sheet to read from a workbook.
+            na: Further markers of a missing value.
+            date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
+        """
         columns, _ = predict_columns(self, data, locals())
         import pandas
 

@@ -27,7 +27,12 @@ class Run:
     _provenance: Json = field(default_factory=dict)  # the method, seed and versions
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the folder that `calmix.load` and `calmix predict` open. It appears whole, or not at all."""
+        """Write the folder that `calmix.load` and `calmix predict` open. It appears whole, or not at all.
+
+        Args:
+            path: The folder.
+            overwrite: Whether to replace a run that is already there.
+        """
         predictor = self.predictor
         (model, tensors), (scorer, weights) = predictor.postprocessor.dump(), predictor.scorer.dump()
         model |= scorer | self._provenance | predictor.encoder.dump() | {"na": predictor.encoder.na}

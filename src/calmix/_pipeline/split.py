@@ -44,7 +44,12 @@ class Split:
             check_enough(len(source.parts["train"]) + len(source.parts.get("validation", ())), source.name)
             _check_divisible(source.parts["train"])
         data = (copies.as_clusters(source) if copies else source.parts)["train"]
-        task, rng, usable, none = source.task, np.random.default_rng(seed), _usable_rows(source, copies), np.empty(0, int)
+        task, rng, usable, none = (
+            source.task,
+            np.random.default_rng(seed),
+            _usable_rows(source, copies),
+            np.empty(0, int),
+        )
         rest, tested, validation, given = usable["train"], none, none, usable.get("validation", none)
         if test and "test" not in usable:
             rest, tested = _set_aside(data, rest, _TEST_SHARE, task, rng)
@@ -72,13 +77,16 @@ def _usable_rows(source: Source, copies: Copies | None) -> dict[str, Array]:
     """For each part, the rows that are not copies of those in a later part."""
     if copies is None:
         return {name: np.arange(len(part)) for name, part in source.parts.items()}
-    usable, rows = {name: np.flatnonzero(~leaked) for name, leaked in copies.held_out.items()}, len(source.parts["train"])
+    usable, rows = (
+        {name: np.flatnonzero(~leaked) for name, leaked in copies.held_out.items()},
+        len(source.parts["train"]),
+    )
     if len(usable["train"]) < min(MIN_ROWS, rows / 2):
         warn("The rows given to test or validate on are copies of the training rows, so a split takes their place.")
         return {"train": np.arange(rows)}
-    for name, later in (("train", "held-out"), ("validation", "test")):
+    for name, use, later in (("train", "training", "held-out"), ("validation", "validation", "test")):
         if count := int(np.sum(copies.held_out.get(name, 0))):
-            warn(f"Left {plural(count, 'row')} out of {'training' if name == 'train' else name}, as copies of {later} rows.")
+            warn(f"Left {plural(count, 'row')} out of {use}, as copies of {later} rows.")
     return usable
 
 

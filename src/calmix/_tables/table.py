@@ -98,6 +98,10 @@ class Table:
         """The column's trimmed text, null where a number or a date would be missing."""
         return present(self.columns[name].cast(pa.large_string()), (*self._missing, "None"))
 
+    def has_digits(self, name: str) -> bool:
+        cells = self.columns[name]
+        return not pa.types.is_large_string(cells.type) or bool(pc.any(pc.match_substring_regex(cells, r"\d")).as_py())
+
     def style(self, name: str) -> str:
         """Where commas make it matter: a column's decimal mark, and then its mark for thousands if it has one."""
         cells = self.columns[name]

@@ -46,6 +46,22 @@ def calibrate(
 ) -> Run:
     """Fit a calibrator to a model's predictions for rows that it did not train on. The report is cross-validated.
 
+    Args:
+        y: The truth, (n,): class ids, class names or numbers.
+        probs: Probabilities (n, K), or (n,) for class 1.
+        out: A folder to save the run in. Without one, nothing is written.
+        calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
+        logits: Logits of the same shape, in place of `probs`.
+        prediction: The predicted classes, (n,), in place of `probs`.
+        confidence: Each predicted class's probability, (n,).
+        mean: A regression's predicted means, (n,).
+        std: Its predicted standard deviations, (n,).
+        groups: Any labels, (n,), by which the report breaks its results down.
+        classes: The names of the K columns, which `y` may then hold.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+        clusters: Any labels, (n,). Rows that share one are not independent.
+        overwrite: Whether to replace a run that is already there.
+
     >>> run = calibrate([1, 1, 1, 0] * 10, [0.99] * 40, calibrator="temperature")
     >>> run.predictor.predict_proba([0.99]).round(2)
     array([[0.25, 0.75]])

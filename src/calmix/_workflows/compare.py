@@ -60,7 +60,37 @@ def compare(
     na: str | Sequence[str] = (),
     date_order: str | None = None,
 ) -> Comparison:
-    """Train each method on several splits, and pair it with no mixing. A second call trains only what is missing."""
+    """Train each method on several splits, and pair it with no mixing. A second call trains only what is missing.
+
+    Args:
+        data: A table (a file name, a data frame or a dict of columns), a folder with a folder of images for each class,
+            an .npz file of images, or a public data set's name.
+        target: The column to predict. Folders of images and .npz files need none.
+        out: The folder for the runs and the page.
+        methods: Names or `calmix.mixing.Method`s, or a dict of them by label. No mixing is always among them.
+        settings: Settings by KEY, for each method that has it, or by LABEL.KEY for one.
+        seeds: How often to train each method, each time on a new split.
+        epochs: How many epochs to run. For a table it turns early stopping off.
+        test: Rows to test on in place of a fifth of `data`, in any form that `data` takes.
+        task: "classification" or "regression", where the target does not make it plain.
+        drop: Columns not to learn from.
+        categorical: Columns whose numbers are codes.
+        weight: The column of sampling weights.
+        split_by: A column whose equal values mark a cluster, such as one patient's rows. A cluster is never split.
+        time: A column by which to order the rows: later ones calibrate, and the latest test.
+        calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
+        model: For images: "convnet", "resnet18", "resnet34" or "timm/NAME".
+        size: For images: the longer side, in pixels.
+        augment: For images: "auto", "none", "crop", "crop-flip", "jitter", "autoaugment" or "randaugment".
+        verbose: Whether to print what was understood, and show progress.
+        encoding: A text file's encoding, if it is not UTF-8.
+        sep: What separates the cells: one character, or "tab".
+        decimal: The decimal mark, "." or ",".
+        skip_rows: How many lines stand above the header.
+        sheet: The sheet to read from a workbook.
+        na: Further markers of a missing value.
+        date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
+    """
     options, labelled = TrainOptions.of(locals()), candidates(methods, parse_settings(settings))
     check_count(option("seeds"), seeds, 1, MAX_SEEDS)
     folder = ExperimentFolder.open(Path(out), "comparison", options)

@@ -12,7 +12,11 @@ from calmix.calibrators import Conformal
 
 
 def load(path: PathLike) -> Predictor:
-    """Open a folder that `train`, `calibrate` or a `save` wrote. It runs no stored code."""
+    """Open a folder that `train`, `calibrate` or a `save` wrote. It runs no stored code.
+
+    Args:
+        path: The folder.
+    """
     with read_run(path) as (model, tensors):
         post = PostProcessor.restore(model, tensors)
         if "architecture" in model:

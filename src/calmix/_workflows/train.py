@@ -58,6 +58,41 @@ def train(
 ) -> Run:
     """Train a calibrated model on a table or on images, and report on test rows that it never saw.
 
+    Args:
+        data: A table (a file name, a data frame or a dict of columns), a folder with a folder of images for each class,
+            an .npz file of images, or a public data set's name.
+        target: The column to predict. Folders of images and .npz files need none.
+        out: A folder to save the run in. Without one, nothing is written.
+        method: "auto", a method's name such as "sk", or a `calmix.mixing.Method`.
+        settings: The method's settings, such as `{"tau_max": 0.5}`. Those of a wrapped mixer are under "mixer.NAME".
+        calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
+        epochs: How many epochs to run. For a table it turns early stopping off.
+        seed: Decides the split, the starting weights and the mixing.
+        task: "classification" or "regression", where the target does not make it plain.
+        drop: Columns not to learn from.
+        categorical: Columns whose numbers are codes.
+        group: A column by which the report breaks its results down.
+        weight: The column of sampling weights.
+        test: Rows to test on in place of a fifth of `data`, in any form that `data` takes.
+        split_by: A column whose equal values mark a cluster, such as one patient's rows. A cluster is never split.
+        time: A column by which to order the rows: later ones calibrate, and the latest test.
+        model: For images: "convnet", "resnet18", "resnet34" or "timm/NAME".
+        size: For images: the longer side, in pixels.
+        augment: For images: "auto", "none", "crop", "crop-flip", "jitter", "autoaugment" or "randaugment".
+        devices: For images: GPUs, or CPU processes, on each machine. Each further one runs the calling script again,
+            and exits when training ends.
+        nodes: For images: how many machines make this same call.
+        resume: For images: whether to go on from the checkpoint in `out`.
+        overwrite: Whether to replace a run that is already there.
+        verbose: Whether to print what was understood, and show progress.
+        encoding: A text file's encoding, if it is not UTF-8.
+        sep: What separates the cells: one character, or "tab".
+        decimal: The decimal mark, "." or ",".
+        skip_rows: How many lines stand above the header.
+        sheet: The sheet to read from a workbook.
+        na: Further markers of a missing value.
+        date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
+
     >>> rows = {"x": range(0, 600, 3), "y": [number % 7 + number // 50 > 4 for number in range(200)]}
     >>> train(rows, "y", method="sk", settings={"tau_max": 0.1}, epochs=2).predictor.classes
     ['False', 'True']

@@ -65,7 +65,38 @@ def tune(
     na: str | Sequence[str] = (),
     date_order: str | None = None,
 ) -> Tuning:
-    """Search a method's settings with Optuna, without scoring a test row. A second call adds to the same study."""
+    """Search a method's settings with Optuna, without scoring a test row. A second call adds to the same study.
+
+    Args:
+        data: A table (a file name, a data frame or a dict of columns), a folder with a folder of images for each class,
+            an .npz file of images, or a public data set's name.
+        target: The column to predict. Folders of images and .npz files need none.
+        out: The folder for the study and its page.
+        method: A method's name, or a `calmix.mixing.Method`.
+        settings: The settings to keep fixed.
+        trials: How many trials this call adds.
+        storage: The URL of a database that several workers share; by default an SQLite file in `out`.
+        epochs: How many epochs to run. For a table it turns early stopping off.
+        seed: Decides the split, the starting weights and the mixing.
+        test: Rows to test on in place of a fifth of `data`, in any form that `data` takes.
+        task: "classification" or "regression", where the target does not make it plain.
+        drop: Columns not to learn from.
+        categorical: Columns whose numbers are codes.
+        weight: The column of sampling weights.
+        split_by: A column whose equal values mark a cluster, such as one patient's rows. A cluster is never split.
+        time: A column by which to order the rows: later ones calibrate, and the latest test.
+        model: For images: "convnet", "resnet18", "resnet34" or "timm/NAME".
+        size: For images: the longer side, in pixels.
+        augment: For images: "auto", "none", "crop", "crop-flip", "jitter", "autoaugment" or "randaugment".
+        verbose: Whether to print what was understood, and show progress.
+        encoding: A text file's encoding, if it is not UTF-8.
+        sep: What separates the cells: one character, or "tab".
+        decimal: The decimal mark, "." or ",".
+        skip_rows: How many lines stand above the header.
+        sheet: The sheet to read from a workbook.
+        na: Further markers of a missing value.
+        date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
+    """
     options, fixed = TrainOptions.of(locals()), parse_settings(settings)
     with needs_extra("tune", "Tuning"):
         from calmix._workflows import studies

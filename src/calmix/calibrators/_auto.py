@@ -27,8 +27,13 @@ _MAX_ROWS, _MAX_CELLS = 50_000, 5_000_000  # of the sample on which the choice i
 class Auto(Calibrator):
     """The simplest calibrator whose cross-validated NLL is within one paired standard error of the best.
 
-    Changing nothing is among the choices, since a fit on few rows often does harm; `keep=False` removes it.
+    Changing nothing is among the choices, since a fit on few rows often does harm.
     After `fit`, `calibrator_` is the choice and `scores_` has each candidate's cross-validated NLL.
+
+    Args:
+        inputs: Whether the scores are "probs" or "logits". It is never guessed.
+        keep: Whether changing nothing is among the choices.
+        seed: Decides the folds.
 
     >>> Auto().fit([0.99] * 40, [1, 1, 1, 0] * 10).calibrator_.name
     'temperature'
@@ -52,7 +57,14 @@ class Auto(Calibrator):
     def fit(
         self, scores: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike = None, clusters: ArrayLike = None
     ) -> Self:
-        """Choose and fit on rows that the model did not train on, and return the calibrator."""
+        """Choose and fit on rows that the model did not train on, and return the calibrator.
+
+        Args:
+            scores: Probabilities or logits, as `inputs` says: (n, K), or (n,) for class 1.
+            y: The class ids, (n,).
+            sample_weight: Sampling weights, (n,). Their scale means nothing.
+            clusters: Any labels, (n,). Rows that share one are not independent.
+        """
         if clusters is None:
             return super().fit(scores, y, sample_weight=sample_weight)
         logits = self._logits(scores)

@@ -24,7 +24,10 @@ class Saveable:
     def save(self, path: PathLike, *, classes: Sequence[object] | None = None, overwrite: bool = False) -> None:
         """Write a folder of JSON and safetensors that `calmix.calibrators.load` and `calmix predict` open.
 
-        `classes` names the columns of the scores, for files that don't number them from 0.
+        Args:
+            path: The folder.
+            classes: The names of the scores' columns, for files that don't number them from 0.
+            overwrite: Whether to replace a run that is already there.
         """
         described, tensors = dump(self)
         count = getattr(self, "n_classes_", 0)
@@ -79,6 +82,9 @@ class Calibrator(Saveable, ABC):
 
     A subclass writes `_fit(logits, y)` and `_predict(logits)`, and always gets checked logits of shape (n, K). To
     take weights, its `_fit` has a third argument, `weight`, which is None or sums to the effective number of rows.
+
+    Args:
+        inputs: Whether the scores are "probs" or "logits". It is never guessed.
     """
 
     inputs: str = "probs"
@@ -87,7 +93,13 @@ class Calibrator(Saveable, ABC):
         check_choice("kind of inputs", self.inputs, ("probs", "logits"))
 
     def fit(self, scores: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit on rows that the model did not train on, and return the calibrator."""
+        """Fit on rows that the model did not train on, and return the calibrator.
+
+        Args:
+            scores: Probabilities or logits, as `inputs` says: (n, K), or (n,) for class 1.
+            y: The class ids, (n,).
+            sample_weight: Sampling weights, (n,). Their scale means nothing.
+        """
         logits = self._logits(scores)
         labels, weight = as_labels(y, *logits.shape), as_weights(sample_weight, len(logits))
         if sample_weight is not None:
@@ -107,7 +119,11 @@ class Calibrator(Saveable, ABC):
         return self
 
     def predict_proba(self, scores: ArrayLike) -> Array:
-        """Calibrated probabilities, float64 of shape (n, K)."""
+        """Calibrated probabilities, float64 of shape (n, K).
+
+        Args:
+            scores: Probabilities or logits, as `inputs` says: (n, K), or (n,) for class 1.
+        """
         self._check_fitted()
         logits = self._logits(scores)
         if logits.shape[1] != self.n_classes_:
@@ -138,7 +154,11 @@ def check_takes_weights(calibrator: object) -> None:
 
 
 class Identity(Calibrator):
-    """Changes nothing. `Auto` chooses it when no calibrator clearly helps."""
+    """Changes nothing. `Auto` chooses it when no calibrator clearly helps.
+
+    Args:
+        inputs: Whether the scores are "probs" or "logits". It is never guessed.
+    """
 
     name = "none"
 

@@ -19,6 +19,9 @@ class Conformal(Saveable):
 
     The guarantee is an average over rows like the fitted ones, which must have served nothing else.
 
+    Args:
+        level: The share of new rows to hold the truth for.
+
     >>> Conformal(level=0.8).fit([0] * 4, [1] * 4, [1, -2, 3, -4]).predict_interval([10], [1])
     array([[ 6., 14.]])
     """
@@ -30,7 +33,12 @@ class Conformal(Saveable):
         check_fraction("level", self.level)
 
     def fit(self, *arrays: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit on rows that serve nothing else, and return the calibrator."""
+        """Fit on rows that serve nothing else, and return the calibrator.
+
+        Args:
+            arrays: `probs, y` for sets, or `mean, std, y` for intervals.
+            sample_weight: Sampling weights, (n,). Their scale means nothing.
+        """
         if len(arrays) not in (2, 3):
             raise CalmixError(f"Conformal.fit takes (probs, y) or (mean, std, y), not {len(arrays)} arguments.")
         first, last, y = arrays[0], arrays[-2], arrays[-1]
@@ -44,7 +52,11 @@ class Conformal(Saveable):
         return self
 
     def predict_set(self, probs: ArrayLike) -> Array:
-        """Booleans (n, K): the classes in each row's set. The most probable class is always in."""
+        """Booleans (n, K): the classes in each row's set. The most probable class is always in.
+
+        Args:
+            probs: Probabilities (n, K), or (n,) for class 1.
+        """
         self._check_fitted()
         table, top, _ = as_probabilities(probs)
         if table.shape[1] != self.n_classes_:
@@ -53,7 +65,12 @@ class Conformal(Saveable):
         return conformal_sets(table, top, conformal_threshold(self.scores_, self.level))
 
     def predict_interval(self, mean: ArrayLike, std: ArrayLike) -> Array:
-        """The low and high end (n, 2) of each row's interval."""
+        """The low and high end (n, 2) of each row's interval.
+
+        Args:
+            mean: The predicted means, (n,).
+            std: The predicted standard deviations, (n,).
+        """
         self._check_fitted()
         if self.n_classes_:
             raise CalmixError("This Conformal was fitted on class probabilities. Call predict_set.")

@@ -12,6 +12,9 @@ class Isotonic(Calibrator):
 
     With more than two classes, each is fitted against the rest. The result is never exactly 0 or 1.
 
+    Args:
+        inputs: Whether the scores are "probs" or "logits". It is never guessed.
+
     >>> Isotonic().fit([0.1, 0.2, 0.9], [0, 0, 1]).predict_proba([0.95])
     array([[0.125, 0.875]])
     """

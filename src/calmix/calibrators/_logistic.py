@@ -51,6 +51,9 @@ class Platt(_Logistic):
 
     With more than two classes, each is fitted against the rest and the results are scaled to sum to 1.
 
+    Args:
+        inputs: Whether the scores are "probs" or "logits". It is never guessed.
+
     >>> Platt(inputs="logits").fit([-9, -9, 9, 9], [0, 0, 1, 1]).predict_proba([9]).round(2)
     array([[0.25, 0.75]])
     """
@@ -63,6 +66,9 @@ class Quadratic(_Logistic):
     """`Platt` with a term c·s², for models that are overconfident at one end only.
 
     Scores beyond the fitted range are treated as its edge.
+
+    Args:
+        inputs: Whether the scores are "probs" or "logits". It is never guessed.
     """
 
     name = "quadratic"

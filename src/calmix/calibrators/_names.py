@@ -30,6 +30,10 @@ def restore(described: dict[str, Any], tensors: Tensors) -> Any:
 
 
 def load(path: PathLike) -> Any:
-    """The fitted calibrator in a folder written by `.save`, `calmix calibrate` or `calmix train`."""
+    """The fitted calibrator in a folder written by `.save`, `calmix calibrate` or `calmix train`.
+
+    Args:
+        path: The folder.
+    """
     with read_run(path) as (model, tensors):
         return restore(model["calibrator"], under("calibrator", tensors))

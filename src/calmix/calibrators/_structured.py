@@ -82,14 +82,22 @@ class _Structured(Calibrator):
 
 
 class StructuredVector(_Structured):
-    """A temperature, then a penalised scale and offset for each class. It can change the predicted class."""
+    """A temperature, then a penalised scale and offset for each class. It can change the predicted class.
+
+    Args:
+        inputs: Whether the scores are "probs" or "logits". It is never guessed.
+    """
 
     name = "structured-vector"
     full = False
 
 
 class StructuredMatrix(_Structured):
-    """`StructuredVector` with penalised terms between classes. Its cost grows with the square of their number."""
+    """`StructuredVector` with penalised terms between classes. Its cost grows with the square of their number.
+
+    Args:
+        inputs: Whether the scores are "probs" or "logits". It is never guessed.
+    """
 
     name = "structured-matrix"
     full = True

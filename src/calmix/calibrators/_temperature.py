@@ -21,6 +21,9 @@ class Temperature(Calibrator):
 
     The predicted class never changes.
 
+    Args:
+        inputs: Whether the scores are "probs" or "logits". It is never guessed.
+
     >>> round(Temperature(inputs="logits").fit([[2, 0]] * 4, [0, 0, 0, 1]).temperature_, 4)
     1.8205
     """

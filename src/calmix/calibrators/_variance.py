@@ -19,7 +19,14 @@ class VarianceScaling(Saveable):
     name = "variance"
 
     def fit(self, mean: ArrayLike, std: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit on rows that the model did not train on, and return the calibrator."""
+        """Fit on rows that the model did not train on, and return the calibrator.
+
+        Args:
+            mean: The predicted means, (n,).
+            std: The predicted standard deviations, (n,).
+            y: The true values, (n,).
+            sample_weight: Sampling weights, (n,). Their scale means nothing.
+        """
         rows = Gaussians.of(y, mean, std, sample_weight)
         self.scale_ = math.sqrt(rows.average(rows.z**2))
         if self.scale_ == 0:
@@ -28,6 +35,10 @@ class VarianceScaling(Saveable):
         return self
 
     def predict_std(self, std: ArrayLike) -> Array:
-        """The calibrated standard deviations, (n,)."""
+        """The calibrated standard deviations, (n,).
+
+        Args:
+            std: The predicted standard deviations, (n,).
+        """
         self._check_fitted()
         return as_std(std) * self.scale_

@@ -19,6 +19,10 @@ class Accumulator:
     The results equal those of one call on all the rows. Accumulators can be pickled, so workers can each fill one
     and `merge` them.
 
+    Args:
+        bins: How many bins to use.
+        positive: A class's position, to judge its probability in place of the top label's.
+
     >>> Accumulator().update([1], [0.75]).update([0], [0.75]).compute()["ece"]
     0.25
     """
@@ -31,7 +35,13 @@ class Accumulator:
         self._count, self._gap = np.zeros(bins), np.zeros(bins)
 
     def update(self, y: ArrayLike, probs: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
-        """Add a batch. A batch that is refused changes nothing."""
+        """Add a batch. A batch that is refused changes nothing.
+
+        Args:
+            y: The class ids, (n,).
+            probs: Probabilities (n, K), or (n,) for class 1.
+            sample_weight: Sampling weights, (n,), on one scale in all batches.
+        """
         weight = None if sample_weight is None else as_vector(sample_weight, "sample_weight")
         if weight is not None and not weight.any():
             return self
@@ -45,7 +55,11 @@ class Accumulator:
         return self
 
     def merge(self, other: Self) -> Self:
-        """Add the rows that `other` has seen."""
+        """Add the rows that `other` has seen.
+
+        Args:
+            other: An accumulator with the same settings.
+        """
         if (other.bins, other.positive) != (self.bins, self.positive):
             raise CalmixError(
                 f"Cannot merge bins={other.bins}, positive={other.positive} into bins={self.bins}, "

@@ -162,7 +162,12 @@ def ece(
 ) -> float:
     """Expected calibration error (Guo et al. 2017): Σ over equal bins of share · |accuracy − mean confidence|.
 
-    It judges the top label. `positive=k` judges class k's probability against how often class k occurs.
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        bins: How many bins to use.
+        positive: A class's position, to judge its probability in place of the top label's.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
 
     >>> ece([1, 1], [0.25, 0.75]), ece([1, 1], [0.25, 0.75], positive=1)
     (0.25, 0.5)
@@ -180,6 +185,13 @@ def adaptive_ece(
 ) -> float:
     """`ece` with bins that hold equal shares of the rows. Rows of equal confidence stay in one bin.
 
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        bins: How many bins to use.
+        positive: A class's position, to judge its probability in place of the top label's.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+
     >>> adaptive_ece([1, 1, 1, 0], [0.75, 0.75, 0.75, 0.75])
     0.0
     """
@@ -196,6 +208,13 @@ def mce(
 ) -> float:
     """Maximum calibration error: the largest |accuracy − mean confidence| among the bins of `ece`.
 
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        bins: How many bins to use.
+        positive: A class's position, to judge its probability in place of the top label's.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+
     >>> mce([1, 0], [1.0, 0.75])
     0.75
     """
@@ -204,6 +223,12 @@ def mce(
 
 def classwise_ece(y: ArrayLike, probs: ArrayLike, *, bins: int = 15, sample_weight: ArrayLike | None = None) -> float:
     """The mean over classes k of `ece(positive=k)`.
+
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        bins: How many bins to use.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
 
     >>> classwise_ece([1, 1], [0.25, 0.75])
     0.5

@@ -16,7 +16,15 @@ _BAND_CELLS, _BAND_DRAWS = 400, 200
 
 
 class ReliabilityCurve(NamedTuple):
-    """The points of a reliability diagram, in order of confidence."""
+    """The points of a reliability diagram, in order of confidence.
+
+    Args:
+        confidence: The mean forecast at each point, (m,).
+        accuracy: How often it came true.
+        low: The lower end of the interval, or of the band.
+        high: The upper end.
+        rows: How many rows each point has.
+    """
 
     confidence: Array
     accuracy: Array
@@ -50,6 +58,16 @@ def reliability_curve(
     clusters: ArrayLike | None = None,
 ) -> ReliabilityCurve:
     """How often the forecasts at each confidence came true: what `calmix.plots.reliability` draws.
+
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        method: "binned" gives each bin with its 95% interval. "isotonic" needs no bins: it gives the best rising curve,
+            and the band in which a calibrated model's curve lies 95% of the time at each confidence.
+        bins: How many bins to use.
+        positive: A class's position, to judge its probability in place of the top label's.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+        clusters: Any labels, (n,). Rows that share one are not independent.
 
     >>> reliability_curve([1, 0, 1, 1], [0.6, 0.6, 0.9, 0.9]).accuracy
     array([0.5, 1. ])

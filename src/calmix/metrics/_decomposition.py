@@ -9,7 +9,13 @@ from calmix._predictions import Events, Probabilities
 
 
 class BrierDecomposition(NamedTuple):
-    """The parts of the Brier score: `brier` equals `uncertainty - resolution + reliability`."""
+    """The parts of the Brier score: `brier` equals `uncertainty - resolution + reliability`.
+
+    Args:
+        uncertainty: The score of always forecasting the class frequencies.
+        resolution: What the model's ranking gains on that.
+        reliability: What its miscalibration gives back.
+    """
 
     uncertainty: float
     resolution: float
@@ -48,8 +54,11 @@ def brier_decomposition(
 ) -> BrierDecomposition:
     """Split `brier` exactly, with an isotonic fit for each class (CORP; Dimitriadis, Gneiting and Jordan 2021).
 
-    `uncertainty` is the score of always forecasting the class frequencies, `resolution` is what the model's ranking
-    gains on that, and `reliability` is what its miscalibration gives back.
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        normalize: Whether to divide by the number of classes.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
 
     >>> brier_decomposition([0, 1], [0.25, 0.75], normalize=True)
     BrierDecomposition(uncertainty=0.25, resolution=0.25, reliability=0.0625)

@@ -15,6 +15,14 @@ DRAWS = 2000
 
 
 class Interval(NamedTuple):
+    """An estimate with its confidence interval.
+
+    Args:
+        value: The estimate.
+        low: The interval's lower end.
+        high: Its upper end.
+    """
+
     value: float
     low: float
     high: float
@@ -70,7 +78,12 @@ class Mean:
         t = stdtrit(count - 1, (1 + level) / 2) * np.array([1, -1])
         skew = float(((influence / error) ** 3).sum()) / 3 if error else 0.0
         if abs(skew) > 1e-9:
-            t = (np.cbrt(1 + 3 * skew * (t - skew / 2)) - 1) / skew
+            skewed = (np.cbrt(1 + 3 * skew * (t - skew / 2)) - 1) / skew
+            # One heavy row or cluster can set the sign of the skew, so there the correction may only widen.
+            t = skewed if self.rows.is_simple else np.array([max(t[0], skewed[0]), min(t[1], skewed[1])])
+        if self.rows.weight is not None:  # the few heavy rows may all have been lucky, so the others speak for them
+            variance = self.rows.average((self._scores() - mean) ** 2)
+            error = max(error, math.sqrt(variance / kish(self.rows.weight)))
         low, high = mean - t * error
         return Interval(self._finish(mean), self._finish(min(low, mean)), self._finish(max(high, mean)))
 

@@ -32,6 +32,18 @@ def interval(
 ) -> Interval:
     """A metric's value with a confidence interval: `.value`, `.low` and `.high`.
 
+    Args:
+        metric: A function such as `ece`. Set its options with `functools.partial(ece, bins=10)`. One of your own is
+            bootstrapped.
+        y: The truth, (n,).
+        predictions: What the metric takes after `y`.
+        baseline: Another model's `probs`, or `(mean, std)`, for the same rows. The result is then the paired
+            difference: this model's metric less the baseline's.
+        level: How often the interval should hold the truth.
+        seed: For the random draws.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+        clusters: Any labels, (n,). Rows that share one are not independent.
+
     >>> from calmix.metrics import accuracy
     >>> [round(end, 2) for end in interval(accuracy, [1] * 90 + [0] * 10, [0.9] * 100)]
     [0.9, 0.83, 0.94]

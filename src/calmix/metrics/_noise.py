@@ -13,7 +13,13 @@ _CELLS = 240
 
 
 class NoiseFloor(NamedTuple):
-    """The ECE that a perfectly calibrated model with the same confidences would show."""
+    """The ECE that a perfectly calibrated model with the same confidences would show.
+
+    Args:
+        value: Its mean.
+        high: What it stays below 95% of the time.
+        p_value: How often it reaches the ECE that was measured.
+    """
 
     value: float
     high: float
@@ -58,6 +64,15 @@ def noise_floor(
     """What `ece` would be on these rows if the model were perfectly calibrated, and a test of whether it is.
 
     Outcomes are drawn 2,000 times from the model's own confidences, so the p-value is never below 1/2001.
+
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        bins: How many bins to use.
+        positive: A class's position, to judge its probability in place of the top label's.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+        seed: For the random draws.
+        clusters: Any labels, (n,). Rows that share one are not independent.
 
     >>> noise_floor([1] * 10 + [0] * 10, [0.99] * 20).p_value < 0.001
     True

@@ -119,7 +119,13 @@ def error_ratio(rows: Gaussians) -> Interval:
 
 
 def rmse(y: ArrayLike, mean: ArrayLike, std: ArrayLike = None, *, sample_weight: ArrayLike | None = None) -> float:
-    """Root mean squared error. `std` is accepted, and unused, so that all regression metrics are called alike.
+    """Root mean squared error.
+
+    Args:
+        y: The true values, (n,).
+        mean: The predicted means, (n,).
+        std: Unused. It is accepted so that all regression metrics are called alike.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
 
     >>> rmse([1, -1], [0, 0])
     1.0
@@ -128,7 +134,13 @@ def rmse(y: ArrayLike, mean: ArrayLike, std: ArrayLike = None, *, sample_weight:
 
 
 def mape(y: ArrayLike, mean: ArrayLike, std: ArrayLike = None, *, sample_weight: ArrayLike | None = None) -> float:
-    """The mean of |error / y|, as a fraction. A target of 0 is an error. `std` is unused.
+    """The mean of |error / y|, as a fraction. A target of 0 is an error.
+
+    Args:
+        y: The true values, (n,).
+        mean: The predicted means, (n,).
+        std: Unused. It is accepted so that all regression metrics are called alike.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
 
     >>> mape([2, 4], [1, 4])
     0.25
@@ -139,6 +151,12 @@ def mape(y: ArrayLike, mean: ArrayLike, std: ArrayLike = None, *, sample_weight:
 def gaussian_nll(y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     """The mean of -log N(y; mean, std²), with its constant.
 
+    Args:
+        y: The true values, (n,).
+        mean: The predicted means, (n,).
+        std: The predicted standard deviations, (n,).
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+
     >>> round(gaussian_nll([0], [0], [1]), 4)
     0.9189
     """
@@ -147,6 +165,12 @@ def gaussian_nll(y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, sample_weight
 
 def crps(y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     """Continuous ranked probability score, in the target's units: the mean of ∫(predicted CDF − step at y)².
+
+    Args:
+        y: The true values, (n,).
+        mean: The predicted means, (n,).
+        std: The predicted standard deviations, (n,).
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
 
     >>> round(crps([0], [0], [1]), 4)
     0.2337
@@ -158,6 +182,13 @@ def coverage(
     y: ArrayLike, mean: ArrayLike, std: ArrayLike, *, level: float = 0.9, sample_weight: ArrayLike | None = None
 ) -> float:
     """The share of targets inside the central Gaussian interval that should hold `level` of them.
+
+    Args:
+        y: The true values, (n,).
+        mean: The predicted means, (n,).
+        std: The predicted standard deviations, (n,).
+        level: The share that the interval should hold.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
 
     >>> coverage([1, 2], [0, 0], [1, 1])
     0.5
@@ -172,6 +203,13 @@ def uce(
 
     The bins are equal steps from the least predicted variance to the greatest.
 
+    Args:
+        y: The true values, (n,).
+        mean: The predicted means, (n,).
+        std: The predicted standard deviations, (n,).
+        bins: How many bins of equal width to use.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+
     >>> uce([1, -1, 4, -4], [0, 0, 0, 0], [1, 1, 2, 2], bins=2)
     6.0
     """
@@ -184,6 +222,13 @@ def ence(
     """Expected normalised calibration error (Levi et al. 2022): the mean over filled bins of |RMV − RMSE| / RMV.
 
     RMV is the root of the mean predicted variance. The bins are equal steps from the least std to the greatest.
+
+    Args:
+        y: The true values, (n,).
+        mean: The predicted means, (n,).
+        std: The predicted standard deviations, (n,).
+        bins: How many bins of equal width to use.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
 
     >>> ence([1, -1, 4, -4], [0, 0, 0, 0], [1, 1, 2, 2], bins=2)
     0.5

@@ -28,6 +28,11 @@ def brier_estimate(rows: Probabilities, normalize: bool = False) -> Mean:
 def accuracy(y: ArrayLike, probs: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     """The share of rows whose most probable class is the true one. A tie goes to the lower class id.
 
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+
     >>> accuracy([0, 1, 1, 1], [0.2, 0.9, 0.6, 0.4])
     0.75
     """
@@ -36,6 +41,11 @@ def accuracy(y: ArrayLike, probs: ArrayLike, *, sample_weight: ArrayLike | None 
 
 def nll(y: ArrayLike, probs: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     """Negative log-likelihood: the mean of -log p(true class). A probability of exactly 0 makes it infinite.
+
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
 
     >>> round(nll([0], [[0.5, 0.5]]), 4)
     0.6931
@@ -47,6 +57,12 @@ def brier(y: ArrayLike, probs: ArrayLike, *, normalize: bool = False, sample_wei
     """The mean over rows of the squared distance to the one-hot truth; `normalize` divides by the class count.
 
     With two classes, `normalize=True` gives the familiar mean of (p - y)².
+
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        normalize: Whether to divide by the number of classes.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
 
     >>> round(brier([1], [0.4], normalize=True), 4)
     0.36

@@ -40,6 +40,12 @@ def smooth_ece(
 ) -> float:
     """Smooth ECE (Błasiok and Nakkiran 2023): ∫|Gaussian-smoothed residual|, at the width that equals the result.
 
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1.
+        positive: A class's position, to judge its probability in place of the top label's.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+
     >>> round(smooth_ece([1, 0], [0.75, 0.75]), 4)
     0.25
     """

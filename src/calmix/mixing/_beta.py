@@ -17,6 +17,9 @@ def symmetric_beta(tau: Tensor | float) -> Tensor:
     `torch.distributions.Beta` divides two Gamma draws that both underflow for a small tau, and then returns 0.5
     where the right answer is 0 or 1.
 
+    Args:
+        tau: The parameters, of any shape, and 0 or more.
+
     >>> sorted(set(symmetric_beta(torch.full((100,), 1e-30)).tolist()))
     [0.0, 1.0]
     """

@@ -40,8 +40,12 @@ class _FromDataset(Mix):
 class CMixup(Mixer):
     """Draws a partner with probability ∝ exp(−‖own label − its label‖² / (2 · bandwidth²)), itself included.
 
-    `bandwidth` is in the labels' units. Partners come from the batch, or, as in the paper, from the whole training
-    set after `method = method.with_dataset(x, y)`.
+    Partners come from the batch, or, as in the paper, from the whole training set after
+    `method = method.with_dataset(x, y)`.
+
+    Args:
+        alpha: The weights are drawn from Beta(alpha, alpha).
+        bandwidth: The kernel's width, in the labels' units.
     """
 
     name = "cmixup"
@@ -61,7 +65,6 @@ class CMixup(Mixer):
         return method
 
     def draw(self, points: Tensor) -> Mix:
-        """`points` are the labels."""
         labels = label_points(points) if points.ndim == 1 else points
         return self._among(_between(labels, labels).fill_diagonal_(0))
 

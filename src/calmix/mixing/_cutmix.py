@@ -32,6 +32,9 @@ class CutMix(Mixer):
     """Pastes a box of the partner into each image (B, C, H, W). The weight is the share of pixels that are kept.
 
     Each row gets its own box, whose area before it is clipped to the image is 1 − Beta(alpha, alpha).
+
+    Args:
+        alpha: The weights are drawn from Beta(alpha, alpha).
     """
 
     name = "cutmix"

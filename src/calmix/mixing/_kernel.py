@@ -17,6 +17,11 @@ from calmix.mixing._tensors import widened
 def similarity_kernel(distances: Tensor, tau_max: float = 1.0, tau_std: float = 0.25) -> Tensor:
     """tau_max · exp(−(d − 1) / (2 · tau_std²)), where d is each squared distance over the mean of them all.
 
+    Args:
+        distances: The pairs' squared distances, (B,).
+        tau_max: τ for a pair at the batch's mean distance.
+        tau_std: How slowly τ changes with distance.
+
     >>> [round(tau, 2) for tau in similarity_kernel(torch.tensor([5.0, 10.0, 15.0])).tolist()]
     [54.6, 1.0, 0.02]
     """
@@ -36,14 +41,14 @@ def _log_tau(distance: Tensor, tau_max: float, tau_std: float) -> Tensor:
 class SKMixup(DistanceMixer):
     """Mixes similar rows strongly and distant rows barely: each pair's weight is Beta(τ, τ), with its own τ.
 
-    `tau_max` is τ for a pair at the batch's mean distance, and `tau_std` is how slowly τ changes with distance.
-    `space` is where distance is measured:
-
-    - "embedding": the input of the last `nn.Linear` that runs, or of the layer named by `head`. It costs one more
-      forward pass, without gradients.
-    - "memory": those embeddings, remembered from earlier steps. It costs no pass, but needs `ids`, and mixes nothing
-      in the first epoch.
-    - "input", or "label", which is the paper's choice for regression.
+    Args:
+        space: Where distance is measured. "embedding" is the input of the head, and costs one more forward pass without
+            gradients. "memory" remembers those embeddings from earlier steps: it costs no pass, but needs `ids`, and
+            mixes nothing in the first epoch. "input" is the inputs, and "label" the targets, as the paper does for
+            regression.
+        head: The name of the layer whose input is the embedding; by default the last `nn.Linear` that runs.
+        tau_max: τ for a pair at the batch's mean distance.
+        tau_std: How slowly τ changes with distance.
 
     >>> x, y = SKMixup(space="input")(torch.randn(8, 4), torch.arange(8), num_classes=10)
     >>> x.shape, y.shape

@@ -18,9 +18,14 @@ from calmix.mixing._tensors import Inputs, check_floats
 class LocalMixup(Method):
     """Mixup, with each pair's loss weighted down by the Euclidean distance between its inputs.
 
-    By `rule`, the weight is "exponential": exp(−distance / scale); "threshold": 1 up to `scale` and 0 beyond it; or
-    "neighbours": 1 if the partner is among the row's nearest `neighbours` in the batch. `scale` is in the inputs'
-    units, and defaults to the mean distance of the batch's pairs. A criterion must return a loss for each row.
+    A criterion must return a loss for each row.
+
+    Args:
+        alpha: The weights are drawn from Beta(alpha, alpha).
+        rule: "exponential" weighs a pair by exp(−distance / scale); "threshold" by 1 up to `scale` and 0 beyond;
+            "neighbours" by 1 if the partner is among the row's nearest.
+        scale: In the inputs' units; by default the mean distance of the batch's pairs.
+        neighbours: How many of the batch's rows count as nearest.
     """
 
     name = "local"

@@ -22,9 +22,13 @@ from calmix.mixing._wrappers import Wrapper
 class ManifoldMixup(Wrapper):
     """Mixes the activations at one layer, drawn afresh in each step. It can mix models that take token ids.
 
-    `layers` are names from `model.named_modules()`, each meaning that layer's output; "name:input" means its input,
-    and "input" the model's. "auto" is the model's input, if that is floats, with every stage of an `nn.Sequential`
-    or else the input of the last `nn.Linear`. Partners always come from the batch.
+    Partners always come from the batch.
+
+    Args:
+        mixer: The `Mixer` that draws the partners and weights.
+        layers: Names from `model.named_modules()`, each meaning that layer's output; "name:input" means its input, and
+            "input" the model's. "auto" is the model's input, if that is floats, with every stage of an `nn.Sequential`
+            or else the input of the last `nn.Linear`.
     """
 
     name = "manifold"

@@ -21,6 +21,9 @@ _WIDTH, _GROWTH = 224, 1.125
 class WithIds(Dataset[Any]):
     """Adds each row's number to a data set's items: last in a tuple, or as "ids" in a dict.
 
+    Args:
+        dataset: Any data set with a length and an index.
+
     >>> WithIds([("a", 7), ("b", 8)])[1]
     ('b', 8, 1)
     """

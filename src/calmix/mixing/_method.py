@@ -16,7 +16,13 @@ M = TypeVar("M", bound=nn.Module)
 
 
 class Step(NamedTuple):
-    """The result of one training step."""
+    """The result of one training step.
+
+    Args:
+        loss: The scalar to call `backward` on.
+        output: The model's, for the B mixed rows; or for the clean rows, if the method trains on those too.
+        mix: The `Mix` that was drawn.
+    """
 
     loss: Tensor
     output: Any
@@ -47,11 +53,15 @@ class Method:
     ) -> Step:
         """Mix the batch, run the model once with gradients, and score it. Call it for training only: it always mixes.
 
-        `x` is a tensor (B, ...), or a tuple or dict of them that is spread over the model's arguments.
-        `y` is class ids (B,), or floats (B, ...) that are mixed as they are.
-        `criterion(output, float targets)` returns a scalar or a loss for each row; class ids default to cross-entropy.
-        `features` (B, ...) are points between which to measure distance, in place of the method's own.
-        `ids` (B,) are the rows' numbers in the data set, on the CPU, for `space="memory"`.
+        Args:
+            model: The network.
+            x: A tensor (B, ...), or a tuple or dict of them that is spread over the model's arguments.
+            y: Class ids (B,), or floats (B, ...) that are mixed as they are.
+            criterion: Takes the output and float targets, and returns a scalar or a loss for each row. Class ids
+                default to cross-entropy.
+            features: Points (B, ...) between which to measure distance, in place of the method's own.
+            ids: The rows' numbers in the data set, (B,) and on the CPU, for `space="memory"`.
+            sample_weight: Each row's weight in the loss, (B,).
         """
         batch = Batch(x, y, criterion, features, ids, sample_weight)
         batch.check_criterion()
@@ -68,13 +78,27 @@ class Method:
         ids: Tensor | None = None,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
-        """The loss of `step`."""
+        """The loss of `step`.
+
+        Args:
+            model: The network.
+            x: A tensor (B, ...), or a tuple or dict of them that is spread over the model's arguments.
+            y: Class ids (B,), or floats (B, ...) that are mixed as they are.
+            criterion: Takes the output and float targets, and returns a scalar or a loss for each row. Class ids
+                default to cross-entropy.
+            features: Points (B, ...) between which to measure distance, in place of the method's own.
+            ids: The rows' numbers in the data set, (B,) and on the CPU, for `space="memory"`.
+            sample_weight: Each row's weight in the loss, (B,).
+        """
         return self.step(model, x, y, criterion, features=features, ids=ids, sample_weight=sample_weight).loss
 
     def attach(self, model: M) -> M:
         """Put in place, until `detach`, the hooks that each step would otherwise add and remove.
 
         A compiled model ignores hooks that come later, so write `torch.compile(method.attach(model))`.
+
+        Args:
+            model: The network.
         """
         return model
 
@@ -82,7 +106,13 @@ class Method:
         """Remove what `attach` added."""
 
     def with_dataset(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Self:
-        """The method to train with when the whole training set is at hand. Only `CMixup` draws partners from it."""
+        """The method to train with when the whole training set is at hand. Only `CMixup` draws partners from it.
+
+        Args:
+            x: All the inputs, (n, ...).
+            y: All the targets, (n, ...).
+            sample_weight: All the rows' weights, (n,).
+        """
         return self
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -90,7 +120,11 @@ class Method:
         return {}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        """Restore what `state_dict` returned."""
+        """Restore what `state_dict` returned.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         if state:
             raise CalmixError(f'{self} holds no state, but was given {quote_all(state)}. Build it with space="memory".')
 
@@ -111,12 +145,23 @@ class Mixer(Method, ABC):
 
     @abstractmethod
     def draw(self, points: Tensor) -> Mix:
-        """Partners and weights for the rows of `points` (B, ...): the given features, or else the first input."""
+        """Draw a partner and a weight for each row.
+
+        Args:
+            points: (B, ...): the given features, or else what the mixer measures, by default the first input.
+        """
 
     def __call__(
         self, x: Inputs, y: Tensor, *, num_classes: int | None = None, features: Tensor | None = None
     ) -> tuple[Inputs, Tensor]:
-        """Mixed inputs and float targets, with no model: for a `collate_fn`. Class ids need `num_classes`."""
+        """Mixed inputs and float targets, with no model: for a `collate_fn`.
+
+        Args:
+            x: A tensor (B, ...), or a tuple or dict of them that is spread over the model's arguments.
+            y: Class ids (B,), or floats (B, ...) that are mixed as they are.
+            num_classes: How many classes there are, which class ids need.
+            features: Points (B, ...) between which to measure distance, in place of the method's own.
+        """
         batch = Batch(x, y, features=features)
         self.check_inputs(batch.x)
         [mix] = self.draw_mixes(None, batch)

@@ -27,6 +27,11 @@ class MIT(Method):
     The two weights lie on either side of ½ and differ by at least `margin`. With no `layers` this is MIT-L, which
     solves at the output. With `layers`, named as in `ManifoldMixup` or "auto", it is MIT-A: it also solves after
     each of them, and mixes again with new weights. Both mixes share BatchNorm's statistics.
+
+    Args:
+        alpha: The weights are drawn from Beta(alpha, alpha).
+        margin: The least difference between a pair's two weights.
+        layers: The layers after which to solve and mix again.
     """
 
     name = "mit"

@@ -15,7 +15,10 @@ _CACHE_CELLS = 1 << 22
 class Mix:
     """Row i becomes weight[i] · row i + (1 − weight[i]) · row partner[i].
 
-    `distance` is each pair's squared distance over the batch's mean of them, for mixers that measure one.
+    Args:
+        partner: Each row's partner in the batch, (B,).
+        weight: The share that each row keeps of itself, (B,).
+        distance: Each pair's squared distance over the batch's mean of them, (B,), if the mixer measures one.
 
     >>> Mix(torch.tensor([1, 0]), torch.tensor([0.25, 0.25]))(torch.tensor([1.0, 3.0]))
     tensor([2.5000, 1.5000])
@@ -26,11 +29,20 @@ class Mix:
     distance: Tensor | None = None
 
     def __call__(self, tensor: Inputs) -> Inputs:
-        """Mix an input or a mask, or each tensor in a tuple or dict. The argument is left as it was."""
+        """Mix an input or a mask, or each tensor in a tuple or dict. The argument is left as it was.
+
+        Args:
+            tensor: A tensor (B, ...), or a tuple or dict of them.
+        """
         return each(self._input, plain(tensor))
 
     def targets(self, y: Tensor, num_classes: int | None = None) -> Tensor:
-        """Class ids (B,) become soft targets (B, num_classes). Float targets keep their shape."""
+        """Class ids (B,) become soft targets (B, num_classes). Float targets keep their shape.
+
+        Args:
+            y: Class ids (B,), or floats (B, ...) that are mixed as they are.
+            num_classes: How many classes there are, which class ids need.
+        """
         return self._interpolate(as_targets(y, num_classes))
 
     def _input(self, tensor: Tensor) -> Tensor:

@@ -27,7 +27,11 @@ class NoMixup(Mixer):
 
 @dataclass(kw_only=True)
 class Mixup(Mixer):
-    """A random partner, and a Beta(alpha, alpha) weight for each row (Zhang et al. 2018)."""
+    """A random partner, and a Beta(alpha, alpha) weight for each row (Zhang et al. 2018).
+
+    Args:
+        alpha: The weights are drawn from Beta(alpha, alpha).
+    """
 
     name = "mixup"
     alpha: float = 1.0

@@ -38,6 +38,9 @@ METHODS: dict[str, type[Method]] = {
 def from_dict(described: Mapping[str, Any]) -> Method:
     """Build a method from its name and any of its settings, as `Method.to_dict` gives them.
 
+    Args:
+        described: The method's "name", and any of its settings.
+
     >>> from_dict({"name": "regmixup", "mixer": {"name": "mixup", "alpha": 2}})
     RegMixup(mixer=Mixup(alpha=2), eta=1.0)
     """

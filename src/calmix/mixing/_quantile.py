@@ -18,8 +18,17 @@ from calmix.mixing._spaces import DistanceMixer
 class QuantileMixup(DistanceMixer):
     """Draws a partner among the rows whose distance lies between the `low` and `high` quantiles of all the batch's.
 
-    The default keeps the nearer half of the pairs. A row with no such partner is not mixed. `space` and `head` are
-    as in `SKMixup`.
+    The default keeps the nearer half of the pairs. A row with no such partner is not mixed.
+
+    Args:
+        space: Where distance is measured. "embedding" is the input of the head, and costs one more forward pass without
+            gradients. "memory" remembers those embeddings from earlier steps: it costs no pass, but needs `ids`, and
+            mixes nothing in the first epoch. "input" is the inputs, and "label" the targets, as the paper does for
+            regression.
+        head: The name of the layer whose input is the embedding; by default the last `nn.Linear` that runs.
+        alpha: The weights are drawn from Beta(alpha, alpha).
+        low: The lower quantile of the batch's distances.
+        high: The upper one.
     """
 
     name = "quantile"

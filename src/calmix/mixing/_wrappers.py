@@ -55,6 +55,10 @@ class RegMixup(Wrapper):
     """The loss on the clean batch, plus `eta` times the loss on the mixed one (Pinto et al. 2022).
 
     Both go through the model together, so they share BatchNorm's statistics.
+
+    Args:
+        mixer: The `Mixer` that draws the partners and weights.
+        eta: The mixed batch's weight in the loss.
     """
 
     name = "regmixup"
@@ -94,7 +98,11 @@ def _hardened(mix: Mix) -> Mix:
 
 @dataclass(kw_only=True)
 class MixupIO(Wrapper, Mixer):
-    """Mixes the inputs only: the target is that of the row with the larger share (Wang et al. 2023)."""
+    """Mixes the inputs only: the target is that of the row with the larger share (Wang et al. 2023).
+
+    Args:
+        mixer: The `Mixer` that draws the partners and weights.
+    """
 
     name = "mixup-io"
     mixer: Mixer = field(default_factory=lambda: Mixup(alpha=0.2))
@@ -119,6 +127,11 @@ class RankMixup(Wrapper):
     The loss is the clean batch's plus `weight` · (1 − score). The score is 1 when the top probabilities of a row and
     of `copies` mixes of it, ranked by their largest target share, have the discounted sum of those shares.
     All go through the model together, so they share BatchNorm's statistics.
+
+    Args:
+        mixer: The `Mixer` that draws the partners and weights.
+        copies: How many mixes of each row are ranked.
+        weight: The ranking's weight in the loss.
     """
 
     name = "rankmixup"

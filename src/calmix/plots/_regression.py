@@ -23,7 +23,15 @@ def regression(
     bins: int = 10,
     ax: Axes | None = None,
 ) -> Axes:
-    """Observed error (RMSE, with a 95% interval) against predicted error, in bins of rows with a similar std."""
+    """Observed error (RMSE, with a 95% interval) against predicted error, in bins of rows with a similar std.
+
+    Args:
+        y: The true values, (n,).
+        mean: The predicted means, (n,); or a dict of them by model.
+        std: The predicted standard deviations, in the same form.
+        bins: How many bins to use.
+        ax: The matplotlib axes to draw on; by default a new figure's.
+    """
     means, stds = by_name(mean), by_name(std)
     if set(means) != set(stds):
         raise CalmixError(f"mean names the models {list(means)} and std names {list(stds)}. Use the same names.")

@@ -29,9 +29,14 @@ def reliability(
 ) -> Axes:
     """Accuracy against confidence, above a histogram of the confidences.
 
-    `method="binned"` shows each bin with its count and 95% interval. `method="isotonic"` needs no bins: it shows the
-    best rising curve, and the band in which a calibrated model's curve lies 95% of the time at each confidence.
-    `positive=k` plots class k's probability instead of the top label's.
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1; or a dict of them by model.
+        method: "binned" gives each bin with its 95% interval. "isotonic" needs no bins: it gives the best rising curve,
+            and the band in which a calibrated model's curve lies 95% of the time at each confidence.
+        bins: How many bins to use.
+        positive: A class's position, to judge its probability in place of the top label's.
+        ax: The matplotlib axes to draw on; by default a new figure's.
     """
     check_choice("method", method, ("binned", "isotonic"))
     models = {name: Probabilities.of(y, scores).events(positive) for name, scores in by_name(probs).items()}

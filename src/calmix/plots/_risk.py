@@ -16,7 +16,13 @@ _POINTS = 200
 
 
 def risk_coverage(y: ArrayLike, probs: ArrayLike | Mapping[str, ArrayLike], *, ax: Axes | None = None) -> Axes:
-    """The error rate when only the most confident rows are answered, with a 95% interval at each share."""
+    """The error rate when only the most confident rows are answered, with a 95% interval at each share.
+
+    Args:
+        y: The class ids, (n,).
+        probs: Probabilities (n, K), or (n,) for class 1; or a dict of them by model.
+        ax: The matplotlib axes to draw on; by default a new figure's.
+    """
     models = {name: Probabilities.of(y, scores).events() for name, scores in by_name(probs).items()}
     return draw_risk(axes_or_new(ax), models)
 

@@ -17,7 +17,13 @@ _SHARES = {"accuracy": "Accuracy", "confidence": "Confidence", "ece": "ECE", "co
 
 
 def kernel(tau_max: float = 1.0, tau_std: float = 0.25, *, ax: Axes | None = None) -> Axes:
-    """The distribution of `SKMixup`'s weight at each distance. Darker is more likely; each column is scaled alone."""
+    """The distribution of `SKMixup`'s weight at each distance. Darker is more likely; each column is scaled alone.
+
+    Args:
+        tau_max: τ for a pair at the batch's mean distance.
+        tau_std: How slowly τ changes with distance.
+        ax: The matplotlib axes to draw on; by default a new figure's.
+    """
     from scipy.special import betainc
 
     check_positive("tau_max", tau_max)

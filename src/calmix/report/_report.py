@@ -54,7 +54,7 @@ class Report(Result):
             summary["uncalibrated"] = measure(uncalibrated, bins)
         thresholds, notes = thresholds or Thresholds.fit(rows), []
         if isinstance(rows, Gaussians):
-            summary["verdict"] = judge_spread(rows, summary)
+            summary["verdict"] = judge_spread(rows, summary, bins)
         else:
             summary |= {"classes": rows.classes, "bins": bins, "noise_floor": floor_of(rows.events(), bins)._asdict()}
             summary |= {"verdict": judge_classes(rows, summary), "abstain": abstention(thresholds, rows.events())}
@@ -104,6 +104,20 @@ def audit(
     clusters: ArrayLike | None = None,
 ) -> Report:
     """Judge a model's confidence on rows that it did not train on.
+
+    Args:
+        y: The truth, (n,): class ids, class names or numbers.
+        probs: Probabilities (n, K), or (n,) for class 1.
+        logits: Logits of the same shape, in place of `probs`.
+        prediction: The predicted classes, (n,), in place of `probs`.
+        confidence: Each predicted class's probability, (n,).
+        mean: A regression's predicted means, (n,).
+        std: Its predicted standard deviations, (n,).
+        groups: Any labels, (n,), by which the report breaks its results down.
+        classes: The names of the K columns, which `y` may then hold.
+        bins: How many bins to use.
+        sample_weight: Sampling weights, (n,). Their scale means nothing.
+        clusters: Any labels, (n,). Rows that share one are not independent.
 
     >>> audit([1] * 60 + [0] * 40, [0.95] * 100).verdict["headline"]
     'The model is overconfident, by 35.0 points.'

@@ -25,7 +25,11 @@ class Result(ABC):
         return copy.deepcopy(self._summary)
 
     def to_html(self, path: PathLike | None = None) -> str:
-        """The page, which needs no network."""
+        """The page, which needs no network.
+
+        Args:
+            path: A file to write it to as well.
+        """
         page = self._render()
         if path is not None:
             write_file(path, page.encode())

@@ -3,7 +3,7 @@
 from calmix._folders import Json
 from calmix._predictions import Gaussians, Probabilities, TopLabels
 from calmix.metrics._binned import ece_estimate
-from calmix.metrics._regression import coverage_estimate, error_ratio
+from calmix.metrics._regression import coverage_estimate, ence_estimate, error_ratio
 from calmix.report._result import make_verdict
 
 # A model is called calibrated when the rows rule out a gap of more than this.
@@ -65,9 +65,14 @@ def _misplaced(rows: Probabilities, metrics: Json, bins: int) -> float:
     return metrics["classwise_ece"]["low"] * len(rows.classes) / 2
 
 
-def judge_spread(rows: Gaussians, summary: Json) -> Json:
-    metrics = summary["metrics"]
-    held, strict, ratio = metrics["coverage"], coverage_estimate(rows).interval(0.975), error_ratio(rows).value
+def judge_spread(rows: Gaussians, summary: Json, bins: int) -> Json:
+    # Clusters show their own variance poorly, and least when their errors are small, so their tests are stricter.
+    levels = (0.975, 0.95) if rows.cluster is None else (_STRICT, _STRICT)
+    held, strict, ratio = (
+        summary["metrics"]["coverage"],
+        coverage_estimate(rows).interval(levels[0]),
+        error_ratio(rows).value,
+    )
     averages = (
         f"Its 90% intervals hold {held['value']:.1%} of the true values (95% interval {held['low']:.1%} to "
         f"{held['high']:.1%}), and its errors are {ratio:.2f} times as large as it predicts."
@@ -78,7 +83,7 @@ def judge_spread(rows: Gaussians, summary: Json) -> Json:
         headline = f"The model is {'slightly ' * slight}{status}: its intervals are too {shape}."
         advice = "That is small enough to ignore for most uses." if slight else _remedy(summary)
         return make_verdict(status, headline, averages, advice)
-    if metrics["ence"]["low"] > 0:
+    if ence_estimate(rows, bins).interval(levels[1]).low > 0:
         text = f"{averages} But the predicted error is too small for some rows and too large for others."
         advice = "Trust its intervals on average, not row by row. One scale for all rows cannot correct this."
         return make_verdict("miscalibrated", "The model is calibrated on average only.", text, advice)

@@ -145,7 +145,8 @@ def table_source(name: str, task: Task, parts: dict[str, Dataset]) -> Source:
     def keys(view: View) -> Iterator[Array]:
         table = view.source.table
         for column in (column for column in shared if not is_identifier(features.table, column)):
-            yield _hashes(table, table.resolve(column), column in features.categorical)[view.rows]
+            as_text = column in features.categorical or not features.table.has_digits(column)
+            yield _hashes(table, table.resolve(column), as_text)[view.rows]
 
     return Source(name=name, task=task, parts=parts, keys=keys)
 

@@ -1,0 +1,203 @@
+"""Copies, clusters, weights and time: nothing may make a model look better than it will be on new rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from support import flowers, prepare, read_csv, refusal, run, run_json, write_csv
+
+import calmix
+from calmix import CalmixWarning
+from calmix._pipeline.copies import find_copies
+from calmix._tables.read import read_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
+
+
+def noise(rows=300, columns=10, seed=0, levels=None):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, columns)) if levels is None else rng.integers(levels, size=(rows, columns))
+    return pd.DataFrame(x).add_prefix("x").assign(y=rng.integers(2, size=rows))
+
+
+def copies_in(frame):
+    codes = find_copies((frame[name].to_numpy() for name in frame.columns[:-1]), frame["y"].to_numpy())
+    return 0 if codes is None else len(codes) - len(set(codes))
+
+
+def test_noise_written_out_four_times_is_still_noise(tmp_path):
+    pd.concat([noise()] * 4).to_csv(tmp_path / "t.csv", index=False)
+    result = run("train", tmp_path / "t.csv", "--target", "y", "--method", "none", "--out", tmp_path / "run")
+    assert "Found 900 copied rows among the 1,200" in result.stderr
+    summary = run_json("audit", tmp_path / "run/predictions.csv", "--cluster", "cluster")
+    assert (summary["rows"], summary["clusters"], round(summary["effective_rows"])) == (240, 60, 60)
+    assert summary["metrics"]["accuracy"]["low"] < 0.5 < summary["metrics"]["accuracy"]["high"] < 0.8
+
+
+@pytest.mark.parametrize(("columns", "levels"), [(1, None), (10, None), (10, 2), (20, 2), (4, 6)])
+@pytest.mark.parametrize("times", [2, 4])
+def test_a_file_written_out_again_is_found_however_coarse(columns, levels, times):
+    assert copies_in(pd.concat([noise(300, columns, levels=levels)] * times)) >= 300 * (times - 1)
+
+
+@pytest.mark.parametrize(("columns", "levels"), [(3, None), (20, 2), (8, 5)])
+def test_oversampled_rows_are_found(columns, levels):
+    frame = noise(300, columns, levels=levels)
+    assert copies_in(pd.concat([frame, frame[frame.y == 1][:40].sample(200, replace=True, random_state=0)])) == 200
+
+
+@pytest.mark.parametrize("certain", [False, True], ids=["noisy", "certain"])
+@pytest.mark.parametrize(("rows", "columns", "levels"), [(400, 3, 2), (2000, 6, 2), (1000, 14, 2), (500, 2, 100)])
+def test_chance_repeats_are_seldom_taken_for_copies(rows, columns, levels, certain):
+    frames = (noise(rows, columns, seed, levels) for seed in range(100))
+    found = [copies_in(one.assign(y=one.x0 % 2) if certain else one) > 0 for one in frames]
+    assert np.mean(found) <= 0.02
+
+
+def test_products_with_many_attributes_repeat_by_nature():
+    rng = np.random.default_rng(0)
+    frame = noise(100, 8).iloc[rng.integers(100, size=2000)]
+    assert copies_in(frame.assign(y=rng.random(2000) < 0.2 + 0.6 * frame.y)) == 0
+
+
+def test_three_yes_or_no_columns_are_still_learned():
+    frame = noise(400, 3, levels=2)
+    summary = calmix.train(frame.assign(y=frame.x0 ^ frame.x1), "y", method="none").report.to_dict()
+    assert (summary["metrics"]["accuracy"]["value"], summary["clusters"]) == (1, None)
+    assert not any("copi" in note for note in summary["notes"])
+
+
+@given(st.integers(0, 99), st.sampled_from([{}, {"split_by": "site"}, {"time": "site"}]))
+def test_no_split_parts_a_row_from_its_copies(seed, options):
+    frame = noise(60, 4).assign(site=np.arange(60) % 15, origin=range(60)).sample(150, replace=True, random_state=seed)
+    frame = frame.assign(row_id=range(150), name=[f"row {number}" for number in range(150)])
+    experiment = prepare(frame, "y", seed, drop="origin", **options)
+    split, origin = experiment.split, frame["origin"].to_numpy()
+    sides = [split.test, split.validation, *(split.train[split.folds == fold] for fold in set(split.folds))]
+    assert sum(len(set(origin[rows])) for rows in sides) == len(set(origin))
+
+
+def test_copies_of_given_test_rows_are_not_learned_from(tmp_path):
+    frame = noise()
+    frame[:100].assign(x0=frame.x0.map("{:+.17g}".format)).to_csv(tmp_path / "test.csv", index=False)
+    with pytest.warns(CalmixWarning, match="Left 100 rows out of training"):
+        experiment = prepare(frame, "y", test=tmp_path / "test.csv")
+    assert (sorted(experiment.split.train), len(experiment.prepared.test)) == (list(range(100, 300)), 100)
+    with pytest.warns(CalmixWarning, match="a split takes their place"):
+        assert len(prepare(frame, "y", test=frame).prepared.test) == 60
+
+
+def test_clusters_on_both_sides_of_a_given_split_are_pointed_out():
+    with pytest.warns(CalmixWarning, match="share 10 values of 'site'"):
+        prepare(
+            noise().assign(site=np.arange(300) % 30),
+            "y",
+            test=noise(10, seed=1).assign(site=range(10)),
+            split_by="site",
+        )
+
+
+def test_copied_images_stay_together_whatever_their_names_and_formats(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(60, 12, 12, 3), dtype=np.uint8)
+    for number, image in enumerate(pixels):
+        (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        for name in (f"{number}.png", f"{number}.copy.png", f"{number}.bmp"):
+            Image.fromarray(image).save(tmp_path / "ab"[number % 2] / name)
+    with pytest.warns(CalmixWarning, match="Found 120 copied rows"):
+        prepared = prepare(tmp_path).prepared
+    parts = prepared.learner.data.train, prepared.learner.data.validation, prepared.test
+    assert sum(len({file.split(".")[0] for file in part.file}) for part in parts) == 60
+
+
+def test_a_split_in_time_calibrates_on_later_rows():
+    """The rule turns round as time passes, so rows between earlier and later ones flatter the model."""
+    rng, day = np.random.default_rng(0), np.arange(3000)
+    x = rng.normal(size=(2, 3000))
+    score = 6 * (x[0] * np.cos(day / 450) + x[1] * np.sin(day / 450))
+    frame = pd.DataFrame({"a": x[0], "b": x[1], "day": day, "y": score + rng.logistic(size=3000) > 0})
+    frame = frame.sample(frac=1, random_state=0)
+    experiment = prepare(frame, "y", time="day")
+    train, validation, test = (
+        frame.day.to_numpy()[getattr(experiment.split, part)] for part in ("train", "validation", "test")
+    )
+    assert train.max() < validation.min() <= validation.max() < test.min()
+    made = calmix.train(frame, "y", time="day", method="none", epochs=10)
+    assert len(made.predictor.postprocessor.thresholds.tensors["scores"]) == len(validation)
+    later = frame[frame.day.isin(validation)]
+    assert calmix.metrics.ece(later.y, made.predictor.predict_proba(later)) < 0.06
+
+
+def test_a_regression_before_calibration_is_the_networks_own_output(tmp_path):
+    frame = noise(200).assign(y=np.random.default_rng(1).normal(size=200))
+    made = calmix.train(frame, "y", method="none", epochs=30, out=tmp_path / "run")
+    predictor, tested = made.predictor, frame.iloc[pd.read_csv(tmp_path / "run/predictions.csv")["line"]]
+    assert predictor.postprocessor.std_power < 1
+    given = predictor.encoder.schema.encode(read_table(tested), np.arange(len(tested)))
+    outputs, task = predictor.scorer(given)[0], predictor.postprocessor.task
+    own = calmix.metrics.gaussian_nll(
+        tested.y, task.centre + task.scale * outputs[:, 0], task.scale * np.exp(outputs[:, 1])
+    )
+    assert made.report.to_dict()["uncalibrated"]["gaussian_nll"]["value"] == pytest.approx(own)
+
+
+@pytest.mark.parametrize("calibrator", ["platt", "isotonic"])
+def test_weights_reach_the_loss_the_calibrator_and_the_report(tmp_path, calibrator):
+    frame = noise(1500, 2)
+    frame.assign(w=np.where(frame.y, 1, 9)).to_csv(tmp_path / "t.csv", index=False)
+    options = ["--target", "y", "--weight", "w", "--method", "none", "--calibrator", calibrator, "--epochs", 10]
+    result = run_json("train", tmp_path / "t.csv", *options, "--out", tmp_path / "run")
+    assert result["uncalibrated"]["nll"]["value"] == pytest.approx(0.325, abs=0.04)  # the entropy of one in ten
+    assert result["effective_rows"] == pytest.approx(300 * 25 / 41, rel=0.05)
+    assert calmix.load(tmp_path / "run").predict_proba(frame)[:, 1].mean() == pytest.approx(0.1, abs=0.02)
+    assert "'w' (it weighs the rows)" in result["description"]["Left out"]
+    audited = run_json("audit", tmp_path / "run/predictions.csv", "--weight", "weight")
+    assert audited["metrics"]["nll"] == pytest.approx(result["metrics"]["nll"])
+
+
+def test_a_heavy_row_is_one_row_to_the_thresholds():
+    frame, weight = noise(600, 2), np.where(np.arange(600) < 10, 1e4, 1)
+    model = calmix.MixupClassifier("none", epochs=5, random_state=0).fit(frame[["x0", "x1"]], frame.x0 > 0, weight)
+    tensors = model._fitted.predictor.postprocessor.thresholds.tensors
+    assert tensors["answered"][-1] <= 10 == len(tensors["scores"])
+
+
+def test_the_scale_of_weights_and_rows_without_one_change_nothing():
+    frame = noise(200, 2).assign(w=np.random.default_rng(0).choice([1, 2, 4], 200))
+    variants = frame, frame.assign(w=frame.w * 1024), pd.concat([frame, noise(20, 2, seed=5).assign(w=0)])
+    first, *others = (calmix.train(one, "y", weight="w", method="none", epochs=2).report.metrics for one in variants)
+    assert all(other["nll"] == pytest.approx(first["nll"], rel=1e-5) for other in others)
+
+
+def test_images_take_weights(tmp_path):
+    for number, image in enumerate(np.random.default_rng(0).integers(256, size=(200, 8, 8, 3), dtype=np.uint8)):
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
+    frame = pd.DataFrame(
+        {"path": [str(tmp_path / f"{k}.png") for k in range(200)], "y": [0, 1] * 100, "w": [19, 1] * 100}
+    )
+    made = calmix.train(frame, "y", weight="w", method="none", epochs=3, calibrator="none")
+    assert made.predictor.predict_proba(frame)[:, 1].mean() < 0.25
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("", "is empty in line 4"), ("-1", "is -1 in line 4"), ("heavy", "'heavy' in line 4")]
+)
+def test_a_bad_weight_is_named_by_its_line(tmp_path, cell, message):
+    weights = ["1", "2", cell] + ["1"] * 197
+    table = write_csv(tmp_path / "t.csv", flowers() | {"w": weights})
+    assert message in refusal("train", table, "--target", "kind", "--weight", "w", "--out", tmp_path / "run")
+    scores = write_csv(tmp_path / "p.csv", {"label": [0, 1] * 100, "p_1": [0.5] * 200, "w": weights})
+    assert message in refusal("audit", scores, "--weight", "w")
+
+
+def test_calibrating_holds_whole_clusters_out(tmp_path):
+    rng = np.random.default_rng(0)
+    columns = {"label": rng.integers(2, size=60), "p_1": rng.random(60), "case": np.arange(60)}
+    file = write_csv(tmp_path / "p.csv", {name: values.repeat(30) for name, values in columns.items()})
+    options = ["--cluster", "case", "--out", tmp_path / "run"]
+    result = run_json("calibrate", file, *options)
+    assert result["calibrator"]["name"] != "isotonic"
+    assert result["metrics"]["nll"]["value"] > 0.66
+    assert len(set(read_csv(tmp_path / "run/predictions.csv")["cluster"])) == result["clusters"] == 60
+    run("predict", tmp_path / "run", write_csv(tmp_path / "new.csv", {"p_1": [0.5]}), "--out", tmp_path / "out.csv")
