@@ -21,7 +21,7 @@ if __name__ == "__main__":
     outcome = (rng.random(20_000) < forecast**1.5).astype(int)
     edge, happened = np.repeat([1, 0.6, 0.6], [500, 200, 300]), np.repeat([1, 1, 0], [500, 200, 300])
 
-    def repaired(kind: type[calibrators.Calibrator], name: str) -> tuple[float, float]:
+    def calibrated(kind: type[calibrators.Calibrator], name: str) -> tuple[float, float]:
         ours = kind(inputs="logits").fit(logits[:5000], y[:5000]).predict_proba(logits[5000:])
         peer = get_calibrator(name)
         peer.fit_torch(CategoricalLogits(torch.from_numpy(logits[:5000])), torch.from_numpy(y[:5000]))
@@ -41,8 +41,8 @@ if __name__ == "__main__":
             metrics.smooth_ece(happened, edge, positive=1),
             relplot.smECE(edge, happened),
         ),
-        "NLL after Temperature, probmetrics": repaired(calibrators.Temperature, "temp-scaling"),
-        "NLL after StructuredVector, probmetrics": repaired(calibrators.StructuredVector, "svs"),
-        "NLL after StructuredMatrix, probmetrics": repaired(calibrators.StructuredMatrix, "sms"),
+        "NLL after Temperature, probmetrics": calibrated(calibrators.Temperature, "temp-scaling"),
+        "NLL after StructuredVector, probmetrics": calibrated(calibrators.StructuredVector, "svs"),
+        "NLL after StructuredMatrix, probmetrics": calibrated(calibrators.StructuredMatrix, "sms"),
     }
     table(["Value, peer", "calmix", "Peer"], ([name, *(f"{v:.6f}" for v in pair)] for name, pair in pairs.items()))

@@ -73,13 +73,13 @@ def mixed(
         mix = mixer.step(nn.Identity(), y[rows], y[rows], nn.MSELoss()).mix
         partners, weight = mix.partner, mix.weight
 
-    def blend(own: Tensor, other: Tensor) -> Tensor:
+    def interpolate(own: Tensor, other: Tensor) -> Tensor:
         return other.lerp(own, weight.view(-1, *[1] * (own.ndim - 1)))
 
-    inputs = blend(x[rows], x[partners])
+    inputs = interpolate(x[rows], x[partners])
     deep = method == "Manifold Mixup" or (method == "C-Mixup" and protocol.deep)
-    hidden = blend(model.first(x[rows]), model.first(x[partners])) if deep else model.first(inputs)
-    return model.finish(hidden, inputs), blend(y[rows], y[partners])
+    hidden = interpolate(model.first(x[rows]), model.first(x[partners])) if deep else model.first(inputs)
+    return model.finish(hidden, inputs), interpolate(y[rows], y[partners])
 
 
 @torch.no_grad()

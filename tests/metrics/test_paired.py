@@ -4,7 +4,7 @@ from scipy import stats
 
 from calmix._splits import BLOCKS
 from calmix._splits import jackknife_blocks as blocks
-from calmix.metrics._paired import over_seeds_and_rows
+from calmix.metrics._interval import over_seeds_and_rows
 
 
 @pytest.mark.parametrize(("row_noise", "seed_noise"), [(1, 0), (0, 0.1), (1, 0.1)])

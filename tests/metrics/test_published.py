@@ -30,7 +30,7 @@ def test_densenet_smooth_ece_and_why_relplot_differs(densenet):
     assert metrics.smooth_ece(y, probs, sample_weight=halved) == pytest.approx(0.0818, abs=1e-3)
 
 
-def test_densenet_repaired(densenet):
+def test_densenet_calibrated(densenet):
     fitted, (logits, y) = densenet
     temperature = calibrators.Temperature(inputs="logits").fit(*fitted)
     probs = temperature.predict_proba(logits)

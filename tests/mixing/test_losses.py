@@ -44,7 +44,7 @@ def y():
     return torch.arange(ROWS) % 3
 
 
-def blend(values, partner, weight):
+def interpolate(values, partner, weight):
     return weight[:, None] * values + (1 - weight[:, None]) * values[partner]
 
 
@@ -54,7 +54,7 @@ def pair_losses(logits, y, mix):
 
 
 def mixed_losses(model, x, y, mix):
-    return pair_losses(model(blend(x, mix.partner, mix.weight)), y, mix)
+    return pair_losses(model(interpolate(x, mix.partner, mix.weight)), y, mix)
 
 
 def test_no_mixup(model, x, y):
@@ -65,7 +65,7 @@ def test_no_mixup(model, x, y):
 def test_mixers(method, model, x, y):
     step = method.step(model, x, y)
     assert_close(step.loss, mixed_losses(model, x, y, step.mix).mean())
-    assert_close(step.output, model(blend(x, step.mix.partner, step.mix.weight)))
+    assert_close(step.output, model(interpolate(x, step.mix.partner, step.mix.weight)))
 
 
 def test_mixup_draws_beta_alpha():
@@ -82,7 +82,7 @@ def test_the_kernel_measures_the_heads_input(model, x, y):
 def test_targets_are_mixed_and_not_losses(x):
     model, y = nn.Linear(4, 1), torch.randn(ROWS)
     step = SKMixup(space="label").step(model, x, y, l1_loss)
-    assert_close(step.loss, (step.output - blend(y[:, None], step.mix.partner, step.mix.weight)).abs().mean())
+    assert_close(step.loss, (step.output - interpolate(y[:, None], step.mix.partner, step.mix.weight)).abs().mean())
 
 
 def test_a_column_of_targets_does_not_broadcast(x):
@@ -99,7 +99,7 @@ def test_one_logit_gets_binary_cross_entropy(x, y):
 def test_sample_weights_are_mixed_too(model, x, y):
     weight = torch.rand(ROWS)
     step = Mixup().step(model, x, y, sample_weight=weight)
-    mixed = blend(weight[:, None], step.mix.partner, step.mix.weight)[:, 0]
+    mixed = interpolate(weight[:, None], step.mix.partner, step.mix.weight)[:, 0]
     assert_close(step.loss, (mixed_losses(model, x, y, step.mix) * mixed).sum() / mixed.sum())
 
 
@@ -175,7 +175,7 @@ def test_quantile_partners(low, high):
 def test_mixup_io(model, x, y):
     step = MixupIO(mixer=Mixup()).step(model, x, y)
     larger = torch.where(step.mix.weight >= 0.5, y, y[step.mix.partner])
-    assert_close(step.loss, cross_entropy(model(blend(x, step.mix.partner, step.mix.weight)), larger))
+    assert_close(step.loss, cross_entropy(model(interpolate(x, step.mix.partner, step.mix.weight)), larger))
 
 
 @pytest.mark.parametrize("mixer", [Mixup(), SKMixup()], ids=repr)
@@ -198,7 +198,7 @@ def test_mit(model, x, y, layers, monkeypatch):
     monkeypatch.setattr(MIT, "_weights", lambda *arguments: drawn.append(draw(*arguments)) or drawn[-1])
     step = MIT(layers=layers).step(model, x, y)
     weights, partner = drawn[0], step.mix.partner
-    hidden = model[:2](torch.cat([blend(x, partner, weight) for weight in weights[0]]))
+    hidden = model[:2](torch.cat([interpolate(x, partner, weight) for weight in weights[0]]))
     if layers:
         own, other, _ = mit_by_hand(hidden, *weights[0], None, partner)
         hidden = torch.cat([weight[:, None] * own + (1 - weight[:, None]) * other for weight in weights[1]])
@@ -227,8 +227,10 @@ def test_rankmixup(model, x, y):
             return next(script)
 
     script, scores = iter(mixes), []
-    tops = [model(view).softmax(dim=1).amax(dim=1) for view in (x, *(blend(x, m.partner, m.weight) for m in mixes))]
-    shares = [torch.ones(ROWS), *(blend(one_hot(y), m.partner, m.weight).amax(dim=1) for m in mixes)]
+    tops = [
+        model(view).softmax(dim=1).amax(dim=1) for view in (x, *(interpolate(x, m.partner, m.weight) for m in mixes))
+    ]
+    shares = [torch.ones(ROWS), *(interpolate(one_hot(y), m.partner, m.weight).amax(dim=1) for m in mixes)]
     for row in range(ROWS):
         order = sorted(range(4), key=lambda view: -round(shares[view][row].item(), 6))
         dcg, ideal = (

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +14,9 @@ from calmix.mixing._names import METHODS
 from calmix.mixing._spaces import DistanceMixer
 
 AUTO = "auto"
-Settings: TypeAlias = Mapping[str, Any] | Sequence[str] | str | None
 
 
-def parse_settings(settings: Settings) -> Json:
+def parse_settings(settings: Mapping[str, Any] | Sequence[str] | None) -> Json:
     """From a dict, or from texts of the form KEY=VALUE."""
     if isinstance(settings, Mapping):
         return {str(key): value for key, value in settings.items()}
@@ -64,12 +63,8 @@ def build_method(method: str | Method, settings: Json, task: str) -> Method | No
         return _rebuild(from_dict({"name": method, "mixer": inner.pop("name")} | own), {}, inner)
     mixer = inner if "name" in inner or not inner else METHODS[method]().to_dict().get("mixer", {}) | inner
     described = {"name": method} | own | ({"mixer": mixer} if mixer else {})
-    for part in (described, mixer):
-        if (
-            issubclass(METHODS.get(str(part.get("name")), Method), DistanceMixer)
-            and task == "regression"
-            and "head" not in part
-        ):
+    for part in (described, mixer) if task == "regression" else ():
+        if issubclass(METHODS.get(str(part.get("name")), Method), DistanceMixer) and "head" not in part:
             part.setdefault("space", "label")
     return from_dict(described)
 
@@ -106,17 +101,18 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else f"<{type(value).__name__}>"
 
 
-def changed_settings(described: Json, prefix: str = "") -> list[str]:
+def _changed_settings(described: Json, prefix: str = "") -> list[str]:
     """As KEY=VALUE, without those that are at their defaults."""
-    default = (
-        METHODS[described["name"]]().to_dict() if "class" not in described and described["name"] in METHODS else {}
-    )
+    default = {} if "class" in described else METHODS[described["name"]]().to_dict()
     words = []
     for key, value in described.items():
         if key in ("name", "class") or (key in default and value == default[key]):
             continue
         if isinstance(value, dict):
-            words += [f"{prefix}{key}={value.get('class', value['name'])}", *changed_settings(value, f"{prefix}{key}.")]
+            words += [
+                f"{prefix}{key}={value.get('class', value['name'])}",
+                *_changed_settings(value, f"{prefix}{key}."),
+            ]
         else:
             words.append(f"{prefix}{key}={','.join(map(str, value)) if isinstance(value, list) else value}")
     return words
@@ -124,5 +120,5 @@ def changed_settings(described: Json, prefix: str = "") -> list[str]:
 
 def method_title(method: Method | Json) -> str:
     described = describe_method(method) if isinstance(method, Method) else method
-    words = changed_settings(described)
+    words = _changed_settings(described)
     return str(described.get("class", described["name"])) + (f" ({', '.join(words)})" if words else "")

@@ -32,11 +32,8 @@ def decision_columns(
             )
         assert isinstance(rows, TopLabels)
         columns["abstain"] = rows.confidence < (np.inf if least is None else least)
-        summary["abstain"] = {
-            "error_rate": error_rate,
-            "threshold": least,
-            "answered": 1 - rows.average(columns["abstain"]),
-        }
+        answered = rows.average(~columns["abstain"])
+        summary["abstain"] = {"error_rate": error_rate, "threshold": least, "answered": answered}
     if thresholds and level:
         threshold = thresholds.conformal(level)
         if isinstance(rows, Gaussians):
@@ -44,15 +41,11 @@ def decision_columns(
             sizes = 2 * threshold * rows.std
         else:
             assert isinstance(rows, Probabilities)
-            members, names = (
-                conformal_sets(rows.probs, rows.prediction, threshold),
-                np.array(rows.classes, dtype=object),
-            )
+            members = conformal_sets(rows.probs, rows.prediction, threshold)
+            sizes, names = members.sum(axis=1), np.array(rows.classes, dtype=object)
             _, examples, which = np.unique(np.packbits(members, axis=1), axis=0, return_index=True, return_inverse=True)
-            sets = np.array(
-                [json.dumps(list(names[members[row]]), ensure_ascii=False) for row in examples], dtype=object
-            )
-            columns |= {"set": sets[which.ravel()], "set_size": (sizes := members.sum(axis=1))}
+            sets = [json.dumps(list(names[members[row]]), ensure_ascii=False) for row in examples]
+            columns |= {"set": np.array(sets, dtype=object)[which.ravel()], "set_size": sizes}
         summary["conformal"] = {"level": level, "size": finite(sizes.mean())}
     return columns, summary
 

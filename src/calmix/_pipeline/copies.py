@@ -3,7 +3,7 @@
 Equal rows are not always copies: in a table of a few coarse columns, independent rows are equal by chance.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Self
@@ -46,12 +46,10 @@ class Copies:
 
     def announce(self, train: Array, test: Array) -> None:
         """Count them aloud. Only a split that format 1 began can have copies on both sides."""
-        own = self.codes["train"]
-        if (
-            self.held_out["train"][train].any()
-            if not len(test)
-            else own is not None and np.isin(own[test], own[train]).any()
-        ):
+        own, leaked = self.codes["train"], self.held_out["train"][train]
+        if len(test):
+            leaked = np.isin(own[test], own[train]) if own is not None else np.zeros(0, bool)
+        if leaked.any():
             warn(
                 "Some held-out rows are copies of training rows, so the figures are too good. This continues a split "
                 "that did not look for copies: start again in a new folder to keep them together."
@@ -63,9 +61,8 @@ class Copies:
 
     def as_clusters(self, source: Source) -> dict[str, Dataset]:
         """The source's parts, with each row's copies in its cluster."""
-        return {
-            name: replace(part, cluster=_union(part.cluster, self.codes[name])) for name, part in source.parts.items()
-        }
+        parts = source.parts.items()
+        return {name: replace(part, cluster=_union(part.cluster, self.codes[name])) for name, part in parts}
 
 
 def _announce(copies: int, rows: int, part: str) -> None:
@@ -105,6 +102,8 @@ def find_copies(columns: Iterable[Array], y: Array, by_chance: bool = True) -> A
 
 def _beyond_chance(x: Array, label: Array, row: Array, expected: Array, times: int) -> Array:
     """For each distinct row, whether its repeats are copies. `expected` rows would have its features by chance."""
+    from scipy.special import pdtrc
+
     first, counts = np.unique(row, return_index=True)[1], np.bincount(row) / times
     x, expected, shares = x[first], expected[first], np.bincount(label) / len(label)
     sizes = np.bincount(x, counts)
@@ -117,12 +116,9 @@ def _beyond_chance(x: Array, label: Array, row: Array, expected: Array, times: i
             expected = sizes[x]
     expected = expected * shares[label[first]]
     rare = expected < _RARE
-    from scipy.special import pdtrc
-
     repeats = (counts[rare] - 1).sum()
-    return (
-        rare & (counts > 1) & (repeats > 0 and pdtrc(repeats - 1, _EXCESS * expected[rare].sum() / 2) < _FALSE_ALARMS)
-    )
+    clear = repeats > 0 and pdtrc(repeats - 1, _EXCESS * expected[rare].sum() / 2) < _FALSE_ALARMS
+    return rare & (counts > 1) & clear
 
 
 def _union(first: Array | None, second: Array | None) -> Array | None:
@@ -147,7 +143,7 @@ def merge_copies(data: Dataset, columns: list[Array]) -> Dataset:
     for column in columns:
         keys = hash_array(keys) ^ column
     _, first, original = np.unique(keys, return_index=True, return_inverse=True)
-    telling: Iterator[Array] = (column for column in columns if len(np.unique(column[first])) == len(first))
+    telling = (column for column in columns if len(np.unique(column[first])) == len(first))
     if len(list(islice(telling, _TELLING_COLUMNS))) < _TELLING_COLUMNS:
         return data
     if len(first) < len(data):

@@ -11,7 +11,7 @@ import numpy as np
 from calmix._arrays import Array
 from calmix._errors import CalmixError, check_choice, option, suppress_warnings
 from calmix._folders import Json, Tensors, prefixed, under
-from calmix._pipeline.task import Regression, Task, fit_std_power, make_task
+from calmix._pipeline.task import Regression, Task, make_task
 from calmix._predictions import Gaussians, Predictions, Probabilities, effective_rows
 from calmix._rows import Rows
 from calmix._splits import assign_folds
@@ -39,12 +39,20 @@ class OutlierDetector:
     unit_length: bool
     threshold: float = math.inf
 
+    @classmethod
+    def fit(cls, network: "Network") -> Self:
+        """With fewer than 99 unseen rows the threshold is their largest score, which one new row in n + 1 exceeds."""
+        detector = cls(network.reference, network.unit_length)
+        scores = effective_sample(detector.scores(network.unseen), network.unseen_rows)
+        highest = float(scores[min(len(scores), math.ceil((len(scores) + 1) * (1 - _FALSE_ALARMS))) - 1])
+        return replace(detector, threshold=highest * (1 + 1e-6) + 1e-5)  # rounding alone flags nothing
+
     def scores(self, embeddings: Array) -> Array:
         points, (reference, centre, centred, lengths) = self._scaled(embeddings), self._index
-        parts = np.split(points - centre, range(_CHUNK_ROWS, len(points), _CHUNK_ROWS))
-        nearest = np.concatenate(
-            [np.add(product := part @ centred, lengths, out=product).argmin(axis=1) for part in parts]
-        )
+        nearest = np.empty(len(points), int)
+        for start in range(0, len(points), _CHUNK_ROWS):
+            distances = (points[start : start + _CHUNK_ROWS] - centre) @ centred
+            nearest[start : start + _CHUNK_ROWS] = np.add(distances, lengths, out=distances).argmin(axis=1)
         return np.linalg.norm(points.astype(float) - reference[nearest], axis=1)
 
     def _scaled(self, points: Array) -> Array:
@@ -77,49 +85,35 @@ class PostProcessor:
     std_power: float = 1.0
     rows: int = 0  # behind a trained model: so many cannot show a certainty, so its probabilities stay off 0 and 1
 
-    def flatten_std(self, raw: Predictions) -> Predictions:
-        if self.std_power == 1 or not isinstance(raw, Gaussians) or not isinstance(self.task, Regression):
-            return raw
-        return replace(raw, std=self.task.scale * (raw.std / self.task.scale) ** self.std_power)
-
     def calibrate(self, raw: Predictions) -> Predictions:
         """With top labels alone, the calibrator has two classes: wrong, and right."""
         if isinstance(self.calibrator, Conformal):
-            raise CalmixError(
-                "This run holds a Conformal, which changes no score. Open it with calmix.calibrators.load."
-            )
-        raw = self.flatten_std(raw)
+            raise CalmixError("This run holds a Conformal, which changes no score. Use calmix.calibrators.load.")
+        raw = self.task.flatten_std(raw, self.std_power)
         if isinstance(raw, Gaussians):
             return replace(raw, std=self.calibrator.predict_std(raw.std))
         probs = self.calibrator.predict_proba(_scores(raw, self.calibrator.inputs))
         if not isinstance(raw, Probabilities):
             return replace(raw, confidence=probs[:, 1])
-        return raw.with_probs(
-            smoothed(probs, self.rows) if self.rows and type(self.calibrator) is not Identity else probs
-        )
+        smooth = self.rows and type(self.calibrator) is not Identity
+        return raw.with_probs(smoothed(probs, self.rows) if smooth else probs)
 
     def describe(self) -> tuple[str, Json]:
         """The calibrator in words; and for JSON, with its one number if it has one."""
         chosen = self.calibrator.calibrator_ if isinstance(self.calibrator, Auto) else self.calibrator
-        how = ", chosen by cross-validation" * (chosen is not self.calibrator)
-        if type(chosen) is Temperature:
-            return f"temperature {chosen.temperature_:.3g}{how}", {
-                "name": chosen.name,
-                "temperature": chosen.temperature_,
-            }
-        if type(chosen) is VarianceScaling:
-            return f"variance scaling (std × {chosen.scale_:.3g})", {"name": chosen.name, "scale": chosen.scale_}
-        name = calibrator_name(chosen)
-        return name + how, {"name": name} | (
-            {"temperature": chosen.temperature_} if hasattr(chosen, "temperature_") else {}
-        )
+        keys = ("temperature", "scale") if is_built_in(chosen) else ()
+        summary = {"name": calibrator_name(chosen)} | {
+            k: vars(chosen)[f"{k}_"] for k in keys if f"{k}_" in vars(chosen)
+        }
+        words = {Temperature: "temperature {temperature:.3g}", VarianceScaling: "variance scaling (std × {scale:.3g})"}
+        text = words.get(type(chosen), "{name}").format_map(summary)
+        return text + ", chosen by cross-validation" * (chosen is not self.calibrator), summary
 
     def dump(self) -> tuple[Json, Tensors]:
         calibrator, tensors = dump(self.calibrator)
         model: Json = {"task": self.task.name, "classes": self.task.classes, "calibrator": calibrator}
-        tensors = prefixed("calibrator", tensors) | prefixed(
-            "held_out", self.thresholds.tensors if self.thresholds else {}
-        )
+        held_out = self.thresholds.tensors if self.thresholds else {}
+        tensors = prefixed("calibrator", tensors) | prefixed("held_out", held_out)
         if self.outliers:
             outliers = {"unit_length": self.outliers.unit_length, "threshold": self.outliers.threshold}
             model |= {"target": self.task.target, "rows": self.rows, "units": None, "outliers": outliers}
@@ -152,17 +146,11 @@ def fit_postprocessor(
         post = PostProcessor(task, _fit_calibrator(calibrator, held_out))
         calibrated = _cross_validate(task, calibrator, held_out)
     else:
-        detector = OutlierDetector(network.reference, network.unit_length)
-        scores = effective_sample(detector.scores(network.unseen), network.unseen_rows)
-        # With fewer than 99 rows this is their largest score, which one new row in n + 1 exceeds.
-        highest = float(scores[min(len(scores), math.ceil((len(scores) + 1) * (1 - _FALSE_ALARMS))) - 1])
-        detector = replace(detector, threshold=highest * (1 + 1e-6) + 1e-5)  # rounding alone flags nothing
-        power, rows = 1.0, max(1, round(network.rows * min(1, effective_rows(held_out) / len(held_out))))
-        if isinstance(held_out, Gaussians) and isinstance(task, Regression):
-            power = fit_std_power(held_out.error / task.scale, np.log(held_out.std / task.scale), held_out.weight)[0]
-        post = PostProcessor(task, None, None, detector, power, rows)
+        power = task.std_power(held_out)
+        rows = max(1, round(network.rows * min(1, effective_rows(held_out) / len(held_out))))
         # The epoch was chosen on the promise of a scaling, so leaving the network as it is is not among the choices.
-        post = replace(post, calibrator=_fit_calibrator(calibrator, post.flatten_std(held_out), keep=False))
+        fitted = _fit_calibrator(calibrator, task.flatten_std(held_out, power), keep=False)
+        post = PostProcessor(task, fitted, None, OutlierDetector.fit(network), power, rows)
         calibrated = post.calibrate(held_out)
     return replace(post, thresholds=Thresholds.fit(calibrated)), calibrated
 
@@ -206,9 +194,8 @@ def _fit_calibrator(given: Any, rows: Predictions, keep: bool = True) -> Any:
     if isinstance(rows, Gaussians):
         calibrator.fit(rows.mean, rows.std, rows.y, **extra)
     else:
-        calibrator.fit(
-            _scores(rows, calibrator.inputs), rows.y if isinstance(rows, Probabilities) else rows.events().y, **extra
-        )
+        y = rows.y if isinstance(rows, Probabilities) else rows.events().y
+        calibrator.fit(_scores(rows, calibrator.inputs), y, **extra)
     return calibrator
 
 
@@ -219,7 +206,6 @@ def _cross_validate(task: Task, calibrator: Any, rows: Predictions) -> Predictio
     values: Any = np.empty(getattr(rows, key).shape)
     with suppress_warnings():
         for held in fold == np.unique(fold)[:, None]:
-            values[held] = getattr(
-                PostProcessor(task, _fit_calibrator(calibrator, rows[~held])).calibrate(rows[held]), key
-            )
+            post = PostProcessor(task, _fit_calibrator(calibrator, rows[~held]))
+            values[held] = getattr(post.calibrate(rows[held]), key)
     return rows.with_probs(values) if isinstance(rows, Probabilities) else replace(rows, **{key: values})

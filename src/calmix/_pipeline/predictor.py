@@ -139,8 +139,8 @@ class Predictor:
         columns, _ = predict_columns(self, data, locals())
         import pandas
 
-        for name in {"label", "prediction"} & columns.keys() if "prediction" in columns else ():
-            columns[name] = _typed(columns[name]) if _typed(self.classes or []).dtype != object else columns[name]
+        if self.classes and _typed(self.classes).dtype != object:
+            columns |= {name: _typed(columns[name]) for name in ("label", "prediction") if name in columns}
         return pandas.DataFrame(columns, data.index if isinstance(data, pandas.DataFrame) else None)
 
     def __repr__(self) -> str:
@@ -148,9 +148,8 @@ class Predictor:
 
     def _predict(self, data: Any) -> Predictions:
         with spell_options(lambda name, value: f"{as_argument(name, value)} (an argument of predict_frame)"):
-            given = self.encoder.read(
-                data, ReadOptions(na=self.encoder.na), PredictionColumns(), self.postprocessor.task
-            )
+            reading = ReadOptions(na=self.encoder.na)
+            given = self.encoder.read(data, reading, PredictionColumns(), self.postprocessor.task)
             return _predict(self, given, PredictionColumns(), labelled=False)
 
 
@@ -166,9 +165,8 @@ def score(predictor: Predictor, chunks: Iterable[Any], **rows: Any) -> Predictio
         return next(batches)[0]
     parts = zip(*((outputs, detector.scores(embeddings)) for outputs, embeddings in batches), strict=True)
     outputs, scores = map(np.concatenate, parts)
-    return predictor.postprocessor.task.predictions(
-        outputs, outlier=scores > detector.threshold, outlier_score=scores, **rows
-    )
+    rows |= {"outlier": scores > detector.threshold, "outlier_score": scores}
+    return predictor.postprocessor.task.predictions(outputs, **rows)
 
 
 def _predict(predictor: Predictor, given: Input, columns: PredictionColumns, labelled: bool) -> Predictions:

@@ -46,9 +46,8 @@ class Run:
             columns |= {"weight": rows.weight, "cluster": rows.cluster}
             written = {key: values for key, values in columns.items() if values is not None}
             if rows.group is not None:
-                written[
-                    name if name and not is_prediction_column(name) and name.lower() not in written else "group"
-                ] = rows.group
+                free = name and not is_prediction_column(name) and name.lower() not in written
+                written[str(name) if free else "group"] = rows.group
             files[PREDICTIONS] = to_csv(written)
         return files
 

@@ -44,12 +44,8 @@ class Split:
             check_enough(len(source.parts["train"]) + len(source.parts.get("validation", ())), source.name)
             _check_divisible(source.parts["train"])
         data = (copies.as_clusters(source) if copies else source.parts)["train"]
-        task, rng, usable, none = (
-            source.task,
-            np.random.default_rng(seed),
-            _usable_rows(source, copies),
-            np.empty(0, int),
-        )
+        task, rng, none = source.task, np.random.default_rng(seed), np.empty(0, int)
+        usable = _usable_rows(source, copies)
         rest, tested, validation, given = usable["train"], none, none, usable.get("validation", none)
         if test and "test" not in usable:
             rest, tested = _set_aside(data, rest, _TEST_SHARE, task, rng)
@@ -77,10 +73,8 @@ def _usable_rows(source: Source, copies: Copies | None) -> dict[str, Array]:
     """For each part, the rows that are not copies of those in a later part."""
     if copies is None:
         return {name: np.arange(len(part)) for name, part in source.parts.items()}
-    usable, rows = (
-        {name: np.flatnonzero(~leaked) for name, leaked in copies.held_out.items()},
-        len(source.parts["train"]),
-    )
+    usable = {name: np.flatnonzero(~leaked) for name, leaked in copies.held_out.items()}
+    rows = len(source.parts["train"])
     if len(usable["train"]) < min(MIN_ROWS, rows / 2):
         warn("The rows given to test or validate on are copies of the training rows, so a split takes their place.")
         return {"train": np.arange(rows)}
@@ -111,9 +105,7 @@ def _check_learnable(data: Dataset, task: Task) -> None:
     if len(data) < 2 or np.ptp(data.y) == 0:
         raise CalmixError(f"The target {quote(task.target)} has one value in all the training rows. Give more rows.")
     if task.classes and len(absent := np.setdiff1d(range(len(task.classes)), data.y)):
-        warn(
-            f"The split leaves no row of the class {quote_all(task.classes[number] for number in absent)} to train on."
-        )
+        warn(f"The split leaves no row of the class {quote_all(task.classes[k] for k in absent)} to train on.")
 
 
 def _set_aside(data: Dataset, rows: Array, share: float, task: Task, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -131,10 +123,8 @@ def _set_aside(data: Dataset, rows: Array, share: float, task: Task, rng: np.ran
 
 
 def _assign_folds(data: Dataset, task: Task, rng: np.random.Generator, in_time: bool) -> Array:
-    count, strata = (
-        _FOLDS if len(data) <= _MANY_ROWS else _FEWER_FOLDS,
-        data.y if data.cluster is None else task.strata(data.y),
-    )
+    count = _FOLDS if len(data) <= _MANY_ROWS else _FEWER_FOLDS
+    strata = data.y if data.cluster is None else task.strata(data.y)
     if in_time and data.time is not None:
         fold = time_folds(data.time, count)
     else:

@@ -67,6 +67,12 @@ class Classification:
     def predictions(self, outputs: Array, **rows: Any) -> Probabilities:
         return Probabilities.from_scores(outputs, "logits", self.classes, **rows)
 
+    def std_power(self, held_out: Any) -> float:
+        return 1.0
+
+    def flatten_std(self, raw: Any, power: float) -> Any:
+        return raw
+
 
 @dataclass(frozen=True)
 class Regression:
@@ -107,7 +113,7 @@ class Regression:
         """Each row's NLL as it is, and after variance scaling."""
         error, log_std = self.encode(y) - outputs[:, 0], outputs[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND)
         raw = log_std + (error**2 * np.exp(-2 * log_std) + math.log(2 * math.pi)) / 2
-        return raw, fit_std_power(error, log_std, weight)[1]
+        return raw, _fit_std_power(error, log_std, weight)[1]
 
     def gain(self, before: float, after: float) -> float:
         """This NLL has no natural zero, so it is the share by which the spread that it implies fell."""
@@ -116,6 +122,12 @@ class Regression:
     def predictions(self, outputs: Array, **rows: Any) -> Gaussians:
         std = self.scale * np.exp(outputs[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND))
         return Gaussians(mean=self.centre + self.scale * outputs[:, 0], std=std, **rows)
+
+    def std_power(self, held_out: Any) -> float:
+        return _fit_std_power(held_out.error / self.scale, np.log(held_out.std / self.scale), held_out.weight)[0]
+
+    def flatten_std(self, raw: Any, power: float) -> Any:
+        return raw if power == 1 else replace(raw, std=self.scale * (raw.std / self.scale) ** power)
 
 
 Task: TypeAlias = Classification | Regression
@@ -127,7 +139,7 @@ def make_task(target: str, classes: list[str] | None, units: Json | None = None)
     return Regression(target, units["centre"], units["scale"]) if units else Regression(target)
 
 
-def fit_std_power(error: Array, log_std: Array, weight: Array | None) -> tuple[float, Array]:
+def _fit_std_power(error: Array, log_std: Array, weight: Array | None) -> tuple[float, Array]:
     """The power of the predicted std that fits these rows best, and each one's NLL once its scale is fitted too.
 
     The std is learned from training errors, whose pattern may be noise. At power 0, it is the same for every row.

@@ -76,13 +76,12 @@ def calibrate(
     return run
 
 
-def calibrate_file(path: Path, out: Path, calibrator: str, overwrite: bool, arguments: Mapping[str, Any]) -> Run:
+def calibrate_file(path: Path, out: Path, overwrite: bool, options: Mapping[str, Any]) -> Run:
+    calibrator, columns = options["calibrator"], from_arguments(PredictionColumns, options)
     _check(calibrator, out, overwrite, path)
     with collect_warnings() as notes:
         sections = Sections(title=f"Calibration of {quote(path.name)}", notes=notes)
-        run = _calibrate(
-            read_predictions(path, arguments), calibrator, from_arguments(PredictionColumns, arguments), sections
-        )
+        run = _calibrate(read_predictions(path, options), calibrator, columns, sections)
     run.save(out, overwrite=overwrite)
     return run
 
@@ -107,12 +106,8 @@ def _calibrate(given: Predictions, calibrator: Any, columns: PredictionColumns, 
     post, after = fit_postprocessor(make_task("label", getattr(before, "classes", None)), before, calibrator)
     text, summary = post.describe()
     checked = f"{FOLDS}-fold cross-validation: each row was calibrated by a fit that did not see it"
-    sections = replace(
-        sections,
-        rows_are="rows, cross-validated",
-        description={"Calibrator": text, "Checked by": checked},
-        extra={"calibrator": summary},
-    )
+    description, extra = {"Calibrator": text, "Checked by": checked}, {"calibrator": summary}
+    sections = replace(sections, rows_are="rows, cross-validated", description=description, extra=extra)
     encoder = PredictionsEncoder(form=before.form, inputs=getattr(post.calibrator, "inputs", "probs"), columns=columns)
     report = Report(after, uncalibrated=before, sections=sections)
     return Run(Predictor(encoder, IdentityScorer(), post), report, after, columns.group)

@@ -13,7 +13,7 @@ from calmix._learners.checkpoint import Checkpoint
 from calmix._pipeline.copies import Copies
 from calmix._pipeline.dataset import Source
 from calmix._pipeline.options import TrainOptions
-from calmix._pipeline.postprocessor import check_calibrator, fit_postprocessor
+from calmix._pipeline.postprocessor import PostProcessor, check_calibrator, fit_postprocessor
 from calmix._pipeline.predictor import Predictor, score
 from calmix._pipeline.run import Run
 from calmix._pipeline.split import Datasets, Split
@@ -43,19 +43,16 @@ class TrainingData:
         return cls(options, kind, source, Copies.find(source))
 
     def split(self, seed: int, format1: bool = False, test: bool = True) -> Split:
-        return Split.draw(
-            self.source, None if format1 else self.copies, seed, folds=self.kind.cross_validated, test=test
-        )
+        copies = None if format1 else self.copies
+        return Split.draw(self.source, copies, seed, folds=self.kind.cross_validated, test=test)
 
     def prepare(self, split: Split, seed: int, format1: bool = False) -> "Experiment":
         """In a comparison or tuning of `format1`, training treats all rows as independent, as its first runs did."""
         data = split.apply(self.copies.as_clusters(self.source))
         self.copies.announce(split.train, split.test)
         if format1:
-            data = data._replace(
-                train=replace(data.train, cluster=None),
-                validation=data.validation and replace(data.validation, cluster=None),
-            )
+            validation = data.validation and replace(data.validation, cluster=None)
+            data = data._replace(train=replace(data.train, cluster=None), validation=validation)
         task = self.source.task.fit(data.train.y)
         check_calibrator(self.options.calibrator, task.name, weighted=data.train.weight is not None)
         if data.test and data.test.group is not None:
@@ -69,11 +66,8 @@ class TrainingData:
     def _describe(self, data: Datasets) -> dict[str, str]:
         folds = f", in {data.folds.max() + 1} folds" if len(data.folds) else ""
         sizes = [f"{len(data.train):,} to train{' and calibrate' * (not data.validation)} on{folds}"]
-        sizes += [
-            f"{len(part):,} to {use} on"
-            for use, part in (("stop and calibrate", data.validation), ("test", data.test))
-            if part
-        ]
+        uses = {"stop and calibrate": data.validation, "test": data.test}
+        sizes += [f"{len(part):,} to {use} on" for use, part in uses.items() if part]
         description, options = {"Rows": "; ".join(sizes)}, self.options
         if options.time:
             description["Split"] = f"in order of {quote(options.time)}, holding out the latest rows"
@@ -139,18 +133,20 @@ class Experiment:
         raw = learner.task.predictions(held_out.features, **held_out.metadata())
         post, _ = fit_postprocessor(learner.task, raw, self.data.options.calibrator, network)
         training = replace(training, description=description | training.description)
-        predictor = Predictor(encoder, scorer, post)
-        return FittedModel(
-            predictor, post.flatten_std(raw) if self.format1 else raw, training, self.data.source.name, self.seed
-        )
+        before = self._before_calibration(raw, post)
+        return FittedModel(Predictor(encoder, scorer, post), before, training, self.data.source.name, self.seed)
 
     def evaluate(self, fitted: FittedModel, notes: list[str], **extra: Any) -> Evaluation:
         """The first and only look at the test rows."""
         test, post = self.prepared.test, fitted.predictor.postprocessor
         assert test is not None
         raw = score(fitted.predictor, [test.features], **test.metadata())
-        found, mistakes = self.data.kind.examine(fitted.predictor, test, after := post.calibrate(raw), self.seed)
+        before, after = self._before_calibration(raw, post), post.calibrate(raw)
+        found, mistakes = self.data.kind.examine(fitted.predictor, test, after, self.seed)
         extra = {"outliers": raw.average(np.asarray(raw.outlier))} | found | extra
-        before = post.flatten_std(raw) if self.format1 else raw  # format 1 counted that as part of the network
         sections = Sections(rows_are="test rows", notes=notes, extra=extra, mistakes=mistakes)
         return Evaluation(fitted.build_run(after, before, sections, self.data.options.group), after, before)
+
+    def _before_calibration(self, raw: Predictions, post: PostProcessor) -> Predictions:
+        """Format 1 counted the flattening of a regression's std as part of the network."""
+        return post.task.flatten_std(raw, post.std_power) if self.format1 else raw

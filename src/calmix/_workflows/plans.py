@@ -51,10 +51,8 @@ class ExperimentFolder:
         task, options, tested = data.source.task, data.options, self.kind == "comparison"
         plan: Json = {} if tested else {"--seed" if self.format == 1 else "seed": seed}
         if self.format > 1:  # a saved split fits only the rows that it was drawn from
-            plan |= {
-                "task": [task.name, task.target, task.classes],
-                "data": data.source.digest("train", "validation", *["test"] * tested),
-            }
+            digest = data.source.digest("train", "validation", *["test"] * tested)
+            plan |= {"task": [task.name, task.target, task.classes], "data": digest}
             self.check(plan)
         experiment = self.experiment(data, seed)
         epochs = experiment.prepared.learner.planned_epochs if tested else options.epochs
@@ -66,23 +64,15 @@ class ExperimentFolder:
         return experiment, plan
 
     def experiment(self, data: TrainingData, seed: int) -> Experiment:
-        file = self._split_file(seed)
+        file, format1 = self._split_file(seed), self.format == 1
         try:
-            split = (
-                Split(**safetensors.numpy.load(file.read_bytes()))
-                if file.exists()
-                else data.split(seed, self.format == 1)
-            )
+            saved = Split(**safetensors.numpy.load(file.read_bytes())) if file.exists() else None
         except (safetensors.SafetensorError, TypeError):
-            raise CalmixError(
-                f"{quote(file, 200)} is damaged. Restore it from a copy, or choose another folder."
-            ) from None
-        return data.prepare(split, seed, self.format == 1)
+            raise CalmixError(f"{quote(file, 200)} is damaged. Restore it, or choose another folder.") from None
+        return data.prepare(saved or data.split(seed, format1), seed, format1)
 
     def check(self, plan: Json) -> None:
-        if self.saved is not None and (
-            difference := first_difference(self.saved, plan, "other rows, columns or splits")
-        ):
+        if difference := first_difference(self.saved, plan, "other rows, columns or splits"):
             raise self.refusal(difference)
 
     def refusal(self, difference: str) -> CalmixError:
@@ -102,10 +92,10 @@ class ExperimentFolder:
         return self.path / "splits" / f"{seed}.safetensors"
 
 
-def first_difference(saved: Json, plan: Json, other_data: str) -> str | None:
+def first_difference(saved: Json | None, plan: Json, other_data: str) -> str | None:
     """In words, what was saved where it is not as planned now."""
     for key, value in json.loads(json.dumps(plan)).items():
-        if saved.get(key) != value:
+        if saved is not None and saved.get(key) != value:
             name, before = key.removeprefix("--"), _in_words(saved.get(key))
             if name in ("data", "split"):
                 return other_data

@@ -149,7 +149,7 @@ def _check_folder(folder: Path | None, options: TrainOptions, overwrite: bool) -
 
 
 def _check_same(began: Json | None, plan: Json, folder: Path | None) -> None:
-    if began is not None and (difference := first_difference(began, plan, "other images or labels")):
+    if difference := first_difference(began, plan, "other images or labels"):
         raise CalmixError(
             f"Cannot resume {quote(folder, 200)}: it was started with {difference}. Repeat the first call with "
             f"{option('resume', True)}, or start again with {option('overwrite', True)}."

@@ -14,8 +14,7 @@ from calmix.calibrators._isotonic import Isotonic
 from calmix.calibrators._logistic import Platt, Quadratic
 from calmix.calibrators._names import load
 from calmix.calibrators._structured import StructuredMatrix, StructuredVector
-from calmix.calibrators._temperature import Temperature
-from calmix.calibrators._variance import VarianceScaling
+from calmix.calibrators._temperature import Temperature, VarianceScaling
 
 __all__ = [
     "Auto",

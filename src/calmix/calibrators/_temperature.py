@@ -1,13 +1,15 @@
-"""Temperature scaling."""
+"""Scaling by one number: a classifier's temperature, and a regression's variance."""
 
 import math
+from typing import Self
 
 import numpy as np
 
-from calmix._arrays import Array, chunks, softmax
+from calmix._arrays import Array, ArrayLike, as_std, chunks, softmax
 from calmix._errors import plural, warn
+from calmix._predictions import Gaussians
 from calmix._rows import kish
-from calmix.calibrators._base import Calibrator
+from calmix.calibrators._base import Calibrator, Saveable
 
 # Bounds on 1/T, in units of the typical gap between a row's two highest logits.
 _LEAST, _MOST = 1e-6, 1e12
@@ -142,3 +144,38 @@ def _solve(
             inverse = high / 8 if low == 0 else low * 8 if high == math.inf else math.sqrt(low * high)
         inverse = min(max(inverse, _LEAST), _MOST)
     return inverse, False
+
+
+class VarianceScaling(Saveable):
+    """Multiplies a regressor's standard deviations by `scale_` = sqrt(mean((error / std)²)), which minimises NLL.
+
+    >>> VarianceScaling().fit([0, 0], [1, 1], [2, -2]).predict_std([1, 3])
+    array([2., 6.])
+    """
+
+    name = "variance"
+
+    def fit(self, mean: ArrayLike, std: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit on rows that the model did not train on, and return the calibrator.
+
+        Args:
+            mean: The predicted means, (n,).
+            std: The predicted standard deviations, (n,).
+            y: The true values, (n,).
+            sample_weight: Sampling weights, (n,). Their scale means nothing.
+        """
+        rows = Gaussians.of(y, mean, std, sample_weight)
+        self.scale_ = math.sqrt(rows.average(rows.z**2))
+        if self.scale_ == 0:
+            warn("Every prediction is exact, so the errors cannot fix a scale. It was left at 1; fit on unseen rows.")
+            self.scale_ = 1.0
+        return self
+
+    def predict_std(self, std: ArrayLike) -> Array:
+        """The calibrated standard deviations, (n,).
+
+        Args:
+            std: The predicted standard deviations, (n,).
+        """
+        self._check_fitted()
+        return as_std(std) * self.scale_

@@ -46,15 +46,15 @@ def say(*lines: str) -> None:
         print(printable(line))
 
 
-def call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Json | None:
-    """Call a library function whose arguments are the command's. Returns what `say_json` does."""
-    with redirect_stdout(io.StringIO()) if arguments["json"] else nullcontext():
-        result = function(**{name: value for name, value in arguments.items() if name != "json"}, verbose=True)
-    return say_json(getattr(result, "report", result).to_dict(), arguments["json"])
+def call(function: Callable[..., Any], json: bool, *arguments: Any, **options: Any) -> Json | None:
+    """Call `calmix.train` or the like. Returns what `say_json` does."""
+    with redirect_stdout(io.StringIO()) if json else nullcontext():
+        result = function(*arguments, **options, verbose=True)
+    return say_json(getattr(result, "report", result).to_dict(), json)
 
 
 def say_json(summary: Json, wanted: bool) -> Json | None:
-    """The summary, if it is still to be printed."""
+    """Print the summary if JSON is wanted. Otherwise return it, to be put in words."""
     from calmix._folders import to_json
 
     print(to_json(summary) if wanted else "", end="")

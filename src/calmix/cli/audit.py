@@ -1,41 +1,26 @@
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from calmix._errors import CalmixError
-from calmix.cli import _options as shared
+from calmix.cli._options import PREDICTIONS, READING, Json, takes
 from calmix.cli._terminal import say, say_json, say_report
 
 
+@takes("group", "weight", "cluster", *PREDICTIONS, *READING)
 def audit(
     predictions: Annotated[Path, Argument(help="A table or an .npz file of predictions, with their labels.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and metrics.json here.")] = None,
     bins: Annotated[int, Option(metavar="N", help="How many bins the calibration errors use.")] = 15,
-    group: shared.Group = None,
-    weight: shared.Weight = None,
-    cluster: shared.Cluster = None,
     max_ece: Annotated[
         float | None, Option(metavar="X", help="Exit with 1 if the ECE's whole 95% interval is above this.")
     ] = None,
-    json: shared.Json = False,
-    label: shared.Label = None,
-    probs: shared.Probs = None,
-    logits: shared.Logits = None,
-    prediction: shared.Prediction = None,
-    confidence: shared.Confidence = None,
-    mean: shared.Mean = None,
-    std: shared.Std = None,
-    encoding: shared.Encoding = None,
-    sep: shared.Sep = None,
-    decimal: shared.Decimal = None,
-    skip_rows: shared.SkipRows = 0,
-    sheet: shared.Sheet = None,
-    na: shared.Na = None,
+    json: Json = False,
+    **options: Any,
 ) -> None:
     """Judge any model's confidence from its predictions."""
-    arguments = dict(locals())
     from calmix._folders import REPORT, check_replaceable_report
     from calmix.report._report import audit_file
     from calmix.report._result import write_result
@@ -44,7 +29,7 @@ def audit(
         raise CalmixError(f"--max-ece must be a fraction from 0 to 1, not {max_ece:g}. Write 5% as 0.05.")
     if out is not None:
         check_replaceable_report(out)
-    report = audit_file(predictions, bins, arguments)
+    report = audit_file(predictions, bins, options)
     summary = report.to_dict()
     if max_ece is not None and summary["task"] == "regression":
         raise CalmixError("--max-ece is for classification, and these are a regression's predictions.")

@@ -1,53 +1,35 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import calmix
-from calmix.cli import _options as shared
+from calmix.cli._options import METHODS, READING, TRAINING, Data, Json, takes
 from calmix.cli._terminal import call, say, say_table, say_verdict
 
-_METHODS = f"Any of auto, {shared.METHODS}, with commas between. LABEL=NAME lists one again under a label."
+_METHODS = f"Any of auto, {METHODS}, with commas between. LABEL=NAME lists one again under a label."
 _SET = "A setting, for each method that has it; LABEL.KEY=VALUE for one. Repeatable."
 
 
+@takes(*TRAINING, "weight", "calibrator", *READING, "date_order")
 def compare(
-    data: shared.Data,
+    data: Data,
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the runs and the page. A second call continues.")],
-    target: shared.Target = None,
-    task: shared.Task = None,
-    drop: shared.Drop = None,
-    categorical: shared.Categorical = None,
-    weight: shared.Weight = None,
-    test: shared.Test = None,
-    split_by: shared.SplitBy = None,
-    time: shared.Time = None,
     methods: Annotated[str, Option(metavar="A,B", help=_METHODS)] = "none,mixup,sk",
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=_SET)] = None,
     seeds: Annotated[int, Option(metavar="N", help="How often to train each method, each time on a new split.")] = 3,
-    epochs: shared.Epochs = None,
-    calibrator: shared.Calibrator = "auto",
-    model: shared.Model = None,
-    size: shared.Size = None,
-    augment: shared.Augment = None,
-    json: shared.Json = False,
-    encoding: shared.Encoding = None,
-    sep: shared.Sep = None,
-    decimal: shared.Decimal = None,
-    skip_rows: shared.SkipRows = 0,
-    sheet: shared.Sheet = None,
-    na: shared.Na = None,
-    date_order: shared.DateOrder = None,
+    json: Json = False,
+    **options: Any,
 ) -> None:
     """Train several methods on the same splits, and see what each gains over no mixing and what it costs."""
-    arguments = dict(locals())
     from calmix._folders import REPORT
     from calmix.metrics._table import METRICS
     from calmix.report._comparison import UNCLEAR, compared_keys, comparison_table
     from calmix.report._format import figure
     from calmix.report._run_scores import STAGES
 
-    if not (summary := call(calmix.compare, arguments)):
+    summary = call(calmix.compare, json, data, out=out, methods=methods, settings=settings, seeds=seeds, **options)
+    if not summary:
         return
     say("")
     say_verdict(summary["verdict"])

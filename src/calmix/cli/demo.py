@@ -4,14 +4,14 @@ from typing import Annotated
 from typer import Option
 
 from calmix._progress import print_description
-from calmix.cli import _options as shared
+from calmix.cli._options import Json, Overwrite
 from calmix.cli._terminal import say, say_json, say_metrics
 
 
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The folder to save the kernel's run in.")] = Path("calmix-demo"),
-    overwrite: shared.Overwrite = False,
-    json: shared.Json = False,
+    overwrite: Overwrite = False,
+    json: Json = False,
 ) -> None:
     """Train on bundled data without mixing, with Mixup and with the kernel."""
     from calmix._folders import REPORT

@@ -4,10 +4,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from calmix._errors import CalmixError, plural, quote
-from calmix.cli import _options as shared
+from calmix.cli._options import PREDICTIONS, READING, Json, takes
 from calmix.cli._terminal import say, say_json
 
 
+@takes(*PREDICTIONS, *READING, "date_order")
 def predict(
     run: Annotated[Path, Argument(help="A folder written by `train` or `calibrate`.")],
     data: Annotated[Path, Argument(help="A table, images, or for a calibrator a file of predictions.")],
@@ -19,24 +20,10 @@ def predict(
     level: Annotated[
         float | None, Option(metavar="SHARE", help="Add sets or intervals that hold the truth this often.")
     ] = None,
-    json: shared.Json = False,
-    label: shared.Label = None,
-    probs: shared.Probs = None,
-    logits: shared.Logits = None,
-    prediction: shared.Prediction = None,
-    confidence: shared.Confidence = None,
-    mean: shared.Mean = None,
-    std: shared.Std = None,
-    encoding: shared.Encoding = None,
-    sep: shared.Sep = None,
-    decimal: shared.Decimal = None,
-    skip_rows: shared.SkipRows = 0,
-    sheet: shared.Sheet = None,
-    na: shared.Na = None,
-    date_order: shared.DateOrder = None,
+    json: Json = False,
+    **options: Any,
 ) -> None:
     """Apply a saved model or calibrator: one row out for each row in."""
-    arguments = dict(locals())
     from calmix._folders import RUN_FILES, is_among
     from calmix._pipeline.predictor import predict_columns
     from calmix._tables.write import check_table_name, write_table
@@ -45,7 +32,8 @@ def predict(
     check_table_name(out)
     if is_among(out, [data, *(run / name for name in RUN_FILES)]):
         raise CalmixError(f"--out {quote(out, 200)} would overwrite the input or part of the run. Choose another file.")
-    columns, summary = predict_columns(load(run), data, arguments)
+    options |= {"keep": keep, "error_rate": error_rate, "level": level}
+    columns, summary = predict_columns(load(run), data, options)
     write_table(out, columns)
     if say_json(summary, json):
         say(f"Wrote {plural(summary['rows'], 'prediction')} to {out}.", *_summary_lines(summary))

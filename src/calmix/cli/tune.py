@@ -1,53 +1,35 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import calmix
-from calmix.cli import _options as shared
+from calmix.cli._options import READING, TRAINING, Data, Json, takes
 from calmix.cli._terminal import call, say, say_table, say_verdict
 
 _STORAGE = "A database that several workers share. By default it is an SQLite file in --out."
 
 
+@takes(*TRAINING, "weight", "seed", *READING, "date_order")
 def tune(
-    data: shared.Data,
+    data: Data,
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the study and its page. A second call continues.")],
-    target: shared.Target = None,
-    task: shared.Task = None,
-    drop: shared.Drop = None,
-    categorical: shared.Categorical = None,
-    weight: shared.Weight = None,
-    test: shared.Test = None,
-    split_by: shared.SplitBy = None,
-    time: shared.Time = None,
     method: Annotated[str, Option(metavar="NAME", help="The method whose settings to tune, as for train.")] = "sk",
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting to keep fixed. Repeatable.")
     ] = None,
     trials: Annotated[int, Option(metavar="N", help="How many trials this call adds to the study.")] = 20,
     storage: Annotated[str | None, Option(metavar="URL", help=_STORAGE)] = None,
-    epochs: shared.Epochs = None,
-    seed: shared.Seed = 0,
-    model: shared.Model = None,
-    size: shared.Size = None,
-    augment: shared.Augment = None,
-    json: shared.Json = False,
-    encoding: shared.Encoding = None,
-    sep: shared.Sep = None,
-    decimal: shared.Decimal = None,
-    skip_rows: shared.SkipRows = 0,
-    sheet: shared.Sheet = None,
-    na: shared.Na = None,
-    date_order: shared.DateOrder = None,
+    json: Json = False,
+    **options: Any,
 ) -> None:
     """Search a method's settings on validation rows, and print the train command for the best."""
-    arguments = dict(locals())
     from calmix._folders import REPORT
     from calmix.report._format import figure
     from calmix.report._tuning import metric_titles, setting_words
 
-    if not (summary := call(calmix.tune, arguments)):
+    options |= {"method": method, "settings": settings, "trials": trials, "storage": storage}
+    if not (summary := call(calmix.tune, json, data, out=out, **options)):
         return
     say("")
     say_verdict(summary["verdict"])

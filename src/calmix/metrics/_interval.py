@@ -1,4 +1,4 @@
-"""An interval for any metric, or for the difference between two models on the same rows."""
+"""An interval for any metric, and for the difference between two models or two ways of training."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -61,9 +61,8 @@ def interval(
     if known is None:
         return _bootstrap_own(partial(metric, **options), y, models, weight, clusters, level, seed)
 
-    check: Any = (
-        point_predictions if metric in (rmse, mape) else (Gaussians if known.needs is Gaussians else Probabilities).of
-    )
+    check: Any = Gaussians.of if known.needs is Gaussians else Probabilities.of
+    check = point_predictions if metric in (rmse, mape) else check
     checked = [check(y, *model, sample_weight=weight) for model in models]
     checked = [replace(rows, cluster=as_clusters(clusters, len(rows))) for rows in checked]
     own, *others = (known.estimator(rows, **options) for rows in checked)
@@ -135,3 +134,29 @@ def _bootstrap(resampled: Callable[[Array], list[float]], rows: Rows, level: flo
     bias = (draws.mean() - value) / (math.sqrt(2) - 1)
     half = (two_sided(level) if rows.is_simple else stdtrit(kish(totals) - 1, (1 + level) / 2)) * draws.std(ddof=1)
     return Interval(value, float(value - max(bias, 0) - half), float(value - min(bias, 0) + half))
+
+
+def over_seeds_and_rows(differences: Array) -> Interval:
+    """The mean over seeds, with a 95% interval.
+
+    `differences` has a row for each seed: the difference on all its test rows, and then with each block of rows left
+    out in turn. Seeds alone would flatter, since they share test rows; rows alone would miss the noise of training.
+    So the seeds' variance is added to the blocks' jackknife variance, with Welch and Satterthwaite's degrees of
+    freedom. What the two have in common counts twice, which errs toward "no clear difference".
+    """
+    from scipy.special import stdtrit
+
+    values, left_out = differences[:, 0], differences[:, 1:].mean(axis=0)
+    value, parts = float(values.mean()), []
+    if len(left_out) > 1:
+        parts.append((left_out.var() * (len(left_out) - 1), len(left_out) - 1))
+    if len(values) > 1:
+        parts.append((values.var(ddof=1) / len(values), len(values) - 1))
+    variance = sum(part for part, _ in parts)
+    if not parts or not math.isfinite(variance):
+        return Interval(value, -math.inf, math.inf)
+    if not variance:
+        return Interval(value, value, value)
+    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
+    half = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+    return Interval(value, value - half, value + half)

@@ -15,7 +15,7 @@ from calmix.mixing._tensors import check_rows, tensors_in
 
 @dataclass(frozen=True, eq=False)
 class BoxMix(Mix):
-    """Pastes the partner's pixels where `box` (B, H, W) is true. A tensor of another size is blended by weight."""
+    """Pastes the partner's pixels where `box` (B, H, W) is true. A tensor of another size is interpolated by weight."""
 
     box: Tensor = field(kw_only=True)
 

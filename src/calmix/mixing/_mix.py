@@ -53,7 +53,7 @@ class Mix:
         return self._interpolate(sample_weight)
 
     def _interpolate(self, own: Tensor, partners: Tensor | None = None) -> Tensor:
-        """The gathered copy is blended in place, so it is the only allocation."""
+        """The gathered copy is interpolated in place, so it is the only allocation."""
         check_rows("A tensor to mix", own, self.partner.shape[0])
         check_floats(own)
         if partners is None and _outgrows_cache(own):
@@ -97,7 +97,7 @@ def _outgrows_cache(tensor: Tensor) -> bool:
 
 
 def _in_one_pass(tensor: Tensor, partner: Tensor, weight: Tensor) -> Tensor:
-    """A bag of two rows gathers and blends at once, which saves a CPU a second trip through main memory."""
+    """A bag of two rows gathers and mixes at once, which saves a CPU a second trip through main memory."""
     if _channels_last(tensor):
         return _in_one_pass(tensor.movedim(1, -1).contiguous(), partner, weight).movedim(-1, 1)
     bags = torch.stack([torch.arange(len(tensor), device="cpu"), partner], dim=1)

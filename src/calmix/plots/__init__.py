@@ -3,9 +3,7 @@
 To put several models in one figure, pass a dict from name to predictions.
 """
 
-from calmix.plots._regression import regression
-from calmix.plots._reliability import reliability
-from calmix.plots._risk import risk_coverage
+from calmix.plots._reliability import regression, reliability, risk_coverage
 from calmix.plots._training import kernel
 
 __all__ = ["kernel", "regression", "reliability", "risk_coverage"]

@@ -9,7 +9,7 @@ import numpy as np
 from calmix._errors import plural, quote, quote_all
 from calmix._folders import Json, finite
 from calmix.metrics._estimates import Interval
-from calmix.metrics._paired import over_seeds_and_rows
+from calmix.metrics._interval import over_seeds_and_rows
 from calmix.metrics._table import METRICS, metrics_for
 from calmix.report._format import as_json, figure
 from calmix.report._result import Result, make_verdict
@@ -38,8 +38,7 @@ class Comparison(Result):
 
     def _render(self) -> str:
         from calmix.plots._experiments import draw_gain
-        from calmix.plots._regression import draw_regression
-        from calmix.plots._reliability import draw_reliability
+        from calmix.plots._reliability import draw_regression, draw_reliability
         from calmix.report._html import fill_template, svg
 
         summary, figures = self._summary, {}

@@ -13,9 +13,7 @@ from calmix._arrays import Array
 from calmix._errors import quote
 from calmix._folders import Json
 from calmix._predictions import Probabilities
-from calmix.plots._regression import draw_regression
-from calmix.plots._reliability import draw_reliability
-from calmix.plots._risk import draw_risk
+from calmix.plots._reliability import draw_regression, draw_reliability, draw_risk
 from calmix.plots._training import draw_learning, draw_robustness, draw_weights
 from calmix.report._format import HEADLINE, metric_table, sample_size
 from calmix.report._html import fill_template, svg

@@ -1,12 +1,12 @@
 """Images: in folders, in a table of paths, in an .npz file, or a public data set."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from calmix._arrays import cores
+from calmix._arrays import Array, cores
 from calmix._errors import CalmixError, check_count, option, quote, quote_all
 from calmix._folders import Json, Tensors, under
 from calmix._inputs.base import InputKind, Prepared
@@ -15,7 +15,7 @@ from calmix._inputs.images.examine import mistakes, robustness
 from calmix._inputs.images.images import Images, fingerprints, load_if_small, typical_size
 from calmix._inputs.images.listing import LABEL, ImageList
 from calmix._inputs.images.sources import names_images, read_like, read_parts
-from calmix._pipeline.dataset import Dataset, Source
+from calmix._pipeline.dataset import Dataset, Source, View
 from calmix._pipeline.encoder import Encoder, Input
 from calmix._pipeline.options import TrainOptions
 from calmix._pipeline.predictor import Predictor
@@ -41,10 +41,8 @@ class ImageEncoder(Encoder):
         images = read_like(data, self.column, task.classes, options)
         label = self._label_column(images.table, columns, task)
         if images.column is None:  # folders that are not classes, but days or cameras, give no labels
-            named = images.files is None or (
-                images.classes and task.classes and max(match(images.classes, task.classes)) >= 0
-            )
-            label = images.table.find(LABEL) if named else None
+            known = max(match(images.classes or [], task.classes or []), default=-1) >= 0
+            label = images.table.find(LABEL) if images.files is None or known else None
         return Input(images, images.table, label)
 
     def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
@@ -69,37 +67,16 @@ class ImageFiles(InputKind):
         task = _task(lists["train"], options)
         if options.test is not None:
             lists["test"] = read_like(options.test, lists["train"].column, task.classes, options.reading)
-        parts = {}
-        for part, images in lists.items():
-            if images.column is None:  # folders and arrays call their labels `label`, whatever a table called them
-                if LABEL not in images.table.columns:
-                    raise CalmixError(
-                        f"{images.table.source} has no labels to test against. Give a folder for each class, or y."
-                    )
-                images = replace(
-                    images, table=replace(images.table, columns={task.target: images.table.columns[LABEL]})
-                )
-            images = replace(images, fingerprints=np.zeros(len(images.items), np.uint64))
-            parts[part] = data = Dataset.read(images.table, task, options, part, images, **images.origins())
-            images.fingerprints[data.position] = fingerprints(images.items, data.position)
-        return Source(
-            name=options.name,
-            task=task,
-            parts=parts,
-            keys=lambda view: iter([view.source.fingerprints[view.rows]]),
-            repeats_by_chance=False,
-        )
+        parts = {part: _read_part(images, task, options, part) for part, images in lists.items()}
+        return Source(name=options.name, task=task, parts=parts, keys=_keys, repeats_by_chance=False)
 
     def prepare(self, source: Source, data: Datasets, options: TrainOptions) -> Prepared:
         from calmix._learners.pixels.augment import Augment
         from calmix._learners.pixels.learner import PixelLearner
         from calmix._learners.pixels.recipe import Recipe, architecture_for, default_model, image_size
 
-        parts, task, given = (
-            [part for part in (data.train, data.validation, data.test) if part],
-            source.task,
-            data.train.features.source,
-        )
+        task, given = source.task, data.train.features.source
+        parts = [part for part in (data.train, data.validation, data.test) if part]
         items = [part.features.source.items[part.position] for part in parts]
         native = typical_size(items[0])
         model = options.model or default_model(native, len(data.train))
@@ -110,17 +87,10 @@ class ImageFiles(InputKind):
         y = train.y[: len(pixels)]
         augment = Augment.from_name(options.augment or "auto", pixels, y if task.classes else y > np.median(y))
         recipe = Recipe(model, size, architecture_for(model, pixels) | {"outputs": task.outputs}, augment)
-        origin = (
-            "pretrained"
-            if recipe.pretrained
-            else "from scratch" + "; a tag, as in .a1_in1k, loads weights" * ("/" in model)
-        )
+        hint = "; a tag, as in .a1_in1k, loads weights" * ("/" in model)
+        origin = "pretrained" if recipe.pretrained else f"from scratch{hint}"
         description = {"Model": f"{model} ({origin}), at {size[1]}×{size[0]} pixels", "Augment": str(augment)}
-        used = {
-            given.column,
-            task.target,
-            *(given.table.find(name) for name in (options.group, options.weight) if name),
-        }
+        used = [given.table.find(name) for name in (given.column, task.target, options.group, options.weight) if name]
         if unused := [name for name in given.table.columns if name not in used]:
             description["Left out"] = f"{quote_all(unused)} (only the images in {quote(given.column)} are used)"
         encoded = Datasets(train, data.folds, validation, None)
@@ -128,8 +98,8 @@ class ImageFiles(InputKind):
         return Prepared(ImageEncoder(size=size, column=given.column, na=options.reading.na), learner, test, description)
 
     def restore(self, model: Json, tensors: Tensors) -> tuple[Encoder, Scorer]:
+        from calmix._learners.pixels.networks import PixelScorer
         from calmix._learners.pixels.recipe import MAX_SIZE
-        from calmix._learners.pixels.scorer import PixelScorer
 
         height, width = model[self.key]["size"]
         for side in (height, width):
@@ -146,18 +116,28 @@ class ImageFiles(InputKind):
 KIND = ImageFiles()
 
 
+def _read_part(images: ImageList, task: Task, options: TrainOptions, part: str) -> Dataset:
+    table, hashes = images.table, np.zeros(len(images.items), np.uint64)
+    if images.column is None:  # folders and arrays call their labels `label`, whatever a table called them
+        if LABEL not in table.columns:
+            raise CalmixError(f"{table.source} has no labels to test against. Give a folder for each class, or y.")
+        table = replace(table, columns={task.target: table.columns[LABEL]})
+    data = Dataset.read(table, task, options, part, replace(images, fingerprints=hashes), **images.origins())
+    hashes[data.position] = fingerprints(images.items, data.position)  # images without a label are never decoded
+    return data
+
+
+def _keys(view: View) -> Iterator[Array]:
+    yield view.source.fingerprints[view.rows]
+
+
 def _task(images: ImageList, options: TrainOptions) -> Task:
     table = images.table
     if images.column is not None:
         return make_task(target := options.target_in(table), infer_classes(table, target, options.task))
-    if (
-        options.categorical
-        or options.named_columns not in ([], [options.target])
-        or options.target not in (None, LABEL, "y")
-    ):
-        raise CalmixError(
-            f"{table.source} has no columns, so leave out {option('target')} and the like, which name one."
-        )
+    others = [name for name in (*options.named_columns, *options.categorical) if name is not options.target]
+    if others or options.target not in (None, LABEL, "y"):
+        raise CalmixError(f"{table.source} has no columns to name. Leave out {option('target')} and the like.")
     if LABEL not in table.columns:
         raise CalmixError(f"{table.source} has no labels. Save them beside x, as y.")
     classes = infer_classes(table, LABEL, options.task or ("classification" if images.classes else None))

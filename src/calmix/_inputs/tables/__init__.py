@@ -79,13 +79,9 @@ class Tables(InputKind):
         check_enough(len(table), table.source)
         task, tables = make_task(target, infer_classes(table, target, options.task)), {"train": table}
         if options.test is not None:
-            test, numbers = (
-                read_table(options.test, options.reading),
-                {*names, *[target] * (not task.classes)} - features.categorical,
-            )
-            tables["test"] = test = replace(
-                test, styles={test.find(name) or name: table.style(name) for name in numbers}
-            )
+            test = read_table(options.test, options.reading)
+            numbers = {*names, *[target] * (not task.classes)} - features.categorical
+            tables["test"] = replace(test, styles={test.find(name) or name: table.style(name) for name in numbers})
             _warn_of_shared_clusters(table, test, options.split_by)
         parts = {
             part: Dataset.read(one, task, options, part, features._replace(table=one), line=one.positions)
@@ -94,11 +90,8 @@ class Tables(InputKind):
         return table_source(options.name, task, parts)
 
     def prepare(self, source: Source, data: Datasets, options: TrainOptions) -> Prepared:
-        (table, names, categorical, left_out, numbered), rows, task = (
-            data.train.features.source,
-            data.train.position,
-            source.task,
-        )
+        table, names, categorical, left_out, numbered = data.train.features.source
+        rows, task = data.train.position, source.task
         targets = task.columns(data.train.y)
         targets = (targets - targets.mean(axis=0)) / targets.std(axis=0).clip(1e-12)
         schema = Schema.fit(table, names, rows, targets, categorical)
@@ -109,22 +102,18 @@ class Tables(InputKind):
         def encoded(part: Dataset) -> Dataset:
             own = part.features.source.table
             with suppress_warnings() if own is table else nullcontext():  # a held-out row unlike the rest is no fault
-                return replace(
-                    part, features=schema.encode(own if own is table else schema.with_styles(own), part.position)
-                )
+                features = schema.encode(own if own is table else schema.with_styles(own), part.position)
+            return replace(part, features=features)
 
         train, validation, test = (part and encoded(part) for part in (data.train, data.validation, data.test))
         assert train is not None
         schema.cross_fit(train.features, table, rows, targets, data.folds)
         warn_of_leaks(schema, train.features, train.y, task.name)
-        numbers = np.array(
-            [k for k in schema.numbers if len(np.unique(train.features[:_SAMPLE_ROWS, k])) > 2], np.int64
-        )
+        numbers = [k for k in schema.numbers if len(np.unique(train.features[:_SAMPLE_ROWS, k])) > 2]
         from calmix._learners.vectors.learner import VectorLearner  # torch loads only once the input has passed
 
-        learner = VectorLearner(
-            task=task, data=Datasets(train, data.folds, validation, None), epochs=options.epochs, numbers=numbers
-        )
+        data = Datasets(train, data.folds, validation, None)
+        learner = VectorLearner(task=task, data=data, epochs=options.epochs, numbers=np.array(numbers, np.int64))
         encoder = TableEncoder(schema=schema, array_columns=len(names) if numbered else None, na=table.options.na)
         return Prepared(encoder, learner, test, _describe(schema))
 

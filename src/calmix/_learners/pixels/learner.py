@@ -12,10 +12,9 @@ from calmix._learners.checkpoint import Checkpoint
 from calmix._learners.methods import method_title
 from calmix._learners.pixels.feed import in_order
 from calmix._learners.pixels.loop import Loop
-from calmix._learners.pixels.networks import has_batch_norm, restore_network
+from calmix._learners.pixels.networks import PixelScorer, has_batch_norm, restore_network
 from calmix._learners.pixels.processes import Processes
 from calmix._learners.pixels.recipe import Recipe
-from calmix._learners.pixels.scorer import PixelScorer
 from calmix._learners.steps import weights_of
 from calmix._pipeline.layout import ProcessLayout
 from calmix._pipeline.postprocessor import REFERENCE_ROWS, Network

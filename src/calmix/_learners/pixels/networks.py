@@ -1,17 +1,24 @@
 """The networks for images. Each takes pixels from 0 to 255, and ends in a linear layer named head.
 
-Each is an `nn.Sequential`, so that all before the head gives the embedding.
+Each is an `nn.Sequential`, so that all before the head gives the embedding. A trained one scores in float32, on a
+GPU if there is one.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from calmix._arrays import Array
 from calmix._errors import CalmixError, check_count, lookup, needs_extra, option, quote, suggestion
 from calmix._folders import Json, Tensors
+from calmix._learners.pixels.feed import Pixels, in_order
+from calmix._pipeline.scorer import Scorer
+
+_HANDED_OVER = 4096  # images: NumPy's threads and torch's slow each other down if they take turns often
 
 
 class Standardise(nn.Module):
@@ -135,3 +142,19 @@ def has_batch_norm(network: nn.Module) -> bool:
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")
+
+
+class PixelScorer(Scorer):
+    unit_length = True
+
+    def __init__(self, architecture: Json, weights: Tensors) -> None:
+        super().__init__(architecture, weights)
+        self._device = best_device()
+        *body, self._head = restore_network(architecture, weights, self._device).children()
+        self._body = nn.Sequential(*body)
+
+    @torch.no_grad()
+    def batches(self, features: Pixels) -> Iterator[tuple[Array, Array]]:
+        for part in np.array_split(np.arange(len(features)), -(-len(features) // _HANDED_OVER)):
+            embeddings = torch.cat([self._body(batch) for batch in in_order(features[part], self._device)])
+            yield self._head(embeddings).cpu().double().numpy(), embeddings.cpu().float().numpy()

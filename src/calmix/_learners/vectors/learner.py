@@ -16,6 +16,7 @@ from calmix._learners.vectors.search import Ensemble, Search
 from calmix._pipeline.postprocessor import REFERENCE_ROWS, Network
 from calmix._pipeline.scorer import EnsembleScorer
 from calmix.mixing import Method, NoMixup
+from calmix.report._sections import TrainingSummary
 
 _UNSEEN_ROWS = 20_000
 
@@ -36,79 +37,67 @@ class VectorLearner(Learner):
     def fit(
         self, method: Method | None, seed: int, callback: Callback, checkpoint: Checkpoint | None = None
     ) -> Trained:
-        train, folds, validation, _ = self.data
         search = Search(Loop(self, self.numbers, callback), seed)
         search.run(self.recipes, method, self.controls)
         kept, mixed, control = search.choose()
-        architecture = {"kind": "blend", "inputs": train.features.shape[1], "outputs": self.task.outputs}
-        architecture |= {"shares": kept.shares, "networks": [trial.recipe.architecture for trial in kept.trials]}
-        weights: Tensors = {}
-        for number, trial in enumerate(kept.trials):
-            weights |= prefixed(f"networks.{number}", trial.weights)
-        scorer = EnsembleScorer(architecture, weights)
-        # Embeddings are the first member's, to which the first fold's rows are new.
-        known = scorer(train.features[np.flatnonzero(folds)[:REFERENCE_ROWS]])[1]
-        unseen = (
-            train[np.flatnonzero(folds == 0)[:_UNSEEN_ROWS]]
-            if validation is None
-            else validation[:: -(-len(validation) // _UNSEEN_ROWS)]
-        )
-        network = Network(
-            len(train) + len(validation or ()), known, scorer(unseen.features)[1], unseen, scorer.unit_length
-        )
+        scorer, summary = self._scorer(kept), self._summarise_search(search, kept, mixed, control)
+        return Trained(scorer, replace(search.loop.held_out, features=kept.outputs), self._network(scorer), summary)
 
-        trials, shares = (
-            search.base + search.mixed + search.controls,
-            dict(zip(map(id, kept.trials), kept.shares, strict=True)),
-        )
-        controls = set(map(id, search.controls))
+    def _scorer(self, ensemble: Ensemble) -> EnsembleScorer:
+        architecture = {"kind": "blend", "inputs": self.data.train.features.shape[1], "outputs": self.task.outputs}
+        architecture |= {"shares": ensemble.shares, "networks": [one.recipe.architecture for one in ensemble.trials]}
+        weights: Tensors = {}
+        for number, trial in enumerate(ensemble.trials):
+            weights |= prefixed(f"networks.{number}", trial.weights)
+        return EnsembleScorer(architecture, weights)
+
+    def _network(self, scorer: EnsembleScorer) -> Network:
+        """Embeddings are the first member's, to which the first fold's rows are new."""
+        train, folds, validation, _ = self.data
+        unseen = validation or train[np.flatnonzero(folds == 0)[:_UNSEEN_ROWS]]
+        unseen = unseen[:: -(-len(unseen) // _UNSEEN_ROWS)]
+        known, new = (scorer(x)[1] for x in (train.features[np.flatnonzero(folds)[:REFERENCE_ROWS]], unseen.features))
+        return Network(len(train) + len(validation or ()), known, new, unseen, scorer.unit_length)
+
+    def _summarise_search(self, search: Search, kept: Ensemble, mixed: Ensemble, control: Ensemble) -> TrainingSummary:
+        trials, scores = search.base + search.mixed + search.controls, {"blend": kept.score}
+        shares = dict(zip(map(id, kept.trials), kept.shares, strict=True))
         details: list[Json] = [
             {"network": one.recipe.key, "share": shares.get(id(one), 0.0), "dropped": one.dropped}
-            | {"seed": list(one.seed), "control": id(one) in controls}
+            | {"seed": list(one.seed), "control": one.is_control}
             for one in trials
         ]
         description = {
             "Model": " + ".join(f"{shares[id(one)]:.0%} {_name(one)}" for one in kept.trials),
-            "Tried": "; ".join(
-                f"{_name(one)}{', as the control' * (id(one) in controls)} {self._outcome(one)}" for one in trials
-            ),
+            "Tried": "; ".join(f"{_name(one)} ({self._outcome(one)})" for one in trials),
         }
-        scores = {"blend": kept.score}
         if search.controls:
             one, twin = min(zip(search.mixed, search.controls, strict=True), key=lambda pair: pair[0].score)
             scores |= {"blend_mixed": mixed.score, "blend_unmixed": control.score}
             scores |= {"one_network": one.score, "one_network_unmixed": twin.score}
-            description["Mixing"] = self._what_mixing_did(search, one, twin, mixed, control, used=kept is not control)
+            text = f"against the same seed unmixed, it {_change(search, twin.outputs, one.outputs)} in one network"
+            together = (
+                f"; against as many networks, it {_change(search, control.outputs, mixed.outputs)} in the ensemble"
+            )
+            text += " by the time it was dropped" if one.dropped else together
+            description["Mixing"] = f"{text}. It is {'left out' if kept is control else 'used'}"
         summary = self.summarise(kept.trials[0], trials, details, kept.score)
         extra = summary.extra | {"out_of_fold_nll": {key: nll + self.task.nll_offset for key, nll in scores.items()}}
-        held_out = replace(search.loop.held_out, features=kept.outputs)
-        return Trained(scorer, held_out, network, replace(summary, description=description, extra=extra))
+        return replace(summary, description=description, extra=extra)
 
     def _outcome(self, trial: Trial) -> str:
         if trial.dropped:
-            return f"(dropped after {plural(len(trial.raw), 'epoch')})"
-        return (
-            f"(held-out NLL {trial.score + self.task.nll_offset:.3f} at epoch {trial.kept_epoch} of {len(trial.raw)})"
-        )
+            return f"dropped after {plural(len(trial.raw), 'epoch')}"
+        return f"held-out NLL {trial.score + self.task.nll_offset:.3f} at epoch {trial.kept_epoch} of {len(trial.raw)}"
 
-    def _what_mixing_did(
-        self, search: Search, one: Trial, twin: Trial, mixed: Ensemble, control: Ensemble, used: bool
-    ) -> str:
-        def change(before: Array, after: Array) -> str:
-            gain, margin = search.gain(before, after)
-            chance = ", which is within chance," * (abs(gain) <= margin)
-            return (
-                "changed nothing"
-                if abs(gain) < 5e-4
-                else f"{'gained' if gain > 0 else 'lost'} {abs(gain):.3f} of NLL{chance}"
-            )
 
-        text = f"against the same seed unmixed, it {change(twin.outputs, one.outputs)} in one network"
-        if one.dropped:
-            return f"{text} by the time it was dropped. It is left out"
-        text += f"; against as many networks unmixed, it {change(control.outputs, mixed.outputs)} in the ensemble"
-        return f"{text}. It is {'used' if used else 'left out'}"
+def _change(search: Search, before: Array, after: Array) -> str:
+    gain, margin = search.gain(before, after)
+    if abs(gain) < 5e-4:
+        return "changed nothing"
+    return f"{'gained' if gain > 0 else 'lost'} {abs(gain):.3f} of NLL{' (within chance)' * (abs(gain) <= margin)}"
 
 
 def _name(trial: Trial) -> str:
-    return f"{trial.recipe.title}, {'unmixed' if type(trial.method) is NoMixup else method_title(trial.method)}"
+    mixing = "unmixed" if type(trial.method) is NoMixup else method_title(trial.method)
+    return f"{trial.recipe.title}, {mixing}{' control' * trial.is_control}"

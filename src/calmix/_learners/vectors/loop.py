@@ -36,6 +36,7 @@ class Trial(History):
     seed: tuple[int, ...] = (0,)
     outputs: Array = field(default_factory=lambda: np.empty(0))  # for the held-out rows, at the kept epoch
     dropped: bool = False
+    is_control: bool = False
 
 
 class Optimizer:

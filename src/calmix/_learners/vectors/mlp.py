@@ -24,12 +24,12 @@ class PiecewiseLinear(nn.Module):
     offset: Tensor
     centre: Tensor
 
-    def __init__(self, features: int, numbers: int, ramps: int) -> None:
+    def __init__(self, features: int, numbers: int, bins: int) -> None:
         super().__init__()
         self.register_buffer("columns", torch.zeros(numbers, dtype=torch.int64))
-        self.register_buffer("slope", torch.zeros(ramps, numbers))
-        self.register_buffer("offset", torch.zeros(ramps, numbers))
-        self.register_buffer("centre", torch.zeros(features + ramps * numbers))
+        self.register_buffer("slope", torch.zeros(bins, numbers))
+        self.register_buffer("offset", torch.zeros(bins, numbers))
+        self.register_buffer("centre", torch.zeros(features + bins * numbers))
 
     def fit(self, x: Tensor, columns: Tensor) -> None:
         """Quantiles are of the rows above a column's lowest value, since in a count most rows may have that."""
@@ -43,8 +43,8 @@ class PiecewiseLinear(nn.Module):
         self.centre.copy_(self(x).mean(dim=0))
 
     def forward(self, x: Tensor) -> Tensor:
-        ramps = torch.addcmul(self.offset, x.index_select(-1, self.columns).unsqueeze(-2), self.slope)
-        return torch.cat([x, ramps.clamp_(0, 1).flatten(-2)], dim=-1).sub_(self.centre)
+        encoded = torch.addcmul(self.offset, x.index_select(-1, self.columns).unsqueeze(-2), self.slope)
+        return torch.cat([x, encoded.clamp_(0, 1).flatten(-2)], dim=-1).sub_(self.centre)
 
 
 class Linears(nn.Linear):

@@ -100,7 +100,7 @@ class Search:
 
     def _control(self, mixed: Trial) -> Trial:
         """It has the same starting weights and batches, and is dropped when the mixed one was."""
-        control = Trial(NoMixup(), recipe=mixed.recipe, seed=mixed.seed)
+        control = Trial(NoMixup(), recipe=mixed.recipe, seed=mixed.seed, is_control=True)
         self.loop.fit(control, lambda trial: mixed.dropped and len(trial.raw) >= len(mixed.raw))
         control.dropped = mixed.dropped
         return control
