@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calmix._arrays import Array, as_clusters, as_logits, as_std, check_range
-from calmix._errors import CalmixError, option, quote, quote_all
+from calmix._errors import CalmixError, option, quote, quote_all, warn
 from calmix._folders import PathLike
 from calmix._predictions import Gaussians, Predictions, Probabilities
 from calmix._tables.arrays import from_arrays, top_labels
@@ -66,7 +66,12 @@ def read_predictions(path: PathLike, arguments: Mapping[str, Any]) -> Prediction
 
     from calmix._tables.read import read_table
 
-    predictions = from_table(read_table(path, options), roles)
+    table = read_table(path, options)
+    predictions = from_table(table, roles)
+    for role, meaning in (("weight", "holds sampling weights"), ("cluster", "marks rows that are not independent")):
+        if not getattr(roles, role) and (name := table.find(role)) and name not in vars(roles).values():
+            warn(f"The column {quote(name)} is not used. If it {meaning}, pass {option(role, name)}.")
+    del table
     pyarrow.default_memory_pool().release_unused()  # the cells' memory, which NumPy could not otherwise reuse
     return predictions
 
