@@ -44,7 +44,7 @@ class IdentityScorer(Scorer):
 class EnsembleScorer(Scorer):
     """MLPs whose members' outputs are averaged, each MLP by its share. The embedding is the first member's.
 
-    It computes in float64: BLAS rounds a row by its place in the batch, which in float32 shows in the eighth digit.
+    Products are in float64: BLAS rounds a row by its place in the batch, which in float32 shows in the eighth digit.
     """
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
@@ -55,7 +55,7 @@ class EnsembleScorer(Scorer):
 
     def batches(self, features: Array) -> Iterator[tuple[Array, Array]]:
         for start in range(0, len(features), _CHUNK_ROWS):
-            x = features[start : start + _CHUNK_ROWS].astype(float)
+            x = features[start : start + _CHUNK_ROWS]
             outputs, embeddings = zip(*(network(x) for network in self._networks), strict=True)
             total: Any = sum(share * output for share, output in zip(self.architecture["shares"], outputs, strict=True))
             yield total, embeddings[0].astype(np.float32)
@@ -67,7 +67,8 @@ def _relu(x: Array) -> Array:
 
 def _silu(x: Array) -> Array:
     with np.errstate(over="ignore"):
-        return np.divide(x, 1 + np.exp(-x), out=x)
+        exponential = np.negative(x, dtype=np.float32)  # exp is several times as fast in float32
+        return np.divide(x, np.add(np.exp(exponential, out=exponential), 1, out=exponential), out=x)
 
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"relu": _relu, "silu": _silu}
@@ -84,10 +85,16 @@ class _MLP:
             weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
             weight = weight.reshape(settings["members"], -1 if name == "head" else settings["width"], weight.shape[1])
             self._layers.append((np.ascontiguousarray(weight.mT, float), bias.reshape(len(weight), 1, -1)))
+        weight, bias = self._layers.pop(0)  # all members read the same input, so one product serves them
+        self._first = np.hstack(list(weight)), (bias - self._embedding["centre"][None] @ weight).ravel()
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
-        columns, slope, offset, centre = (self._embedding[key] for key in ("columns", "slope", "offset", "centre"))
-        hidden = np.hstack([x, (x[:, None, columns] * slope + offset).clip(0, 1).reshape(len(x), -1)]) - centre
+        columns, slope, offset = (self._embedding[key] for key in ("columns", "slope", "offset"))
+        bins = x[:, None, columns] * slope
+        bins = np.add(bins, offset, out=bins).clip(0, 1, out=bins).reshape(len(x), -1)
+        hidden = np.hstack([x, bins], dtype=float) @ self._first[0]
+        hidden += self._first[1]
+        hidden = self._activation(hidden).reshape(len(x), len(self._layers[0][0]), -1).swapaxes(0, 1)
         *blocks, (head, last_bias) = self._layers
         for weight, bias in blocks:
             hidden = hidden @ weight
