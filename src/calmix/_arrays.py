@@ -1,6 +1,7 @@
 """Conversion and checks for the arrays that callers pass in. Rows are counted from 0."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -114,6 +115,8 @@ def as_labels(y: ArrayLike, rows: int, classes: int) -> Array:
         except RowError as error:
             raise RowError(error.problem, error.row, remedy) from None
         require(array == np.floor(array), array, "The label", remedy)
+    if classes == 2 and array.min() == -1 and array.max() == 1 and array.all():  # as support vector machines have them
+        array = array > 0
     if array.min() < 0 or array.max() >= classes:
         require((array >= 0) & (array < classes), array, "The label", remedy)
     return array.astype(np.intp, copy=False)
@@ -148,8 +151,16 @@ def as_clusters(clusters: ArrayLike | None, rows: int, name: str = "clusters") -
     return codes if len(distinct) < rows else None
 
 
+def column_classes(scores: ArrayLike) -> list[str]:
+    """The classes that a data frame's columns are named for. An array has none."""
+    return [re.sub("(?i)^(p|logit)_", "", str(name)) for name in getattr(scores, "columns", ())]
+
+
 def _as_scores(values: ArrayLike, name: str) -> Array:
-    array = as_floats(values, name)
+    array, named = as_floats(values, name), column_classes(values)
+    ids = [str(number) for number in range(len(named))]
+    if named != ids and set(named) == set(ids):
+        array = array[:, [named.index(number) for number in ids]]
     if array.ndim > 2:
         raise CalmixError(f"{name} must have shape (n, K), or (n,) for class 1, but its shape is {array.shape}.")
     return array

@@ -3,9 +3,10 @@
 import difflib
 import math
 import numbers
+import os
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -24,8 +25,9 @@ def as_flag(name: str, value: object) -> str:
     return f"{flag} {value if re.fullmatch(_PLAIN_WORD, str(value)) else quote(value)}"
 
 
-_PLAIN_WORD = r"[\w.,=/-]{1,60}"
+_PLAIN_WORD = r"[\w.,:=/-]{1,60}"
 _NOTES: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+_PATHS: ContextVar[dict[str, str] | None] = ContextVar("paths", default=None)  # as quoted, and their last parts
 _SPELLING: ContextVar[Callable[[str, object], str]] = ContextVar("spelling", default=as_argument)
 
 
@@ -52,21 +54,25 @@ class CalmixWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    notes = _NOTES.get()
-    if notes is not None and message not in notes:
-        notes.append(message)
+    notes, note = _NOTES.get(), message
+    for path, name in (_PATHS.get() or {}).items():
+        note = note.replace(path, name)
+    if notes is not None and note not in notes:
+        notes.append(note)
     warnings.warn(message, CalmixWarning, stacklevel=3)
 
 
 @contextmanager
 def collect_warnings() -> Iterator[list[str]]:
-    """Keep a copy of each warning, so that a report can repeat it."""
+    """Keep a copy of each warning, so that a report can repeat it. Reports travel, so a path becomes a file name."""
     notes: list[str] = []
-    token = _NOTES.set(notes)
+    paths = _PATHS.get()
+    tokens = _NOTES.set(notes), _PATHS.set({} if paths is None else paths)
     try:
         yield notes
     finally:
-        _NOTES.reset(token)
+        _NOTES.reset(tokens[0])
+        _PATHS.reset(tokens[1])
 
 
 @contextmanager
@@ -96,10 +102,23 @@ def quote(value: object, limit: int = 60) -> str:
     return repr(text if len(text) <= limit else text[: limit - 3] + "...")
 
 
-def quote_all(values: Iterable[object], limit: int = 8) -> str:
+def quote_path(path: object) -> str:
+    quoted = quote(path, 200)
+    if (paths := _PATHS.get()) is not None:
+        paths[quoted] = quote(os.path.basename(os.path.abspath(str(path))))
+    return quoted
+
+
+def quote_all(values: Iterable[object], limit: int | None = 8) -> str:
+    """What a report will show has no `limit`."""
     items = list(values)
-    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    more = f" and {len(items) - limit:,} more" if limit and len(items) > limit else ""
     return ", ".join(quote(item) for item in items[:limit]) + more
+
+
+def quote_some(values: Sequence[object]) -> str:
+    """For a warning on values that can be as many as the rows."""
+    return quote_all(values) if len(values) <= 8 else f"{len(values):,} values such as {quote_all(values[:5])}"
 
 
 def plural(count: int, noun: str) -> str:

@@ -20,7 +20,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from calmix._errors import CalmixError, MissingExtra, option, quote
+from calmix._errors import CalmixError, MissingExtra, option, quote_path
 from calmix._version import __version__
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -28,7 +28,7 @@ Json: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 T = TypeVar("T")
 
-FORMAT = 1  # of a saved run
+FORMAT = 2  # of a saved run
 MODEL, WEIGHTS = "model.json", "weights.safetensors"
 METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.csv", "report.html"
 RUN_FILES = (MODEL, WEIGHTS, METRICS, PREDICTIONS, REPORT)
@@ -59,7 +59,7 @@ def write_file(path: PathLike, content: bytes) -> None:
     """Replace one file in one step."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
-        raise CalmixError(f"Cannot write {quote(path, 200)}: it is not a file. Give a file name.")
+        raise CalmixError(f"Cannot write {quote_path(path)}: it is not a file. Give a file name.")
     staged = target.with_name(_STAGING + uuid.uuid4().hex)
     with _writing(path):
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -90,17 +90,17 @@ def holds_files(folder: Path) -> bool:
 def check_folder(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
-        raise CalmixError(f"Cannot write to {quote(folder, 200)}: {quote(existing, 200)} is a file. Choose a folder.")
+        raise CalmixError(f"Cannot write to {quote_path(folder)}: {quote_path(existing)} is a file. Choose a folder.")
     if not os.access(existing, os.W_OK):
-        raise CalmixError(f"Cannot write to {quote(folder, 200)}: permission denied. Choose another folder.")
+        raise CalmixError(f"Cannot write to {quote_path(folder)}: permission denied. Choose another folder.")
 
 
 def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
     """Raise unless a run may be written here. Commands call this before their slow work too."""
-    name, replace = quote(folder, 200), option("overwrite", True)
+    name, replace = quote_path(folder), option("overwrite", True)
     for path in inputs:
         if path is not None and is_among(path, (folder / part for part in RUN_FILES)):
-            raise CalmixError(f"A run in {name} would replace the input {quote(path, 200)}. Choose another folder.")
+            raise CalmixError(f"A run in {name} would replace the input {quote_path(path)}. Choose another folder.")
     check_folder(folder)
     if (folder / CHECKPOINT).exists():
         if not overwrite:
@@ -118,10 +118,10 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
 def check_replaceable_report(folder: Path) -> None:
     """An audit may replace an earlier audit's two files, and nothing else."""
     if is_run(folder):
-        raise CalmixError(f"{quote(folder, 200)} holds a run, whose own report would be lost. Choose another folder.")
+        raise CalmixError(f"{quote_path(folder)} holds a run, whose own report would be lost. Choose another folder.")
     for name, mark in ((REPORT, b"Made by calmix"), (METRICS, b'"verdict"')):
         if (folder / name).is_file() and mark not in (folder / name).read_bytes():
-            raise CalmixError(f"{quote(folder / name, 200)} is not calmix's, and would be lost. Choose another folder.")
+            raise CalmixError(f"{quote_path(folder / name)} is not calmix's, and would be lost. Choose another folder.")
 
 
 def write_run(
@@ -154,7 +154,7 @@ def write_run(
 @contextmanager
 def read_run(path: PathLike) -> Iterator[tuple[dict[str, Any], Tensors]]:
     """Yield a run's description and tensors. Whatever the caller cannot build from them is reported as damage."""
-    folder, name = Path(path), quote(path, 200)
+    folder, name = Path(path), quote_path(path)
     if not folder.is_dir() or not is_run(folder):
         reason = f"it has no {MODEL} from calmix" if folder.is_dir() else "there is no such folder"
         raise CalmixError(f"{name} is not a run: {reason}. Give the folder that `train` or `calibrate` wrote.")
@@ -165,7 +165,7 @@ def read_run(path: PathLike) -> Iterator[tuple[dict[str, Any], Tensors]]:
                 f"The run {name} has format {model['format']}, and calmix {__version__} reads formats up to "
                 f"{FORMAT}. Upgrade calmix to open it."
             )
-        if model["format"] != FORMAT:
+        if model["format"] not in (1, FORMAT):
             raise ValueError(f"there is no format {model['format']}")
         weights = _current(folder, WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != model["weights_sha256"]:
@@ -210,4 +210,4 @@ def _writing(path: PathLike) -> Iterator[None]:
         yield
     except OSError as error:
         reason = error.strerror or error
-        raise CalmixError(f"Cannot write {quote(path, 200)}: {reason}. Check the path and the free space.") from error
+        raise CalmixError(f"Cannot write {quote_path(path)}: {reason}. Check the path and the free space.") from error

@@ -62,7 +62,8 @@ class _Predictions(Rows):
             warn(f"Left out {plural(int((~known).sum()), 'row')} with no label.")
         if counted.all():
             return self
-        return replace(self, row=np.arange(len(self)) if self.row is None else self.row)[counted]
+        kept = replace(self, row=np.arange(len(self)) if self.row is None else self.row)[counted]
+        return kept if kept.weight is None else replace(kept, weight=kept.weight / kept.weight.mean())
 
     def columns(self) -> dict[str, Array]:
         """As they are written to a file."""
@@ -97,12 +98,29 @@ class TopLabels(_Predictions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Answers(TopLabels):
+    """A confidence, and whether the answer was right. Every answer claims to be, so `prediction` is always 1."""
+
+    form: ClassVar[str] = "answers"
+
+    @classmethod
+    def of(cls, correct: Array | None, confidence: Array) -> Self:
+        claimed = np.ones(len(confidence), np.intp)
+        return cls(y=correct, classes=["wrong", "right"], prediction=claimed, confidence=np.minimum(confidence, 1))
+
+    def _columns(self) -> dict[str, Any]:
+        correct = None if self.y is None else np.array(["false", "true", ""], dtype=object)[self.y]
+        return {"correct": correct, "confidence": self.confidence}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Probabilities(TopLabels):
     """A probability for every class."""
 
     form: ClassVar[str] = "scores"
     probs: Array
     logits: Array | None = None  # if they were given: a calibrator can tell apart what softmax rounds to 0
+    positive: int | None = None  # the class whose risk is judged and acted on
 
     @classmethod
     def of(cls, y: ArrayLike, probs: ArrayLike, sample_weight: ArrayLike = None, clusters: ArrayLike = None) -> Self:
@@ -130,7 +148,7 @@ class Probabilities(TopLabels):
 
     def with_probs(self, probs: Array) -> Self:
         rest = self.metadata() | {"outlier": self.outlier, "outlier_score": self.outlier_score}
-        return self.from_scores(probs, "probs", self.classes, **rest)
+        return self.from_scores(probs, "probs", self.classes, positive=self.positive, **rest)
 
     @cached_property
     def true_probability(self) -> Array:
@@ -178,6 +196,20 @@ class Gaussians(_Predictions):
 
 
 Predictions: TypeAlias = TopLabels | Gaussians
+FORM_TITLES = {
+    Probabilities.form: "a score for every class",
+    TopLabels.form: "a prediction and its confidence",
+    Answers.form: "a confidence alone",
+    Gaussians.form: "a mean and a std",
+}
+
+
+def rarer_class(rows: Rows, classes: list[str]) -> int | None:
+    """Of two classes, the positive one unless another is named. A tie goes to the second."""
+    if len(classes) != 2 or rows.y is None:
+        return None
+    first, second = (rows.weigh(rows.y == k).sum() for k in range(2))
+    return int(second <= first)
 
 
 def effective_rows(predictions: Predictions) -> float:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 Progress: TypeAlias = Callable[[str, float, int], None]  # what is being trained, the epochs done, and those planned
+_LONGEST = 500
 
 
 def printable(text: object) -> str:
@@ -16,7 +17,8 @@ def printable(text: object) -> str:
 
 def print_description(description: Mapping[str, str]) -> None:
     for name, text in description.items():
-        print(printable(f"{name + ':':<12}{text}"))
+        shown = text if len(text) <= _LONGEST else f"{text[:_LONGEST]}... (the report has the rest)"
+        print(printable(f"{name + ':':<12}{shown}"))
 
 
 @contextmanager

@@ -1,11 +1,25 @@
 """What is known of each row apart from its features and predictions, and how many independent rows they amount to."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
 from calmix._arrays import Array
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The columns by which a report breaks its results down. Each has a code for every row, and the codes' names."""
+
+    columns: Mapping[str, tuple[Array, list[str]]]
+
+    def __getitem__(self, index: Array | slice) -> "Groups":
+        return Groups({name: (codes[index], levels) for name, (codes, levels) in self.columns.items()})
+
+    def texts(self) -> Iterator[tuple[str, Array]]:
+        return ((name, np.array(levels, dtype=object)[codes]) for name, (codes, levels) in self.columns.items())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +29,7 @@ class Rows:
     y: Any = None  # class ids, with -1 where unknown; or numbers, with NaN
     weight: Array | None = None  # sampling weights, whose scale means nothing
     cluster: Array | None = None  # whole numbers: rows that share one are not independent
-    group: Array | None = None  # text, by which a report breaks its results down
+    group: Groups | None = None
     row: Array | None = None  # the position before any rows were left out
     line: Array | None = None  # the number in the file
     file: Array | None = None  # the image's path
@@ -25,7 +39,8 @@ class Rows:
 
     def __getitem__(self, index: Array | slice) -> Self:
         own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: one[index] for name, one in own.items() if not isinstance(one, list | None)})
+        indexed = {name: one[index] for name, one in own.items() if not isinstance(one, list | int | None)}
+        return replace(self, **indexed)
 
     def metadata(self) -> dict[str, Any]:
         """The fields of this base class, to carry over to other data on the same rows."""

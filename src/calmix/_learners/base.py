@@ -137,9 +137,10 @@ class Learner(ABC):
     def summarise(
         self, best: History, histories: Sequence[History], details: Sequence[Json], score: float
     ) -> TrainingSummary:
-        """The curve is that of the `best` network, and the pairs those of the best that mixed."""
+        """The curve is that of the `best` network, and the pairs those of the best that mixed and is in the model."""
         offset = self.task.nll_offset
-        mixed = min((one for one in histories if one.sampled_pairs().size), key=lambda one: one.score, default=best)
+        kept = (one for one, more in zip(histories, details, strict=True) if more.get("share", one is best))
+        mixed = min((one for one in kept if one.sampled_pairs().size), key=lambda one: one.score, default=best)
         candidates = [
             {"method": describe_method(one.method), "validation_nll": one.score + offset} | more
             for one, more in zip(histories, details, strict=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import safetensors
 
-from calmix._errors import CalmixError, option, quote
+from calmix._errors import CalmixError, option, quote_path
 from calmix._folders import CHECKPOINT, Json, prefixed, write_file
 from calmix._pipeline.split import Split
 
@@ -51,7 +51,7 @@ def read_beginning(folder: Path) -> tuple[Json, Split | None]:
 
 @contextmanager
 def _open(folder: Path, framework: str) -> Iterator[tuple[Any, Json]]:
-    name = quote(folder / CHECKPOINT, 200)
+    name = quote_path(folder / CHECKPOINT)
     try:
         with safetensors.safe_open(folder / CHECKPOINT, framework) as file:
             header = json.loads(file.metadata()["calmix"])

@@ -58,8 +58,8 @@ class Dataset(Rows):
             cluster = dense(np.where(codes < 0, -1 - np.arange(len(codes)), codes))
         time = read_times(table, options.time, known) if options.time and part == "train" else None
         tested = part == "test" or (part == "train" and options.test is None)
-        group = read_groups(table, options.group) if options.group and tested else None
-        rest = {"weight": weight, "cluster": cluster, "time": time, "group": group} | origin
+        group = read_groups(table, options.group) if tested else None
+        rest: dict[str, Any] = {"weight": weight, "cluster": cluster, "time": time, "group": group, **origin}
         dataset = cls(y=y, features=View(features, np.arange(len(y))), position=np.arange(len(y)), **rest)
         return dataset[np.flatnonzero(known if weight is None else known & (weight > 0))]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, option, quote
+from calmix._errors import CalmixError, option, quote_path
 from calmix._folders import Json
 from calmix._pipeline.task import Task
 from calmix._tables.options import ReadOptions
@@ -49,10 +49,10 @@ class Encoder(ABC):
 
     def _table(self, data: Any, options: ReadOptions) -> Table:
         if is_npz(data):
-            raise CalmixError(f"{quote(data, 200)} holds arrays, and this run needs a table with named columns.")
+            raise CalmixError(f"{quote_path(data)} holds arrays, and this run needs a table with named columns.")
         return read_table(data, options)
 
     def _label_column(self, table: Table, columns: PredictionColumns, task: Task) -> str | None:
-        if named := [role for role, column in vars(columns).items() if column and role != "label"]:
+        if named := [role for role in columns.of_predictions() if role != "label"]:
             raise CalmixError(f"{option(named[0])} is for a saved calibrator, and this run makes its own predictions.")
         return table.resolve(columns.label, "label column") if columns.label else table.find(task.target)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from calmix._errors import CalmixError, check_count, option, quote, quote_all
+from calmix._errors import CalmixError, check_count, option, quote, quote_all, quote_path
 from calmix._pipeline.layout import ProcessLayout
 from calmix._pipeline.postprocessor import check_calibrator
 from calmix._tables.options import ReadOptions, from_arguments
@@ -26,7 +26,8 @@ class TrainOptions:
     task: str | None = None
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    group: str | None = None
+    group: Sequence[str] = ()
+    positive: Any = None
     weight: str | None = None
     split_by: str | None = None
     time: str | None = None
@@ -48,7 +49,7 @@ class TrainOptions:
         if self.epochs is not None:
             check_count(option("epochs"), self.epochs, 1, MAX_EPOCHS)
         check_calibrator(self.calibrator)
-        for name in ("target", "group", "weight", "split_by", "time"):
+        for name in ("target", "weight", "split_by", "time"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise CalmixError(f"{option(name)} takes the name of a column as text, not a {type(value).__name__}.")
         if self.split_by is not None and self.time is not None:
@@ -73,7 +74,8 @@ class TrainOptions:
 
     @property
     def named_columns(self) -> list[str]:
-        return [name for name in (self.target, self.group, self.weight, self.split_by, self.time, *self.drop) if name]
+        named = self.target, *self.group, self.weight, self.split_by, self.time, *self.drop
+        return [name for name in named if name]
 
     def target_in(self, table: Table) -> str:
         if self.target is None:
@@ -86,7 +88,7 @@ class TrainOptions:
 
     def check_outside(self, folder: Path) -> None:
         if self.path and self.path.is_dir() and folder.resolve().is_relative_to(self.path.resolve()):
-            raise CalmixError(f"{quote(folder, 200)} would be read as a class. Choose a folder outside the images'.")
+            raise CalmixError(f"{quote_path(folder)} would be read as a class. Choose a folder outside the images'.")
 
     def command_line(self) -> list[str] | None:
         """The same as words for a shell; None for data in memory."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, check_choice, option, suppress_warnings
+from calmix._errors import CalmixError, check_choice, check_count, option, plural, suppress_warnings
 from calmix._folders import Json, Tensors, prefixed, under
 from calmix._pipeline.task import Regression, Task, make_task
 from calmix._predictions import Gaussians, Predictions, Probabilities, effective_rows
@@ -107,11 +107,15 @@ class PostProcessor:
         }
         words = {Temperature: "temperature {temperature:.3g}", VarianceScaling: "variance scaling (std × {scale:.3g})"}
         text = words.get(type(chosen), "{name}").format_map(summary)
-        return text + ", chosen by cross-validation" * (chosen is not self.calibrator), summary
+        text += ", chosen by cross-validation" * (chosen is not self.calibrator)
+        if is_built_in(self.calibrator) and (offsets := np.count_nonzero(getattr(self.calibrator, "offsets_", 0))):
+            text += f", and {plural(int(offsets), 'offset')} to set a class's count right"
+        return text, summary
 
     def dump(self) -> tuple[Json, Tensors]:
         calibrator, tensors = dump(self.calibrator)
         model: Json = {"task": self.task.name, "classes": self.task.classes, "calibrator": calibrator}
+        model["positive"] = self.task.positive
         held_out = self.thresholds.tensors if self.thresholds else {}
         tensors = prefixed("calibrator", tensors) | prefixed("held_out", held_out)
         if self.outliers:
@@ -125,10 +129,12 @@ class PostProcessor:
     @classmethod
     def restore(cls, model: Json, tensors: Tensors) -> Self:
         calibrator, held_out = restore(model["calibrator"], under("calibrator", tensors)), under("held_out", tensors)
-        thresholds = Thresholds(held_out) if held_out else None
+        thresholds = Thresholds(held_out, format1=model["format"] == 1) if held_out else None
+        if (positive := model.get("positive")) is not None:
+            check_count("positive", positive, 0, len(model["classes"]) - 1)
         if "architecture" not in model:
-            return cls(make_task("label", model["classes"]), calibrator, thresholds)
-        task = make_task(model["target"], model["classes"], model["units"])
+            return cls(make_task("label", model["classes"], None, positive), calibrator, thresholds)
+        task = make_task(model["target"], model["classes"], model["units"], positive)
         outliers = OutlierDetector(tensors["outliers.reference"], **model["outliers"])
         power = model["units"]["spread_power"] if isinstance(task, Regression) else 1.0
         return cls(task, calibrator, thresholds, outliers, power, int(model["rows"]))

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, as_argument, check_fraction, option, spell_options, warn
+from calmix._errors import CalmixError, as_argument, spell_options, warn
 from calmix._folders import Json
-from calmix._pipeline.columns import decision_columns, kept_columns
+from calmix._pipeline.columns import DecisionOptions, decide, kept_columns
 from calmix._pipeline.encoder import Encoder, Input
 from calmix._pipeline.postprocessor import PostProcessor
 from calmix._pipeline.scorer import Scorer
-from calmix._predictions import Gaussians, Predictions, Probabilities
+from calmix._predictions import Answers, Gaussians, Predictions, Probabilities
 from calmix._tables.options import ReadOptions, from_arguments
 from calmix._tables.predictions import PredictionColumns
 from calmix._tables.roles import UnknownLabel
@@ -97,6 +97,11 @@ class Predictor:
         *,
         error_rate: float | None = None,
         level: float | None = None,
+        per_class: bool = False,
+        threshold: float | None = None,
+        costs: str | tuple[float, float] | None = None,
+        prevalence: float | None = None,
+        positive: object = None,
         keep: str | Sequence[str] = (),
         label: str | None = None,
         probs: str | None = None,
@@ -120,6 +125,11 @@ class Predictor:
                 a model of images a folder, a list of files or an array of pixels.
             error_rate: Adds `abstain`, which marks the rows to pass over for at most this share of answers to be wrong.
             level: Adds sets, or intervals, that hold the truth this often.
+            per_class: Whether the sets hold the truth that often within each class.
+            threshold: Adds `decision`: the positive class from this risk on, and below it the likeliest other class.
+            costs: The costs of a false positive and of a false negative, as a pair or as "1:9". They set `threshold`.
+            prevalence: The positive class's share among these rows, if it is not as in the run's held-out rows.
+            positive: The name of the positive class, if it is not the run's own.
             keep: Columns of `data` to copy across.
             label: The column with the truth, if it is not named as in training.
             probs: For a saved calibrator, the columns, with commas between, of probabilities.
@@ -140,7 +150,7 @@ class Predictor:
         import pandas
 
         if self.classes and _typed(self.classes).dtype != object:
-            columns |= {name: _typed(columns[name]) for name in ("label", "prediction") if name in columns}
+            columns |= {name: _typed(columns[name]) for name in ("label", "prediction", "decision") if name in columns}
         return pandas.DataFrame(columns, data.index if isinstance(data, pandas.DataFrame) else None)
 
     def __repr__(self) -> str:
@@ -150,7 +160,8 @@ class Predictor:
         with spell_options(lambda name, value: f"{as_argument(name, value)} (an argument of predict_frame)"):
             reading = ReadOptions(na=self.encoder.na)
             given = self.encoder.read(data, reading, PredictionColumns(), self.postprocessor.task)
-            return _predict(self, given, PredictionColumns(), labelled=False, outliers=outliers)
+            rows = _predict(self, given, PredictionColumns(), labelled=False, outliers=outliers)
+        return Probabilities.from_scores(rows.confidence, "probs", rows.classes) if isinstance(rows, Answers) else rows
 
 
 def _typed(names: Any) -> Array:
@@ -182,25 +193,21 @@ def _predict(
 
 def predict_columns(predictor: Predictor, data: Any, arguments: Mapping[str, Any]) -> tuple[dict[str, Array], Json]:
     """What `predict_frame` and `calmix predict` give, from the `arguments` that they share; and a summary."""
-    for name in ("error_rate", "level"):
-        if arguments[name] is not None:
-            check_fraction(option(name), arguments[name])
+    asked, post = from_arguments(DecisionOptions, arguments), predictor.postprocessor
     reading, named = from_arguments(ReadOptions, arguments), from_arguments(PredictionColumns, arguments)
-    reading = replace(reading, na=reading.na + predictor.encoder.na)
-    given = predictor.encoder.read(data, reading, named, predictor.postprocessor.task)
+    given = predictor.encoder.read(data, replace(reading, na=reading.na + predictor.encoder.na), named, post.task)
+    copied = {}
     try:
         predictions = _predict(predictor, given, named, labelled=True)
-        columns = predictions.columns()
     except UnknownLabel as error:  # predicting needs no labels, so a strange one is only copied across
         assert given.table is not None
         assert given.label is not None
         warn(f"{error.args[0]}. The labels were copied as they are.")
         predictions = _predict(predictor, given, named, labelled=False)
-        columns = {"label": given.table.as_given(given.label)} | predictions.columns()
+        copied = {"label": given.table.as_given(given.label)}
+    predictions, decisions, decided = decide(post, predictions, asked)
     summary = {"task": predictions.task, "rows": len(predictions), "review": review(predictions)}
     if predictions.outlier is not None:
         summary["outliers"] = float(predictions.outlier.mean())
-    thresholds = predictor.postprocessor.thresholds
-    decisions, decided = decision_columns(thresholds, predictions, arguments["error_rate"], arguments["level"])
-    columns |= decisions
+    columns = copied | predictions.columns() | decisions
     return kept_columns(given, arguments["keep"] or (), columns) | columns, summary | decided

@@ -23,7 +23,6 @@ class Run:
     predictor: Predictor
     report: Report
     _predictions: Predictions  # of the rows that the report scores
-    _group_column: str | None = None
     _provenance: Json = field(default_factory=dict)  # the method, seed and versions
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -39,15 +38,15 @@ class Run:
         write_run(Path(path), model, tensors | weights, self._files(), overwrite)
 
     def _files(self) -> dict[str, bytes]:
-        rows, name = self._predictions, self._group_column
+        rows = self._predictions
         files = {METRICS: to_json(self.report.to_dict()).encode(), REPORT: self.report.to_html().encode()}
         if np.size(getattr(rows, "probs", 0)) <= _MAX_WRITTEN_CELLS:
             columns = ({"row": rows.row} if rows.line is None else {"line": rows.line}) | rows.columns()
             columns |= {"weight": rows.weight, "cluster": rows.cluster}
             written = {key: values for key, values in columns.items() if values is not None}
-            if rows.group is not None:
-                free = name and not is_prediction_column(name) and name.lower() not in written
-                written[str(name) if free else "group"] = rows.group
+            for name, cells in rows.group.texts() if rows.group else ():
+                taken = is_prediction_column(name) or name.lower() in written
+                written[name if not taken else "group" if "group" not in written else f"group_{name}"] = cells
             files[PREDICTIONS] = to_csv(written)
         return files
 

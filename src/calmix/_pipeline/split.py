@@ -105,7 +105,7 @@ def _check_learnable(data: Dataset, task: Task) -> None:
     if len(data) < 2 or np.ptp(data.y) == 0:
         raise CalmixError(f"The target {quote(task.target)} has one value in all the training rows. Give more rows.")
     if task.classes and len(absent := np.setdiff1d(range(len(task.classes)), data.y)):
-        warn(f"The split leaves no row of the class {quote_all(task.classes[k] for k in absent)} to train on.")
+        warn(f"The split leaves no row of the class {quote_all((task.classes[k] for k in absent), None)} to train on.")
 
 
 def _set_aside(data: Dataset, rows: Array, share: float, task: Task, rng: np.random.Generator) -> tuple[Array, Array]:

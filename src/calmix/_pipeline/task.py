@@ -7,11 +7,13 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from calmix._arrays import Array, mean_and_std, softmax
-from calmix._errors import option, quote, quote_all, suppress_warnings
+from calmix._errors import CalmixError, option, quote, quote_all, suppress_warnings
 from calmix._folders import Json
-from calmix._predictions import Gaussians, Probabilities
+from calmix._predictions import Gaussians, Probabilities, rarer_class
+from calmix._rows import Rows
 from calmix._tables.roles import read_class_ids
 from calmix._tables.table import Table
+from calmix._tables.text import find_positive
 from calmix.calibrators._temperature import fit_temperature
 from calmix.metrics._scores import ZERO_STAND_IN
 
@@ -28,9 +30,10 @@ class Classification:
     nll_offset: ClassVar[float] = 0.0
     target: str
     classes: list[str]
+    positive: int | None = None  # the class whose risk is judged and acted on
 
     def __str__(self) -> str:
-        return f"{self.name} of {quote(self.target)}, with {len(self.classes)} classes: {quote_all(self.classes, 10)}"
+        return f"{self.name} of {quote(self.target)}, with {len(self.classes)} classes: {quote_all(self.classes, None)}"
 
     @property
     def outputs(self) -> int:
@@ -39,8 +42,11 @@ class Classification:
     def read(self, table: Table, column: str) -> Array:
         return read_class_ids(table, column, self.classes)
 
-    def fit(self, y: Array) -> Self:
-        return self
+    def fit(self, rows: Rows, positive: object = None) -> Self:
+        named = positive is not None
+        return replace(
+            self, positive=find_positive(positive, self.classes) if named else rarer_class(rows, self.classes)
+        )
 
     def encode(self, y: Array) -> Array:
         return y.astype(np.int64)
@@ -65,7 +71,7 @@ class Classification:
         return 1 - after / max(before, 1e-12)
 
     def predictions(self, outputs: Array, **rows: Any) -> Probabilities:
-        return Probabilities.from_scores(outputs, "logits", self.classes, **rows)
+        return Probabilities.from_scores(outputs, "logits", self.classes, positive=self.positive, **rows)
 
     def std_power(self, held_out: Any) -> float:
         return 1.0
@@ -81,6 +87,7 @@ class Regression:
     name: ClassVar[str] = "regression"
     outputs: ClassVar[int] = 2
     classes: ClassVar[None] = None
+    positive: ClassVar[None] = None
     target: str
     centre: float = 0.0
     scale: float = 1.0
@@ -96,8 +103,10 @@ class Regression:
     def read(self, table: Table, column: str) -> Array:
         return table.numbers(column, f" If the values are classes, pass {option('task', 'classification')}.")
 
-    def fit(self, y: Array) -> Self:
-        centre, scale = mean_and_std(y)
+    def fit(self, rows: Rows, positive: object = None) -> Self:
+        if positive is not None:
+            raise CalmixError(f"{option('positive')} names a class, and this is a regression. Leave it out.")
+        centre, scale = mean_and_std(rows.y)
         return replace(self, centre=centre, scale=scale)
 
     def encode(self, y: Array) -> Array:
@@ -133,9 +142,9 @@ class Regression:
 Task: TypeAlias = Classification | Regression
 
 
-def make_task(target: str, classes: list[str] | None, units: Json | None = None) -> Task:
+def make_task(target: str, classes: list[str] | None, units: Json | None = None, positive: int | None = None) -> Task:
     if classes is not None:
-        return Classification(target, classes)
+        return Classification(target, classes, positive)
     return Regression(target, units["centre"], units["scale"]) if units else Regression(target)
 
 

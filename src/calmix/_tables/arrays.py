@@ -1,5 +1,6 @@
 """Predictions from arrays: the arguments of `calmix.audit`, or the contents of an .npz file."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,44 +20,90 @@ from calmix._arrays import (
     as_weights,
     check_range,
     check_rows,
+    column_classes,
 )
-from calmix._errors import CalmixError, quote, quote_all
-from calmix._predictions import Gaussians, Predictions, Probabilities, TopLabels
-from calmix._tables.text import match, natural_order, to_text
+from calmix._errors import CalmixError, option, quote, quote_all
+from calmix._predictions import Answers, Gaussians, Predictions, Probabilities, TopLabels, rarer_class
+from calmix._rows import Groups
+from calmix._tables.text import canonical, find_positive, match, natural_order, to_text
 
-_FORMS = ({"probs"}, {"logits"}, {"prediction", "confidence"}, {"mean", "std"})
+ANSWERS = ("correct", "confidence")
+FORMS: tuple[tuple[str, ...], ...] = (("logits",), ("probs",), ("prediction", "confidence"), ("mean", "std"), ANSWERS)
+_OUTCOMES: dict[str | float, int] = dict.fromkeys((0.0, "false", "no", "wrong", "incorrect"), 0)
+_OUTCOMES |= dict.fromkeys((1.0, "true", "yes", "right", "correct"), 1)
 
 
-def from_arrays(
-    y: ArrayLike | None,
-    groups: ArrayLike = None,
-    classes: ArrayLike = None,
-    sample_weight: ArrayLike = None,
-    clusters: ArrayLike = None,
-    **arrays: Any,
-) -> Predictions:
-    given = {name: array for name, array in arrays.items() if array is not None}
-    if set(given) not in _FORMS:
-        raise CalmixError(
-            "Give probs, or logits, or prediction with confidence, or mean with std; "
-            f"got {quote_all(given) or 'none of them'}."
-        )
+def form_of(arguments: Mapping[str, Any]) -> tuple[str, ...]:
+    """The names of the arguments that hold the predictions."""
+    given = {name for form in FORMS for name in form if arguments.get(name) is not None}
+    for form in FORMS:
+        if set(form) == given - ({"prediction"} if "correct" in given else set()):
+            return form
+    raise CalmixError(
+        "Give probs, or logits, or prediction with confidence, or correct with confidence, or mean with std; "
+        f"got {quote_all(sorted(given, reverse=True)) or 'none of them'}."
+    )
+
+
+def from_arrays(arguments: Mapping[str, Any]) -> Predictions:
+    """`arguments` are named as those of `calmix.audit`."""
+    form, y, positive = form_of(arguments), arguments.get("y"), arguments.get("positive")
+    values = [arguments[name] for name in form]
     predictions: Predictions
-    if "mean" in given:
-        mean = as_vector(given["mean"], "mean")
+    if form[0] == "mean":
+        mean = as_vector(values[0], "mean")
         label = None if y is None else as_vector(y, "y", len(mean))
-        predictions = Gaussians(y=label, mean=mean, std=as_std(given["std"], len(mean)))
-    elif "prediction" in given:
-        predictions = _top_labels(y, given["prediction"], given["confidence"])
+        predictions = Gaussians(y=label, mean=mean, std=as_std(values[1], len(mean)))
+    elif form[0] == "prediction":
+        predictions = _top_labels(y, values[0], as_confidence(values[1]))
+    elif form == ANSWERS:
+        confidence = as_confidence(values[1])
+        predictions = Answers.of(outcomes(*_categorical(values[0], "correct", len(confidence)), "correct"), confidence)
     else:
-        [(inputs, values)] = given.items()
-        predictions = _scores(y, values, inputs, classes)
+        predictions = _scores(y, values[0], form[0], arguments.get("classes"), positive)
     rows = len(predictions)
-    predictions = replace(predictions, weight=as_weights(sample_weight, rows), cluster=as_clusters(clusters, rows))
+    weight, cluster = as_weights(arguments.get("sample_weight"), rows), as_clusters(arguments.get("clusters"), rows)
+    groups = _groups(arguments.get("groups"), rows)
+    return with_positive(replace(predictions, weight=weight, cluster=cluster, group=groups), positive)
+
+
+def with_positive(rows: Predictions, positive: object) -> Predictions:
+    """The event is the class that is named; else the one that a lone column scores; else the rarer of two."""
+    if not isinstance(rows, Probabilities):
+        if positive is not None:
+            raise CalmixError(f"{option('positive')} needs a probability for each class, and these rows have none.")
+        return rows
+    if positive is not None:
+        return replace(rows, positive=find_positive(positive, rows.classes))
+    return rows if rows.positive is not None else replace(rows, positive=rarer_class(rows, rows.classes))
+
+
+def as_confidence(values: ArrayLike) -> Array:
+    confidence = as_floats(values, "confidence")
+    check_rows(confidence, "confidence")
+    check_range(confidence, "The confidence")
+    return confidence
+
+
+def outcomes(codes: Array, levels: list[str], name: str) -> Array:
+    """1 where an answer is right, 0 where it is wrong, and -1 where nobody said."""
+    known = np.array([*(_OUTCOMES.get(canonical(level), -2) if level else -1 for level in levels), -1])[codes]
+    if known.min() == -2:
+        row = int(known.argmin())
+        remedy = "Write true or false, 1 or 0, yes or no, or right or wrong."
+        raise RowError(f"{name} is {quote(levels[codes[row]])}", row, remedy)
+    return known
+
+
+def _groups(groups: Any, rows: int) -> Groups | None:
     if groups is None:
-        return predictions
-    codes, levels = _categorical(groups, "groups", rows)
-    return replace(predictions, group=np.array(levels, dtype=object)[codes])
+        return None
+    if isinstance(groups, Mapping) or hasattr(groups, "columns"):
+        names = groups if isinstance(groups, Mapping) else getattr(groups, "column_names", groups.columns)
+        columns = {str(name): groups[name] for name in names}
+    else:
+        columns = {str(getattr(groups, "name", None) or "group"): groups}
+    return Groups({name: _categorical(values, "groups", rows) for name, values in columns.items()}) if columns else None
 
 
 def _categorical(values: ArrayLike, name: str, rows: int) -> tuple[Array, list[str]]:
@@ -69,31 +116,75 @@ def _categorical(values: ArrayLike, name: str, rows: int) -> tuple[Array, list[s
     return codes, ["" if text in ("nan", "<NA>") else text for text in spelled]
 
 
-def _scores(y: ArrayLike | None, values: ArrayLike, inputs: str, classes: ArrayLike) -> Probabilities:
+def _scores(y: ArrayLike | None, values: ArrayLike, inputs: str, classes: ArrayLike, positive: object) -> Probabilities:
+    columns, lone = column_classes(values), as_array(values, inputs).ndim == 1
+    names = None if classes is None else [to_text(name) for name in as_array(classes, "classes").tolist()]
+    if names and not lone and sorted(order := match(names, columns)) == list(range(len(columns))):
+        values = as_floats(values, inputs)[:, order]
     scores = Probabilities.from_scores(as_logits(values) if inputs == "logits" else values, inputs)
+    scores = replace(scores, classes=names or scores.classes, positive=1 if lone else None)
     rows, count = scores.probs.shape
-    names = [to_text(name) for name in (range(count) if classes is None else as_array(classes, "classes").tolist())]
-    if len(set(names)) != count or len(names) != count:
-        raise CalmixError(f"classes must give {count} different names, one for each column, not {quote_all(names)}.")
+    if len(set(scores.classes)) != count or len(scores.classes) != count:
+        raise CalmixError(
+            f"classes must give {count} different names, one for each column, not {quote_all(scores.classes)}."
+        )
     if y is None:
-        return replace(scores, classes=names)
-    named_by_text = classes is not None and all(natural_order(name)[0] for name in names)
-    if as_array(y, "y").dtype.kind in "biuf" and (classes is None or (named_by_text and "True" not in names)):
-        label = as_labels(y, rows, count)
-    else:
-        codes, levels = _categorical(y, "y", rows)
-        label = np.array(match(levels, names))[codes]
-        if label.min() < 0:
-            row = int(label.argmin())
-            remedy = f"The classes are {quote_all(names)}; pass classes= to name the columns, in order."
-            raise RowError(f"The label is {quote(levels[codes[row]])}", row, remedy)
-    return replace(scores, y=label, classes=names)
+        return scores
+    labels = as_array(y, "y")
+    numeric = labels.dtype.kind in "biuf"
+    if numeric and names and all(natural_order(name)[0] for name in names) and "True" not in names:
+        return replace(scores, y=as_labels(labels, rows, count))
+    if numeric and not names and not columns and labels.min() >= 0 and labels.max() < count:
+        return replace(scores, y=as_labels(labels, rows, count))
+    codes, levels = _categorical(labels.astype(int) if numeric and not names and labels.dtype == bool else y, "y", rows)
+    if not names and (names := _infer_classes(levels, scores.classes, [] if lone else columns, lone, positive)):
+        scores = replace(scores, classes=names)
+    elif numeric and classes is None:
+        return replace(scores, y=as_labels(labels, rows, count))
+    label = np.array(match(levels, scores.classes))[codes]
+    if label.min() < 0:
+        row = int(label.argmin())
+        remedy = f"The classes are {quote_all(scores.classes)}; pass classes= to name the columns, in order."
+        raise RowError(f"The label is {quote(levels[codes[row]])}", row, remedy)
+    return replace(scores, y=label)
 
 
-def _top_labels(y: ArrayLike | None, prediction: ArrayLike, confidence: ArrayLike) -> TopLabels:
-    probability = as_floats(confidence, "confidence")
-    check_rows(probability, "confidence")
-    check_range(probability, "The confidence")
+def _infer_classes(levels: list[str], ids: list[str], columns: list[str], lone: bool, positive: object) -> list[str]:
+    """The columns' classes, from their names or from the sorted labels. Empty if the labels are ids, or cannot say."""
+    if len(set(columns)) == len(ids) and set(columns) != set(ids) and min(match(levels, columns)) >= 0:
+        return columns
+    if min(match(levels, ids)) >= 0 or len(levels) != len(ids) or "" in levels:
+        return []
+    if levels == ["-1", "1"]:
+        return levels
+    if lone and positive is not None:
+        return levels if find_positive(positive, levels) else levels[::-1]
+    if lone:
+        raise CalmixError(
+            f"Cannot tell whether the one column of scores is for {quote(levels[0])} or for {quote(levels[1])}. "
+            f"Name its class with {option('positive')}."
+        )
+    named = [
+        (position, at) for position, at in enumerate(match(columns, levels)) if at >= 0 and set(columns) != set(ids)
+    ]
+    if any(position != at for position, at in named):
+        return []  # a column's name contradicts the sorted order
+    # Other numbers than 1 to K are more often a marker such as -100 than a class.
+    counted = levels == [str(number + 1) for number in range(len(ids))]
+    return levels if counted or any(natural_order(level)[0] for level in levels) else []
+
+
+def align(rows: Probabilities, classes: list[str]) -> Probabilities | None:
+    """With the columns in the order of `classes`: by name, or as they are if they are only numbered."""
+    order, positions = match(classes, rows.classes), list(range(len(classes)))
+    by_name = len(rows.classes) == len(classes) and sorted(order) == positions
+    if by_name and order != positions:
+        rest = rows.metadata() | {"y": None if rows.y is None else np.append(np.argsort(order), -1)[rows.y]}
+        return Probabilities.from_scores(rows.scores(rows.inputs)[:, order], rows.inputs, classes, **rest)
+    return replace(rows, classes=classes) if by_name or rows.classes == list(map(str, positions)) else None
+
+
+def _top_labels(y: ArrayLike | None, prediction: ArrayLike, probability: Array) -> TopLabels:
     rows = len(probability)
     predicted = _categorical(prediction, "prediction", rows)
     truth = None if y is None else _categorical(y, "y", rows)

@@ -9,7 +9,7 @@ from typing import ClassVar, Self, TypeAlias
 import numpy as np
 
 from calmix._arrays import Array, mean_and_std
-from calmix._errors import plural, quote, quote_all, warn
+from calmix._errors import plural, quote, quote_some, warn
 from calmix._tables.dates import DAY, Dates
 from calmix._tables.table import Table
 
@@ -110,9 +110,10 @@ class Category:
         positions = coded.among(self.levels, unknown=len(self.levels))
         unseen = positions == len(self.levels)
         if unseen.any() and self.complete:
+            values = quote_some(list(dict.fromkeys(coded.strings()[unseen])))
             warn(
-                f"Column {quote(column)} has {quote_all(dict.fromkeys(coded.strings()[unseen]))}, which training did "
-                f"not, first in {table.place(int(unseen.argmax()))}. Such rows are predicted without that knowledge."
+                f"Column {quote(column)} has {values}, which training did not, first in "
+                f"{table.place(int(unseen.argmax()))}. Such rows are predicted without that knowledge."
             )
         return positions
 

@@ -10,17 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, quote, suggestion
+from calmix._errors import CalmixError, quote_path, suggestion
 from calmix._folders import PathLike
 
 
 def existing_file(path: PathLike) -> Path:
     file = Path(path)
     if file.is_dir():
-        raise CalmixError(f"{quote(path, 200)} is a folder. Give a file.")
+        raise CalmixError(f"{quote_path(path)} is a folder. Give a file.")
     if not file.exists():
         beside = [entry.name for entry in file.parent.iterdir()] if file.parent.is_dir() else []
-        raise CalmixError(f"There is no file {quote(path, 200)}. {suggestion(file.name, beside, 'Check the path.')}")
+        raise CalmixError(f"There is no file {quote_path(path)}. {suggestion(file.name, beside, 'Check the path.')}")
     return file
 
 
@@ -37,4 +37,4 @@ def opened_npz(path: PathLike) -> Iterator[Mapping[str, Array]]:
     except CalmixError:
         raise
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise CalmixError(f"Cannot read {quote(path, 200)}: {error}. Save plain arrays with numpy.savez.") from None
+        raise CalmixError(f"Cannot read {quote_path(path)}: {error}. Save plain arrays with numpy.savez.") from None

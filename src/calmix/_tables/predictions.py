@@ -6,46 +6,50 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from calmix._arrays import Array, as_clusters, as_logits, as_std, check_range
-from calmix._errors import CalmixError, option, quote, quote_all, warn
+from calmix._arrays import Array, as_clusters, as_logits, as_std
+from calmix._errors import CalmixError, option, quote, quote_all, quote_path, warn
 from calmix._folders import PathLike
-from calmix._predictions import Gaussians, Predictions, Probabilities
-from calmix._tables.arrays import from_arrays, top_labels
+from calmix._predictions import Answers, Gaussians, Predictions, Probabilities
+from calmix._tables.arrays import ANSWERS, FORMS, as_confidence, from_arrays, outcomes, top_labels, with_positive
 from calmix._tables.options import ReadOptions, from_arguments
 from calmix._tables.paths import is_npz, opened_npz
-from calmix._tables.text import canonical, match, natural_order
+from calmix._tables.text import find_positive, match, natural_order, no_and_yes
 
 if TYPE_CHECKING:
     from calmix._tables.table import Table
 
-# The first one present is used.
-_FORMS: tuple[tuple[str, ...], ...] = (("logits",), ("probs",), ("prediction", "confidence"), ("mean", "std"))
 _PREFIXES = {"probs": "p_", "logits": "logit_"}
-_NO_YES = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"))
+_SCORE_ROLES = ("logits", "probs", "prediction", "confidence", "mean", "std")
 
 
 @dataclass(frozen=True)
 class PredictionColumns:
-    """The columns that the user named. Each field is the option of the same name."""
+    """What the user said of the columns. Each field is the option of the same name."""
 
     label: str | None = None
+    correct: str | None = None
     probs: str | None = None
     logits: str | None = None
     prediction: str | None = None
     confidence: str | None = None
     mean: str | None = None
     std: str | None = None
-    group: str | None = None
+    group: tuple[str, ...] = ()
     weight: str | None = None
     cluster: str | None = None
+    positive: str | None = None
+
+    def of_predictions(self) -> dict[str, str]:
+        """Those that hold the predictions and the truth, by role."""
+        return {role: name for role in ("label", "correct", *_SCORE_ROLES) if (name := getattr(self, role))}
 
     def or_else(self, earlier: "PredictionColumns", present: Callable[[str], bool]) -> "PredictionColumns":
         """Fill in from the columns that were named earlier, where this file has them too."""
-        named_a_form = any(getattr(self, role) for form in _FORMS for role in form)
-        usable = {
+        named_a_form = any(getattr(self, role) for role in _SCORE_ROLES)
+        usable: dict[str, Any] = {
             role: names
-            for role, names in vars(earlier).items()
-            if names and not getattr(self, role) and (role == "label" or not named_a_form)
+            for role, names in earlier.of_predictions().items()
+            if not getattr(self, role) and not (role in _SCORE_ROLES and named_a_form)
             if present(names) or all(map(present, names.split(",")))
         }
         return replace(self, **usable)
@@ -54,7 +58,7 @@ class PredictionColumns:
 def is_prediction_column(name: str) -> bool:
     """Whether a column of this name would be read back as part of the predictions."""
     folded = name.lower()
-    return folded in ("label", *_FORMS[2], *_FORMS[3]) or folded.startswith(tuple(_PREFIXES.values()))
+    return folded in ("label", *_SCORE_ROLES[2:]) or folded.startswith(tuple(_PREFIXES.values()))
 
 
 def read_predictions(path: PathLike, arguments: Mapping[str, Any]) -> Predictions:
@@ -68,40 +72,75 @@ def read_predictions(path: PathLike, arguments: Mapping[str, Any]) -> Prediction
 
     table = read_table(path, options)
     predictions = from_table(table, roles)
+    used = [*vars(roles).values(), *roles.group]
     for role, meaning in (("weight", "holds sampling weights"), ("cluster", "marks rows that are not independent")):
-        if not getattr(roles, role) and (name := table.find(role)) and name not in vars(roles).values():
+        if not getattr(roles, role) and (name := table.find(role)) and name not in used:
             warn(f"The column {quote(name)} is not used. If it {meaning}, pass {option(role, name)}.")
     del table
     pyarrow.default_memory_pool().release_unused()  # the cells' memory, which NumPy could not otherwise reuse
     return predictions
 
 
-def from_npz(path: PathLike, roles: PredictionColumns, earlier: PredictionColumns | None = None) -> Predictions:
-    source = quote(path, 200)
+def read_baseline(path: PathLike, arguments: Mapping[str, Any], rows: Predictions) -> Predictions:
+    """Another model's predictions for `rows`. It has the columns that `arguments` name, or else the usual ones."""
+    earlier = from_arguments(PredictionColumns, arguments)
+    classes, answers = rows.classes if isinstance(rows, Probabilities) else None, isinstance(rows, Answers)
+    if is_npz(path):
+        return from_npz(path, PredictionColumns(), earlier, classes, answers)
+    from calmix._tables.read import read_table
+
+    table = read_table(path, from_arguments(ReadOptions, arguments))
+    roles = PredictionColumns().or_else(earlier, lambda name: table.find(name) is not None)
+    if classes and (roles.label or table.find("label")):  # its own labels tell its columns apart
+        roles, classes = replace(roles, positive=earlier.positive), None
+    return from_table(table, roles, classes, answers)
+
+
+def from_npz(
+    path: PathLike,
+    roles: PredictionColumns,
+    earlier: PredictionColumns | None = None,
+    classes: list[str] | None = None,
+    answers: bool = False,
+) -> Predictions:
+    source = quote_path(path)
     with opened_npz(path) as stored:
         roles = roles.or_else(earlier or PredictionColumns(), stored.__contains__)
-        wanted = _form(roles, [form for form in _FORMS if all(role in stored for role in form)], source)
+        present = [form for form in FORMS if all((getattr(roles, role) or role) in stored for role in form)]
+        wanted = ANSWERS if answers else _form(roles, present, source)
         if wanted is None:
             raise CalmixError(
                 f"{source} holds {quote_all(stored) or 'nothing'}. It needs 'labels' with 'probs' or 'logits'; "
                 f"name other arrays with {option('label')}, {option('probs')} or {option('logits')}."
             )
         names = {role: getattr(roles, role) or role for role in wanted}
-        others = {"y": roles.label, "groups": roles.group, "sample_weight": roles.weight, "clusters": roles.cluster}
-        names |= {role: name for role, name in others.items() if name}
-        if absent := [name for name in names.values() if name not in stored]:
-            raise CalmixError(f"There is no array {quote_all(absent)} in {source}. It holds {quote_all(stored)}.")
+        if answers and not roles.correct and "correct" not in stored:
+            return Answers.of(None, as_confidence(_stored(stored, names["confidence"], source)))
+        others = {"y": roles.label, "sample_weight": roles.weight, "clusters": roles.cluster}
         optional = {"y": "labels" if "labels" in stored else "label", "classes": "classes"}
-        arrays = {role: stored[name] for role, name in (optional | names).items() if name in stored}
-    return from_arrays(arrays.pop("y", None), **arrays)
+        names = {role: name for role, name in optional.items() if name in stored} | names
+        arrays = {role: _stored(stored, name, source) for role, name in (*names.items(), *others.items()) if name}
+        groups = {name: _stored(stored, name, source) for name in roles.group}
+    if classes and "y" in arrays and arrays["y"].dtype.kind in "US":
+        arrays.setdefault("classes", np.array(classes))
+    return from_arrays(arrays | {"groups": groups, "positive": roles.positive})
+
+
+def _stored(stored: Mapping[str, Array], name: str, source: str) -> Array:
+    if name not in stored:
+        raise CalmixError(f"There is no array {quote(name)} in {source}. It holds {quote_all(stored)}.")
+    return stored[name]
 
 
 def _form(roles: PredictionColumns, present: list[tuple[str, ...]], source: str) -> tuple[str, ...] | None:
-    named = [form for form in _FORMS if any(getattr(roles, role) for role in form)]
+    """The one that is named, or else the first that is present."""
+    named = [form for form in FORMS if any(getattr(roles, role) for role in form if role != "confidence")]
+    if roles.correct or (roles.confidence and not roles.prediction):
+        answers = roles.correct or (ANSWERS in present and FORMS[2] not in present)
+        named = [*(form for form in named if "confidence" not in form), ANSWERS if answers else FORMS[2]]
     if len(named) > 1:
-        raise CalmixError(
-            f"{option(named[0][0])} and {option(named[1][0])} name different kinds of prediction. Give one kind."
-        )
+        first, second = (next(role for role in form if getattr(roles, role)) for form in named[:2])
+        raise CalmixError(f"{option(first)} and {option(second)} name different kinds of prediction. Give one kind.")
     if not named and ("logits",) in present and ("probs",) in present:
         raise CalmixError(
             f"{source} has both logits and probabilities. Choose with {option('logits')} or {option('probs')}."
@@ -109,21 +148,26 @@ def _form(roles: PredictionColumns, present: list[tuple[str, ...]], source: str)
     return next(iter(named or present), None)
 
 
-def from_table(table: "Table", roles: PredictionColumns, classes: list[str] | None = None) -> Predictions:
-    """`classes` are those of a saved calibrator. They stand in for the labels in telling which column is which."""
-    form = _form(roles, _forms_in(table), table.source)
+def from_table(
+    table: "Table", roles: PredictionColumns, classes: list[str] | None = None, answers: bool = False
+) -> Predictions:
+    """A saved calibrator knows its `classes`, which stand in for the labels, or that it takes `answers`."""
+    form = ANSWERS if answers else _form(roles, _forms_in(table, roles), table.source)
     if form is None:
         raise CalmixError(
             f"Cannot tell which columns of {table.source} hold predictions; it has {quote_all(table.columns)}. "
             "Name them p_<class>, logit_<class>, prediction and confidence, or mean and std; or point to them with "
-            f"{option('probs')}, {option('logits')}, {option('prediction')} and {option('confidence')}, or "
-            f"{option('mean')} and {option('std')}. Notes above the header need {option('skip_rows')}."
+            f"{option('probs')}, {option('logits')}, {option('prediction')} or {option('correct')} and "
+            f"{option('confidence')}, or {option('mean')} and {option('std')}. Notes above the header need "
+            f"{option('skip_rows')}."
         )
     label = table.resolve(roles.label, "label column") if roles.label else table.find("label")
     predictions: Predictions
     with table.locate_errors():
         if form[0] in _PREFIXES:
-            predictions = _scores(table, form[0], getattr(roles, form[0]), label, classes)
+            predictions = _scores(table, form[0], roles, label, classes)
+        elif form == ANSWERS:
+            predictions = _answers(table, roles)
         else:
             first, second = (table.resolve(getattr(roles, role) or role) for role in form)
             spread = _complete(table, second)
@@ -131,11 +175,10 @@ def from_table(table: "Table", roles: PredictionColumns, classes: list[str] | No
                 truth = table.numbers(label) if label else None
                 predictions = Gaussians(y=truth, mean=_complete(table, first), std=as_std(spread))
             else:
-                check_range(spread, "The confidence")
-                predicted = table.text(first, missing=[""])
+                confidence, predicted = as_confidence(spread), table.text(first, missing=[""])
                 _require_present(table, first, predicted.codes < 0)
                 known = [""] if set(predicted.levels) - set(table.text(first).levels) else None
-                predictions = top_labels(table.text(label, known) if label else None, predicted, spread)
+                predictions = top_labels(table.text(label, known) if label else None, predicted, confidence)
     from calmix._tables.roles import read_clusters, read_groups, read_weights
 
     labelled = predictions.is_labelled()
@@ -143,15 +186,27 @@ def from_table(table: "Table", roles: PredictionColumns, classes: list[str] | No
     cluster = (
         as_clusters(read_clusters(table, roles.cluster, labelled, "cluster"), len(table)) if roles.cluster else None
     )
-    group = read_groups(table, roles.group) if roles.group else None
-    return replace(predictions, weight=weight, cluster=cluster, group=group, line=table.positions)
+    rest = {"weight": weight, "cluster": cluster, "group": read_groups(table, roles.group), "line": table.positions}
+    return with_positive(replace(predictions, **rest), roles.positive)  # type: ignore[arg-type]
 
 
-def _forms_in(table: "Table") -> list[tuple[str, ...]]:
-    """A lone column such as p_value counts only when nothing else does."""
+def _answers(table: "Table", roles: PredictionColumns) -> Answers:
+    if not roles.confidence and not table.find("confidence"):
+        raise CalmixError(
+            f"Name the column of confidences with {option('confidence')}. {table.source} has "
+            f"{quote_all(table.columns, 30)}."
+        )
+    confidence = as_confidence(_complete(table, table.resolve(roles.confidence or "confidence")))
+    name = table.resolve(roles.correct) if roles.correct else table.find("correct")
+    return Answers.of(outcomes(*table.text(name), f"Column {quote(name)}") if name else None, confidence)
+
+
+def _forms_in(table: "Table", roles: PredictionColumns) -> list[tuple[str, ...]]:
+    """A lone column such as p_value counts only when no other scores do."""
     counts: dict[tuple[str, ...], int] = {(inputs,): len(_prefixed(table, inputs)) for inputs in _PREFIXES}
-    plain = [form for form in _FORMS if counts.get(form, 0) > 1 or (len(form) == 2 and all(map(table.find, form)))]
-    return plain or [form for form, count in counts.items() if count]
+    pairs = [form for form in FORMS[2:] if all(table.find(getattr(roles, role) or role) for role in form)]
+    plain = [form for form in FORMS[:-1] if counts.get(form, 0) > 1 or form in pairs]
+    return (plain or [form for form, count in counts.items() if count]) + [ANSWERS] * (ANSWERS in pairs)
 
 
 def _prefixed(table: "Table", inputs: str) -> list[str]:
@@ -181,11 +236,11 @@ def _complete(table: "Table", name: str, infinite: bool = False) -> Array:
 
 
 def _scores(
-    table: "Table", inputs: str, named: str | None, label: str | None, known: list[str] | None
+    table: "Table", inputs: str, roles: PredictionColumns, label: str | None, known: list[str] | None
 ) -> Probabilities:
     from calmix._tables.roles import read_class_ids
 
-    if named:
+    if named := getattr(roles, inputs):
         names = [table.resolve(name) for name in ([named] if table.find(named) else named.split(","))]
     else:
         names = _prefixed(table, inputs)
@@ -195,7 +250,7 @@ def _scores(
         raise CalmixError(f"The columns {quote_all(names)} name a class twice. Give one column for each class.")
     levels = table.text(label).levels if label else []
     if len(names) == 1:
-        classes = _two_classes(names[0], classes[0], levels) if known is None else _paired(classes[0], known)
+        classes = _paired(classes[0], known) if known else _two_classes(names[0], classes[0], levels, roles.positive)
     elif named and max(match(levels or known or [], classes), default=0) < 0:
         classes = _classes_by_position(names, known or levels)
     if len(names) > 1 and not named:  # so that the order of the columns changes nothing
@@ -204,7 +259,8 @@ def _scores(
     for column, name in enumerate(names):
         values[:, column] = _complete(table, name, infinite=inputs == "logits")
     scores = Probabilities.from_scores(as_logits(values) if inputs == "logits" else values, inputs, classes)
-    return replace(scores, y=read_class_ids(table, label, classes) if label else None)
+    y = read_class_ids(table, label, classes) if label else None
+    return replace(scores, y=y, positive=1 if len(names) == 1 else None)
 
 
 def _by_class(pair: tuple[str, str]) -> tuple[bool, float, str]:
@@ -218,30 +274,38 @@ def _paired(named: str, known: list[str]) -> list[str]:
     return known[::-1] if match([named], known) == [0] else known
 
 
-def _two_classes(column: str, named: str, levels: list[str]) -> list[str]:
-    """The negative and the positive class, when a single column holds the positive one's score."""
+def _two_classes(column: str, named: str, levels: list[str], positive: str | None) -> list[str]:
+    """The other class, and then the one that a lone column scores."""
     [position] = match([named], levels)
     if position >= 0 and len(levels) <= 2:
         return [*([level for level in levels if level != levels[position]] or [f"not {named}"]), levels[position]]
-    for pair in _NO_YES:
-        spelled = {canonical(level): level for level in levels}
-        if set(spelled) <= {canonical(name) for name in pair}:
-            return [spelled.get(canonical(name), name) for name in pair]
+    if pair := no_and_yes(levels):
+        return pair
+    if positive is not None and len(levels) == 2:
+        return levels if find_positive(positive, levels) else levels[::-1]
     raise CalmixError(
         f"Cannot tell which class the one column {quote(column)} is the score of; the labels are {quote_all(levels)}. "
-        "With two classes, name it p_<class> or logit_<class>; with more, give a column for each."
+        f"With two classes, name it p_<class> or logit_<class>, or pass {option('positive')}; with more, give a column "
+        "for each."
     )
 
 
 def _classes_by_position(names: list[str], levels: list[str]) -> list[str]:
-    """Columns whose names are not labels: each ends in its label, or the labels are positions counted from 0."""
+    """Columns whose names are not labels: each ends in its label, or the labels count or sort in their order."""
     endings = [max((x for x in levels if name.endswith(x)), key=len, default=None) for name in names]
     if None not in endings and len(set(endings)) == len(names):
         return [str(ending) for ending in endings]
     positions = [str(position) for position in range(len(names))]
-    if min(match(levels, positions)) < 0:
+    if min(match(levels, positions)) >= 0:
+        return positions
+    ordered = sorted(levels) if any(natural_order(level)[0] for level in levels) else levels
+    if len(levels) != len(names) or any(end not in (None, own) for end, own in zip(endings, ordered, strict=True)):
         raise CalmixError(
             f"Cannot pair the columns {quote_all(names)} with the labels {quote_all(levels)}. Name each column "
             f"p_<class> or logit_<class>, or number the labels from 0 to {len(names) - 1} in the columns' order."
         )
-    return positions
+    warn(
+        "The columns are not named for the labels, so they are taken in the labels' sorted order, as scikit-learn "
+        f"writes them: {quote(names[0])} is {quote(ordered[0])}, and so on. To say otherwise, name each p_<class>."
+    )
+    return ordered

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from calmix._errors import CalmixError, option, plural, quote, quote_all, suggestion, warn
+from calmix._errors import CalmixError, option, plural, quote, quote_all, quote_path, suggestion, warn
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import existing_file
 from calmix._tables.table import Table
@@ -35,7 +35,7 @@ def read_table(data: Any, options: ReadOptions | None = None) -> Table:
     options = options or ReadOptions()
     if not isinstance(data, str | os.PathLike):
         return _typed("the table", _in_memory(data), options, first=0)
-    path, source = existing_file(data), quote(data, 200)
+    path, source = existing_file(data), quote_path(data)
     suffix = path.suffix.lower()
     try:
         if suffix in (".parquet", ".pq"):

@@ -1,9 +1,12 @@
 """Reading the columns that are not features: the target, and the rows' weights, clusters, times and groups."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from calmix._arrays import Array, as_weights
 from calmix._errors import CalmixError, check_choice, option, quote, quote_all, warn
+from calmix._rows import Groups
 from calmix._tables.dates import Dates, holds_dates
 from calmix._tables.table import Table
 from calmix._tables.text import warn_of_lookalikes
@@ -37,7 +40,8 @@ def infer_classes(table: Table, name: str, task: str | None) -> list[str] | None
     counts = np.bincount(codes[codes >= 0])
     if rare := [label for label, count in zip(classes, counts, strict=True) if count < _RARE_CLASS_ROWS]:
         first = table.place(int((codes == classes.index(rare[0])).argmax()))
-        warn(f"Too few rows (under {_RARE_CLASS_ROWS}) to learn the class {quote_all(rare)}, first seen in {first}.")
+        named = quote_all(rare, None)
+        warn(f"Too few rows (under {_RARE_CLASS_ROWS}) to learn the class {named}, first seen in {first}.")
     warn_of_lookalikes(f"Column {quote(name)}", classes)
     return classes
 
@@ -94,8 +98,12 @@ def read_times(table: Table, name: str, needed: Array) -> Array:
     return values
 
 
-def read_groups(table: Table, name: str) -> Array:
-    return table.text(table.resolve(name, "group column"), missing=[""]).strings()
+def read_groups(table: Table, names: Sequence[str]) -> Groups | None:
+    columns = {}
+    for column in (table.resolve(name, "group column") for name in names):
+        codes, levels = table.text(column, missing=[""])
+        columns[column] = codes % (len(levels) + 1), [*levels, ""]  # rows with no value are a group too
+    return Groups(columns) if columns else None
 
 
 def _require_filled(table: Table, column: str, empty: Array, role: str) -> None:

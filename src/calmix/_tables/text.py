@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from calmix._errors import quote_all, warn
+from calmix._errors import CalmixError, option, quote_all, quote_some, warn
 
 # "None" and "-" are absent on purpose: people use them as labels.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "?")
@@ -46,6 +46,25 @@ def match(wanted: Sequence[str], known: Sequence[str]) -> list[int]:
     return [exact[text] if text in exact else similar.get(canonical(text), -1) for text in wanted]
 
 
+def find_positive(positive: object, classes: Sequence[str]) -> int:
+    """The position of the class that the user named as the event."""
+    spellings = [clean(to_text(positive)), *([str(int(positive))] if isinstance(positive, bool) else [])]
+    if (position := max(match(spellings, classes))) < 0:
+        raise CalmixError(
+            f"{option('positive', positive)} is not one of the classes: {quote_all(classes)}. Name one of those."
+        )
+    return position
+
+
+def no_and_yes(levels: Sequence[str]) -> list[str] | None:
+    """The negative and the positive class, if the labels are a usual way to write no and yes."""
+    spelled = {canonical(level): level for level in levels}
+    for pair in (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")):
+        if set(spelled) <= set(map(canonical, pair)):
+            return [spelled.get(canonical(name), name) for name in pair]
+    return None
+
+
 def natural_order(text: str) -> tuple[bool, float, str]:
     """A sort key that puts 2 before 10."""
     key = canonical(text)
@@ -57,4 +76,4 @@ def warn_of_lookalikes(column: str, levels: list[str]) -> None:
     for level in levels:
         spellings.setdefault(canonical(level), []).append(level)
     if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
-        warn(f"{column} has {quote_all(alike)}, which are kept apart. If they mean the same, spell them alike.")
+        warn(f"{column} has {quote_some(alike)}, which are kept apart. If they mean the same, spell them alike.")

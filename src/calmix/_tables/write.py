@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.csv
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, quote
+from calmix._errors import CalmixError, quote_path
 from calmix._folders import write_file
 from calmix._tables.text import escape
 
 
 def check_table_name(path: Path) -> None:
     if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods", ".npz", ".json", ".html", ".safetensors"):
-        raise CalmixError(f"Cannot write {quote(path, 200)}: predictions are saved as .csv, .tsv or .parquet.")
+        raise CalmixError(f"Cannot write {quote_path(path)}: predictions are saved as .csv, .tsv or .parquet.")
 
 
 def to_csv(columns: Mapping[str, Array], separator: str = ",") -> bytes:

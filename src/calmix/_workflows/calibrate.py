@@ -24,11 +24,12 @@ from calmix.calibrators import Calibrator, VarianceScaling
 from calmix.calibrators._auto import FOLDS, MIN_ROWS
 from calmix.calibrators._base import check_saveable
 from calmix.report import Report
+from calmix.report._groups import check_groups
 from calmix.report._sections import Sections
 
 
 def calibrate(
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     probs: ArrayLike | None = None,
     *,
     out: PathLike | None = None,
@@ -36,10 +37,12 @@ def calibrate(
     logits: ArrayLike | None = None,
     prediction: ArrayLike | None = None,
     confidence: ArrayLike | None = None,
+    correct: ArrayLike | None = None,
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     classes: ArrayLike | None = None,
+    positive: object = None,
     sample_weight: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
     overwrite: bool = False,
@@ -47,17 +50,20 @@ def calibrate(
     """Fit a calibrator to a model's predictions for rows that it did not train on. The report is cross-validated.
 
     Args:
-        y: The truth, (n,): class ids, class names or numbers.
+        y: The truth, (n,): class ids, class names or numbers. It is not needed with `correct`.
         probs: Probabilities (n, K), or (n,) for class 1.
         out: A folder to save the run in. Without one, nothing is written.
         calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
         logits: Logits of the same shape, in place of `probs`.
         prediction: The predicted classes, (n,), in place of `probs`.
         confidence: Each predicted class's probability, (n,).
+        correct: Whether each answer was right, (n,), in place of `y` and `prediction`.
         mean: A regression's predicted means, (n,).
         std: Its predicted standard deviations, (n,).
-        groups: Any labels, (n,), by which the report breaks its results down.
+        groups: Any labels, (n,), or a data frame or dict of such columns. The report judges each group too.
         classes: The names of the K columns, which `y` may then hold.
+        positive: The name of the class whose risk is judged and decided on. By default it is the one that a lone column
+            scores, or the rarer of two.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
         clusters: Any labels, (n,). Rows that share one are not independent.
         overwrite: Whether to replace a run that is already there.
@@ -66,11 +72,11 @@ def calibrate(
     >>> run.predictor.predict_proba([0.99]).round(2)
     array([[0.25, 0.75]])
     """
-    arrays = {"probs": probs, "logits": logits, "prediction": prediction, "confidence": confidence, "mean": mean}
+    arguments = dict(locals())
     _check(calibrator, out, overwrite)
     with collect_warnings() as notes:
-        given = from_arrays(y, groups, classes, sample_weight, clusters, std=std, **arrays)
-        run = _calibrate(given, calibrator, PredictionColumns(), Sections(title="Calibration", notes=notes))
+        sections = Sections(title="Calibration", notes=notes)
+        run = _calibrate(from_arrays(arguments), calibrator, PredictionColumns(), sections)
     if out is not None:
         run.save(out, overwrite=overwrite)
     return run
@@ -103,11 +109,14 @@ def _calibrate(given: Predictions, calibrator: Any, columns: PredictionColumns, 
         )
     if before.cluster is not None and not np.ptp(before.cluster):
         raise CalmixError("All rows are in one cluster, so none can be held out to check a calibrator. Give several.")
-    post, after = fit_postprocessor(make_task("label", getattr(before, "classes", None)), before, calibrator)
+    if before.group:
+        check_groups(before.group)
+    task = make_task("label", getattr(before, "classes", None), None, getattr(before, "positive", None))
+    post, after = fit_postprocessor(task, before, calibrator)
     text, summary = post.describe()
     checked = f"{FOLDS}-fold cross-validation: each row was calibrated by a fit that did not see it"
     description, extra = {"Calibrator": text, "Checked by": checked}, {"calibrator": summary}
     sections = replace(sections, rows_are="rows, cross-validated", description=description, extra=extra)
     encoder = PredictionsEncoder(form=before.form, inputs=getattr(post.calibrator, "inputs", "probs"), columns=columns)
     report = Report(after, uncalibrated=before, sections=sections)
-    return Run(Predictor(encoder, IdentityScorer(), post), report, after, columns.group)
+    return Run(Predictor(encoder, IdentityScorer(), post), report, after)

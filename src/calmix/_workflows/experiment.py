@@ -53,7 +53,7 @@ class TrainingData:
         if format1:
             validation = data.validation and replace(data.validation, cluster=None)
             data = data._replace(train=replace(data.train, cluster=None), validation=validation)
-        task = self.source.task.fit(data.train.y)
+        task = self.source.task.fit(data.train, self.options.positive)
         check_calibrator(self.options.calibrator, task.name, weighted=data.train.weight is not None)
         if data.test and data.test.group is not None:
             check_groups(data.test.group)
@@ -85,7 +85,7 @@ class FittedModel(NamedTuple):
     source: str
     seed: int
 
-    def build_run(self, after: Predictions, before: Predictions, sections: Sections, group: str | None = None) -> Run:
+    def build_run(self, after: Predictions, before: Predictions, sections: Sections) -> Run:
         """Its report scores these predictions, from after and before calibration."""
         post, training = self.predictor.postprocessor, self.training
         calibrator, summary = post.describe()
@@ -98,7 +98,7 @@ class FittedModel(NamedTuple):
         )
         report = Report(after, uncalibrated=before, thresholds=post.thresholds, sections=sections)
         provenance = {"method": training.extra["method"], "seed": self.seed, "versions": training.versions}
-        return Run(self.predictor, report, after, group, provenance)
+        return Run(self.predictor, report, after, provenance)
 
 
 class Evaluation(NamedTuple):
@@ -145,7 +145,7 @@ class Experiment:
         found, mistakes = self.data.kind.examine(fitted.predictor, test, after, self.seed)
         extra = {"outliers": raw.average(np.asarray(raw.outlier))} | found | extra
         sections = Sections(rows_are="test rows", notes=notes, extra=extra, mistakes=mistakes)
-        return Evaluation(fitted.build_run(after, before, sections, self.data.options.group), after, before)
+        return Evaluation(fitted.build_run(after, before, sections), after, before)
 
     def _before_calibration(self, raw: Predictions, post: PostProcessor) -> Predictions:
         """Format 1 counted the flattening of a regression's std as part of the network."""

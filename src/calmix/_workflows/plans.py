@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import safetensors.numpy
 
-from calmix._errors import CalmixError, option, quote
+from calmix._errors import CalmixError, option, quote_path
 from calmix._folders import Json, check_folder, holds_files, to_json, write_file
 from calmix._pipeline.options import TrainOptions
 from calmix._pipeline.split import Split
@@ -34,16 +34,16 @@ class ExperimentFolder:
         if not file.is_file():
             if occupied:
                 raise CalmixError(
-                    f"{quote(path, 200)} holds other files and is not a {kind}. Choose a new or empty folder."
+                    f"{quote_path(path)} holds other files and is not a {kind}. Choose a new or empty folder."
                 )
             return cls(path, kind, None, FORMAT)
         try:
             saved = json.loads(file.read_bytes())
             newer, plan = saved["format"] > FORMAT, dict(saved["plan"])
         except (ValueError, LookupError, TypeError):
-            raise CalmixError(f"{quote(file, 200)} is damaged, or is not calmix's. Choose another folder.") from None
+            raise CalmixError(f"{quote_path(file)} is damaged, or is not calmix's. Choose another folder.") from None
         if newer:
-            raise CalmixError(f"{quote(file, 200)} has format {saved['format']}. Upgrade calmix to continue it.")
+            raise CalmixError(f"{quote_path(file)} has format {saved['format']}. Upgrade calmix to continue it.")
         return cls(path, kind, plan, saved["format"])
 
     def first_experiment(self, data: TrainingData, seed: int) -> tuple[Experiment, Json]:
@@ -68,7 +68,7 @@ class ExperimentFolder:
         try:
             saved = Split(**safetensors.numpy.load(file.read_bytes())) if file.exists() else None
         except (safetensors.SafetensorError, TypeError):
-            raise CalmixError(f"{quote(file, 200)} is damaged. Restore it, or choose another folder.") from None
+            raise CalmixError(f"{quote_path(file)} is damaged. Restore it, or choose another folder.") from None
         return data.prepare(saved or data.split(seed, format1), seed, format1)
 
     def check(self, plan: Json) -> None:
@@ -77,7 +77,7 @@ class ExperimentFolder:
 
     def refusal(self, difference: str) -> CalmixError:
         return CalmixError(
-            f"{quote(self.path, 200)} holds another {self.kind}, with {difference}. Repeat the first call, or "
+            f"{quote_path(self.path)} holds another {self.kind}, with {difference}. Repeat the first call, or "
             "choose another folder."
         )
 

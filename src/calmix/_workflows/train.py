@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from calmix._errors import CalmixError, collect_warnings, option, quote, suppress_warnings, warn
+from calmix._errors import CalmixError, collect_warnings, option, quote_path, suppress_warnings, warn
 from calmix._folders import CHECKPOINT, Json, PathLike, check_writable, is_run
 from calmix._learners.checkpoint import Checkpoint, read_beginning
 from calmix._pipeline.layout import ProcessLayout
@@ -35,7 +35,8 @@ def train(
     task: str | None = None,
     drop: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
-    group: str | None = None,
+    group: str | Sequence[str] | None = None,
+    positive: object = None,
     weight: str | None = None,
     test: Any = None,
     split_by: str | None = None,
@@ -71,7 +72,8 @@ def train(
         task: "classification" or "regression", where the target does not make it plain.
         drop: Columns not to learn from.
         categorical: Columns whose numbers are codes.
-        group: A column by which the report breaks its results down.
+        group: One or more columns by which the report breaks its results down.
+        positive: The class whose risk the report judges and `predict` decides on. With two classes, it is the rarer.
         weight: The column of sampling weights.
         test: Rows to test on in place of a fifth of `data`, in any form that `data` takes.
         split_by: A column whose equal values mark a cluster, such as one patient's rows. A cluster is never split.
@@ -137,8 +139,8 @@ def _check_folder(folder: Path | None, options: TrainOptions, overwrite: bool) -
     unfinished = (folder / CHECKPOINT).exists()
     if options.resume and not unfinished:
         if is_run(folder):
-            raise CalmixError(f"The run in {quote(folder, 200)} is finished, so there is nothing to resume.")
-        warn(f"{quote(folder, 200)} has no checkpoint, so training starts from the beginning.")
+            raise CalmixError(f"The run in {quote_path(folder)} is finished, so there is nothing to resume.")
+        warn(f"{quote_path(folder)} has no checkpoint, so training starts from the beginning.")
     check_saveable(options.calibrator)
     options.check_outside(folder)
     replacing = overwrite or (options.resume and unfinished)
@@ -151,6 +153,6 @@ def _check_folder(folder: Path | None, options: TrainOptions, overwrite: bool) -
 def _check_same(began: Json | None, plan: Json, folder: Path | None) -> None:
     if difference := first_difference(began, plan, "other images or labels"):
         raise CalmixError(
-            f"Cannot resume {quote(folder, 200)}: it was started with {difference}. Repeat the first call with "
+            f"Cannot resume {quote_path(folder)}: it was started with {difference}. Repeat the first call with "
             f"{option('resume', True)}, or start again with {option('overwrite', True)}."
         )

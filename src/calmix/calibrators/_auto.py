@@ -1,17 +1,19 @@
 """Choosing a calibrator by cross-validation."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, as_clusters, as_labels, as_weights
+from calmix._arrays import Array, ArrayLike, as_clusters, as_labels, as_weights, log, softmax
 from calmix._errors import check_count, suppress_warnings, warn
 from calmix._rows import Rows
 from calmix._splits import assign_folds
 from calmix.calibrators._base import Calibrator, Identity
 from calmix.calibrators._isotonic import Isotonic
 from calmix.calibrators._logistic import Platt, Quadratic
+from calmix.calibrators._offsets import fit_offsets, miscounted
 from calmix.calibrators._structured import StructuredMatrix, StructuredVector
 from calmix.calibrators._temperature import Temperature
 from calmix.metrics._scores import ZERO_STAND_IN
@@ -28,7 +30,9 @@ class Auto(Calibrator):
     """The simplest calibrator whose cross-validated NLL is within one paired standard error of the best.
 
     Changing nothing is among the choices, since a fit on few rows often does harm.
-    After `fit`, `calibrator_` is the choice and `scores_` has each candidate's cross-validated NLL.
+    A rare class hardly moves the NLL, so each class's count is checked too. If one is clearly off, the choice is made
+    among the calibrators with terms for each class, and what they leave is removed by an offset to that class's logit.
+    After `fit`, `calibrator_` is the choice, `offsets_` has the offsets, and `scores_` each candidate's NLL.
 
     Args:
         inputs: Whether the scores are "probs" or "logits". It is never guessed.
@@ -82,25 +86,36 @@ class Auto(Calibrator):
         counted = np.flatnonzero(rows.weigh(np.ones(len(y))))
         candidates = self._candidates(rows.effective_size(logits.argmax(axis=1) == y), classes)
         self.scores_: dict[str, float] = {}
-        choice = candidates[0]
+        self.offsets_ = np.zeros(classes)
         if len(counted) < MIN_ROWS or (cluster is not None and not np.ptp(cluster[counted])):
             found = f"there are {len(counted)}" if len(counted) < MIN_ROWS else "these are one cluster"
-            warn(f"Choosing a calibrator takes at least {MIN_ROWS} rows and {found}: using {choice.name!r}.")
-        else:
-            sample = np.random.default_rng(self.seed).permutation(counted)[: min(_MAX_ROWS, _MAX_CELLS // classes)]
-            rows = rows[sample]
-            losses = [self._losses(kind, logits[sample], rows) for kind in candidates]
-            self.scores_ = {kind.name: rows.average(loss) for kind, loss in zip(candidates, losses, strict=True)}
-            best = min(losses, key=rows.average)
-            choice = next(
-                kind
-                for kind, loss in zip(candidates, losses, strict=True)
-                if rows.average(loss - best) <= rows.standard_error(loss - best)
-            )
-        self.calibrator_ = choice(inputs="logits").fit(logits, y, sample_weight=weight)
+            warn(f"Choosing a calibrator takes at least {MIN_ROWS} rows and {found}: using {candidates[0].name!r}.")
+            self.calibrator_ = candidates[0](inputs="logits").fit(logits, y, sample_weight=weight)
+            return
+        chosen, sample = self._sample(rows, counted, min(_MAX_ROWS, _MAX_CELLS // classes))
+        losses = {kind: self._losses(kind, logits[chosen], sample) for kind in candidates}
+        self.scores_ = {kind.name: sample.average(loss) for kind, loss in losses.items()}
+        by_class = {kind: loss for kind, loss in losses.items() if kind not in (Identity, Temperature)}
+        for choice in dict.fromkeys(_simplest(among, sample) for among in (losses, by_class)):
+            self.calibrator_ = choice(inputs="logits").fit(logits, y, sample_weight=weight)
+            if not len(off := miscounted(probs := self.calibrator_.predict_proba(logits), rows)):
+                return
+        self.offsets_[off] = fit_offsets(probs, rows, off)
 
     def _predict(self, logits: Array) -> Array:
-        return self.calibrator_.predict_proba(logits)
+        probs, offsets = self.calibrator_.predict_proba(logits), getattr(self, "offsets_", 0)  # format 1 had none
+        return softmax(log(probs) + offsets) if np.any(offsets) else probs
+
+    def _sample(self, rows: Rows, counted: Array, size: int) -> tuple[Array, Rows]:
+        """The rows on which to choose. In a sample, a rare class gets more than its share, at less weight."""
+        rng = np.random.default_rng(self.seed)
+        if len(counted) <= size:
+            return (chosen := rng.permutation(counted)), rows[chosen]
+        counts = np.bincount(rows.y[counted])
+        chance = np.clip(size / 2 / len(counts) / counts.clip(1), size / len(counted), 1)[rows.y[counted]]
+        kept = rng.random(len(counted)) < chance
+        sample = rows[counted[kept]]
+        return counted[kept], replace(sample, weight=as_weights(sample.weigh(1 / chance[kept]), len(sample)))
 
     def _losses(self, kind: type[Calibrator], logits: Array, rows: Rows) -> Array:
         """Each row's NLL under a calibrator that was fitted without it."""
@@ -111,3 +126,8 @@ class Auto(Calibrator):
                 calibrator = kind(inputs="logits").fit(logits[~held], rows.y[~held], sample_weight=rows[~held].weight)
                 truth[held] = calibrator.predict_proba(logits[held])[np.arange(held.sum()), rows.y[held]]
         return -np.log(np.where(truth == 0, ZERO_STAND_IN, truth))
+
+
+def _simplest(losses: Mapping[type[Calibrator], Array], rows: Rows) -> type[Calibrator]:
+    best = min(losses.values(), key=rows.average)
+    return next(kind for kind, loss in losses.items() if rows.average(loss - best) <= rows.standard_error(loss - best))

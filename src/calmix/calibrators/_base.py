@@ -111,7 +111,7 @@ class Calibrator(Saveable, ABC):
         absent = np.flatnonzero(np.bincount(labels, minlength=logits.shape[1]) == 0)
         if len(absent):
             warn(
-                f"No row that the calibrator was fitted on has the class at position {quote_all(absent)}, "
+                f"No row that the calibrator was fitted on has the class at position {quote_all(absent, None)}, "
                 "so its calibrated probability is unchecked. Fit on rows that include every class."
             )
         self._fit(logits, labels, **weights)

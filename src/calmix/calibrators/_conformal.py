@@ -1,13 +1,14 @@
 """Split conformal prediction."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike, as_probabilities, as_std, as_vector
-from calmix._errors import CalmixError, check_fraction, warn
+from calmix._errors import CalmixError, check_fraction, quote_all, suppress_warnings, warn
 from calmix._predictions import Gaussians, Probabilities
 from calmix._rows import Rows
 from calmix.calibrators._base import Saveable
@@ -21,6 +22,7 @@ class Conformal(Saveable):
 
     Args:
         level: The share of new rows to hold the truth for.
+        by_class: Whether sets keep that promise within each true class. On average alone, they can miss a rare one.
 
     >>> Conformal(level=0.8).fit([0] * 4, [1] * 4, [1, -2, 3, -4]).predict_interval([10], [1])
     array([[ 6., 14.]])
@@ -28,6 +30,7 @@ class Conformal(Saveable):
 
     name = "conformal"
     level: float = 0.9
+    by_class: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         check_fraction("level", self.level)
@@ -47,6 +50,10 @@ class Conformal(Saveable):
             if len(arrays) == 2
             else Gaussians.of(y, first, last, sample_weight)
         )
+        if self.by_class:
+            if not isinstance(rows, Probabilities):
+                raise CalmixError("by_class is for sets of classes, and this is a regression. Leave it out.")
+            self.class_scores_, self.class_sizes_ = class_scores(rows)
         self.scores_ = conformal_scores(rows)
         self.n_classes_ = len(rows.classes) if isinstance(rows, Probabilities) else 0
         return self
@@ -62,6 +69,9 @@ class Conformal(Saveable):
         if table.shape[1] != self.n_classes_:
             fitted = f"{self.n_classes_} classes" if self.n_classes_ else "a regression; call predict_interval"
             raise CalmixError(f"probs has {table.shape[1]} classes, but this Conformal was fitted on {fitted}.")
+        if self.by_class:
+            limits = class_thresholds(self.class_scores_, self.class_sizes_, self.level, range(self.n_classes_))
+            return conformal_sets(table, top, limits)
         return conformal_sets(table, top, conformal_threshold(self.scores_, self.level))
 
     def predict_interval(self, mean: ArrayLike, std: ArrayLike) -> Array:
@@ -83,6 +93,31 @@ def conformal_scores(rows: Probabilities | Gaussians) -> Array:
     return effective_sample(-rows.true_probability if isinstance(rows, Probabilities) else np.abs(rows.z), rows)
 
 
+def class_scores(rows: Probabilities) -> tuple[Array, Array]:
+    """Each true class's sorted scores, end to end, and how many each has. A set always has the top label."""
+    scores = np.where(rows.prediction == rows.y, -1, -rows.true_probability)
+    counted = np.flatnonzero(rows.weigh(np.ones(len(rows))))
+    ends, design = np.cumsum(np.bincount(rows.y[counted], minlength=len(rows.classes))), Rows(**rows.metadata())
+    members = np.split(counted[np.argsort(rows.y[counted], kind="stable")], ends[:-1])
+    samples = [effective_sample(scores[part], design[part]) if len(part) else scores[:0] for part in members]
+    return np.concatenate(samples), np.array([len(sample) for sample in samples], np.int64)
+
+
+def class_thresholds(scores: Array, sizes: Array, level: float, classes: Sequence[object]) -> Array:
+    with suppress_warnings():
+        thresholds = np.array([conformal_threshold(own, level) for own in np.split(scores, np.cumsum(sizes)[:-1])])
+    if rare := [classes[k] for k in np.flatnonzero(np.isinf(thresholds)).tolist()]:
+        warn(
+            f"A level of {level} takes at least {_fewest(level):,} independent held-out rows of a class, so every set "
+            f"holds {quote_all(rare)}. Choose a lower level, or fit on more rows."
+        )
+    return thresholds
+
+
+def _fewest(level: float) -> int:
+    return math.ceil(level / (1 - level) - 1e-9)
+
+
 def effective_sample(scores: Array, rows: Rows) -> Array:
     """The sorted scores. With weights or clusters, their evenly spaced quantiles, one for each effective row."""
     if rows.is_simple:
@@ -97,14 +132,14 @@ def conformal_threshold(scores: Array, level: float) -> float:
     rank = max(1, math.ceil((len(scores) + 1) * level - 1e-9))
     if rank > len(scores):
         warn(
-            f"A level of {level} takes at least {math.ceil(level / (1 - level) - 1e-9):,} independent held-out rows "
+            f"A level of {level} takes at least {_fewest(level):,} independent held-out rows "
             f"and there are {len(scores):,}, so nothing can be ruled out. Choose a lower level."
         )
         return math.inf
     return float(scores[rank - 1])
 
 
-def conformal_sets(probs: Array, top: Array, threshold: float) -> Array:
-    members = probs >= np.float64(-threshold)
+def conformal_sets(probs: Array, top: Array, threshold: Array | float) -> Array:
+    members = probs >= -np.asarray(threshold, np.float64)
     members[np.arange(len(probs)), top] = True
     return members

@@ -8,8 +8,7 @@ from calmix._arrays import Array, softmax
 from calmix._errors import warn
 from calmix._rows import kish
 from calmix.calibrators._base import Calibrator, against_rest, log_odds
-
-_MAX_STEPS = 100
+from calmix.metrics._newton import MAX_STEPS, fit_logistic
 
 
 class _Logistic(Calibrator):
@@ -21,7 +20,7 @@ class _Logistic(Calibrator):
         bounds, coefficients, converged = zip(*fits, strict=True)
         self.bounds_, self.coefficients_ = np.stack(bounds, axis=1), np.stack(coefficients, axis=1)
         if not all(converged):
-            warn(f"{type(self).__name__} did not converge in {_MAX_STEPS} steps. Check the scores for outliers.")
+            warn(f"{type(self).__name__} did not converge in {MAX_STEPS} steps. Check the scores for outliers.")
 
     def _fit_one(self, scores: Array, outcome: Array, weight: Array) -> tuple[Array, Array, bool]:
         finite = scores[np.isfinite(scores)]
@@ -36,7 +35,7 @@ class _Logistic(Calibrator):
         positives, negatives = weight[outcome].sum() / unit, weight[~outcome].sum() / unit
         target = np.where(outcome, (positives + 1) / (positives + 2), 1 / (negatives + 2))
         features = np.vander(clipped / scale, self.degree + 1, increasing=True)
-        coefficients, converged = _newton(features, target, weight / weight.sum())
+        coefficients, converged = fit_logistic(features, target, weight / weight.sum())
         return bounds, coefficients / scale ** np.arange(self.degree + 1), converged
 
     def _predict(self, logits: Array) -> Array:
@@ -73,23 +72,3 @@ class Quadratic(_Logistic):
 
     name = "quadratic"
     degree = 2
-
-
-def _newton(features: Array, target: Array, share: Array) -> tuple[Array, bool]:
-    def loss(weights: Array) -> float:
-        odds = features @ weights
-        return float(share @ (np.logaddexp(0, odds) - target * odds))
-
-    weights = np.zeros(features.shape[1])
-    current = loss(weights)
-    for _ in range(_MAX_STEPS):
-        probability = (1 + np.tanh(features @ weights / 2)) / 2
-        gradient = features.T @ (share * (probability - target))
-        curvature = (features.T * (share * probability * (1 - probability))) @ features
-        step = np.linalg.lstsq(curvature, gradient, rcond=1e-13)[0]  # singular when the scores take few values
-        if gradient @ step < 1e-12:
-            return weights - step, True
-        while (trial := loss(weights - step)) > current:
-            step /= 2
-        weights, current = weights - step, trial
-    return weights, False

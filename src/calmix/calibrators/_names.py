@@ -9,6 +9,7 @@ from calmix.calibrators._base import Calibrator, Identity, Saveable
 from calmix.calibrators._conformal import Conformal
 from calmix.calibrators._isotonic import Isotonic
 from calmix.calibrators._logistic import Platt, Quadratic
+from calmix.calibrators._prior import PriorShift
 from calmix.calibrators._structured import StructuredMatrix, StructuredVector
 from calmix.calibrators._temperature import Temperature, VarianceScaling
 
@@ -17,6 +18,7 @@ CALIBRATORS: dict[str, type[Calibrator]] = {
     for kind in (Auto, Identity, Temperature, Platt, Quadratic, Isotonic, StructuredVector, StructuredMatrix)
 }
 _SAVED: dict[str, type[Saveable]] = {**CALIBRATORS, VarianceScaling.name: VarianceScaling, Conformal.name: Conformal}
+_SAVED[PriorShift.name] = PriorShift
 
 
 def restore(described: dict[str, Any], tensors: Tensors) -> Any:

@@ -10,10 +10,11 @@ from calmix._arrays import Array
 from calmix._errors import CalmixError, option
 from calmix._folders import Tensors
 from calmix._predictions import Events, Gaussians, Predictions, Probabilities, TopLabels
-from calmix.calibrators._conformal import conformal_scores, conformal_threshold
+from calmix.calibrators._conformal import class_scores, class_thresholds, conformal_scores, conformal_threshold
 
 _RISK = 0.05  # the chance that the true error rate is above the promised one
-_CANDIDATES = 20
+_STARTS, _STEPS = 10, 200  # the steps lead from one start to the next
+_FORMAT1_CANDIDATES = 20
 
 
 def risk_curve(events: Events) -> tuple[Array, Array, Array]:
@@ -34,15 +35,19 @@ def risk_curve(events: Events) -> tuple[Array, Array, Array]:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """`tensors` may hold the three arrays of `risk_curve`, in whole rows, and the conformal scores."""
+    """`tensors` may hold the three arrays of `risk_curve`, in whole rows; the conformal scores; and the prior."""
 
     tensors: Tensors
+    format1: bool = False  # such a run keeps the abstention rule that it was saved with
 
     @classmethod
-    def fit(cls, rows: Predictions) -> Self:
+    def fit(cls, rows: Predictions, by_class: bool = True) -> Self:
         tensors: Tensors = {}
         if isinstance(rows, Probabilities | Gaussians):
             tensors["scores"] = conformal_scores(rows)
+        if isinstance(rows, Probabilities) and by_class:
+            tensors["class_scores"], tensors["class_sizes"] = class_scores(rows)
+            tensors["prior"] = np.bincount(rows.y, rows.weight, len(rows.classes)) / rows.total_weight
         if isinstance(rows, TopLabels):
             confidence, answered, mistakes = risk_curve(rows.events())
             answered = np.floor(answered + 1e-6).astype(np.int64)  # both are rounded to the safe side
@@ -54,22 +59,16 @@ class Thresholds:
     def abstention(self, error_rate: float) -> float | None:
         """The least confidence at which to answer, so that at most `error_rate` of the answers are wrong.
 
-        An exact binomial upper bound is checked at 20 thresholds, chosen without looking at the labels. They share
-        a 5% risk, so picking the most generous one that passes keeps the guarantee. None if no threshold passes.
+        None if no confidence can be shown to be that safe.
         """
-        from scipy.special import bdtr
-
         if "confidence" not in self.tensors:
             raise CalmixError(
                 f"{option('error_rate')} is for classification. For a regression, ask for intervals with "
                 f"{option('level')}."
             )
         confidence, answered, mistakes = (self.tensors[key] for key in ("confidence", "answered", "mistakes"))
-        fewest = math.log(_RISK / _CANDIDATES) / math.log1p(-error_rate)  # that could pass with no mistake at all
-        sizes = np.linspace(min(fewest, answered[-1]), answered[-1], _CANDIDATES)
-        candidates = np.unique(np.searchsorted(answered, sizes))
-        passed = bdtr(mistakes[candidates], answered[candidates], error_rate) <= _RISK / len(candidates)
-        return float(confidence[candidates[passed][-1]]) if passed.any() else None
+        passed = (_evenly_spaced if self.format1 else _learn_then_test)(answered, mistakes, error_rate)
+        return float(confidence[passed[-1]]) if len(passed) else None
 
     def conformal(self, level: float) -> float:
         if "scores" not in self.tensors:
@@ -77,3 +76,60 @@ class Thresholds:
                 f"{option('level')} needs a probability for every class, and this run has top labels only."
             )
         return conformal_threshold(self.tensors["scores"], level)
+
+    def conformal_by_class(self, level: float, classes: list[str]) -> Array:
+        return class_thresholds(self.require("class_scores", "per_class"), self.tensors["class_sizes"], level, classes)
+
+    def covered_by_class(self, threshold: Array | float) -> tuple[Array, Array] | None:
+        """For each class: the held-out rows whose set holds it, and all its rows. None if the run did not keep them."""
+        if (sizes := self.tensors.get("class_sizes")) is None:
+            return None
+        y = np.arange(len(sizes)).repeat(sizes)
+        held = self.tensors["class_scores"] <= np.broadcast_to(threshold, len(sizes))[y]
+        return np.bincount(y, held, len(sizes)), sizes
+
+    def require(self, key: str, asked: str) -> Array:
+        if key not in self.tensors:
+            raise CalmixError(
+                f"{option(asked)} needs the classes of the held-out rows, which an earlier release of calmix did not "
+                "save in this run. Fit it again with calmix's train or calibrate."
+            )
+        return self.tensors[key]
+
+
+def _sizes(answered: Array, error_rate: float, tests: int) -> tuple[float, float]:
+    """From the fewest rows that could pass one of so many tests, with no mistake at all, to all the rows."""
+    return min(math.log(_RISK / tests) / math.log1p(-error_rate), answered[-1]), answered[-1]
+
+
+def _learn_then_test(answered: Array, mistakes: Array, error_rate: float) -> Array:
+    """The positions whose exact binomial test passes (Angelopoulos et al. 2021).
+
+    The starts are chosen without the labels, and share the risk. From each, the test moves on to more rows for as long
+    as it passes, which costs no more risk; if it gets as far as the next start, their shares add up.
+    """
+    from scipy.special import bdtr
+
+    if not answered[-1]:
+        return np.array([], int)
+    fewest, most = _sizes(answered, error_rate, _STARTS)
+    steps = np.searchsorted(answered, np.geomspace(fewest, most, (_STARTS - 1) * _STEPS + 1).clip(max=most))
+    starts, candidates = set(steps[::_STEPS].tolist()), np.unique(steps)
+    passed, risk = [], 0.0
+    for at, p_value in zip(
+        candidates.tolist(), bdtr(mistakes[candidates], answered[candidates], error_rate), strict=True
+    ):
+        risk += _RISK / len(starts) * (at in starts)
+        if risk and p_value <= risk:
+            passed.append(at)
+        else:
+            risk = 0.0
+    return np.array(passed, int)
+
+
+def _evenly_spaced(answered: Array, mistakes: Array, error_rate: float) -> Array:
+    from scipy.special import bdtr
+
+    sizes = np.linspace(*_sizes(answered, error_rate, _FORMAT1_CANDIDATES), _FORMAT1_CANDIDATES)
+    candidates = np.unique(np.searchsorted(answered, sizes))
+    return candidates[bdtr(mistakes[candidates], answered[candidates], error_rate) <= _RISK / len(candidates)]

@@ -50,7 +50,9 @@ READING = {
     "na": (*_TEXTS, "TEXT", "A further marker of a missing value. Repeatable."),
 }
 _OTHERS = {
-    "group": (*_TEXT, "COL", "Report the calibration of each group in this column."),
+    "correct": (*_TEXT, "COL", "The column that says whether each answer was right, beside --confidence."),
+    "positive": (*_TEXT, "CLASS", "The class that is the event, whose risk is judged and acted on."),
+    "group": (*_TEXTS, "COL", "Judge each group in this column too. Repeatable."),
     "weight": (*_TEXT, "COL", "The column of sampling weights."),
     "cluster": (*_TEXT, "COL", "Rows that share a value here, such as a patient's, are not independent."),
     "calibrator": (str, "auto", "NAME", _CALIBRATORS),

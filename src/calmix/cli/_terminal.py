@@ -71,36 +71,18 @@ def say_metrics(corner: str, columns: Mapping[str, Any], **selection: Any) -> No
     from calmix.report._format import metric_table
 
     table = metric_table(*columns.values(), **selection)
-    say_table([corner, *columns], ([measure.title, *map(_with_interval, cells)] for measure, cells in table))
+    say_table([corner, *columns], ([measure.title, *map(with_interval, cells)] for measure, cells in table))
+
+
+def say_wrapped(text: str, bullet: str = "") -> None:
+    indents: dict[str, Any] = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
+    say(*textwrap.wrap(printable(text), 100, break_on_hyphens=False, **indents))
 
 
 def say_verdict(verdict: Mapping[str, str]) -> None:
-    say(verdict["headline"], *textwrap.wrap(f"{verdict['text']} {verdict['advice']}", 100, break_on_hyphens=False))
+    say(verdict["headline"])
+    say_wrapped(f"{verdict['text']} {verdict['advice']}")
 
 
-def say_report(summary: Json, rows_are: str) -> None:
-    """The verdict first, then the figures."""
-    from calmix.metrics._table import METRICS
-    from calmix.report._format import cell, sample_size
-
-    say_verdict(summary["verdict"])
-    columns = {"Value (95% interval)": summary["metrics"]}
-    if "uncalibrated" in summary:
-        columns = {"Before calibration": summary["uncalibrated"], "After (95% interval)": summary["metrics"]}
-    say_metrics(f"{summary['rows']:,} {rows_are}", columns)
-    say(*filter(None, [sample_size(summary)]))
-    if floor := summary.get("noise_floor"):
-        say(f"A perfectly calibrated model would show an ECE of about {floor['value']:.2g} on these rows, by chance.")
-    if groups := summary.get("groups"):
-        keys = [key for key in groups[0] if key in METRICS]
-        lines = (
-            [group["group"] or "(missing)", f"{group['rows']:,}"]
-            + [_with_interval(cell(group[key])) for key in keys]
-            + ["served worse" * group["served_worse"]]
-            for group in groups
-        )
-        say_table(["Group", "Rows", *(METRICS[key].title for key in keys), ""], lines)
-
-
-def _with_interval(cell: tuple[str, str]) -> str:
+def with_interval(cell: tuple[str, str]) -> str:
     return "{} ({})".format(*cell) if cell[1] else cell[0]

@@ -5,10 +5,10 @@ from typer import Argument, Option
 
 from calmix._progress import print_description
 from calmix.cli._options import PREDICTIONS, READING, Json, Overwrite, takes
-from calmix.cli._terminal import say, say_json, say_report
+from calmix.cli._terminal import say, say_json
 
 
-@takes("calibrator", "group", "weight", "cluster", *PREDICTIONS, *READING)
+@takes("calibrator", "positive", "group", "weight", "cluster", *PREDICTIONS, "correct", *READING)
 def calibrate(
     predictions: Annotated[Path, Argument(help="Labelled predictions for rows that the model did not train on.")],
     out: Annotated[Path, Option(metavar="RUN", help="The folder to save the calibrator and its report in.")],
@@ -19,6 +19,7 @@ def calibrate(
     """Fit a calibrator to a model's predictions. Apply it with `predict`."""
     from calmix._folders import REPORT
     from calmix._workflows.calibrate import calibrate_file
+    from calmix.cli._summary import say_report
 
     run = calibrate_file(predictions, out, overwrite, options)
     if not (summary := say_json(run.report.to_dict(), json)):

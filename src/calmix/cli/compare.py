@@ -24,8 +24,8 @@ def compare(
     """Train several methods on the same splits, and see what each gains over no mixing and what it costs."""
     from calmix._folders import REPORT
     from calmix.metrics._table import METRICS
-    from calmix.report._comparison import UNCLEAR, compared_keys, comparison_table
-    from calmix.report._format import figure
+    from calmix.report._comparison import compared_keys, comparison_table
+    from calmix.report._format import UNCLEAR, figure
     from calmix.report._run_scores import STAGES
 
     summary = call(calmix.compare, json, data, out=out, methods=methods, settings=settings, seeds=seeds, **options)

@@ -3,12 +3,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from calmix._errors import CalmixError, plural, quote
+from calmix._errors import CalmixError, plural, quote, quote_path
 from calmix.cli._options import PREDICTIONS, READING, Json, takes
 from calmix.cli._terminal import say, say_json
 
 
-@takes(*PREDICTIONS, *READING, "date_order")
+@takes("positive", *PREDICTIONS, *READING, "date_order")
 def predict(
     run: Annotated[Path, Argument(help="A folder written by `train` or `calibrate`.")],
     data: Annotated[Path, Argument(help="A table, images, or for a calibrator a file of predictions.")],
@@ -19,6 +19,16 @@ def predict(
     ] = None,
     level: Annotated[
         float | None, Option(metavar="SHARE", help="Add sets or intervals that hold the truth this often.")
+    ] = None,
+    per_class: Annotated[bool, Option("--per-class", help="Keep that --level within each class.")] = False,
+    threshold: Annotated[
+        float | None, Option(metavar="P", help="Add a decision: the positive class from this risk on.")
+    ] = None,
+    costs: Annotated[
+        str | None, Option(metavar="FP:FN", help="Set that threshold from the costs of the two errors, such as 1:9.")
+    ] = None,
+    prevalence: Annotated[
+        float | None, Option(metavar="P", help="Move the risks to rows in which the positive class has this share.")
     ] = None,
     json: Json = False,
     **options: Any,
@@ -31,8 +41,9 @@ def predict(
 
     check_table_name(out)
     if is_among(out, [data, *(run / name for name in RUN_FILES)]):
-        raise CalmixError(f"--out {quote(out, 200)} would overwrite the input or part of the run. Choose another file.")
-    options |= {"keep": keep, "error_rate": error_rate, "level": level}
+        raise CalmixError(f"--out {quote_path(out)} would overwrite the input or part of the run. Choose another file.")
+    options |= {"keep": keep, "error_rate": error_rate, "level": level, "per_class": per_class}
+    options |= {"threshold": threshold, "costs": costs, "prevalence": prevalence}
     columns, summary = predict_columns(load(run), data, options)
     write_table(out, columns)
     if say_json(summary, json):
@@ -49,8 +60,24 @@ def _summary_lines(summary: dict[str, Any]) -> list[str]:
     if (rule := summary.get("conformal")) and rule["size"] is not None:
         what = "intervals are {:.4g} wide" if summary["task"] == "regression" else "sets hold {:.2f} classes"
         lines.append(f"At a level of {rule['level']:g}, the {what.format(rule['size'])} on average.")
+        if worst := rule.get("worst_class"):
+            short = worst["covered"] < rule["level"] - 0.05
+            lines.append(
+                f"Their worst class is {quote(worst['class'])}: they held {worst['covered']:.1%} of its held-out rows."
+                + " Pass --per-class to cover each class." * short
+            )
     if lines:
         lines.append("This is approximate: the held-out rows that it rests on also served to calibrate.")
+    if rule := summary.get("prevalence"):
+        lines.append(
+            f"The risks of {quote(rule['positive'])} were moved from a prevalence of {rule['old']:.3g} to "
+            f"{rule['new']:g}."
+        )
+    if rule := summary.get("decision"):
+        lines.append(
+            f"The column 'decision' says {quote(rule['positive'])} for {rule['acted']:.1%} of the rows: those with a "
+            f"risk of {rule['threshold']:.6g} or more."
+        )
     if share := summary.get("outliers"):
         lines.append(f"The column 'outlier' marks {share:.1%} of the rows as unlike the training rows; 1% is normal.")
     for key, title in (("least_certain", "Least certain, to label next"), ("confidently_wrong", "Confidently wrong")):

@@ -6,10 +6,10 @@ from typer import Option
 
 import calmix
 from calmix.cli._options import METHODS, READING, TRAINING, Data, Json, Overwrite, takes
-from calmix.cli._terminal import call, say, say_report
+from calmix.cli._terminal import call, say
 
 
-@takes(*TRAINING, "weight", "group", "seed", "calibrator", *READING, "date_order")
+@takes(*TRAINING, "weight", "group", "positive", "seed", "calibrator", *READING, "date_order")
 def train(
     data: Data,
     out: Annotated[Path, Option(metavar="RUN", help="The folder to save the model and its report in.")],
@@ -27,6 +27,7 @@ def train(
     """Train a calibrated model on a table or on images, and report on it."""
     from calmix._folders import CHECKPOINT, REPORT
     from calmix._pipeline.layout import ProcessLayout
+    from calmix.cli._summary import say_report
 
     options |= {"devices": devices, "nodes": nodes, "resume": resume, "overwrite": overwrite}
     try:

@@ -13,6 +13,7 @@ from calmix.metrics._estimates import Interval
 from calmix.metrics._interval import interval
 from calmix.metrics._noise import NoiseFloor, noise_floor
 from calmix.metrics._regression import coverage, crps, ence, gaussian_nll, mape, rmse, uce
+from calmix.metrics._risk import auroc, calibration_intercept, calibration_slope, ici, net_benefit, observed_expected
 from calmix.metrics._scores import accuracy, brier, nll
 from calmix.metrics._smooth import smooth_ece
 
@@ -24,19 +25,25 @@ __all__ = [
     "ReliabilityCurve",
     "accuracy",
     "adaptive_ece",
+    "auroc",
     "brier",
     "brier_decomposition",
+    "calibration_intercept",
+    "calibration_slope",
     "classwise_ece",
     "coverage",
     "crps",
     "ece",
     "ence",
     "gaussian_nll",
+    "ici",
     "interval",
     "mape",
     "mce",
+    "net_benefit",
     "nll",
     "noise_floor",
+    "observed_expected",
     "reliability_curve",
     "rmse",
     "smooth_ece",

@@ -10,6 +10,7 @@ from calmix._predictions import Events, Probabilities
 from calmix.metrics._binned import Bins
 from calmix.metrics._decomposition import isotonic_fit
 from calmix.metrics._estimates import wilson
+from calmix.metrics._loess import Loess
 from calmix.metrics._noise import calibrated_draws
 
 _BAND_CELLS, _BAND_DRAWS = 400, 200
@@ -34,7 +35,10 @@ class ReliabilityCurve(NamedTuple):
 
 
 def curve_of(events: Events, method: str, bins: int) -> ReliabilityCurve:
-    check_choice("method", method, ("binned", "isotonic"))
+    check_choice("method", method, ("binned", "isotonic", "smooth"))
+    if method == "smooth":
+        loess = Loess.of(events)
+        return ReliabilityCurve(loess.risk, loess.curve, *loess.band(), np.bincount(loess.cells.index)[loess.filled])
     cells = Bins.equal_width(events, bins if method == "binned" else _BAND_CELLS)
     filled = np.flatnonzero(cells.count)
     accuracy, rows = cells.accuracy[filled], np.bincount(cells.index)[filled]
@@ -63,7 +67,8 @@ def reliability_curve(
         y: The class ids, (n,).
         probs: Probabilities (n, K), or (n,) for class 1.
         method: "binned" gives each bin with its 95% interval. "isotonic" needs no bins: it gives the best rising curve,
-            and the band in which a calibrated model's curve lies 95% of the time at each confidence.
+            and the band in which a calibrated model's curve lies 95% of the time at each confidence. "smooth" gives a
+            loess curve with its 95% band, over the probabilities that occur.
         bins: How many bins to use.
         positive: A class's position, to judge its probability in place of the top label's.
         sample_weight: Sampling weights, (n,). Their scale means nothing.

@@ -45,7 +45,10 @@ def decompose(events: Events) -> BrierDecomposition:
 
 
 def decompose_classes(rows: Probabilities, normalize: bool = False) -> BrierDecomposition:
-    parts = np.sum([decompose(rows.events(k)) for k in range(len(rows.classes))], axis=0)
+    if len(rows.classes) == 2 and np.abs(rows.probs @ np.ones(2) - 1).max() < 1e-12:  # each mirrors the other
+        parts = 2 * np.array(decompose(rows.events(1)))
+    else:
+        parts = np.sum([decompose(rows.events(k)) for k in range(len(rows.classes))], axis=0)
     return BrierDecomposition(*(parts / len(rows.classes) if normalize else parts).tolist())
 
 

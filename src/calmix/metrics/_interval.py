@@ -1,5 +1,6 @@
 """An interval for any metric, and for the difference between two models or two ways of training."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,14 +11,16 @@ import numpy as np
 
 from calmix._arrays import Array, ArrayLike, as_array, as_clusters, as_weights
 from calmix._errors import CalmixError, check_count, check_fraction
-from calmix._predictions import Gaussians, Probabilities
+from calmix._predictions import Events, Gaussians, Probabilities
 from calmix._rows import Rows, kish
 from calmix._splits import dense
+from calmix.metrics._binned import Bins
 from calmix.metrics._estimates import Interval, Mean, two_sided
+from calmix.metrics._loess import Loess
 from calmix.metrics._regression import mape, point_predictions, rmse
-from calmix.metrics._table import METRICS
+from calmix.metrics._table import find_metric
 
-_RESAMPLES = 400
+_RESAMPLES, _BLOCKS = 400, 1000
 
 
 def interval(
@@ -57,23 +60,59 @@ def interval(
         options, metric = dict(metric.keywords), metric.func
     weight = options.pop("sample_weight", sample_weight)
     models = [predictions] if baseline is None else [predictions, _baseline(baseline, len(predictions))]
-    known = next((entry for entry in METRICS.values() if entry.function is metric), None)
-    if known is None:
+    if (known := find_metric(metric)) is None:
         return _bootstrap_own(partial(metric, **options), y, models, weight, clusters, level, seed)
 
     check: Any = Gaussians.of if known.needs is Gaussians else Probabilities.of
     check = point_predictions if metric in (rmse, mape) else check
     checked = [check(y, *model, sample_weight=weight) for model in models]
     checked = [replace(rows, cluster=as_clusters(clusters, len(rows))) for rows in checked]
-    own, *others = (known.estimator(rows, **options) for rows in checked)
-    if not others:
-        return own.interval(level, seed)
-    if isinstance(own, Mean) and isinstance(others[0], Mean) and not own.root:
-        with np.errstate(invalid="ignore"):
-            return Mean(np.subtract(own.scores, others[0].scores, dtype=np.float64), own.rows).interval(level)
-    return _bootstrap(
-        lambda at: [known.estimator(rows[at], **options).value for rows in checked], checked[0], level, seed
-    )
+    estimator = partial(known.estimator, **options)
+    try:
+        inspect.signature(estimator).bind(checked[0])
+    except TypeError as error:
+        raise CalmixError(f"{metric.__name__}: {error}. Set its options with functools.partial.") from None
+    if baseline is None:
+        return estimator(checked[0]).interval(level, seed)
+    return paired_difference(estimator, checked, level, seed)
+
+
+def paired_difference(
+    estimator: Callable[[Any], Any], models: Sequence[Rows], level: float = 0.95, seed: int = 0
+) -> Interval:
+    """The first model's estimate less the second's, on the same rows."""
+    own, other = map(estimator, models)
+    if isinstance(own, Mean) and isinstance(other, Mean):
+        if not own.root:
+            with np.errstate(invalid="ignore"):
+                return Mean(np.subtract(own.scores, other.scores, dtype=np.float64), own.rows).interval(level)
+        if total := own.value + other.value:  # a − b = (a² − b²) / (a + b)
+            return Mean((own.scores - other.scores) / total, own.rows).interval(level)
+    return _bootstrap(lambda at: [estimator(rows[at]).value for rows in models], models[0], level, seed)
+
+
+def paired_gaps(models: Sequence[Events], bins: int | None) -> Interval:
+    """The first model's ECE less the second's; without `bins`, their ICI.
+
+    Both are sums over cells, so blocks of rows are summed once and resampled in place of the rows.
+    """
+    rows = models[0]
+    unit = np.arange(len(rows)) if rows.cluster is None else dense(rows.cluster)
+    block = (np.random.default_rng(0).permutation(unit.max() + 1) % _BLOCKS)[unit]
+    totals = np.bincount(block, rows.weight)
+
+    def by_block(events: Events) -> Array:
+        cells = Bins.equal_width(events, bins) if bins else (loess := Loess.of(events)).cells
+        sums = np.bincount(block * cells.size + cells.index, events.weigh(events.residual), len(totals) * cells.size)
+        sums = sums.reshape(-1, cells.size)
+        return sums if bins else loess.share * ((sums[:, loess.filled] / loess.share) @ loess.smoother.T)
+
+    def resampled(index: Array) -> list[float]:
+        times = np.bincount(index, minlength=len(totals))
+        return [np.abs(times @ sums).sum() / (times @ totals) for sums in gaps]
+
+    gaps = [by_block(events) for events in models]
+    return _bootstrap(resampled, Rows(y=totals, weight=None if rows.is_simple else totals), 0.95, 0)
 
 
 def _baseline(baseline: ArrayLike, parts: int) -> Sequence[ArrayLike]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from calmix._predictions import Gaussians, Probabilities, TopLabels
 from calmix.metrics import _binned as binned
 from calmix.metrics import _regression as regression
+from calmix.metrics import _risk as risk
 from calmix.metrics import _scores as scores
 from calmix.metrics._estimates import Estimate
 from calmix.metrics._smooth import smooth_ece, smooth_ece_estimate
@@ -21,14 +22,17 @@ class Metric(NamedTuple):
     compared: bool = False  # whether comparisons and tunings show it
     ideal: float | None = None  # unless lower is better
 
-    def estimate(self, rows: Any, bins: int = 15) -> Estimate | None:
+    def estimate(self, rows: Any, bins: int = 15, positive: int | None = None) -> Estimate | None:
         """As a report shows it. None where the rows do not define it."""
         if not isinstance(rows, self.needs) or (self.function is regression.mape and not rows.y.all()):
             return None
-        options = {"bins": bins, "zero": scores.ZERO_STAND_IN}
-        return self.estimator(
-            rows, **{k: options[k] for k in inspect.signature(self.estimator).parameters if k in options}
-        )
+        options = {"bins": bins, "zero": scores.ZERO_STAND_IN, "positive": positive}
+        try:
+            return self.estimator(
+                rows, **{k: options[k] for k in inspect.signature(self.estimator).parameters if k in options}
+            )
+        except risk.Undefined:
+            return None
 
 
 # fmt: off
@@ -62,7 +66,29 @@ METRICS = {metric.function.__name__: metric for metric in (
     Metric(regression.coverage, regression.coverage_estimate, Gaussians, "Coverage",
            "Share of targets inside the 90% interval; aim at 0.9.", compared=True, ideal=0.9),
 )}
+# Of the positive class. A report shows them apart, under "risk".
+RISK_METRICS = {metric.function.__name__: metric for metric in (
+    Metric(risk.observed_expected, risk.observed_expected_estimate, Probabilities, "O:E",
+           "Events seen over events expected. Above 1, the risks are too low.", ideal=1),
+    Metric(risk.calibration_intercept, risk.calibration_intercept_estimate, Probabilities, "Calibration intercept",
+           "The same in log-odds; aim at 0.", ideal=0),
+    Metric(risk.calibration_slope, risk.calibration_slope_estimate, Probabilities, "Calibration slope",
+           "Aim at 1. Below it, the risks are too extreme; above it, too moderate.", ideal=1),
+    Metric(risk.ici, risk.ici_estimate, Probabilities, "ICI",
+           "Average gap between the risk and the smoothed curve; aim at 0."),
+    Metric(risk.auroc, risk.auroc_estimate, Probabilities, "AUROC",
+           "How well the risks rank the rows, from 0.5 for chance to 1.", ideal=1),
+    Metric(scores.brier, risk.binary_brier_estimate, Probabilities, "Binary Brier score",
+           "Mean of (risk − outcome)²; lower is better."),
+)}
 # fmt: on
+
+
+def find_metric(function: Callable[..., float]) -> Metric | None:
+    net_benefit = Metric(risk.net_benefit, risk.net_benefit_estimate, Probabilities, "Net benefit", "")
+    return next(
+        (one for one in (*METRICS.values(), *RISK_METRICS.values(), net_benefit) if one.function is function), None
+    )
 
 
 def metrics_for(task: str, compared: bool = False) -> dict[str, Metric]:

@@ -4,6 +4,7 @@ To put several models in one figure, pass a dict from name to predictions.
 """
 
 from calmix.plots._reliability import regression, reliability, risk_coverage
+from calmix.plots._risk import decision_curve
 from calmix.plots._training import kernel
 
-__all__ = ["kernel", "regression", "reliability", "risk_coverage"]
+__all__ = ["decision_curve", "kernel", "regression", "reliability", "risk_coverage"]

@@ -16,6 +16,7 @@ from calmix.metrics._binned import Bins, check_bins
 from calmix.metrics._curve import curve_of
 from calmix.metrics._estimates import wilson
 from calmix.metrics._regression import rmse_estimate
+from calmix.plots._risk import draw_smooth
 from calmix.plots._style import GREY, axes_or_new, by_name, finish, styled
 
 _LEAST_BIN_ROWS = 10
@@ -39,13 +40,16 @@ def reliability(
         y: The class ids, (n,).
         probs: Probabilities (n, K), or (n,) for class 1; or a dict of them by model.
         method: "binned" gives each bin with its 95% interval. "isotonic" needs no bins: it gives the best rising curve,
-            and the band in which a calibrated model's curve lies 95% of the time at each confidence.
+            and the band in which a calibrated model's curve lies 95% of the time at each confidence. "smooth" gives a
+            loess curve with its 95% band, over the probabilities that occur.
         bins: How many bins to use.
         positive: A class's position, to judge its probability in place of the top label's.
         ax: The matplotlib axes to draw on; by default a new figure's.
     """
-    check_choice("method", method, ("binned", "isotonic"))
+    check_choice("method", method, ("binned", "isotonic", "smooth"))
     models = {name: Probabilities.of(y, scores).events(positive) for name, scores in by_name(probs).items()}
+    if method == "smooth":
+        return draw_smooth(axes_or_new(ax), models, positive is None)
     return draw_reliability(axes_or_new(ax), models, method, bins, positive is None)
 
 
@@ -92,10 +96,10 @@ def risk_coverage(y: ArrayLike, probs: ArrayLike | Mapping[str, ArrayLike], *, a
         ax: The matplotlib axes to draw on; by default a new figure's.
     """
     models = {name: Probabilities.of(y, scores).events() for name, scores in by_name(probs).items()}
-    return draw_risk(axes_or_new(ax), models)
+    return draw_risk_coverage(axes_or_new(ax), models)
 
 
-def draw_risk(ax: Axes, models: Mapping[str, Events]) -> Axes:
+def draw_risk_coverage(ax: Axes, models: Mapping[str, Events]) -> Axes:
     handles, worst = [], 0.005
     for events, colour, marker, dash in styled(models):
         _, answered, mistakes = risk_curve(events)

@@ -7,17 +7,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from calmix._errors import plural, quote, quote_all
-from calmix._folders import Json, finite
+from calmix._folders import Json
 from calmix.metrics._estimates import Interval
 from calmix.metrics._interval import over_seeds_and_rows
 from calmix.metrics._table import METRICS, metrics_for
-from calmix.report._format import as_json, figure
+from calmix.report._format import UNCLEAR, as_json, direction, figure
 from calmix.report._result import Result, make_verdict
 from calmix.report._run_scores import COSTS, STAGES, RunScores
 
 Seeds: TypeAlias = Mapping[int, RunScores]
 
-UNCLEAR = "no clear difference"
 _DECIDING = {"classification": "nll", "regression": "gaussian_nll"}
 
 
@@ -104,11 +103,10 @@ def _means(runs: Sequence[RunScores], keys: Sequence[str]) -> Json:
 def _difference(pairs: Sequence[tuple[RunScores, RunScores]], stage: str, key: str) -> Json:
     own, other = (np.array([run.jackknifed(stage, key) for run in runs]) for runs in zip(*pairs, strict=True))
     filled = sum(run.tensors["blocks"] for run, _ in pairs) > 0
-    value, low, high = over_seeds_and_rows((own - other)[:, np.append(True, filled)])
+    difference = over_seeds_and_rows((own - other)[:, np.append(True, filled)])
     ideal = METRICS[key].ideal
-    better = value < 0 if ideal is None else abs(own[:, 0].mean() - ideal) < abs(other[:, 0].mean() - ideal)
-    verdict = ("better" if better else "worse") if low > 0 or high < 0 else UNCLEAR
-    return {"value": finite(value), "low": finite(low), "high": finite(high), "verdict": verdict}
+    better = difference.value < 0 if ideal is None else abs(own[:, 0].mean() - ideal) < abs(other[:, 0].mean() - ideal)
+    return as_json(difference) | {"verdict": direction(difference, better)}
 
 
 def _signed(value: float | None, like: float | None) -> str:
@@ -139,7 +137,9 @@ def _verdict(summary: Json) -> Json:
     sentences = []
     for stage, title in STAGES.items():
         words = {"better": "is clearly lower with", "worse": "is clearly higher with", UNCLEAR: f"shows {UNCLEAR} with"}
-        clauses = [f"{words[verdict]} {quote_all(labels)}" for verdict in words if (labels := found(stage, verdict))]
+        clauses = [
+            f"{words[verdict]} {quote_all(labels, None)}" for verdict in words if (labels := found(stage, verdict))
+        ]
         sentences.append(f"{title}, {METRICS[key].title} {', and '.join(clauses)}.")
     if summary["seeds"] == 1:
         sentences.append("With one seed, the intervals leave out how much training itself varies.")

@@ -38,7 +38,16 @@ def conformal(thresholds: Thresholds, rows: Probabilities | Gaussians) -> list[J
             sets = (conformal_sets(rows.probs[part], rows.prediction[part], threshold) for part in chunks(rows.probs))
             sizes = np.concatenate([np.count_nonzero(members, axis=1) for members in sets])
         results.append({"level": level, "covered": rows.average(covered), "size": finite(rows.average(sizes))})
+        if isinstance(rows, Probabilities):
+            held, total = (np.bincount(rows.y, part, len(rows.classes)) for part in (rows.weigh(covered), rows.weight))
+            results[-1] |= worst_class(held, total, rows.classes)
     return results
+
+
+def worst_class(held: Array, total: Array, classes: list[str]) -> Json:
+    """Sets can keep their promise on average and still miss nearly all of a rare class."""
+    share = np.divide(held, total, out=np.full(len(total), np.inf), where=total > 0)
+    return {"worst_class": {"class": classes[share.argmin()], "covered": float(share.min())}}
 
 
 def review(predictions: Predictions) -> Json:

@@ -1,7 +1,8 @@
 """Metrics as a report holds them in JSON, and as it prints them."""
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,15 @@ from calmix.metrics._estimates import Interval, Mean
 from calmix.metrics._table import METRICS, Metric, metrics_for
 
 HEADLINE = ("accuracy", "nll", "brier", "ece")  # enough to set several classifiers side by side
+UNCLEAR = "no clear difference"
 
 
 def as_json(interval: Interval) -> Json:
     return {key: finite(end) for key, end in interval._asdict().items()}
+
+
+def direction(difference: Interval, better: bool) -> str:
+    return ("better" if better else "worse") if difference.low > 0 or difference.high < 0 else UNCLEAR
 
 
 def measure(rows: Predictions, bins: int) -> Json:
@@ -52,16 +58,28 @@ def figure(value: float | None, like: float | None = None) -> str:
     return f"{value:,.{int(np.clip(2 - math.floor(math.log10(size)), 0, 5)) + (1 <= size < 100) if size else 3}f}"
 
 
-def cell(measured: Json | None) -> tuple[str, str]:
-    """A value, and its interval."""
+def count(value: Any) -> str:
+    """An expected or weighted count need not be whole."""
+    return f"{value:,.0f}" if value >= 10 else f"{max(value, 0):.2g}"
+
+
+def cell(measured: Json | float | None) -> tuple[str, str]:
+    """A value, and its interval; or a count."""
     if measured is None:
         return "n/a", ""
-    value = measured["value"]
-    return figure(value), f"{figure(measured['low'], value)} to {figure(measured['high'], value)}"
+    if not isinstance(measured, dict):
+        return count(measured), ""
+    value, low = measured["value"], measured["low"]
+    if value is None:
+        return figure(value), ""
+    like = max(abs(value), abs((low or 0) - value)) or measured["high"]
+    return figure(value, like), f"{'−∞' if low is None else figure(low, like)} to {figure(measured['high'], like)}"
 
 
-def metric_table(*columns: Json, only: Container[str] = METRICS) -> Iterator[tuple[Metric, list[tuple[str, str]]]]:
-    """One row for each metric that the first column defines."""
-    for key, measured in columns[0].items():
-        if measured is not None and key in only:
-            yield METRICS[key], [cell(column[key]) for column in columns]
+def metric_table(
+    *columns: Json, only: Container[str] | None = None, metrics: Mapping[str, Metric] = METRICS
+) -> Iterator[tuple[Metric, list[tuple[str, str]]]]:
+    """One row for each metric that any column defines."""
+    for key, metric in metrics.items():
+        if (only is None or key in only) and any(column.get(key) for column in columns):
+            yield metric, [cell(column[key]) for column in columns]

@@ -1,62 +1,65 @@
-"""Calibration within each group of rows."""
+"""The figures of each group of rows."""
 
-import math
+from collections.abc import Container
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError
+from calmix._errors import CalmixError, quote
 from calmix._folders import Json
-from calmix._predictions import Gaussians, Predictions, Probabilities
+from calmix._predictions import Events, Gaussians, Predictions, Probabilities
+from calmix._rows import Groups
 from calmix._tables.text import natural_order, warn_of_lookalikes
-from calmix.metrics._estimates import Interval
-from calmix.metrics._table import METRICS
-from calmix.report._format import measure_briefly
+from calmix.metrics._counts import Counts
+from calmix.metrics._estimates import Mean
+from calmix.metrics._risk import Ratio
+from calmix.report._format import as_json, measure_briefly
 
-MAX_GROUPS = 100
+MAX_GROUPS, MAX_COLUMNS = 100, 50
+_TITLES = {"accuracy": "Accuracy", "confidence": "Confidence", "gap": "Gap", "ece": "ECE", "rmse": "RMSE"}
+_TITLES |= {"bias": "Bias", "coverage": "Coverage"}
+_RISK_TITLES = {"events": "Events", "expected": "Expected", "observed_expected": "O:E", "ece": "ECE"}
 
 
-def check_groups(group: Array) -> list[str]:
-    names = set(group.tolist())
-    if len(names) > MAX_GROUPS:
+def check_groups(groups: Groups) -> None:
+    if len(groups.columns) > MAX_COLUMNS:
         raise CalmixError(
-            f"The group column has {len(names):,} different values, and the limit is {MAX_GROUPS}. "
-            "Choose a column of categories, or put its numbers into bands."
+            f"There are {len(groups.columns):,} group columns, and the limit is {MAX_COLUMNS}. Give fewer."
         )
-    return sorted(names, key=natural_order)
-
-
-def compare_groups(rows: Predictions, group: Array, bins: int) -> list[Json]:
-    """A group is served worse when its ECE is clearly above, or its coverage clearly below, that of all other rows."""
-    names = check_groups(group)
-    if isinstance(rows, Probabilities):  # the top label is all that is judged, and its rows are cheaper to take
-        rows = rows.top_labels()
-    warn_of_lookalikes("The group column", names)
-    position = {name: index for index, name in enumerate(names)}
-    codes = np.fromiter(map(position.__getitem__, group), np.intp, len(group))
-    level = 1 - 0.05 / len(names)  # many groups give chance many tries
-
-    def interval(part: Predictions) -> Interval:
-        estimate = METRICS["coverage" if isinstance(part, Gaussians) else "ece"].estimate(part, bins)
-        assert estimate is not None
-        return estimate.interval(level)
-
-    results = []
-    for index, name in enumerate(names):
-        inside = rows[codes == index]
-        result: Json = {"group": name, "rows": len(inside), "served_worse": False} | measure_briefly(inside, bins)
-        if len(names) > 1:
-            own, rest = interval(inside), interval(rows[codes != index])
-            worse = (
-                _clearly_above(own, rest)
-                if not isinstance(rows, Gaussians)
-                else _clearly_above(rest, own) and own.high < 0.9
+    for column, (codes, _) in groups.columns.items():
+        if (count := np.count_nonzero(np.bincount(codes))) > MAX_GROUPS:
+            raise CalmixError(
+                f"The group column {quote(column)} has {count:,} different values, and the limit is {MAX_GROUPS}. "
+                "Choose a column of categories, or put its numbers into bands."
             )
-            result["served_worse"] = worse
-        results.append(result)
+
+
+def measure_groups(rows: Predictions, bins: int, faulty: Container[tuple[str, str] | None]) -> list[Json]:
+    assert rows.group is not None
+    events: Events | None = None
+    if isinstance(rows, Probabilities):  # the top label's rows are cheaper to take
+        events, rows = None if rows.positive is None else rows.events(rows.positive), rows.top_labels()
+    results = []
+    for column, (codes, levels) in rows.group.columns.items() if rows.group else ():
+        present = sorted(np.flatnonzero(np.bincount(codes)), key=lambda code: natural_order(levels[code]))
+        warn_of_lookalikes(f"The group column {quote(column)}", [levels[code] for code in present])
+        counts = events and Counts.of(events, codes, len(levels))
+        for code in present:
+            inside = rows[np.flatnonzero(codes == code)]
+            result: Json = {"column": column, "group": levels[code], "rows": len(inside)}
+            result |= {"served_worse": (column, levels[code]) in faulty} | measure_briefly(inside, bins)
+            key, above = (
+                ("bias", -inside.error) if isinstance(inside, Gaussians) else ("gap", -inside.events().residual)
+            )
+            result[key] = as_json(Mean(above, inside).interval())
+            if counts:
+                cell = counts[code]
+                ratio = as_json(Ratio(cell).interval()) if cell.observed or cell.expected else None
+                result |= {"events": float(cell.observed), "expected": float(cell.expected), "observed_expected": ratio}
+            results.append(result)
     return results
 
 
-def _clearly_above(upper: Interval, lower: Interval) -> bool:
-    """The two estimates are independent, so the facing halves of their intervals add in quadrature."""
-    return upper.value - lower.value > math.hypot(upper.value - upper.low, lower.high - lower.value)
+def group_titles(groups: list[Json]) -> dict[str, str]:
+    """The figures that a table of these groups shows."""
+    titles = _RISK_TITLES if "events" in groups[0] else _TITLES
+    return {key: title for key, title in titles.items() if key in groups[0]}

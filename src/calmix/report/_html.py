@@ -4,6 +4,7 @@ import datetime
 import io
 import re
 from collections.abc import Callable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import jinja2
@@ -14,7 +15,7 @@ from matplotlib.figure import Figure
 
 from calmix._version import __version__
 from calmix.metrics._table import METRICS
-from calmix.report._format import cell, figure
+from calmix.report._format import cell, count, figure
 
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "calmix", "font.size": 11, "font.sans-serif": ["DejaVu Sans"]}
 
@@ -33,6 +34,12 @@ def svg(title: str, draw: Callable[[Axes], object], left: float = 0.16, right: f
     return Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(view, title) + Markup(body)
 
 
+def short_path(text: object) -> object:
+    """A page travels, so it shows no full path. The last folder stays, since it often names an image's class."""
+    path = PurePath(str(text))
+    return "/".join(path.parts[1:][-2:]) if path.is_absolute() else text
+
+
 def fill_template(template: str, title: str, subtitle: str, figures: Mapping[str, Markup], **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("calmix.report", "."),
@@ -41,7 +48,8 @@ def fill_template(template: str, title: str, subtitle: str, figures: Mapping[str
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": figure, "cell": cell, "percent": lambda share: f"{share:.1%}"}
+    environment.filters |= {"figure": figure, "cell": cell, "tally": count, "percent": lambda share: f"{share:.1%}"}
+    environment.filters["short_path"] = short_path
     shared: dict[str, Any] = {"title": title, "subtitle": subtitle, "figures": figures, "measures": METRICS}
     shared |= {"version": __version__, "date": datetime.date.today().isoformat()}
     return environment.get_template(template).render(shared | values)

@@ -10,14 +10,17 @@ from markupsafe import Markup
 from PIL import Image
 
 from calmix._arrays import Array
-from calmix._errors import quote
 from calmix._folders import Json
-from calmix._predictions import Probabilities
-from calmix.plots._reliability import draw_regression, draw_reliability, draw_risk
+from calmix.metrics._table import RISK_METRICS
+from calmix.plots._reliability import draw_regression, draw_reliability, draw_risk_coverage
+from calmix.plots._risk import draw_decisions, draw_distribution, draw_smooth
 from calmix.plots._training import draw_learning, draw_robustness, draw_weights
+from calmix.report._baseline import baseline_rows
 from calmix.report._format import HEADLINE, metric_table, sample_size
+from calmix.report._groups import group_titles
 from calmix.report._html import fill_template, svg
 from calmix.report._sections import Sections
+from calmix.report._verdict import TOLERANCE_WORDS, further_findings
 
 _CAUSES = {"noise": "Noise (std, of black to white)", "blur": "Blur (std, of the image's side)"}
 
@@ -32,10 +35,21 @@ def render(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: int
         sections=sections,
         own_thresholds=own_thresholds,
         metric_table=metric_table,
+        risk_metrics=RISK_METRICS,
+        binary=_is_binary_risk(summary),
+        further=further_findings(summary["verdict"]),
+        tolerances=TOLERANCE_WORDS[summary["task"]],
+        baseline_rows=baseline_rows,
+        group_titles=group_titles,
         headline=HEADLINE,
         sample_size=sample_size,
         thumbnail=_thumbnail,
     )
+
+
+def _is_binary_risk(summary: Json) -> bool:
+    """Whether the risk of one class says all that there is to say of both."""
+    return "risk" in summary and len(summary["classes"]) == 2
 
 
 def _figures(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: int) -> dict[str, Markup]:
@@ -43,16 +57,18 @@ def _figures(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: i
     final = next(iter(rows.values()))
     if summary["task"] == "regression":
         figures["regression"] = svg("Observed against predicted error", lambda ax: draw_regression(ax, rows))
-    else:
+    elif "risk" in summary:
+        risks = {name: model.events(final.positive) for name, model in rows.items()}
+        marks = [at["threshold"] for at in summary["risk"]["thresholds"]]
+        figures["smooth"] = svg("Calibration curve", lambda ax: draw_smooth(ax, risks))
+        figures["distribution"] = svg("Risks by outcome", lambda ax: draw_distribution(ax, next(iter(risks.values()))))
+        figures["decisions"] = svg("Decision curve", lambda ax: draw_decisions(ax, risks, None, marks), left=0.19)
+    if summary["task"] == "classification" and not _is_binary_risk(summary):
         events = {name: model.events() for name, model in rows.items()}
+        own = {"": final.events()}
         figures["binned"] = svg("Reliability diagram", lambda ax: draw_reliability(ax, events, "binned", bins, True))
-        binary = isinstance(final, Probabilities) and len(final.classes) == 2
-        smooth = {"": final.events(1) if binary else final.events()}
-        title = f"Calibration curve of class {quote(summary['classes'][1])}" if binary else "Calibration curve"
-        figures["positive" if binary else "isotonic"] = svg(
-            title, lambda ax: draw_reliability(ax, smooth, "isotonic", bins, not binary)
-        )
-        figures["risk"] = svg("Risk-coverage curve", lambda ax: draw_risk(ax, {"": final.events()}))
+        figures["isotonic"] = svg("Calibration curve", lambda ax: draw_reliability(ax, own, "isotonic", bins, True))
+        figures["risk"] = svg("Risk-coverage curve", lambda ax: draw_risk_coverage(ax, own))
     for name, cause in _CAUSES.items() if "robustness" in summary else ():
         figures[name] = svg(
             f"Results under {name}", partial(draw_robustness, results=summary["robustness"][name], cause=cause)

@@ -17,7 +17,7 @@ class Result(ABC):
 
     @property
     def verdict(self) -> Json:
-        """The `status`, and the `headline`, `text` and `advice` with which the page opens."""
+        """The `status`, the `headline`, `text` and `advice` with which the page opens, and an audit's `findings`."""
         return copy.deepcopy(self._summary["verdict"])
 
     def to_dict(self) -> Json:

@@ -30,6 +30,7 @@ class TrainingSummary:
 class Sections:
     title: str = "Calibration audit"
     rows_are: str = "rows"
+    baseline: str = ""  # the name of the other model's file
     description: dict[str, str] = field(default_factory=dict)  # how it was made
     notes: Sequence[str] = ()
     extra: Json = field(default_factory=dict)  # further keys for the JSON

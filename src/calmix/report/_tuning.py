@@ -1,7 +1,9 @@
 """From a study's trials to its result."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,8 @@ class Tuning(Result):
             figures[key] = svg(f"{title} over the settings", draw, *((0.2,) if len(ranges) == 1 else (0.13, 0.21)))
         subtitle = f"{plural(len(summary['trials']), 'trial')}, {summary['rows']:,} validation rows"
         values = {"report": summary, "titles": metric_titles(summary), "setting_words": setting_words}
+        words = shlex.split(summary["command"] or "")
+        values["command"] = shlex.join(PurePath(word).name if PurePath(word).is_absolute() else word for word in words)
         return fill_template("tuning.html", f"Settings tuned on {self._source}", subtitle, figures, **values)
 
 

@@ -1,94 +1,104 @@
-"""The verdict: one sentence on whether the confidence can be trusted, and one on what to do."""
+"""From the findings to one sentence on whether the model can be trusted, and one on what to do."""
 
+from calmix._errors import plural
 from calmix._folders import Json
-from calmix._predictions import Gaussians, Probabilities, TopLabels
-from calmix.metrics._binned import ece_estimate
-from calmix.metrics._regression import coverage_estimate, ence_estimate, error_ratio
+from calmix._predictions import Gaussians, Predictions
+from calmix.report._class_checks import check_classes
+from calmix.report._findings import BIAS, FACTOR, GAP, MISCALIBRATED, Doubt, Finding, group_title, percent
+from calmix.report._regression_checks import check_regression
 from calmix.report._result import make_verdict
+from calmix.report._risk import tally
+from calmix.report._skill import check_skill
 
-# A model is called calibrated when the rows rule out a gap of more than this.
-TOLERANCE = 0.05
-# Several tests can each raise the alarm. At these levels, together they do so for under 5% of calibrated models.
-_STRICT = 0.99
-_SLIGHT = 0.02
-
-_MORE_ROWS = "Measure it on more labelled rows before relying on its confidence."
-_TRUST = "Its confidence can be taken at face value on rows like these."
-
-
-def _remedy(summary: Json) -> str:
-    if "uncalibrated" in summary:
-        return "Calibration did not remove this. Calibrate on more rows, or on rows more like these."
-    return "Correct it with `calmix calibrate`, using rows that the model did not train on."
+TOLERANCES = {"classification": {"gap": GAP, "factor": FACTOR}, "regression": {"gap": GAP, "bias": BIAS}}
+TOLERANCE_WORDS = {
+    "classification": f"a gap of {100 * GAP:g} points, or a factor of {FACTOR:g} in a class's count or in the mistakes",
+    "regression": f"a gap of {100 * GAP:g} points in coverage, or a bias of {BIAS:g} predicted stds",
+}
+_ORDER = "class_rate", "confidence", "bias", "coverage", "level", "group"
+_NO_SKILL_ADVICE = "It does not tell one row from another, so don't rank or choose rows by it."
 
 
-def _points(share: float) -> str:
-    return f"{100 * share:.1f}"
-
-
-def judge_classes(rows: TopLabels, summary: Json) -> Json:
-    metrics, bins, p_value = summary["metrics"], summary["bins"], summary["noise_floor"]["p_value"]
-    confidence, accuracy, ece = rows.average(rows.confidence), metrics["accuracy"]["value"], metrics["ece"]
-    averages = f"On average it is {confidence:.1%} sure, and it is right {accuracy:.1%} of the time."
-    size = f"{_points(ece['value'])} points (95% interval {_points(ece['low'])} to {_points(ece['high'])})"
-    misplaced = _misplaced(rows, metrics, bins) if isinstance(rows, Probabilities) else 0
-    if (ece["low"] > 0 or p_value < 1 - _STRICT) and misplaced <= max(2 * ece["high"], _SLIGHT):
-        gap, slight = confidence - accuracy, ece["high"] <= _SLIGHT
-        advice = "That is small enough to ignore for most uses." if slight else _remedy(summary)
-        if abs(gap) < ece["value"] / 2:
-            text = f"It is too sure at some levels of confidence and too unsure at others, by {size}. {averages}"
-            return make_verdict("miscalibrated", "The model is miscalibrated.", text, advice)
-        status = "overconfident" if gap > 0 else "underconfident"
-        headline = f"The model is {'slightly ' * slight}{status}, by {_points(abs(gap))} points."
-        return make_verdict(status, headline, f"{averages} Level by level, its confidence is off by {size}.", advice)
-    if misplaced > 0:
-        text = (
-            f"{averages} But it gives some classes too much probability and others too little, which the average hides."
+def judge(rows: Predictions, summary: Json, bins: int) -> tuple[Json, list[Finding]]:
+    """The verdict, and the faults behind it, gravest first."""
+    faults, doubts = check_regression(rows, bins) if isinstance(rows, Gaussians) else check_classes(rows, summary)
+    faults.sort(key=lambda fault: fault.gravity, reverse=True)
+    if faults:
+        status, headline, text, advice = _with_faults(faults, doubts, summary)
+    elif doubts:
+        status, headline = "inconclusive", "No fault found, though these rows are too few to rule one out."
+        text = f"{_averages(rows, summary)} {_could_hide(doubts, summary)}"
+        advice = "Nothing here speaks against the model. Where an error of that size matters, check it on more rows."
+    else:
+        status, headline = "calibrated", "The model is well calibrated."
+        places = (
+            "overall, along its predictions and in each group" if rows.group else "overall and along its predictions"
         )
-        return make_verdict("miscalibrated", "The model is miscalibrated between classes.", text, _remedy(summary))
-    if ece["high"] <= TOLERANCE:
-        text = f"{averages} Any gap between confidence and accuracy is below {_points(ece['high'])} points."
-        return make_verdict("calibrated", "The model is well calibrated.", text, _TRUST)
-    text = (
-        f"{averages} No miscalibration stands out from chance, but a gap of up to {_points(ece['high'])} points "
-        f"could hide in {summary['effective_rows']:,.0f}{' effective' * (not rows.is_simple)} rows."
-    )
-    return make_verdict(
-        "inconclusive", "These rows are too few to tell whether the model is calibrated.", text, _MORE_ROWS
-    )
+        text = f"{_averages(rows, summary)} The rows rule out {TOLERANCE_WORDS[rows.task]}, {places}."
+        advice = "Its confidence can be taken at face value on rows like these."
+    if no_skill := check_skill(rows):
+        if status == "calibrated":
+            headline = no_skill.headline.replace("The model is", "The model is calibrated, but")
+        else:
+            headline = _and_also(headline, no_skill, faults)
+        advice = f"{advice} {_NO_SKILL_ADVICE}" if faults else _NO_SKILL_ADVICE
+    findings = [finding.to_dict() for finding in (*faults, *filter(None, [no_skill]))]
+    return make_verdict(status, headline, text, advice) | {"findings": findings}, faults
 
 
-def _misplaced(rows: Probabilities, metrics: Json, bins: int) -> float:
-    """At least this much probability goes to the wrong classes. In the top label's ECE, such errors can cancel out."""
-    if len(rows.classes) == 2:
-        return ece_estimate(rows, bins, positive=1).interval(_STRICT).low
-    return metrics["classwise_ece"]["low"] * len(rows.classes) / 2
+def further_findings(verdict: Json) -> list[Json]:
+    """Those that the verdict does not open with."""
+    return verdict["findings"][verdict["status"] not in ("calibrated", "inconclusive") :]
 
 
-def judge_spread(rows: Gaussians, summary: Json, bins: int) -> Json:
-    # Clusters show their own variance poorly, and least when their errors are small, so their tests are stricter.
-    levels = (0.975, 0.95) if rows.cluster is None else (_STRICT, _STRICT)
-    held, strict, ratio = (
-        summary["metrics"]["coverage"],
-        coverage_estimate(rows).interval(levels[0]),
-        error_ratio(rows).value,
-    )
-    averages = (
-        f"Its 90% intervals hold {held['value']:.1%} of the true values (95% interval {held['low']:.1%} to "
-        f"{held['high']:.1%}), and its errors are {ratio:.2f} times as large as it predicts."
-    )
-    if not strict.low <= 0.9 <= strict.high:
-        status, shape = ("overconfident", "narrow") if strict.value < 0.9 else ("underconfident", "wide")
-        slight = max(0.9 - held["low"], held["high"] - 0.9) <= _SLIGHT
-        headline = f"The model is {'slightly ' * slight}{status}: its intervals are too {shape}."
-        advice = "That is small enough to ignore for most uses." if slight else _remedy(summary)
-        return make_verdict(status, headline, averages, advice)
-    if ence_estimate(rows, bins).interval(levels[1]).low > 0:
-        text = f"{averages} But the predicted error is too small for some rows and too large for others."
-        advice = "Trust its intervals on average, not row by row. One scale for all rows cannot correct this."
-        return make_verdict("miscalibrated", "The model is calibrated on average only.", text, advice)
-    if max(0.9 - held["low"], held["high"] - 0.9) <= TOLERANCE:
-        return make_verdict("calibrated", "The model is well calibrated.", averages, _TRUST)
-    return make_verdict(
-        "inconclusive", "These rows are too few to tell whether the model is calibrated.", averages, _MORE_ROWS
-    )
+def _and_also(headline: str, finding: Finding, faults: list[Finding]) -> str:
+    subject = "The model" if not faults else "Overall it" if faults[0].group else "It"
+    return f"{headline} {finding.headline.replace('The model', subject, 1)}"
+
+
+def _with_faults(faults: list[Finding], doubts: list[Doubt], summary: Json) -> tuple[str, str, str, str]:
+    first = faults[0]
+    leading = next((one for one in faults if one.status != MISCALIBRATED and one.material == first.material), first)
+    headline = first.headline if leading is first else _and_also(first.headline, leading, faults)
+    text, groups = first.detail, [one.group for one in faults if one.group and one.material]
+    if groups and groups != [first.group]:
+        text += f" It is materially off in {plural(len(groups), 'group')}: {', '.join(map(group_title, groups))}."
+    if first.material:
+        return leading.status, headline, text, _remedy([one for one in faults if one.material], summary)
+    if doubts:
+        text += f" That is within the tolerances. {_could_hide(doubts, summary)}"
+        return leading.status, headline, text, "Where an error of that size matters, check it on more rows."
+    text += f" The rows rule out {TOLERANCE_WORDS[summary['task']]}."
+    if all(one.slight for one in faults):
+        return leading.status, headline, text, "That is small enough to ignore for most uses."
+    return leading.status, headline, text, f"That is no material error. {_remedy(faults, summary)}"
+
+
+def _remedy(faults: list[Finding], summary: Json) -> str:
+    remedies = []
+    if any(one.correctable for one in faults) and (faults[0].correctable or summary["task"] == "classification"):
+        if "uncalibrated" in summary:
+            remedies.append("Calibration did not remove this. Calibrate on more rows, or on rows more like these.")
+        else:
+            remedies.append("Correct it with `calmix calibrate`, using rows that the model did not train on.")
+    if any(one.group for one in faults):
+        remedies.append("One calibrator for all rows cannot correct a group: calibrate each apart, or retrain.")
+    if any(one.kind == "bias" for one in faults):
+        remedies.append("Calibration leaves the predictions as they are, so correct the bias or retrain the model.")
+    return " ".join(remedies) or "Trust its intervals on average at most: one scale for all rows cannot correct this."
+
+
+def _averages(rows: Predictions, summary: Json) -> str:
+    if isinstance(rows, Gaussians):
+        return f"Its 90% intervals hold {percent(summary['metrics']['coverage']['value'])} of the true values."
+    if len(rows.classes) == 2 and (risk := summary.get("risk")):
+        return tally(risk)
+    sure, right = rows.average(rows.confidence), summary["metrics"]["accuracy"]["value"]
+    return f"On average it is {percent(sure)} sure, and it is right {percent(right)} of the time."
+
+
+def _could_hide(doubts: list[Doubt], summary: Json) -> str:
+    widest = {doubt.kind: doubt.text for doubt in sorted(doubts, key=lambda doubt: doubt.reach)}
+    simple = not (summary["weighted"] or summary["clusters"])
+    rows = plural(round(summary["effective_rows"]), "row" if simple else "effective row")
+    return f"What could still hide in {rows}: {'; '.join(widest[kind] for kind in sorted(widest, key=_ORDER.index))}."

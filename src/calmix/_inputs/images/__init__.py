@@ -90,9 +90,9 @@ class ImageFiles(InputKind):
         hint = "; a tag, as in .a1_in1k, loads weights" * ("/" in model)
         origin = "pretrained" if recipe.pretrained else f"from scratch{hint}"
         description = {"Model": f"{model} ({origin}), at {size[1]}×{size[0]} pixels", "Augment": str(augment)}
-        used = [given.table.find(name) for name in (given.column, task.target, options.group, options.weight) if name]
+        used = [given.table.find(name) for name in (given.column, task.target, *options.group, options.weight) if name]
         if unused := [name for name in given.table.columns if name not in used]:
-            description["Left out"] = f"{quote_all(unused)} (only the images in {quote(given.column)} are used)"
+            description["Left out"] = f"{quote_all(unused, None)} (only the images in {quote(given.column)} are used)"
         encoded = Datasets(train, data.folds, validation, None)
         learner = PixelLearner(task=task, data=encoded, epochs=options.epochs, recipe=recipe, layout=options.layout)
         return Prepared(ImageEncoder(size=size, column=given.column, na=options.reading.na), learner, test, description)

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from calmix._arrays import Array, cores
-from calmix._errors import CalmixError, plural, quote
+from calmix._errors import CalmixError, plural, quote_path
 from calmix._inputs.images.decode import Size, Unreadable, decode, resize, size_of
 
 IN_MEMORY_BYTES = 256 * 2**20
@@ -78,7 +78,7 @@ def fingerprints(items: Array, rows: Array) -> list[int]:
         for part in np.array_split(rows, -(-len(rows) // _CHECKED_AT_ONCE)):
             found += (pool.map if items.dtype == object else map)(fingerprint, part)
     if failures := [error for error in found if isinstance(error, Unreadable)]:
-        named = "; ".join(f"{quote(error.path, 200)} ({error.reason})" for error in failures[:_NAMED])
+        named = "; ".join(f"{quote_path(error.path)} ({error.reason})" for error in failures[:_NAMED])
         more = f"; and {len(failures) - _NAMED:,} more" if len(failures) > _NAMED else ""
         raise CalmixError(f"Cannot read {plural(len(failures), 'image')}: {named}{more}. Replace or remove them.")
     return found

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from calmix._arrays import Array, as_array
-from calmix._errors import CalmixError, needs_extra, option, quote, quote_all
+from calmix._errors import CalmixError, needs_extra, option, quote, quote_all, quote_path
 from calmix._inputs.images.decode import as_pixels, is_image
 from calmix._inputs.images.folders import from_folder, from_split_folders
 from calmix._inputs.images.listing import ImageList, label_table, valid_text
@@ -63,7 +63,7 @@ def from_paths(paths: Sequence[str | os.PathLike[str]]) -> ImageList:
 
 
 def from_npz(path: Path, known: list[str] | None = None) -> ImageList:
-    source = quote(path, 200)
+    source = quote_path(path)
     with opened_npz(path) as stored:
         if "x" not in stored:
             raise CalmixError(
@@ -110,7 +110,7 @@ def from_public(name: str) -> dict[str, ImageList]:
         except (OSError, RuntimeError) as error:
             raise CalmixError(
                 f"Cannot download {name}: {' '.join(str(error).split())}. Check the network, or put torchvision's "
-                f"files in {quote(folder, 200)}."
+                f"files in {quote_path(folder)}."
             ) from None
         listings[part] = from_arrays(name, np.asarray(data.data), np.asarray(data.targets), np.array(data.classes))
     return listings
@@ -142,7 +142,7 @@ def read_parts(options: TrainOptions) -> dict[str, ImageList]:
     if path and is_npz(path):
         return {"train": from_npz(path)}
     if path and is_image(path):
-        raise CalmixError(f"{quote(path, 200)} is one image. Give a folder with a folder for each class.")
+        raise CalmixError(f"{quote_path(path)} is one image. Give a folder with a folder for each class.")
     base = path.parent if path else Path()
     return {"train": from_table(options.table, str(image_column(options.table, options.named_columns, base)), base)}
 

@@ -182,9 +182,9 @@ def _describe(schema: Schema) -> dict[str, str]:
     description, reasons = {}, dict[str, list[str]]()
     for title, kind in (("Numbers", Number), ("Dates", Date), ("Categories", Category)):
         if names := [column.name for column in schema.columns if type(column) is kind]:
-            description[title] = quote_all(names, 12)
+            description[title] = quote_all(names, None)
     for name, reason in schema.left_out.items():
         reasons.setdefault(reason, []).append(name)
     if reasons:
-        description["Left out"] = "; ".join(f"{quote_all(names)} ({reason})" for reason, names in reasons.items())
+        description["Left out"] = "; ".join(f"{quote_all(names, None)} ({reason})" for reason, names in reasons.items())
     return description

@@ -1,0 +1,74 @@
+"""A report in the terminal: the verdict first, then the figures."""
+
+from calmix._errors import plural, quote
+from calmix._folders import Json
+from calmix.cli._terminal import say, say_metrics, say_table, say_verdict, say_wrapped, with_interval
+from calmix.metrics._table import RISK_METRICS
+from calmix.report._baseline import baseline_rows
+from calmix.report._format import cell, count, figure, sample_size
+from calmix.report._groups import group_titles
+from calmix.report._verdict import further_findings
+
+_FINDINGS = 10
+
+
+def say_report(summary: Json, rows_are: str) -> None:
+    say_verdict(summary["verdict"])
+    if further := further_findings(summary["verdict"]):
+        rest = len(further) - _FINDINGS
+        say("", "Also found:" if rest <= 0 else f"The gravest of {plural(len(further), 'further finding')}:")
+        for finding in further[:_FINDINGS]:
+            within = not finding["material"] and finding["kind"] != "no_skill"
+            say_wrapped(finding["text"] + " Within the tolerances." * within, "- ")
+    if risk := summary.get("risk"):
+        seen = f"{quote(risk['positive'])}: {count(risk['events'])} seen, {count(risk['expected'])} expected"
+        say_metrics(seen, _columns(summary.get("uncalibrated_risk"), risk), metrics=RISK_METRICS)
+        _say_thresholds(risk["thresholds"])
+    only = ("accuracy", "nll", "ece") if risk and len(summary["classes"]) == 2 else None
+    say_metrics(f"{summary['rows']:,} {rows_are}", _columns(summary.get("uncalibrated"), summary["metrics"]), only=only)
+    say(*filter(None, [sample_size(summary)]))
+    if floor := summary.get("noise_floor"):
+        say(f"A perfectly calibrated model would show an ECE of about {floor['value']:.2g} on these rows, by chance.")
+    _say_groups(summary.get("groups", []))
+    if baseline := summary.get("baseline"):
+        lines = (
+            [
+                title,
+                figure(other["value"]),
+                figure(own["model"], other["value"]),
+                with_interval(cell(own)),
+                own["verdict"],
+            ]
+            for title, other, own in baseline_rows(baseline)
+        )
+        say_table(["", "Baseline", "Model", "Difference (95% interval)", ""], lines)
+        say_wrapped(baseline["text"])
+
+
+def _columns(before: Json | None, after: Json) -> Json:
+    return {"Before calibration": before, "After (95% interval)": after} if before else {"Value (95% interval)": after}
+
+
+def _say_thresholds(thresholds: list[Json]) -> None:
+    keys = "true_positives", "false_positives", "false_negatives", "true_negatives", "net_benefit"
+    lines = [
+        [f"{at['threshold']:g}", *(with_interval(cell(at[key])) for key in keys), figure(at["treat_all"])]
+        for at in thresholds
+    ]
+    if lines:
+        say_table(
+            ["Threshold", "True pos.", "False pos.", "False neg.", "True neg.", "Net benefit", "Treat all"], lines
+        )
+
+
+def _say_groups(groups: list[Json]) -> None:
+    for column in dict.fromkeys(group["column"] for group in groups):
+        titles = {key: title for key, title in group_titles(groups).items() if key != "confidence"}
+        lines = (
+            [group["group"] or "(missing)", f"{group['rows']:,}"]
+            + [with_interval(cell(group[key])) for key in titles]
+            + ["served worse" * group["served_worse"]]
+            for group in groups
+            if group["column"] == column
+        )
+        say_table([column, "Rows", *titles.values(), ""], lines)

@@ -1,0 +1,117 @@
+"""Events seen against events expected, in any number of cells at once, with exact tests and intervals."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from calmix._arrays import Array
+from calmix._predictions import Events
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Weighted sums over the rows in each cell. They add up, so cells can be merged or taken from a whole.
+
+    A cell is judged as the binomial sample with the same rate and the same variance of that rate. So weights and
+    clusters widen its interval, sharp forecasts narrow it, and it stays exact when few events are expected.
+    """
+
+    sums: Array  # (8, ...): rows, observed, expected, Σ p(1 − p), Σ (y − p)²; then 1 and those two by variance weight
+
+    @classmethod
+    def of(cls, events: Events, index: Array | None = None, cells: int = 1) -> Self:
+        def total(values: Array | None) -> Array:
+            if index is None:
+                return np.array([len(events) if values is None else values.sum()], float)
+            return np.bincount(index, values, cells)
+
+        probability = events.probability.astype(np.float64, copy=False)
+        claimed, squares = probability * (1 - probability), np.square(events.y - probability)
+        sums = [total(events.weight), *(total(events.weigh(one)) for one in (events.y, probability, claimed, squares))]
+        if (spread := events.variance_weight) is None:
+            return cls(np.array([*sums, sums[0], *sums[3:]]))
+        return cls(np.array([*sums, total(spread), total(_claimed_weight(events) * claimed), total(spread * squares)]))
+
+    def __getitem__(self, index: Any) -> "Counts":
+        return Counts(self.sums[(slice(None), *np.index_exp[index])])
+
+    def __sub__(self, other: "Counts") -> "Counts":
+        return Counts(np.maximum(self.sums - other.sums, 0))
+
+    def merged(self, axis: int = -1, keepdims: bool = False) -> "Counts":
+        return Counts(self.sums.sum(axis + (axis >= 0), keepdims=keepdims))
+
+    @property
+    def rows(self) -> Array:
+        return self.sums[0]
+
+    @property
+    def observed(self) -> Array:
+        return self.sums[1]
+
+    @property
+    def expected(self) -> Array:
+        return self.sums[2]
+
+    @cached_property
+    def rate(self) -> Array:
+        return np.minimum(_ratio(self.observed, self.rows), 1)
+
+    @cached_property
+    def forecast(self) -> Array:
+        return np.minimum(_ratio(self.expected, self.rows), 1)
+
+    @cached_property
+    def size(self) -> Array:
+        """Of the binomial sample."""
+        rows, _, _, claimed, squares, spread, claimed_spread, squares_spread = self.sums
+        unit = np.maximum(_ratio(claimed_spread, claimed), _ratio(squares_spread, squares))
+        unit = np.where(unit > 0, unit, _ratio(spread, rows))  # the weight of one independent row
+        # Unequal forecasts vary less than a binomial: as they claim, or as they did with two more surprises.
+        as_claimed = _ratio(claimed, rows * self.forecast * (1 - self.forecast))
+        as_seen = _ratio(squares + 2 * unit, rows * self.rate * (1 - self.rate), otherwise=1)
+        return _ratio(rows, unit * np.minimum(np.maximum(as_claimed, as_seen), 1))
+
+    @cached_property
+    def z(self) -> Array:
+        """The exact one-sided p-value as a normal deviate: above 0 for more events than were expected."""
+        from scipy.special import betainc, ndtri
+
+        more = self.rate > self.forecast
+        rate, forecast = (np.where(more, one, 1 - one) for one in (self.rate, self.forecast))
+        hits = rate * self.size
+        tail = np.where(rate > forecast, betainc(np.maximum(hits, 1e-9), self.size - hits + 1, forecast), 1)
+        return np.where(more, -1, 1) * ndtri(tail.clip(1e-300, 0.5))
+
+    def bounds(self, level: float = 0.95) -> tuple[Array, Array]:
+        """Clopper and Pearson's, for the true rate."""
+        from scipy.special import betaincinv
+
+        hits, misses, tail = self.rate * self.size, (1 - self.rate) * self.size, (1 - level) / 2
+        low = np.where(hits > 0, betaincinv(np.maximum(hits, 1e-9), misses + 1, tail), 0)
+        high = np.where(misses > 0, betaincinv(hits + 1, np.maximum(misses, 1e-9), 1 - tail), 1)
+        return np.minimum(low, self.rate), np.maximum(high, self.rate)
+
+    @cached_property
+    def variance(self) -> Array:
+        """Of `rate`, with a surprise of each kind added."""
+        rate = (self.rate * self.size + 1) / (self.size + 2)
+        return _ratio(rate * (1 - rate), self.size)
+
+
+def _ratio(top: Array, bottom: Array, otherwise: float = 0) -> Array:
+    with np.errstate(over="ignore"):
+        return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), otherwise)
+
+
+def _claimed_weight(events: Events) -> Array:
+    """In a case-control sample a row's weight depends on its outcome, so a surprise would weigh as the other does."""
+    assert events.variance_weight is not None
+    if events.weight is None or events.cluster is not None:
+        return events.variance_weight
+    cases, controls = events.weight[events.y], events.weight[~events.y]
+    if not len(cases) or not len(controls) or np.ptp(cases) or np.ptp(controls):
+        return events.variance_weight
+    return events.weight * (cases[0] * (1 - events.probability) + controls[0] * events.probability)

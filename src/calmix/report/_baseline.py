@@ -1,0 +1,121 @@
+"""A challenger against the current model, by paired differences on the same rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from calmix._arrays import Array
+from calmix._errors import CalmixError, quote, quote_all
+from calmix._folders import Json
+from calmix._predictions import FORM_TITLES, Answers, Gaussians, Predictions, Probabilities
+from calmix._tables.arrays import align
+from calmix._tables.text import match
+from calmix.metrics._estimates import Interval
+from calmix.metrics._interval import paired_difference, paired_gaps
+from calmix.metrics._risk import net_benefit_estimate
+from calmix.metrics._table import METRICS, RISK_METRICS
+from calmix.report._format import UNCLEAR, as_json, direction
+
+_KEYS = "accuracy", "nll", "brier", "ece", "auroc", "ici", "rmse", "gaussian_nll", "crps", "coverage"
+
+
+def on_same_rows(baseline: Predictions, rows: Predictions) -> Predictions:
+    """The baseline with the labels, weights and classes of `rows`, once it is checked to be about the same rows."""
+    if baseline.form != rows.form:
+        raise CalmixError(
+            f"The baseline has {FORM_TITLES[baseline.form]}, and the model {FORM_TITLES[rows.form]}. Give both alike."
+        )
+    if len(baseline) != len(rows):
+        raise CalmixError(
+            f"The baseline has {len(baseline):,} rows, and the model {len(rows):,}. Give the same rows, in order."
+        )
+    if isinstance(baseline, Answers):  # each model has answers of its own, right or wrong
+        y = rows.y if baseline.y is None else baseline.y
+        _require_same((y >= 0) == rows.is_labelled(), rows)
+        return replace(baseline, **rows.metadata() | {"y": y})
+    if isinstance(baseline, Probabilities) and isinstance(rows, Probabilities):
+        if (aligned := align(baseline, rows.classes)) is None:
+            raise CalmixError(
+                f"The baseline has the classes {quote_all(baseline.classes)}, and the model {quote_all(rows.classes)}. "
+                "Name them alike."
+            )
+        baseline = replace(aligned, positive=rows.positive, logits=None)
+    elif not isinstance(baseline, Gaussians) and not isinstance(rows, Gaussians):
+        position = np.array([*match(baseline.classes, rows.classes), -1])
+        position[:-1][position[:-1] < 0] = len(rows.classes)  # a class that is never the truth
+        y = None if baseline.y is None else position[baseline.y]
+        baseline = replace(baseline, y=y, prediction=position[baseline.prediction], classes=[*rows.classes, ""])
+    if baseline.y is not None and rows.y is not None:
+        _require_same(
+            np.isclose(baseline.y, rows.y, rtol=1e-6, atol=0) | ~baseline.is_labelled() | ~rows.is_labelled(), rows
+        )
+    return replace(baseline, **rows.metadata())
+
+
+def _require_same(same: Array, rows: Predictions) -> None:
+    if not same.all():
+        row = int(same.argmin())
+        place = f"row {row}" if rows.line is None else f"line {rows.line[row]}"
+        raise CalmixError(
+            f"The baseline's label differs from the model's in {place}. Give the same rows in the same order."
+        )
+
+
+def compare_with(baseline: Any, rows: Any, name: str, bins: int, thresholds: Sequence[float]) -> Json:
+    """Each `difference` is the model's figure less the baseline's."""
+    positive: Any = getattr(rows, "positive", None)
+    models = [rows, baseline]
+    result: Json = {"name": name, "metrics": {}, "difference": {}}
+    for key in _KEYS:
+        metric = METRICS.get(key) or RISK_METRICS[key]
+        estimator: Callable[[Any], Any] = partial(
+            metric.estimate, bins=bins, positive=None if key in METRICS else positive
+        )
+        if (key in METRICS or positive is not None) and all(estimates := [estimator(one) for one in models]):
+            if key in ("ece", "ici"):
+                events = [one.events(positive if key == "ici" else None) for one in models]
+                difference = paired_gaps(events, bins if key == "ece" else None)
+            else:
+                difference = paired_difference(estimator, models)
+            own, other = (estimate.value for estimate in estimates)
+            ends = (end + own - other - difference.value for end in difference[1:])  # ICI's curve is clipped
+            difference = Interval(own - other, *ends)
+            better = own < other if metric.ideal is None else abs(own - metric.ideal) < abs(other - metric.ideal)
+            result["metrics"][key] = as_json(estimates[1].interval())
+            result["difference"][key] = as_json(difference) | {"model": own, "verdict": direction(difference, better)}
+    result["thresholds"] = []
+    for threshold in thresholds:
+        estimator = partial(net_benefit_estimate, threshold=threshold, positive=positive)
+        difference = paired_difference(estimator, models)
+        entry = {"model": estimator(rows).value, "verdict": direction(difference, difference.value > 0)}
+        other = as_json(estimator(baseline).interval())
+        result["thresholds"].append(
+            {"threshold": threshold, "net_benefit": other, "difference": as_json(difference) | entry}
+        )
+    return result | {"text": _in_words(result)}
+
+
+def baseline_rows(baseline: Json) -> list[tuple[str, Json, Json]]:
+    """For a table: each title, the baseline's figure, and the difference."""
+    titles = {key: (METRICS.get(key) or RISK_METRICS[key]).title for key in baseline["metrics"]}
+    rows = [(title, baseline["metrics"][key], baseline["difference"][key]) for key, title in titles.items()]
+    return rows + [
+        (f"Net benefit at {at['threshold']:g}", at["net_benefit"], at["difference"]) for at in baseline["thresholds"]
+    ]
+
+
+def _in_words(baseline: Json) -> str:
+    clauses = []
+    for verdict, words in (
+        ("better", "is clearly better in"),
+        ("worse", "is clearly worse in"),
+        (UNCLEAR, f"shows {UNCLEAR} in"),
+    ):
+        if titles := [title for title, _, difference in baseline_rows(baseline) if difference["verdict"] == verdict]:
+            clauses.append(f"{words} {', '.join(titles)}")
+    return (
+        f"Beside {quote(baseline['name']) if baseline['name'] else 'the baseline'}, the model {'; and '.join(clauses)}."
+    )

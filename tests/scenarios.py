@@ -1,0 +1,126 @@
+"""Models whose faults are known, for simulating the verdict. The tests and a benchmark share them.
+
+Each takes a generator, the number of rows, and how large a fault to have; at 0 the model is calibrated.
+"""
+
+import numpy as np
+from scipy.special import expit, logit, ndtr
+from support import softmax
+
+import calmix
+
+
+def risks(rng, rows, rate):
+    """Skewed, as real ones are."""
+    return expit(rng.normal(logit(rate) - 0.45, 1, rows))
+
+
+def shifted(risk, factor):
+    return expit(logit(risk) + np.log(factor))
+
+
+def labels(rng, logits):
+    return (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+def rare_event(rng, rows, fault, rate=0.01):
+    risk = risks(rng, rows, rate)
+    return {"y": rng.random(rows) < risk, "probs": shifted(risk, 1 + fault)}
+
+
+def very_rare_event(rng, rows, fault):
+    return rare_event(rng, rows, 2 * fault, 0.001)
+
+
+def too_extreme(rng, rows, fault):
+    odds = rng.normal(0, 1.2, rows)
+    return {"y": rng.random(rows) < expit(odds - 1.5), "logits": odds * (1 + fault / 2) - 1.5 - fault / 5}
+
+
+def overconfident(rng, rows, fault, classes=10):
+    logits = rng.normal(0, 3, (rows, classes))
+    return {"y": labels(rng, logits), "logits": logits * (1 + fault / 5)}
+
+
+def hundred_classes(rng, rows, fault):
+    return overconfident(rng, rows, fault, 100)
+
+
+def rare_class(rng, rows, fault):
+    logits = rng.normal(0, 1.5, (rows, 20))
+    logits[:, 0] -= 2
+    y = labels(rng, logits)
+    logits[:, 0] += np.log1p(1.5 * fault)
+    return {"y": y, "logits": logits}
+
+
+def top_labels(rng, rows, fault):
+    given = overconfident(rng, rows, fault)
+    probs = softmax(given["logits"])
+    return {"y": given["y"], "prediction": probs.argmax(axis=1), "confidence": probs.max(axis=1)}
+
+
+def stated_confidence(rng, rows, fault):
+    confidence = rng.choice([0.6, 0.8, 0.9, 0.95, 0.99], rows)
+    return {"correct": rng.random(rows) < confidence - 0.05 * fault, "confidence": confidence}
+
+
+def columns(rng, rows):
+    return {"sex": rng.integers(2, size=rows), "site": rng.integers(10, size=rows), "age": rng.geometric(0.3, rows)}
+
+
+def one_group(rng, rows, fault):
+    risk, groups = risks(rng, rows, 0.2), columns(rng, rows)
+    truth = shifted(risk, 1 + fault * (groups["site"] == 0))
+    return {"y": rng.random(rows) < truth, "probs": risk, "groups": groups}
+
+
+def classes_and_groups(rng, rows, fault):
+    given, groups = overconfident(rng, rows, 0), columns(rng, rows)
+    given["logits"][groups["site"] == 0] *= 1 + fault
+    return given | {"groups": groups}
+
+
+def case_control(rng, rows, fault):
+    given = rare_event(rng, 10 * rows, fault)
+    kept = given["y"] | (rng.random(10 * rows) < 0.09)
+    return {name: one[kept] for name, one in given.items()} | {"sample_weight": np.where(given["y"], 0.09, 1)[kept]}
+
+
+def weighted_clusters(rng, rows, fault):
+    cluster = rng.integers(rows // 10, size=rows)
+    risk, noise = risks(rng, rows, 0.05), 0.6 * rng.normal(size=rows // 10)[cluster] + 0.8 * rng.normal(size=rows)
+    design = {"clusters": cluster, "sample_weight": rng.lognormal(0, 0.7, rows), "groups": cluster % 4}
+    return {"y": ndtr(noise) < risk, "probs": shifted(risk, 1 + fault)} | design
+
+
+def amounts(rng, rows, fault, bias=0.0, spread=0.0):
+    mean, std = rng.normal(0, 2, rows), rng.lognormal(0, 0.4, rows)
+    y = mean + std * (fault * bias + rng.normal(size=rows) * (1 + fault * spread * (mean > 1.68)))
+    return {"y": y, "mean": mean, "std": std, "groups": columns(rng, rows)}
+
+
+SCENARIOS = {
+    "1% events; odds twice too high": rare_event,
+    "0.1% events; odds three times too high": very_rare_event,
+    "20% events; slope of 0.67": too_extreme,
+    "10 classes; temperature 1.2": overconfident,
+    "100 classes; temperature 1.2": hundred_classes,
+    "20 classes; a rare one's odds 2.5 times too high": rare_class,
+    "Top labels alone; temperature 1.2": top_labels,
+    "Stated confidence; 5 points too high": stated_confidence,
+    "Three group columns; one site's odds half too low": one_group,
+    "10 classes, those columns; one site at temperature 2": classes_and_groups,
+    "Case-control weights; odds twice too high": case_control,
+    "Weights, clusters and groups; odds twice too high": weighted_clusters,
+    "Regression with groups; a bias of 0.3 stds": lambda *given: amounts(*given, bias=0.3),
+    "The same; errors 1.4 times the std in the top fifth": lambda *given: amounts(*given, spread=0.4),
+}
+
+
+def simulate(name, rows, fault, trials, seed=0):
+    """The shares of samples in which the model is found at fault, and in which the verdict is a comfort."""
+    rng = np.random.default_rng([seed, rows])
+    verdicts = [calmix.audit(**SCENARIOS[name](rng, rows, fault)).verdict for _ in range(trials)]
+    accused = np.mean([one["status"] not in ("calibrated", "inconclusive") for one in verdicts])
+    return accused, np.mean([one["status"] == "calibrated" or "to ignore" in one["advice"] for one in verdicts])
