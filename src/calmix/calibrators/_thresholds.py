@@ -11,6 +11,7 @@ from calmix._errors import CalmixError, option
 from calmix._folders import Tensors
 from calmix._predictions import Events, Gaussians, Predictions, Probabilities, TopLabels
 from calmix.calibrators._conformal import class_scores, class_thresholds, conformal_scores, conformal_threshold
+from calmix.metrics._decomposition import tally
 
 _RISK = 0.05  # the chance that the true error rate is above the promised one
 _STARTS, _STEPS = 10, 200  # the steps lead from one start to the next
@@ -23,14 +24,13 @@ def risk_curve(events: Events) -> tuple[Array, Array, Array]:
     With weights or clusters, both count effective rows. If the mistakes lie on heavier rows than the rest, it is
     their weight that makes one row: otherwise a run of light rows would seem to rule a heavy mistake out.
     """
-    order, counts = np.argsort(-events.probability), np.ones(len(events), np.int64)
+    counts = None
     if (spread := events.variance_weight) is not None:
-        weight = events.weigh(counts)
-        counts = weight / max(spread[part].sum() / weight[part].sum() for part in (weight > 0, ~events.y) if part.any())
-    confidence = events.probability[order]
-    last = np.flatnonzero(np.append(confidence[1:] != confidence[:-1], True))
-    answered, mistakes = np.cumsum(counts[order])[last], np.cumsum((counts * ~events.y)[order])[last]
-    return confidence[last].astype(np.float64), answered, mistakes
+        weight = events.weigh(np.ones(len(events)))
+        parts = (part for part in (weight > 0, ~events.y) if weight[part].any())
+        counts = weight / max(spread[part].sum() / weight[part].sum() for part in parts)
+    confidence, rows, mistakes = (column[::-1] for column in tally(events.probability, ~events.y, counts))
+    return confidence.astype(np.float64), np.cumsum(rows), np.cumsum(mistakes)
 
 
 @dataclass(frozen=True)

@@ -26,12 +26,23 @@ def isotonic_fit(scores: Array, outcomes: Array, weight: Array | None = None) ->
     """The distinct scores in order, the best non-decreasing frequency at each, and the weight behind each."""
     from scipy.optimize import isotonic_regression
 
+    distinct, mass, hits = tally(scores, outcomes, weight)
+    return distinct, isotonic_regression(hits / mass, weights=mass).x, mass
+
+
+def tally(scores: Array, outcomes: Array, weight: Array | None = None) -> tuple[Array, Array, Array]:
+    """The distinct scores in order, which must not be negative; the weight at each; and that of its events."""
+    if weight is None and outcomes.dtype == bool:
+        # Sorting is several times faster than ranking, so each outcome rides along in the place of its score's sign.
+        keys = scores.astype(np.float64).view(np.uint64) << np.uint64(1) | outcomes
+        keys.sort()
+        hits, ordered = (keys & np.uint64(1)).view(np.int64), (keys >> np.uint64(1)).view(np.float64)
+        starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+        return ordered[starts], np.diff(starts, append=len(keys)), np.add.reduceat(hits, starts)
     if weight is not None:
         scores, outcomes, weight = scores[weight > 0], outcomes[weight > 0], weight[weight > 0]
     distinct, index = np.unique(scores, return_inverse=True)
-    mass = np.bincount(index, weight)
-    hits = np.bincount(index, outcomes if weight is None else outcomes * weight)
-    return distinct, isotonic_regression(hits / mass, weights=mass).x, mass
+    return distinct, np.bincount(index, weight), np.bincount(index, outcomes if weight is None else outcomes * weight)
 
 
 def decompose(events: Events) -> BrierDecomposition:

@@ -76,7 +76,8 @@ class Mean:
         influence /= np.sqrt(1 - share)  # a heavy row pulls the mean toward itself, and so hides its own error
         error = float(np.linalg.norm(influence))
         t = stdtrit(count - 1, (1 + level) / 2) * np.array([1, -1])
-        skew = float(((influence / error) ** 3).sum()) / 3 if error else 0.0
+        influence /= error or 1
+        skew = float(np.square(influence) @ influence) / 3
         if abs(skew) > 1e-9:
             skewed = (np.cbrt(1 + 3 * skew * (t - skew / 2)) - 1) / skew
             # One heavy row or cluster can set the sign of the skew, so there the correction may only widen.

@@ -36,7 +36,7 @@ def conformal(thresholds: Thresholds, rows: Probabilities | Gaussians) -> list[J
         else:
             covered = (rows.true_probability >= -threshold) | (rows.prediction == rows.y)
             sets = (conformal_sets(rows.probs[part], rows.prediction[part], threshold) for part in chunks(rows.probs))
-            sizes = np.concatenate([np.count_nonzero(members, axis=1) for members in sets])
+            sizes = np.concatenate([members @ np.ones(members.shape[1], np.float32) for members in sets])
         results.append({"level": level, "covered": rows.average(covered), "size": finite(rows.average(sizes))})
         if isinstance(rows, Probabilities):
             held, total = (np.bincount(rows.y, part, len(rows.classes)) for part in (rows.weigh(covered), rows.weight))

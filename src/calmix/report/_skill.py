@@ -9,6 +9,7 @@ from calmix.metrics._scores import nll_estimate
 from calmix.report._findings import Finding, interval_of
 
 _LEAST_SKILL = 0.05
+_LEAST_EVENTS = 30  # fewer can all be unlucky together, and so seem to rule skill out
 
 
 def check_skill(rows: Predictions) -> Finding | None:
@@ -20,6 +21,8 @@ def check_skill(rows: Predictions) -> Finding | None:
         not (base := rows.average(plain)) > 0
         or rows.average(link) > two_sided(0.95) * rows.standard_error(link) + 1e-12
     ):
+        return None
+    if link.any() and not isinstance(rows, Gaussians) and len(rows) - np.bincount(rows.y).max() < _LEAST_EVENTS:
         return None
     skill = Mean((plain - loss) / base, rows).interval()
     if not skill.high < _LEAST_SKILL:
