@@ -72,8 +72,9 @@ def python_promises():
 def fitted_promises():
     (y, logits), (amounts, mean, std) = simulated(100, temperature=2), gaussians(100)
     calibrators, frame = calmix.calibrators, pd.DataFrame(logits, columns=list("abc"))
-    kinds = [getattr(calibrators, name) for name in calibrators.__all__ if name not in ("Calibrator", "load")]
-    fitted = [kind().fit(softmax(logits), y) for kind in kinds if kind is not calibrators.VarianceScaling]
+    others = "Calibrator", "load", "PriorShift", "VarianceScaling"
+    fitted = [getattr(calibrators, name)() for name in calibrators.__all__ if name not in others]
+    fitted = [one.fit(softmax(logits), y) for one in (*fitted, calibrators.PriorShift([0.2, 0.3, 0.5]))]
     fitted.append(calibrators.VarianceScaling().fit(mean, std, amounts))
     fitted.append(calmix.MixupClassifier("none", epochs=1).fit(frame, y))
     fitted.append(calmix.MixupRegressor("none", epochs=1).fit(frame, amounts))
@@ -106,6 +107,7 @@ def keys(path, value):
 def json_promises():
     y, logits = simulated(300, temperature=2)
     write_csv("p.csv", {"label": y, "g": np.arange(300) % 2} | {f"logit_{k}": logits[:, k] for k in range(3)})
+    write_csv("risks.csv", {"label": y // 2, "g": np.arange(300) % 2, "p_1": softmax(logits)[:, 2]})
     write_csv("t.csv", flowers())
     write_images("photos", 45, size=8)
     kinds, prices = (f"t.csv --target {a} --drop {b} --epochs 2" for a, b in (("kind", "price"), ("price", "kind")))
@@ -117,6 +119,9 @@ def json_promises():
         "predict(regression)": "predict amounts t.csv --level 0.8 --out amounts.csv",
         "audit": "audit p.csv --group g --max-ece 0.9",
         "calibrate": "calibrate p.csv --calibrator temperature --out calibrator",
+        "audit(risk)": "audit risks.csv --group g --threshold 0.2 --baseline risks.csv",
+        "calibrate(risk)": "calibrate risks.csv --calibrator platt --out risks",
+        "predict(risk)": "predict risks risks.csv --costs 1:4 --prevalence 0.1 --level 0.8 --per-class --out acts.csv",
         "compare": f"compare {kinds} --methods mixup,cutmix --seeds 1 --out compared",
         "tune": f"tune {kinds} --trials 1 --out tuned",
     }
@@ -125,7 +130,7 @@ def json_promises():
         if name.startswith("train("):
             result["review"] = None  # a perfect model has no mistakes to list
         yield from keys(name, result)
-    for name in ("answers.csv", "amounts.csv", "run/predictions.csv", "images/predictions.csv"):
+    for name in ("answers.csv", "amounts.csv", "acts.csv", "run/predictions.csv", "images/predictions.csv"):
         yield name, set(read_csv(name))
 
 
@@ -143,8 +148,17 @@ def recorded():
     return {path: set(promises.split("; ")) for path, promises in lines}
 
 
+def is_kept(promise, now):
+    """An argument that was required may become optional."""
+    if promise.startswith("requires("):
+        required = (set(one[9:-1].split(",")) for one in now if one.startswith("requires("))
+        return any(names <= {*promise[9:-1].split(","), ""} for names in required)
+    return promise in now or any(one.startswith(f"{promise}=") for one in now)
+
+
 def broken(before, after):
-    return {path: lost for path, promises in before.items() if (lost := promises - after.get(path, set()))}
+    lost = {path: {one for one in before[path] if not is_kept(one, after.get(path, ()))} for path in before}
+    return {path: promises for path, promises in lost.items() if promises}
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ def test_no_promise_is_broken():
     [
         (lambda y, probs=None, *, bins=15, more=None: 0, True),
         (lambda y, probs=None, bins=15: 0, True),
+        (lambda y=None, probs=None, *, bins=15: 0, True),
+        (lambda y, probs, *, bins=15: 0, False),
         (lambda y, probs=None: 0, False),
         (lambda y, probs=None, *, bins=10: 0, False),
         (lambda y, more=None, probs=None, *, bins=15: 0, False),

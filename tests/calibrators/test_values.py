@@ -52,10 +52,10 @@ def test_a_bound_is_announced(logits, y):
 
 
 @pytest.mark.parametrize(
-    ("module", "kind"), [(calibrators._structured, StructuredMatrix), (calibrators._logistic, Platt)]
+    ("limit", "kind"), [("calibrators._structured._MAX_STEPS", StructuredMatrix), ("metrics._newton.MAX_STEPS", Platt)]
 )
-def test_not_converging_is_announced(module, kind, monkeypatch):
-    monkeypatch.setattr(module, "_MAX_STEPS", 1)
+def test_not_converging_is_announced(limit, kind, monkeypatch):
+    monkeypatch.setattr(f"calmix.{limit}", 1)
     y, logits = simulated(300, temperature=3)
     with pytest.warns(CalmixWarning, match="did not converge"):
         kind(inputs="logits").fit(logits + np.array([3, 0, 0]), y)
@@ -84,7 +84,8 @@ def test_isotonic():
     assert ((probs > 0) & (probs < 1)).all()
     y, logits = simulated(1000, 2, temperature=2)
     scores, grid = softmax(logits)[:, 1], np.linspace(0, 1, 50)
-    expected = IsotonicRegression(out_of_bounds="clip").fit(scores, y).predict(grid)
+    with_ends = np.append(scores, [scores.min(), scores.max()]), np.append(y, [1, 0])
+    expected = IsotonicRegression(out_of_bounds="clip").fit(*with_ends).predict(grid)
     assert Isotonic().fit(scores, y).predict_proba(grid)[:, 1] == pytest.approx(expected, abs=1e-3)
 
 

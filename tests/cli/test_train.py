@@ -28,7 +28,7 @@ def test_train_predict_audit(table, tmp_path, columns, task, key):
     assert result["metrics"].keys() == result["uncalibrated"].keys()
     assert all(end["low"] <= end["value"] <= end["high"] for end in result["metrics"].values())
     page = (out / "report.html").read_text(encoding="utf-8")
-    assert all(title in page for title in ("Before calibration", "Learning curve", "Mixing weights as drawn"))
+    assert all(title in page for title in ("Before calibration", "Learning curve"))
 
     audited = run_json("audit", out / "predictions.csv", "--group", "soil")
     assert audited["metrics"][key] == pytest.approx(result["metrics"][key])

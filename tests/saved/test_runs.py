@@ -52,7 +52,7 @@ def test_the_wrong_question(folder):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda model: model.update(format=2), "has format 2.*Upgrade"),
+        (lambda model: model.update(format=3), "has format 3.*Upgrade"),
         (lambda model: model.update(format="1"), "damaged"),
         (lambda model: model.pop("schema"), "lacks 'schema'"),
         (lambda model: model["architecture"].update(kind="os.system"), "Unknown kind of network"),

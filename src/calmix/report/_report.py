@@ -153,7 +153,7 @@ def audit(
         sample_weight: Sampling weights, (n,). Their scale means nothing.
         clusters: Any labels, (n,). Rows that share one are not independent.
 
-    >>> audit([1] * 100 + [0] * 900, [0.35] * 200 + [0.2875] * 800).verdict["findings"][0]["kind"]
+    >>> audit([1] * 100 + [0] * 900, [0.3] * 1000).verdict["findings"][0]["kind"]
     'class_rate'
     """
     arguments = dict(locals())

@@ -60,4 +60,5 @@ def _count(events: Events, chosen: Any) -> float:
 
 
 def tally(risk: Json) -> str:
-    return f"It expected {count(risk['expected'])} of the class {quote(risk['positive'])}, and saw {count(risk['events'])}."
+    expected, seen = count(risk["expected"]), count(risk["events"])
+    return f"It expected {expected} of the class {quote(risk['positive'])}, and saw {seen}."
