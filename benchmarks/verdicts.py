@@ -25,7 +25,7 @@ def measure(name: str, trials: int) -> list[str]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=500)
     header = ["Model; its fault", "False alarms, %", "Fault found, %", "False comfort, %", "Cleared, %"]
     with ProcessPoolExecutor() as pool:
         table(header, pool.map(partial(measure, trials=parser.parse_args().trials), SCENARIOS))

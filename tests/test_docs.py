@@ -9,7 +9,7 @@ import shlex
 import interface
 import numpy as np
 import pytest
-from support import ROOT, flowers, run, simulated, write_csv, write_images
+from support import ROOT, flowers, run, simulated, softmax, write_csv, write_images
 
 import calmix
 from calmix.calibrators._names import CALIBRATORS
@@ -33,8 +33,11 @@ def test_pages(page, tmp_path, monkeypatch):
         write_csv(name, flowers(80, seed) | {"id": range(80)})
     write_images("photos", 30)
     y, logits = simulated(300, temperature=2)
-    for name in ("predictions.csv", "new_predictions.csv"):
-        write_csv(name, {"label": y, "region": np.arange(300) % 2} | {f"logit_{k}": logits[:, k] for k in range(3)})
+    write_csv("predictions.csv", {"label": y} | {f"logit_{k}": logits[:, k] for k in range(3)})
+    risk = softmax(logits)[:, 0]
+    for name in ("risks.csv", "new_risks.csv", "current.csv"):
+        write_csv(name, {"label": np.where(y, "paid", "default"), "p_default": risk, "region": np.arange(300) % 2})
+    write_csv("answers.csv", {"correct": y == 0, "stated": risk})
     text, names = page.read_text(encoding="utf-8"), {}
     for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "python":

@@ -57,6 +57,12 @@ def test_groups_that_are_off_in_opposite_directions_are_both_named():
     assert flags == [("site", True), ("site", True), ("shift", False), ("shift", False)]
 
 
+def test_a_group_that_shares_the_overall_fault_is_not_cleared():
+    y = np.concatenate([events(1200, 2000), events(600, 2000)])
+    verdict = audit(y, np.full(4000, 0.7), groups=np.repeat(["north", "south"], 2000)).verdict
+    assert "further off than elsewhere in 1 group: 'south'." in verdict["text"]
+
+
 def test_a_regression_s_bias_is_not_hidden_by_its_coverage():
     y = np.random.default_rng(0).normal(0.8, 0.65, 2000)
     verdict = audit(y, mean=np.zeros(2000), std=np.ones(2000)).verdict

@@ -11,6 +11,7 @@ from PIL import Image
 
 from calmix._arrays import Array
 from calmix._folders import Json
+from calmix._predictions import Answers
 from calmix.metrics._table import RISK_METRICS
 from calmix.plots._reliability import draw_regression, draw_reliability, draw_risk_coverage
 from calmix.plots._risk import draw_decisions, draw_distribution, draw_smooth
@@ -36,6 +37,7 @@ def render(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: int
         own_thresholds=own_thresholds,
         metric_table=metric_table,
         risk_metrics=RISK_METRICS,
+        answers=any(isinstance(one, Answers) for one in rows.values()),
         binary=_is_binary_risk(summary),
         further=further_findings(summary["verdict"]),
         tolerances=TOLERANCE_WORDS[summary["task"]],

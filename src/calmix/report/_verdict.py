@@ -62,7 +62,8 @@ def _with_faults(faults: list[Finding], doubts: list[Doubt], summary: Json) -> t
     headline = first.headline if leading is first else _and_also(first.headline, leading, faults)
     text, groups = first.detail, [one.group for one in faults if one.group and one.material]
     if groups and groups != [first.group]:
-        text += f" It is materially off in {plural(len(groups), 'group')}: {', '.join(map(group_title, groups))}."
+        how = "materially off" if all(one.group for one in faults) else "further off than elsewhere"
+        text += f" It is {how} in {plural(len(groups), 'group')}: {', '.join(map(group_title, groups))}."
     if first.material:
         return leading.status, headline, text, _remedy([one for one in faults if one.material], summary)
     if doubts:
