@@ -92,6 +92,12 @@ def test_labels_and_columns_as_people_have_them():
         audit(words, risk)
 
 
+@pytest.mark.parametrize(("labels", "cause"), [(["ill", "well", "Total"], "3 labels"), (["", "", ""], "label")])
+def test_labels_that_a_lone_column_cannot_score(labels, cause, tmp_path):
+    file = write_csv(tmp_path / "p.csv", {"label": labels, "risk": [0.1, 0.2, 0.3]})
+    assert cause in refusal("audit", file, "--probs", "risk", "--positive", "ill")
+
+
 @pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
 @pytest.mark.parametrize(
     ("y", "risk"),

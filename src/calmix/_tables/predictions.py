@@ -279,14 +279,20 @@ def _two_classes(column: str, named: str, levels: list[str], positive: str | Non
     [position] = match([named], levels)
     if position >= 0 and len(levels) <= 2:
         return [*([level for level in levels if level != levels[position]] or [f"not {named}"]), levels[position]]
+    if positive is not None and not levels:
+        return [f"not {positive}", positive]
     if pair := no_and_yes(levels):
         return pair
+    if len(levels) > 2:
+        raise CalmixError(
+            f"The one column {quote(column)} can score two classes, and there are {len(levels):,} labels: "
+            f"{quote_all(levels)}. Correct the labels, or give a column for each class."
+        )
     if positive is not None and len(levels) == 2:
         return levels if find_positive(positive, levels) else levels[::-1]
     raise CalmixError(
         f"Cannot tell which class the one column {quote(column)} is the score of; the labels are {quote_all(levels)}. "
-        f"With two classes, name it p_<class> or logit_<class>, or pass {option('positive')}; with more, give a column "
-        "for each."
+        f"Name it p_<class> or logit_<class>, or pass {option('positive')}."
     )
 
 
