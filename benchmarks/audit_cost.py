@@ -7,7 +7,7 @@ import numpy as np
 from common import calmix, overconfident, table
 
 SIZES = ((10_000, 10, "npz"), (10_000, 10, "csv"), (100_000, 10, "npz"), (10**6, 10, "npz"), (10**6, 10, "csv"))
-SIZES += ((5_000, 1000, "npz"), (50_000, 1000, "npz"))
+SIZES += ((10**6, 2, "npz"), (5_000, 1000, "npz"), (50_000, 1000, "npz"))
 
 
 def cost(rows: int, classes: int, kind: str) -> list[str]:

@@ -67,8 +67,8 @@ def test_a_regression_s_bias_is_not_hidden_by_its_coverage():
     y = np.random.default_rng(0).normal(0.8, 0.65, 2000)
     verdict = audit(y, mean=np.zeros(2000), std=np.ones(2000)).verdict
     assert (verdict["status"], verdict["findings"][0]["kind"]) == ("miscalibrated", "bias")
-    assert "low by 0.7" in verdict["headline"] or "low by 0.8" in verdict["headline"]
-    assert verdict["findings"][0]["low"] < -0.8 + 0.02 < verdict["findings"][0]["high"] + 0.04
+    assert f"low by {y.mean():.3f}" in verdict["headline"]
+    assert verdict["findings"][0]["low"] < -0.8 < verdict["findings"][0]["high"]
 
 
 def test_the_place_where_intervals_fail_is_named():
@@ -78,7 +78,7 @@ def test_the_place_where_intervals_fail_is_named():
     report = audit(y, mean=mean, std=np.ones(5000))
     assert report.metrics["coverage"]["value"] == pytest.approx(0.9, abs=0.01)
     assert (report.verdict["findings"][0]["kind"], report.verdict["status"]) == ("coverage", "miscalibrated")
-    assert "highest" in report.verdict["headline"] or "top" in report.verdict["headline"]
+    assert "too narrow in the top fifth of its predictions" in report.verdict["headline"]
 
 
 def test_a_good_model_on_few_rows_has_no_fault_found():
