@@ -176,7 +176,8 @@ def test_a_confidence_beside_right_or_wrong_is_audited_and_calibrated(tmp_path):
     run("predict", tmp_path / "run", file, "--out", tmp_path / "out.csv")
     corrected = np.array(read_csv(tmp_path / "out.csv")["confidence"], float)
     assert np.abs(corrected - 0.007 * stated).mean() < 0.03
-    assert run_json("audit", tmp_path / "out.csv")["metrics"]["ece"]["value"] < 0.02
+    after, direct = run_json("audit", tmp_path / "out.csv"), audit(correct=right, confidence=corrected)
+    assert (after["verdict"]["status"], after["metrics"]) == ("calibrated", direct.metrics)
     frame = calibrate(correct=right, confidence=stated / 100).predictor.predict_frame({"confidence": stated / 100})
     assert frame["confidence"].to_numpy() == pytest.approx(corrected)
-    assert "%" in refusal("audit", write_csv(file, cells | {"sure": stated}), *options)
+    assert "percentages" in refusal("audit", write_csv(file, cells | {"sure": stated}), *options)

@@ -31,9 +31,7 @@ def judge(rows: Predictions, summary: Json, bins: int) -> tuple[Json, list[Findi
         advice = "Nothing here speaks against the model. Where an error of that size matters, check it on more rows."
     else:
         status, headline = "calibrated", "The model is well calibrated."
-        places = (
-            "overall, along its predictions and in each group" if rows.group else "overall and along its predictions"
-        )
+        places = f"overall{', in each group,' if rows.group else ''} and on average along its predictions"
         text = f"{_averages(rows, summary)} The rows rule out {TOLERANCE_WORDS[rows.task]}, {places}."
         advice = "Its confidence can be taken at face value on rows like these."
     if no_skill := check_skill(rows):
