@@ -57,6 +57,14 @@ def test_groups_that_are_off_in_opposite_directions_are_both_named():
     assert flags == [("site", True), ("site", True), ("shift", False), ("shift", False)]
 
 
+def test_a_group_that_shares_the_overall_fault_is_not_cleared():
+    y = np.concatenate([events(1200, 2000), events(600, 2000)])
+    verdict = audit(y, np.full(4000, 0.7), groups=np.repeat(["north", "south"], 2000)).verdict
+    assert verdict["headline"].startswith("In the group 'south'")
+    assert "Overall it is overconfident" in verdict["headline"]
+    assert "north" not in verdict["text"]
+
+
 def test_beside_an_overall_fault_only_the_groups_that_are_further_off_are_named():
     y = np.concatenate([events(1200, 2000), events(1200, 2000), events(600, 2000), events(620, 2000)])
     verdict = audit(y, np.full(8000, 0.7), groups=np.repeat(["north", "west", "south", "east"], 2000)).verdict
