@@ -4,6 +4,7 @@ torchrun --nproc-per-node 2 examples/ddp.py
 """
 
 import torch
+import torch.distributed.nn  # torch would import it later, and it would then hold the process group for good
 from sklearn.datasets import load_digits
 from torch import distributed, nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
@@ -32,4 +33,5 @@ for epoch in range(15):
 if distributed.get_rank() == 0:
     with torch.no_grad():
         print(calmix.audit(y[1400:], logits=network.eval()(x[1400:])))
+del model  # a process group that is still held keeps its threads, and they can abort the exit
 distributed.destroy_process_group()

@@ -96,7 +96,7 @@ def test_state_fits_only_its_own_method_and_model():
 
 
 SHARING = """
-import sys, torch
+import gc, sys, weakref, torch, torch.distributed.nn
 from calmix.mixing import SKMixup
 torch.distributed.init_process_group("gloo")
 rank = torch.distributed.get_rank()
@@ -109,7 +109,11 @@ for ids in (batches[rank], batches[1 - rank]):
     step = method.step(model, x[ids], ids % 3, ids=ids)
     step.loss.backward()
 torch.save([method.state_dict()["memory"][:12], step.mix.weight], f"{sys.argv[1]}/{rank}.pt")
+world = weakref.ref(torch.distributed.group.WORLD)
+del model
+gc.collect()
 torch.distributed.destroy_process_group()
+assert world() is None, "the group outlived its end, so its threads can abort the exit"
 """
 
 

@@ -1,8 +1,8 @@
 """One remembered embedding for each training row, so that distances need no pass of their own."""
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, distributed
@@ -14,6 +14,7 @@ from calmix.mixing._distance import flat
 from calmix.mixing._tensors import check_rows, require
 
 MAX_ROWS = 30_000_000
+_HOST_GROUPS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # weak: a group kept past its end can abort the exit
 # Two bytes a value, and an eighth of spare rows so that growing is rare: at most 504 bytes a row.
 _WIDTH, _GROWTH = 224, 1.125
 
@@ -135,7 +136,10 @@ def _from_all_ranks(ids: Tensor, update: Tensor) -> tuple[Tensor, Tensor]:
     return torch.tensor([row for rows in everyone for row in rows], device="cpu"), updates
 
 
-@cache
 def _host_group(world: Any) -> Any:
     """Ids travel between hosts on gloo. On NCCL they would go by the GPU, and reading them would wait for it."""
-    return world if "gloo" in distributed.get_backend(world) else distributed.new_group(backend="gloo")
+    if "gloo" in distributed.get_backend(world):
+        return world
+    if world not in _HOST_GROUPS:
+        _HOST_GROUPS[world] = distributed.new_group(backend="gloo")
+    return _HOST_GROUPS[world]
