@@ -22,6 +22,8 @@ def as_flag(name: str, value: object) -> str:
     flag = "--set" if name == "settings" else f"--{name.replace('_', '-')}"
     if value is None or value is True:
         return flag
+    if value is False:
+        return f"--no-{flag[2:]}"
     return f"{flag} {value if re.fullmatch(_PLAIN_WORD, str(value)) else quote(value)}"
 
 

@@ -33,6 +33,7 @@ MODEL, WEIGHTS = "model.json", "weights.safetensors"
 METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.csv", "report.html"
 RUN_FILES = (MODEL, WEIGHTS, METRICS, PREDICTIONS, REPORT)
 CHECKPOINT = "checkpoint.safetensors"  # only while training is unfinished
+EMBEDDINGS = ".embeddings"  # a frozen backbone's, kept while more training may need them
 _INCOMING, _STAGING = ".incoming", ".staging-"
 
 
@@ -147,6 +148,7 @@ def write_run(
         _move_in(folder)
         for name in {*RUN_FILES, CHECKPOINT} - set(contents):  # these belong to the run that was replaced
             (folder / name).unlink(missing_ok=True)
+        shutil.rmtree(folder / EMBEDDINGS, ignore_errors=True)
         for stale in folder.glob(_STAGING + "*"):  # left by a process that was killed as it wrote
             shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
 

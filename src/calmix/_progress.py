@@ -22,7 +22,9 @@ def print_description(description: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def progress_bar(visible: bool) -> Iterator[Progress]:
+def progress_bar(
+    visible: bool, title: str = "Training {}", count: str = "epoch {:,} of up to {:,}"
+) -> Iterator[Progress]:
     """A bar on a terminal. In a log, a line when a method starts, and then at most two a minute."""
     if not visible:
         yield lambda *_: None
@@ -31,7 +33,7 @@ def progress_bar(visible: bool) -> Iterator[Progress]:
     from rich.console import Console
 
     console = Console(stderr=True)
-    name_column = progress.TextColumn("Training {task.description}", markup=False)
+    name_column = progress.TextColumn(title.format("{task.description}"), markup=False)
     columns = name_column, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
     bars = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
     tasks: dict[str, progress.TaskID] = {}
@@ -48,7 +50,7 @@ def progress_bar(visible: bool) -> Iterator[Progress]:
         bars.update(tasks[name], completed=done)
         if not console.is_terminal and time.monotonic() - logged > 30:
             logged = time.monotonic()
-            print(f"Training {printable(name)}: epoch {math.ceil(done)} of up to {planned}", file=sys.stderr)
+            print(f"{title.format(printable(name))}: {count.format(math.ceil(done), planned)}", file=sys.stderr)
 
     try:
         yield update

@@ -91,7 +91,6 @@ def test_confident_mistakes_are_shown_as_the_images_they_are(photos, tmp_path):
     made = calmix.train(photos, test=tmp_path / "test", epochs=5, out=tmp_path / "run")
     result = made.report.to_dict()
     assert [row["file"] for row in result["review"]["confidently_wrong"]] == ["green/<b>.png"]
-    assert result["method"]["space"] == "embedding"
     assert np.array_equal(made.report._sections.mistakes.images, blobs(9, seed=1)[0][3:4])
     assert "<b>" not in (tmp_path / "run/report.html").read_text(encoding="utf-8")
 
@@ -217,7 +216,7 @@ def test_resuming_something_else_is_refused_and_loses_nothing(photos, tmp_path, 
     assert calmix.load(out).task == "classification"
     assert "--resume" in refusal(*command)
     assert "--epochs 2, not 3" in refusal(*command, "--resume", "--epochs", 3)
-    assert "--method 'sk (tau_max=0.01)', not mixup" in refusal(*command, "--resume", "--method", "mixup")
+    assert "--method auto, not mixup" in refusal(*command, "--resume", "--method", "mixup")
     write_images(photos, 123, seed=9)
     assert "other images or labels" in refusal(*command, "--resume")
     assert contents(out) == saved

@@ -6,11 +6,21 @@ from sklearn.datasets import load_digits
 from support import blobs
 
 from calmix import CalmixError
-from calmix._inputs.images.decode import as_pixels, decode, size_of
+from calmix._inputs.images.decode import Decoder, as_images, size_of
+from calmix._inputs.images.images import Images
 from calmix._learners.pixels.augment import Augment
 
 GREY = np.repeat(np.repeat(np.array([[0, 80, 160], [240, 120, 40]], np.uint8), 16, axis=0), 16, axis=1)
 RGB = np.repeat(GREY[..., None], 3, axis=2)
+
+
+def decode(path, size):
+    return Decoder(size)(path)
+
+
+def as_pixels(x, name):
+    x = as_images(x, name)
+    return Images.of(x, Decoder(x.shape[1:3])).read()
 
 
 @pytest.mark.parametrize(
@@ -87,7 +97,7 @@ def test_the_batched_crop_and_flip_is_torchvisions(device):
     padded = functional.pad(image.permute(2, 0, 1), [3, 2], padding_mode="reflect")
     crops = [functional.crop(padded, top, left, 16, 24) for top in range(5) for left in range(7)]
     possible = {view.permute(1, 2, 0).numpy().tobytes() for crop in crops for view in (crop, crop.flip(2))}
-    batch = Augment(crop=True, flip=True).whole_batch(image.to(device).expand(2000, -1, -1, -1))
+    batch = Augment(crop=True, flip=True).whole_batch(image.to(device).expand(2000, -1, -1, -1), 1 / 8)
     assert {view.tobytes() for view in batch.cpu().numpy()} == possible
 
 

@@ -69,7 +69,7 @@ def test_a_table_of_paths(tmp_path):
     assert prepared(table, "grams").learner.task.name == "regression"
     assert prepare(table, "colour", drop="photo").data.kind.key == "schema"
     paths[4].unlink()
-    with pytest.raises(CalmixError, match=r"4.png' \(No such file"):
+    with pytest.raises(CalmixError, match=r"Cannot find 1 image of column 'photo' .*4.png"):
         prepared(table, "colour")
 
 
@@ -130,13 +130,13 @@ def test_folders_that_are_not_classes(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "options", "model", "size"),
     [
-        ((28, 28), {}, "convnet", (28, 28)),
-        ((32, 64), {}, "convnet", (32, 64)),
-        ((90, 70), {}, "timm/resnet18.a1_in1k", (96, 96)),
-        ((300, 400), {}, "timm/resnet18.a1_in1k", (224, 224)),
+        ((28, 28), {}, "fastnet", (28, 28)),
+        ((32, 64), {}, "fastnet", (32, 64)),
+        ((90, 70), {"freeze": False}, "timm/resnet18.a1_in1k", (96, 96)),
+        ((300, 400), {"augment": "crop"}, "timm/resnet18.a1_in1k", (224, 224)),
         ((300, 400), {"model": "resnet34"}, "resnet34", (48, 64)),
         ((32, 32), {"model": "timm/vit_tiny_patch16_224"}, "timm/vit_tiny_patch16_224", (224, 224)),
-        ((32, 32), {"size": 16}, "convnet", (16, 16)),
+        ((32, 32), {"size": 16}, "fastnet", (16, 16)),
     ],
 )
 def test_the_model_and_size_suit_the_images(tmp_path, shape, options, model, size):
@@ -166,7 +166,7 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     write_images(tmp_path, 30)
     for name in ("timm", "torchvision.transforms"):
         monkeypatch.setitem(sys.modules, name, None)
-    assert prepared(tmp_path).learner.recipe.model == "convnet"
+    assert prepared(tmp_path).learner.recipe.model == "fastnet"
     for options in ({"model": "timm/resnet18"}, {"augment": "jitter"}):
         with pytest.raises(CalmixError, match=r'pip install ".\[vision\]"'):
             prepared(tmp_path, **options)

@@ -26,7 +26,6 @@ class Prepared(NamedTuple):
 
 class InputKind(ABC):
     key: ClassVar[str]  # under which its encoder is saved in model.json
-    cross_validated: ClassVar[bool] = True  # its learner takes folds; if not, validation rows and a checkpoint
 
     @abstractmethod
     def claims(self, options: TrainOptions) -> bool: ...
@@ -42,7 +41,10 @@ class InputKind(ABC):
     def restore(self, model: Json, tensors: Tensors) -> tuple[Encoder, Scorer]: ...
 
     def examine(
-        self, predictor: Predictor, test: Dataset, predictions: Predictions, seed: int
+        self, predictor: Predictor, data: Datasets, predictions: Predictions, seed: int, repeated: bool
     ) -> tuple[Json, Gallery | None]:
-        """Further keys for the report, and a gallery of the confident mistakes."""
+        """Further keys for the report, and a gallery of the confident mistakes.
+
+        `data` is not encoded, and `predictions` are of its test rows. A comparison's runs are `repeated`.
+        """
         return {}, None

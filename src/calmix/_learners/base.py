@@ -16,7 +16,7 @@ from calmix._folders import Json, Tensors, prefixed, under
 from calmix._learners.checkpoint import Checkpoint
 from calmix._learners.methods import describe_method, method_title
 from calmix._pipeline.dataset import Dataset
-from calmix._pipeline.postprocessor import Network
+from calmix._pipeline.outliers import Network
 from calmix._pipeline.scorer import Scorer
 from calmix._pipeline.split import Datasets
 from calmix._pipeline.task import Task
@@ -43,6 +43,7 @@ class History:
     scaled: list[float] = field(default_factory=list)
     pairs: Array = field(default_factory=lambda: np.empty((2, 0), np.float32))  # distances, and weights
     examples: Tensors = field(default_factory=dict)  # a few of the last mixes, from near to far
+    steering: list[tuple[float, float]] = field(default_factory=list)  # each epoch's tau_max and training loss
     seconds: float = 0.0  # of all epochs, validation and checkpoints included
     passes: float = 0.0  # forward passes in a step, and its peak memory, if a `Callback` measured them
     peak_bytes: float = 0.0
@@ -78,11 +79,13 @@ class History:
     def state(self) -> Tensors:
         cost = np.array([self.seconds, self.passes, self.peak_bytes])
         history = {"losses": np.array([self.raw, self.scaled]), "pairs": self.pairs, "cost": cost}
+        history["steering"] = np.array(self.steering)
         return history | prefixed("weights", self.weights) | prefixed("examples", self.examples)
 
     def load(self, state: Tensors) -> None:
         (self.raw, self.scaled), self.pairs = state["losses"].tolist(), state["pairs"]
         self.weights, self.examples = under("weights", state), under("examples", state)
+        self.steering = [(tau_max, loss) for tau_max, loss in state.get("steering", np.empty(0)).tolist()]
         self.seconds, self.passes, self.peak_bytes = state["cost"].tolist()
 
 

@@ -73,6 +73,7 @@ class Source:
     parts: dict[str, Dataset]  # "train"; and "validation" and "test", if they were given apart
     keys: Callable[[View], Iterator[Array]]  # columns of hashes, which are equal where the features are
     repeats_by_chance: bool = True  # whether independent rows can be equal
+    cross_validated: bool = True  # its learner takes folds; if not, validation rows and a checkpoint
 
     def digest(self, *parts: str) -> str:
         """Of the values alone, so that a file may move or be saved in another format."""

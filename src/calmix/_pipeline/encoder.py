@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError, option, quote_path
-from calmix._folders import Json
+from calmix._folders import Json, Tensors
 from calmix._pipeline.task import Task
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import is_npz
@@ -46,6 +46,9 @@ class Encoder(ABC):
 
     @abstractmethod
     def dump(self) -> Json: ...
+
+    def tensors(self) -> Tensors:
+        return {}
 
     def _table(self, data: Any, options: ReadOptions) -> Table:
         if is_npz(data):

@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from calmix._errors import CalmixError, check_count, option, quote, quote_all, quote_path
+from calmix._errors import CalmixError, as_flag, check_count, option, quote, quote_all, quote_path
+from calmix._folders import PathLike
 from calmix._pipeline.layout import ProcessLayout
 from calmix._pipeline.postprocessor import check_calibrator
 from calmix._tables.options import ReadOptions, from_arguments
@@ -15,11 +16,13 @@ from calmix._tables.read import read_table
 from calmix._tables.table import Table
 
 MAX_EPOCHS = 100_000
+_NOT_FLAGS = {"data", "calibrator", "resume", "reading", "layout", "table", "out", "verbose", "freeze"}
+_NOT_FLAGS |= {"pixel_method", "format1"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions:
-    """Each field is named as its argument in Python, and as its flag."""
+    """A field that the user gives is named as its argument in Python, and as its flag."""
 
     data: Any = None  # a path, or a table in memory
     target: str | None = None
@@ -36,10 +39,15 @@ class TrainOptions:
     model: str | None = None
     size: int | None = None
     augment: str | None = None
+    freeze: bool | None = None
     calibrator: Any = "auto"
     resume: bool = False
+    out: PathLike | None = None
+    verbose: bool = False
     reading: ReadOptions = field(default_factory=ReadOptions)
     layout: ProcessLayout = field(default_factory=ProcessLayout)
+    pixel_method: str | None = None  # what, among the methods and their settings, cannot work on embeddings
+    format1: bool = False  # whether the work was begun by that release, whose defaults it keeps
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
@@ -49,6 +57,8 @@ class TrainOptions:
         if self.epochs is not None:
             check_count(option("epochs"), self.epochs, 1, MAX_EPOCHS)
         check_calibrator(self.calibrator)
+        if not isinstance(self.freeze, bool | None):
+            raise CalmixError(f"{option('freeze')} takes True or False, not {quote(self.freeze)}.")
         for name in ("target", "weight", "split_by", "time"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise CalmixError(f"{option(name)} takes the name of a column as text, not a {type(value).__name__}.")
@@ -61,6 +71,19 @@ class TrainOptions:
     @property
     def path(self) -> Path | None:
         return Path(self.data) if isinstance(self.data, str | os.PathLike) else None
+
+    @property
+    def folder(self) -> Path | None:
+        return None if self.out is None else Path(self.out)
+
+    @property
+    def image_options(self) -> list[str]:
+        """Those given that only images take, as the caller wrote them."""
+        asked = {"size": self.size is not None, "model": self.model not in (None, "mlp")}
+        asked["augment"] = self.augment not in (None, "none")
+        return [option(name) for name in asked if asked[name]] + [option("freeze", self.freeze)] * (
+            self.freeze is not None
+        )
 
     @property
     def name(self) -> str:
@@ -96,9 +119,7 @@ class TrainOptions:
             return None
         given: dict[str, Any] = vars(self) | vars(self.reading) | {"skip_rows": self.reading.skip_rows or None}
         words = [str(self.data)]
-        for name in [
-            name for name in given if name not in ("data", "calibrator", "resume", "reading", "layout", "table")
-        ]:
+        for name in [name for name in given if name not in _NOT_FLAGS]:
             for value in given[name] if isinstance(given[name], tuple) else [given[name]]:
                 words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
-        return words
+        return words + ([] if self.freeze is None else [as_flag("freeze", self.freeze)])

@@ -1,79 +1,23 @@
 """All that follows a model's outputs: the calibrator, and the thresholds for abstaining, for sets and for outliers."""
 
 import copy
-import math
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError, check_choice, check_count, option, plural, suppress_warnings
 from calmix._folders import Json, Tensors, prefixed, under
+from calmix._pipeline.outliers import Network, OutlierDetector
 from calmix._pipeline.task import Regression, Task, make_task
 from calmix._predictions import Gaussians, Predictions, Probabilities, effective_rows
-from calmix._rows import Rows
 from calmix._splits import assign_folds
 from calmix.calibrators import Auto, Calibrator, Conformal, Identity, Temperature, VarianceScaling
 from calmix.calibrators._auto import FOLDS
 from calmix.calibrators._base import check_takes_weights, dump, is_built_in, smoothed
-from calmix.calibrators._conformal import effective_sample
 from calmix.calibrators._names import CALIBRATORS, restore
 from calmix.calibrators._thresholds import Thresholds
-
-REFERENCE_ROWS = 2048
-_FALSE_ALARMS = 0.01
-_CHUNK_ROWS = 256
-
-
-@dataclass(frozen=True)
-class OutlierDetector:
-    """The score is the distance to the nearest of a sample of training embeddings (Sun et al. 2022).
-
-    For images, embeddings are scaled to unit length first: an unfamiliar image excites few features, and would
-    otherwise look close to everything. In a table, it is an extreme row that makes a long embedding.
-    """
-
-    reference: Array  # float32 (rows, width)
-    unit_length: bool
-    threshold: float = math.inf
-
-    @classmethod
-    def fit(cls, network: "Network") -> Self:
-        """With fewer than 99 unseen rows the threshold is their largest score, which one new row in n + 1 exceeds."""
-        detector = cls(network.reference, network.unit_length)
-        scores = effective_sample(detector.scores(network.unseen), network.unseen_rows)
-        highest = float(scores[min(len(scores), math.ceil((len(scores) + 1) * (1 - _FALSE_ALARMS))) - 1])
-        return replace(detector, threshold=highest * (1 + 1e-6) + 1e-5)  # rounding alone flags nothing
-
-    def scores(self, embeddings: Array) -> Array:
-        points, (reference, centre, centred, lengths) = self._scaled(embeddings), self._index
-        nearest = np.empty(len(points), int)
-        for start in range(0, len(points), _CHUNK_ROWS):
-            distances = (points[start : start + _CHUNK_ROWS] - centre) @ centred
-            nearest[start : start + _CHUNK_ROWS] = np.add(distances, lengths, out=distances).argmin(axis=1)
-        return np.linalg.norm(points.astype(float) - reference[nearest], axis=1)
-
-    def _scaled(self, points: Array) -> Array:
-        return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12) if self.unit_length else points
-
-    @cached_property
-    def _index(self) -> tuple[Array, Array, Array, Array]:
-        """The product form of a distance cancels digits, so the common offset goes first."""
-        reference = self._scaled(self.reference)
-        centred = reference - reference.mean(axis=0)
-        return reference, reference.mean(axis=0), np.ascontiguousarray(-2 * centred.T), np.square(centred).sum(axis=1)
-
-
-class Network(NamedTuple):
-    """What is known of a model that calmix trained, beside its outputs."""
-
-    rows: int  # that it was trained and calibrated on
-    reference: Array  # embeddings of rows that it learned from
-    unseen: Array  # and of rows that it did not
-    unseen_rows: Rows
-    unit_length: bool
 
 
 @dataclass(frozen=True)
@@ -119,11 +63,11 @@ class PostProcessor:
         held_out = self.thresholds.tensors if self.thresholds else {}
         tensors = prefixed("calibrator", tensors) | prefixed("held_out", held_out)
         if self.outliers:
-            outliers = {"unit_length": self.outliers.unit_length, "threshold": self.outliers.threshold}
+            outliers, arrays = self.outliers.dump()
             model |= {"target": self.task.target, "rows": self.rows, "units": None, "outliers": outliers}
             if isinstance(self.task, Regression):
                 model["units"] = {"centre": self.task.centre, "scale": self.task.scale, "spread_power": self.std_power}
-            tensors["outliers.reference"] = self.outliers.reference
+            tensors |= prefixed("outliers", arrays)
         return model, tensors
 
     @classmethod
@@ -135,7 +79,7 @@ class PostProcessor:
         if "architecture" not in model:
             return cls(make_task("label", model["classes"], None, positive), calibrator, thresholds)
         task = make_task(model["target"], model["classes"], model["units"], positive)
-        outliers = OutlierDetector(tensors["outliers.reference"], **model["outliers"])
+        outliers = OutlierDetector.restore(model["outliers"], under("outliers", tensors))
         power = model["units"]["spread_power"] if isinstance(task, Regression) else 1.0
         return cls(task, calibrator, thresholds, outliers, power, int(model["rows"]))
 

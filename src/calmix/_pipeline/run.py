@@ -35,7 +35,7 @@ class Run:
         predictor = self.predictor
         (model, tensors), (scorer, weights) = predictor.postprocessor.dump(), predictor.scorer.dump()
         model |= scorer | self._provenance | predictor.encoder.dump() | {"na": predictor.encoder.na}
-        write_run(Path(path), model, tensors | weights, self._files(), overwrite)
+        write_run(Path(path), model, tensors | weights | predictor.encoder.tensors(), self._files(), overwrite)
 
     def _files(self) -> dict[str, bytes]:
         rows = self._predictions

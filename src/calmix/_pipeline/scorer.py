@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,8 @@ _CHUNK_ROWS = 256
 
 
 class Scorer(ABC):
-    unit_length: ClassVar[bool] = False  # whether its embeddings are compared by direction alone
+    unit_length = False  # whether its embeddings are compared by direction alone
+    layers: tuple[int, ...] = ()  # the widths of the earlier layers' statistics with which an embedding starts
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
         self.architecture, self.weights = architecture, weights
@@ -42,7 +43,8 @@ class IdentityScorer(Scorer):
 
 
 class EnsembleScorer(Scorer):
-    """MLPs whose members' outputs are averaged, each MLP by its share. The embedding is the first member's.
+    """MLPs whose members' outputs are averaged, each MLP by its share. The embedding is the first member's,
+    unless the features are a backbone's embeddings already.
 
     Products are in float64: BLAS rounds a row by its place in the batch, which in float32 shows in the eighth digit.
     """
@@ -52,13 +54,14 @@ class EnsembleScorer(Scorer):
         lookup("kind of network", architecture["kind"], {"blend": None})
         check_count("The number of networks", len(architecture["networks"]), 1, 100)
         self._networks = [_MLP(one, under(f"networks.{k}", weights)) for k, one in enumerate(architecture["networks"])]
+        self.unit_length = architecture.get("embedded", False)
 
     def batches(self, features: Array) -> Iterator[tuple[Array, Array]]:
         for start in range(0, len(features), _CHUNK_ROWS):
             x = features[start : start + _CHUNK_ROWS]
             outputs, embeddings = zip(*(network(x) for network in self._networks), strict=True)
             total: Any = sum(share * output for share, output in zip(self.architecture["shares"], outputs, strict=True))
-            yield total, embeddings[0].astype(np.float32)
+            yield total, (x if self.unit_length else embeddings[0]).astype(np.float32)
 
 
 def _relu(x: Array) -> Array:
@@ -78,13 +81,15 @@ class _MLP:
     """What `_learners.vectors.mlp` computes outside training. Activations are (members, rows, width)."""
 
     def __init__(self, settings: Json, weights: Tensors) -> None:
-        check_count("depth", settings["depth"], 1, 100)
+        depth = settings["depth"]
+        check_count("depth", depth, 0, 100)
         self._activation = lookup("activation", settings["activation"], _ACTIVATIONS)
         self._embedding, self._layers = under("block1.0", weights), []
-        for name in ("block1.2", *(f"block{number}.0" for number in range(2, settings["depth"] + 1)), "head"):
+        for name in (*["block1.2"][:depth], *(f"block{number}.0" for number in range(2, depth + 1)), "head"):
             weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
             weight = weight.reshape(settings["members"], -1 if name == "head" else settings["width"], weight.shape[1])
             self._layers.append((np.ascontiguousarray(weight.mT, float), bias.reshape(len(weight), 1, -1)))
+        self._members = settings["members"]
         weight, bias = self._layers.pop(0)  # all members read the same input, so one product serves them
         self._first = np.hstack(list(weight)), (bias - self._embedding["centre"][None] @ weight).ravel()
 
@@ -94,7 +99,9 @@ class _MLP:
         bins = np.add(bins, offset, out=bins).clip(0, 1, out=bins).reshape(len(x), -1)
         hidden = np.hstack([x, bins], dtype=float) @ self._first[0]
         hidden += self._first[1]
-        hidden = self._activation(hidden).reshape(len(x), len(self._layers[0][0]), -1).swapaxes(0, 1)
+        if not self._layers:  # a linear model
+            return hidden.reshape(len(x), self._members, -1).mean(axis=1), x
+        hidden = self._activation(hidden).reshape(len(x), self._members, -1).swapaxes(0, 1)
         *blocks, (head, last_bias) = self._layers
         for weight, bias in blocks:
             hidden = hidden @ weight

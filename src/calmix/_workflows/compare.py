@@ -19,6 +19,7 @@ from calmix._progress import Progress, print_description, progress_bar
 from calmix._splits import jackknife_blocks
 from calmix._workflows.candidates import Candidate, candidates, folder_name
 from calmix._workflows.experiment import Experiment, TrainingData
+from calmix._workflows.pixels import pixel_method
 from calmix._workflows.plans import ExperimentFolder
 from calmix.calibrators import Calibrator, VarianceScaling
 from calmix.calibrators._base import is_built_in
@@ -49,6 +50,7 @@ def compare(
     time: str | None = None,
     calibrator: str | Calibrator | VarianceScaling = "auto",
     model: str | None = None,
+    freeze: bool | None = None,
     size: int | None = None,
     augment: str | None = None,
     verbose: bool = False,
@@ -79,7 +81,9 @@ def compare(
         split_by: A column whose equal values mark a cluster, such as one patient's rows. A cluster is never split.
         time: A column by which to order the rows: later ones calibrate, and the latest test.
         calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
-        model: For images: "convnet", "resnet18", "resnet34" or "timm/NAME".
+        model: For images: "fastnet", "convnet", "resnet18" or "resnet34"; or a pretrained "hf/NAME" or "timm/NAME",
+            where NAME may be a folder.
+        freeze: For images: whether to embed them once with a pretrained model, and train only heads on that.
         size: For images: the longer side, in pixels.
         augment: For images: "auto", "none", "crop", "crop-flip", "jitter", "autoaugment" or "randaugment".
         verbose: Whether to print what was understood, and show progress.
@@ -95,6 +99,7 @@ def compare(
     check_count(option("seeds"), seeds, 1, MAX_SEEDS)
     folder = ExperimentFolder.open(Path(out), "comparison", options)
     with collect_warnings() as notes, progress_bar(verbose) as progress:
+        options = replace(options, pixel_method=pixel_method(labelled.values()), format1=folder.format == 1)
         experiment, plan = folder.first_experiment(TrainingData.read(options), seed=0)
         built = {label: experiment.method(*candidate) for label, candidate in labelled.items()}
         describe = Method.to_dict if folder.format == 1 else describe_method
@@ -165,7 +170,7 @@ def _train_one(
     meter = CostMeter(lambda name, *done: progress(f"{name}, seed {experiment.seed}", *done))
     with collect_warnings() as own:
         fitted = experiment.fit(experiment.method(*candidate), meter, Checkpoint(path, {}, split, resume=True))
-        run, after, before = experiment.evaluate(fitted, [*notes, *own])
+        run, after, before = experiment.evaluate(fitted, [*notes, *own], repeated=True)
     if is_built_in(experiment.data.options.calibrator):
         run.save(path, overwrite=True)
     else:

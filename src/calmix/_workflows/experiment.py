@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from calmix._errors import quote
+from calmix._errors import quote, suppress_warnings
 from calmix._folders import Json
 from calmix._inputs import kind_of_data
 from calmix._inputs.base import InputKind, Prepared
@@ -44,7 +44,7 @@ class TrainingData:
 
     def split(self, seed: int, format1: bool = False, test: bool = True) -> Split:
         copies = None if format1 else self.copies
-        return Split.draw(self.source, copies, seed, folds=self.kind.cross_validated, test=test)
+        return Split.draw(self.source, copies, seed, folds=self.source.cross_validated, test=test)
 
     def prepare(self, split: Split, seed: int, format1: bool = False) -> "Experiment":
         """In a comparison or tuning of `format1`, training treats all rows as independent, as its first runs did."""
@@ -58,10 +58,10 @@ class TrainingData:
         if data.test and data.test.group is not None:
             check_groups(data.test.group)
         prepared = self.kind.prepare(replace(self.source, task=task), data, self.options)
-        if format1 and self.kind.cross_validated:
+        if format1 and self.source.cross_validated:
             prepared = prepared._replace(learner=replace(prepared.learner, controls=False))  # type: ignore[call-arg]
         description = {"Task": str(task)} | self._describe(data) | prepared.description
-        return Experiment(self, split, seed, prepared._replace(description=description), format1)
+        return Experiment(self, split, data, seed, prepared._replace(description=description), format1)
 
     def _describe(self, data: Datasets) -> dict[str, str]:
         folds = f", in {data.folds.max() + 1} folds" if len(data.folds) else ""
@@ -113,6 +113,7 @@ class Experiment:
 
     data: TrainingData
     split: Split
+    datasets: Datasets  # not encoded
     seed: int
     prepared: Prepared
     format1: bool = False
@@ -136,13 +137,14 @@ class Experiment:
         before = self._before_calibration(raw, post)
         return FittedModel(Predictor(encoder, scorer, post), before, training, self.data.source.name, self.seed)
 
-    def evaluate(self, fitted: FittedModel, notes: list[str], **extra: Any) -> Evaluation:
+    def evaluate(self, fitted: FittedModel, notes: list[str], repeated: bool = False, **extra: Any) -> Evaluation:
         """The first and only look at the test rows."""
         test, post = self.prepared.test, fitted.predictor.postprocessor
         assert test is not None
         raw = score(fitted.predictor, [test.features], **test.metadata())
         before, after = self._before_calibration(raw, post), post.calibrate(raw)
-        found, mistakes = self.data.kind.examine(fitted.predictor, test, after, self.seed)
+        with suppress_warnings():  # encoding the test rows has given them
+            found, mistakes = self.data.kind.examine(fitted.predictor, self.datasets, after, self.seed, repeated)
         extra = {"outliers": raw.average(np.asarray(raw.outlier))} | found | extra
         sections = Sections(rows_are="test rows", notes=notes, extra=extra, mistakes=mistakes)
         return Evaluation(fitted.build_run(after, before, sections), after, before)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from calmix._errors import CalmixError, collect_warnings, option, quote_path, suppress_warnings, warn
-from calmix._folders import CHECKPOINT, Json, PathLike, check_writable, is_run
+from calmix._folders import CHECKPOINT, EMBEDDINGS, Json, PathLike, check_writable, is_run
 from calmix._learners.checkpoint import Checkpoint, read_beginning
 from calmix._pipeline.layout import ProcessLayout
 from calmix._pipeline.options import TrainOptions
@@ -14,6 +15,7 @@ from calmix._pipeline.run import Run
 from calmix._progress import print_description, progress_bar
 from calmix._workflows import format1
 from calmix._workflows.experiment import TrainingData
+from calmix._workflows.pixels import pixel_method
 from calmix._workflows.plans import first_difference
 from calmix.calibrators._base import check_saveable
 
@@ -42,6 +44,7 @@ def train(
     split_by: str | None = None,
     time: str | None = None,
     model: str | None = None,
+    freeze: bool | None = None,
     size: int | None = None,
     augment: str | None = None,
     devices: int | None = None,
@@ -78,7 +81,9 @@ def train(
         test: Rows to test on in place of a fifth of `data`, in any form that `data` takes.
         split_by: A column whose equal values mark a cluster, such as one patient's rows. A cluster is never split.
         time: A column by which to order the rows: later ones calibrate, and the latest test.
-        model: For images: "convnet", "resnet18", "resnet34" or "timm/NAME".
+        model: For images: "fastnet", "convnet", "resnet18" or "resnet34"; or a pretrained "hf/NAME" or "timm/NAME",
+            where NAME may be a folder.
+        freeze: For images: whether to embed them once with a pretrained model, and train only heads on that.
         size: For images: the longer side, in pixels.
         augment: For images: "auto", "none", "crop", "crop-flip", "jitter", "autoaugment" or "randaugment".
         devices: For images: GPUs, or CPU processes, on each machine. Each further one runs the calling script again,
@@ -100,21 +105,22 @@ def train(
     ['False', 'True']
     """
     options = TrainOptions.of(locals() | {"layout": ProcessLayout.from_options(devices, nodes)})
-    folder, first = None if out is None else Path(out), options.layout.is_first
+    folder, first = options.folder, options.layout.is_first
     with nullcontext() if first else suppress_warnings(), collect_warnings() as notes:
         replacing = first and _check_folder(folder, options, overwrite)
         unfinished = folder if folder and resume and (folder / CHECKPOINT).exists() else None
         began, split = read_beginning(unfinished) if unfinished else (None, None)
-        read = TrainingData.read(options)
-        plan = {"seed": seed, "data": "" if read.kind.cross_validated else read.source.digest("train", "validation")}
+        needs, old = pixel_method([(method, settings)]), began is not None and split is None
+        read = TrainingData.read(replace(options, pixel_method=needs, format1=old))
+        plan = {"seed": seed, "data": "" if read.source.cross_validated else read.source.digest("train", "validation")}
         _check_same(began if split else None, plan, folder)
         experiment = read.prepare(split or read.split(seed, format1=began is not None), seed)
         from calmix._learners.base import Callback
         from calmix._learners.methods import describe_method, parse_settings
 
         learner, chosen = experiment.prepared.learner, experiment.method(method, parse_settings(settings))
-        plan |= learner.settings | {"method": chosen and describe_method(chosen), "epochs": learner.planned_epochs}
-        _check_same(began, format1.checkpoint_settings(experiment, chosen) if began and not split else plan, folder)
+        plan |= learner.settings | {"method": describe_method(chosen) if chosen else "auto", "epochs": learner.planned_epochs}
+        _check_same(began, format1.checkpoint_settings(experiment, chosen) if old else plan, folder)
         known = experiment.prepared.description
         print_description(known if verbose and first else {})
         checkpoint = None if folder is None else Checkpoint(folder, plan, experiment.split, resume)
@@ -138,9 +144,10 @@ def _check_folder(folder: Path | None, options: TrainOptions, overwrite: bool) -
         return False
     unfinished = (folder / CHECKPOINT).exists()
     if options.resume and not unfinished:
-        if is_run(folder):
+        if is_run(folder) and not (overwrite and (folder / EMBEDDINGS).exists()):
             raise CalmixError(f"The run in {quote_path(folder)} is finished, so there is nothing to resume.")
-        warn(f"{quote_path(folder)} has no checkpoint, so training starts from the beginning.")
+        if not (folder / EMBEDDINGS).exists():
+            warn(f"{quote_path(folder)} has no checkpoint, so training starts from the beginning.")
     check_saveable(options.calibrator)
     options.check_outside(folder)
     replacing = overwrite or (options.resume and unfinished)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from calmix._learners.methods import AUTO, describe_method, parse_settings
 from calmix._pipeline.options import TrainOptions
 from calmix._progress import print_description, progress_bar
 from calmix._workflows.experiment import Experiment, TrainingData
+from calmix._workflows.pixels import pixel_method
 from calmix._workflows.plans import ExperimentFolder
 from calmix.metrics._table import metrics_for
 from calmix.mixing import Method, NoMixup
@@ -54,6 +56,7 @@ def tune(
     split_by: str | None = None,
     time: str | None = None,
     model: str | None = None,
+    freeze: bool | None = None,
     size: int | None = None,
     augment: str | None = None,
     verbose: bool = False,
@@ -85,7 +88,9 @@ def tune(
         weight: The column of sampling weights.
         split_by: A column whose equal values mark a cluster, such as one patient's rows. A cluster is never split.
         time: A column by which to order the rows: later ones calibrate, and the latest test.
-        model: For images: "convnet", "resnet18", "resnet34" or "timm/NAME".
+        model: For images: "fastnet", "convnet", "resnet18" or "resnet34"; or a pretrained "hf/NAME" or "timm/NAME",
+            where NAME may be a folder.
+        freeze: For images: whether to embed them once with a pretrained model, and train only heads on that.
         size: For images: the longer side, in pixels.
         augment: For images: "auto", "none", "crop", "crop-flip", "jitter", "autoaugment" or "randaugment".
         verbose: Whether to print what was understood, and show progress.
@@ -103,8 +108,11 @@ def tune(
     check_count(option("trials"), trials, 0, MAX_TRIALS)
     studies.check_storage(storage)
     folder = ExperimentFolder.open(Path(out), "tuning", options)
+    options = replace(options, pixel_method=pixel_method([(method, fixed)]), format1=folder.format == 1)
     with collect_warnings() as notes:
         experiment, plan = folder.first_experiment(TrainingData.read(options), seed)
+    if options.format1:  # the printed command must not fall to another default
+        options = replace(options, model=experiment.prepared.learner.settings.get("model", options.model))
     start, space = _starting_point(experiment, method, fixed)
     plan |= {"method": start, "tuned settings": list(space)}
     ExperimentFolder.open(folder.path, folder.kind, options).check(plan)  # another worker may have begun meanwhile

@@ -25,7 +25,7 @@ def train(
     **options: Any,
 ) -> None:
     """Train a calibrated model on a table or on images, and report on it."""
-    from calmix._folders import CHECKPOINT, REPORT
+    from calmix._folders import CHECKPOINT, EMBEDDINGS, REPORT
     from calmix._pipeline.layout import ProcessLayout
     from calmix.cli._summary import say_report
 
@@ -35,6 +35,8 @@ def train(
     except KeyboardInterrupt:
         if ProcessLayout.from_options(devices, nodes).is_first and (out / CHECKPOINT).exists():
             print("Stopped. The finished epochs are saved: repeat the command with --resume.", file=sys.stderr)
+        elif (out / EMBEDDINGS).exists():
+            print("Stopped. The embeddings so far are saved: repeat the command to go on.", file=sys.stderr)
         raise
     if summary:
         say("")

@@ -18,17 +18,21 @@ from calmix.mixing._mix import Mix
 from calmix.mixing._mixup import Mixup, NoMixup
 from calmix.mixing._names import from_dict
 from calmix.mixing._quantile import QuantileMixup
+from calmix.mixing._scheduler import MixingScheduler
+from calmix.mixing._swap import FeatureSwap
 from calmix.mixing._wrappers import MixupIO, RankMixup, RegMixup
 
 __all__ = [
     "MIT",
     "CMixup",
     "CutMix",
+    "FeatureSwap",
     "LocalMixup",
     "ManifoldMixup",
     "Method",
     "Mix",
     "Mixer",
+    "MixingScheduler",
     "Mixup",
     "MixupIO",
     "NoMixup",

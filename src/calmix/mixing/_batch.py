@@ -40,6 +40,7 @@ class Batch:
     features: Tensor | None = None
     ids: Any = None
     sample_weight: Tensor | None = None
+    last_loss: Tensor | None = None  # a method that scores clean rows too scores the mixed ones last
 
     def __post_init__(self) -> None:
         self.x = plain(self.x)
@@ -94,14 +95,16 @@ class Batch:
         output = each(lambda tensor: widened(tensor) if tensor.is_floating_point() else tensor, output)
         losses = (self.criterion or _cross_entropy)(output, self.targets(output, mix))
         if scale is None and self.sample_weight is None:
-            return losses.mean()
+            self.last_loss = losses.mean()
+            return self.last_loss
         if not losses.ndim or len(losses) != self.rows:
             raise CalmixError(
                 f"{'sample_weight' if scale is None else 'LocalMixup'} needs a loss for each row, but the criterion "
                 f'returned shape {tuple(losses.shape)}. Give it reduction="none".'
             )
         losses = losses.reshape(self.rows, -1).mean(dim=1)
-        return self.mean(losses if scale is None else losses * scale, mix)
+        self.last_loss = self.mean(losses if scale is None else losses * scale, mix)
+        return self.last_loss
 
     def mean(self, values: Tensor, mix: Mix | None = None) -> Tensor:
         """A mixed row's sample weight is the mix of its two rows' weights."""

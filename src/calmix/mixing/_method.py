@@ -13,6 +13,7 @@ from calmix.mixing._mix import Mix
 from calmix.mixing._tensors import Inputs, check_floats
 
 M = TypeVar("M", bound=nn.Module)
+_WATCHED = "_mean_loss"
 
 
 class Step(NamedTuple):
@@ -27,6 +28,29 @@ class Step(NamedTuple):
     loss: Tensor
     output: Any
     mix: Mix
+
+
+class MeanLoss:
+    """Of the training steps since it was last taken. It is summed on the device, so no step waits for the host."""
+
+    def __init__(self) -> None:
+        self._total: Any = 0.0
+        self._steps = 0
+
+    def add(self, loss: Tensor) -> None:
+        if loss.requires_grad:
+            self._total, self._steps = self._total + loss.detach(), self._steps + 1
+
+    def take(self) -> float | None:
+        mean = float(self._total) / self._steps if self._steps else None
+        self._total, self._steps = 0.0, 0
+        return mean
+
+
+def watch_loss(method: "Method") -> MeanLoss:
+    """From now on, the method's steps add their loss on the mixed rows to what this returns."""
+    vars(method)[_WATCHED] = watched = MeanLoss()
+    return watched
 
 
 @dataclass(kw_only=True)
@@ -65,7 +89,10 @@ class Method:
         """
         batch = Batch(x, y, criterion, features, ids, sample_weight)
         batch.check_criterion()
-        return self._step(model, batch)
+        step = self._step(model, batch)
+        if (watched := vars(self).get(_WATCHED)) and batch.last_loss is not None:
+            watched.add(batch.last_loss)
+        return step
 
     def loss(
         self,

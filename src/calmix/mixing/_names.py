@@ -14,6 +14,7 @@ from calmix.mixing._method import Method
 from calmix.mixing._mit import MIT
 from calmix.mixing._mixup import Mixup, NoMixup
 from calmix.mixing._quantile import QuantileMixup
+from calmix.mixing._swap import FeatureSwap
 from calmix.mixing._wrappers import MixupIO, RankMixup, RegMixup
 
 METHODS: dict[str, type[Method]] = {
@@ -23,6 +24,7 @@ METHODS: dict[str, type[Method]] = {
         NoMixup,
         Mixup,
         CutMix,
+        FeatureSwap,
         ManifoldMixup,
         LocalMixup,
         CMixup,

@@ -15,7 +15,7 @@ from calmix._predictions import Answers
 from calmix.metrics._table import RISK_METRICS
 from calmix.plots._reliability import draw_regression, draw_reliability, draw_risk_coverage
 from calmix.plots._risk import draw_decisions, draw_distribution, draw_smooth
-from calmix.plots._training import draw_learning, draw_robustness, draw_weights
+from calmix.plots._training import draw_learning, draw_robustness, draw_strength, draw_weights
 from calmix.report._baseline import baseline_rows
 from calmix.report._format import HEADLINE, metric_table, sample_size
 from calmix.report._groups import group_titles
@@ -71,13 +71,17 @@ def _figures(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: i
         figures["binned"] = svg("Reliability diagram", lambda ax: draw_reliability(ax, events, "binned", bins, True))
         figures["isotonic"] = svg("Calibration curve", lambda ax: draw_reliability(ax, own, "isotonic", bins, True))
         figures["risk"] = svg("Risk-coverage curve", lambda ax: draw_risk_coverage(ax, own))
-    for name, cause in _CAUSES.items() if "robustness" in summary else ():
+    for name, cause in _CAUSES.items() if summary.get("robustness", {}).get("noise", [])[1:] else ():
         figures[name] = svg(
             f"Results under {name}", partial(draw_robustness, results=summary["robustness"][name], cause=cause)
         )
     if training := sections.training:
         kept, (distance, weight) = summary["epochs"]["kept"], training.pairs
         figures["learning"] = svg("Learning curve", lambda ax: draw_learning(ax, training.curves, kept))
+        if steering := summary.get("steering"):
+            figures["strength"] = svg(
+                "Strength of the kernel", lambda ax: draw_strength(ax, steering["tau_max"]), left=0.19
+            )
         if len(weight):
             figures["mixing"] = svg("Mixing weights against distance", lambda ax: draw_weights(ax, distance, weight))
     return figures

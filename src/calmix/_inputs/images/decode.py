@@ -1,19 +1,26 @@
 """From an image as it was saved to 8-bit RGB of the size that a network takes."""
 
+import hashlib
 import os
-from typing import TypeAlias
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError
+from calmix._inputs.images.levels import Levels, to_8_bits
 
 Size: TypeAlias = tuple[int, int]  # height, width
+Item: TypeAlias = str | Image.Image | Array  # a path, an open image, or values (H, W, C)
 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")  # Pillow hands some others to other programs
 _TURNED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+_THUMBNAIL = (32, 32)
 
 
 class Unreadable(CalmixError):
@@ -29,25 +36,16 @@ def is_image(name: str | os.PathLike[str]) -> bool:
     return os.fspath(name).lower().endswith(SUFFIXES)
 
 
-def _open(path: str) -> Image.Image:
-    Image.init()
-    return Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
-
-
-def size_of(path: str) -> Size | None:
-    """From the header alone; None if even that cannot be read."""
+@contextmanager
+def _open(item: str | Image.Image) -> Iterator[Image.Image]:
+    path = item if isinstance(item, str) else getattr(item, "filename", "") or "in memory"
     try:
-        with _open(path) as image:
-            return image.size if image.getexif().get(ExifTags.Base.Orientation) in _TURNED else image.size[::-1]
-    except Exception:  # the full check names the image and the reason
-        return None
-
-
-def decode(path: str, size: Size) -> Array:
-    try:
-        with _open(path) as image:
-            image.draft("RGB", (2 * max(size),) * 2)  # a JPEG decodes far quicker at a fraction of its size
-            return resize(_rgb(ImageOps.exif_transpose(image)), size)
+        if not isinstance(item, str):
+            yield item
+            return
+        Image.init()
+        with Image.open(item, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
+            yield image
     except Image.DecompressionBombError:
         raise Unreadable(path, f"it is over the limit of {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
     except UnidentifiedImageError:
@@ -56,41 +54,105 @@ def decode(path: str, size: Size) -> Array:
         raise Unreadable(path, getattr(error, "strerror", None) or str(error).rstrip(".")) from None
 
 
-def resize(image: Image.Image, size: Size) -> Array:
-    """Scaled to cover `size`, and cropped round its centre."""
-    wanted = size[::-1]
-    return np.asarray(image if image.size == wanted else ImageOps.fit(image, wanted, Image.Resampling.BILINEAR))
+def size_of(path: str) -> Size | None:
+    """From the header alone; None if even that cannot be read."""
+    try:
+        with _open(path) as image:
+            return image.size if image.getexif().get(ExifTags.Base.Orientation) in _TURNED else image.size[::-1]
+    except Unreadable:  # the full check names the image and the reason
+        return None
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":  # convert() would clip these at 255, and turn them white
-        values, white = np.asarray(image), 1 if image.mode == "F" else 65535
-        if not 0 <= values.min() <= values.max() <= white:
-            raise ValueError(f"its values run from {values.min():g} to {values.max():g}, not within 0 to {white}")
-        image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def has_pages(item: Item) -> bool:
+    """A camera's JPEG may hold a preview or a depth map as a second frame, which nobody means."""
+    if not isinstance(item, str) or item.lower().endswith(SUFFIXES[:4]):
+        return False
+    with _open(item) as image:
+        return getattr(image, "is_animated", False)
 
 
-def as_pixels(x: Array, name: str) -> Array:
-    """uint8 (n, H, W, 3) from grey or colour, channels first or last, and integers to 255 or floats to 1."""
+def _is_deep(image: Image.Image) -> bool:
+    """Whether it has more than 8 bits. `convert` would clip its values at 255, and turn it white."""
+    return image.mode.startswith("I") or image.mode == "F"
+
+
+def deep_values(item: Item) -> Array | None:
+    """The values of an image that is not 8-bit, as they are."""
+    if isinstance(item, np.ndarray):
+        return None if item.dtype == np.uint8 else item
+    with _open(item) as image:
+        return np.asarray(ImageOps.exif_transpose(image))[..., None] if _is_deep(image) else None
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Scales an image to cover `size`, and crops it round its centre."""
+
+    size: Size
+    levels: Levels | None = None  # for images that are not 8-bit
+    crop: float = 1.0  # the share of each side that is kept, beyond what the shape demands
+    stretch: bool = False  # to change an image's shape in place of cropping it to shape
+    resample: int = Image.Resampling.BILINEAR
+
+    def __call__(self, item: Item) -> Array:
+        """uint8 (height, width, 3)."""
+        if isinstance(item, np.ndarray):
+            return self._frame(_from_values(item, self.levels))
+        with _open(item) as image:
+            if isinstance(item, str):  # a JPEG decodes far quicker at a fraction of its size
+                image.draft("RGB", (2 * max(self.size),) * 2)
+            image = ImageOps.exif_transpose(image)
+            if not _is_deep(image):
+                return self._frame(image)
+            levels, values = self.levels or (0, 1 if image.mode == "F" else 65535), np.asarray(image)[..., None]
+            if not self.levels and not 0 <= values.min() <= values.max() <= levels[1]:
+                raise ValueError(f"its values run from {values.min():g} to {values.max():g}, not 0 to {levels[1]}")
+            return self._frame(_from_values(values, levels))
+
+    def _frame(self, image: Image.Image) -> Array:
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image, have, wanted = image.convert("RGB"), np.array(image.size), np.array(self.size[::-1])
+        kept = self.crop * (have if self.stretch else np.minimum(have, wanted * (have / wanted).min()))
+        left, top, right, bottom = np.append(have - kept, have + kept) / 2
+        return np.asarray(image.resize(self.size[::-1], self.resample, (left, top, right, bottom)))
+
+
+def _from_values(values: Array, levels: Levels | None) -> Image.Image:
+    pixels = to_8_bits(values, levels or (0, 255))
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+class Inspection(NamedTuple):
+    fingerprint: int  # a hash of the pixels, whatever the name or format
+    low: float  # the least and greatest value; NaN for an 8-bit image
+    high: float
+
+
+def inspect(item: Item, white: float = 255) -> Inspection:
+    """An array whose values lie from 0 to `white` has the fingerprint of the same image in 8 bits."""
+    low, high, levels, extra = np.nan, np.nan, None, b""
+    if (values := deep_values(item)) is not None:
+        low, high, levels = float(values.min()), float(values.max()), (0.0, white)
+        if not np.isfinite([low, high]).all():
+            raise Unreadable(str(item), "some of its values are not finite")
+        if not isinstance(item, np.ndarray) or not 0 <= low <= high <= white:
+            levels, extra = (low, high), np.array([low, high]).tobytes()
+    thumbnail = Decoder(_THUMBNAIL, levels)(item if values is None else values).tobytes()
+    return Inspection(int.from_bytes(hashlib.blake2b(thumbnail + extra, digest_size=8).digest()), low, high)
+
+
+def as_images(x: Array, name: str) -> Array:
+    """(n, H, W, C) from grey or colour, with channels first or last. The values stay as they are."""
     x = x[..., None] if x.ndim == 3 else x
     if x.ndim != 4 or not x.size or x.dtype.kind not in "biuf" or not {x.shape[1], x.shape[3]} & {1, 3, 4}:
         raise CalmixError(
             f"{name} must be images of shape (n, H, W), (n, H, W, C) or (n, C, H, W), with 1, 3 or 4 channels; "
             f"it is {x.dtype} of shape {x.shape}."
         )
-    x = x if x.shape[3] in (1, 3, 4) else x.transpose(0, 2, 3, 1)
-    if x.dtype != np.uint8:
-        low, high = x.min(), x.max()
-        white = 65535 if x.dtype == np.uint16 and high > 255 else 1 if x.dtype.kind in "bf" and high <= 1 else 255
-        if not 0 <= low <= high <= white:
-            raise CalmixError(
-                f"The values of {name} run from {low:g} to {high:g}. Give pixels from 0 to 1, or from 0 to 255: "
-                "calmix standardises them itself."
-            )
-        x = np.stack([np.rint(image * (255 / white)).astype(np.uint8) for image in x])
-    if x.shape[3] == 4:
-        return np.stack([np.asarray(_rgb(Image.fromarray(image))) for image in x])
-    return np.broadcast_to(x, (*x.shape[:3], 3))
+    if x.dtype.kind == "f" and not 0 <= x.min() <= x.max() < np.inf:
+        raise CalmixError(
+            f"The values of {name} run from {x.min():g} to {x.max():g}. Give pixels from 0 to 1, or from 0 to 255: "
+            "calmix standardises them itself."
+        )
+    return x if x.shape[3] in (1, 3, 4) else x.transpose(0, 2, 3, 1)

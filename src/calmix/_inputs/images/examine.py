@@ -4,9 +4,13 @@ import numpy as np
 
 from calmix._arrays import Array, cores
 from calmix._folders import Json
+from calmix._inputs.images.decode import Decoder
+from calmix._inputs.images.encoder import ImageEncoder
 from calmix._inputs.images.images import Images
+from calmix._inputs.images.prepare import images_of
 from calmix._pipeline.dataset import Dataset
 from calmix._pipeline.predictor import Predictor, score
+from calmix._pipeline.split import Datasets
 from calmix._predictions import Predictions
 from calmix.report._decisions import review
 from calmix.report._format import figure, measure_briefly
@@ -29,26 +33,37 @@ def _blur(pixels: Array, level: float, rng: np.random.Generator) -> Array:
 _CORRUPTIONS = {"noise": (_add_noise, (0.02, 0.05, 0.1, 0.2)), "blur": (_blur, (0.015, 0.03, 0.05, 0.08))}
 
 
-def robustness(predictor: Predictor, test: Dataset, seed: int) -> Json:
-    rng, size = np.random.default_rng(seed), test.features.size
-    sample = test[rng.permutation(len(test))[: max(100, min(1000, _PIXELS // (size[0] * size[1])))]]
-    clean = sample.features.read(cores())
+def robustness(
+    predictor: Predictor, encoder: ImageEncoder, data: Datasets, predictions: Predictions, seed: int, repeated: bool
+) -> Json:
+    """Embedding these could take longer than training. So a frozen backbone gets fewer, and if `repeated` none."""
+    assert data.test is not None
+    rng, (height, width) = np.random.default_rng(seed), encoder.decoder.size
+    count = (
+        np.clip(len(data.train) // 32, 30, 100)
+        if encoder.embedding
+        else np.clip(_PIXELS // (height * width), 100, 1000)
+    )
+    chosen = rng.permutation(len(data.test))[:count]
+    sample, clean = data.test[chosen], images_of(data.test, encoder.decoder)[chosen].read(cores())
 
-    def measured(pixels: Array, level: float) -> Json:
-        rows = predictor.postprocessor.calibrate(score(predictor, [Images(pixels, size)], **sample.metadata()))
+    def summary(rows: Predictions, level: float) -> Json:
         return {"level": level} | measure_briefly(rows) | {"outliers": rows.average(np.asarray(rows.outlier))}
 
-    untouched = measured(clean, 0)
-    return {"rows": len(sample)} | {
-        name: [untouched, *(measured(corrupt(clean, level, rng), level) for level in levels)]
-        for name, (corrupt, levels) in _CORRUPTIONS.items()
-    }
+    def measured(pixels: Array, level: float) -> Json:
+        features = encoder.features(Images.decoded(np.rint(pixels).astype(np.uint8)))
+        return summary(predictor.postprocessor.calibrate(score(predictor, features, **sample.metadata())), level)
+
+    found: Json = {"rows": len(sample)} | {name: [summary(predictions[chosen], 0)] for name in _CORRUPTIONS}
+    for name, (corrupt, levels) in () if repeated and encoder.embedding else _CORRUPTIONS.items():
+        found[name] += [measured(corrupt(clean, level, rng), level) for level in levels]
+    return found
 
 
-def mistakes(test: Dataset, predictions: Predictions) -> Gallery | None:
+def mistakes(test: Dataset, predictions: Predictions, decoder: Decoder) -> Gallery | None:
     if not (wrong := review(predictions)["confidently_wrong"]):
         return None
-    images = test.features[np.searchsorted(test.position, [entry["row"] for entry in wrong])].read()
+    images = images_of(test, decoder)[np.searchsorted(test.position, [entry["row"] for entry in wrong])].read()
     return Gallery(list(images), [_caption(entry) for entry in wrong])
 
 

@@ -1,9 +1,9 @@
 """Many images, decoded when they are needed or, if they are few, once."""
 
-import hashlib
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,11 +11,13 @@ import numpy as np
 from PIL import Image
 
 from calmix._arrays import Array, cores
-from calmix._errors import CalmixError, plural, quote_path
-from calmix._inputs.images.decode import Size, Unreadable, decode, resize, size_of
+from calmix._errors import CalmixError, plural, quote_path, quote_some, warn
+from calmix._inputs.images.decode import Decoder, Item, Size, Unreadable, deep_values, has_pages, inspect, size_of
+from calmix._inputs.images.levels import levels_of_array, warn_of_clipping
+from calmix._inputs.images.listing import ImageList
 
 IN_MEMORY_BYTES = 256 * 2**20
-_CHECKED_AT_ONCE, _NAMED, _THUMBNAIL = 64, 10, (32, 32)
+_CHECKED_AT_ONCE, _NAMED = 64, 10
 
 
 def typical_size(items: Array) -> Size:
@@ -29,54 +31,77 @@ def typical_size(items: Array) -> Size:
 
 @dataclass(frozen=True)
 class Images:
-    items: Array  # paths, or uint8 (n, H, W, 3)
-    size: Size
+    items: Array  # of paths or open images, or (n, H, W, C)
+    decoder: Decoder
+
+    @classmethod
+    def of(cls, items: Array, decoder: Decoder) -> Self:
+        """With the scale of their values settled, once for all of them."""
+        if items.dtype == np.uint8:
+            return cls(items, decoder)
+        if items.dtype != object:
+            decoder = replace(decoder, levels=levels_of_array(items, decoder.levels))
+        if decoder.levels:
+            warn_of_clipping(np.array(_check_each(_value_range, items)), decoder.levels)
+        return cls(items, decoder)
+
+    @classmethod
+    def decoded(cls, pixels: Array) -> Self:
+        return cls(pixels, Decoder(pixels.shape[1:3]))
 
     def __len__(self) -> int:
         return len(self.items)
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        return type(self)(self.items[rows], self.size)
+        return type(self)(self.items[rows], self.decoder)
+
+    @property
+    def size(self) -> Size:
+        return self.decoder.size
 
     @property
     def in_memory(self) -> bool:
-        return self.items.shape[1:3] == self.size
+        ready = self.items.dtype == np.uint8 and self.items.shape[1:] in ((*self.size, 3), (*self.size, 1))
+        return ready and self.decoder.crop == 1
 
     def read(self, threads: int = 1) -> Array:
         """uint8 (n, height, width, 3)."""
         if self.in_memory:
-            return np.require(self.items, requirements=["C", "W"])
+            return np.require(np.broadcast_to(self.items, (len(self), *self.size, 3)), requirements=["C", "W"])
         with ThreadPoolExecutor(threads) as pool:  # Pillow decodes without holding the interpreter
-            return np.stack(list((map if threads == 1 else pool.map)(partial(_read, size=self.size), self.items)))
+            return np.stack(list((map if threads == 1 else pool.map)(self.decoder, self.items)))
 
 
-def _read(item: str | Array, size: Size) -> Array:
-    return (
-        decode(item, size)
-        if isinstance(item, str)
-        else item
-        if item.shape[:2] == size
-        else resize(Image.fromarray(item), size)
-    )
+def _value_range(item: Item) -> tuple[float, float]:
+    return (np.nan, np.nan) if (values := deep_values(item)) is None else (values.min(), values.max())
 
 
-def fingerprints(items: Array, rows: Array) -> list[int]:
-    """A hash of each of these images' pixels, whatever its name or format.
+def survey(images: ImageList, rows: Array) -> ImageList:
+    """With these rows' fingerprints and ranges. That decodes every file now, so none fails an hour into training."""
+    items = images.items
+    white = 1 if items.dtype.kind in "bf" and items.max() <= 1 else 255
+    found = _check_each(lambda row: inspect(items[row], white), rows)
+    fingerprints, ranges = np.zeros(len(items), np.uint64), np.full((len(items), 2), np.nan)
+    fingerprints[rows], ranges[rows] = [one.fingerprint for one in found], [(one.low, one.high) for one in found]
+    warn_of_pages(images, rows)
+    return replace(images, fingerprints=fingerprints, ranges=ranges)
 
-    That decodes every file now, so none fails an hour into training.
-    """
 
-    def fingerprint(row: int) -> int | Unreadable:
-        try:
-            return int.from_bytes(hashlib.blake2b(_read(items[row], _THUMBNAIL).tobytes(), digest_size=8).digest())
-        except Unreadable as error:
-            return error
+def warn_of_pages(images: ImageList, rows: Array | slice = slice(None)) -> None:
+    if images.files is not None and len(paged := images.files[rows][_check_each(has_pages, images.items[rows])]):
+        warn(
+            f"Only the first page was read of {plural(len(paged), 'file')} with several pages or frames: "
+            f"{quote_some(paged.tolist())}. To use the others, save each as an image of its own."
+        )
 
+
+def _check_each(check: Callable[[Any], Any], items: Array) -> list[Any]:
+    """Its result for each. If any is unreadable, one error names them."""
     found: list[Any] = []
     with warnings.catch_warnings(), ThreadPoolExecutor(min(8, cores())) as pool:
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # it is for sizes under the limit
-        for part in np.array_split(rows, -(-len(rows) // _CHECKED_AT_ONCE)):
-            found += (pool.map if items.dtype == object else map)(fingerprint, part)
+        for part in pool.map(partial(_check_some, check), np.array_split(items, -(-len(items) // _CHECKED_AT_ONCE))):
+            found += part
     if failures := [error for error in found if isinstance(error, Unreadable)]:
         named = "; ".join(f"{quote_path(error.path)} ({error.reason})" for error in failures[:_NAMED])
         more = f"; and {len(failures) - _NAMED:,} more" if len(failures) > _NAMED else ""
@@ -84,8 +109,18 @@ def fingerprints(items: Array, rows: Array) -> list[int]:
     return found
 
 
+def _check_some(check: Callable[[Any], Any], items: Array) -> list[Any]:
+    found = []
+    for item in items:
+        try:
+            found.append(check(item))
+        except Unreadable as error:
+            found.append(error)
+    return found
+
+
 def load_if_small(parts: list[Images]) -> list[Images]:
     if sum(3 * len(part) * part.size[0] * part.size[1] for part in parts) > IN_MEMORY_BYTES:
         return parts
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        return [part if part.in_memory else Images(part.read(min(8, cores())), part.size) for part in parts]
+        return [part if part.in_memory else Images.decoded(part.read(min(8, cores()))) for part in parts]

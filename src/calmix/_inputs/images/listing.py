@@ -19,12 +19,13 @@ LABEL = "label"
 class ImageList:
     """Images, and a table with a row for each."""
 
-    items: Array  # paths, or uint8 (n, H, W, 3)
+    items: Array  # of paths or open images, or (n, H, W, C)
     table: Table
     files: Array | None = None  # the paths as the user would know them
     column: str | None = None  # that held the paths, if the table is the user's own
     classes: list[str] | None = None  # when the source itself says what they are
     fingerprints: Any = None  # a hash of each image that is trained or tested on
+    ranges: Any = None  # the least and greatest value of each, if it is not 8-bit
 
     def origins(self) -> dict[str, Any]:
         """How a user would find each image."""

@@ -3,56 +3,26 @@
 import contextlib
 import os
 import sys
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from calmix._arrays import Array, as_array
-from calmix._errors import CalmixError, needs_extra, option, quote, quote_all, quote_path
-from calmix._inputs.images.decode import as_pixels, is_image
-from calmix._inputs.images.folders import from_folder, from_split_folders
+from calmix._errors import CalmixError, needs_extra, option, quote, quote_all, quote_path, warn
+from calmix._inputs.images.decode import as_images, is_image
+from calmix._inputs.images.folders import from_folder, from_split_folders, inner_folder
 from calmix._inputs.images.listing import ImageList, label_table, valid_text
+from calmix._inputs.images.paths import ImageFinder
 from calmix._pipeline.options import TrainOptions
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import existing_file, is_npz, opened_npz
 from calmix._tables.read import read_table
-from calmix._tables.table import Table
 from calmix._tables.text import clean, match, to_text
 
 PUBLIC = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "fashion-mnist": "FashionMNIST"}
-
-
-def image_column(table: Table, ignored: Sequence[str], base: Path) -> str | None:
-    """The column of paths, if the table lists images. File names beside other data count only if they exist."""
-    candidates = [name for name in table.columns if name not in map(table.find, ignored)]
-    found = []
-    for name in candidates:
-        cells = [clean(to_text(cell)) for cell in table.columns[name][:20].to_pylist()]
-        named = [cell for cell in cells if is_image(cell)]
-        if len(named) > len(cells) / 2 and (len(candidates) == 1 or any(os.path.isfile(_path(c, base)) for c in named)):
-            found.append(name)
-    if len(found) > 1:
-        raise CalmixError(
-            f"The columns {quote_all(found)} all name images. Leave all but one out with {option('drop')}."
-        )
-    return found[0] if found else None
-
-
-def _path(cell: str, base: Path) -> str:
-    """Relative to the table, or else to the working folder. Either slash works, as does either form of an accent."""
-    spellings = (unicodedata.normalize(form, cell.replace("\\", "/")) for form in ("NFC", "NFD"))
-    paths = [os.path.join(folder, text) for text in spellings for folder in (base, "")]
-    return next((path for path in paths if os.path.exists(path)), paths[0])
-
-
-def from_table(table: Table, column: str, base: Path) -> ImageList:
-    files = table.text(column, missing=[""]).strings()
-    if (files == "").any():
-        raise CalmixError(f"Column {quote(column)} names no image in {table.place(int((files == '').argmax()))}.")
-    return ImageList(np.array([_path(file, base) for file in files], dtype=object), table, files, column)
 
 
 def from_paths(paths: Sequence[str | os.PathLike[str]]) -> ImageList:
@@ -77,7 +47,7 @@ def from_arrays(
     source: str, x: Array, y: Array | None = None, names: Array | None = None, known: list[str] | None = None
 ) -> ImageList:
     """Whole numbers in `y` are positions in `names`, or else in a model's `known` classes if those are words."""
-    items = as_pixels(x, f"x in {source}")
+    items = as_images(x, f"x in {source}")
     if y is None:
         return ImageList(items, label_table(source, None, len(items)))
     if y.size != len(items):
@@ -126,10 +96,25 @@ def names_images(options: TrainOptions) -> bool:
     path = options.path
     if path and (path.is_dir() or _public_name(path) or is_npz(path) or is_image(path)):
         return True
-    asked = path or options.model not in (None, "mlp") or options.size or options.augment not in (None, "none")
-    if not asked and len(set(options.table.columns) - set(map(options.table.find, options.named_columns))) > 1:
+    finder, asked = ImageFinder(options.table, path), bool(options.image_options)
+    candidates = finder.candidates(options.named_columns)
+    if not (path or asked) and len(candidates) > 1:
         return False
-    return image_column(options.table, options.named_columns, path.parent if path else Path()) is not None
+    if finder.column(options.named_columns, bare=asked) is not None:
+        return True
+    for name in candidates if path and not asked else ():
+        if finder.has_suffixes(name):
+            warn(
+                f"Column {quote(name)} names images that are not in or below the table's folder, so they are not "
+                "used. To learn from them, put the table beside their folder, or write their paths in that column."
+            )
+        elif finder.has_ids(name):
+            warn(
+                f"Column {quote(name)} matches the names of images near the table, which are not used. To learn from "
+                f"them, and not from the other columns, name a network with {option('model')} or pass "
+                f"{option('freeze', True)}."
+            )
+    return False
 
 
 def read_parts(options: TrainOptions) -> dict[str, ImageList]:
@@ -143,8 +128,19 @@ def read_parts(options: TrainOptions) -> dict[str, ImageList]:
         return {"train": from_npz(path)}
     if path and is_image(path):
         raise CalmixError(f"{quote_path(path)} is one image. Give a folder with a folder for each class.")
-    base = path.parent if path else Path()
-    return {"train": from_table(options.table, str(image_column(options.table, options.named_columns, base)), base)}
+    finder = ImageFinder(options.table, path)
+    return {"train": finder.listing(str(finder.column(options.named_columns, bare=True)))}
+
+
+def from_memory(data: Any) -> ImageList:
+    """One image or several, as Pillow's or as arrays."""
+    data = [data] if isinstance(data, Image.Image) else data
+    if isinstance(data, list | tuple) and data and all(isinstance(one, Image.Image) for one in data):
+        return ImageList(np.fromiter(data, object), label_table("the list", None, len(data)))
+    x = as_array(data, "The array")
+    if x.ndim == 3 and len(x) == 3 and x.shape[2] > 4:
+        warn(f"The array of shape {x.shape} was read as three grey images. If it is one in colour, pass x[None].")
+    return from_arrays("the array", x[None] if x.ndim == 2 or (x.ndim == 3 and x.shape[2] in (1, 3, 4)) else x)
 
 
 def read_like(data: Any, column: str | None, classes: list[str] | None, options: ReadOptions) -> ImageList:
@@ -153,11 +149,13 @@ def read_like(data: Any, column: str | None, classes: list[str] | None, options:
         return from_paths(data)
     path = Path(data) if isinstance(data, str | os.PathLike) else None
     if path is None and not isinstance(data, Mapping) and not hasattr(data, "columns"):
-        return from_arrays("the array", as_array(data, "The array"))
-    if path is not None and (path.is_dir() or is_npz(path) or is_image(path)):
-        return from_folder(path) if path.is_dir() else from_npz(path, classes) if is_npz(path) else from_paths([path])
-    table, base = read_table(data, options), Path() if path is None else path.parent
-    found = (column and table.find(column)) or image_column(table, (), base)
+        return from_memory(data)
+    if path is not None and path.is_dir():
+        return from_folder(path, level=int(bool(classes) and inner_folder(path, classes or ()) != path))
+    if path is not None and (is_npz(path) or is_image(path)):
+        return from_npz(path, classes) if is_npz(path) else from_paths([path])
+    finder = ImageFinder(table := read_table(data, options), path)
+    found = (column and table.find(column)) or finder.column((), bare=True)
     if found is None:
         raise CalmixError(f"This model takes images, and no column of {table.source} holds the paths of any.")
-    return from_table(table, found, base)
+    return finder.listing(found)

@@ -159,11 +159,10 @@ def number_columns(array: Any, columns: int) -> dict[str, Array]:
 
 
 def _refuse_image_options(options: TrainOptions) -> None:
-    asked = {"resume": options.resume, "devices": options.layout.size > 1, "size": options.size is not None}
-    asked |= {"model": options.model not in (None, "mlp"), "augment": options.augment not in (None, "none")}
-    if name := next((name for name in asked if asked[name]), None):
+    asked = {"resume": options.resume, "devices": options.layout.size > 1}
+    if names := [option(name) for name in asked if asked[name]] + options.image_options:
         raise CalmixError(
-            f"{option(name)} is for images, and {options.table.source} was read as a table: none of its columns names "
+            f"{names[0]} is for images, and {options.table.source} was read as a table: none of its columns names "
             "images that exist. Paths are taken from the table's folder."
         )
 

@@ -46,26 +46,27 @@ class Augment:
         policy = v2.AutoAugmentPolicy.CIFAR10 if max(size) <= 64 else v2.AutoAugmentPolicy.IMAGENET
         return v2.AutoAugment(policy) if self.policy == "autoaugment" else v2.RandAugment()
 
-    def whole_batch(self, pixels: Tensor) -> Tensor:
-        """Shift each of (B, H, W, 3) by up to an eighth, reflecting at the edge, and mirror half.
+    def whole_batch(self, pixels: Tensor, reach: float, mirrored: Tensor | None = None) -> Tensor:
+        """Shift each of (B, H, W, 3) by up to `reach` of its side, reflecting at the edge, and mirror some.
 
-        It is one gather on the device. torchvision's crop and flip take one image at a time, which on a CPU costs
-        a good part of a small network's step.
+        `mirrored` (B,) says which; without it they are drawn. It is all one gather on the device. torchvision's crop
+        and flip take one image at a time, which on a CPU costs a good part of a small network's step.
         """
         if not self.crop:
             return pixels
         count, height, width, _ = pixels.shape
-        down, across = _shift(count, height, pixels.device), _shift(count, width, pixels.device)
+        down, across = (_shift(count, side, reach, pixels.device) for side in (height, width))
         if self.flip:
-            across = torch.where(torch.rand(count, 1, device=pixels.device) < 0.5, across, across.flip(1))
+            mirrored = torch.rand(count, device=pixels.device) >= 0.5 if mirrored is None else mirrored
+            across = torch.where(mirrored[:, None], across.flip(1), across)
         rows = torch.arange(count, device=pixels.device)[:, None] * height + down
         index = (rows * width)[:, :, None] + across[:, None, :]
         return pixels.reshape(-1, 3).index_select(0, index.flatten()).view(pixels.shape)
 
 
-def _shift(count: int, size: int, device: torch.device) -> Tensor:
-    reach = size // 8
-    position = torch.arange(size, device=device) + torch.randint(-reach, reach + 1, (count, 1), device=device)
+def _shift(count: int, size: int, reach: float, device: torch.device) -> Tensor:
+    most = max(1, int(size * reach))
+    position = torch.arange(size, device=device) + torch.randint(-most, most + 1, (count, 1), device=device)
     return size - 1 - (size - 1 - position.abs()).abs()
 
 

@@ -33,7 +33,7 @@ class Pixels(Protocol):
     def read(self, threads: int = 1) -> Array: ...
 
 
-def _as_input(pixels: Tensor) -> Tensor:
+def as_input(pixels: Tensor) -> Tensor:
     return pixels.float().permute(0, 3, 1, 2)
 
 
@@ -41,7 +41,7 @@ def in_order(images: Pixels, device: torch.device) -> Iterator[Tensor]:
     """Unchanged images, in batches of equal size to within one."""
     rows = max(32, _BATCH_PIXELS // (images.size[0] * images.size[1]))
     for part in np.array_split(np.arange(len(images)), -(-len(images) // rows)) if len(images) else ():
-        yield _as_input(torch.from_numpy(images[part].read(min(_MAX_WORKERS, cores()))).to(device))
+        yield as_input(torch.from_numpy(images[part].read(min(_MAX_WORKERS, cores()))).to(device))
 
 
 def whole(images: Pixels, device: torch.device) -> Tensor | None:
@@ -49,36 +49,46 @@ def whole(images: Pixels, device: torch.device) -> Tensor | None:
     return torch.from_numpy(images.read()).permute(0, 3, 1, 2).to(device) if small else None
 
 
-def in_training(
-    images: Pixels, batches: Sequence[Array], augment: Augment, device: torch.device, processes: int
-) -> Iterator[Tensor]:
-    """Augmented batches. `processes` share this machine's cores."""
-    transform = augment.each_image(images.size)
-    seeds = torch.randint(2**62, (len(batches),)).tolist()  # so that the number of workers changes nothing
-    workers = 0 if images.in_memory and not transform else min(_MAX_WORKERS, max(1, cores() // processes), len(batches))
-    pinned, dataset = bool(workers) and device.type == "cuda", _Batches(images, batches, transform, seeds)
-    for pixels in DataLoader(dataset, None, num_workers=workers, pin_memory=pinned, generator=torch.Generator()):
-        if isinstance(pixels, CalmixError):
-            raise pixels
-        yield _as_input(augment.whole_batch(pixels.to(device, non_blocking=True)))
+class Loader:
+    """Training images in batches, after the changes made to one image at a time. Its workers last all epochs."""
+
+    def __init__(self, images: Pixels, augment: Augment, device: torch.device, steps: int, processes: int) -> None:
+        """`processes` share this machine's cores."""
+        transform = augment.each_image(images.size)
+        workers = 0 if images.in_memory and not transform else min(_MAX_WORKERS, max(1, cores() // processes), steps)
+        self._device, self._jobs = device, list[tuple[Array, int]]()
+        self._loader = DataLoader(
+            _Batches(images, transform),
+            batch_size=None,
+            sampler=self._jobs,  # it is read afresh in each epoch, and by this process
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=workers > 0 and device.type == "cuda",
+            generator=torch.Generator(),
+        )
+
+    def epoch(self, batches: Sequence[Array]) -> Iterator[Tensor]:
+        """uint8 (B, H, W, 3) on the device."""
+        seeds = torch.randint(2**62, (len(batches),)).tolist()  # so that the number of workers changes nothing
+        self._jobs[:] = zip(batches, seeds, strict=True)
+        for pixels in self._loader:
+            if isinstance(pixels, CalmixError):
+                raise pixels
+            yield pixels.to(self._device, non_blocking=True)
 
 
 @dataclass(frozen=True)
 class _Batches(Dataset[Tensor | CalmixError]):
     images: Pixels
-    batches: Sequence[Array]
     transform: Callable[[Tensor], Tensor] | None
-    seeds: list[int]
 
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __getitem__(self, number: int) -> Tensor | CalmixError:
+    def __getitem__(self, job: tuple[Array, int]) -> Tensor | CalmixError:
+        rows, seed = job
         try:
-            pixels = torch.from_numpy(self.images[self.batches[number]].read())
+            pixels = torch.from_numpy(self.images[rows].read())
         except CalmixError as error:  # a file changed after the check; raised in a worker, it would bring a traceback
             return error
         if self.transform is None:
             return pixels
-        torch.default_generator.manual_seed(self.seeds[number])  # a policy always runs in a worker
+        torch.default_generator.manual_seed(seed)  # a policy always runs in a worker
         return torch.stack([self.transform(image.permute(2, 0, 1)).permute(1, 2, 0) for image in pixels])

@@ -5,43 +5,55 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 import torch
 
-from calmix._errors import plural
-from calmix._folders import Json
+from calmix._errors import CalmixError, plural
+from calmix._folders import Json, Tensors
 from calmix._learners.base import Callback, History, Learner, Trained
 from calmix._learners.checkpoint import Checkpoint
 from calmix._learners.methods import method_title
+from calmix._learners.pixels.backbones import model_title
 from calmix._learners.pixels.feed import in_order
 from calmix._learners.pixels.loop import Loop
-from calmix._learners.pixels.networks import PixelScorer, has_batch_norm, restore_network
+from calmix._learners.pixels.networks import has_batch_norm, saved_weights
 from calmix._learners.pixels.processes import Processes
 from calmix._learners.pixels.recipe import Recipe
-from calmix._learners.steps import weights_of
+from calmix._learners.pixels.scorer import PixelScorer
 from calmix._pipeline.layout import ProcessLayout
-from calmix._pipeline.postprocessor import REFERENCE_ROWS, Network
-from calmix.mixing import ManifoldMixup, Method, SKMixup
+from calmix._pipeline.outliers import REFERENCE_ROWS, Network
+from calmix.mixing import ManifoldMixup, Method, MixingScheduler, SKMixup
 from calmix.report._sections import Gallery
 
+_STRONGEST = 10.0  # the tau_max up to which a run is steered
 _FEW_EPOCHS = 10  # the memory mixes nothing in the first epoch, which is too much to give up of fewer than these
 _REFRESH_ROWS = 2048
-_STOPPING_ROWS = 1000  # of the validation images, scored after each epoch; all of them serve calibration
 
 
 @dataclass(frozen=True, kw_only=True)
 class PixelLearner(Learner):
     recipe: Recipe
     layout: ProcessLayout
+    steers: bool  # whether "auto" is a kernel that sets its own strength
 
     @property
     def planned_epochs(self) -> int:
         return self.epochs or self.recipe.epochs(len(self.data.train))
 
     @property
-    def settings(self) -> Json:
-        recipe, batch_size = self.recipe, self.recipe.batch_size(len(self.data.train), self.layout.size)
-        return {"model": recipe.model, "size": recipe.size, "augment": asdict(recipe.augment), "batch_size": batch_size}
+    def batch_size(self) -> int:
+        count, processes = len(self.data.train), self.layout.size
+        if count < 4 * processes:
+            raise CalmixError(f"{count} training images are too few to share among {processes} processes. Use fewer.")
+        return max(self.recipe.batch_size(count), 16 * processes)
 
-    def default_method(self) -> Method:
-        """A run on images is too long to repeat for several candidates, so "auto" is one setting."""
+    @property
+    def settings(self) -> Json:
+        recipe = self.recipe
+        model, augment = model_title(recipe.model), asdict(recipe.augment)
+        return {"model": model, "size": recipe.size, "augment": augment, "batch_size": self.batch_size}
+
+    def default_method(self) -> Method | None:
+        """A run on images is too long to repeat for several candidates, so what is not steered has one setting."""
+        if self.steers:
+            return None
         if not self.task.classes:
             return SKMixup(space="label", tau_max=0.01, tau_std=0.5)
         # A short run underfits, and strong mixing then costs accuracy. The paper's tau_max of 1 is for 200 epochs.
@@ -54,28 +66,40 @@ class PixelLearner(Learner):
         """Every process but the first only helps to train, and then exits."""
         train, _, validation, _ = self.data
         assert validation is not None
-        stopping = validation[np.random.default_rng(seed).permutation(len(validation))[:_STOPPING_ROWS]]
-        loop = Loop(self, self.recipe, self.settings["batch_size"], stopping, Processes.start(self.layout), seed)
-        history = loop.fit(method or self.default_method(), callback, checkpoint)
-        if not loop.processes.stop():
+        stopping = validation[np.random.default_rng(seed).permutation(len(validation))[: self.recipe.stopping_rows]]
+        processes = Processes.start(self.layout, unused_weights=self.recipe.architecture["kind"] == "hf")
+        loop, kernel = Loop(self, self.recipe, self.batch_size, stopping, processes, seed), _kernel()
+        method = method or self.default_method()
+        scheduler = None if method else MixingScheduler(kernel, epochs=self.planned_epochs)
+        history = loop.fit(method or kernel, scheduler, callback, checkpoint)
+        if not processes.stop():
             raise SystemExit(0)
-        description = self._refresh_batch_norm(loop, history) | {"Method": method_title(history.method)}
+        history.method = method or _kernel()  # as it was before the steering
+        weights, description = self._final_weights(loop, history)
+        description["Method"] = method_title(history.method) if method else _describe_steering(history)
         description["Stopped"] = f"kept epoch {history.kept_epoch} after {plural(len(history.raw), 'epoch')}"
-        scorer = PixelScorer(self.recipe.architecture, history.weights)
+        scorer = PixelScorer(self.recipe.architecture, weights)
         known, (outputs, unseen) = scorer(train.features[:REFERENCE_ROWS])[1], scorer(validation.features)
-        network = Network(len(train) + len(validation), known, unseen, validation, scorer.unit_length)
+        network = Network(len(train) + len(validation), known, unseen, validation, scorer.unit_length, scorer.layers)
         summary = self.summarise(history, [history], [{}], self.losses(outputs, validation)[1])
         extra = summary.extra | {"pictures_per_second": len(train) * len(history.raw) / history.seconds}
+        if scheduler:
+            tau_max, training = map(list, zip(*history.steering, strict=True))
+            extra["steering"] = {"tau_max": tau_max, "training_loss": training, "validation_loss": history.raw}
+            summary = replace(summary, curves=summary.curves | {"Training, mixed": training}, pairs_method="the kernel")
         summary = replace(summary, description=description, extra=extra, mixes=_sample_mixes(history))
         return Trained(scorer, replace(validation, features=outputs), network, summary)
 
     @torch.no_grad()
-    def _refresh_batch_norm(self, loop: Loop, history: History) -> dict[str, str]:
-        """BatchNorm learned its statistics from mixed images. Try those of clean ones, and keep the better."""
+    def _final_weights(self, loop: Loop, history: History) -> tuple[Tensors, dict[str, str]]:
+        """BatchNorm learned its statistics from changed images. Try those of clean ones, and keep the better."""
         fabric = loop.processes.fabric
-        network = restore_network(self.recipe.architecture, history.weights, fabric.device)
+        with torch.random.fork_rng([]):
+            network = loop.network().eval()
+        network.load_state_dict({name: torch.tensor(array) for name, array in history.weights.items()})
+        weights = saved_weights(network)
         if not has_batch_norm(network):
-            return {}
+            return weights, {}
         with fabric.autocast(), torch.random.fork_rng([]):
             torch.default_generator.manual_seed(loop.seed)  # for any dropout
             torch.optim.swa_utils.update_bn(in_order(self.data.train.features[:_REFRESH_ROWS], fabric.device), network)
@@ -83,12 +107,20 @@ class PixelLearner(Learner):
                 torch.cat([network(x) for x in in_order(loop.stopping.features, fabric.device)]).cpu().double().numpy()
             )
         refreshed = self.losses(outputs, loop.stopping)[1] if np.isfinite(outputs).all() else np.inf
-        if refreshed < history.score:
-            history.weights = weights_of(network)
-        outcome = (
-            "refreshed on clean images" if refreshed < history.score else "left as trained; a refresh did not help"
-        )
-        return {"BatchNorm": f"{outcome} (validation NLL {refreshed:.3f} with it, {history.score:.3f} without)"}
+        better = refreshed < history.score
+        outcome = "refreshed on clean images" if better else "left as trained; a refresh did not help"
+        text = f"{outcome} (validation NLL {refreshed:.3f} with it, {history.score:.3f} without)"
+        return saved_weights(network) if better else weights, {"BatchNorm": text}
+
+
+def _kernel() -> SKMixup:
+    return SKMixup(space="memory", tau_max=_STRONGEST)
+
+
+def _describe_steering(history: History) -> str:
+    strengths = [tau_max for tau_max, _ in history.steering]
+    text = f"sk (space=memory), steered: tau_max began at {strengths[0]:.2g} and was at most {max(strengths):.2g}"
+    return text + f"; the last {plural(strengths.count(0), 'epoch')} had no mixing" * (0 in strengths)
 
 
 def _sample_mixes(history: History) -> Gallery | None:

@@ -1,37 +1,37 @@
 """The networks for images. Each takes pixels from 0 to 255, and ends in a linear layer named head.
 
-Each is an `nn.Sequential`, so that all before the head gives the embedding. A trained one scores in float32, on a
-GPU if there is one.
+Each is an `nn.Sequential`, so that all before the head gives the embedding.
 """
 
+import copy
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError, check_count, lookup, needs_extra, option, quote, suggestion
-from calmix._folders import Json, Tensors
-from calmix._learners.pixels.feed import Pixels, in_order
-from calmix._pipeline.scorer import Scorer
+from calmix._errors import check_count, lookup
+from calmix._folders import Json, Tensors, prefixed, under
+from calmix._learners.pixels.backbones import Backbone, HuggingFace, hugging_face_module, timm_module
+from calmix._learners.pixels.fastnet import fastnet
+from calmix._learners.steps import weights_of
 
-_HANDED_OVER = 4096  # images: NumPy's threads and torch's slow each other down if they take turns often
+_HUGGING_FACE = "body.1.model"  # where such a model lies in its network
 
 
 class Standardise(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(self, mean: Sequence[float], std: Sequence[float], reverse: bool = False) -> None:
         super().__init__()
+        self.reverse = reverse  # for a network that takes blue first
         self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels - self.mean).div_(self.std)
+        return ((pixels.flip(1) if self.reverse else pixels) - self.mean).div_(self.std)
 
 
 class Residual(nn.Module):
@@ -86,53 +86,62 @@ def resnet(outputs: int, blocks: Sequence[int], mean: Sequence[float], std: Sequ
     return _assemble(Standardise(mean, std), nn.Sequential(*_conv(3, 64), nn.ReLU(inplace=True)), stages, 512, outputs)
 
 
-def timm_config(name: str) -> Any:
-    """Only names in timm's own registry pass, so a saved run can point neither to a hub nor to a folder."""
-    with needs_extra("vision", f"The model timm/{name}"):
-        import timm
-
-    known = timm.list_pretrained() if "." in name else timm.list_models()
-    if name not in known:
-        near = suggestion(name, known, "timm.list_pretrained() and timm.list_models() give the names.")
-        raise CalmixError(f"timm has no model {quote(name)}. {near}")
-    return timm.get_pretrained_cfg(name)
+def with_head(module: nn.Module, width: int, outputs: int, **scaling: Any) -> nn.Sequential:
+    """A backbone that takes pixels. With no `outputs` it ends in its embeddings."""
+    head = nn.Linear(width, outputs) if outputs else nn.Identity()
+    return nn.Sequential(OrderedDict(body=nn.Sequential(Standardise(**scaling), module), head=head))
 
 
 def timm_model(
-    outputs: int, name: str, mean: Sequence[float], std: Sequence[float], pretrained: bool = False
+    outputs: int, name: str, arguments: Json | None = None, width: int = 0, pretrained: bool = False, **scaling: Any
 ) -> nn.Sequential:
-    timm_config(name)
-    import timm
+    module: Any = timm_module(name, arguments, pretrained)
+    return with_head(module, width or getattr(module, "head_hidden_size", module.num_features), outputs, **scaling)
 
-    try:
-        body = timm.create_model(name, pretrained=pretrained, num_classes=0)
-    except Exception as error:  # the hub's client raises types of its own and of its HTTP library
-        if not pretrained:
-            raise
-        reason = " ".join(str(error).split())[:200].rstrip(".")
-        raise CalmixError(
-            f"Cannot download the weights of timm/{name}: {reason}. Check the network, or train from scratch with "
-            f"{option('model', 'convnet')}."
-        ) from None
-    head = nn.Linear(getattr(body, "head_hidden_size", body.num_features), outputs)
-    return nn.Sequential(OrderedDict(body=nn.Sequential(Standardise(mean, std), body), head=head))
+
+def hugging_face_model(config: Json, pooled: bool, weights: Tensors, **others: Any) -> nn.Sequential:
+    return with_head(hugging_face_module(config, pooled, weights), **others)
+
+
+def start_from(backbone: Backbone, outputs: int) -> nn.Sequential:
+    architecture = backbone.architecture
+    scaling = {key: architecture[key] for key in ("mean", "std", "reverse")}
+    return with_head(copy.deepcopy(backbone.module), architecture["width"], outputs, **scaling)
 
 
 # The closed table through which a saved description becomes a network.
-_BUILDERS: dict[str, Callable[..., nn.Module]] = {"convnet": convnet, "resnet": resnet, "timm": timm_model}
+_BUILDERS: dict[str, Callable[..., nn.Module]] = {
+    "fastnet": fastnet,
+    "convnet": convnet,
+    "resnet": resnet,
+    "timm": timm_model,
+    "hf": hugging_face_model,
+}
 
 
 def build_network(architecture: Json, **starting: Any) -> nn.Module:
-    settings = dict(architecture)
+    settings = {key: value for key, value in architecture.items() if key != "mirror"}
     return lookup("kind of network", settings.pop("kind"), _BUILDERS)(**settings, **starting)
+
+
+def saved_weights(network: nn.Module) -> Tensors:
+    weights, inner = weights_of(network), dict(network.named_modules()).get("body.1")
+    if not isinstance(inner, HuggingFace):
+        return weights
+    own = {name: array for name, array in weights.items() if not name.startswith(_HUGGING_FACE)}
+    return own | prefixed(_HUGGING_FACE, inner.saved_weights())
 
 
 def restore_network(architecture: Json, weights: Tensors, device: torch.device) -> nn.Module:
     """It downloads nothing and leaves the random state alone."""
-    # On "meta", a damaged size cannot exhaust the memory. Some of timm's have buffers that are computed and not saved.
-    with torch.random.fork_rng([]), torch.device("cpu" if architecture["kind"] == "timm" else "meta"):
-        network = build_network(architecture)
-    network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()}, assign=True)
+    kind, inner = architecture["kind"], under(_HUGGING_FACE, weights)
+    starting: dict[str, Json] = {"hf": {"weights": inner}, "timm": {"pretrained": False}}
+    # On "meta", a damaged size cannot exhaust the memory. Backbones may have buffers that are computed and not saved.
+    with torch.random.fork_rng([]), torch.device("cpu" if kind in ("timm", "hf") else "meta"):
+        network = build_network(architecture, **starting.get(kind, {}))
+    loaded = prefixed(_HUGGING_FACE, under(_HUGGING_FACE, network.state_dict())) if kind == "hf" else {}
+    own = {name: array for name, array in weights.items() if not (loaded and name.startswith(_HUGGING_FACE))}
+    network.load_state_dict(loaded | {name: torch.tensor(array) for name, array in own.items()}, assign=True)
     return network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -142,19 +151,3 @@ def has_batch_norm(network: nn.Module) -> bool:
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")
-
-
-class PixelScorer(Scorer):
-    unit_length = True
-
-    def __init__(self, architecture: Json, weights: Tensors) -> None:
-        super().__init__(architecture, weights)
-        self._device = best_device()
-        *body, self._head = restore_network(architecture, weights, self._device).children()
-        self._body = nn.Sequential(*body)
-
-    @torch.no_grad()
-    def batches(self, features: Pixels) -> Iterator[tuple[Array, Array]]:
-        for part in np.array_split(np.arange(len(features)), -(-len(features) // _HANDED_OVER)):
-            embeddings = torch.cat([self._body(batch) for batch in in_order(features[part], self._device)])
-            yield self._head(embeddings).cpu().double().numpy(), embeddings.cpu().float().numpy()

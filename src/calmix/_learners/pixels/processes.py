@@ -21,7 +21,7 @@ class Processes:
     local: int  # on this machine
 
     @classmethod
-    def start(cls, layout: ProcessLayout) -> Self:
+    def start(cls, layout: ProcessLayout, unused_weights: bool = False) -> Self:
         """With several devices, this runs the whole command again for each further one."""
         logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
         kind = best_device().type
@@ -36,7 +36,7 @@ class Processes:
             accelerator=kind,
             devices=layout.devices,
             num_nodes=layout.nodes,
-            strategy="ddp" if layout.size > 1 else "auto",
+            strategy=("ddp_find_unused_parameters_true" if unused_weights else "ddp") if layout.size > 1 else "auto",
             precision="bf16-mixed" if gains_from_bf16(kind) else "32-true",
             plugins=[environment],
         )

@@ -1,6 +1,6 @@
 """Training on vectors: search, build the ensemble, and say what mixing did."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from calmix._learners.base import Callback, Learner, Trained
 from calmix._learners.checkpoint import Checkpoint
 from calmix._learners.methods import method_title
 from calmix._learners.vectors.loop import Loop, Trial
-from calmix._learners.vectors.recipes import Recipe, recipes
+from calmix._learners.vectors.recipes import Recipe, heads, recipes
 from calmix._learners.vectors.search import Ensemble, Search
-from calmix._pipeline.postprocessor import REFERENCE_ROWS, Network
+from calmix._pipeline.outliers import REFERENCE_ROWS, Network
 from calmix._pipeline.scorer import EnsembleScorer
 from calmix.mixing import Method, NoMixup
 from calmix.report._sections import TrainingSummary
@@ -23,12 +23,20 @@ _UNSEEN_ROWS = 20_000
 
 @dataclass(frozen=True, kw_only=True)
 class VectorLearner(Learner):
-    numbers: Array  # the features that get a piecewise-linear embedding
+    numbers: Array = field(default_factory=lambda: np.empty(0, np.int64))  # get a piecewise-linear embedding
+    backbone: Json | None = None  # its settings, if the features are its embeddings
     controls: bool = True  # format 1 had none, and its comparisons continue without
 
     @property
     def recipes(self) -> list[Recipe]:
-        return recipes(self.task, len(self.data.train), len(self.numbers), int(self.data.folds.max()) + 1, self.epochs)
+        rows, members = len(self.data.train), int(self.data.folds.max()) + 1
+        if self.backbone:
+            return heads(rows, members, self.epochs)
+        return recipes(self.task, rows, len(self.numbers), members, self.epochs)
+
+    @property
+    def settings(self) -> Json:
+        return self.backbone | {"freeze": True} if self.backbone else {}
 
     @property
     def planned_epochs(self) -> int:
@@ -38,14 +46,18 @@ class VectorLearner(Learner):
         self, method: Method | None, seed: int, callback: Callback, checkpoint: Checkpoint | None = None
     ) -> Trained:
         search = Search(Loop(self, self.numbers, callback), seed)
-        search.run(self.recipes, method, self.controls)
-        kept, mixed, control = search.choose()
+        if self.backbone:
+            search.run_heads(self.recipes, method)
+        else:
+            search.run(self.recipes, method, self.controls)
+        kept, mixed, control = search.choose(only_if_clear=not self.backbone)  # on tables, it is a tie at best
         scorer, summary = self._scorer(kept), self._summarise_search(search, kept, mixed, control)
         return Trained(scorer, replace(search.loop.held_out, features=kept.outputs), self._network(scorer), summary)
 
     def _scorer(self, ensemble: Ensemble) -> EnsembleScorer:
         architecture = {"kind": "blend", "inputs": self.data.train.features.shape[1], "outputs": self.task.outputs}
         architecture |= {"shares": ensemble.shares, "networks": [one.recipe.architecture for one in ensemble.trials]}
+        architecture |= {"embedded": True} if self.backbone else {}
         weights: Tensors = {}
         for number, trial in enumerate(ensemble.trials):
             weights |= prefixed(f"networks.{number}", trial.weights)

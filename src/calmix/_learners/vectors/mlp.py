@@ -104,17 +104,18 @@ def mlp(
     input_dropout: float,
     dropout: float,
 ) -> nn.Sequential:
-    """Its layers are block1, block2 and so on, and then head. `numbers` of the features get `ramps` bins each."""
-    check_count("depth", depth, 1, 100)
+    """Its layers are block1, block2 and so on, and then head. `numbers` of the features get `ramps` bins each.
+
+    At a `depth` of 0 it is a linear model.
+    """
+    check_count("depth", depth, 0, 100)
     nonlinearity = lookup("activation", activation, _ACTIVATIONS)
     layers: OrderedDict[str, nn.Module] = OrderedDict()
-    first = (
-        PiecewiseLinear(features, numbers, ramps),
-        Dropout(input_dropout),
-        Linears(members, features + numbers * ramps, width),
-    )
-    layers["block1"] = nn.Sequential(*first, nonlinearity(), Dropout(dropout))
+    inputs = features + numbers * ramps
+    layers["block1"] = first = nn.Sequential(PiecewiseLinear(features, numbers, ramps), Dropout(input_dropout))
+    if depth:
+        first.extend([Linears(members, inputs, width), nonlinearity(), Dropout(dropout)])
     for number in range(2, depth + 1):
         layers[f"block{number}"] = nn.Sequential(Linears(members, width, width), nonlinearity(), Dropout(dropout))
-    layers["head"] = Head(members, width, outputs)
+    layers["head"] = Head(members, width if depth else inputs, outputs)
     return nn.Sequential(layers)

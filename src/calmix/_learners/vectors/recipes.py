@@ -10,6 +10,7 @@ from calmix._pipeline.task import Task
 _MOST_BINS, _BIN_FEATURES = 16, 512  # for each number, and for all of them together
 _WIDTH, _WIDE, _MANY_CLASSES = 64, 128, 16
 _TITLES = {"stepped": "MLP with piecewise-linear embeddings", "smooth": "plain MLP"}
+_TITLES |= {"linear": "linear head", "hidden": "MLP head"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Recipe:
 
     def parameters(self, features: int, outputs: int) -> int:
         members, width, depth, numbers, bins = map(self.architecture.__getitem__, _SIZES)
+        if not depth:
+            return members * features * outputs
         return members * width * (features + numbers * bins + (depth - 1) * width + outputs)
 
 
@@ -50,7 +53,21 @@ def recipes(task: Task, rows: int, numbers: int, members: int, epochs: int | Non
     size = {"members": members, "width": _WIDE if task.outputs > _MANY_CLASSES else _WIDTH}
     return [
         Recipe(key, size | layers, *timing, rate, decay)
-        for key, (layers, rate, decay) in zip(_TITLES, (first, second), strict=True)
+        for key, (layers, rate, decay) in zip(("stepped", "smooth"), (first, second), strict=True)
+    ]
+
+
+def heads(rows: int, members: int, epochs: int | None) -> list[Recipe]:
+    """For a backbone's embeddings: one hidden layer, and none, which for classes is a logistic regression.
+
+    The fewer the rows, the more the weights decay, as a fixed prior would have it.
+    """
+    planned = int(np.clip(40 * (1200 / rows) ** 0.35, 8, 60))
+    timing = epochs or planned, epochs or max(3, planned // 3), int(np.clip(rows / 10, 16, 256))
+    size, decay = {"members": members, "width": _WIDE, "numbers": 0, "ramps": 0}, min(1, 1200 / rows)
+    return [
+        Recipe("hidden", size | _layers(1, "relu", dropout=0.1), *timing, 0.003, 3 * decay),
+        Recipe("linear", size | _layers(0, "relu", input_dropout=0.25), *timing, 0.005, 4 * decay),
     ]
 
 

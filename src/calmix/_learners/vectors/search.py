@@ -9,13 +9,14 @@ import numpy as np
 from calmix._arrays import Array
 from calmix._learners.vectors.loop import Loop, Trial
 from calmix._learners.vectors.recipes import Recipe
-from calmix.mixing import Method, NoMixup, SKMixup
+from calmix.mixing import FeatureSwap, Method, NoMixup, SKMixup
 
 # From mild to strong. The paper's tau_max of 1 turns half a batch into near averages, which clean tables cannot bear.
 _KERNELS = {
     "classification": [SKMixup(tau_max=0.03, tau_std=1.0), SKMixup(tau_max=0.3, tau_std=0.5), SKMixup()],
     "regression": [SKMixup(space="label", tau_max=tau_max, tau_std=0.5) for tau_max in (0.01, 0.1, 1.0)],
 }
+_SWAPS = {"classification": FeatureSwap(), "regression": FeatureSwap(space="label", tau_max=0.1, tau_std=0.5)}
 _FIRST_LOOK, _HOPELESS = 0.2, 0.2  # the share of its epochs that a network gets, and by how much it may then trail
 _CLEAR = 2  # standard errors: a smaller gain seldom holds on new rows
 _WORTH_MORE = 0.02  # the gain from mixing that earns a stronger kernel its turn
@@ -53,10 +54,18 @@ class Search:
                 break
             best = mixed
 
-    def choose(self) -> tuple[Ensemble, Ensemble, Ensemble]:
+    def run_heads(self, recipes: Sequence[Recipe], method: Method | None) -> None:
+        """As `run`, on embeddings. There mixing often pays late, and a head is cheap, so none is dropped."""
+        for recipe in recipes:
+            self.base.append(self._try(recipe, method or NoMixup(), (), leeway=0))
+        if method is None:
+            self.mixed.append(self._try(recipes[0], _SWAPS[self.loop.learner.task.name], (), leeway=0))
+            self.controls.append(self._control(self.mixed[0]))
+
+    def choose(self, only_if_clear: bool) -> tuple[Ensemble, Ensemble, Ensemble]:
         """The ensemble to keep, the one with the mixed networks, and its control.
 
-        Mixed networks are kept only if they clearly improve on the first ones, and do better than their controls.
+        Mixed networks must do better than their controls, and `only_if_clear` also clearly improve on the first ones.
         """
         base = self.ensemble(self.base)
         mixed, control = (
@@ -64,7 +73,11 @@ class Search:
             for more in (self.mixed, self.controls)
         )
         gain, margin = self.gain(base.outputs, mixed.outputs)
-        return mixed if gain > margin and mixed.score < control.score else control, mixed, control
+        return (
+            mixed if (gain > margin or not only_if_clear) and mixed.score < control.score else control,
+            mixed,
+            control,
+        )
 
     def gain(self, before: Array, after: Array) -> tuple[float, float]:
         """The fall in held-out NLL between two outputs, and how much of that chance could give."""

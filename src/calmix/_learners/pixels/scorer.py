@@ -1,0 +1,63 @@
+"""Running a trained network, or a frozen backbone: in float32, on a GPU if there is one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from calmix._arrays import Array
+from calmix._folders import Json, Tensors
+from calmix._learners.pixels.feed import Pixels, as_input, in_order
+from calmix._learners.pixels.networks import best_device, restore_network
+from calmix._pipeline.scorer import Scorer
+
+_HANDED_OVER = 4096  # images: NumPy's threads and torch's slow each other down if they take turns often
+
+
+class PixelScorer(Scorer):
+    """If its architecture says "mirror", the outputs are the mean for an image and its mirror image."""
+
+    unit_length = True
+
+    def __init__(self, architecture: Json, weights: Tensors) -> None:
+        super().__init__(architecture, weights)
+        self._device = best_device()
+        self._network = network = restore_network(architecture, weights, self._device)
+        *body, self._head = network.children()
+        self._parts = [nn.Sequential(*body)]
+        if architecture["kind"] == "fastnet":  # to see its whitened pixels, and its second stage
+            whitening, activation = body[0].children()
+            self._parts = [nn.Sequential(*part) for part in ([whitening], [activation, *body[1:3]], body[3:])]
+            self.layers = len(weights["stem.0.weight"]), architecture["widths"][1]
+
+    @torch.no_grad()
+    def batches(self, features: Pixels) -> Iterator[tuple[Array, Array]]:
+        for part in np.array_split(np.arange(len(features)), -(-len(features) // _HANDED_OVER)):
+            scored = zip(*map(self._score, in_order(features[part], self._device)), strict=True)
+            outputs, embeddings = (torch.cat(one).cpu() for one in scored)
+            yield outputs.double().numpy(), embeddings.float().numpy()
+
+    def _score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The embedding starts with how much each channel of the earlier layers varies over the image."""
+        x, spreads = pixels, []
+        for part in self._parts[:-1]:
+            x = part(x)
+            spreads.append((x - x.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt_())
+        outputs = self._head(embedding := self._parts[-1](x))
+        if self.architecture.get("mirror"):
+            outputs = (outputs + self._network(pixels.flip(3))) / 2
+        return outputs, torch.cat([*spreads, embedding], dim=1)
+
+
+class Embedder:
+    """A frozen backbone."""
+
+    def __init__(self, architecture: Json, weights: Tensors) -> None:
+        self.architecture, self.weights, self._device = architecture, weights, best_device()
+        self._network = restore_network(architecture, weights, self._device)
+
+    @torch.no_grad()
+    def __call__(self, pixels: Array) -> Array:
+        """float32 (n, width) from uint8 (n, H, W, 3)."""
+        return self._network(as_input(torch.from_numpy(pixels).to(self._device))).cpu().numpy()
