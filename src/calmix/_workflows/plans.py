@@ -69,6 +69,8 @@ class ExperimentFolder:
             saved = Split(**safetensors.numpy.load(file.read_bytes())) if file.exists() else None
         except (safetensors.SafetensorError, TypeError):
             raise CalmixError(f"{quote_path(file)} is damaged. Restore it, or choose another folder.") from None
+        if saved and (frozen := bool(len(saved.folds))) != data.source.cross_validated:
+            raise self.refusal(option("freeze", frozen))
         return data.prepare(saved or data.split(seed, format1), seed, format1)
 
     def check(self, plan: Json) -> None:

@@ -112,6 +112,8 @@ def train(
         began, split = read_beginning(unfinished) if unfinished else (None, None)
         needs, old = pixel_method([(method, settings)]), began is not None and split is None
         read = TrainingData.read(replace(options, pixel_method=needs, format1=old))
+        if split and read.source.cross_validated:
+            raise _not_the_same(option("freeze", False), folder)
         plan = {"seed": seed, "data": "" if read.source.cross_validated else read.source.digest("train", "validation")}
         _check_same(began if split else None, plan, folder)
         experiment = read.prepare(split or read.split(seed, format1=began is not None), seed)
@@ -119,7 +121,10 @@ def train(
         from calmix._learners.methods import describe_method, parse_settings
 
         learner, chosen = experiment.prepared.learner, experiment.method(method, parse_settings(settings))
-        plan |= learner.settings | {"method": describe_method(chosen) if chosen else "auto", "epochs": learner.planned_epochs}
+        plan |= learner.settings | {
+            "method": describe_method(chosen) if chosen else "auto",
+            "epochs": learner.planned_epochs,
+        }
         _check_same(began, format1.checkpoint_settings(experiment, chosen) if old else plan, folder)
         known = experiment.prepared.description
         print_description(known if verbose and first else {})
@@ -159,7 +164,11 @@ def _check_folder(folder: Path | None, options: TrainOptions, overwrite: bool) -
 
 def _check_same(began: Json | None, plan: Json, folder: Path | None) -> None:
     if difference := first_difference(began, plan, "other images or labels"):
-        raise CalmixError(
-            f"Cannot resume {quote_path(folder)}: it was started with {difference}. Repeat the first call with "
-            f"{option('resume', True)}, or start again with {option('overwrite', True)}."
-        )
+        raise _not_the_same(difference, folder)
+
+
+def _not_the_same(difference: str, folder: Path | None) -> CalmixError:
+    return CalmixError(
+        f"Cannot resume {quote_path(folder)}: it was started with {difference}. Repeat the first call with "
+        f"{option('resume', True)}, or start again with {option('overwrite', True)}."
+    )

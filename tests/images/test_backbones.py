@@ -1,0 +1,213 @@
+"""Pretrained models, as tiny ones with random weights in folders, so that nothing is downloaded."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+from PIL import Image
+from support import blobs, contents, prepare, refusal, run, run_json, write_csv, write_images
+
+import calmix
+from calmix import CalmixError
+from calmix._inputs.images import frozen, models
+from calmix._learners.pixels.scorer import Embedder
+from calmix.mixing import CutMix, ManifoldMixup, Mixup, RegMixup
+
+TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+VISION = TINY | {"image_size": 32, "patch_size": 8}
+CROPPED = {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}
+COLOURS = np.array(["red", "green", "blue"])
+
+
+def hugging_face(kind):
+    t = transformers
+    if kind == "dinov2":
+        return t.Dinov2Model(t.Dinov2Config(**VISION)), t.BitImageProcessor(**CROPPED)
+    if kind == "vit":  # a classifier's files have no pooler
+        return t.ViTForImageClassification(t.ViTConfig(**VISION)), t.ViTImageProcessor(size={"height": 32, "width": 32})
+    if kind == "clip":
+        return t.CLIPModel(t.CLIPConfig(text_config=TINY, vision_config=VISION)), t.CLIPImageProcessor(**CROPPED)
+    resnet = t.ResNetModel(t.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1]))
+    if kind == "resnet":
+        return resnet, t.ConvNextImageProcessor(size={"shortest_edge": 32}, crop_pct=0.8)
+    return resnet, t.MobileViTImageProcessor(**CROPPED)  # blue first, and not standardised
+
+
+def save_model(kind, folder):
+    """Returns the model's name, and its library's own way from an image to the embedding."""
+    if kind == "timm":
+        model = timm.create_model("test_resnet", channels=(8, 8, 8, 16)).eval()
+        model.pretrained_cfg |= {"input_size": (3, 32, 32), "crop_pct": 0.8}
+        folder.mkdir()
+        timm.models._hub.save_for_hf(model, folder, model_args={"channels": (8, 8, 8, 16)}, safe_serialization=True)
+        model.reset_classifier(0)
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        return f"timm/{folder}", lambda image: model(transform(image)[None])
+    model, processor = hugging_face(kind)
+    model.eval().save_pretrained(folder)
+    processor.save_pretrained(folder)
+
+    def embed(image):
+        output = getattr(model, "vision_model", model.base_model)(processor(image, return_tensors="pt").pixel_values)
+        if kind in ("resnet", "blue first"):
+            return output.pooler_output.flatten(1)
+        tokens = output.last_hidden_state
+        return torch.cat([tokens[:, 0] if kind == "vit" else output.pooler_output, tokens.mean(dim=1)], dim=1)
+
+    return f"hf/{folder}", embed
+
+
+@pytest.fixture
+def photos(tmp_path):
+    write_images(tmp_path / "photos", 60, size=70)
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def default(tmp_path, monkeypatch):
+    monkeypatch.setattr(models, "_FROZEN", save_model("dinov2", tmp_path / "tiny")[0])
+    monkeypatch.setattr(models, "_FINE_TUNED", save_model("timm", tmp_path / "tuned")[0])
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The size of each batch that a backbone embeds."""
+    sizes, embed = [], Embedder.__call__
+    monkeypatch.setattr(Embedder, "__call__", lambda self, pixels: (sizes.append(len(pixels)), embed(self, pixels))[1])
+    return sizes
+
+
+@pytest.mark.filterwarnings("error:.*pads or cuts")
+@pytest.mark.parametrize("kind", ["dinov2", "vit", "clip", "resnet", "blue first", "timm"])
+def test_a_saved_run_embeds_as_the_models_own_library_does(photos, tmp_path, kind):
+    name, embed = save_model(kind, tmp_path / "model")
+    made = calmix.train(photos, model=name, freeze=True, epochs=2, method="none", out=tmp_path / "run")
+    shutil.rmtree(tmp_path / "model")
+    loaded = calmix.load(tmp_path / "run")
+    assert np.array_equal(loaded.predict_proba(photos), made.predictor.predict_proba(photos))
+    assert not any(str(tmp_path).encode() in content for content in contents(tmp_path / "run").values())
+    image = Image.fromarray(blobs(1, size=3)[0][0]).resize((150, 100), Image.Resampling.BICUBIC)
+    own = loaded.encoder.embedding.embedder(loaded.encoder.decoder(image)[None].copy())
+    with torch.no_grad():
+        theirs = embed(image).numpy()
+    assert np.linalg.norm(own - theirs) < 0.03 * np.linalg.norm(theirs)
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "resnet", "timm"])
+def test_fine_tuning(photos, tmp_path, kind):
+    name, _ = save_model(kind, tmp_path / "model")
+    made = calmix.train(photos, model=name, freeze=False, epochs=2, out=tmp_path / "run")
+    start = prepare(photos, model=name, freeze=True).prepared.encoder.embedding.embedder.weights
+    assert sum(not np.array_equal(array, made.predictor.scorer.weights[key]) for key, array in start.items()) > 5
+    shutil.rmtree(tmp_path / "model")
+    assert np.array_equal(calmix.load(tmp_path / "run").predict_proba(photos), made.predictor.predict_proba(photos))
+
+
+@pytest.mark.usefixtures("default")
+def test_photos_get_heads_on_a_frozen_backbone(photos, tmp_path):
+    result = run_json("train", photos, "--out", tmp_path / "run")
+    tried = [(one["network"], one["method"]["name"], one["control"]) for one in result["candidates"]]
+    assert tried == [
+        ("hidden", "none", False),
+        ("linear", "none", False),
+        ("hidden", "swap", False),
+        ("hidden", "none", True),
+    ]
+    assert "frozen" in result["description"]["Backbone"]
+    assert [len(result["robustness"][name]) for name in ("noise", "blur")] == [5, 5]
+    assert len(list((tmp_path / "run").iterdir())) == 5
+    x, y = blobs(30, seed=3, size=70)
+    predictor = calmix.load(tmp_path / "run")
+    assert (predictor.predict(x) == COLOURS[y]).all()
+    assert predictor.predict_outlier(np.full((1, 70, 70, 3), (250, 250, 0), np.uint8)).all()
+
+
+@pytest.mark.usefixtures("default")
+def test_a_regression_on_photos(tmp_path):
+    paths, y = write_images(tmp_path, 90, size=70)
+    amounts = 100 * y + np.random.default_rng(0).normal(size=90)
+    table = write_csv(tmp_path / "t.csv", {"path": paths, "grams": amounts})
+    assert calmix.train(table, "grams").report.metrics["rmse"]["value"] < 15
+
+
+@pytest.mark.usefixtures("default")
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"augment": "crop"}, "fine-tuned because of augment='crop'"),
+        ({"method": "cutmix"}, "because of CutMix"),
+        ({"method": "regmixup", "settings": ["mixer=cutmix"]}, "because of CutMix"),
+        ({"method": RegMixup(mixer=CutMix())}, "because of CutMix"),
+        ({"method": ManifoldMixup(layers=["body.1.layer1"])}, "because of the setting layers"),
+        ({"method": type("Mine", (Mixup,), {"__module__": "mine"})()}, "because of the method Mine"),
+        ({"model": "timm/tuned"}, "as timm's models are without freeze=True"),
+        ({"freeze": False}, "pretrained, and fine-tuned)"),
+    ],
+)
+def test_what_needs_pixels_fine_tunes_and_says_so(photos, tmp_path, monkeypatch, options, said):
+    monkeypatch.chdir(tmp_path)
+    assert said in calmix.train(photos, epochs=1, **options).report.to_dict()["description"]["Model"]
+
+
+@pytest.mark.usefixtures("default")
+def test_options_that_contradict_freezing(photos, tmp_path):
+    command = ["train", photos, "--freeze", "--out", tmp_path / "run"]
+    assert "--augment crop needs the pixels" in refusal(*command, "--augment", "crop")
+    assert "CutMix needs the pixels" in refusal(*command, "--method", "cutmix")
+    assert "--devices needs the pixels" in refusal(*command, "--devices", 2)
+    assert "needs a pretrained model" in refusal(*command, "--model", "convnet")
+    assert "Leave --size out" in refusal(*command, "--model", save_model("vit", tmp_path / "vit")[0], "--size", 48)
+    table = write_csv(tmp_path / "t.csv", {"a": range(30), "y": [0, 1] * 15})
+    assert "--no-freeze is for images" in refusal("train", table, "--target", "y", "--no-freeze", *command[3:])
+
+
+def test_a_models_own_code_never_runs(photos, tmp_path):
+    name, _ = save_model("dinov2", tmp_path / "model")
+    (tmp_path / "model/own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = json.loads((tmp_path / "model/config.json").read_text())
+    config["auto_map"] = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    (tmp_path / "model/config.json").write_text(json.dumps(config))
+    assert "auto_map" not in json.dumps(prepare(photos, model=name).prepared.encoder.dump())
+    (tmp_path / "model/config.json").write_text(json.dumps(config | {"model_type": "own"}))
+    with pytest.raises(CalmixError, match="code of its own"):
+        prepare(photos, model=name)
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(CalmixError, match="Cannot load hf/"):
+        prepare(photos, model=f"hf/{photos}")
+
+
+@pytest.mark.usefixtures("default")
+def test_embedding_goes_on_where_it_stopped(photos, tmp_path, monkeypatch, embedded):
+    def interrupting(*arguments):
+        write(*arguments)
+        if len(embedded) == 4:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(frozen, "_BATCH_PIXELS", 10 * 32**2)
+    command, write = ["train", photos, "--epochs", 2, "--out"], frozen.write_file
+    with monkeypatch.context() as patch:
+        patch.setattr(frozen, "write_file", interrupting)
+        said = run(*command, tmp_path / "broken", status=130).stderr
+    assert all(text in said for text in ("Embedding the images: image 10 of 60", "embeddings so far are saved"))
+    next((tmp_path / "broken/.embeddings").iterdir()).write_bytes(b"damaged")
+    embedded.clear()
+    assert "from the beginning" not in run(*command, tmp_path / "broken", "--resume").stderr
+    resumed = sum(embedded)
+    run(*command, tmp_path / "whole")
+    assert sum(embedded) - 2 * resumed == 30
+    assert contents(tmp_path / "broken")["model.json"] == contents(tmp_path / "whole")["model.json"]
+
+
+@pytest.mark.usefixtures("default")
+@pytest.mark.parametrize("command", ["compare --methods swap --seeds 2", "tune --method swap --trials 2"])
+def test_studies_embed_once(photos, tmp_path, embedded, command):
+    name, *options = command.split()
+    for _ in range(2):
+        result = run_json(name, photos, *options, "--freeze", "--epochs", 2, "--out", tmp_path / "out")
+    assert sum(embedded) == 60
+    assert "--freeze" in result["command"] if name == "tune" else not result["failed"]
+    assert "another" in refusal(name, photos, *options, "--no-freeze", "--epochs", 2, "--out", tmp_path / "out")
