@@ -1,55 +1,64 @@
-"""Images a second in `calmix train`, against a bare PyTorch loop on the same network and tensors."""
+"""An epoch of `calmix train`, against one of a bare PyTorch loop with the same network, optimizer and batch size.
+
+The bare loop has no augmentation, mixing, validation or checkpoint. The two take turns, an epoch each.
+"""
 
 import argparse
+import statistics
 import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
-from common import calmix, table
+from common import table
 from torch.nn import functional
 
-from calmix import load
-from calmix._learners.pixels.networks import best_device, build_network
+from calmix._learners.base import Callback, History
+from calmix._learners.checkpoint import Checkpoint
+from calmix._learners.pixels.learner import PixelLearner
+from calmix._learners.pixels.networks import best_device
 from calmix._learners.pixels.processes import gains_from_bf16
+from calmix._pipeline.options import TrainOptions
+from calmix._workflows.experiment import TrainingData
 
 
-def bare(architecture: dict, x: torch.Tensor, y: torch.Tensor, epochs: int) -> float:
-    """With no augmentation, mixing, validation or checkpoint."""
-    device = best_device()
-    network = build_network(architecture).to(device, memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(network.parameters(), 0.05, 0.9, nesterov=True, fused=True)
-    x, y, start = x.to(device), y.to(device), time.perf_counter()
-    for _ in range(epochs):
-        for rows in torch.randperm(len(y), device=device).tensor_split(-(-len(y) // 128)):
-            with torch.autocast(device.type, torch.bfloat16, gains_from_bf16(device.type)):
-                loss = functional.cross_entropy(network(x[rows].permute(0, 3, 1, 2)), y[rows])
-            optimizer.zero_grad()
+class Turns(Callback):
+    def __init__(self, learner: PixelLearner) -> None:
+        super().__init__()
+        train, self.device = learner.data.train, best_device()
+        self.network = learner.recipe.network().to(self.device, memory_format=torch.channels_last)
+        self.optimizer = learner.recipe.optimizer(self.network, learner.task, learner.batch_size)
+        self.x, self.y = (torch.from_numpy(one).to(self.device) for one in (train.features.read(), train.y.astype(int)))
+        self.x, self.steps = self.x.float(), -(-len(train) // learner.batch_size)
+        self.seconds, self.start = [], time.perf_counter()
+
+    def epoch(self, history: History, planned: int) -> None:
+        middle, kind = time.perf_counter(), self.device.type
+        for rows in torch.randperm(len(self.y), device=self.device).tensor_split(self.steps):
+            with torch.autocast(kind, torch.bfloat16, gains_from_bf16(kind)):
+                loss = functional.cross_entropy(self.network(self.x[rows].permute(0, 3, 1, 2)), self.y[rows])
+            self.optimizer.zero_grad()
             loss.backward()
-            optimizer.step()
-    loss.item()
-    return epochs * len(y) / (time.perf_counter() - start)
+            self.optimizer.step()
+        loss.item()
+        self.seconds.append((middle - self.start, time.perf_counter() - middle))
+        self.start = time.perf_counter()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--model", default="convnet")
-    parser.add_argument("--epochs", type=int, default=10)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--model", default="fastnet")
+    parser.add_argument("--epochs", type=int, default=8)
     options = parser.parse_args()
     file, test = (options.data / f"images/cifar10_{part}.npz" for part in ("train_10k", "test_5k"))
-    x, y = (torch.from_numpy(np.load(file)[name][:9000]) for name in "xy")
-    lines = []
-    for _ in range(options.rounds):
-        with tempfile.TemporaryDirectory() as out:
-            ran = calmix(
-                "train", file, "--test", test, "--model", options.model, "--epochs", options.epochs, "--out", out
-            )
-            peer = bare(load(out).scorer.architecture, x.float(), y.long(), options.epochs)
-        own = ran.result["pictures_per_second"]
-        lines.append(
-            [f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:.2f}", f"{ran.seconds - 9000 * options.epochs / own:.0f}"]
-        )
-    table(["calmix", "Bare loop", "Ratio", "Seconds outside the epochs"], lines)
+    data = TrainingData.read(TrainOptions(data=file, test=test, model=options.model, epochs=options.epochs))
+    experiment = data.prepare(data.split(0), 0)
+    turns = Turns(experiment.prepared.learner)
+    with tempfile.TemporaryDirectory() as out:
+        experiment.fit(None, turns, Checkpoint(Path(out), {}, experiment.split, resume=False))
+    own, bare = zip(*turns.seconds[1:], strict=True)  # the first epoch includes the start
+    ratios = [one / other for one, other in turns.seconds[1:]]
+    speeds = (f"{len(turns.y) / statistics.median(seconds):,.0f}" for seconds in (own, bare))
+    ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    table(["Images a second, calmix", "Bare loop", "Time ÷ the bare loop's, median (range)"], [[*speeds, ratio]])

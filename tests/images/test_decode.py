@@ -97,7 +97,7 @@ def test_the_batched_crop_and_flip_is_torchvisions(device):
     padded = functional.pad(image.permute(2, 0, 1), [3, 2], padding_mode="reflect")
     crops = [functional.crop(padded, top, left, 16, 24) for top in range(5) for left in range(7)]
     possible = {view.permute(1, 2, 0).numpy().tobytes() for crop in crops for view in (crop, crop.flip(2))}
-    batch = Augment(crop=True, flip=True).whole_batch(image.to(device).expand(2000, -1, -1, -1), 1 / 8)
+    batch = Augment(crop=True, flip=True).whole_batch(image.to(device).expand(2000, -1, -1, -1))
     assert {view.tobytes() for view in batch.cpu().numpy()} == possible
 
 

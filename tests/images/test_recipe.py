@@ -71,7 +71,8 @@ def test_a_mirror_image_gets_the_same_answer_and_the_steering_is_shown(tmp_path)
     np.savez(tmp_path / "x.npz", x=x, y=y)
     made = calmix.train(tmp_path / "x.npz", epochs=5, calibrator="none")
     assert made.predictor.predict_proba(x) == pytest.approx(made.predictor.predict_proba(x[:, :, ::-1]), abs=1e-5)
-    assert [tau_max > 0 for tau_max in made.report.to_dict()["steering"]["tau_max"]] == [True] * 4 + [False]
+    *_, steered, eased = made.report.to_dict()["steering"]["tau_max"]
+    assert eased < steered / 100
     assert "How strongly the kernel mixed" in made.report.to_html()
 
 

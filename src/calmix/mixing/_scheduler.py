@@ -1,7 +1,6 @@
 """Steering the similarity kernel's strength by how much the network memorises."""
 
 import math
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,21 +10,22 @@ from calmix._errors import CalmixError, check_count, quote_all
 from calmix.mixing._kernel import SKMixup
 from calmix.mixing._method import Method, watch_loss
 
-OFF = sys.float_info.min  # a tau_max that mixes no pair, while a memory of embeddings is still kept up
-_LOG_RANGE = 8.3
-_GAIN = 150.0
-_MIXED_SHARE = 0.8
+_LEAST, _MOST = -6.0, 4.0  # levels: the log of tau_max over the one that the kernel came with
+_GAIN, _LEAST_EPOCHS = 250.0, 25  # levels for each nat of gap, over a whole run; a short run would overshoot
+_ALLOWANCE = 0.035  # nats for each level: mixed targets raise the training loss even where rows are memorised
+_STEERED_SHARE, _EASING = 0.8, 5.0  # of the epochs; and the levels given up over the rest
 
 
 class MixingScheduler:
     """Sets a kernel's `tau_max` after each epoch, as torch's schedulers set a learning rate.
 
-    Mixing pays when a network memorises its rows, and costs when it does not. So `tau_max` starts weak, rises while
-    the loss on the mixed training rows is below the validation loss, and falls while it is above. The last fifth of
-    the epochs is not mixed, which undoes the underconfidence that mixed targets teach.
+    Mixing pays when a network memorises its rows, and costs when it does not. So `tau_max` starts at a 400th of the
+    kernel's own. It rises while the loss on the mixed training rows is below the validation loss, up to 55 times the
+    kernel's own, and falls while that loss is well above. Over the last fifth of the epochs it falls 150-fold, which
+    undoes most of the underconfidence that mixed targets teach. It is made for a loss in nats, such as cross-entropy.
 
     Args:
-        method: An `SKMixup`, or a method that wraps one. Its `tau_max` is the most that the scheduler will set.
+        method: An `SKMixup`, or a method that wraps one. The scheduler changes it in place.
         epochs: How many epochs the run has.
 
     >>> scheduler = MixingScheduler(SKMixup(), epochs=20)
@@ -44,14 +44,7 @@ class MixingScheduler:
                     f"MixingScheduler sets a kernel's tau_max, and {method!r} has none. Give it SKMixup()."
                 )
         self._kernel, self._loss = kernel, watch_loss(method)
-        highest = math.log(kernel.tau_max)
-        self._state = {
-            "epochs": epochs,
-            "epoch": 0,
-            "highest": highest,
-            "level": highest - _LOG_RANGE,
-            "best": math.inf,
-        }
+        self._state = {"epochs": epochs, "epoch": 0, "base": kernel.tau_max, "level": _LEAST, "best": math.inf}
         self._apply()
 
     @property
@@ -67,13 +60,13 @@ class MixingScheduler:
             training_loss: The epoch's mean loss on the mixed rows. By default it is what the method's steps had; where
                 the method only mixes batches, the lowest validation loss so far stands in.
         """
-        state, seen = self._state, self._loss.take()
-        validation = float(validation_loss)
-        training = float(training_loss) if training_loss is not None else state["best"] if seen is None else seen
-        if math.isfinite(gap := validation - training):
-            level = state["level"] + _GAIN / state["epochs"] * gap
-            state["level"] = min(max(level, state["highest"] - _LOG_RANGE), state["highest"])
+        state, seen, validation = self._state, self._loss.take(), _number(validation_loss)
+        training = seen if training_loss is None else _number(training_loss)
+        gap = validation - (state["best"] if training is None else training - _ALLOWANCE * (state["level"] - _LEAST))
         state["epoch"], state["best"] = state["epoch"] + 1, min(state["best"], validation)
+        if math.isfinite(gap) and not self._eased():
+            level = state["level"] + gap * _GAIN / max(state["epochs"], _LEAST_EPOCHS)
+            state["level"] = min(max(level, _LEAST), _MOST)
         self._apply()
 
     def state_dict(self) -> dict[str, float]:
@@ -91,8 +84,15 @@ class MixingScheduler:
         self._state = dict(state)
         self._apply()
 
+    def _eased(self) -> float:
+        """How far into the last fifth the coming epoch ends, from 0 to 1."""
+        epoch, epochs = self._state["epoch"], self._state["epochs"]
+        steered = round(_STEERED_SHARE * epochs)
+        return min(max((epoch + 1 - steered) / max(1, epochs - steered), 0), 1)
+
     def _apply(self) -> None:
-        state = self._state
-        self._kernel.tau_max = (
-            math.exp(state["level"]) if state["epoch"] < round(_MIXED_SHARE * state["epochs"]) else OFF
-        )
+        self._kernel.tau_max = self._state["base"] * math.exp(self._state["level"] - _EASING * self._eased())
+
+
+def _number(loss: float | Tensor) -> float:
+    return float(loss.detach() if isinstance(loss, Tensor) else loss)

@@ -53,15 +53,13 @@ def draw_learning(ax: Axes, curves: Mapping[str, Sequence[float]], kept: int) ->
 
 
 def draw_strength(ax: Axes, tau_max: Sequence[float]) -> Axes:
-    """A `tau_max` of 0 is an epoch with no mixing."""
-    mixed = [value for value in tau_max if value]
-    ax.plot(np.arange(len(mixed)) + 1, mixed, color=COLOURS[0], marker="o" if len(mixed) < 30 else "", markersize=4)
-    ax.axvspan(len(mixed) + 0.5, len(tau_max) + 0.5, color=GREY, alpha=0.2, linewidth=0)
-    ax.set(yscale="log", ylim=(min(mixed) / 2, 2 * max(1, *mixed)), xlim=(0.5, len(tau_max) + 0.5))
+    ax.plot(np.arange(len(tau_max)) + 1, tau_max, color=COLOURS[0], marker="o" * (len(tau_max) < 30), markersize=4)
+    ax.axhline(1, color=GREY, linestyle=":", linewidth=1)
+    ax.set(yscale="log", ylim=(min(tau_max) / 2, 2 * max(1, *tau_max)))
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter("{x:g}")
     ax.minorticks_off()
-    return finish(ax, "Epoch", "tau_max (the paper's is 1)")
+    return finish(ax, "Epoch", "tau_max")
 
 
 def draw_robustness(ax: Axes, results: Sequence[Mapping[str, Any]], cause: str) -> Axes:

@@ -46,7 +46,7 @@ class Augment:
         policy = v2.AutoAugmentPolicy.CIFAR10 if max(size) <= 64 else v2.AutoAugmentPolicy.IMAGENET
         return v2.AutoAugment(policy) if self.policy == "autoaugment" else v2.RandAugment()
 
-    def whole_batch(self, pixels: Tensor, reach: float, mirrored: Tensor | None = None) -> Tensor:
+    def whole_batch(self, pixels: Tensor, reach: float = 1 / 8, mirrored: Tensor | None = None) -> Tensor:
         """Shift each of (B, H, W, 3) by up to `reach` of its side, reflecting at the edge, and mirror some.
 
         `mirrored` (B,) says which; without it they are drawn. It is all one gather on the device. torchvision's crop

@@ -22,7 +22,6 @@ from calmix._pipeline.outliers import REFERENCE_ROWS, Network
 from calmix.mixing import ManifoldMixup, Method, MixingScheduler, SKMixup
 from calmix.report._sections import Gallery
 
-_STRONGEST = 10.0  # the tau_max up to which a run is steered
 _FEW_EPOCHS = 10  # the memory mixes nothing in the first epoch, which is too much to give up of fewer than these
 _REFRESH_ROWS = 2048
 
@@ -68,13 +67,13 @@ class PixelLearner(Learner):
         assert validation is not None
         stopping = validation[np.random.default_rng(seed).permutation(len(validation))[: self.recipe.stopping_rows]]
         processes = Processes.start(self.layout, unused_weights=self.recipe.architecture["kind"] == "hf")
-        loop, kernel = Loop(self, self.recipe, self.batch_size, stopping, processes, seed), _kernel()
-        method = method or self.default_method()
+        loop = Loop(self, self.recipe, self.batch_size, stopping, processes, seed)
+        method, kernel = method or self.default_method(), SKMixup(space="memory")
         scheduler = None if method else MixingScheduler(kernel, epochs=self.planned_epochs)
         history = loop.fit(method or kernel, scheduler, callback, checkpoint)
         if not processes.stop():
             raise SystemExit(0)
-        history.method = method or _kernel()  # as it was before the steering
+        history.method = method or SKMixup(space="memory")  # as it was before the steering
         weights, description = self._final_weights(loop, history)
         description["Method"] = method_title(history.method) if method else _describe_steering(history)
         description["Stopped"] = f"kept epoch {history.kept_epoch} after {plural(len(history.raw), 'epoch')}"
@@ -83,6 +82,7 @@ class PixelLearner(Learner):
         network = Network(len(train) + len(validation), known, unseen, validation, scorer.unit_length, scorer.layers)
         summary = self.summarise(history, [history], [{}], self.losses(outputs, validation)[1])
         extra = summary.extra | {"pictures_per_second": len(train) * len(history.raw) / history.seconds}
+        extra["validation_nll"] = summary.score
         if scheduler:
             tau_max, training = map(list, zip(*history.steering, strict=True))
             extra["steering"] = {"tau_max": tau_max, "training_loss": training, "validation_loss": history.raw}
@@ -113,14 +113,10 @@ class PixelLearner(Learner):
         return saved_weights(network) if better else weights, {"BatchNorm": text}
 
 
-def _kernel() -> SKMixup:
-    return SKMixup(space="memory", tau_max=_STRONGEST)
-
-
 def _describe_steering(history: History) -> str:
     strengths = [tau_max for tau_max, _ in history.steering]
-    text = f"sk (space=memory), steered: tau_max began at {strengths[0]:.2g} and was at most {max(strengths):.2g}"
-    return text + f"; the last {plural(strengths.count(0), 'epoch')} had no mixing" * (0 in strengths)
+    course = f"from {strengths[0]:.2g}, by a peak of {max(strengths):.2g}, to {strengths[-1]:.2g}"
+    return f"sk (space=memory), with tau_max steered {course}"
 
 
 def _sample_mixes(history: History) -> Gallery | None:

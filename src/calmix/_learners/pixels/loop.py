@@ -20,7 +20,8 @@ from calmix._learners.pixels.recipe import Recipe
 from calmix._learners.steps import CRITERIA, check_finite, isolate, reseed, weights_of
 from calmix._pipeline.dataset import Dataset
 from calmix.mixing import Method, MixingScheduler
-from calmix.mixing._scheduler import OFF
+
+_SHOWN_SHARE = 0.8  # of a steered run: later epochs are eased, and their mixes would show little
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,12 @@ class Loop:
                 training, raw, scaled = self._validate(network, total.item() / steps, epoch)
                 if history.record_losses(raw, scaled):
                     history.weights = weights_of(network)
-                if not scheduler or scheduler.tau_max != OFF:
-                    history.record_pairs(step.mix, inputs)
+                examples = history.examples
+                history.record_pairs(step.mix, inputs)
+                if scheduler and epoch > _SHOWN_SHARE * epochs > 1:
+                    history.examples = examples
                 if scheduler:
-                    history.steering.append((scheduler.tau_max * (scheduler.tau_max != OFF), training))
+                    history.steering.append((scheduler.tau_max, training))
                     scheduler.step(raw, training_loss=training)
                 history.seconds += time.perf_counter() - start
                 start = time.perf_counter()

@@ -179,4 +179,4 @@ class ClassicRecipe(Recipe):
         return schedule(done, warm_up=0.15)
 
     def augmented(self, pixels: Tensor, rows: Tensor, epoch: int) -> Tensor:
-        return self.augment.whole_batch(pixels, 1 / 8)
+        return self.augment.whole_batch(pixels)
