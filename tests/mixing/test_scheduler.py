@@ -39,7 +39,7 @@ def test_it_mixes_a_network_that_memorises_and_eases_off(wrap):
     assert strengths[0] < 0.01
     assert strengths[31] > 1
     assert strengths[31:] == sorted(set(strengths[31:]), reverse=True)
-    assert kernel.tau_max == strengths[-1] == pytest.approx(strengths[31] / math.exp(5))
+    assert kernel.tau_max == strengths[-1] == pytest.approx(strengths[31] / math.exp(10))
 
 
 def test_it_leaves_a_network_that_cannot_memorise_nearly_unmixed():

@@ -13,7 +13,7 @@ from calmix.mixing._method import Method, watch_loss
 _LEAST, _MOST = -6.0, 4.0  # levels: the log of tau_max over the one that the kernel came with
 _GAIN, _LEAST_EPOCHS = 250.0, 25  # levels for each nat of gap, over a whole run; a short run would overshoot
 _ALLOWANCE = 0.035  # nats for each level: mixed targets raise the training loss even where rows are memorised
-_STEERED_SHARE, _EASING = 0.8, 5.0  # of the epochs; and the levels given up over the rest
+_STEERED_SHARE, _EASING = 0.8, 10.0  # of the epochs; and the levels given up over the rest
 
 
 class MixingScheduler:
@@ -21,8 +21,8 @@ class MixingScheduler:
 
     Mixing pays when a network memorises its rows, and costs when it does not. So `tau_max` starts at a 400th of the
     kernel's own. It rises while the loss on the mixed training rows is below the validation loss, up to 55 times the
-    kernel's own, and falls while that loss is well above. Over the last fifth of the epochs it falls 150-fold, which
-    undoes most of the underconfidence that mixed targets teach. It is made for a loss in nats, such as cross-entropy.
+    kernel's own, and falls while that loss is well above. Over the last fifth of the epochs it falls ever faster, to
+    almost nothing, so that the network ends on clean rows. It is made for a loss in nats, such as cross-entropy.
 
     Args:
         method: An `SKMixup`, or a method that wraps one. The scheduler changes it in place.
@@ -91,7 +91,7 @@ class MixingScheduler:
         return min(max((epoch + 1 - steered) / max(1, epochs - steered), 0), 1)
 
     def _apply(self) -> None:
-        self._kernel.tau_max = self._state["base"] * math.exp(self._state["level"] - _EASING * self._eased())
+        self._kernel.tau_max = self._state["base"] * math.exp(self._state["level"] - _EASING * self._eased() ** 2)
 
 
 def _number(loss: float | Tensor) -> float:

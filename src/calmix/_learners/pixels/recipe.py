@@ -119,7 +119,7 @@ class FastRecipe(Recipe):
     sample: Array = field(repr=False)  # of the training images
 
     def epochs(self, count: int) -> int:
-        return int(np.clip(200_000 // count, 20 if has_room(count) else 8, 125))
+        return int(np.clip(224_000 // count, 20 if has_room(count) else 8, 125))
 
     def batch_size(self, count: int) -> int:
         return int(np.clip(count // 6, 16, 256))
