@@ -62,7 +62,7 @@ class Search:
             self.mixed.append(self._try(recipes[0], _SWAPS[self.loop.learner.task.name], (), leeway=0))
             self.controls.append(self._control(self.mixed[0]))
 
-    def choose(self, only_if_clear: bool) -> tuple[Ensemble, Ensemble, Ensemble]:
+    def choose(self, only_if_clear: bool = True) -> tuple[Ensemble, Ensemble, Ensemble]:
         """The ensemble to keep, the one with the mixed networks, and its control.
 
         Mixed networks must do better than their controls, and `only_if_clear` also clearly improve on the first ones.
