@@ -159,6 +159,8 @@ def test_options_that_contradict_freezing(photos, tmp_path):
     assert "--augment crop needs the pixels" in refusal(*command, "--augment", "crop")
     assert "CutMix needs the pixels" in refusal(*command, "--method", "cutmix")
     assert "--devices needs the pixels" in refusal(*command, "--devices", 2)
+    assert "Unknown method" in refusal(*command, "--method", "swop")
+    assert not (tmp_path / "run").exists()
     assert "needs a pretrained model" in refusal(*command, "--model", "convnet")
     assert "Leave --size out" in refusal(*command, "--model", save_model("vit", tmp_path / "vit")[0], "--size", 48)
     table = write_csv(tmp_path / "t.csv", {"a": range(30), "y": [0, 1] * 15})

@@ -76,6 +76,13 @@ def test_a_mirror_image_gets_the_same_answer_and_the_steering_is_shown(tmp_path)
     assert "How strongly the kernel mixed" in made.report.to_html()
 
 
+def test_it_learns_in_bfloat16(tmp_path, monkeypatch):
+    monkeypatch.setattr("calmix._learners.pixels.processes.gains_from_bf16", lambda kind: True)
+    x, y = blobs(60, size=8)
+    np.savez(tmp_path / "x.npz", x=x, y=y)
+    assert calmix.train(tmp_path / "x.npz", epochs=4).report.metrics["accuracy"]["value"] == 1
+
+
 @dataclass
 class ProcessIds:
     size = (8, 8)

@@ -10,6 +10,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import contents, read_csv, refusal, run, run_json
 
@@ -37,6 +38,13 @@ def test_a_checkpoint(unfinished):
     assert read_csv("out/predictions.csv")["row"] == expected["rows"]
     assert (result["method"], result["epochs"]["run"]) == (expected["method"], 12)
     assert result["uncalibrated"]["nll"]["value"] == pytest.approx(expected["nll"], rel=0.1)  # some CPUs lack bfloat16
+
+
+def test_a_checkpoint_knows_its_images_in_another_form(unfinished):
+    command, expected = unfinished("1-checkpoint")
+    arrays = dict(np.load("data.npz"))
+    np.savez("data.npz", **arrays | {"x": arrays["x"] / 255})
+    assert run_json(*command)["method"] == expected["method"]
 
 
 @pytest.mark.parametrize("name", ["1-comparison", "1-comparison-in-time", "1-comparison-of-images"])

@@ -74,6 +74,7 @@ class Source:
     keys: Callable[[View], Iterator[Array]]  # columns of hashes, which are equal where the features are
     repeats_by_chance: bool = True  # whether independent rows can be equal
     cross_validated: bool = True  # its learner takes folds; if not, validation rows and a checkpoint
+    embedded: bool = False  # by a frozen model, which makes preparing it slow
 
     def digest(self, *parts: str) -> str:
         """Of the values alone, so that a file may move or be saved in another format."""

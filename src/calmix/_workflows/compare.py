@@ -100,7 +100,10 @@ def compare(
     folder = ExperimentFolder.open(Path(out), "comparison", options)
     with collect_warnings() as notes, progress_bar(verbose) as progress:
         options = replace(options, pixel_method=pixel_method(labelled.values()), format1=folder.format == 1)
-        experiment, plan = folder.first_experiment(TrainingData.read(options), seed=0)
+        read = TrainingData.read(options)
+        for candidate in labelled.values():
+            read.check_method(*candidate)
+        experiment, plan = folder.first_experiment(read, seed=0)
         built = {label: experiment.method(*candidate) for label, candidate in labelled.items()}
         describe = Method.to_dict if folder.format == 1 else describe_method
         described = {label: describe(method) if method else {"name": AUTO} for label, method in built.items()}

@@ -42,6 +42,13 @@ class TrainingData:
         source = kind.read(options)
         return cls(options, kind, source, Copies.find(source))
 
+    def check_method(self, method: "str | Method", settings: Any) -> None:
+        """A mistake in it should not show only after all the rows are embedded."""
+        if self.source.embedded:
+            from calmix._learners.methods import build_method, parse_settings
+
+            build_method(method, parse_settings(settings), self.source.task.name)
+
     def split(self, seed: int, format1: bool = False, test: bool = True) -> Split:
         copies = None if format1 else self.copies
         return Split.draw(self.source, copies, seed, folds=self.source.cross_validated, test=test)

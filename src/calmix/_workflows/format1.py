@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,11 @@ def _augment(settings: Json) -> str:
     return ", ".join(filter(None, ["crop" * crop, "flip" * flip, policy])) or "none"
 
 
+def _images(images: Any) -> Iterator[Any]:
+    """Paths, or else 8-bit RGB of the size that they had."""
+    return (one if isinstance(one, str) else replace(images.decoder, size=one.shape[:2])(one) for one in images.items)
+
+
 def _digests(experiment: Experiment) -> list[str]:
     """Of all that is learned from, and of the test rows."""
     (train, folds, validation, _), classes = experiment.prepared.learner.data, experiment.data.source.task.classes
@@ -52,7 +59,7 @@ def _digests(experiment: Experiment) -> list[str]:
         digest = hashlib.sha256(b"" if len(folds) else repr(classes).encode())
         for part in filter(None, parts):
             y = part.y.astype(float)
-            for item in (part.features, y, *[folds] * (part is train)) if len(folds) else (y, *part.features.items):
+            for item in (part.features, y, *[folds] * (part is train)) if len(folds) else (y, *_images(part.features)):
                 name = isinstance(item, str) and repr((os.path.basename(item), os.path.getsize(item))).encode()
                 digest.update(name or np.ascontiguousarray(item).data)
         digests.append(digest.hexdigest())

@@ -112,6 +112,7 @@ def train(
         began, split = read_beginning(unfinished) if unfinished else (None, None)
         needs, old = pixel_method([(method, settings)]), began is not None and split is None
         read = TrainingData.read(replace(options, pixel_method=needs, format1=old))
+        read.check_method(method, settings)
         if split and read.source.cross_validated:
             raise _not_the_same(option("freeze", False), folder)
         plan = {"seed": seed, "data": "" if read.source.cross_validated else read.source.digest("train", "validation")}

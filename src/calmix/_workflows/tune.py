@@ -110,7 +110,9 @@ def tune(
     folder = ExperimentFolder.open(Path(out), "tuning", options)
     options = replace(options, pixel_method=pixel_method([(method, fixed)]), format1=folder.format == 1)
     with collect_warnings() as notes:
-        experiment, plan = folder.first_experiment(TrainingData.read(options), seed)
+        read = TrainingData.read(options)
+        read.check_method(method, fixed)
+        experiment, plan = folder.first_experiment(read, seed)
     if options.format1:  # the printed command must not fall to another default
         options = replace(options, model=experiment.prepared.learner.settings.get("model", options.model))
     start, space = _starting_point(experiment, method, fixed)

@@ -46,6 +46,7 @@ class ImageFiles(InputKind):
             keys=_keys,
             repeats_by_chance=False,
             cross_validated=choice.frozen,
+            embedded=choice.frozen,
             choice=choice,
             pretrained=Pretrained(str(choice.model), options),
         )

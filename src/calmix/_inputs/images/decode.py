@@ -112,7 +112,10 @@ class Decoder:
     def _frame(self, image: Image.Image) -> Array:
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image, have, wanted = image.convert("RGB"), np.array(image.size), np.array(self.size[::-1])
+        image = image.convert("RGB")
+        if image.size == self.size[::-1] and self.crop == 1:
+            return np.asarray(image)
+        have, wanted = np.array(image.size), np.array(self.size[::-1])
         kept = self.crop * (have if self.stretch else np.minimum(have, wanted * (have / wanted).min()))
         left, top, right, bottom = np.append(have - kept, have + kept) / 2
         return np.asarray(image.resize(self.size[::-1], self.resample, (left, top, right, bottom)))

@@ -18,12 +18,19 @@ _PARTS |= dict.fromkeys(("val", "valid", "validation"), "validation")
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")  # left by file managers
 
 
-def _entries(folder: Path) -> list[Path]:
+def _entries(folder: Path, only_folders: bool = False) -> list[Path]:
     try:
-        visible = (p for p in folder.iterdir() if not p.name.startswith(".") and p.name.lower() not in _CLUTTER)
-        return sorted(visible, key=lambda path: natural_order(path.name))
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if not only_folders or _is_folder(entry)]
     except OSError as error:
         raise CalmixError(f"Cannot read the folder {quote_path(folder)}: {error.strerror}.") from None
+    visible = (name for name in names if not name.startswith(".") and name.lower() not in _CLUTTER)
+    return [folder / name for name in sorted(visible, key=natural_order)]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """A link may lead in a circle."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
 def _files(folder: Path, above: tuple[Path, ...] = ()) -> list[str]:
@@ -75,7 +82,7 @@ def part_named(name: str) -> str | None:
 
 
 def _folders(folder: Path) -> list[Path]:
-    return [entry for entry in _entries(folder) if entry.is_dir()]
+    return _entries(folder, only_folders=True)
 
 
 def inner_folder(folder: Path, classes: Sequence[str] = ()) -> Path:

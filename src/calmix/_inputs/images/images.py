@@ -39,10 +39,11 @@ class Images:
         """With the scale of their values settled, once for all of them."""
         if items.dtype == np.uint8:
             return cls(items, decoder)
+        fitted = decoder.levels
         if items.dtype != object:
-            decoder = replace(decoder, levels=levels_of_array(items, decoder.levels))
-        if decoder.levels:
-            warn_of_clipping(np.array(_check_each(_value_range, items)), decoder.levels)
+            decoder = replace(decoder, levels=levels_of_array(items, fitted))
+        if fitted and decoder.levels == fitted:
+            warn_of_clipping(np.array(_check_each(_value_range, items)), fitted)
         return cls(items, decoder)
 
     @classmethod

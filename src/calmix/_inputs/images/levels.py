@@ -16,23 +16,26 @@ def to_8_bits(values: Array, levels: Levels) -> Array:
     if values.dtype == np.uint8:
         return values
     low, high = levels
-    return np.rint((values.astype(np.float32) - low) * (255 / (high - low or 1))).clip(0, 255).astype(np.uint8)
+    return np.rint((values - float(low)) * (255 / (high - low or 1))).clip(0, 255).astype(np.uint8)
 
 
 def fit_levels(ranges: Array, dtype: np.dtype) -> Levels | None:
-    """From each training image's least and greatest value, (n, 2). `dtype` is the array's, or object for files."""
+    """From each training image's least and greatest value, (n, 2). `dtype` is the array's, or object for files.
+
+    None if all are 8-bit, or run from 0 to 1.
+    """
     if np.isnan(ranges).all():
         return None
     low, high = float(np.nanmin(ranges)), float(np.nanmax(ranges))
     if low >= 0 and high <= 1 and dtype.kind in "bfO":
-        return 0, 1
+        return None
     return (0, 255) if low >= 0 and high <= 255 and dtype not in (np.uint16, object) else (low, high)
 
 
 def levels_of_array(x: Array, fitted: Levels | None) -> Levels:
     """Those that were `fitted`, unless `x` is plainly on another of the usual scales; else the usual one that fits."""
     unit = x.dtype.kind in "bf" and x.max() <= 1
-    if fitted and fitted != (0, 1):
+    if fitted:
         return (0, 1) if unit and (x.dtype == bool or any((image % 1).any() for image in x)) else fitted
     if unit or x.dtype == np.uint8:
         return 0, 1 if unit else 255

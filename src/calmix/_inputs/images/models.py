@@ -1,6 +1,6 @@
 """Which network a set of images gets, and whether it is trained or frozen."""
 
-from pathlib import Path
+import os
 from typing import NamedTuple
 
 from calmix._errors import CalmixError, check_count, option
@@ -21,7 +21,11 @@ class Choice(NamedTuple):
     def is_backbone(self) -> bool:
         """Whether it comes with its own preprocessing. A name in timm's registry is fine-tuned at the images' size."""
         library, _, name = (self.model or "").partition("/")
-        return self.frozen or library == "hf" or (library == "timm" and bool(name) and Path(name).is_dir())
+        return (
+            self.frozen
+            or library == "hf"
+            or (library == "timm" and os.path.isfile(os.path.expanduser(f"{name}/config.json")))
+        )
 
 
 def choose_model(options: TrainOptions, native: Size) -> Choice:

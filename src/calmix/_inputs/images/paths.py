@@ -56,9 +56,9 @@ class ImageFinder:
     def has_ids(self, column: str) -> bool:
         """Bare numbers could match by chance, so they count only under a name that suggests it."""
         cells = self._first_cells(column)
-        if all(cell.isdecimal() for cell in cells) and not re.search(_ID_WORDS, column, re.IGNORECASE):
+        if all(re.fullmatch(r"[-+\d.,e]*", cell) for cell in cells) and not re.search(_ID_WORDS, column, re.IGNORECASE):
             return False
-        return len(set(cells)) > len(cells) / 2 and all(map(self._matches, cells))
+        return len(set(cells)) > len(cells) / 2 and all(any(map(is_image, self._matches(cell))) for cell in cells)
 
     def listing(self, column: str) -> ImageList:
         files = self._table.text(column, missing=[""]).strings()

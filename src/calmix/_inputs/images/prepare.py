@@ -58,7 +58,7 @@ def prepare(source: ImageSource, data: Datasets, options: TrainOptions) -> Prepa
     levels = None if options.format1 else fit_levels(given.ranges[data.train.position], given.items.dtype)
     prepared = (_frozen if source.choice.frozen else _trained)(source, data, options, {"levels": levels})
     description = dict(prepared.description)
-    if levels not in (None, (0, 1), (0, 255)):
+    if levels not in (None, (0, 255)):
         description["Levels"] = "{:g} is black and {:g} is white, as in the training images".format(*levels or ())
     used = [
         given.table.find(name) for name in (given.column, source.task.target, *options.group, options.weight) if name

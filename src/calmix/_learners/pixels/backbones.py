@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,15 +29,20 @@ class Backbone(NamedTuple):
     framing: Json  # how an image is scaled and cropped: size, crop, stretch and resample
 
 
+def _split(model: str) -> tuple[str, str]:
+    library, _, name = model.partition("/")
+    return library, os.path.expanduser(name)
+
+
 def model_title(model: str) -> str:
     """A folder goes by its last name, since reports travel."""
-    library, _, name = model.partition("/")
+    library, name = _split(model)
     return f"{library}/{Path(name).resolve().name}" if name and Path(name).is_dir() else model
 
 
 def load_backbone(model: str, size: int | None, largest: int) -> Backbone:
     """`model` is hf/NAME or timm/NAME. A `size` takes the place of the model's own longer side."""
-    library, _, name = model.partition("/")
+    library, name = _split(model)
     with torch.random.fork_rng([]):
         architecture, module, transform, resample = (_load_hugging_face if library == "hf" else _load_timm)(name)
     framing, scaling = _measure(transform, model)
@@ -103,7 +109,7 @@ def _load_timm(name: str) -> tuple[Json, nn.Module, Callable[[Image.Image], Tens
         from timm.data.transforms import str_to_pil_interp
 
     architecture: Json = {"kind": "timm", "name": name}
-    if Path(name).is_dir():
+    if Path(name, "config.json").is_file():
         with downloading(f"timm/{name}"):
             module = timm.create_model(f"local-dir:{name}", pretrained=True, num_classes=0)
             saved = json.loads(Path(name, "config.json").read_bytes())
