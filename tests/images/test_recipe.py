@@ -7,6 +7,7 @@ import torch
 from support import blobs, prepare
 
 import calmix
+from calmix._learners.base import History
 from calmix._learners.pixels.augment import Augment
 from calmix._learners.pixels.fastnet import Whitening
 from calmix._learners.pixels.feed import Loader, as_input
@@ -74,6 +75,13 @@ def test_a_mirror_image_gets_the_same_answer_and_the_steering_is_shown(tmp_path)
     *_, steered, eased = made.report.to_dict()["steering"]["tau_max"]
     assert eased < steered / 100
     assert "How strongly the kernel mixed" in made.report.to_html()
+
+
+@pytest.mark.parametrize(("tolerance", "kept"), [(0, 2), (0.03, 4)])
+def test_an_earlier_epoch_is_kept_only_if_clearly_better(tolerance, kept):
+    history = History(None, tolerance=tolerance)
+    saved = [epoch for epoch, loss in enumerate([1, 0.5, 0.5, 0.52, 0.6], start=1) if history.record_losses(9, loss)]
+    assert saved[-1] == history.kept_epoch == kept
 
 
 def test_it_learns_in_bfloat16(tmp_path, monkeypatch):

@@ -47,17 +47,20 @@ class History:
     seconds: float = 0.0  # of all epochs, validation and checkpoints included
     passes: float = 0.0  # forward passes in a step, and its peak memory, if a `Callback` measured them
     peak_bytes: float = 0.0
+    tolerance: float = 0.0  # the latest epoch that is within this of the lowest NLL is kept
 
     @property
     def score(self) -> float:
-        return min(self.scaled, default=math.inf)
+        return self.scaled[self.kept_epoch - 1] if self.scaled else math.inf
 
     @property
     def kept_epoch(self) -> int:
-        return self.scaled.index(self.score) + 1
+        best = min(self.scaled)
+        near = [epoch for epoch, loss in enumerate(self.scaled) if loss < best + self.tolerance]
+        return max(near, default=self.scaled.index(best)) + 1
 
     def record_losses(self, raw: float, scaled: float) -> bool:
-        """Whether this epoch is the best so far."""
+        """Whether this epoch is the one to keep, so far."""
         self.raw.append(raw)
         self.scaled.append(scaled)
         return self.kept_epoch == len(self.raw)

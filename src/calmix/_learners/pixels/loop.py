@@ -38,7 +38,8 @@ class Loop:
     ) -> History:
         processes, fabric, device = self.processes, self.processes.fabric, self.processes.fabric.device
         train, task, epochs = self.learner.data.train, self.learner.task, self.learner.planned_epochs
-        history, steps, recipe = History(method), math.ceil(len(train) / self.batch_size), self.recipe
+        recipe, steps = self.recipe, math.ceil(len(train) / self.batch_size)
+        history = History(method, tolerance=recipe.tolerance)
         title = "sk, steered" if scheduler else method_title(method)
         if len(set(processes.from_all(train.position.tobytes()))) > 1:
             raise CalmixError("The machines split the images differently. Give each the same images and checkpoint.")

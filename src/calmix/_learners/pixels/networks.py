@@ -120,7 +120,7 @@ _BUILDERS: dict[str, Callable[..., nn.Module]] = {
 
 
 def build_network(architecture: Json, **starting: Any) -> nn.Module:
-    settings = {key: value for key, value in architecture.items() if key != "mirror"}
+    settings = {key: value for key, value in architecture.items() if key != "views"}
     return lookup("kind of network", settings.pop("kind"), _BUILDERS)(**settings, **starting)
 
 

@@ -52,6 +52,7 @@ def has_room(count: int) -> bool:
 @dataclass(frozen=True, kw_only=True)
 class Recipe(ABC):
     stopping_rows: ClassVar[int]  # of the validation images, scored after each epoch; all of them serve calibration
+    tolerance: ClassVar[float] = 0.0  # by how much an earlier epoch's NLL on those must be lower, for it to be kept
     model: str
     size: tuple[int, int]
     architecture: Json
@@ -88,8 +89,9 @@ def choose_recipe(
     if model == "fastnet":
         stride = max(1, min(math.ceil(max(size) / 40), min(size) // 8))
         side = (min(size) - max(2, stride)) // stride + 1
-        architecture = {"kind": model, "stride": stride, "widths": _GPU_WIDTHS if has_room(count) else _WIDTHS}
-        architecture |= {"pools": min(3, max(1, int(math.log2(side / 3)))), "mirror": augment.flip}
+        architecture: Json = {"kind": model, "stride": stride, "widths": _GPU_WIDTHS if has_room(count) else _WIDTHS}
+        architecture |= {"pools": min(3, max(1, int(math.log2(side / 3))))}
+        architecture["views"] = {"mirror": augment.flip, "shift": stride * augment.crop}
         return FastRecipe(model=model, size=size, architecture=architecture | outputs, augment=augment, sample=pixels)
     architecture = (start.architecture if start else _architecture(model, pixels)) | outputs
     pretrained = start is not None or "." in model
@@ -116,6 +118,7 @@ class FastRecipe(Recipe):
     """Jordan's recipe for CIFAR-10 (2024, arXiv 2404.00498), in its later form with Muon."""
 
     stopping_rows = 500
+    tolerance = 0.03  # about twice the noise in so few rows; as the rate falls to 0, later is nearly always better
     sample: Array = field(repr=False)  # of the training images
 
     def epochs(self, count: int) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from calmix._arrays import Array
 from calmix._folders import Json, Tensors
@@ -16,7 +17,7 @@ _HANDED_OVER = 4096  # images: NumPy's threads and torch's slow each other down 
 
 
 class PixelScorer(Scorer):
-    """If its architecture says "mirror", the outputs are the mean for an image and its mirror image."""
+    """With "views" in its architecture, the outputs are the mean over an image, its mirror image, and both shifted."""
 
     unit_length = True
 
@@ -44,10 +45,16 @@ class PixelScorer(Scorer):
         for part in self._parts[:-1]:
             x = part(x)
             spreads.append((x - x.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt_())
-        outputs = self._head(embedding := self._parts[-1](x))
-        if self.architecture.get("mirror"):
-            outputs = (outputs + self._network(pixels.flip(3))) / 2
+        embedding, views = self._parts[-1](x), _views(pixels, **self.architecture.get("views", {}))
+        outputs = torch.stack([self._head(embedding), *map(self._network, views[1:])]).mean(dim=0)
         return outputs, torch.cat([*spreads, embedding], dim=1)
+
+
+def _views(pixels: Tensor, mirror: bool = False, shift: int = 0) -> list[Tensor]:
+    """The shift is up and to the left, since pooling an odd side drops the last row and column."""
+    views = [pixels, pixels.flip(3)] if mirror else [pixels]
+    shifted = (functional.pad(view, (0, shift, 0, shift), "reflect")[..., shift:, shift:] for view in views if shift)
+    return views + [view.contiguous(memory_format=torch.channels_last) for view in shifted]
 
 
 class Embedder:
