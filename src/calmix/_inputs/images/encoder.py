@@ -63,8 +63,9 @@ class ImageEncoder(Encoder):
         from calmix._learners.pixels.scorer import Embedder
 
         saved, embedding = model[KEY], None
-        settings = {one.name: saved[one.name] for one in fields(Decoder) if one.name in saved}
-        decoder = Decoder(**settings | {key: tuple(settings[key]) for key in ("size", "levels") if settings.get(key)})
+        settings: Json = {one.name: saved[one.name] for one in fields(Decoder) if one.name in saved}
+        settings.update((key, tuple(settings[key])) for key in ("size", "levels") if settings.get(key))
+        decoder = Decoder(**settings)
         for side in decoder.size:
             check_count("The size", side, 1, MAX_SIZE)
         check_positive("The crop", decoder.crop)
