@@ -1,6 +1,7 @@
 """Running a trained network, or a frozen backbone: in float32, on a GPU if there is one."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,11 +27,9 @@ class PixelScorer(Scorer):
         self._device = best_device()
         self._network = network = restore_network(architecture, weights, self._device)
         *body, self._head = network.children()
-        self._parts = [nn.Sequential(*body)]
-        if architecture["kind"] == "fastnet":  # to see its whitened pixels, and its second stage
-            whitening, activation = body[0].children()
-            self._parts = [nn.Sequential(*part) for part in ([whitening], [activation, *body[1:3]], body[3:])]
-            self.layers = len(weights["stem.0.weight"]), architecture["widths"][1]
+        self._body = nn.Sequential(*body)
+        if architecture["kind"] == "fastnet":
+            self.layers = *[len(weights["stem.0.weight"])] * 2, architecture["widths"][1]
 
     @torch.no_grad()
     def batches(self, features: Pixels) -> Iterator[tuple[Array, Array]]:
@@ -40,14 +39,21 @@ class PixelScorer(Scorer):
             yield outputs.double().numpy(), embeddings.float().numpy()
 
     def _score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """The embedding starts with how much each channel of the earlier layers varies over the image."""
-        x, spreads = pixels, []
-        for part in self._parts[:-1]:
-            x = part(x)
-            spreads.append((x - x.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt_())
-        embedding, views = self._parts[-1](x), _views(pixels, **self.architecture.get("views", {}))
+        *earlier, embedding = _look_inside(self._body, pixels) if self.layers else [self._body(pixels)]
+        views = _views(pixels, **self.architecture.get("views", {}))
         outputs = torch.stack([self._head(embedding), *map(self._network, views[1:])]).mean(dim=0)
-        return outputs, torch.cat([*spreads, embedding], dim=1)
+        return outputs, torch.cat([*earlier, embedding], dim=1)
+
+
+def _look_inside(fastnet: Any, pixels: Tensor) -> list[Tensor]:
+    """Each channel's spread and peak in the whitened pixels, its spread in the second stage, and the embedding."""
+    whitened = fastnet[0][0](pixels)
+    middle = fastnet[1:3](fastnet[0][1](whitened))
+    return [_spread(whitened), whitened.abs().amax(dim=(2, 3)), _spread(middle), fastnet[3:](middle)]
+
+
+def _spread(x: Tensor) -> Tensor:
+    return (x - x.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt_()
 
 
 def _views(pixels: Tensor, mirror: bool = False, shift: int = 0) -> list[Tensor]:
