@@ -34,7 +34,7 @@ def _unit(points: Array) -> Array:
 
 
 class Mahalanobis(NamedTuple):
-    """The distance from a Gaussian fitted to directions (Lee et al. 2018; Müller and Hein 2025)."""
+    """The distance from a Gaussian fitted to directions (Lee et al. 2018)."""
 
     mean: Array
     whitening: Array
