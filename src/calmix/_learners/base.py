@@ -34,7 +34,8 @@ class History:
 
     `weights` are from the epoch with the lowest validation NLL after scaling by a temperature, or a regression's
     variance. Scaling is free afterwards, so stopping on the raw NLL would give up accuracy to avoid an overconfidence
-    that costs nothing (Berta et al. 2025, arXiv 2501.19195).
+    that costs nothing (Berta et al. 2025, arXiv 2501.19195). With a `tolerance`, a later epoch that is nearly as good
+    takes its place.
     """
 
     method: Method

@@ -13,7 +13,7 @@ from calmix.mixing._method import Method, watch_loss
 _LEAST, _MOST = -6.0, 4.0  # levels: the log of tau_max over the one that the kernel came with
 _GAIN, _LEAST_EPOCHS = 250.0, 25  # levels for each nat of gap, over a whole run; a short run would overshoot
 _ALLOWANCE = 0.035  # nats for each level: mixed targets raise the training loss even where rows are memorised
-_STEERED_SHARE, _EASING = 0.8, 10.0  # of the epochs; and the levels given up over the rest
+STEERED_SHARE, _EASING = 0.8, 10.0  # of the epochs; and the levels given up over the rest
 
 
 class MixingScheduler:
@@ -87,7 +87,7 @@ class MixingScheduler:
     def _eased(self) -> float:
         """How far into the last fifth the coming epoch ends, from 0 to 1."""
         epoch, epochs = self._state["epoch"], self._state["epochs"]
-        steered = round(_STEERED_SHARE * epochs)
+        steered = round(STEERED_SHARE * epochs)
         return min(max((epoch + 1 - steered) / max(1, epochs - steered), 0), 1)
 
     def _apply(self) -> None:

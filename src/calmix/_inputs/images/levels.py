@@ -37,8 +37,8 @@ def levels_of_array(x: Array, fitted: Levels | None) -> Levels:
     unit = x.dtype.kind in "bf" and x.max() <= 1
     if fitted:
         return (0, 1) if unit and (x.dtype == bool or any((image % 1).any() for image in x)) else fitted
-    if unit or x.dtype == np.uint8:
-        return 0, 1 if unit else 255
+    if unit:
+        return 0, 1
     low, high = x.min(), x.max()
     if x.dtype == np.uint16 and high <= 255:
         warn("These 16-bit values are all below 256, and were read as 8-bit. To be sure of their scale, give uint8.")

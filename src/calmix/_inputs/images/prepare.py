@@ -13,7 +13,7 @@ from calmix._inputs.images.decode import Decoder
 from calmix._inputs.images.encoder import ImageEncoder
 from calmix._inputs.images.frozen import Embedding, EmbeddingCache
 from calmix._inputs.images.images import Images, load_if_small, typical_size
-from calmix._inputs.images.levels import fit_levels
+from calmix._inputs.images.levels import Levels, fit_levels
 from calmix._inputs.images.models import MAX_SIZE, Choice
 from calmix._pipeline.dataset import Dataset, Source
 from calmix._pipeline.options import TrainOptions
@@ -56,7 +56,7 @@ class Pretrained:
 def prepare(source: ImageSource, data: Datasets, options: TrainOptions) -> Prepared:
     given = data.train.features.source
     levels = None if options.format1 else fit_levels(given.ranges[data.train.position], given.items.dtype)
-    prepared = (_frozen if source.choice.frozen else _trained)(source, data, options, {"levels": levels})
+    prepared = (_frozen if source.choice.frozen else _trained)(source, data, options, levels)
     description = dict(prepared.description)
     if levels not in (None, (0, 255)):
         description["Levels"] = "{:g} is black and {:g} is white, as in the training images".format(*levels or ())
@@ -72,7 +72,7 @@ def images_of(part: Dataset, decoder: Decoder) -> Images:
     return Images.of(part.features.source.items[part.position], decoder)
 
 
-def _trained(source: ImageSource, data: Datasets, options: TrainOptions, decoding: dict[str, Any]) -> Prepared:
+def _trained(source: ImageSource, data: Datasets, options: TrainOptions, levels: Levels | None) -> Prepared:
     from calmix._learners.pixels.augment import Augment
     from calmix._learners.pixels.backbones import model_title
     from calmix._learners.pixels.learner import PixelLearner
@@ -84,7 +84,7 @@ def _trained(source: ImageSource, data: Datasets, options: TrainOptions, decodin
     )
     start = source.pretrained.backbone if choice.is_backbone else None
     native = typical_size(given.items[data.train.position[:200]])
-    decoder = Decoder(**decoding, **start.framing if start else {"size": image_size(model, native, options.size)})
+    decoder = Decoder(levels=levels, **start.framing if start else {"size": image_size(model, native, options.size)})
     parts = [part for part in (data.train, data.validation, data.test) if part]
     loaded = load_if_small([images_of(part, decoder) for part in parts])
     train, validation, test = (replace(part, features=images) for part, images in zip(parts, loaded, strict=True))
@@ -109,13 +109,13 @@ def _trained(source: ImageSource, data: Datasets, options: TrainOptions, decodin
     )
 
 
-def _frozen(source: ImageSource, data: Datasets, options: TrainOptions, decoding: dict[str, Any]) -> Prepared:
+def _frozen(source: ImageSource, data: Datasets, options: TrainOptions, levels: Levels | None) -> Prepared:
     """Each part is embedded in its own order, so that the batches are the same whatever the split."""
     from calmix._learners.pixels.backbones import model_title
     from calmix._learners.vectors.learner import VectorLearner
 
     pretrained, whole = source.pretrained, {id(part.features.source): part for part in source.parts.values()}
-    decoder = Decoder(**decoding, **pretrained.backbone.framing)
+    decoder = Decoder(levels=levels, **pretrained.backbone.framing)
     embedded = pretrained.cache.embed({key: images_of(part, decoder) for key, part in whole.items()})
 
     def raw(part: Dataset) -> Any:

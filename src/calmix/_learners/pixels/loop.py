@@ -20,8 +20,7 @@ from calmix._learners.pixels.recipe import Recipe
 from calmix._learners.steps import CRITERIA, check_finite, isolate, reseed, weights_of
 from calmix._pipeline.dataset import Dataset
 from calmix.mixing import Method, MixingScheduler
-
-_SHOWN_SHARE = 0.8  # of a steered run: later epochs are eased, and their mixes would show little
+from calmix.mixing._scheduler import STEERED_SHARE
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class Loop:
                     history.weights = weights_of(network)
                 examples = history.examples
                 history.record_pairs(step.mix, inputs)
-                if scheduler and epoch > _SHOWN_SHARE * epochs > 1:
+                if scheduler and epoch > STEERED_SHARE * epochs > 1:  # an eased epoch's mixes would show little
                     history.examples = examples
                 if scheduler:
                     history.steering.append((scheduler.tau_max, training))
