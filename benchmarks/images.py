@@ -102,7 +102,7 @@ def lines(case: str, methods: list[str], options: argparse.Namespace):
             f"{np.mean(nll):.3f} ({min(nll):.3f} to {max(nll):.3f})",
             change(runs["auto"], own) if method != "auto" and "auto" in runs else "",
             f"{np.mean(ece):.3f}",
-            f"{np.mean([run['seconds'] for run in own]):.0f}",
+            f"{own[0]['seconds']:.0f}",
         ]
 
 
@@ -127,6 +127,6 @@ if __name__ == "__main__":
         "NLL (seeds' range)",
         "The kernel's NLL against it",
         "ECE",
-        "Seconds",
+        "Seconds, first seed",
     ]
     table(header, (line for case, methods in asked for line in lines(case, methods, options)))

@@ -2,48 +2,44 @@
 
 import numpy as np
 import pandas as pd
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.model_selection import cross_val_predict, train_test_split
-
-_MOST_LEVELS = 250  # scikit-learn's boosting takes no more than 255
+from catboost import CatBoostClassifier, CatBoostRegressor
+from sklearn.model_selection import KFold, StratifiedKFold
 
 
 def _words(x: pd.DataFrame) -> list[str]:
     return list(x.select_dtypes(exclude="number"))
 
 
-def _categories(x: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
-    levels = {name: x[name].value_counts().index[:_MOST_LEVELS] for name in _words(x)}
-    return tuple(
-        part.assign(**{name: pd.Categorical(part[name].where(part[name].isin(to)), to) for name, to in levels.items()})
-        for part in (x, new)
-    )
-
-
 def _filled(x: pd.DataFrame) -> pd.DataFrame:
     return x.assign(**{name: x[name].fillna("missing").astype(object) for name in _words(x)})
 
 
-def boosting(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, seed: int) -> np.ndarray:
-    x, new = _categories(x, new)
-    model = CalibratedClassifierCV(HistGradientBoostingClassifier(random_state=seed), method="temperature", cv=3)
-    return model.fit(x, y).predict_proba(new)
+def _bagged(kind: type, x: pd.DataFrame, y: np.ndarray, folds, seed: int, **settings):
+    """A model for each of five folds, with its held-out rows. Each stops 100 rounds after its best one on them."""
+    x = _filled(x)
+    for own, held in folds(5, shuffle=True, random_state=seed).split(x, y):
+        model = kind(random_seed=seed, verbose=False, allow_writing_files=False, cat_features=_words(x), **settings)
+        yield model.fit(x.iloc[own], y[own], eval_set=(x.iloc[held], y[held]), early_stopping_rounds=100), held
 
 
 def catboost(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, seed: int) -> np.ndarray:
-    """It keeps the best round on a fifth of the rows, and stops 100 rounds after it.
+    """With its defaults, but that it one-hot encodes small categories where there are over ten classes.
 
-    Small categories are one-hot encoded. Its default encoding takes over five minutes on soybean alone, which would
-    make any rival look quick.
+    There its own encoding takes over five minutes for one model, which would make any rival look quick.
     """
-    from catboost import CatBoostClassifier
+    settings = {"classes_count": y.max() + 1} if y.max() > 1 else {}
+    settings |= {"one_hot_max_size": 16} if y.max() >= 10 else {}
+    models = _bagged(CatBoostClassifier, x, y, StratifiedKFold, seed, **settings)
+    return np.mean([model.predict_proba(_filled(new)) for model, _ in models], axis=0)
 
-    x, held, y, held_y = train_test_split(_filled(x), y, test_size=0.2, stratify=y, random_state=seed)
-    model = CatBoostClassifier(
-        random_seed=seed, verbose=False, allow_writing_files=False, cat_features=_words(x), one_hot_max_size=16
-    )
-    return model.fit(x, y, eval_set=(held, held_y), early_stopping_rounds=100).predict_proba(_filled(new))
+
+def catboost_normals(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, seed: int) -> np.ndarray:
+    """The models' mean, and for every row the std of their held-out errors."""
+    means, errors = [], []
+    for model, held in _bagged(CatBoostRegressor, x, y, KFold, seed):
+        means.append(model.predict(_filled(new)))
+        errors.extend(model.predict(_filled(x.iloc[held])) - y[held])
+    return np.stack([np.mean(means, axis=0), np.full(len(new), np.sqrt(np.mean(np.square(errors))))])
 
 
 def realmlp(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, seed: int) -> np.ndarray:
@@ -56,11 +52,3 @@ def realmlp(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, seed: int) -> np.
     )
     x, new = (_filled(part.fillna(x.median(numeric_only=True))) for part in (x, new))
     return model.fit(x, y).predict_proba(new)
-
-
-def boosted_normals(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, seed: int) -> np.ndarray:
-    """Boosting's mean, and for every row the std of its cross-validated errors."""
-    x, new = _categories(x, new)
-    model = HistGradientBoostingRegressor(random_state=seed)
-    std = np.sqrt(np.mean((cross_val_predict(model, x, y, cv=3) - y) ** 2))
-    return np.stack([model.fit(x, y).predict(new), np.full(len(new), std)])

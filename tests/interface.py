@@ -109,6 +109,7 @@ def json_promises():
     write_csv("p.csv", {"label": y, "g": np.arange(300) % 2} | {f"logit_{k}": logits[:, k] for k in range(3)})
     write_csv("risks.csv", {"label": y // 2, "g": np.arange(300) % 2, "p_1": softmax(logits)[:, 2]})
     write_csv("t.csv", flowers())
+    write_csv("later.csv", flowers() | {"soil": ["chalk"] * 200})
     write_images("photos", 45, size=8)
     kinds, prices = (f"t.csv --target {a} --drop {b} --epochs 2" for a, b in (("kind", "price"), ("price", "kind")))
     commands = {
@@ -117,6 +118,8 @@ def json_promises():
         "train(images)": "train photos --epochs 2 --calibrator temperature --out images",
         "predict": "predict run t.csv --level 0.8 --error-rate 0.4 --out answers.csv",
         "predict(regression)": "predict amounts t.csv --level 0.8 --out amounts.csv",
+        "audit(intervals)": "audit amounts.csv --level 0.8",
+        "predict(drift)": "predict run later.csv --out later-answers.csv",
         "audit": "audit p.csv --group g --max-ece 0.9",
         "calibrate": "calibrate p.csv --calibrator temperature --out calibrator",
         "audit(risk)": "audit risks.csv --group g --threshold 0.2 --baseline risks.csv",

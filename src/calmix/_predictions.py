@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -20,6 +21,8 @@ from calmix._arrays import (
 )
 from calmix._errors import CalmixError, check_count, option, plural, warn
 from calmix._rows import Rows
+
+LEVEL = 0.9  # of the intervals that a report judges, unless it is told another
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,7 @@ class Events(Rows):
 class _Predictions(Rows):
     outlier: Array | None = None  # whether the row is far from all that the model was trained on
     outlier_score: Array | None = None  # how far
+    drift: list[dict[str, Any]] | None = None  # how the rows' columns differ from those of the training rows
 
     def is_labelled(self) -> Array:
         if self.y is None:
@@ -147,7 +151,7 @@ class Probabilities(TopLabels):
         return TopLabels(**{field.name: getattr(self, field.name) for field in fields(TopLabels)})
 
     def with_probs(self, probs: Array) -> Self:
-        rest = self.metadata() | {"outlier": self.outlier, "outlier_score": self.outlier_score}
+        rest = self.metadata() | {"outlier": self.outlier, "outlier_score": self.outlier_score, "drift": self.drift}
         return self.from_scores(probs, "probs", self.classes, positive=self.positive, **rest)
 
     @cached_property
@@ -167,12 +171,16 @@ class Probabilities(TopLabels):
 
 @dataclass(frozen=True, kw_only=True)
 class Gaussians(_Predictions):
-    """A mean and a standard deviation."""
+    """A mean and a standard deviation; and any interval that is given in place of the normal's own."""
 
     task: ClassVar[str] = "regression"
     form: ClassVar[str] = "normals"
     mean: Array
     std: Array
+    low: Array | None = None
+    high: Array | None = None
+    level: float = LEVEL  # the share of the targets that the intervals should hold
+    implied: bool = False  # whether the mean and the std were only worked out from the interval
 
     @classmethod
     def of(cls, y: ArrayLike, mean: ArrayLike, std: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -190,6 +198,12 @@ class Gaussians(_Predictions):
     @property
     def z(self) -> Array:
         return self.error / self.std
+
+    def inside(self, ends: bool = True) -> Array:
+        """Whether each target is in its interval, with or without the `ends`."""
+        if self.low is None or self.high is None:
+            return np.abs(self.z) <= NormalDist().inv_cdf((1 + self.level) / 2)
+        return (self.low <= self.y) & (self.y <= self.high) if ends else (self.low < self.y) & (self.y < self.high)
 
     def _columns(self) -> dict[str, Any]:
         return {"label": self.y, "mean": self.mean, "std": self.std}

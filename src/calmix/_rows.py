@@ -39,7 +39,7 @@ class Rows:
 
     def __getitem__(self, index: Array | slice) -> Self:
         own = {field.name: getattr(self, field.name) for field in fields(self)}
-        indexed = {name: one[index] for name, one in own.items() if not isinstance(one, list | int | None)}
+        indexed = {name: one[index] for name, one in own.items() if not isinstance(one, list | int | float | None)}
         return replace(self, **indexed)
 
     def metadata(self) -> dict[str, Any]:

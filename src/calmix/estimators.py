@@ -14,13 +14,22 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calmix._arrays import Array, ArrayLike, as_weights
-from calmix._errors import CalmixError, as_argument, check_count, collect_warnings, plural, quote, spell_options
+from calmix._errors import (
+    CalmixError,
+    as_argument,
+    check_choice,
+    check_count,
+    collect_warnings,
+    plural,
+    quote,
+    spell_options,
+)
 from calmix._folders import PathLike, check_writable
 from calmix._inputs.tables import KIND, Features, number_columns, table_source
 from calmix._learners.base import Callback
 from calmix._pipeline.copies import Copies, merge_copies
 from calmix._pipeline.dataset import Dataset, View
-from calmix._pipeline.options import TrainOptions
+from calmix._pipeline.options import TABLE_MODELS, TrainOptions
 from calmix._pipeline.task import Classification, Regression, Task
 from calmix._splits import dense
 from calmix._tables.read import read_table
@@ -46,12 +55,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self,
         method: str | Method = "auto",
         *,
+        model: str = "auto",
         epochs: int | None = None,
         calibrator: str | Calibrator | VarianceScaling = "auto",
         categorical: Sequence[str | int] | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.method = method
+        self.model = model
         self.epochs = epochs
         self.calibrator = calibrator
         self.categorical = categorical
@@ -71,7 +82,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """
         self.__dict__.pop("_fitted", None)
         with self._own_words(), collect_warnings() as self._notes:
-            options = TrainOptions(epochs=self.epochs, calibrator=self.calibrator)
+            check_choice("model", self.model, TABLE_MODELS)
+            options = TrainOptions(model=self.model, epochs=self.epochs, calibrator=self.calibrator)
             task, rows = self._dataset(X, y, sample_weight, groups)
             source, seed = table_source("the table", task, {"train": rows}), self._seed()
             data = TrainingData(options, KIND, source, Copies.find(source))
@@ -176,7 +188,8 @@ class MixupClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     Args:
         method: "auto", a method's name such as "sk", or a `calmix.mixing.Method`.
-        epochs: How many epochs to run, with no early stopping.
+        model: "mlp", "trees", or "auto": an ensemble of both, and the networks alone if a method is named.
+        epochs: How many epochs to run, with no early stopping. Trees get at most 20 rounds for each.
         calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
         categorical: The columns, by name or number, whose numbers are codes.
         random_state: Decides the folds, the starting weights and the mixing.
@@ -217,7 +230,8 @@ class MixupRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     Args:
         method: "auto", a method's name such as "sk", or a `calmix.mixing.Method`.
-        epochs: How many epochs to run, with no early stopping.
+        model: "mlp", "trees", or "auto": an ensemble of both, and the networks alone if a method is named.
+        epochs: How many epochs to run, with no early stopping. Trees get at most 20 rounds for each.
         calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
         categorical: The columns, by name or number, whose numbers are codes.
         random_state: Decides the folds, the starting weights and the mixing.

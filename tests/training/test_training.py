@@ -10,6 +10,7 @@ from calmix import CalmixError
 from calmix._learners.base import Callback
 from calmix._learners.methods import build_method, method_title, parse_settings
 from calmix._learners.vectors import search
+from calmix._learners.vectors.held_out import HeldOut
 from calmix._learners.vectors.loop import Loop, Trial
 from calmix._learners.vectors.mlp import mlp
 from calmix._pipeline.scorer import EnsembleScorer
@@ -27,6 +28,10 @@ def train(target, **options):
 
 def learner_for(target, **options):
     return prepare(flowers(300), target, drop={"kind", "price"} - {target}, **options).prepared.learner
+
+
+def loop_of(learner):
+    return Loop(learner, HeldOut.of(learner.data, learner.task.outputs, few_folds=False), learner.numbers, Callback())
 
 
 @pytest.mark.parametrize(
@@ -83,7 +88,7 @@ def test_every_method_learns_or_says_why_not(name, settings, target):
 
 
 def test_auto_stops_on_the_scaled_loss_and_says_what_mixing_did():
-    report = train("kind").report
+    report = train("kind", model="mlp").report
     summary, curve = report.to_dict(), report._sections.training.curves["Temperature-scaled"]
     assert summary["epochs"]["kept"] == np.argmin(curve) + 1 <= summary["epochs"]["run"]
     tried, scores = summary["candidates"], summary["out_of_fold_nll"]
@@ -102,7 +107,7 @@ def test_a_kernel_that_mixes_nothing_gains_exactly_nothing(monkeypatch, epochs):
         pass
 
     monkeypatch.setitem(search._KERNELS, "classification", [Idle()])
-    summary = train("kind", epochs=epochs).report.to_dict()
+    summary = train("kind", model="mlp", epochs=epochs).report.to_dict()
     scores, (*_, mixed, control) = summary["out_of_fold_nll"], summary["candidates"]
     assert (scores["one_network"], scores["blend_mixed"]) == (scores["one_network_unmixed"], scores["blend_unmixed"])
     assert (control["control"], control["seed"], control["network"]) == (True, mixed["seed"], mixed["network"])
@@ -119,15 +124,15 @@ def test_mixing_joins_the_ensemble_only_for_a_clear_gain_that_its_control_lacks(
         [Trial(method, recipe=learner.recipes[0], outputs=plain + 2 * truth * (np.arange(len(truth)) < rows)[:, None])]
         for method, rows in ((NoMixup(), 0), (SKMixup(), mixed_rows), (NoMixup(), control_rows))
     ]
-    kept, mixed, _ = search.Search(Loop(learner, learner.numbers, Callback()), 0, *trials).choose()
-    assert mixed.trials[0] is trials[1][0]
+    kept, mixed, _ = search.Search(loop_of(learner), 0, *trials).choose()
+    assert mixed.members[0] is trials[1][0]
     assert (kept is mixed) == used
 
 
 def test_a_hopeless_kernel_is_dropped_early_and_its_control_with_it(monkeypatch):
     monkeypatch.setitem(search._KERNELS, "regression", [Mixup(alpha=50)])
     x = np.random.default_rng(0).uniform(-3, 3, 400)
-    summary = calmix.train({"x": x, "y": np.cos(3 * x)}, "y").report.to_dict()
+    summary = calmix.train({"x": x, "y": np.cos(3 * x)}, "y", model="mlp").report.to_dict()
     assert [(one["dropped"], one["share"]) for one in summary["candidates"][-2:]] == [(True, 0)] * 2
     assert "it lost" in summary["description"]["Mixing"]
 
@@ -140,7 +145,7 @@ def test_a_member_learns_nothing_from_the_labels_of_its_own_fold(method):
     for scale in (1, -1):  # the distances between the labels stay as they are, so the same numbers are drawn
         data = learner.data._replace(train=replace(rows, y=y * np.where(own, scale, 1)))
         changed = replace(learner, data=data, task=replace(learner.task, centre=0, scale=1))
-        outputs.append(Loop(changed, learner.numbers, Callback()).fit(Trial(method, recipe=learner.recipes[1])).outputs)
+        outputs.append(loop_of(changed).fit(Trial(method, recipe=learner.recipes[1])).outputs)
     assert not np.allclose(outputs[0][~own], outputs[1][~own], atol=1e-4)
     assert np.array_equal(outputs[0][own], outputs[1][own])
 
@@ -150,7 +155,7 @@ def test_the_numpy_scorer_computes_what_the_torch_networks_do(target):
     learner = learner_for(target, epochs=2)
     x = learner.data.train.features
     for recipe in learner.recipes:
-        weights = Loop(learner, learner.numbers, Callback()).fit(Trial(NoMixup(), recipe=recipe)).weights
+        weights = loop_of(learner).fit(Trial(NoMixup(), recipe=recipe)).weights
         network = mlp(x.shape[1], learner.task.outputs, **recipe.architecture).eval().requires_grad_(False)
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
         architecture = {"kind": "blend", "networks": [recipe.architecture], "shares": [1]}

@@ -41,10 +41,16 @@ class InputKind(ABC):
     def restore(self, model: Json, tensors: Tensors) -> tuple[Encoder, Scorer]: ...
 
     def examine(
-        self, predictor: Predictor, data: Datasets, predictions: Predictions, seed: int, repeated: bool
+        self,
+        predictor: Predictor,
+        data: Datasets,
+        encoded: Dataset,
+        predictions: Predictions,
+        seed: int,
+        repeated: bool,
     ) -> tuple[Json, Gallery | None]:
         """Further keys for the report, and a gallery of the confident mistakes.
 
-        `data` is not encoded, and `predictions` are of its test rows. A comparison's runs are `repeated`.
+        `encoded` and `predictions` are of the test rows in `data`. A comparison's runs are `repeated`.
         """
         return {}, None

@@ -94,6 +94,19 @@ class History:
 
 
 @dataclass
+class Member(History, ABC):
+    """A candidate for a share in an ensemble."""
+
+    seed: tuple[int, ...] = (0,)
+    outputs: Array = field(default_factory=lambda: np.empty(0))  # for the held-out rows, at the kept epoch
+    dropped: bool = False
+
+    @property
+    @abstractmethod
+    def title(self) -> str: ...
+
+
+@dataclass
 class Callback:
     """The loops call this. A subclass may measure a step, or raise to end the training."""
 

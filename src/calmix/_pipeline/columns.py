@@ -85,9 +85,9 @@ def decide(
     if asked.error_rate:
         columns["abstain"], summary["abstain"] = _abstain(_held_out(post, "error_rate"), rows, asked.error_rate)
     if asked.level and isinstance(rows, Gaussians):
-        half = _held_out(post, "level").conformal(asked.level) * rows.std
-        columns |= {"low": rows.mean - half, "high": rows.mean + half}
-        summary["conformal"] = {"level": asked.level, "size": finite(2 * half.mean())}
+        wide: Any = _held_out(post, "level").with_intervals(rows, asked.level)
+        columns |= {"low": wide.low, "high": wide.high}
+        summary["conformal"] = {"level": asked.level, "size": finite(np.mean(wide.high - wide.low))}
     elif asked.level:
         sets, summary["conformal"] = _sets(_held_out(post, "level"), rows, shifted, asked.level, asked.per_class)
         columns |= sets

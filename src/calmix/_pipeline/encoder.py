@@ -38,7 +38,11 @@ class Encoder(ABC):
 
     @abstractmethod
     def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
-        """The features in chunks, and what is known of the rows: where each came from, and any label."""
+        """The features in chunks, and what is known of the rows: where each came from, any label and drift."""
+
+    def extremeness(self, features: Any) -> Array | None:
+        """For each encoded row, a score above 1 if it is an outlier whatever the model makes of it."""
+        return None
 
     @abstractmethod
     def example(self, task: Task) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -16,8 +16,9 @@ from calmix._tables.read import read_table
 from calmix._tables.table import Table
 
 MAX_EPOCHS = 100_000
+TABLE_MODELS = "auto", "mlp", "trees"
 _NOT_FLAGS = {"data", "calibrator", "resume", "reading", "layout", "table", "out", "verbose", "freeze"}
-_NOT_FLAGS |= {"pixel_method", "format1"}
+_NOT_FLAGS |= {"pixel_method", "format1", "studies_mixing"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,16 +48,22 @@ class TrainOptions:
     reading: ReadOptions = field(default_factory=ReadOptions)
     layout: ProcessLayout = field(default_factory=ProcessLayout)
     pixel_method: str | None = None  # what, among the methods and their settings, cannot work on embeddings
+    studies_mixing: bool = False  # a comparison or a tuning, which takes the networks alone
     format1: bool = False  # whether the work was begun by that release, whose defaults it keeps
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
-        return from_arguments(cls, {**arguments, "reading": from_arguments(ReadOptions, arguments)})
+        options = from_arguments(cls, {**arguments, "reading": from_arguments(ReadOptions, arguments)})
+        return replace(options, model=None) if options.model == "auto" else options
 
     def __post_init__(self) -> None:
         if self.epochs is not None:
             check_count(option("epochs"), self.epochs, 1, MAX_EPOCHS)
         check_calibrator(self.calibrator)
+        if self.studies_mixing and self.model == "trees":
+            raise CalmixError(
+                f"Comparing and tuning study how a network's rows are mixed, so leave {option('model', 'trees')} out."
+            )
         if not isinstance(self.freeze, bool | None):
             raise CalmixError(f"{option('freeze')} takes True or False, not {quote(self.freeze)}.")
         for name in ("target", "weight", "split_by", "time"):
@@ -79,7 +86,7 @@ class TrainOptions:
     @property
     def image_options(self) -> list[str]:
         """Those given that only images take, as the caller wrote them."""
-        asked = {"size": self.size is not None, "model": self.model not in (None, "mlp")}
+        asked = {"size": self.size is not None, "model": self.model not in (None, *TABLE_MODELS)}
         asked["augment"] = self.augment not in (None, "none")
         return [option(name) for name in asked if asked[name]] + [option("freeze", self.freeze)] * (
             self.freeze is not None
@@ -93,7 +100,7 @@ class TrainOptions:
     @cached_property
     def table(self) -> Table:
         """The data read as a table, once for all the kinds of input that look at it."""
-        return read_table(self.data, self.reading)
+        return replace(read_table(self.data, self.reading), format1=self.format1)
 
     @property
     def named_columns(self) -> list[str]:
@@ -111,7 +118,7 @@ class TrainOptions:
 
     def check_outside(self, folder: Path) -> None:
         if self.path and self.path.is_dir() and folder.resolve().is_relative_to(self.path.resolve()):
-            raise CalmixError(f"{quote_path(folder)} would be read as a class. Choose a folder outside the images'.")
+            raise CalmixError(f"{quote_path(folder)} would be read as part of the data. Choose a folder outside it.")
 
     def command_line(self) -> list[str] | None:
         """The same as words for a shell; None for data in memory."""

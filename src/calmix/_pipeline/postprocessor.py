@@ -11,7 +11,7 @@ from calmix._errors import CalmixError, check_choice, check_count, option, plura
 from calmix._folders import Json, Tensors, prefixed, under
 from calmix._pipeline.outliers import Network, OutlierDetector
 from calmix._pipeline.task import Regression, Task, make_task
-from calmix._predictions import Gaussians, Predictions, Probabilities, effective_rows
+from calmix._predictions import LEVEL, Gaussians, Predictions, Probabilities, effective_rows
 from calmix._splits import assign_folds
 from calmix.calibrators import Auto, Calibrator, Conformal, Identity, Temperature, VarianceScaling
 from calmix.calibrators._auto import FOLDS
@@ -35,12 +35,20 @@ class PostProcessor:
             raise CalmixError("This run holds a Conformal, which changes no score. Use calmix.calibrators.load.")
         raw = self.task.flatten_std(raw, self.std_power)
         if isinstance(raw, Gaussians):
-            return replace(raw, std=self.calibrator.predict_std(raw.std))
+            mean = raw.mean.clip(*self.thresholds.bounds) if self.thresholds and self.rows else raw.mean
+            return replace(raw, mean=mean, std=self.calibrator.predict_std(raw.std))
         probs = self.calibrator.predict_proba(_scores(raw, self.calibrator.inputs))
         if not isinstance(raw, Probabilities):
             return replace(raw, confidence=probs[:, 1])
         smooth = self.rows and type(self.calibrator) is not Identity
         return raw.with_probs(smoothed(probs, self.rows) if smooth else probs)
+
+    def with_intervals(self, rows: Predictions) -> Predictions:
+        """A regression's calibrated predictions gain the intervals that a report judges."""
+        with suppress_warnings():
+            return (
+                self.thresholds.with_intervals(rows, LEVEL) if self.thresholds and isinstance(rows, Gaussians) else rows
+            )
 
     def describe(self) -> tuple[str, Json]:
         """The calibrator in words; and for JSON, with its one number if it has one."""
@@ -92,6 +100,7 @@ def fit_postprocessor(
     Those rows come back calibrated. For another's model they are all the evidence there is, so each is then calibrated
     by a fit that did not see it.
     """
+    bounds = task.bounds.widened(held_out.y) if network and isinstance(task, Regression) else None
     if network is None:
         post = PostProcessor(task, _fit_calibrator(calibrator, held_out))
         calibrated = _cross_validate(task, calibrator, held_out)
@@ -102,7 +111,7 @@ def fit_postprocessor(
         fitted = _fit_calibrator(calibrator, task.flatten_std(held_out, power), keep=False)
         post = PostProcessor(task, fitted, None, OutlierDetector.fit(network), power, rows)
         calibrated = post.calibrate(held_out)
-    return replace(post, thresholds=Thresholds.fit(calibrated)), calibrated
+    return replace(post, thresholds=Thresholds.fit(calibrated, bounds=bounds)), calibrated
 
 
 def calibrator_name(calibrator: Any) -> str:
@@ -158,4 +167,10 @@ def _cross_validate(task: Task, calibrator: Any, rows: Predictions) -> Predictio
         for held in fold == np.unique(fold)[:, None]:
             post = PostProcessor(task, _fit_calibrator(calibrator, rows[~held]))
             values[held] = getattr(post.calibrate(rows[held]), key)
+        if isinstance(rows, Gaussians):
+            rows, (low, high) = replace(rows, std=values), np.empty((2, len(rows)))
+            for held in fold == np.unique(fold)[:, None]:
+                wide = Thresholds.fit(rows[~held]).with_intervals(rows[held], LEVEL)
+                low[held], high[held] = wide.low, wide.high
+            return replace(rows, low=low, high=high)
     return rows.with_probs(values) if isinstance(rows, Probabilities) else replace(rows, **{key: values})

@@ -171,15 +171,22 @@ def _typed(names: Any) -> Array:
 
 def score(predictor: Predictor, chunks: Iterable[Any], outliers: bool = True, **rows: Any) -> Predictions:
     """Predictions before calibration, for encoded features. Leaving `outliers` out saves a sixth of the time."""
-    batches = (batch for features in chunks for batch in predictor.scorer.batches(features))
-    if (detector := predictor.postprocessor.outliers) is None:
-        return next(batches)[0]
-    if not outliers:
-        return predictor.postprocessor.task.predictions(np.concatenate([outputs for outputs, _ in batches]), **rows)
-    parts = zip(*((outputs, detector.scores(embeddings)) for outputs, embeddings in batches), strict=True)
-    outputs, scores = map(np.concatenate, parts)
-    rows |= {"outlier": scores > detector.threshold, "outlier_score": scores}
-    return predictor.postprocessor.task.predictions(outputs, **rows)
+    task, detector, parts, distances = predictor.postprocessor.task, predictor.postprocessor.outliers, [], []
+    if detector is None:
+        return next(predictor.scorer.batches(next(iter(chunks))))[0]
+    for features in chunks:
+        own = []
+        for outputs, embeddings in predictor.scorer.batches(features):
+            parts.append(outputs)
+            own += [detector.scores(embeddings)] if outliers else []
+        if outliers and (extreme := predictor.encoder.extremeness(features)) is not None:
+            own = [
+                np.maximum(np.concatenate(own), np.where(extreme > 1, extreme.clip(max=1e6) * detector.threshold, 0))
+            ]
+        distances += own
+    if outliers:
+        rows |= {"outlier": (scores := np.concatenate(distances)) > detector.threshold, "outlier_score": scores}
+    return task.predictions(np.concatenate(parts), **rows)
 
 
 def _predict(
@@ -209,5 +216,7 @@ def predict_columns(predictor: Predictor, data: Any, arguments: Mapping[str, Any
     summary = {"task": predictions.task, "rows": len(predictions), "review": review(predictions)}
     if predictions.outlier is not None:
         summary["outliers"] = float(predictions.outlier.mean())
+    if predictions.drift is not None:
+        summary["drift"] = predictions.drift
     columns = copied | predictions.columns() | decisions
     return kept_columns(given, arguments["keep"] or (), columns) | columns, summary | decided

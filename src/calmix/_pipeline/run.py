@@ -43,6 +43,7 @@ class Run:
         if np.size(getattr(rows, "probs", 0)) <= _MAX_WRITTEN_CELLS:
             columns = ({"row": rows.row} if rows.line is None else {"line": rows.line}) | rows.columns()
             columns |= {"weight": rows.weight, "cluster": rows.cluster}
+            columns |= {end: getattr(rows, end, None) for end in ("low", "high")}
             written = {key: values for key, values in columns.items() if values is not None}
             for name, cells in rows.group.texts() if rows.group else ():
                 taken = is_prediction_column(name) or name.lower() in written

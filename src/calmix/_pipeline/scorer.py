@@ -9,6 +9,7 @@ import numpy as np
 from calmix._arrays import Array
 from calmix._errors import check_count, lookup
 from calmix._folders import Json, Tensors, prefixed, under
+from calmix._pipeline.forest import Forest, Link
 
 _CHUNK_ROWS = 256
 
@@ -43,8 +44,11 @@ class IdentityScorer(Scorer):
 
 
 class EnsembleScorer(Scorer):
-    """MLPs whose members' outputs are averaged, each MLP by its share. The embedding is the first member's,
-    unless the features are a backbone's embeddings already.
+    """MLPs and forests, whose outputs are averaged by their shares. A regression's log std is the MLPs' alone; with a
+    `spread`, it is a multiple of that plus one more forest, which also sees the mean.
+
+    The embedding is that of the first MLP's first member. Without one it is the features that `embedding` lists, and
+    a backbone's features are an embedding already.
 
     Products are in float64: BLAS rounds a row by its place in the batch, which in float32 shows in the eighth digit.
     """
@@ -52,16 +56,30 @@ class EnsembleScorer(Scorer):
     def __init__(self, architecture: Json, weights: Tensors) -> None:
         super().__init__(architecture, weights)
         lookup("kind of network", architecture["kind"], {"blend": None})
-        check_count("The number of networks", len(architecture["networks"]), 1, 100)
+        forests = architecture.get("forests", [])
+        check_count("The number of networks", len(architecture["networks"]), 0 if forests else 1, 100)
         self._networks = [_MLP(one, under(f"networks.{k}", weights)) for k, one in enumerate(architecture["networks"])]
+        self._forests = [
+            (one["share"], Link(one["link"], one["offset"]), Forest(**under(f"forests.{k}", weights)))
+            for k, one in enumerate(forests)
+        ]
+        self._spread = Forest(**under("spread", weights)) if "spread" in architecture else None
         self.unit_length = architecture.get("embedded", False)
 
     def batches(self, features: Array) -> Iterator[tuple[Array, Array]]:
+        shares = self.architecture["shares"]
         for start in range(0, len(features), _CHUNK_ROWS):
             x = features[start : start + _CHUNK_ROWS]
-            outputs, embeddings = zip(*(network(x) for network in self._networks), strict=True)
-            total: Any = sum(share * output for share, output in zip(self.architecture["shares"], outputs, strict=True))
-            yield total, (x if self.unit_length else embeddings[0]).astype(np.float32)
+            results = [network(x) for network in self._networks]
+            total: Any = sum(share * output for share, (output, _) in zip(shares, results, strict=True))
+            total = sum((share * link(forest(x)) for share, link, forest in self._forests), total)
+            if shares and self._forests and self._forests[0][1].name != "logits":
+                total[:, 1] /= sum(shares)
+            if self._spread:
+                rest = self._spread(np.column_stack([x, total[:, 0].astype(np.float32)]))
+                total[:, 1] = self.architecture["spread"]["power"] * total[:, 1] + rest[:, 0]
+            embedding = x if self.unit_length else results[0][1] if results else x[:, self.architecture["embedding"]]
+            yield total, embedding.astype(np.float32)
 
 
 def _relu(x: Array) -> Array:

@@ -14,6 +14,7 @@ from calmix._rows import Rows
 from calmix._tables.roles import read_class_ids
 from calmix._tables.table import Table
 from calmix._tables.text import find_positive
+from calmix.calibrators._intervals import Bounds
 from calmix.calibrators._temperature import fit_temperature
 from calmix.metrics._scores import ZERO_STAND_IN
 
@@ -91,6 +92,7 @@ class Regression:
     target: str
     centre: float = 0.0
     scale: float = 1.0
+    bounds: Bounds = Bounds()  # noqa: RUF009 - a tuple
 
     def __str__(self) -> str:
         return f"{self.name} of {quote(self.target)}"
@@ -107,7 +109,7 @@ class Regression:
         if positive is not None:
             raise CalmixError(f"{option('positive')} names a class, and this is a regression. Leave it out.")
         centre, scale = mean_and_std(rows.y)
-        return replace(self, centre=centre, scale=scale)
+        return replace(self, centre=centre, scale=scale, bounds=Bounds.of(rows.y))
 
     def encode(self, y: Array) -> Array:
         return ((y - self.centre) / self.scale).astype(np.float32)
@@ -122,7 +124,7 @@ class Regression:
         """Each row's NLL as it is, and after variance scaling."""
         error, log_std = self.encode(y) - outputs[:, 0], outputs[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND)
         raw = log_std + (error**2 * np.exp(-2 * log_std) + math.log(2 * math.pi)) / 2
-        return raw, _fit_std_power(error, log_std, weight)[1]
+        return raw, fit_std_power(error, log_std, weight)[1]
 
     def gain(self, before: float, after: float) -> float:
         """This NLL has no natural zero, so it is the share by which the spread that it implies fell."""
@@ -133,7 +135,7 @@ class Regression:
         return Gaussians(mean=self.centre + self.scale * outputs[:, 0], std=std, **rows)
 
     def std_power(self, held_out: Any) -> float:
-        return _fit_std_power(held_out.error / self.scale, np.log(held_out.std / self.scale), held_out.weight)[0]
+        return fit_std_power(held_out.error / self.scale, np.log(held_out.std / self.scale), held_out.weight)[0]
 
     def flatten_std(self, raw: Any, power: float) -> Any:
         return raw if power == 1 else replace(raw, std=self.scale * (raw.std / self.scale) ** power)
@@ -148,7 +150,7 @@ def make_task(target: str, classes: list[str] | None, units: Json | None = None,
     return Regression(target, units["centre"], units["scale"]) if units else Regression(target)
 
 
-def _fit_std_power(error: Array, log_std: Array, weight: Array | None) -> tuple[float, Array]:
+def fit_std_power(error: Array, log_std: Array, weight: Array | None) -> tuple[float, Array]:
     """The power of the predicted std that fits these rows best, and each one's NLL once its scale is fitted too.
 
     The std is learned from training errors, whose pattern may be noise. At power 0, it is the same for every row.

@@ -21,11 +21,13 @@ from calmix._arrays import (
     check_range,
     check_rows,
     column_classes,
+    require,
 )
-from calmix._errors import CalmixError, option, quote, quote_all
+from calmix._errors import CalmixError, check_fraction, option, quote, quote_all, warn
 from calmix._predictions import Answers, Gaussians, Predictions, Probabilities, TopLabels, rarer_class
 from calmix._rows import Groups
 from calmix._tables.text import canonical, find_positive, match, natural_order, to_text
+from calmix.metrics._estimates import two_sided
 
 ANSWERS = ("correct", "confidence")
 FORMS: tuple[tuple[str, ...], ...] = (("logits",), ("probs",), ("prediction", "confidence"), ("mean", "std"), ANSWERS)
@@ -47,6 +49,9 @@ def form_of(arguments: Mapping[str, Any]) -> tuple[str, ...]:
 
 def from_arrays(arguments: Mapping[str, Any]) -> Predictions:
     """`arguments` are named as those of `calmix.audit`."""
+    ends, level = read_ends(*map(arguments.get, ("low", "high", "level"))), arguments.get("level")
+    if implied := bool(ends and arguments.get("std") is None):
+        arguments = {**arguments} | implied_normal(ends, level, arguments.get("mean"))
     form, y, positive = form_of(arguments), arguments.get("y"), arguments.get("positive")
     values = [arguments[name] for name in form]
     predictions: Predictions
@@ -61,10 +66,48 @@ def from_arrays(arguments: Mapping[str, Any]) -> Predictions:
         predictions = Answers.of(outcomes(*_categorical(values[0], "correct", len(confidence)), "correct"), confidence)
     else:
         predictions = _scores(y, values[0], form[0], arguments.get("classes"), positive)
-    rows = len(predictions)
+    predictions, rows = with_level(predictions, ends, level, implied), len(predictions)
     weight, cluster = as_weights(arguments.get("sample_weight"), rows), as_clusters(arguments.get("clusters"), rows)
     groups = _groups(arguments.get("groups"), rows)
     return with_positive(replace(predictions, weight=weight, cluster=cluster, group=groups), positive)
+
+
+def read_ends(low: ArrayLike | None, high: ArrayLike | None, level: float | None) -> tuple[Array, ...]:
+    """The checked ends of the intervals, or nothing. An end may be infinite."""
+    if level is not None:
+        check_fraction(option("level"), level)
+    if low is None and high is None:
+        return ()
+    if low is None or high is None or level is None:
+        raise CalmixError(f"Intervals need low, high, and {option('level')}: the share that they should hold.")
+    low, high = as_floats(low, "low"), as_floats(high, "high")
+    check_rows(low, "low")
+    check_rows(high, "high", len(low))
+    require((low <= high) & (low < np.inf), low, "low", "It must be a number no greater than high.")
+    return low, high
+
+
+def implied_normal(ends: tuple[Array, ...], level: Any, mean: ArrayLike | None) -> dict[str, Array]:
+    low, high = as_vector(ends[0], "low"), as_vector(ends[1], "high")
+    warn(
+        "The intervals come with no std, so the verdict is on their coverage alone. The other figures are those of a "
+        f"normal distribution of the same width{', centred in each' * (mean is None)}."
+    )
+    std = (high / 2 - low / 2) / two_sided(level)
+    return {"mean": low / 2 + high / 2 if mean is None else mean, "std": std.clip(1e-3 * std.mean() or 1)}
+
+
+def with_level(rows: Predictions, ends: tuple[Array, ...], level: float | None, implied: bool) -> Predictions:
+    """With the intervals to judge: those given, or else the normal's own."""
+    if level is None:
+        return rows
+    if not isinstance(rows, Gaussians):
+        raise CalmixError(
+            f"{option('level')} is that of a regression's intervals, and these are classes. Leave it out."
+        )
+    low, high = ends or (rows.mean + side * two_sided(level) * rows.std for side in (-1, 1))
+    check_rows(low, "low", len(rows))
+    return replace(rows, low=low, high=high, level=float(level), implied=implied)
 
 
 def with_positive(rows: Predictions, positive: object) -> Predictions:

@@ -12,6 +12,7 @@ from calmix._arrays import Array, mean_and_std
 from calmix._errors import plural, quote, quote_some, warn
 from calmix._tables.dates import DAY, Dates
 from calmix._tables.table import Table
+from calmix._tables.text import truth
 
 _CLIP = 3.0
 _CYCLES = {"day": DAY, "week": 7 * DAY, "month": 365.2425 / 12 * DAY, "year": 365.2425 * DAY}
@@ -21,6 +22,12 @@ _PRIOR_ROWS = 10  # a level's average counts as much as the overall one once it 
 def _soft_clip(values: Array) -> Array:
     values = values.clip(-1e9, 1e9)
     return values / np.sqrt(1 + (values / _CLIP) ** 2)
+
+
+def undo_soft_clip(features: Array) -> Array:
+    """float32 tells values apart up to a few thousand."""
+    features = features.astype(float)
+    return features / np.sqrt(np.maximum(1 - (features / _CLIP) ** 2, 1e-6))
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,10 @@ class Number:
         return values
 
     def _values(self, table: Table, column: str) -> Array:
+        if not table.has_digits(column):  # ones and zeros may come as true and false
+            codes, levels = table.text(column)
+            if None not in (truths := [truth(level) for level in levels]) and levels:
+                return np.array([*truths, np.nan])[codes]
         return table.numbers(column)
 
     def encode(self, values: Array, out: Array) -> None:

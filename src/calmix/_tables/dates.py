@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError, option, quote
+from calmix._tables.numbers import field_numbers
 from calmix._tables.options import DATE_ORDERS
 from calmix._tables.table import Table
 
@@ -65,10 +67,15 @@ class Dates:
     def checked(self, table: Table, name: str) -> Array:
         if self.words.any():
             row = int(self.words.argmax())
+            cell = table.cell(name, row)
+            remedy = (
+                f"Correct the cell, pass {option('na', cell)} if it means missing, or name another "
+                f"{option('date_order')}."
+            )
+            if re.fullmatch(r"\d{5}([.,]\d+)?", cell.strip()):
+                remedy = "That looks like a spreadsheet's serial number for a date. Format the column as dates."
             raise CalmixError(
-                f"Column {quote(name)} holds dates, but has {quote(table.cell(name, row))} in {table.place(row)}. "
-                f"Correct the cell, pass {option('na', table.cell(name, row))} if it means missing, "
-                f"or name another {option('date_order')}."
+                f"Column {quote(name)} holds dates, but has {quote(cell)} in {table.place(row)}. {remedy}"
             )
         return self.seconds
 
@@ -95,9 +102,7 @@ def _day(text: str, order: str | None) -> float:
 
 
 def _time_of_day(parts: pa.StructArray) -> Array:
-    def number(field: str) -> Array:
-        text = pc.struct_field(parts, field)
-        return np.array(pc.cast(pc.if_else(pc.equal(text, ""), None, text), pa.float64()).fill_null(0))
+    number = partial(field_numbers, parts)
 
     def says(field: str, word: str) -> Array:
         return np.array(pc.equal(pc.utf8_lower(pc.struct_field(parts, field)), word).fill_null(False))

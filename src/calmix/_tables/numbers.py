@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal commas, grouped digits, currency, per cent and (negatives)."""
+"""Numbers as people write them: decimal commas, grouped digits, currency, per cent, (negatives) and durations."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,12 @@ import pyarrow.compute as pc
 from calmix._arrays import Array
 
 _GROUPS = {".": r"[, '’]", ",": r"[. '’]"}
+
+# Python writes "1 day, 2:05:00" and pandas "1 days 02:05:00". A spreadsheet's clock counts its days from 1900.
+_DURATION = (
+    r"^(?:(?P<days>-?\d{1,9}) days?,? \+?|1900-01-(?P<date>\d\d) |(?P<minus>-))?"
+    r"(?P<first>\d{1,9}):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?:[.,](?P<fraction>\d{1,9}))?$"
+)
 
 
 def _pattern(decimal: str) -> str:
@@ -33,6 +39,26 @@ def plain(cells: pa.ChunkedArray) -> Array | None:
         return np.array(pc.cast(cells, pa.float64()))
     except pa.ArrowInvalid:
         return None
+
+
+def field_numbers(parts: pa.StructArray, field: str, before: str = "") -> Array:
+    """A group of a regular expression's matches, with 0 where it is absent."""
+    text = pc.struct_field(parts, field)
+    text = pc.if_else(pc.equal(text, ""), None, pc.utf8_replace_slice(text, 0, 0, before))
+    return np.array(pc.cast(text, pa.float64()).fill_null(0))
+
+
+def durations(cells: pa.ChunkedArray) -> Array:
+    """Seconds, with NaN for other cells. As in a spreadsheet, 1:30 is in hours and 1:30.5 in minutes.
+
+    Beside 1:30:00, a cell such as 59:30 could be in either, and is NaN too.
+    """
+    parts = pc.extract_regex(cells.combine_chunks(), _DURATION)
+    days, date, first, second, third = (field_numbers(parts, k) for k in ("days", "date", "first", "second", "third"))
+    minus, whole, exact = (_where(pc.struct_field(parts, key), ".") for key in ("minus", "third", "fraction"))
+    seconds = np.where(exact & ~whole, 1, 60) * (60 * first + second) + third + field_numbers(parts, "fraction", "0.")
+    known = np.array(parts.is_valid()) & (whole | exact | (not (whole | exact).any()))
+    return np.where(known, np.where(minus, -seconds, seconds) + 86_400 * (days + date), np.nan)
 
 
 class Spelling:

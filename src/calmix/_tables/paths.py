@@ -36,5 +36,9 @@ def opened_npz(path: PathLike) -> Iterator[Mapping[str, Array]]:
             yield stored
     except CalmixError:
         raise
+    except MemoryError:
+        raise CalmixError(
+            f"{quote_path(path)} claims to hold more than fits in memory. If it is not damaged, save fewer rows."
+        ) from None
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise CalmixError(f"Cannot read {quote_path(path)}: {error}. Save plain arrays with numpy.savez.") from None

@@ -10,7 +10,18 @@ from calmix._arrays import Array, as_clusters, as_logits, as_std
 from calmix._errors import CalmixError, option, quote, quote_all, quote_path, warn
 from calmix._folders import PathLike
 from calmix._predictions import Answers, Gaussians, Predictions, Probabilities
-from calmix._tables.arrays import ANSWERS, FORMS, as_confidence, from_arrays, outcomes, top_labels, with_positive
+from calmix._tables.arrays import (
+    ANSWERS,
+    FORMS,
+    as_confidence,
+    from_arrays,
+    implied_normal,
+    outcomes,
+    read_ends,
+    top_labels,
+    with_level,
+    with_positive,
+)
 from calmix._tables.options import ReadOptions, from_arguments
 from calmix._tables.paths import is_npz, opened_npz
 from calmix._tables.text import find_positive, match, natural_order, no_and_yes
@@ -65,13 +76,15 @@ def read_predictions(path: PathLike, arguments: Mapping[str, Any]) -> Prediction
     """`arguments` name its columns, and say how to read it."""
     roles, options = from_arguments(PredictionColumns, arguments), from_arguments(ReadOptions, arguments)
     if is_npz(path):
-        return from_npz(path, roles)
+        return from_npz(path, roles, level=arguments.get("level"))
     import pyarrow  # slow to import, and an .npz file does not need it
 
     from calmix._tables.read import read_table
 
     table = read_table(path, options)
-    predictions = from_table(table, roles)
+    predictions = from_table(table, roles, level=arguments.get("level"))
+    if isinstance(predictions, Gaussians) and "level" in arguments and predictions.low is None and _has_ends(table):
+        warn(f"The columns 'low' and 'high' are not judged. To judge them, give their level with {option('level')}.")
     used = [*vars(roles).values(), *roles.group]
     for role, meaning in (("weight", "holds sampling weights"), ("cluster", "marks rows that are not independent")):
         if not getattr(roles, role) and (name := table.find(role)) and name not in used:
@@ -102,18 +115,21 @@ def from_npz(
     earlier: PredictionColumns | None = None,
     classes: list[str] | None = None,
     answers: bool = False,
+    level: float | None = None,
 ) -> Predictions:
     source = quote_path(path)
     with opened_npz(path) as stored:
         roles = roles.or_else(earlier or PredictionColumns(), stored.__contains__)
         present = [form for form in FORMS if all((getattr(roles, role) or role) in stored for role in form)]
         wanted = ANSWERS if answers else _form(roles, present, source)
+        if level is not None and "low" in stored and "high" in stored:
+            wanted = (*(wanted or ["mean"] * ("mean" in stored)), "low", "high")
         if wanted is None:
             raise CalmixError(
                 f"{source} holds {quote_all(stored) or 'nothing'}. It needs 'labels' with 'probs' or 'logits'; "
                 f"name other arrays with {option('label')}, {option('probs')} or {option('logits')}."
             )
-        names = {role: getattr(roles, role) or role for role in wanted}
+        names = {role: getattr(roles, role, None) or role for role in wanted}
         if answers and not roles.correct and "correct" not in stored:
             return Answers.of(None, as_confidence(_stored(stored, names["confidence"], source)))
         others = {"y": roles.label, "sample_weight": roles.weight, "clusters": roles.cluster}
@@ -123,7 +139,7 @@ def from_npz(
         groups = {name: _stored(stored, name, source) for name in roles.group}
     if classes and "y" in arrays and arrays["y"].dtype.kind in "US":
         arrays.setdefault("classes", np.array(classes))
-    return from_arrays(arrays | {"groups": groups, "positive": roles.positive})
+    return from_arrays(arrays | {"groups": groups, "positive": roles.positive, "level": level})
 
 
 def _stored(stored: Mapping[str, Array], name: str, source: str) -> Array:
@@ -149,22 +165,34 @@ def _form(roles: PredictionColumns, present: list[tuple[str, ...]], source: str)
 
 
 def from_table(
-    table: "Table", roles: PredictionColumns, classes: list[str] | None = None, answers: bool = False
+    table: "Table",
+    roles: PredictionColumns,
+    classes: list[str] | None = None,
+    answers: bool = False,
+    level: float | None = None,
 ) -> Predictions:
     """A saved calibrator knows its `classes`, which stand in for the labels, or that it takes `answers`."""
     form = ANSWERS if answers else _form(roles, _forms_in(table, roles), table.source)
-    if form is None:
+    given = level is not None and _has_ends(table)
+    implied = given and (form is None or (form[0] == "mean" and not roles.std and not table.find("std")))
+    if form is None and not implied:
         raise CalmixError(
             f"Cannot tell which columns of {table.source} hold predictions; it has {quote_all(table.columns)}. "
             "Name them p_<class>, logit_<class>, prediction and confidence, or mean and std; or point to them with "
             f"{option('probs')}, {option('logits')}, {option('prediction')} or {option('correct')} and "
             f"{option('confidence')}, or {option('mean')} and {option('std')}. Notes above the header need "
-            f"{option('skip_rows')}."
+            f"{option('skip_rows')}." + f" Intervals in low and high need {option('level')}." * _has_ends(table)
         )
     label = table.resolve(roles.label, "label column") if roles.label else table.find("label")
     predictions: Predictions
     with table.locate_errors():
-        if form[0] in _PREFIXES:
+        low, high = (_complete(table, table.resolve(end), infinite=True) if given else None for end in ("low", "high"))
+        ends = read_ends(low, high, level)
+        if implied or form is None:
+            name = table.resolve(roles.mean) if roles.mean else table.find("mean")
+            normal: Any = implied_normal(ends, level, _complete(table, name) if name else None)
+            predictions = Gaussians(y=table.numbers(label) if label else None, **normal)
+        elif form[0] in _PREFIXES:
             predictions = _scores(table, form[0], roles, label, classes)
         elif form == ANSWERS:
             predictions = _answers(table, roles)
@@ -181,13 +209,17 @@ def from_table(
                 predictions = top_labels(table.text(label, known) if label else None, predicted, confidence)
     from calmix._tables.roles import read_clusters, read_groups, read_weights
 
-    labelled = predictions.is_labelled()
+    predictions, labelled = with_level(predictions, ends, level, implied), predictions.is_labelled()
     weight = read_weights(table, roles.weight, labelled) if roles.weight and labelled.any() else None
     cluster = (
         as_clusters(read_clusters(table, roles.cluster, labelled, "cluster"), len(table)) if roles.cluster else None
     )
     rest = {"weight": weight, "cluster": cluster, "group": read_groups(table, roles.group), "line": table.positions}
     return with_positive(replace(predictions, **rest), roles.positive)  # type: ignore[arg-type]
+
+
+def _has_ends(table: "Table") -> bool:
+    return bool(table.find("low") and table.find("high"))
 
 
 def _answers(table: "Table", roles: PredictionColumns) -> Answers:

@@ -1,4 +1,4 @@
-"""The one reader behind every command: CSV and its relatives, Parquet, spreadsheets, and tables in memory."""
+"""The one reader behind every command: CSV and its relatives, typed files, spreadsheets, and tables in memory."""
 
 import codecs
 import csv
@@ -8,14 +8,16 @@ import re
 from array import array
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from calmix._errors import CalmixError, option, plural, quote, quote_all, quote_path, suggestion, warn
+from calmix._errors import CalmixError, option, plural, quote, quote_all, quote_path, warn
+from calmix._tables import formats, workbooks
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import existing_file
 from calmix._tables.table import Table
@@ -24,72 +26,80 @@ from calmix._tables.text import clean, to_text
 MAX_COLUMNS = 25_000
 INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it reads it back
 _SEPARATORS = ",;\t|"
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+_TEXT = pa.string(), pa.large_string()
 _HEAD_ROWS, _BLOCK_CELLS = 60, 200_000
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
 
 def read_table(data: Any, options: ReadOptions | None = None) -> Table:
-    """Read a file, a data frame, or a mapping from column names to values."""
+    """Read a file, a folder of Parquet files, a data frame, or a mapping from column names to values."""
     options = options or ReadOptions()
+    if isinstance(data, pa.Table):
+        return _from_arrow("the table", data, options, first=0)
     if not isinstance(data, str | os.PathLike):
         return _typed("the table", _in_memory(data), options, first=0)
-    path, source = existing_file(data), quote_path(data)
-    suffix = path.suffix.lower()
+    source = quote_path(data)
     try:
-        if suffix in (".parquet", ".pq"):
-            import pyarrow.parquet
-
-            stored = pyarrow.parquet.ParquetFile(path).read()
-            return _typed(source, list(zip(stored.column_names, stored.columns, strict=True)), options, first=1)
-        if suffix in _SPREADSHEETS:
-            return _assemble(source, _sheet_records(path, source, options), options, "row")
-        return _assemble(source, _text_records(path, source, options), options, "line")
+        if formats.is_parquet_folder(Path(data)):
+            return _from_arrow(source, formats.read_parquet_folder(Path(data)), options, first=1)
+        stream, suffix = formats.open_table(existing_file(data), source)
+        with stream:
+            if suffix in (*formats.PARQUET, *formats.FEATHER, *formats.JSON_LINES):
+                return _from_arrow(source, formats.read_typed(stream, suffix), options, first=1)
+            if suffix in workbooks.SUFFIXES:
+                return _assemble(source, workbooks.sheet_records(stream, source, options), options, "row")
+            return _from_text(stream, source, options)
     except UnicodeError:
         raise CalmixError(
             f"{source} is not {options.encoding or 'UTF-8'} text. Name its encoding with {option('encoding')}: "
             "Excel on Windows saves cp1252 in Western Europe, and utf-16 as 'Unicode text'."
         ) from None
-    except (OSError, pa.ArrowException) as error:
-        raise CalmixError(
-            f"Cannot read {source}: {str(error).rstrip('.')}. Check the file, or save it again."
-        ) from None
+    except formats.UNREADABLE as error:
+        remedy = (
+            "JSON must have one record on each line" if "JSON" in str(error) else "Check the file, or save it again"
+        )
+        raise CalmixError(f"Cannot read {source}: {str(error).rstrip('.')}. {remedy}.") from None
 
 
-def _text_records(path: Path, source: str, options: ReadOptions) -> Iterator[Record]:
+def _from_text(stream: IO[bytes], source: str, options: ReadOptions) -> Table:
     encoding = options.encoding or "utf-8"
     try:
-        file = path.open(encoding="utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding, newline="")
+        file = io.TextIOWrapper(
+            stream, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding, newline=""
+        )
     except LookupError:
         raise CalmixError(f"Unknown encoding {quote(encoding)}. Try utf-8, cp1252 or utf-16.") from None
-    with file:
-        skipped = sum(1 for _ in islice(file, options.skip_rows))
-        head = list(islice(file, _HEAD_ROWS))
-        declared = re.fullmatch(r'"?sep=(.)"?\W*', head[0]) if head else None
-        if declared:
-            head, skipped = head[1:], skipped + 1
-        separator = options.separator or (declared[1] if declared else _separator(head, source))
-        recent: deque[str] = deque()
+    skipped = sum(1 for _ in islice(file, options.skip_rows))
+    head = list(islice(file, _HEAD_ROWS))
+    declared = re.fullmatch(r'"?sep=(.)"?\W*', head[0]) if head else None
+    if declared:
+        head, skipped = head[1:], skipped + 1
+    separator = options.separator or (declared[1] if declared else _separator(head, source))
+    table = _assemble(source, _text_records(chain(head, file), skipped + 1, separator, source), options, "line")
+    return replace(table, semicolons=separator == ";")
 
-        def remembered() -> Iterator[str]:
-            for text in chain(head, file):
-                recent.append(text)
-                yield text
 
-        line = skipped + 1
-        try:
-            for cells in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
-                if len(recent) > 1:  # a stray quote would swallow the rows after it without a word
-                    next(csv.reader(recent, delimiter=separator, skipinitialspace=True, strict=True))
-                yield line, cells
-                line += len(recent)
-                recent.clear()
-        except csv.Error as error:
-            raise CalmixError(
-                f"Cannot read line {line} of {source}: {error}. Look there for a quote that is never closed. "
-                f"A cell may hold up to {csv.field_size_limit():,} characters."
-            ) from None
+def _text_records(lines: Iterable[str], line: int, separator: str, source: str) -> Iterator[Record]:
+    recent: deque[str] = deque()
+
+    def remembered() -> Iterator[str]:
+        for text in lines:
+            recent.append(text)
+            yield text
+
+    try:
+        for cells in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
+            if len(recent) > 1:  # a stray quote would swallow the rows after it without a word
+                next(csv.reader(recent, delimiter=separator, skipinitialspace=True, strict=True))
+            yield line, cells
+            line += len(recent)
+            recent.clear()
+    except csv.Error as error:
+        raise CalmixError(
+            f"Cannot read line {line} of {source}: {error}. Look there for a quote that is never closed. "
+            f"A cell may hold up to {csv.field_size_limit():,} characters."
+        ) from None
 
 
 def _separator(head: list[str], source: str) -> str:
@@ -106,25 +116,6 @@ def _separator(head: list[str], source: str) -> str:
             f"differ in length. Name the separator with {option('sep')}, and pass over any notes above the header "
             f"with {option('skip_rows')}."
         ) from None
-
-
-def _sheet_records(path: Path, source: str, options: ReadOptions) -> Iterator[Record]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
-    except CalamineError as error:
-        raise CalmixError(f"Cannot read {source} as a spreadsheet: {error}. Save it again, or as CSV.") from None
-    filled = [name for name, sheet in sheets.items() if sheet.height]
-    if options.sheet is not None and options.sheet not in sheets:
-        raise CalmixError(f"There is no sheet {quote(options.sheet)} in {source}. {suggestion(options.sheet, sheets)}")
-    if options.sheet is None and len(filled) > 1:
-        raise CalmixError(f"{source} has several sheets: {quote_all(filled)}. Choose one with {option('sheet')}.")
-    for name in filled if options.sheet is None else [options.sheet]:
-        rows = enumerate(sheets[name].to_python(skip_empty_area=False), start=1)
-        for line, cells in islice(rows, options.skip_rows, None):
-            yield line, [to_text(cell) for cell in cells]
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -206,6 +197,11 @@ def _in_memory(data: Any) -> list[tuple[str, Any]]:
     return [(name, data[name]) for name in getattr(data, "column_names", data.columns)]
 
 
+def _from_arrow(source: str, stored: pa.Table, options: ReadOptions, first: int) -> Table:
+    table = _typed(source, list(zip(stored.column_names, stored.columns, strict=True)), options, first)
+    return replace(table, index=[clean(name) for name in formats.index_columns(stored)])
+
+
 def _typed(source: str, columns: list[tuple[str, Any]], options: ReadOptions, first: int) -> Table:
     converted = [(clean(name), pa.chunked_array(_typed_column(name, values))) for name, values in columns]
     lengths = {len(values) for _, values in converted}
@@ -224,7 +220,9 @@ def _typed_column(name: str, values: Any) -> pa.Array:
         return pa.array([to_text(value) for value in values], pa.large_string())
     if pa.types.is_integer(cells.type) or pa.types.is_float32(cells.type) or pa.types.is_float64(cells.type):
         return cells
-    if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+    if pa.types.is_dictionary(cells.type) and cells.type.value_type in _TEXT:
+        cells = cells.cast(cells.type.value_type)
+    if cells.type in _TEXT:
         return cells.cast(pa.large_string())
     return pa.array([to_text(value) for value in cells.to_pylist()], pa.large_string())
 

@@ -8,6 +8,7 @@ from calmix._arrays import Array, as_weights
 from calmix._errors import CalmixError, check_choice, option, quote, quote_all, warn
 from calmix._rows import Groups
 from calmix._tables.dates import Dates, holds_dates
+from calmix._tables.suspects import check_target
 from calmix._tables.table import Table
 from calmix._tables.text import warn_of_lookalikes
 
@@ -29,6 +30,7 @@ def infer_classes(table: Table, name: str, task: str | None) -> list[str] | None
     if len(classes) < 2:
         found = f"only one class, {quote(classes[0])}" if classes else "no values"
         raise CalmixError(f"The target {quote(name)} has {found}. There must be at least two to tell apart.")
+    check_target(table, name)
     if (task or _infer_task(table, name)) == "regression":
         return None
     if len(classes) > MAX_CLASSES or len(classes) > max(_PLAINLY_CLASSES, (codes >= 0).sum() / 2):
@@ -48,7 +50,7 @@ def infer_classes(table: Table, name: str, task: str | None) -> list[str] | None
 
 def _infer_task(table: Table, name: str) -> str:
     values, words = table.parse(name)
-    distinct = np.unique(values[~np.isnan(values)])
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     whole = (distinct == np.floor(distinct)).all()
     if len(distinct) <= 2 or words.sum() > len(table) / 2 or (whole and len(distinct) <= _PLAINLY_CLASSES):
         return "classification"
@@ -57,7 +59,18 @@ def _infer_task(table: Table, name: str) -> str:
             f"The target {quote(name)} has every whole number from {distinct[0]:.0f} to {distinct[-1]:.0f}, which "
             f"could be class ids or amounts. Pass {option('task', 'classification')} or {option('task', 'regression')}."
         )
+    if whole and _look_like_ids(distinct, counts):
+        warn(
+            f"The target {quote(name)} is taken as an amount, though its {len(distinct):,} whole numbers look like "
+            f"class ids. If they are, pass {option('task', 'classification')}."
+        )
     return "regression"
+
+
+def _look_like_ids(distinct: Array, counts: Array) -> bool:
+    """Amounts thin out toward their ends. Ids are about equally frequent, or count up from 0 or 1 with no gap."""
+    counted = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+    return bool(counts.mean() >= 2 and (counted or counts.std() <= 0.5 * counts.mean()))
 
 
 def read_class_ids(table: Table, column: str, classes: list[str]) -> Array:

@@ -12,6 +12,7 @@ from calmix._errors import CalmixError, lookup, option, quote, warn
 from calmix._tables.columns import KINDS, Category, Column, Date, Number, TargetEncoding
 from calmix._tables.dates import Dates, UnclearDates, holds_dates
 from calmix._tables.read import INDEX_COLUMN
+from calmix._tables.suspects import check_markers, check_serial_dates
 from calmix._tables.table import Table
 from calmix._tables.text import warn_of_lookalikes
 
@@ -81,15 +82,16 @@ class Schema:
 
     def encode(self, table: Table, rows: Array) -> Array:
         """float32 (rows, width). Columns are found by name, so their order and any extra ones do not matter."""
-        return self._encoded((values[rows] for values in self._read(table)), len(rows))
+        return self._encoded((values[rows] for values in self.read(table)), len(rows))
 
-    def in_chunks(self, table: Table, rows: int) -> Iterator[Array]:
-        """Every row, encoded a few at a time. A column is read whole, so that all its cells are read one way."""
-        columns = list(self._read(table))
-        for start in range(0, len(table), rows):
-            yield self._encoded((values[start : start + rows] for values in columns), min(rows, len(table) - start))
+    def in_chunks(self, columns: Sequence[Array], rows: int) -> Iterator[Array]:
+        """All that `read` gave, encoded a few rows at a time."""
+        count = len(columns[0])
+        for start in range(0, count, rows):
+            yield self._encoded((values[start : start + rows] for values in columns), min(rows, count - start))
 
-    def _read(self, table: Table) -> Iterator[Array]:
+    def read(self, table: Table) -> Iterator[Array]:
+        """Each column's values. A column is read whole, so that all its cells are read one way."""
         names = [table.resolve(column.name) for column in self.columns]
         return (column.read(table, name) for column, name in zip(self.columns, names, strict=True))
 
@@ -147,7 +149,8 @@ def _fit_column(table: Table, name: str, training: Array, targets: Array, catego
 
 
 def _fit_number(table: Table, name: str, training: Array) -> list[Column] | str | None:
-    values = table.numbers(name, f" If the values are codes, pass {option('categorical', name)}.")[training]
+    whole = table.numbers(name, f" If the values are codes, pass {option('categorical', name)}.")
+    values = whole[training]
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) < 2:
         return None
@@ -156,6 +159,8 @@ def _fit_number(table: Table, name: str, training: Array) -> list[Column] | str 
             return "an id"
         if distinct[-1] - distinct[0] < len(table):
             warn(f"Column {quote(name)} looks like a row number. If it is one, leave it out with {option('drop')}.")
+    check_markers(name, whole)
+    check_serial_dates(name, values)
     return [Number.fit(name, values)]
 
 

@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 
 from calmix._arrays import Array, RowError
 from calmix._errors import CalmixError, option, quote, suggestion
-from calmix._tables.numbers import Spelling, plain, present
+from calmix._tables.numbers import Spelling, durations, plain, present
 from calmix._tables.options import ReadOptions
-from calmix._tables.text import MISSING, canonical, clean, match, natural_order, to_text
+from calmix._tables.text import MISSING, canonical, clean, match, natural_order, to_text, truth
 
 _SAMPLE_ROWS = 200
+_POINTS = "points"  # the style of a column whose points were decimal, where they might have grouped thousands
 
 
 class Categorical(NamedTuple):
@@ -26,8 +27,11 @@ class Categorical(NamedTuple):
     levels: list[str]
 
     def among(self, known: Sequence[str], unknown: int = -1) -> Array:
-        """Each row's position in `known` instead."""
-        positions = [unknown if position < 0 else position for position in match(self.levels, known)]
+        """Each row's position in `known` instead. If those are yes and no, any usual spelling finds them."""
+        truths = {truth(level): at for at, level in enumerate(known)} if len(known) <= 2 else {}
+        truths = truths if None not in truths and len(truths) == len(known) else {}
+        found = zip(self.levels, match(self.levels, known), strict=True)
+        positions = [at if at >= 0 else truths.get(truth(level), unknown) if truths else unknown for level, at in found]
         return np.array([*positions, -1])[self.codes]
 
     def strings(self) -> Array:
@@ -42,6 +46,9 @@ class Table:
     unit: str = "line"
     options: ReadOptions = field(default_factory=ReadOptions)
     styles: Mapping[str, str] = field(default_factory=dict)  # the `style` that each column had in training
+    index: Sequence[str] = ()  # the columns that were a data frame's index
+    semicolons: bool = False  # between the cells, as is usual where the decimal mark is a comma
+    format1: bool = False  # whether to read as that release did, which knew no durations and took 1.250 for a decimal
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -105,8 +112,10 @@ class Table:
     def style(self, name: str) -> str:
         """Where commas make it matter: a column's decimal mark, and then its mark for thousands if it has one."""
         cells = self.columns[name]
-        if not pa.types.is_large_string(cells.type) or not ("," in self._decimal_marks or _has(cells, ",")):
+        if not pa.types.is_large_string(cells.type):
             return ""
+        if not ("," in self._decimal_marks or _has(cells, ",")):
+            return _POINTS if self._points_may_group(name) else ""
         decimal = self._decimal(name, Spelling(self.present(name)))
         thousands = "." if decimal == "," else ","
         return decimal + thousands * _has(cells, thousands)
@@ -119,17 +128,19 @@ class Table:
             values = np.array(pc.cast(cells, pa.float64(), safe=False))
         else:
             cells = self.present(name)
-            quick = None if "," in (self._decimal_marks or self.styles.get(name, "")[:1]) else plain(cells)
+            marks = self._decimal_marks or self.styles.get(name, "")[:1]
+            quick = None if "," in marks or (not marks and self._points_may_group(name)) else plain(cells)
             if quick is None:
                 spelling = Spelling(cells)
                 values = spelling.values(self._decimal(name, spelling))
+                if not self.format1 and _has(cells, ":"):
+                    seconds = np.where(values == 0, 0, durations(cells))
+                    values = seconds if 2 * np.isfinite(seconds).sum() >= len(cells) - cells.null_count else values
                 words = np.isnan(values) & np.array(cells.is_valid())
             else:
                 values = quick
         codes = [key for key in map(canonical, self.options.na) if isinstance(key, float)]
-        if codes:
-            values[np.isin(values, codes)] = np.nan
-        return values, words
+        return np.where(np.isin(values, codes), np.nan, values) if codes else values, words
 
     def numbers(self, name: str, remedy: str = "") -> Array:
         """The column as finite float64, with NaN where it is missing."""
@@ -164,6 +175,10 @@ class Table:
                     marks.add(".")
         return "".join(sorted(marks))
 
+    def _points_may_group(self, name: str) -> bool:
+        cells = self.columns[name]
+        return not self.format1 and (self.semicolons or _has(cells, "€")) and _has(cells, ".")
+
     def _decimal(self, name: str, spelling: Spelling) -> str:
         """A column's own cells decide; then the other columns; then training. A cell still unclear is an error."""
         if self.options.decimal:
@@ -174,9 +189,11 @@ class Table:
         style = self.styles.get(name, "")
         if len(style) == 2 and self._decimal_marks in ("", style[0]):
             return style[0]
-        marks = self._decimal_marks or style
+        marks = self._decimal_marks or style.removeprefix(_POINTS)
         # Among decimal commas, 1,234 is a decimal; but 1.234 may be a thousand, or pasted from elsewhere.
         unclear = spelling.either_way("." if marks == "," else ",")
+        if not marks and not style and self._points_may_group(name):
+            unclear |= spelling.either_way(".")
         if unclear.any() and marks != ".":
             row = int(unclear.argmax())
             raise CalmixError(

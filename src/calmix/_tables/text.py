@@ -9,6 +9,7 @@ from calmix._errors import CalmixError, option, quote_all, quote_some, warn
 # "None" and "-" are absent on purpose: people use them as labels.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "?")
 
+_TRUTHS: dict[str | float, int] = {0.0: 0, "false": 0, "no": 0, 1.0: 1, "true": 1, "yes": 1}
 _FORMULA = re.compile(r"'*(?:[=@]|[+-](?!\d*\.?\d*(?:[eE][+-]?\d+)?\Z))")
 
 
@@ -63,6 +64,11 @@ def no_and_yes(levels: Sequence[str]) -> list[str] | None:
         if set(spelled) <= set(map(canonical, pair)):
             return [spelled.get(canonical(name), name) for name in pair]
     return None
+
+
+def truth(text: str) -> int | None:
+    """1 for a usual way to write yes, and 0 for no."""
+    return _TRUTHS.get(canonical(text))
 
 
 def natural_order(text: str) -> tuple[bool, float, str]:

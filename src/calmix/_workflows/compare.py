@@ -95,7 +95,10 @@ def compare(
         na: Further markers of a missing value.
         date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
     """
-    options, labelled = TrainOptions.of(locals()), candidates(methods, parse_settings(settings))
+    options, labelled = (
+        TrainOptions.of(locals() | {"studies_mixing": True}),
+        candidates(methods, parse_settings(settings)),
+    )
     check_count(option("seeds"), seeds, 1, MAX_SEEDS)
     folder = ExperimentFolder.open(Path(out), "comparison", options)
     with collect_warnings() as notes, progress_bar(verbose) as progress:

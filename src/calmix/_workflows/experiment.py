@@ -95,7 +95,7 @@ class FittedModel(NamedTuple):
     def build_run(self, after: Predictions, before: Predictions, sections: Sections) -> Run:
         """Its report scores these predictions, from after and before calibration."""
         post, training = self.predictor.postprocessor, self.training
-        calibrator, summary = post.describe()
+        after, (calibrator, summary) = post.with_intervals(after), post.describe()
         sections = replace(
             sections,
             title=f"Trained on {self.source}",
@@ -151,7 +151,7 @@ class Experiment:
         raw = score(fitted.predictor, [test.features], **test.metadata())
         before, after = self._before_calibration(raw, post), post.calibrate(raw)
         with suppress_warnings():  # encoding the test rows has given them
-            found, mistakes = self.data.kind.examine(fitted.predictor, self.datasets, after, self.seed, repeated)
+            found, mistakes = self.data.kind.examine(fitted.predictor, self.datasets, test, after, self.seed, repeated)
         extra = {"outliers": raw.average(np.asarray(raw.outlier))} | found | extra
         sections = Sections(rows_are="test rows", notes=notes, extra=extra, mistakes=mistakes)
         return Evaluation(fitted.build_run(after, before, sections), after, before)

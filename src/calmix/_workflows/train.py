@@ -70,7 +70,8 @@ def train(
         method: "auto", a method's name such as "sk", or a `calmix.mixing.Method`.
         settings: The method's settings, such as `{"tau_max": 0.5}`. Those of a wrapped mixer are under "mixer.NAME".
         calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
-        epochs: How many epochs to run. For a table it turns early stopping off.
+        epochs: How many epochs to run. For a table it turns the networks' early stopping off, and trees get at most
+            20 rounds for each.
         seed: Decides the split, the starting weights and the mixing.
         task: "classification" or "regression", where the target does not make it plain.
         drop: Columns not to learn from.
@@ -81,8 +82,9 @@ def train(
         test: Rows to test on in place of a fifth of `data`, in any form that `data` takes.
         split_by: A column whose equal values mark a cluster, such as one patient's rows. A cluster is never split.
         time: A column by which to order the rows: later ones calibrate, and the latest test.
-        model: For images: "fastnet", "convnet", "resnet18" or "resnet34"; or a pretrained "hf/NAME" or "timm/NAME",
-            where NAME may be a folder.
+        model: For a table: "mlp", "trees", or "auto", which is an ensemble of both unless a method is named. For
+            images: "fastnet", "convnet", "resnet18" or "resnet34"; or a pretrained "hf/NAME" or "timm/NAME", where NAME
+            may be a folder.
         freeze: For images: whether to embed them once with a pretrained model, and train only heads on that.
         size: For images: the longer side, in pixels.
         augment: For images: "auto", "none", "crop", "crop-flip", "jitter", "autoaugment" or "randaugment".

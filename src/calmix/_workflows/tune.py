@@ -102,7 +102,7 @@ def tune(
         na: Further markers of a missing value.
         date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
     """
-    options, fixed = TrainOptions.of(locals()), parse_settings(settings)
+    options, fixed = TrainOptions.of(locals() | {"studies_mixing": True}), parse_settings(settings)
     with needs_extra("tune", "Tuning"):
         from calmix._workflows import studies
     check_count(option("trials"), trials, 0, MAX_TRIALS)

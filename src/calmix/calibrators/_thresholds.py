@@ -1,16 +1,17 @@
 """Thresholds for abstaining and for conformal sets, from held-out rows that a run keeps for the purpose."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError, option
-from calmix._folders import Tensors
+from calmix._folders import Tensors, prefixed, under
 from calmix._predictions import Events, Gaussians, Predictions, Probabilities, TopLabels
 from calmix.calibrators._conformal import class_scores, class_thresholds, conformal_scores, conformal_threshold
+from calmix.calibrators._intervals import Bands, Bounds
 from calmix.metrics._decomposition import tally
 
 _RISK = 0.05  # the chance that the true error rate is above the promised one
@@ -35,14 +36,20 @@ def risk_curve(events: Events) -> tuple[Array, Array, Array]:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """`tensors` may hold the three arrays of `risk_curve`, in whole rows; the conformal scores; and the prior."""
+    """`tensors` may hold the three arrays of `risk_curve`, in whole rows; the conformal scores; and the prior.
+
+    A regression's has its `Bounds` and `Bands`.
+    """
 
     tensors: Tensors
     format1: bool = False  # such a run keeps the abstention rule that it was saved with
 
     @classmethod
-    def fit(cls, rows: Predictions, by_class: bool = True) -> Self:
+    def fit(cls, rows: Predictions, by_class: bool = True, bounds: Bounds | None = None) -> Self:
         tensors: Tensors = {}
+        if isinstance(rows, Gaussians):
+            bounds = bounds or Bounds.of(rows.y)
+            tensors = {"bounds": np.array(bounds)} | prefixed("bands", Bands.fit(rows, bounds)._asdict())
         if isinstance(rows, Probabilities | Gaussians):
             tensors["scores"] = conformal_scores(rows)
         if isinstance(rows, Probabilities) and by_class:
@@ -76,6 +83,18 @@ class Thresholds:
                 f"{option('level')} needs a probability for every class, and this run has top labels only."
             )
         return conformal_threshold(self.tensors["scores"], level)
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(*map(float, self.tensors.get("bounds", ())))
+
+    def with_intervals(self, rows: Gaussians, level: float) -> Gaussians:
+        """They are even on both sides for a run in format 1, and where the rows are too few to tell the sides apart."""
+        bands = under("bands", self.tensors)
+        if not (ends := bands and Bands(**bands).intervals(rows, self.bounds, level)):
+            half = self.conformal(level) * rows.std
+            ends = (rows.mean - half).clip(*self.bounds), (rows.mean + half).clip(*self.bounds)
+        return replace(rows, low=ends[0], high=ends[1], level=level)
 
     def conformal_by_class(self, level: float, classes: list[str]) -> Array:
         return class_thresholds(self.require("class_scores", "per_class"), self.tensors["class_sizes"], level, classes)

@@ -12,6 +12,10 @@ F = TypeVar("F", bound=Callable[..., None])
 METHODS = "sk, none, mixup, manifold, local, cmixup, quantile, mixup-io, regmixup, mit, rankmixup, cutmix or swap"
 _CALIBRATORS = "auto, none, temperature, platt, quadratic, isotonic, structured-vector, structured-matrix or variance."
 _DATA = "A table; a folder of class folders; an .npz of x and y; or cifar10, cifar100 or fashion-mnist."
+_MODELS = (
+    "For a table: auto, mlp or trees. For images: fastnet, convnet, resnet18, resnet34, hf/NAME or timm/NAME. NAME may "
+    "be a folder."
+)
 _TEXT, _TEXTS, _NUMBER = (str | None, None), (list[str] | None, None), (int | None, None)
 
 Data = Annotated[Path, Argument(help=_DATA)]
@@ -28,7 +32,7 @@ TRAINING = {
     "split_by": (*_TEXT, "COL", "Keep the rows that share a value here, such as a patient's, together."),
     "time": (*_TEXT, "COL", "Split in this column's order; test on the latest."),
     "epochs": (*_NUMBER, "N", "Run this many epochs, and keep the best."),
-    "model": (*_TEXT, "NAME", "fastnet, convnet, resnet18, resnet34, hf/NAME or timm/NAME. NAME may be a folder."),
+    "model": (*_TEXT, "NAME", _MODELS),
     "freeze": (bool | None, None, None, "Embed images once and train heads on that, or fine-tune the model."),
     "size": (*_NUMBER, "N", "The longer side, in pixels, to scale images to."),
     "augment": (*_TEXT, "NAME", "auto, none, crop, crop-flip, jitter, autoaugment or randaugment."),

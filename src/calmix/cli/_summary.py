@@ -26,6 +26,19 @@ def say_report(summary: Json, rows_are: str) -> None:
         _say_thresholds(risk["thresholds"])
     only = ("accuracy", "nll", "ece") if risk and len(summary["classes"]) == 2 else None
     say_metrics(f"{summary['rows']:,} {rows_are}", _columns(summary.get("uncalibrated"), summary["metrics"]), only=only)
+    if intervals := summary.get("intervals"):
+        parts = [
+            ("All rows", intervals),
+            *((f"{figure(one['from'])} to {figure(one['to'])}", one) for one in intervals["fifths"]),
+        ]
+        header = ["Predictions", "Rows", f"Inside the {100 * intervals['level']:g}% interval", "Width"]
+        say_table(
+            header,
+            (
+                [name, f"{one['rows']:,}", with_interval(cell(one["coverage"])), figure(one["width"])]
+                for name, one in parts
+            ),
+        )
     say(*filter(None, [sample_size(summary)]))
     if floor := summary.get("noise_floor"):
         say(f"A perfectly calibrated model would show an ECE of about {floor['value']:.2g} on these rows, by chance.")

@@ -21,6 +21,9 @@ def audit(
     baseline: Annotated[
         Path | None, Option(metavar="FILE", help="Compare with another model's predictions for the same rows.")
     ] = None,
+    level: Annotated[
+        float | None, Option(metavar="SHARE", help="Judge the intervals in 'low' and 'high', which should hold this.")
+    ] = None,
     fail_if_miscalibrated: Annotated[
         bool, Option("--fail-if-miscalibrated", help="Exit with 1 if any finding is material.")
     ] = False,
@@ -40,7 +43,7 @@ def audit(
         raise CalmixError(f"--max-ece must be a fraction from 0 to 1, not {max_ece:g}. Write 5% as 0.05.")
     if out is not None:
         check_replaceable_report(out)
-    report = audit_file(predictions, bins, options | {"threshold": threshold, "baseline": baseline})
+    report = audit_file(predictions, bins, options | {"threshold": threshold, "baseline": baseline, "level": level})
     summary = report.to_dict()
     if max_ece is not None and summary["task"] == "regression":
         raise CalmixError("--max-ece is for classification, and these are a regression's predictions.")

@@ -12,7 +12,7 @@ from calmix.cli._terminal import say, say_json
 def predict(
     run: Annotated[Path, Argument(help="A folder written by `train` or `calibrate`.")],
     data: Annotated[Path, Argument(help="A table, images, or for a calibrator a file of predictions.")],
-    out: Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write: .csv, .tsv, .csv.gz, .parquet or .feather.")],
     keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy across. Repeatable.")] = None,
     error_rate: Annotated[
         float | None, Option(metavar="RATE", help="Mark the rows to abstain on, to keep errors below this.")

@@ -64,7 +64,7 @@ METRICS = {metric.function.__name__: metric for metric in (
     Metric(regression.ence, regression.ence_estimate, Gaussians, "ENCE",
            "Relative gap between predicted and observed error.", compared=True),
     Metric(regression.coverage, regression.coverage_estimate, Gaussians, "Coverage",
-           "Share of targets inside the 90% interval; aim at 0.9.", compared=True, ideal=0.9),
+           "Share of targets within 1.645 stds of the mean; aim at 0.9.", compared=True, ideal=0.9),
 )}
 # Of the positive class. A report shows them apart, under "risk".
 RISK_METRICS = {metric.function.__name__: metric for metric in (

@@ -42,14 +42,15 @@ def draw_weights(ax: Axes, distance: Array, weight: Array) -> Axes:
     return finish(ax, _DISTANCE, _WEIGHT)
 
 
-def draw_learning(ax: Axes, curves: Mapping[str, Sequence[float]], kept: int) -> Axes:
+def draw_learning(ax: Axes, curves: Mapping[str, Sequence[float]], kept: int, rounds: int = 0) -> Axes:
+    """The points are epochs, or else so many `rounds` of boosting apart."""
     handles = []
     for values, colour, marker, dash in styled(curves):
-        epochs = np.arange(1, len(values) + 1)
+        epochs = np.arange(1, len(values) + 1) * (rounds or 1)
         handles += ax.plot(epochs, values, color=colour, linestyle=dash, marker=marker if len(values) < 10 else "")
-    ax.axvline(kept, color=GREY, linestyle=":", linewidth=1)
+    ax.axvline(kept * (rounds or 1), color=GREY, linestyle=":", linewidth=1)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    return finish(ax, "Epoch", "NLL", handles, list(curves), "best")
+    return finish(ax, "Round" if rounds else "Epoch", "NLL", handles, list(curves), "best")
 
 
 def draw_strength(ax: Axes, tau_max: Sequence[float]) -> Axes:

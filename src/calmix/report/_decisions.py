@@ -1,5 +1,7 @@
 """What calibrated confidence is for: when to abstain, which sets to give, and which rows to look at."""
 
+from typing import Any
+
 import numpy as np
 
 from calmix._arrays import Array, chunks
@@ -30,12 +32,14 @@ def conformal(thresholds: Thresholds, rows: Probabilities | Gaussians) -> list[J
     results = []
     for level in LEVELS:
         with suppress_warnings():
-            threshold = thresholds.conformal(level)
+            limit: Any = (
+                thresholds.with_intervals(rows, level) if isinstance(rows, Gaussians) else thresholds.conformal(level)
+            )
         if isinstance(rows, Gaussians):
-            covered, sizes = np.abs(rows.z) <= threshold, 2 * threshold * rows.std
+            covered, sizes = limit.inside(), limit.high - limit.low
         else:
-            covered = (rows.true_probability >= -threshold) | (rows.prediction == rows.y)
-            sets = (conformal_sets(rows.probs[part], rows.prediction[part], threshold) for part in chunks(rows.probs))
+            covered = (rows.true_probability >= -limit) | (rows.prediction == rows.y)
+            sets = (conformal_sets(rows.probs[part], rows.prediction[part], limit) for part in chunks(rows.probs))
             sizes = np.concatenate([members @ np.ones(members.shape[1], np.float32) for members in sets])
         results.append({"level": level, "covered": rows.average(covered), "size": finite(rows.average(sizes))})
         if isinstance(rows, Probabilities):

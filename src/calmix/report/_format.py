@@ -9,7 +9,7 @@ import numpy as np
 from calmix._errors import plural
 from calmix._folders import Json, finite
 from calmix._predictions import Gaussians, Predictions
-from calmix.metrics._estimates import Interval, Mean
+from calmix.metrics._estimates import Interval, Mean, Share
 from calmix.metrics._table import METRICS, Metric, metrics_for
 
 HEADLINE = ("accuracy", "nll", "brier", "ece")  # enough to set several classifiers side by side
@@ -32,9 +32,11 @@ def measure(rows: Predictions, bins: int) -> Json:
 
 def measure_briefly(rows: Predictions, bins: int = 15) -> Json:
     """Enough to compare parts of the rows: how good the predictions are, and how good the model takes them to be."""
-    keys = ("rmse", "coverage") if isinstance(rows, Gaussians) else ("accuracy", "ece")
+    keys = ("rmse",) if isinstance(rows, Gaussians) else ("accuracy", "ece")
     estimates = {key: METRICS[key].estimate(rows, bins) for key in keys}
-    if not isinstance(rows, Gaussians):
+    if isinstance(rows, Gaussians):
+        estimates["coverage"] = Share(rows.inside(), rows)
+    else:
         estimates["confidence"] = Mean(rows.confidence.astype(float), rows, least=0)
     return {key: as_json(estimate.interval()) for key, estimate in estimates.items() if estimate}
 

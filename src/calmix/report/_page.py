@@ -21,7 +21,7 @@ from calmix.report._format import HEADLINE, metric_table, sample_size
 from calmix.report._groups import group_titles
 from calmix.report._html import fill_template, svg
 from calmix.report._sections import Sections
-from calmix.report._verdict import TOLERANCE_WORDS, further_findings
+from calmix.report._verdict import further_findings, tolerance_words
 
 _CAUSES = {"noise": "Noise (std, of black to white)", "blur": "Blur (std, of the image's side)"}
 
@@ -40,7 +40,7 @@ def render(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: int
         answers=any(isinstance(one, Answers) for one in rows.values()),
         binary=_is_binary_risk(summary),
         further=further_findings(summary["verdict"]),
-        tolerances=TOLERANCE_WORDS[summary["task"]],
+        tolerances=tolerance_words(summary),
         baseline_rows=baseline_rows,
         group_titles=group_titles,
         headline=HEADLINE,
@@ -77,7 +77,9 @@ def _figures(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: i
         )
     if training := sections.training:
         kept, (distance, weight) = summary["epochs"]["kept"], training.pairs
-        figures["learning"] = svg("Learning curve", lambda ax: draw_learning(ax, training.curves, kept))
+        figures["learning"] = svg(
+            "Learning curve", lambda ax: draw_learning(ax, training.curves, kept, training.rounds)
+        )
         if steering := summary.get("steering"):
             figures["strength"] = svg(
                 "Strength of the kernel", lambda ax: draw_strength(ax, steering["tau_max"]), left=0.19

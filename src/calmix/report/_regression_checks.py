@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from calmix._arrays import Array
+from calmix._folders import Json, finite
 from calmix._predictions import Events, Gaussians
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import Interval, two_sided
@@ -26,9 +27,8 @@ from calmix.report._findings import (
     percent,
     sentence,
 )
-from calmix.report._format import figure
+from calmix.report._format import as_json, figure
 
-LEVEL = 0.9
 # How often each family of tests may accuse a calibrated model. Its tests share that equally, and all sum to 5%.
 _COVERAGE, _BIAS, _FIFTHS, _ENCE, _GROUPS = 0.015, 0.01, 0.01, 0.005, 0.01
 _FIFTH_NAMES = "bottom", "second", "middle", "fourth", "top"
@@ -41,6 +41,7 @@ class Parts:
 
     rows: Gaussians
     held: Events
+    strictly_held: Events  # without the targets on an end: a count's interval cannot be narrowed by less than one
     spread: Array  # the errors' variance weights
     index: Array
     places: list[str]  # as they stand in a sentence
@@ -48,9 +49,10 @@ class Parts:
 
     @classmethod
     def whole(cls, rows: Gaussians) -> "Parts":
-        inside, claimed = np.abs(rows.z) <= two_sided(LEVEL), np.full(len(rows), LEVEL)
-        held = Events(y=inside, probability=claimed, weight=rows.weight, cluster=rows.cluster)
-        return cls(rows, held, rows.variance_weights(rows.z), np.zeros(len(rows), np.intp), [""])
+        claimed = np.full(len(rows), rows.level)
+        held = Events(y=rows.inside(), probability=claimed, weight=rows.weight, cluster=rows.cluster)
+        strictly = held if rows.low is None else replace(held, y=rows.inside(ends=False))
+        return cls(rows, held, strictly, rows.variance_weights(rows.z), np.zeros(len(rows), np.intp), [""])
 
     def along(self, values: Array, name: str) -> "Parts":
         order = np.argsort(values)
@@ -71,6 +73,11 @@ class Parts:
     @cached_property
     def coverage(self) -> Counts:
         return Counts.of(self.held, self.index, len(self.places))
+
+    @cached_property
+    def strict_coverage(self) -> Counts:
+        same = self.strictly_held is self.held
+        return self.coverage if same else Counts.of(self.strictly_held, self.index, len(self.places))
 
     @cached_property
     def filled(self) -> Array:
@@ -125,26 +132,34 @@ class Parts:
 
     def coverage_finding(self, part: int) -> Finding:
         held, group = self.coverage_interval(part), self._group(part)
-        status, shape = ("overconfident", "narrow") if held.value < LEVEL else ("underconfident", "wide")
-        overall, slight = not self.places[part] and not group, is_slight(held.low - LEVEL, held.high - LEVEL)
-        detail = f"90% intervals hold {percent(held.value)} of the true values {interval_of(*map(percent, held[1:]))}"
+        level, gap = self.rows.level, coverage_tolerance(self.rows)
+        status, shape = ("overconfident", "narrow") if held.value < level else ("underconfident", "wide")
+        overall, slight = not self.places[part] and not group, is_slight(self._furthest(part) * GAP / gap)
+        ends = interval_of(*map(percent, held[1:]))
+        detail = f"{intervals_title(self.rows)} hold {percent(held.value)} of the true values {ends}"
         if overall:
             claim = f"the model is {'slightly ' * slight}{status}: its intervals are too {shape}"
-            detail = f"Its {detail}, and its errors are {figure(error_ratio(self.rows).value)} times what it predicts."
+            errors = f", and its errors are {figure(error_ratio(self.rows).value)} times what it predicts"
+            detail = f"Its {detail}{errors * (self.rows.low is None)}."
         else:
             claim, detail = f"the model's intervals are too {shape}{self.places[part]}", f"There its {detail}."
         return Finding(
             kind="coverage",
             headline=sentence(claim, group),
             detail=detail,
-            size=Interval(LEVEL - held.value, LEVEL - held.high, LEVEL - held.low) if group else held,
-            material=max(LEVEL - held.low, held.high - LEVEL) > GAP,
-            severity=abs(float(np.clip(LEVEL, held.low, held.high)) - LEVEL) / GAP,
-            gap=abs(held.value - LEVEL),
+            size=Interval(level - held.value, level - held.high, level - held.low) if group else held,
+            material=self._furthest(part) > gap,
+            severity=abs(float(np.clip(level, held.low, held.high)) - level) / gap,
+            gap=abs(held.value - level),
             slight=slight,
             status=status if overall else MISCALIBRATED,
-            correctable=overall,
+            correctable=overall and not self.rows.implied,
         )
+
+    def _furthest(self, part: int) -> float:
+        """How far the coverage could be from the level."""
+        low, high = self.coverage[part].bounds()[0], self.strict_coverage[part].bounds()[1]
+        return float(max(self.rows.level - low, high - self.rows.level))
 
     def _group(self, part: int) -> tuple[str, str] | None:
         return self.groups[part] if self.groups else None
@@ -152,7 +167,8 @@ class Parts:
     def findings(self, levels: tuple[float, float], whole: "Parts | None" = None) -> Iterator[tuple[int, Finding]]:
         """`levels` are for the bias and the coverage. A part must differ from the `whole`, if that is given."""
         p_value = Significance.of(self.rows).p_value
-        biased, uncovered = p_value(self.bias / self.bias_error) < levels[0], p_value(self.coverage.z) < levels[1]
+        biased = (p_value(self.bias / self.bias_error) < levels[0]) & (not self.rows.implied)
+        uncovered = p_value(np.minimum(self.coverage.z, 0) + np.maximum(self.strict_coverage.z, 0)) < levels[1]
         if whole is not None:
             critical = two_sided(1 - min(levels))
             biased &= np.sign(self.bias) * (self.bias / self.std - whole.bias / whole.std) > (
@@ -167,12 +183,39 @@ class Parts:
         for part in self.filled:
             bias, held = self.bias_interval(part), self.coverage_interval(part)
             group, furthest = self._group(part), max(-bias.low, bias.high)
-            if (reach := furthest / (BIAS * self.std[part])) > 1:
+            if (reach := furthest / (BIAS * self.std[part])) > 1 and not self.rows.implied:
                 text = f"its predictions could be off by {figure(furthest)} on average{self.places[part]}"
                 yield Doubt.of("bias", text, reach, group, self.coverage.rows[part])
-            if (reach := max(LEVEL - held.low, held.high - LEVEL) / GAP) > 1:
-                text = f"its 90% intervals could hold {percent(held.low)} to {percent(held.high)}{self.places[part]}"
+            if (reach := self._furthest(part) / coverage_tolerance(self.rows)) > 1:
+                ends = f"{percent(held.low)} to {percent(held.high)}"
+                text = f"its {intervals_title(self.rows)} could hold {ends}{self.places[part]}"
                 yield Doubt.of("coverage", text, reach, group, self.coverage.rows[part])
+
+
+def intervals_title(rows: Gaussians) -> str:
+    return f"{100 * rows.level:g}% intervals"
+
+
+def coverage_tolerance(rows: Gaussians) -> float:
+    """Above a level of 90% it shrinks with the misses that are allowed."""
+    return min(GAP, round((1 - rows.level) / 2, 12))
+
+
+def measure_intervals(rows: Gaussians) -> Json:
+    """The coverage and the mean width of the intervals that were given: in all, and in each fifth of the means."""
+    assert rows.low is not None
+    width, whole = rows.high - rows.low, Parts.whole(rows)
+
+    def measure(parts: Parts, part: int) -> Json:
+        own = parts.index == part
+        span = {"rows": int(own.sum()), "from": float(rows.mean[own].min()), "to": float(rows.mean[own].max())}
+        return span | {
+            "coverage": as_json(parts.coverage_interval(part)),
+            "width": finite(rows[own].average(width[own])),
+        }
+
+    fifths = whole.along(rows.mean, "predictions")
+    return {"level": rows.level} | measure(whole, 0) | {"fifths": [measure(fifths, part) for part in fifths.filled]}
 
 
 def check_regression(rows: Gaussians, bins: int) -> Evidence:
@@ -183,12 +226,12 @@ def check_regression(rows: Gaussians, bins: int) -> Evidence:
     for parts in (parts for parts in axes if len(parts.filled) > 1):
         found = [finding for _, finding in parts.findings((_FIFTHS / (4 * BANDS),) * 2, explained)]
         worst = {
-            (one.kind, one.size.value > LEVEL * (one.kind == "coverage")): one
+            (one.kind, one.size.value > rows.level * (one.kind == "coverage")): one
             for one in sorted(found, key=lambda one: one.gravity)
         }
         findings += worst.values()
         doubts += parts.doubts()
-    if not findings and (ence := ence_estimate(rows, bins)).interval(1 - 2 * _ENCE).low > 0:
+    if not (findings or rows.implied) and (ence := ence_estimate(rows, bins)).interval(1 - 2 * _ENCE).low > 0:
         findings.append(_uneven(ence.interval()))
     columns = [whole.by_group(column) for column in (rows.group.columns if rows.group else ())]
     columns = [parts for parts in columns if len(parts.filled) > 1]

@@ -22,10 +22,11 @@ from calmix.report._baseline import compare_with, on_same_rows
 from calmix.report._decisions import abstention, conformal, review
 from calmix.report._format import measure
 from calmix.report._groups import check_groups, measure_groups
+from calmix.report._regression_checks import measure_intervals
 from calmix.report._result import Result
 from calmix.report._risk import as_thresholds, measure_risk
 from calmix.report._sections import Sections
-from calmix.report._verdict import TOLERANCES, further_findings, judge
+from calmix.report._verdict import further_findings, judge, tolerances
 
 _MAX_DECOMPOSED_CELLS = 10_000_000  # the decomposition sorts every class's probabilities
 
@@ -60,8 +61,8 @@ class Report(Result):
             "clusters": None if rows.cluster is None else len(np.unique(rows.cluster)),
         }
         summary |= _measure(rows, uncalibrated, bins, cuts)
+        summary["tolerances"] = tolerances(rows)
         summary["verdict"], faults = judge(rows, summary, bins)
-        summary["tolerances"] = TOLERANCES[rows.task]
         if rows.group:
             summary["groups"] = measure_groups(rows, bins, {fault.group for fault in faults if fault.material})
         if baseline is not None:
@@ -99,6 +100,8 @@ def _measure(rows: Predictions, uncalibrated: Predictions | None, bins: int, cut
     summary: Json = {"metrics": measure(rows, bins)}
     if uncalibrated is not None:
         summary["uncalibrated"] = measure(uncalibrated, bins)
+    if isinstance(rows, Gaussians) and rows.low is not None:
+        summary["intervals"] = measure_intervals(rows)
     if isinstance(rows, TopLabels):
         summary |= {"classes": rows.classes, "bins": bins, "noise_floor": floor_of(rows.events(), bins)._asdict()}
     if isinstance(rows, Probabilities):
@@ -122,6 +125,9 @@ def audit(
     correct: ArrayLike | None = None,
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
+    low: ArrayLike | None = None,
+    high: ArrayLike | None = None,
+    level: float | None = None,
     groups: ArrayLike | None = None,
     classes: ArrayLike | None = None,
     positive: object = None,
@@ -142,6 +148,10 @@ def audit(
         correct: Whether each answer was right, (n,), in place of `y` and `prediction`.
         mean: A regression's predicted means, (n,).
         std: Its predicted standard deviations, (n,).
+        low: The lower ends of a regression's intervals, (n,). With `high`, they may stand in for `mean` and `std`.
+        high: Their upper ends, (n,).
+        level: The share of the targets that the intervals should hold. Without `low` and `high`, the normal's are
+            judged.
         groups: Any labels, (n,), or a data frame or dict of such columns. Each group is judged too.
         classes: The names of the K columns, which `y` may then hold.
         positive: The name of the class whose risk is judged. By default it is the one that a lone column scores, or
@@ -169,7 +179,9 @@ def _baseline(arguments: Mapping[str, Any]) -> Predictions:
     if not isinstance(given, tuple | list) or len(given) != len(form):
         raise CalmixError(f"baseline must be a pair of arrays, like the predictions: ({', '.join(form)}).")
     try:
-        return from_arrays({**arguments, "groups": None} | dict(zip(form, given, strict=True)))
+        return from_arrays(
+            {**arguments} | dict.fromkeys(("groups", "low", "high", "level")) | dict(zip(form, given, strict=True))
+        )
     except CalmixError as error:
         raise CalmixError(f"In the baseline: {error}") from None
 

@@ -24,6 +24,7 @@ class TrainingSummary:
     extra: Json  # keys for the JSON: "method", "epochs", "candidates", and the learner's own
     description: dict[str, str] = field(default_factory=dict)
     mixes: Gallery | None = None
+    rounds: int = 0  # of boosting between two points of the curves, if those are not epochs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,18 +5,26 @@ from calmix._folders import Json
 from calmix._predictions import Gaussians, Predictions
 from calmix.report._class_checks import check_classes
 from calmix.report._findings import BIAS, FACTOR, GAP, MISCALIBRATED, Doubt, Finding, group_title, percent
-from calmix.report._regression_checks import check_regression
+from calmix.report._regression_checks import check_regression, coverage_tolerance, intervals_title
 from calmix.report._result import make_verdict
 from calmix.report._risk import tally
 from calmix.report._skill import check_skill
 
-TOLERANCES = {"classification": {"gap": GAP, "factor": FACTOR}, "regression": {"gap": GAP, "bias": BIAS}}
-TOLERANCE_WORDS = {
-    "classification": f"a gap of {100 * GAP:g} points, or a factor of {FACTOR:g} in a class's count or in the mistakes",
-    "regression": f"a gap of {100 * GAP:g} points in coverage, or a bias of {BIAS:g} predicted stds",
-}
 _ORDER = "class_rate", "confidence", "bias", "coverage", "level", "group"
 _NO_SKILL_ADVICE = "It does not tell one row from another, so don't rank or choose rows by it."
+
+
+def tolerances(rows: Predictions) -> Json:
+    if not isinstance(rows, Gaussians):
+        return {"gap": GAP, "factor": FACTOR}
+    return {"gap": coverage_tolerance(rows), "bias": None if rows.implied else BIAS}
+
+
+def tolerance_words(summary: Json) -> str:
+    gap = f"a gap of {100 * summary['tolerances']['gap']:g} points"
+    if summary["task"] == "classification":
+        return f"{gap}, or a factor of {FACTOR:g} in a class's count or in the mistakes"
+    return f"{gap} in coverage" + f", or a bias of {BIAS:g} predicted stds" * bool(summary["tolerances"]["bias"])
 
 
 def judge(rows: Predictions, summary: Json, bins: int) -> tuple[Json, list[Finding]]:
@@ -32,7 +40,7 @@ def judge(rows: Predictions, summary: Json, bins: int) -> tuple[Json, list[Findi
     else:
         status, headline = "calibrated", "The model is well calibrated."
         places = f"overall{', in each group,' if rows.group else ''} and on average along its predictions"
-        text = f"{_averages(rows, summary)} The rows rule out {TOLERANCE_WORDS[rows.task]}, {places}."
+        text = f"{_averages(rows, summary)} The rows rule out {tolerance_words(summary)}, {places}."
         advice = "Its confidence can be taken at face value on rows like these."
     if no_skill := check_skill(rows):
         if status == "calibrated":
@@ -67,7 +75,7 @@ def _with_faults(faults: list[Finding], doubts: list[Doubt], summary: Json) -> t
     if doubts:
         text += f" That is within the tolerances. {_could_hide(doubts, summary)}"
         return leading.status, headline, text, "Where an error of that size matters, check it on more rows."
-    text += f" The rows rule out {TOLERANCE_WORDS[summary['task']]}."
+    text += f" The rows rule out {tolerance_words(summary)}."
     if all(one.slight for one in faults):
         return leading.status, headline, text, "That is small enough to ignore for most uses."
     return leading.status, headline, text, f"That is no material error. {_remedy(faults, summary)}"
@@ -89,7 +97,7 @@ def _remedy(faults: list[Finding], summary: Json) -> str:
 
 def _averages(rows: Predictions, summary: Json) -> str:
     if isinstance(rows, Gaussians):
-        return f"Its 90% intervals hold {percent(summary['metrics']['coverage']['value'])} of the true values."
+        return f"Its {intervals_title(rows)} hold {percent(rows.average(rows.inside()))} of the true values."
     if len(rows.classes) == 2 and (risk := summary.get("risk")):
         return tally(risk)
     sure, right = rows.average(rows.confidence), summary["metrics"]["accuracy"]["value"]

@@ -63,7 +63,13 @@ class ImageFiles(InputKind):
         return encoder, scorer(model["architecture"], under("network", tensors))
 
     def examine(
-        self, predictor: Predictor, data: Datasets, predictions: Predictions, seed: int, repeated: bool
+        self,
+        predictor: Predictor,
+        data: Datasets,
+        encoded: Dataset,
+        predictions: Predictions,
+        seed: int,
+        repeated: bool,
     ) -> tuple[Json, Gallery | None]:
         assert isinstance(predictor.encoder, ImageEncoder)
         assert data.test is not None

@@ -17,6 +17,7 @@ from calmix._inputs.images.folders import from_folder, from_split_folders, inner
 from calmix._inputs.images.listing import ImageList, label_table, valid_text
 from calmix._inputs.images.paths import ImageFinder
 from calmix._pipeline.options import TrainOptions
+from calmix._tables.formats import is_parquet_folder
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import existing_file, is_npz, opened_npz
 from calmix._tables.read import read_table
@@ -94,6 +95,8 @@ def _public_name(path: Path) -> str | None:
 def names_images(options: TrainOptions) -> bool:
     """A frame with other features beside its paths is a table, unless an option for images says otherwise."""
     path = options.path
+    if path and is_parquet_folder(path):
+        return False
     if path and (path.is_dir() or _public_name(path) or is_npz(path) or is_image(path)):
         return True
     finder, asked = ImageFinder(options.table, path), bool(options.image_options)

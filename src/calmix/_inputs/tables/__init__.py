@@ -10,15 +10,19 @@ from pandas.util import hash_array
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError, option, plural, quote, quote_all, suppress_warnings, warn
-from calmix._folders import Json, Tensors, under
+from calmix._folders import Json, Tensors, prefixed, under
 from calmix._inputs.base import InputKind, Prepared
+from calmix._inputs.tables.drift import Profile
+from calmix._inputs.tables.importance import importance
 from calmix._inputs.tables.leaks import warn_of_leaks
 from calmix._pipeline.dataset import Dataset, Source, View
 from calmix._pipeline.encoder import Encoder, Input
-from calmix._pipeline.options import TrainOptions
+from calmix._pipeline.options import TABLE_MODELS, TrainOptions
+from calmix._pipeline.predictor import Predictor
 from calmix._pipeline.scorer import EnsembleScorer, Scorer
 from calmix._pipeline.split import Datasets, check_enough
 from calmix._pipeline.task import Task, make_task
+from calmix._predictions import Predictions
 from calmix._tables.columns import Category, Date, Number
 from calmix._tables.options import ReadOptions
 from calmix._tables.predictions import PredictionColumns
@@ -26,6 +30,7 @@ from calmix._tables.read import read_table
 from calmix._tables.roles import infer_classes
 from calmix._tables.schema import Schema, is_identifier
 from calmix._tables.table import Table
+from calmix.report._sections import Gallery
 
 _ENCODED_CELLS, _SAMPLE_ROWS = 2**22, 2000
 
@@ -44,21 +49,34 @@ class Features(NamedTuple):
 class TableEncoder(Encoder):
     schema: Schema
     array_columns: int | None = None  # how many there were, if it was fitted on an array
+    profile: Profile | None = None  # format 1 saved none
+    format1: bool = False  # such a run keeps that release's rules for reading numbers
 
     def read(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Input:
         if self.array_columns and isinstance(data, np.ndarray | list):
             data = number_columns(data, self.array_columns)
         return super().read(data, options, columns, task)
 
+    def _table(self, data: Any, options: ReadOptions) -> Table:
+        return replace(super()._table(data, options), format1=self.format1)
+
     def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
         table, rows = self.schema.with_styles(given.data), max(1, _ENCODED_CELLS // self.schema.width)
-        return self.schema.in_chunks(table, rows), {"y": given.labels(table, task), "line": table.positions}
+        values = list(self.schema.read(table))
+        known = {"y": given.labels(table, task), "line": table.positions}
+        return self.schema.in_chunks(values, rows), known | {"drift": self.profile and self.profile.compare(values)}
+
+    def extremeness(self, features: Array) -> Array | None:
+        return self.profile.extremeness(features) if self.profile else None
 
     def example(self, task: Task) -> Any:
         return {column.name: [None] for column in self.schema.columns}
 
     def dump(self) -> Json:
         return {"schema": self.schema.to_json(), "array_columns": self.array_columns}
+
+    def tensors(self) -> Tensors:
+        return prefixed("profile", self.profile.tensors) if self.profile else {}
 
 
 class Tables(InputKind):
@@ -72,14 +90,15 @@ class Tables(InputKind):
         _refuse_image_options(options)
         target = options.target_in(table)
         roles = {options.split_by: "it divides the rows", options.weight: "it weighs the rows"}
-        left_out = {table.resolve(name): reason for name, reason in roles.items() if name}
+        left_out = {name: "a data frame's index" for name in table.index if name != target and not options.format1}
+        left_out |= {table.resolve(name): reason for name, reason in roles.items() if name}
         unused = {target, *map(table.resolve, options.drop), *left_out}
         names = [name for name in table.columns if name not in unused]
         features = Features(table, names, set(map(table.resolve, options.categorical)), left_out)
         check_enough(len(table), table.source)
         task, tables = make_task(target, infer_classes(table, target, options.task)), {"train": table}
         if options.test is not None:
-            test = read_table(options.test, options.reading)
+            test = replace(read_table(options.test, options.reading), format1=options.format1)
             numbers = {*names, *[target] * (not task.classes)} - features.categorical
             tables["test"] = replace(test, styles={test.find(name) or name: table.style(name) for name in numbers})
             _warn_of_shared_clusters(table, test, options.split_by)
@@ -113,14 +132,36 @@ class Tables(InputKind):
         from calmix._learners.vectors.learner import VectorLearner  # torch loads only once the input has passed
 
         data = Datasets(train, data.folds, validation, None)
-        learner = VectorLearner(task=task, data=data, epochs=options.epochs, numbers=np.array(numbers, np.int64))
-        encoder = TableEncoder(schema=schema, array_columns=len(names) if numbered else None, na=table.options.na)
+        model = "mlp" if options.studies_mixing else options.model or "auto"
+        learner = VectorLearner(
+            task=task, data=data, epochs=options.epochs, numbers=np.array(numbers, np.int64), model=model
+        )
+        with suppress_warnings():
+            profile, count = Profile.fit(schema, table, rows), len(names) if numbered else None
+        encoder = TableEncoder(schema=schema, array_columns=count, na=table.options.na, profile=profile)
         return Prepared(encoder, learner, test, _describe(schema))
 
     def restore(self, model: Json, tensors: Tensors) -> tuple[Encoder, Scorer]:
         schema, na = Schema.from_json(model["schema"]), tuple(model.get("na", ()))
-        encoder = TableEncoder(schema=schema, array_columns=model["array_columns"], na=na)
+        profile = Profile(schema, saved) if (saved := under("profile", tensors)) else None
+        encoder = TableEncoder(
+            schema=schema, array_columns=model["array_columns"], na=na, profile=profile, format1=model["format"] == 1
+        )
         return encoder, EnsembleScorer(model["architecture"], under("network", tensors))
+
+    def examine(
+        self,
+        predictor: Predictor,
+        data: Datasets,
+        encoded: Dataset,
+        predictions: Predictions,
+        seed: int,
+        repeated: bool,
+    ) -> tuple[Json, Gallery | None]:
+        assert isinstance(predictor.encoder, TableEncoder)
+        if repeated:
+            return {}, None
+        return {"importance": importance(predictor, predictor.encoder.schema, encoded, len(data.train), seed)}, None
 
 
 KIND = Tables()
@@ -164,6 +205,8 @@ def _refuse_image_options(options: TrainOptions) -> None:
         raise CalmixError(
             f"{names[0]} is for images, and {options.table.source} was read as a table: none of its columns names "
             "images that exist. Paths are taken from the table's folder."
+            + f" A table's models are {quote_all(TABLE_MODELS)}."
+            * (names[0] == option("model"))
         )
 
 

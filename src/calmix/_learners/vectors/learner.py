@@ -1,29 +1,32 @@
-"""Training on vectors: search, build the ensemble, and say what mixing did."""
+"""Training on vectors: search among networks and trees, and build their ensemble."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import plural
+from calmix._errors import CalmixError, option
 from calmix._folders import Json, Tensors, prefixed
 from calmix._learners.base import Callback, Learner, Trained
 from calmix._learners.checkpoint import Checkpoint
-from calmix._learners.methods import method_title
+from calmix._learners.vectors.held_out import HeldOut
 from calmix._learners.vectors.loop import Loop, Trial
 from calmix._learners.vectors.recipes import Recipe, heads, recipes
 from calmix._learners.vectors.search import Ensemble, Search
+from calmix._learners.vectors.summary import summarise
+from calmix._learners.vectors.trees import MOST_CLASSES, Grower, Trees
 from calmix._pipeline.outliers import REFERENCE_ROWS, Network
 from calmix._pipeline.scorer import EnsembleScorer
 from calmix.mixing import Method, NoMixup
-from calmix.report._sections import TrainingSummary
 
 _UNSEEN_ROWS = 20_000
+_EMBEDDED_FEATURES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class VectorLearner(Learner):
     numbers: Array = field(default_factory=lambda: np.empty(0, np.int64))  # get a piecewise-linear embedding
+    model: str = "mlp"  # or "trees", or "auto" for both
     backbone: Json | None = None  # its settings, if the features are its embeddings
     controls: bool = True  # format 1 had none, and its comparisons continue without
 
@@ -45,23 +48,61 @@ class VectorLearner(Learner):
     def fit(
         self, method: Method | None, seed: int, callback: Callback, checkpoint: Checkpoint | None = None
     ) -> Trained:
-        search = Search(Loop(self, self.numbers, callback), seed)
+        with_trees = self._takes_trees(method)
+        held_out = HeldOut.of(self.data, self.task.outputs, few_folds=with_trees)
+        search, grower = (
+            Search(Loop(self, held_out, self.numbers, callback), seed),
+            Grower(self, held_out, seed, callback),
+        )
         if self.backbone:
             search.run_heads(self.recipes, method)
-        else:
+        elif self.model != "trees":
             search.run(self.recipes, method, self.controls)
-        kept, mixed, control = search.choose(only_if_clear=not self.backbone)  # on tables, it is a tie at best
-        scorer, summary = self._scorer(kept), self._summarise_search(search, kept, mixed, control)
-        return Trained(scorer, replace(search.loop.held_out, features=kept.outputs), self._network(scorer), summary)
+        choice = search.choose(only_if_clear=not self.backbone) if search.base else None  # on tables, a tie at best
+        if with_trees:
+            search.run_trees(grower, choice.kept if choice else None)
+        kept = search.with_trees(choice)
+        (architecture, weights), outputs = self._parts(kept), kept.outputs
+        if with_trees and not self.task.classes:
+            power, spread, outputs = grower.spread(np.column_stack([outputs[:, 0], kept.log_std]))
+            if spread:
+                architecture["spread"], weights = {"power": power}, weights | prefixed("spread", spread.tensors())
+            kept = kept._replace(outputs=outputs, score=self.losses(outputs, held_out.rows)[1])
+        scorer = EnsembleScorer(architecture, weights)
+        return Trained(
+            scorer, replace(held_out.rows, features=outputs), self._network(scorer), summarise(search, choice, kept)
+        )
 
-    def _scorer(self, ensemble: Ensemble) -> EnsembleScorer:
-        architecture = {"kind": "blend", "inputs": self.data.train.features.shape[1], "outputs": self.task.outputs}
-        architecture |= {"shares": ensemble.shares, "networks": [one.recipe.architecture for one in ensemble.trials]}
-        architecture |= {"embedded": True} if self.backbone else {}
+    def _takes_trees(self, method: Method | None) -> bool:
+        """A method that was named is studied in the networks alone."""
+        if self.model == "trees" and not isinstance(method, NoMixup | None):
+            raise CalmixError(
+                f"{option('method')} mixes a network's rows, and {option('model', 'trees')} has none. Leave one out."
+            )
+        return self.model == "trees" or (self.model == "auto" and not method and self.task.outputs <= MOST_CLASSES)
+
+    def _parts(self, ensemble: Ensemble) -> tuple[Json, Tensors]:
+        architecture: Json = {
+            "kind": "blend",
+            "inputs": self.data.train.features.shape[1],
+            "outputs": self.task.outputs,
+        }
+        architecture |= {"shares": [], "networks": []} | ({"embedded": True} if self.backbone else {})
         weights: Tensors = {}
-        for number, trial in enumerate(ensemble.trials):
-            weights |= prefixed(f"networks.{number}", trial.weights)
-        return EnsembleScorer(architecture, weights)
+        asked = np.zeros(architecture["inputs"], int)
+        for one, share in zip(ensemble.members, ensemble.shares, strict=True):
+            if isinstance(one, Trial):
+                weights |= prefixed(f"networks.{len(architecture['networks'])}", one.weights)
+                architecture["shares"].append(share)
+                architecture["networks"].append(one.recipe.architecture)
+            elif isinstance(one, Trees) and one.forest:
+                forests = architecture.setdefault("forests", [])
+                weights |= prefixed(f"forests.{len(forests)}", one.forest.tensors())
+                forests.append({"share": share, "link": one.link.name, "offset": one.link.offset})
+                asked += np.bincount(one.forest.features[np.isfinite(one.forest.borders)], minlength=len(asked))
+        if not architecture["networks"]:
+            architecture["embedding"] = np.argsort(-asked, kind="stable")[:_EMBEDDED_FEATURES].tolist()
+        return architecture, weights
 
     def _network(self, scorer: EnsembleScorer) -> Network:
         """Embeddings are the first member's, to which the first fold's rows are new."""
@@ -70,46 +111,3 @@ class VectorLearner(Learner):
         unseen = unseen[:: -(-len(unseen) // _UNSEEN_ROWS)]
         known, new = (scorer(x)[1] for x in (train.features[np.flatnonzero(folds)[:REFERENCE_ROWS]], unseen.features))
         return Network(len(train) + len(validation or ()), known, new, unseen, scorer.unit_length)
-
-    def _summarise_search(self, search: Search, kept: Ensemble, mixed: Ensemble, control: Ensemble) -> TrainingSummary:
-        trials, scores = search.base + search.mixed + search.controls, {"blend": kept.score}
-        shares = dict(zip(map(id, kept.trials), kept.shares, strict=True))
-        details: list[Json] = [
-            {"network": one.recipe.key, "share": shares.get(id(one), 0.0), "dropped": one.dropped}
-            | {"seed": list(one.seed), "control": one.is_control}
-            for one in trials
-        ]
-        description = {
-            "Model": " + ".join(f"{shares[id(one)]:.0%} {_name(one)}" for one in kept.trials),
-            "Tried": "; ".join(f"{_name(one)} ({self._outcome(one)})" for one in trials),
-        }
-        if search.controls:
-            one, twin = min(zip(search.mixed, search.controls, strict=True), key=lambda pair: pair[0].score)
-            scores |= {"blend_mixed": mixed.score, "blend_unmixed": control.score}
-            scores |= {"one_network": one.score, "one_network_unmixed": twin.score}
-            text = f"against the same seed unmixed, it {_change(search, twin.outputs, one.outputs)} in one network"
-            together = (
-                f"; against as many networks, it {_change(search, control.outputs, mixed.outputs)} in the ensemble"
-            )
-            text += " by the time it was dropped" if one.dropped else together
-            description["Mixing"] = f"{text}. It is {'left out' if kept is control else 'used'}"
-        summary = self.summarise(kept.trials[0], trials, details, kept.score)
-        extra = summary.extra | {"out_of_fold_nll": {key: nll + self.task.nll_offset for key, nll in scores.items()}}
-        return replace(summary, description=description, extra=extra)
-
-    def _outcome(self, trial: Trial) -> str:
-        if trial.dropped:
-            return f"dropped after {plural(len(trial.raw), 'epoch')}"
-        return f"held-out NLL {trial.score + self.task.nll_offset:.3f} at epoch {trial.kept_epoch} of {len(trial.raw)}"
-
-
-def _change(search: Search, before: Array, after: Array) -> str:
-    gain, margin = search.gain(before, after)
-    if abs(gain) < 5e-4:
-        return "changed nothing"
-    return f"{'gained' if gain > 0 else 'lost'} {abs(gain):.3f} of NLL{' (within chance)' * (abs(gain) <= margin)}"
-
-
-def _name(trial: Trial) -> str:
-    mixing = "unmixed" if type(trial.method) is NoMixup else method_title(trial.method)
-    return f"{trial.recipe.title}, {mixing}{' control' * trial.is_control}"

@@ -15,28 +15,31 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from calmix._arrays import Array
-from calmix._learners.base import Callback, History, Learner
+from calmix._learners.base import Callback, Learner, Member
 from calmix._learners.methods import method_title
 from calmix._learners.steps import CRITERIA, check_finite, isolate, reseed, schedule, weights_of
+from calmix._learners.vectors.held_out import HeldOut
 from calmix._learners.vectors.mlp import mlp
 from calmix._learners.vectors.recipes import Recipe
+from calmix.mixing import NoMixup
 
 _WARM_UP = 0.05
 _AVERAGED_EPOCHS = 3
 _SAMPLE_ROWS, _CHUNK_ROWS = 20_000, 512
-_HELD_OUT_ROWS, _HELD_OUT_CELLS = 100_000, 5_000_000
 _SHARED_WORK = 2**24  # multiplications in a step, below which a second thread costs more than it saves
 
 
 @dataclass
-class Trial(History):
+class Trial(Member):
     """One network, trained one way."""
 
     recipe: Recipe = field(kw_only=True)
-    seed: tuple[int, ...] = (0,)
-    outputs: Array = field(default_factory=lambda: np.empty(0))  # for the held-out rows, at the kept epoch
-    dropped: bool = False
     is_control: bool = False
+
+    @property
+    def title(self) -> str:
+        mixing = "unmixed" if type(self.method) is NoMixup else method_title(self.method)
+        return f"{self.recipe.title}, {mixing}{' control' * self.is_control}"
 
 
 class Optimizer:
@@ -68,9 +71,9 @@ class Optimizer:
 class Loop:
     """A step has too little arithmetic to gain from bfloat16, Apple's GPU or more processes, so there is no Fabric."""
 
-    def __init__(self, learner: Learner, numbers: Array, callback: Callback) -> None:
-        self.learner, self._numbers, self._callback = learner, numbers, callback
-        train, self._folds, validation, _ = learner.data
+    def __init__(self, learner: Learner, held_out: HeldOut, numbers: Array, callback: Callback) -> None:
+        self.learner, self._held_out, self._numbers, self._callback = learner, held_out, numbers, callback
+        train, self._folds, _, _ = learner.data
         self._device = device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self._x, self._y = (
             torch.from_numpy(part).to(device) for part in (train.features, learner.task.encode(train.y))
@@ -79,9 +82,7 @@ class Loop:
         members = torch.arange(self._folds.max() + 1, device=device)
         self._rows = [np.flatnonzero(self._folds == fold) for fold in range(len(members))]
         self._learners = [members[members != fold] for fold in members]
-        most = min(_HELD_OUT_ROWS, _HELD_OUT_CELLS // learner.task.outputs)
-        # By these rows go stopping, the ensemble and calibration.
-        self.held_out = train[:most] if validation is None else validation[:: -(-len(validation) // most)]
+        self.held_out = held_out.rows
 
     def fit(self, trial: Trial, hopeless: Callable[[Trial], bool] = lambda _: False) -> Trial:
         recipe, outputs = trial.recipe, self.learner.task.outputs
@@ -142,11 +143,12 @@ class Loop:
 
     def _held_out_outputs(self, network: nn.Module) -> Array:
         """Of all members for validation rows, and otherwise of the one member that did not learn from the row."""
-        if self.learner.data.validation is not None:
+        if self._held_out.folds is None:
             parts = torch.from_numpy(self.held_out.features).to(self._device).split(_CHUNK_ROWS)
             return torch.cat([network(x).cpu().double().mean(dim=1) for x in parts]).numpy()
-        own = [rows[rows < len(self.held_out)] for rows in self._rows]
-        grid = nn.utils.rnn.pad_sequence([torch.from_numpy(rows) for rows in own]).to(self._device)
+        own = [np.flatnonzero(self._held_out.folds == fold) for fold in range(len(self._rows))]
+        grid = nn.utils.rnn.pad_sequence([torch.from_numpy(self._held_out.places[rows]) for rows in own])
+        grid = grid.to(self._device)
         by_fold = torch.cat([network(self._x[part]) for part in grid.split(_CHUNK_ROWS)]).cpu().double().numpy()
         outputs = np.empty((len(self.held_out), by_fold.shape[2]))
         for fold, rows in enumerate(own):

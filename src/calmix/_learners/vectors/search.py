@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from calmix._arrays import Array
+from calmix._learners.base import Member
 from calmix._learners.vectors.loop import Loop, Trial
 from calmix._learners.vectors.recipes import Recipe
+from calmix._learners.vectors.trees import Grower, Trees
 from calmix.mixing import FeatureSwap, Method, NoMixup, SKMixup
 
 # From mild to strong. The paper's tau_max of 1 turns half a batch into near averages, which clean tables cannot bear.
@@ -22,13 +24,32 @@ _CLEAR = 2  # standard errors: a smaller gain seldom holds on new rows
 _WORTH_MORE = 0.02  # the gain from mixing that earns a stronger kernel its turn
 _HEAD_START = 0.05  # of the first recipe, which overfits sooner and so has more to gain from mixing
 _ENSEMBLE_PARTS = 8
+_FIRST_ROUNDS = 80  # that trees get before they may be dropped
 
 
 class Ensemble(NamedTuple):
-    trials: list[Trial]  # from the largest share down
+    members: list[Member]  # from the largest share down
     shares: list[float]
     outputs: Array
     score: float
+
+    @property
+    def log_std(self) -> Array:
+        """A regression's, which is from the networks alone."""
+        shares = np.array(self.shares) * [isinstance(one, Trial) for one in self.members]
+        return (
+            np.average([one.outputs[:, 1] for one in self.members], 0, shares)
+            if shares.any()
+            else 0 * self.outputs[:, 1]
+        )
+
+
+class Choice(NamedTuple):
+    """Among the networks: the ensemble to keep, the one with the mixed networks, and its control."""
+
+    kept: Ensemble
+    mixed: Ensemble
+    control: Ensemble
 
 
 @dataclass
@@ -38,6 +59,7 @@ class Search:
     base: list[Trial] = field(default_factory=list)  # one for each recipe
     mixed: list[Trial] = field(default_factory=list)
     controls: list[Trial] = field(default_factory=list)  # for each of `mixed`, the same network and seed unmixed
+    trees: list[Trees] = field(default_factory=list)
 
     def run(self, recipes: Sequence[Recipe], method: Method | None, with_controls: bool) -> None:
         """Train each recipe with `method`. With none named, go on to mix one recipe for as long as that pays."""
@@ -62,22 +84,36 @@ class Search:
             self.mixed.append(self._try(recipes[0], _SWAPS[self.loop.learner.task.name], (), leeway=0))
             self.controls.append(self._control(self.mixed[0]))
 
-    def choose(self, only_if_clear: bool = True) -> tuple[Ensemble, Ensemble, Ensemble]:
-        """The ensemble to keep, the one with the mixed networks, and its control.
+    def run_trees(self, grower: Grower, networks: Ensemble | None) -> None:
+        """Trees are dropped when they would add nothing to the networks, and are not about to catch up with them."""
+        learner, rows = self.loop.learner, self.loop.held_out
 
-        Mixed networks must do better than their controls, and `only_if_clear` also clearly improve on the first ones.
-        """
+        def hopeless(trees: Trees, outputs: Array) -> bool:
+            if networks is None or trees.rounds < _FIRST_ROUNDS:
+                return False
+            joined = learner.losses(networks.outputs + (outputs - networks.outputs) / _ENSEMBLE_PARTS, rows)[1]
+            return joined >= networks.score and trees.best_case > networks.score
+
+        log_std = networks.outputs[:, 1] if networks and not learner.task.classes else None
+        self.trees += [grower.fit(link, log_std, hopeless) for link in grower.links()]
+
+    def choose(self, only_if_clear: bool = True) -> Choice:
+        """Mixed networks must do better than their controls, and `only_if_clear` clearly improve on the first ones."""
         base = self.ensemble(self.base)
         mixed, control = (
             base if all(trial.dropped for trial in more) else self.ensemble(self.base + more)
             for more in (self.mixed, self.controls)
         )
         gain, margin = self.gain(base.outputs, mixed.outputs)
-        return (
-            mixed if (gain > margin or not only_if_clear) and mixed.score < control.score else control,
-            mixed,
-            control,
-        )
+        pays = (gain > margin or not only_if_clear) and mixed.score < control.score
+        return Choice(mixed if pays else control, mixed, control)
+
+    def with_trees(self, choice: Choice | None) -> Ensemble:
+        """The ensemble is chosen afresh, since the network that suits the trees best may not have had a share."""
+        if choice and all(trees.dropped for trees in self.trees):
+            return choice.kept
+        more = self.mixed if choice and choice.kept is not choice.control else self.controls
+        return self.ensemble([*self.base, *more, *self.trees])
 
     def gain(self, before: Array, after: Array) -> tuple[float, float]:
         """The fall in held-out NLL between two outputs, and how much of that chance could give."""
@@ -85,7 +121,7 @@ class Search:
         gains = task.losses(before, rows.y, rows.weight)[1] - task.losses(after, rows.y, rows.weight)[1]
         return rows.average(gains), _CLEAR * rows.standard_error(gains)
 
-    def ensemble(self, trials: Sequence[Trial]) -> Ensemble:
+    def ensemble(self, trials: Sequence[Member]) -> Ensemble:
         """Greedy selection with replacement (Caruana et al. 2004), on held-out NLL after scaling."""
         trials = [trial for trial in trials if not trial.dropped]
         counts, total, found = np.zeros(len(trials)), np.zeros_like(trials[0].outputs), []

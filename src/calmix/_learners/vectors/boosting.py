@@ -1,0 +1,108 @@
+"""Boosting with CatBoost: a member for each fold, all grown in step, so that one number of rounds serves them all.
+
+Were each stopped on its own fold, that fold's few rows would flatter it, and the calibrator would be misled.
+"""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calmix._arrays import Array
+from calmix._folders import Json
+from calmix._pipeline.forest import Forest
+
+STRIDE = 10  # rounds between two looks at the held-out loss
+_FIRST_STAGE, _GROWTH = 4 * STRIDE, 0.4
+
+
+class Problem(NamedTuple):
+    x: Array
+    labels: Array
+    weight: Array | None
+    folds: Array
+    bias: Array  # what boosting starts from, (outputs,)
+    settings: Json  # CatBoost's
+    held_out: Array  # features
+    members: Array | None  # the one that did not learn from each held-out row; None if none did
+
+
+@dataclass
+class _Member:
+    pool: Any
+    rows: Array
+    outputs: Array  # for those rows, so far
+    stages: list[Forest]
+
+
+class Booster:
+    def __init__(self, problem: Problem, seed: int, threads: int) -> None:
+        from catboost import Pool
+
+        self._problem, self._seed, self._threads, self._rounds = problem, seed, threads, 0
+        self._settings = dict(problem.settings)
+        weight = None if problem.weight is None else problem.weight / problem.weight.mean()
+        pool = Pool(problem.x, problem.labels, weight=weight, thread_count=threads)
+        pool.quantize(border_count=self._settings.pop("border_count"), random_seed=0)
+        self._members = {}
+        for fold in np.unique(problem.folds if problem.members is None else problem.members).tolist():
+            rows = np.flatnonzero(problem.folds != fold)
+            self._members[fold] = _Member(pool.slice(rows), rows, np.tile(problem.bias, (len(rows), 1)), [])
+
+    def grow(self, most: int, go_on: Callable[[], bool]) -> Iterator[Array]:
+        """The held-out outputs after every `STRIDE` rounds. `go_on` is asked before each further stage of them."""
+        problem, workers = self._problem, min(self._threads, len(self._members))
+        outputs = np.tile(problem.bias, (len(problem.held_out), 1))
+        with ThreadPoolExecutor(workers) as pool:
+            while self._rounds < most and (not self._rounds or go_on()):
+                rounds = min(most - self._rounds, max(_FIRST_STAGE, STRIDE * int(_GROWTH * self._rounds / STRIDE)))
+                stages = list(pool.map(lambda fold: self._stage(fold, rounds, self._threads // workers), self._members))  # noqa: B023
+                self._rounds += rounds
+                gains = np.zeros((rounds // STRIDE, *outputs.shape), np.float32)
+                for fold, stage in zip(self._members, stages, strict=True):
+                    own = slice(None) if problem.members is None else problem.members == fold
+                    x, share = problem.held_out[own], 1 / len(stages) if problem.members is None else 1
+                    for look, gain in enumerate(gains):
+                        gain[own] += share * stage.part(slice(look * STRIDE, (look + 1) * STRIDE))(x)
+                for gain in gains:
+                    yield (outputs := outputs + gain)
+
+    def forest(self, rounds: int, shift: float = 0.0) -> Forest:
+        """The mean of the members, each after so many rounds."""
+        bias = self._problem.bias + shift
+        members = [Forest.join(one.stages).part(slice(rounds), bias) for one in self._members.values()]
+        return Forest.join(members, 1 / len(members))
+
+    def _stage(self, fold: int, rounds: int, threads: int) -> Forest:
+        from catboost import CatBoost
+
+        member = self._members[fold]
+        seed = int(np.random.SeedSequence([self._seed, fold, self._rounds]).generate_state(1)[0])
+        quiet = {"logging_level": "Silent", "allow_writing_files": False, "allow_const_label": True}
+        model = CatBoost(self._settings | quiet | {"iterations": rounds, "random_seed": seed, "thread_count": threads})
+        member.pool.set_baseline(member.outputs)
+        member.stages.append(
+            stage := _read_trees(model.fit(member.pool), self._settings["depth"], member.outputs.shape[1])
+        )
+        for start in range(0, len(member.rows), 2**16):
+            member.outputs[start : start + 2**16] += stage(self._problem.x[member.rows[start : start + 2**16]])
+        return stage
+
+
+def _read_trees(model: Any, depth: int, outputs: int) -> Forest:
+    """CatBoost's JSON file is its only public account of the splits."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_model(str(path := Path(folder, "model.json")), format="json")
+        trees = json.loads(path.read_bytes())["oblivious_trees"]
+    features, borders = np.zeros((len(trees), depth), np.int32), np.full((len(trees), depth), np.inf, np.float32)
+    leaves = np.zeros((len(trees), 2**depth, outputs), np.float32)
+    for number, tree in enumerate(trees):
+        for level, split in enumerate(tree["splits"] or ()):
+            features[number, level], borders[number, level] = split["float_feature_index"], split["border"]
+        leaves[number].flat[: len(tree["leaf_values"])] = tree["leaf_values"]
+    return Forest(features, borders, leaves, np.zeros(outputs))

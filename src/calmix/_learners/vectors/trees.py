@@ -1,0 +1,148 @@
+"""Gradient-boosted trees as a member of the ensemble, and as the model of a regression's spread."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from calmix._arrays import Array
+from calmix._learners.base import Callback, Learner, Member
+from calmix._learners.vectors.boosting import STRIDE, Booster, Problem
+from calmix._learners.vectors.held_out import HeldOut
+from calmix._pipeline.forest import Forest, Link
+from calmix._pipeline.task import Regression, fit_std_power
+from calmix._splits import assign_folds
+from calmix.mixing import NoMixup
+
+MOST_CLASSES = 50  # every leaf holds a value for each class
+_ROUNDS_AN_EPOCH = 2 * STRIDE
+_FEWEST_ROUNDS, _MOST_ROUNDS = 150, 1500
+_WORK = 2e11  # rounds × members × rows × features × outputs, at the most
+_PATIENCE, _LEAST_GAIN = 0.25, 0.002  # the last share of the rounds must lower the loss by so much, for more to follow
+_ROWS_A_BIN, _FEWEST_FEATURES = 30, 6  # between two borders, and to choose each split from
+_SKEWED = 1.0
+_SPREAD_FOLDS, _SPREAD_ROWS, _SPREAD_ROUNDS = 5, 200, 400
+_TWEEDIE = "Tweedie:variance_power=1.5"  # fits the logarithm of a mean, and takes zeros
+
+
+@dataclass
+class Trees(Member):
+    link: Link = field(kw_only=True)
+    most_rounds: int = field(kw_only=True)
+    forest: Forest | None = None
+
+    @property
+    def title(self) -> str:
+        return "boosted trees" + " on the log scale" * (self.link.name == "log")
+
+    @property
+    def rounds(self) -> int:
+        return STRIDE * len(self.raw)
+
+    @property
+    def best_case(self) -> float:
+        """The last loss, if each doubling of the rounds gained as much as the latest is gaining."""
+        lately = min(self.scaled[: len(self.scaled) * 2 // 3]) - self.score
+        return self.score - lately * np.log(self.most_rounds / self.rounds) / np.log(3 / 2)
+
+
+@dataclass(frozen=True)
+class Grower:
+    learner: Learner
+    held_out: HeldOut
+    seed: int
+    callback: Callback
+
+    def links(self) -> Iterator[Link]:
+        """Effects on an amount with a long right tail often multiply, so the log scale is tried too."""
+        task, y = self.learner.task, self.learner.data.train.y
+        yield Link("logits" if task.classes else "identity")
+        if isinstance(task, Regression) and y.min() >= 0 and np.mean(task.encode(y) ** 3) > _SKEWED:
+            yield Link("log", -task.centre / task.scale)
+
+    def fit(self, link: Link, log_std: Array | None, hopeless: Callable[[Trees, Array], bool]) -> Trees:
+        """Trees give no std, so a regression's loss is taken with the networks' `log_std`."""
+        start, (problem, most) = time.perf_counter(), self._problem(link)
+        trees = Trees(NoMixup(), link=link, most_rounds=most, seed=(self.seed,))
+        booster, shift, latest = Booster(problem, self.seed, torch.get_num_threads()), 0.0, np.empty(0)
+
+        def go_on() -> bool:
+            earlier = min(trees.scaled[: -max(2, round(_PATIENCE * len(trees.scaled)))])
+            trees.dropped = hopeless(trees, latest)
+            return not trees.dropped and self.learner.task.gain(earlier, trees.score) > _LEAST_GAIN
+
+        for sums in booster.grow(most, go_on):
+            # Tweedie's loss does not get the total right.
+            total = np.log(self._total(link, sums)) if link.name == "log" else 0.0
+            latest = link(sums + total)
+            if log_std is not None:
+                latest[:, 1] = log_std
+            if trees.record_losses(*self.learner.losses(latest, self.held_out.rows)):
+                trees.outputs, shift = latest, total
+            self.callback.progress(trees.title.capitalize(), trees.rounds, most)
+        trees.forest = booster.forest(STRIDE * trees.kept_epoch, shift)
+        trees.seconds = time.perf_counter() - start
+        return trees
+
+    def _total(self, link: Link, sums: Array) -> float:
+        """The held-out rows' targets, over what is predicted for them."""
+        rows = self.held_out.rows
+        ratio = rows.average(self.learner.task.encode(rows.y) - link.offset) / rows.average(np.exp(sums[:, 0]))
+        return float(np.clip(ratio, 0.5, 2))
+
+    def _problem(self, link: Link) -> tuple[Problem, int]:
+        """With the most rounds that it may take. The fewer they are, the larger each step."""
+        task, (train, folds, _, _) = self.learner.task, self.learner.data
+        labels, settings = task.encode(train.y), dict[str, object](loss_function="RMSE")
+        if link.name == "log":
+            labels = (labels - link.offset).clip(0)
+            bias, settings = np.log([train.average(labels)]), {"loss_function": _TWEEDIE}
+        elif not task.classes:
+            bias = np.array([train.average(labels)])
+        else:
+            weight = None if train.weight is None else train.weight / train.weight.mean()
+            bias = np.log(np.bincount(labels, weight, task.outputs) + 0.5)
+            settings = {"loss_function": "MultiClass", "classes_count": task.outputs}
+            if task.outputs == 2:
+                bias, settings = np.diff(bias), {"loss_function": "Logloss"}
+        rows, own, _ = self.held_out
+        members = len(np.unique(folds if own is None else own))
+        most = int(np.clip(_WORK / (members * train.features.size * len(bias)), _FEWEST_ROUNDS, _MOST_ROUNDS))
+        most = min(most // STRIDE * STRIDE, _ROUNDS_AN_EPOCH * (self.learner.epochs or most))
+        rate = float(np.clip(max(0.05 * (len(train) / 1000) ** 0.25, 40 / most), 0.05, 0.3))
+        # On a small table a tree's cost is the splits that it weighs, and finer or more of them gain nothing.
+        borders = int(np.clip(len(train) / _ROWS_A_BIN, 32, 254))
+        sampled = float(np.clip(_FEWEST_FEATURES / train.features.shape[1], 0.3, 1))
+        settings |= {"depth": 6, "learning_rate": rate, "border_count": borders, "rsm": sampled}
+        settings |= {"leaf_estimation_iterations": 1}
+        return Problem(train.features, labels, train.weight, folds, bias, settings, rows.features, own), most
+
+    def spread(self, outputs: Array) -> tuple[float, Forest | None, Array]:
+        """Learn the std of an ensemble's own errors: a power of its networks' std, and trees for what that misses.
+
+        The trees also see the predicted mean. The last value is the held-out outputs, with each row's log std from
+        trees that did not learn from it.
+        """
+        rows, learner = self.held_out.rows, self.learner
+        error = learner.task.encode(rows.y) - outputs[:, 0]
+        power = fit_std_power(error, outputs[:, 1], rows.weight)[0]
+        start, x = power * outputs[:, 1], np.column_stack([rows.features, outputs[:, 0].astype(np.float32)])
+        size = np.abs(error) / np.exp(start)
+        folds = assign_folds(len(rows), _SPREAD_FOLDS, np.random.default_rng(self.seed), cluster=rows.cluster)
+        if len(rows) < _SPREAD_ROWS or not folds.any() or not size.any() or not np.ptp(x, axis=0).any():
+            return 1.0, None, outputs
+        settings = {"loss_function": _TWEEDIE, "depth": 4, "learning_rate": 0.05, "border_count": 32}
+        problem = Problem(x, size / rows.average(size), rows.weight, folds, np.zeros(1), settings, x, folds)
+        booster, looks = Booster(problem, self.seed, torch.get_num_threads()), [outputs[:, 1]]
+        losses = [learner.losses(outputs, rows)[1]]
+        most = min(_SPREAD_ROUNDS, _ROUNDS_AN_EPOCH * (learner.epochs or _SPREAD_ROUNDS))
+        for sums in booster.grow(most, lambda: min(losses[-2:]) < min(losses[:-2]) - _LEAST_GAIN / 2):
+            looks.append(start + sums[:, 0])
+            losses.append(learner.losses(np.column_stack([outputs[:, 0], looks[-1]]), rows)[1])
+        if not (best := int(np.argmin(losses))):
+            return 1.0, None, outputs
+        # So that the std before calibration is of the errors' size too.
+        shift = np.log(rows.average(error**2 / np.exp(2 * looks[best]))) / 2
+        return power, booster.forest(STRIDE * best, shift), np.column_stack([outputs[:, 0], looks[best] + shift])

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from support import read_csv, refusal, run, run_json, write_csv
+
+import calmix
+from calmix._predictions import Gaussians
+from calmix.calibrators._intervals import Bounds
+from calmix.calibrators._thresholds import Thresholds
+
+
+def amounts(kind, x, rng):
+    """Targets, and their true means and stds."""
+    mean = np.exp(x)
+    if kind == "log-normal":
+        return mean * rng.lognormal(-0.32, 0.8, len(x)), mean, mean * np.sqrt(np.expm1(0.64))
+    if kind == "count":
+        return rng.poisson(3 * mean).astype(float), 3 * mean, np.sqrt(3 * mean)
+    if kind == "share":
+        mean = 1 / (1 + np.exp(-x))
+        return rng.beta(9 * mean, 9 * (1 - mean)), mean, np.sqrt(mean * (1 - mean) / 10)
+    paid = 1 / (1 + np.exp(0.5 - x))
+    return (rng.random(len(x)) < paid) * rng.exponential(mean), paid * mean, mean * np.sqrt(2 * paid - paid**2)
+
+
+def by_fifth(y, mean, low, high):
+    return [np.mean((low[own] <= y[own]) & (y[own] <= high[own])) for own in np.array_split(np.argsort(mean), 5)]
+
+
+@pytest.mark.parametrize("power", [1, 0])
+@pytest.mark.parametrize("kind", ["log-normal", "count", "zero-heavy", "share"])
+def test_intervals_hold_in_each_fifth_even_if_the_std_is_flat(kind, power):
+    held = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        (y, mean, std), (truth, own, spread) = (amounts(kind, rng.normal(size=rows), rng) for rows in (3000, 10_000))
+        new = Gaussians(y=truth, mean=own, std=spread**power)
+        wide = Thresholds.fit(Gaussians(y=y, mean=mean, std=std**power)).with_intervals(new, 0.9)
+        assert wide.low.min() >= 0
+        assert kind != "share" or wide.high.max() <= 1
+        held.append(by_fifth(truth, own, wide.low, wide.high))
+    assert np.mean(held, axis=0).min() > 0.88
+    assert np.mean(held, axis=0).max() < (0.93 if kind in ("log-normal", "share") else 1)
+
+
+@pytest.mark.parametrize("rows", [12, 30, 200])
+def test_few_rows_keep_the_promise_on_average(rows):
+    rng, held = np.random.default_rng(0), []
+    for _ in range(300):
+        y, mean, std = amounts("log-normal", rng.normal(size=rows + 100), rng)
+        drawn = Gaussians(y=y, mean=mean, std=std)
+        held.append(Thresholds.fit(drawn[:rows]).with_intervals(drawn[rows:], 0.9).inside().mean())
+    assert np.mean(held) > 0.89
+
+
+@pytest.mark.parametrize(
+    ("y", "expected"),
+    [
+        (np.linspace(3, 50, 99), (0, np.inf)),
+        (np.linspace(-3, 50, 99), (-np.inf, np.inf)),
+        (np.linspace(0.02, 0.97, 99), (0, 1)),
+        (np.linspace(-50, -3, 99), (-np.inf, 0)),
+        (np.linspace(3, 50, 99).clip(10, 40), (10, 40)),
+    ],
+)
+def test_bounds(y, expected):
+    assert Bounds.of(y) == expected
+
+
+def test_the_report_and_audit_judge_the_intervals_that_predict_gives(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, rows in (("known", 2000), ("new", 5000)):
+        x = rng.normal(size=(2, rows))
+        write_csv(tmp_path / f"{name}.csv", {"a": x[0], "b": x[1], "cost": amounts("log-normal", x[0], rng)[0]})
+    new, folder, out = tmp_path / "new.csv", tmp_path / "run", tmp_path / "out.csv"
+    trained = run_json(
+        "train", tmp_path / "known.csv", "--target", "cost", "--test", new, "--epochs", 10, "--out", folder
+    )
+    run("predict", folder, new, "--level", 0.9, "--out", out)
+    y, mean, low, high = (np.array(read_csv(out)[name], float) for name in ("label", "mean", "low", "high"))
+    held = by_fifth(y, mean, low, high)
+    assert min(low.min(), mean.min()) >= 0
+    assert 0.86 <= min(held) <= max(held) <= 0.94
+    for report in (trained, run_json("audit", out, "--level", 0.9)):
+        assert [one["coverage"]["value"] for one in report["intervals"]["fifths"]] == pytest.approx(held, abs=0.002)
+    assert "intervals" not in run_json("audit", out)
+    assert run_json("audit", out, "--level", 0.99)["verdict"]["status"] == "overconfident"
+    assert "between 0 and 1" in refusal("audit", out, "--level", 90)
+
+
+def test_intervals_alone_that_are_right_only_on_average_are_found_out():
+    rng = np.random.default_rng(0)
+    y, mean, _ = amounts("log-normal", rng.normal(size=4000), rng)
+    half = np.quantile(np.abs(y - mean), 0.9)
+    report = calmix.audit(y, low=mean - half, high=mean + half, level=0.9)
+    assert report.to_dict()["intervals"]["coverage"]["value"] == pytest.approx(0.9, abs=0.001)
+    assert [(one["kind"], one["material"]) for one in report.verdict["findings"]][:1] == [("coverage", True)]
+    with pytest.raises(calmix.CalmixError, match="level"):
+        calmix.audit(y, low=mean - half, high=mean + half)
+    with pytest.raises(calmix.CalmixError, match="low"):
+        calmix.audit(y, low=mean + half, high=mean - half, level=0.9)
+
+
+@pytest.mark.parametrize("level", [0.5, 0.9, 0.99])
+def test_right_intervals_seldom_raise_a_false_alarm(level):
+    from scipy.stats import lognorm
+
+    rng, alarms = np.random.default_rng(0), []
+    for _ in range(100):
+        y, mean, _ = amounts("log-normal", rng.normal(size=600), rng)
+        low, high = lognorm(0.8, scale=mean * np.exp(-0.32)).interval(level)
+        alarms.append(bool(calmix.audit(y, low=low, high=high, level=level).verdict["findings"]))
+    assert np.mean(alarms) <= 0.08

@@ -1,0 +1,322 @@
+"""Files as people really save them: other formats, other spellings, and cells that are not data."""
+
+import bz2
+import datetime
+import gzip
+import io
+import lzma
+import subprocess
+import sys
+import warnings
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import flowers, prepare, read_csv, refusal, run, write_csv
+
+import calmix
+from calmix import CalmixError, CalmixWarning
+from calmix._tables.options import ReadOptions
+from calmix._tables.read import read_table
+
+FRAME = pd.DataFrame(flowers(60)).drop(columns="price").astype({"length": float})
+FRAME["width"] = pd.to_numeric(FRAME["width"])
+CSV = FRAME.to_csv(index=False).encode()
+
+
+@pytest.fixture(scope="module")
+def model():
+    return calmix.train(FRAME, "kind", method="none", epochs=2)
+
+
+def read(tmp_path, text, **options):
+    (tmp_path / "t.csv").write_text(text, encoding="utf-8")
+    return read_table(tmp_path / "t.csv", ReadOptions(**options))
+
+
+def warnings_of(data, target, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        prepare(data, target, **options)
+    return " ".join(str(one.message) for one in caught if one.category is CalmixWarning)
+
+
+def archive(path, files):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as file:
+        for name, content in files.items():
+            file.writestr(name, content)
+    return path
+
+
+def workbook(path, rows, change=lambda book: None):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    change(book)
+    book.save(path)
+    return path
+
+
+def parquet_folder(path):
+    path.mkdir()
+    (path / "_SUCCESS").touch()
+    FRAME[:3].assign(width=None).astype({"width": object}).iloc[:0].to_parquet(path / "part-0.parquet", index=False)
+    FRAME[:30].to_parquet(path / "part-1.parquet", index=False)
+    FRAME[30:].to_parquet(path / "part-2.parquet", index=False)
+
+
+WRITERS = {
+    "t.csv.gz": lambda path: path.write_bytes(gzip.compress(CSV)),
+    "t.CSV.BZ2": lambda path: path.write_bytes(bz2.compress(CSV)),
+    "t.csv.xz": lambda path: path.write_bytes(lzma.compress(CSV)),
+    "t.csv.zst": lambda path: path.write_bytes(pa.compress(CSV, "zstd", asbytes=True)),
+    "t.zip": lambda path: archive(path, {"data/t.csv": CSV, "__MACOSX/data/._t.csv": b"x", "data/.DS_Store": b""}),
+    "typed.zip": lambda path: archive(path, {"t.parquet": FRAME.to_parquet()}),
+    "t.feather": FRAME.to_feather,
+    "t.jsonl": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "t.jsonl.gz": lambda path: FRAME.to_json(path, orient="records", lines=True),
+    "folder": parquet_folder,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_rows(name, model, tmp_path):
+    WRITERS[name](tmp_path / name)
+    assert np.array_equal(model.predictor.predict_proba(tmp_path / name), model.predictor.predict_proba(FRAME))
+    assert prepare(tmp_path / name, "kind").prepared.description == prepare(FRAME, "kind").prepared.description
+
+
+def test_an_arrow_table_and_a_partitioned_folder(model, tmp_path):
+    expected = model.predictor.predict_proba(FRAME)
+    table = pa.Table.from_pandas(FRAME.astype({"soil": "category"}))
+    assert np.array_equal(model.predictor.predict_proba(table), expected)
+    assert prepare(table, "kind").prepared.description == prepare(FRAME, "kind").prepared.description
+    FRAME.to_parquet(tmp_path / "parts", partition_cols=["soil"])
+    order = np.argsort(FRAME["soil"].to_numpy(str), kind="stable")
+    assert model.predictor.predict_proba(tmp_path / "parts") == pytest.approx(expected[order])
+
+
+@pytest.mark.parametrize("name", ["out.csv.gz", "out.tsv.bz2", "out.feather"])
+def test_output_is_what_its_name_says(name, model, tmp_path):
+    model.save(tmp_path / "run")
+    (tmp_path / "in.csv").write_bytes(CSV)
+    run("predict", tmp_path / "run", tmp_path / "in.csv", "--out", tmp_path / name)
+    out = tmp_path / name
+    written = pd.read_feather(out) if "feather" in name else pd.read_csv(out, sep="\t" if "tsv" in name else ",")
+    assert list(written["label"]) == list(FRAME["kind"])
+    assert ".csv.gz" in refusal("predict", tmp_path / "run", tmp_path / "in.csv", "--out", tmp_path / "out.zip")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv.gz", gzip.compress(CSV)[:200], "Cannot read"),
+        ("t.csv.gz", CSV, "Cannot read"),
+        ("t.csv.xz", CSV, "Cannot read"),
+        ("t.zip", CSV, "Cannot read"),
+        ("t.feather", CSV, "Cannot read"),
+        ("t.json", FRAME.to_json(orient="records").encode(), "one record on each line"),
+    ],
+    ids=range(6),
+)
+def test_damaged_files(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(CalmixError, match=message):
+        read_table(tmp_path / name)
+
+
+def test_an_archive_of_several_tables(tmp_path):
+    with pytest.raises(CalmixError, match=r"'a\.csv', 'b\.csv'.*Unpack"):
+        read_table(archive(tmp_path / "t.zip", {"a.csv": CSV, "b.csv": CSV}))
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather"])
+@pytest.mark.parametrize("name", [None, "number"])
+def test_a_saved_index_is_not_a_feature(suffix, name, tmp_path):
+    kept = FRAME[FRAME["length"] > 4].rename_axis(name)
+    getattr(kept, f"to_{suffix}")(tmp_path / f"t.{suffix}")
+    description = prepare(tmp_path / f"t.{suffix}", "kind").prepared.description
+    assert description["Numbers"] == "'length', 'width'"
+    assert "index" in description["Left out"]
+
+
+@pytest.mark.parametrize("text", ["a;p\nx;1.250 €\ny;980 €\n", "a;p\nx;1.250\ny;980\n", "a,p\nx,€1.250\ny,€980\n"])
+def test_a_point_that_may_group_thousands(text, tmp_path):
+    with pytest.raises(CalmixError, match=r"1\.250.*line 2.*decimal"):
+        read(tmp_path, text).numbers("p")
+    assert read(tmp_path, text, decimal=",").numbers("p").tolist() == [1250, 980]
+    assert read(tmp_path, text, decimal=".").numbers("p").tolist() == [1.25, 980]
+
+
+@pytest.mark.parametrize("text", ["a,p\nx,1.250\ny,980\n", "a;p\n0.5;1.250\n1;980\n", "a;p\nx;1.25\ny;980\n"])
+def test_a_point_that_is_plainly_decimal(text, tmp_path):
+    assert read(tmp_path, text).numbers("p").tolist() == [1.25, 980]
+
+
+@pytest.mark.parametrize("decimal", [".", ","])
+def test_a_run_remembers_what_its_points_meant(decimal, tmp_path):
+    lines = [f"{1 + row % 9}.{100 + 7 * row} €;{'ab'[row % 9 > 4]}\n" for row in range(60)]
+    (tmp_path / "t.csv").write_text("p;y\n" + "".join(lines), encoding="utf-8")
+    (tmp_path / "one.csv").write_text("p;y\n7.142 €;b\n", encoding="utf-8")
+    model = calmix.train(tmp_path / "t.csv", "y", decimal=decimal, method="none", epochs=2).predictor
+    meant = {"p": [7.142 if decimal == "." else 7142]}
+    assert np.array_equal(model.predict_proba(tmp_path / "one.csv"), model.predict_proba(meant))
+
+
+def test_durations_are_seconds(tmp_path):
+    seconds = [5400, 93900, 0, 59.5]
+    assert read(tmp_path, "d,y\n1:30:00,a\n26:05:00,a\n0,a\n00:00:59.5,a\n").numbers("d").tolist() == seconds
+    assert read(tmp_path, "d,y\n8:30,a\n-0:15,a\n").numbers("d").tolist() == [30600, -900]
+    assert read(tmp_path, "d,y\n1:23.4,a\n").numbers("d").tolist() == [83.4]
+    spans = [datetime.timedelta(seconds=value) for value in seconds]
+    book = workbook(tmp_path / "t.xlsx", [["d", "y"], *([span, "a"] for span in spans)])
+    pd.DataFrame({"d": spans}).to_csv(tmp_path / "pandas.csv")
+    for source in (book, pd.DataFrame({"d": spans}), {"d": spans}, tmp_path / "pandas.csv"):
+        assert read_table(source).numbers("d").tolist() == seconds
+
+    def as_clock(book):
+        for cell in book.active["A"]:
+            cell.number_format = "h:mm:ss"
+
+    book = workbook(tmp_path / "clock.xlsx", [["d", "y"], [1.5 / 24, "a"], [26.5 / 24, "b"]], as_clock)
+    assert read_table(book).numbers("d").tolist() == [5400, 95400]
+    with pytest.raises(CalmixError, match="'59:30' in line 4"):
+        read(tmp_path, "d,y\n1:00:10,a\n1:02:00,a\n59:30,a\n").numbers("d")
+    data = flowers(60) | {"took": [f"{row % 30}:{row:02}:00" for row in range(60)]}
+    assert "'took'" in prepare(data, "kind").prepared.description["Numbers"]
+
+
+@pytest.mark.parametrize("trained", [(False, True), (0, 1), ("No", "Yes")])
+def test_yes_and_no_in_any_spelling(trained):
+    data = flowers(80)
+    flags = [int(soil == "clay") for soil in data.pop("soil")]
+    model = calmix.train(data | {"clay": [trained[flag] for flag in flags]}, "kind", method="none", epochs=2).predictor
+    spellings = [trained, (False, True), (0, 1), (0.0, 1.0), ("FALSE", "TRUE"), ("no", "yes")]
+    answers = [model.predict_proba(data | {"clay": [pair[flag] for flag in flags]}) for pair in spellings]
+    assert all(np.array_equal(answer, answers[0]) for answer in answers)
+
+
+@pytest.mark.parametrize(("marker", "scale"), [(-200, 1), (-200, 500), (-999, 1), (9999, 1), (-1, 0.01)])
+def test_a_marker_of_missing_values_is_named(marker, scale):
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random(200) < 0.15, marker, scale * rng.gamma(2, 1, 200))
+    data = {"x": rng.normal(size=200), "v": values}
+    for target in "xv":
+        assert f"'v' is {marker} in {np.sum(values == marker)} rows" in warnings_of(data, target)
+        assert f"na='{marker}'" in warnings_of(data, target)
+        assert "far from" not in warnings_of(data, target, na=[str(marker)])
+    assert "is -999" in warnings_of({"x": data["x"], "y": rng.choice([0, 1, -999], 200)}, "y")
+
+
+def test_ordinary_columns_are_not_suspected():
+    rng = np.random.default_rng(0)
+    draws = [
+        rng.poisson(np.exp(rng.normal(1, 1.2, 400))),
+        rng.lognormal(5, 2, 400).round(),
+        rng.lognormal(5, 1, 400) * (rng.random(400) < 0.3),
+        rng.normal(0, 30, 400).round(),
+        rng.normal(50, 12, 400).round().clip(18, 99),
+        rng.choice([-1, 0, 1], 400),
+        rng.choice([1, 2, 3, 4, 5], 400),
+    ]
+    for values in draws:
+        assert not warnings_of({"x": rng.normal(size=400), "y": values}, "y")
+
+
+@pytest.mark.parametrize(("label", "factor"), [("Total", 0.01), ("Grand total:", 1), ("", 1)])
+def test_a_row_of_totals_is_named(label, factor, tmp_path):
+    data = flowers(60)
+    last = {"soil": label, "price": f"{factor * sum(map(float, data['price'])):.2f}"}
+    path = write_csv(tmp_path / "t.csv", {name: [*cells, last.get(name, "")] for name, cells in data.items()})
+    assert "line 62 of" in next(one for one in warnings_of(path, "price").split(". ") if "totals" in one)
+
+
+@pytest.mark.parametrize("ids", [np.arange(150), 1000 + 7 * np.arange(150)])
+def test_class_ids_that_are_taken_for_amounts(ids):
+    data = {"x": np.random.default_rng(0).normal(size=900), "y": ids.repeat(6)}
+    assert "task='classification'" in warnings_of(data, "y")
+    assert not warnings_of(data, "y", task="regression")
+
+
+def test_merged_cells(tmp_path):
+    rows = [["Size", None, "y"], ["long", "wide", "y"], [1, 2, "a"], [3, 4, "b"]]
+    path = workbook(tmp_path / "t.xlsx", rows, lambda book: book.active.merge_cells("A1:B1"))
+    with pytest.raises(CalmixError, match=r"merged cells at A1:B1.*skip_rows=1"):
+        read_table(path)
+    assert list(read_table(path, ReadOptions(skip_rows=1)).columns) == rows[1]
+    titled = workbook(tmp_path / "t.xlsx", [["Sizes"], *rows[1:]], lambda book: book.active.merge_cells("A1:C1"))
+    assert list(read_table(titled).columns) == rows[1]
+    with pytest.warns(CalmixWarning, match="merged cells at C2:C3"):
+        read_table(workbook(tmp_path / "t.xlsx", rows[1:], lambda book: book.active.merge_cells("C2:C3")))
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_hidden_sheets(state, tmp_path):
+    def hide(book):
+        sheet = book.create_sheet("lookup")
+        sheet.append(["key", "value"]), sheet.append([1, 2])
+        sheet.sheet_state = state
+
+    path = workbook(tmp_path / "t.xlsx", [["a", "b"], [1, 2]], hide)
+    with pytest.warns(CalmixWarning, match="hidden sheets: 'lookup'"):
+        assert list(read_table(path).columns) == ["a", "b"]
+    assert list(read_table(path, ReadOptions(sheet="lookup")).columns) == ["key", "value"]
+
+
+def test_dates_kept_as_serial_numbers():
+    data = flowers(60)
+    assert "serial numbers" in warnings_of(data | {"Order date": 45000 + np.arange(60) // 2}, "kind")
+    days = [str(datetime.date(2024, 1, 1) + datetime.timedelta(day)) for day in range(60)]
+    model = calmix.train(data | {"day": days}, "kind", method="none", epochs=1).predictor
+    with pytest.raises(CalmixError, match="serial number"):
+        model.predict(data | {"day": 45292 + np.arange(60)})
+
+
+def far_cell_in_ods(path):
+    cell = '<table:table-cell office:value-type="float" office:value="1"/>'
+    rows = f'<table:table-row>{cell}</table:table-row><table:table-row table:number-rows-repeated="900000"/>'
+    rows += f'<table:table-row><table:table-cell table:number-columns-repeated="99"/>{cell}</table:table-row>'
+    archive(path, {"content.xml": f'<table:table table:name="a">{rows}</table:table>'})
+
+
+def huge_header(path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**11, 10)})
+    archive(path, {"probs.npy": header.getvalue(), "labels.npy": header.getvalue()})
+
+
+def far_cell(path):
+    workbook(path, [["label", "p_1"], [1, 0.5]], lambda book: book.active.cell(1_000_000, 100, "x"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on memory")
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("t.xlsx", far_cell, "CV1000000"),
+        ("t.ods", far_cell_in_ods, "CV900002"),
+        ("t.npz", huge_header, "fits in memory"),
+        ("t.csv.gz", lambda path: path.write_bytes(gzip.compress(bytes(2**24)) * 200), "unpacks to over"),
+    ],
+    ids=["xlsx", "ods", "npz", "gz"],
+)
+def test_a_small_file_that_claims_to_be_huge(name, write, message, tmp_path):
+    write(tmp_path / name)
+    limit = (
+        "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31)); import calmix.cli as c; c.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", limit, "audit", tmp_path / name], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert message in done.stderr
+
+
+def test_labels_in_another_spelling(tmp_path):
+    data = flowers(60)
+    data["kind"] = [kind == "rose" for kind in data["kind"]]
+    calmix.train(data, "kind", method="none", epochs=1, out=tmp_path / "run")
+    new = write_csv(tmp_path / "new.csv", data | {"kind": list(map(int, data["kind"]))})
+    run("predict", tmp_path / "run", new, "--out", tmp_path / "out.csv")
+    assert read_csv(tmp_path / "out.csv")["label"] == list(map(str, data["kind"]))

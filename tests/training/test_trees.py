@@ -1,0 +1,142 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from catboost import CatBoost
+from support import flowers, prepare, refusal, write_csv
+
+import calmix
+from calmix import CalmixError, metrics
+from calmix._learners.base import Callback
+from calmix._learners.vectors import boosting, held_out
+from calmix._pipeline.forest import Forest
+
+
+def rules(rows, seed=0):
+    """Classes and an amount that change in steps, among columns of noise."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(size=(12, rows))
+    level = (x[0] > 0.3) * (x[1] > 0.4) + 2 * (x[2] > 0.6) * (x[0] < 0.8)
+    return {f"x{k}": values for k, values in enumerate(x)}, level, level + rng.normal(0, 0.05, rows)
+
+
+def shares(run):
+    return {one["network"]: one["share"] for one in run.report.to_dict()["candidates"] if one["share"]}
+
+
+@pytest.mark.parametrize(("loss", "classes", "outputs"), [("RMSE", 5, 1), ("Logloss", 2, 1), ("MultiClass", 3, 3)])
+def test_a_forest_gives_what_catboost_does(loss, classes, outputs):
+    """Also on a border, and with trees that are shallower than they might be."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(3, size=(200, 2)).astype(np.float32)
+    settings = {"loss_function": loss, "iterations": 30, "boost_from_average": False}
+    model = CatBoost(settings | {"logging_level": "Silent", "allow_writing_files": False})
+    forest = boosting._read_trees(model.fit(x, (x.sum(axis=1) + rng.integers(2, size=200)) % classes), 6, outputs)
+    new = rng.integers(-1, 6, size=(300, 2)).astype(np.float32) / 2
+    assert np.isinf(forest.borders).any()
+    assert forest(new) == pytest.approx(model.predict(new, "RawFormulaVal").reshape(300, -1), abs=1e-5)
+    assert Forest.join([forest.part(slice(7)), forest.part(slice(7, None))])(new) == pytest.approx(forest(new))
+
+
+def test_trees_take_the_rules_and_networks_the_curves():
+    x, level, _ = rules(600)
+    both, alone = (calmix.train(x | {"y": level}, "y", model=model, epochs=10) for model in ("auto", "mlp"))
+    assert shares(both)["trees"] >= 0.5
+    assert "trees" not in shares(alone)
+    assert both.report.metrics["nll"]["value"] < alone.report.metrics["nll"]["value"]
+    assert "% boosted trees" in both.report.to_html()
+    curves = calmix.train(x | {"y": np.sum([*x.values()], axis=0)}, "y", epochs=15)
+    [trees] = [one for one in curves.report.to_dict()["candidates"] if one["network"] == "trees"]
+    assert (trees["dropped"], trees["share"]) == (True, 0)
+
+
+@pytest.mark.parametrize("model", ["auto", "trees"])
+@pytest.mark.parametrize("task", ["two", "four", "amount", "skewed"])
+def test_the_scorer_gives_the_outputs_that_were_calibrated(model, task):
+    """With `time`, all members score the held-out rows."""
+    x, level, amount = rules(1300)
+    y = {"two": level > 0, "four": level, "amount": amount, "skewed": np.exp(amount)}[task]
+    experiment = prepare(x | {"y": y, "day": np.arange(1300.0) ** 2}, "y", time="day", model=model, epochs=4)
+    learner = experiment.prepared.learner
+    trained = learner.fit(None, 0, Callback())
+    own, given = trained.scorer(learner.data.validation.features)[0], trained.held_out.features
+    assert trained.scorer.architecture["forests"]
+    assert own[:, 0] == pytest.approx(given[:, 0], abs=1e-4)
+    if learner.task.classes:
+        assert own == pytest.approx(given, abs=1e-4)
+    else:  # the log std that is calibrated comes from the spread's own folds
+        assert np.median(np.abs(own[:, 1] - given[:, 1])) < 0.15
+
+
+def test_predicting_with_trees_loads_neither_catboost_nor_torch(tmp_path):
+    run = calmix.train(flowers(400), "price", drop="kind", model="trees", epochs=3, out=tmp_path / "run")
+    new = write_csv(tmp_path / "new.csv", flowers(40, seed=1))
+    code = (
+        "import calmix, json, sys; mean, std = calmix.load(sys.argv[1]).predict(sys.argv[2], return_std=True);"
+        "print(json.dumps([list(mean), list(std), list({'torch', 'catboost'} & set(sys.modules))]))"
+    )
+    *loaded, modules = json.loads(subprocess.check_output([sys.executable, "-c", code, tmp_path / "run", new]))
+    assert modules == []
+    assert np.array(loaded) == pytest.approx(np.array(run.predictor.predict(new, return_std=True)), rel=1e-12)
+    assert "Round" in run.report.to_html()
+
+
+def test_no_tree_learns_from_the_row_that_it_is_scored_on():
+    """On pure noise, a leak would show as skill."""
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(400, 5)), rng.integers(2, size=400)
+    fitted = calmix.MixupClassifier(model="trees", random_state=0).fit(x, y)._fitted
+    assert fitted.training.score > np.log(2) - 0.015
+
+
+@pytest.mark.parametrize("kind", [calmix.MixupClassifier, calmix.MixupRegressor])
+def test_trees_follow_the_weights_at_any_scale(kind):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(600, 2)), rng.integers(2, size=600)
+    fits = [kind(model="trees", random_state=0).fit(x, y, scale * (1 + 3 * y)) for scale in (1, 1e-6)]
+    one, other = (fit.predict_proba(x)[:, 1] if hasattr(fit, "classes_") else fit.predict(x) for fit in fits)
+    assert one == pytest.approx(other, abs=1e-3)
+    assert one.mean() == pytest.approx(0.8, abs=0.03)
+
+
+def test_the_spread_follows_the_ensembles_errors():
+    (x, level, _), (new, truth, _) = rules(1500), rules(2000, seed=1)
+    noise = np.random.default_rng(2).normal(size=3500) * np.where(np.r_[x["x5"], new["x5"]] > 0.5, 1, 0.2)
+    model = calmix.MixupRegressor(model="trees", random_state=0).fit(pd.DataFrame(x), level + noise[:1500])
+    mean, std = model.predict(pd.DataFrame(new), return_std=True)
+    assert std[new["x5"] > 0.5].mean() > 2.5 * std[new["x5"] < 0.5].mean()
+    for half in (new["x5"] > 0.5, new["x5"] < 0.5):
+        assert 0.85 < metrics.coverage((truth + noise[1500:])[half], mean[half], std[half]) < 0.96
+
+
+def test_a_large_table_grows_trees_only_for_the_folds_that_it_scores(monkeypatch):
+    monkeypatch.setattr(held_out, "_MOST_ROWS", 100)
+    x, level, _ = rules(600)
+    learner = prepare(x | {"y": level}, "y", epochs=4).prepared.learner
+    trained = learner.fit(None, 0, Callback())
+    [rounds] = [one["rounds"] for one in trained.summary.extra["candidates"] if "rounds" in one]
+    assert len(trained.held_out) == 96
+    assert len(trained.scorer.weights["forests.0.leaves"]) == 2 * rounds
+    assert np.mean(trained.held_out.features.argmax(axis=1) == trained.held_out.y) > 0.9
+
+
+def test_what_studies_mixing_takes_the_networks_alone(tmp_path):
+    options = {"data": flowers(), "target": "kind", "drop": "price", "epochs": 2}
+    calmix.compare(**options, methods="none,auto", seeds=1, out=tmp_path / "compared")
+    reports = [json.loads(path.read_text()) for path in tmp_path.glob("compared/runs/*/metrics.json")]
+    reports.append(calmix.train(**options, method="none", model="auto").report.to_dict())
+    assert [{one["network"] for one in report["candidates"]} for report in reports] == [{"stepped", "smooth"}] * 3
+    for call in (calmix.compare, calmix.tune):
+        with pytest.raises(CalmixError, match="leave model='trees' out"):
+            call(**options, model="trees", out=tmp_path / "other")
+
+
+def test_a_model_that_does_not_fit_the_call(tmp_path):
+    train = "train", write_csv(tmp_path / "flowers.csv", flowers()), "--target", "kind", "--out", tmp_path / "run"
+    assert "--model trees has none" in refusal(*train, "--model", "trees", "--method", "sk")
+    assert "'auto', 'mlp', 'trees'" in refusal(*train, "--model", "catboost")
+    with pytest.raises(CalmixError, match="Did you mean 'trees'"):
+        calmix.MixupRegressor(model="tree").fit(np.eye(30), np.arange(30))
