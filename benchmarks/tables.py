@@ -94,6 +94,7 @@ def means(options: argparse.Namespace, names: dict, models: dict) -> pd.DataFram
     results = pd.DataFrame(
         {"table": name, "model": model} | fitted(options, name, seed, model, models[model])
         for name in names
+        if name in (options.tables or names)
         for seed in range(1 if name in LARGE else options.seeds)
         for model in chosen
     )
@@ -122,6 +123,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, default=Path("build/tables"))
     parser.add_argument("--models", nargs="+", choices=list(CLASSIFIERS), default=list(CLASSIFIERS))
+    parser.add_argument("--tables", nargs="+", help="only these")
     parser.add_argument("--seeds", type=int, default=3, help="splits of each table; the large ones get one")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -1,11 +1,13 @@
 import json
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import torch
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -30,9 +32,11 @@ def inputs(frame):
 
 
 @pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
-@parametrize_with_checks([MixupClassifier(epochs=4), MixupRegressor(epochs=4)])
+@parametrize_with_checks([MixupClassifier(epochs=4, model="mlp"), MixupRegressor(epochs=4, model="mlp")])
 def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+    """Trees take part in those that bring odd rows."""
+    odd = re.search("weight_equivalence|one_label|1sample|1feature|readonly", check.func.__name__)
+    check(clone(estimator).set_params(model="auto", epochs=2) if odd else estimator)
 
 
 def test_pandas_polars_and_numpy_agree(frame, tmp_path):

@@ -11,7 +11,8 @@ from support import flowers, prepare, refusal, write_csv
 import calmix
 from calmix import CalmixError, metrics
 from calmix._learners.base import Callback
-from calmix._learners.vectors import boosting, held_out
+from calmix._learners.vectors import boosting, held_out, recipes
+from calmix._learners.vectors import learner as learners
 from calmix._pipeline.forest import Forest
 
 
@@ -140,3 +141,22 @@ def test_a_model_that_does_not_fit_the_call(tmp_path):
     assert "'auto', 'mlp', 'trees'" in refusal(*train, "--model", "catboost")
     with pytest.raises(CalmixError, match="Did you mean 'trees'"):
         calmix.MixupRegressor(model="tree").fit(np.eye(30), np.arange(30))
+
+
+@pytest.mark.parametrize(("noise", "expected"), [(0, True), (3, False)])
+def test_a_larger_network_joins_only_where_there_is_little_noise(monkeypatch, noise, expected):
+    monkeypatch.setattr(learners, "_LARGER_ROWS", range(1000))
+    monkeypatch.setattr(learners, "MOST_CLASSES", 0)
+    monkeypatch.setattr(learners, "recipes", lambda *args: recipes.recipes(*args[:-1], 10))
+    x = np.random.default_rng(0).normal(size=(3, 800))
+    run = calmix.train({"a": x[0], "b": x[1], "y": x[0] + x[1] + noise * x[2] + 0.01 * x[2]}, "y")
+    assert ("large" in {one["network"] for one in run.report.to_dict()["candidates"]}) is expected
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_class_that_some_folds_never_meet(classes):
+    x = np.arange(60.0)[:, None]
+    y = np.r_[classes - 1, np.arange(1, 60) * (classes - 1) // 60]
+    probs = calmix.MixupClassifier(model="trees", epochs=2, random_state=0).fit(x, y).predict_proba(x)
+    assert probs.shape == (60, classes)
+    assert np.mean(probs.argmax(axis=1) == y) > 0.9

@@ -44,13 +44,13 @@ class Booster:
     def __init__(self, problem: Problem, seed: int, threads: int) -> None:
         from catboost import Pool
 
-        self._problem, self._seed, self._threads, self._rounds = problem, seed, threads, 0
-        self._settings = dict(problem.settings)
-        weight = None if problem.weight is None else problem.weight / problem.weight.mean()
-        pool = Pool(problem.x, problem.labels, weight=weight, thread_count=threads)
+        folds = np.unique(problem.folds if problem.members is None else problem.members).tolist()
+        self._problem = problem = _with_every_class(problem, folds)
+        self._seed, self._threads, self._rounds, self._settings = seed, threads, 0, dict(problem.settings)
+        pool = Pool(problem.x, problem.labels, weight=problem.weight, thread_count=threads)
         pool.quantize(border_count=self._settings.pop("border_count"), random_seed=0)
         self._members = {}
-        for fold in np.unique(problem.folds if problem.members is None else problem.members).tolist():
+        for fold in folds:
             rows = np.flatnonzero(problem.folds != fold)
             self._members[fold] = _Member(pool.slice(rows), rows, np.tile(problem.bias, (len(rows), 1)), [])
 
@@ -92,6 +92,17 @@ class Booster:
         for start in range(0, len(member.rows), 2**16):
             member.outputs[start : start + 2**16] += stage(self._problem.x[member.rows[start : start + 2**16]])
         return stage
+
+
+def _with_every_class(problem: Problem, folds: list[int]) -> Problem:
+    """Weights average 1. CatBoost must meet each class, so a member that would not gets weightless rows of them all."""
+    x, labels, weight, own, classes = *problem[:4], np.arange(problem.settings.get("classes_count", 0))
+    weight = None if weight is None else weight / weight.mean()
+    if not len(classes) or all(np.isin(classes, labels[own != fold]).all() for fold in folds):
+        return problem._replace(weight=weight)
+    weight = np.r_[np.ones(len(x)) if weight is None else weight, 0 * classes]
+    x, labels, own = np.r_[x, x[0 * classes]], np.r_[labels, classes], np.r_[own, 0 * classes - 1]
+    return problem._replace(x=x, labels=labels, weight=weight, folds=own)
 
 
 def _read_trees(model: Any, depth: int, outputs: int) -> Forest:

@@ -11,7 +11,7 @@ from calmix._learners.base import Callback, Learner, Trained
 from calmix._learners.checkpoint import Checkpoint
 from calmix._learners.vectors.held_out import HeldOut
 from calmix._learners.vectors.loop import Loop, Trial
-from calmix._learners.vectors.recipes import Recipe, heads, recipes
+from calmix._learners.vectors.recipes import Recipe, heads, larger, recipes
 from calmix._learners.vectors.search import Ensemble, Search
 from calmix._learners.vectors.summary import summarise
 from calmix._learners.vectors.trees import MOST_CLASSES, Grower, Trees
@@ -21,6 +21,7 @@ from calmix.mixing import Method, NoMixup
 
 _UNSEEN_ROWS = 20_000
 _EMBEDDED_FEATURES = 64
+_LARGER_ROWS = range(5000, 100_000)  # with fewer, a larger network gains little; with more, it takes too long
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +59,8 @@ class VectorLearner(Learner):
             search.run_heads(self.recipes, method)
         elif self.model != "trees":
             search.run(self.recipes, method, self.controls)
+            if self.model == "auto" and not method and not self.epochs and len(self.data.train) in _LARGER_ROWS:
+                search.run_larger(larger(self.recipes[1]))
         choice = search.choose(only_if_clear=not self.backbone) if search.base else None  # on tables, a tie at best
         if with_trees:
             search.run_trees(grower, choice.kept if choice else None)

@@ -1,6 +1,6 @@
 """The networks that are tried on vectors, and how long each is trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from calmix._pipeline.task import Task
 
 _MOST_BINS, _BIN_FEATURES = 16, 512  # for each number, and for all of them together
 _WIDTH, _WIDE, _MANY_CLASSES = 64, 128, 16
-_TITLES = {"stepped": "MLP with piecewise-linear embeddings", "smooth": "plain MLP"}
+_TITLES = {"stepped": "MLP with piecewise-linear embeddings", "smooth": "plain MLP", "large": "larger MLP"}
 _TITLES |= {"linear": "linear head", "hidden": "MLP head"}
 
 
@@ -55,6 +55,13 @@ def recipes(task: Task, rows: int, numbers: int, members: int, epochs: int | Non
         Recipe(key, size | layers, *timing, rate, decay)
         for key, (layers, rate, decay) in zip(("stepped", "smooth"), (first, second), strict=True)
     ]
+
+
+def larger(plain: Recipe) -> Recipe:
+    """For a table on which the first networks underfit."""
+    architecture = plain.architecture | {"width": _WIDE, "depth": plain.architecture["depth"] + 1}
+    timing = {"epochs": 2 * plain.epochs, "patience": 2 * plain.patience}
+    return replace(plain, key="large", architecture=architecture, learning_rate=plain.learning_rate / 2, **timing)
 
 
 def heads(rows: int, members: int, epochs: int | None) -> list[Recipe]:

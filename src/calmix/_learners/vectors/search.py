@@ -23,6 +23,7 @@ _FIRST_LOOK, _HOPELESS = 0.2, 0.2  # the share of its epochs that a network gets
 _CLEAR = 2  # standard errors: a smaller gain seldom holds on new rows
 _WORTH_MORE = 0.02  # the gain from mixing that earns a stronger kernel its turn
 _HEAD_START = 0.05  # of the first recipe, which overfits sooner and so has more to gain from mixing
+_LATE, _CLEAN = 0.9, 0.8  # the share of its epochs in which a network improved, and of the loss that it removed
 _ENSEMBLE_PARTS = 8
 _FIRST_ROUNDS = 80  # that trees get before they may be dropped
 
@@ -75,6 +76,14 @@ class Search:
             if mixed.dropped or task.gain(best.score, mixed.score) < _WORTH_MORE:
                 break
             best = mixed
+
+    def run_larger(self, recipe: Recipe) -> None:
+        """It gets a turn if the best network was improving to the end, on rows with little noise."""
+        learner, best = self.loop.learner, min(self.base, key=lambda trial: trial.score)
+        constant = np.tile(best.outputs.mean(axis=0), (len(best.outputs), 1))
+        gain = learner.task.gain(learner.losses(constant, self.loop.held_out)[1], best.score)
+        if best.kept_epoch >= _LATE * best.recipe.epochs and gain > _CLEAN:
+            self.base.append(self._try(recipe, NoMixup(), (), leeway=0))
 
     def run_heads(self, recipes: Sequence[Recipe], method: Method | None) -> None:
         """As `run`, on embeddings. There mixing often pays late, and a head is cheap, so none is dropped."""

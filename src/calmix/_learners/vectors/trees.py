@@ -1,5 +1,6 @@
 """Gradient-boosted trees as a member of the ensemble, and as the model of a regression's spread."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -45,7 +46,7 @@ class Trees(Member):
     def best_case(self) -> float:
         """The last loss, if each doubling of the rounds gained as much as the latest is gaining."""
         lately = min(self.scaled[: len(self.scaled) * 2 // 3]) - self.score
-        return self.score - lately * np.log(self.most_rounds / self.rounds) / np.log(3 / 2)
+        return self.score - lately * math.log(self.most_rounds / self.rounds, 3 / 2)
 
 
 @dataclass(frozen=True)
