@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import torch
 from common import medians, table
@@ -30,6 +30,13 @@ METHODS = {
     "`RankMixup`": mixing.RankMixup,
 }
 BARE = "bare cross-entropy"
+
+
+def light() -> nn.Module:
+    """Five layers, so small that the mixer's fixed cost shows."""
+    widths = 3, 16, 32, 64, 64
+    blocks = (nn.Sequential(nn.Conv2d(*pair, 3, 2, 1), nn.BatchNorm2d(pair[1]), nn.ReLU()) for pair in pairwise(widths))
+    return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], 10))
 
 
 def compare(network: nn.Module, rows: int, rounds: int, steps: int, device: torch.device) -> dict[str, list[str]]:
@@ -67,5 +74,6 @@ if __name__ == "__main__":
     sizes = ((128, 15, 10), (128, 15, 10)) if device.type == "cuda" else ((128, 50, 1), (16, 30, 1))
     small = compare(convnet(10, 2, 32, *scaling), *sizes[0], device)
     large = compare(resnet(10, [2, 2, 2, 2], *scaling), *sizes[1], device)
-    header = ["Method", "ConvNet, time", "ConvNet, memory", "ResNet-18, time", "ResNet-18, memory"]
-    table(header, ([name, *small[name], *large[name]] for name in METHODS))
+    least = compare(light(), *sizes[0], device)
+    header = ["Method", "Five layers, time", "ConvNet, time", "ConvNet, memory", "ResNet-18, time", "ResNet-18, memory"]
+    table(header, ([name, least[name][0], *small[name], *large[name]] for name in METHODS))

@@ -21,9 +21,12 @@ import calmix
 from calmix.cli import app
 
 RECORD = Path(__file__).with_name("interface.txt")
-MODULES = [f"calmix{name}" for name in ("", ".calibrators", ".estimators", ".metrics", ".mixing", ".plots", ".report")]
+MODULES = [
+    f"calmix{name}" for name in ("", ".calibrators", ".estimators", ".metrics", ".mixing", ".nn", ".plots", ".report")
+]
 ONLY_RETURNED = "Comparison", "Predictor", "Report", "Run", "Tuning"  # nobody else constructs these
 INTERNAL = "encoder", "scorer", "postprocessor", "check_inputs", "draw_mixes", "run_model", "sample_weights"
+INTERNAL += ("label_pairs",)
 
 
 def arguments(function):
@@ -72,7 +75,7 @@ def python_promises():
 def fitted_promises():
     (y, logits), (amounts, mean, std) = simulated(100, temperature=2), gaussians(100)
     calibrators, frame = calmix.calibrators, pd.DataFrame(logits, columns=list("abc"))
-    others = "Calibrator", "load", "PriorShift", "VarianceScaling"
+    others = "Calibrator", "load", "PerLabel", "PriorShift", "VarianceScaling"
     fitted = [getattr(calibrators, name)() for name in calibrators.__all__ if name not in others]
     fitted = [one.fit(softmax(logits), y) for one in (*fitted, calibrators.PriorShift([0.2, 0.3, 0.5]))]
     fitted.append(calibrators.VarianceScaling().fit(mean, std, amounts))

@@ -18,8 +18,8 @@ def test_every_example_is_run():
 
 
 @pytest.mark.filterwarnings("error::calmix.CalmixWarning")
-@pytest.mark.parametrize("name", ["plain_loop.py", "collate.py", "compiled.py"])
-def test_learns_the_digits(name):
+@pytest.mark.parametrize("name", ["plain_loop.py", "collate.py", "compiled.py", "token_labels.py"])
+def test_learns(name):
     torch.compiler.reset()
     assert runpy.run_path(str(EXAMPLES / name))["report"].to_dict()["metrics"]["accuracy"]["value"] > 0.85
 
@@ -34,6 +34,11 @@ def test_lightning_keeps_the_memory_in_its_checkpoint(tmp_path, monkeypatch):
     example["trainer"].save_checkpoint("last.ckpt")
     restored = example["Classifier"].load_from_checkpoint("last.ckpt")
     assert restored.method.state_dict()["memory"][:1400].isfinite().all()
+
+
+def test_segmentation():
+    metrics = runpy.run_path(str(EXAMPLES / "segmentation.py"))["metrics"]
+    assert (metrics["accuracy"] > 0.9, metrics["ece"] < 0.03) == (True, True)
 
 
 def test_ddp():

@@ -10,7 +10,7 @@ from calmix._errors import CalmixError, CalmixWarning
 from calmix._version import __version__
 
 if TYPE_CHECKING:
-    from calmix import calibrators, metrics, mixing, plots
+    from calmix import calibrators, metrics, mixing, nn, plots
     from calmix._pipeline.predictor import Predictor
     from calmix._pipeline.run import Run
     from calmix._workflows.calibrate import calibrate
@@ -41,6 +41,7 @@ __all__ = [
     "load",
     "metrics",
     "mixing",
+    "nn",
     "plots",
     "train",
     "tune",

@@ -156,7 +156,7 @@ def column_classes(scores: ArrayLike) -> list[str]:
     return [re.sub("(?i)^(p|logit)_", "", str(name)) for name in getattr(scores, "columns", ())]
 
 
-def _as_scores(values: ArrayLike, name: str) -> Array:
+def as_scores(values: ArrayLike, name: str) -> Array:
     array, named = as_floats(values, name), column_classes(values)
     ids = [str(number) for number in range(len(named))]
     if named != ids and set(named) == set(ids):
@@ -194,7 +194,7 @@ def _scan_short_rows(block: Array) -> tuple[Array, Array, Array]:
 
 def as_probabilities(probs: ArrayLike) -> tuple[Array, Array, Array]:
     """Checked probabilities (n, K), each row's top class (n,) and that class's probability (n,)."""
-    table = _as_scores(probs, "probs")
+    table = as_scores(probs, "probs")
     if table.ndim == 1:
         check_range(table)
         positive = np.minimum(table, 1)
@@ -216,7 +216,7 @@ def as_probabilities(probs: ArrayLike) -> tuple[Array, Array, Array]:
 
 def as_logits(logits: ArrayLike) -> Array:
     """Checked logits (n, K). Minus infinity stands for a probability of 0."""
-    table = _as_scores(logits, "logits")
+    table = as_scores(logits, "logits")
     if table.ndim == 1:
         table = np.stack([np.minimum(-table, 0), np.minimum(table, 0)], axis=1)
     if not table.max() < np.inf:
@@ -225,6 +225,27 @@ def as_logits(logits: ArrayLike) -> Array:
         largest = table.max(axis=1)
         require(largest > -np.inf, largest, "Every logit", "At least one class must be possible.")
     return table
+
+
+def as_risks(scores: ArrayLike, inputs: str) -> Array:
+    """Checked probabilities or logits (n, L), each of a label by itself."""
+    table = as_floats(scores, inputs)
+    if (table := table[:, None] if table.ndim == 1 else table).ndim != 2:
+        raise CalmixError(f"{inputs} must have a column for each label, shape (n, L), but its shape is {table.shape}.")
+    if inputs == "logits":
+        require(~np.isnan(table), table, "A logit", "Drop the row or predict it again.")
+        return table
+    check_range(table)
+    return np.minimum(table, 1)
+
+
+def as_outcomes(y: ArrayLike, shape: tuple[int, ...]) -> Array:
+    """1 where a label applies, 0 where it does not, and -1 for NaN, which means that it is not known."""
+    table = as_floats(y, "y")
+    if (table := table[:, None] if table.ndim == 1 else table).shape != shape:
+        raise CalmixError(f"y must have a 0 or 1 for each label, shape {shape}, but its shape is {table.shape}.")
+    require((table == 0) | (table == 1) | np.isnan(table), table, "A label", "Write 1 or 0, or NaN if it is unknown.")
+    return np.nan_to_num(table, nan=-1).astype(np.int8)
 
 
 def mean_and_std(values: Array) -> tuple[float, float]:

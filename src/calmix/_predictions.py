@@ -19,6 +19,7 @@ from calmix._arrays import (
     log,
     softmax,
 )
+from calmix._dense import IGNORED, positions
 from calmix._errors import CalmixError, check_count, option, plural, warn
 from calmix._rows import Rows
 
@@ -127,8 +128,17 @@ class Probabilities(TopLabels):
     positive: int | None = None  # the class whose risk is judged and acted on
 
     @classmethod
-    def of(cls, y: ArrayLike, probs: ArrayLike, sample_weight: ArrayLike = None, clusters: ArrayLike = None) -> Self:
+    def of(
+        cls,
+        y: ArrayLike,
+        probs: ArrayLike,
+        sample_weight: ArrayLike = None,
+        clusters: ArrayLike = None,
+        ignore_index: int = IGNORED,
+        class_dim: int = 1,
+    ) -> Self:
         """Checked, from a caller's arrays."""
+        y, probs, sample_weight, clusters = positions(y, probs, sample_weight, clusters, ignore_index, class_dim)
         rows = cls.from_scores(probs, "probs")
         y = as_labels(y, *rows.probs.shape)
         return replace(rows, y=y, weight=as_weights(sample_weight, len(y)), cluster=as_clusters(clusters, len(y)))
@@ -209,8 +219,42 @@ class Gaussians(_Predictions):
         return {"label": self.y, "mean": self.mean, "std": self.std}
 
 
+@dataclass(frozen=True, kw_only=True)
+class MultiLabel(_Predictions):
+    """A risk for each of several labels, any number of which may apply. `y` is (n, L): 1, 0, or -1 where unknown."""
+
+    task: ClassVar[str] = "multilabel"
+    form: ClassVar[str] = "labels"
+    classes: list[str]
+    probs: Array
+    logits: Array | None = None
+
+    @property
+    def inputs(self) -> str:
+        return "probs" if self.logits is None else "logits"
+
+    def scores(self, inputs: str) -> Array:
+        if inputs == "probs":
+            return self.probs
+        return log(self.probs) - log(1 - self.probs) if self.logits is None else self.logits
+
+    def is_labelled(self) -> Array:
+        return np.zeros(len(self), bool) if self.y is None else (self.y >= 0).any(axis=1)
+
+    def label(self, k: int) -> Probabilities:
+        rest = self.metadata() | {"y": self.y[:, k].astype(np.intp), "positive": 1}
+        return Probabilities.from_scores(self.probs[:, k], "probs", [f"not {self.classes[k]}", self.classes[k]], **rest)
+
+    def _columns(self) -> dict[str, Any]:
+        columns, words = dict[str, Any](), np.array(["0", "1", ""], dtype=object)
+        for k, name in enumerate(self.classes):
+            columns |= {f"label_{name}": None if self.y is None else words[self.y[:, k]], f"p_{name}": self.probs[:, k]}
+        return columns
+
+
 Predictions: TypeAlias = TopLabels | Gaussians
 FORM_TITLES = {
+    MultiLabel.form: "a risk for each of several labels",
     Probabilities.form: "a score for every class",
     TopLabels.form: "a prediction and its confidence",
     Answers.form: "a confidence alone",

@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ from calmix._errors import (
 )
 from calmix._folders import PathLike, check_writable
 from calmix._inputs.tables import KIND, Features, number_columns, table_source
+from calmix._inputs.tables.texts import Texts
 from calmix._learners.base import Callback
 from calmix._pipeline.copies import Copies, merge_copies
 from calmix._pipeline.dataset import Dataset, View
@@ -59,6 +61,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         epochs: int | None = None,
         calibrator: str | Calibrator | VarianceScaling = "auto",
         categorical: Sequence[str | int] | None = None,
+        text: str | int | Sequence[str | int] | None = None,
+        text_model: PathLike | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.method = method
@@ -66,6 +70,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.epochs = epochs
         self.calibrator = calibrator
         self.categorical = categorical
+        self.text = text
+        self.text_model = text_model
         self.random_state = random_state
 
     def fit(
@@ -83,8 +89,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("_fitted", None)
         with self._own_words(), collect_warnings() as self._notes:
             check_choice("model", self.model, TABLE_MODELS)
-            options = TrainOptions(model=self.model, epochs=self.epochs, calibrator=self.calibrator)
-            task, rows = self._dataset(X, y, sample_weight, groups)
+            options = TrainOptions(
+                model=self.model, epochs=self.epochs, calibrator=self.calibrator, text_model=self.text_model
+            )
+            task, rows = self._dataset(X, y, sample_weight, groups, options)
             source, seed = table_source("the table", task, {"train": rows}), self._seed()
             data = TrainingData(options, KIND, source, Copies.find(source))
             experiment = data.prepare(data.split(seed, test=False), seed)
@@ -113,7 +121,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             lambda name, value: as_argument(name, value) + " (an argument of calmix.train)" * (name not in own)
         )
 
-    def _dataset(self, X: Any, y: ArrayLike, sample_weight: ArrayLike, groups: ArrayLike) -> tuple[Task, Dataset]:
+    def _dataset(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike, groups: ArrayLike, options: TrainOptions
+    ) -> tuple[Task, Dataset]:
         if y is None:
             raise CalmixError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         table, name = read_table(self._columns(X, reset=True)), getattr(y, "name", None)
@@ -123,9 +133,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if sample_weight is not None:
             sample_weight = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else np.asarray(sample_weight)
         rows, weight = np.arange(len(y)), as_weights(sample_weight, len(y))
-        features = Features(
-            table, list(table.columns), self._categorical(X, table), {}, not hasattr(self, "feature_names_in_")
-        )
+        texts = Texts.of(table, list(table.columns), replace(options, text=_named(table, self.text, "text")))
+        numbered = not hasattr(self, "feature_names_in_")
+        features = Features(table, list(table.columns), self._categorical(X, table), {}, numbered, texts)
         cluster = None if groups is None else dense(column_or_1d(groups))
         data = Dataset(features=View(features, rows), y=y, position=rows, row=rows, weight=weight, cluster=cluster)
         data = data if weight is None else data[np.flatnonzero(weight)]
@@ -161,12 +171,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         names = list(table.columns)
         types = zip(names, map(str, getattr(X, "dtypes", ())), strict=False)
         found = {name for name, kind in types if kind.lower().startswith(("categor", "enum"))}
-        given = () if self.categorical is None else self.categorical
-        for column in [given] if isinstance(given, str) else given:
-            if not isinstance(column, str):
-                check_count("A column's number in categorical", column, 0, len(names) - 1)
-            found.add(table.resolve(column) if isinstance(column, str) else names[column])
-        return found
+        return found | set(_named(table, self.categorical, "categorical"))
 
     def _seed(self) -> int:
         if isinstance(self.random_state, numbers.Integral):
@@ -183,6 +188,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+def _named(table: Table, given: Any, argument: str) -> list[str]:
+    """Columns that are given by name or by number."""
+    columns = [] if given is None else [given] if isinstance(given, str | int) else list(given)
+    for number in (column for column in columns if not isinstance(column, str)):
+        check_count(f"A column's number in {argument}", number, 0, len(table.columns) - 1)
+    return [table.resolve(column) if isinstance(column, str) else list(table.columns)[column] for column in columns]
+
+
 class MixupClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Calibrated class probabilities for a table: an array, or a pandas or polars frame as it comes.
 
@@ -192,6 +205,8 @@ class MixupClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         epochs: How many epochs to run, with no early stopping. Trees get at most 20 rounds for each.
         calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
         categorical: The columns, by name or number, whose numbers are codes.
+        text: The columns, by name or number, of free text, which a frozen encoder embeds.
+        text_model: That encoder: a name on Hugging Face, or a folder. By default it is all-MiniLM-L6-v2.
         random_state: Decides the folds, the starting weights and the mixing.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
@@ -234,6 +249,8 @@ class MixupRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         epochs: How many epochs to run, with no early stopping. Trees get at most 20 rounds for each.
         calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
         categorical: The columns, by name or number, whose numbers are codes.
+        text: The columns, by name or number, of free text, which a frozen encoder embeds.
+        text_model: That encoder: a name on Hugging Face, or a folder. By default it is all-MiniLM-L6-v2.
         random_state: Decides the folds, the starting weights and the mixing.
     """
 

@@ -11,11 +11,12 @@ from calmix._errors import CalmixError, check_choice, quote_all
 from calmix._folders import Json
 from calmix._pipeline.encoder import Encoder, Input
 from calmix._pipeline.task import Task
-from calmix._predictions import FORM_TITLES, Answers, Predictions, Probabilities, TopLabels
+from calmix._predictions import FORM_TITLES, Answers, MultiLabel, Predictions, Probabilities, TopLabels
 from calmix._tables.arrays import align, as_confidence, from_arrays
+from calmix._tables.labels import align_labels, labels_from_arrays, labels_from_table
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import is_npz
-from calmix._tables.predictions import PredictionColumns, from_npz, from_table
+from calmix._tables.predictions import PredictionColumns, from_npz, from_table, npz_arguments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,8 @@ class PredictionsEncoder(Encoder):
         return Input(table, table, table.find(named) or table.find(role))
 
     def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
+        if self.form == MultiLabel.form:
+            return [align_labels(self._labels(given, columns), task.classes or [])], {}
         rows = self._predictions(given, columns, task)
         if self.form == TopLabels.form and isinstance(rows, Probabilities):
             rows = rows.top_labels()
@@ -54,12 +57,21 @@ class PredictionsEncoder(Encoder):
         return [aligned], {}
 
     def example(self, task: Task) -> Any:
-        if self.form == Probabilities.form:
+        if self.form in (Probabilities.form, MultiLabel.form):
             return np.full((1, task.outputs), 1 / task.outputs)
         return dict.fromkeys(("prediction", "confidence") if task.classes else ("mean", "std"), (1,))
 
     def dump(self) -> Json:
         return {"form": self.form, "columns": self.columns.of_predictions()}
+
+    def _labels(self, given: Input, columns: PredictionColumns) -> MultiLabel:
+        if is_npz(given.data):
+            return labels_from_arrays(npz_arguments(given.data, columns, self.columns))
+        if (table := given.table) is None:
+            return labels_from_arrays({self.inputs: given.data})
+        return labels_from_table(
+            table, columns.or_else(self.columns, lambda name: bool(table.find(name))), given.labelled
+        )
 
     def _predictions(self, given: Input, columns: PredictionColumns, task: Task) -> Predictions:
         columns, answers = replace(columns, positive=None), self.form == Answers.form

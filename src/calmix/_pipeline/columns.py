@@ -13,7 +13,7 @@ from calmix._errors import CalmixError, check_fraction, option, quote, quote_all
 from calmix._folders import Json, finite
 from calmix._pipeline.encoder import Input
 from calmix._pipeline.postprocessor import PostProcessor
-from calmix._predictions import Gaussians, Predictions, Probabilities, TopLabels
+from calmix._predictions import Gaussians, MultiLabel, Predictions, Probabilities, TopLabels
 from calmix._tables.predictions import is_prediction_column
 from calmix._tables.text import find_positive, no_and_yes
 from calmix.calibrators._conformal import conformal_sets
@@ -72,6 +72,8 @@ def decide(
     """The predictions at the prevalence that was asked for; the columns that they gain; and a summary of those."""
     columns: dict[str, Array] = {}
     summary: Json = {}
+    if isinstance(rows, MultiLabel):
+        return rows, _decide_labels(rows, asked), summary
     shifted = rows
     if needs := [name for name in ("prevalence", "threshold", "costs", "positive") if getattr(asked, name) is not None]:
         rows = _scored(rows, needs[0])
@@ -92,6 +94,15 @@ def decide(
         sets, summary["conformal"] = _sets(_held_out(post, "level"), rows, shifted, asked.level, asked.per_class)
         columns |= sets
     return shifted, columns, summary
+
+
+def _decide_labels(rows: MultiLabel, asked: DecisionOptions) -> dict[str, Array]:
+    for name in ("error_rate", "level", "prevalence", "positive"):
+        if getattr(asked, name) is not None:
+            raise CalmixError(f"{option(name)} needs one class a row, and this run has several labels. Leave it out.")
+    if not (threshold := asked.risk_threshold()):
+        return {}
+    return {f"decision_{name}": reaches(rows.probs[:, k], threshold) for k, name in enumerate(rows.classes)}
 
 
 def _scored(rows: Predictions, asked: str) -> Probabilities:

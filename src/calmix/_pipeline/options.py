@@ -30,6 +30,8 @@ class TrainOptions:
     task: str | None = None
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    text: Sequence[str] = ()
+    text_model: PathLike | None = None
     group: Sequence[str] = ()
     positive: Any = None
     weight: str | None = None

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, check_choice, check_count, option, plural, suppress_warnings
+from calmix._errors import CalmixError, check_choice, check_count, option, plural, quote, suppress_warnings
 from calmix._folders import Json, Tensors, prefixed, under
 from calmix._pipeline.outliers import Network, OutlierDetector
 from calmix._pipeline.task import Regression, Task, make_task
-from calmix._predictions import LEVEL, Gaussians, Predictions, Probabilities, effective_rows
+from calmix._predictions import LEVEL, Gaussians, MultiLabel, Predictions, Probabilities, effective_rows
 from calmix._splits import assign_folds
-from calmix.calibrators import Auto, Calibrator, Conformal, Identity, Temperature, VarianceScaling
+from calmix.calibrators import Auto, Calibrator, Conformal, Identity, PerLabel, Temperature, VarianceScaling
 from calmix.calibrators._auto import FOLDS
 from calmix.calibrators._base import check_takes_weights, dump, is_built_in, smoothed
 from calmix.calibrators._names import CALIBRATORS, restore
@@ -29,10 +29,12 @@ class PostProcessor:
     std_power: float = 1.0
     rows: int = 0  # behind a trained model: so many cannot show a certainty, so its probabilities stay off 0 and 1
 
-    def calibrate(self, raw: Predictions) -> Predictions:
+    def calibrate(self, raw: Any) -> Any:
         """With top labels alone, the calibrator has two classes: wrong, and right."""
         if isinstance(self.calibrator, Conformal):
             raise CalmixError("This run holds a Conformal, which changes no score. Use calmix.calibrators.load.")
+        if isinstance(raw, MultiLabel):
+            return replace(raw, probs=self.calibrator.predict_proba(raw.scores(self.calibrator.inputs)), logits=None)
         raw = self.task.flatten_std(raw, self.std_power)
         if isinstance(raw, Gaussians):
             mean = raw.mean.clip(*self.thresholds.bounds) if self.thresholds and self.rows else raw.mean
@@ -52,6 +54,14 @@ class PostProcessor:
 
     def describe(self) -> tuple[str, Json]:
         """The calibrator in words; and for JSON, with its one number if it has one."""
+        if isinstance(self.calibrator, PerLabel):
+            parts = [replace(self, calibrator=one).describe() for one in self.calibrator.calibrators_]
+            names = self.task.classes or []
+            text = "; ".join(f"{quote(name)}: {words}" for name, (words, _) in zip(names, parts, strict=True))
+            return text, {
+                "name": PerLabel.name,
+                "labels": {name: one for name, (_, one) in zip(names, parts, strict=True)},
+            }
         chosen = self.calibrator.calibrator_ if isinstance(self.calibrator, Auto) else self.calibrator
         keys = ("temperature", "scale") if is_built_in(chosen) else ()
         summary = {"name": calibrator_name(chosen)} | {
@@ -111,7 +121,8 @@ def fit_postprocessor(
         fitted = _fit_calibrator(calibrator, task.flatten_std(held_out, power), keep=False)
         post = PostProcessor(task, fitted, None, OutlierDetector.fit(network), power, rows)
         calibrated = post.calibrate(held_out)
-    return replace(post, thresholds=Thresholds.fit(calibrated, bounds=bounds)), calibrated
+    thresholds = None if isinstance(calibrated, MultiLabel) else Thresholds.fit(calibrated, bounds=bounds)
+    return replace(post, thresholds=thresholds), calibrated
 
 
 def calibrator_name(calibrator: Any) -> str:
@@ -141,7 +152,7 @@ def _scores(rows: Any, inputs: str) -> Array:
 
 def _fit_calibrator(given: Any, rows: Predictions, keep: bool = True) -> Any:
     """`given` is a name, or a calibrator that is copied. Only its public methods are called."""
-    inputs = rows.inputs if isinstance(rows, Probabilities) else "probs"
+    inputs = getattr(rows, "inputs", "probs")
     if not isinstance(given, str):
         calibrator = copy.deepcopy(given)
     elif isinstance(rows, Gaussians):
@@ -150,6 +161,8 @@ def _fit_calibrator(given: Any, rows: Predictions, keep: bool = True) -> Any:
         calibrator = Auto(inputs=inputs, keep=keep) if given == Auto.name else CALIBRATORS[given](inputs=inputs)
     extra = {"sample_weight": rows.weight, "clusters": rows.cluster if type(calibrator) is Auto else None}
     extra = {name: values for name, values in extra.items() if values is not None}
+    if isinstance(rows, MultiLabel):
+        return PerLabel(calibrator).fit(rows.scores(calibrator.inputs), np.where(rows.y < 0, np.nan, rows.y), **extra)
     if isinstance(rows, Gaussians):
         calibrator.fit(rows.mean, rows.std, rows.y, **extra)
     else:
@@ -160,7 +173,7 @@ def _fit_calibrator(given: Any, rows: Predictions, keep: bool = True) -> Any:
 
 def _cross_validate(task: Task, calibrator: Any, rows: Predictions) -> Predictions:
     """Each fold repeats the whole fit, the choice of calibrator included."""
-    key = "std" if isinstance(rows, Gaussians) else "probs" if isinstance(rows, Probabilities) else "confidence"
+    key = "std" if isinstance(rows, Gaussians) else "probs" if hasattr(rows, "probs") else "confidence"
     fold = assign_folds(len(rows), FOLDS, np.random.default_rng(1), cluster=rows.cluster)
     values: Any = np.empty(getattr(rows, key).shape)
     with suppress_warnings():

@@ -14,7 +14,7 @@ from calmix._pipeline.columns import DecisionOptions, decide, kept_columns
 from calmix._pipeline.encoder import Encoder, Input
 from calmix._pipeline.postprocessor import PostProcessor
 from calmix._pipeline.scorer import Scorer
-from calmix._predictions import Answers, Gaussians, Predictions, Probabilities
+from calmix._predictions import Answers, Gaussians, MultiLabel, Predictions, Probabilities
 from calmix._tables.options import ReadOptions, from_arguments
 from calmix._tables.predictions import PredictionColumns
 from calmix._tables.roles import UnknownLabel
@@ -51,7 +51,8 @@ class Predictor:
         return None if self.classes is None else _typed(self.classes)
 
     def predict(self, data: Any, *, return_std: bool = False) -> Any:
-        """The most probable of `classes_` for each row, or a regression's mean.
+        """The most probable of `classes_` for each row, or a regression's mean. With several labels a row, it is
+        1 for each that is at least as likely as not.
 
         Args:
             data: A file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores, and
@@ -63,6 +64,8 @@ class Predictor:
             return (predictions.mean, predictions.std) if return_std else predictions.mean
         if return_std:
             raise CalmixError("return_std is for a regression, and this run classifies. Call predict_proba.")
+        if isinstance(predictions, MultiLabel):
+            return (predictions.probs >= 0.5).astype(int)
         return _typed(predictions.classes)[predictions.prediction]
 
     def predict_proba(self, data: Any) -> Array:
@@ -75,7 +78,7 @@ class Predictor:
         predictions = self._predict(data)
         if isinstance(predictions, Gaussians):
             raise CalmixError("This run is a regression, so it has no classes. Call predict(data, return_std=True).")
-        if not isinstance(predictions, Probabilities):
+        if not isinstance(predictions, Probabilities | MultiLabel):
             raise CalmixError("This run calibrates the top label's confidence alone. Call predict_frame.")
         return predictions.probs
 

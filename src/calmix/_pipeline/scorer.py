@@ -78,7 +78,10 @@ class EnsembleScorer(Scorer):
             if self._spread:
                 rest = self._spread(np.column_stack([x, total[:, 0].astype(np.float32)]))
                 total[:, 1] = self.architecture["spread"]["power"] * total[:, 1] + rest[:, 0]
-            embedding = x if self.unit_length else results[0][1] if results else x[:, self.architecture["embedding"]]
+            if self.unit_length:
+                embedding = x[:, self.architecture.get("first_embedded", 0) :]
+            else:
+                embedding = results[0][1] if results else x[:, self.architecture["embedding"]]
             yield total, embedding.astype(np.float32)
 
 

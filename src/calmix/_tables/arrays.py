@@ -68,7 +68,7 @@ def from_arrays(arguments: Mapping[str, Any]) -> Predictions:
         predictions = _scores(y, values[0], form[0], arguments.get("classes"), positive)
     predictions, rows = with_level(predictions, ends, level, implied), len(predictions)
     weight, cluster = as_weights(arguments.get("sample_weight"), rows), as_clusters(arguments.get("clusters"), rows)
-    groups = _groups(arguments.get("groups"), rows)
+    groups = as_groups(arguments.get("groups"), rows)
     return with_positive(replace(predictions, weight=weight, cluster=cluster, group=groups), positive)
 
 
@@ -138,7 +138,7 @@ def outcomes(codes: Array, levels: list[str], name: str) -> Array:
     return known
 
 
-def _groups(groups: Any, rows: int) -> Groups | None:
+def as_groups(groups: Any, rows: int) -> Groups | None:
     if groups is None:
         return None
     if isinstance(groups, Mapping) or hasattr(groups, "columns"):

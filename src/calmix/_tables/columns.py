@@ -3,6 +3,7 @@
 `read` turns a whole column's cells into values, and `encode` turns any part of those into a network's features.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self, TypeAlias
 
@@ -166,5 +167,36 @@ class TargetEncoding:
         out[:] = values
 
 
-Column: TypeAlias = Number | Category | TargetEncoding
-KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Date, Category, TargetEncoding)}
+Embed: TypeAlias = Callable[[Sequence[str]], tuple[Array, Array]]  # the embeddings, and which texts had to be cut
+
+
+@dataclass(frozen=True)
+class Text:
+    """A frozen encoder's embedding, standardised. A missing text is an empty one."""
+
+    kind: ClassVar[str] = "text"
+    name: str
+    mean: list[float]
+    std: list[float]
+    embed: Embed
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+    def read(self, table: Table, column: str) -> Array:
+        codes, texts = table.text(column)
+        embeddings, cut = (values[codes] for values in self.embed([*texts, *[""] * bool(codes.min() < 0)]))
+        if cut.any():
+            warn(
+                f"Column {quote(column)} has {plural(int(cut.sum()), 'text')} longer than the encoder takes, first in "
+                f"{table.place(int(cut.argmax()))}. Only the beginning of each is read."
+            )
+        return (embeddings - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
+
+    def encode(self, values: Array, out: Array) -> None:
+        out[:] = values
+
+
+Column: TypeAlias = Number | Category | TargetEncoding | Text
+KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Date, Category, TargetEncoding, Text)}

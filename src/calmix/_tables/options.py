@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from calmix._errors import CalmixError, check_choice, check_count, option, quote
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
-_REPEATABLE = ("na", "drop", "categorical", "group")
+_REPEATABLE = ("na", "drop", "categorical", "group", "text")
 T = TypeVar("T")
 
 

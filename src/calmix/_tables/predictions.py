@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from calmix._arrays import Array, as_clusters, as_logits, as_std
 from calmix._errors import CalmixError, option, quote, quote_all, quote_path, warn
 from calmix._folders import PathLike
-from calmix._predictions import Answers, Gaussians, Predictions, Probabilities
+from calmix._predictions import Answers, Gaussians, MultiLabel, Predictions, Probabilities
 from calmix._tables.arrays import (
     ANSWERS,
     FORMS,
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from calmix._tables.table import Table
 
 _PREFIXES = {"probs": "p_", "logits": "logit_"}
+LABEL_PREFIX = "label_"
+R = TypeVar("R", bound=Predictions | MultiLabel)
 _SCORE_ROLES = ("logits", "probs", "prediction", "confidence", "mean", "std")
 
 
@@ -82,6 +84,8 @@ def read_predictions(path: PathLike, arguments: Mapping[str, Any]) -> Prediction
     from calmix._tables.read import read_table
 
     table = read_table(path, options)
+    if not roles.label and not table.find("label") and _has_several_labels(table):
+        raise CalmixError(f"{table.source} has a column of truths for each label. Pass {option('multilabel', True)}.")
     predictions = from_table(table, roles, level=arguments.get("level"))
     if isinstance(predictions, Gaussians) and "level" in arguments and predictions.low is None and _has_ends(table):
         warn(f"The columns 'low' and 'high' are not judged. To judge them, give their level with {option('level')}.")
@@ -117,6 +121,22 @@ def from_npz(
     answers: bool = False,
     level: float | None = None,
 ) -> Predictions:
+    arguments = npz_arguments(path, roles, earlier, answers, level)
+    if answers and "correct" not in arguments:
+        return Answers.of(None, as_confidence(arguments["confidence"]))
+    if classes and "y" in arguments and arguments["y"].dtype.kind in "US":
+        arguments.setdefault("classes", np.array(classes))
+    return from_arrays(arguments)
+
+
+def npz_arguments(
+    path: PathLike,
+    roles: PredictionColumns,
+    earlier: PredictionColumns | None = None,
+    answers: bool = False,
+    level: float | None = None,
+) -> dict[str, Any]:
+    """The file's arrays, under the names of `calmix.audit`'s arguments."""
     source = quote_path(path)
     with opened_npz(path) as stored:
         roles = roles.or_else(earlier or PredictionColumns(), stored.__contains__)
@@ -131,15 +151,13 @@ def from_npz(
             )
         names = {role: getattr(roles, role, None) or role for role in wanted}
         if answers and not roles.correct and "correct" not in stored:
-            return Answers.of(None, as_confidence(_stored(stored, names["confidence"], source)))
+            return {"confidence": _stored(stored, names["confidence"], source)}
         others = {"y": roles.label, "sample_weight": roles.weight, "clusters": roles.cluster}
         optional = {"y": "labels" if "labels" in stored else "label", "classes": "classes"}
         names = {role: name for role, name in optional.items() if name in stored} | names
         arrays = {role: _stored(stored, name, source) for role, name in (*names.items(), *others.items()) if name}
         groups = {name: _stored(stored, name, source) for name in roles.group}
-    if classes and "y" in arrays and arrays["y"].dtype.kind in "US":
-        arrays.setdefault("classes", np.array(classes))
-    return from_arrays(arrays | {"groups": groups, "positive": roles.positive, "level": level})
+    return arrays | {"groups": groups, "positive": roles.positive, "level": level}
 
 
 def _stored(stored: Mapping[str, Array], name: str, source: str) -> Array:
@@ -186,11 +204,11 @@ def from_table(
     label = table.resolve(roles.label, "label column") if roles.label else table.find("label")
     predictions: Predictions
     with table.locate_errors():
-        low, high = (_complete(table, table.resolve(end), infinite=True) if given else None for end in ("low", "high"))
+        low, high = (complete(table, table.resolve(end), infinite=True) if given else None for end in ("low", "high"))
         ends = read_ends(low, high, level)
         if implied or form is None:
             name = table.resolve(roles.mean) if roles.mean else table.find("mean")
-            normal: Any = implied_normal(ends, level, _complete(table, name) if name else None)
+            normal: Any = implied_normal(ends, level, complete(table, name) if name else None)
             predictions = Gaussians(y=table.numbers(label) if label else None, **normal)
         elif form[0] in _PREFIXES:
             predictions = _scores(table, form[0], roles, label, classes)
@@ -198,24 +216,33 @@ def from_table(
             predictions = _answers(table, roles)
         else:
             first, second = (table.resolve(getattr(roles, role) or role) for role in form)
-            spread = _complete(table, second)
+            spread = complete(table, second)
             if form[0] == "mean":
                 truth = table.numbers(label) if label else None
-                predictions = Gaussians(y=truth, mean=_complete(table, first), std=as_std(spread))
+                predictions = Gaussians(y=truth, mean=complete(table, first), std=as_std(spread))
             else:
                 confidence, predicted = as_confidence(spread), table.text(first, missing=[""])
                 _require_present(table, first, predicted.codes < 0)
                 known = [""] if set(predicted.levels) - set(table.text(first).levels) else None
                 predictions = top_labels(table.text(label, known) if label else None, predicted, confidence)
+    return with_positive(with_roles(with_level(predictions, ends, level, implied), table, roles), roles.positive)
+
+
+def with_roles(rows: R, table: "Table", roles: PredictionColumns) -> R:
+    """With the weights, clusters and groups that `roles` name, and the lines."""
     from calmix._tables.roles import read_clusters, read_groups, read_weights
 
-    predictions, labelled = with_level(predictions, ends, level, implied), predictions.is_labelled()
-    weight = read_weights(table, roles.weight, labelled) if roles.weight and labelled.any() else None
-    cluster = (
-        as_clusters(read_clusters(table, roles.cluster, labelled, "cluster"), len(table)) if roles.cluster else None
-    )
-    rest = {"weight": weight, "cluster": cluster, "group": read_groups(table, roles.group), "line": table.positions}
-    return with_positive(replace(predictions, **rest), roles.positive)  # type: ignore[arg-type]
+    labelled, rest = rows.is_labelled(), dict[str, Any](group=read_groups(table, roles.group), line=table.positions)
+    if roles.weight and labelled.any():
+        rest["weight"] = read_weights(table, roles.weight, labelled)
+    if roles.cluster:
+        rest["cluster"] = as_clusters(read_clusters(table, roles.cluster, labelled, "cluster"), len(table))
+    return replace(rows, **rest)
+
+
+def _has_several_labels(table: "Table") -> bool:
+    names = (name.partition("_")[2] for inputs in _PREFIXES for name in prefixed(table, inputs))
+    return any(table.find(LABEL_PREFIX + name) for name in names)
 
 
 def _has_ends(table: "Table") -> bool:
@@ -228,20 +255,20 @@ def _answers(table: "Table", roles: PredictionColumns) -> Answers:
             f"Name the column of confidences with {option('confidence')}. {table.source} has "
             f"{quote_all(table.columns, 30)}."
         )
-    confidence = as_confidence(_complete(table, table.resolve(roles.confidence or "confidence")))
+    confidence = as_confidence(complete(table, table.resolve(roles.confidence or "confidence")))
     name = table.resolve(roles.correct) if roles.correct else table.find("correct")
     return Answers.of(outcomes(*table.text(name), f"Column {quote(name)}") if name else None, confidence)
 
 
 def _forms_in(table: "Table", roles: PredictionColumns) -> list[tuple[str, ...]]:
     """A lone column such as p_value counts only when no other scores do."""
-    counts: dict[tuple[str, ...], int] = {(inputs,): len(_prefixed(table, inputs)) for inputs in _PREFIXES}
+    counts: dict[tuple[str, ...], int] = {(inputs,): len(prefixed(table, inputs)) for inputs in _PREFIXES}
     pairs = [form for form in FORMS[2:] if all(table.find(getattr(roles, role) or role) for role in form)]
     plain = [form for form in FORMS[:-1] if counts.get(form, 0) > 1 or form in pairs]
     return (plain or [form for form, count in counts.items() if count]) + [ANSWERS] * (ANSWERS in pairs)
 
 
-def _prefixed(table: "Table", inputs: str) -> list[str]:
+def prefixed(table: "Table", inputs: str) -> list[str]:
     return [name for name in table.columns if name.lower().startswith(_PREFIXES[inputs])]
 
 
@@ -254,7 +281,7 @@ def _require_present(table: "Table", name: str, missing: Array) -> None:
         )
 
 
-def _complete(table: "Table", name: str, infinite: bool = False) -> Array:
+def complete(table: "Table", name: str, infinite: bool = False) -> Array:
     values, words = table.parse(name)
     bad = words if infinite else words | np.isinf(values)
     if bad.any():
@@ -275,7 +302,7 @@ def _scores(
     if named := getattr(roles, inputs):
         names = [table.resolve(name) for name in ([named] if table.find(named) else named.split(","))]
     else:
-        names = _prefixed(table, inputs)
+        names = prefixed(table, inputs)
     prefix = _PREFIXES[inputs]
     classes = [name[len(prefix) :] if name.lower().startswith(prefix) else name for name in names]
     if len(set(classes)) < len(classes):
@@ -289,7 +316,7 @@ def _scores(
         classes, names = map(list, zip(*sorted(zip(classes, names, strict=True), key=_by_class), strict=True))
     values = np.empty((len(table), len(names)))
     for column, name in enumerate(names):
-        values[:, column] = _complete(table, name, infinite=inputs == "logits")
+        values[:, column] = complete(table, name, infinite=inputs == "logits")
     scores = Probabilities.from_scores(as_logits(values) if inputs == "logits" else values, inputs, classes)
     y = read_class_ids(table, label, classes) if label else None
     return replace(scores, y=y, positive=1 if len(names) == 1 else None)

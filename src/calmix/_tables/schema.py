@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from calmix._arrays import Array
-from calmix._errors import CalmixError, lookup, option, quote, warn
-from calmix._tables.columns import KINDS, Category, Column, Date, Number, TargetEncoding
+from calmix._errors import CalmixError, lookup, option, quote, quote_all, warn
+from calmix._tables.columns import KINDS, Category, Column, Date, Embed, Number, TargetEncoding, Text
 from calmix._tables.dates import Dates, UnclearDates, holds_dates
 from calmix._tables.read import INDEX_COLUMN
 from calmix._tables.suspects import check_markers, check_serial_dates
@@ -19,6 +19,7 @@ from calmix._tables.text import warn_of_lookalikes
 MAX_FEATURES = 25_000
 _MAX_LEVELS, _MAX_AVERAGED_LEVELS = 100, 100_000
 _MIN_LEVEL_ROWS, _COMMON_LEVEL_ROWS = 3, 50
+_FREE_TEXT, _SENTENCE_WORDS = "free text", 3
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx)_*$)|[a-z](Id|ID)$")
 
 
@@ -30,17 +31,36 @@ class Schema:
 
     @classmethod
     def fit(
-        cls, table: Table, names: Sequence[str], training: Array, targets: Array, categorical: Collection[str] = ()
+        cls,
+        table: Table,
+        names: Sequence[str],
+        training: Array,
+        targets: Array,
+        categorical: Collection[str] = (),
+        texts: Sequence[Text] = (),
     ) -> Self:
-        """Learn from the `training` rows and their standardised `targets`. Other rows only show how to read cells."""
+        """Learn from the `training` rows and their standardised `targets`. Other rows only show how to read cells.
+
+        The columns of `texts` are fitted already, and come last.
+        """
         columns: list[Column] = []
         left_out = {}
-        for name in sorted(names, key=lambda name: (name.casefold(), name)):  # the file's order changes nothing
+        for name in sorted(
+            {*names} - {text.name for text in texts}, key=lambda name: (name.casefold(), name)
+        ):  # the file's order changes nothing
             if isinstance(fitted := _fit_column(table, name, training, targets, name in categorical), str):
                 left_out[name] = fitted
             else:
                 columns += fitted
+        columns += texts
         schema = cls(columns, left_out, {}).remember_styles(table, [c.name for c in columns if c.kind == Number.kind])
+        if free := [name for name, reason in left_out.items() if reason == _FREE_TEXT]:
+            remedy = f"To learn from it, pass {option('text', free[0])}."
+            if not columns:
+                raise CalmixError(
+                    f"{table.source} has no column to learn from but the free text {quote_all(free)}. {remedy}"
+                )
+            warn(f"The free text in {quote_all(free)} is left out. {remedy}")
         if not columns:
             reasons = "".join(f" {quote(name)} is {reason}." for name, reason in list(left_out.items())[:5])
             raise CalmixError(
@@ -110,12 +130,14 @@ class Schema:
                     block[own] = TargetEncoding.of(codes[~own], targets[~own], len(column.levels))[codes[own]]
 
     def to_json(self) -> dict[str, Any]:
-        columns = [{"kind": column.kind} | vars(column) for column in self.columns]
+        columns = [
+            {"kind": column.kind} | {k: v for k, v in vars(column).items() if k != "embed"} for column in self.columns
+        ]
         return {"columns": columns, "left_out": self.left_out, "styles": self.styles}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        columns = [dict(column) for column in saved["columns"]]
+    def from_json(cls, saved: dict[str, Any], embed: Embed | None = None) -> Self:
+        columns = [column | ({"embed": embed} if column["kind"] == Text.kind else {}) for column in saved["columns"]]
         fitted = [lookup("kind of column", column.pop("kind"), KINDS)(**column) for column in columns]
         return cls(fitted, saved["left_out"], saved["styles"])
 
@@ -202,8 +224,16 @@ def _fit_category(table: Table, name: str, training: Array, targets: Array) -> l
         return "the same in every row"
     seen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     frequent = seen[counts[seen] >= _MIN_LEVEL_ROWS]
+    sentences = (
+        np.mean([len(levels[code].split()) >= _SENTENCE_WORDS or len(levels[code]) > 40 for code in seen[:1000]]) > 0.5
+    )
     if len(seen) > 10 and counts[frequent].sum() < 0.1 * counts.sum():
-        return "an id or free text: the values hardly repeat"
+        return _FREE_TEXT if sentences else "an id or free text: the values hardly repeat"
+    if sentences and len(seen) > max(10, counts.sum() / 4):
+        warn(
+            f"Column {quote(name)} looks like free text, and is read as categories. To learn from its words, pass "
+            f"{option('text', name)}."
+        )
     if len(seen) <= _MAX_LEVELS:
         warn_of_lookalikes(f"Column {quote(name)}", levels)
     if len(frequent) <= _MAX_LEVELS:

@@ -16,8 +16,9 @@ from calmix._pipeline.predictor import Predictor
 from calmix._pipeline.run import Run
 from calmix._pipeline.scorer import IdentityScorer
 from calmix._pipeline.task import make_task
-from calmix._predictions import Predictions
+from calmix._predictions import MultiLabel
 from calmix._tables.arrays import from_arrays
+from calmix._tables.labels import labels_from_arrays, read_labels
 from calmix._tables.options import from_arguments
 from calmix._tables.predictions import PredictionColumns, read_predictions
 from calmix.calibrators import Calibrator, VarianceScaling
@@ -25,6 +26,7 @@ from calmix.calibrators._auto import FOLDS, MIN_ROWS
 from calmix.calibrators._base import check_saveable
 from calmix.report import Report
 from calmix.report._groups import check_groups
+from calmix.report._labels import LabelsReport
 from calmix.report._sections import Sections
 
 
@@ -45,6 +47,7 @@ def calibrate(
     positive: object = None,
     sample_weight: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
+    multilabel: bool = False,
     overwrite: bool = False,
 ) -> Run:
     """Fit a calibrator to a model's predictions for rows that it did not train on. The report is cross-validated.
@@ -66,6 +69,7 @@ def calibrate(
             scores, or the rarer of two.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
         clusters: Any labels, (n,). Rows that share one are not independent.
+        multilabel: Whether `y` and the scores are (n, L), for labels that do not exclude each other.
         overwrite: Whether to replace a run that is already there.
 
     >>> run = calibrate([1, 1, 1, 0] * 10, [0.99] * 40, calibrator="temperature")
@@ -76,7 +80,9 @@ def calibrate(
     _check(calibrator, out, overwrite)
     with collect_warnings() as notes:
         sections = Sections(title="Calibration", notes=notes)
-        run = _calibrate(from_arrays(arguments), calibrator, PredictionColumns(), sections)
+        run = _calibrate(
+            (labels_from_arrays if multilabel else from_arrays)(arguments), calibrator, PredictionColumns(), sections
+        )
     if out is not None:
         run.save(out, overwrite=overwrite)
     return run
@@ -87,7 +93,9 @@ def calibrate_file(path: Path, out: Path, overwrite: bool, options: Mapping[str,
     _check(calibrator, out, overwrite, path)
     with collect_warnings() as notes:
         sections = Sections(title=f"Calibration of {quote(path.name)}", notes=notes)
-        run = _calibrate(read_predictions(path, options), calibrator, columns, sections)
+        run = _calibrate(
+            (read_labels if options["multilabel"] else read_predictions)(path, options), calibrator, columns, sections
+        )
     run.save(out, overwrite=overwrite)
     return run
 
@@ -99,7 +107,7 @@ def _check(calibrator: Any, out: PathLike | None, overwrite: bool, *inputs: Path
         check_writable(Path(out), overwrite, inputs)
 
 
-def _calibrate(given: Predictions, calibrator: Any, columns: PredictionColumns, sections: Sections) -> Run:
+def _calibrate(given: Any, calibrator: Any, columns: PredictionColumns, sections: Sections) -> Run:
     before = given.labelled()
     check_calibrator(calibrator, given.task, weighted=before.weight is not None)
     if len(before) < MIN_ROWS:
@@ -118,5 +126,6 @@ def _calibrate(given: Predictions, calibrator: Any, columns: PredictionColumns, 
     description, extra = {"Calibrator": text, "Checked by": checked}, {"calibrator": summary}
     sections = replace(sections, rows_are="rows, cross-validated", description=description, extra=extra)
     encoder = PredictionsEncoder(form=before.form, inputs=getattr(post.calibrator, "inputs", "probs"), columns=columns)
-    report = Report(after, uncalibrated=before, sections=sections)
+    kind: Any = LabelsReport if isinstance(after, MultiLabel) else Report
+    report = kind(after, uncalibrated=before, sections=sections)
     return Run(Predictor(encoder, IdentityScorer(), post), report, after)

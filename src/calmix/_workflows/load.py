@@ -8,7 +8,9 @@ from calmix._pipeline.postprocessor import PostProcessor
 from calmix._pipeline.predictor import Predictor
 from calmix._pipeline.scorer import IdentityScorer
 from calmix._tables.predictions import PredictionColumns
-from calmix.calibrators import Conformal
+from calmix.calibrators import Conformal, PerLabel
+
+_FORMS: dict[type, str] = {PerLabel: "labels"}
 
 
 def load(path: PathLike) -> Predictor:
@@ -25,7 +27,7 @@ def load(path: PathLike) -> Predictor:
             predictor = Predictor(*kind_of_run(model).restore(model, tensors), post)
         else:
             encoder = PredictionsEncoder(
-                form=model.get("form", "scores" if post.task.classes else "normals"),
+                form=model.get("form", _FORMS.get(type(post.calibrator), "scores" if post.task.classes else "normals")),
                 inputs=getattr(post.calibrator, "inputs", "probs"),
                 columns=PredictionColumns(**model.get("columns", {})),
             )

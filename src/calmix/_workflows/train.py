@@ -37,6 +37,8 @@ def train(
     task: str | None = None,
     drop: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
+    text: str | Sequence[str] = (),
+    text_model: PathLike | None = None,
     group: str | Sequence[str] | None = None,
     positive: object = None,
     weight: str | None = None,
@@ -60,7 +62,7 @@ def train(
     na: str | Sequence[str] = (),
     date_order: str | None = None,
 ) -> Run:
-    """Train a calibrated model on a table or on images, and report on test rows that it never saw.
+    """Train a calibrated model on a table, texts or images, and report on test rows that it never saw.
 
     Args:
         data: A table (a file name, a data frame or a dict of columns), a folder with a folder of images for each class,
@@ -76,6 +78,8 @@ def train(
         task: "classification" or "regression", where the target does not make it plain.
         drop: Columns not to learn from.
         categorical: Columns whose numbers are codes.
+        text: Columns of free text, which a frozen encoder embeds.
+        text_model: That encoder: a name on Hugging Face, or a folder. By default it is all-MiniLM-L6-v2.
         group: One or more columns by which the report breaks its results down.
         positive: The class whose risk the report judges and `predict` decides on. With two classes, it is the rarer.
         weight: The column of sampling weights.

@@ -52,6 +52,8 @@ def tune(
     task: str | None = None,
     drop: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
+    text: str | Sequence[str] = (),
+    text_model: PathLike | None = None,
     weight: str | None = None,
     split_by: str | None = None,
     time: str | None = None,
@@ -85,6 +87,8 @@ def tune(
         task: "classification" or "regression", where the target does not make it plain.
         drop: Columns not to learn from.
         categorical: Columns whose numbers are codes.
+        text: Columns of free text, which a frozen encoder embeds.
+        text_model: That encoder: a name on Hugging Face, or a folder. By default it is all-MiniLM-L6-v2.
         weight: The column of sampling weights.
         split_by: A column whose equal values mark a cluster, such as one patient's rows. A cluster is never split.
         time: A column by which to order the rows: later ones calibrate, and the latest test.

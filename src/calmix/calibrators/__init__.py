@@ -13,6 +13,7 @@ from calmix.calibrators._conformal import Conformal
 from calmix.calibrators._isotonic import Isotonic
 from calmix.calibrators._logistic import Platt, Quadratic
 from calmix.calibrators._names import load
+from calmix.calibrators._per_label import PerLabel
 from calmix.calibrators._prior import PriorShift
 from calmix.calibrators._structured import StructuredMatrix, StructuredVector
 from calmix.calibrators._temperature import Temperature, VarianceScaling
@@ -23,6 +24,7 @@ __all__ = [
     "Conformal",
     "Identity",
     "Isotonic",
+    "PerLabel",
     "Platt",
     "PriorShift",
     "Quadratic",

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike, as_clusters, as_labels, as_weights, log, softmax
+from calmix._dense import IGNORED
 from calmix._errors import check_count, suppress_warnings, warn
 from calmix._rows import Rows
 from calmix._splits import assign_folds
@@ -59,7 +60,14 @@ class Auto(Calibrator):
         return [*candidates, StructuredVector, *[StructuredMatrix] * (classes <= _MAX_MATRIX_CLASSES)]
 
     def fit(
-        self, scores: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike = None, clusters: ArrayLike = None
+        self,
+        scores: ArrayLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike = None,
+        clusters: ArrayLike = None,
+        ignore_index: int = IGNORED,
+        class_dim: int = 1,
     ) -> Self:
         """Choose and fit on rows that the model did not train on, and return the calibrator.
 
@@ -68,9 +76,14 @@ class Auto(Calibrator):
             y: The class ids, (n,).
             sample_weight: Sampling weights, (n,). Their scale means nothing.
             clusters: Any labels, (n,). Rows that share one are not independent.
+            ignore_index: The class id of the rows or positions to leave out.
+            class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
         """
+        y, scores, sample_weight, clusters = self._positions(
+            scores, y, sample_weight, clusters, ignore_index, class_dim
+        )
         if clusters is None:
-            return super().fit(scores, y, sample_weight=sample_weight)
+            return super().fit(scores, y, sample_weight=sample_weight, ignore_index=ignore_index, class_dim=class_dim)
         logits = self._logits(scores)
         self._fit(
             logits,

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, as_labels, as_logits, as_probabilities, as_weights, log, softmax
+from calmix._arrays import Array, ArrayLike, as_array, as_labels, as_logits, as_probabilities, as_weights, log, softmax
+from calmix._dense import IGNORED, Positions, classes_last, is_dense, positions
 from calmix._errors import CalmixError, check_choice, quote_all, warn
 from calmix._folders import Json, PathLike, Tensors, prefixed, write_run
 from calmix._rows import kish
@@ -60,10 +61,15 @@ def check_saveable(calibrator: object) -> None:
         )
 
 
+def _unfitted(calibrator: Saveable) -> Json:
+    settings = {field.name: getattr(calibrator, field.name) for field in fields(calibrator)}
+    settings = {key: _unfitted(value) if isinstance(value, Saveable) else value for key, value in settings.items()}
+    return {"name": calibrator.name, "settings": settings}
+
+
 def dump(calibrator: Saveable) -> tuple[Json, Tensors]:
     check_saveable(calibrator)
-    settings = {field.name: getattr(calibrator, field.name) for field in fields(calibrator)}
-    described: Json = {"name": calibrator.name, "settings": settings, "fitted": {}, "parts": {}}
+    described: Json = _unfitted(calibrator) | {"fitted": {}, "parts": {}}
     tensors: Tensors = {}
     for key, value in _learned(calibrator).items():
         if isinstance(value, np.ndarray):
@@ -71,6 +77,10 @@ def dump(calibrator: Saveable) -> tuple[Json, Tensors]:
         elif isinstance(value, Saveable):
             described["parts"][key], inner = dump(value)
             tensors |= prefixed(key, inner)
+        elif isinstance(value, tuple) and all(isinstance(part, Saveable) for part in value):
+            described["parts"][key], inners = zip(*map(dump, value), strict=True)
+            for number, inner in enumerate(inners):
+                tensors |= prefixed(f"{key}.{number}", inner)
         else:
             described["fitted"][key] = value
     return described, tensors
@@ -92,14 +102,25 @@ class Calibrator(Saveable, ABC):
     def __post_init__(self) -> None:
         check_choice("kind of inputs", self.inputs, ("probs", "logits"))
 
-    def fit(self, scores: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        scores: ArrayLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        ignore_index: int = IGNORED,
+        class_dim: int = 1,
+    ) -> Self:
         """Fit on rows that the model did not train on, and return the calibrator.
 
         Args:
             scores: Probabilities or logits, as `inputs` says: (n, K), or (n,) for class 1.
             y: The class ids, (n,).
             sample_weight: Sampling weights, (n,). Their scale means nothing.
+            ignore_index: The class id of the rows or positions to leave out.
+            class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
         """
+        y, scores, sample_weight, _ = self._positions(scores, y, sample_weight, None, ignore_index, class_dim)
         logits = self._logits(scores)
         labels, weight = as_labels(y, *logits.shape), as_weights(sample_weight, len(logits))
         if sample_weight is not None:
@@ -118,13 +139,26 @@ class Calibrator(Saveable, ABC):
         self.n_classes_ = logits.shape[1]
         return self
 
-    def predict_proba(self, scores: ArrayLike) -> Array:
-        """Calibrated probabilities, float64 of shape (n, K).
+    def _positions(
+        self, scores: ArrayLike, y: ArrayLike, weight: ArrayLike, clusters: ArrayLike, ignore_index: int, class_dim: int
+    ) -> Positions:
+        found = positions(y, scores, weight, clusters, ignore_index, class_dim)
+        if class_dim != getattr(self, "class_dim_", 1):
+            self.class_dim_ = class_dim
+        return found
+
+    def predict_proba(self, scores: ArrayLike, *, class_dim: int | None = None) -> Array:
+        """Calibrated probabilities, float64 of shape (n, K), or in the layout of dense scores.
 
         Args:
-            scores: Probabilities or logits, as `inputs` says: (n, K), or (n,) for class 1.
+            scores: Probabilities or logits, as `inputs` says: (n, K), or (n,) for class 1; or dense, (B, K, ...).
+            class_dim: The axis of dense scores that has the classes, if it is not as in `fit`.
         """
         self._check_fitted()
+        if is_dense(scores, "scores"):
+            table = classes_last(as_array(scores, "scores"), axis := class_dim or getattr(self, "class_dim_", 1))
+            probs = self.predict_proba(table.reshape(-1, table.shape[-1]))
+            return np.moveaxis(probs.reshape(*table.shape[:-1], -1), -1, axis)
         logits = self._logits(scores)
         if logits.shape[1] != self.n_classes_:
             raise CalmixError(

@@ -9,6 +9,7 @@ from calmix.calibrators._base import Calibrator, Identity, Saveable
 from calmix.calibrators._conformal import Conformal
 from calmix.calibrators._isotonic import Isotonic
 from calmix.calibrators._logistic import Platt, Quadratic
+from calmix.calibrators._per_label import PerLabel
 from calmix.calibrators._prior import PriorShift
 from calmix.calibrators._structured import StructuredMatrix, StructuredVector
 from calmix.calibrators._temperature import Temperature, VarianceScaling
@@ -18,16 +19,23 @@ CALIBRATORS: dict[str, type[Calibrator]] = {
     for kind in (Auto, Identity, Temperature, Platt, Quadratic, Isotonic, StructuredVector, StructuredMatrix)
 }
 _SAVED: dict[str, type[Saveable]] = {**CALIBRATORS, VarianceScaling.name: VarianceScaling, Conformal.name: Conformal}
-_SAVED[PriorShift.name] = PriorShift
+_SAVED |= {PriorShift.name: PriorShift, PerLabel.name: PerLabel}
 
 
-def restore(described: dict[str, Any], tensors: Tensors) -> Any:
+def restore(described: dict[str, Any] | list[Any], tensors: Tensors) -> Any:
     """The inverse of `dump`."""
-    fitted = lookup("calibrator", described["name"], _SAVED)(**described["settings"])
+    if isinstance(described, list):
+        return tuple(restore(part, under(str(number), tensors)) for number, part in enumerate(described))
+    fitted = _unfitted(described)
     learned = described["fitted"] | {key: tensor for key, tensor in tensors.items() if "." not in key}
     learned |= {key: restore(part, under(key, tensors)) for key, part in described["parts"].items()}
     vars(fitted).update({key: value for key, value in learned.items() if key.endswith("_")})
     return fitted
+
+
+def _unfitted(described: dict[str, Any]) -> Any:
+    settings = {key: _unfitted(one) if isinstance(one, dict) else one for key, one in described["settings"].items()}
+    return lookup("calibrator", described["name"], _SAVED)(**settings)
 
 
 def load(path: PathLike) -> Any:

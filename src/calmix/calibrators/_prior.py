@@ -42,13 +42,15 @@ class PriorShift(Calibrator):
             )
         self.prior = shares.tolist()
 
-    def _shares(self) -> Array:
+    @property
+    def shares(self) -> Array:
+        """The new prior, (K,)."""
         return np.array([1 - self.prior, self.prior] if isinstance(self.prior, float) else self.prior)
 
     def _fit(self, logits: Array, y: Array, weight: Array | None = None) -> None:
         counts = np.bincount(y, weight, logits.shape[1])
-        if len(self._shares()) != len(counts):
-            raise CalmixError(f"prior is for {len(self._shares())} classes, and the scores have {len(counts)}.")
+        if len(self.shares) != len(counts):
+            raise CalmixError(f"prior is for {len(self.shares)} classes, and the scores have {len(counts)}.")
         if not counts.all():
             raise CalmixError(
                 f"y has no row of class {counts.argmin()}, so its old prior is unknown. Give every class."
@@ -56,7 +58,7 @@ class PriorShift(Calibrator):
         self.old_prior_ = counts / counts.sum()
 
     def _predict(self, logits: Array) -> Array:
-        return shift_prior(logits, self.old_prior_, self._shares())
+        return shift_prior(logits, self.old_prior_, self.shares)
 
 
 def shift_prior(logits: Array, old: Array, new: Array) -> Array:

@@ -28,6 +28,8 @@ TRAINING = {
     "task": (*_TEXT, "NAME", "classification or regression, if not plain."),
     "drop": (*_TEXTS, "COL", "A column not to learn from. Repeatable."),
     "categorical": (*_TEXTS, "COL", "A column whose numbers are codes. Repeatable."),
+    "text": (*_TEXTS, "COL", "A column of free text, to embed with a frozen encoder. Repeatable."),
+    "text_model": (*_TEXT, "NAME", "That encoder: a name on Hugging Face, or a folder."),
     "test": (Path | None, None, "DATA", "Test on these rows, not on a fifth of DATA."),
     "split_by": (*_TEXT, "COL", "Keep the rows that share a value here, such as a patient's, together."),
     "time": (*_TEXT, "COL", "Split in this column's order; test on the latest."),
@@ -56,6 +58,7 @@ READING = {
 }
 _OTHERS = {
     "correct": (*_TEXT, "COL", "The column that says whether each answer was right, beside --confidence."),
+    "multilabel": (bool, False, None, "Several labels may apply to a row: columns label_<name> and p_<name>."),
     "positive": (*_TEXT, "CLASS", "The class that is the event, whose risk is judged and acted on."),
     "group": (*_TEXTS, "COL", "Judge each group in this column too. Repeatable."),
     "weight": (*_TEXT, "COL", "The column of sampling weights."),
@@ -73,7 +76,8 @@ def takes(*names: str) -> Callable[[F], F]:
         parameters = list(inspect.signature(command).parameters.values())[:-1]
         for name in names:
             kind, default, placeholder, text = (TRAINING | PREDICTIONS | READING | _OTHERS)[name]
-            typed = Annotated[kind, Option(metavar=placeholder, help=text)]  # type: ignore[valid-type]
+            flags = [f"--{name}"] * (kind is bool)
+            typed = Annotated[kind, Option(*flags, metavar=placeholder, help=text)]  # type: ignore[valid-type]
             parameters.append(
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=typed)
             )

@@ -7,6 +7,7 @@ from calmix.metrics._table import RISK_METRICS
 from calmix.report._baseline import baseline_rows
 from calmix.report._format import cell, count, figure, sample_size
 from calmix.report._groups import group_titles
+from calmix.report._labels import outcome
 from calmix.report._verdict import further_findings
 
 _FINDINGS = 10
@@ -20,6 +21,9 @@ def say_report(summary: Json, rows_are: str) -> None:
         for finding in further[:_FINDINGS]:
             within = not finding["material"] and finding["kind"] != "no_skill"
             say_wrapped(finding["text"] + " Within the tolerances." * within, "- ")
+    if "labels" in summary:
+        _say_labels(summary["labels"])
+        return
     if risk := summary.get("risk"):
         seen = f"{quote(risk['positive'])}: {count(risk['events'])} seen, {count(risk['expected'])} expected"
         say_metrics(seen, _columns(summary.get("uncalibrated_risk"), risk), metrics=RISK_METRICS)
@@ -56,6 +60,16 @@ def say_report(summary: Json, rows_are: str) -> None:
         )
         say_table(["", "Baseline", "Model", "Difference (95% interval)", ""], lines)
         say_wrapped(baseline["text"])
+
+
+def _say_labels(labels: list[Json]) -> None:
+    keys = "events", "expected", "observed_expected", "calibration_slope", "auroc"
+    lines = ([one["label"], *(with_interval(cell(one["risk"][key])) for key in keys), outcome(one)] for one in labels)
+    say_table(["Label, worst first", "Seen", "Expected", "O:E", "Slope", "AUROC", ""], lines)
+    for one in labels:
+        if one["risk"]["thresholds"] or "baseline" in one:
+            say("", f"{quote(one['label'])}: {one.get('baseline', {}).get('text', '')}")
+            _say_thresholds(one["risk"]["thresholds"])
 
 
 def _columns(before: Json | None, after: Json) -> Json:

@@ -10,7 +10,7 @@ from calmix.cli._options import PREDICTIONS, READING, Json, takes
 from calmix.cli._terminal import say, say_json
 
 
-@takes("positive", "group", "weight", "cluster", *PREDICTIONS, "correct", *READING)
+@takes("positive", "group", "weight", "cluster", *PREDICTIONS, "correct", "multilabel", *READING)
 def audit(
     predictions: Annotated[Path, Argument(help="A table or an .npz file of predictions, with their labels.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Write report.html and metrics.json here.")] = None,
@@ -36,7 +36,7 @@ def audit(
     """Judge any model's confidence from its predictions."""
     from calmix._folders import REPORT, check_replaceable_report
     from calmix.cli._summary import say_report
-    from calmix.report._report import audit_file
+    from calmix.report._audit import audit_file
     from calmix.report._result import write_result
 
     if max_ece is not None and not 0 <= max_ece <= 1:
@@ -57,7 +57,10 @@ def audit(
     material = next((one["text"] for one in summary["verdict"]["findings"] if one["material"]), None)
     if fail_if_miscalibrated and material:
         failures.append(f"the model has a material fault. {material}")
-    if max_ece is not None and (low := summary["metrics"]["ece"]["low"]) > max_ece:
+    if (
+        max_ece is not None
+        and (low := max(one["metrics"]["ece"]["low"] for one in summary.get("labels", [summary]))) > max_ece
+    ):
         failures.append(f"the ECE is at least {low:.4g}, which is above --max-ece {max_ece:g}.")
     if max_ece is not None and material and not failures:
         warn(

@@ -8,7 +8,7 @@ from calmix.cli._options import PREDICTIONS, READING, Json, Overwrite, takes
 from calmix.cli._terminal import say, say_json
 
 
-@takes("calibrator", "positive", "group", "weight", "cluster", *PREDICTIONS, "correct", *READING)
+@takes("calibrator", "positive", "group", "weight", "cluster", *PREDICTIONS, "correct", "multilabel", *READING)
 def calibrate(
     predictions: Annotated[Path, Argument(help="Labelled predictions for rows that the model did not train on.")],
     out: Annotated[Path, Option(metavar="RUN", help="The folder to save the calibrator and its report in.")],

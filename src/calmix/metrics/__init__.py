@@ -1,6 +1,7 @@
 """Measures of accuracy and calibration, with intervals. Nothing here imports torch.
 
-Classification metrics take `(y, probs)`: class ids (n,), and probabilities (n, K), or (n,) for class 1.
+Classification metrics take `(y, probs)`: class ids (n,), and probabilities (n, K), or (n,) for class 1. They also
+take dense ids (B, ...) with probabilities (B, K, ...), as for a mask.
 Regression metrics take `(y, mean, std)`, each (n,); `rmse` and `mape` need no `std`.
 All accept NumPy, torch, pandas and lists, take `sample_weight=`, sum in float64 and return fractions.
 """

@@ -4,7 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from calmix._arrays import ArrayLike, as_vector
+from calmix._arrays import ArrayLike, as_logits, as_vector, softmax
+from calmix._dense import IGNORED, NoLabels, positions
 from calmix._errors import CalmixError
 from calmix._predictions import Probabilities
 from calmix.metrics._binned import Bins, check_bins
@@ -22,30 +23,60 @@ class Accumulator:
     Args:
         bins: How many bins to use.
         positive: A class's position, to judge its probability in place of the top label's.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> Accumulator().update([1], [0.75]).update([0], [0.75]).compute()["ece"]
     0.25
     """
 
-    def __init__(self, *, bins: int = 15, positive: int | None = None) -> None:
+    ignore_index, class_dim = IGNORED, 1  # for one that an earlier release pickled
+
+    def __init__(
+        self, *, bins: int = 15, positive: int | None = None, ignore_index: int = IGNORED, class_dim: int = 1
+    ) -> None:
         check_bins(bins)
-        self.bins, self.positive = bins, positive
+        self.bins, self.positive, self.ignore_index, self.class_dim = bins, positive, ignore_index, class_dim
+        self.reset()
+
+    def reset(self) -> Self:
+        """Forget all rows, and keep the settings."""
         self._classes: int | None = None
         self._sums = np.zeros(len(_ROW_MEANS))
-        self._count, self._gap = np.zeros(bins), np.zeros(bins)
+        self._count, self._gap = np.zeros(self.bins), np.zeros(self.bins)
+        return self
 
-    def update(self, y: ArrayLike, probs: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Self:
+    def update(
+        self,
+        y: ArrayLike,
+        probs: ArrayLike | None = None,
+        *,
+        logits: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        ignore_index: int | None = None,
+        class_dim: int | None = None,
+    ) -> Self:
         """Add a batch. A batch that is refused changes nothing.
 
         Args:
-            y: The class ids, (n,).
-            probs: Probabilities (n, K), or (n,) for class 1.
+            y: The class ids, (n,); or dense ones, (B, ...).
+            probs: Probabilities (n, K), or (n,) for class 1; or for dense ids, (B, K, ...).
+            logits: Logits of the same shape, in place of `probs`.
             sample_weight: Sampling weights, (n,), on one scale in all batches.
+            ignore_index: In place of the accumulator's own.
+            class_dim: In place of the accumulator's own.
         """
-        weight = None if sample_weight is None else as_vector(sample_weight, "sample_weight")
+        if (probs is None) == (logits is None):
+            raise CalmixError("update takes either probs or logits=. Give one of them.")
+        layout = self.ignore_index if ignore_index is None else ignore_index, class_dim or self.class_dim
+        try:
+            y, scores, weight, _ = positions(y, logits if probs is None else probs, sample_weight, None, *layout)
+        except NoLabels:
+            return self
+        weight = None if weight is None else as_vector(weight, "sample_weight")
         if weight is not None and not weight.any():
             return self
-        rows = Probabilities.of(y, probs, weight)
+        rows = Probabilities.of(y, softmax(as_logits(scores)) if probs is None else scores, weight, None, *layout)
         bins = Bins.equal_width(rows.events(self.positive), self.bins)
         self._expect(len(rows.classes))
         scale = 1.0 if weight is None else weight.mean()  # undoes the scaling of each batch's weights to a mean of 1

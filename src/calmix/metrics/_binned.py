@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike, chunks
+from calmix._dense import IGNORED
 from calmix._errors import check_count
 from calmix._predictions import Events, Probabilities, TopLabels
 from calmix.metrics._estimates import GapSum, Interval, wilson
@@ -159,6 +160,8 @@ def ece(
     bins: int = 15,
     positive: int | None = None,
     sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> float:
     """Expected calibration error (Guo et al. 2017): Σ over equal bins of share · |accuracy − mean confidence|.
 
@@ -168,11 +171,13 @@ def ece(
         bins: How many bins to use.
         positive: A class's position, to judge its probability in place of the top label's.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> ece([1, 1], [0.25, 0.75]), ece([1, 1], [0.25, 0.75], positive=1)
     (0.25, 0.5)
     """
-    return ece_estimate(Probabilities.of(y, probs, sample_weight), bins, positive).value
+    return ece_estimate(Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), bins, positive).value
 
 
 def adaptive_ece(
@@ -182,6 +187,8 @@ def adaptive_ece(
     bins: int = 15,
     positive: int | None = None,
     sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> float:
     """`ece` with bins that hold equal shares of the rows. Rows of equal confidence stay in one bin.
 
@@ -191,11 +198,15 @@ def adaptive_ece(
         bins: How many bins to use.
         positive: A class's position, to judge its probability in place of the top label's.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> adaptive_ece([1, 1, 1, 0], [0.75, 0.75, 0.75, 0.75])
     0.0
     """
-    return adaptive_ece_estimate(Probabilities.of(y, probs, sample_weight), bins, positive).value
+    return adaptive_ece_estimate(
+        Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), bins, positive
+    ).value
 
 
 def mce(
@@ -205,6 +216,8 @@ def mce(
     bins: int = 15,
     positive: int | None = None,
     sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> float:
     """Maximum calibration error: the largest |accuracy − mean confidence| among the bins of `ece`.
 
@@ -214,14 +227,24 @@ def mce(
         bins: How many bins to use.
         positive: A class's position, to judge its probability in place of the top label's.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> mce([1, 0], [1.0, 0.75])
     0.75
     """
-    return mce_estimate(Probabilities.of(y, probs, sample_weight), bins, positive).value
+    return mce_estimate(Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), bins, positive).value
 
 
-def classwise_ece(y: ArrayLike, probs: ArrayLike, *, bins: int = 15, sample_weight: ArrayLike | None = None) -> float:
+def classwise_ece(
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    bins: int = 15,
+    sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
+) -> float:
     """The mean over classes k of `ece(positive=k)`.
 
     Args:
@@ -229,8 +252,10 @@ def classwise_ece(y: ArrayLike, probs: ArrayLike, *, bins: int = 15, sample_weig
         probs: Probabilities (n, K), or (n,) for class 1.
         bins: How many bins to use.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> classwise_ece([1, 1], [0.25, 0.75])
     0.5
     """
-    return classwise_ece_estimate(Probabilities.of(y, probs, sample_weight), bins).value
+    return classwise_ece_estimate(Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), bins).value

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike
+from calmix._dense import IGNORED
 from calmix._errors import check_choice
 from calmix._predictions import Events, Probabilities
 from calmix.metrics._binned import Bins
@@ -60,6 +61,8 @@ def reliability_curve(
     positive: int | None = None,
     sample_weight: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> ReliabilityCurve:
     """How often the forecasts at each confidence came true: what `calmix.plots.reliability` draws.
 
@@ -73,8 +76,12 @@ def reliability_curve(
         positive: A class's position, to judge its probability in place of the top label's.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
         clusters: Any labels, (n,). Rows that share one are not independent.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> reliability_curve([1, 0, 1, 1], [0.6, 0.6, 0.9, 0.9]).accuracy
     array([0.5, 1. ])
     """
-    return curve_of(Probabilities.of(y, probs, sample_weight, clusters).events(positive), method, bins)
+    return curve_of(
+        Probabilities.of(y, probs, sample_weight, clusters, ignore_index, class_dim).events(positive), method, bins
+    )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike
+from calmix._dense import IGNORED
 from calmix._predictions import Events, Probabilities
 
 
@@ -64,7 +65,13 @@ def decompose_classes(rows: Probabilities, normalize: bool = False) -> BrierDeco
 
 
 def brier_decomposition(
-    y: ArrayLike, probs: ArrayLike, *, normalize: bool = False, sample_weight: ArrayLike | None = None
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    normalize: bool = False,
+    sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> BrierDecomposition:
     """Split `brier` exactly, with an isotonic fit for each class (CORP; Dimitriadis, Gneiting and Jordan 2021).
 
@@ -73,8 +80,10 @@ def brier_decomposition(
         probs: Probabilities (n, K), or (n,) for class 1.
         normalize: Whether to divide by the number of classes.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> brier_decomposition([0, 1], [0.25, 0.75], normalize=True)
     BrierDecomposition(uncertainty=0.25, resolution=0.25, reliability=0.0625)
     """
-    return decompose_classes(Probabilities.of(y, probs, sample_weight), normalize)
+    return decompose_classes(Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), normalize)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike, as_array, as_clusters, as_weights
+from calmix._dense import IGNORED
 from calmix._errors import CalmixError, check_count, check_fraction
 from calmix._predictions import Events, Gaussians, Probabilities
 from calmix._rows import Rows, kish
@@ -32,6 +33,8 @@ def interval(
     seed: int = 0,
     sample_weight: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> Interval:
     """A metric's value with a confidence interval: `.value`, `.low` and `.high`.
 
@@ -45,7 +48,9 @@ def interval(
         level: How often the interval should hold the truth.
         seed: For the random draws.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
-        clusters: Any labels, (n,). Rows that share one are not independent.
+        clusters: Any labels, (n,). Rows that share one are not independent, and nor are a row's positions.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> from calmix.metrics import accuracy
     >>> [round(end, 2) for end in interval(accuracy, [1] * 90 + [0] * 10, [0.9] * 100)]
@@ -63,10 +68,13 @@ def interval(
     if (known := find_metric(metric)) is None:
         return _bootstrap_own(partial(metric, **options), y, models, weight, clusters, level, seed)
 
-    check: Any = Gaussians.of if known.needs is Gaussians else Probabilities.of
-    check = point_predictions if metric in (rmse, mape) else check
-    checked = [check(y, *model, sample_weight=weight) for model in models]
-    checked = [replace(rows, cluster=as_clusters(clusters, len(rows))) for rows in checked]
+    if known.needs is Gaussians:
+        check: Any = point_predictions if metric in (rmse, mape) else Gaussians.of
+        checked = [check(y, *model, sample_weight=weight) for model in models]
+        checked = [replace(rows, cluster=as_clusters(clusters, len(rows))) for rows in checked]
+    else:
+        layout = options.pop("ignore_index", ignore_index), options.pop("class_dim", class_dim)
+        checked = [Probabilities.of(y, probs, weight, clusters, *layout) for [probs] in models]
     estimator = partial(known.estimator, **options)
     try:
         inspect.signature(estimator).bind(checked[0])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike
+from calmix._dense import IGNORED
 from calmix._predictions import Events, Probabilities
 from calmix.metrics._binned import Bins, bin_index, binned_estimate
 from calmix.metrics._estimates import DRAWS
@@ -60,6 +61,8 @@ def noise_floor(
     sample_weight: ArrayLike | None = None,
     seed: int = 0,
     clusters: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> NoiseFloor:
     """What `ece` would be on these rows if the model were perfectly calibrated, and a test of whether it is.
 
@@ -73,8 +76,12 @@ def noise_floor(
         sample_weight: Sampling weights, (n,). Their scale means nothing.
         seed: For the random draws.
         clusters: Any labels, (n,). Rows that share one are not independent.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> noise_floor([1] * 10 + [0] * 10, [0.99] * 20).p_value < 0.001
     True
     """
-    return floor_of(Probabilities.of(y, probs, sample_weight, clusters).events(positive), bins, seed)
+    return floor_of(
+        Probabilities.of(y, probs, sample_weight, clusters, ignore_index, class_dim).events(positive), bins, seed
+    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike
+from calmix._dense import IGNORED
 from calmix._errors import CalmixError, check_fraction
 from calmix._predictions import Events, Probabilities
 from calmix.metrics._counts import Counts
@@ -156,7 +157,15 @@ def net_benefit_estimate(rows: Probabilities, threshold: float, positive: int = 
     return benefit(events, reaches(events.probability, threshold), threshold)
 
 
-def auroc(y: ArrayLike, probs: ArrayLike, *, positive: int = 1, sample_weight: ArrayLike | None = None) -> float:
+def auroc(
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    positive: int = 1,
+    sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
+) -> float:
     """The area under the ROC curve: how often a row with the event has a higher risk than a row without. Ties count ½.
 
     Args:
@@ -164,15 +173,23 @@ def auroc(y: ArrayLike, probs: ArrayLike, *, positive: int = 1, sample_weight: A
         probs: Probabilities (n, K), or (n,) for class 1.
         positive: The position of the class that is the event.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> auroc([0, 0, 1, 1], [0.1, 0.6, 0.5, 0.9])
     0.75
     """
-    return auroc_estimate(Probabilities.of(y, probs, sample_weight), positive).value
+    return auroc_estimate(Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), positive).value
 
 
 def observed_expected(
-    y: ArrayLike, probs: ArrayLike, *, positive: int = 1, sample_weight: ArrayLike | None = None
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    positive: int = 1,
+    sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> float:
     """O:E, the events that were seen over those that were expected: Σy / Σp. Above 1, the risks are too low.
 
@@ -181,15 +198,25 @@ def observed_expected(
         probs: Probabilities (n, K), or (n,) for class 1.
         positive: The position of the class that is the event.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> observed_expected([0, 1, 1, 1], [0.5] * 4)
     1.5
     """
-    return observed_expected_estimate(Probabilities.of(y, probs, sample_weight), positive).value
+    return observed_expected_estimate(
+        Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), positive
+    ).value
 
 
 def calibration_intercept(
-    y: ArrayLike, probs: ArrayLike, *, positive: int = 1, sample_weight: ArrayLike | None = None
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    positive: int = 1,
+    sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> float:
     """The a in logit P(event) = a + logit p. It should be 0; above that, the risks are too low.
 
@@ -200,15 +227,25 @@ def calibration_intercept(
         probs: Probabilities (n, K), or (n,) for class 1.
         positive: The position of the class that is the event.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> round(calibration_intercept([0, 1, 1, 1], [0.5] * 4), 4)
     1.0986
     """
-    return calibration_intercept_estimate(Probabilities.of(y, probs, sample_weight), positive).value
+    return calibration_intercept_estimate(
+        Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), positive
+    ).value
 
 
 def calibration_slope(
-    y: ArrayLike, probs: ArrayLike, *, positive: int = 1, sample_weight: ArrayLike | None = None
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    positive: int = 1,
+    sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> float:
     """The b in logit P(event) = c + b · logit p. It should be 1; below that, the risks are too extreme.
 
@@ -219,14 +256,26 @@ def calibration_slope(
         probs: Probabilities (n, K), or (n,) for class 1.
         positive: The position of the class that is the event.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> round(calibration_slope([0, 0, 0, 1, 0, 1, 1, 1], [0.1] * 4 + [0.9] * 4), 4)
     0.5
     """
-    return calibration_slope_estimate(Probabilities.of(y, probs, sample_weight), positive).value
+    return calibration_slope_estimate(
+        Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), positive
+    ).value
 
 
-def ici(y: ArrayLike, probs: ArrayLike, *, positive: int = 1, sample_weight: ArrayLike | None = None) -> float:
+def ici(
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    positive: int = 1,
+    sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
+) -> float:
     """Integrated calibration index (Austin and Steyerberg 2019): the mean of |loess calibration curve − p|.
 
     Args:
@@ -234,15 +283,24 @@ def ici(y: ArrayLike, probs: ArrayLike, *, positive: int = 1, sample_weight: Arr
         probs: Probabilities (n, K), or (n,) for class 1.
         positive: The position of the class that is the event.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> round(ici([0, 1, 1, 1], [0.5] * 4), 4)
     0.25
     """
-    return ici_estimate(Probabilities.of(y, probs, sample_weight), positive).value
+    return ici_estimate(Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), positive).value
 
 
 def net_benefit(
-    y: ArrayLike, probs: ArrayLike, *, threshold: float, positive: int = 1, sample_weight: ArrayLike | None = None
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    threshold: float,
+    positive: int = 1,
+    sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> float:
     """The gain from acting on risks of t or more (Vickers and Elkin 2006): TP / n − FP / n · t / (1 − t).
 
@@ -252,8 +310,12 @@ def net_benefit(
         threshold: The risk t from which to act.
         positive: The position of the class that is the event.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> net_benefit([1, 0, 1, 0], [0.9, 0.4, 0.3, 0.1], threshold=0.2)
     0.4375
     """
-    return net_benefit_estimate(Probabilities.of(y, probs, sample_weight), threshold, positive).value
+    return net_benefit_estimate(
+        Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), threshold, positive
+    ).value

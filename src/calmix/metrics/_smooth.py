@@ -3,6 +3,7 @@
 import numpy as np
 
 from calmix._arrays import Array, ArrayLike
+from calmix._dense import IGNORED
 from calmix._predictions import Probabilities, TopLabels
 from calmix.metrics._binned import Bins, gap_variance, unseen_variance
 from calmix.metrics._estimates import GapSum
@@ -36,7 +37,13 @@ def smooth_ece_estimate(rows: TopLabels, positive: int | None = None) -> GapSum:
 
 
 def smooth_ece(
-    y: ArrayLike, probs: ArrayLike, *, positive: int | None = None, sample_weight: ArrayLike | None = None
+    y: ArrayLike,
+    probs: ArrayLike,
+    *,
+    positive: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    ignore_index: int = IGNORED,
+    class_dim: int = 1,
 ) -> float:
     """Smooth ECE (Błasiok and Nakkiran 2023): ∫|Gaussian-smoothed residual|, at the width that equals the result.
 
@@ -45,8 +52,10 @@ def smooth_ece(
         probs: Probabilities (n, K), or (n,) for class 1.
         positive: A class's position, to judge its probability in place of the top label's.
         sample_weight: Sampling weights, (n,). Their scale means nothing.
+        ignore_index: The class id of the rows or positions to leave out.
+        class_dim: For dense ids (B, ...), the axis of the scores that has the classes.
 
     >>> round(smooth_ece([1, 0], [0.75, 0.75]), 4)
     0.25
     """
-    return smooth_ece_estimate(Probabilities.of(y, probs, sample_weight), positive).value
+    return smooth_ece_estimate(Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), positive).value

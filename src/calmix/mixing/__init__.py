@@ -9,6 +9,7 @@ from calmix.mixing._beta import symmetric_beta
 from calmix.mixing._cmixup import CMixup
 from calmix.mixing._cutmix import CutMix
 from calmix.mixing._kernel import SKMixup, similarity_kernel
+from calmix.mixing._labels import HardLabels
 from calmix.mixing._local import LocalMixup
 from calmix.mixing._manifold import ManifoldMixup
 from calmix.mixing._memory import WithIds
@@ -27,6 +28,7 @@ __all__ = [
     "CMixup",
     "CutMix",
     "FeatureSwap",
+    "HardLabels",
     "LocalMixup",
     "ManifoldMixup",
     "Method",

@@ -1,6 +1,7 @@
 """The checked arguments of one training step, and the loss that they define."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -8,11 +9,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from calmix._dense import IGNORED
 from calmix._errors import CalmixError
+from calmix.mixing._labels import (
+    Criterion,
+    HardLabels,
+    Labels,
+    Losses,
+    TorchCriterion,
+    class_axis,
+    cross_entropy,
+    own_losses,
+)
 from calmix.mixing._mix import Mix, unmixed
 from calmix.mixing._tensors import (
     Inputs,
-    are_class_ids,
     check_rows,
     each,
     inspectable,
@@ -23,12 +34,14 @@ from calmix.mixing._tensors import (
 )
 
 Model: TypeAlias = Callable[..., Any]
-Criterion: TypeAlias = Callable[[Any, Tensor], Tensor]
 
 
 def forward(model: Model, x: Inputs) -> Any:
     """A tuple is spread over the model's arguments and a dict over its keywords. `.logits` is unwrapped."""
-    output = model(**x) if isinstance(x, dict) else model(*x) if isinstance(x, tuple | list) else model(x)
+    return unwrapped(model(**x) if isinstance(x, dict) else model(*x) if isinstance(x, tuple | list) else model(x))
+
+
+def unwrapped(output: Any) -> Any:
     return output.get("logits", output) if isinstance(output, Mapping) else getattr(output, "logits", output)
 
 
@@ -40,6 +53,8 @@ class Batch:
     features: Tensor | None = None
     ids: Any = None
     sample_weight: Tensor | None = None
+    ignore_index: int = IGNORED
+    class_dim: int = 1
     last_loss: Tensor | None = None  # a method that scores clean rows too scores the mixed ones last
 
     def __post_init__(self) -> None:
@@ -51,7 +66,7 @@ class Batch:
         for tensor in inputs[1:]:
             check_rows("One of the inputs", tensor, self.rows)
         check_rows("y", self.y, self.rows)
-        self.has_class_ids = are_class_ids(self.y)
+        self.has_class_ids = not self.y.is_floating_point()
         if self.features is not None:
             check_rows("features", self.features, self.rows)
         if self.sample_weight is not None:
@@ -72,30 +87,14 @@ class Batch:
                 "and if these are class ids, pass y.long()."
             )
 
-    def targets(self, output: Any, mix: Mix) -> Tensor:
-        """The mixed targets, in the shape and type that a criterion expects beside `output`."""
-        first = tensors_in(output)[0]
-        one_column = first.numel() == self.rows
-        if not self.has_class_ids:
-            targets = mix.targets(widened(self.y))
-        elif one_column:
-            targets = mix.targets(self.y, 2)[:, 1]
-        elif first.ndim == 2:
-            targets = mix.targets(self.y, first.shape[1])
-        else:
-            raise CalmixError(f"Class ids need logits of shape (B, K), but the model returned {tuple(first.shape)}.")
-        if one_column and targets.numel() == self.rows:  # (B,) against (B, 1) would broadcast to every pair of rows
-            targets = targets.reshape(first.shape)
-        return targets.to(torch.promote_types(first.dtype, torch.float32))
-
     def loss(self, output: Any, mix: Mix | None = None, scale: Tensor | None = None) -> Tensor:
         """The mean loss against the targets mixed by `mix`. `scale` multiplies each row's loss."""
         mix = mix or unmixed(self.rows, self.y.device)
         self._check_output(output)
         output = each(lambda tensor: widened(tensor) if tensor.is_floating_point() else tensor, output)
-        losses = (self.criterion or _cross_entropy)(output, self.targets(output, mix))
+        losses, mass = self._losses(output, mix)
         if scale is None and self.sample_weight is None:
-            self.last_loss = losses.mean()
+            self.last_loss = losses.mean() if mass is None else _ratio(losses.sum(), mass.sum())
             return self.last_loss
         if not losses.ndim or len(losses) != self.rows:
             raise CalmixError(
@@ -103,7 +102,8 @@ class Batch:
                 f'returned shape {tuple(losses.shape)}. Give it reduction="none".'
             )
         losses = losses.reshape(self.rows, -1).mean(dim=1)
-        self.last_loss = self.mean(losses if scale is None else losses * scale, mix)
+        loss = self.mean(losses if scale is None else losses * scale, mix)
+        self.last_loss = loss if mass is None else _ratio(loss, self.mean(mass.reshape(self.rows, -1).mean(dim=1), mix))
         return self.last_loss
 
     def mean(self, values: Tensor, mix: Mix | None = None) -> Tensor:
@@ -111,7 +111,39 @@ class Batch:
         if self.sample_weight is None:
             return values.mean()
         weight = self.sample_weight if mix is None else mix.sample_weights(self.sample_weight)
-        return (values * weight).sum() / weight.sum().clamp_min(torch.finfo(weight.dtype).tiny)
+        return _ratio((values * weight).sum(), weight.sum())
+
+    def _losses(self, output: Any, mix: Mix) -> Losses:
+        """Cross-entropy is linear in its targets, so it needs no soft ones. A user's own `Mix` may still make them."""
+        given: Any = self.criterion
+        hard = isinstance(given, HardLabels)
+        own = TorchCriterion.of(given.criterion if hard else given)
+        linear = given is None or (own and own.name == "CrossEntropyLoss")
+        if hard or (linear and self.has_class_ids and type(mix).targets.__module__.startswith("calmix.")):
+            labels = Labels(*mix.label_pairs(self.y), self.ignore_index, self.class_dim)
+            if given is None:
+                return cross_entropy(output, labels)
+            with _explaining(output, ""):
+                return own.losses(output, labels) if own else own_losses(given.criterion, output, labels)
+        if self.has_class_ids and self.ignore_index != IGNORED:
+            raise CalmixError("Soft targets cannot ignore a label. Wrap the criterion as HardLabels(criterion).")
+        targets = self._soft_targets(tensors_in(output)[0], mix)
+        with _explaining(output, " It got soft targets; if it wants class ids, wrap it as HardLabels(criterion)."):
+            return Losses((_soft_cross_entropy if given is None else given)(output, targets))
+
+    def _soft_targets(self, first: Tensor, mix: Mix) -> Tensor:
+        """In the shape and type that a criterion expects beside the `first` output."""
+        if not self.has_class_ids:
+            targets = mix.targets(widened(self.y))
+            if (
+                first.numel() == targets.numel() == self.rows
+            ):  # (B,) against (B, 1) would broadcast to all pairs of rows
+                targets = targets.reshape(first.shape)
+        elif (axis := class_axis(first, self.y, self.class_dim)) is None:
+            targets = mix.targets(self.y, 2)[:, 1].reshape(first.shape)
+        else:
+            targets = mix.targets(self.y, first.shape[axis]).movedim(1, axis)
+        return targets.to(torch.promote_types(first.dtype, torch.float32))
 
     def _check_output(self, output: Any) -> None:
         tensors = tensors_in(output)
@@ -124,7 +156,28 @@ class Batch:
             check_rows("The model's output", tensors[0], self.rows)
 
 
-def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+def _soft_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     if logits.ndim < 2 or logits.shape[1] == 1:
-        return functional.binary_cross_entropy_with_logits(logits.flatten(), targets.flatten(), reduction="none")
+        return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     return functional.cross_entropy(logits, targets, reduction="none")
+
+
+def _ratio(top: Tensor, bottom: Tensor) -> Tensor:
+    return top / bottom.clamp_min(torch.finfo(bottom.dtype).tiny)
+
+
+@contextmanager
+def _explaining(output: Any, targets: str) -> Iterator[None]:
+    try:
+        yield
+    except (CalmixError, torch.OutOfMemoryError):
+        raise
+    except (RuntimeError, LookupError, ValueError, TypeError, AttributeError) as error:
+        unwrapped = (
+            " An output with .logits is unwrapped to those alone; to pass aux_logits too, train a module whose "
+            "forward returns tuple(model(x))."
+        )
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise CalmixError(
+            f"The criterion failed: {reason}.{targets}{unwrapped * isinstance(output, Tensor)}"
+        ) from error

@@ -12,7 +12,7 @@ from calmix.mixing._beta import beta
 from calmix.mixing._distance import far_if_unknown, flat, label_points, relative
 from calmix.mixing._method import Mixer
 from calmix.mixing._mix import Mix, gathered
-from calmix.mixing._tensors import as_targets, tensors_in, widened
+from calmix.mixing._tensors import as_targets, check_one_label, tensors_in, widened
 
 _MAX_CANDIDATES = 4096  # of a larger training set, each step draws among a fresh sample of this many rows
 
@@ -29,6 +29,9 @@ class _FromDataset(Mix):
     def targets(self, y: Tensor, num_classes: int | None = None) -> Tensor:
         own = as_targets(y, num_classes)
         return self._interpolate(own, as_targets(self.dataset.y[self.partner], num_classes).to(own.dtype))
+
+    def label_pairs(self, y: Tensor) -> tuple[Tensor, Tensor | None]:
+        return self._paired(y, self.dataset.y[self.partner].to(y.dtype))
 
     def sample_weights(self, sample_weight: Tensor) -> Tensor:
         if self.dataset.sample_weight is None:
@@ -79,9 +82,14 @@ class CMixup(Mixer):
         return batch.y if batch.features is None else flat(batch.features)
 
     def draw_mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
+        if batch.features is None:
+            check_one_label(batch.y, "CMixup pairs rows by their labels, so it", "Pass features=, or use SKMixup.")
         if self._dataset is None or batch.features is not None:
             return super().draw_mixes(model, batch, count)
         dataset, device = self._dataset, batch.y.device
+        if dataset.y.device != device or dataset.first.device != device:  # once, at the first step there
+            weight = None if dataset.sample_weight is None else dataset.sample_weight.to(device)
+            dataset = self._dataset = Batch(dataset.x.to(device), dataset.y.to(device), sample_weight=weight)
         if [tensor.shape[1:] for tensor in tensors_in(batch.x)] != [dataset.first.shape[1:]]:
             raise CalmixError(f"The batch must be rows of the data set, whose shape is {tuple(dataset.first.shape)}.")
         rows = torch.arange(dataset.rows, device=device)

@@ -4,26 +4,47 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from calmix._errors import CalmixError, check_positive
 from calmix.mixing._batch import Batch, Model
 from calmix.mixing._beta import beta
 from calmix.mixing._method import Mixer
 from calmix.mixing._mix import Mix, gathered
-from calmix.mixing._tensors import check_rows, tensors_in
+from calmix.mixing._tensors import as_targets, check_rows, tensors_in
 
 
 @dataclass(frozen=True, eq=False)
 class BoxMix(Mix):
-    """Pastes the partner's pixels where `box` (B, H, W) is true. A tensor of another size is interpolated by weight."""
+    """Pastes the partner's pixels where `box` (B, H, W) is true. Other tensors are interpolated by weight.
+
+    A mask among the targets gets the same box, also if it is scaled down.
+    """
 
     box: Tensor = field(kw_only=True)
 
     def _input(self, tensor: Tensor) -> Tensor:
         if tensor.ndim < 3 or tensor.shape[-2:] != self.box.shape[1:]:
             return super()._input(tensor)
+        return self._paste(tensor)
+
+    def targets(self, y: Tensor, num_classes: int | None = None) -> Tensor:
+        return as_targets(self._paste(y), num_classes) if self._is_mask(y) else super().targets(y, num_classes)
+
+    def label_pairs(self, y: Tensor) -> tuple[Tensor, Tensor | None]:
+        return (self._paste(y)[None], None) if self._is_mask(y) else super().label_pairs(y)
+
+    def _is_mask(self, y: Tensor) -> bool:
+        if y.ndim < 3 or (y.ndim == 3 and y.is_floating_point()):  # such floats may be a list of points
+            return y.shape[1:] == self.box.shape[1:]
+        return y.shape[-2] * self.box.shape[2] == y.shape[-1] * self.box.shape[1]
+
+    def _paste(self, tensor: Tensor) -> Tensor:
         check_rows("A tensor to mix", tensor, len(self.partner))
-        box = self.box.view(len(tensor), *[1] * (tensor.ndim - 3), *tensor.shape[-2:])
+        box, size = self.box, tensor.shape[-2:]
+        if box.shape[1:] != size:
+            box = functional.interpolate(box[:, None].float(), size, mode="nearest-exact").bool()
+        box = box.view(len(tensor), *[1] * (tensor.ndim - 3), *size)
         return tensor.where(~box, gathered(tensor, self.partner))
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from calmix.mixing._tensors import Inputs, are_class_ids, inspectable, tensors_in, widened
+from calmix.mixing._tensors import Inputs, check_one_label, inspectable, tensors_in, widened
 
 
 def flat(points: Inputs) -> Tensor:
@@ -15,8 +15,9 @@ def flat(points: Inputs) -> Tensor:
 
 def label_points(y: Tensor) -> Tensor:
     """Class ids have no order, so they stand as one-hot vectors. The batch's size bounds how many classes it has."""
-    if not are_class_ids(y):
+    if y.is_floating_point():
         return y
+    check_one_label(y, "A distance between labels", "Pass features=, or use a method that measures embeddings.")
     first_of_class = (y[:, None] == y).int().argmax(dim=1)
     return first_of_class[:, None] == torch.arange(len(y), device=y.device)
 

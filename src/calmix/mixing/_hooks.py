@@ -3,7 +3,7 @@
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from calmix._errors import CalmixError, quote, suggestion, warn
 from calmix.mixing._batch import Model
 
 T = TypeVar("T")
+CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d
 
 # What torch.compile, Fabric and DDP put in front of a submodule's name.
 _WRAPPING = re.compile(r"(^|\.)(_orig_mod|_forward_module|_original_module|module)(?=\.|$)")
@@ -23,7 +24,24 @@ _WRAPPING = re.compile(r"(^|\.)(_orig_mod|_forward_module|_original_module|modul
 def as_module(model: Model | None, need: str) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise CalmixError(f"The model must be an nn.Module, not a {type(model).__name__}, for {need}.")
+    _check_replicas(model)
     return model
+
+
+def last_layers(layers: Iterable[tuple[T, nn.Module]]) -> list[T]:
+    """Those among which a model's head is: its linear layers, or if it has none, its convolutions."""
+    layers = list(layers)
+    linear = [key for key, layer in layers if isinstance(layer, nn.Linear)]
+    return linear or [key for key, layer in layers if isinstance(layer, CONVOLUTIONS)]
+
+
+def _check_replicas(model: nn.Module) -> None:
+    if isinstance(model, nn.DataParallel):
+        problem = "nn.DataParallel runs a copy of the model on each GPU, and this method's hooks cannot follow several."
+        remedy = "Use DistributedDataParallel (DDP), as torchrun does for the Hugging Face Trainer, or one GPU."
+        if len(model.device_ids) > 1:
+            raise CalmixError(f"{problem} {remedy}")
+        warn(f"{problem} {remedy}")
 
 
 def _unwrapped(name: str) -> str:

@@ -46,7 +46,8 @@ class SKMixup(DistanceMixer):
             gradients. "memory" remembers those embeddings from earlier steps: it costs no pass, but needs `ids`, and
             mixes nothing in the first epoch. "input" is the inputs, and "label" the targets, as the paper does for
             regression.
-        head: The name of the layer whose input is the embedding; by default the last `nn.Linear` that runs.
+        head: The name of the layer whose input is the embedding; by default the last `nn.Linear` that runs, or
+            without one the last convolution.
         tau_max: τ for a pair at the batch's mean distance.
         tau_std: How slowly τ changes with distance.
 

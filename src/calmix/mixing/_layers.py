@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from calmix._errors import CalmixError, quote
-from calmix.mixing._hooks import Hooks, did_not_fire, find_layer, named_layers
+from calmix.mixing._hooks import Hooks, did_not_fire, find_layer, last_layers, named_layers
 from calmix.mixing._tensors import each, tensors_in
 
 INPUT, AUTO = "input", "auto"
@@ -37,9 +37,9 @@ def hidden_layers(model: nn.Module) -> list[str]:
         # A module that stands in two places has one name, so it cannot say which of them is meant.
         once = [name for name in children if sum(child is layers[name] for child in cast(nn.Sequential, root)) == 1]
         return [name for name in once if name != children[-1]]
-    if heads := [name for name, layer in layers.items() if isinstance(layer, nn.Linear)]:
+    if heads := last_layers(layers.items()):
         return [heads[-1] + _BEFORE] if heads[-1] else []
-    raise CalmixError("The model has no nn.Linear at whose input to mix. Name the layers to mix at with layers=.")
+    raise CalmixError("The model has no nn.Linear or convolution at whose input to mix. Name layers with layers=.")
 
 
 def _inside_checkpoint() -> bool:

@@ -28,7 +28,7 @@ class ManifoldMixup(Wrapper):
         mixer: The `Mixer` that draws the partners and weights.
         layers: Names from `model.named_modules()`, each meaning that layer's output; "name:input" means its input, and
             "input" the model's. "auto" is the model's input, if that is floats, with every stage of an `nn.Sequential`
-            or else the input of the last `nn.Linear`.
+            or else the input of the last `nn.Linear`, or without one of the last convolution.
     """
 
     name = "manifold"

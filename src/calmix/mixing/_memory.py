@@ -1,5 +1,6 @@
 """One remembered embedding for each training row, so that distances need no pass of their own."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,7 +12,7 @@ from torch.utils.data import Dataset
 
 from calmix._errors import CalmixError, quote_all, warn
 from calmix.mixing._distance import flat
-from calmix.mixing._tensors import check_rows, require
+from calmix.mixing._tensors import check_rows, inspectable, require
 
 MAX_ROWS = 30_000_000
 _HOST_GROUPS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # weak: a group kept past its end can abort the exit
@@ -61,7 +62,8 @@ def checked_ids(ids: Any, rows: int) -> Tensor:
         warn(f"ids are on {ids.device.type}, so each step waits to copy them back. Leave them on the CPU.")
     ids = ids.cpu().long()
     remedy = f"Ids are row numbers, counted from 0 and below {MAX_ROWS:,}; WithIds(dataset) adds them."
-    require((ids >= 0) & (ids < MAX_ROWS), ids, "The id", remedy)
+    if min(numbers := ids.tolist()) < 0 or max(numbers) >= MAX_ROWS:
+        require((ids >= 0) & (ids < MAX_ROWS), ids, "The id", remedy)
     return ids
 
 
@@ -79,16 +81,19 @@ class Memory:
 
     def refresh(self, ids: Tensor, embedding: Tensor, rate: Tensor) -> None:
         """Move each row's memory toward its embedding, by its `rate`."""
-        update = torch.cat([self._narrowed(flat(embedding).float()), rate.float()[:, None]], dim=1)
+        new, rate = self._narrowed(flat(embedding).float()), rate.float()[:, None]
         if distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1:
-            ids, update = _from_all_ranks(ids, update)
-        new, rate = update[:, :-1], update[:, -1:]
+            ids, update = _from_all_ranks(ids, torch.cat([new, rate], dim=1))
+            new, rate = update[:, :-1], update[:, -1:]
         table = self._reaching(ids, new.shape[1], new.device)
         index = ids.to(new.device, non_blocking=True)
         old = table.index_select(0, index).float()
-        moved = torch.where(old.isnan(), new, old.lerp(new, rate))
-        # One step that overflowed in half precision must not erase what was known.
-        table[index] = torch.where(new.isfinite().all(dim=1, keepdim=True), moved, old).to(table.dtype)
+        moved = old.lerp(new, rate)
+        if not (inspectable(moved) and math.isfinite(moved.sum())):  # the usual case needs none of this
+            moved = torch.where(old.isnan(), new, moved)
+            # One step that overflowed in half precision must not erase what was known.
+            moved = torch.where(new.isfinite().all(dim=1, keepdim=True), moved, old)
+        table[index] = moved.to(table.dtype)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {} if self.table is None else {"memory": self.table.clone()}
@@ -107,7 +112,7 @@ class Memory:
                 f"The memory holds embeddings of width {table.shape[1]}, and these have {width}. Use one method for "
                 "each model, and name a head= whose input does not change in size."
             )
-        table, needed = table.to(device, non_blocking=device.type != "cpu"), int(ids.max()) + 1
+        table, needed = table.to(device, non_blocking=device.type != "cpu"), max(ids.tolist()) + 1
         if needed > len(table):
             table = functional.pad(table, (0, 0, 0, int(needed * _GROWTH) - len(table)), value=torch.nan)
         self.table = table

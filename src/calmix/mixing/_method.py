@@ -7,8 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from torch import Tensor, nn
 
+from calmix._dense import IGNORED
 from calmix._errors import CalmixError, quote_all
-from calmix.mixing._batch import Batch, Criterion, Model, forward
+from calmix.mixing._batch import Batch, Model, forward
+from calmix.mixing._labels import Criterion
 from calmix.mixing._mix import Mix
 from calmix.mixing._tensors import Inputs, check_floats
 
@@ -74,20 +76,24 @@ class Method:
         features: Tensor | None = None,
         ids: Tensor | None = None,
         sample_weight: Tensor | None = None,
+        ignore_index: int = IGNORED,
+        class_dim: int = 1,
     ) -> Step:
         """Mix the batch, run the model once with gradients, and score it. Call it for training only: it always mixes.
 
         Args:
             model: The network.
             x: A tensor (B, ...), or a tuple or dict of them that is spread over the model's arguments.
-            y: Class ids (B,), or floats (B, ...) that are mixed as they are.
-            criterion: Takes the output and float targets, and returns a scalar or a loss for each row. Class ids
-                default to cross-entropy.
+            y: Class ids (B,) or dense ones (B, ...), or floats (B, ...) that are mixed as they are.
+            criterion: Takes the output and float targets, and returns a scalar or a loss for each row. One that
+                wants class ids goes in `HardLabels`. Class ids default to cross-entropy.
             features: Points (B, ...) between which to measure distance, in place of the method's own.
             ids: The rows' numbers in the data set, (B,) and on the CPU, for `space="memory"`.
             sample_weight: Each row's weight in the loss, (B,).
+            ignore_index: The class id of the rows or positions that carry no loss.
+            class_dim: The axis of the logits that has the classes.
         """
-        batch = Batch(x, y, criterion, features, ids, sample_weight)
+        batch = Batch(x, y, criterion, features, ids, sample_weight, ignore_index, class_dim)
         batch.check_criterion()
         step = self._step(model, batch)
         if (watched := vars(self).get(_WATCHED)) and batch.last_loss is not None:
@@ -104,20 +110,28 @@ class Method:
         features: Tensor | None = None,
         ids: Tensor | None = None,
         sample_weight: Tensor | None = None,
+        ignore_index: int = IGNORED,
+        class_dim: int = 1,
     ) -> Tensor:
         """The loss of `step`.
 
         Args:
             model: The network.
             x: A tensor (B, ...), or a tuple or dict of them that is spread over the model's arguments.
-            y: Class ids (B,), or floats (B, ...) that are mixed as they are.
-            criterion: Takes the output and float targets, and returns a scalar or a loss for each row. Class ids
-                default to cross-entropy.
+            y: Class ids (B,) or dense ones (B, ...), or floats (B, ...) that are mixed as they are.
+            criterion: Takes the output and float targets, and returns a scalar or a loss for each row. One that
+                wants class ids goes in `HardLabels`. Class ids default to cross-entropy.
             features: Points (B, ...) between which to measure distance, in place of the method's own.
             ids: The rows' numbers in the data set, (B,) and on the CPU, for `space="memory"`.
             sample_weight: Each row's weight in the loss, (B,).
+            ignore_index: The class id of the rows or positions that carry no loss.
+            class_dim: The axis of the logits that has the classes.
         """
-        return self.step(model, x, y, criterion, features=features, ids=ids, sample_weight=sample_weight).loss
+        # A subclass's own `step` may lack these two.
+        dense = (
+            {} if (ignore_index, class_dim) == (IGNORED, 1) else {"ignore_index": ignore_index, "class_dim": class_dim}
+        )
+        return self.step(model, x, y, criterion, features=features, ids=ids, sample_weight=sample_weight, **dense).loss
 
     def attach(self, model: M) -> M:
         """Put in place, until `detach`, the hooks that each step would otherwise add and remove.
@@ -185,11 +199,13 @@ class Mixer(Method, ABC):
 
         Args:
             x: A tensor (B, ...), or a tuple or dict of them that is spread over the model's arguments.
-            y: Class ids (B,), or floats (B, ...) that are mixed as they are.
+            y: Class ids (B,) or dense ones (B, ...), or floats (B, ...) that are mixed as they are.
             num_classes: How many classes there are, which class ids need.
             features: Points (B, ...) between which to measure distance, in place of the method's own.
         """
         batch = Batch(x, y, features=features)
+        if batch.has_class_ids and y.shape[1:] == (1,):
+            raise CalmixError(f"Class ids must have shape (B,), not {tuple(y.shape)}. Flatten the column.")
         self.check_inputs(batch.x)
         [mix] = self.draw_mixes(None, batch)
         return mix(batch.x), mix.targets(y, num_classes)

@@ -37,13 +37,20 @@ class Mix:
         return each(self._input, plain(tensor))
 
     def targets(self, y: Tensor, num_classes: int | None = None) -> Tensor:
-        """Class ids (B,) become soft targets (B, num_classes). Float targets keep their shape.
+        """Class ids (B, ...) become soft targets (B, num_classes, ...). Float targets keep their shape.
 
         Args:
-            y: Class ids (B,), or floats (B, ...) that are mixed as they are.
+            y: Class ids (B,) or dense ones (B, ...), or floats (B, ...) that are mixed as they are.
             num_classes: How many classes there are, which class ids need.
         """
         return self._interpolate(as_targets(y, num_classes))
+
+    def label_pairs(self, y: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The own and the partners' labels (2, B, ...), and their shares (2, B); or one side alone, and None."""
+        return self._paired(y, gathered(y, self.partner))
+
+    def _paired(self, own: Tensor, partners: Tensor) -> tuple[Tensor, Tensor | None]:
+        return torch.stack([own, partners]), torch.stack([self.weight, 1 - self.weight])
 
     def _input(self, tensor: Tensor) -> Tensor:
         return self._interpolate(tensor.float() if tensor.dtype == torch.bool else tensor)
@@ -64,6 +71,9 @@ class Mix:
 
 class Unmixed(Mix):
     """Leaves every row as it is, at no cost."""
+
+    def label_pairs(self, y: Tensor) -> tuple[Tensor, Tensor | None]:
+        return y[None], None
 
     def _input(self, tensor: Tensor) -> Tensor:
         return tensor

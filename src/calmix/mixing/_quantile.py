@@ -25,7 +25,8 @@ class QuantileMixup(DistanceMixer):
             gradients. "memory" remembers those embeddings from earlier steps: it costs no pass, but needs `ids`, and
             mixes nothing in the first epoch. "input" is the inputs, and "label" the targets, as the paper does for
             regression.
-        head: The name of the layer whose input is the embedding; by default the last `nn.Linear` that runs.
+        head: The name of the layer whose input is the embedding; by default the last `nn.Linear` that runs, or
+            without one the last convolution.
         alpha: The weights are drawn from Beta(alpha, alpha).
         low: The lower quantile of the batch's distances.
         high: The upper one.

@@ -32,7 +32,8 @@ class FeatureSwap(SKMixup):
 
     Args:
         space: Where distance is measured, as for `SKMixup`.
-        head: The name of the layer whose input is the embedding; by default the last `nn.Linear` that runs.
+        head: The name of the layer whose input is the embedding; by default the last `nn.Linear` that runs, or
+            without one the last convolution.
         tau_max: τ for a pair at the batch's mean distance.
         tau_std: How slowly τ changes with distance.
 

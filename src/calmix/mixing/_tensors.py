@@ -72,25 +72,26 @@ def check_floats(inputs: Inputs) -> None:
             )
 
 
-def are_class_ids(y: Tensor) -> bool:
-    if not y.is_floating_point() and y.ndim != 1:
-        raise CalmixError(
-            f"Integer targets are class ids and must have shape (B,), not {tuple(y.shape)}. Flatten a column of ids; "
-            "convert one-hot, multi-label or regression targets with y.float(); one-hot encode a mask of classes."
-        )
-    return not y.is_floating_point()
-
-
 def as_targets(y: Tensor, classes: int | None) -> Tensor:
-    """Float targets as they are, and class ids as one-hot float32 of shape (B, classes)."""
-    if not are_class_ids(y):
+    """Float targets as they are, and class ids (B, ...) as one-hot float32 of shape (B, classes, ...)."""
+    if y.is_floating_point():
         return y
     if classes is None:
         raise CalmixError("Mixing class ids needs the number of classes. Pass num_classes=, or float targets.")
     ids = y.long()
     try:
-        return ids.new_zeros((ids.shape[0], classes), dtype=torch.float32).scatter_(1, ids.unsqueeze(1), 1.0)
-    except RuntimeError:  # on a GPU, an id out of range stops the kernel with torch's own message instead
-        remedy = f"With {classes} classes, ids run from 0 to {classes - 1}. For a regression, pass y.float()."
-        require((ids >= 0) & (ids < classes), ids, "The class id", remedy)
+        return ids.new_zeros((ids.shape[0], classes, *ids.shape[1:]), dtype=torch.float32).scatter_(1, ids[:, None], 1)
+    except RuntimeError:
+        check_ids(ids, classes, "Soft targets cannot ignore a label: call loss with no criterion, or with HardLabels.")
         raise
+
+
+def check_ids(ids: Tensor, classes: int, ignoring: str = "If it marks a label to skip, pass ignore_index=.") -> None:
+    """On a GPU, an id out of range stops the kernel with torch's own message instead."""
+    remedy = f"With {classes} classes, ids run from 0 to {classes - 1}. For a regression, pass y.float(). {ignoring}"
+    require((ids >= 0) & (ids < classes), ids, "The class id", remedy)
+
+
+def check_one_label(y: Tensor, needs: str, remedy: str) -> None:
+    if y.ndim > 1 and not y.is_floating_point():
+        raise CalmixError(f"{needs} needs one class id for each row, not ids of shape {tuple(y.shape)}. {remedy}")

@@ -13,7 +13,7 @@ from calmix.mixing._batch import Batch, Model
 from calmix.mixing._method import M, Method, Mixer, Step
 from calmix.mixing._mix import Mix
 from calmix.mixing._mixup import Mixup
-from calmix.mixing._tensors import Inputs, joined, rows_of, tensors_in, widened
+from calmix.mixing._tensors import Inputs, check_one_label, joined, rows_of, tensors_in, widened
 
 
 @dataclass(kw_only=True)
@@ -85,6 +85,9 @@ class _HardTargets(Mix):
     def targets(self, y: Tensor, num_classes: int | None = None) -> Tensor:
         return self._larger_share().targets(y, num_classes)
 
+    def label_pairs(self, y: Tensor) -> tuple[Tensor, Tensor | None]:
+        return self._larger_share().label_pairs(y)
+
     def sample_weights(self, sample_weight: Tensor) -> Tensor:
         return self._larger_share().sample_weights(sample_weight)
 
@@ -149,15 +152,20 @@ class RankMixup(Wrapper):
     def _step(self, model: Model, batch: Batch) -> Step:
         if not batch.has_class_ids:
             raise CalmixError("RankMixup ranks class probabilities, so it needs class ids. For floats, use RegMixup.")
+        check_one_label(batch.y, "RankMixup ranks one confidence for each row, so it", "Use RegMixup.")
         mixes, outputs = self._beside_clean(model, batch, self.copies)
         clean_loss = batch.loss(outputs[0])
         top = torch.stack([_probabilities(tensors_in(output)[0]).amax(dim=1) for output in outputs])
         classes = max(2, tensors_in(outputs[0])[0].numel() // batch.rows)
-        shares = [mix.targets(batch.y, classes).amax(dim=1) for mix in mixes]
+        known = batch.y.long() != batch.ignore_index
+        y = batch.y.long().where(known, classes)  # an ignored label is a class apart, which has no share
+        shares = [mix.targets(y, classes + 1)[:, :-1].amax(dim=1) for mix in mixes]
         share, order = torch.stack([torch.ones_like(shares[0]), *shares]).sort(dim=0, descending=True, stable=True)
         discount = math.log(2) / torch.arange(2, self.copies + 3, device=top.device).log()[:, None]
         ratio = (top.gather(0, order) * discount).sum(dim=0) / (share * discount).sum(dim=0)
-        return Step(clean_loss + self.weight * (1 - batch.mean(torch.minimum(ratio, 1 / ratio))), outputs[0], mixes[0])
+        return Step(
+            clean_loss + self.weight * batch.mean((1 - torch.minimum(ratio, 1 / ratio)) * known), outputs[0], mixes[0]
+        )
 
 
 def _probabilities(logits: Tensor) -> Tensor:

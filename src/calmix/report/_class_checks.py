@@ -32,17 +32,18 @@ _TOP = -1
 _CONFIDENCE_FIRST = 1.5  # a general overconfidence bends every class's curve, and is the better summary of them
 
 
-def check_classes(rows: TopLabels, summary: Json) -> Evidence:
+def check_classes(rows: TopLabels, summary: Json, share: float = 1.0) -> Evidence:
+    """One of several audits that make one verdict gets its `share` of the false alarms."""
     names, whole, tables = count_classes(rows)
     scored = isinstance(rows, Probabilities)
-    checks = _Checks(whole, names, scored, binary=scored and len(rows.classes) == 2)
+    checks = _Checks(whole, names, scored, binary=scored and len(rows.classes) == 2, share=share)
     ece = Interval(**summary["metrics"]["ece"])
-    findings, doubts = checks.overall(ece, summary["noise_floor"]["p_value"] < _ECE), list(checks.doubts())
+    findings, doubts = checks.overall(ece, summary["noise_floor"]["p_value"] < share * _ECE), list(checks.doubts())
     if ece.high > GAP:
         text = f"at a given level, its confidence could be off by {points(ece.high)} points on average"
         doubts.append(Doubt("level", text, ece.high / GAP))
     tables = {column: table for column, table in tables.items() if (table.totals.counts.rows[:, _TOP] > 0).sum() > 1}
-    level = _GROUPS / max(1, 2 * sum(np.count_nonzero(table.totals.counts.rows) for table in tables.values()))
+    level = share * _GROUPS / max(1, 2 * sum(np.count_nonzero(table.totals.counts.rows) for table in tables.values()))
     rest = whole if findings else None
     for column, table in tables.items():
         assert rows.group is not None
@@ -58,12 +59,13 @@ class _Checks:
     names: list[str]
     scored: bool  # whether a class has a probability in every row, or only where it is predicted
     binary: bool
+    share: float
     groups: Sequence[tuple[str, str]] = ()
 
     def overall(self, ece: Interval, above_noise: bool) -> list[Finding]:
         table, classes = self.table, range(len(self.names))
-        rates = {k: self.rate(0, k) for k in classes if table.rate_p_value[0, k] < _RATES / len(classes)}
-        bent = table.curve_p_value[0] < _CURVES / max(1, len(classes) + (not self.binary))
+        rates = {k: self.rate(0, k) for k in classes if table.rate_p_value[0, k] < self.share * _RATES / len(classes)}
+        bent = table.curve_p_value[0] < self.share * _CURVES / max(1, len(classes) + (not self.binary))
         curves = {k: self.curve(0, k) for k in classes if bent[k]}
         for k in rates.keys() & curves.keys():
             if not self._crosses(k):  # the count has said it already
@@ -86,10 +88,11 @@ class _Checks:
 
     def _overall_confidence(self, ece: Interval, above_noise: bool, bent: bool) -> Finding | None:
         signed, curve = self.confidence(0), self.curve(0, _TOP) if bent else None
+        leans = self.table.rate_p_value[0, _TOP] < self.share * _CONFIDENCE
         one_way, uneven = signed.gap >= ece.value / 2, above_noise or bent
         size = f"{points(ece.value)} points {interval_of(points(ece.low), points(ece.high))}"
         material = (above_noise and ece.high > GAP) or bool(curve and curve.material)
-        if (self.table.rate_p_value[0, _TOP] < _CONFIDENCE and not uneven) or (one_way and uneven):
+        if (leans and not uneven) or (one_way and uneven):
             detail = f"{signed.detail} Level by level, its confidence is off by {size}."
             slight = signed.slight and not material and is_slight(ece.high)
             headline = signed.headline.replace(" is ", " is slightly ", slight)
@@ -105,7 +108,7 @@ class _Checks:
             headline="The model is too sure at some levels of confidence, and too unsure at others.",
             detail=f"Level by level, its confidence is too high or too low by {size}.",
             size=ece,
-            material=material or (signed.material and self.table.rate_p_value[0, _TOP] < _CONFIDENCE),
+            material=material or (signed.material and leans),
             severity=ece.low / GAP,
             slight=is_slight(ece.high),
         )

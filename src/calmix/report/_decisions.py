@@ -7,7 +7,7 @@ import numpy as np
 from calmix._arrays import Array, chunks
 from calmix._errors import suppress_warnings
 from calmix._folders import Json, finite
-from calmix._predictions import Events, Gaussians, Predictions, Probabilities
+from calmix._predictions import Events, Gaussians, MultiLabel, Predictions, Probabilities
 from calmix.calibrators._conformal import conformal_sets
 from calmix.calibrators._thresholds import Thresholds
 
@@ -56,6 +56,8 @@ def worst_class(held: Array, total: Array, classes: list[str]) -> Json:
 
 def review(predictions: Predictions) -> Json:
     """The rows most worth labelling, and the labelled rows that the model contradicts most firmly."""
+    if isinstance(predictions, MultiLabel):
+        return {"least_certain": [], "confidently_wrong": []}
     known, label = (
         predictions.is_labelled(),
         np.full(len(predictions), np.nan) if predictions.y is None else predictions.y,

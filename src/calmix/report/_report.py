@@ -1,18 +1,12 @@
 """From predictions to a `Report`."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from calmix._arrays import ArrayLike
-from calmix._errors import CalmixError, collect_warnings, plural, quote, suppress_warnings
+from calmix._errors import plural, suppress_warnings
 from calmix._folders import Json
 from calmix._predictions import Gaussians, Predictions, Probabilities, TopLabels, effective_rows
-from calmix._tables.arrays import ANSWERS, form_of, from_arrays
-from calmix._tables.predictions import read_baseline, read_predictions
 from calmix.calibrators._thresholds import Thresholds
 from calmix.metrics._binned import check_bins
 from calmix.metrics._decomposition import decompose_classes
@@ -44,6 +38,7 @@ class Report(Result):
         sections: Sections | None = None,
         baseline: Predictions | None = None,
         risk_thresholds: Any = None,
+        share: float = 1.0,
     ) -> None:
         check_bins(bins)
         rows, cuts = predictions.labelled(), as_thresholds(risk_thresholds, predictions)
@@ -62,7 +57,8 @@ class Report(Result):
         }
         summary |= _measure(rows, uncalibrated, bins, cuts)
         summary["tolerances"] = tolerances(rows)
-        summary["verdict"], faults = judge(rows, summary, bins)
+        summary["verdict"], faults = judge(rows, summary, bins, share)
+        self._gravity = max((fault.gravity for fault in faults), default=(False, -1.0))
         if rows.group:
             summary["groups"] = measure_groups(rows, bins, {fault.group for fault in faults if fault.material})
         if baseline is not None:
@@ -96,6 +92,11 @@ class Report(Result):
         return render(self._summary, self._rows, self._sections, self._bins, self._own_thresholds)
 
 
+def gravity(report: Report) -> tuple[bool, float]:
+    """Of its gravest fault."""
+    return vars(report)["_gravity"]
+
+
 def _measure(rows: Predictions, uncalibrated: Predictions | None, bins: int, cuts: list[float]) -> Json:
     summary: Json = {"metrics": measure(rows, bins)}
     if uncalibrated is not None:
@@ -113,84 +114,3 @@ def _measure(rows: Predictions, uncalibrated: Predictions | None, bins: int, cut
             if isinstance(uncalibrated, Probabilities):
                 summary["uncalibrated_risk"] = measure_risk(uncalibrated, ())
     return summary
-
-
-def audit(
-    y: ArrayLike | None = None,
-    probs: ArrayLike | None = None,
-    *,
-    logits: ArrayLike | None = None,
-    prediction: ArrayLike | None = None,
-    confidence: ArrayLike | None = None,
-    correct: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-    std: ArrayLike | None = None,
-    low: ArrayLike | None = None,
-    high: ArrayLike | None = None,
-    level: float | None = None,
-    groups: ArrayLike | None = None,
-    classes: ArrayLike | None = None,
-    positive: object = None,
-    thresholds: ArrayLike | None = None,
-    baseline: ArrayLike | None = None,
-    bins: int = 15,
-    sample_weight: ArrayLike | None = None,
-    clusters: ArrayLike | None = None,
-) -> Report:
-    """Judge a model's confidence on rows that it did not train on.
-
-    Args:
-        y: The truth, (n,): class ids, class names or numbers. It is not needed with `correct`.
-        probs: Probabilities (n, K), or (n,) for class 1. A data frame's columns are matched to the classes by name.
-        logits: Logits of the same shape, in place of `probs`.
-        prediction: The predicted classes, (n,), in place of `probs`.
-        confidence: Each predicted class's probability, (n,).
-        correct: Whether each answer was right, (n,), in place of `y` and `prediction`.
-        mean: A regression's predicted means, (n,).
-        std: Its predicted standard deviations, (n,).
-        low: The lower ends of a regression's intervals, (n,). With `high`, they may stand in for `mean` and `std`.
-        high: Their upper ends, (n,).
-        level: The share of the targets that the intervals should hold. Without `low` and `high`, the normal's are
-            judged.
-        groups: Any labels, (n,), or a data frame or dict of such columns. Each group is judged too.
-        classes: The names of the K columns, which `y` may then hold.
-        positive: The name of the class whose risk is judged. By default it is the one that a lone column scores, or
-            the rarer of two.
-        thresholds: Risks at which to give the confusion counts and the net benefit.
-        baseline: Another model's predictions for the same rows, in the same form: an array, or a pair such as
-            `(mean, std)` or `(correct, confidence)`. The report gains the paired differences.
-        bins: How many bins to use.
-        sample_weight: Sampling weights, (n,). Their scale means nothing.
-        clusters: Any labels, (n,). Rows that share one are not independent.
-
-    >>> audit([1] * 100 + [0] * 900, [0.3] * 1000).verdict["findings"][0]["kind"]
-    'class_rate'
-    """
-    arguments = dict(locals())
-    with collect_warnings() as notes:
-        rows, other = from_arrays(arguments), None if baseline is None else _baseline(arguments)
-        return Report(rows, bins=bins, sections=Sections(notes=notes), baseline=other, risk_thresholds=thresholds)
-
-
-def _baseline(arguments: Mapping[str, Any]) -> Predictions:
-    form, given = form_of(arguments), arguments["baseline"]
-    if len(form) == 1 or (form == ANSWERS and np.ndim(given) == 1):
-        form, given = form[-1:], [given]
-    if not isinstance(given, tuple | list) or len(given) != len(form):
-        raise CalmixError(f"baseline must be a pair of arrays, like the predictions: ({', '.join(form)}).")
-    try:
-        return from_arrays(
-            {**arguments} | dict.fromkeys(("groups", "low", "high", "level")) | dict(zip(form, given, strict=True))
-        )
-    except CalmixError as error:
-        raise CalmixError(f"In the baseline: {error}") from None
-
-
-def audit_file(path: Path, bins: int, arguments: Mapping[str, Any]) -> Report:
-    other = arguments["baseline"]
-    with collect_warnings() as notes:
-        rows = read_predictions(path, arguments)
-        rows = replace(rows, logits=None) if isinstance(rows, Probabilities) else rows  # lets go of their memory
-        sections = Sections(title=f"Audit of {quote(path.name)}", notes=notes, baseline=other.name if other else "")
-        baseline = other and read_baseline(other, arguments, rows)
-        return Report(rows, bins=bins, sections=sections, baseline=baseline, risk_thresholds=arguments["threshold"])

@@ -27,9 +27,11 @@ def tolerance_words(summary: Json) -> str:
     return f"{gap} in coverage" + f", or a bias of {BIAS:g} predicted stds" * bool(summary["tolerances"]["bias"])
 
 
-def judge(rows: Predictions, summary: Json, bins: int) -> tuple[Json, list[Finding]]:
+def judge(rows: Predictions, summary: Json, bins: int, share: float) -> tuple[Json, list[Finding]]:
     """The verdict, and the faults behind it, gravest first."""
-    faults, doubts = check_regression(rows, bins) if isinstance(rows, Gaussians) else check_classes(rows, summary)
+    faults, doubts = (
+        check_regression(rows, bins) if isinstance(rows, Gaussians) else check_classes(rows, summary, share)
+    )
     faults.sort(key=lambda fault: fault.gravity, reverse=True)
     if faults:
         status, headline, text, advice = _with_faults(faults, doubts, summary)

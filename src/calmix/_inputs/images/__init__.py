@@ -96,6 +96,8 @@ def _keys(view: View) -> Iterator[Array]:
 
 def _task(images: ImageList, options: TrainOptions) -> Task:
     table = images.table
+    if options.text or options.text_model:
+        raise CalmixError(f"{option('text')} is for a table, and {table.source} was read as images. Leave it out.")
     if images.column is not None:
         return make_task(target := options.target_in(table), infer_classes(table, target, options.task))
     others = [name for name in (*options.named_columns, *options.categorical) if name is not options.target]

@@ -74,9 +74,9 @@ def images_of(part: Dataset, decoder: Decoder) -> Images:
 
 def _trained(source: ImageSource, data: Datasets, options: TrainOptions, levels: Levels | None) -> Prepared:
     from calmix._learners.pixels.augment import Augment
-    from calmix._learners.pixels.backbones import model_title
     from calmix._learners.pixels.learner import PixelLearner
     from calmix._learners.pixels.recipe import choose_recipe, has_room, image_size
+    from calmix._learners.pretrained import model_title
 
     task, given, choice = source.task, data.train.features.source, source.choice
     model = choice.model or (
@@ -111,7 +111,7 @@ def _trained(source: ImageSource, data: Datasets, options: TrainOptions, levels:
 
 def _frozen(source: ImageSource, data: Datasets, options: TrainOptions, levels: Levels | None) -> Prepared:
     """Each part is embedded in its own order, so that the batches are the same whatever the split."""
-    from calmix._learners.pixels.backbones import model_title
+    from calmix._learners.pretrained import model_title
     from calmix._learners.vectors.learner import VectorLearner
 
     pretrained, whole = source.pretrained, {id(part.features.source): part for part in source.parts.values()}

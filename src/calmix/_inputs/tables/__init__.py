@@ -1,9 +1,9 @@
-"""Tables of numbers, dates and categories."""
+"""Tables of numbers, dates, categories and texts."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from pandas.util import hash_array
@@ -15,6 +15,7 @@ from calmix._inputs.base import InputKind, Prepared
 from calmix._inputs.tables.drift import Profile
 from calmix._inputs.tables.importance import importance
 from calmix._inputs.tables.leaks import warn_of_leaks
+from calmix._inputs.tables.texts import Texts, embed_with
 from calmix._pipeline.dataset import Dataset, Source, View
 from calmix._pipeline.encoder import Encoder, Input
 from calmix._pipeline.options import TABLE_MODELS, TrainOptions
@@ -23,7 +24,7 @@ from calmix._pipeline.scorer import EnsembleScorer, Scorer
 from calmix._pipeline.split import Datasets, check_enough
 from calmix._pipeline.task import Task, make_task
 from calmix._predictions import Predictions
-from calmix._tables.columns import Category, Date, Number
+from calmix._tables.columns import Category, Date, Number, Text
 from calmix._tables.options import ReadOptions
 from calmix._tables.predictions import PredictionColumns
 from calmix._tables.read import read_table
@@ -31,6 +32,9 @@ from calmix._tables.roles import infer_classes
 from calmix._tables.schema import Schema, is_identifier
 from calmix._tables.table import Table
 from calmix.report._sections import Gallery
+
+if TYPE_CHECKING:
+    from calmix._learners.text import TextEmbedder
 
 _ENCODED_CELLS, _SAMPLE_ROWS = 2**22, 2000
 
@@ -43,6 +47,7 @@ class Features(NamedTuple):
     categorical: set[str]
     left_out: dict[str, str]  # the reason for each
     numbered: bool = False  # whether it was an array, whose columns have no names of their own
+    texts: Texts | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +56,7 @@ class TableEncoder(Encoder):
     array_columns: int | None = None  # how many there were, if it was fitted on an array
     profile: Profile | None = None  # format 1 saved none
     format1: bool = False  # such a run keeps that release's rules for reading numbers
+    embedder: "TextEmbedder | None" = None
 
     def read(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Input:
         if self.array_columns and isinstance(data, np.ndarray | list):
@@ -73,10 +79,12 @@ class TableEncoder(Encoder):
         return {column.name: [None] for column in self.schema.columns}
 
     def dump(self) -> Json:
-        return {"schema": self.schema.to_json(), "array_columns": self.array_columns}
+        texts = {"text_encoder": self.embedder.architecture} if self.embedder else {}
+        return {"schema": self.schema.to_json(), "array_columns": self.array_columns} | texts
 
     def tensors(self) -> Tensors:
-        return prefixed("profile", self.profile.tensors) if self.profile else {}
+        weights = prefixed("text_encoder", self.embedder.weights if self.embedder else {})
+        return weights | prefixed("profile", self.profile.tensors if self.profile else {})
 
 
 class Tables(InputKind):
@@ -94,12 +102,16 @@ class Tables(InputKind):
         left_out |= {table.resolve(name): reason for name, reason in roles.items() if name}
         unused = {target, *map(table.resolve, options.drop), *left_out}
         names = [name for name in table.columns if name not in unused]
-        features = Features(table, names, set(map(table.resolve, options.categorical)), left_out)
+        features = Features(
+            table, names, set(map(table.resolve, options.categorical)), left_out, texts=Texts.of(table, names, options)
+        )
         check_enough(len(table), table.source)
         task, tables = make_task(target, infer_classes(table, target, options.task)), {"train": table}
         if options.test is not None:
             test = replace(read_table(options.test, options.reading), format1=options.format1)
-            numbers = {*names, *[target] * (not task.classes)} - features.categorical
+            numbers = (
+                {*names, *[target] * (not task.classes)} - features.categorical - {*map(table.resolve, options.text)}
+            )
             tables["test"] = replace(test, styles={test.find(name) or name: table.style(name) for name in numbers})
             _warn_of_shared_clusters(table, test, options.split_by)
         parts = {
@@ -109,11 +121,11 @@ class Tables(InputKind):
         return table_source(options.name, task, parts)
 
     def prepare(self, source: Source, data: Datasets, options: TrainOptions) -> Prepared:
-        table, names, categorical, left_out, numbered = data.train.features.source
+        table, names, categorical, left_out, numbered, texts = data.train.features.source
         rows, task = data.train.position, source.task
         targets = task.columns(data.train.y)
         targets = (targets - targets.mean(axis=0)) / targets.std(axis=0).clip(1e-12)
-        schema = Schema.fit(table, names, rows, targets, categorical)
+        schema = Schema.fit(table, names, rows, targets, categorical, texts.fit(table, rows) if texts else ())
         schema = replace(schema, left_out=schema.left_out | left_out)
         if not task.classes and data.test is not None:
             schema = schema.remember_styles(table, [task.target])
@@ -136,16 +148,38 @@ class Tables(InputKind):
         learner = VectorLearner(
             task=task, data=data, epochs=options.epochs, numbers=np.array(numbers, np.int64), model=model
         )
+        description, embedder = _describe(schema), texts.embedder if texts else None
+        if embedder:
+            embedded = sum(column.width for column in schema.columns if isinstance(column, Text))
+            backbone = {"text_model": embedder.architecture["name"], "text": texts.names}
+            learner = replace(learner, model="mlp", backbone=backbone, first_embedded=schema.width - embedded)
+            schema = Schema.from_json(schema.to_json(), embed_with(embedder))  # it no longer writes to the folder
+            description["Encoder"] = "{name}, frozen, on up to {tokens:,} tokens".format_map(embedder.architecture)
         with suppress_warnings():
             profile, count = Profile.fit(schema, table, rows), len(names) if numbered else None
-        encoder = TableEncoder(schema=schema, array_columns=count, na=table.options.na, profile=profile)
-        return Prepared(encoder, learner, test, _describe(schema))
+        encoder = TableEncoder(
+            schema=schema, array_columns=count, na=table.options.na, profile=profile, embedder=embedder
+        )
+        return Prepared(encoder, learner, test, description)
 
     def restore(self, model: Json, tensors: Tensors) -> tuple[Encoder, Scorer]:
-        schema, na = Schema.from_json(model["schema"]), tuple(model.get("na", ()))
+        embedder = None
+        if "text_encoder" in model:
+            from calmix._learners.text import TextEmbedder
+
+            embedder = TextEmbedder(model["text_encoder"], under("text_encoder", tensors))
+        schema, na = (
+            Schema.from_json(model["schema"], embed_with(embedder) if embedder else None),
+            tuple(model.get("na", ())),
+        )
         profile = Profile(schema, saved) if (saved := under("profile", tensors)) else None
         encoder = TableEncoder(
-            schema=schema, array_columns=model["array_columns"], na=na, profile=profile, format1=model["format"] == 1
+            schema=schema,
+            array_columns=model["array_columns"],
+            na=na,
+            profile=profile,
+            format1=model["format"] == 1,
+            embedder=embedder,
         )
         return encoder, EnsembleScorer(model["architecture"], under("network", tensors))
 
@@ -171,14 +205,15 @@ def table_source(name: str, task: Task, parts: dict[str, Dataset]) -> Source:
     """Rows are compared on the features that all parts have, whatever their ids."""
     features, tables = parts["train"].features.source, [part.features.source.table for part in parts.values()]
     shared = sorted(column for column in features.names if all(table.find(column) for table in tables))
+    texts = features.texts.names if features.texts else ()
 
     def keys(view: View) -> Iterator[Array]:
         table = view.source.table
-        for column in (column for column in shared if not is_identifier(features.table, column)):
-            as_text = column in features.categorical or not features.table.has_digits(column)
+        for column in (column for column in shared if column in texts or not is_identifier(features.table, column)):
+            as_text = column in {*texts, *features.categorical} or not features.table.has_digits(column)
             yield _hashes(table, table.resolve(column), as_text)[view.rows]
 
-    return Source(name=name, task=task, parts=parts, keys=keys)
+    return Source(name=name, task=task, parts=parts, keys=keys, embedded=bool(texts))
 
 
 def _hashes(table: Table, column: str, as_text: bool) -> Array:
@@ -222,7 +257,7 @@ def _warn_of_shared_clusters(train: Table, test: Table, name: str | None) -> Non
 
 def _describe(schema: Schema) -> dict[str, str]:
     description, reasons = {}, dict[str, list[str]]()
-    for title, kind in (("Numbers", Number), ("Dates", Date), ("Categories", Category)):
+    for title, kind in (("Numbers", Number), ("Dates", Date), ("Categories", Category), ("Texts", Text)):
         if names := [column.name for column in schema.columns if type(column) is kind]:
             description[title] = quote_all(names, None)
     for name, reason in schema.left_out.items():

@@ -11,7 +11,7 @@ import numpy as np
 from calmix._arrays import Array
 from calmix._errors import quote, quote_all, warn
 from calmix._folders import Json, Tensors
-from calmix._tables.columns import Category, Date, Number, TargetEncoding, undo_soft_clip
+from calmix._tables.columns import Category, Date, Number, TargetEncoding, Text, undo_soft_clip
 from calmix._tables.schema import Schema
 from calmix._tables.table import Table
 
@@ -45,6 +45,8 @@ class Profile:
         found: dict[str, list[Array | float]] = {key: [] for key in ("quantiles", "below", "missing", "shares", "once")}
         gaps = np.zeros(len(rows))
         for column in schema.columns:
+            if isinstance(column, Text):
+                continue
             if isinstance(column, TargetEncoding):
                 counts = np.bincount(table.text(column.name).among(column.levels)[rows] + 1)
                 found["once"].append(np.sum(counts[1:] == 1) / len(rows))

@@ -4,7 +4,7 @@ import numpy as np
 
 from calmix._arrays import Array
 from calmix._errors import option, quote, warn
-from calmix._tables.columns import Category
+from calmix._tables.columns import Category, Text
 from calmix._tables.schema import Schema
 
 _MAX_ROWS, _GROUPS = 5000, 50
@@ -16,7 +16,7 @@ def warn_of_leaks(schema: Schema, features: Array, y: Array, task: str) -> None:
     features, y = features[:_MAX_ROWS], y[:_MAX_ROWS]
     for column, block in zip(schema.columns, schema.blocks(features), strict=True):
         groups = block.argmax(axis=1) if isinstance(column, Category) else _quantile_groups(block[:, 0])
-        if _explained(groups, y, task) >= _SUSPICIOUS[task]:
+        if not isinstance(column, Text) and _explained(groups, y, task) >= _SUSPICIOUS[task]:
             warn(
                 f"Column {quote(column.name)} alone predicts the target almost perfectly. If it is not known at "
                 f"the time of prediction, leave it out with {option('drop')}."

@@ -3,23 +3,28 @@
 import json
 import math
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors.numpy
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
 from calmix._errors import CalmixError, needs_extra, option, quote, suggestion, warn
 from calmix._folders import Json, Tensors
+from calmix._learners.pretrained import (
+    downloading,
+    load_model,
+    model_config,
+    model_weights,
+    quiet_transformers,
+    reason,
+    restore_model,
+)
 
-# Keys of a configuration through which transformers would fetch or run something.
-_FETCHING = ("auto_map", "_name_or_path", "_implementation", "use_pretrained_backbone", "quantization_config")
 _PROBE = 900, 1200  # height and width
 
 
@@ -32,12 +37,6 @@ class Backbone(NamedTuple):
 def _split(model: str) -> tuple[str, str]:
     library, _, name = model.partition("/")
     return library, os.path.expanduser(name)
-
-
-def model_title(model: str) -> str:
-    """A folder goes by its last name, since reports travel."""
-    library, name = _split(model)
-    return f"{library}/{Path(name).resolve().name}" if name and Path(name).is_dir() else model
 
 
 def load_backbone(model: str, size: int | None, largest: int) -> Backbone:
@@ -53,29 +52,9 @@ def load_backbone(model: str, size: int | None, largest: int) -> Backbone:
             _, features = module.eval()(torch.zeros(1, 3, height, width)).shape
     except Exception as error:  # whatever a model raises for input that it does not take
         remedy = f"Leave {option('size')} out." if size else "Choose a model that embeds one image."
-        raise CalmixError(f"{model} cannot embed {width}×{height} pixels: {_reason(error)}. {remedy}") from None
+        raise CalmixError(f"{model} cannot embed {width}×{height} pixels: {reason(error)}. {remedy}") from None
     framing |= {"size": (height, width), "resample": int(resample)}
     return Backbone(architecture | scaling | {"width": features}, module, framing)
-
-
-def _reason(error: Exception) -> str:
-    return " ".join(str(error).split())[:300].rstrip(".")
-
-
-@contextmanager
-def downloading(model: str) -> Iterator[None]:
-    try:
-        yield
-    except CalmixError:
-        raise
-    except Exception as error:  # the hub's client raises types of its own and of its HTTP library
-        reason = _reason(error)
-        if model_title(model) != model:
-            raise CalmixError(f"Cannot load {model}: {reason}. Give a folder that its library saved.") from None
-        raise CalmixError(
-            f"Cannot download the weights of {model}: {reason}. Check the name and the network, give a folder that "
-            f"holds them, or train from scratch with {option('model', 'fastnet')}."
-        ) from None
 
 
 def timm_config(name: str) -> Any:
@@ -99,7 +78,7 @@ def timm_module(name: str, arguments: Json | None = None, pretrained: bool = Fal
         return timm.models.model_entrypoint(name)(pretrained=False, **arguments | {"num_classes": 0})
     if not pretrained:
         return timm.create_model(name, pretrained=False, num_classes=0)
-    with downloading(f"timm/{name}"):
+    with _downloading(f"timm/{name}"):
         return timm.create_model(name, pretrained=True, num_classes=0)
 
 
@@ -110,7 +89,7 @@ def _load_timm(name: str) -> tuple[Json, nn.Module, Callable[[Image.Image], Tens
 
     architecture: Json = {"kind": "timm", "name": name}
     if Path(name, "config.json").is_file():
-        with downloading(f"timm/{name}"):
+        with _downloading(f"timm/{name}"):
             module = timm.create_model(f"local-dir:{name}", pretrained=True, num_classes=0)
             saved = json.loads(Path(name, "config.json").read_bytes())
             architecture |= {"name": saved["architecture"], "arguments": saved.get("model_args", {})}
@@ -139,59 +118,25 @@ class HuggingFace(nn.Module):
         return torch.cat([states[:, 0] if pooled is None else pooled.flatten(1), states.mean(dim=1)], dim=1)
 
     def saved_weights(self) -> Tensors:
-        """Under the names that its files have, which every release of transformers reads. Its modules' names change."""
-        with tempfile.TemporaryDirectory() as folder, _transformers():
-            self.model.save_pretrained(folder)
-            files = Path(folder).glob("*.safetensors")
-            return {name: one for file in files for name, one in safetensors.numpy.load(file.read_bytes()).items()}
-
-
-@contextmanager
-def _transformers() -> Iterator[Any]:
-    """Quietly: it reports each unused weight, and draws bars of its own."""
-    with needs_extra("vision", "A model from Hugging Face"):
-        import torchvision  # noqa: F401 (image processors need it)
-        import transformers
-
-    logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield transformers
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+        return model_weights(self.model, "vision")
 
 
 def hugging_face_module(config: Json, pooled: bool, weights: Tensors) -> HuggingFace:
-    """From a saved run, with no download. Its type resolves through the table of transformers' own."""
-    with _transformers() as transformers:
-        built = transformers.AutoConfig.for_model(**_plain(config))
-        state = {name: torch.tensor(array) for name, array in weights.items()}
-        model, found = transformers.MODEL_MAPPING[type(built)].from_pretrained(
-            None, config=built, state_dict=state, output_loading_info=True, dtype=torch.float32
-        )
-    if found["missing_keys"]:
-        raise CalmixError(f"its backbone lacks the weight {quote(min(found['missing_keys']))}")
-    return HuggingFace(model, pooled)
+    return HuggingFace(restore_model(config, weights, "vision"), pooled)
+
+
+def _downloading(model: str) -> AbstractContextManager[None]:
+    return downloading(model, f" {option('model', 'fastnet')} trains from scratch.")
 
 
 def _load_hugging_face(name: str) -> tuple[Json, nn.Module, Callable[[Image.Image], Tensor], int]:
-    with _transformers() as transformers, downloading(f"hf/{name}"):
-        described = transformers.PretrainedConfig.get_config_dict(name)[0]
-        if described.get("auto_map") and described.get("model_type") not in transformers.CONFIG_MAPPING:
-            raise CalmixError(f"hf/{name} needs code of its own, which calmix never runs. Choose another model.")
+    with needs_extra("vision", "A model from Hugging Face"):
+        import torchvision  # noqa: F401 (image processors need it)
+    with quiet_transformers("vision") as transformers, _downloading(f"hf/{name}"):
+        whole, pooled = load_model(transformers, name)
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        whole, found = transformers.AutoModel.from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
-        )
-    if untrained := [key for key in found["missing_keys"] if "pooler" not in key]:
-        raise CalmixError(f"hf/{name} lacks weights, such as {quote(min(untrained))}. Choose another model.")
     model = getattr(whole, "vision_model", whole)  # of a model for images and text
-    architecture: Json = {"kind": "hf", "config": _plain(json.loads(model.config.to_json_string(use_diff=False)))}
-    architecture["pooled"] = pooled = not found["missing_keys"]
+    architecture: Json = {"kind": "hf", "config": model_config(model), "pooled": pooled}
 
     def transform(image: Image.Image) -> Tensor:
         return processor(images=[image], return_tensors="pt")["pixel_values"][0]
@@ -203,14 +148,6 @@ def _load_hugging_face(name: str) -> tuple[Json, nn.Module, Callable[[Image.Imag
         transform,
         Image.Resampling.BILINEAR if resample is None else resample,
     )
-
-
-def _plain(config: Json) -> Json:
-    return {
-        key: _plain(value) if isinstance(value, dict) else value
-        for key, value in config.items()
-        if not key.endswith((*_FETCHING, "_internal", "id2label", "label2id"))
-    }
 
 
 def _measure(transform: Callable[[Image.Image], Tensor], model: str) -> tuple[Json, Json]:

@@ -10,13 +10,13 @@ from calmix._folders import Json, Tensors
 from calmix._learners.base import Callback, History, Learner, Trained
 from calmix._learners.checkpoint import Checkpoint
 from calmix._learners.methods import method_title
-from calmix._learners.pixels.backbones import model_title
 from calmix._learners.pixels.feed import in_order
 from calmix._learners.pixels.loop import Loop
 from calmix._learners.pixels.networks import has_batch_norm, saved_weights
 from calmix._learners.pixels.processes import Processes
 from calmix._learners.pixels.recipe import Recipe
 from calmix._learners.pixels.scorer import PixelScorer
+from calmix._learners.pretrained import model_title
 from calmix._pipeline.layout import ProcessLayout
 from calmix._pipeline.outliers import REFERENCE_ROWS, Network
 from calmix.mixing import ManifoldMixup, Method, MixingScheduler, SKMixup

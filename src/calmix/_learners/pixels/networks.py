@@ -147,7 +147,3 @@ def restore_network(architecture: Json, weights: Tensors, device: torch.device) 
 
 def has_batch_norm(network: nn.Module) -> bool:
     return any(isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) for module in network.modules())
-
-
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu")

@@ -11,7 +11,7 @@ from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvir
 from torch import distributed
 
 from calmix._errors import CalmixError, plural
-from calmix._learners.pixels.networks import best_device
+from calmix._learners.devices import best_device
 from calmix._pipeline.layout import ProcessLayout
 
 

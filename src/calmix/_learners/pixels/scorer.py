@@ -10,8 +10,9 @@ from torch.nn import functional
 
 from calmix._arrays import Array
 from calmix._folders import Json, Tensors
+from calmix._learners.devices import best_device
 from calmix._learners.pixels.feed import Pixels, as_input, in_order
-from calmix._learners.pixels.networks import best_device, restore_network
+from calmix._learners.pixels.networks import restore_network
 from calmix._pipeline.scorer import Scorer
 
 _HANDED_OVER = 4096  # images: NumPy's threads and torch's slow each other down if they take turns often

@@ -29,13 +29,14 @@ class VectorLearner(Learner):
     numbers: Array = field(default_factory=lambda: np.empty(0, np.int64))  # get a piecewise-linear embedding
     model: str = "mlp"  # or "trees", or "auto" for both
     backbone: Json | None = None  # its settings, if the features are its embeddings
+    first_embedded: int = 0  # the features before this one are then a table's other columns
     controls: bool = True  # format 1 had none, and its comparisons continue without
 
     @property
     def recipes(self) -> list[Recipe]:
         rows, members = len(self.data.train), int(self.data.folds.max()) + 1
         if self.backbone:
-            return heads(rows, members, self.epochs)
+            return heads(rows, len(self.numbers), members, self.epochs)
         return recipes(self.task, rows, len(self.numbers), members, self.epochs)
 
     @property
@@ -53,7 +54,7 @@ class VectorLearner(Learner):
         held_out = HeldOut.of(self.data, self.task.outputs, few_folds=with_trees)
         search, grower = (
             Search(Loop(self, held_out, self.numbers, callback), seed),
-            Grower(self, held_out, seed, callback),
+            Grower(self, held_out, len(self.numbers), seed, callback),
         )
         if self.backbone:
             search.run_heads(self.recipes, method)
@@ -91,6 +92,7 @@ class VectorLearner(Learner):
             "outputs": self.task.outputs,
         }
         architecture |= {"shares": [], "networks": []} | ({"embedded": True} if self.backbone else {})
+        architecture |= {"first_embedded": self.first_embedded} if self.first_embedded else {}
         weights: Tensors = {}
         asked = np.zeros(architecture["inputs"], int)
         for one, share in zip(ensemble.members, ensemble.shares, strict=True):

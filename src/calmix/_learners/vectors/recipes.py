@@ -39,8 +39,7 @@ _SIZES = "members", "width", "depth", "numbers", "ramps"
 
 def recipes(task: Task, rows: int, numbers: int, members: int, epochs: int | None) -> list[Recipe]:
     """One network that can step like a tree, and a plain one. Epochs that are asked for are all run."""
-    bins = min(_MOST_BINS, _BIN_FEATURES // max(1, numbers))
-    embedded, plain = {"numbers": numbers * (bins > 1), "ramps": bins * (bins > 1)}, {"numbers": 0, "ramps": 0}
+    embedded, plain = _binned(numbers), _binned(0)
     if task.classes:
         planned = 60 * min(1, (3000 / rows) ** 0.35)
         first = embedded | _layers(2, "relu", input_dropout=0.25, dropout=0.1), 0.02, 0.6
@@ -64,18 +63,25 @@ def larger(plain: Recipe) -> Recipe:
     return replace(plain, key="large", architecture=architecture, learning_rate=plain.learning_rate / 2, **timing)
 
 
-def heads(rows: int, members: int, epochs: int | None) -> list[Recipe]:
+def heads(rows: int, numbers: int, members: int, epochs: int | None) -> list[Recipe]:
     """For a backbone's embeddings: one hidden layer, and none, which for classes is a logistic regression.
 
-    The fewer the rows, the more the weights decay, as a fixed prior would have it.
+    The fewer the rows, the more the weights decay, as a fixed prior would have it. Many rows get few epochs, and
+    so larger steps.
     """
     planned = int(np.clip(40 * (1200 / rows) ** 0.35, 8, 60))
     timing = epochs or planned, epochs or max(3, planned // 3), int(np.clip(rows / 10, 16, 256))
-    size, decay = {"members": members, "width": _WIDE, "numbers": 0, "ramps": 0}, min(1, 1200 / rows)
+    size, decay = {"members": members, "width": _WIDE} | _binned(numbers), min(1, 1200 / rows)
+    rate = float(np.clip(1.5e-6 * rows, 0.003, 0.008))
     return [
-        Recipe("hidden", size | _layers(1, "relu", dropout=0.1), *timing, 0.003, 3 * decay),
+        Recipe("hidden", size | _layers(1, "relu", dropout=0.1), *timing, rate, 3 * decay),
         Recipe("linear", size | _layers(0, "relu", input_dropout=0.25), *timing, 0.005, 4 * decay),
     ]
+
+
+def _binned(numbers: int) -> Json:
+    bins = min(_MOST_BINS, _BIN_FEATURES // numbers) if numbers else 0
+    return {"numbers": numbers * (bins > 1), "ramps": bins * (bins > 1)}
 
 
 def _layers(depth: int, activation: str, input_dropout: float = 0.0, dropout: float = 0.0) -> Json:

@@ -19,8 +19,9 @@ from calmix.mixing import NoMixup
 
 MOST_CLASSES = 50  # every leaf holds a value for each class
 _ROUNDS_AN_EPOCH = 2 * STRIDE
-_FEWEST_ROUNDS, _MOST_ROUNDS = 150, 1500
-_WORK = 2e11  # rounds × members × rows × features × outputs, at the most
+_DEPTH, _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 150, 600
+_DISTANCE = 60  # the learning rate times the most rounds
+_WORK, _FEW_ROWS = 1e5, 10_000  # cells and splits to weigh for each row, and the rows that a smaller table counts as
 _PATIENCE, _LEAST_GAIN = 0.25, 0.002  # the last share of the rounds must lower the loss by so much, for more to follow
 _ROWS_A_BIN, _FEWEST_FEATURES = 30, 6  # between two borders, and to choose each split from
 _SKEWED = 1.0
@@ -53,6 +54,7 @@ class Trees(Member):
 class Grower:
     learner: Learner
     held_out: HeldOut
+    numbers: int  # how many of the features are amounts
     seed: int
     callback: Callback
 
@@ -109,15 +111,15 @@ class Grower:
             if task.outputs == 2:
                 bias, settings = np.diff(bias), {"loss_function": "Logloss"}
         rows, own, _ = self.held_out
-        members = len(np.unique(folds if own is None else own))
-        most = int(np.clip(_WORK / (members * train.features.size * len(bias)), _FEWEST_ROUNDS, _MOST_ROUNDS))
-        most = min(most // STRIDE * STRIDE, _ROUNDS_AN_EPOCH * (self.learner.epochs or most))
-        rate = float(np.clip(max(0.05 * (len(train) / 1000) ** 0.25, 40 / most), 0.05, 0.3))
         # On a small table a tree's cost is the splits that it weighs, and finer or more of them gain nothing.
-        borders = int(np.clip(len(train) / _ROWS_A_BIN, 32, 254))
-        sampled = float(np.clip(_FEWEST_FEATURES / train.features.shape[1], 0.3, 1))
-        settings |= {"depth": 6, "learning_rate": rate, "border_count": borders, "rsm": sampled}
-        settings |= {"leaf_estimation_iterations": 1}
+        borders, features = int(np.clip(len(train) / _ROWS_A_BIN, 32, 254)), train.features.shape[1]
+        sampled = float(np.clip(_FEWEST_FEATURES / features, 0.3, 1))
+        work = sampled * (train.features.size + 2**_DEPTH * (features + self.numbers * borders))
+        work *= len(np.unique(folds if own is None else own)) * len(bias)
+        most = int(np.clip(_WORK * max(_FEW_ROWS, len(train)) / work, _FEWEST_ROUNDS, _MOST_ROUNDS))
+        most = min(most // STRIDE * STRIDE, _ROUNDS_AN_EPOCH * (self.learner.epochs or most))
+        settings |= {"depth": _DEPTH, "learning_rate": min(_DISTANCE / most, 0.3), "border_count": borders}
+        settings |= {"rsm": sampled, "leaf_estimation_iterations": 1}
         return Problem(train.features, labels, train.weight, folds, bias, settings, rows.features, own), most
 
     def spread(self, outputs: Array) -> tuple[float, Forest | None, Array]:

@@ -1,0 +1,91 @@
+"""Embedding a table's texts with a frozen encoder: each of them once, for all splits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from calmix._arrays import Array
+from calmix._errors import CalmixError, option, quote
+from calmix._pipeline.embeddings import SavedBatches, scaling
+from calmix._pipeline.options import TrainOptions
+from calmix._progress import progress_bar
+from calmix._tables.columns import Embed, Text
+from calmix._tables.table import Table
+
+if TYPE_CHECKING:
+    from calmix._learners.text import TextEmbedder
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def embed_with(embedder: "TextEmbedder") -> Embed:
+    return partial(_embed, embedder, embedder, False)
+
+
+def _embed(
+    embedder: "TextEmbedder", call: Callable[[Array], Array], verbose: bool, texts: Sequence[str]
+) -> tuple[Array, Array]:
+    parts, done = [], 0
+    with progress_bar(verbose, "Embedding {}", "text {:,} of {:,}") as progress:
+        for rows, ids, cut in embedder.batches(texts):
+            parts.append((rows, call(ids), cut))
+            progress("the texts", done := done + len(rows), len(texts))
+    rows, embeddings, cut = map(np.concatenate, zip(*parts, strict=True))
+    return embeddings[order := np.argsort(rows)], cut[order]
+
+
+@dataclass
+class Texts:
+    """The columns of text. The encoder loads when it is first needed."""
+
+    names: Sequence[str]
+    options: TrainOptions
+    _known: dict[str, tuple[Array, bool]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table: Table, features: Sequence[str], options: TrainOptions) -> "Texts | None":
+        names = sorted({table.resolve(name, "text column") for name in options.text})
+        if options.text_model is not None and not names:
+            raise CalmixError(f"{option('text_model')} embeds a column of text. Name it with {option('text')}.")
+        for name in names:
+            if name not in features or name in map(table.resolve, options.categorical):
+                raise CalmixError(
+                    f"The column {quote(name)} has another role too. Leave that out, or {option('text')}."
+                )
+        if names and options.model == "trees":
+            raise CalmixError(
+                f"{option('text')} trains networks on embeddings, so leave {option('model', 'trees')} out."
+            )
+        return cls(names, options) if names else None
+
+    @cached_property
+    def embedder(self) -> "TextEmbedder":
+        from calmix._learners.text import TextEmbedder
+
+        return TextEmbedder.load(str(self.options.text_model or DEFAULT_MODEL))
+
+    def fit(self, table: Table, training: Array) -> list[Text]:
+        columns = []
+        for name in self.names:
+            if len(np.unique(table.text(name).codes[training])) < 2:
+                raise CalmixError(
+                    f"The column {quote(name)} is the same in every row. Leave it out of {option('text')}."
+                )
+            raw = Text(name, [0.0], [1.0], self._remembering).read(table, name)
+            mean, std = scaling(raw[training])
+            columns.append(Text(name, mean.tolist(), std.tolist(), self._remembering))
+        return columns
+
+    def _remembering(self, texts: Sequence[str]) -> tuple[Array, Array]:
+        if new := [text for text in texts if text not in self._known]:
+            found = _embed(self.embedder, self._saved, self.options.verbose, new)
+            self._known |= zip(new, zip(*found, strict=True), strict=True)
+        embeddings, cut = zip(*map(self._known.__getitem__, texts), strict=True)
+        return np.stack(embeddings), np.array(cut)
+
+    @cached_property
+    def _saved(self) -> SavedBatches:
+        return SavedBatches(self.embedder, self.options.folder)

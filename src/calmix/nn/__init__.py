@@ -1,0 +1,13 @@
+"""Calibrating a PyTorch model where it stands.
+
+>>> import torch
+>>> x = torch.randn(200, 3)
+>>> loader = [(x, (x + torch.randn(200, 3)).argmax(dim=1))]
+>>> Calibrated(torch.nn.Identity(), "temperature").fit(loader, verbose=False)(x).shape
+torch.Size([200, 3])
+"""
+
+from calmix.nn._calibrated import Calibrated
+from calmix.nn._collect import Collected, collect
+
+__all__ = ["Calibrated", "Collected", "collect"]

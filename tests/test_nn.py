@@ -1,0 +1,117 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from support import simulated
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.data import DataLoader, TensorDataset
+
+from calmix import CalmixError, calibrators, metrics
+from calmix.calibrators._names import CALIBRATORS
+from calmix.mixing import WithIds
+from calmix.nn import Calibrated, _calibrated, collect
+
+pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
+
+
+def passing(classes):
+    """A model whose logits are its inputs."""
+    model = nn.Linear(classes, classes, bias=False)
+    nn.init.eye_(model.weight)
+    return model
+
+
+def rows(classes, count=600):
+    y, logits = simulated(count, classes=classes, temperature=3)
+    return torch.tensor(logits).float(), torch.tensor(y)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("name", [*CALIBRATORS, "prior"])
+def test_torch_agrees_with_numpy_and_loads_into_a_fresh_wrapper(name, classes, device):
+    given = calibrators.PriorShift(np.arange(1, classes + 1) / sum(range(classes + 1))) if name == "prior" else name
+    fitted = Calibrated(passing(classes).to(device), given).fit([rows(classes)])
+    new = torch.cat([rows(classes)[0], torch.randn(200, classes) * 40, torch.zeros(1, classes)]).to(device)
+    assert fitted(new).exp().detach().cpu().numpy() == pytest.approx(fitted.calibrator_.predict_proba(new), abs=1e-5)
+    fresh = nn.Sequential(Calibrated(nn.Linear(classes, classes, bias=False))).to(device)
+    fresh.load_state_dict(nn.Sequential(fitted).state_dict())
+    assert torch.equal(fresh(new), fitted(new))
+    assert torch.equal(copy.deepcopy(fitted).half().float()(new), fitted(new))
+
+
+@pytest.mark.parametrize("name", ["temperature", "quadratic", "isotonic", "structured-matrix"])
+def test_it_compiles_and_exports(name):
+    torch.compiler.reset()
+    x, y = rows(3)
+    fitted = Calibrated(passing(3), name).fit([(x, y)])
+    assert_close(torch.compile(fitted, backend="eager", fullgraph=True)(x), fitted(x))
+    exported = torch.export.export(fitted, (x[:5],), dynamic_shapes=(({0: torch.export.Dim("rows")},),))
+    assert_close(exported.module()(x), fitted(x))
+
+
+def test_loaders_of_tuples_and_dicts_leave_the_mode_alone():
+    class Two(nn.Module):
+        def forward(self, a, b):
+            return {"logits": a + b}
+
+    model, (x, y) = nn.Sequential(nn.BatchNorm1d(3), nn.Dropout()), rows(3, 20)
+    expected = model.eval()(x)
+    model[1].train()
+    named = [{"image": one, "kind": label, "file": "a.png"} for one, label in zip(x, y, strict=True)]
+    for found in (
+        collect(model, DataLoader(WithIds(TensorDataset(x, y)), 8)),
+        collect(model, DataLoader(WithIds(named), 8), target="kind"),
+        collect(Two(), iter([{"b": expected, "a": 0 * x, "labels": y}])),
+        collect(Two(), [(expected, 0 * x, y)], target=2),
+    ):
+        assert_close(tuple(found), (expected, y))
+    assert [one.training for one in model.modules()] == [False, False, True]
+    with pytest.raises(CalmixError, match="target="):
+        collect(model, DataLoader(named))
+    with pytest.raises(CalmixError, match="no labelled row"):
+        collect(model, [])
+    with pytest.raises(CalmixError, match="not fitted"):
+        Calibrated(model)(x)
+
+
+@pytest.mark.parametrize("class_dim", [1, -1])
+def test_dense_ids(class_dim, monkeypatch):
+    flat, labels = rows(3, 6000)
+    logits, y = flat.view(60, 10, 10, 3).movedim(-1, class_dim), labels.view(60, 10, 10).clone()
+    y[:, 0], layout = 255, {"ignore_index": 255, "class_dim": class_dim}
+    loader = DataLoader(TensorDataset(logits, y), 7)
+    found = collect(nn.Identity(), loader, **layout)
+    assert_close(found.logits, flat[y.flatten() != 255])
+    assert found.clusters.tolist() == np.arange(60).repeat(90).tolist()
+    temperature = calibrators.Temperature("logits").fit(logits, y, **layout)
+    assert temperature.temperature_ == calibrators.Temperature("logits").fit(*found).temperature_
+    monkeypatch.setattr(_calibrated, "_MOST_CELLS", 9000)
+    fitted = Calibrated(nn.Identity()).fit(loader, **layout)
+    assert fitted(logits).exp().numpy() == pytest.approx(temperature.predict_proba(logits), abs=0.03)
+
+    probs, total = logits.softmax(class_dim), metrics.Accumulator(**layout).update([0], [[1.0, 0]]).reset()
+    for part, ids in [*loader, (logits, torch.full_like(y, 255))]:
+        total.update(ids, logits=part)
+    for name, value in total.compute().items():
+        assert getattr(metrics, name)(y, probs, **layout) == pytest.approx(value, abs=1e-5)
+        assert getattr(metrics, name)(found.y, found.logits.softmax(1)) == pytest.approx(value, abs=1e-5)
+    by_image = metrics.interval(metrics.nll, found.y, found.logits.softmax(1), clusters=found.clusters)
+    assert metrics.interval(metrics.nll, y, probs, **layout) == pytest.approx(by_image, abs=1e-5)
+
+
+def test_ignored_rows_and_a_wrong_axis():
+    assert metrics.accuracy([1, -100, 0], [0.9, 0.9, 0.9], sample_weight=[3, 5, 1]) == 0.75
+    with pytest.raises(CalmixError, match="class_dim=-1"):
+        metrics.nll(np.zeros((2, 5), int), np.full((2, 5, 4), 0.25))
+    with pytest.raises(CalmixError, match="Every label"):
+        metrics.nll([-100], [0.5])
+
+
+@pytest.mark.parametrize("shape", [(600,), (600, 1)])
+def test_one_logit_and_float_labels(shape):
+    logits, y = rows(2)
+    x = logits.diff().view(shape)
+    fitted = Calibrated(nn.Identity(), "platt").fit([(x, y.float().view(shape))])
+    assert fitted(x).exp().numpy() == pytest.approx(fitted.calibrator_.predict_proba(logits), abs=1e-5)

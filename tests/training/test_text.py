@@ -1,0 +1,114 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import refusal, run_json, write_csv
+
+import calmix
+from calmix import CalmixWarning
+from calmix._learners.text import TextEmbedder
+
+TOPICS, FILLER, STRANGE = ["refund", "login", "delivery"], ["a", "the", "very", "my", "is", "not"], ["zebra", "quartz"]
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    import transformers
+
+    folder, words = tmp_path_factory.mktemp("encoder"), ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    (folder / "vocab.txt").write_text("\n".join(words := words + TOPICS + FILLER + STRANGE))
+    transformers.BertTokenizer.from_pretrained(folder).save_pretrained(folder)
+    size = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=len(words), max_position_embeddings=16, **size)
+    transformers.BertModel(config).save_pretrained(folder)
+    return folder
+
+
+def tickets(rows=400, seed=0):
+    rng = np.random.default_rng(seed)
+    topic, age = rng.integers(3, size=rows), rng.normal(size=rows)
+    body = [" ".join([*rng.choice(FILLER, 6), TOPICS[k]]) for k in topic]
+    return pd.DataFrame({"body": body, "age": age, "topic": np.array(TOPICS)[topic], "hours": 2.0 * topic + 2 * age})
+
+
+def test_a_saved_run_predicts_without_its_encoder(encoder, tmp_path):
+    own, frame = shutil.copytree(encoder, tmp_path / "own"), tickets()[["body", "topic"]]
+    frame.loc[:2, "body"] = ["", None, "very " * 50]
+    frame.to_csv(file := tmp_path / "tickets.csv", index=False)
+    summary = run_json(
+        "train", file, "--target", "topic", "--text", "body", "--text-model", own, "--out", tmp_path / "run"
+    )
+    assert summary["metrics"]["accuracy"]["value"] > 0.9
+    assert any("1 text longer than the encoder takes" in note for note in summary["notes"])
+    assert "same seed unmixed" in summary["description"]["Mixing"]
+    assert str(tmp_path) not in (tmp_path / "run/report.html").read_text()
+    shutil.rmtree(own)
+    new = pd.concat([tickets(50, seed=1), pd.DataFrame({"body": ["zebra quartz quartz", None]})], ignore_index=True)
+    answers = calmix.load(tmp_path / "run").predict_frame(new[["body"]])
+    assert np.mean(answers["prediction"] == new["topic"]) > 0.85
+    assert answers["outlier"][50]
+    assert answers["outlier"][:50].mean() < 0.1
+
+
+def test_other_columns_are_used_beside_it_in_a_regression(encoder):
+    known, new = tickets(), tickets(100, seed=1)
+    model = calmix.MixupRegressor(text="body", text_model=encoder, random_state=0).fit(
+        known[["body", "age"]], known["hours"]
+    )
+    assert model.score(new[["body", "age"]], new["hours"]) > 0.85
+
+
+def test_a_comparison_embeds_each_text_once(encoder, tmp_path, monkeypatch):
+    frame, seen, embed = tickets(120)[["body", "topic"]], [], TextEmbedder.__call__
+    monkeypatch.setattr(TextEmbedder, "__call__", lambda self, ids: seen.append(len(ids)) or embed(self, ids))
+    options = {"text": "body", "text_model": encoder, "epochs": 2}
+    assert (
+        calmix.compare(frame, "topic", methods="swap", seeds=2, out=tmp_path / "a", **options).to_dict()["failed"] == []
+    )
+    assert sum(seen) == frame["body"].nunique()
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    tuning = calmix.tune(tmp_path / "t.csv", "topic", method="swap", trials=1, out=tmp_path / "b", **options)
+    assert "--text body --text-model" in tuning.to_dict()["command"]
+
+
+@pytest.mark.parametrize("pooling", [{"pooling_mode_cls_token": True}, {"pooling_mode": "lasttoken"}, None])
+def test_an_encoder_keeps_its_own_pooling(encoder, tmp_path, pooling):
+    import transformers
+
+    folder, texts = shutil.copytree(encoder, tmp_path / "own"), ["my refund", "the login is not very"]
+    if pooling:
+        kinds = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+        modules = [{"type": f"sentence_transformers.models.{kind}", "path": path} for kind, path in kinds.items()]
+        (folder / "modules.json").write_text(json.dumps(modules))
+        (folder / "1_Pooling").mkdir()
+        (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    embedder = TextEmbedder.load(str(folder))
+    [(rows, ids, _)] = embedder.batches(texts)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(texts[0], return_tensors="pt")
+    states = transformers.AutoModel.from_pretrained(folder)(**tokens).last_hidden_state[0].detach().numpy()
+    expected = (
+        states.mean(axis=0) if pooling is None else (one := states[-("pooling_mode" in pooling)]) / np.linalg.norm(one)
+    )
+    assert embedder(ids)[rows == 0][0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_free_text_that_is_left_out_names_the_flag(tmp_path):
+    frame = tickets(100)
+    with pytest.warns(CalmixWarning, match="free text in 'body' is left out.*text='body'"):
+        calmix.train(frame, "topic", drop="hours", method="none", epochs=1)
+    train = (
+        "train",
+        write_csv(tmp_path / "t.csv", dict(frame[["body", "topic"]])),
+        "--target",
+        "topic",
+        "--out",
+        tmp_path / "r",
+    )
+    assert "--text body" in refusal(*train)
+    assert "another role" in refusal(*train, "--text", "topic")
+    assert "Name it with --text" in refusal(*train, "--text-model", "x")
+    assert "Give a folder that its library saved" in refusal(*train, "--text", "body", "--text-model", tmp_path)
