@@ -15,8 +15,8 @@ from torch.nn import functional
 
 from calmix._learners.base import Callback, History
 from calmix._learners.checkpoint import Checkpoint
+from calmix._learners.devices import best_device
 from calmix._learners.pixels.learner import PixelLearner
-from calmix._learners.pixels.networks import best_device
 from calmix._learners.pixels.processes import gains_from_bf16
 from calmix._pipeline.options import TrainOptions
 from calmix._workflows.experiment import TrainingData

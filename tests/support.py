@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -57,6 +58,18 @@ def prepare(data, target=None, seed=0, **options):
     """An experiment: the data read, split and encoded, as `train` would have it."""
     read = TrainingData.read(TrainOptions.of({"data": data, "target": target} | options))
     return read.prepare(read.split(seed), seed)
+
+
+def mixed_table(rows=700, seed=0):
+    """Flowers, with a column of every other kind."""
+    rng, frame = np.random.default_rng(seed), pd.DataFrame(flowers(rows, seed))
+    return frame.assign(
+        sown=(np.datetime64("2022-01-01") + rng.integers(800, size=rows)).astype(str),
+        farm=[f"farm {number}" for number in rng.integers(130, size=rows)],
+        shade=rng.random(rows) < 0.5,
+        rain=np.where(rng.random(rows) < 0.2, np.nan, rng.gamma(2, 3, rows)),
+        serial=rng.normal(1e7, 30, rows),
+    )
 
 
 def write_csv(path, columns):

@@ -2,9 +2,11 @@
 
 import doctest
 import importlib
+import json
 import pkgutil
 import re
 import shlex
+from pathlib import Path
 
 import interface
 import numpy as np
@@ -12,10 +14,11 @@ import pytest
 from support import ROOT, flowers, run, simulated, softmax, write_csv, write_images
 
 import calmix
+from calmix._workflows import demo
 from calmix.calibrators._names import CALIBRATORS
 from calmix.mixing._names import METHODS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted((ROOT / "docs").glob("*.md"))
 MODULES = [module.name for module in pkgutil.walk_packages(calmix.__path__, "calmix.") if "__main__" not in module.name]
 
 
@@ -23,6 +26,19 @@ def test_docstrings():
     results = [doctest.testmod(importlib.import_module(name)) for name in MODULES]
     assert sum(result.attempted for result in results) > 30
     assert not any(result.failed for result in results)
+
+
+def test_the_readme_runs_on_what_the_demo_leaves(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(demo, "_SEEDS", 1)
+    assert "3. Calibrate" in run("demo").stdout
+    follow(ROOT / "README.md")
+    summary = json.loads(Path("calmix-demo/metrics.json").read_text())
+    plain, _, kernel = (one["metrics"]["nll"]["value"] for one in summary["methods"].values())
+    before, after = (summary["steps"][step]["metrics"]["ece"]["value"] for step in ("audit", "calibrated"))
+    assert (kernel < plain, after < before / 2) == (True, True)
+    assert summary["steps"]["audit"]["verdict"]["status"] == "overconfident"
+    assert len(calmix.load("calmix-demo").classes) == 10
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -38,6 +54,10 @@ def test_pages(page, tmp_path, monkeypatch):
     for name in ("risks.csv", "new_risks.csv", "current.csv"):
         write_csv(name, {"label": np.where(y, "paid", "default"), "p_default": risk, "region": np.arange(300) % 2})
     write_csv("answers.csv", {"correct": y == 0, "stated": risk})
+    follow(page)
+
+
+def follow(page):
     text, names = page.read_text(encoding="utf-8"), {}
     for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "python":
@@ -57,7 +77,7 @@ def test_the_reference_pages_name_everything():
     flags = set(re.findall(r"--[\w-]+", str(list(interface.flag_promises()))))
     assert len(flags) > 30
     assert flags - set(re.findall(r"--[\w-]+", cli)) == set()
-    modules = [calmix, calmix.mixing, calmix.metrics, calmix.calibrators, calmix.plots]
+    modules = [calmix, calmix.mixing, calmix.nn, calmix.metrics, calmix.calibrators, calmix.plots]
     names = {name for module in modules for name in module.__all__ if not name.startswith("_")}
     assert names - set(re.findall(r"`(?:calmix\.)?(\w+)", api)) == set()
 

@@ -2,12 +2,16 @@
 
 import re
 import runpy
+import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from support import ROOT, torchrun, write_csv
+from support import ROOT, flowers, torchrun, write_csv
+
+import calmix
 
 EXAMPLES = ROOT / "examples"
 
@@ -64,3 +68,15 @@ def test_hugging_face(tmp_path, monkeypatch):
     assert all(metrics["accuracy"]["value"] > 0.95 for metrics in example["results"].values())
     trainer, rows = example["trainer"], example["encoded"](example["test"])
     assert trainer.evaluate(rows)["eval_loss"] == pytest.approx(example["results"]["kernel"]["nll"]["value"], abs=1e-3)
+
+
+def test_dask_merges_what_one_process_would_measure(tmp_path):
+    folder, table = ROOT / "tests/saved/runs/1-blend-classification", pd.DataFrame(flowers(90))
+    table.assign(part=np.arange(90) // 30).to_parquet(tmp_path / "rows", partition_cols=["part"])
+    printed = subprocess.check_output(
+        [sys.executable, EXAMPLES / "dask_cluster.py", folder, tmp_path / "rows", tmp_path / "out"], text=True
+    )
+    predictor = calmix.load(folder)
+    nll = calmix.metrics.nll(table["kind"].map(predictor.classes.index), predictor.predict_proba(table))
+    assert f"nll {nll:.6f}" in printed
+    assert len(pd.read_parquet(tmp_path / "out")) == 90

@@ -5,6 +5,7 @@ import math
 import numbers
 import os
 import re
+import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ def as_flag(name: str, value: object) -> str:
 _PLAIN_WORD = r"[\w.,:=/-]{1,60}"
 _NOTES: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 _PATHS: ContextVar[dict[str, str] | None] = ContextVar("paths", default=None)  # as quoted, and their last parts
+_QUIET: ContextVar[bool] = ContextVar("quiet", default=False)
+_FILTERS = threading.RLock()
 _SPELLING: ContextVar[Callable[[str, object], str]] = ContextVar("spelling", default=as_argument)
 
 
@@ -61,7 +64,8 @@ def warn(message: str) -> None:
         note = note.replace(path, name)
     if notes is not None and note not in notes:
         notes.append(note)
-    warnings.warn(message, CalmixWarning, stacklevel=3)
+    if not _QUIET.get():
+        warnings.warn(message, CalmixWarning, stacklevel=3)
 
 
 @contextmanager
@@ -78,15 +82,26 @@ def collect_warnings() -> Iterator[list[str]]:
 
 
 @contextmanager
-def suppress_warnings() -> Iterator[None]:
-    """Silence trial fits, whose warnings the final fit repeats if they matter."""
-    with collect_warnings(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", CalmixWarning)
+def suppress_warnings() -> Iterator[list[str]]:
+    """Silence trial fits, whose warnings the final fit repeats if they matter. Other threads still warn."""
+    token = _QUIET.set(True)
+    try:
+        with collect_warnings() as notes:
+            yield notes
+    finally:
+        _QUIET.reset(token)
+
+
+@contextmanager
+def ignoring(category: type[Warning], message: str = "") -> Iterator[None]:
+    """Another library's warning. The filters belong to the whole process, so threads take turns."""
+    with _FILTERS, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message, category)
         yield
 
 
-class MissingExtra(CalmixError):
-    pass
+class Unavailable(CalmixError):
+    """What is asked for is not on this machine: a package, or a device."""
 
 
 @contextmanager
@@ -95,7 +110,7 @@ def needs_extra(extra: str, what: str) -> Iterator[None]:
         yield
     except ImportError as error:
         install = f'pip install ".[{extra}]"'
-        raise MissingExtra(f"{what} needs {error.name}. In calmix's folder, run: {install}") from None
+        raise Unavailable(f"{what} needs {error.name}. In calmix's folder, run: {install}") from None
 
 
 def quote(value: object, limit: int = 60) -> str:

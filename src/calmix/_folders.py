@@ -10,17 +10,18 @@ import json
 import math
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import IO, Any, TypeAlias, TypeVar
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from calmix._errors import CalmixError, MissingExtra, option, quote_path
+from calmix._errors import CalmixError, Unavailable, option, quote_path
 from calmix._version import __version__
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -35,6 +36,7 @@ RUN_FILES = (MODEL, WEIGHTS, METRICS, PREDICTIONS, REPORT)
 CHECKPOINT = "checkpoint.safetensors"  # only while training is unfinished
 EMBEDDINGS = ".embeddings"  # a frozen backbone's, kept while more training may need them
 _INCOMING, _STAGING = ".incoming", ".staging-"
+_READS = 10
 
 
 def finite(value: float) -> float | None:
@@ -57,7 +59,13 @@ def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
 
 
 def write_file(path: PathLike, content: bytes) -> None:
-    """Replace one file in one step."""
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[IO[bytes]]:
+    """What is written takes the file's place in one step, and only if it is whole."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise CalmixError(f"Cannot write {quote_path(path)}: it is not a file. Give a file name.")
@@ -65,7 +73,9 @@ def write_file(path: PathLike, content: bytes) -> None:
     with _writing(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            _write_through(staged, content)
+            with staged.open("wb") as file:
+                yield file
+                _sync(file)
             staged.replace(target)
         finally:
             staged.unlink(missing_ok=True)
@@ -73,9 +83,9 @@ def write_file(path: PathLike, content: bytes) -> None:
 
 def is_run(folder: Path) -> bool:
     """Also true of a run with one damaged or missing file, so that it can be replaced."""
-    model = _current(folder, MODEL)
-    if model.is_file() and b'"calmix"' in model.read_bytes():
-        return True
+    with suppress(OSError):
+        if b'"calmix"' in _read_current(folder, MODEL):
+            return True
     return sum((folder / name).is_file() for name in RUN_FILES) >= len(RUN_FILES) - 1
 
 
@@ -103,6 +113,7 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
         if path is not None and is_among(path, (folder / part for part in RUN_FILES)):
             raise CalmixError(f"A run in {name} would replace the input {quote_path(path)}. Choose another folder.")
     check_folder(folder)
+    occupied = holds_files(folder)  # asked first, since another process may be moving a run in
     if (folder / CHECKPOINT).exists():
         if not overwrite:
             raise CalmixError(
@@ -112,7 +123,7 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
     elif is_run(folder):
         if not overwrite:
             raise CalmixError(f"{name} already holds a run. Choose another folder, or replace it with {replace}.")
-    elif holds_files(folder):
+    elif occupied:
         raise CalmixError(f"{name} holds other files and is not a calmix run. Choose a new or empty folder.")
 
 
@@ -136,8 +147,9 @@ def write_run(
     described = header | {key: value for key, value in model.items() if key not in header}
     contents = {**files, WEIGHTS: weights, MODEL: to_json(described).encode()}
     staged = folder / (_STAGING + uuid.uuid4().hex)
-    with _writing(folder):
-        staged.mkdir(parents=True)
+    with _writing(folder), _in_turn(folder):
+        check_writable(folder, overwrite)
+        staged.mkdir()
         try:
             for name, content in contents.items():
                 _write_through(staged / name, content)
@@ -161,7 +173,7 @@ def read_run(path: PathLike) -> Iterator[tuple[dict[str, Any], Tensors]]:
         reason = f"it has no {MODEL} from calmix" if folder.is_dir() else "there is no such folder"
         raise CalmixError(f"{name} is not a run: {reason}. Give the folder that `train` or `calibrate` wrote.")
     try:
-        model = json.loads(_current(folder, MODEL).read_bytes())
+        model, weights, intact = _read_pair(folder)
         if model["format"] > FORMAT:
             raise _NewerFormat(
                 f"The run {name} has format {model['format']}, and calmix {__version__} reads formats up to "
@@ -169,13 +181,17 @@ def read_run(path: PathLike) -> Iterator[tuple[dict[str, Any], Tensors]]:
             )
         if model["format"] not in (1, FORMAT):
             raise ValueError(f"there is no format {model['format']}")
-        weights = _current(folder, WEIGHTS).read_bytes()
-        if hashlib.sha256(weights).hexdigest() != model["weights_sha256"]:
+        if not intact:
             raise ValueError(f"{WEIGHTS} does not match its checksum in {MODEL}")
         yield model, safetensors.numpy.load(weights)
-    except (_NewerFormat, MissingExtra):
+    except (_NewerFormat, Unavailable):
         raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, MemoryError) as error:
+        if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
+            where = "" if isinstance(error, MemoryError) else f" on the GPU. Pass {option('accelerator', 'cpu')}, or"
+            raise CalmixError(
+                f"Loading the run {name} ran out of memory{where or '. To load it,'} free some."
+            ) from error
         cause = str(error).splitlines()[0].rstrip(".:")
         if isinstance(error, KeyError | json.JSONDecodeError | UnicodeError):
             cause = f"{MODEL} lacks {cause}" if isinstance(error, KeyError) else f"{MODEL} is not JSON ({cause})"
@@ -186,9 +202,42 @@ class _NewerFormat(CalmixError):
     pass
 
 
-def _current(folder: Path, name: str) -> Path:
-    incoming = folder / _INCOMING / name
-    return incoming if incoming.exists() else folder / name
+def _read_current(folder: Path, name: str) -> bytes:
+    try:
+        return (folder / _INCOMING / name).read_bytes()
+    except FileNotFoundError:
+        return (folder / name).read_bytes()
+
+
+def _read_pair(folder: Path) -> tuple[Json, bytes, bool]:
+    """The description, the weights, and whether they belong together. A run may be replaced between the two reads."""
+    for _ in range(_READS):
+        if (model := json.loads(_read_current(folder, MODEL)))["format"] not in (1, FORMAT):
+            return model, b"", False
+        weights = _read_current(folder, WEIGHTS)
+        if intact := hashlib.sha256(weights).hexdigest() == model["weights_sha256"]:
+            break
+    return model, weights, intact
+
+
+@contextmanager
+def _in_turn(folder: Path) -> Iterator[None]:
+    """One writer at a time. The system lets go of a killed process's lock."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if sys.platform == "win32":  # it cannot lock a folder itself
+        from filelock import FileLock
+
+        with FileLock(folder / ".lock"):
+            yield
+    else:
+        import fcntl
+
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(handle)
 
 
 def _move_in(folder: Path) -> None:
@@ -202,8 +251,12 @@ def _move_in(folder: Path) -> None:
 def _write_through(path: Path, content: bytes) -> None:
     with path.open("wb") as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+        _sync(file)
+
+
+def _sync(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
 
 
 @contextmanager

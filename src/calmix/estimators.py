@@ -26,9 +26,11 @@ from calmix._errors import (
     spell_options,
 )
 from calmix._folders import PathLike, check_writable
-from calmix._inputs.tables import KIND, Features, number_columns, table_source
+from calmix._inputs.tables import KIND, Features, table_source
+from calmix._inputs.tables.encoder import number_columns
 from calmix._inputs.tables.texts import Texts
 from calmix._learners.base import Callback
+from calmix._learners.steps import IN_TURN
 from calmix._pipeline.copies import Copies, merge_copies
 from calmix._pipeline.dataset import Dataset, View
 from calmix._pipeline.options import TABLE_MODELS, TrainOptions
@@ -87,7 +89,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 independent.
         """
         self.__dict__.pop("_fitted", None)
-        with self._own_words(), collect_warnings() as self._notes:
+        with IN_TURN, self._own_words(), collect_warnings() as self._notes:
             check_choice("model", self.model, TABLE_MODELS)
             options = TrainOptions(
                 model=self.model, epochs=self.epochs, calibrator=self.calibrator, text_model=self.text_model

@@ -156,14 +156,6 @@ def test_nothing_is_lost(table, tmp_path, monkeypatch):
     assert (calmix.load(out).task, (out / "notes.txt").read_text()) == ("regression", "mine")
 
 
-def test_demo(tmp_path):
-    result = run("demo", "--out", tmp_path / "demo")
-    assert all(text in result.stdout for text in ("No mixing", "Mixup", "Similarity kernel", "report.html"))
-    summary = json.loads((tmp_path / "demo/metrics.json").read_text())
-    assert [method["metrics"]["accuracy"]["value"] > 0.93 for method in summary["methods"].values()] == [True] * 3
-    assert "The methods side by side" in (tmp_path / "demo/report.html").read_text(encoding="utf-8")
-
-
 def test_the_demo_replaces_no_other_run(table, tmp_path):
     run("train", table, *KIND, *QUICK, "--out", tmp_path / "run")
     assert "--overwrite" in refusal("demo", "--out", tmp_path / "run")

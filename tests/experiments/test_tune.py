@@ -1,5 +1,6 @@
 import json
 import shlex
+import sqlite3
 import subprocess
 import sys
 
@@ -112,3 +113,18 @@ def test_every_method_that_mixes_has_something_to_tune():
     found = {name: list(search_space(kind().to_dict(), {})) for name, kind in METHODS.items()}
     assert [name for name in found if not found[name]] == ["none"]
     assert found["regmixup"] == ["mixer.alpha", "eta"]
+
+
+def test_a_killed_workers_trial_is_tried_again(table, tmp_path, monkeypatch):
+    from calmix._workflows import studies
+
+    options = "tune", table, *QUICK, "--out", tmp_path / "out"
+    run_json(*options, "--trials", 1)
+    with sqlite3.connect(tmp_path / "out" / studies.DATABASE) as database:  # as a worker that was killed leaves it
+        database.execute("UPDATE trials SET state = 'RUNNING'")
+        database.execute("UPDATE trial_heartbeats SET heartbeat = CURRENT_TIMESTAMP")
+    monkeypatch.setattr(studies, "_HEARTBEAT_SECONDS", 1)
+    monkeypatch.setattr(studies, "_GRACE_SECONDS", 2)
+    killed, again = run_json(*options, "--trials", 0)["trials"]
+    assert (killed["state"], again["state"], again["settings"]) == ("failed", "complete", killed["settings"])
+    assert len(run_json(*options, "--trials", 0)["trials"]) == 2

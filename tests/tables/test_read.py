@@ -118,7 +118,7 @@ def test_markers_of_missing_values(tmp_path):
 @given(st.lists(st.text("=+-@'\",;\n a1é", max_size=5).map(clean).filter(bool), min_size=1, max_size=6))
 def test_written_text_is_no_formula_and_reads_back(tmp_path_factory, texts):
     path = tmp_path_factory.getbasetemp() / "written.csv"
-    write_table(path, {"=name": np.array(texts, dtype=object), "p": np.full(len(texts), 0.1 + 0.2)})
+    write_table(path, [{"=name": np.array(texts, dtype=object), "p": np.full(len(texts), 0.1 + 0.2)}])
     table = read_table(path)
     assert table.text("=name", missing=[""]).strings().tolist() == texts
     assert (table.numbers("p") == 0.1 + 0.2).all()

@@ -1,7 +1,7 @@
 """Another model's predictions, as the input of a saved calibrator. Nothing is trained on them, so it is not a kind."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from calmix._tables.labels import align_labels, labels_from_arrays, labels_from_
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import is_npz
 from calmix._tables.predictions import PredictionColumns, from_npz, from_table, npz_arguments
+from calmix._tables.read import are_records, read_blocks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,12 +30,20 @@ class PredictionsEncoder(Encoder):
         check_choice("form of predictions", self.form, FORM_TITLES)
 
     def read(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Input:
-        if is_npz(data) or not (isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "columns")):
+        if is_npz(data) or not (
+            isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "columns") or are_records(data)
+        ):
             return Input(data, None, None)
         table = self._table(data, options)
         role = "correct" if self.form == Answers.form else "label"
         named = getattr(columns, role) or getattr(self.columns, role) or role
         return Input(table, table, table.find(named) or table.find(role))
+
+    def read_blocks(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Iterator[Input]:
+        return (
+            self.read(block, options, columns, task)
+            for block in ([data] if is_npz(data) else read_blocks(data, options))
+        )
 
     def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
         if self.form == MultiLabel.form:

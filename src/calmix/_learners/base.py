@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from calmix._arrays import Array
 from calmix._folders import Json, Tensors, prefixed, under
 from calmix._learners.checkpoint import Checkpoint
+from calmix._learners.devices import best_device
 from calmix._learners.methods import describe_method, method_title
 from calmix._pipeline.dataset import Dataset
 from calmix._pipeline.outliers import Network
@@ -140,6 +141,10 @@ class Learner(ABC):
     def settings(self) -> Json:
         """What must stay the same, beside the data and the options, for work to continue."""
         return {}
+
+    @property
+    def device(self) -> torch.device:
+        return best_device()
 
     def default_method(self) -> Method | None:
         """For "auto". None if the mixing is chosen while training."""

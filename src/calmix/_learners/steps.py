@@ -1,6 +1,7 @@
 """What the two training loops share: the criteria, the learning rate's schedule, and care for torch's global state."""
 
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,7 @@ from calmix._errors import CalmixError, option
 from calmix._folders import Tensors
 from calmix._pipeline.task import LOG_STD_BOUND
 
+IN_TURN = threading.RLock()  # torch's random state belongs to the whole process, so threads train one at a time
 _STD_SHARE = 0.02  # of the loss, so that learning the std hardly disturbs learning the mean
 
 
@@ -61,8 +63,11 @@ def reseed(device: torch.device, *parts: int) -> None:
 @contextmanager
 def isolate(device: torch.device, threads: int | None = None) -> Iterator[None]:
     """Leave torch's random state and thread count as they were."""
-    before = torch.get_num_threads()
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+    forked = (
+        torch.random.fork_rng([]) if device.type == "cpu" else torch.random.fork_rng([device], device_type=device.type)
+    )
+    with IN_TURN, forked, torch.enable_grad():
+        before = torch.get_num_threads()
         torch.set_num_threads(threads or before)
         try:
             yield

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError, check_count, lookup, option, warn
@@ -44,14 +44,29 @@ _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 _FLAGS = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens", "weightedmean": "weightedmean_tokens"}
 
 
+class Pooled(nn.Module):
+    """From token ids (B, T), padded with -1, to embeddings."""
+
+    def __init__(self, model: Any, architecture: Json) -> None:
+        super().__init__()
+        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
+        self._poolings = [lookup("pooling", name, _POOLINGS) for name in architecture["pooling"]]
+        self._padding, self._normalize = architecture["config"].get("pad_token_id") or 0, architecture["normalize"]
+
+    def forward(self, ids: Tensor) -> Tensor:
+        mask = ids >= 0
+        states = self.model(input_ids=ids.where(mask, self._padding), attention_mask=mask.long()).last_hidden_state
+        pooled = torch.cat([pool(states, mask[:, :, None].float()) for pool in self._poolings], dim=1)
+        return nn.functional.normalize(pooled) if self._normalize else pooled
+
+
 class TextEmbedder:
     """`weights` has the model's, and the tokenizer's JSON as bytes."""
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
-        self.architecture, self.weights, self._device = architecture, weights, best_device()
+        self.architecture, self.weights, self.device = architecture, weights, best_device()
         model = restore_model(architecture["config"], under("model", weights), "text")
-        self._model = (model.get_encoder() if model.config.is_encoder_decoder else model).eval().to(self._device)
-        self._poolings = [lookup("pooling", name, _POOLINGS) for name in architecture["pooling"]]
+        self.network = Pooled(model, architecture).eval().to(self.device)
         check_count("The number of tokens", architecture["tokens"])
         from tokenizers import Tokenizer
 
@@ -99,11 +114,11 @@ class TextEmbedder:
     @torch.no_grad()
     def __call__(self, padded: Array) -> Array:
         """float32 (B, width) from one of `batches`."""
-        ids = torch.from_numpy(padded).to(self._device)
-        mask, padding = ids >= 0, self.architecture["config"].get("pad_token_id") or 0
-        states = self._model(input_ids=ids.where(mask, padding), attention_mask=mask.long()).last_hidden_state
-        pooled = torch.cat([pool(states, mask[:, :, None].float()) for pool in self._poolings], dim=1)
-        return (torch.nn.functional.normalize(pooled) if self.architecture["normalize"] else pooled).cpu().numpy()
+        return self.network(torch.from_numpy(padded).to(self.device)).cpu().numpy()
+
+    @property
+    def tokenizer_json(self) -> str:
+        return self._tokenizer.to_str()
 
 
 def _published(transformers: Any, name: str, tokens: int) -> Json:

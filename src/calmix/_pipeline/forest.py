@@ -11,6 +11,7 @@ from calmix._arrays import Array
 from calmix._errors import lookup
 
 _CELLS = 2**20  # trees times rows at a time, which stays in the processor's cache
+_FEW_ROWS = 4
 
 
 class Link(NamedTuple):
@@ -49,7 +50,9 @@ class Forest:
             for level in questions[-2::-1]:
                 leaf += leaf
                 leaf += answers[level]
-            if outputs == 1:
+            if len(x) <= _FEW_ROWS:  # scipy takes longer to import than a record takes to predict
+                total += np.ones(trees) @ leaves.take(leaf.T + offsets, axis=0)
+            elif outputs == 1:
                 total[start : start + step, 0] += leaves.take(leaf + offsets[:, None]).sum(axis=0)
             else:
                 total[start : start + step] += _sum_rows(leaves, np.add(leaf.T, offsets, order="C"))

@@ -11,6 +11,7 @@ from calmix._errors import CalmixError, as_flag, check_count, option, quote, quo
 from calmix._folders import PathLike
 from calmix._pipeline.layout import ProcessLayout
 from calmix._pipeline.postprocessor import check_calibrator
+from calmix._shell import path_word
 from calmix._tables.options import ReadOptions, from_arguments
 from calmix._tables.read import read_table
 from calmix._tables.table import Table
@@ -127,7 +128,7 @@ class TrainOptions:
         if self.path is None or not isinstance(self.test, str | os.PathLike | None):
             return None
         given: dict[str, Any] = vars(self) | vars(self.reading) | {"skip_rows": self.reading.skip_rows or None}
-        words = [str(self.data)]
+        words = [path_word(self.data)]
         for name in [name for name in given if name not in _NOT_FLAGS]:
             for value in given[name] if isinstance(given[name], tuple) else [given[name]]:
                 words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +15,19 @@ from calmix._pipeline.columns import DecisionOptions, decide, kept_columns
 from calmix._pipeline.encoder import Encoder, Input
 from calmix._pipeline.postprocessor import PostProcessor
 from calmix._pipeline.scorer import Scorer
+from calmix._pipeline.task import Task
 from calmix._predictions import Answers, Gaussians, MultiLabel, Predictions, Probabilities
 from calmix._tables.options import ReadOptions, from_arguments
 from calmix._tables.predictions import PredictionColumns
 from calmix._tables.roles import UnknownLabel
-from calmix.report._decisions import review
 
 if TYPE_CHECKING:
     import pandas
+
+_READING = (
+    "keep",
+    *(one.name for kind in (ReadOptions, PredictionColumns) for one in fields(kind) if one.name != "positive"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,15 +54,19 @@ class Predictor:
     @property
     def classes_(self) -> Array | None:
         """The classes as `predict` returns them: integers if all are written as integers, and otherwise text."""
-        return None if self.classes is None else _typed(self.classes)
+        return None if self.classes is None else self._typed_classes.copy()
+
+    @cached_property
+    def _typed_classes(self) -> Array:
+        return _typed(self.classes)
 
     def predict(self, data: Any, *, return_std: bool = False) -> Any:
         """The most probable of `classes_` for each row, or a regression's mean. With several labels a row, it is
         1 for each that is at least as likely as not.
 
         Args:
-            data: A file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores, and
-                a model of images a folder, a list of files or an array of pixels.
+            data: A record, a list of records, a dict of columns, a data frame or a file name. A saved calibrator also
+                takes an array of scores, and a model of images a folder, a list of files or pixels.
             return_std: Whether a regression returns `(mean, std)`.
         """
         predictions = self._predict(data)
@@ -72,8 +82,8 @@ class Predictor:
         """Calibrated probabilities (n, K), in the order of `classes`.
 
         Args:
-            data: A file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores, and
-                a model of images a folder, a list of files or an array of pixels.
+            data: A record, a list of records, a dict of columns, a data frame or a file name. A saved calibrator also
+                takes an array of scores, and a model of images a folder, a list of files or pixels.
         """
         predictions = self._predict(data)
         if isinstance(predictions, Gaussians):
@@ -86,8 +96,8 @@ class Predictor:
         """Whether each row is so unlike the training rows that its confidence means little. 1% of like rows are.
 
         Args:
-            data: A file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores, and
-                a model of images a folder, a list of files or an array of pixels.
+            data: A record, a list of records, a dict of columns, a data frame or a file name. A saved calibrator also
+                takes an array of scores, and a model of images a folder, a list of files or pixels.
         """
         outlier = self._predict(data, outliers=True).outlier
         if outlier is None:
@@ -124,8 +134,8 @@ class Predictor:
         """The columns that `calmix predict` writes, with a row for each row of `data` and under its pandas index.
 
         Args:
-            data: A file name, a data frame or a dict of columns. A saved calibrator also takes an array of scores, and
-                a model of images a folder, a list of files or an array of pixels.
+            data: A record, a list of records, a dict of columns, a data frame or a file name. A saved calibrator also
+                takes an array of scores, and a model of images a folder, a list of files or pixels.
             error_rate: Adds `abstain`, which marks the rows to pass over for at most this share of answers to be wrong.
             level: Adds sets, or intervals, that hold the truth this often.
             per_class: Whether the sets hold the truth that often within each class.
@@ -149,17 +159,25 @@ class Predictor:
             na: Further markers of a missing value.
             date_order: "dmy", "mdy" or "ymd", where the dates do not show it.
         """
-        columns, _ = predict_columns(self, data, locals())
+        arguments = dict(locals())
+        from_arguments(DecisionOptions, arguments)  # a mistake in them shows before any slow work
+        plain = not any(arguments.get(name) for name in _READING)
+        if plain and (record := _predict_record(self, data, labelled=True, outliers=True)) is not None:
+            columns = _decide(self, record, arguments).columns
+        else:
+            columns = answer(self, self.encoder.read(data, *reading_options(self, arguments)), arguments).columns
         import pandas
 
-        if self.classes and _typed(self.classes).dtype != object:
+        if self.classes and self._typed_classes.dtype != object:
             columns |= {name: _typed(columns[name]) for name in ("label", "prediction", "decision") if name in columns}
-        return pandas.DataFrame(columns, data.index if isinstance(data, pandas.DataFrame) else None)
+        return pandas.DataFrame(columns, data.index if isinstance(data, pandas.DataFrame) else None, copy=False)
 
     def __repr__(self) -> str:
         return f"<calmix.Predictor for {self.task}>"
 
     def _predict(self, data: Any, outliers: bool = False) -> Predictions:
+        if (record := _predict_record(self, data, labelled=False, outliers=outliers)) is not None:
+            return record
         with spell_options(lambda name, value: f"{as_argument(name, value)} (an argument of predict_frame)"):
             reading = ReadOptions(na=self.encoder.na)
             given = self.encoder.read(data, reading, PredictionColumns(), self.postprocessor.task)
@@ -201,12 +219,15 @@ def _predict(
     return predictor.postprocessor.calibrate(score(predictor, chunks, outliers, **rows))
 
 
-def predict_columns(predictor: Predictor, data: Any, arguments: Mapping[str, Any]) -> tuple[dict[str, Array], Json]:
-    """What `predict_frame` and `calmix predict` give, from the `arguments` that they share; and a summary."""
-    asked, post = from_arguments(DecisionOptions, arguments), predictor.postprocessor
-    reading, named = from_arguments(ReadOptions, arguments), from_arguments(PredictionColumns, arguments)
-    given = predictor.encoder.read(data, replace(reading, na=reading.na + predictor.encoder.na), named, post.task)
-    copied = {}
+class Answered(NamedTuple):
+    columns: dict[str, Array]
+    predictions: Predictions
+    decided: Json  # a summary of what the options added
+
+
+def answer(predictor: Predictor, given: Input, arguments: Mapping[str, Any]) -> Answered:
+    """What `predict_frame` and `calmix predict` give, from the `arguments` that they share."""
+    named, copied = from_arguments(PredictionColumns, arguments), {}
     try:
         predictions = _predict(predictor, given, named, labelled=True)
     except UnknownLabel as error:  # predicting needs no labels, so a strange one is only copied across
@@ -214,12 +235,27 @@ def predict_columns(predictor: Predictor, data: Any, arguments: Mapping[str, Any
         assert given.label is not None
         warn(f"{error.args[0]}. The labels were copied as they are.")
         predictions = _predict(predictor, given, named, labelled=False)
-        copied = {"label": given.table.as_given(given.label)}
-    predictions, decisions, decided = decide(post, predictions, asked)
-    summary = {"task": predictions.task, "rows": len(predictions), "review": review(predictions)}
-    if predictions.outlier is not None:
-        summary["outliers"] = float(predictions.outlier.mean())
-    if predictions.drift is not None:
-        summary["drift"] = predictions.drift
-    columns = copied | predictions.columns() | decisions
-    return kept_columns(given, arguments["keep"] or (), columns) | columns, summary | decided
+        labels = given.table.as_given(given.label) if given.whole else given.table.text(given.label, [""]).strings()
+        copied = {"label": labels}
+    columns, predictions, decided = _decide(predictor, predictions, arguments)
+    columns = copied | columns
+    return Answered(kept_columns(given, arguments["keep"] or (), columns) | columns, predictions, decided)
+
+
+def reading_options(predictor: Predictor, arguments: Mapping[str, Any]) -> tuple[ReadOptions, PredictionColumns, Task]:
+    reading = from_arguments(ReadOptions, arguments)
+    named, task = from_arguments(PredictionColumns, arguments), predictor.postprocessor.task
+    return replace(reading, na=reading.na + predictor.encoder.na), named, task
+
+
+def _decide(predictor: Predictor, predictions: Predictions, arguments: Mapping[str, Any]) -> Answered:
+    predictions, added, decided = decide(
+        predictor.postprocessor, predictions, from_arguments(DecisionOptions, arguments)
+    )
+    return Answered(predictions.columns() | added, predictions, decided)
+
+
+def _predict_record(predictor: Predictor, data: Any, labelled: bool, outliers: bool) -> Predictions | None:
+    if (encoded := predictor.encoder.encode_record(data, predictor.postprocessor.task, labelled)) is None:
+        return None
+    return predictor.postprocessor.calibrate(score(predictor, encoded[:1], outliers, **encoded[1]))

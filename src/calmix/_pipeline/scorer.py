@@ -15,6 +15,7 @@ _CHUNK_ROWS = 256
 
 
 class Scorer(ABC):
+    device: Any = "cpu"
     unit_length = False  # whether its embeddings are compared by direction alone
     layers: tuple[int, ...] = ()  # the widths of the earlier layers' statistics with which an embedding starts
 

@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -13,22 +14,22 @@ from calmix._arrays import Array, mean_and_std
 from calmix._errors import plural, quote, quote_some, warn
 from calmix._tables.dates import DAY, Dates
 from calmix._tables.table import Table
-from calmix._tables.text import truth
+from calmix._tables.text import Matcher, truth
 
-_CLIP = 3.0
-_CYCLES = {"day": DAY, "week": 7 * DAY, "month": 365.2425 / 12 * DAY, "year": 365.2425 * DAY}
+CLIP = 3.0
+CYCLES = {"day": DAY, "week": 7 * DAY, "month": 365.2425 / 12 * DAY, "year": 365.2425 * DAY}
 _PRIOR_ROWS = 10  # a level's average counts as much as the overall one once it has this many rows
 
 
-def _soft_clip(values: Array) -> Array:
+def soft_clip(values: Array) -> Array:
     values = values.clip(-1e9, 1e9)
-    return values / np.sqrt(1 + (values / _CLIP) ** 2)
+    return values / np.sqrt(1 + (values / CLIP) ** 2)
 
 
 def undo_soft_clip(features: Array) -> Array:
     """float32 tells values apart up to a few thousand."""
     features = features.astype(float)
-    return features / np.sqrt(np.maximum(1 - (features / _CLIP) ** 2, 1e-6))
+    return features / np.sqrt(np.maximum(1 - (features / CLIP) ** 2, 1e-6))
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Number:
     def encode(self, values: Array, out: Array) -> None:
         missing = np.isnan(values)
         with np.errstate(over="ignore"):
-            out[:, 0] = _soft_clip(np.where(missing, 0, values - self.centre) / self.scale)
+            out[:, 0] = soft_clip(np.where(missing, 0, values - self.centre) / self.scale)
         out[:, 1 : 1 + self.flag_missing] = missing[:, None]
 
 
@@ -88,7 +89,7 @@ class Date(Number):
     def fit_dates(cls, name: str, seconds: Array, order: str | None) -> Self:
         known = np.unique(seconds[~np.isnan(seconds)])
         step, span = np.diff(known).min(), known[-1] - known[0]
-        cycles = [cycle for cycle, length in _CYCLES.items() if 2 * step <= length <= span]
+        cycles = [cycle for cycle, length in CYCLES.items() if 2 * step <= length <= span]
         return cls(**vars(Number.fit(name, seconds)), cycles=cycles, order=order)
 
     @property
@@ -100,7 +101,7 @@ class Date(Number):
 
     def encode(self, values: Array, out: Array) -> None:
         super().encode(values, out)
-        angles = 2 * np.pi * values[:, None] / [_CYCLES[cycle] for cycle in self.cycles]
+        angles = 2 * np.pi * values[:, None] / [CYCLES[cycle] for cycle in self.cycles]
         out[:, super().width :] = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)]))
 
 
@@ -117,9 +118,13 @@ class Category:
     def width(self) -> int:
         return len(self.levels) + 2
 
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.levels)
+
     def read(self, table: Table, column: str) -> Array:
         coded = table.text(column)
-        positions = coded.among(self.levels, unknown=len(self.levels))
+        positions = coded.among(self.matcher, unknown=len(self.levels))
         unseen = positions == len(self.levels)
         if unseen.any() and self.complete:
             values = quote_some(list(dict.fromkeys(coded.strings()[unseen])))
@@ -154,14 +159,23 @@ class TargetEncoding:
         """A row for each level, and a last one of zeros, which a code of -1 finds."""
         known = codes >= 0
         sums = np.stack([np.bincount(codes[known], target, levels + 1) for target in targets[known].T], axis=1)
-        return _soft_clip(2 * sums / (np.bincount(codes[known], minlength=levels + 1)[:, None] + _PRIOR_ROWS))
+        return soft_clip(2 * sums / (np.bincount(codes[known], minlength=levels + 1)[:, None] + _PRIOR_ROWS))
 
     @property
     def width(self) -> int:
         return len(self.averages[0])
 
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.levels)
+
+    @cached_property
+    def table(self) -> Array:
+        """The averages, and last what any other level gets."""
+        return np.array([*self.averages, [0.0] * self.width], np.float32)
+
     def read(self, table: Table, column: str) -> Array:
-        return np.array([*self.averages, [0.0] * self.width], np.float32)[table.text(column).among(self.levels)]
+        return self.table[table.text(column).among(self.matcher)]
 
     def encode(self, values: Array, out: Array) -> None:
         out[:] = values

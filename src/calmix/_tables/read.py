@@ -28,28 +28,46 @@ INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it 
 _SEPARATORS = ",;\t|"
 _TEXT = pa.string(), pa.large_string()
 _HEAD_ROWS, _BLOCK_CELLS = 60, 200_000
+_MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 32_768, 2**21
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
 
 def read_table(data: Any, options: ReadOptions | None = None) -> Table:
-    """Read a file, a folder of Parquet files, a data frame, or a mapping from column names to values."""
+    """Read a file, a folder of Parquet files, a data frame, one or more records, or a dict of columns."""
     options = options or ReadOptions()
     if isinstance(data, pa.Table):
         return _from_arrow("the table", data, options, first=0)
     if not isinstance(data, str | os.PathLike):
         return _typed("the table", _in_memory(data), options, first=0)
-    source = quote_path(data)
+    [table] = _read_file(data, options, whole=True)
+    return table
+
+
+def read_blocks(path: Any, options: ReadOptions) -> Iterator[Table]:
+    """A file's rows, a bounded number at a time."""
+    return _read_file(path, options, whole=False)
+
+
+def _block_rows(columns: int) -> int:
+    return int(np.clip(_MOST_BLOCK_CELLS // max(1, columns), 100, _MOST_BLOCK_ROWS))
+
+
+def _read_file(path: Any, options: ReadOptions, whole: bool) -> Iterator[Table]:
+    source = quote_path(path)
     try:
-        if formats.is_parquet_folder(Path(data)):
-            return _from_arrow(source, formats.read_parquet_folder(Path(data)), options, first=1)
-        stream, suffix = formats.open_table(existing_file(data), source)
+        if formats.is_parquet_folder(Path(path)):
+            yield from _from_batches(source, formats.read_parquet_folder(Path(path), whole), options, whole)
+            return
+        stream, suffix = formats.open_table(existing_file(path), source)
         with stream:
             if suffix in (*formats.PARQUET, *formats.FEATHER, *formats.JSON_LINES):
-                return _from_arrow(source, formats.read_typed(stream, suffix), options, first=1)
-            if suffix in workbooks.SUFFIXES:
-                return _assemble(source, workbooks.sheet_records(stream, source, options), options, "row")
-            return _from_text(stream, source, options)
+                yield from _from_batches(source, formats.read_typed(stream, suffix, whole), options, whole)
+            elif suffix in workbooks.SUFFIXES:
+                records = workbooks.sheet_records(formats.seekable(stream), source, options)
+                yield from _assemble(source, records, options, "row", whole=True)
+            else:
+                yield from _from_text(stream, source, options, whole)
     except UnicodeError:
         raise CalmixError(
             f"{source} is not {options.encoding or 'UTF-8'} text. Name its encoding with {option('encoding')}: "
@@ -62,7 +80,17 @@ def read_table(data: Any, options: ReadOptions | None = None) -> Table:
         raise CalmixError(f"Cannot read {source}: {str(error).rstrip('.')}. {remedy}.") from None
 
 
-def _from_text(stream: IO[bytes], source: str, options: ReadOptions) -> Table:
+def _from_batches(source: str, parts: Iterable[pa.Table], options: ReadOptions, whole: bool) -> Iterator[Table]:
+    first, held = 1, None
+    for part in parts:
+        held = part if held is None else pa.concat_tables([held, part])
+        while not whole and len(held) > (rows := _block_rows(held.num_columns)):
+            yield _from_arrow(source, held[:rows], options, first)
+            first, held = first + rows, held[rows:]
+    yield _from_arrow(source, pa.table({}) if held is None else held, options, first)
+
+
+def _from_text(stream: IO[bytes], source: str, options: ReadOptions, whole: bool) -> Iterator[Table]:
     encoding = options.encoding or "utf-8"
     try:
         file = io.TextIOWrapper(
@@ -76,8 +104,9 @@ def _from_text(stream: IO[bytes], source: str, options: ReadOptions) -> Table:
     if declared:
         head, skipped = head[1:], skipped + 1
     separator = options.separator or (declared[1] if declared else _separator(head, source))
-    table = _assemble(source, _text_records(chain(head, file), skipped + 1, separator, source), options, "line")
-    return replace(table, semicolons=separator == ";")
+    records = _text_records(chain(head, file), skipped + 1, separator, source)
+    for table in _assemble(source, records, options, "line", whole):
+        yield replace(table, semicolons=separator == ";")
 
 
 def _text_records(lines: Iterable[str], line: int, separator: str, source: str) -> Iterator[Record]:
@@ -122,7 +151,7 @@ def _filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit: str) -> Table:
+def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit: str, whole: bool) -> Iterator[Table]:
     rows = (record for record in records if any(map(str.strip, record[1])))
     head = list(islice(rows, _HEAD_ROWS))
     if not head:
@@ -141,6 +170,17 @@ def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit
     lines = array("q")
     cells: list[str] = []
     blocks: list[pa.Array] = []
+    most = -1 if whole else _block_rows(width)
+
+    def finish() -> Table:
+        blocks.append(pa.array(cells, pa.large_string()))
+        columns, positions = _columns(blocks, width), np.array(lines)
+        del cells[:], lines[:]
+        if not names[0] and any(cell.strip() for cell in columns[0][:_HEAD_ROWS].to_pylist()):
+            names[0] = INDEX_COLUMN
+        named = [(name, column) for name, column in zip(names, columns, strict=True) if name]
+        return _checked(Table(source, dict(named), positions, unit, options), [name for name, _ in named])
+
     for line, row in chain(head[start + 1 :], rows):
         if row == header:
             warn(f"{unit.capitalize()} {line} of {source} repeats the header and was left out.")
@@ -160,17 +200,14 @@ def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit
                     f"{header_line}) has {last_named + 1}. Complete or remove the row."
                 )
             row = (row + [""] * width)[:width]
+        if len(lines) == most:
+            yield finish()
         lines.append(line)
         cells += row
         if len(cells) >= _BLOCK_CELLS:
             blocks.append(pa.array(cells, pa.large_string()))
             cells.clear()
-    blocks.append(pa.array(cells, pa.large_string()))
-    columns = _columns(blocks, width)
-    if not names[0] and any(cell.strip() for cell in columns[0][:_HEAD_ROWS].to_pylist()):
-        names[0] = INDEX_COLUMN
-    named = [(name, column) for name, column in zip(names, columns, strict=True) if name]
-    return _checked(Table(source, dict(named), np.array(lines), unit, options), [name for name, _ in named])
+    yield finish()
 
 
 def _beside_index(header: list[str]) -> bool:
@@ -189,9 +226,31 @@ def _columns(blocks: list[pa.Array], width: int) -> list[pa.Array]:
     return [pa.chunked_array(piece) for piece in pieces]
 
 
+def are_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and all(isinstance(one, Mapping) for one in data)
+
+
+def _is_column(values: Any) -> bool:
+    return hasattr(values, "__len__") and not isinstance(values, str)
+
+
+def as_cell(value: Any) -> str | None:
+    """The text of one value of a record, or None if it is missing."""
+    return None if value is None or value != value else to_text(value.item() if isinstance(value, np.number) else value)
+
+
 def _in_memory(data: Any) -> list[tuple[str, Any]]:
+    if hasattr(data, "iloc") and data.ndim == 1:  # a row of a pandas frame
+        data = data.to_dict()
+    if isinstance(data, Mapping) and data and not any(map(_is_column, data.values())):
+        data = [data]
+    if are_records(data):
+        names = dict.fromkeys(name for record in data for name in record)
+        return [(str(name), [record.get(name) for record in data]) for name in names]
     if not isinstance(data, Mapping) and not hasattr(data, "columns"):
-        raise CalmixError(f"Expected a file name, a data frame or a dict of columns, not a {type(data).__name__}.")
+        raise CalmixError(
+            f"Expected a file name, a data frame, records or a dict of columns, not a {type(data).__name__}."
+        )
     if hasattr(data, "items"):
         return [(str(name), values) for name, values in data.items()]
     return [(name, data[name]) for name in getattr(data, "column_names", data.columns)]
@@ -212,7 +271,7 @@ def _typed(source: str, columns: list[tuple[str, Any]], options: ReadOptions, fi
 
 
 def _typed_column(name: str, values: Any) -> pa.Array:
-    if not hasattr(values, "__len__") or isinstance(values, str):
+    if not _is_column(values):
         raise CalmixError(f"Column {quote(name)} is the single value {quote(values)}. Give a list, one value a row.")
     try:
         cells = values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -131,7 +131,9 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         columns = [
-            {"kind": column.kind} | {k: v for k, v in vars(column).items() if k != "embed"} for column in self.columns
+            {"kind": column.kind}
+            | {one.name: getattr(column, one.name) for one in fields(column) if one.name != "embed"}
+            for column in self.columns
         ]
         return {"columns": columns, "left_out": self.left_out, "styles": self.styles}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from calmix._arrays import Array, RowError
 from calmix._errors import CalmixError, option, quote, suggestion
 from calmix._tables.numbers import Spelling, durations, plain, present
 from calmix._tables.options import ReadOptions
-from calmix._tables.text import MISSING, canonical, clean, match, natural_order, to_text, truth
+from calmix._tables.text import MISSING, Matcher, canonical, clean, match, natural_order, to_text
 
 _SAMPLE_ROWS = 200
 _POINTS = "points"  # the style of a column whose points were decimal, where they might have grouped thousands
@@ -26,13 +26,10 @@ class Categorical(NamedTuple):
     codes: Array
     levels: list[str]
 
-    def among(self, known: Sequence[str], unknown: int = -1) -> Array:
-        """Each row's position in `known` instead. If those are yes and no, any usual spelling finds them."""
-        truths = {truth(level): at for at, level in enumerate(known)} if len(known) <= 2 else {}
-        truths = truths if None not in truths and len(truths) == len(known) else {}
-        found = zip(self.levels, match(self.levels, known), strict=True)
-        positions = [at if at >= 0 else truths.get(truth(level), unknown) if truths else unknown for level, at in found]
-        return np.array([*positions, -1])[self.codes]
+    def among(self, known: Sequence[str] | Matcher, unknown: int = -1) -> Array:
+        """Each row's position in `known` instead."""
+        matcher = known if isinstance(known, Matcher) else Matcher(known)
+        return np.array([*(matcher.level(level, unknown) for level in self.levels), -1])[self.codes]
 
     def strings(self) -> Array:
         return np.array([*self.levels, ""], dtype=object)[self.codes]
@@ -52,6 +49,10 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def __getitem__(self, rows: Array) -> "Table":
+        columns = {name: cells.take(rows) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, positions=self.positions[rows])
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.positions[row]} of {self.source}"

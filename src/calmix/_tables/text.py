@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 
 from calmix._errors import CalmixError, option, quote_all, quote_some, warn
 
@@ -37,14 +38,32 @@ def canonical(text: str) -> str | float:
     return float(folded) if re.fullmatch(r"[+-]?\d{1,15}(\.\d*)?", folded) else folded.rstrip(".")
 
 
+class Matcher:
+    """Finds a text among the `known`, or gives -1. An exact match wins; then the only one that looks alike."""
+
+    def __init__(self, known: Sequence[str]) -> None:
+        self._known, self._exact = known, {text: index for index, text in enumerate(known)}
+
+    def __call__(self, text: str) -> int:
+        return self._exact[text] if text in self._exact else self._similar.get(canonical(text), -1)
+
+    def level(self, text: str, unknown: int) -> int:
+        """If the known are yes and no, any usual spelling finds them too."""
+        if (at := self(text)) >= 0:
+            return at
+        truths = {truth(level): at for at, level in enumerate(self._known)} if len(self._known) <= 2 else {}
+        return truths.get(truth(text), unknown) if None not in truths and len(truths) == len(self._known) else unknown
+
+    @cached_property
+    def _similar(self) -> dict[str | float, int]:
+        similar: dict[str | float, int] = {}
+        for index, key in enumerate(map(canonical, self._known)):
+            similar[key] = -1 if key in similar else index
+        return similar
+
+
 def match(wanted: Sequence[str], known: Sequence[str]) -> list[int]:
-    """Where each of `wanted` is in `known`, or -1. An exact match wins; then the only one that looks alike."""
-    exact = {text: index for index, text in enumerate(known)}
-    similar: dict[str | float, int] = {}
-    for index, text in enumerate(known):
-        key = canonical(text)
-        similar[key] = -1 if key in similar else index
-    return [exact[text] if text in exact else similar.get(canonical(text), -1) for text in wanted]
+    return list(map(Matcher(known), wanted))
 
 
 def find_positive(positive: object, classes: Sequence[str]) -> int:

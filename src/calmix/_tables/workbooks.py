@@ -8,7 +8,7 @@ from itertools import islice
 from typing import IO, Any
 
 from calmix._errors import CalmixError, option, quote, quote_all, suggestion, warn
-from calmix._tables.formats import unpack
+from calmix._tables.formats import check_unpacked
 from calmix._tables.options import ReadOptions
 from calmix._tables.text import to_text
 
@@ -89,7 +89,8 @@ def _check_extent(stream: IO[bytes], source: str) -> None:
         return
     with zipfile.ZipFile(stream) as archive:
         for member in archive.infolist():
-            xml = unpack(archive.open(member), member.compress_size, source).getvalue()
+            check_unpacked(archive.open(member), member.compress_size, source)
+            xml = archive.read(member)
             rows, columns, filled = (_ods_extent if member.filename == "content.xml" else _xlsx_extent)(xml)
             if rows * columns > max(_ANY_CELLS, _SPARSEST * filled):
                 raise CalmixError(

@@ -1,15 +1,18 @@
 """Writing tables that a spreadsheet shows as text and that calmix reads back unchanged."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
+from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError, quote_path
-from calmix._folders import write_file
+from calmix._folders import replacing
 from calmix._tables import workbooks
 from calmix._tables.formats import CODECS, FEATHER, JSON_LINES, PARQUET
 from calmix._tables.text import escape
@@ -30,28 +33,62 @@ def check_table_name(path: Path) -> None:
         )
 
 
-def to_csv(columns: Mapping[str, Array], separator: str = ",") -> bytes:
+def to_csv(columns: Mapping[str, Array], separator: str = ",", header: bool = True) -> bytes:
     """Floats get the shortest digits that read back exactly; NaN becomes an empty cell."""
-    safe = {
-        escape(name): [escape(text) for text in values] if values.dtype == object else values
-        for name, values in columns.items()
-    }
-    buffer = io.BytesIO()
-    pyarrow.csv.write_csv(_arrow(safe), buffer, pyarrow.csv.WriteOptions(delimiter=separator))
+    table, buffer = _arrow(columns), io.BytesIO()
+    safe = pa.table({escape(name): _escaped(table[name]) for name in table.column_names})
+    pyarrow.csv.write_csv(safe, buffer, pyarrow.csv.WriteOptions(include_header=header, delimiter=separator))
     return buffer.getvalue()
 
 
-def write_table(path: Path, columns: Mapping[str, Array]) -> None:
-    from pyarrow import feather, parquet
-
-    (suffix, codec), buffer = _suffixes(path), pa.BufferOutputStream()
-    with pa.output_stream(buffer, codec) as stream:
-        if suffix in PARQUET + FEATHER:
-            (parquet.write_table if suffix in PARQUET else feather.write_feather)(_arrow(columns), stream)
-        else:
-            stream.write(to_csv(columns, "\t" if suffix == ".tsv" else ","))
-    write_file(path, buffer.getvalue().to_pybytes())
+def _escaped(cells: pa.ChunkedArray) -> Any:
+    if not pa.types.is_string(cells.type):
+        return cells
+    encoded = cells.dictionary_encode().combine_chunks()
+    return pa.array(map(escape, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
 
 
-def _arrow(columns: Mapping[str, Array | list[str]]) -> pa.Table:
+def write_table(path: Path, blocks: Iterable[Mapping[str, Array]]) -> None:
+    """The file appears only once it is whole."""
+    suffix, codec = _suffixes(path)
+    with replacing(path) as file, ExitStack() as stack:
+        stream, writer = stack.enter_context(pa.output_stream(_KeptOpen(file), codec)), None
+        for number, columns in enumerate(blocks):
+            if suffix not in PARQUET + FEATHER:
+                stream.write(to_csv(columns, "\t" if suffix == ".tsv" else ",", header=not number))
+                continue
+            table = _arrow(columns)
+            if writer is None:
+                writer, schema = stack.enter_context(_open_typed(stream, table.schema, suffix)), table.schema
+            writer.write_table(pa.table([_as_type(table[one.name], one.type) for one in schema], schema=schema))
+
+
+def _open_typed(stream: Any, schema: pa.Schema, suffix: str) -> Any:
+    from pyarrow import parquet
+
+    if suffix in PARQUET:
+        return parquet.ParquetWriter(
+            stream, schema, use_dictionary=[one.name for one in schema if one.type == pa.string()]
+        )
+    return pa.ipc.new_file(stream, schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
+
+
+def _as_type(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """A copied column of whole numbers comes as text in a block where some are missing."""
+    if cells.type == pa.string() != kind:
+        cells = pc.if_else(pc.equal(cells, ""), None, cells)
+    return cells.cast(kind)
+
+
+class _KeptOpen(io.RawIOBase):
+    """Arrow closes what it writes to."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.write, self.tell = file.write, file.tell  # type: ignore[method-assign, assignment]
+
+    def writable(self) -> bool:
+        return True
+
+
+def _arrow(columns: Mapping[str, Array]) -> pa.Table:
     return pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})

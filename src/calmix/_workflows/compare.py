@@ -9,6 +9,7 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
+from calmix._accelerator import on_accelerator
 from calmix._errors import CalmixError, check_count, collect_warnings, option, quote, warn
 from calmix._folders import CHECKPOINT, Json, PathLike, is_run, write_file
 from calmix._learners.checkpoint import Checkpoint
@@ -32,6 +33,7 @@ MAX_SEEDS = 1000
 _SCORES = "scores.safetensors"  # written last, so a run that has it is finished
 
 
+@on_accelerator
 def compare(
     data: Any,
     target: str | None = None,
@@ -55,6 +57,7 @@ def compare(
     freeze: bool | None = None,
     size: int | None = None,
     augment: str | None = None,
+    accelerator: str | None = None,
     verbose: bool = False,
     encoding: str | None = None,
     sep: str | None = None,
@@ -90,6 +93,7 @@ def compare(
         freeze: For images: whether to embed them once with a pretrained model, and train only heads on that.
         size: For images: the longer side, in pixels.
         augment: For images: "auto", "none", "crop", "crop-flip", "jitter", "autoaugment" or "randaugment".
+        accelerator: "cpu", "cuda" or "mps". By default it is a GPU if there is one.
         verbose: Whether to print what was understood, and show progress.
         encoding: A text file's encoding, if it is not UTF-8.
         sep: What separates the cells: one character, or "tab".

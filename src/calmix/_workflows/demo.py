@@ -1,37 +1,117 @@
-"""Three methods on scikit-learn's bundled digits."""
+"""The demo, on scikit-learn's bundled digits: mixing in a plain loop, an audit, and a calibrator."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from calmix._errors import collect_warnings
-from calmix._folders import METRICS, check_writable
+import numpy as np
+
+from calmix._arrays import Array
+from calmix._errors import collect_warnings, suppress_warnings
+from calmix._folders import METRICS, Json, check_writable, write_file
 from calmix._pipeline.options import TrainOptions
 from calmix._pipeline.run import Run
-from calmix._progress import progress_bar
+from calmix._predictions import Probabilities
+from calmix._progress import Progress, progress_bar
+from calmix._tables.write import to_csv
+from calmix._workflows.calibrate import calibrate
 from calmix._workflows.experiment import TrainingData
+from calmix.calibrators import Temperature
+from calmix.report import audit
+from calmix.report._format import measure
+from calmix.report._result import write_result
 
-_EPOCHS = 40
+SAMPLES = "samples"
+_SEEDS, _EPOCHS = 3, 150
+_TRAIN_ROWS, _CALIBRATION_ROWS, _NOISE = 300, 500, 0.2
 _METHODS = {"No mixing": "none", "Mixup": "mixup", "Similarity kernel": "sk"}
+_SETTING = (
+    f"A plain network learns {_TRAIN_ROWS} handwritten digits by heart, though {_NOISE:.0%} of their labels were drawn "
+    "at random. The other two are the same loop with one line changed. This is a setting that mixing is meant for; "
+    "where a network does not memorise, it gains little or nothing."
+)
 
 
 def demo(out: Path, overwrite: bool) -> Run:
-    """The last method's run. The split, the starting weights and the number of epochs are the same for all three."""
+    """The run is what `train` makes of the same rows. Its report also has the plain loops' results."""
     overwrite = overwrite or ((out / METRICS).is_file() and b'"demo": true' in (out / METRICS).read_bytes())
     check_writable(out, overwrite)
     from sklearn.datasets import load_digits
 
     from calmix._learners.base import Callback
 
-    digits, methods = load_digits(), {}
-    table = dict(zip(digits.feature_names, digits.data.T, strict=True)) | {"digit": digits.target}
-    with collect_warnings() as notes, progress_bar(True) as progress:
-        data = TrainingData.read(TrainOptions(data=table, target="digit", epochs=_EPOCHS))
+    digits, rng = load_digits(), np.random.default_rng(0)
+    train, held, test = np.split(rng.permutation(len(digits.target)), np.cumsum([_TRAIN_ROWS, _CALIBRATION_ROWS]))
+    y = digits.target.astype(np.int64)
+    y[train] = np.where(rng.random(len(train)) < _NOISE, rng.integers(10, size=len(train)), y[train])
+    tables = [
+        dict(zip(digits.feature_names, digits.data[rows].T, strict=True)) | {"digit": y[rows]} for rows in (train, test)
+    ]
+    with collect_warnings() as notes, progress_bar(True, count="run {:,} of {:,}") as progress:
+        logits = _plain_loops(digits.data / 16, y, train, progress)
+        methods = {title: _measure(runs, y, held, test) for title, runs in logits.items()}
+        plain = logits["No mixing"][0]
+        calibrated = calibrate(y[held], logits=plain[held])
+        reports = {
+            "audit": audit(y[test], logits=plain[test]),
+            "calibrated": audit(y[test], calibrated.predictor.predict_proba(plain[test])),
+        }
+        steps: Json = {"setting": _SETTING, "seeds": _SEEDS, "calibration_rows": len(held)}
+        steps |= {name: {"verdict": one.verdict, "metrics": one.metrics} for name, one in reports.items()}
+        data = TrainingData.read(TrainOptions(data=tables[0], test=tables[1], target="digit", model="mlp"))
         data = replace(data, source=replace(data.source, name="scikit-learn's handwritten digits"))
         experiment = data.prepare(data.split(0), 0)
-        for title, name in _METHODS.items():
-            fitted = experiment.fit(experiment.method(name, {}), Callback(progress))
-            summary = experiment.evaluate(fitted, notes).run.report.to_dict()
-            methods[title] = {key: summary[key] for key in ("metrics", "uncalibrated")}
-        run = experiment.evaluate(fitted, notes, methods=methods, demo=True).run  # a later demo may replace this run
+        fitted = experiment.fit(experiment.method("auto", {}), Callback())
+        run = experiment.evaluate(
+            fitted, notes, methods=methods, steps=steps, demo=True
+        ).run  # a later demo replaces it
     run.save(out, overwrite=overwrite)
+    for name, report in reports.items():
+        write_result(report, out / name)
+    _write_samples(out / SAMPLES, y, plain, held, test)
     return run
+
+
+def _plain_loops(x: Array, y: Array, train: Array, progress: Progress) -> dict[str, list[Array]]:
+    from calmix._learners.plain import plain_logits
+
+    logits: dict[str, list[Array]] = {title: [] for title in _METHODS}
+    for title, name in _METHODS.items():
+        for seed in range(_SEEDS):
+            progress(title.lower(), seed + 1, _SEEDS)
+            logits[title].append(plain_logits(x[train], y[train], x, name, seed, _EPOCHS))
+    return logits
+
+
+def _measure(runs: list[Array], y: Array, held: Array, test: Array) -> Json:
+    """Means over the seeds, of the values and of their intervals' ends; and each seed's own."""
+    seeds: list[Any] = []
+    for logits in runs:
+        with suppress_warnings():
+            probs = Temperature("logits").fit(logits[held], y[held]).predict_proba(logits[test])
+        before = Probabilities.from_scores(logits[test], "logits", y=y[test])
+        seeds.append({"uncalibrated": measure(before, 15), "metrics": measure(before.with_probs(probs), 15)})
+    means = {
+        stage: {
+            key: {end: float(np.mean([one[stage][key][end] for one in seeds])) for end in ends}
+            for key, ends in found.items()
+        }
+        for stage, found in seeds[0].items()
+    }
+    return means | {"seeds": seeds}
+
+
+def _write_samples(folder: Path, y: Array, logits: Array, held: Array, test: Array) -> None:
+    """For the README's commands."""
+    from sklearn.datasets import load_breast_cancer
+
+    tumours = load_breast_cancer()
+    table = dict(zip(tumours.feature_names[:10], tumours.data.T, strict=False))
+    new = np.arange(len(tumours.target)) % 10 == 0
+    files = {"new_tumours": {name: values[new] for name, values in table.items()}}
+    table["diagnosis"] = tumours.target_names[tumours.target].astype(object)
+    files["tumours"] = {name: values[~new] for name, values in table.items()}
+    for name, rows in (("predictions", held), ("new_predictions", test)):
+        files[name] = {"label": y[rows]} | {f"logit_{k}": column for k, column in enumerate(logits[rows].T)}
+    for name, columns in files.items():
+        write_file(folder / f"{name}.csv", to_csv(columns))

@@ -67,7 +67,12 @@ class TrainingData:
         prepared = self.kind.prepare(replace(self.source, task=task), data, self.options)
         if format1 and self.source.cross_validated:
             prepared = prepared._replace(learner=replace(prepared.learner, controls=False))  # type: ignore[call-arg]
+        from calmix._learners.devices import device_title
+
         description = {"Task": str(task)} | self._describe(data) | prepared.description
+        description["Device"] = device_title(prepared.learner.device)
+        if prepared.encoder.device not in (None, prepared.learner.device.type):
+            description["Device"] += f", and {prepared.encoder.device} to embed"
         return Experiment(self, split, data, seed, prepared._replace(description=description), format1)
 
     def _describe(self, data: Datasets) -> dict[str, str]:

@@ -1,5 +1,6 @@
-"""`calmix.load`. Only a run on images imports torch."""
+"""`calmix.load`. Only a run on images or texts imports torch."""
 
+from calmix._accelerator import on_accelerator
 from calmix._errors import CalmixError, suppress_warnings
 from calmix._folders import PathLike, read_run
 from calmix._inputs import kind_of_run
@@ -13,11 +14,13 @@ from calmix.calibrators import Conformal, PerLabel
 _FORMS: dict[type, str] = {PerLabel: "labels"}
 
 
-def load(path: PathLike) -> Predictor:
+@on_accelerator
+def load(path: PathLike, *, accelerator: str | None = None) -> Predictor:
     """Open a folder that `train`, `calibrate` or a `save` wrote. It runs no stored code.
 
     Args:
         path: The folder.
+        accelerator: For images and texts: "cpu", "cuda" or "mps". By default it is a GPU if there is one.
     """
     with read_run(path) as (model, tensors):
         post = PostProcessor.restore(model, tensors)

@@ -25,6 +25,7 @@ from calmix.report._tuning import SCORE
 
 DATABASE = "study.sqlite"
 _ATTEMPTS, _LOCK_SECONDS = 5, 60
+_HEARTBEAT_SECONDS, _GRACE_SECONDS = 2, 15
 _LOOKS, _FIRST_LOOK, _UNPRUNED_TRIALS = 8, 3, 4
 _PERCENTILE = 75  # pruning at the median leaves most of a landscape blank
 _RANDOM_TRIALS = 8
@@ -65,46 +66,64 @@ def check_storage(storage: str | None) -> None:
 
 def _open(storage: str | None, folder: Path) -> optuna.storages.RDBStorage:
     engine: dict[str, Any] = {}
+    beating: Any = {"heartbeat_interval": _HEARTBEAT_SECONDS, "grace_period": _GRACE_SECONDS}
     if storage is None:  # a folder's name need not be valid in a URL
         storage = f"sqlite:///{DATABASE}"
-        engine["creator"] = partial(sqlite3.connect, folder / DATABASE, _LOCK_SECONDS)
+        engine["creator"] = partial(sqlite3.connect, folder / DATABASE, _LOCK_SECONDS, check_same_thread=False)
     elif make_url(storage).get_backend_name() == "sqlite":
         engine["connect_args"] = {"timeout": _LOCK_SECONDS}
     for attempt in range(1, _ATTEMPTS):  # workers that start together race to create the tables
         with contextlib.suppress(exc.DBAPIError):
-            return optuna.storages.RDBStorage(storage, engine)
+            return optuna.storages.RDBStorage(storage, engine, **beating)
         time.sleep(0.1 * attempt)
-    return optuna.storages.RDBStorage(storage, engine)
+    return optuna.storages.RDBStorage(storage, engine, **beating)
 
 
-def run_trial(
+def run_trials(
     study: optuna.Study,
+    count: int,
     seed: int,
     space: Json,
     defaults: Json,
     validate: Callable[[Json, Callback], Json],
     progress: Progress,
 ) -> None:
-    trial = study.ask()
-    # A seed for each trial keeps two workers from drawing the same settings.
-    seed = int(np.random.SeedSequence([seed, trial.number]).generate_state(1)[0])
-    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
-    study.sampler = optuna.samplers.PartialFixedSampler(
-        {key: defaults[key] for key in space if trial.number == 0}, sampler
-    )
-    try:
-        drawn = {key: trial.suggest_float(key, low, high, log=log) for key, (low, high, log) in space.items()}
-        measured = validate(_round(drawn), Pruning(progress, trial=trial))
-        trial.set_user_attr("validation", measured)
-        study.tell(trial, measured[SCORE])
-    except optuna.TrialPruned:
-        study.tell(trial, state=TrialState.PRUNED)
-    except BaseException as error:
-        trial.set_user_attr("error", str(error) or type(error).__name__)
-        study.tell(trial, state=TrialState.FAIL)
-        if not isinstance(error, Exception):
+    """Add so many trials, and try again those whose worker was killed."""
+
+    def objective(trial: optuna.Trial) -> float:
+        # A seed for each trial keeps two workers from drawing the same settings.
+        own = int(np.random.SeedSequence([seed, trial.number]).generate_state(1)[0])
+        sampler = optuna.samplers.TPESampler(seed=own, n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
+        first = {key: defaults[key] for key in space if trial.number == 0}
+        study.sampler = optuna.samplers.PartialFixedSampler(first, sampler)
+        try:
+            drawn = {key: trial.suggest_float(key, low, high, log=log) for key, (low, high, log) in space.items()}
+            measured = validate(_round(drawn), Pruning(progress, trial=trial))
+        except optuna.TrialPruned:
             raise
-        warn(f"A trial failed: {error}")
+        except BaseException as error:
+            trial.set_user_attr("error", str(error) or type(error).__name__)
+            if isinstance(error, Exception):
+                warn(f"A trial failed: {error}")
+            raise
+        trial.set_user_attr("validation", measured)
+        return measured[SCORE]
+
+    study.optimize(objective, count, catch=Exception)
+    # A worker that was killed just now looks alive until it has missed its heartbeats.
+    running, deadline = _numbers(study, TrialState.RUNNING), time.monotonic() + _GRACE_SECONDS + 2
+    while (running := running & _numbers(study, TrialState.RUNNING)) and time.monotonic() < deadline:
+        time.sleep(0.25)
+        optuna.storages.fail_stale_trials(study)
+    for trial in study.get_trials(states=[TrialState.FAIL]):
+        retried = {one.user_attrs.get("repeats") for one in study.get_trials(deepcopy=False)}
+        if "error" not in trial.user_attrs and trial.number not in retried:
+            study.enqueue_trial(trial.params, {"repeats": trial.number})
+            study.optimize(objective, 1, catch=Exception)
+
+
+def _numbers(study: optuna.Study, state: TrialState) -> set[int]:
+    return {trial.number for trial in study.get_trials(deepcopy=False, states=[state])}
 
 
 def describe_trials(study: optuna.Study) -> list[Json]:
@@ -116,7 +135,9 @@ def describe_trials(study: optuna.Study) -> list[Json]:
             "metrics": {key: value for key, value in trial.user_attrs["validation"].items() if key != "rows"}
             if trial.state == TrialState.COMPLETE
             else None,
-            "error": trial.user_attrs.get("error"),
+            "error": trial.user_attrs.get(
+                "error", "Its worker was killed." if trial.state == TrialState.FAIL else None
+            ),
         }
         for trial in study.trials
     ]

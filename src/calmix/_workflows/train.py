@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from calmix._accelerator import on_accelerator
 from calmix._errors import CalmixError, collect_warnings, option, quote_path, suppress_warnings, warn
 from calmix._folders import CHECKPOINT, EMBEDDINGS, Json, PathLike, check_writable, is_run
 from calmix._learners.checkpoint import Checkpoint, read_beginning
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from calmix.mixing import Method
 
 
+@on_accelerator
 def train(
     data: Any,
     target: str | None = None,
@@ -53,6 +55,7 @@ def train(
     nodes: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    accelerator: str | None = None,
     verbose: bool = False,
     encoding: str | None = None,
     sep: str | None = None,
@@ -97,6 +100,7 @@ def train(
         nodes: For images: how many machines make this same call.
         resume: For images: whether to go on from the checkpoint in `out`.
         overwrite: Whether to replace a run that is already there.
+        accelerator: "cpu", "cuda" or "mps". By default it is a GPU if there is one.
         verbose: Whether to print what was understood, and show progress.
         encoding: A text file's encoding, if it is not UTF-8.
         sep: What separates the cells: one character, or "tab".

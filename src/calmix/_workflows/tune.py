@@ -1,18 +1,19 @@
 """Searching a method's settings, on validation rows alone."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from calmix._accelerator import on_accelerator
 from calmix._errors import CalmixError, check_count, collect_warnings, needs_extra, option, quote, suppress_warnings
 from calmix._folders import Json, PathLike, finite
 from calmix._learners.base import Callback
 from calmix._learners.methods import AUTO, describe_method, parse_settings
 from calmix._pipeline.options import TrainOptions
 from calmix._progress import print_description, progress_bar
+from calmix._shell import command, path_word
 from calmix._workflows.experiment import Experiment, TrainingData
 from calmix._workflows.pixels import pixel_method
 from calmix._workflows.plans import ExperimentFolder
@@ -37,6 +38,7 @@ _SEARCH_SPACE = {
 }
 
 
+@on_accelerator
 def tune(
     data: Any,
     target: str | None = None,
@@ -61,6 +63,7 @@ def tune(
     freeze: bool | None = None,
     size: int | None = None,
     augment: str | None = None,
+    accelerator: str | None = None,
     verbose: bool = False,
     encoding: str | None = None,
     sep: str | None = None,
@@ -97,6 +100,7 @@ def tune(
         freeze: For images: whether to embed them once with a pretrained model, and train only heads on that.
         size: For images: the longer side, in pixels.
         augment: For images: "auto", "none", "crop", "crop-flip", "jitter", "autoaugment" or "randaugment".
+        accelerator: "cpu", "cuda" or "mps". By default it is a GPU if there is one.
         verbose: Whether to print what was understood, and show progress.
         encoding: A text file's encoding, if it is not UTF-8.
         sep: What separates the cells: one character, or "tab".
@@ -134,18 +138,16 @@ def tune(
         print_description(description if verbose else {})
         if "unmixed" not in study.user_attrs:
             study.set_user_attr("unmixed", _validate(experiment, NoMixup(), {}, {}, Callback(progress)))
-        for _ in range(trials):
-            studies.run_trial(
-                study, seed, space, _flatten(start), partial(_validate, experiment, method, fixed), progress
-            )
+        validate = partial(_validate, experiment, method, fixed)
+        studies.run_trials(study, trials, seed, space, _flatten(start), validate, progress)
         unmixed, written = dict(study.user_attrs["unmixed"]), None
         about = {"task": experiment.data.source.task.name, "method": start, "study": study.study_name, "notes": notes}
         about |= {"spans": {key: dict(zip(("low", "high", "log"), ends, strict=True)) for key, ends in space.items()}}
         about |= {"rows": unmixed.pop("rows"), "unmixed": unmixed, "description": description}
         # Another worker may finish while this one draws, and its page must not be replaced by an older one.
         while (done := studies.describe_trials(study)) != written:
-            command = _train_command(options, method, start, fixed, _best(done), seed, folder.path)
-            write_result(tuning := Tuning(about | {"trials": done, "command": command}, options.name), folder.path)
+            line = _train_command(options, method, start, fixed, _best(done), seed, folder.path)
+            write_result(tuning := Tuning(about | {"trials": done, "command": line}, options.name), folder.path)
             written = done
     return tuning
 
@@ -203,4 +205,4 @@ def _train_command(
     if isinstance(method, Method) or any(isinstance(value, Method) for value in fixed.values()):
         fixed = {key: value for key, value in own.items() if key != "name" and value is not None}
     words += ["--method", start["name"], *(word for one in setting_words(fixed | best) for word in ("--set", one))]
-    return shlex.join(["calmix", "train", *words, "--seed", str(seed), "--out", str(out / "best")])
+    return command(["calmix", "train", *words, "--seed", str(seed), "--out", path_word(out / "best")])

@@ -12,12 +12,13 @@ from calmix.cli.audit import audit
 from calmix.cli.calibrate import calibrate
 from calmix.cli.compare import compare
 from calmix.cli.demo import demo
+from calmix.cli.export import export
 from calmix.cli.predict import predict
 from calmix.cli.train import train
 from calmix.cli.tune import tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-_COMMANDS: list[Callable[..., None]] = [demo, train, predict, audit, calibrate, compare, tune]
+_COMMANDS: list[Callable[..., None]] = [demo, train, predict, audit, calibrate, compare, tune, export]
 for _command in _COMMANDS:
     app.command()(reporting(_command))
 

@@ -36,6 +36,7 @@ TRAINING = {
     "epochs": (*_NUMBER, "N", "Run this many epochs, and keep the best."),
     "model": (*_TEXT, "NAME", _MODELS),
     "freeze": (bool | None, None, None, "Embed images once and train heads on that, or fine-tune the model."),
+    "accelerator": (*_TEXT, "NAME", "cpu, cuda or mps. By default, a GPU if there is one."),
     "size": (*_NUMBER, "N", "The longer side, in pixels, to scale images to."),
     "augment": (*_TEXT, "NAME", "auto, none, crop, crop-flip, jitter, autoaugment or randaugment."),
 }

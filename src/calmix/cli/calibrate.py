@@ -4,6 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from calmix._progress import print_description
+from calmix._shell import command, path_word
 from calmix.cli._options import PREDICTIONS, READING, Json, Overwrite, takes
 from calmix.cli._terminal import say, say_json
 
@@ -28,4 +29,6 @@ def calibrate(
     say("")
     say_report(summary, "rows")
     say("", f"Saved the calibrator in {out}. Open {out / REPORT} for the report.")
-    say(f"Apply it with: calmix predict {out} NEW_PREDICTIONS --out calibrated.csv")
+    say(
+        f"Apply it with: {command(['calmix', 'predict', path_word(out), 'NEW_PREDICTIONS', '--out', 'calibrated.csv'])}"
+    )

@@ -3,12 +3,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from calmix._errors import CalmixError, plural, quote, quote_path
+from calmix._errors import plural, quote
 from calmix.cli._options import PREDICTIONS, READING, Json, takes
 from calmix.cli._terminal import say, say_json
 
 
-@takes("positive", *PREDICTIONS, *READING, "date_order")
+@takes("positive", "accelerator", *PREDICTIONS, *READING, "date_order")
 def predict(
     run: Annotated[Path, Argument(help="A folder written by `train` or `calibrate`.")],
     data: Annotated[Path, Argument(help="A table, images, or for a calibrator a file of predictions.")],
@@ -34,20 +34,13 @@ def predict(
     **options: Any,
 ) -> None:
     """Apply a saved model or calibrator: one row out for each row in."""
-    from calmix._folders import RUN_FILES, is_among
-    from calmix._pipeline.predictor import predict_columns
-    from calmix._tables.write import check_table_name, write_table
-    from calmix._workflows.load import load
+    from calmix._workflows.predict import predict_file
 
-    check_table_name(out)
-    if is_among(out, [data, *(run / name for name in RUN_FILES)]):
-        raise CalmixError(f"--out {quote_path(out)} would overwrite the input or part of the run. Choose another file.")
     options |= {"keep": keep, "error_rate": error_rate, "level": level, "per_class": per_class}
     options |= {"threshold": threshold, "costs": costs, "prevalence": prevalence}
-    columns, summary = predict_columns(load(run), data, options)
-    write_table(out, columns)
-    if say_json(summary, json):
-        say(f"Wrote {plural(summary['rows'], 'prediction')} to {out}.", *_summary_lines(summary))
+    if summary := say_json(predict_file(run, data, out, options), json):
+        wrote = f"Wrote {plural(summary['rows'], 'prediction')} to {out}, computed on {summary['device']}."
+        say(wrote, *_summary_lines(summary))
 
 
 def _summary_lines(summary: dict[str, Any]) -> list[str]:

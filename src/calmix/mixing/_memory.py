@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from calmix._errors import CalmixError, quote_all, warn
 from calmix.mixing._distance import flat
-from calmix.mixing._tensors import check_rows, inspectable, require
+from calmix.mixing._tensors import check_rows, inspectable, moved, require
 
 MAX_ROWS = 30_000_000
 _HOST_GROUPS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # weak: a group kept past its end can abort the exit
@@ -77,7 +77,7 @@ class Memory:
     def recall(self, ids: Tensor, device: torch.device) -> Tensor:
         if self.table is None:
             return torch.full((len(ids), 1), torch.nan, device=device)
-        return self._reaching(ids, self.table.shape[1], device).index_select(0, ids.to(device, non_blocking=True))
+        return self._reaching(ids, self.table.shape[1], device).index_select(0, moved(ids, device))
 
     def refresh(self, ids: Tensor, embedding: Tensor, rate: Tensor) -> None:
         """Move each row's memory toward its embedding, by its `rate`."""
@@ -86,14 +86,14 @@ class Memory:
             ids, update = _from_all_ranks(ids, torch.cat([new, rate], dim=1))
             new, rate = update[:, :-1], update[:, -1:]
         table = self._reaching(ids, new.shape[1], new.device)
-        index = ids.to(new.device, non_blocking=True)
+        index = moved(ids, new.device)
         old = table.index_select(0, index).float()
-        moved = old.lerp(new, rate)
-        if not (inspectable(moved) and math.isfinite(moved.sum())):  # the usual case needs none of this
-            moved = torch.where(old.isnan(), new, moved)
+        nearer = old.lerp(new, rate)
+        if not (inspectable(nearer) and math.isfinite(nearer.sum())):  # the usual case needs none of this
+            nearer = torch.where(old.isnan(), new, nearer)
             # One step that overflowed in half precision must not erase what was known.
-            moved = torch.where(new.isfinite().all(dim=1, keepdim=True), moved, old)
-        table[index] = moved.to(table.dtype)
+            nearer = torch.where(new.isfinite().all(dim=1, keepdim=True), nearer, old)
+        table[index] = nearer.to(table.dtype)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {} if self.table is None else {"memory": self.table.clone()}
@@ -112,7 +112,7 @@ class Memory:
                 f"The memory holds embeddings of width {table.shape[1]}, and these have {width}. Use one method for "
                 "each model, and name a head= whose input does not change in size."
             )
-        table, needed = table.to(device, non_blocking=device.type != "cpu"), max(ids.tolist()) + 1
+        table, needed = moved(table, device), max(ids.tolist()) + 1
         if needed > len(table):
             table = functional.pad(table, (0, 0, 0, int(needed * _GROWTH) - len(table)), value=torch.nan)
         self.table = table
@@ -126,7 +126,7 @@ class Memory:
         if self._projection is None or len(self._projection) != width:
             signs = torch.randint(2, (width, _WIDTH), generator=torch.Generator().manual_seed(0), device="cpu")
             self._projection = (signs.float() * 2 - 1) / _WIDTH**0.5
-        self._projection = self._projection.to(vectors.device, non_blocking=not vectors.is_cpu)
+        self._projection = moved(self._projection, vectors.device)
         return (vectors @ self._projection).float()
 
 

@@ -95,3 +95,8 @@ def check_ids(ids: Tensor, classes: int, ignoring: str = "If it marks a label to
 def check_one_label(y: Tensor, needs: str, remedy: str) -> None:
     if y.ndim > 1 and not y.is_floating_point():
         raise CalmixError(f"{needs} needs one class id for each row, not ids of shape {tuple(y.shape)}. {remedy}")
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """Without waiting, where that is safe. CUDA stages a pageable source at once; MPS reads it later, even if freed."""
+    return tensor.to(device, non_blocking=device.type == "cuda")

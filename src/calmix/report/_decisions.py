@@ -88,6 +88,21 @@ def review(predictions: Predictions) -> Json:
     }
 
 
+def merge_reviews(earlier: Json, later: Json) -> Json:
+    """The review of two blocks of rows."""
+
+    def doubt(row: Json) -> float:
+        return row["std"] if "std" in row else -row["confidence"]
+
+    def surprise(row: Json) -> float:
+        return abs(row["label"] - row["mean"]) / row["std"] if "std" in row else row["confidence"]
+
+    keys = {"least_certain": doubt, "confidently_wrong": surprise}
+    return {
+        name: sorted(earlier[name] + later[name], key=key, reverse=True)[:REVIEW_ROWS] for name, key in keys.items()
+    }
+
+
 def _largest(values: Array, among: Array) -> list[int]:
     if len(among) > REVIEW_ROWS:
         among = among[values[among] >= np.partition(values[among], -REVIEW_ROWS)[-REVIEW_ROWS]]

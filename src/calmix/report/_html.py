@@ -13,6 +13,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from calmix._errors import ignoring
 from calmix._version import __version__
 from calmix.metrics._table import METRICS
 from calmix.report._format import cell, count, figure
@@ -23,7 +24,8 @@ _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "calmix", "font.size": 11, "fo
 def svg(title: str, draw: Callable[[Axes], object], left: float = 0.16, right: float = 0.04) -> Markup:
     """The margins are fixed shares of the width, because a layout engine draws each figure twice."""
     buffer = io.StringIO()
-    with matplotlib.rc_context():
+    # Text stays text, so the browser finds a font for letters that matplotlib's lacks.
+    with ignoring(UserWarning, "Glyph|Matplotlib currently does not support"), matplotlib.rc_context():
         matplotlib.rcdefaults()  # the page looks the same whatever style the caller has set
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
         canvas = Figure(figsize=(5, 4.2))

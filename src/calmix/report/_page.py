@@ -17,7 +17,7 @@ from calmix.plots._reliability import draw_regression, draw_reliability, draw_ri
 from calmix.plots._risk import draw_decisions, draw_distribution, draw_smooth
 from calmix.plots._training import draw_learning, draw_robustness, draw_strength, draw_weights
 from calmix.report._baseline import baseline_rows
-from calmix.report._format import HEADLINE, metric_table, sample_size
+from calmix.report._format import metric_table, sample_size
 from calmix.report._groups import group_titles
 from calmix.report._html import fill_template, svg
 from calmix.report._sections import Sections
@@ -43,7 +43,6 @@ def render(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: int
         tolerances=tolerance_words(summary),
         baseline_rows=baseline_rows,
         group_titles=group_titles,
-        headline=HEADLINE,
         sample_size=sample_size,
         thumbnail=_thumbnail,
     )

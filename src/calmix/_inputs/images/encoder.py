@@ -45,6 +45,13 @@ class ImageEncoder(Encoder):
     def features(self, images: Images) -> Iterable[Any]:
         return self.embedding(images) if self.embedding else [images]
 
+    @property
+    def device(self) -> str | None:
+        return self.embedding.embedder.device.type if self.embedding else None
+
+    def sources(self, given: Input) -> Iterable[Any]:
+        return given.data.items if given.data.files is not None else ()
+
     def example(self, task: Task) -> Any:
         return np.zeros((1, *self.decoder.size, 3), np.uint8)
 

@@ -1,6 +1,5 @@
 """Many images, decoded when they are needed or, if they are few, once."""
 
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from calmix._arrays import Array, cores
-from calmix._errors import CalmixError, plural, quote_path, quote_some, warn
+from calmix._errors import CalmixError, ignoring, plural, quote_path, quote_some, warn
 from calmix._inputs.images.decode import Decoder, Item, Size, Unreadable, deep_values, has_pages, inspect, size_of
 from calmix._inputs.images.levels import levels_of_array, warn_of_clipping
 from calmix._inputs.images.listing import ImageList
@@ -99,8 +98,8 @@ def warn_of_pages(images: ImageList, rows: Array | slice = slice(None)) -> None:
 def _check_each(check: Callable[[Any], Any], items: Array) -> list[Any]:
     """Its result for each. If any is unreadable, one error names them."""
     found: list[Any] = []
-    with warnings.catch_warnings(), ThreadPoolExecutor(min(8, cores())) as pool:
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # it is for sizes under the limit
+    # Pillow's warning is for sizes under the limit.
+    with ignoring(Image.DecompressionBombWarning), ThreadPoolExecutor(min(8, cores())) as pool:
         for part in pool.map(partial(_check_some, check), np.array_split(items, -(-len(items) // _CHECKED_AT_ONCE))):
             found += part
     if failures := [error for error in found if isinstance(error, Unreadable)]:
@@ -123,5 +122,5 @@ def _check_some(check: Callable[[Any], Any], items: Array) -> list[Any]:
 def load_if_small(parts: list[Images]) -> list[Images]:
     if sum(3 * len(part) * part.size[0] * part.size[1] for part in parts) > IN_MEMORY_BYTES:
         return parts
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+    with ignoring(Image.DecompressionBombWarning):
         return [part if part.in_memory else Images.decoded(part.read(min(8, cores()))) for part in parts]

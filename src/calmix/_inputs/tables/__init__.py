@@ -1,23 +1,23 @@
 """Tables of numbers, dates, categories and texts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from pandas.util import hash_array
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError, option, plural, quote, quote_all, suppress_warnings, warn
-from calmix._folders import Json, Tensors, prefixed, under
+from calmix._folders import Json, Tensors, under
 from calmix._inputs.base import InputKind, Prepared
 from calmix._inputs.tables.drift import Profile
+from calmix._inputs.tables.encoder import TableEncoder
 from calmix._inputs.tables.importance import importance
 from calmix._inputs.tables.leaks import warn_of_leaks
 from calmix._inputs.tables.texts import Texts, embed_with
 from calmix._pipeline.dataset import Dataset, Source, View
-from calmix._pipeline.encoder import Encoder, Input
+from calmix._pipeline.encoder import Encoder
 from calmix._pipeline.options import TABLE_MODELS, TrainOptions
 from calmix._pipeline.predictor import Predictor
 from calmix._pipeline.scorer import EnsembleScorer, Scorer
@@ -25,18 +25,13 @@ from calmix._pipeline.split import Datasets, check_enough
 from calmix._pipeline.task import Task, make_task
 from calmix._predictions import Predictions
 from calmix._tables.columns import Category, Date, Number, Text
-from calmix._tables.options import ReadOptions
-from calmix._tables.predictions import PredictionColumns
 from calmix._tables.read import read_table
 from calmix._tables.roles import infer_classes
 from calmix._tables.schema import Schema, is_identifier
 from calmix._tables.table import Table
 from calmix.report._sections import Gallery
 
-if TYPE_CHECKING:
-    from calmix._learners.text import TextEmbedder
-
-_ENCODED_CELLS, _SAMPLE_ROWS = 2**22, 2000
+_SAMPLE_ROWS = 2000
 
 
 class Features(NamedTuple):
@@ -48,43 +43,6 @@ class Features(NamedTuple):
     left_out: dict[str, str]  # the reason for each
     numbered: bool = False  # whether it was an array, whose columns have no names of their own
     texts: Texts | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class TableEncoder(Encoder):
-    schema: Schema
-    array_columns: int | None = None  # how many there were, if it was fitted on an array
-    profile: Profile | None = None  # format 1 saved none
-    format1: bool = False  # such a run keeps that release's rules for reading numbers
-    embedder: "TextEmbedder | None" = None
-
-    def read(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Input:
-        if self.array_columns and isinstance(data, np.ndarray | list):
-            data = number_columns(data, self.array_columns)
-        return super().read(data, options, columns, task)
-
-    def _table(self, data: Any, options: ReadOptions) -> Table:
-        return replace(super()._table(data, options), format1=self.format1)
-
-    def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
-        table, rows = self.schema.with_styles(given.data), max(1, _ENCODED_CELLS // self.schema.width)
-        values = list(self.schema.read(table))
-        known = {"y": given.labels(table, task), "line": table.positions}
-        return self.schema.in_chunks(values, rows), known | {"drift": self.profile and self.profile.compare(values)}
-
-    def extremeness(self, features: Array) -> Array | None:
-        return self.profile.extremeness(features) if self.profile else None
-
-    def example(self, task: Task) -> Any:
-        return {column.name: [None] for column in self.schema.columns}
-
-    def dump(self) -> Json:
-        texts = {"text_encoder": self.embedder.architecture} if self.embedder else {}
-        return {"schema": self.schema.to_json(), "array_columns": self.array_columns} | texts
-
-    def tensors(self) -> Tensors:
-        weights = prefixed("text_encoder", self.embedder.weights if self.embedder else {})
-        return weights | prefixed("profile", self.profile.tensors if self.profile else {})
 
 
 class Tables(InputKind):
@@ -218,20 +176,14 @@ def table_source(name: str, task: Task, parts: dict[str, Dataset]) -> Source:
 
 def _hashes(table: Table, column: str, as_text: bool) -> Array:
     """A number's hash is the same however it is written."""
+    from pandas.util import hash_array  # slow to import, and predicting does not need it
+
     values, words = (np.zeros(len(table)), np.ones(len(table), bool)) if as_text else table.parse(column)
     hashes = hash_array(np.where(np.isnan(values), np.inf, values + 0.0))
     if words.any():
         codes, levels = table.text(column)
         hashes[words] = hash_array(np.array([*levels, ""], dtype=object))[codes[words]]
     return hashes
-
-
-def number_columns(array: Any, columns: int) -> dict[str, Array]:
-    """An array's columns, under scikit-learn's names for them: x0, x1 and so on."""
-    array = array if isinstance(array, np.ndarray) else np.array(array, dtype=object)
-    if array.ndim != 2 or array.shape[1] != columns:
-        raise CalmixError(f"The array has shape {array.shape}, and this model takes (rows, {columns}).")
-    return {f"x{number}": column for number, column in enumerate(array.T)}
 
 
 def _refuse_image_options(options: TrainOptions) -> None:

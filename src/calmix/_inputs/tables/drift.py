@@ -87,6 +87,18 @@ class Profile:
                 places.append(at)
         return np.array(places, int), ends[: len(places), 0], ends[: len(places), 1]
 
+    def plain_ranges(self) -> tuple[Array, Array]:
+        """For each number and date, the ends between which a lone row is never called different."""
+        low, high = self.tensors["quantiles"].reshape(-1, len(_QUANTILES)).T[[0, -1]]
+        margin = 1.98 * _LEAST_MARGIN * (high / 2 - low / 2)
+        return low - margin, high + margin
+
+    def never_missing(self) -> set[str]:
+        """Among the categories."""
+        categories = [column for column in self.schema.columns if isinstance(column, Category)]
+        ends = np.cumsum([column.width for column in categories], dtype=int)
+        return {one.name for one, share in zip(categories, self.tensors["shares"][ends - 1], strict=True) if not share}
+
     def compare(self, columns: Sequence[Array]) -> list[Json]:
         """The clear differences, from each of the schema's columns as it was read. Each is also warned of."""
         found: list[Json] = [
@@ -105,7 +117,7 @@ class Profile:
     def _differences(self, columns: Sequence[Array]) -> Iterator[tuple[str, str, float, str]]:
         numbers = zip(*(self.tensors[key] for key in ("quantiles", "below", "missing")), strict=True)
         shares, once = self.tensors["shares"], iter(self.tensors["once"])
-        pairs = list(zip(self.schema.columns, columns, strict=True))
+        pairs = list(zip(self.schema.columns, columns, strict=False))  # texts come last, and are not compared
         averaged = {column.name: values for column, values in pairs if isinstance(column, TargetEncoding)}
         for column, values in pairs:
             if isinstance(column, Number):

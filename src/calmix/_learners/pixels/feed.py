@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from calmix._arrays import Array, cores
 from calmix._errors import CalmixError
 from calmix._learners.pixels.augment import Augment
+from calmix.mixing._tensors import moved
 
 _BATCH_PIXELS, _WHOLE_BYTES = 1 << 17, 256 * 2**20
 _MAX_WORKERS = 8
@@ -34,7 +35,8 @@ class Pixels(Protocol):
 
 
 def as_input(pixels: Tensor) -> Tensor:
-    return pixels.float().permute(0, 3, 1, 2)
+    channels_last = pixels.float().permute(0, 3, 1, 2)
+    return channels_last.contiguous() if pixels.is_mps else channels_last
 
 
 def in_order(images: Pixels, device: torch.device) -> Iterator[Tensor]:
@@ -74,7 +76,7 @@ class Loader:
         for pixels in self._loader:
             if isinstance(pixels, CalmixError):
                 raise pixels
-            yield pixels.to(self._device, non_blocking=True)
+            yield moved(pixels, self._device)
 
 
 @dataclass(frozen=True)

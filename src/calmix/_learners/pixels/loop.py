@@ -13,6 +13,7 @@ from calmix._errors import CalmixError
 from calmix._folders import prefixed, under
 from calmix._learners.base import Callback, History, Learner
 from calmix._learners.checkpoint import Checkpoint
+from calmix._learners.devices import image_layout
 from calmix._learners.methods import method_title
 from calmix._learners.pixels.feed import Loader, as_input, in_order, whole
 from calmix._learners.pixels.processes import Processes
@@ -21,6 +22,7 @@ from calmix._learners.steps import CRITERIA, check_finite, isolate, reseed, weig
 from calmix._pipeline.dataset import Dataset
 from calmix.mixing import Method, MixingScheduler
 from calmix.mixing._scheduler import STEERED_SHARE
+from calmix.mixing._tensors import moved
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Loop:
                     done, ids = epoch - 1 + (number + 0.5) / steps, torch.from_numpy(batches[number])
                     for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                         group["lr"] = peak * recipe.rate(done / epochs)
-                    index = ids.to(device, non_blocking=True)
+                    index = moved(ids, device)
                     own = None if weight is None else weight[index]
                     inputs = as_input(recipe.augmented(pixels, index, epoch))
                     with callback.step(history, network, len(ids)):
@@ -92,7 +94,8 @@ class Loop:
         return history
 
     def network(self) -> nn.Module:
-        return self.recipe.network().to(self.processes.fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        device = self.processes.fabric.device
+        return self.recipe.network().to(device, memory_format=image_layout(device))  # type: ignore[call-overload]
 
     @torch.no_grad()
     def _validate(self, network: nn.Module, loss: float, epoch: int) -> tuple[float, float, float]:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from calmix._errors import check_count, lookup
 from calmix._folders import Json, Tensors, prefixed, under
+from calmix._learners.devices import image_layout
 from calmix._learners.pixels.backbones import Backbone, HuggingFace, hugging_face_module, timm_module
 from calmix._learners.pixels.fastnet import fastnet
 from calmix._learners.steps import weights_of
@@ -142,7 +143,7 @@ def restore_network(architecture: Json, weights: Tensors, device: torch.device) 
     loaded = prefixed(_HUGGING_FACE, under(_HUGGING_FACE, network.state_dict())) if kind == "hf" else {}
     own = {name: array for name, array in weights.items() if not (loaded and name.startswith(_HUGGING_FACE))}
     network.load_state_dict(loaded | {name: torch.tensor(array) for name, array in own.items()}, assign=True)
-    return network.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.eval().to(device, memory_format=image_layout(device))  # type: ignore[call-overload]
 
 
 def has_batch_norm(network: nn.Module) -> bool:

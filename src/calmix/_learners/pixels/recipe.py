@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from calmix._arrays import Array
 from calmix._errors import CalmixError, option, quote, suggestion
 from calmix._folders import Json
+from calmix._learners.devices import best_device
 from calmix._learners.pixels.augment import Augment
 from calmix._learners.pixels.backbones import Backbone, timm_config
 from calmix._learners.pixels.feed import as_input
@@ -46,7 +47,7 @@ def image_size(model: str, native: tuple[int, int], wanted: int | None) -> tuple
 
 def has_room(count: int) -> bool:
     """Whether the images and the device are enough for a large network."""
-    return count >= _MANY and torch.cuda.is_available()
+    return count >= _MANY and best_device().type == "cuda"
 
 
 @dataclass(frozen=True, kw_only=True)

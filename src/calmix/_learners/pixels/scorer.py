@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from calmix._arrays import Array
 from calmix._folders import Json, Tensors
-from calmix._learners.devices import best_device
+from calmix._learners.devices import best_device, image_layout
 from calmix._learners.pixels.feed import Pixels, as_input, in_order
 from calmix._learners.pixels.networks import restore_network
 from calmix._pipeline.scorer import Scorer
@@ -25,8 +25,8 @@ class PixelScorer(Scorer):
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
         super().__init__(architecture, weights)
-        self._device = best_device()
-        self._network = network = restore_network(architecture, weights, self._device)
+        self.device = best_device()
+        self._network = network = restore_network(architecture, weights, self.device)
         *body, self._head = network.children()
         self._body = nn.Sequential(*body)
         if architecture["kind"] == "fastnet":
@@ -35,13 +35,13 @@ class PixelScorer(Scorer):
     @torch.no_grad()
     def batches(self, features: Pixels) -> Iterator[tuple[Array, Array]]:
         for part in np.array_split(np.arange(len(features)), -(-len(features) // _HANDED_OVER)):
-            scored = zip(*map(self._score, in_order(features[part], self._device)), strict=True)
+            scored = zip(*map(self._score, in_order(features[part], self.device)), strict=True)
             outputs, embeddings = (torch.cat(one).cpu() for one in scored)
             yield outputs.double().numpy(), embeddings.float().numpy()
 
     def _score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         *earlier, embedding = _look_inside(self._body, pixels) if self.layers else [self._body(pixels)]
-        views = _views(pixels, **self.architecture.get("views", {}))
+        views = views_of(pixels, **self.architecture.get("views", {}))
         outputs = torch.stack([self._head(embedding), *map(self._network, views[1:])]).mean(dim=0)
         return outputs, torch.cat([*earlier, embedding], dim=1)
 
@@ -57,21 +57,21 @@ def _spread(x: Tensor) -> Tensor:
     return (x - x.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt_()
 
 
-def _views(pixels: Tensor, mirror: bool = False, shift: int = 0) -> list[Tensor]:
+def views_of(pixels: Tensor, mirror: bool = False, shift: int = 0) -> list[Tensor]:
     """The shift is up and to the left, since pooling an odd side drops the last row and column."""
     views = [pixels, pixels.flip(3)] if mirror else [pixels]
     shifted = (functional.pad(view, (0, shift, 0, shift), "reflect")[..., shift:, shift:] for view in views if shift)
-    return views + [view.contiguous(memory_format=torch.channels_last) for view in shifted]
+    return views + [view.contiguous(memory_format=image_layout(pixels.device)) for view in shifted]
 
 
 class Embedder:
     """A frozen backbone."""
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
-        self.architecture, self.weights, self._device = architecture, weights, best_device()
-        self._network = restore_network(architecture, weights, self._device)
+        self.architecture, self.weights, self.device = architecture, weights, best_device()
+        self.network = restore_network(architecture, weights, self.device)
 
     @torch.no_grad()
     def __call__(self, pixels: Array) -> Array:
         """float32 (n, width) from uint8 (n, H, W, 3)."""
-        return self._network(as_input(torch.from_numpy(pixels).to(self._device))).cpu().numpy()
+        return self.network(as_input(torch.from_numpy(pixels).to(self.device))).cpu().numpy()

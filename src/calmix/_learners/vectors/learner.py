@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 
 from calmix._arrays import Array
 from calmix._errors import CalmixError, option
@@ -42,6 +43,11 @@ class VectorLearner(Learner):
     @property
     def settings(self) -> Json:
         return self.backbone | {"freeze": True} if self.backbone else {}
+
+    @property
+    def device(self) -> torch.device:
+        """A step has too little arithmetic to gain from Apple's GPU."""
+        return torch.device("cpu") if (device := super().device).type == "mps" else device
 
     @property
     def planned_epochs(self) -> int:

@@ -22,6 +22,7 @@ from calmix._learners.vectors.held_out import HeldOut
 from calmix._learners.vectors.mlp import mlp
 from calmix._learners.vectors.recipes import Recipe
 from calmix.mixing import NoMixup
+from calmix.mixing._tensors import moved
 
 _WARM_UP = 0.05
 _AVERAGED_EPOCHS = 3
@@ -69,12 +70,12 @@ class Optimizer:
 
 
 class Loop:
-    """A step has too little arithmetic to gain from bfloat16, Apple's GPU or more processes, so there is no Fabric."""
+    """A step has too little arithmetic to gain from bfloat16 or more processes, so there is no Fabric."""
 
     def __init__(self, learner: Learner, held_out: HeldOut, numbers: Array, callback: Callback) -> None:
         self.learner, self._held_out, self._numbers, self._callback = learner, held_out, numbers, callback
         train, self._folds, _, _ = learner.data
-        self._device = device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = device = learner.device
         self._x, self._y = (
             torch.from_numpy(part).to(device) for part in (train.features, learner.task.encode(train.y))
         )
@@ -125,7 +126,7 @@ class Loop:
         return CRITERIA[self.learner.task.name](output[1], targets[:, None]).mean(dim=1)
 
     def _take(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        index = ids.to(self._device, non_blocking=True)
+        index = moved(ids, self._device)
         weight = None if self._weight is None else self._weight[index]
         return self._x.index_select(0, index), self._y.index_select(0, index), weight
 

@@ -19,9 +19,9 @@ from calmix.mixing import NoMixup
 
 MOST_CLASSES = 50  # every leaf holds a value for each class
 _ROUNDS_AN_EPOCH = 2 * STRIDE
-_DEPTH, _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 150, 600
-_DISTANCE = 60  # the learning rate times the most rounds
-_WORK, _FEW_ROWS = 1e5, 10_000  # cells and splits to weigh for each row, and the rows that a smaller table counts as
+_DEPTH, _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 150, 1500
+_DISTANCE = 60  # the learning rate times the most rounds, at the least
+_WORK, _COUNTED_ROWS = 2e5, (10_000, 100_000)  # cells and splits to weigh for each row, and how many rows count
 _PATIENCE, _LEAST_GAIN = 0.25, 0.002  # the last share of the rounds must lower the loss by so much, for more to follow
 _ROWS_A_BIN, _FEWEST_FEATURES = 30, 6  # between two borders, and to choose each split from
 _SKEWED = 1.0
@@ -116,9 +116,10 @@ class Grower:
         sampled = float(np.clip(_FEWEST_FEATURES / features, 0.3, 1))
         work = sampled * (train.features.size + 2**_DEPTH * (features + self.numbers * borders))
         work *= len(np.unique(folds if own is None else own)) * len(bias)
-        most = int(np.clip(_WORK * max(_FEW_ROWS, len(train)) / work, _FEWEST_ROUNDS, _MOST_ROUNDS))
+        most = int(np.clip(_WORK * np.clip(len(train), *_COUNTED_ROWS) / work, _FEWEST_ROUNDS, _MOST_ROUNDS))
         most = min(most // STRIDE * STRIDE, _ROUNDS_AN_EPOCH * (self.learner.epochs or most))
-        settings |= {"depth": _DEPTH, "learning_rate": min(_DISTANCE / most, 0.3), "border_count": borders}
+        rate = float(np.clip(max(0.05 * (len(train) / 1000) ** 0.25, _DISTANCE / most), 0.05, 0.3))
+        settings |= {"depth": _DEPTH, "learning_rate": rate, "border_count": borders}
         settings |= {"rsm": sampled, "leaf_estimation_iterations": 1}
         return Problem(train.features, labels, train.weight, folds, bias, settings, rows.features, own), most
 

@@ -1,0 +1,111 @@
+"""A whole predictor as one torch module, and that as an ONNX graph with named inputs."""
+
+from typing import Any
+
+import onnx
+import torch
+from onnx import helper
+from torch import Tensor, nn
+
+from calmix._export.inputs import Inputs, double
+from calmix._export.scorers import Ensemble, Views
+from calmix._pipeline.postprocessor import PostProcessor
+from calmix._pipeline.predictor import Predictor
+from calmix._pipeline.scorer import EnsembleScorer
+from calmix._pipeline.task import LOG_STD_BOUND, Regression
+from calmix.calibrators import Identity, PerLabel
+from calmix.nn._head import Head, head_tensors, smoothed
+
+_INNER = "calmix/"  # keeps the graph's own names apart from the columns'
+
+
+class Whole(nn.Module):
+    def __init__(self, predictor: Predictor, inputs: Inputs) -> None:
+        super().__init__()
+        scorer, self._post, self._inputs = predictor.scorer, predictor.postprocessor, inputs
+        kind = Ensemble if isinstance(scorer, EnsembleScorer) else Views
+        self.encoders = nn.ModuleList(inputs.modules)
+        self.scorer = kind(scorer.architecture, scorer.weights) if scorer.architecture else None
+        calibrators = getattr(self._post.calibrator, "calibrators_", [self._post.calibrator] * bool(predictor.classes))
+        self.heads = nn.ModuleList(Head(head_tensors(one)) for one in calibrators)
+
+    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
+        encoded, post = self._inputs.encode(tensors), self._post
+        if self.scorer is None:
+            return [one.float() for one in self._calibrate_given([one.double() for one in encoded])]
+        outputs = self.scorer(encoded)
+        if isinstance(post.task, Regression):
+            return [one.float() for one in _gaussians(outputs, post, post.task)]
+        probs = self.heads[0](outputs).exp()
+        return [(probs if type(post.calibrator) is Identity else smoothed(probs, post.rows)).float()]
+
+    def _calibrate_given(self, given: list[Tensor]) -> list[Tensor]:
+        calibrator, scores, are_logits = self._post.calibrator, given[0], self._inputs.tensors[0].name == "logits"
+        if not self.heads:
+            return [scores, given[1] * double(calibrator.scale_)]
+        if scores.ndim == 2 and not isinstance(calibrator, PerLabel):
+            return [self.heads[0](scores if are_logits else scores.log()).exp()]
+        risks = scores if scores.ndim == 2 else scores[:, None]
+        pairs = torch.stack([0 * risks, risks], dim=2) if are_logits else torch.stack([1 - risks, risks], dim=2).log()
+        probs = torch.stack([head(pairs[:, k])[:, 1].exp() for k, head in enumerate(self.heads)], dim=1)
+        return [probs if scores.ndim == 2 else probs[:, 0]]
+
+
+def _gaussians(outputs: Tensor, post: PostProcessor, task: Regression) -> list[Tensor]:
+    mean = double(task.centre) + double(task.scale) * outputs[:, 0]
+    if post.thresholds:
+        mean = torch.minimum(torch.maximum(mean, double(post.thresholds.bounds[0])), double(post.thresholds.bounds[1]))
+    log_std = double(post.std_power) * outputs[:, 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
+    return [mean, double(task.scale * post.calibrator.scale_) * log_std.exp()]
+
+
+def to_onnx(predictor: Predictor, inputs: Inputs) -> tuple[Any, list[str]]:
+    """With its outputs' names."""
+    samples = [
+        torch.tensor(one.sample[:3]) if one.levels is None else torch.zeros(3, dtype=torch.int64)
+        for one in inputs.tensors
+    ]
+    axes = [dict.fromkeys(range(1 + one.ragged), torch.export.Dim.DYNAMIC) for one in inputs.tensors]
+    with torch.no_grad():
+        program = torch.onnx.export(
+            Whole(predictor, inputs).eval(),
+            (samples,),
+            dynamic_shapes=(axes,),
+            dynamo=True,
+            verbose=False,
+            optimize=False,
+        )
+    assert program is not None
+    model = onnx.compose.add_prefix(program.model_proto, _INNER, inplace=True)
+    for part in (*model.graph.node, *model.graph.input, *model.graph.value_info, *model.graph.initializer, model.graph):
+        part.ClearField("metadata_props")  # stack traces, with this machine's paths
+    del model.graph.value_info[:]
+    _name_inputs(model, inputs)
+    lone = len(model.graph.output[0].type.tensor_type.shape.dim) == 1
+    names = ["mean", "std"] if predictor.classes is None else ["confidence" if lone else "probabilities"]
+    while {*names} & {one.name for one in inputs.tensors}:
+        names = [f"calibrated_{name}" for name in names]
+    for output, name in zip(model.graph.output, names, strict=True):
+        model.graph.node.append(helper.make_node("Identity", [output.name], [name]))
+        output.name, output.type.tensor_type.shape.dim[0].dim_param = name, "rows"
+        output.ClearField("metadata_props")
+    return model, names
+
+
+def _name_inputs(model: Any, inputs: Inputs) -> None:
+    """torch has no strings, so a category is looked up in front of its graph."""
+    for given, one in zip(model.graph.input, inputs.tensors, strict=True):
+        node = helper.make_node("Identity", [one.name], [given.name])
+        if one.levels is not None:
+            table = {"keys_strings": list(one.levels), "values_int64s": list(one.levels.values())}
+            node = helper.make_node(
+                "LabelEncoder", [one.name], [given.name], domain="ai.onnx.ml", default_int64=one.other, **table
+            )
+            given.type.tensor_type.elem_type = onnx.TensorProto.STRING
+        model.graph.node.insert(0, node)
+        given.name = one.name
+        for axis, name in zip(
+            given.type.tensor_type.shape.dim, ["rows", f"{one.name} tokens"][: 1 + one.ragged], strict=False
+        ):
+            axis.dim_param = name
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))

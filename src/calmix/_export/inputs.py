@@ -1,0 +1,192 @@
+"""What a graph takes for each kind of run, how that becomes a scorer's input, and made-up rows to check it on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from calmix._arrays import Array, softmax
+from calmix._inputs.images.encoder import ImageEncoder
+from calmix._inputs.images.images import Images
+from calmix._inputs.predictions import PredictionsEncoder
+from calmix._inputs.tables.encoder import TableEncoder
+from calmix._learners.pixels.feed import as_input
+from calmix._pipeline.predictor import Predictor
+from calmix._predictions import Gaussians, MultiLabel, Probabilities
+from calmix._tables.columns import CLIP, CYCLES, Category, Date, Number, TargetEncoding, Text
+from calmix._tables.text import MISSING
+
+_ROWS, _IMAGES = 200, 5
+_FINE = 1000  # a column's centre over its scale, above which float32 would blur its values
+_NO_OUTLIERS = "It flags no outliers and finds no drift. For those, use calmix predict."
+
+
+@dataclass(frozen=True)
+class GraphInput:
+    name: str
+    meaning: str
+    sample: Array
+    levels: dict[str, int] | None = None  # for strings, which reach torch as these numbers
+    other: int = -1
+    ragged: bool = False  # whether its second axis may have any length
+
+
+@dataclass
+class Inputs:
+    tensors: list[GraphInput]
+    encode: Callable[[Sequence[Tensor]], Any]
+    rows: Any  # the samples, as the predictor takes them
+    limits: list[str]
+    modules: list[nn.Module] = field(default_factory=list)  # that `encode` calls
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+def describe_inputs(predictor: Predictor) -> Inputs:
+    encoder, rng = predictor.encoder, np.random.default_rng(0)
+    if isinstance(encoder, TableEncoder):
+        return _table(encoder, rng)
+    if isinstance(encoder, ImageEncoder):
+        return _images(encoder, rng)
+    assert isinstance(encoder, PredictionsEncoder)
+    return _predictions(encoder, predictor.classes or [], rng)
+
+
+def _table(encoder: TableEncoder, rng: np.random.Generator) -> Inputs:
+    steps: list[Callable[[Sequence[Tensor]], Tensor]] = []
+    inputs = Inputs([], lambda tensors: torch.cat([step(tensors).float() for step in steps], dim=1), {}, [_NO_OUTLIERS])
+    averaged = {column.name: column for column in encoder.schema.columns if isinstance(column, TargetEncoding)}
+    for column in encoder.schema.columns:
+        at = len(inputs.tensors)
+        if isinstance(column, Number):
+            _add_number(inputs, column, rng)
+            steps.append(partial(_number, column, at))
+        elif isinstance(column, Category):
+            features = _add_category(inputs, column, averaged.get(column.name), encoder.na, rng)
+            steps.append(partial(_category, column.width, *map(torch.from_numpy, features), at))
+        elif isinstance(column, Text):
+            steps.append(partial(_text, _add_text(inputs, column, encoder), column, at))
+    return inputs
+
+
+def _add_number(inputs: Inputs, column: Number, rng: np.random.Generator) -> None:
+    values = np.where(rng.random(_ROWS) < 0.05, np.nan, rng.normal(column.centre, column.scale, _ROWS))
+    if isinstance(column, Date):
+        values = values.clip(-2e9, 7e9).round()
+        inputs.rows[column.name] = [None if np.isnan(one) else str(np.datetime64(int(one), "s")) for one in values]
+        meaning = "float64 (rows): seconds since 1970-01-01 UTC, or NaN"
+        _limit(inputs, "It parses no dates. Pass each as seconds since 1970-01-01 UTC.")
+    else:
+        fine = abs(column.centre) > _FINE * column.scale or not 1e-30 < column.scale < 1e30
+        inputs.rows[column.name] = values = values if fine else values.astype(np.float32)
+        meaning = f"{values.dtype} (rows), with NaN for missing"
+        _limit(inputs, "It parses no text such as 1,250 € or 1:30:00. Pass numbers, and durations in seconds.")
+    inputs.tensors.append(GraphInput(column.name, meaning, values))
+
+
+def _number(column: Number, at: int, tensors: Sequence[Tensor]) -> Tensor:
+    missing = tensors[at].isnan()[:, None]
+    values = torch.where(missing, double(column.centre), tensors[at].double()[:, None])
+    scaled = ((values - double(column.centre)) / double(column.scale)).clamp(-1e9, 1e9)
+    parts = [
+        (scaled / (1 + (scaled / CLIP) * (scaled / CLIP)).sqrt()).float(),
+        *[missing.float()] * column.flag_missing,
+    ]
+    if isinstance(column, Date) and column.cycles:
+        turns = values / double([CYCLES[cycle] for cycle in column.cycles])
+        angles = (turns - turns.floor()) * double(2 * np.pi)
+        parts += [(angles + double(shift)).sin().float() * (~missing).float() for shift in (0, np.pi / 2)]
+    return torch.cat(parts, dim=1)
+
+
+def double(values: Any) -> Tensor:
+    """The exporter would round a bare Python number to float32."""
+    return torch.tensor(np.atleast_1d(values).tolist(), dtype=torch.float64)
+
+
+def _add_category(
+    inputs: Inputs, column: Category, averaged: TargetEncoding | None, na: tuple[str, ...], rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """For each string's number: its position among the category's features, and its target encoding."""
+    levels = [*column.levels, *(averaged.levels if averaged else ())]
+    numbers = {level: at for at, level in enumerate(levels)} | dict.fromkeys(
+        na if "" in na else MISSING + na, len(levels) + 1
+    )
+    inputs.rows[column.name] = sample = rng.choice(np.array([*levels, "", "a level never seen"], object), _ROWS)
+    inputs.tensors.append(GraphInput(column.name, 'string (rows), with "" for missing', sample, numbers, len(levels)))
+    _limit(inputs, "A category must be spelled exactly as in training. Any other string counts as a new level.")
+    positions = np.r_[np.minimum(np.arange(len(levels) + 1), len(column.levels)), column.width - 1]
+    averages = np.zeros((len(positions), averaged.width if averaged else 0), np.float32)
+    if averaged:
+        averages[len(column.levels) : -1] = averaged.table
+    return positions, averages
+
+
+def _category(width: int, positions: Tensor, averages: Tensor, at: int, tensors: Sequence[Tensor]) -> Tensor:
+    one_hot = (positions[tensors[at]][:, None] == torch.arange(width)).float()
+    return torch.cat([one_hot, averages[tensors[at]]], dim=1) if averages.shape[1] else one_hot
+
+
+def _add_text(inputs: Inputs, column: Text, encoder: TableEncoder) -> nn.Module:
+    embedder: Any = encoder.embedder
+    texts = ["", "a question", "the first of two rather longer sentences, with 3 marks in it!"]
+    ids = np.full((len(texts), max(found.shape[1] for _, found, _ in embedder.batches(texts))), -1)
+    for rows, found, _ in embedder.batches(texts):
+        ids[rows, : found.shape[1]] = found
+    inputs.rows[column.name] = np.resize(np.array(texts, object), _ROWS)
+    meaning = "int64 (rows, tokens): token ids, padded with -1"
+    inputs.tensors.append(GraphInput(column.name, meaning, np.resize(ids, (_ROWS, ids.shape[1])), ragged=True))
+    own = embedder.architecture
+    _limit(
+        inputs,
+        f"It holds no tokenizer. Pass each text's token ids, at most {own['tokens']}, by the one whose JSON is in the "
+        "metadata: tokenizers.Tokenizer.from_str opens it."
+        + " Put each text in lower case first." * own["lower"]
+        + f" Start each with {own['prompt']!r}." * bool(own["prompt"]),
+    )
+    inputs.metadata["tokenizer"], inputs.modules = embedder.tokenizer_json, [embedder.network]
+    return embedder.network
+
+
+def _text(network: nn.Module, column: Text, at: int, tensors: Sequence[Tensor]) -> Tensor:
+    return (network(tensors[at]) - torch.tensor(column.mean)) / torch.tensor(column.std)
+
+
+def _limit(inputs: Inputs, text: str) -> None:
+    inputs.limits += [text] * (text not in inputs.limits)
+
+
+def _images(encoder: ImageEncoder, rng: np.random.Generator) -> Inputs:
+    decoder, embedding, (height, width) = encoder.decoder, encoder.embedding, encoder.decoder.size
+    coarse = rng.integers(256, size=(_IMAGES, -(-height // 4), -(-width // 4), 3), dtype=np.uint8)
+    given = np.ascontiguousarray(coarse.repeat(4, axis=1).repeat(4, axis=2)[:, :height, :width])
+    framing = f"{'Stretch' if decoder.stretch else 'Scale and centre-crop'} each to {width}×{height} pixels"
+    framing += f", keeping the central {decoder.crop:.1%} of its side" * (decoder.crop < 1)
+    if decoder.levels not in (None, (0, 255)):
+        framing += ", with {:g} as 0 and {:g} as 255".format(*decoder.levels or ())
+    pixels = Images.of(given, decoder).read()
+    tensor = GraphInput("images", f"uint8 (rows, {height}, {width}, 3): RGB pixels", pixels)
+    inputs = Inputs(
+        [tensor], lambda tensors: as_input(tensors[0]), given, [_NO_OUTLIERS, f"It decodes no image files. {framing}."]
+    )
+    if embedding:
+        network, mean, std = embedding.embedder.network, torch.tensor(embedding.mean), torch.tensor(embedding.std)
+        inputs.encode, inputs.modules = lambda tensors: (network(as_input(tensors[0])) - mean) / std, [network]
+    return inputs
+
+
+def _predictions(encoder: PredictionsEncoder, classes: list[str], rng: np.random.Generator) -> Inputs:
+    logits = rng.normal(0, 3, (_ROWS, max(2, len(classes))))
+    risks = 1 / (1 + np.exp(-logits))
+    if encoder.form in (Probabilities.form, MultiLabel.form):
+        probs = softmax(logits) if encoder.form == Probabilities.form else risks
+        scores = (logits if encoder.inputs == "logits" else probs)[:, : len(classes)].astype(np.float32)
+        tensor = GraphInput(encoder.inputs, f"float32 (rows, {len(classes)}), in the order of the classes", scores)
+        return Inputs([tensor], list, scores.astype(float), [])
+    own = {"mean": logits[:, 0], "std": risks[:, 1]} if encoder.form == Gaussians.form else {"confidence": risks[:, 0]}
+    rows = {name: values.astype(np.float32) for name, values in own.items()}
+    tensors = [GraphInput(name, "float32 (rows)", values) for name, values in rows.items()]
+    return Inputs(tensors, list, rows | ({"prediction": np.full(_ROWS, classes[0])} if classes else {}), [])

@@ -1,0 +1,62 @@
+"""Exporting checks itself on made-up rows. These tests serve real ones, as a user would."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from support import ROOT, mixed_table, refusal, run, run_json
+
+import calmix
+from calmix import _export
+
+pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
+SAVED = ROOT / "tests/saved/runs"
+
+
+def served(folder, tmp_path):
+    run("export", folder, "--out", tmp_path / "model.onnx")
+    assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
+    return onnxruntime.InferenceSession(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("target", ["kind", "price"])
+def test_a_table_by_its_columns(target, tmp_path):
+    known, new = (mixed_table(rows, seed).rename(columns={"width": "mean"}) for rows, seed in ((700, 0), (33, 1)))
+    model = "trees" if target == "kind" else "auto"
+    made = calmix.train(known, target, drop={"kind", "price"} - {target}, epochs=2, model=model, out=tmp_path / "run")
+    session = served(tmp_path / "run", tmp_path)
+    given = new.assign(sown=(pd.to_datetime(new["sown"]) - pd.Timestamp(0)).dt.total_seconds())
+    types = {"tensor(float)": np.float32, "tensor(double)": float}
+    feed = {
+        one.name: pd.to_numeric(given[one.name]).to_numpy(types[one.type])
+        if one.type in types
+        else np.array(given[one.name].fillna("").map(str), object)
+        for one in session.get_inputs()
+    }
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["classes"]) == made.predictor.classes
+    assert "parses no dates" in metadata["limits"]
+    if target == "price":
+        assert session.run(["calibrated_mean", "calibrated_std"], feed) == pytest.approx(
+            np.array(made.predictor.predict(new, return_std=True)), rel=1e-4
+        )
+        return
+    [probs], answers = session.run(["probabilities"], feed), made.predictor.predict_frame(new, level=0.9)
+    assert probs == pytest.approx(made.predictor.predict_proba(new), abs=1e-4)
+    least = json.loads(metadata["thresholds"])["conformal"]["0.9"]
+    assert (probs >= least).sum(axis=1).clip(1).tolist() == answers["set_size"].tolist()
+
+
+@pytest.mark.parametrize(
+    "name", ["1-blend-classification", "1-isotonic", "1-platt", "1-top-labels", "1-variance", "2-fastnet", "2-labels"]
+)
+def test_saved_runs(name, tmp_path):
+    assert run_json("export", SAVED / name, "--out", tmp_path / "model.onnx")["difference"] < 1e-4
+
+
+def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(_export, "TOLERANCE", 0)
+    assert "differs from the run" in refusal("export", SAVED / "1-temperature", "--out", tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())

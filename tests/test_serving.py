@@ -1,0 +1,242 @@
+"""One record, many rows, and many threads and processes."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ROOT, contents, flowers, mixed_table, refusal, run, run_json, write_images
+
+import calmix
+from calmix import CalmixError, _folders, _shell
+from calmix._tables import read
+
+pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
+SAVED = ROOT / "tests/saved/runs"
+
+
+@pytest.fixture(scope="module", params=["kind", "price"])
+def folder(request, tmp_path_factory):
+    out = tmp_path_factory.mktemp("served") / "run"
+    calmix.train(mixed_table(), request.param, drop={"kind", "price"} - {request.param}, epochs=2, out=out)
+    return out
+
+
+def outcome(call):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            return call(), [str(one.message) for one in caught]
+        except CalmixError as error:
+            return pd.DataFrame(), [str(error)]
+
+
+ODD = [
+    None,
+    np.nan,
+    "",
+    "NA",
+    " clay",
+    "CLAY",
+    "chalk",
+    3,
+    -0.5,
+    "4.25",
+    "1,5",
+    True,
+    1e9,
+    np.float32(2.5),
+    np.int64(7),
+]
+ODD += ["2023-05-06", "2023-02-30", "6 May 2023", date(2023, 5, 6), pd.Timestamp("2023-05-06 07:08:09"), pd.NA, np.inf]
+
+
+@settings(max_examples=70)
+@given(
+    row=st.integers(0, 49),
+    changes=st.dictionaries(st.sampled_from([*mixed_table(1)]), st.sampled_from(ODD), max_size=1),
+)
+def test_a_record_gets_what_a_table_of_one_row_does(folder, row, changes):
+    predictor, record = calmix.load(folder), mixed_table(50, seed=1).iloc[row].to_dict() | changes
+    quick, said = outcome(lambda: predictor.predict_frame(record, level=0.8))
+    general, expected = outcome(lambda: predictor.predict_frame({key: [one] for key, one in record.items()}, level=0.8))
+    pd.testing.assert_frame_equal(quick, general, check_exact=True)
+    assert said == expected
+
+
+def test_records_frames_threads_and_pickles_agree(folder, monkeypatch):
+    predictor, frame = calmix.load(folder), mixed_table(40, seed=1)
+    records, expected = frame.to_dict("records"), predictor.predict_frame(frame)
+    for data in (records, pl.from_pandas(frame)):
+        pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(predictor)).predict_frame(data), expected)
+    with ThreadPoolExecutor(4) as pool:
+        each = pd.concat(pool.map(predictor.predict_frame, records), ignore_index=True)
+    pd.testing.assert_frame_equal(each, expected)
+    pd.testing.assert_frame_equal(predictor.predict_frame(frame[7:8]), expected[7:8])
+    assert (
+        predictor.predict(frame.iloc[7]) == predictor.predict(records[7]) == pytest.approx(predictor.predict(frame)[7])
+    )
+    monkeypatch.delattr(read, "_typed")  # a plain record builds no table
+    assert len(predictor.predict_frame(mixed_table().iloc[0].to_dict())) == 1
+
+
+def test_tables_and_calibrators_of_every_format_need_no_torch():
+    runs = [
+        str(path)
+        for path in SAVED.iterdir()
+        if "pictures" not in json.loads((path / "model.json").read_text()) and "text" not in path.name
+    ]
+    code = (
+        "import calmix, sys\n"
+        "for run in sys.argv[1:]: calmix.load(run).predict_frame(run + '/input.csv')\n"
+        "print([name for name in ('torch', 'catboost', 'sklearn', 'matplotlib') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-W", "ignore", "-c", code, *runs], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "out"),
+    [("new.csv.gz", "a.parquet"), ("new.parquet", "a.csv"), ("new", "a.feather"), ("new.feather", "a.csv.gz")],
+)
+def test_blocks_give_what_the_whole_file_does(folder, tmp_path, monkeypatch, name, out):
+    frame = mixed_table(450, seed=1).assign(id=pd.array([*range(449), None], "Int64"))
+    frame.loc[[120, 330], "soil"] = "chalk"
+    if name == "new":
+        frame.assign(part=np.arange(450) // 200).to_parquet(tmp_path / name, partition_cols=["part"])
+    else:
+        getattr(frame, f"to_{name.split('.')[1]}")(tmp_path / name)
+    command = "predict", folder, tmp_path / name, "--level", 0.8, "--keep", "id", "--json", "--out"
+    whole = json.loads(run(*command, tmp_path / f"whole-{out}").stdout)
+    monkeypatch.setattr(read, "_MOST_BLOCK_ROWS", 100)
+    result = run(*command, tmp_path / out)
+    tables = [read.read_table(tmp_path / one) for one in (out, f"whole-{out}")]
+    assert list(tables[0].columns) == list(tables[1].columns)
+    for column in tables[0].columns:
+        (ours, words), (theirs, _) = (table.parse(column) for table in tables)
+        assert ours == pytest.approx(theirs, nan_ok=True)
+        assert not words.any() or (tables[0].as_given(column) == tables[1].as_given(column)).all()
+    summary = json.loads(result.stdout)
+    assert (summary["rows"], summary["drift"]) == (450, whole["drift"])
+    assert summary["conformal"]["size"] == pytest.approx(whole["conformal"]["size"])
+    assert summary["outliers"] == pytest.approx(whole["outliers"])
+    for key, rows in whole["review"].items():
+        assert [row["row"] for row in summary["review"][key]] == [row["row"] for row in rows]
+    assert result.stderr.count("has 'chalk'") == 1
+
+
+@pytest.mark.parametrize(("cell", "message"), [("wide", "'wide' in line 352"), ("1,25", "decimal")])
+def test_a_late_fault_leaves_the_old_output(folder, tmp_path, monkeypatch, cell, message):
+    monkeypatch.setattr(read, "_MOST_BLOCK_ROWS", 100)
+    frame = mixed_table(400).drop(columns="price").astype(str)
+    frame.loc[350 if cell == "wide" else slice(300, None), ["length", "width", "rain", "serial"]] = cell
+    frame.to_csv(tmp_path / "new.csv", index=False)
+    (tmp_path / "out.csv").write_text("old")
+    before = contents(tmp_path)
+    assert message in refusal("predict", folder, tmp_path / "new.csv", "--out", tmp_path / "out.csv")
+    assert contents(tmp_path) == before
+
+
+def test_an_input_image_is_never_the_output(tmp_path):
+    write_images(tmp_path / "photos", 3, size=8)
+    image = next((tmp_path / "photos").glob("*/*"))
+    assert "would overwrite" in refusal("predict", SAVED / "2-fastnet", tmp_path / "photos", "--out", image)
+
+
+def test_writers_take_turns_and_a_reader_gets_one_whole_run(tmp_path):
+    def write(number):
+        for _ in range(15):
+            files = {"report.html": bytes([number])}
+            _folders.write_run(tmp_path, {"number": number}, {"number": np.full(9999, number)}, files, True)
+
+    def read_often():
+        for _ in range(150):
+            with _folders.read_run(tmp_path) as (model, tensors):
+                assert model["number"] == tensors["number"][0]
+
+    write(0)
+    with ThreadPoolExecutor(3) as pool:
+        for job in (pool.submit(write, 1), pool.submit(write, 2), pool.submit(read_often)):
+            job.result()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "report.html", "weights.safetensors"]
+
+
+def test_estimators_in_threads_are_as_one_after_another():
+    frame = pd.DataFrame(flowers(100))
+
+    def fit(seed):
+        model = calmix.MixupClassifier("sk", epochs=2, random_state=seed)
+        return model.fit(frame[["length", "width"]], frame["kind"]).predict_proba(frame[["length", "width"]])
+
+    alone, filters = list(map(fit, range(3))), list(warnings.filters)
+    with ThreadPoolExecutor(3) as pool:
+        assert np.array_equal(list(pool.map(fit, range(3))), alone)
+    assert warnings.filters == filters
+
+
+def test_a_full_gpu_and_a_missing_one_are_not_damage(monkeypatch, tmp_path):
+    import torch
+
+    from calmix._learners.pixels import scorer
+
+    def full(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 MiB")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    for call in (
+        lambda **asked: calmix.load(SAVED / "2-fastnet", **asked),
+        lambda **asked: calmix.train(flowers(), "kind", **asked),
+    ):
+        with pytest.raises(CalmixError, match=r"^accelerator='cuda' was asked for"):
+            call(accelerator="cuda")
+    monkeypatch.setattr(scorer, "restore_network", full)
+    with pytest.raises(CalmixError, match="ran out of memory on the GPU"):
+        calmix.load(SAVED / "2-fastnet")
+
+
+def test_the_device_that_was_asked_for_is_used_and_named(monkeypatch, tmp_path):
+    import torch
+
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    write_images(tmp_path / "photos", 30, size=8)
+    asked = "--accelerator", "cpu", "--out"
+    assert (
+        run_json("train", tmp_path / "photos", "--epochs", 1, *asked, tmp_path / "run")["description"]["Device"]
+        == "cpu"
+    )
+    assert run_json("predict", tmp_path / "run", tmp_path / "photos", *asked, tmp_path / "out.csv")["device"] == "cpu"
+
+
+WORDS = ["my file.csv", "it's", 'a"b', "$HOME`x`", "a\nb\x1b[0m\t%s\\", "-\x07é", "100%", ""]
+
+
+@pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")
+def test_a_printed_command_runs_as_printed():
+    line = _shell.posix_command([sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv[1:]))", *WORDS])
+    assert line.isprintable()
+    assert json.loads(subprocess.check_output(["sh", "-c", line])) == WORDS
+
+
+def test_a_command_for_windows():
+    assert _shell.windows_command(["calmix", r"C:\my files\a&b.csv", "x=1"]) == r'calmix "C:\my files\a&b.csv" x=1'
+    assert (
+        _shell.windows_command(["calmix", "it's 5%", "a\nb"])
+        == "& 'calmix' 'it''s 5%' ('a'+[char]::ConvertFromUtf32(10)+'b')"
+    )
+
+
+def test_letters_that_the_plots_font_lacks():
+    from calmix.report._html import svg
+
+    with warnings.catch_warnings(action="error"):
+        assert "고양이 猫" in svg("", lambda ax: ax.set_xlabel("고양이 猫"))
+        assert "고양이" in calmix.audit(["猫", "고양이"] * 50, [0.3, 0.6] * 50, positive="고양이").to_html()
