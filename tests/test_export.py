@@ -39,7 +39,7 @@ def test_a_table_by_its_columns(target, tmp_path):
     assert json.loads(metadata["classes"]) == made.predictor.classes
     assert "parses no dates" in metadata["limits"]
     if target == "price":
-        assert session.run(["calibrated_mean", "calibrated_std"], feed) == pytest.approx(
+        assert np.array(session.run(["calibrated_mean", "calibrated_std"], feed)) == pytest.approx(
             np.array(made.predictor.predict(new, return_std=True)), rel=1e-4
         )
         return

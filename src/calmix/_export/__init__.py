@@ -35,7 +35,7 @@ def export(run: Path, out: Path) -> Json:
     with suppress_warnings(), warnings.catch_warnings(action="ignore"):
         inputs = describe_inputs(predictor)
         model, outputs = to_onnx(predictor, inputs)
-        summary = {"task": predictor.task, "classes": predictor.classes, "outputs": outputs}
+        summary: Json = {"task": predictor.task, "classes": predictor.classes, "outputs": outputs}
         summary |= {"inputs": {one.name: one.meaning for one in inputs.tensors}, "limits": inputs.limits}
         summary["thresholds"] = _thresholds(predictor)
         metadata = {key: value if isinstance(value, str) else json.dumps(value) for key, value in summary.items()}

@@ -17,7 +17,7 @@ from calmix._inputs.tables.encoder import TableEncoder
 from calmix._learners.pixels.feed import as_input
 from calmix._pipeline.predictor import Predictor
 from calmix._predictions import Gaussians, MultiLabel, Probabilities
-from calmix._tables.columns import CLIP, CYCLES, Category, Date, Number, TargetEncoding, Text
+from calmix._tables.columns import CLIP, CYCLE_DIGITS, CYCLES, Category, Date, Number, TargetEncoding, Text
 from calmix._tables.text import MISSING
 
 _ROWS, _IMAGES = 200, 5
@@ -65,8 +65,10 @@ def _table(encoder: TableEncoder, rng: np.random.Generator) -> Inputs:
             _add_number(inputs, column, rng)
             steps.append(partial(_number, column, at))
         elif isinstance(column, Category):
-            features = _add_category(inputs, column, averaged.get(column.name), encoder.na, rng)
-            steps.append(partial(_category, column.width, *map(torch.from_numpy, features), at))
+            positions, averages = map(
+                torch.from_numpy, _add_category(inputs, column, averaged.get(column.name), encoder.na, rng)
+            )
+            steps.append(partial(_category, column.width, positions, averages, at))
         elif isinstance(column, Text):
             steps.append(partial(_text, _add_text(inputs, column, encoder), column, at))
     return inputs
@@ -98,7 +100,8 @@ def _number(column: Number, at: int, tensors: Sequence[Tensor]) -> Tensor:
     if isinstance(column, Date) and column.cycles:
         turns = values / double([CYCLES[cycle] for cycle in column.cycles])
         angles = (turns - turns.floor()) * double(2 * np.pi)
-        parts += [(angles + double(shift)).sin().float() * (~missing).float() for shift in (0, np.pi / 2)]
+        circle, unit = torch.cat([angles, angles + double(np.pi / 2)], dim=1).sin(), double(10**CYCLE_DIGITS)
+        parts.append(((circle * unit).round() / unit).float() * (~missing).float())
     return torch.cat(parts, dim=1)
 
 

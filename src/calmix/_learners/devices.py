@@ -1,5 +1,7 @@
 """The device that a network runs on."""
 
+from collections.abc import Callable
+
 import torch
 
 from calmix._accelerator import ASKED
@@ -8,7 +10,11 @@ from calmix._errors import Unavailable, option
 
 def best_device() -> torch.device:
     """The one that was asked for, or else a GPU if there is one."""
-    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    present: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
     if (asked := ASKED.get()) and not present[asked]():
         raise Unavailable(
             f"{option('accelerator', asked)} was asked for, and torch {torch.__version__} finds no such device. Check "

@@ -18,6 +18,7 @@ from calmix._tables.text import Matcher, truth
 
 CLIP = 3.0
 CYCLES = {"day": DAY, "week": 7 * DAY, "month": 365.2425 / 12 * DAY, "year": 365.2425 * DAY}
+CYCLE_DIGITS = 6
 _PRIOR_ROWS = 10  # a level's average counts as much as the overall one once it has this many rows
 
 
@@ -102,7 +103,8 @@ class Date(Number):
     def encode(self, values: Array, out: Array) -> None:
         super().encode(values, out)
         angles = 2 * np.pi * values[:, None] / [CYCLES[cycle] for cycle in self.cycles]
-        out[:, super().width :] = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)]))
+        # Rounded, or trees would split on the errors by which one Monday's sine differs from another's.
+        out[:, super().width :] = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)])).round(CYCLE_DIGITS)
 
 
 @dataclass(frozen=True)

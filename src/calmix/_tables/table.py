@@ -121,6 +121,13 @@ class Table:
         thousands = "." if decimal == "," else ","
         return decimal + thousands * _has(cells, thousands)
 
+    def decimal_mark(self, name: str) -> str:
+        """The one that the column is read with, or nothing if it makes no difference."""
+        cells = self.columns[name]
+        if mark := self.style(name).replace(_POINTS, ".")[:1]:
+            return mark
+        return "." * (pa.types.is_large_string(cells.type) and _has(cells, "."))
+
     def parse(self, name: str) -> tuple[Array, Array]:
         """The column as float64 with NaN for the rest, and which rows hold a word instead of a number."""
         cells = self.columns[name]

@@ -84,7 +84,7 @@ class _KeptOpen(io.RawIOBase):
     """Arrow closes what it writes to."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.write, self.tell = file.write, file.tell  # type: ignore[method-assign, assignment]
+        self.write, self.tell = file.write, file.tell  # type: ignore[method-assign]
 
     def writable(self) -> bool:
         return True

@@ -25,6 +25,7 @@ SAMPLES = "samples"
 _SEEDS, _EPOCHS = 3, 150
 _TRAIN_ROWS, _CALIBRATION_ROWS, _NOISE = 300, 500, 0.2
 _METHODS = {"No mixing": "none", "Mixup": "mixup", "Similarity kernel": "sk"}
+_JUDGED = ("uncalibrated", "ece"), ("metrics", "nll")
 _SETTING = (
     f"A plain network learns {_TRAIN_ROWS} handwritten digits by heart, though {_NOISE:.0%} of their labels were drawn "
     "at random. The other two are the same loop with one line changed. This is a setting that mixing is meant for; "
@@ -33,7 +34,7 @@ _SETTING = (
 
 
 def demo(out: Path, overwrite: bool) -> Run:
-    """The run is what `train` makes of the same rows. Its report also has the plain loops' results."""
+    """The run is what `train` makes of the true labels. Its report also has the plain loops' results."""
     overwrite = overwrite or ((out / METRICS).is_file() and b'"demo": true' in (out / METRICS).read_bytes())
     check_writable(out, overwrite)
     from sklearn.datasets import load_digits
@@ -45,18 +46,21 @@ def demo(out: Path, overwrite: bool) -> Run:
     y = digits.target.astype(np.int64)
     y[train] = np.where(rng.random(len(train)) < _NOISE, rng.integers(10, size=len(train)), y[train])
     tables = [
-        dict(zip(digits.feature_names, digits.data[rows].T, strict=True)) | {"digit": y[rows]} for rows in (train, test)
+        dict(zip(digits.feature_names, digits.data[rows].T, strict=True)) | {"digit": digits.target[rows]}
+        for rows in (np.r_[train, held], test)
     ]
     with collect_warnings() as notes, progress_bar(True, count="run {:,} of {:,}") as progress:
         logits = _plain_loops(digits.data / 16, y, train, progress)
         methods = {title: _measure(runs, y, held, test) for title, runs in logits.items()}
         plain = logits["No mixing"][0]
-        calibrated = calibrate(y[held], logits=plain[held])
+        calibrated = calibrate(y[held], logits=plain[held], calibrator="temperature")
         reports = {
             "audit": audit(y[test], logits=plain[test]),
             "calibrated": audit(y[test], calibrated.predictor.predict_proba(plain[test])),
         }
         steps: Json = {"setting": _SETTING, "seeds": _SEEDS, "calibration_rows": len(held)}
+        lowest = (min(methods, key=lambda name: methods[name][stage][key]["value"]) for stage, key in _JUDGED)
+        steps["outcome"] = "Lowest ECE before calibration: {}. Lowest NLL with a temperature: {}.".format(*lowest)
         steps |= {name: {"verdict": one.verdict, "metrics": one.metrics} for name, one in reports.items()}
         data = TrainingData.read(TrainOptions(data=tables[0], test=tables[1], target="digit", model="mlp"))
         data = replace(data, source=replace(data.source, name="scikit-learn's handwritten digits"))

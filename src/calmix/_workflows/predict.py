@@ -80,7 +80,7 @@ def _kind_of(note: str) -> str:
 def _check_marks(table: Table, marks: dict[str, str], names: list[str]) -> None:
     """Each block settles its own decimal mark, and all must agree."""
     for name in map(table.resolve, names):
-        if (mark := table.style(name)[:1]) in (".", ",") and marks.setdefault(name, mark) != mark:
+        if (mark := table.decimal_mark(name)) and marks.setdefault(name, mark) != mark:
             raise CalmixError(
                 f"Column {quote(name)} changes its decimal mark after {table.place(0)}. Correct it, or name the mark "
                 f"with {option('decimal')}."

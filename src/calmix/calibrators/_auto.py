@@ -21,7 +21,7 @@ from calmix.metrics._scores import ZERO_STAND_IN
 
 FOLDS = 5
 MIN_ROWS = 2 * FOLDS
-_MAX_MATRIX_CLASSES = 128
+_FEW_CLASSES, _MAX_MATRIX_CLASSES = 32, 128  # between them, a matrix needs two rows for each of its terms
 _MIN_ISOTONIC_ROWS = 1000  # on fewer, it sometimes wins by luck and then does far worse
 _MAX_ROWS, _MAX_CELLS = 50_000, 5_000_000  # of the sample on which the choice is made
 
@@ -57,7 +57,8 @@ class Auto(Calibrator):
         candidates: list[type[Calibrator]] = [Identity, Temperature] if self.keep else [Temperature]
         if classes == 2:
             return [*candidates, Platt, Quadratic, *[Isotonic] * (rows >= _MIN_ISOTONIC_ROWS)]
-        return [*candidates, StructuredVector, *[StructuredMatrix] * (classes <= _MAX_MATRIX_CLASSES)]
+        affordable = classes <= _FEW_CLASSES or (classes <= _MAX_MATRIX_CLASSES and rows >= 2 * classes**2)
+        return [*candidates, StructuredVector, *[StructuredMatrix] * affordable]
 
     def fit(
         self,

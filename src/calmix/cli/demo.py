@@ -31,8 +31,9 @@ def demo(
         "",
         f"Means of {steps['seeds']} seeds on {summary['rows']:,} test rows, with 95% intervals.",
     )
+    say(steps["outcome"])
     say("", "2. Audit the unmixed network")
     say_wrapped("{headline} {text}".format_map(steps["audit"]["verdict"]))
-    say("", f"3. Calibrate it on {steps['calibration_rows']} other rows, and audit it again")
+    say("", f"3. Calibrate it with a temperature on {steps['calibration_rows']} other rows, and audit it again")
     say_wrapped("{headline} {text}".format_map(steps["calibrated"]["verdict"]))
     say("", f"Open {out / REPORT} for the report. The README's commands run on the files in {out / SAMPLES}.")

@@ -32,7 +32,7 @@ def importance(predictor: Predictor, schema: Schema, test: Dataset, trained_rows
     def losses(features: Array) -> Array:
         raw = score(predictor, [features], outliers=False, y=np.resize(rows.y, len(features)))
         found = predictor.postprocessor.calibrate(raw)
-        estimate = crps_estimate(found) if isinstance(found, Gaussians) else nll_estimate(found, ZERO_STAND_IN)  # type: ignore[arg-type]
+        estimate = crps_estimate(found) if isinstance(found, Gaussians) else nll_estimate(found, ZERO_STAND_IN)
         return estimate.scores.reshape(-1, len(rows)).mean(axis=0)
 
     before, costs = losses(rows.features), {}
