@@ -113,6 +113,7 @@ def json_promises():
     write_csv("risks.csv", {"label": y // 2, "g": np.arange(300) % 2, "p_1": softmax(logits)[:, 2]})
     write_csv("t.csv", flowers())
     write_csv("later.csv", flowers() | {"soil": ["chalk"] * 200})
+    write_csv("labels.csv", {"label_a": y // 2, "p_a": softmax(logits)[:, 2]})
     write_images("photos", 45, size=8)
     kinds, prices = (f"t.csv --target {a} --drop {b} --epochs 2" for a, b in (("kind", "price"), ("price", "kind")))
     commands = {
@@ -122,6 +123,7 @@ def json_promises():
         "predict": "predict run t.csv --level 0.8 --error-rate 0.4 --out answers.csv",
         "predict(regression)": "predict amounts t.csv --level 0.8 --out amounts.csv",
         "audit(intervals)": "audit amounts.csv --level 0.8",
+        "audit(multilabel)": "audit labels.csv --multilabel",
         "predict(drift)": "predict run later.csv --out later-answers.csv",
         "audit": "audit p.csv --group g --max-ece 0.9",
         "calibrate": "calibrate p.csv --calibrator temperature --out calibrator",

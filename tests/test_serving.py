@@ -123,11 +123,11 @@ def test_blocks_give_what_the_whole_file_does(folder, tmp_path, monkeypatch, nam
     assert list(tables[0].columns) == list(tables[1].columns)
     for column in tables[0].columns:
         (ours, words), (theirs, _) = (table.parse(column) for table in tables)
-        assert ours == pytest.approx(theirs, nan_ok=True)
+        assert ours == pytest.approx(theirs, rel=1e-5, abs=1e-5, nan_ok=True)
         assert not words.any() or (tables[0].as_given(column) == tables[1].as_given(column)).all()
     summary = json.loads(result.stdout)
     assert (summary["rows"], summary["drift"]) == (450, whole["drift"])
-    assert summary["conformal"]["size"] == pytest.approx(whole["conformal"]["size"])
+    assert summary["conformal"]["size"] == pytest.approx(whole["conformal"]["size"], rel=1e-5)
     assert summary["outliers"] == pytest.approx(whole["outliers"])
     for key, rows in whole["review"].items():
         assert [row["row"] for row in summary["review"][key]] == [row["row"] for row in rows]

@@ -200,6 +200,8 @@ def as_probabilities(probs: ArrayLike) -> tuple[Array, Array, Array]:
         positive = np.minimum(table, 1)
         table = np.stack([1 - positive, positive], axis=1)
     rows, classes = table.shape
+    if rows == 1 and classes <= _SHORT_ROW and min(row := table[0].tolist()) >= 0 and abs(sum(row) - 1) < 1e-9:
+        return table, table.argmax(axis=1), np.array([min(max(row), 1)], table.dtype)  # a served record
     top, confidence, total = np.empty(rows, np.intp), np.empty(rows, table.dtype), np.empty(rows, table.dtype)
     scan = _scan_short_rows if classes <= _SHORT_ROW else _scan_long_rows
     with np.errstate(invalid="ignore", over="ignore"):

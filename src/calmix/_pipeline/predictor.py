@@ -168,9 +168,11 @@ class Predictor:
             columns = answer(self, self.encoder.read(data, *reading_options(self, arguments)), arguments).columns
         import pandas
 
+        from calmix._pipeline.frames import as_frame
+
         if self.classes and self._typed_classes.dtype != object:
             columns |= {name: _typed(columns[name]) for name in ("label", "prediction", "decision") if name in columns}
-        return pandas.DataFrame(columns, data.index if isinstance(data, pandas.DataFrame) else None, copy=False)
+        return as_frame(columns, data.index if isinstance(data, pandas.DataFrame) else None)
 
     def __repr__(self) -> str:
         return f"<calmix.Predictor for {self.task}>"

@@ -30,6 +30,10 @@ class Scorer(ABC):
         outputs, embeddings = zip(*self.batches(features), strict=True)
         return np.concatenate(outputs), np.concatenate(embeddings)
 
+    def in_float32(self) -> "Scorer":
+        """The same to within rounding, and quicker on many rows."""
+        return self
+
     def dump(self) -> tuple[Json, Tensors]:
         return {"architecture": self.architecture} if self.architecture else {}, prefixed("network", self.weights)
 
@@ -54,18 +58,23 @@ class EnsembleScorer(Scorer):
     Products are in float64: BLAS rounds a row by its place in the batch, which in float32 shows in the eighth digit.
     """
 
-    def __init__(self, architecture: Json, weights: Tensors) -> None:
+    def __init__(self, architecture: Json, weights: Tensors, dtype: type = float) -> None:
         super().__init__(architecture, weights)
         lookup("kind of network", architecture["kind"], {"blend": None})
         forests = architecture.get("forests", [])
         check_count("The number of networks", len(architecture["networks"]), 0 if forests else 1, 100)
-        self._networks = [_MLP(one, under(f"networks.{k}", weights)) for k, one in enumerate(architecture["networks"])]
+        self._networks = [
+            _MLP(one, under(f"networks.{k}", weights), dtype) for k, one in enumerate(architecture["networks"])
+        ]
         self._forests = [
             (one["share"], Link(one["link"], one["offset"]), Forest(**under(f"forests.{k}", weights)))
             for k, one in enumerate(forests)
         ]
         self._spread = Forest(**under("spread", weights)) if "spread" in architecture else None
         self.unit_length = architecture.get("embedded", False)
+
+    def in_float32(self) -> Scorer:
+        return EnsembleScorer(self.architecture, self.weights, np.float32)
 
     def batches(self, features: Array) -> Iterator[tuple[Array, Array]]:
         shares = self.architecture["shares"]
@@ -102,7 +111,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"relu": _relu, "silu": _sil
 class _MLP:
     """What `_learners.vectors.mlp` computes outside training. Activations are (members, rows, width)."""
 
-    def __init__(self, settings: Json, weights: Tensors) -> None:
+    def __init__(self, settings: Json, weights: Tensors, dtype: type) -> None:
         depth = settings["depth"]
         check_count("depth", depth, 0, 100)
         self._activation = lookup("activation", settings["activation"], _ACTIVATIONS)
@@ -110,7 +119,7 @@ class _MLP:
         for name in (*["block1.2"][:depth], *(f"block{number}.0" for number in range(2, depth + 1)), "head"):
             weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
             weight = weight.reshape(settings["members"], -1 if name == "head" else settings["width"], weight.shape[1])
-            self._layers.append((np.ascontiguousarray(weight.mT, float), bias.reshape(len(weight), 1, -1)))
+            self._layers.append((np.ascontiguousarray(weight.mT, dtype), bias.reshape(len(weight), 1, -1)))
         self._members = settings["members"]
         weight, bias = self._layers.pop(0)  # all members read the same input, so one product serves them
         self._first = np.hstack(list(weight)), (bias - self._embedding["centre"][None] @ weight).ravel()
@@ -119,13 +128,13 @@ class _MLP:
         columns, slope, offset = (self._embedding[key] for key in ("columns", "slope", "offset"))
         bins = x[:, None, columns] * slope
         bins = np.add(bins, offset, out=bins).clip(0, 1, out=bins).reshape(len(x), -1)
-        hidden = np.hstack([x, bins], dtype=float) @ self._first[0]
+        hidden = np.hstack([x, bins], dtype=self._first[0].dtype) @ self._first[0]
         hidden += self._first[1]
         if not self._layers:  # a linear model
-            return hidden.reshape(len(x), self._members, -1).mean(axis=1), x
+            return hidden.reshape(len(x), self._members, -1).mean(axis=1, dtype=float), x
         hidden = self._activation(hidden).reshape(len(x), self._members, -1).swapaxes(0, 1)
         *blocks, (head, last_bias) = self._layers
         for weight, bias in blocks:
             hidden = hidden @ weight
             hidden = self._activation(np.add(hidden, bias, out=hidden))
-        return (hidden @ head + last_bias).mean(axis=0), hidden[0]
+        return (hidden @ head + last_bias).mean(axis=0, dtype=float), hidden[0]

@@ -28,7 +28,7 @@ INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it 
 _SEPARATORS = ",;\t|"
 _TEXT = pa.string(), pa.large_string()
 _HEAD_ROWS, _BLOCK_CELLS = 60, 200_000
-_MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 32_768, 2**21
+_MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 16_384, 2**20
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 

@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from calmix._errors import CalmixError, option, quote_all, quote_some, warn
 
 # "None" and "-" are absent on purpose: people use them as labels.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "?")
 
+_REMEMBERED = 2**14  # a file's blocks, and a service's records, repeat the same few texts
 _TRUTHS: dict[str | float, int] = {0.0: 0, "false": 0, "no": 0, 1.0: 1, "true": 1, "yes": 1}
 _FORMULA = re.compile(r"'*(?:[=@]|[+-](?!\d*\.?\d*(?:[eE][+-]?\d+)?\Z))")
 
@@ -19,6 +20,7 @@ def escape(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
+@lru_cache(_REMEMBERED)
 def clean(text: str) -> str:
     """Remove what a person cannot see in a cell, and undo `escape`."""
     text = unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\0", "").strip()
@@ -32,6 +34,7 @@ def to_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
+@lru_cache(_REMEMBERED)
 def canonical(text: str) -> str | float:
     """What is left of a value when case and the spelling of numbers are set aside."""
     folded = unicodedata.normalize("NFKC", text).casefold()

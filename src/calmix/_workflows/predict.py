@@ -1,17 +1,20 @@
 """`calmix predict`: a file's rows pass through in blocks, so that memory does not grow with them."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
-from calmix._arrays import Array
+from calmix._arrays import Array, cores
 from calmix._errors import CalmixError, option, plural, quote, quote_path, suppress_warnings, warn
 from calmix._folders import RUN_FILES, Json, is_among
 from calmix._pipeline.columns import DecisionOptions
@@ -23,6 +26,8 @@ from calmix._tables.write import check_table_name, write_table
 from calmix._workflows.load import load
 from calmix.report._decisions import merge_reviews, review
 
+T = TypeVar("T")
+_MOST_THREADS = 4
 _SAMPLE_ROWS = 8192  # the fewest from which a long file's drift is judged
 _MEANS = {"abstain": "answered", "conformal": "size", "decision": "acted"}
 
@@ -53,15 +58,19 @@ def _stream(
     predictor: Predictor, blocks: Iterator[Input], options: Mapping[str, Any], total: "_Summary"
 ) -> Iterator[dict[str, Array]]:
     sample, marks, warned, times = _Sample(), dict[str, str](), dict[str, str](), Counter[str]()
-    for given in blocks:
+    predictor = replace(predictor, scorer=predictor.scorer.in_float32())
+
+    def work(given: Input) -> tuple[Table, Answered, list[str]]:
         assert given.table is not None
         with suppress_warnings() as notes:
-            answered = answer(predictor, given._replace(whole=False), options)
-            _check_marks(given.table, marks, predictor.encoder.number_names)
+            return given.table, answer(predictor, given._replace(whole=False), options), notes
+
+    for table, answered, notes in map(work, blocks) if predictor.encoder.device else _in_threads(work, blocks):
+        _check_marks(table, marks, predictor.encoder.number_names)
         for note in notes:
             warned.setdefault(kind := _kind_of(note), note)
             times[kind] += 1
-        sample.add(given.table)
+        sample.add(table)
         yield total.add(answered)
     for kind, note in warned.items():
         warn(note + f" Later rows have the like, in {plural(times[kind] - 1, 'more block')}." * (times[kind] > 1))
@@ -70,6 +79,17 @@ def _stream(
             total.summary["drift"] = drift
     for note in notes:
         warn(f"{note} This is from a random sample of them.")
+
+
+def _in_threads(work: Callable[[Input], T], blocks: Iterator[Input]) -> Iterator[T]:
+    """In order, and reading only a little ahead. BLAS's own threads would leave all else to one core."""
+    workers, pending = min(cores(), _MOST_THREADS), deque[Future[T]]()
+    with threadpool_limits(1), ThreadPoolExecutor(workers) as pool:
+        for given in blocks:
+            pending.append(pool.submit(copy_context().run, work, given))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        yield from (job.result() for job in pending)
 
 
 def _kind_of(note: str) -> str:

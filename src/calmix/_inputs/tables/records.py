@@ -80,12 +80,16 @@ class RecordEncoder:
 
     def text(self, value: Any) -> str | None:
         """None if it is missing."""
+        if type(value) is str:
+            return None if (text := clean(value)) in self._missing else text
         if not isinstance(value, str | int | float | date | np.generic | None):
             raise NotPlain
         return None if (cell := as_cell(value)) is None or (text := clean(cell)) in self._missing else text
 
     def number(self, name: str, value: Any) -> float:
         """NaN if it is missing."""
+        if type(value) is float and -1e100 < value < 1e100 and not self._codes:
+            return value
         if not isinstance(value, int | float | np.integer | np.floating):
             if (text := self.text(value)) is None:
                 return np.nan
