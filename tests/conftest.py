@@ -16,6 +16,15 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def brief_audits(monkeypatch):
+    """For simulations: without the slow metrics on which no verdict rests."""
+    from calmix.report import _format
+
+    every, slow = _format.metrics_for, ("smooth_ece", "adaptive_ece", "classwise_ece", "mce")
+    monkeypatch.setattr(_format, "metrics_for", lambda task: {k: v for k, v in every(task).items() if k not in slow})
+
+
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 def device(request):
     return torch.device(request.param)

@@ -32,11 +32,12 @@ def inputs(frame):
 
 
 @pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
-@parametrize_with_checks([MixupClassifier(epochs=4, model="mlp"), MixupRegressor(epochs=4, model="mlp")])
-def test_scikit_learns_checks(estimator, check):
-    """Trees take part in those that bring odd rows."""
+@parametrize_with_checks([MixupClassifier("none", epochs=4), MixupRegressor("none", epochs=4)])
+def test_scikit_learns_checks(estimator, check, monkeypatch):
+    """Trees and mixing take part in those that bring odd rows."""
+    monkeypatch.setattr("calmix._pipeline.split._FOLDS", 4)
     odd = re.search("weight_equivalence|one_label|1sample|1feature|readonly", check.func.__name__)
-    check(clone(estimator).set_params(model="auto", epochs=2) if odd else estimator)
+    check(clone(estimator).set_params(method="auto", epochs=2) if odd else estimator)
 
 
 def test_pandas_polars_and_numpy_agree(frame, tmp_path):

@@ -46,6 +46,7 @@ def test_errors_that_cancel_are_found():
 
 
 @pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.usefixtures("brief_audits")
 def test_a_calibrated_model_is_rarely_accused(classes):
     samples = (simulated(200, classes, seed=seed) for seed in range(100))
     assert np.mean([status(y, logits=logits) not in ("calibrated", "inconclusive") for y, logits in samples]) <= 0.06

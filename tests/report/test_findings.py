@@ -114,6 +114,7 @@ def test_findings_honour_weights_and_clusters():
     assert audit(y, risk, clusters=np.arange(2000) // 100).verdict["status"] == "inconclusive"
 
 
+@pytest.mark.usefixtures("brief_audits")
 def test_false_alarms_are_rare():
     rates = [simulate(name, 400, 0, 25)[0] for name in SCENARIOS]
     assert np.mean(rates) <= 0.06
@@ -121,6 +122,7 @@ def test_false_alarms_are_rare():
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.usefixtures("brief_audits")
 def test_a_material_fault_is_found_on_many_rows_and_never_cleared_on_few(name):
     assert simulate(name, 30_000, 1, 1) == (1, 0)
     assert simulate(name, 300, 1, 4)[1] == 0

@@ -34,6 +34,7 @@ def test_the_worst_label_comes_first():
     assert calmix.audit(y[:80], logits=logits[:80], multilabel=True).verdict["status"] == "inconclusive"
 
 
+@pytest.mark.usefixtures("brief_audits")
 def test_many_labels_raise_no_more_false_alarms_than_one():
     samples = (labelled(300, 6, seed) for seed in range(10))
     verdicts = [calmix.audit(y, logits=logits, multilabel=True).verdict for y, logits in samples]

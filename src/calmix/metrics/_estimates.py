@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple, Protocol
 
@@ -144,10 +145,15 @@ class GapSum:
         return Interval(value, float(max(value - absolute, net, 0)), min(high, max(self.most, value)))
 
 
+@lru_cache(8)
+def _normals(seed: int, count: int) -> Array:
+    return np.random.default_rng(seed).standard_normal((DRAWS, count))
+
+
 def _absolute_noise(std: Array, spread: Callable[[Array], Array] | None, quantile: float, seed: int) -> float:
     """A quantile of the sum of |noise|."""
     if spread is None and len(std) > 200:  # so many terms that their sum is normal
         sum_std = math.sqrt((1 - 2 / math.pi) * (std**2).sum())
         return math.sqrt(2 / math.pi) * std.sum() + NormalDist().inv_cdf(quantile) * sum_std
-    noise = np.random.default_rng(seed).standard_normal((DRAWS, len(std))) * std
+    noise = _normals(seed, len(std)) * std
     return float(np.quantile(np.abs(noise if spread is None else spread(noise)).sum(axis=1), quantile))
