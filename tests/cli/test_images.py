@@ -253,7 +253,7 @@ def test_options_that_do_not_fit(photos, tmp_path):
     assert "MASTER_ADDR" in refusal("train", photos, "--nodes", 2, *out)
     assert "--devices" in refusal("train", photos, "--devices", 0, *out)
     assert "no columns" in refusal("train", photos, "--target", "kind", *out)
-    assert "read as a class" in refusal("train", photos, "--out", photos / "run")
+    assert "read as part of the data" in refusal("train", photos, "--out", photos / "run")
     assert "one image" in refusal("train", photos / "red/0.png", *out)
     table = write_csv(tmp_path / "t.csv", {"photo": ["gone.png"] * 30, "a": range(30), "y": [0, 1] * 15})
     assert "images that exist" in refusal("train", table, "--target", "y", "--model", "convnet", *out)

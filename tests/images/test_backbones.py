@@ -15,6 +15,7 @@ import calmix
 from calmix import CalmixError
 from calmix._inputs.images import frozen, models
 from calmix._learners.pixels.scorer import Embedder
+from calmix._pipeline import embeddings
 from calmix.mixing import CutMix, ManifoldMixup, Mixup, RegMixup
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -190,9 +191,9 @@ def test_embedding_goes_on_where_it_stopped(photos, tmp_path, monkeypatch, embed
             raise KeyboardInterrupt
 
     monkeypatch.setattr(frozen, "_BATCH_PIXELS", 10 * 32**2)
-    command, write = ["train", photos, "--epochs", 2, "--out"], frozen.write_file
+    command, write = ["train", photos, "--epochs", 2, "--out"], embeddings.write_file
     with monkeypatch.context() as patch:
-        patch.setattr(frozen, "write_file", interrupting)
+        patch.setattr(embeddings, "write_file", interrupting)
         said = run(*command, tmp_path / "broken", status=130).stderr
     assert all(text in said for text in ("Embedding the images: image 10 of 60", "embeddings so far are saved"))
     next((tmp_path / "broken/.embeddings").iterdir()).write_bytes(b"damaged")

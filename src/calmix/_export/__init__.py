@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from calmix._errors import CalmixError, needs_extra, quote_path, suppress_warnings
+from calmix._errors import CalmixError, needs_extra, option, quote_path, suppress_warnings
 from calmix._folders import RUN_FILES, Json, finite, is_among, write_file
 from calmix._pipeline.predictor import Predictor
 from calmix._version import __version__
@@ -21,7 +21,7 @@ TOLERANCE = 1e-4
 def export(run: Path, out: Path) -> Json:
     """Write the graph, and return what it takes and gives."""
     if is_among(out, (run / name for name in RUN_FILES)):
-        raise CalmixError(f"--out {quote_path(out)} would overwrite part of the run. Choose another file.")
+        raise CalmixError(f"{option('out')} {quote_path(out)} would overwrite part of the run. Choose another file.")
     predictor = load(run, accelerator="cpu")
     with needs_extra("onnx", "Exporting"):
         import onnx

@@ -38,6 +38,12 @@ class HardLabels:
             raise CalmixError(f"HardLabels wraps a criterion, such as nn.NLLLoss(), and {self.criterion!r} is not one.")
 
     def __call__(self, output: Any, y: Tensor) -> Tensor:
+        """The criterion as it is, so that the same object serves for evaluation.
+
+        Args:
+            output: The model's.
+            y: The labels.
+        """
         return self.criterion(output, y)
 
 

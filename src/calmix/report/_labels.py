@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from calmix._errors import CalmixError, plural, quote, quote_all, suppress_warnings, warn
+from calmix._errors import CalmixError, as_flag, plural, quote, quote_all, suppress_warnings, warn
 from calmix._folders import Json
 from calmix._predictions import MultiLabel
 from calmix._tables.labels import align_labels
@@ -130,7 +130,7 @@ def _verdict(labels: list[Json]) -> Json:
         advice = "Its risks can be taken at face value on rows like these."
     if blind := [one["label"] for one in findings if one["kind"] == "no_skill"]:
         headline += f" It is no better than the base rate for {plural(len(blind), 'label')}." * (blind != faulty[:1])
-    advice = advice.replace("`calmix calibrate`", "`calmix calibrate --multilabel`")
+    advice = advice.replace("`calmix calibrate`", f"`calmix calibrate {as_flag('multilabel', True)}`")
     return make_verdict(worst["status"], headline, text, advice) | {"findings": findings}
 
 
