@@ -52,6 +52,12 @@ def test_frames_are_matched_by_name_and_unknown_labels_are_left_out():
         calmix.audit(y[:, 0], logits=logits, multilabel=True)
 
 
+def test_a_label_without_scores_is_named(tmp_path):
+    y, logits = labelled(50)
+    file = write_csv(tmp_path / "a.csv", {"label_a": y[:, 0], "label_b": y[:, 1], "logit_a": logits[:, 0]})
+    assert "No column of scores goes with 'label_b'" in run("audit", file, "--multilabel").stderr
+
+
 def test_audit_calibrate_predict(tmp_path):
     (y, logits), (truth, new) = labelled(1500), labelled(3000, seed=1)
     known, later = write(tmp_path / "a.csv", y, expit(3 * logits)), write(tmp_path / "b.csv", truth, expit(3 * new))

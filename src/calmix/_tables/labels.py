@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calmix._arrays import Array, as_array, as_clusters, as_outcomes, as_risks, as_weights, column_classes
-from calmix._errors import CalmixError, option, quote, quote_all
+from calmix._errors import CalmixError, option, quote, quote_all, warn
 from calmix._folders import PathLike
 from calmix._predictions import MultiLabel
 from calmix._tables.arrays import as_groups, form_of, outcomes
@@ -119,4 +119,6 @@ def _truth(table: "Table", classes: list[str], named: str | None) -> Array | Non
     if not named and not any(map(table.find, columns)):
         return None
     resolved = [table.resolve(name, "label column") for name in columns]
+    if unscored := [name for name in table.columns if name.lower().startswith(LABEL_PREFIX) and name not in resolved]:
+        warn(f"No column of scores goes with {quote_all(unscored, None)}, so nothing is said of that.")
     return np.column_stack([outcomes(*table.text(name), f"Column {quote(name)}") for name in resolved])

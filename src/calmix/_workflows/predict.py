@@ -51,9 +51,7 @@ def predict_file(run: Path, data: Path, out: Path, options: Mapping[str, Any]) -
 
 def _check_not_among(out: Path, inputs: Any) -> None:
     if is_among(out, inputs):
-        raise CalmixError(
-            f"{option('out')} {quote_path(out)} would overwrite the input or part of the run. Choose another file."
-        )
+        raise CalmixError(f"{option('out')} {quote_path(out)} would overwrite the input or the run. Choose another.")
 
 
 def _stream(
