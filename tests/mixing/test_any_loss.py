@@ -195,3 +195,9 @@ def test_data_parallel_is_told_to_use_ddp():
     model.device_ids = [0, 1]
     with pytest.raises(CalmixError, match="DDP"):
         SKMixup().loss(model, x, IDS)
+
+
+@pytest.mark.filterwarnings("ignore:.*jit.script")
+def test_a_scripted_criterion():
+    model, x = nn.Linear(4, 3), torch.randn(12, 4)
+    assert_close(NoMixup().loss(model, x, IDS, torch.jit.script(nn.CrossEntropyLoss())), NoMixup().loss(model, x, IDS))

@@ -126,8 +126,8 @@ class TorchCriterion(NamedTuple):
     @classmethod
     def of(cls, criterion: Any) -> "TorchCriterion | None":
         if isinstance(criterion, nn.Module):
-            forward = type(criterion).forward
-            if forward.__module__ != "torch.nn.modules.loss":
+            forward: Any = getattr(type(criterion), "forward", None)  # a scripted module's class has none
+            if getattr(forward, "__module__", None) != "torch.nn.modules.loss":
                 return None
             settings = vars(criterion) | {"weight": getattr(criterion, "weight", None)}
             return cls(forward.__qualname__.partition(".")[0], settings, criterion)
