@@ -57,7 +57,7 @@ def _figures(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: i
     figures = {}
     final = next(iter(rows.values()))
     if summary["task"] == "regression":
-        figures["regression"] = svg("Observed against predicted error", lambda ax: draw_regression(ax, rows))
+        figures["regression"] = svg("Observed against predicted error", lambda ax: draw_regression(ax, rows), 0.21)
     elif "risk" in summary:
         risks = {name: model.events(final.positive) for name, model in rows.items()}
         marks = [at["threshold"] for at in summary["risk"]["thresholds"]]
