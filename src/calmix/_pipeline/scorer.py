@@ -115,7 +115,7 @@ class _MLP:
         depth = settings["depth"]
         check_count("depth", depth, 0, 100)
         self._activation = lookup("activation", settings["activation"], _ACTIVATIONS)
-        self._embedding, self._layers = under("block1.0", weights), []
+        self._embedding, self._layers = under("block1.0", weights), list[tuple[Array, Array]]()
         for name in (*["block1.2"][:depth], *(f"block{number}.0" for number in range(2, depth + 1)), "head"):
             weight, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
             weight = weight.reshape(settings["members"], -1 if name == "head" else settings["width"], weight.shape[1])

@@ -72,7 +72,12 @@ class Calibrated(nn.Module):
         return self
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        """The log-probabilities, in at least float32 and laid out as the logits are."""
+        """The log-probabilities, in at least float32 and laid out as the logits are.
+
+        Args:
+            args: The model's.
+            kwargs: The model's keywords.
+        """
         if not self._layout:
             raise CalmixError("This Calibrated is not fitted. Call fit(loader), or load_state_dict.")
         (axis, classes, one_logit, dense), logits = self._layout, logits_of(unwrapped(self.model(*args, **kwargs)))

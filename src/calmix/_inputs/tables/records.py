@@ -47,7 +47,7 @@ class RecordEncoder:
         self._centres, self._scales = (
             np.array([getattr(one, key) for _, one in self._numbers]) for key in ("centre", "scale")
         )
-        self._low, self._high = profile.plain_ranges() if profile else np.array([[-np.inf], [np.inf]])
+        self._low, self._high = profile.plain_ranges() if profile else (np.array(-np.inf), np.array(np.inf))
         self._never_missing = profile.never_missing() if profile else set()
         self._width, self._styled = starts[-1], set(schema.styles)
         self._missing = frozenset(na if "" in na else MISSING + na)
