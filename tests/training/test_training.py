@@ -8,12 +8,13 @@ from support import flowers, prepare
 import calmix
 from calmix import CalmixError
 from calmix._learners.base import Callback
-from calmix._learners.methods import build_method, method_title, parse_settings
+from calmix._learners.methods import build_method, method_title
 from calmix._learners.vectors import search
 from calmix._learners.vectors.held_out import HeldOut
 from calmix._learners.vectors.loop import Loop, Trial
 from calmix._learners.vectors.mlp import mlp
 from calmix._pipeline.scorer import EnsembleScorer
+from calmix._workflows.settings import parse_settings
 from calmix.mixing import MIT, CMixup, ManifoldMixup, Mixup, NoMixup, RegMixup, SKMixup
 from calmix.mixing._names import METHODS
 

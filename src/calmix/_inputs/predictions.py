@@ -1,7 +1,7 @@
 """Another model's predictions, as the input of a saved calibrator. Nothing is trained on them, so it is not a kind."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,11 +13,13 @@ from calmix._pipeline.encoder import Encoder, Input
 from calmix._pipeline.task import Task
 from calmix._predictions import FORM_TITLES, Answers, MultiLabel, Predictions, Probabilities, TopLabels
 from calmix._tables.arrays import align, as_confidence, from_arrays
+from calmix._tables.forms import PredictionColumns
 from calmix._tables.labels import align_labels, labels_from_arrays, labels_from_table
+from calmix._tables.npz import from_npz, npz_arguments
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import is_npz
-from calmix._tables.predictions import PredictionColumns, from_npz, from_table, npz_arguments
-from calmix._tables.read import are_records, read_blocks
+from calmix._tables.predictions import from_table
+from calmix._tables.read import are_records
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +40,6 @@ class PredictionsEncoder(Encoder):
         role = "correct" if self.form == Answers.form else "label"
         named = getattr(columns, role) or getattr(self.columns, role) or role
         return Input(table, table, table.find(named) or table.find(role))
-
-    def read_blocks(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Iterator[Input]:
-        return (
-            self.read(block, options, columns, task)
-            for block in ([data] if is_npz(data) else read_blocks(data, options))
-        )
 
     def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
         if self.form == MultiLabel.form:

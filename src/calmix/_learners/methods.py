@@ -1,7 +1,6 @@
 """From a name and settings to a mixing method, and back. A user's own method passes through as it is."""
 
 import copy
-from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -14,30 +13,6 @@ from calmix.mixing._names import METHODS
 from calmix.mixing._spaces import DistanceMixer
 
 AUTO = "auto"
-
-
-def parse_settings(settings: Mapping[str, Any] | Sequence[str] | None) -> Json:
-    """From a dict, or from texts of the form KEY=VALUE."""
-    if isinstance(settings, Mapping):
-        return {str(key): value for key, value in settings.items()}
-    parsed = {}
-    for setting in [settings] if isinstance(settings, str) else settings or ():
-        key, equals, text = (part.strip() for part in str(setting).partition("="))
-        if not equals:
-            raise CalmixError(f"{option('settings')} takes KEY=VALUE, as in tau_max=0.5, not {quote(setting)}.")
-        parsed[key] = _value(key, text)
-    return parsed
-
-
-def _value(key: str, text: str) -> Any:
-    if key.endswith("layers") and text != "auto":
-        return [name.strip() for name in text.split(",") if name.strip()]
-    for kind in (int, float):
-        try:
-            return kind(text)
-        except ValueError:
-            pass
-    return text
 
 
 def build_method(method: str | Method, settings: Json, task: str) -> Method | None:

@@ -14,7 +14,7 @@ from calmix._folders import Json, finite
 from calmix._pipeline.encoder import Input
 from calmix._pipeline.postprocessor import PostProcessor
 from calmix._predictions import Gaussians, MultiLabel, Predictions, Probabilities, TopLabels
-from calmix._tables.predictions import is_prediction_column
+from calmix._tables.forms import is_prediction_column
 from calmix._tables.text import find_positive, no_and_yes
 from calmix.calibrators._conformal import conformal_sets
 from calmix.calibrators._prior import shift_prior

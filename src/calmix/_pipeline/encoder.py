@@ -9,10 +9,10 @@ from calmix._arrays import Array
 from calmix._errors import CalmixError, option, quote_path
 from calmix._folders import Json, Tensors
 from calmix._pipeline.task import Task
+from calmix._tables.forms import PredictionColumns
 from calmix._tables.options import ReadOptions
 from calmix._tables.paths import is_npz
-from calmix._tables.predictions import PredictionColumns
-from calmix._tables.read import read_table
+from calmix._tables.read import read_blocks, read_table
 from calmix._tables.table import Table
 
 
@@ -47,7 +47,8 @@ class Encoder(ABC):
 
     def read_blocks(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Iterator[Input]:
         """A file's rows, in blocks of bounded size."""
-        yield self.read(data, options, columns, task)
+        for block in [data] if is_npz(data) else read_blocks(data, options):
+            yield self.read(block, options, columns, task)
 
     def drift(self, table: Table) -> list[Json] | None:
         """How these rows differ from the training rows, if it can tell."""

@@ -17,6 +17,7 @@ from calmix._tables.read import read_table
 from calmix._tables.table import Table
 
 MAX_EPOCHS = 100_000
+LEAST_SIDE, SMALL_SIDE = 8, 64  # pixels: up to the second, a network trained from scratch does well
 TABLE_MODELS = "auto", "mlp", "trees"
 _NOT_FLAGS = {"data", "calibrator", "resume", "reading", "layout", "table", "out", "verbose", "freeze"}
 _NOT_FLAGS |= {"pixel_method", "format1", "studies_mixing"}

@@ -17,8 +17,8 @@ from calmix._pipeline.postprocessor import PostProcessor
 from calmix._pipeline.scorer import Scorer
 from calmix._pipeline.task import Task
 from calmix._predictions import Answers, Gaussians, MultiLabel, Predictions, Probabilities
+from calmix._tables.forms import PredictionColumns
 from calmix._tables.options import ReadOptions, from_arguments
-from calmix._tables.predictions import PredictionColumns
 from calmix._tables.roles import UnknownLabel
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 from calmix._folders import METRICS, PREDICTIONS, REPORT, Json, PathLike, to_json, write_run
 from calmix._pipeline.predictor import Predictor
 from calmix._predictions import Predictions
-from calmix._tables.predictions import is_prediction_column
+from calmix._tables.forms import is_prediction_column
 from calmix._tables.write import to_csv
 from calmix.report import Report
 from calmix.report._result import in_frame

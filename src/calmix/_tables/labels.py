@@ -12,9 +12,11 @@ from calmix._errors import CalmixError, option, quote, quote_all, warn
 from calmix._folders import PathLike
 from calmix._predictions import MultiLabel
 from calmix._tables.arrays import as_groups, form_of, outcomes
+from calmix._tables.forms import LABEL_PREFIX, PredictionColumns
+from calmix._tables.npz import npz_arguments
 from calmix._tables.options import ReadOptions, from_arguments
 from calmix._tables.paths import is_npz
-from calmix._tables.predictions import LABEL_PREFIX, PredictionColumns, complete, npz_arguments, prefixed, with_roles
+from calmix._tables.predictions import complete, prefixed, with_roles
 from calmix._tables.text import match, natural_order, to_text
 
 if TYPE_CHECKING:

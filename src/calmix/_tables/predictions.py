@@ -1,20 +1,19 @@
-"""Reading a predictions file. Its column names, or options that name other columns, say what it holds."""
+"""Reading a predictions file, and the predictions in a table's columns."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from calmix._arrays import Array, as_clusters, as_logits, as_std
-from calmix._errors import CalmixError, option, quote, quote_all, quote_path, warn
+from calmix._errors import CalmixError, option, quote, quote_all, warn
 from calmix._folders import PathLike
 from calmix._predictions import Answers, Gaussians, MultiLabel, Predictions, Probabilities
 from calmix._tables.arrays import (
     ANSWERS,
     FORMS,
     as_confidence,
-    from_arrays,
     implied_normal,
     outcomes,
     read_ends,
@@ -22,56 +21,16 @@ from calmix._tables.arrays import (
     with_level,
     with_positive,
 )
+from calmix._tables.forms import LABEL_PREFIX, PREFIXES, PredictionColumns, choose_form
+from calmix._tables.npz import from_npz
 from calmix._tables.options import ReadOptions, from_arguments
-from calmix._tables.paths import is_npz, opened_npz
+from calmix._tables.paths import is_npz
 from calmix._tables.text import find_positive, match, natural_order, no_and_yes
 
 if TYPE_CHECKING:
     from calmix._tables.table import Table
 
-_PREFIXES = {"probs": "p_", "logits": "logit_"}
-LABEL_PREFIX = "label_"
 R = TypeVar("R", bound=Predictions | MultiLabel)
-_SCORE_ROLES = ("logits", "probs", "prediction", "confidence", "mean", "std")
-
-
-@dataclass(frozen=True)
-class PredictionColumns:
-    """What the user said of the columns. Each field is the option of the same name."""
-
-    label: str | None = None
-    correct: str | None = None
-    probs: str | None = None
-    logits: str | None = None
-    prediction: str | None = None
-    confidence: str | None = None
-    mean: str | None = None
-    std: str | None = None
-    group: tuple[str, ...] = ()
-    weight: str | None = None
-    cluster: str | None = None
-    positive: str | None = None
-
-    def of_predictions(self) -> dict[str, str]:
-        """Those that hold the predictions and the truth, by role."""
-        return {role: name for role in ("label", "correct", *_SCORE_ROLES) if (name := getattr(self, role))}
-
-    def or_else(self, earlier: "PredictionColumns", present: Callable[[str], bool]) -> "PredictionColumns":
-        """Fill in from the columns that were named earlier, where this file has them too."""
-        named_a_form = any(getattr(self, role) for role in _SCORE_ROLES)
-        usable: dict[str, Any] = {
-            role: names
-            for role, names in earlier.of_predictions().items()
-            if not getattr(self, role) and not (role in _SCORE_ROLES and named_a_form)
-            if present(names) or all(map(present, names.split(",")))
-        }
-        return replace(self, **usable)
-
-
-def is_prediction_column(name: str) -> bool:
-    """Whether a column of this name would be read back as part of the predictions."""
-    folded = name.lower()
-    return folded in ("label", *_SCORE_ROLES[2:]) or folded.startswith(tuple(_PREFIXES.values()))
 
 
 def read_predictions(path: PathLike, arguments: Mapping[str, Any]) -> Predictions:
@@ -113,75 +72,6 @@ def read_baseline(path: PathLike, arguments: Mapping[str, Any], rows: Prediction
     return from_table(table, roles, classes, answers)
 
 
-def from_npz(
-    path: PathLike,
-    roles: PredictionColumns,
-    earlier: PredictionColumns | None = None,
-    classes: list[str] | None = None,
-    answers: bool = False,
-    level: float | None = None,
-) -> Predictions:
-    arguments = npz_arguments(path, roles, earlier, answers, level)
-    if answers and "correct" not in arguments:
-        return Answers.of(None, as_confidence(arguments["confidence"]))
-    if classes and "y" in arguments and arguments["y"].dtype.kind in "US":
-        arguments.setdefault("classes", np.array(classes))
-    return from_arrays(arguments)
-
-
-def npz_arguments(
-    path: PathLike,
-    roles: PredictionColumns,
-    earlier: PredictionColumns | None = None,
-    answers: bool = False,
-    level: float | None = None,
-) -> dict[str, Any]:
-    """The file's arrays, under the names of `calmix.audit`'s arguments."""
-    source = quote_path(path)
-    with opened_npz(path) as stored:
-        roles = roles.or_else(earlier or PredictionColumns(), stored.__contains__)
-        present = [form for form in FORMS if all((getattr(roles, role) or role) in stored for role in form)]
-        wanted = ANSWERS if answers else _form(roles, present, source)
-        if level is not None and "low" in stored and "high" in stored:
-            wanted = (*(wanted or ["mean"] * ("mean" in stored)), "low", "high")
-        if wanted is None:
-            raise CalmixError(
-                f"{source} holds {quote_all(stored) or 'nothing'}. It needs 'labels' with 'probs' or 'logits'; "
-                f"name other arrays with {option('label')}, {option('probs')} or {option('logits')}."
-            )
-        names = {role: getattr(roles, role, None) or role for role in wanted}
-        if answers and not roles.correct and "correct" not in stored:
-            return {"confidence": _stored(stored, names["confidence"], source)}
-        others = {"y": roles.label, "sample_weight": roles.weight, "clusters": roles.cluster}
-        optional = {"y": "labels" if "labels" in stored else "label", "classes": "classes"}
-        names = {role: name for role, name in optional.items() if name in stored} | names
-        arrays = {role: _stored(stored, name, source) for role, name in (*names.items(), *others.items()) if name}
-        groups = {name: _stored(stored, name, source) for name in roles.group}
-    return arrays | {"groups": groups, "positive": roles.positive, "level": level}
-
-
-def _stored(stored: Mapping[str, Array], name: str, source: str) -> Array:
-    if name not in stored:
-        raise CalmixError(f"There is no array {quote(name)} in {source}. It holds {quote_all(stored)}.")
-    return stored[name]
-
-
-def _form(roles: PredictionColumns, present: list[tuple[str, ...]], source: str) -> tuple[str, ...] | None:
-    """The one that is named, or else the first that is present."""
-    named = [form for form in FORMS if any(getattr(roles, role) for role in form if role != "confidence")]
-    if roles.correct or (roles.confidence and not roles.prediction):
-        answers = roles.correct or (ANSWERS in present and FORMS[2] not in present)
-        named = [*(form for form in named if "confidence" not in form), ANSWERS if answers else FORMS[2]]
-    if len(named) > 1:
-        first, second = (next(role for role in form if getattr(roles, role)) for form in named[:2])
-        raise CalmixError(f"{option(first)} and {option(second)} name different kinds of prediction. Give one kind.")
-    if not named and ("logits",) in present and ("probs",) in present:
-        raise CalmixError(
-            f"{source} has both logits and probabilities. Choose with {option('logits')} or {option('probs')}."
-        )
-    return next(iter(named or present), None)
-
-
 def from_table(
     table: "Table",
     roles: PredictionColumns,
@@ -190,7 +80,7 @@ def from_table(
     level: float | None = None,
 ) -> Predictions:
     """A saved calibrator knows its `classes`, which stand in for the labels, or that it takes `answers`."""
-    form = ANSWERS if answers else _form(roles, _forms_in(table, roles), table.source)
+    form = ANSWERS if answers else choose_form(roles, _forms_in(table, roles), table.source)
     given = level is not None and _has_ends(table)
     implied = given and (form is None or (form[0] == "mean" and not roles.std and not table.find("std")))
     if form is None and not implied:
@@ -210,7 +100,7 @@ def from_table(
             name = table.resolve(roles.mean) if roles.mean else table.find("mean")
             normal: Any = implied_normal(ends, level, complete(table, name) if name else None)
             predictions = Gaussians(y=table.numbers(label) if label else None, **normal)
-        elif form[0] in _PREFIXES:
+        elif form[0] in PREFIXES:
             predictions = _scores(table, form[0], roles, label, classes)
         elif form == ANSWERS:
             predictions = _answers(table, roles)
@@ -241,7 +131,7 @@ def with_roles(rows: R, table: "Table", roles: PredictionColumns) -> R:
 
 
 def _has_several_labels(table: "Table") -> bool:
-    names = (name.partition("_")[2] for inputs in _PREFIXES for name in prefixed(table, inputs))
+    names = (name.partition("_")[2] for inputs in PREFIXES for name in prefixed(table, inputs))
     return any(table.find(LABEL_PREFIX + name) for name in names)
 
 
@@ -262,14 +152,14 @@ def _answers(table: "Table", roles: PredictionColumns) -> Answers:
 
 def _forms_in(table: "Table", roles: PredictionColumns) -> list[tuple[str, ...]]:
     """A lone column such as p_value counts only when no other scores do."""
-    counts: dict[tuple[str, ...], int] = {(inputs,): len(prefixed(table, inputs)) for inputs in _PREFIXES}
+    counts: dict[tuple[str, ...], int] = {(inputs,): len(prefixed(table, inputs)) for inputs in PREFIXES}
     pairs = [form for form in FORMS[2:] if all(table.find(getattr(roles, role) or role) for role in form)]
     plain = [form for form in FORMS[:-1] if counts.get(form, 0) > 1 or form in pairs]
     return (plain or [form for form, count in counts.items() if count]) + [ANSWERS] * (ANSWERS in pairs)
 
 
 def prefixed(table: "Table", inputs: str) -> list[str]:
-    return [name for name in table.columns if name.lower().startswith(_PREFIXES[inputs])]
+    return [name for name in table.columns if name.lower().startswith(PREFIXES[inputs])]
 
 
 def _require_present(table: "Table", name: str, missing: Array) -> None:
@@ -303,7 +193,7 @@ def _scores(
         names = [table.resolve(name) for name in ([named] if table.find(named) else named.split(","))]
     else:
         names = prefixed(table, inputs)
-    prefix = _PREFIXES[inputs]
+    prefix = PREFIXES[inputs]
     classes = [name[len(prefix) :] if name.lower().startswith(prefix) else name for name in names]
     if len(set(classes)) < len(classes):
         raise CalmixError(f"The columns {quote_all(names)} name a class twice. Give one column for each class.")

@@ -18,9 +18,10 @@ from calmix._pipeline.scorer import IdentityScorer
 from calmix._pipeline.task import make_task
 from calmix._predictions import MultiLabel
 from calmix._tables.arrays import from_arrays
+from calmix._tables.forms import PredictionColumns
 from calmix._tables.labels import labels_from_arrays, read_labels
 from calmix._tables.options import from_arguments
-from calmix._tables.predictions import PredictionColumns, read_predictions
+from calmix._tables.predictions import read_predictions
 from calmix.calibrators import Calibrator, VarianceScaling
 from calmix.calibrators._auto import FOLDS, MIN_ROWS
 from calmix.calibrators._base import check_saveable

@@ -14,14 +14,14 @@ from calmix._errors import CalmixError, check_count, collect_warnings, option, q
 from calmix._folders import CHECKPOINT, Json, PathLike, is_run, write_file
 from calmix._learners.checkpoint import Checkpoint
 from calmix._learners.cost import CostMeter
-from calmix._learners.methods import AUTO, describe_method, method_title, parse_settings
+from calmix._learners.methods import AUTO, describe_method, method_title
 from calmix._pipeline.options import TrainOptions
 from calmix._progress import Progress, print_description, progress_bar
 from calmix._splits import jackknife_blocks
 from calmix._workflows.candidates import Candidate, candidates, folder_name
 from calmix._workflows.experiment import Experiment, TrainingData
-from calmix._workflows.pixels import pixel_method
 from calmix._workflows.plans import ExperimentFolder
+from calmix._workflows.settings import parse_settings, pixel_method
 from calmix.calibrators import Calibrator, VarianceScaling
 from calmix.calibrators._base import is_built_in
 from calmix.mixing import Method

@@ -18,6 +18,7 @@ from calmix._pipeline.predictor import Predictor, score
 from calmix._pipeline.run import Run
 from calmix._pipeline.split import Datasets, Split
 from calmix._predictions import Predictions
+from calmix._workflows.settings import parse_settings
 from calmix.report import Report
 from calmix.report._groups import check_groups
 from calmix.report._sections import Sections, TrainingSummary
@@ -45,7 +46,7 @@ class TrainingData:
     def check_method(self, method: "str | Method", settings: Any) -> None:
         """A mistake in it should not show only after all the rows are embedded."""
         if self.source.embedded:
-            from calmix._learners.methods import build_method, parse_settings
+            from calmix._learners.methods import build_method
 
             build_method(method, parse_settings(settings), self.source.task.name)
 

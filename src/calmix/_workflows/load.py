@@ -8,7 +8,7 @@ from calmix._inputs.predictions import PredictionsEncoder
 from calmix._pipeline.postprocessor import PostProcessor
 from calmix._pipeline.predictor import Predictor
 from calmix._pipeline.scorer import IdentityScorer
-from calmix._tables.predictions import PredictionColumns
+from calmix._tables.forms import PredictionColumns
 from calmix.calibrators import Conformal, PerLabel
 
 _FORMS: dict[type, str] = {PerLabel: "labels"}

@@ -16,8 +16,8 @@ from calmix._pipeline.run import Run
 from calmix._progress import print_description, progress_bar
 from calmix._workflows import format1
 from calmix._workflows.experiment import TrainingData
-from calmix._workflows.pixels import pixel_method
 from calmix._workflows.plans import first_difference
+from calmix._workflows.settings import parse_settings, pixel_method
 from calmix.calibrators._base import check_saveable
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def train(
         _check_same(began if split else None, plan, folder)
         experiment = read.prepare(split or read.split(seed, format1=began is not None), seed)
         from calmix._learners.base import Callback
-        from calmix._learners.methods import describe_method, parse_settings
+        from calmix._learners.methods import describe_method
 
         learner, chosen = experiment.prepared.learner, experiment.method(method, parse_settings(settings))
         plan |= learner.settings | {

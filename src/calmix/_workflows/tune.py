@@ -10,13 +10,13 @@ from calmix._accelerator import on_accelerator
 from calmix._errors import CalmixError, check_count, collect_warnings, needs_extra, option, quote, suppress_warnings
 from calmix._folders import Json, PathLike, finite
 from calmix._learners.base import Callback
-from calmix._learners.methods import AUTO, describe_method, parse_settings
+from calmix._learners.methods import AUTO, describe_method
 from calmix._pipeline.options import TrainOptions
 from calmix._progress import print_description, progress_bar
 from calmix._shell import command, path_word
 from calmix._workflows.experiment import Experiment, TrainingData
-from calmix._workflows.pixels import pixel_method
 from calmix._workflows.plans import ExperimentFolder
+from calmix._workflows.settings import parse_settings, pixel_method
 from calmix.metrics._table import metrics_for
 from calmix.mixing import Method, NoMixup
 from calmix.report import Tuning

@@ -12,7 +12,6 @@ from calmix._predictions import Gaussians, Predictions
 from calmix.metrics._estimates import Interval, Mean, Share
 from calmix.metrics._table import METRICS, Metric, metrics_for
 
-HEADLINE = ("accuracy", "nll", "brier", "ece")  # enough to set several classifiers side by side
 UNCLEAR = "no clear difference"
 
 

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from calmix._errors import CalmixError, check_count, option
 from calmix._inputs.images.decode import Size
-from calmix._pipeline.options import TrainOptions
+from calmix._pipeline.options import LEAST_SIDE, SMALL_SIDE, TrainOptions
 
 MAX_SIZE = 1024
-_SMALL, _LEAST_SIDE = 64, 8  # pixels: up to the first, a network trained from scratch does well
 _FROZEN, _FINE_TUNED = "hf/facebook/dinov2-small", "timm/resnet18.a1_in1k"
 
 
@@ -29,9 +28,9 @@ class Choice(NamedTuple):
 
 
 def choose_model(options: TrainOptions, native: Size) -> Choice:
-    model, large = options.model, max(native) > _SMALL
+    model, large = options.model, max(native) > SMALL_SIDE
     if options.size is not None:
-        check_count(option("size"), options.size, _LEAST_SIDE, MAX_SIZE)
+        check_count(option("size"), options.size, LEAST_SIDE, MAX_SIZE)
     from_scratch = not model.startswith(("hf/", "timm/")) if model else not large
     needs = _needs_pixels(options)
     if options.freeze:

@@ -1,6 +1,6 @@
 """From the table that a user gives to a scorer's features."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,10 +15,9 @@ from calmix._inputs.tables.records import NotPlain, RecordEncoder, one_record
 from calmix._pipeline.encoder import Encoder, Input
 from calmix._pipeline.task import Task
 from calmix._tables.columns import Number, Text
+from calmix._tables.forms import PredictionColumns
 from calmix._tables.options import ReadOptions
-from calmix._tables.paths import is_npz
-from calmix._tables.predictions import PredictionColumns
-from calmix._tables.read import are_records, read_blocks
+from calmix._tables.read import are_records
 from calmix._tables.schema import Schema
 from calmix._tables.table import Table
 from calmix._tables.text import Matcher, clean
@@ -52,12 +51,6 @@ class TableEncoder(Encoder):
         return self.schema.in_chunks(values, rows), known | {
             "drift": self.profile.compare(values) if self.profile and given.whole else None
         }
-
-    def read_blocks(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Iterator[Input]:
-        return (
-            self.read(block, options, columns, task)
-            for block in ([data] if is_npz(data) else read_blocks(data, options))
-        )
 
     def encode_record(self, data: Any, task: Task, labelled: bool) -> tuple[Array, dict[str, Any]] | None:
         if (record := one_record(data)) is None:

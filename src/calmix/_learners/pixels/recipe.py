@@ -19,9 +19,9 @@ from calmix._learners.pixels.feed import as_input
 from calmix._learners.pixels.muon import Muon
 from calmix._learners.pixels.networks import build_network, has_batch_norm, start_from
 from calmix._learners.steps import schedule
+from calmix._pipeline.options import LEAST_SIDE, SMALL_SIDE
 from calmix._pipeline.task import Task
 
-_SMALL, _LEAST_SIDE = 64, 8  # pixels
 _RESNETS = {"resnet18": [2, 2, 2, 2], "resnet34": [3, 4, 6, 3]}
 _CONVNET_WIDTH = 32
 _WIDTHS, _GPU_WIDTHS, _MANY = (32, 96, 128), (64, 256, 256), 20_000
@@ -35,14 +35,14 @@ def image_size(model: str, native: tuple[int, int], wanted: int | None) -> tuple
             if wanted not in (None, height):
                 raise CalmixError(f"{model} takes images of {width}×{height} pixels only. Leave {option('size')} out.")
             return height, width
-        least = max(_SMALL, *(config.min_input_size or (0,)))
+        least = max(SMALL_SIDE, *(config.min_input_size or (0,)))
         side = wanted or min(height, max(least, math.ceil(max(native) / 32) * 32))
         return side, side
     if model not in (known := ["fastnet", "convnet", *_RESNETS]):
         others = "A pretrained one, or its folder, is hf/NAME or timm/NAME."
         raise CalmixError(f"Unknown model {quote(model)}. {suggestion(model, known)} {others}")
-    scale = (wanted or min(_SMALL, max(native))) / max(native)
-    return max(_LEAST_SIDE, round(native[0] * scale)), max(_LEAST_SIDE, round(native[1] * scale))
+    scale = (wanted or min(SMALL_SIDE, max(native))) / max(native)
+    return max(LEAST_SIDE, round(native[0] * scale)), max(LEAST_SIDE, round(native[1] * scale))
 
 
 def has_room(count: int) -> bool:
@@ -162,7 +162,7 @@ class ClassicRecipe(Recipe):
         return int(np.clip(270_000 // count, 10, 60)) if self.model == "convnet" else 60
 
     def batch_size(self, count: int) -> int:
-        return 128 if max(self.size) <= _SMALL and not self.pretrained and count >= 4000 else 32
+        return 128 if max(self.size) <= SMALL_SIDE and not self.pretrained and count >= 4000 else 32
 
     def network(self) -> nn.Module:
         if self.start:
