@@ -5,10 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from calmix._errors import CalmixError, option
-from calmix._tables.arrays import (
-    ANSWERS,
-    FORMS,
-)
+from calmix._tables.arrays import ANSWERS, FORMS
 
 PREFIXES = {"probs": "p_", "logits": "logit_"}
 LABEL_PREFIX = "label_"

@@ -9,12 +9,7 @@ from calmix._arrays import Array
 from calmix._errors import CalmixError, option, quote, quote_all, quote_path
 from calmix._folders import PathLike
 from calmix._predictions import Answers, Predictions
-from calmix._tables.arrays import (
-    ANSWERS,
-    FORMS,
-    as_confidence,
-    from_arrays,
-)
+from calmix._tables.arrays import ANSWERS, FORMS, as_confidence, from_arrays
 from calmix._tables.forms import PredictionColumns, choose_form
 from calmix._tables.paths import opened_npz
 
