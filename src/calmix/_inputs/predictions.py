@@ -9,7 +9,7 @@ import numpy as np
 
 from calmix._errors import CalmixError, check_choice, quote_all
 from calmix._folders import Json
-from calmix._pipeline.encoder import Encoder, Input
+from calmix._pipeline.encoder import Input, StreamingEncoder
 from calmix._pipeline.task import Task
 from calmix._predictions import FORM_TITLES, Answers, MultiLabel, Predictions, Probabilities, TopLabels
 from calmix._tables.arrays import align, as_confidence, from_arrays
@@ -23,7 +23,7 @@ from calmix._tables.read import are_records
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictionsEncoder(Encoder):
+class PredictionsEncoder(StreamingEncoder):
     form: str
     inputs: str  # what a bare array holds
     columns: PredictionColumns = field(default_factory=PredictionColumns)  # as they were named when it was fitted

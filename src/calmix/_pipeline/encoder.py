@@ -47,8 +47,7 @@ class Encoder(ABC):
 
     def read_blocks(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Iterator[Input]:
         """A file's rows, in blocks of bounded size."""
-        for block in [data] if is_npz(data) else read_blocks(data, options):
-            yield self.read(block, options, columns, task)
+        yield self.read(data, options, columns, task)
 
     def drift(self, table: Table) -> list[Json] | None:
         """How these rows differ from the training rows, if it can tell."""
@@ -93,3 +92,11 @@ class Encoder(ABC):
         if named := [role for role in columns.of_predictions() if role != "label"]:
             raise CalmixError(f"{option(named[0])} is for a saved calibrator, and this run makes its own predictions.")
         return table.resolve(columns.label, "label column") if columns.label else table.find(task.target)
+
+
+class StreamingEncoder(Encoder):
+    """One whose files are tables, which can be read a block at a time."""
+
+    def read_blocks(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Iterator[Input]:
+        for block in [data] if is_npz(data) else read_blocks(data, options):
+            yield self.read(block, options, columns, task)

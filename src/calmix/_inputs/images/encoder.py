@@ -1,6 +1,6 @@
 """From the images that a user gives to what a scorer takes: pixels, or a frozen backbone's embeddings."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
@@ -37,10 +37,6 @@ class ImageEncoder(Encoder):
             known = max(match(images.classes or [], task.classes or []), default=-1) >= 0
             label = images.table.find(LABEL) if images.files is None or known else None
         return Input(images, images.table, label)
-
-    def read_blocks(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Iterator[Input]:
-        """One block, since the images are decoded only as they are scored."""
-        yield self.read(data, options, columns, task)
 
     def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
         rows = given.data.origins() | {"y": given.labels(given.data.table, task)}

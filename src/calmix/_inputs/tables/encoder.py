@@ -12,7 +12,7 @@ from calmix._errors import CalmixError, suppress_warnings
 from calmix._folders import Json, Tensors, prefixed
 from calmix._inputs.tables.drift import Profile
 from calmix._inputs.tables.records import NotPlain, RecordEncoder, one_record
-from calmix._pipeline.encoder import Encoder, Input
+from calmix._pipeline.encoder import Input, StreamingEncoder
 from calmix._pipeline.task import Task
 from calmix._tables.columns import Number, Text
 from calmix._tables.forms import PredictionColumns
@@ -29,7 +29,7 @@ _ENCODED_CELLS = 2**22
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableEncoder(Encoder):
+class TableEncoder(StreamingEncoder):
     schema: Schema
     array_columns: int | None = None  # how many there were, if it was fitted on an array
     profile: Profile | None = None  # format 1 saved none
