@@ -18,7 +18,6 @@ from calmix._pipeline.predictor import Predictor, score
 from calmix._pipeline.run import Run
 from calmix._pipeline.split import Datasets, Split
 from calmix._predictions import Predictions
-from calmix._workflows.settings import parse_settings
 from calmix.report import Report
 from calmix.report._groups import check_groups
 from calmix.report._sections import Sections, TrainingSummary
@@ -43,12 +42,12 @@ class TrainingData:
         source = kind.read(options)
         return cls(options, kind, source, Copies.find(source))
 
-    def check_method(self, method: "str | Method", settings: Any) -> None:
+    def check_method(self, method: "str | Method", settings: Json) -> None:
         """A mistake in it should not show only after all the rows are embedded."""
         if self.source.embedded:
             from calmix._learners.methods import build_method
 
-            build_method(method, parse_settings(settings), self.source.task.name)
+            build_method(method, settings, self.source.task.name)
 
     def split(self, seed: int, format1: bool = False, test: bool = True) -> Split:
         copies = None if format1 else self.copies

@@ -32,10 +32,10 @@ def _value(key: str, text: str) -> Any:
     return text
 
 
-def pixel_method(methods: Iterable[tuple[Any, Any]]) -> str | None:
+def pixel_method(methods: Iterable[tuple[Any, Json]]) -> str | None:
     """The first thing, among these methods with their settings, that was written for a network on pixels."""
     for method, settings in methods:
-        for key, value in [("mixer", method), *parse_settings(settings).items()]:
+        for key, value in [("mixer", method), *settings.items()]:
             if found := next(_find(key.rpartition(".")[2], value), None):
                 return found
     return None

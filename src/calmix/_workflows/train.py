@@ -120,9 +120,10 @@ def train(
         replacing = first and _check_folder(folder, options, overwrite)
         unfinished = folder if folder and resume and (folder / CHECKPOINT).exists() else None
         began, split = read_beginning(unfinished) if unfinished else (None, None)
-        needs, old = pixel_method([(method, settings)]), began is not None and split is None
+        parsed = parse_settings(settings)
+        needs, old = pixel_method([(method, parsed)]), began is not None and split is None
         read = TrainingData.read(replace(options, pixel_method=needs, format1=old))
-        read.check_method(method, settings)
+        read.check_method(method, parsed)
         if split and read.source.cross_validated:
             raise _not_the_same(option("freeze", False), folder)
         plan = {"seed": seed, "data": "" if read.source.cross_validated else read.source.digest("train", "validation")}
@@ -131,7 +132,7 @@ def train(
         from calmix._learners.base import Callback
         from calmix._learners.methods import describe_method
 
-        learner, chosen = experiment.prepared.learner, experiment.method(method, parse_settings(settings))
+        learner, chosen = experiment.prepared.learner, experiment.method(method, parsed)
         plan |= learner.settings | {
             "method": describe_method(chosen) if chosen else "auto",
             "epochs": learner.planned_epochs,
