@@ -1,5 +1,6 @@
 """One record, many rows, and many threads and processes."""
 
+import functools
 import json
 import pickle
 import shutil
@@ -206,7 +207,7 @@ def test_a_full_gpu_and_a_missing_one_are_not_damage(monkeypatch, tmp_path):
 def test_the_device_that_was_asked_for_is_used_and_named(monkeypatch, tmp_path):
     import torch
 
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.backends.mps, "is_available", functools.cache(lambda: True))  # torch reads __wrapped__
     write_images(tmp_path / "photos", 30, size=8)
     asked = "--accelerator", "cpu", "--out"
     assert (
