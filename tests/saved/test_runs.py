@@ -112,3 +112,9 @@ def test_a_crash_leaves_the_old_run_or_the_new_one(tmp_path, monkeypatch, surviv
     write(2)
     assert contents(tmp_path)["metrics.json"] == b"2"
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_released_conformal_keeps_its_sets():
+    path = RELEASED.parent / "conformal/2-sets"
+    expected = json.loads((path / "expected.json").read_text())
+    assert calmix.calibrators.load(path).predict_set(expected["probs"]).tolist() == expected["sets"]
