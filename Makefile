@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+QUICK := tests/mixing tests/metrics/test_values.py tests/calibrators/test_values.py tests/calibrators/test_contract.py
+QUICK += tests/tables tests/report/test_audit.py tests/cli/test_audit.py tests/saved/test_runs.py tests/test_api.py
+
+.PHONY: demo test test-quick lint
 
 demo: .venv/installed
 	$(BIN)/calmix demo
 
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q src
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-quick: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -k "not compil and not ranks" $(QUICK)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,9 +1,9 @@
-"""How many rows abstention answers, and how often it breaks its promise, beside the rule of format 1."""
+"""How many rows abstention answers, and how often it breaks its promise."""
 
 import numpy as np
 from common import table
 
-from calmix._predictions import Answers
+from calmix._core.predictions import Answers
 from calmix.calibrators._thresholds import Thresholds
 
 TRIALS, RATE = 2000, 0.05
@@ -20,16 +20,15 @@ MODELS = {
 def simulate(name: str, rows: int) -> list[str]:
     rng, grid = np.random.default_rng(rows), np.linspace(0, 1, 100_000)
     error_up_to = np.cumsum(MODELS[name](grid)) / np.arange(1, len(grid) + 1)
-    answered = np.zeros((TRIALS, 2))
-    for trial in answered:
+    answered = np.zeros(TRIALS)
+    for trial in range(TRIALS):
         place = rng.random(rows)
         right = (rng.random(rows) >= MODELS[name](place)).astype(np.intp)
-        tensors = Thresholds.fit(Answers.of(right, 1 - place)).tensors
-        trial[:] = [1 - (Thresholds(tensors, format1).abstention(RATE) or 1) for format1 in (False, True)]
+        answered[trial] = 1 - (Thresholds.fit(Answers.of(right, 1 - place)).abstention(RATE) or 1)
     broken = (answered > 0) & (np.interp(answered, grid, error_up_to) > RATE)
-    return [name, f"{rows:,}", *(f"{share:.1%}" for share in (*answered.mean(axis=0), broken[:, 0].mean()))]
+    return [name, f"{rows:,}", f"{answered.mean():.1%}", f"{broken.mean():.1%}"]
 
 
 if __name__ == "__main__":
-    header = ["Model", "Held-out rows", "Answered", "By format 1's rule", "Promise broken"]
+    header = ["Model", "Held-out rows", "Answered", "Promise broken"]
     table(header, (simulate(name, rows) for name in MODELS for rows in (1000, 10_000)))

@@ -11,9 +11,7 @@ TABLES = {"pima": "class", "phoneme": "class", "letter": "class"}
 
 
 def importing() -> float:
-    code = (
-        "import gc, os; gc.disable(); import calmix._workflows.compare, calmix._learners.vectors.learner; os._exit(0)"
-    )
+    code = "import gc, os; gc.disable(); import calmix._training.compare, calmix._learners.vectors.learner; os._exit(0)"
     start = time.perf_counter()
     subprocess.run([sys.executable, "-c", code], check=True)
     return time.perf_counter() - start

@@ -13,13 +13,14 @@ import torch
 from common import table
 from torch.nn import functional
 
+from calmix._core.options import TrainOptions
+from calmix._inputs.base import Request
 from calmix._learners.base import Callback, History
-from calmix._learners.checkpoint import Checkpoint
 from calmix._learners.devices import best_device
 from calmix._learners.pixels.learner import PixelLearner
 from calmix._learners.pixels.processes import gains_from_bf16
-from calmix._pipeline.options import TrainOptions
-from calmix._workflows.experiment import TrainingData
+from calmix._runs.checkpoint import Checkpoint
+from calmix._training.experiment import TrainingData
 
 
 class Turns(Callback):
@@ -52,11 +53,11 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=8)
     options = parser.parse_args()
     file, test = (options.data / f"images/cifar10_{part}.npz" for part in ("train_10k", "test_5k"))
-    data = TrainingData.read(TrainOptions(data=file, test=test, model=options.model, epochs=options.epochs))
+    data = TrainingData.read(Request(TrainOptions(file, test=test, model=options.model, epochs=options.epochs)))
     experiment = data.prepare(data.split(0), 0)
     turns = Turns(experiment.prepared.learner)
     with tempfile.TemporaryDirectory() as out:
-        experiment.fit(None, turns, Checkpoint(Path(out), {}, experiment.split, resume=False))
+        experiment.fit(None, turns, Checkpoint(Path(out), {}, {}, experiment.split, resume=False))
     own, bare = zip(*turns.seconds[1:], strict=True)  # the first epoch includes the start
     ratios = [one / other for one, other in turns.seconds[1:]]
     speeds = (f"{len(turns.y) / statistics.median(seconds):,.0f}" for seconds in (own, bare))

@@ -13,7 +13,7 @@ from timm.data import Mixup as TimmMixup
 from torchvision.transforms import v2
 
 from calmix._learners.cost import allocations
-from calmix.mixing import SKMixup
+from calmix.mixing._kernel import SKMixup
 
 CLASSES = 10
 

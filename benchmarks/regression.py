@@ -19,7 +19,9 @@ from regression_networks import LSTNet, Perceptron
 from torch import Tensor, nn
 
 from calmix import metrics
-from calmix.mixing import CMixup, similarity_kernel, symmetric_beta
+from calmix.mixing._beta import symmetric_beta
+from calmix.mixing._cmixup import CMixup
+from calmix.mixing._kernel import similarity_kernel
 
 
 class Protocol(NamedTuple):

@@ -12,7 +12,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from torch import nn
 
 from calmix import metrics, plots
-from calmix.mixing import Mixer, Mixup, NoMixup, SKMixup
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._method import Mixer
+from calmix.mixing._mixup import Mixup, NoMixup
 
 POINTS, NOISE = 100, 0.1
 TOYS = {

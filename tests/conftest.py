@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,7 +6,10 @@ import matplotlib
 import pytest
 import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
 
+# As the command line does: searching the imports' objects for cycles takes a tenth of the time.
+gc.set_threshold(200_000)
 matplotlib.use("agg")
 settings.register_profile("calmix", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("calmix")
@@ -16,13 +20,23 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _unrendered(request, monkeypatch):
+    """Every plot is drawn, but matplotlib turns it into SVG only for tests that are about a page."""
+    if not (request.path.parent.name in ("cli", "plots", "report") or request.node.get_closest_marker("renders")):
+        monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: file.write('<svg viewBox="0 0 1 1"></svg>'))
+
+
 @pytest.fixture
 def brief_audits(monkeypatch):
-    """For simulations: without the slow metrics on which no verdict rests."""
-    from calmix.report import _format
+    """For simulations: without the slow figures on which no verdict rests."""
+    from calmix.report import _classification, _format, _risk, _summary
 
     every, slow = _format.metrics_for, ("smooth_ece", "adaptive_ece", "classwise_ece", "mce")
     monkeypatch.setattr(_format, "metrics_for", lambda task: {k: v for k, v in every(task).items() if k not in slow})
+    monkeypatch.setattr(_risk, "RISK_METRICS", {"ici": _risk.RISK_METRICS["ici"]})
+    monkeypatch.setattr(_classification, "_MAX_DECOMPOSED_CELLS", 0)
+    monkeypatch.setattr(_summary, "measure_groups", lambda *_: [])
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])

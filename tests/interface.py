@@ -1,4 +1,4 @@
-"""The public interface as data: for each name, command and JSON object, the promises that programs rely on.
+"""The documented interface as data: for each name, command and JSON object, the promises that programs rely on.
 
 `python tests/interface.py` adds the present promises to interface.txt. It never removes one.
 """
@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import importlib
 import inspect
+import re
 import tempfile
 import warnings
 from collections import defaultdict
@@ -15,15 +16,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import typer
-from support import flowers, gaussians, read_csv, run_json, simulated, softmax, write_csv, write_images
+from support import ROOT, flowers, gaussians, read_csv, run_json, simulated, softmax, write_csv, write_images
 
 import calmix
 from calmix.cli import app
 
 RECORD = Path(__file__).with_name("interface.txt")
-MODULES = [
-    f"calmix{name}" for name in ("", ".calibrators", ".estimators", ".metrics", ".mixing", ".nn", ".plots", ".report")
+MODULES = [f"calmix{name}" for name in ("", ".calibrators", ".estimators", ".metrics", ".mixing", ".nn", ".plots")]
+PAGES = [
+    path.read_text(encoding="utf-8")
+    for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))
+    if path.stem != "architecture"
 ]
+MANUAL = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`.*?`", "".join(PAGES), re.DOTALL))))
+MANUAL |= {"feature_names_in_", "n_features_in_"}  # scikit-learn's manual shows these
 ONLY_RETURNED = "Comparison", "Predictor", "Report", "Run", "Tuning"  # nobody else constructs these
 INTERNAL = "encoder", "scorer", "postprocessor", "check_inputs", "draw_mixes", "run_model", "sample_weights"
 INTERNAL += ("label_pairs",)
@@ -42,13 +48,18 @@ def arguments(function):
     return promises
 
 
+def is_shown(name, kind):
+    """Whether the manual has it as code, or the class's own help names it."""
+    return name in MANUAL or bool(re.search(rf"[`.]{name}\b|^    {name}: ", inspect.getdoc(kind), re.MULTILINE))
+
+
 def members(kind):
     """By name, those that calmix defines."""
     owners = [owner for owner in kind.__mro__[::-1] if owner.__module__.startswith("calmix")]
     found = {field.name: None for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else {}
     found |= {key: member for owner in owners for key, member in vars(owner).items()}
-    public = (key for key in found if not key.startswith(("_", "set_")) or key == "__call__")
-    return {key: found[key] for key in public if key not in INTERNAL}
+    public = (key for key in found if not key.startswith("_") or key == "__call__")
+    return {key: found[key] for key in public if key not in INTERNAL and is_shown(key, kind)}
 
 
 def public_names():
@@ -82,8 +93,10 @@ def fitted_promises():
     fitted.append(calmix.MixupClassifier("none", epochs=1).fit(frame, y))
     fitted.append(calmix.MixupRegressor("none", epochs=1).fit(frame, amounts))
     for one in fitted:
-        yield f"fitted {type(one).__name__}", {key for key in vars(one) if key.endswith("_") and key[0] != "_"}
-    yield "built Accumulator", {key for key in vars(calmix.metrics.Accumulator()) if key[0] != "_"}
+        yield (
+            f"fitted {type(one).__name__}",
+            {key for key in vars(one) if key.endswith("_") and is_shown(key, type(one))},
+        )
 
 
 def flag_promises():

@@ -13,8 +13,9 @@ import pandas as pd
 from PIL import Image
 from typer.testing import CliRunner
 
-from calmix._pipeline.options import TrainOptions
-from calmix._workflows.experiment import TrainingData
+from calmix._core.options import TrainOptions
+from calmix._inputs.base import Request
+from calmix._training.experiment import TrainingData
 from calmix.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -56,7 +57,7 @@ def flowers(rows=200, seed=0):
 
 def prepare(data, target=None, seed=0, **options):
     """An experiment: the data read, split and encoded, as `train` would have it."""
-    read = TrainingData.read(TrainOptions.of({"data": data, "target": target} | options))
+    read = TrainingData.read(Request(TrainOptions(data, target, **options)))
     return read.prepare(read.split(seed), seed)
 
 

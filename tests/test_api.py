@@ -17,7 +17,8 @@ from support import contents, flowers, gaussians, run, run_json, simulated, writ
 import calmix
 from calmix import CalmixError
 from calmix.cli import app
-from calmix.mixing import RegMixup, SKMixup
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._wrappers import RegMixup
 
 QUICK = {"drop": "price", "method": "sk", "epochs": 3}
 
@@ -127,10 +128,10 @@ def test_errors_speak_the_callers_language(table, tmp_path, options, in_python, 
 
 
 def test_no_message_outside_the_command_line_names_a_flag():
-    """`format1` matches keys that were saved as flags, and `tune` writes a command."""
+    """`migrate` reads keys that were saved as flags, and `tune` writes a command."""
     files = (path for path in (interface.RECORD.parents[1] / "src").rglob("*.py") if path.parent.name != "cli")
     found = {path.stem for path in files if re.search(r"--[a-z]{2}", path.read_text(encoding="utf-8"))}
-    assert found == {"_errors", "format1", "plans", "tune"}
+    assert found == {"errors", "migrate", "tune"}
 
 
 def test_an_estimator_points_to_train_for_an_option_that_it_lacks():

@@ -12,6 +12,8 @@ import torch
 from PIL import Image
 from support import ROOT, blobs
 
+pytestmark = pytest.mark.renders
+
 
 @pytest.fixture
 def script(tmp_path, monkeypatch, capsys):

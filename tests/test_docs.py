@@ -14,7 +14,7 @@ import pytest
 from support import ROOT, flowers, run, simulated, softmax, write_csv, write_images
 
 import calmix
-from calmix._workflows import demo
+from calmix._training import demo
 from calmix.calibrators._names import CALIBRATORS
 from calmix.mixing._names import METHODS
 
@@ -28,6 +28,7 @@ def test_docstrings():
     assert not any(result.failed for result in results)
 
 
+@pytest.mark.renders
 def test_the_readme_runs_on_what_the_demo_leaves(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(demo, "_SEEDS", 1)

@@ -1,26 +1,26 @@
-"""A user's own mixer or calibrator works wherever ours do, and a new kind of input is one module and one line."""
+"""A user's own mixer or calibrator works wherever ours do. A new kind of input, task or member is a file and a line."""
 
+import importlib
 import json
-import sys
-from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import flowers, run, run_json, simulated, softmax, write_images
+from support import flowers, run, run_json, simulated, softmax, write_csv, write_images
 
 import calmix
-from calmix import CalmixError, CalmixWarning, _inputs
-from calmix._folders import under
-from calmix._inputs.base import InputKind, Prepared
-from calmix._learners.vectors.learner import VectorLearner
-from calmix._pipeline.dataset import Dataset, Source, View
-from calmix._pipeline.encoder import Encoder, Input
-from calmix._pipeline.scorer import EnsembleScorer
-from calmix._pipeline.task import Classification
+from calmix import CalmixError, CalmixWarning
+from calmix._inputs import KINDS
+from calmix._predict.ensemble import MEMBERS, MemberKind
+from calmix._tasks import TASKS
 from calmix.calibrators import Calibrator, Temperature
-from calmix.mixing import ManifoldMixup, Mix, Mixer, RegMixup, SKMixup
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._manifold import ManifoldMixup
+from calmix.mixing._method import Mixer
+from calmix.mixing._mix import Mix
+from calmix.mixing._wrappers import RegMixup
 
 DRAWS = []
 QUICK = {"drop": "price", "epochs": 2}
@@ -123,64 +123,56 @@ def test_weights_are_refused_by_a_calibrator_that_cannot_take_them():
         calmix.train(flowers(), "kind", weight="price", calibrator=Halving())
 
 
-@dataclass(frozen=True, kw_only=True)
-class WordEncoder(Encoder):
-    """Counts the vowels of each word in a .words file."""
-
-    def read(self, data, options, columns, task):
-        return Input(data if isinstance(data, list) else data.read_text().split()[::2], None, None)
-
-    def encode(self, given, columns, task):
-        return [np.float32([[word.count(vowel) for vowel in "aeiou"] for word in given.data])], {}
-
-    def example(self, task):
-        return ["word"]
-
-    def dump(self):
-        return {"words": {}}
+@pytest.fixture
+def added(monkeypatch):
+    """Each file in `extensions` holds all that its addition needs, beside one line in a table."""
+    monkeypatch.syspath_prepend(Path(__file__).with_name("extensions"))
+    return importlib.import_module
 
 
-class Words(InputKind):
-    key = "words"
-
-    def claims(self, options):
-        return options.path is not None and options.path.suffix == ".words"
-
-    def read(self, options):
-        words, labels = np.array(options.path.read_text().split()).reshape(-1, 2).T
-        (classes, y), rows = np.unique(labels, return_inverse=True), np.arange(len(words))
-        parts = {"train": Dataset(features=View(words, rows), y=y, position=rows)}
-        task = Classification("label", classes.tolist())
-        return Source(
-            name=options.name,
-            task=task,
-            parts=parts,
-            keys=lambda view: iter([pd.util.hash_array(view.source[view.rows].astype(object))]),
-        )
-
-    def prepare(self, source, data, options):
-        def encoded(part):
-            [features], _ = WordEncoder().encode(Input(part.features.source[part.position], None, None), None, None)
-            return replace(part, features=features)
-
-        rows = data._replace(train=encoded(data.train), test=None)
-        learner = VectorLearner(task=source.task, data=rows, epochs=options.epochs, numbers=np.arange(5))
-        return Prepared(WordEncoder(), learner, encoded(data.test), {})
-
-    def restore(self, model, tensors):
-        return WordEncoder(), EnsembleScorer(model["architecture"], under("network", tensors))
-
-
-def test_a_new_kind_of_input_works_in_every_command(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "words", type(sys)("words"))
-    sys.modules["words"].KIND = Words()
-    monkeypatch.setattr(_inputs, "KINDS", ["words", *_inputs.KINDS])
+def test_a_new_kind_of_input_works_in_every_command(added, tmp_path):
     words = ["".join(letters) for letters in np.random.default_rng(0).choice(list("aeioubcd"), (300, 8))]
     file = tmp_path / "data.words"
     file.write_text("\n".join(f"{word} {'a' in word}" for word in words))
-    assert run_json("train", file, "--epochs", 15, "--out", tmp_path / "run")["metrics"]["accuracy"]["value"] > 0.95
-    assert calmix.load(tmp_path / "run").predict(["bacdeiou", "bbcdeiou"]).tolist() == ["True", "False"]
+    KINDS.insert(0, added("words").Words())
+    try:
+        assert run_json("train", file, "--epochs", 15, "--out", tmp_path / "run")["metrics"]["accuracy"]["value"] > 0.95
+        assert calmix.load(tmp_path / "run").predict(["bacdeiou", "bbcdeiou"]).tolist() == ["True", "False"]
+        run("predict", tmp_path / "run", file, "--level", 0.9, "--out", tmp_path / "out.csv")
+        assert run_json("compare", file, "--epochs", 1, "--seeds", 1, "--out", tmp_path / "compared")["failed"] == []
+        run("tune", file, "--epochs", 1, "--trials", 1, "--out", tmp_path / "tuned")
+        assert json.loads((tmp_path / "tuned/metrics.json").read_text())["best"]["state"] == "complete"
+    finally:
+        KINDS.pop(0)
+
+
+def test_a_new_task_works_in_every_command(added, tmp_path, monkeypatch):
+    monkeypatch.setitem(TASKS, "counts", added("counts").Counts)
+    rng = np.random.default_rng(0)
+    file = write_csv(tmp_path / "data.csv", {"x": (x := rng.uniform(0, 4, 400)), "visits": rng.poisson(np.exp(x))})
+    options = file, "--target", "visits", "--task", "counts"
+    summary = run_json("train", *options, "--epochs", 10, "--out", tmp_path / "run")
+    assert summary["description"]["Task"] == "counts of 'visits'"
+    mean, std = calmix.load(tmp_path / "run").predict({"x": [1, 3.5]}, return_std=True)
+    assert (mean, std[1] > 2 * std[0]) == (pytest.approx(np.exp([1, 3.5]), rel=0.25), True)
     run("predict", tmp_path / "run", file, "--level", 0.9, "--out", tmp_path / "out.csv")
-    assert run_json("compare", file, "--epochs", 1, "--seeds", 1, "--out", tmp_path / "compared")["failed"] == []
-    run("tune", file, "--epochs", 1, "--trials", 1, "--out", tmp_path / "tuned")
-    assert json.loads((tmp_path / "tuned/metrics.json").read_text())["best"]["state"] == "complete"
+    assert (
+        run_json("compare", *options, "--epochs", 1, "--methods", "sk", "--seeds", 1, "--out", tmp_path / "c")["failed"]
+        == []
+    )
+    assert (
+        run_json("tune", *options, "--epochs", 1, "--trials", 1, "--out", tmp_path / "t")["best"]["state"] == "complete"
+    )
+
+
+@pytest.mark.parametrize("model", ["auto", "linear"])
+def test_a_new_kind_of_member_is_trained_saved_and_exported(added, tmp_path, monkeypatch, model):
+    monkeypatch.setitem(MEMBERS, "linear", MemberKind("linear:Linear", "linear:train", "linear:module"))
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.uniform(size=(200, 3)), columns=list("abc")).eval("y = a + 2 * b + c / 100")
+    made = calmix.train(table, "y", model=model, drop="c", epochs=2, out=tmp_path / "run")
+    assert "% least squares" in made.report.to_dict()["description"]["Model"]
+    assert calmix.load(tmp_path / "run").predict(table).tolist() == made.predictor.predict(table).tolist()
+    assert made.report.metrics["rmse"]["value"] < 0.05
+    if model == "linear":
+        assert run_json("export", tmp_path / "run", "--out", tmp_path / "model.onnx")["difference"] < 1e-4

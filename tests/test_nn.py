@@ -10,8 +10,10 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from calmix import CalmixError, calibrators, metrics
 from calmix.calibrators._names import CALIBRATORS
-from calmix.mixing import WithIds
-from calmix.nn import Calibrated, _calibrated, collect
+from calmix.mixing._memory import WithIds
+from calmix.nn import _calibrated
+from calmix.nn._calibrated import Calibrated
+from calmix.nn._collect import collect
 
 pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
 

@@ -9,18 +9,22 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, contents, flowers, mixed_table, refusal, run, run_json, write_images
 
 import calmix
-from calmix import CalmixError, _folders, _shell
-from calmix._tables import read
+from calmix import CalmixError
+from calmix._core.text import shell_command
+from calmix._io.tables import read
+from calmix._runs import folders
 
 pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
 SAVED = ROOT / "tests/saved/runs"
@@ -64,13 +68,17 @@ ODD += ["2023-05-06", "2023-02-30", "6 May 2023", date(2023, 5, 6), pd.Timestamp
 
 @settings(max_examples=70)
 @given(
-    row=st.integers(0, 49),
+    row=st.integers(0, 47),
+    count=st.integers(1, 3),
     changes=st.dictionaries(st.sampled_from([*mixed_table(1)]), st.sampled_from(ODD), max_size=1),
 )
-def test_a_record_gets_what_a_table_of_one_row_does(folder, row, changes):
-    predictor, record = calmix.load(folder), mixed_table(50, seed=1).iloc[row].to_dict() | changes
-    quick, said = outcome(lambda: predictor.predict_frame(record, level=0.8))
-    general, expected = outcome(lambda: predictor.predict_frame({key: [one] for key, one in record.items()}, level=0.8))
+def test_a_few_records_are_read_as_a_long_table_is(folder, row, count, changes):
+    """A few cells stay in lists, and many go through Arrow."""
+    predictor, records = calmix.load(folder), mixed_table(50, seed=1)[row : row + count].to_dict("records")
+    records[0] |= changes
+    quick, said = outcome(lambda: predictor.predict_frame(records, level=0.8))
+    with mock.patch.object(read, "_FEW_ROWS", 0):
+        general, expected = outcome(lambda: predictor.predict_frame(records, level=0.8))
     pd.testing.assert_frame_equal(quick, general, check_exact=True)
     assert said == expected
 
@@ -78,7 +86,7 @@ def test_a_record_gets_what_a_table_of_one_row_does(folder, row, changes):
 def test_records_frames_threads_and_pickles_agree(folder, monkeypatch):
     predictor, frame = calmix.load(folder), mixed_table(40, seed=1)
     records, expected = frame.to_dict("records"), predictor.predict_frame(frame)
-    for data in (records, pl.from_pandas(frame)):
+    for data in (records, frame.to_dict("list"), pl.from_pandas(frame), pa.Table.from_pandas(frame)):
         pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(predictor)).predict_frame(data), expected)
     with ThreadPoolExecutor(4) as pool:
         each = pd.concat(pool.map(predictor.predict_frame, records), ignore_index=True)
@@ -87,8 +95,9 @@ def test_records_frames_threads_and_pickles_agree(folder, monkeypatch):
     assert (
         predictor.predict(frame.iloc[7]) == predictor.predict(records[7]) == pytest.approx(predictor.predict(frame)[7])
     )
-    monkeypatch.delattr(read, "_typed")  # a plain record builds no table
-    assert len(predictor.predict_frame(mixed_table().iloc[0].to_dict())) == 1
+    monkeypatch.delattr("calmix._io.tables.table.to_arrow")  # plain values need none of Arrow's slow calls
+    for data in (records[:32], frame[:32].to_dict("list"), frame[:32], pl.from_pandas(frame[:32])):
+        pd.testing.assert_frame_equal(predictor.predict_frame(data), expected[:32])
 
 
 def test_tables_and_calibrators_of_every_format_need_no_torch():
@@ -157,11 +166,11 @@ def test_writers_take_turns_and_a_reader_gets_one_whole_run(tmp_path):
     def write(number):
         for _ in range(15):
             files = {"report.html": bytes([number])}
-            _folders.write_run(tmp_path, {"number": number}, {"number": np.full(9999, number)}, files, True)
+            folders.write_run(tmp_path, {"number": number}, {"number": np.full(9999, number)}, files, True)
 
     def read_often():
         for _ in range(150):
-            with _folders.read_run(tmp_path) as (model, tensors):
+            with folders.read_run(tmp_path) as (model, tensors):
                 assert model["number"] == tensors["number"][0]
 
     write(0)
@@ -222,19 +231,17 @@ WORDS = ["my file.csv", "it's", 'a"b', "$HOME`x`", "a\nb\x1b[0m\t%s\\", "-\x07é
 
 @pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")
 def test_a_printed_command_runs_as_printed():
-    line = _shell.posix_command([sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv[1:]))", *WORDS])
-    assert line.isprintable()
+    line = shell_command([sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv[1:]))", *WORDS])
     assert json.loads(subprocess.check_output(["sh", "-c", line])) == WORDS
 
 
-def test_a_command_for_windows():
-    assert _shell.windows_command(["calmix", r"C:\my files\a&b.csv", "x=1"]) == r'calmix "C:\my files\a&b.csv" x=1'
-    assert (
-        _shell.windows_command(["calmix", "it's 5%", "a\nb"])
-        == "& 'calmix' 'it''s 5%' ('a'+[char]::ConvertFromUtf32(10)+'b')"
-    )
+def test_a_command_for_windows(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    line = shell_command(["calmix", r"C:\my files\a&b.csv", "R&D.csv", "x=1", ""])
+    assert line == r'calmix "C:\my files\a&b.csv" "R&D.csv" x=1 ""'
 
 
+@pytest.mark.renders
 def test_letters_that_the_plots_font_lacks():
     from calmix.report._html import svg
 

@@ -6,20 +6,20 @@ Names are imported on first use, so that `import calmix` is quick and does not l
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from calmix._errors import CalmixError, CalmixWarning
+from calmix._core.errors import CalmixError, CalmixWarning
 from calmix._version import __version__
 
 if TYPE_CHECKING:
     from calmix import calibrators, metrics, mixing, nn, plots
-    from calmix._pipeline.predictor import Predictor
-    from calmix._pipeline.run import Run
-    from calmix._workflows.calibrate import calibrate
-    from calmix._workflows.compare import compare
-    from calmix._workflows.load import load
-    from calmix._workflows.train import train
-    from calmix._workflows.tune import tune
+    from calmix._predict.predictor import Predictor
+    from calmix._runs.load import load
+    from calmix._runs.run import Run
+    from calmix._training.calibrate import calibrate
+    from calmix._training.compare import compare
+    from calmix._training.train import train
+    from calmix._training.tune import tune
     from calmix.estimators import MixupClassifier, MixupRegressor
-    from calmix.mixing import SKMixup
+    from calmix.mixing._kernel import SKMixup
     from calmix.report import Comparison, Report, Tuning, audit
 
 __all__ = [
@@ -47,10 +47,10 @@ __all__ = [
     "tune",
 ]
 
-_HOMES = {"Predictor": "_pipeline.predictor", "Run": "_pipeline.run", "SKMixup": "mixing"}
+_HOMES = {"Predictor": "_predict.predictor", "Run": "_runs.run", "load": "_runs.load", "SKMixup": "mixing"}
 _HOMES |= dict.fromkeys(("Comparison", "Report", "Tuning", "audit"), "report")
 _HOMES |= dict.fromkeys(("MixupClassifier", "MixupRegressor"), "estimators")
-_HOMES |= {name: f"_workflows.{name}" for name in ("calibrate", "compare", "load", "train", "tune")}
+_HOMES |= {name: f"_training.{name}" for name in ("calibrate", "compare", "train", "tune")}
 
 
 def __getattr__(name: str) -> Any:

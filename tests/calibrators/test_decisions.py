@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scenarios import SCENARIOS, risks, shifted
+from scipy.special import bdtr
 from support import flowers, read_csv, refusal, run, run_json, simulated, softmax, write_csv
 
 import calmix
 from calmix import CalmixError, metrics
-from calmix._predictions import Probabilities
+from calmix._core.predictions import Probabilities
 from calmix.calibrators import Auto, Conformal, Isotonic, PriorShift, load
 from calmix.calibrators._thresholds import Thresholds
 
@@ -123,13 +124,15 @@ def test_a_run_of_format_1_says_what_it_lacks(options, tmp_path):
     assert run_json("predict", *arguments, "--threshold", 0.2)["decision"]["positive"] == "rose"
 
 
-def test_abstention_keeps_its_guarantee_and_answers_more_than_format_1():
+def test_abstention_keeps_its_guarantee_and_answers_more_than_evenly_spaced_tests():
     rng, risk, answered = np.random.default_rng(0), [], []
     for _ in range(300):
         confidence = 1 - 0.5 * rng.random(900) ** 2
         rows = Probabilities.of((rng.random(900) < confidence).astype(int), confidence)
         tensors = Thresholds.fit(rows).tensors
-        least = [Thresholds(tensors, format1).abstention(0.05) or 1 for format1 in (False, True)]
+        at = np.searchsorted(tensors["answered"], np.linspace(117, 900, 20))  # the rival, with Bonferroni's correction
+        passed = at[bdtr(tensors["mistakes"][at], tensors["answered"][at], 0.05) <= 0.05 / 20]
+        least = [Thresholds(tensors).abstention(0.05) or 1, min(tensors["confidence"][passed], default=1)]
         answered.append(np.sqrt(2 * (1 - np.array(least))))
         risk.append((1 - least[0]) / 3)  # the mean of a squared uniform is a third of its largest value
     assert np.mean(np.array(risk) > 0.05) <= 0.05

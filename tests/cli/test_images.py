@@ -24,7 +24,7 @@ from support import (
 
 import calmix
 from calmix._inputs.images import images
-from calmix._learners import checkpoint
+from calmix._runs import checkpoint
 
 
 @pytest.fixture

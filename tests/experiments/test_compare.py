@@ -12,7 +12,9 @@ from support import flowers, refusal, run, run_json, write_csv, write_images
 import calmix
 from calmix import CalmixError, CalmixWarning
 from calmix._learners.vectors.learner import VectorLearner
-from calmix.mixing import Mixup, RegMixup, SKMixup
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._mixup import Mixup
+from calmix.mixing._wrappers import RegMixup
 
 QUICK = ("--target", "kind", "--drop", "price", "--epochs", 3)
 FIRST = (*QUICK, "--methods", "none,sk,regmixup", "--seeds", 2)
@@ -126,12 +128,13 @@ def test_other_folders_and_other_data_are_refused(table, folder, trained, tmp_pa
     assert "is not a tuning" in refusal("tune", table, *QUICK, "--out", folder)
     assert "holds other files" in refusal("train", table, *QUICK, "--out", folder, "--overwrite")
     assert "other rows" in refusal("compare", write_csv(tmp_path / "t.csv", flowers(seed=1)), *FIRST, "--out", folder)
-    for text, message in (('{"format": 3, "plan": {}}', "Upgrade calmix"), ("[", "damaged")):
+    for text, message in (('{"format": 4, "plan": {}}', "Upgrade calmix"), ("[", "damaged")):
         (folder / "comparison.json").write_text(text)
         assert message in refusal("compare", table, *FIRST, "--out", folder)
     assert trained == []
 
 
+@pytest.mark.renders
 def test_a_failed_run_loses_no_other_and_is_tried_again(tmp_path, monkeypatch):
     def compare():
         methods = {"<b>$x^$": Mixup(alpha=0.2), "box": "cutmix"}

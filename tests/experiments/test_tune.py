@@ -7,10 +7,10 @@ import sys
 import pytest
 from support import flowers, refusal, run, run_json, write_csv, write_images
 
-import calmix._workflows
+import calmix._training
 from calmix._learners.pixels.learner import PixelLearner
-from calmix._workflows.tune import search_space
-from calmix.mixing import SKMixup
+from calmix._training.tune import search_space
+from calmix.mixing._kernel import SKMixup
 from calmix.mixing._names import METHODS
 
 QUICK = ("--target", "kind", "--drop", "price", "--epochs", 3)
@@ -104,8 +104,8 @@ def test_refusals(table, tmp_path, options, message):
 
 def test_without_optuna_the_extra_is_named(table, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    monkeypatch.delitem(sys.modules, "calmix._workflows.studies", raising=False)
-    monkeypatch.delattr(calmix._workflows, "studies", raising=False)
+    monkeypatch.delitem(sys.modules, "calmix._training.studies", raising=False)
+    monkeypatch.delattr(calmix._training, "studies", raising=False)
     assert 'pip install ".[tune]"' in refusal("tune", table, *QUICK, "--out", tmp_path / "out")
 
 
@@ -115,16 +115,14 @@ def test_every_method_that_mixes_has_something_to_tune():
     assert found["regmixup"] == ["mixer.alpha", "eta"]
 
 
-def test_a_killed_workers_trial_is_tried_again(table, tmp_path, monkeypatch):
-    from calmix._workflows import studies
+def test_a_killed_workers_trial_is_tried_again(table, tmp_path):
+    from calmix._training import studies
 
     options = "tune", table, *QUICK, "--out", tmp_path / "out"
     run_json(*options, "--trials", 1)
     with sqlite3.connect(tmp_path / "out" / studies.DATABASE) as database:  # as a worker that was killed leaves it
         database.execute("UPDATE trials SET state = 'RUNNING'")
-        database.execute("UPDATE trial_heartbeats SET heartbeat = CURRENT_TIMESTAMP")
-    monkeypatch.setattr(studies, "_HEARTBEAT_SECONDS", 1)
-    monkeypatch.setattr(studies, "_GRACE_SECONDS", 2)
+        database.execute("UPDATE trial_heartbeats SET heartbeat = DATETIME('now', '-20 seconds')")
     killed, again = run_json(*options, "--trials", 0)["trials"]
     assert (killed["state"], again["state"], again["settings"]) == ("failed", "complete", killed["settings"])
     assert len(run_json(*options, "--trials", 0)["trials"]) == 2

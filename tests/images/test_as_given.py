@@ -119,8 +119,8 @@ def test_names_that_are_unclear_or_lost(tmp_path):
     columns = {"image": names, "age": np.arange(30) % 7, "label": y}
     table = write_csv(tmp_path / "labels.csv", columns)
     with pytest.warns(CalmixWarning, match="'image' matches the names of images.*model="):
-        assert prepare(table, "label").data.kind.key == "schema"
-    assert prepare(table, "label", model="fastnet").data.kind.key == "pictures"
+        assert prepare(table, "label").prepared.encoder.kind == "table"
+    assert prepare(table, "label", model="fastnet").prepared.encoder.kind == "images"
     listed(tmp_path / "b", "scan_{}")
     with pytest.raises(CalmixError, match=r"'scan_0' .* could be .*a/scan_0.png.* or .*b/scan_0.png"):
         prepare(table, "label", drop="age")

@@ -13,10 +13,13 @@ from support import blobs, contents, prepare, refusal, run, run_json, write_csv,
 
 import calmix
 from calmix import CalmixError
+from calmix._inputs import embeddings
 from calmix._inputs.images import frozen, models
-from calmix._learners.pixels.scorer import Embedder
-from calmix._pipeline import embeddings
-from calmix.mixing import CutMix, ManifoldMixup, Mixup, RegMixup
+from calmix._learners.pixels.scorer import ImageEmbedder
+from calmix.mixing._cutmix import CutMix
+from calmix.mixing._manifold import ManifoldMixup
+from calmix.mixing._mixup import Mixup
+from calmix.mixing._wrappers import RegMixup
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 VISION = TINY | {"image_size": 32, "patch_size": 8}
@@ -77,8 +80,10 @@ def default(tmp_path, monkeypatch):
 @pytest.fixture
 def embedded(monkeypatch):
     """The size of each batch that a backbone embeds."""
-    sizes, embed = [], Embedder.__call__
-    monkeypatch.setattr(Embedder, "__call__", lambda self, pixels: (sizes.append(len(pixels)), embed(self, pixels))[1])
+    sizes, embed = [], ImageEmbedder.__call__
+    monkeypatch.setattr(
+        ImageEmbedder, "__call__", lambda self, pixels: (sizes.append(len(pixels)), embed(self, pixels))[1]
+    )
     return sizes
 
 
@@ -174,7 +179,7 @@ def test_a_models_own_code_never_runs(photos, tmp_path):
     config = json.loads((tmp_path / "model/config.json").read_text())
     config["auto_map"] = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
     (tmp_path / "model/config.json").write_text(json.dumps(config))
-    assert "auto_map" not in json.dumps(prepare(photos, model=name).prepared.encoder.dump())
+    assert "auto_map" not in json.dumps(prepare(photos, model=name).prepared.encoder.dump()[0])
     (tmp_path / "model/config.json").write_text(json.dumps(config | {"model_type": "own"}))
     with pytest.raises(CalmixError, match="code of its own"):
         prepare(photos, model=name)

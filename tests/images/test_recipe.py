@@ -7,13 +7,13 @@ import torch
 from support import blobs, prepare
 
 import calmix
+from calmix._core.rows import Rows
 from calmix._learners.base import History
 from calmix._learners.pixels.augment import Augment
 from calmix._learners.pixels.fastnet import Whitening
 from calmix._learners.pixels.feed import Loader, as_input
 from calmix._learners.pixels.muon import Muon, orthogonalise
-from calmix._pipeline.outliers import Network, OutlierDetector
-from calmix._rows import Rows
+from calmix._predict.outliers import Network, OutlierDetector
 
 
 @pytest.mark.parametrize("shape", [(8, 72), (40, 12)])

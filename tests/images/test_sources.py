@@ -67,7 +67,7 @@ def test_a_table_of_paths(tmp_path):
     )
     assert colours(prepared(table, "colour")) == ["r", "g", "b"]
     assert prepared(table, "grams").learner.task.name == "regression"
-    assert prepare(table, "colour", drop="photo").data.kind.key == "schema"
+    assert prepare(table, "colour", drop="photo").prepared.encoder.kind == "table"
     paths[4].unlink()
     with pytest.raises(CalmixError, match=r"Cannot find 1 image of column 'photo' .*4.png"):
         prepared(table, "colour")

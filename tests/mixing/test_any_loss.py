@@ -11,7 +11,11 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from calmix import CalmixError, CalmixWarning, mixing
-from calmix.mixing import CutMix, HardLabels, ManifoldMixup, Mixup, NoMixup, SKMixup
+from calmix.mixing._cutmix import CutMix
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._labels import HardLabels
+from calmix.mixing._manifold import ManifoldMixup
+from calmix.mixing._mixup import Mixup, NoMixup
 from calmix.mixing._names import METHODS
 
 WEIGHT = torch.tensor([1.0, 100, 200])

@@ -4,7 +4,8 @@ import torch
 from scipy import stats
 
 from calmix import CalmixError
-from calmix.mixing import SKMixup, similarity_kernel, symmetric_beta
+from calmix.mixing._beta import symmetric_beta
+from calmix.mixing._kernel import SKMixup, similarity_kernel
 
 DRAWS = 200_000
 

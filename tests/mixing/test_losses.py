@@ -9,22 +9,17 @@ from torch.nn.functional import cross_entropy, l1_loss, mse_loss, one_hot
 from torch.testing import assert_close
 
 from calmix import CalmixError
-from calmix.mixing import (
-    MIT,
-    CMixup,
-    CutMix,
-    LocalMixup,
-    ManifoldMixup,
-    Mix,
-    Mixer,
-    Mixup,
-    MixupIO,
-    NoMixup,
-    QuantileMixup,
-    RankMixup,
-    RegMixup,
-    SKMixup,
-)
+from calmix.mixing._cmixup import CMixup
+from calmix.mixing._cutmix import CutMix
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._local import LocalMixup
+from calmix.mixing._manifold import ManifoldMixup
+from calmix.mixing._method import Mixer
+from calmix.mixing._mit import MIT
+from calmix.mixing._mix import Mix
+from calmix.mixing._mixup import Mixup, NoMixup
+from calmix.mixing._quantile import QuantileMixup
+from calmix.mixing._wrappers import MixupIO, RankMixup, RegMixup
 
 ROWS = 12
 

@@ -5,7 +5,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from calmix import CalmixError
-from calmix.mixing import Mixup, RegMixup, SKMixup, WithIds
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._memory import WithIds
+from calmix.mixing._mixup import Mixup
+from calmix.mixing._wrappers import RegMixup
 
 
 def remembered(method):

@@ -4,7 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calmix import CalmixError
-from calmix.mixing import CMixup, CutMix, Mix, Mixer, Mixup, MixupIO, NoMixup, QuantileMixup, SKMixup
+from calmix.mixing._cmixup import CMixup
+from calmix.mixing._cutmix import CutMix
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._method import Mixer
+from calmix.mixing._mix import Mix
+from calmix.mixing._mixup import Mixup, NoMixup
+from calmix.mixing._quantile import QuantileMixup
+from calmix.mixing._wrappers import MixupIO
 
 MIXERS = [
     SKMixup(space="input"),

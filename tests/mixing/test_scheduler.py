@@ -7,7 +7,12 @@ from torch import nn
 from torch.nn import functional
 
 from calmix import CalmixError
-from calmix.mixing import FeatureSwap, ManifoldMixup, MixingScheduler, Mixup, RegMixup, SKMixup
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._manifold import ManifoldMixup
+from calmix.mixing._mixup import Mixup
+from calmix.mixing._scheduler import MixingScheduler
+from calmix.mixing._swap import FeatureSwap
+from calmix.mixing._wrappers import RegMixup
 
 
 def course(method, rows, width, epochs=40):

@@ -116,9 +116,10 @@ def test_findings_honour_weights_and_clusters():
 
 @pytest.mark.usefixtures("brief_audits")
 def test_false_alarms_are_rare():
-    rates = [simulate(name, 400, 0, 25)[0] for name in SCENARIOS]
-    assert np.mean(rates) <= 0.06
-    assert max(rates) <= 0.16
+    """A scenario at the promised 5% passes 98 times in 100, and one at 15% fails 98 times."""
+    rates = {name: simulate(name, 400, 0, 150)[0] for name in SCENARIOS}
+    assert np.mean([*rates.values()]) <= 0.05
+    assert {name: rate for name, rate in rates.items() if rate > 13 / 150} == {}
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

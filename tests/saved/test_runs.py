@@ -5,10 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from support import contents, flowers, run
 
 import calmix
-from calmix import CalmixError, _folders
+from calmix import CalmixError
+from calmix._core.files import under
+from calmix._runs import folders
+from calmix.calibrators._thresholds import Thresholds
 
 RELEASED = Path(__file__).parent / "runs"
 
@@ -21,9 +25,35 @@ def folder(tmp_path):
 @pytest.mark.parametrize("path", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
 def test_released_runs_keep_their_predictions(path, tmp_path):
     """Each folder was written once, in the format that starts its name. Never write one again."""
-    run("predict", path, path / "input.csv", "--out", tmp_path / "out.csv", *(path / "options.txt").read_text().split())
-    expected = pd.read_csv(path / "expected.csv")
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv")[expected.columns], expected, rtol=1e-4)
+    before, options = contents(path), (path / "options.txt").read_text().split()
+    run("predict", path, path / "input.csv", "--out", tmp_path / "out.csv", *options)
+    expected, found = pd.read_csv(path / "expected.csv"), pd.read_csv(tmp_path / "out.csv")
+    if path.name.startswith("1-") and "abstain" in expected:  # today's rule sets the threshold, from the saved rows
+        held_out = safetensors.numpy.load_file(path / "weights.safetensors")
+        least = Thresholds(under("held_out", held_out)).abstention(float(options[-1]))
+        expected["abstain"] = expected["confidence"] < (np.inf if least is None else least)
+    pd.testing.assert_frame_equal(found[expected.columns], expected, rtol=1e-4)
+    assert contents(path) == before
+
+
+def test_format_1_still_takes_a_point_for_a_decimal_mark(tmp_path):
+    (tmp_path / "new.csv").write_text("length;width;soil\n5.125;1;clay\n")
+    predictor = calmix.load(RELEASED / "1-blend-regression")
+    assert predictor.predict(tmp_path / "new.csv") == predictor.predict({"length": 5.125, "width": 1, "soil": "clay"})
+
+
+def test_todays_format_has_a_section_for_each_part(tmp_path):
+    calmix.train(flowers(), "kind", drop="price", epochs=2, out=tmp_path)
+    model = json.loads((tmp_path / "model.json").read_text())
+    kinds = {section: model[section]["kind"] for section in ("encoder", "scorer", "postprocessor")}
+    assert (model["format"], *kinds.values()) == (3, "table", "ensemble", "classification")
+    assert {name.partition(".")[0] for name in safetensors.numpy.load_file(tmp_path / "weights.safetensors")} == {
+        *kinds
+    }
+    for section in kinds:
+        (tmp_path / "model.json").write_text(json.dumps(model | {section: model[section] | {"kind": "os:system"}}))
+        with pytest.raises(CalmixError, match=r"damaged: Unknown .* 'os:system'"):
+            calmix.load(tmp_path)
 
 
 @pytest.mark.parametrize("target", ["kind", "price"])
@@ -52,7 +82,7 @@ def test_the_wrong_question(folder):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda model: model.update(format=3), "has format 3.*Upgrade"),
+        (lambda model: model.update(format=4), "has format 4.*Upgrade"),
         (lambda model: model.update(format="1"), "damaged"),
         (lambda model: model.pop("schema"), "lacks 'schema'"),
         (lambda model: model["architecture"].update(kind="os.system"), "Unknown kind of network"),
@@ -89,7 +119,7 @@ def test_what_is_not_a_run(tmp_path):
 @pytest.mark.parametrize("survived", range(8))
 def test_a_crash_leaves_the_old_run_or_the_new_one(tmp_path, monkeypatch, survived):
     def write(number):
-        _folders.write_run(tmp_path, {"n": number}, {"n": np.array([number])}, {"metrics.json": b"%d" % number}, True)
+        folders.write_run(tmp_path, {"n": number}, {"n": np.array([number])}, {"metrics.json": b"%d" % number}, True)
 
     def failing(function):
         def call(*arguments):
@@ -103,11 +133,11 @@ def test_a_crash_leaves_the_old_run_or_the_new_one(tmp_path, monkeypatch, surviv
     write(0)
     calls = []
     with monkeypatch.context() as patch:
-        for owner, name in ((_folders, "_write_through"), (Path, "rename"), (Path, "replace"), (Path, "rmdir")):
+        for owner, name in ((folders, "_write_through"), (Path, "rename"), (Path, "replace"), (Path, "rmdir")):
             patch.setattr(owner, name, failing(getattr(owner, name)))
         with pytest.raises(KeyboardInterrupt):
             write(1)
-    with _folders.read_run(tmp_path) as (model, tensors):
+    with folders.read_run(tmp_path) as (model, tensors):
         assert model["n"] == tensors["n"][0] == (survived > 3)
     write(2)
     assert contents(tmp_path)["metrics.json"] == b"2"

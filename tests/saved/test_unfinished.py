@@ -1,9 +1,9 @@
-"""Work that a release left unfinished goes on from where it stopped, and ends as that release would have ended it.
+"""Work that a release left unfinished goes on from where it stopped, on the splits that it began.
 
 Each folder in `unfinished` was written once, in the format that starts its name: never write one again. `out` is what
 the interrupted command left, less the finished runs' weights and pages. `expected.json` is from the same command
-unbroken. The data hold copied rows, which format 1 did not keep together, so a fresh split would differ. The ConvNet
-was narrowed to four channels to keep the files small.
+unbroken. The data hold copied rows, which format 1 did not keep together, so a fresh split would differ. The networks
+were narrowed to four channels to keep the files small.
 """
 
 import json
@@ -11,12 +11,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import contents, read_csv, refusal, run, run_json
 
-from calmix._learners.checkpoint import Checkpoint
-from calmix._pipeline.split import Split
-from calmix._pipeline.task import Classification
+from calmix._inputs.split import Split
+from calmix._runs.checkpoint import Checkpoint
+from calmix._tasks.classification import Classification
 
 
 @pytest.fixture
@@ -27,11 +28,13 @@ def unfinished(tmp_path, monkeypatch):
         return command, json.loads(Path("expected.json").read_text())
 
     monkeypatch.setattr("calmix._learners.pixels.recipe._CONVNET_WIDTH", 4)
+    monkeypatch.setattr("calmix._learners.pixels.recipe._WIDTHS", (4, 4, 4))
     return copied
 
 
-def test_a_checkpoint(unfinished):
-    command, expected = unfinished("1-checkpoint")
+@pytest.mark.parametrize("name", ["1-checkpoint", "2-checkpoint"])
+def test_a_checkpoint(unfinished, name):
+    command, expected = unfinished(name)
     assert "--seed 0, not 1" in refusal(*command, "--seed", 1)
     assert "epoch 12 of" in run(*command).stderr.split("Training")[1]
     result = json.loads(Path("out/metrics.json").read_text())
@@ -47,7 +50,9 @@ def test_a_checkpoint_knows_its_images_in_another_form(unfinished):
     assert run_json(*command)["method"] == expected["method"]
 
 
-@pytest.mark.parametrize("name", ["1-comparison", "1-comparison-in-time", "1-comparison-of-images"])
+@pytest.mark.parametrize(
+    "name", ["1-comparison", "1-comparison-in-time", "1-comparison-of-images", "2-comparison", "2-comparison-of-images"]
+)
 def test_a_comparison(unfinished, name):
     command, expected = unfinished(name)
     finished = contents("out/runs/none-0")
@@ -56,22 +61,57 @@ def test_a_comparison(unfinished, name):
     runs = {f"{label}-{one['seed']}": one for label, method in result["methods"].items() for one in method["runs"]}
     assert (runs.keys(), contents("out/runs/none-0")) == (expected.keys(), finished)
     key = "nll" if result["task"] == "classification" else "gaussian_nll"
+    assert json.loads(Path("out/comparison.json").read_text())["format"] == 3
     for folder, one in runs.items():
-        assert next(iter(read_csv(f"out/runs/{folder}/predictions.csv").values())) == expected[folder]["rows"]
-        for stage in ("uncalibrated",) if "images" in name else ("uncalibrated", "metrics"):
+        begun = name.startswith("2-") or one["seed"] == 0  # a new seed's split keeps copies together
+        assert (
+            next(iter(read_csv(f"out/runs/{folder}/predictions.csv").values())) == expected[folder]["rows"]
+        ) == begun
+        if name == "1-comparison" and folder not in ("none-0", "sk-0"):  # auto now has controls
+            continue
+        recalibrated = "images" in name or (name, folder) == ("1-comparison", "sk-0")  # whose copies now count as such
+        for stage in ("uncalibrated",) if recalibrated else ("uncalibrated", "metrics"):
             tolerance = 0.1 if "images" in name else 1e-3
             assert one[stage][key]["value"] == pytest.approx(expected[folder][stage], rel=tolerance)
     assert run_json(*command) == result
 
 
-def test_a_tuning(unfinished):
-    command, expected = unfinished("1-tuning")
+@pytest.mark.parametrize("name", ["1-comparison", "1-tuning", "1-checkpoint"])
+def test_other_data_is_refused_and_nothing_is_migrated(unfinished, name):
+    command, _ = unfinished(name)
+    if Path("data.csv").exists():
+        pd.read_csv("data.csv").eval("length = length ** 2").to_csv("data.csv", index=False)
+    else:
+        arrays = dict(np.load("data.npz"))
+        np.savez("data.npz", **arrays | {"x": arrays["x"][:, ::-1]})
+    before = contents("out")
+    assert "with other " in refusal(*command)
+    assert (contents("out"), Path("out/splits").exists()) == (before, False)
+
+
+def test_a_migrated_checkpoint_survives_a_second_interruption(unfinished, monkeypatch):
+    def interrupt(self, state):
+        write(self, state)
+        raise KeyboardInterrupt
+
+    (command, expected), write = unfinished("1-checkpoint"), Checkpoint.write
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "write", interrupt)
+        run(*command, status=130)
+    assert run_json(*command)["method"] == expected["method"]
+    assert read_csv("out/predictions.csv")["row"] == expected["rows"]
+
+
+@pytest.mark.parametrize("name", ["1-tuning", "2-tuning"])
+def test_a_tuning(unfinished, name):
+    command, expected = unfinished(name)
     assert "another tuning, with --seed" in refusal(*command, "--seed", 1)
     result = run_json(*command)
     assert (result["study"], result["trials"][:2]) == (expected["study"], expected["trials"][:2])
     for trial, released in zip(result["trials"], expected["trials"], strict=True):
         assert trial["settings"] == released["settings"]
         assert trial["metrics"] == pytest.approx(released["metrics"], rel=1e-3)
+    assert run_json(*command, "--trials", 0)["trials"] == result["trials"]
 
 
 @pytest.mark.parametrize(

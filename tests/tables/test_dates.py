@@ -6,8 +6,8 @@ import pytest
 from support import flowers, prepare, read_csv, refusal, run, write_csv
 
 from calmix import CalmixError, CalmixWarning
-from calmix._tables.dates import Dates, holds_dates
-from calmix._tables.read import read_table
+from calmix._io.tables.dates import Dates, holds_dates
+from calmix._io.tables.read import read_table
 
 QUICK = ["--target", "kind", "--drop", "price", "--method", "none", "--epochs", 2]
 DAYS = pd.date_range("2023-01-01", periods=200, freq="3D")

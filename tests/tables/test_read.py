@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calmix import CalmixError, CalmixWarning
-from calmix._tables.options import ReadOptions
-from calmix._tables.read import read_table
-from calmix._tables.text import clean
-from calmix._tables.write import write_table
+from calmix._core.options import ReadOptions
+from calmix._core.text import clean
+from calmix._io.tables.read import read_table
+from calmix._io.tables.write import write_table
 
 CLEAN = "size,town,y\n1.5,São Paulo,a\n-2,Oslo,b\n1000.25,,a\n"
 
@@ -122,4 +122,4 @@ def test_written_text_is_no_formula_and_reads_back(tmp_path_factory, texts):
     table = read_table(path)
     assert table.text("=name", missing=[""]).strings().tolist() == texts
     assert (table.numbers("p") == 0.1 + 0.2).all()
-    assert not any(cell.startswith(("=", "@", "+a", "-a")) for cell in table.columns["=name"].to_pylist())
+    assert not any(cell.startswith(("=", "@", "+a", "-a")) for cell in table.arrow("=name").to_pylist())

@@ -19,8 +19,8 @@ from support import flowers, prepare, read_csv, refusal, run, write_csv
 
 import calmix
 from calmix import CalmixError, CalmixWarning
-from calmix._tables.options import ReadOptions
-from calmix._tables.read import read_table
+from calmix._core.options import ReadOptions
+from calmix._io.tables.read import read_table
 
 FRAME = pd.DataFrame(flowers(60)).drop(columns="price").astype({"length": float})
 FRAME["width"] = pd.to_numeric(FRAME["width"])

@@ -10,8 +10,8 @@ from support import flowers, prepare, read_csv, refusal, run, run_json, write_cs
 
 import calmix
 from calmix import CalmixWarning
-from calmix._pipeline.copies import find_copies
-from calmix._tables.read import read_table
+from calmix._inputs.copies import find_copies
+from calmix._io.tables.read import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
 
@@ -135,8 +135,9 @@ def test_a_regression_before_calibration_is_the_networks_own_output(tmp_path):
     frame = noise(200).assign(y=np.random.default_rng(1).normal(size=200))
     made = calmix.train(frame, "y", method="none", epochs=30, out=tmp_path / "run")
     predictor, tested = made.predictor, frame.iloc[pd.read_csv(tmp_path / "run/predictions.csv")["line"]]
-    assert predictor.postprocessor.std_power < 1
-    given = predictor.encoder.schema.encode(read_table(tested), np.arange(len(tested)))
+    assert predictor.postprocessor.task.std_power < 1
+    schema = predictor.encoder.schema
+    given = schema.encode(schema.read(read_table(tested)), np.arange(len(tested)))
     outputs, task = predictor.scorer(given)[0], predictor.postprocessor.task
     own = calmix.metrics.gaussian_nll(
         tested.y, task.centre + task.scale * outputs[:, 0], task.scale * np.exp(outputs[:, 1])

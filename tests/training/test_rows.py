@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from support import flowers, prepare
 
 from calmix import CalmixError, CalmixWarning
-from calmix._splits import assign_folds, hold_out, time_folds
-from calmix._tables.options import ReadOptions
-from calmix._tables.read import read_table
+from calmix._core.options import ReadOptions
+from calmix._core.splits import assign_folds, hold_out, time_folds
+from calmix._io.tables.read import read_table
 
 
 def prepared(columns, target="kind", **options):

@@ -9,18 +9,24 @@ import calmix
 from calmix import CalmixError
 from calmix._learners.base import Callback
 from calmix._learners.methods import build_method, method_title
-from calmix._learners.vectors import search
-from calmix._learners.vectors.held_out import HeldOut
+from calmix._learners.vectors import networks
 from calmix._learners.vectors.loop import Loop, Trial
 from calmix._learners.vectors.mlp import mlp
-from calmix._pipeline.scorer import EnsembleScorer
-from calmix._workflows.settings import parse_settings
-from calmix.mixing import MIT, CMixup, ManifoldMixup, Mixup, NoMixup, RegMixup, SKMixup
+from calmix._learners.vectors.search import HeldOut, Search
+from calmix._predict.ensemble import EnsembleScorer
+from calmix._tasks import TASKS
+from calmix._training.settings import parse_settings
+from calmix.mixing._cmixup import CMixup
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._manifold import ManifoldMixup
+from calmix.mixing._mit import MIT
+from calmix.mixing._mixup import Mixup, NoMixup
 from calmix.mixing._names import METHODS
+from calmix.mixing._wrappers import RegMixup
 
 
 def named(name, settings, task):
-    return build_method(name, parse_settings(settings), task)
+    return build_method(name, parse_settings(settings), TASKS[task]("y", None))
 
 
 def train(target, **options):
@@ -107,7 +113,7 @@ def test_a_kernel_that_mixes_nothing_gains_exactly_nothing(monkeypatch, epochs):
     class Idle(NoMixup):
         pass
 
-    monkeypatch.setitem(search._KERNELS, "classification", [Idle()])
+    monkeypatch.setattr(networks, "SKMixup", lambda **_: Idle())
     summary = train("kind", model="mlp", epochs=epochs).report.to_dict()
     scores, (*_, mixed, control) = summary["out_of_fold_nll"], summary["candidates"]
     assert (scores["one_network"], scores["blend_mixed"]) == (scores["one_network_unmixed"], scores["blend_unmixed"])
@@ -125,13 +131,14 @@ def test_mixing_joins_the_ensemble_only_for_a_clear_gain_that_its_control_lacks(
         [Trial(method, recipe=learner.recipes[0], outputs=plain + 2 * truth * (np.arange(len(truth)) < rows)[:, None])]
         for method, rows in ((NoMixup(), 0), (SKMixup(), mixed_rows), (NoMixup(), control_rows))
     ]
-    kept, mixed, _ = search.Search(loop_of(learner), 0, *trials).choose()
+    search = Search(learner, HeldOut.of(learner.data, 3, few_folds=False), None, 0, Callback())
+    kept, mixed, _ = networks.Networks(search, loop_of(learner), *trials).choose()
     assert mixed.members[0] is trials[1][0]
     assert (kept is mixed) == used
 
 
-def test_a_hopeless_kernel_is_dropped_early_and_its_control_with_it(monkeypatch):
-    monkeypatch.setitem(search._KERNELS, "regression", [Mixup(alpha=50)])
+def test_a_trailing_kernel_is_dropped_early_and_its_control_with_it(monkeypatch):
+    monkeypatch.setattr(networks, "SKMixup", lambda **_: Mixup(alpha=50))
     x = np.random.default_rng(0).uniform(-3, 3, 400)
     summary = calmix.train({"x": x, "y": np.cos(3 * x)}, "y", model="mlp").report.to_dict()
     assert [(one["dropped"], one["share"]) for one in summary["candidates"][-2:]] == [(True, 0)] * 2
@@ -159,8 +166,8 @@ def test_the_numpy_scorer_computes_what_the_torch_networks_do(target):
         weights = loop_of(learner).fit(Trial(NoMixup(), recipe=recipe)).weights
         network = mlp(x.shape[1], learner.task.outputs, **recipe.architecture).eval().requires_grad_(False)
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-        architecture = {"kind": "blend", "networks": [recipe.architecture], "shares": [1]}
-        outputs, _ = EnsembleScorer(architecture, {f"networks.0.{name}": one for name, one in weights.items()})(x)
+        architecture = {"members": [{"kind": "mlp", "share": 1, "settings": recipe.architecture}]}
+        outputs, _ = EnsembleScorer(architecture, {f"members.0.{name}": one for name, one in weights.items()})(x)
         assert outputs == pytest.approx(network(torch.tensor(x)).mean(dim=1).numpy(), abs=1e-5)
 
 

@@ -11,9 +11,9 @@ from support import flowers, prepare, refusal, write_csv
 import calmix
 from calmix import CalmixError, metrics
 from calmix._learners.base import Callback
-from calmix._learners.vectors import boosting, held_out, recipes
+from calmix._learners.vectors import boosting, networks, recipes, search
 from calmix._learners.vectors import learner as learners
-from calmix._pipeline.forest import Forest
+from calmix._predict.forest import Forest
 
 
 def rules(rows, seed=0):
@@ -64,7 +64,7 @@ def test_the_scorer_gives_the_outputs_that_were_calibrated(model, task):
     learner = experiment.prepared.learner
     trained = learner.fit(None, 0, Callback())
     own, given = trained.scorer(learner.data.validation.features)[0], trained.held_out.features
-    assert trained.scorer.architecture["forests"]
+    assert "trees" in [member["kind"] for member in trained.scorer.architecture["members"]]
     assert own[:, 0] == pytest.approx(given[:, 0], abs=1e-4)
     if learner.task.classes:
         assert own == pytest.approx(given, abs=1e-4)
@@ -72,6 +72,7 @@ def test_the_scorer_gives_the_outputs_that_were_calibrated(model, task):
         assert np.median(np.abs(own[:, 1] - given[:, 1])) < 0.15
 
 
+@pytest.mark.renders
 def test_predicting_with_trees_loads_neither_catboost_nor_torch(tmp_path):
     run = calmix.train(flowers(400), "price", drop="kind", model="trees", epochs=3, out=tmp_path / "run")
     new = write_csv(tmp_path / "new.csv", flowers(40, seed=1))
@@ -114,13 +115,13 @@ def test_the_spread_follows_the_ensembles_errors():
 
 
 def test_a_large_table_grows_trees_only_for_the_folds_that_it_scores(monkeypatch):
-    monkeypatch.setattr(held_out, "_MOST_ROWS", 100)
+    monkeypatch.setattr(search, "_MOST_ROWS", 100)
     x, level, _ = rules(600)
     learner = prepare(x | {"y": level}, "y", epochs=4).prepared.learner
     trained = learner.fit(None, 0, Callback())
     [rounds] = [one["rounds"] for one in trained.summary.extra["candidates"] if "rounds" in one]
     assert len(trained.held_out) == 96
-    assert len(trained.scorer.weights["forests.0.leaves"]) == 2 * rounds
+    assert len(next(one for name, one in trained.scorer.weights.items() if name.endswith("leaves"))) == 2 * rounds
     assert np.mean(trained.held_out.features.argmax(axis=1) == trained.held_out.y) > 0.9
 
 
@@ -145,7 +146,7 @@ def test_a_model_that_does_not_fit_the_call(tmp_path):
 
 @pytest.mark.parametrize(("noise", "expected"), [(0, True), (3, False)])
 def test_a_larger_network_joins_only_where_there_is_little_noise(monkeypatch, noise, expected):
-    monkeypatch.setattr(learners, "_LARGER_ROWS", range(1000))
+    monkeypatch.setattr(networks, "_LARGER_ROWS", range(1000))
     monkeypatch.setattr(learners, "MOST_CLASSES", 0)
     monkeypatch.setattr(learners, "recipes", lambda *args: recipes.recipes(*args[:-1], 10))
     x = np.random.default_rng(0).normal(size=(3, 800))

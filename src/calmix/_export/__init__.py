@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from calmix._errors import CalmixError, needs_extra, option, quote_path, suppress_warnings
-from calmix._folders import RUN_FILES, Json, finite, is_among, write_file
-from calmix._pipeline.predictor import Predictor
+from calmix._core.errors import CalmixError, needs_extra, option, quote_path, suppress_warnings
+from calmix._core.files import RUN_FILES, Json, finite, is_among, write_file
+from calmix._predict.predictor import Predictor
+from calmix._runs.load import load
 from calmix._version import __version__
-from calmix._workflows.load import load
-from calmix.report._decisions import ERROR_RATES, LEVELS
+from calmix.report._auditor import LEVELS
+from calmix.report._classification import ERROR_RATES
 
 TOLERANCE = 1e-4
 
@@ -24,6 +25,7 @@ def export(run: Path, out: Path) -> Json:
         raise CalmixError(f"{option('out')} {quote_path(out)} would overwrite part of the run. Choose another file.")
     predictor = load(run, accelerator="cpu")
     with needs_extra("onnx", "Exporting"):
+        import torch  # noqa: F401, I001 (first, as what a slim install lacks above all)
         import onnx
         import onnxruntime
         import onnxscript  # noqa: F401 (torch's exporter needs it)

@@ -8,11 +8,11 @@ from onnx import helper
 from torch import Tensor, nn
 
 from calmix._export.inputs import Inputs, double
-from calmix._export.scorers import Ensemble, Views
-from calmix._pipeline.postprocessor import PostProcessor
-from calmix._pipeline.predictor import Predictor
-from calmix._pipeline.scorer import EnsembleScorer
-from calmix._pipeline.task import LOG_STD_BOUND, Regression
+from calmix._export.scorers import EnsembleModule, Views
+from calmix._predict.ensemble import EnsembleScorer
+from calmix._predict.postprocessor import PostProcessor
+from calmix._predict.predictor import Predictor
+from calmix._tasks.regression import LOG_STD_BOUND, Regression
 from calmix.calibrators import Identity, PerLabel
 from calmix.nn._head import Head, head_tensors, smoothed
 
@@ -23,7 +23,7 @@ class Whole(nn.Module):
     def __init__(self, predictor: Predictor, inputs: Inputs) -> None:
         super().__init__()
         scorer, self._post, self._inputs = predictor.scorer, predictor.postprocessor, inputs
-        kind = Ensemble if isinstance(scorer, EnsembleScorer) else Views
+        kind = EnsembleModule if isinstance(scorer, EnsembleScorer) else Views
         self.encoders = nn.ModuleList(inputs.modules)
         self.scorer = kind(scorer.architecture, scorer.weights) if scorer.architecture else None
         calibrators = getattr(self._post.calibrator, "calibrators_", [self._post.calibrator] * bool(predictor.classes))
@@ -55,7 +55,7 @@ def _gaussians(outputs: Tensor, post: PostProcessor, task: Regression) -> list[T
     mean = double(task.centre) + double(task.scale) * outputs[:, 0]
     if post.thresholds:
         mean = torch.minimum(torch.maximum(mean, double(post.thresholds.bounds[0])), double(post.thresholds.bounds[1]))
-    log_std = double(post.std_power) * outputs[:, 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
+    log_std = double(task.std_power) * outputs[:, 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
     return [mean, double(task.scale * post.calibrator.scale_) * log_std.exp()]
 
 

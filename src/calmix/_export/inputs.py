@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calmix._arrays import Array, softmax
+from calmix._core.arrays import Array, softmax
+from calmix._core.predictions import Gaussians, MultiLabel, Probabilities
+from calmix._core.text import missing_markers
 from calmix._inputs.images.encoder import ImageEncoder
 from calmix._inputs.images.images import Images
 from calmix._inputs.predictions import PredictionsEncoder
+from calmix._inputs.tables.columns import CLIP, CYCLE_DIGITS, CYCLES, Category, Date, Number, TargetEncoding, Text
 from calmix._inputs.tables.encoder import TableEncoder
 from calmix._learners.pixels.feed import as_input
-from calmix._pipeline.predictor import Predictor
-from calmix._predictions import Gaussians, MultiLabel, Probabilities
-from calmix._tables.columns import CLIP, CYCLE_DIGITS, CYCLES, Category, Date, Number, TargetEncoding, Text
-from calmix._tables.text import MISSING
+from calmix._predict.predictor import Predictor
 
 _ROWS, _IMAGES = 200, 5
 _FINE = 1000  # a column's centre over its scale, above which float32 would blur its values
@@ -115,9 +115,7 @@ def _add_category(
 ) -> tuple[Array, Array]:
     """For each string's number: its position among the category's features, and its target encoding."""
     levels = [*column.levels, *(averaged.levels if averaged else ())]
-    numbers = {level: at for at, level in enumerate(levels)} | dict.fromkeys(
-        na if "" in na else MISSING + na, len(levels) + 1
-    )
+    numbers = {level: at for at, level in enumerate(levels)} | dict.fromkeys(missing_markers(na), len(levels) + 1)
     inputs.rows[column.name] = sample = rng.choice(np.array([*levels, "", "a level never seen"], object), _ROWS)
     inputs.tensors.append(GraphInput(column.name, 'string (rows), with "" for missing', sample, numbers, len(levels)))
     _limit(inputs, "A category must be spelled exactly as in training. Any other string counts as a new level.")
@@ -143,12 +141,12 @@ def _add_text(inputs: Inputs, column: Text, encoder: TableEncoder) -> nn.Module:
     meaning = "int64 (rows, tokens): token ids, padded with -1"
     inputs.tensors.append(GraphInput(column.name, meaning, np.resize(ids, (_ROWS, ids.shape[1])), ragged=True))
     own = embedder.architecture
+    lower = " Put each text in lower case first." if own["lower"] else ""
+    prompt = f" Start each with {own['prompt']!r}." if own["prompt"] else ""
     _limit(
         inputs,
         f"It holds no tokenizer. Pass each text's token ids, at most {own['tokens']}, by the one whose JSON is in the "
-        "metadata: tokenizers.Tokenizer.from_str opens it."
-        + " Put each text in lower case first." * own["lower"]
-        + f" Start each with {own['prompt']!r}." * bool(own["prompt"]),
+        f"metadata: tokenizers.Tokenizer.from_str opens it.{lower}{prompt}",
     )
     inputs.metadata["tokenizer"], inputs.modules = embedder.tokenizer_json, [embedder.network]
     return embedder.network
@@ -159,7 +157,8 @@ def _text(network: nn.Module, column: Text, at: int, tensors: Sequence[Tensor]) 
 
 
 def _limit(inputs: Inputs, text: str) -> None:
-    inputs.limits += [text] * (text not in inputs.limits)
+    if text not in inputs.limits:
+        inputs.limits.append(text)
 
 
 def _images(encoder: ImageEncoder, rng: np.random.Generator) -> Inputs:
@@ -167,7 +166,8 @@ def _images(encoder: ImageEncoder, rng: np.random.Generator) -> Inputs:
     coarse = rng.integers(256, size=(_IMAGES, -(-height // 4), -(-width // 4), 3), dtype=np.uint8)
     given = np.ascontiguousarray(coarse.repeat(4, axis=1).repeat(4, axis=2)[:, :height, :width])
     framing = f"{'Stretch' if decoder.stretch else 'Scale and centre-crop'} each to {width}×{height} pixels"
-    framing += f", keeping the central {decoder.crop:.1%} of its side" * (decoder.crop < 1)
+    if decoder.crop < 1:
+        framing += f", keeping the central {decoder.crop:.1%} of its side"
     if decoder.levels not in (None, (0, 255)):
         framing += ", with {:g} as 0 and {:g} as 255".format(*decoder.levels or ())
     pixels = Images.of(given, decoder).read()
@@ -184,12 +184,12 @@ def _images(encoder: ImageEncoder, rng: np.random.Generator) -> Inputs:
 def _predictions(encoder: PredictionsEncoder, classes: list[str], rng: np.random.Generator) -> Inputs:
     logits = rng.normal(0, 3, (_ROWS, max(2, len(classes))))
     risks = 1 / (1 + np.exp(-logits))
-    if encoder.form in (Probabilities.form, MultiLabel.form):
-        probs = softmax(logits) if encoder.form == Probabilities.form else risks
+    if encoder.form in (Probabilities, MultiLabel):
+        probs = softmax(logits) if encoder.form is Probabilities else risks
         scores = (logits if encoder.inputs == "logits" else probs)[:, : len(classes)].astype(np.float32)
         tensor = GraphInput(encoder.inputs, f"float32 (rows, {len(classes)}), in the order of the classes", scores)
         return Inputs([tensor], list, scores.astype(float), [])
-    own = {"mean": logits[:, 0], "std": risks[:, 1]} if encoder.form == Gaussians.form else {"confidence": risks[:, 0]}
+    own = {"mean": logits[:, 0], "std": risks[:, 1]} if encoder.form is Gaussians else {"confidence": risks[:, 0]}
     rows = {name: values.astype(np.float32) for name, values in own.items()}
     tensors = [GraphInput(name, "float32 (rows)", values) for name, values in rows.items()]
     return Inputs(tensors, list, rows | ({"prediction": np.full(_ROWS, classes[0])} if classes else {}), [])

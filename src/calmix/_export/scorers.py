@@ -1,21 +1,24 @@
 """Each scorer again, as a torch module that can be exported."""
 
 from collections.abc import Mapping
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from calmix._core.errors import CalmixError, quote
+from calmix._core.files import Json, Tensors, under
 from calmix._export.inputs import double
-from calmix._folders import Json, Tensors, under
 from calmix._learners.pixels.networks import restore_network
 from calmix._learners.pixels.scorer import views_of
 from calmix._learners.vectors.mlp import mlp
+from calmix._predict.ensemble import MEMBERS
 
 _TREES = 500  # at a time, which bounds the memory that a large batch takes
 
 
-class Forest(nn.Module):
+class ForestModule(nn.Module):
     def __init__(self, tensors: Mapping[str, Any]) -> None:
         super().__init__()
         self._own = {name: torch.tensor(array) for name, array in tensors.items()}
@@ -34,41 +37,51 @@ class Forest(nn.Module):
         return total
 
 
-class Ensemble(nn.Module):
+class TreesModule(ForestModule):
+    def __init__(self, settings: Json, weights: Tensors) -> None:
+        super().__init__(weights)
+        self._link, self._offset = settings["link"], settings["offset"]
+
+    def forward(self, x: Tensor) -> Tensor:
+        sums = super().forward(x)
+        if self._link == "logits":
+            return sums if sums.shape[1] > 1 else sums * double([-0.5, 0.5])
+        return ((sums.exp() if self._link == "log" else sums) + double(self._offset)) * double([1, 0])
+
+
+class MLPModule(nn.Module):
+    def __init__(self, settings: Json, weights: Tensors) -> None:
+        super().__init__()
+        features = len(weights["block1.0.centre"]) - settings["numbers"] * settings["bins"]
+        self.network = mlp(features, len(weights["head.bias"]) // settings["members"], **settings)
+        self.network.load_state_dict({name: torch.tensor(one) for name, one in weights.items()})
+        self.network.double()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x.double()).mean(dim=1)
+
+
+class EnsembleModule(nn.Module):
     """As `EnsembleScorer`, in float64."""
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
         super().__init__()
-        self._architecture, self.networks = architecture, nn.ModuleList()
-        for number, settings in enumerate(architecture["networks"]):
-            self.networks.append(network := mlp(architecture["inputs"], architecture["outputs"], **settings))
-            network.load_state_dict(
-                {name: torch.tensor(one) for name, one in under(f"networks.{number}", weights).items()}
-            )
-        self.networks.double()
-        self._forests = architecture.get("forests", [])
-        self.forests = nn.ModuleList(Forest(under(f"forests.{k}", weights)) for k in range(len(self._forests)))
-        self.spread = Forest(under("spread", weights)) if "spread" in architecture else None
+        self._own, self.members = architecture, nn.ModuleList()
+        for number, saved in enumerate(architecture["members"]):
+            if (module := MEMBERS[saved["kind"]].module) is None:
+                raise CalmixError(
+                    f"A member of the kind {quote(saved['kind'])} has no graph. Serve it with calmix.load."
+                )
+            self.members.append(resolve_name(module)(saved["settings"], under(f"members.{number}", weights)))
+        self.spread = ForestModule(under("spread", weights)) if "spread" in architecture else None
 
     def forward(self, x: Tensor) -> Tensor:
-        shares = self._architecture["shares"]
-        total: Any = sum(
-            double(share) * one(x.double()).mean(dim=1) for share, one in zip(shares, self.networks, strict=True)
-        )
-        if shares and self._forests and self._forests[0]["link"] != "logits":
-            total = total * double([1, 1 / sum(shares)])
-        for settings, forest in zip(self._forests, self.forests, strict=True):
-            total = total + double(settings["share"]) * _link(forest(x), settings)
+        parts = (double(saved["share"]) * one(x) for saved, one in zip(self._own["members"], self.members, strict=True))
+        total = sum(parts, double(0)) / double(self._own.get("divisors", 1))
         if self.spread is None:
             return total
         rest = self.spread(torch.cat([x, total[:, :1].float()], dim=1))
-        return torch.cat([total[:, :1], double(self._architecture["spread"]["power"]) * total[:, 1:] + rest], dim=1)
-
-
-def _link(sums: Tensor, settings: Json) -> Tensor:
-    if settings["link"] == "logits":
-        return sums if sums.shape[1] > 1 else sums * double([-0.5, 0.5])
-    return ((sums.exp() if settings["link"] == "log" else sums) + double(settings["offset"])) * double([1, 0])
+        return torch.cat([total[:, :1], double(self._own["spread"]["power"]) * total[:, 1:] + rest], dim=1)
 
 
 class Views(nn.Module):

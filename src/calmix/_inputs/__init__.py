@@ -1,25 +1,28 @@
-"""The kinds of input. Each is a folder here that defines `KIND`, an `InputKind`, and a line in `KINDS`."""
+"""The kinds of input. Each is a folder here that defines an `InputKind`, and a line in `KINDS`."""
 
-from importlib import import_module
+from dataclasses import replace
 
-from calmix._folders import Json
-from calmix._inputs.base import InputKind
-from calmix._pipeline.options import TrainOptions
+from calmix._inputs.base import InputKind, Request, Source
+from calmix._inputs.images import ImageFiles
+from calmix._inputs.tables import Tables
+from calmix._io.tables.read import read_table
 
-# They are asked in this order, and the last takes whatever is left.
-KINDS = [
-    "calmix._inputs.images",
-    "calmix._inputs.tables",
+# They are asked in this order, and the last takes any table that is left.
+KINDS: list[InputKind] = [
+    ImageFiles(),
+    Tables(),
 ]
 
 
-def kind_of_data(options: TrainOptions) -> InputKind:
-    return next(kind for kind in _kinds() if kind.claims(options))
-
-
-def kind_of_run(model: Json) -> InputKind:
-    return next((kind for kind in _kinds() if kind.key in model), _kinds()[-1])
-
-
-def _kinds() -> list[InputKind]:
-    return [import_module(name).KIND for name in KINDS]
+def read_source(request: Request) -> tuple[InputKind, Source]:
+    """The one place in which the kind of input is decided: by the path, or else by what its table holds."""
+    defaults = request.pinned.get("options", {})
+    options = replace(
+        request.options, **{k: v for k, v in defaults.items() if getattr(request.options, k) in (None, ())}
+    )
+    request, table = replace(request, options=options), None
+    kind = next((kind for kind in KINDS if options.path and kind.claims_path(options.path)), None)
+    if kind is None:
+        table = read_table(options.data, options)
+        kind = next(kind for kind in KINDS if kind.claims_table(table, request))
+    return kind, kind.read(request, table)

@@ -1,20 +1,93 @@
-"""What a kind of input must do. Splitting, calibrating, reporting and saving are the same for all."""
+"""What a kind of input is asked, and gives. Splitting, calibrating, reporting and saving are the same for all."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from calmix._folders import Json, Tensors
-from calmix._pipeline.dataset import Dataset, Source
-from calmix._pipeline.encoder import Encoder
-from calmix._pipeline.options import TrainOptions
-from calmix._pipeline.predictor import Predictor
-from calmix._pipeline.scorer import Scorer
-from calmix._pipeline.split import Datasets
-from calmix._predictions import Predictions
+import numpy as np
+
+from calmix._core.arrays import Array
+from calmix._core.dataset import Dataset, Datasets, View
+from calmix._core.devices import ProcessLayout
+from calmix._core.errors import CalmixError, option, plural, quote, quote_all, warn
+from calmix._core.files import Json
+from calmix._core.options import DataOptions
+from calmix._core.predictions import Predictions
+from calmix._core.rows import Rows
+from calmix._core.splits import dense
+from calmix._io.tables.roles import read_clusters, read_groups, read_times, read_weights
+from calmix._io.tables.suspects import check_target
+from calmix._io.tables.table import Table
+from calmix._predict.encoder import Encoder
+from calmix._predict.ensemble import MEMBERS
+from calmix._predict.predictor import Predictor
+from calmix._tasks import choose_task
+from calmix._tasks.base import Task
 from calmix.report._sections import Gallery
 
 if TYPE_CHECKING:
     from calmix._learners.base import Learner
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options, and what else is known before the data is read."""
+
+    options: DataOptions
+    layout: ProcessLayout = field(default_factory=ProcessLayout)
+    pixel_method: str | None = None  # what, among the methods and their settings, cannot work on embeddings
+    networks_only: bool = False  # a comparison or a tuning studies mixing, which other members would hide
+    pinned: Json = field(default_factory=dict)  # what unfinished work fixes, in place of the defaults
+
+    @property
+    def name(self) -> str:
+        """Of the data, for a report."""
+        return quote(self.options.path.absolute().name) if self.options.path else "the table"
+
+    @property
+    def image_options(self) -> list[str]:
+        """Those given that only images take, as the caller wrote them."""
+        own = self.options
+        asked = {"size": own.size is not None, "model": own.model not in (None, *MEMBERS)}
+        names = [
+            option(name) for name, given in (asked | {"augment": own.augment not in (None, "none")}).items() if given
+        ]
+        return names if own.freeze is None else [*names, option("freeze", own.freeze)]
+
+    def task_in(self, table: Table) -> Task:
+        if self.options.target is None:
+            columns = quote_all(table.columns, 30)
+            raise CalmixError(f"Name the column to predict with {option('target')}. {table.source} has {columns}.")
+        name = table.resolve(self.options.target, "target column")
+        if name in map(table.resolve, self.options.drop):
+            raise CalmixError(f"{quote(name)} is the target, so it cannot be dropped. It is never a feature.")
+        check_target(table, name)
+        return choose_task(table, name, self.options.task)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """All that a kind of input read."""
+
+    request: Request
+    task: Task
+    parts: dict[str, Dataset]  # "train"; and "validation" and "test", if they were given apart
+    keys: Callable[[View], Iterator[Array]]  # columns of hashes, which are equal where the features are
+    repeats_by_chance: bool = True  # whether independent rows can be equal
+    cross_validated: bool = True  # its learner takes folds; if not, validation rows and a checkpoint
+    embedded: bool = False  # by a frozen model, which makes preparing it slow
+
+    def digest(self, *parts: str) -> str:
+        """Of the values alone, so that a file may move or be saved in another format."""
+        digest = hashlib.sha256()
+        for data in (self.parts[part] for part in parts if part in self.parts):
+            weight = None if data.weight is None else data.weight.astype(np.float32)
+            for values in (data.y, weight, data.cluster, data.time, *self.keys(data.features)):
+                digest.update(b"none" if values is None else np.ascontiguousarray(values).data)
+        return digest.hexdigest()
 
 
 class Prepared(NamedTuple):
@@ -24,33 +97,62 @@ class Prepared(NamedTuple):
     description: dict[str, str]  # what was understood, for the terminal and the report
 
 
+class Tested(NamedTuple):
+    predictor: Predictor
+    data: Datasets  # not encoded
+    encoded: Dataset  # the test rows
+    predictions: Predictions  # for those
+    seed: int
+    repeated: bool  # whether this is one of a comparison's many runs
+
+
 class InputKind(ABC):
-    key: ClassVar[str]  # under which its encoder is saved in model.json
+    encoder: ClassVar[type[Encoder]]
+
+    def claims_path(self, path: Path) -> bool:
+        """Whether this is its own kind of file or folder, and no table."""
+        return False
+
+    def claims_table(self, table: Table, request: Request) -> bool:
+        return False
 
     @abstractmethod
-    def claims(self, options: TrainOptions) -> bool: ...
+    def read(self, request: Request, table: Table | None) -> Source:
+        """`table` is None for a path that it claimed."""
 
     @abstractmethod
-    def read(self, options: TrainOptions) -> Source: ...
-
-    @abstractmethod
-    def prepare(self, source: Source, data: Datasets, options: TrainOptions) -> Prepared:
+    def prepare(self, source: Source, data: Datasets) -> Prepared:
         """Fit the encoder on the training rows, encode all rows, and choose the learner."""
 
-    @abstractmethod
-    def restore(self, model: Json, tensors: Tensors) -> tuple[Encoder, Scorer]: ...
-
-    def examine(
-        self,
-        predictor: Predictor,
-        data: Datasets,
-        encoded: Dataset,
-        predictions: Predictions,
-        seed: int,
-        repeated: bool,
-    ) -> tuple[Json, Gallery | None]:
-        """Further keys for the report, and a gallery of the confident mistakes.
-
-        `encoded` and `predictions` are of the test rows in `data`. A comparison's runs are `repeated`.
-        """
+    def examine(self, tested: Tested) -> tuple[Json, Gallery | None]:
+        """Further keys for the report, and a gallery of the confident mistakes."""
         return {}, None
+
+
+def read_dataset(table: Table, task: Task, options: DataOptions, part: str, features: object, **origin: Any) -> Dataset:
+    """The rows of `table` that have a target and a weight. A part given for testing may lack those columns."""
+    y = task.read(table, table.resolve(task.target, "target column"))
+    known = Rows(y=y).is_labelled()
+    if not known.any():
+        raise CalmixError(f"The target {quote(task.target)} has no values in {table.source}. Fill it in.")
+    if not known.all():
+        warn(
+            f"Left out {plural(int((~known).sum()), 'row')} with no value for {quote(task.target)}, "
+            f"the first in {table.place(int(known.argmin()))}."
+        )
+    weight = cluster = None
+    if options.weight and (part == "train" or table.find(options.weight)):
+        weight = read_weights(table, options.weight, known)
+    elif options.weight:
+        warn(f"{table.source} has no column {quote(options.weight)}, so its rows count equally.")
+    if options.split_by and part == "train":
+        cluster = read_clusters(table, options.split_by, known, "split_by")
+    elif options.split_by and (column := table.find(options.split_by)):
+        codes = table.text(column).codes
+        cluster = dense(np.where(codes < 0, -1 - np.arange(len(codes)), codes))
+    time = read_times(table, options.time, known) if options.time and part == "train" else None
+    tested = part == "test" or (part == "train" and options.test is None)
+    group = read_groups(table, options.group or ()) if tested else None
+    rest: dict[str, Any] = {"weight": weight, "cluster": cluster, "time": time, "group": group, **origin}
+    dataset = Dataset(y=y, features=View(features, np.arange(len(y))), position=np.arange(len(y)), **rest)
+    return dataset[np.flatnonzero(known if weight is None else known & (weight > 0))]

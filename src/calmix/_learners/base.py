@@ -5,26 +5,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calmix._arrays import Array
-from calmix._folders import Json, Tensors, prefixed, under
-from calmix._learners.checkpoint import Checkpoint
+from calmix._core.arrays import Array
+from calmix._core.dataset import Dataset, Datasets
+from calmix._core.files import Json, Tensors, prefixed, under
+from calmix._core.progress import Progress
 from calmix._learners.devices import best_device
 from calmix._learners.methods import describe_method, method_title
-from calmix._pipeline.dataset import Dataset
-from calmix._pipeline.outliers import Network
-from calmix._pipeline.scorer import Scorer
-from calmix._pipeline.split import Datasets
-from calmix._pipeline.task import Task
-from calmix._progress import Progress
-from calmix.mixing import Method, Mix
+from calmix._predict.outliers import Network
+from calmix._predict.scorer import Scorer
+from calmix._tasks.base import Task
 from calmix.mixing._distance import pair_distances, relative
+from calmix.mixing._method import Method
+from calmix.mixing._mix import Mix
 from calmix.report._sections import TrainingSummary
+
+if TYPE_CHECKING:
+    from calmix._runs.checkpoint import Checkpoint
 
 _SAMPLED_PAIRS, _EXAMPLES = 2000, 8
 
@@ -90,21 +92,8 @@ class History:
     def load(self, state: Tensors) -> None:
         (self.raw, self.scaled), self.pairs = state["losses"].tolist(), state["pairs"]
         self.weights, self.examples = under("weights", state), under("examples", state)
-        self.steering = [(tau_max, loss) for tau_max, loss in state.get("steering", np.empty(0)).tolist()]
+        self.steering = [(tau_max, loss) for tau_max, loss in state["steering"].tolist()]
         self.seconds, self.passes, self.peak_bytes = state["cost"].tolist()
-
-
-@dataclass
-class Member(History, ABC):
-    """A candidate for a share in an ensemble."""
-
-    seed: tuple[int, ...] = (0,)
-    outputs: Array = field(default_factory=lambda: np.empty(0))  # for the held-out rows, at the kept epoch
-    dropped: bool = False
-
-    @property
-    @abstractmethod
-    def title(self) -> str: ...
 
 
 @dataclass
@@ -152,7 +141,7 @@ class Learner(ABC):
 
     @abstractmethod
     def fit(
-        self, method: Method | None, seed: int, callback: Callback, checkpoint: Checkpoint | None = None
+        self, method: Method | None, seed: int, callback: Callback, checkpoint: "Checkpoint | None" = None
     ) -> Trained: ...
 
     def losses(self, outputs: Array, rows: Dataset) -> tuple[float, float]:
@@ -171,7 +160,7 @@ class Learner(ABC):
             for one, more in zip(histories, details, strict=True)
         ]
         epochs = {"run": len(best.raw), "kept": best.kept_epoch}
-        scaled = "Temperature-scaled" if self.task.classes else "Variance-scaled"
+        scaled = f"{self.task.scaling}-scaled"
         return TrainingSummary(
             extra={"method": describe_method(best.method), "epochs": epochs, "candidates": candidates},
             curves={"Validation": np.add(best.raw, offset).tolist(), scaled: np.add(best.scaled, offset).tolist()},

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import torch
 
-from calmix._accelerator import ASKED
-from calmix._errors import Unavailable, option
+from calmix._core.devices import ACCELERATOR
+from calmix._core.errors import Unavailable, option
 
 
 def best_device() -> torch.device:
@@ -15,7 +15,7 @@ def best_device() -> torch.device:
         "mps": torch.backends.mps.is_available,
         "cpu": lambda: True,
     }
-    if (asked := ASKED.get()) and not present[asked]():
+    if (asked := ACCELERATOR.get()) and not present[asked]():
         raise Unavailable(
             f"{option('accelerator', asked)} was asked for, and torch {torch.__version__} finds no such device. Check "
             f"its build and the driver, or pass {option('accelerator', 'cpu')}."

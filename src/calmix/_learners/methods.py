@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from calmix._errors import CalmixError, check_choice, option, quote
-from calmix._folders import Json
-from calmix.mixing import Method, from_dict
-from calmix.mixing._names import METHODS
+from calmix._core.errors import CalmixError, check_choice, option, quote
+from calmix._core.files import Json
+from calmix._tasks.base import Task
+from calmix.mixing._method import Method
+from calmix.mixing._names import METHODS, from_dict
 from calmix.mixing._spaces import DistanceMixer
 
 AUTO = "auto"
 
 
-def build_method(method: str | Method, settings: Json, task: str) -> Method | None:
+def build_method(method: str | Method, settings: Json, task: Task) -> Method | None:
     """A new one, which holds no other run's memory; None for "auto".
 
     The key `mixer` names a wrapper's mixer, and `mixer.tau_max` is one of that mixer's settings.
@@ -38,9 +39,9 @@ def build_method(method: str | Method, settings: Json, task: str) -> Method | No
         return _rebuild(from_dict({"name": method, "mixer": inner.pop("name")} | own), {}, inner)
     mixer = inner if "name" in inner or not inner else METHODS[method]().to_dict().get("mixer", {}) | inner
     described = {"name": method} | own | ({"mixer": mixer} if mixer else {})
-    for part in (described, mixer) if task == "regression" else ():
+    for part in (described, mixer):
         if issubclass(METHODS.get(str(part.get("name")), Method), DistanceMixer) and "head" not in part:
-            part.setdefault("space", "label")
+            part |= task.distance | part
     return from_dict(described)
 
 

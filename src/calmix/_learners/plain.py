@@ -3,9 +3,9 @@
 import torch
 from torch import nn
 
-from calmix._arrays import Array
+from calmix._core.arrays import Array
 from calmix._learners.steps import isolate, reseed
-from calmix.mixing import from_dict
+from calmix.mixing._names import from_dict
 
 _WIDTH, _BATCH_ROWS = 128, 50
 

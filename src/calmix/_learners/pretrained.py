@@ -11,8 +11,8 @@ from typing import Any
 import safetensors.numpy
 import torch
 
-from calmix._errors import CalmixError, needs_extra, quote
-from calmix._folders import Json, Tensors
+from calmix._core.errors import CalmixError, needs_extra, quote
+from calmix._core.files import Json, Tensors
 
 # Keys of a configuration through which transformers would fetch or run something.
 _FETCHING = ("auto_map", "_name_or_path", "_implementation", "use_pretrained_backbone", "quantization_config")

@@ -1,4 +1,4 @@
-"""What the two training loops share: the criteria, the learning rate's schedule, and care for torch's global state."""
+"""What the two training loops share: the learning rate's schedule, and care for torch's global state."""
 
 import math
 import threading
@@ -7,32 +7,13 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError, option
-from calmix._folders import Tensors
-from calmix._pipeline.task import LOG_STD_BOUND
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError, option
+from calmix._core.files import Tensors
 
 IN_TURN = threading.RLock()  # torch's random state belongs to the whole process, so threads train one at a time
-_STD_SHARE = 0.02  # of the loss, so that learning the std hardly disturbs learning the mean
-
-
-def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """The classes go before the members, since softmax is slow over a short last axis."""
-    return -(logits.movedim(-1, 0).log_softmax(dim=0) * targets.movedim(-1, 0)).sum(dim=0)
-
-
-def _gaussian_loss(output: Tensor, y: Tensor) -> Tensor:
-    """The mean learns by squared error alone: under the likelihood it would neglect the rows that it finds hard."""
-    mean, log_std = output[..., 0], output[..., 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
-    squared = (mean - y).square()
-    spread = log_std + squared.detach() * torch.exp(-2 * log_std) / 2
-    return squared + _STD_SHARE * squared.detach().mean(dim=0) * spread
-
-
-# Each gives a loss for each row, and for each member if there are several.
-CRITERIA = {"classification": _cross_entropy, "regression": _gaussian_loss}
 
 
 def schedule(done: float, warm_up: float) -> float:

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError, check_count, lookup, option, warn
-from calmix._folders import Json, Tensors, prefixed, under
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError, check_count, lookup, option, warn
+from calmix._core.files import Json, Tensors, prefixed, under
 from calmix._learners.devices import best_device
 from calmix._learners.pretrained import (
     downloading,

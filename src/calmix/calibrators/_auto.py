@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, as_clusters, as_labels, as_weights, log, softmax
-from calmix._dense import IGNORED
-from calmix._errors import check_count, suppress_warnings, warn
-from calmix._rows import Rows
-from calmix._splits import assign_folds
+from calmix._core.arrays import Array, ArrayLike, as_clusters, as_labels, as_weights, log, softmax
+from calmix._core.dense import IGNORED
+from calmix._core.errors import check_count, suppress_warnings, warn
+from calmix._core.rows import Rows
+from calmix._core.splits import assign_folds
 from calmix.calibrators._base import Calibrator, Identity
 from calmix.calibrators._isotonic import Isotonic
 from calmix.calibrators._logistic import Platt, Quadratic
@@ -117,8 +117,8 @@ class Auto(Calibrator):
         self.offsets_[off] = fit_offsets(probs, rows, off)
 
     def _predict(self, logits: Array) -> Array:
-        probs, offsets = self.calibrator_.predict_proba(logits), getattr(self, "offsets_", 0)  # format 1 had none
-        return softmax(log(probs) + offsets) if np.any(offsets) else probs
+        probs = self.calibrator_.predict_proba(logits)
+        return softmax(log(probs) + self.offsets_) if self.offsets_.any() else probs
 
     def _sample(self, rows: Rows, counted: Array, size: int) -> tuple[Array, Rows]:
         """The rows on which to choose. In a sample, a rare class gets more than its share, at less weight."""

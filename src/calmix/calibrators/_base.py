@@ -9,11 +9,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, as_array, as_labels, as_logits, as_probabilities, as_weights, log, softmax
-from calmix._dense import IGNORED, Positions, classes_last, is_dense, positions
-from calmix._errors import CalmixError, check_choice, quote_all, warn
-from calmix._folders import Json, PathLike, Tensors, prefixed, write_run
-from calmix._rows import kish
+from calmix._core.arrays import (
+    Array,
+    ArrayLike,
+    as_array,
+    as_labels,
+    as_logits,
+    as_probabilities,
+    as_weights,
+    log,
+    softmax,
+)
+from calmix._core.dense import IGNORED, Positions, classes_last, is_dense, positions
+from calmix._core.errors import CalmixError, check_choice, quote_all, warn
+from calmix._core.files import Json, Tensors, prefixed
+from calmix._core.options import PathLike
+from calmix._core.rows import kish
 
 
 @dataclass(eq=False)
@@ -30,13 +41,14 @@ class Saveable:
             classes: The names of the scores' columns, for files that don't number them from 0.
             overwrite: Whether to replace a run that is already there.
         """
-        described, tensors = dump(self)
+        from calmix._runs.run import save_calibrator  # runs are built on calibrators
+
+        self._check_fitted()
         count = getattr(self, "n_classes_", 0)
         names = [str(name) for name in (range(count) if classes is None else classes)]
         if len(names) != count or len(set(names)) != count:
             raise CalmixError(f"classes must give {count} different names, not {quote_all(names)}.")
-        model = {"classes": names or None, "calibrator": described}
-        write_run(Path(path), model, prefixed("calibrator", tensors), {}, overwrite)
+        save_calibrator(self, names, Path(path), overwrite)
 
     def _check_fitted(self) -> None:
         _learned(self)

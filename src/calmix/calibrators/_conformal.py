@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, as_probabilities, as_std, as_vector
-from calmix._errors import CalmixError, check_fraction, quote_all, suppress_warnings, warn
-from calmix._predictions import Gaussians, Probabilities
-from calmix._rows import Rows
+from calmix._core.arrays import Array, ArrayLike, as_probabilities, as_std, as_vector
+from calmix._core.errors import CalmixError, check_fraction, quote_all, suppress_warnings, warn
+from calmix._core.files import Json
+from calmix._core.predictions import Gaussians, Probabilities
+from calmix._core.rows import Rows
 from calmix.calibrators._base import Saveable
 
 
@@ -143,3 +144,9 @@ def conformal_sets(probs: Array, top: Array, threshold: Array | float) -> Array:
     members = probs >= -np.asarray(threshold, np.float64)
     members[np.arange(len(probs)), top] = True
     return members
+
+
+def worst_class(held: Array, total: Array, classes: list[str]) -> Json:
+    """Sets can keep their promise on average and still miss nearly all of a rare class."""
+    share = np.divide(held, total, out=np.full(len(total), np.inf), where=total > 0)
+    return {"worst_class": {"class": classes[share.argmin()], "covered": float(share.min())}}

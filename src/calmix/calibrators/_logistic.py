@@ -4,9 +4,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from calmix._arrays import Array, softmax
-from calmix._errors import warn
-from calmix._rows import kish
+from calmix._core.arrays import Array, softmax
+from calmix._core.errors import warn
+from calmix._core.rows import kish
 from calmix.calibrators._base import Calibrator, against_rest, log_odds
 from calmix.metrics._newton import MAX_STEPS, fit_logistic
 

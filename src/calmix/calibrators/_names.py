@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from calmix._errors import lookup
-from calmix._folders import PathLike, Tensors, read_run, under
+from calmix._core.errors import lookup
+from calmix._core.files import Tensors, under
+from calmix._core.options import PathLike
 from calmix.calibrators._auto import Auto
 from calmix.calibrators._base import Calibrator, Identity, Saveable
 from calmix.calibrators._conformal import Conformal
@@ -44,5 +45,7 @@ def load(path: PathLike) -> Any:
     Args:
         path: The folder.
     """
+    from calmix._runs.folders import read_run  # runs are built on calibrators
+
     with read_run(path) as (model, tensors):
-        return restore(model["calibrator"], under("calibrator", tensors))
+        return restore(model["postprocessor"]["calibrator"], under("postprocessor.calibrator", tensors))

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, as_array, as_outcomes, as_risks, as_weights, check_rows
-from calmix._errors import CalmixError, quote_all, suppress_warnings, warn
+from calmix._core.arrays import Array, ArrayLike, as_array, as_outcomes, as_risks, as_weights, check_rows
+from calmix._core.errors import CalmixError, quote_all, suppress_warnings, warn
 from calmix.calibrators._auto import Auto
 from calmix.calibrators._base import Calibrator, Saveable
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from calmix._arrays import PROBABILITY_TOLERANCE, Array, ArrayLike, as_vector, log, softmax
-from calmix._errors import CalmixError, check_fraction
+from calmix._core.arrays import PROBABILITY_TOLERANCE, Array, ArrayLike, as_vector, log, softmax
+from calmix._core.errors import CalmixError, check_fraction
 from calmix.calibrators._base import Calibrator
 
 

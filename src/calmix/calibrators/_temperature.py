@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, as_std, chunks, softmax
-from calmix._errors import plural, warn
-from calmix._predictions import Gaussians
-from calmix._rows import kish
+from calmix._core.arrays import Array, ArrayLike, as_std, chunks, softmax
+from calmix._core.errors import plural, warn
+from calmix._core.predictions import Gaussians
+from calmix._core.rows import kish
 from calmix.calibrators._base import Calibrator, Saveable
 
 # Bounds on 1/T, in units of the typical gap between a row's two highest logits.

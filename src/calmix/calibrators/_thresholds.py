@@ -6,17 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError, option
-from calmix._folders import Tensors, prefixed, under
-from calmix._predictions import Events, Gaussians, Predictions, Probabilities, TopLabels
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError, option
+from calmix._core.files import Tensors, prefixed, under
+from calmix._core.predictions import Events, Gaussians, Predictions, Probabilities, TopLabels
 from calmix.calibrators._conformal import class_scores, class_thresholds, conformal_scores, conformal_threshold
 from calmix.calibrators._intervals import Bands, Bounds
 from calmix.metrics._decomposition import tally
 
 _RISK = 0.05  # the chance that the true error rate is above the promised one
 _STARTS, _STEPS = 10, 200  # the steps lead from one start to the next
-_FORMAT1_CANDIDATES = 20
 
 
 def risk_curve(events: Events) -> tuple[Array, Array, Array]:
@@ -42,7 +41,6 @@ class Thresholds:
     """
 
     tensors: Tensors
-    format1: bool = False  # such a run keeps the abstention rule that it was saved with
 
     @classmethod
     def fit(cls, rows: Predictions, by_class: bool = True, bounds: Bounds | None = None) -> Self:
@@ -68,13 +66,8 @@ class Thresholds:
 
         None if no confidence can be shown to be that safe.
         """
-        if "confidence" not in self.tensors:
-            raise CalmixError(
-                f"{option('error_rate')} is for classification. For a regression, ask for intervals with "
-                f"{option('level')}."
-            )
         confidence, answered, mistakes = (self.tensors[key] for key in ("confidence", "answered", "mistakes"))
-        passed = (_evenly_spaced if self.format1 else _learn_then_test)(answered, mistakes, error_rate)
+        passed = _learn_then_test(answered, mistakes, error_rate)
         return float(confidence[passed[-1]]) if len(passed) else None
 
     def conformal(self, level: float) -> float:
@@ -89,7 +82,7 @@ class Thresholds:
         return Bounds(*map(float, self.tensors.get("bounds", ())))
 
     def with_intervals(self, rows: Gaussians, level: float) -> Gaussians:
-        """They are even on both sides for a run in format 1, and where the rows are too few to tell the sides apart."""
+        """They are even on both sides where the run keeps no bands, or too few rows to tell the sides apart."""
         bands = under("bands", self.tensors)
         if not (ends := bands and Bands(**bands).intervals(rows, self.bounds, level)):
             half = self.conformal(level) * rows.std
@@ -110,15 +103,10 @@ class Thresholds:
     def require(self, key: str, asked: str) -> Array:
         if key not in self.tensors:
             raise CalmixError(
-                f"{option(asked)} needs the classes of the held-out rows, which an earlier release of calmix did not "
-                "save in this run. Fit it again with calmix's train or calibrate."
+                f"{option(asked)} needs the classes of the held-out rows, which this run does not keep. "
+                "Fit it again with calmix's train or calibrate."
             )
         return self.tensors[key]
-
-
-def _sizes(answered: Array, error_rate: float, tests: int) -> tuple[float, float]:
-    """From the fewest rows that could pass one of so many tests, with no mistake at all, to all the rows."""
-    return min(math.log(_RISK / tests) / math.log1p(-error_rate), answered[-1]), answered[-1]
 
 
 def _learn_then_test(answered: Array, mistakes: Array, error_rate: float) -> Array:
@@ -131,7 +119,8 @@ def _learn_then_test(answered: Array, mistakes: Array, error_rate: float) -> Arr
 
     if not answered[-1]:
         return np.array([], int)
-    fewest, most = _sizes(answered, error_rate, _STARTS)
+    most = answered[-1]
+    fewest = min(math.log(_RISK / _STARTS) / math.log1p(-error_rate), most)  # that could pass, with no mistake at all
     steps = np.searchsorted(answered, np.geomspace(fewest, most, (_STARTS - 1) * _STEPS + 1).clip(max=most))
     starts, candidates = set(steps[::_STEPS].tolist()), np.unique(steps)
     passed, risk = [], 0.0
@@ -144,11 +133,3 @@ def _learn_then_test(answered: Array, mistakes: Array, error_rate: float) -> Arr
         else:
             risk = 0.0
     return np.array(passed, int)
-
-
-def _evenly_spaced(answered: Array, mistakes: Array, error_rate: float) -> Array:
-    from scipy.special import bdtr
-
-    sizes = np.linspace(*_sizes(answered, error_rate, _FORMAT1_CANDIDATES), _FORMAT1_CANDIDATES)
-    candidates = np.unique(np.searchsorted(answered, sizes))
-    return candidates[bdtr(mistakes[candidates], answered[candidates], error_rate) <= _RISK / len(candidates)]

@@ -1,26 +1,18 @@
 """The command line. Each command parses, calls and prints, and imports what is slow only once it needs it."""
 
 import gc
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from calmix._version import __version__
-from calmix.cli._terminal import reporting
-from calmix.cli.audit import audit
-from calmix.cli.calibrate import calibrate
-from calmix.cli.compare import compare
-from calmix.cli.demo import demo
-from calmix.cli.export import export
-from calmix.cli.predict import predict
-from calmix.cli.train import train
-from calmix.cli.tune import tune
+from calmix.cli.auditing import audit, calibrate
+from calmix.cli.serving import export, predict
+from calmix.cli.training import compare, demo, train, tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-_COMMANDS: list[Callable[..., None]] = [demo, train, predict, audit, calibrate, compare, tune, export]
-for _command in _COMMANDS:
-    app.command()(reporting(_command))
+for _command in (demo, train, predict, audit, calibrate, compare, tune, export):
+    app.command()(_command)
 
 
 def _version(wanted: bool) -> None:

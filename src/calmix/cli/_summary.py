@@ -1,7 +1,7 @@
 """A report in the terminal: the verdict first, then the figures."""
 
-from calmix._errors import plural, quote
-from calmix._folders import Json
+from calmix._core.errors import plural, quote
+from calmix._core.files import Json
 from calmix.cli._terminal import say, say_metrics, say_table, say_verdict, say_wrapped, with_interval
 from calmix.metrics._table import RISK_METRICS
 from calmix.report._baseline import baseline_rows
@@ -20,7 +20,7 @@ def say_report(summary: Json, rows_are: str) -> None:
         say("", "Also found:" if rest <= 0 else f"The gravest of {plural(len(further), 'further finding')}:")
         for finding in further[:_FINDINGS]:
             within = not finding["material"] and finding["kind"] != "no_skill"
-            say_wrapped(finding["text"] + " Within the tolerances." * within, "- ")
+            say_wrapped(f"{finding['text']} Within the tolerances." if within else finding["text"], "- ")
     if "labels" in summary:
         _say_labels(summary["labels"])
         return
@@ -94,7 +94,7 @@ def _say_groups(groups: list[Json]) -> None:
         lines = (
             [group["group"] or "(missing)", f"{group['rows']:,}"]
             + [with_interval(cell(group[key])) for key in titles]
-            + ["served worse" * group["served_worse"]]
+            + ["served worse" if group["served_worse"] else ""]
             for group in groups
             if group["column"] == column
         )

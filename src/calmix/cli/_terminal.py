@@ -1,44 +1,81 @@
 """Results go to stdout; progress, warnings and errors to stderr. Users' text is never read as markup."""
 
 import functools
+import inspect
 import io
 import sys
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, redirect_stdout
-from typing import Any, ParamSpec
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from dataclasses import fields
+from inspect import Parameter
+from typing import Annotated, Any, get_origin
 
 import typer
 
-from calmix._errors import CalmixError, CalmixWarning, as_flag, spell_options
-from calmix._progress import printable
+from calmix._core.arguments import Flag, Options, declared
+from calmix._core.errors import CalmixError, CalmixWarning, as_flag, spell_options
+from calmix._core.files import Json, to_json
+from calmix._core.options import SWITCH
+from calmix._core.progress import printable
 
-P = ParamSpec("P")
-Json = dict[str, Any]
+_JSON = Parameter("json", Parameter.KEYWORD_ONLY, default=False), "Print the result as JSON, and nothing else.", SWITCH
 
 
-def reporting(command: Callable[P, None]) -> Callable[P, None]:
+def command(kind: type[Options]) -> Callable[[Callable[[Options, bool], None]], Callable[..., None]]:
+    """Make a command of a function that takes these options, and whether to print JSON. Typer reads its signature."""
+
+    def decorate(function: Callable[[Options, bool], None]) -> Callable[..., None]:
+        def run(json: bool, **given: Any) -> None:
+            with _reporting():
+                function(kind(**given), json)
+
+        flags = [_parameter(parameter, text, flag) for parameter, text, flag in (*declared(kind), _JSON) if flag]
+        vars(run).update(__signature__=inspect.Signature(flags))
+        run.__name__, run.__doc__ = function.__name__, function.__doc__
+        return run
+
+    return decorate
+
+
+def _parameter(own: Parameter, text: str, flag: Flag) -> Parameter:
+    default, kind = Parameter.empty if flag.required else own.default, flag.type
+    if get_origin(kind) is list:
+        default, text = None, f"{text} Repeatable."
+    elif isinstance(default, tuple):
+        default = ",".join(default)
+    names = [] if kind is bool and default is None else [as_flag(own.name, None)]  # without, Typer adds --no-NAME
+    how = typer.Argument(help=text) if flag.positional else typer.Option(*names, metavar=flag.placeholder, help=text)
+    return Parameter(own.name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, how])
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
     """Print each warning once, as it comes, and turn bad input into one message and exit status 2."""
 
-    @functools.wraps(command)
-    def run(*args: P.args, **kwargs: P.kwargs) -> None:
-        @functools.cache
-        def show(message: str) -> None:
-            print(f"Warning: {printable(message)}", file=sys.stderr)
+    @functools.cache
+    def show(message: str) -> None:
+        print(f"Warning: {printable(message)}", file=sys.stderr)
 
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")  # a label must not crash a console that lacks its letters
-        with warnings.catch_warnings(), spell_options(as_flag):
-            warnings.simplefilter("always", CalmixWarning)
-            warnings.showwarning = lambda message, *_, **__: show(str(message))
-            try:
-                command(*args, **kwargs)
-            except CalmixError as error:
-                print(f"Error: {printable(error)}", file=sys.stderr)
-                raise typer.Exit(2) from None
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label must not crash a console that lacks its letters
+    with warnings.catch_warnings(), spell_options(as_flag):
+        warnings.simplefilter("always", CalmixWarning)
+        warnings.showwarning = lambda message, *_, **__: show(str(message))
+        try:
+            yield
+        except CalmixError as error:
+            print(f"Error: {printable(error)}", file=sys.stderr)
+            raise typer.Exit(2) from None
 
-    return run
+
+def call(function: Callable[..., Any], options: Any, json: bool) -> Json | None:
+    """Call `calmix.train` or the like, with progress. Returns what `say_json` does."""
+    given = {one.name: getattr(options, one.name) for one in fields(options) if one.init}
+    with redirect_stdout(io.StringIO()) if json else nullcontext():
+        result = function(**given | {"verbose": True})
+    return say_json(getattr(result, "report", result).to_dict(), json)
 
 
 def say(*lines: str) -> None:
@@ -46,17 +83,8 @@ def say(*lines: str) -> None:
         print(printable(line))
 
 
-def call(function: Callable[..., Any], json: bool, *arguments: Any, **options: Any) -> Json | None:
-    """Call `calmix.train` or the like. Returns what `say_json` does."""
-    with redirect_stdout(io.StringIO()) if json else nullcontext():
-        result = function(*arguments, **options, verbose=True)
-    return say_json(getattr(result, "report", result).to_dict(), json)
-
-
 def say_json(summary: Json, wanted: bool) -> Json | None:
     """Print the summary if JSON is wanted. Otherwise return it, to be put in words."""
-    from calmix._folders import to_json
-
     print(to_json(summary) if wanted else "", end="")
     return None if wanted else summary
 

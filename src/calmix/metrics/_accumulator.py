@@ -4,10 +4,10 @@ from typing import Self
 
 import numpy as np
 
-from calmix._arrays import ArrayLike, as_logits, as_vector, softmax
-from calmix._dense import IGNORED, NoLabels, positions
-from calmix._errors import CalmixError
-from calmix._predictions import Probabilities
+from calmix._core.arrays import ArrayLike, as_logits, as_vector, softmax
+from calmix._core.dense import IGNORED, NoLabels, positions
+from calmix._core.errors import CalmixError
+from calmix._core.predictions import Probabilities
 from calmix.metrics._binned import Bins, check_bins
 from calmix.metrics._table import METRICS
 
@@ -29,8 +29,6 @@ class Accumulator:
     >>> Accumulator().update([1], [0.75]).update([0], [0.75]).compute()["ece"]
     0.25
     """
-
-    ignore_index, class_dim = IGNORED, 1  # for one that an earlier release pickled
 
     def __init__(
         self, *, bins: int = 15, positive: int | None = None, ignore_index: int = IGNORED, class_dim: int = 1

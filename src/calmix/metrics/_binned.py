@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, chunks
-from calmix._dense import IGNORED
-from calmix._errors import check_count
-from calmix._predictions import Events, Probabilities, TopLabels
+from calmix._core.arrays import Array, ArrayLike, chunks
+from calmix._core.dense import IGNORED
+from calmix._core.errors import check_count
+from calmix._core.predictions import Events, Probabilities, TopLabels
 from calmix.metrics._estimates import GapSum, Interval, wilson
 
 MAX_BINS = 10_000

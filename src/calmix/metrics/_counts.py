@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._predictions import Events
+from calmix._core.arrays import Array
+from calmix._core.predictions import Events
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike
-from calmix._dense import IGNORED
-from calmix._errors import check_choice
-from calmix._predictions import Events, Probabilities
+from calmix._core.arrays import Array, ArrayLike
+from calmix._core.dense import IGNORED
+from calmix._core.errors import check_choice
+from calmix._core.predictions import Events, Probabilities
 from calmix.metrics._binned import Bins
 from calmix.metrics._decomposition import isotonic_fit
 from calmix.metrics._estimates import wilson

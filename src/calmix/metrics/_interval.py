@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike, as_array, as_clusters, as_weights
-from calmix._dense import IGNORED
-from calmix._errors import CalmixError, check_count, check_fraction
-from calmix._predictions import Events, Gaussians, Probabilities
-from calmix._rows import Rows, kish
-from calmix._splits import dense
+from calmix._core.arrays import Array, ArrayLike, as_array, as_clusters, as_weights
+from calmix._core.dense import IGNORED
+from calmix._core.errors import CalmixError, check_count, check_fraction
+from calmix._core.predictions import Events, Gaussians, Probabilities
+from calmix._core.rows import Rows, kish
+from calmix._core.splits import dense
 from calmix.metrics._binned import Bins
 from calmix.metrics._estimates import Interval, Mean, two_sided
 from calmix.metrics._loess import Loess

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calmix._arrays import Array, ArrayLike
-from calmix._dense import IGNORED
-from calmix._errors import CalmixError, check_fraction
-from calmix._predictions import Events, Probabilities
+from calmix._core.arrays import Array, ArrayLike
+from calmix._core.dense import IGNORED
+from calmix._core.errors import CalmixError, check_fraction
+from calmix._core.predictions import Events, Probabilities
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import GapSum, Interval, Mean, two_sided, wilson
 from calmix.metrics._loess import Loess

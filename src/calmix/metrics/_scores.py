@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from calmix._arrays import ArrayLike, log
-from calmix._dense import IGNORED
-from calmix._predictions import Probabilities, TopLabels
+from calmix._core.arrays import ArrayLike, log
+from calmix._core.dense import IGNORED
+from calmix._core.predictions import Probabilities, TopLabels
 from calmix.metrics._estimates import Mean, Share
 
 # What reports and calibrators put in place of a probability of exactly 0 on the true class.

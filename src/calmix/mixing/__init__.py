@@ -5,23 +5,26 @@
 >>> SKMixup().loss(model, x, y).backward()
 """
 
-from calmix.mixing._beta import symmetric_beta
-from calmix.mixing._cmixup import CMixup
-from calmix.mixing._cutmix import CutMix
-from calmix.mixing._kernel import SKMixup, similarity_kernel
-from calmix.mixing._labels import HardLabels
-from calmix.mixing._local import LocalMixup
-from calmix.mixing._manifold import ManifoldMixup
-from calmix.mixing._memory import WithIds
-from calmix.mixing._method import Method, Mixer, Step
-from calmix.mixing._mit import MIT
-from calmix.mixing._mix import Mix
-from calmix.mixing._mixup import Mixup, NoMixup
-from calmix.mixing._names import from_dict
-from calmix.mixing._quantile import QuantileMixup
-from calmix.mixing._scheduler import MixingScheduler
-from calmix.mixing._swap import FeatureSwap
-from calmix.mixing._wrappers import MixupIO, RankMixup, RegMixup
+from calmix._core.errors import needs_extra
+
+with needs_extra(None, "calmix.mixing"):
+    from calmix.mixing._beta import symmetric_beta
+    from calmix.mixing._cmixup import CMixup
+    from calmix.mixing._cutmix import CutMix
+    from calmix.mixing._kernel import SKMixup, similarity_kernel
+    from calmix.mixing._labels import HardLabels
+    from calmix.mixing._local import LocalMixup
+    from calmix.mixing._manifold import ManifoldMixup
+    from calmix.mixing._memory import WithIds
+    from calmix.mixing._method import Method, Mixer, Step
+    from calmix.mixing._mit import MIT
+    from calmix.mixing._mix import Mix
+    from calmix.mixing._mixup import Mixup, NoMixup
+    from calmix.mixing._names import from_dict
+    from calmix.mixing._quantile import QuantileMixup
+    from calmix.mixing._scheduler import MixingScheduler
+    from calmix.mixing._swap import FeatureSwap
+    from calmix.mixing._wrappers import MixupIO, RankMixup, RegMixup
 
 __all__ = [
     "MIT",

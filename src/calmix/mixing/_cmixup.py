@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from calmix._errors import CalmixError, check_positive
+from calmix._core.errors import CalmixError, check_positive
 from calmix.mixing._batch import Batch, Model
 from calmix.mixing._beta import beta
 from calmix.mixing._distance import far_if_unknown, flat, label_points, relative

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-from calmix._errors import CalmixError, quote, suggestion, warn
+from calmix._core.errors import CalmixError, quote, suggestion, warn
 from calmix.mixing._batch import Model
 
 T = TypeVar("T")

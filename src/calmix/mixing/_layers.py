@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from calmix._errors import CalmixError, quote
+from calmix._core.errors import CalmixError, quote
 from calmix.mixing._hooks import Hooks, did_not_fire, find_layer, last_layers, named_layers
 from calmix.mixing._tensors import each, tensors_in
 

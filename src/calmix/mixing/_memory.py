@@ -10,7 +10,7 @@ from torch import Tensor, distributed
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from calmix._errors import CalmixError, quote_all, warn
+from calmix._core.errors import CalmixError, quote_all, warn
 from calmix.mixing._distance import flat
 from calmix.mixing._tensors import check_rows, inspectable, moved, require
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from torch import Tensor, nn
 
-from calmix._dense import IGNORED
-from calmix._errors import CalmixError, quote_all
+from calmix._core.dense import IGNORED
+from calmix._core.errors import CalmixError, quote_all
 from calmix.mixing._batch import Batch, Model, forward
 from calmix.mixing._labels import Criterion
 from calmix.mixing._mix import Mix
@@ -127,11 +127,8 @@ class Method:
             ignore_index: The class id of the rows or positions that carry no loss.
             class_dim: The axis of the logits that has the classes.
         """
-        # A subclass's own `step` may lack these two.
-        dense = (
-            {} if (ignore_index, class_dim) == (IGNORED, 1) else {"ignore_index": ignore_index, "class_dim": class_dim}
-        )
-        return self.step(model, x, y, criterion, features=features, ids=ids, sample_weight=sample_weight, **dense).loss
+        rows: dict[str, Any] = {"features": features, "ids": ids, "sample_weight": sample_weight}
+        return self.step(model, x, y, criterion, **rows, ignore_index=ignore_index, class_dim=class_dim).loss
 
     def attach(self, model: M) -> M:
         """Put in place, until `detach`, the hooks that each step would otherwise add and remove.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from calmix._errors import CalmixError, check_positive
+from calmix._core.errors import CalmixError, check_positive
 from calmix.mixing._batch import Batch, Model, forward
 from calmix.mixing._beta import beta
 from calmix.mixing._hooks import as_module

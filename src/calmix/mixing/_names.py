@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from calmix._errors import CalmixError, lookup, quote, suggestion
+from calmix._core.errors import CalmixError, lookup, quote, suggestion
 from calmix.mixing._cmixup import CMixup
 from calmix.mixing._cutmix import CutMix
 from calmix.mixing._kernel import SKMixup

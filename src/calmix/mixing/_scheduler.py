@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from calmix._errors import CalmixError, check_count, quote_all
+from calmix._core.errors import CalmixError, check_count, quote_all
 from calmix.mixing._kernel import SKMixup
 from calmix.mixing._method import Method, watch_loss
 

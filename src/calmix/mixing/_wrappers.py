@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from calmix._errors import CalmixError, check_count, check_positive
+from calmix._core.errors import CalmixError, check_count, check_positive
 from calmix.mixing._batch import Batch, Model
 from calmix.mixing._method import M, Method, Mixer, Step
 from calmix.mixing._mix import Mix

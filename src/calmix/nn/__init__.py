@@ -7,7 +7,10 @@
 torch.Size([200, 3])
 """
 
-from calmix.nn._calibrated import Calibrated
-from calmix.nn._collect import Collected, collect
+from calmix._core.errors import needs_extra
+
+with needs_extra(None, "calmix.nn"):
+    from calmix.nn._calibrated import Calibrated
+    from calmix.nn._collect import Collected, collect
 
 __all__ = ["Calibrated", "Collected", "collect"]

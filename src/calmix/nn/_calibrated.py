@@ -7,9 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from calmix._dense import IGNORED
-from calmix._errors import CalmixError, lookup
-from calmix._folders import under
+from calmix._core.dense import IGNORED
+from calmix._core.errors import CalmixError, lookup
+from calmix._core.files import under
 from calmix.calibrators import Auto, Calibrator
 from calmix.calibrators._names import CALIBRATORS
 from calmix.mixing._batch import unwrapped

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from calmix._dense import IGNORED
-from calmix._errors import CalmixError, quote, quote_all
-from calmix._progress import progress_bar
+from calmix._core.dense import IGNORED
+from calmix._core.errors import CalmixError, quote, quote_all
+from calmix._core.progress import progress_bar
 from calmix.mixing._batch import forward
 from calmix.mixing._labels import class_axis
 from calmix.mixing._tensors import each, plain, tensors_in, widened
@@ -75,7 +75,7 @@ def batches(
 ) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
     """Logits, labels, and the rows that dense ones came from."""
     device, seen, planned = device_of(model), 0, _length(loader)
-    with progress_bar(verbose, "Collecting {}", "batch {:,}" + " of {:,}" * bool(planned)) as progress:
+    with progress_bar(verbose, "Collecting {}", "batch {:,} of {:,}" if planned else "batch {:,}") as progress:
         for done, batch in enumerate(loader, 1):
             x, y = _split(batch, target, model)
             with _evaluating(model):

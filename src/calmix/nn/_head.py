@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError
 from calmix.calibrators import Auto, Calibrator, Identity, Isotonic, Platt, PriorShift, Quadratic, Temperature
 from calmix.calibrators._base import is_built_in
 
@@ -18,8 +18,7 @@ def head_tensors(fitted: Calibrator) -> dict[str, Array]:
     """What `Head` needs. Which of them are there says which calibrator it is."""
     found: Any
     if isinstance(fitted, Auto):
-        offsets = getattr(fitted, "offsets_", 0)  # format 1 had none
-        found = head_tensors(fitted.calibrator_) | ({"offsets": offsets} if np.any(offsets) else {})
+        found = head_tensors(fitted.calibrator_) | ({"offsets": fitted.offsets_} if fitted.offsets_.any() else {})
     elif isinstance(fitted, Identity | Temperature):
         found = {"temperature": getattr(fitted, "temperature_", 1.0)}
     elif isinstance(fitted, PriorShift):

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.container import Container
 from matplotlib.ticker import PercentFormatter
 
-from calmix._arrays import ArrayLike
-from calmix._errors import CalmixError, check_choice
-from calmix._predictions import Events, Gaussians, Probabilities
+from calmix._core.arrays import ArrayLike
+from calmix._core.errors import CalmixError, check_choice
+from calmix._core.predictions import Events, Gaussians, Probabilities
 from calmix.calibrators._thresholds import risk_curve
 from calmix.metrics._binned import Bins, check_bins
 from calmix.metrics._curve import curve_of

@@ -7,9 +7,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from calmix._arrays import Array, ArrayLike
-from calmix._errors import check_fraction
-from calmix._predictions import Events, Probabilities
+from calmix._core.arrays import Array, ArrayLike
+from calmix._core.errors import check_fraction
+from calmix._core.predictions import Events, Probabilities
 from calmix.metrics._curve import curve_of
 from calmix.metrics._risk import least_risk
 from calmix.plots._style import COLOURS, GREY, axes_or_new, by_name, finish, styled

@@ -1,107 +1,83 @@
-"""`calmix.audit`, for arrays and for a file of predictions."""
+"""`calmix.audit`, for arrays and for a file of predictions, and the report that it gives."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from calmix._arrays import ArrayLike
-from calmix._errors import CalmixError, collect_warnings, quote
-from calmix._predictions import Probabilities
-from calmix._tables.arrays import ANSWERS, form_of, from_arrays
-from calmix._tables.labels import labels_from_arrays, read_labels
-from calmix._tables.predictions import read_baseline, read_predictions
-from calmix.report._labels import LabelsReport
-from calmix.report._report import Report
+from calmix._core.arguments import takes
+from calmix._core.errors import CalmixError, collect_warnings, quote
+from calmix._core.files import Json
+from calmix._core.options import AuditFileOptions, AuditOptions
+from calmix._core.predictions import MultiLabel, Predictions, Probabilities
+from calmix._io.predictions.arrays import ANSWERS, from_arrays, roles_of
+from calmix._io.predictions.read import read_baseline, read_file
+from calmix.report._baseline import about_baseline
+from calmix.report._labels import summarise_labels
+from calmix.report._result import Result
 from calmix.report._sections import Sections
+from calmix.report._summary import Audit, Audited, summarise
+from calmix.report._verdict import further_findings
 
 
-def audit(
-    y: ArrayLike | None = None,
-    probs: ArrayLike | None = None,
-    *,
-    logits: ArrayLike | None = None,
-    prediction: ArrayLike | None = None,
-    confidence: ArrayLike | None = None,
-    correct: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-    std: ArrayLike | None = None,
-    low: ArrayLike | None = None,
-    high: ArrayLike | None = None,
-    level: float | None = None,
-    groups: ArrayLike | None = None,
-    classes: ArrayLike | None = None,
-    positive: object = None,
-    thresholds: ArrayLike | None = None,
-    baseline: ArrayLike | None = None,
-    bins: int = 15,
-    sample_weight: ArrayLike | None = None,
-    clusters: ArrayLike | None = None,
-    multilabel: bool = False,
-) -> Report:
+class Report(Result):
+    """The result of `calmix.audit`, and a run's `report`. Print it for the verdict; a notebook shows the whole page."""
+
+    def __init__(self, summary: Json, audited: Audited | dict[str, Audited], sections: Sections) -> None:
+        self._summary, self._audited, self._sections = summary, audited, sections
+
+    @property
+    def metrics(self) -> Json:
+        """Each metric's `value`, `low` and `high`, by name; None where the predictions do not define it."""
+        return self.to_dict()["metrics"]
+
+    def __repr__(self) -> str:
+        further = [finding["text"] for finding in further_findings(self._summary["verdict"])]
+        compared = [self._summary["baseline"]["text"]] if "baseline" in self._summary else []
+        return "\n".join([super().__repr__(), *further, *compared])
+
+    def _render(self) -> str:
+        from calmix.report._page import render, render_labels  # matplotlib takes a second to import
+
+        if isinstance(self._audited, dict):
+            return render_labels(self._summary, self._audited, self._sections)
+        return render(self._audited, self._sections)
+
+
+def make_report(audit: Audit) -> Report:
+    if isinstance(audit.predictions, MultiLabel):
+        return Report(*summarise_labels(audit), audit.sections)
+    audited = summarise(audit)
+    return Report(audited.summary, audited, audit.sections)
+
+
+@takes(AuditOptions)
+def audit(options: AuditOptions) -> Report:
     """Judge a model's confidence on rows that it did not train on.
-
-    Args:
-        y: The truth, (n,): class ids, class names or numbers. It is not needed with `correct`.
-        probs: Probabilities (n, K), or (n,) for class 1. A data frame's columns are matched to the classes by name.
-        logits: Logits of the same shape, in place of `probs`.
-        prediction: The predicted classes, (n,), in place of `probs`.
-        confidence: Each predicted class's probability, (n,).
-        correct: Whether each answer was right, (n,), in place of `y` and `prediction`.
-        mean: A regression's predicted means, (n,).
-        std: Its predicted standard deviations, (n,).
-        low: The lower ends of a regression's intervals, (n,). With `high`, they may stand in for `mean` and `std`.
-        high: Their upper ends, (n,).
-        level: The share of the targets that the intervals should hold. Without `low` and `high`, the normal's are
-            judged.
-        groups: Any labels, (n,), or a data frame or dict of such columns. Each group is judged too.
-        classes: The names of the K columns, which `y` may then hold.
-        positive: The name of the class whose risk is judged. By default it is the one that a lone column scores, or
-            the rarer of two.
-        thresholds: Risks at which to give the confusion counts and the net benefit.
-        baseline: Another model's predictions for the same rows, in the same form: an array, or a pair such as
-            `(mean, std)` or `(correct, confidence)`. The report gains the paired differences.
-        bins: How many bins to use.
-        sample_weight: Sampling weights, (n,). Their scale means nothing.
-        clusters: Any labels, (n,). Rows that share one are not independent.
-        multilabel: Whether `y` and the scores are (n, L), for labels that do not exclude each other. Each is judged as
-            a binary risk, and NaN in `y` means that it is not known.
 
     >>> audit([1] * 100 + [0] * 900, [0.3] * 1000).verdict["findings"][0]["kind"]
     'class_rate'
     """
-    arguments = dict(locals())
     with collect_warnings() as notes:
-        read: Any = labels_from_arrays if multilabel else from_arrays
-        rows, other = read(arguments), None if baseline is None else _baseline(arguments, read)
-        kind = LabelsReport if multilabel else Report
-        return kind(rows, bins=bins, sections=Sections(notes=notes), baseline=other, risk_thresholds=thresholds)
+        rows, other = from_arrays(options), None if options.baseline is None else _baseline(options)
+        return make_report(Audit(rows, Sections(notes=notes), None, other, None, options.thresholds, options.bins))
 
 
-def _baseline(arguments: Mapping[str, Any], read: Callable[[Mapping[str, Any]], Any]) -> Any:
-    form, given = form_of(arguments), arguments["baseline"]
-    if len(form) == 1 or (form == ANSWERS and np.ndim(given) == 1):
-        form, given = form[-1:], [given]
-    if not isinstance(given, tuple | list) or len(given) != len(form):
-        raise CalmixError(f"baseline must be a pair of arrays, like the predictions: ({', '.join(form)}).")
-    try:
-        return read(
-            {**arguments} | dict.fromkeys(("groups", "low", "high", "level")) | dict(zip(form, given, strict=True))
-        )
-    except CalmixError as error:
-        raise CalmixError(f"In the baseline: {error}") from None
+def _baseline(options: AuditOptions) -> Predictions:
+    roles, given = roles_of(options), options.baseline
+    if len(roles) == 1 or (roles == ANSWERS and np.ndim(given) == 1):
+        roles, given = roles[-1:], [given]
+    if not isinstance(given, tuple | list) or len(given) != len(roles):
+        raise CalmixError(f"baseline must be a pair of arrays, like the predictions: ({', '.join(roles)}).")
+    with about_baseline():
+        own = replace(options, groups=None, low=None, high=None, level=None)
+        return from_arrays(replace(own, **dict(zip(roles, given, strict=True))))
 
 
-def audit_file(path: Path, bins: int, arguments: Mapping[str, Any]) -> Report:
-    other = arguments["baseline"]
+def audit_file(options: AuditFileOptions) -> Report:
     with collect_warnings() as notes:
-        sections = Sections(title=f"Audit of {quote(path.name)}", notes=notes, baseline=other.name if other else "")
-        shared = {"bins": bins, "sections": sections, "risk_thresholds": arguments["threshold"]}
-        if arguments["multilabel"]:
-            plain = {**arguments} | dict.fromkeys(("group", "weight", "cluster"))
-            return LabelsReport(read_labels(path, arguments), baseline=other and read_labels(other, plain), **shared)
-        rows = read_predictions(path, arguments)
+        rows, other, title = read_file(options), None, f"Audit of {quote(options.predictions.name)}"
         rows = replace(rows, logits=None) if isinstance(rows, Probabilities) else rows  # lets go of their memory
-        return Report(rows, baseline=other and read_baseline(other, arguments, rows), **shared)
+        if path := options.baseline:  # it has the columns that the options name, or else the usual ones
+            other = read_baseline(path, options, rows)
+        sections = Sections(title=title, notes=notes, baseline=path.name if path else "")
+        return make_report(Audit(rows, sections, None, other, None, options.threshold, options.bins))

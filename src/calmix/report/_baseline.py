@@ -1,67 +1,55 @@
 """A challenger against the current model, by paired differences on the same rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError, quote, quote_all
-from calmix._folders import Json
-from calmix._predictions import FORM_TITLES, Answers, Gaussians, Predictions, Probabilities
-from calmix._tables.arrays import align
-from calmix._tables.text import match
+from calmix._core.errors import CalmixError, quote
+from calmix._core.files import Json
+from calmix._core.predictions import Answers, Predictions
 from calmix.metrics._estimates import Interval
 from calmix.metrics._interval import paired_difference, paired_gaps
 from calmix.metrics._risk import net_benefit_estimate
 from calmix.metrics._table import METRICS, RISK_METRICS
+from calmix.report._auditor import Auditor
 from calmix.report._format import UNCLEAR, as_json, direction
 
 _KEYS = "accuracy", "nll", "brier", "ece", "auroc", "ici", "rmse", "gaussian_nll", "crps", "coverage"
 
 
-def on_same_rows(baseline: Predictions, rows: Predictions) -> Predictions:
+def on_same_rows(baseline: Predictions, rows: Predictions, auditor: Auditor[Predictions]) -> Predictions:
     """The baseline with the labels, weights and classes of `rows`, once it is checked to be about the same rows."""
     if baseline.form != rows.form:
-        raise CalmixError(
-            f"The baseline has {FORM_TITLES[baseline.form]}, and the model {FORM_TITLES[rows.form]}. Give both alike."
-        )
+        raise CalmixError(f"The baseline has {baseline.title}, and the model {rows.title}. Give both alike.")
     if len(baseline) != len(rows):
         raise CalmixError(
             f"The baseline has {len(baseline):,} rows, and the model {len(rows):,}. Give the same rows, in order."
         )
+    with about_baseline():
+        baseline = auditor.align(baseline)
+    y = rows.y if baseline.y is None else baseline.y
     if isinstance(baseline, Answers):  # each model has answers of its own, right or wrong
-        y = rows.y if baseline.y is None else baseline.y
-        _require_same((y >= 0) == rows.is_labelled(), rows)
-        return replace(baseline, **rows.metadata() | {"y": y})
-    if isinstance(baseline, Probabilities) and isinstance(rows, Probabilities):
-        if (aligned := align(baseline, rows.classes)) is None:
-            raise CalmixError(
-                f"The baseline has the classes {quote_all(baseline.classes)}, and the model {quote_all(rows.classes)}. "
-                "Name them alike."
-            )
-        baseline = replace(aligned, positive=rows.positive, logits=None)
-    elif not isinstance(baseline, Gaussians) and not isinstance(rows, Gaussians):
-        position = np.array([*match(baseline.classes, rows.classes), -1])
-        position[:-1][position[:-1] < 0] = len(rows.classes)  # a class that is never the truth
-        y = None if baseline.y is None else position[baseline.y]
-        baseline = replace(baseline, y=y, prediction=position[baseline.prediction], classes=[*rows.classes, ""])
-    if baseline.y is not None and rows.y is not None:
-        _require_same(
-            np.isclose(baseline.y, rows.y, rtol=1e-6, atol=0) | ~baseline.is_labelled() | ~rows.is_labelled(), rows
-        )
-    return replace(baseline, **rows.metadata())
-
-
-def _require_same(same: Array, rows: Predictions) -> None:
-    if not same.all():
-        row = int(same.argmin())
+        same = (y >= 0) == rows.is_labelled()
+    else:
+        same, y = np.isclose(y, rows.y, rtol=1e-6, atol=0) | ~baseline.is_labelled() | ~rows.is_labelled(), rows.y
+    if not same[row := int(same.argmin())]:
         place = f"row {row}" if rows.line is None else f"line {rows.line[row]}"
         raise CalmixError(
             f"The baseline's label differs from the model's in {place}. Give the same rows in the same order."
         )
+    return replace(baseline, **rows.metadata() | {"y": y})
+
+
+@contextmanager
+def about_baseline() -> Iterator[None]:
+    try:
+        yield
+    except CalmixError as error:
+        raise CalmixError(f"In the baseline: {error}") from None
 
 
 def compare_with(baseline: Any, rows: Any, name: str, bins: int, thresholds: Sequence[float]) -> Json:

@@ -5,25 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._errors import quote
-from calmix._folders import Json
-from calmix._predictions import Probabilities, TopLabels
+from calmix._core.arrays import Array
+from calmix._core.errors import quote
+from calmix._core.files import Json
+from calmix._core.predictions import Probabilities, TopLabels
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import Interval, two_sided
 from calmix.metrics._risk import Ratio
-from calmix.report._class_counts import Rates, Table, count_classes
-from calmix.report._findings import (
-    GAP,
-    Doubt,
-    Evidence,
-    Finding,
-    interval_of,
-    is_slight,
-    percent,
-    points,
-    sentence,
-)
+from calmix.report._class_counts import CountTable, Rates, count_classes
+from calmix.report._findings import GAP, Evidence, Finding, OpenQuestion, interval_of, is_slight, percent, points
 from calmix.report._format import count, figure
 
 # How often each family of tests may accuse a calibrated model. Its tests share that equally, and all sum to 4.75%.
@@ -38,10 +28,13 @@ def check_classes(rows: TopLabels, summary: Json, share: float = 1.0) -> Evidenc
     scored = isinstance(rows, Probabilities)
     checks = _Checks(whole, names, scored, binary=scored and len(rows.classes) == 2, share=share)
     ece = Interval(**summary["metrics"]["ece"])
-    findings, doubts = checks.overall(ece, summary["noise_floor"]["p_value"] < share * _ECE), list(checks.doubts())
+    findings, open_questions = (
+        checks.overall(ece, summary["noise_floor"]["p_value"] < share * _ECE),
+        list(checks.open_questions()),
+    )
     if ece.high > GAP:
         text = f"at a given level, its confidence could be off by {points(ece.high)} points on average"
-        doubts.append(Doubt("level", text, ece.high / GAP))
+        open_questions.append(OpenQuestion("level", text, ece.high / GAP))
     tables = {column: table for column, table in tables.items() if (table.totals.counts.rows[:, _TOP] > 0).sum() > 1}
     level = share * _GROUPS / max(1, 2 * sum(np.count_nonzero(table.totals.counts.rows) for table in tables.values()))
     rest = whole if findings else None
@@ -49,13 +42,13 @@ def check_classes(rows: TopLabels, summary: Json, share: float = 1.0) -> Evidenc
         assert rows.group is not None
         groups = replace(checks, table=table, groups=[(column, value) for value in rows.group.columns[column][1]])
         findings += groups.by_group(level, rest)
-        doubts += groups.doubts()
-    return Evidence(findings, doubts)
+        open_questions += groups.open_questions()
+    return Evidence(findings, open_questions)
 
 
 @dataclass(frozen=True)
 class _Checks:
-    table: Table
+    table: CountTable
     names: list[str]
     scored: bool  # whether a class has a probability in every row, or only where it is predicted
     binary: bool
@@ -79,7 +72,7 @@ class _Checks:
                 None if small else replace(confidence, severity=min(confidence.severity, 0.99 * rates[0].severity))
             )
         elif confidence and not self.binary:
-            curves = {k: one for k, one in curves.items() if one.gravity > confidence.gravity}
+            curves = {k: one for k, one in curves.items() if one.sort_key > confidence.sort_key}
             if not self.scored:  # each class then has a share of the top label's own gap
                 totals = table.totals.counts[0]
                 further = _beyond(totals, totals[_TOP:] - totals) > two_sided(1 - _RATES / max(1, len(classes)))
@@ -95,17 +88,15 @@ class _Checks:
         if (leans and not uneven) or (one_way and uneven):
             detail = f"{signed.detail} Level by level, its confidence is off by {size}."
             slight = signed.slight and not material and is_slight(ece.high)
-            headline = signed.headline.replace(" is ", " is slightly ", slight)
-            return replace(
-                signed, headline=headline, detail=detail, material=signed.material or material, slight=slight
-            )
+            claim = f"slightly {signed.claim}" if slight else signed.claim
+            return replace(signed, claim=claim, detail=detail, material=signed.material or material, slight=slight)
         if curve:
             return replace(curve, material=material, severity=max(curve.severity, ece.low / GAP))
         if not above_noise:
             return None
         return Finding(
             kind="confidence",
-            headline="The model is too sure at some levels of confidence, and too unsure at others.",
+            claim="too sure at some levels of confidence, and too unsure at others",
             detail=f"Level by level, its confidence is too high or too low by {size}.",
             size=ece,
             material=material or (signed.material and leans),
@@ -113,7 +104,7 @@ class _Checks:
             slight=is_slight(ece.high),
         )
 
-    def by_group(self, level: float, whole: Table | None) -> Iterator[Finding]:
+    def by_group(self, level: float, whole: CountTable | None) -> Iterator[Finding]:
         """Each group's gravest fault. Where the `whole` has faults too, a group must be further off than the rest."""
         table, sizes = self.table, self.table.totals.counts.rows[:, _TOP]
         off, bent = table.rate_p_value < level, table.curve_p_value < level
@@ -131,15 +122,14 @@ class _Checks:
             curves = [self.curve(g, k) for k in np.flatnonzero(bent[g]).tolist()]
             if not any(one.material for one in found):
                 found += curves
-            worst = max(found, key=lambda one: one.gravity)
+            worst = max(found, key=lambda one: one.sort_key)
             yield worst.of_group(self.groups[g], sizes[g] / sizes.sum())
 
     def rate(self, g: int, k: int) -> Finding:
         cell, group, name = Rates(self.table.totals.counts[g, k]), self._group(g), quote(self.names[k])
         counts, gap, ratio = cell.counts, _gap(cell), Ratio(cell.counts).interval()
-        verb = "overestimates" if gap.value > 0 else "underestimates"
         subject = f"the risk of {name}" if self.scored else f"how often it is right to predict {name}"
-        claim = f"the model {verb} {subject}: {count(counts.expected)} were expected and {count(counts.observed)} seen"
+        claim = f"{subject}: {count(counts.expected)} were expected and {count(counts.observed)} seen"
         detail = f"{self._rates(cell)}."
         if counts.expected:
             claim += f" (O:E {figure(ratio.value)})"
@@ -149,7 +139,9 @@ class _Checks:
             detail += " Of the opposite, {} were expected and {} seen.".format(*map(count, rest))
         return Finding(
             kind="class_rate",
-            headline=sentence(claim, group),
+            verb="overestimates" if gap.value > 0 else "underestimates",
+            claim=claim,
+            of_class=self.names[k],
             detail=f"It {detail}",
             size=gap if group else ratio,
             material=bool(cell.reach > 1),
@@ -164,7 +156,7 @@ class _Checks:
         status = "overconfident" if gap.value > 0 else "underconfident"
         return Finding(
             kind="confidence",
-            headline=sentence(f"the model is {status}, by {points(gap.value)} points", self._group(g)),
+            claim=f"{status}, by {points(gap.value)} points",
             detail=(
                 f"On average it is {percent(counts.forecast)} sure, and it is right {percent(counts.rate)} of the time "
                 f"{interval_of(*map(percent, cell.bounds))}. It expected {count(counts.rows - counts.expected)} "
@@ -194,9 +186,10 @@ class _Checks:
         unit = max(table.curve_tolerance[g, k], 1 / table.totals.counts.rows[g, k])
         return Finding(
             kind="confidence" if top else "class_curve",
-            headline=sentence(
-                f"the model's {where} {what} are too {way}, by {points(gap.value)} points", self._group(g)
-            ),
+            subject=f"the model's {where} {what}",
+            verb="are",
+            claim=f"too {way}, by {points(gap.value)} points",
+            of_class=None if top else self.names[k],
             detail=detail,
             size=gap,
             material=bool(table.curve_reach[g, k] > 1 or cell.least > 1),
@@ -204,7 +197,7 @@ class _Checks:
             slight=is_slight(*gap),
         )
 
-    def doubts(self) -> Iterator[Doubt]:
+    def open_questions(self) -> Iterator[OpenQuestion]:
         """The widest of each kind."""
         table = self.table
         for kind, columns in (("class_rate", slice(0, _TOP)), ("confidence", slice(_TOP, None))):
@@ -214,17 +207,17 @@ class _Checks:
                 what = "it could be right" if kind == "confidence" else f"{quote(self.names[k])} could occur"
                 text = "{} {} to {} of the time".format(what, *map(percent, cell.bounds))
                 text += f", where it says {percent(cell.counts.forecast)}"
-                yield self._doubt(kind, text, g, reach.max())
+                yield self._open_question(kind, text, g, reach.max())
                 if self.binary:  # the class's count says it more plainly than the top label's
                     break
         if (reach := table.curve_reach[:, : _TOP if self.binary else None]).max() > 1:
             g, k = divmod(int(reach.argmax()), reach.shape[1])
             what = "confidence" if k == len(self.names) else f"probability for {quote(self.names[k])}"
             text = f"at a given level, its {what} could be off by {points(table.curve_gap[1][g, k])} points on average"
-            yield self._doubt("level", text, g, reach.max())
+            yield self._open_question("level", text, g, reach.max())
 
-    def _doubt(self, kind: str, text: str, g: int, reach: float) -> Doubt:
-        return Doubt.of(kind, text, reach, self._group(g), self.table.totals.counts.rows[g, _TOP])
+    def _open_question(self, kind: str, text: str, g: int, reach: float) -> OpenQuestion:
+        return OpenQuestion.of(kind, text, reach, self._group(g), self.table.totals.counts.rows[g, _TOP])
 
     def _crosses(self, k: int) -> bool:
         """Whether a band clearly errs the other way than the class's count."""

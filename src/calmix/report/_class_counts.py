@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._predictions import Answers, Events, Probabilities, TopLabels
+from calmix._core.arrays import Array
+from calmix._core.predictions import Answers, Events, Probabilities, TopLabels
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import two_sided
 from calmix.report._findings import BANDS, FACTOR, GAP, Significance, band_index
@@ -48,7 +48,7 @@ class Rates:
 
 
 @dataclass(frozen=True)
-class Table:
+class CountTable:
     """Its axes are the groups, the classes with the top label last, and the bands."""
 
     bands: Counts
@@ -96,7 +96,7 @@ class Table:
         return self.is_curve * self.curve_gap[1] / self.curve_tolerance
 
 
-def count_classes(rows: TopLabels) -> tuple[list[str], Table, dict[str, Table]]:
+def count_classes(rows: TopLabels) -> tuple[list[str], CountTable, dict[str, CountTable]]:
     """The classes that are checked; the table of all rows; and one for each group column."""
     columns = {
         name: (codes, len(levels)) for name, (codes, levels) in (rows.group.columns if rows.group else {}).items()
@@ -109,8 +109,8 @@ def count_classes(rows: TopLabels) -> tuple[list[str], Table, dict[str, Table]]:
         sums.append([Counts.of(events, index, size * BANDS).sums.reshape(-1, size, BANDS) for index, size in indexes])
         names.append(name)
     significance = Significance.of(rows)
-    tables = [Table(Counts(np.stack(parts, axis=2)), significance) for parts in zip(*sums, strict=True)]
-    whole = Table(tables[0].bands.merged(0, keepdims=True), significance)
+    tables = [CountTable(Counts(np.stack(parts, axis=2)), significance) for parts in zip(*sums, strict=True)]
+    whole = CountTable(tables[0].bands.merged(0, keepdims=True), significance)
     return names[:-1], whole, dict(zip(columns, tables, strict=False))
 
 

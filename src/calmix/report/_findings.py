@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._errors import plural, quote
-from calmix._folders import Json
-from calmix._rows import Rows, kish
+from calmix._core.arrays import Array
+from calmix._core.errors import plural, quote
+from calmix._core.files import Json
+from calmix._core.rows import Rows, kish
 from calmix.metrics._estimates import Interval
 from calmix.report._format import as_json
 
@@ -23,7 +23,9 @@ class Finding:
     """A fault that stands out from chance. It is material unless the rows show it to be within the tolerances."""
 
     kind: str
-    headline: str
+    subject: str = "the model"  # these three make its headline
+    verb: str = "is"
+    claim: str
     detail: str  # what follows the headline
     size: Interval
     material: bool
@@ -33,9 +35,14 @@ class Finding:
     status: str = MISCALIBRATED
     correctable: bool = True  # by a calibrator
     group: tuple[str, str] | None = None  # the column, and its value
+    of_class: str | None = None  # the one that its headline names
+
+    def headline(self, subject: str | None = None) -> str:
+        clause = f"{subject or self.subject} {self.verb} {self.claim}."
+        return f"In the group {group_title(self.group)}, {clause}" if self.group else clause[0].upper() + clause[1:]
 
     @property
-    def gravity(self) -> tuple[bool, float]:
+    def sort_key(self) -> tuple[bool, float]:
         return bool(self.material), self.severity
 
     def of_group(self, group: tuple[str, str], share: float) -> "Finding":
@@ -44,12 +51,14 @@ class Finding:
         return replace(self, kind="group", group=group, severity=severity, status=MISCALIBRATED, correctable=False)
 
     def to_dict(self) -> Json:
-        return {"kind": self.kind, "text": f"{self.headline} {self.detail}", "material": bool(self.material)} | as_json(
-            self.size
-        )
+        return {
+            "kind": self.kind,
+            "text": f"{self.headline()} {self.detail}",
+            "material": bool(self.material),
+        } | as_json(self.size)
 
 
-class Doubt(NamedTuple):
+class OpenQuestion(NamedTuple):
     """A material error that the rows do not rule out."""
 
     kind: str
@@ -57,7 +66,7 @@ class Doubt(NamedTuple):
     reach: float  # in tolerances
 
     @classmethod
-    def of(cls, kind: str, text: str, reach: float, group: tuple[str, str] | None, rows: float) -> "Doubt":
+    def of(cls, kind: str, text: str, reach: float, group: tuple[str, str] | None, rows: float) -> "OpenQuestion":
         if group is None:
             return cls(kind, text, reach)
         return cls("group", f"in the group {group_title(group)} ({plural(max(1, round(rows)), 'row')}), {text}", reach)
@@ -65,7 +74,7 @@ class Doubt(NamedTuple):
 
 class Evidence(NamedTuple):
     findings: list[Finding]
-    doubts: list[Doubt]
+    open_questions: list[OpenQuestion]
 
 
 def is_slight(*gaps: float) -> bool:
@@ -109,14 +118,9 @@ def band_index(values: Array, ordered: Array, mass: Array) -> Array:
     return index.astype(np.intp)
 
 
-def sentence(clause: str, group: tuple[str, str] | None = None) -> str:
-    whole = clause if group is None else f"in the group {group_title(group)}, {clause}"
-    return f"{whole[0].upper()}{whole[1:]}."
-
-
 def group_title(group: tuple[str, str]) -> str:
     column, value = group
-    return (quote(value) if value else "with no value") + f" of {quote(column)}" * (column != "group")
+    return (quote(value) if value else "with no value") + ("" if column == "group" else f" of {quote(column)}")
 
 
 def percent(share: Any) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from calmix._errors import plural
-from calmix._folders import Json, finite
-from calmix._predictions import Gaussians, Predictions
-from calmix.metrics._estimates import Interval, Mean, Share
+from calmix._core.errors import plural
+from calmix._core.files import Json, finite
+from calmix._core.predictions import Predictions
+from calmix.metrics._estimates import Interval
 from calmix.metrics._table import METRICS, Metric, metrics_for
 
 UNCLEAR = "no clear difference"
@@ -29,21 +29,10 @@ def measure(rows: Predictions, bins: int) -> Json:
     return {key: estimate and as_json(estimate.interval()) for key, estimate in estimates.items()}
 
 
-def measure_briefly(rows: Predictions, bins: int = 15) -> Json:
-    """Enough to compare parts of the rows: how good the predictions are, and how good the model takes them to be."""
-    keys = ("rmse",) if isinstance(rows, Gaussians) else ("accuracy", "ece")
-    estimates = {key: METRICS[key].estimate(rows, bins) for key in keys}
-    if isinstance(rows, Gaussians):
-        estimates["coverage"] = Share(rows.inside(), rows)
-    else:
-        estimates["confidence"] = Mean(rows.confidence.astype(float), rows, least=0)
-    return {key: as_json(estimate.interval()) for key, estimate in estimates.items() if estimate}
-
-
 def sample_size(summary: Json) -> str:
     """A sentence on the weights and clusters, if there are any."""
     clusters = summary["clusters"] and f"fall into {plural(summary['clusters'], 'cluster')}"
-    if not (design := " and ".join(filter(None, ["are weighted" * summary["weighted"], clusters]))):
+    if not (design := " and ".join(filter(None, ["are weighted" if summary["weighted"] else None, clusters]))):
         return ""
     worth = plural(round(summary["effective_rows"]), "independent row")
     return f"The rows {design}. The intervals allow for that: they are worth about {worth}."

@@ -4,15 +4,12 @@ from collections.abc import Container
 
 import numpy as np
 
-from calmix._errors import CalmixError, quote
-from calmix._folders import Json
-from calmix._predictions import Events, Gaussians, Predictions, Probabilities
-from calmix._rows import Groups
-from calmix._tables.text import natural_order, warn_of_lookalikes
-from calmix.metrics._counts import Counts
-from calmix.metrics._estimates import Mean
-from calmix.metrics._risk import Ratio
-from calmix.report._format import as_json, measure_briefly
+from calmix._core.errors import CalmixError, quote
+from calmix._core.files import Json
+from calmix._core.predictions import Predictions
+from calmix._core.rows import Groups
+from calmix._core.text import natural_order, warn_of_lookalikes
+from calmix.report._auditor import Auditor
 
 MAX_GROUPS, MAX_COLUMNS = 100, 50
 _TITLES = {"accuracy": "Accuracy", "confidence": "Confidence", "gap": "Gap", "ece": "ECE", "rmse": "RMSE"}
@@ -33,29 +30,14 @@ def check_groups(groups: Groups) -> None:
             )
 
 
-def measure_groups(rows: Predictions, bins: int, faulty: Container[tuple[str, str] | None]) -> list[Json]:
-    assert rows.group is not None
-    events: Events | None = None
-    if isinstance(rows, Probabilities):  # the top label's rows are cheaper to take
-        events, rows = None if rows.positive is None else rows.events(rows.positive), rows.top_labels()
+def measure_groups(auditor: Auditor[Predictions], groups: Groups, bins: int, faulty: Container[object]) -> list[Json]:
     results = []
-    for column, (codes, levels) in rows.group.columns.items() if rows.group else ():
-        present = sorted(np.flatnonzero(np.bincount(codes)), key=lambda code: natural_order(levels[code]))
-        warn_of_lookalikes(f"The group column {quote(column)}", [levels[code] for code in present])
-        counts = events and Counts.of(events, codes, len(levels))
-        for code in present:
-            inside = rows[np.flatnonzero(codes == code)]
-            result: Json = {"column": column, "group": levels[code], "rows": len(inside)}
-            result |= {"served_worse": (column, levels[code]) in faulty} | measure_briefly(inside, bins)
-            key, above = (
-                ("bias", -inside.error) if isinstance(inside, Gaussians) else ("gap", -inside.events().residual)
-            )
-            result[key] = as_json(Mean(above, inside).interval())
-            if counts:
-                cell = counts[code]
-                ratio = as_json(Ratio(cell).interval()) if cell.observed or cell.expected else None
-                result |= {"events": float(cell.observed), "expected": float(cell.expected), "observed_expected": ratio}
-            results.append(result)
+    for column, (codes, levels) in groups.columns.items():
+        found = sorted(auditor.of_groups(codes, len(levels), bins), key=lambda pair: natural_order(levels[pair[0]]))
+        warn_of_lookalikes(f"The group column {quote(column)}", [levels[code] for code, _ in found])
+        for code, figures in found:
+            about = {"column": column, "group": levels[code], "rows": int(np.sum(codes == code))}
+            results.append(about | {"served_worse": (column, levels[code]) in faulty} | figures)
     return results
 
 

@@ -4,6 +4,7 @@ import datetime
 import io
 import re
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
@@ -13,7 +14,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from calmix._errors import ignoring
+from calmix._core.errors import ignoring
 from calmix._version import __version__
 from calmix.metrics._table import METRICS
 from calmix.report._format import cell, count, figure
@@ -42,16 +43,18 @@ def short_path(text: object) -> object:
     return "/".join(path.parts[1:][-2:]) if path.is_absolute() else text
 
 
-def fill_template(template: str, title: str, subtitle: str, figures: Mapping[str, Markup], **values: Any) -> str:
+@cache
+def _templates() -> jinja2.Environment:
+    loader, strict = jinja2.PackageLoader("calmix.report", "."), jinja2.StrictUndefined
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("calmix.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        loader=loader, autoescape=True, undefined=strict, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"figure": figure, "cell": cell, "tally": count, "percent": lambda share: f"{share:.1%}"}
     environment.filters["short_path"] = short_path
+    return environment
+
+
+def fill_template(template: str, title: str, subtitle: str, figures: Mapping[str, Markup], **values: Any) -> str:
     shared: dict[str, Any] = {"title": title, "subtitle": subtitle, "figures": figures, "measures": METRICS}
     shared |= {"version": __version__, "date": datetime.date.today().isoformat()}
-    return environment.get_template(template).render(shared | values)
+    return _templates().get_template(template).render(shared | values)

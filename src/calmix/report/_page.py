@@ -4,14 +4,16 @@ import base64
 import io
 from collections.abc import Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from markupsafe import Markup
 from PIL import Image
 
-from calmix._arrays import Array
-from calmix._folders import Json
-from calmix._predictions import Answers
+from calmix._core.arrays import Array
+from calmix._core.errors import plural
+from calmix._core.files import Json
+from calmix._core.predictions import Answers
 from calmix.metrics._table import RISK_METRICS
 from calmix.plots._reliability import draw_regression, draw_reliability, draw_risk_coverage
 from calmix.plots._risk import draw_decisions, draw_distribution, draw_smooth
@@ -20,32 +22,47 @@ from calmix.report._baseline import baseline_rows
 from calmix.report._format import metric_table, sample_size
 from calmix.report._groups import group_titles
 from calmix.report._html import fill_template, svg
+from calmix.report._labels import outcome
 from calmix.report._sections import Sections
-from calmix.report._verdict import further_findings, tolerance_words
+from calmix.report._summary import Audited, tolerance_words
+from calmix.report._verdict import further_findings
 
+_PLOTTED_LABELS = 12
 _CAUSES = {"noise": "Noise (std, of black to white)", "blur": "Blur (std, of the image's side)"}
 
 
-def render(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: int, own_thresholds: bool) -> str:
+def render(audited: Audited, sections: Sections) -> str:
+    summary, _, rows = audited
     return fill_template(
         "page.html",
         sections.title,
         f"{summary['rows']:,} {sections.rows_are}",
-        _figures(summary, rows, sections, bins),
+        _figures(summary, rows, sections, summary.get("bins", 0)),
         report=summary,
         sections=sections,
-        own_thresholds=own_thresholds,
+        own_thresholds=sections.training is None,
         metric_table=metric_table,
         risk_metrics=RISK_METRICS,
         answers=any(isinstance(one, Answers) for one in rows.values()),
         binary=_is_binary_risk(summary),
         further=further_findings(summary["verdict"]),
-        tolerances=tolerance_words(summary),
+        tolerances=tolerance_words(audited),
         baseline_rows=baseline_rows,
         group_titles=group_titles,
         sample_size=sample_size,
         thumbnail=_thumbnail,
     )
+
+
+def render_labels(summary: Json, audits: Mapping[str, Audited], sections: Sections) -> str:
+    figures = {}
+    for name, one in islice(audits.items(), _PLOTTED_LABELS):
+        risks = {title: rows.events(1) for title, rows in one.models.items()}
+        figures[name] = svg(f"Calibration curve of {name}", partial(draw_smooth, models=risks))
+    subtitle = f"{summary['rows']:,} {sections.rows_are}, {plural(len(audits), 'label')}"
+    values = {"report": summary, "further": further_findings(summary["verdict"]), "outcome": outcome}
+    tolerances = tolerance_words(next(iter(audits.values())))
+    return fill_template("labels.html", sections.title, subtitle, figures, tolerances=tolerances, **values)
 
 
 def _is_binary_risk(summary: Json) -> bool:

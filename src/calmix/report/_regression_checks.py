@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._folders import Json, finite
-from calmix._predictions import Events, Gaussians
+from calmix._core.arrays import Array
+from calmix._core.files import Json, finite
+from calmix._core.predictions import Events, Gaussians
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import Interval, two_sided
 from calmix.metrics._regression import ence_estimate, error_ratio
@@ -17,15 +17,14 @@ from calmix.report._findings import (
     BIAS,
     GAP,
     MISCALIBRATED,
-    Doubt,
     Evidence,
     Finding,
+    OpenQuestion,
     Significance,
     band_index,
     interval_of,
     is_slight,
     percent,
-    sentence,
 )
 from calmix.report._format import as_json, figure
 
@@ -115,13 +114,12 @@ class Parts:
     def bias_finding(self, part: int) -> Finding:
         bias, std = self.bias_interval(part), float(self.std[part])
         size, (low, high) = abs(bias.value), sorted(np.sign(bias.value) * np.array(bias[1:]))
-        claim = (
-            f"the model's predictions run {'high' if bias.value > 0 else 'low'} by {figure(size)}{self.places[part]}"
-        )
         ends = f"{figure(low, size)} to {figure(high, size)}"
         return Finding(
             kind="bias",
-            headline=sentence(claim, self._group(part)),
+            subject="the model's predictions",
+            verb="run",
+            claim=f"{'high' if bias.value > 0 else 'low'} by {figure(size)}{self.places[part]}",
             detail=f"The 95% interval of that bias is {ends}, beside a predicted std of {figure(std)} on average.",
             size=bias,
             material=high > BIAS * std,
@@ -138,14 +136,21 @@ class Parts:
         ends = interval_of(*map(percent, held[1:]))
         detail = f"{intervals_title(self.rows)} hold {percent(held.value)} of the true values {ends}"
         if overall:
-            claim = f"the model is {'slightly ' * slight}{status}: its intervals are too {shape}"
+            subject, verb, claim = (
+                "the model",
+                "is",
+                f"{'slightly ' if slight else ''}{status}: its intervals are too {shape}",
+            )
             errors = f", and its errors are {figure(error_ratio(self.rows).value)} times what it predicts"
-            detail = f"Its {detail}{errors * (self.rows.low is None)}."
+            detail = f"Its {detail}{errors if self.rows.low is None else ''}."
         else:
-            claim, detail = f"the model's intervals are too {shape}{self.places[part]}", f"There its {detail}."
+            subject, verb, claim = "the model's intervals", "are", f"too {shape}{self.places[part]}"
+            detail = f"There its {detail}."
         return Finding(
             kind="coverage",
-            headline=sentence(claim, group),
+            subject=subject,
+            verb=verb,
+            claim=claim,
             detail=detail,
             size=Interval(level - held.value, level - held.high, level - held.low) if group else held,
             material=self._furthest(part) > gap,
@@ -179,17 +184,17 @@ class Parts:
         yield from ((part, self.bias_finding(part)) for part in self.filled[biased[self.filled]])
         yield from ((part, self.coverage_finding(part)) for part in self.filled[uncovered[self.filled]])
 
-    def doubts(self) -> Iterator[Doubt]:
+    def open_questions(self) -> Iterator[OpenQuestion]:
         for part in self.filled:
             bias, held = self.bias_interval(part), self.coverage_interval(part)
             group, furthest = self._group(part), max(-bias.low, bias.high)
             if (reach := furthest / (BIAS * self.std[part])) > 1 and not self.rows.implied:
                 text = f"its predictions could be off by {figure(furthest)} on average{self.places[part]}"
-                yield Doubt.of("bias", text, reach, group, self.coverage.rows[part])
+                yield OpenQuestion.of("bias", text, reach, group, self.coverage.rows[part])
             if (reach := self._furthest(part) / coverage_tolerance(self.rows)) > 1:
                 ends = f"{percent(held.low)} to {percent(held.high)}"
                 text = f"its {intervals_title(self.rows)} could hold {ends}{self.places[part]}"
-                yield Doubt.of("coverage", text, reach, group, self.coverage.rows[part])
+                yield OpenQuestion.of("coverage", text, reach, group, self.coverage.rows[part])
 
 
 def intervals_title(rows: Gaussians) -> str:
@@ -220,28 +225,31 @@ def measure_intervals(rows: Gaussians) -> Json:
 
 def check_regression(rows: Gaussians, bins: int) -> Evidence:
     whole = Parts.whole(rows)
-    findings, doubts = [finding for _, finding in whole.findings((_BIAS, _COVERAGE))], list(whole.doubts())
+    findings, open_questions = (
+        [finding for _, finding in whole.findings((_BIAS, _COVERAGE))],
+        list(whole.open_questions()),
+    )
     explained = whole if findings else None
     axes = [whole.along(rows.mean, "predictions"), whole.along(rows.std, "predicted stds")]
     for parts in (parts for parts in axes if len(parts.filled) > 1):
         found = [finding for _, finding in parts.findings((_FIFTHS / (4 * BANDS),) * 2, explained)]
         worst = {
             (one.kind, one.size.value > rows.level * (one.kind == "coverage")): one
-            for one in sorted(found, key=lambda one: one.gravity)
+            for one in sorted(found, key=lambda one: one.sort_key)
         }
         findings += worst.values()
-        doubts += parts.doubts()
+        open_questions += parts.open_questions()
     if not (findings or rows.implied) and (ence := ence_estimate(rows, bins)).interval(1 - 2 * _ENCE).low > 0:
         findings.append(_uneven(ence.interval()))
     columns = [whole.by_group(column) for column in (rows.group.columns if rows.group else ())]
     columns = [parts for parts in columns if len(parts.filled) > 1]
     level = _GROUPS / max(1, 2 * sum(len(parts.filled) for parts in columns))
     for parts in columns:
-        gravest = dict(sorted(parts.findings((level, level), explained), key=lambda pair: pair[1].gravity))
+        gravest = dict(sorted(parts.findings((level, level), explained), key=lambda pair: pair[1].sort_key))
         share = parts.coverage.rows / rows.total_weight
         findings += (one.of_group(parts.groups[at], share[at]) for at, one in gravest.items())
-        doubts += parts.doubts()
-    return Evidence(findings, doubts)
+        open_questions += parts.open_questions()
+    return Evidence(findings, open_questions)
 
 
 def _uneven(ence: Interval) -> Finding:
@@ -249,7 +257,7 @@ def _uneven(ence: Interval) -> Finding:
     size = f"{percent(ence.value)} {interval_of(percent(ence.low), percent(ence.high))}"
     return Finding(
         kind="coverage",
-        headline="The model is calibrated on average only.",
+        claim="calibrated on average only",
         detail=f"Its predicted std is too small for some rows and too large for others: level by level, by {size}.",
         size=ence,
         material=ence.high > BIAS,

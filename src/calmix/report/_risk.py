@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from calmix._errors import CalmixError, check_fraction, option, quote
-from calmix._folders import Json
-from calmix._predictions import Events, Predictions, Probabilities
+from calmix._core.errors import CalmixError, check_fraction, option, quote
+from calmix._core.files import Json
+from calmix._core.predictions import Events, Predictions, Probabilities
 from calmix.metrics._risk import benefit, reaches
 from calmix.metrics._table import RISK_METRICS
 from calmix.report._format import as_json, count

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._folders import Json, Tensors
-from calmix._predictions import Events, Gaussians, Predictions
-from calmix._splits import BLOCKS
+from calmix._core.arrays import Array
+from calmix._core.files import Json, Tensors
+from calmix._core.predictions import Events, Gaussians, Predictions
+from calmix._core.splits import BLOCKS
 from calmix.metrics._table import metrics_for
 
 STAGES = {"metrics": "After calibration", "uncalibrated": "Before calibration"}
@@ -35,8 +35,7 @@ class RunScores:
                         estimate.value if len(part) and (estimate := metric.estimate(part)) else None for part in parts
                     ]
                     tensors[f"{stage}.{key}"] = np.array([*summary[stage][key].values(), *without], float)
-            drawn = [rows.y, rows.mean, rows.std] if isinstance(rows, Gaussians) else [rows.events().y, rows.confidence]
-            tensors[f"{stage}.rows"] = np.stack(drawn)
+            tensors[f"{stage}.rows"] = np.stack(rows.drawn())
         return cls(tensors)
 
     @property

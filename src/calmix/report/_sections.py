@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from calmix._arrays import Array
-from calmix._folders import Json
+from calmix._core.arrays import Array
+from calmix._core.errors import Note
+from calmix._core.files import Json
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Sections:
     rows_are: str = "rows"
     baseline: str = ""  # the name of the other model's file
     description: dict[str, str] = field(default_factory=dict)  # how it was made
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     extra: Json = field(default_factory=dict)  # further keys for the JSON
     training: TrainingSummary | None = None
     mistakes: Gallery | None = None

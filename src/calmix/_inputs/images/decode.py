@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError
 from calmix._inputs.images.levels import Levels, to_8_bits
 
 Size: TypeAlias = tuple[int, int]  # height, width

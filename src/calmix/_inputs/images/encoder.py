@@ -1,44 +1,43 @@
 """From the images that a user gives to what a scorer takes: pixels, or a frozen backbone's embeddings."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from calmix._errors import check_count, check_positive
-from calmix._folders import Json, Tensors, prefixed, under
+from calmix._core.errors import check_count, check_positive
+from calmix._core.files import Json, Tensors, prefixed, under
+from calmix._core.options import PredictOptions
+from calmix._core.text import match
 from calmix._inputs.images.decode import Decoder
-from calmix._inputs.images.frozen import Embedding
+from calmix._inputs.images.frozen import FrozenBackbone
 from calmix._inputs.images.images import Images, warn_of_pages
 from calmix._inputs.images.listing import LABEL
 from calmix._inputs.images.models import MAX_SIZE
 from calmix._inputs.images.sources import read_like
-from calmix._pipeline.encoder import Encoder, Input
-from calmix._pipeline.task import Task
-from calmix._tables.forms import PredictionColumns
-from calmix._tables.options import ReadOptions
-from calmix._tables.text import match
-
-KEY = "pictures"
+from calmix._predict.encoder import Encoder, Input
+from calmix._tasks.base import Task
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageEncoder(Encoder):
+    kind = "images"
+
     decoder: Decoder
     column: str | None  # that held the paths, if it was trained from a table
-    embedding: Embedding | None = None
+    embedding: FrozenBackbone | None = None
 
-    def read(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Input:
+    def read(self, data: Any, options: PredictOptions, task: Task) -> Input:
         images = read_like(data, self.column, task.classes, options)
         warn_of_pages(images)
-        label = self._label_column(images.table, columns, task)
+        label = self._label_column(images.table, options, task)
         if images.column is None:  # folders that are not classes, but days or cameras, give no labels
             known = max(match(images.classes or [], task.classes or []), default=-1) >= 0
             label = images.table.find(LABEL) if images.files is None or known else None
-        return Input(images, images.table, label)
+        return Input(images, options, images.table, label)
 
-    def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
+    def encode(self, given: Input, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
         rows = given.data.origins() | {"y": given.labels(given.data.table, task)}
         return self.features(Images.of(given.data.items, self.decoder)), rows
 
@@ -49,35 +48,29 @@ class ImageEncoder(Encoder):
     def device(self) -> str | None:
         return self.embedding.embedder.device.type if self.embedding else None
 
-    def sources(self, given: Input) -> Iterable[Any]:
+    def sources(self, given: Input) -> Iterable[object]:
         return given.data.items if given.data.files is not None else ()
 
     def example(self, task: Task) -> Any:
         return np.zeros((1, *self.decoder.size, 3), np.uint8)
 
-    def dump(self) -> Json:
-        backbone = {"backbone": self.embedding.embedder.architecture} if self.embedding else {}
-        return {KEY: asdict(self.decoder) | {"column": self.column} | backbone}
-
-    def tensors(self) -> Tensors:
-        if not (embedding := self.embedding):
-            return {}
-        scaling = prefixed("embedding", {"mean": embedding.mean, "std": embedding.std})
-        return scaling | prefixed("backbone", embedding.embedder.weights)
+    def dump(self) -> tuple[Json, Tensors]:
+        saved = {"decoder": asdict(self.decoder), "column": self.column, "na": self.na, "backbone": None}
+        if not (frozen := self.embedding):
+            return saved, {}
+        tensors = {"mean": frozen.mean, "std": frozen.std} | prefixed("backbone", frozen.embedder.weights)
+        return saved | {"backbone": frozen.embedder.architecture}, tensors
 
     @classmethod
-    def restore(cls, model: Json, tensors: Tensors) -> Self:
-        from calmix._learners.pixels.scorer import Embedder
+    def restore(cls, saved: Json, tensors: Tensors) -> Self:
+        from calmix._learners.pixels.scorer import ImageEmbedder
 
-        saved, embedding = model[KEY], None
-        settings: Json = {one.name: saved[one.name] for one in fields(Decoder) if one.name in saved}
-        settings.update((key, tuple(settings[key])) for key in ("size", "levels") if settings.get(key))
-        decoder = Decoder(**settings)
+        settings: Json = {key: tuple(one) if isinstance(one, list) else one for key, one in saved["decoder"].items()}
+        decoder, embedding = Decoder(**settings), None
         for side in decoder.size:
             check_count("The size", side, 1, MAX_SIZE)
         check_positive("The crop", decoder.crop)
-        if "backbone" in saved:
-            embedding = Embedding(
-                Embedder(saved["backbone"], under("backbone", tensors)), **under("embedding", tensors)
-            )
-        return cls(decoder=decoder, column=saved["column"], embedding=embedding, na=tuple(model.get("na", ())))
+        if saved["backbone"]:
+            embedder = ImageEmbedder(saved["backbone"], under("backbone", tensors))
+            embedding = FrozenBackbone(embedder, tensors["mean"], tensors["std"])
+        return cls(decoder=decoder, column=saved["column"], embedding=embedding, na=tuple(saved["na"]))

@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from calmix._arrays import Array, cores
-from calmix._folders import Json
+from calmix._core.arrays import Array, cores
+from calmix._core.dataset import Dataset
+from calmix._core.files import Json
+from calmix._core.predictions import Predictions
+from calmix._inputs.base import Tested
 from calmix._inputs.images.decode import Decoder
 from calmix._inputs.images.encoder import ImageEncoder
 from calmix._inputs.images.images import Images
 from calmix._inputs.images.prepare import images_of
-from calmix._pipeline.dataset import Dataset
-from calmix._pipeline.predictor import Predictor, score
-from calmix._pipeline.split import Datasets
-from calmix._predictions import Predictions
-from calmix.report._decisions import review
-from calmix.report._format import figure, measure_briefly
+from calmix._predict.predictor import score
+from calmix.report._format import figure
+from calmix.report._review import Review
 from calmix.report._sections import Gallery
+from calmix.report._summary import auditor
 
 _PIXELS = 2**19  # of the test images that are scored at each level
 
@@ -33,22 +34,20 @@ def _blur(pixels: Array, level: float, rng: np.random.Generator) -> Array:
 _CORRUPTIONS = {"noise": (_add_noise, (0.02, 0.05, 0.1, 0.2)), "blur": (_blur, (0.015, 0.03, 0.05, 0.08))}
 
 
-def robustness(
-    predictor: Predictor, encoder: ImageEncoder, data: Datasets, predictions: Predictions, seed: int, repeated: bool
-) -> Json:
-    """Embedding these could take longer than training. So a frozen backbone gets fewer, and if `repeated` none."""
-    assert data.test is not None
+def robustness(tested: Tested, encoder: ImageEncoder, test: Dataset) -> Json:
+    """Embedding these could take longer than training. So a frozen backbone gets fewer, and in a comparison none."""
+    predictor, data, _, predictions, seed, repeated = tested
     rng, (height, width) = np.random.default_rng(seed), encoder.decoder.size
     count = (
         np.clip(len(data.train) // 32, 30, 100)
         if encoder.embedding
         else np.clip(_PIXELS // (height * width), 100, 1000)
     )
-    chosen = rng.permutation(len(data.test))[:count]
-    sample, clean = data.test[chosen], images_of(data.test, encoder.decoder)[chosen].read(cores())
+    chosen = rng.permutation(len(test))[:count]
+    sample, clean = test[chosen], images_of(test, encoder.decoder)[chosen].read(cores())
 
     def summary(rows: Predictions, level: float) -> Json:
-        return {"level": level} | measure_briefly(rows) | {"outliers": rows.average(np.asarray(rows.outlier))}
+        return {"level": level} | auditor(rows).briefly() | {"outliers": rows.average(np.asarray(rows.outlier))}
 
     def measured(pixels: Array, level: float) -> Json:
         features = encoder.features(Images.decoded(np.rint(pixels).astype(np.uint8)))
@@ -61,7 +60,7 @@ def robustness(
 
 
 def mistakes(test: Dataset, predictions: Predictions, decoder: Decoder) -> Gallery | None:
-    if not (wrong := review(predictions)["confidently_wrong"]):
+    if not (wrong := Review().add(predictions).to_dict()["confidently_wrong"]):
         return None
     images = images_of(test, decoder)[np.searchsorted(test.position, [entry["row"] for entry in wrong])].read()
     return Gallery(list(images), [_caption(entry) for entry in wrong])

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from calmix._errors import CalmixError, plural, quote_all, quote_path, quote_some, warn
+from calmix._core.errors import CalmixError, plural, quote_all, quote_path, quote_some, warn
+from calmix._core.text import clean, natural_order
 from calmix._inputs.images.decode import SUFFIXES, is_image
 from calmix._inputs.images.listing import ImageList, label_table, valid_text
-from calmix._tables.text import clean, natural_order
 
 _PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _PARTS |= dict.fromkeys(("val", "valid", "validation"), "validation")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from calmix._arrays import Array, cores
+from calmix._core.arrays import Array, cores
+from calmix._core.progress import progress_bar
+from calmix._inputs.embeddings import SavedBatches, scaling
 from calmix._inputs.images.images import Images
-from calmix._pipeline.embeddings import SavedBatches, scaling
-from calmix._progress import progress_bar
 
 if TYPE_CHECKING:
-    from calmix._learners.pixels.scorer import Embedder
+    from calmix._learners.pixels.scorer import ImageEmbedder
 
 _BATCH_PIXELS = 16 * 224**2  # on a CPU, larger batches outgrow the cache and are slower
 
@@ -24,15 +24,15 @@ def _batches(images: Images) -> Iterator[Array]:
 
 
 @dataclass(frozen=True)
-class Embedding:
+class FrozenBackbone:
     """A backbone, and the mean and standard deviation of its embeddings of the training images."""
 
-    embedder: "Embedder"
+    embedder: "ImageEmbedder"
     mean: Array
     std: Array
 
     @classmethod
-    def fit(cls, embedder: "Embedder", embeddings: Array) -> Self:
+    def fit(cls, embedder: "ImageEmbedder", embeddings: Array) -> Self:
         return cls(embedder, *scaling(embeddings))
 
     def standardise(self, embeddings: Array) -> Array:
@@ -44,7 +44,7 @@ class Embedding:
 
 @dataclass
 class EmbeddingCache:
-    embedder: "Embedder"
+    embedder: "ImageEmbedder"
     out: Path | None
     verbose: bool
     _known: dict[tuple[int, object], Array] = field(default_factory=dict)

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from calmix._arrays import Array, cores
-from calmix._errors import CalmixError, ignoring, plural, quote_path, quote_some, warn
+from calmix._core.arrays import Array, cores
+from calmix._core.errors import CalmixError, ignoring, plural, quote_path, quote_some, warn
 from calmix._inputs.images.decode import Decoder, Item, Size, Unreadable, deep_values, has_pages, inspect, size_of
 from calmix._inputs.images.levels import levels_of_array, warn_of_clipping
 from calmix._inputs.images.listing import ImageList

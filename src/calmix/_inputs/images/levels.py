@@ -4,8 +4,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError, plural, warn
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError, plural, warn
 
 Levels: TypeAlias = tuple[float, float]
 

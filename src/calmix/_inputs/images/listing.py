@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from calmix._arrays import Array
-from calmix._tables.options import ReadOptions
-from calmix._tables.table import Table
+from calmix._core.arrays import Array
+from calmix._core.options import ReadOptions
+from calmix._io.tables.table import Table
 
 LABEL = "label"
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from calmix._errors import CalmixError, option, plural, quote, quote_all, quote_path, quote_some
+from calmix._core.errors import CalmixError, option, plural, quote, quote_all, quote_path, quote_some
+from calmix._core.text import clean, to_text
 from calmix._inputs.images.decode import is_image
 from calmix._inputs.images.folders import part_named
 from calmix._inputs.images.listing import ImageList
-from calmix._tables.table import Table
-from calmix._tables.text import clean, to_text
+from calmix._io.tables.table import Table
 
 _FIRST_CELLS, _ID_WORDS = 20, r"id(_|\b)|index|image|img|photo|picture|file|name"
 _DEPTH, _MOST_FOLDERS, _GLANCE = 3, 2000, 200  # a folder with no image among its first entries is not read on
@@ -81,7 +81,7 @@ class ImageFinder:
         return ImageList(np.array([found[0] for found in paths], dtype=object), self._table, files, column)
 
     def _first_cells(self, column: str) -> list[str]:
-        return [clean(to_text(cell)) for cell in self._table.columns[column][:_FIRST_CELLS].to_pylist()]
+        return [clean(to_text(cell)) for cell in self._table.arrow(column)[:_FIRST_CELLS].to_pylist()]
 
     def _matches(self, cell: str) -> list[str]:
         """As a path from the table or the working folder; or else by name. Either slash works, and either accent."""

@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from calmix._arrays import Array, as_array
-from calmix._errors import CalmixError, needs_extra, option, quote, quote_all, quote_path, warn
+from calmix._core.arrays import Array, as_array
+from calmix._core.errors import CalmixError, needs_extra, option, quote, quote_all, quote_path, warn
+from calmix._core.options import DataOptions, ReadOptions
+from calmix._core.text import clean, match, to_text
+from calmix._inputs.base import Request
 from calmix._inputs.images.decode import as_images, is_image
 from calmix._inputs.images.folders import from_folder, from_split_folders, inner_folder
 from calmix._inputs.images.listing import ImageList, label_table, valid_text
 from calmix._inputs.images.paths import ImageFinder
-from calmix._pipeline.options import TrainOptions
-from calmix._tables.formats import is_parquet_folder
-from calmix._tables.options import ReadOptions
-from calmix._tables.paths import existing_file, is_npz, opened_npz
-from calmix._tables.read import read_table
-from calmix._tables.text import clean, match, to_text
+from calmix._io.tables.formats import is_parquet_folder
+from calmix._io.tables.paths import existing_file, is_npz, opened_npz
+from calmix._io.tables.read import read_table
+from calmix._io.tables.table import Table
 
 PUBLIC = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "fashion-mnist": "FashionMNIST"}
 
@@ -41,10 +42,10 @@ def from_npz(path: Path, known: list[str] | None = None) -> ImageList:
                 f"{source} holds {quote_all(stored) or 'nothing'}. It needs images in 'x', with labels in 'y'."
             )
         arrays = {name: stored[name] for name in ("x", "y", "classes") if name in stored}
-    return from_arrays(source, arrays["x"], arrays.get("y"), arrays.get("classes"), known)
+    return from_pixels(source, arrays["x"], arrays.get("y"), arrays.get("classes"), known)
 
 
-def from_arrays(
+def from_pixels(
     source: str, x: Array, y: Array | None = None, names: Array | None = None, known: list[str] | None = None
 ) -> ImageList:
     """Whole numbers in `y` are positions in `names`, or else in a model's `known` classes if those are words."""
@@ -83,7 +84,7 @@ def from_public(name: str) -> dict[str, ImageList]:
                 f"Cannot download {name}: {' '.join(str(error).split())}. Check the network, or put torchvision's "
                 f"files in {quote_path(folder)}."
             ) from None
-        listings[part] = from_arrays(name, np.asarray(data.data), np.asarray(data.targets), np.array(data.classes))
+        listings[part] = from_pixels(name, np.asarray(data.data), np.asarray(data.targets), np.array(data.classes))
     return listings
 
 
@@ -92,14 +93,16 @@ def _public_name(path: Path) -> str | None:
     return name if name in PUBLIC and not path.exists() else None
 
 
-def names_images(options: TrainOptions) -> bool:
+def holds_images(path: Path) -> bool:
+    return not is_parquet_folder(path) and bool(path.is_dir() or _public_name(path) or is_npz(path) or is_image(path))
+
+
+def names_images(table: Table, request: Request) -> bool:
     """A frame with other features beside its paths is a table, unless an option for images says otherwise."""
-    path = options.path
-    if path and is_parquet_folder(path):
+    options, path, asked = request.options, request.options.path, bool(request.image_options)
+    if path and path.is_dir():  # of Parquet files
         return False
-    if path and (path.is_dir() or _public_name(path) or is_npz(path) or is_image(path)):
-        return True
-    finder, asked = ImageFinder(options.table, path), bool(options.image_options)
+    finder = ImageFinder(table, path)
     candidates = finder.candidates(options.named_columns)
     if not (path or asked) and len(candidates) > 1:
         return False
@@ -120,19 +123,18 @@ def names_images(options: TrainOptions) -> bool:
     return False
 
 
-def read_parts(options: TrainOptions) -> dict[str, ImageList]:
+def read_parts(options: DataOptions, table: Table | None) -> dict[str, ImageList]:
     """By part: "train", and "validation" and "test" if the source has them."""
-    path = options.path
-    if path and path.is_dir():
+    if table is not None:
+        finder = ImageFinder(table, options.path)
+        return {"train": finder.listing(str(finder.column(options.named_columns, bare=True)))}
+    if (path := Path(options.data)).is_dir():
         return from_split_folders(path)
-    if path and (name := _public_name(path)):
+    if name := _public_name(path):
         return from_public(name)
-    if path and is_npz(path):
+    if is_npz(path):
         return {"train": from_npz(path)}
-    if path and is_image(path):
-        raise CalmixError(f"{quote_path(path)} is one image. Give a folder with a folder for each class.")
-    finder = ImageFinder(options.table, path)
-    return {"train": finder.listing(str(finder.column(options.named_columns, bare=True)))}
+    raise CalmixError(f"{quote_path(path)} is one image. Give a folder with a folder for each class.")
 
 
 def from_memory(data: Any) -> ImageList:
@@ -143,7 +145,7 @@ def from_memory(data: Any) -> ImageList:
     x = as_array(data, "The array")
     if x.ndim == 3 and len(x) == 3 and x.shape[2] > 4:
         warn(f"The array of shape {x.shape} was read as three grey images. If it is one in colour, pass x[None].")
-    return from_arrays("the array", x[None] if x.ndim == 2 or (x.ndim == 3 and x.shape[2] in (1, 3, 4)) else x)
+    return from_pixels("the array", x[None] if x.ndim == 2 or (x.ndim == 3 and x.shape[2] in (1, 3, 4)) else x)
 
 
 def read_like(data: Any, column: str | None, classes: list[str] | None, options: ReadOptions) -> ImageList:

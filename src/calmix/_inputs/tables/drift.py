@@ -1,25 +1,25 @@
 """How new rows differ from the training rows, column by column."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._errors import quote, quote_all, warn
-from calmix._folders import Json, Tensors
-from calmix._tables.columns import Category, Date, Number, TargetEncoding, Text, undo_soft_clip
-from calmix._tables.schema import Schema
-from calmix._tables.table import Table
+from calmix._core.arrays import Array, chunks
+from calmix._core.errors import quote, quote_all, warn
+from calmix._core.files import Json, Tensors
+from calmix._inputs.tables.columns import Category, Date, Number, TargetEncoding, undo_soft_clip
+from calmix._inputs.tables.schema import Schema, Values
+from calmix._io.tables.table import Table
 
 _QUANTILES = np.linspace(0, 1, 21)
 _FALSE_ALARMS = 0.01  # of batches like the training rows, shared among the columns and the tests
 _SHIFT, _RISE, _OUTSIDE = 0.1, 0.05, 0.01  # the least shares of the rows that are worth naming
 _FLAGGED_ROWS = 0.003  # of rows like the training rows, for lying outside a range
 _LEAST_MARGIN, _MOST_MARGIN = 0.1, 10.0  # in widths of a column's range
+_Difference: TypeAlias = tuple[str, str, float, str]  # the column, the kind, the share of the rows, and the words
 _CAVEAT = "Calibration may not hold for them."
 _KINDS = {
     "out_of_range": "outside the training range",
@@ -41,31 +41,23 @@ class Profile:
     tensors: Tensors
 
     @classmethod
-    def fit(cls, schema: Schema, table: Table, rows: Array) -> Self:
-        found: dict[str, list[Array | float]] = {key: [] for key in ("quantiles", "below", "missing", "shares", "once")}
+    def fit(cls, schema: Schema, table: Table, values: Values, rows: Array) -> Self:
+        found: dict[str, Any] = {key: [] for key in ("quantiles", "below", "missing", "once")}
         gaps = np.zeros(len(rows))
-        for column in schema.columns:
-            if isinstance(column, Text):
-                continue
-            if isinstance(column, TargetEncoding):
-                counts = np.bincount(table.text(column.name).among(column.levels)[rows] + 1)
-                found["once"].append(np.sum(counts[1:] == 1) / len(rows))
-                continue
-            values = column.read(table, column.name)[rows]
-            if isinstance(column, Category):
-                found["shares"].extend(_shares(values, column))
-                continue
-            known = np.sort(values[~np.isnan(values)])
+        for (column, _), own in zip(schema.of_kind(Number), (one[rows] for one in values.numbers), strict=True):
+            known = np.sort(own[~np.isnan(own)])
             found["quantiles"].append(edges := known[np.rint(_QUANTILES * (len(known) - 1)).astype(int)])
             found["below"].append(np.searchsorted(known, edges, "right") / len(known))
             found["missing"].append(1 - len(known) / len(rows))
             if not isinstance(column, Date):  # how far its two extreme rows lie outside the range of the others
-                for at, others in ((np.nanargmin(values), known[1:]), (np.nanargmax(values), known[:-1])):
-                    gaps[at] = max(gaps[at], _excess(values[at], others[0], others[-1]))
-        margin = np.clip(np.sort(gaps)[-max(1, int(_FLAGGED_ROWS * len(rows)))], _LEAST_MARGIN, _MOST_MARGIN)
-        return cls(
-            schema, {key: np.array(one, float) for key, one in (found | {"rows": len(rows), "margin": margin}).items()}
-        )
+                for at, others in ((np.nanargmin(own), known[1:]), (np.nanargmax(own), known[:-1])):
+                    gaps[at] = max(gaps[at], _excess(own[at], others[0], others[-1]))
+        for encoding, _ in schema.of_kind(TargetEncoding):
+            counts = np.bincount(table.text(encoding.name).among(encoding.levels)[rows] + 1)
+            found["once"].append(np.sum(counts[1:] == 1) / len(rows))
+        found["shares"] = _Levels.of(schema).tally(values.levels[:, rows]) / len(rows)
+        found["margin"] = np.clip(np.sort(gaps)[-max(1, int(_FLAGGED_ROWS * len(rows)))], _LEAST_MARGIN, _MOST_MARGIN)
+        return cls(schema, {key: np.array(one, float) for key, one in (found | {"rows": len(rows)}).items()})
 
     def extremeness(self, features: Array) -> Array:
         """How far each encoded row's numbers lie outside their training ranges. Above 1, it is an outlier.
@@ -77,33 +69,32 @@ class Profile:
 
     @cached_property
     def _ranges(self) -> tuple[Array, Array, Array]:
-        starts = np.cumsum([0, *(column.width for column in self.schema.columns)])
-        numbers = [(at, one) for at, one in zip(starts, self.schema.columns, strict=False) if isinstance(one, Number)]
-        places, ends = list[int](), np.empty((len(numbers), 2))
-        for (at, column), quantiles in zip(numbers, self.tensors["quantiles"], strict=True):
-            if not isinstance(column, Date):
-                column.encode(quantiles[[0, -1]], encoded := np.zeros((2, column.width), np.float32))
-                ends[len(places)] = undo_soft_clip(encoded[:, 0])
-                places.append(at)
-        return np.array(places, int), ends[: len(places), 0], ends[: len(places), 1]
+        """The numbers' features, and their ends as float32 leaves them."""
+        ends = undo_soft_clip(self.schema.scaled(self._quantiles[:, [0, -1]]).astype(np.float32))
+        kept = np.array([not isinstance(column, Date) for column, _ in self._numbers], bool)
+        return np.array([span.start for _, span in self._numbers], int)[kept], ends[kept, 0], ends[kept, 1]
 
-    def plain_ranges(self) -> tuple[Array, Array]:
-        """For each number and date, the ends between which a lone row is never called different."""
-        low, high = self.tensors["quantiles"].reshape(-1, len(_QUANTILES)).T[[0, -1]]
-        margin = 1.98 * _LEAST_MARGIN * (high / 2 - low / 2)
-        return low - margin, high + margin
+    @cached_property
+    def _numbers(self) -> list[tuple[Number, slice]]:
+        return self.schema.of_kind(Number)
 
-    def never_missing(self) -> set[str]:
-        """Among the categories."""
-        categories = [column for column in self.schema.columns if isinstance(column, Category)]
-        ends = np.cumsum([column.width for column in categories], dtype=int)
-        return {one.name for one, share in zip(categories, self.tensors["shares"][ends - 1], strict=True) if not share}
+    @cached_property
+    def _quantiles(self) -> Array:
+        return self.tensors["quantiles"].reshape(-1, len(_QUANTILES))
 
-    def compare(self, columns: Sequence[Array]) -> list[Json]:
-        """The clear differences, from each of the schema's columns as it was read. Each is also warned of."""
+    @cached_property
+    def _levels(self) -> "_Levels":
+        return _Levels.of(self.schema)
+
+    def compare(self, values: Values) -> list[Json]:
+        """The clear differences. Each is also warned of."""
+        differences = [
+            *(self._of_numbers(values.numbers) if self._numbers else ()),
+            *(self._of_categories(values) if self._levels.columns else ()),
+        ]
         found: list[Json] = [
             {"column": name, "kind": kind, "share": float(share), "text": f"{quote(name)} {text}"}
-            for name, kind, share, text in self._differences(columns)
+            for name, kind, share, text in differences
         ]
         found.sort(key=lambda one: -one["share"])
         if 0 < len(found) <= 8:
@@ -114,87 +105,124 @@ class Profile:
             warn(f"These rows differ from the training rows in {kinds}. {_CAVEAT}")
         return found
 
-    def _differences(self, columns: Sequence[Array]) -> Iterator[tuple[str, str, float, str]]:
-        numbers = zip(*(self.tensors[key] for key in ("quantiles", "below", "missing")), strict=True)
-        shares, once = self.tensors["shares"], iter(self.tensors["once"])
-        pairs = list(zip(self.schema.columns, columns, strict=False))  # texts come last, and are not compared
-        averaged = {column.name: values for column, values in pairs if isinstance(column, TargetEncoding)}
-        for column, values in pairs:
-            if isinstance(column, Number):
-                quantiles, below, usual = next(numbers)
-                missing = np.isnan(values)
-                found = [*self._number(column, values[~missing], quantiles, below, usual)]
-            elif isinstance(column, Category):
-                own, shares = np.split(shares, [column.width])
-                missing, usual, new = values < 0, own[-1], values == len(column.levels)
-                if column.name in averaged:
-                    new &= ~averaged[column.name].any(axis=1)
-                expected = next(once) if column.name in averaged else own[-2]
-                found = [*self._category(column, values, own, new, expected)]
-            else:
-                continue
-            if self._rose(missing, usual):
-                found.append(
-                    ("newly_missing", missing.mean(), f"is missing in {_rows(missing)}, and was in {usual:.0%}")
+    def _of_numbers(self, values: Array) -> Iterator[_Difference]:
+        """All columns are screened at once, so that a few rows take a few operations."""
+        quantiles, usual, rows = self._quantiles, self.tensors["missing"], values.shape[1]
+        known, trained = rows - np.isnan(values).sum(axis=1), (1 - usual) * self._rows
+        suspect, moved = (
+            ((values < quantiles[:, :1]) | (values > quantiles[:, -1:])).any(axis=1),
+            np.zeros((len(known), 1)),
+        )
+        if self._noise(rows, self._rows) < 1:
+            below = sum((values[:, None, part] <= quantiles[..., None]).sum(axis=2) for part in chunks(values.T))
+            moved = self.tensors["below"] - below / (count := np.maximum(known, 1))[:, None]
+            moved *= np.abs(moved) > np.maximum(_SHIFT, self._noise(count, trained))[:, None]
+        for at in (suspect | moved.any(axis=1) & (known > 0)).nonzero()[0]:
+            column, own, (low, high) = self._numbers[at][0], values[at][~np.isnan(values[at])], quantiles[at, [0, -1]]
+            outside = int(((excess := _excess(own, low, high)) > _LEAST_MARGIN).sum())
+            # Of exchangeable rows, the k most extreme are all new ones with at most this chance, on either side.
+            chance = 2 * (len(own) / (len(own) + trained[at])) ** outside
+            far = excess.max() > 3 * max(float(self.tensors["margin"]), 0.5)
+            if far or (chance < self._risk and outside >= _OUTSIDE * len(own)):
+                ends, example = f"{_show(column, low)} to {_show(column, high)}", _show(column, own[excess.argmax()])
+                text = f"is outside its range ({ends}) in {_rows(outside, len(own))}"
+                yield (
+                    column.name,
+                    "out_of_range",
+                    outside / len(own),
+                    f"{text}, as far as {example}",
                 )
-            yield from ((column.name, *one) for one in found)
-
-    def _number(
-        self, column: Number, values: Array, quantiles: Array, below: Array, missing: float
-    ) -> Iterator[tuple[str, float, str]]:
-        if not len(values):
-            return
-        excess, known = _excess(values, quantiles[0], quantiles[-1]), 1 - missing
-        outside, trained = excess > _LEAST_MARGIN, known * self.tensors["rows"]
-        # Of exchangeable rows, the k most extreme are all new ones with at most this chance, on either side.
-        chance = 2 * (len(values) / (len(values) + trained)) ** np.sum(outside)
-        far = excess.max() > 3 * max(float(self.tensors["margin"]), 0.5)
-        if far or (chance < self._risk and outside.mean() >= _OUTSIDE):
-            ends = " to ".join(_show(column, end) for end in quantiles[[0, -1]])
-            example = _show(column, values[excess.argmax()])
-            yield (
-                "out_of_range",
-                outside.mean(),
-                f"is outside its range ({ends}) in {_rows(outside)}, as far as {example}",
-            )
-        elif (least := max(_SHIFT, self._noise(len(values), known))) < 1:
-            moved = below - np.searchsorted(np.sort(values), quantiles, "right") / len(values)
-            if abs(shift := moved[np.abs(moved).argmax()]) > least:
-                medians = _show(column, np.median(values)), _show(column, quantiles[len(quantiles) // 2])
+            elif shift := max(moved[at], key=abs):
+                medians = _show(column, np.median(own)), _show(column, quantiles[at, len(_QUANTILES) // 2])
                 text = "has shifted {} (median {}, and {} in training)".format("up" if shift > 0 else "down", *medians)
-                yield "shifted", abs(shift), text
+                yield column.name, "shifted", abs(shift), text
+        for at in self._rose(rows - known, rows, usual).nonzero()[0]:
+            yield _missing(self._numbers[at][0].name, rows - known[at], rows, usual[at])
 
-    def _category(
-        self, column: Category, values: Array, shares: Array, new: Array, usual: float
-    ) -> Iterator[tuple[str, float, str]]:
-        if self._rose(new, usual, any_counts=column.complete):
-            yield "new_levels", new.mean(), f"has levels that training lacked in {_rows(new)}"
-            return
-        known, trained = values[values >= 0], 1 - shares[-1]
-        if len(known) and column.levels:
-            now, before = _shares(known, column)[:-2], shares[:-2] / trained
-            at = np.abs(now - before).argmax()
-            if (shift := abs(now[at] - before[at])) > max(_SHIFT, self._noise(len(known), trained, len(now))):
-                yield "shifted", shift, f"is {quote(column.levels[at])} in {now[at]:.0%}, and was in {before[at]:.0%}"
+    def _of_categories(self, values: Values) -> Iterator[_Difference]:
+        own, shares, rows = self._levels, self.tensors["shares"], values.levels.shape[1]
+        counts = own.tally(values.levels)
+        missing, new, expected = counts[own.last], counts[own.last - 1], shares[own.last - 1]
+        for (at, block), once in zip(
+            own.averaged, self.tensors["once"], strict=True
+        ):  # a level with an average is known
+            unknown = (values.levels[at] == len(own.columns[at].levels)) & ~values.blocks[block].any(axis=1)
+            new[at], expected[at] = unknown.sum(), once
+        novel = differs = self._rose(new, rows, expected, own.complete)
+        if self._noise(rows, self._rows) < 1:
+            known, trained = np.maximum(rows - missing, 1), 1 - shares[own.last]
+            now, before = counts / known[own.column], shares / trained[own.column]
+            shifts = np.abs(now - before) * own.is_level
+            least = np.maximum(_SHIFT, self._noise(known, trained * self._rows, own.tests))
+            differs = novel | (np.maximum.reduceat(shifts, own.first) > least)
+        for at in differs.nonzero()[0].tolist():
+            column = own.columns[at]
+            if novel[at]:
+                yield (
+                    column.name,
+                    "new_levels",
+                    new[at] / rows,
+                    f"has levels that training lacked in {_rows(new[at], rows)}",
+                )
+            else:
+                most = int(np.where(own.column == at, shifts, -1).argmax())
+                text = (
+                    f"is {quote(column.levels[most - own.first[at]])} in {now[most]:.0%}, and was in {before[most]:.0%}"
+                )
+                yield column.name, "shifted", shifts[most], text
+        for at in self._rose(missing, rows, shares[own.last]).nonzero()[0].tolist():
+            yield _missing(own.columns[at].name, missing[at], rows, shares[own.last[at]])
 
-    def _rose(self, marked: Array, usual: float, any_counts: bool = True) -> bool:
+    def _rose(self, marked: Array, rows: int, usual: Array, any_counts: Array | bool = True) -> Array:
         """Whether clearly more rows are marked than in training; or, if `any_counts`, any where none were."""
-        if any_counts and not usual:
-            return bool(marked.any())
-        return bool(marked.mean() - usual > max(_RISE, self._noise(len(marked))))
+        least = max(_RISE, self._noise(rows, self._rows))
+        return marked > rows * (usual + least * ~(any_counts & (usual == 0))) if marked.any() else marked
 
-    @property
+    def _noise(self, rows: Any, trained: Any, tests: Any = 1) -> Any:
+        """How far chance could move a share, or a distribution function, between two samples (Hoeffding's bound)."""
+        return (np.log(2 * tests / self._risk) / 2 * (1 / rows + 1 / trained)) ** 0.5
+
+    @cached_property
+    def _rows(self) -> float:
+        return float(self.tensors["rows"])
+
+    @cached_property
     def _risk(self) -> float:
         return _FALSE_ALARMS / (3 * len(self.schema.columns))
 
-    def _noise(self, rows: int, trained: float = 1.0, tests: int = 1) -> float:
-        """How far chance could move a share, or a distribution function, between two samples (Hoeffding's bound)."""
-        return math.sqrt(math.log(2 * tests / self._risk) / 2 * (1 / rows + 1 / (trained * self.tensors["rows"])))
+
+class _Levels(NamedTuple):
+    """The categories' features, end to end. Each column has its levels, then all other levels, then missing."""
+
+    columns: list[Category]
+    first: Array  # for each column
+    last: Array
+    tests: Array
+    complete: Array
+    column: Array  # for each feature
+    is_level: Array
+    averaged: list[tuple[int, int]]  # a column, and its target encoding's position in the schema
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        columns = [column for column, _ in schema.of_kind(Category)]
+        widths, names = np.array([one.width for one in columns], int), [one.name for one in columns]
+        last, column = np.cumsum(widths) - 1, np.arange(len(columns)).repeat(widths)
+        averaged = [
+            (names.index(one.name), at) for at, one in enumerate(schema.columns) if isinstance(one, TargetEncoding)
+        ]
+        complete, is_level = (
+            np.array([one.complete for one in columns], bool),
+            np.arange(len(column)) < last[column] - 1,
+        )
+        return cls(columns, last + 1 - widths, last, np.maximum(widths - 2, 1), complete, column, is_level, averaged)
+
+    def tally(self, levels: Array) -> Array:
+        return np.bincount((levels + self.first[:, None]).ravel(), minlength=len(self.column))
 
 
-def _shares(positions: Array, column: Category) -> Array:
-    """Of its levels, of all other levels, and of missing values."""
-    return np.bincount(positions % column.width, minlength=column.width) / len(positions)
+def _missing(name: str, count: int, rows: int, usual: float) -> _Difference:
+    return name, "newly_missing", count / rows, f"is missing in {_rows(count, rows)}, and was in {usual:.0%}"
 
 
 def _excess(values: Array, low: Array, high: Array) -> Array:
@@ -203,8 +231,8 @@ def _excess(values: Array, low: Array, high: Array) -> Array:
         return np.maximum(low / 2 - values / 2, values / 2 - high / 2) / np.maximum(high / 2 - low / 2, 1e-300)
 
 
-def _rows(marked: Array) -> str:
-    return f"{np.sum(marked):,} of {len(marked):,} rows" if len(marked) > 1 else "this row"
+def _rows(count: int, rows: int) -> str:
+    return f"{count:,} of {rows:,} rows" if rows > 1 else "this row"
 
 
 def _show(column: Number, value: float) -> str:

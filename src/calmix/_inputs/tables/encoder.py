@@ -1,26 +1,23 @@
 """From the table that a user gives to a scorer's features."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError, suppress_warnings
-from calmix._folders import Json, Tensors, prefixed
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError, suppress_warnings
+from calmix._core.files import Json, Tensors, prefixed, under
+from calmix._core.options import PredictOptions
+from calmix._inputs.tables.columns import Number
 from calmix._inputs.tables.drift import Profile
-from calmix._inputs.tables.records import NotPlain, RecordEncoder, one_record
-from calmix._pipeline.encoder import Input, StreamingEncoder
-from calmix._pipeline.task import Task
-from calmix._tables.columns import Number, Text
-from calmix._tables.forms import PredictionColumns
-from calmix._tables.options import ReadOptions
-from calmix._tables.read import are_records
-from calmix._tables.schema import Schema
-from calmix._tables.table import Table
-from calmix._tables.text import Matcher, clean
+from calmix._inputs.tables.schema import Schema
+from calmix._inputs.tables.texts import embed_with
+from calmix._io.tables.read import are_records
+from calmix._io.tables.table import Table
+from calmix._predict.encoder import Encoder, Input
+from calmix._tasks.base import Task
 
 if TYPE_CHECKING:
     from calmix._learners.text import TextEmbedder
@@ -29,61 +26,33 @@ _ENCODED_CELLS = 2**22
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableEncoder(StreamingEncoder):
+class TableEncoder(Encoder):
+    kind, streams = "table", True
+
     schema: Schema
     array_columns: int | None = None  # how many there were, if it was fitted on an array
-    profile: Profile | None = None  # format 1 saved none
-    format1: bool = False  # such a run keeps that release's rules for reading numbers
+    profile: Profile | None = None
     embedder: "TextEmbedder | None" = None
 
-    def read(self, data: Any, options: ReadOptions, columns: PredictionColumns, task: Task) -> Input:
+    def read(self, data: Any, options: PredictOptions, task: Task) -> Input:
         if self.array_columns and isinstance(data, np.ndarray | list) and not are_records(data):
             data = number_columns(data, self.array_columns)
-        return super().read(data, options, columns, task)
+        return super().read(data, options, task)
 
-    def _table(self, data: Any, options: ReadOptions) -> Table:
-        return replace(super()._table(data, options), format1=self.format1)
-
-    def encode(self, given: Input, columns: PredictionColumns, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
-        table, rows = self.schema.with_styles(given.data), max(1, _ENCODED_CELLS // self.schema.width)
-        values = list(self.schema.read(table))
-        known = {"y": given.labels(table, task), "line": table.positions}
-        return self.schema.in_chunks(values, rows), known | {
-            "drift": self.profile.compare(values) if self.profile and given.whole else None
-        }
-
-    def encode_record(self, data: Any, task: Task, labelled: bool) -> tuple[Array, dict[str, Any]] | None:
-        if (record := one_record(data)) is None:
-            return None
-        known: dict[str, Any] = {"line": np.zeros(1, int), "drift": self.profile and []}
-        try:
-            features = self._records(record)
-            if labelled and (at := Matcher([clean(str(name)) for name in record])(clean(task.target))) >= 0:
-                known["y"] = self._label([*record.values()][at], task)
-        except NotPlain:
-            return None
-        return features, known
-
-    def _label(self, value: Any, task: Task) -> Array:
-        if not task.classes:
-            return np.array([self._records.number(task.target, value)])
-        if (text := self._records.text(value)) is None or text not in task.classes:
-            raise NotPlain
-        return np.array([task.classes.index(text)])
-
-    @cached_property
-    def _records(self) -> RecordEncoder:
-        return RecordEncoder(self.schema, self.profile, self.na)
+    def encode(self, given: Input, task: Task) -> tuple[Iterable[Array], dict[str, Any]]:
+        values, step = (
+            self.schema.read(table := self.schema.with_styles(given.data)),
+            _ENCODED_CELLS // self.schema.width,
+        )
+        known: Json = {"y": given.labels(table, task), "line": table.positions}
+        known["drift"] = self.profile.compare(values) if self.profile and given.whole else None
+        rows = np.arange(len(table))
+        return (self.schema.encode(values, rows[start : start + step]) for start in rows[::step]), known
 
     def drift(self, table: Table) -> list[Json] | None:
-        if self.profile is None:
-            return None
-        table = self.schema.with_styles(table)
         with suppress_warnings():
-            values = [
-                one.read(table, table.resolve(one.name)) for one in self.schema.columns if not isinstance(one, Text)
-            ]
-        return self.profile.compare(values)
+            values = self.schema.read(self.schema.with_styles(table), texts=False)
+        return self.profile.compare(values) if self.profile else None
 
     @property
     def number_names(self) -> list[str]:
@@ -99,13 +68,31 @@ class TableEncoder(StreamingEncoder):
     def example(self, task: Task) -> Any:
         return {column.name: [None] for column in self.schema.columns}
 
-    def dump(self) -> Json:
-        texts = {"text_encoder": self.embedder.architecture} if self.embedder else {}
-        return {"schema": self.schema.to_json(), "array_columns": self.array_columns} | texts
+    def dump(self) -> tuple[Json, Tensors]:
+        saved = {"schema": self.schema.to_json(), "array_columns": self.array_columns, "na": self.na}
+        tensors = prefixed("profile", self.profile.tensors if self.profile else {})
+        if not self.embedder:
+            return saved | {"text_encoder": None}, tensors
+        return saved | {"text_encoder": self.embedder.architecture}, tensors | prefixed(
+            "text_encoder", self.embedder.weights
+        )
 
-    def tensors(self) -> Tensors:
-        weights = prefixed("text_encoder", self.embedder.weights if self.embedder else {})
-        return weights | prefixed("profile", self.profile.tensors if self.profile else {})
+    @classmethod
+    def restore(cls, saved: Json, tensors: Tensors) -> Self:
+        embedder = None
+        if saved["text_encoder"]:
+            from calmix._learners.text import TextEmbedder
+
+            embedder = TextEmbedder(saved["text_encoder"], under("text_encoder", tensors))
+        schema = Schema.from_json(saved["schema"], embed_with(embedder) if embedder else None)
+        profile = Profile(schema, kept) if (kept := under("profile", tensors)) else None
+        return cls(
+            schema=schema,
+            array_columns=saved["array_columns"],
+            na=tuple(saved["na"]),
+            profile=profile,
+            embedder=embedder,
+        )
 
 
 def number_columns(array: Any, columns: int) -> dict[str, Array]:

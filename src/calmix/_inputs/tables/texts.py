@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError, option, quote
-from calmix._pipeline.embeddings import SavedBatches, scaling
-from calmix._pipeline.options import TrainOptions
-from calmix._progress import progress_bar
-from calmix._tables.columns import Embed, Text
-from calmix._tables.table import Table
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError, option, quote
+from calmix._core.options import DataOptions
+from calmix._core.progress import progress_bar
+from calmix._inputs.embeddings import SavedBatches, scaling
+from calmix._inputs.tables.columns import Embed, Text
+from calmix._io.tables.table import Table
+from calmix._predict.ensemble import MEMBERS
 
 if TYPE_CHECKING:
     from calmix._learners.text import TextEmbedder
@@ -42,11 +43,11 @@ class Texts:
     """The columns of text. The encoder loads when it is first needed."""
 
     names: Sequence[str]
-    options: TrainOptions
+    options: DataOptions
     _known: dict[str, tuple[Array, bool]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: Table, features: Sequence[str], options: TrainOptions) -> "Texts | None":
+    def of(cls, table: Table, features: Sequence[str], options: DataOptions) -> "Texts | None":
         names = sorted({table.resolve(name, "text column") for name in options.text})
         if options.text_model is not None and not names:
             raise CalmixError(f"{option('text_model')} embeds a column of text. Name it with {option('text')}.")
@@ -55,9 +56,9 @@ class Texts:
                 raise CalmixError(
                     f"The column {quote(name)} has another role too. Leave that out, or {option('text')}."
                 )
-        if names and options.model == "trees":
+        if names and options.model in MEMBERS.keys() - {"mlp"}:
             raise CalmixError(
-                f"{option('text')} trains networks on embeddings, so leave {option('model', 'trees')} out."
+                f"{option('text')} trains networks on embeddings, so leave {option('model', options.model)} out."
             )
         return cls(names, options) if names else None
 

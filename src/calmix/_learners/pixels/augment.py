@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calmix._arrays import Array
-from calmix._errors import check_choice, needs_extra, option
+from calmix._core.arrays import Array
+from calmix._core.errors import check_choice, needs_extra, option
 
 NAMES = ("auto", "none", "crop", "crop-flip", "jitter", "autoaugment", "randaugment")
 _HANDED = 0.03  # above this share of left-right differences that the label explains, mirroring could change it
@@ -32,7 +32,10 @@ class Augment:
         return augment
 
     def __str__(self) -> str:
-        return ", ".join(filter(None, ["crop" * self.crop, "flip" * self.flip, self.policy])) or "none"
+        return (
+            ", ".join(filter(None, [*(name for name in ("crop", "flip") if getattr(self, name)), self.policy]))
+            or "none"
+        )
 
     def each_image(self, size: tuple[int, int]) -> Callable[[Tensor], Tensor] | None:
         """The part that runs in loader workers, on one uint8 image (3, H, W)."""

@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from calmix._errors import CalmixError, needs_extra, option, quote, suggestion, warn
-from calmix._folders import Json, Tensors
+from calmix._core.errors import CalmixError, needs_extra, option, quote, suggestion, warn
+from calmix._core.files import Json, Tensors
 from calmix._learners.pretrained import (
     downloading,
     load_model,
@@ -166,8 +166,8 @@ def _measure(transform: Callable[[Image.Image], Tensor], model: str) -> tuple[Js
         raise CalmixError(f"{model} takes inputs of shape {black.shape}, and not one colour image. Choose another.")
     std = 255 / np.median(white - black, axis=(1, 2))
     mean = -np.median(black, axis=(1, 2)) * std
-    ramps = [(np.arange(side) + 0.5) * 255 / side for side in _PROBE]
-    seen = shown(ramps[0][:, None], ramps[1], 0) * std[:, None, None] + mean[:, None, None]
+    bins = [(np.arange(side) + 0.5) * 255 / side for side in _PROBE]
+    seen = shown(bins[0][:, None], bins[1], 0) * std[:, None, None] + mean[:, None, None]
     reverse = bool(seen[2].mean() > seen[0].mean())
     (down, across, _), (height, width) = seen[::-1] if reverse else seen, black.shape[1:]
     tall, wide = _share_kept(down.mean(axis=1)), _share_kept(across.mean(axis=0))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from calmix._errors import check_count
+from calmix._core.errors import check_count
 
 _LEAST_VARIANCE = 5e-4  # of a whitened direction, so that noise in it is not blown up without bound
 

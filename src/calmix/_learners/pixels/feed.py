@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from calmix._arrays import Array, cores
-from calmix._errors import CalmixError
+from calmix._core.arrays import Array, cores
+from calmix._core.errors import CalmixError
 from calmix._learners.pixels.augment import Augment
 from calmix.mixing._tensors import moved
 

@@ -1,26 +1,32 @@
 """Training on pixels: one long run of one network, in one process or several."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from calmix._errors import CalmixError, plural
-from calmix._folders import Json, Tensors
+from calmix._core.devices import ProcessLayout
+from calmix._core.errors import CalmixError, plural
+from calmix._core.files import Json, Tensors
 from calmix._learners.base import Callback, History, Learner, Trained
-from calmix._learners.checkpoint import Checkpoint
 from calmix._learners.methods import method_title
 from calmix._learners.pixels.feed import in_order
-from calmix._learners.pixels.loop import Loop
+from calmix._learners.pixels.loop import PixelLoop
 from calmix._learners.pixels.networks import has_batch_norm, saved_weights
 from calmix._learners.pixels.processes import Processes
-from calmix._learners.pixels.recipe import Recipe
+from calmix._learners.pixels.recipe import ImageRecipe
 from calmix._learners.pixels.scorer import PixelScorer
 from calmix._learners.pretrained import model_title
-from calmix._pipeline.layout import ProcessLayout
-from calmix._pipeline.outliers import REFERENCE_ROWS, Network
-from calmix.mixing import ManifoldMixup, Method, MixingScheduler, SKMixup
+from calmix._predict.outliers import REFERENCE_ROWS, Network
+from calmix.mixing._kernel import SKMixup
+from calmix.mixing._manifold import ManifoldMixup
+from calmix.mixing._method import Method
+from calmix.mixing._scheduler import MixingScheduler
 from calmix.report._sections import Gallery
+
+if TYPE_CHECKING:
+    from calmix._runs.checkpoint import Checkpoint
 
 _FEW_EPOCHS = 10  # the memory mixes nothing in the first epoch, which is too much to give up of fewer than these
 _REFRESH_ROWS = 2048
@@ -28,9 +34,8 @@ _REFRESH_ROWS = 2048
 
 @dataclass(frozen=True, kw_only=True)
 class PixelLearner(Learner):
-    recipe: Recipe
+    recipe: ImageRecipe
     layout: ProcessLayout
-    steers: bool  # whether "auto" is a kernel that sets its own strength
 
     @property
     def planned_epochs(self) -> int:
@@ -51,23 +56,23 @@ class PixelLearner(Learner):
 
     def default_method(self) -> Method | None:
         """A run on images is too long to repeat for several candidates, so what is not steered has one setting."""
-        if self.steers:
+        if self.task.image_kernel is not None:
+            return SKMixup(**self.task.image_kernel)
+        if not self.recipe.pretrained:
             return None
-        if not self.task.classes:
-            return SKMixup(space="label", tau_max=0.01, tau_std=0.5)
         # A short run underfits, and strong mixing then costs accuracy. The paper's tau_max of 1 is for 200 epochs.
         tau_max = round(float(np.clip((self.planned_epochs / 200) ** 3, 0.01, 1)), 2)
         return SKMixup(space="memory" if self.planned_epochs >= _FEW_EPOCHS else "embedding", tau_max=tau_max)
 
     def fit(
-        self, method: Method | None, seed: int, callback: Callback, checkpoint: Checkpoint | None = None
+        self, method: Method | None, seed: int, callback: Callback, checkpoint: "Checkpoint | None" = None
     ) -> Trained:
         """Every process but the first only helps to train, and then exits."""
         train, _, validation, _ = self.data
         assert validation is not None
         stopping = validation[np.random.default_rng(seed).permutation(len(validation))[: self.recipe.stopping_rows]]
         processes = Processes.start(self.layout, unused_weights=self.recipe.architecture["kind"] == "hf")
-        loop = Loop(self, self.recipe, self.batch_size, stopping, processes, seed)
+        loop = PixelLoop(self, self.recipe, self.batch_size, stopping, processes, seed)
         method, kernel = method or self.default_method(), SKMixup(space="memory")
         scheduler = None if method else MixingScheduler(kernel, epochs=self.planned_epochs)
         history = loop.fit(method or kernel, scheduler, callback, checkpoint)
@@ -91,7 +96,7 @@ class PixelLearner(Learner):
         return Trained(scorer, replace(validation, features=outputs), network, summary)
 
     @torch.no_grad()
-    def _final_weights(self, loop: Loop, history: History) -> tuple[Tensors, dict[str, str]]:
+    def _final_weights(self, loop: PixelLoop, history: History) -> tuple[Tensors, dict[str, str]]:
         """BatchNorm learned its statistics from changed images. Try those of clean ones, and keep the better."""
         fabric = loop.processes.fabric
         with torch.random.fork_rng([]):

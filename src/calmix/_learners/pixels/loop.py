@@ -3,39 +3,42 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from calmix._errors import CalmixError
-from calmix._folders import prefixed, under
+from calmix._core.dataset import Dataset
+from calmix._core.errors import CalmixError
+from calmix._core.files import prefixed, under
 from calmix._learners.base import Callback, History, Learner
-from calmix._learners.checkpoint import Checkpoint
 from calmix._learners.devices import image_layout
 from calmix._learners.methods import method_title
 from calmix._learners.pixels.feed import Loader, as_input, in_order, whole
 from calmix._learners.pixels.processes import Processes
-from calmix._learners.pixels.recipe import Recipe
-from calmix._learners.steps import CRITERIA, check_finite, isolate, reseed, weights_of
-from calmix._pipeline.dataset import Dataset
-from calmix.mixing import Method, MixingScheduler
-from calmix.mixing._scheduler import STEERED_SHARE
+from calmix._learners.pixels.recipe import ImageRecipe
+from calmix._learners.steps import check_finite, isolate, reseed, weights_of
+from calmix.mixing._method import Method
+from calmix.mixing._scheduler import STEERED_SHARE, MixingScheduler
 from calmix.mixing._tensors import moved
+
+if TYPE_CHECKING:
+    from calmix._runs.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
-class Loop:
+class PixelLoop:
     learner: Learner
-    recipe: Recipe
+    recipe: ImageRecipe
     batch_size: int
     stopping: Dataset  # the validation rows that are scored after each epoch
     processes: Processes
     seed: int
 
     def fit(
-        self, method: Method, scheduler: MixingScheduler | None, callback: Callback, checkpoint: Checkpoint | None
+        self, method: Method, scheduler: MixingScheduler | None, callback: Callback, checkpoint: "Checkpoint | None"
     ) -> History:
         processes, fabric, device = self.processes, self.processes.fabric, self.processes.fabric.device
         train, task, epochs = self.learner.data.train, self.learner.task, self.learner.planned_epochs
@@ -70,7 +73,7 @@ class Loop:
                     own = None if weight is None else weight[index]
                     inputs = as_input(recipe.augmented(pixels, index, epoch))
                     with callback.step(history, network, len(ids)):
-                        step = method.step(model, inputs, y[index], CRITERIA[task.name], ids=ids, sample_weight=own)
+                        step = method.step(model, inputs, y[index], task.criterion, ids=ids, sample_weight=own)
                         stepper.zero_grad()
                         fabric.backward(step.loss)
                         stepper.step()

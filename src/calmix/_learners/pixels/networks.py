@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from calmix._errors import check_count, lookup
-from calmix._folders import Json, Tensors, prefixed, under
+from calmix._core.errors import check_count, lookup
+from calmix._core.files import Json, Tensors, prefixed, under
 from calmix._learners.devices import image_layout
 from calmix._learners.pixels.backbones import Backbone, HuggingFace, hugging_face_module, timm_module
 from calmix._learners.pixels.fastnet import fastnet

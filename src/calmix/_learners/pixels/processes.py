@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments.lightning import LightningEnvironment
-from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from torch import distributed
 
-from calmix._errors import CalmixError, plural
+from calmix._core.devices import ProcessLayout
+from calmix._core.errors import CalmixError, needs_extra, plural
 from calmix._learners.devices import best_device
-from calmix._pipeline.layout import ProcessLayout
+
+with needs_extra(None, "Training on images"):
+    from lightning_fabric import Fabric
+    from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+    from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 
 
 @dataclass(frozen=True)

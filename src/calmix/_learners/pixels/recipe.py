@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from calmix._arrays import Array
-from calmix._errors import CalmixError, option, quote, suggestion
-from calmix._folders import Json
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError, option, quote, suggestion
+from calmix._core.files import Json
+from calmix._core.options import LEAST_SIDE, SMALL_SIDE
 from calmix._learners.devices import best_device
 from calmix._learners.pixels.augment import Augment
 from calmix._learners.pixels.backbones import Backbone, timm_config
@@ -19,8 +20,7 @@ from calmix._learners.pixels.feed import as_input
 from calmix._learners.pixels.muon import Muon
 from calmix._learners.pixels.networks import build_network, has_batch_norm, start_from
 from calmix._learners.steps import schedule
-from calmix._pipeline.options import LEAST_SIDE, SMALL_SIDE
-from calmix._pipeline.task import Task
+from calmix._tasks.base import Task
 
 _RESNETS = {"resnet18": [2, 2, 2, 2], "resnet34": [3, 4, 6, 3]}
 _CONVNET_WIDTH = 32
@@ -51,7 +51,7 @@ def has_room(count: int) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe(ABC):
+class ImageRecipe(ABC):
     stopping_rows: ClassVar[int]  # of the validation images, scored after each epoch; all of them serve calibration
     tolerance: ClassVar[float] = 0.0  # by how much an earlier epoch's NLL on those must be lower, for it to be kept
     model: str
@@ -84,7 +84,7 @@ class Recipe(ABC):
 
 def choose_recipe(
     model: str, task: Task, count: int, pixels: Array, augment: Augment, start: Backbone | None
-) -> Recipe:
+) -> ImageRecipe:
     """`pixels` are a sample of the `count` training images."""
     size, outputs = pixels.shape[1:3], {"outputs": task.outputs}
     if model == "fastnet":
@@ -115,7 +115,7 @@ def _architecture(model: str, pixels: Array) -> Json:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FastRecipe(Recipe):
+class FastRecipe(ImageRecipe):
     """Jordan's recipe for CIFAR-10 (2024, arXiv 2404.00498), in its later form with Muon."""
 
     stopping_rows = 500
@@ -135,7 +135,7 @@ class FastRecipe(Recipe):
         """The published rates of SGD are for a summed loss. A squared error's gradient is larger, and has no bound."""
         learned = [weight for weight in network.parameters() if weight.requires_grad]
         biases, head, filters = ([weight for weight in learned if weight.ndim == ndim] for ndim in (1, 2, 4))
-        scale = batch_size * (1 if task.classes else 0.1)
+        scale = batch_size * (1 if task.bounded_gradient else 0.1)
         groups = [{"params": filters, "lr": 0.12 * math.sqrt(batch_size / 256), "momentum": 0.6}]
         for weights, rate in ((biases, 0.053), (head, 0.67)):
             groups.append({"params": weights, "lr": rate * scale, "momentum": 0.85, "weight_decay": 2e-6 / rate})
@@ -150,7 +150,7 @@ class FastRecipe(Recipe):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassicRecipe(Recipe):
+class ClassicRecipe(ImageRecipe):
     """SGD or AdamW on a cosine schedule, for every other network."""
 
     stopping_rows = 1000
@@ -171,7 +171,7 @@ class ClassicRecipe(Recipe):
 
     def optimizer(self, network: nn.Module, task: Task, batch_size: int) -> torch.optim.Optimizer:
         if self.architecture["kind"] in ("convnet", "resnet"):
-            if not task.classes:  # squared error has no bound on its gradient, and SGD diverges on it
+            if not task.bounded_gradient:
                 return torch.optim.AdamW(network.parameters(), 0.005, weight_decay=0.1, fused=True)
             return torch.optim.SGD(network.parameters(), 0.1, 0.9, weight_decay=2e-3, nesterov=True, fused=True)
         # Weights that BatchNorm normalises can take larger steps than a pretrained transformer's.

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from calmix._arrays import Array
-from calmix._folders import Json, Tensors
+from calmix._core.arrays import Array
+from calmix._core.files import Json, Tensors
 from calmix._learners.devices import best_device, image_layout
 from calmix._learners.pixels.feed import Pixels, as_input, in_order
 from calmix._learners.pixels.networks import restore_network
-from calmix._pipeline.scorer import Scorer
+from calmix._predict.scorer import Scorer
 
 _HANDED_OVER = 4096  # images: NumPy's threads and torch's slow each other down if they take turns often
 
@@ -21,7 +21,8 @@ _HANDED_OVER = 4096  # images: NumPy's threads and torch's slow each other down 
 class PixelScorer(Scorer):
     """With "views" in its architecture, the outputs are the mean over an image, its mirror image, and both shifted."""
 
-    unit_length = True
+    kind, unit_length = "pixels", True
+    device: torch.device
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
         super().__init__(architecture, weights)
@@ -64,7 +65,7 @@ def views_of(pixels: Tensor, mirror: bool = False, shift: int = 0) -> list[Tenso
     return views + [view.contiguous(memory_format=image_layout(pixels.device)) for view in shifted]
 
 
-class Embedder:
+class ImageEmbedder:
     """A frozen backbone."""
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:

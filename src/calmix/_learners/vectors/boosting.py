@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calmix._arrays import Array
-from calmix._folders import Json
-from calmix._pipeline.forest import Forest
+from calmix._core.arrays import Array
+from calmix._core.errors import needs_extra
+from calmix._core.files import Json
+from calmix._predict.forest import Forest
 
 STRIDE = 10  # rounds between two looks at the held-out loss
 _FIRST_STAGE, _GROWTH = 4 * STRIDE, 0.4
@@ -33,7 +34,7 @@ class Problem(NamedTuple):
 
 
 @dataclass
-class _Member:
+class _Fold:
     pool: Any
     rows: Array
     outputs: Array  # for those rows, so far
@@ -42,7 +43,8 @@ class _Member:
 
 class Booster:
     def __init__(self, problem: Problem, seed: int, threads: int) -> None:
-        from catboost import Pool
+        with needs_extra(None, "Boosting trees"):
+            from catboost import Pool
 
         folds = np.unique(problem.folds if problem.members is None else problem.members).tolist()
         self._problem = problem = _with_every_class(problem, folds)
@@ -52,7 +54,7 @@ class Booster:
         self._members = {}
         for fold in folds:
             rows = np.flatnonzero(problem.folds != fold)
-            self._members[fold] = _Member(pool.slice(rows), rows, np.tile(problem.bias, (len(rows), 1)), [])
+            self._members[fold] = _Fold(pool.slice(rows), rows, np.tile(problem.bias, (len(rows), 1)), [])
 
     def grow(self, most: int, go_on: Callable[[], bool]) -> Iterator[Array]:
         """The held-out outputs after every `STRIDE` rounds. `go_on` is asked before each further stage of them."""

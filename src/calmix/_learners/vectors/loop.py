@@ -14,14 +14,15 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from calmix._arrays import Array
-from calmix._learners.base import Callback, Learner, Member
+from calmix._core.arrays import Array
+from calmix._core.files import Json, Tensors
+from calmix._learners.base import Callback, Learner
 from calmix._learners.methods import method_title
-from calmix._learners.steps import CRITERIA, check_finite, isolate, reseed, schedule, weights_of
-from calmix._learners.vectors.held_out import HeldOut
+from calmix._learners.steps import check_finite, isolate, reseed, schedule, weights_of
 from calmix._learners.vectors.mlp import mlp
 from calmix._learners.vectors.recipes import Recipe
-from calmix.mixing import NoMixup
+from calmix._learners.vectors.search import Candidate, HeldOut
+from calmix.mixing._mixup import NoMixup
 from calmix.mixing._tensors import moved
 
 _WARM_UP = 0.05
@@ -31,8 +32,10 @@ _SHARED_WORK = 2**24  # multiplications in a step, below which a second thread c
 
 
 @dataclass
-class Trial(Member):
+class Trial(Candidate):
     """One network, trained one way."""
+
+    kind, gives_std, gives_embedding = "mlp", True, True
 
     recipe: Recipe = field(kw_only=True)
     is_control: bool = False
@@ -40,7 +43,13 @@ class Trial(Member):
     @property
     def title(self) -> str:
         mixing = "unmixed" if type(self.method) is NoMixup else method_title(self.method)
-        return f"{self.recipe.title}, {mixing}{' control' * self.is_control}"
+        return f"{self.recipe.title}, {mixing}{' control' if self.is_control else ''}"
+
+    def saved(self) -> tuple[Json, Tensors]:
+        return self.recipe.architecture, self.weights
+
+    def details(self) -> Json:
+        return {"network": self.recipe.key, "control": self.is_control}
 
 
 class Optimizer:
@@ -85,7 +94,7 @@ class Loop:
         self._learners = [members[members != fold] for fold in members]
         self.held_out = held_out.rows
 
-    def fit(self, trial: Trial, hopeless: Callable[[Trial], bool] = lambda _: False) -> Trial:
+    def fit(self, trial: Trial, should_stop: Callable[[Trial], bool] = lambda _: False) -> Trial:
         recipe, outputs = trial.recipe, self.learner.task.outputs
         work, title = (
             recipe.batch_size * recipe.parameters(self._x.shape[1], outputs),
@@ -117,13 +126,13 @@ class Loop:
                 trial.record_pairs(step.mix, x)
                 trial.seconds += time.perf_counter() - start
                 self._callback.epoch(trial, recipe.epochs)
-                trial.dropped = epoch < recipe.epochs and hopeless(trial)
+                trial.dropped = epoch < recipe.epochs and should_stop(trial)
                 if trial.dropped or epoch - trial.kept_epoch >= recipe.patience:
                     break
         return trial
 
     def _criterion(self, output: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
-        return CRITERIA[self.learner.task.name](output[1], targets[:, None]).mean(dim=1)
+        return self.learner.task.criterion(output[1], targets[:, None]).mean(dim=1)
 
     def _take(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         index = moved(ids, self._device)

@@ -8,7 +8,7 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, nn
 
-from calmix._errors import check_count, lookup
+from calmix._core.errors import check_count, lookup
 
 _ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU}
 
@@ -79,7 +79,7 @@ class Dropout(nn.Module):
         return x * (kept if x.ndim == 2 else kept[:, None])
 
 
-class Head(Linears):
+class MembersHead(Linears):
     """In training it gives the mean of the members that may learn from these rows, and then each of those members."""
 
     learners: Tensor
@@ -98,24 +98,24 @@ def mlp(
     members: int,
     width: int,
     numbers: int,
-    ramps: int,
+    bins: int,
     depth: int,
     activation: str,
     input_dropout: float,
     dropout: float,
 ) -> nn.Sequential:
-    """Its layers are block1, block2 and so on, and then head. `numbers` of the features get `ramps` bins each.
+    """Its layers are block1, block2 and so on, and then head. `numbers` of the features get `bins` bins each.
 
     At a `depth` of 0 it is a linear model.
     """
     check_count("depth", depth, 0, 100)
     nonlinearity = lookup("activation", activation, _ACTIVATIONS)
     layers: OrderedDict[str, nn.Module] = OrderedDict()
-    inputs = features + numbers * ramps
-    layers["block1"] = first = nn.Sequential(PiecewiseLinear(features, numbers, ramps), Dropout(input_dropout))
+    inputs = features + numbers * bins
+    layers["block1"] = first = nn.Sequential(PiecewiseLinear(features, numbers, bins), Dropout(input_dropout))
     if depth:
         first.extend([Linears(members, inputs, width), nonlinearity(), Dropout(dropout)])
     for number in range(2, depth + 1):
         layers[f"block{number}"] = nn.Sequential(Linears(members, width, width), nonlinearity(), Dropout(dropout))
-    layers["head"] = Head(members, width if depth else inputs, outputs)
+    layers["head"] = MembersHead(members, width if depth else inputs, outputs)
     return nn.Sequential(layers)

@@ -2,20 +2,21 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from calmix._arrays import Array
-from calmix._learners.base import Callback, Learner, Member
+from calmix._core.arrays import Array
+from calmix._core.files import Json, Tensors
+from calmix._core.splits import assign_folds
 from calmix._learners.vectors.boosting import STRIDE, Booster, Problem
-from calmix._learners.vectors.held_out import HeldOut
-from calmix._pipeline.forest import Forest, Link
-from calmix._pipeline.task import Regression, fit_std_power
-from calmix._splits import assign_folds
-from calmix.mixing import NoMixup
+from calmix._learners.vectors.search import ENSEMBLE_PARTS, Candidate, Search
+from calmix._predict.forest import Forest
+from calmix._tasks.base import Link, Objective
+from calmix._tasks.regression import TWEEDIE, fit_std_power
+from calmix.mixing._mixup import NoMixup
 
 MOST_CLASSES = 50  # every leaf holds a value for each class
 _ROUNDS_AN_EPOCH = 2 * STRIDE
@@ -23,21 +24,32 @@ _DEPTH, _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 150, 1500
 _DISTANCE = 60  # the learning rate times the most rounds, at the least
 _WORK, _COUNTED_ROWS = 2e5, (10_000, 100_000)  # cells and splits to weigh for each row, and how many rows count
 _PATIENCE, _LEAST_GAIN = 0.25, 0.002  # the last share of the rounds must lower the loss by so much, for more to follow
+_FIRST_ROUNDS = 80  # that trees get before they may be dropped
 _ROWS_A_BIN, _FEWEST_FEATURES = 30, 6  # between two borders, and to choose each split from
-_SKEWED = 1.0
 _SPREAD_FOLDS, _SPREAD_ROWS, _SPREAD_ROUNDS = 5, 200, 400
-_TWEEDIE = "Tweedie:variance_power=1.5"  # fits the logarithm of a mean, and takes zeros
 
 
 @dataclass
-class Trees(Member):
+class Trees(Candidate):
+    kind, rounds_a_step = "trees", STRIDE
+
     link: Link = field(kw_only=True)
     most_rounds: int = field(kw_only=True)
-    forest: Forest | None = None
+    forest: Forest = field(init=False)
 
     @property
     def title(self) -> str:
-        return "boosted trees" + " on the log scale" * (self.link.name == "log")
+        return "boosted trees on the log scale" if self.link.name == "log" else "boosted trees"
+
+    def saved(self) -> tuple[Json, Tensors]:
+        return {"link": self.link.name, "offset": self.link.offset}, self.forest.tensors()
+
+    def details(self) -> Json:
+        key = "log-trees" if self.link.name == "log" else "trees"
+        return {"network": key, "control": False, "rounds": STRIDE * self.kept_epoch}
+
+    def features_used(self) -> Array:
+        return self.forest.features[np.isfinite(self.forest.borders)]
 
     @property
     def rounds(self) -> int:
@@ -50,30 +62,38 @@ class Trees(Member):
         return self.score - lately * math.log(self.most_rounds / self.rounds, 3 / 2)
 
 
-@dataclass(frozen=True)
-class Grower:
-    learner: Learner
-    held_out: HeldOut
-    numbers: int  # how many of the features are amounts
-    seed: int
-    callback: Callback
+def train(search: Search) -> None:
+    """Trees are dropped when they would add nothing to the members so far, and are not about to catch up with them."""
+    learner, rival, trainer = search.learner, search.best, TreeTrainer(search)
 
-    def links(self) -> Iterator[Link]:
-        """Effects on an amount with a long right tail often multiply, so the log scale is tried too."""
-        task, y = self.learner.task, self.learner.data.train.y
-        yield Link("logits" if task.classes else "identity")
-        if isinstance(task, Regression) and y.min() >= 0 and np.mean(task.encode(y) ** 3) > _SKEWED:
-            yield Link("log", -task.centre / task.scale)
+    def should_stop(trees: Trees, outputs: Array) -> bool:
+        if rival is None or trees.rounds < _FIRST_ROUNDS:
+            return False
+        joined = learner.losses(rival.outputs + (outputs - rival.outputs) / ENSEMBLE_PARTS, search.held_out.rows)[1]
+        return joined >= rival.score and trees.best_case > rival.score
 
-    def fit(self, link: Link, log_std: Array | None, hopeless: Callable[[Trees, Array], bool]) -> Trees:
+    log_std = rival.outputs[:, 1] if rival and learner.task.has_std else None
+    search.add([trainer.fit(one, log_std, should_stop) for one in learner.task.objectives(learner.data.train)])
+
+
+class TreeTrainer:
+    def __init__(self, search: Search) -> None:
+        self.learner, self.held_out, self.seed, self.callback = (
+            search.learner,
+            search.held_out,
+            search.seed,
+            search.callback,
+        )
+
+    def fit(self, objective: Objective, log_std: Array | None, should_stop: Callable[[Trees, Array], bool]) -> Trees:
         """Trees give no std, so a regression's loss is taken with the networks' `log_std`."""
-        start, (problem, most) = time.perf_counter(), self._problem(link)
+        start, link, (problem, most) = time.perf_counter(), objective.link, self._problem(objective)
         trees = Trees(NoMixup(), link=link, most_rounds=most, seed=(self.seed,))
         booster, shift, latest = Booster(problem, self.seed, torch.get_num_threads()), 0.0, np.empty(0)
 
         def go_on() -> bool:
             earlier = min(trees.scaled[: -max(2, round(_PATIENCE * len(trees.scaled)))])
-            trees.dropped = hopeless(trees, latest)
+            trees.dropped = should_stop(trees, latest)
             return not trees.dropped and self.learner.task.gain(earlier, trees.score) > _LEAST_GAIN
 
         for sums in booster.grow(most, go_on):
@@ -95,31 +115,19 @@ class Grower:
         ratio = rows.average(self.learner.task.encode(rows.y) - link.offset) / rows.average(np.exp(sums[:, 0]))
         return float(np.clip(ratio, 0.5, 2))
 
-    def _problem(self, link: Link) -> tuple[Problem, int]:
+    def _problem(self, objective: Objective) -> tuple[Problem, int]:
         """With the most rounds that it may take. The fewer they are, the larger each step."""
-        task, (train, folds, _, _) = self.learner.task, self.learner.data
-        labels, settings = task.encode(train.y), dict[str, object](loss_function="RMSE")
-        if link.name == "log":
-            labels = (labels - link.offset).clip(0)
-            bias, settings = np.log([train.average(labels)]), {"loss_function": _TWEEDIE}
-        elif not task.classes:
-            bias = np.array([train.average(labels)])
-        else:
-            weight = None if train.weight is None else train.weight / train.weight.mean()
-            bias = np.log(np.bincount(labels, weight, task.outputs) + 0.5)
-            settings = {"loss_function": "MultiClass", "classes_count": task.outputs}
-            if task.outputs == 2:
-                bias, settings = np.diff(bias), {"loss_function": "Logloss"}
+        (train, folds, _, _), (_, labels, bias, settings) = self.learner.data, objective
         rows, own, _ = self.held_out
         # On a small table a tree's cost is the splits that it weighs, and finer or more of them gain nothing.
         borders, features = int(np.clip(len(train) / _ROWS_A_BIN, 32, 254)), train.features.shape[1]
         sampled = float(np.clip(_FEWEST_FEATURES / features, 0.3, 1))
-        work = sampled * (train.features.size + 2**_DEPTH * (features + self.numbers * borders))
+        work = sampled * (train.features.size + 2**_DEPTH * (features + len(self.learner.numbers) * borders))
         work *= len(np.unique(folds if own is None else own)) * len(bias)
         most = int(np.clip(_WORK * np.clip(len(train), *_COUNTED_ROWS) / work, _FEWEST_ROUNDS, _MOST_ROUNDS))
         most = min(most // STRIDE * STRIDE, _ROUNDS_AN_EPOCH * (self.learner.epochs or most))
         rate = float(np.clip(max(0.05 * (len(train) / 1000) ** 0.25, _DISTANCE / most), 0.05, 0.3))
-        settings |= {"depth": _DEPTH, "learning_rate": rate, "border_count": borders}
+        settings = settings | {"depth": _DEPTH, "learning_rate": rate, "border_count": borders}
         settings |= {"rsm": sampled, "leaf_estimation_iterations": 1}
         return Problem(train.features, labels, train.weight, folds, bias, settings, rows.features, own), most
 
@@ -137,7 +145,7 @@ class Grower:
         folds = assign_folds(len(rows), _SPREAD_FOLDS, np.random.default_rng(self.seed), cluster=rows.cluster)
         if len(rows) < _SPREAD_ROWS or not folds.any() or not size.any() or not np.ptp(x, axis=0).any():
             return 1.0, None, outputs
-        settings = {"loss_function": _TWEEDIE, "depth": 4, "learning_rate": 0.05, "border_count": 32}
+        settings = {"loss_function": TWEEDIE, "depth": 4, "learning_rate": 0.05, "border_count": 32}
         problem = Problem(x, size / rows.average(size), rows.weight, folds, np.zeros(1), settings, x, folds)
         booster, looks = Booster(problem, self.seed, torch.get_num_threads()), [outputs[:, 1]]
         losses = [learner.losses(outputs, rows)[1]]

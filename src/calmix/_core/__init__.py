@@ -1,0 +1,1 @@
+"""What every layer shares: errors, array checks, rows, options, and the forms of predictions."""

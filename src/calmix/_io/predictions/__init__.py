@@ -1,0 +1,1 @@
+"""The one reader of predictions, for files, data frames and arrays."""

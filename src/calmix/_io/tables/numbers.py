@@ -1,0 +1,88 @@
+"""Numbers as people write them: decimal commas, grouped digits, currency, per cent, (negatives) and durations."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calmix._core.arrays import Array
+
+_GROUPS = {".": r"[, '’]", ",": r"[. '’]"}
+
+# Python writes "1 day, 2:05:00" and pandas "1 days 02:05:00". A spreadsheet's clock counts its days from 1900.
+_DURATION = (
+    r"^(?:(?P<days>-?\d{1,9}) days?,? \+?|1900-01-(?P<date>\d\d) |(?P<minus>-))?"
+    r"(?P<first>\d{1,9}):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?:[.,](?P<fraction>\d{1,9}))?$"
+)
+
+
+def _pattern(decimal: str) -> str:
+    mark, group = f"[{decimal}]", _GROUPS[decimal]
+    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
+    return rf"(?i)^[+-]?(({whole}({mark}\d*)?|{mark}\d+)(e[+-]?\d+)?|inf|infinity)$"
+
+
+def _where(cells: pa.ChunkedArray, pattern: str) -> Array:
+    return np.array(pc.match_substring_regex(cells, pattern).fill_null(False))
+
+
+def present(cells: pa.ChunkedArray, missing: Collection[str]) -> pa.ChunkedArray:
+    """Trimmed cells, null where they are missing."""
+    trimmed = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(trimmed, pa.array(list(missing), trimmed.type)), None, trimmed)
+
+
+def plain(cells: pa.ChunkedArray) -> Array | None:
+    """The values, NaN for null, if every cell is a number as a program would write it. This is the quick path."""
+    try:
+        return cells.cast(pa.float64()).to_numpy().copy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def field_numbers(parts: pa.StructArray, field: str, before: str = "") -> Array:
+    """A group of a regular expression's matches, with 0 where it is absent."""
+    text = pc.struct_field(parts, field)
+    text = pc.if_else(pc.equal(text, ""), None, pc.utf8_replace_slice(text, 0, 0, before))
+    return np.array(pc.cast(text, pa.float64()).fill_null(0))
+
+
+def durations(cells: pa.ChunkedArray) -> Array:
+    """Seconds, with NaN for other cells. As in a spreadsheet, 1:30 is in hours and 1:30.5 in minutes.
+
+    Beside 1:30:00, a cell such as 59:30 could be in either, and is NaN too.
+    """
+    parts = pc.extract_regex(cells.combine_chunks(), _DURATION)
+    days, date, first, second, third = (field_numbers(parts, k) for k in ("days", "date", "first", "second", "third"))
+    minus, whole, exact = (_where(pc.struct_field(parts, key), ".") for key in ("minus", "third", "fraction"))
+    seconds = np.where(exact & ~whole, 1, 60) * (60 * first + second) + third + field_numbers(parts, "fraction", "0.")
+    known = np.array(parts.is_valid()) & (whole | exact | (not (whole | exact).any()))
+    return np.where(known, np.where(minus, -seconds, seconds) + 86_400 * (days + date), np.nan)
+
+
+class Spelling:
+    """Which cells are numbers when the decimal mark is a point, and which when it is a comma."""
+
+    def __init__(self, cells: pa.ChunkedArray) -> None:
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
+        cells = pc.replace_substring_regex(cells, r"^\(([^()]+)\)$|^([^-]+)-$", r"-\1\2")  # as accountants write -5
+        self._percent = _where(cells, "%$")
+        self._cells = pc.replace_substring_regex(cells, r" ?[$€£¥₹] ?| ?%$|\x00", "")
+        self.fits = {decimal: _where(self._cells, _pattern(decimal)) for decimal in ".,"}
+
+    def evidence(self) -> tuple[int, int]:
+        """How many cells make sense only with a decimal point, and how many only with a decimal comma."""
+        point, comma = self.fits["."], self.fits[","]
+        return int((point & ~comma).sum()), int((comma & ~point).sum())
+
+    def either_way(self, mark: str) -> Array:
+        """The cells such as 1,234, in which `mark` could be a decimal mark or could group thousands."""
+        return self.fits["."] & self.fits[","] & _where(self._cells, f"[{mark}]")
+
+    def values(self, decimal: str) -> Array:
+        """NaN where a cell is not a number."""
+        cells = pc.if_else(self.fits[decimal], self._cells, None)
+        cells = pc.replace_substring(pc.replace_substring_regex(cells, _GROUPS[decimal], ""), ",", ".")
+        values = np.array(pc.cast(cells, pa.float64()))
+        return np.where(self._percent, values / 100, values)

@@ -1,0 +1,311 @@
+"""The one reader behind every command: CSV and its relatives, typed files, spreadsheets, and tables in memory."""
+
+import codecs
+import csv
+import io
+import os
+import re
+from array import array
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from calmix._core.arrays import as_frame
+from calmix._core.errors import CalmixError, option, plural, quote, quote_all, quote_path, warn
+from calmix._core.options import ReadOptions
+from calmix._core.text import clean
+from calmix._io.tables import formats, workbooks
+from calmix._io.tables.paths import existing_file
+from calmix._io.tables.table import Table, to_arrow
+
+MAX_COLUMNS = 25_000
+INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it reads it back
+_SEPARATORS = ",;\t|"
+_FEW_ROWS, _PLAIN = 64, frozenset({str, int, float, bool, type(None)})
+_HEAD_ROWS, _BLOCK_CELLS = 60, 200_000
+_MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 16_384, 2**20
+
+Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
+
+
+def read_table(data: Any, options: ReadOptions | None = None) -> Table:
+    """Read a file, a folder of Parquet files, a data frame, one or more records, or a dict of columns."""
+    options = options or ReadOptions()
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, pa.Table):
+        return _from_arrow("the table", data, options, first=0)
+    if not isinstance(data, str | os.PathLike):
+        return _typed("the table", _in_memory(data), options, first=0, few=_FEW_ROWS)
+    [table] = _read_file(data, options, whole=True)
+    return table
+
+
+def read_blocks(path: Any, options: ReadOptions) -> Iterator[Table]:
+    """A file's rows, a bounded number at a time."""
+    return _read_file(path, options, whole=False)
+
+
+def _block_rows(columns: int) -> int:
+    return int(np.clip(_MOST_BLOCK_CELLS // max(1, columns), 100, _MOST_BLOCK_ROWS))
+
+
+def _read_file(path: Any, options: ReadOptions, whole: bool) -> Iterator[Table]:
+    source = quote_path(path)
+    try:
+        if formats.is_parquet_folder(Path(path)):
+            yield from _from_batches(source, formats.read_parquet_folder(Path(path), whole), options, whole)
+            return
+        stream, suffix = formats.open_table(existing_file(path), source)
+        with stream:
+            if suffix in (*formats.PARQUET, *formats.FEATHER, *formats.JSON_LINES):
+                yield from _from_batches(source, formats.read_typed(stream, suffix, whole), options, whole)
+            elif suffix in workbooks.SUFFIXES:
+                records = workbooks.sheet_records(formats.seekable(stream), source, options)
+                yield from _assemble(source, records, options, "row", whole=True)
+            else:
+                yield from _from_text(stream, source, options, whole)
+    except UnicodeError:
+        raise CalmixError(
+            f"{source} is not {options.encoding or 'UTF-8'} text. Name its encoding with {option('encoding')}: "
+            "Excel on Windows saves cp1252 in Western Europe, and utf-16 as 'Unicode text'."
+        ) from None
+    except formats.UNREADABLE as error:
+        remedy = (
+            "JSON must have one record on each line" if "JSON" in str(error) else "Check the file, or save it again"
+        )
+        raise CalmixError(f"Cannot read {source}: {str(error).rstrip('.')}. {remedy}.") from None
+
+
+def _from_batches(source: str, parts: Iterable[pa.Table], options: ReadOptions, whole: bool) -> Iterator[Table]:
+    first, held = 1, None
+    for part in parts:
+        held = part if held is None else pa.concat_tables([held, part])
+        while not whole and len(held) > (rows := _block_rows(held.num_columns)):
+            yield _from_arrow(source, held[:rows], options, first)
+            first, held = first + rows, held[rows:]
+    yield _from_arrow(source, pa.table({}) if held is None else held, options, first)
+
+
+def _from_text(stream: IO[bytes], source: str, options: ReadOptions, whole: bool) -> Iterator[Table]:
+    encoding = options.encoding or "utf-8"
+    try:
+        file = io.TextIOWrapper(
+            stream, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding, newline=""
+        )
+    except LookupError:
+        raise CalmixError(f"Unknown encoding {quote(encoding)}. Try utf-8, cp1252 or utf-16.") from None
+    skipped = sum(1 for _ in islice(file, options.skip_rows))
+    head = list(islice(file, _HEAD_ROWS))
+    declared = re.fullmatch(r'"?sep=(.)"?\W*', head[0]) if head else None
+    if declared:
+        head, skipped = head[1:], skipped + 1
+    separator = options.separator or (declared[1] if declared else _separator(head, source))
+    records = _text_records(chain(head, file), skipped + 1, separator, source)
+    for table in _assemble(source, records, options, "line", whole):
+        yield replace(table, semicolons=separator == ";")
+
+
+def _text_records(lines: Iterable[str], line: int, separator: str, source: str) -> Iterator[Record]:
+    recent: deque[str] = deque()
+
+    def remembered() -> Iterator[str]:
+        for text in lines:
+            recent.append(text)
+            yield text
+
+    try:
+        for cells in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
+            if len(recent) > 1:  # a stray quote would swallow the rows after it without a word
+                next(csv.reader(recent, delimiter=separator, skipinitialspace=True, strict=True))
+            yield line, cells
+            line += len(recent)
+            recent.clear()
+    except csv.Error as error:
+        raise CalmixError(
+            f"Cannot read line {line} of {source}: {error}. Look there for a quote that is never closed. "
+            f"A cell may hold up to {csv.field_size_limit():,} characters."
+        ) from None
+
+
+def _separator(head: list[str], source: str) -> str:
+    # Quoted cells and blank lines say nothing about the separator, and mislead the sniffer.
+    lines = [line for line in io.StringIO(re.sub(r'"[^"]*"', "x", "".join(head)), newline=None) if line.strip()]
+    present = [separator for separator in _SEPARATORS if any(separator in line for line in lines)]
+    if len(present) <= 1:
+        return present[0] if present else ","
+    try:
+        return csv.Sniffer().sniff(re.sub(rf"[^{_SEPARATORS}\n]+", "x", "".join(lines)), _SEPARATORS).delimiter
+    except csv.Error:
+        raise CalmixError(
+            f"Cannot tell whether {quote_all(present)} separates the columns of {source}, because its first rows "
+            f"differ in length. Name the separator with {option('sep')}, and pass over any notes above the header "
+            f"with {option('skip_rows')}."
+        ) from None
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit: str, whole: bool) -> Iterator[Table]:
+    rows = (record for record in records if any(map(str.strip, record[1])))
+    head = list(islice(rows, _HEAD_ROWS))
+    if not head:
+        raise CalmixError(f"{source} is empty. Give a table with a header and some rows.")
+    # Titles fill one cell. An index saved by pandas leaves only the first cell of the header empty.
+    widest = max(_filled(cells) for _, cells in head)
+    start = next(i for i, (_, cells) in enumerate(head) if _filled(cells) >= min(2, widest) or _beside_index(cells))
+    header_line, header = head[start]
+    width = len(header)
+    if width > MAX_COLUMNS:
+        raise CalmixError(f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Keep the ones you need.")
+    names = [clean(cell) for cell in header]
+    unnamed = [column for column, name in enumerate(names) if not name and column]
+    last_named = max(column for column, name in enumerate(names) if name or not column)
+
+    lines = array("q")
+    cells: list[str] = []
+    blocks: list[pa.Array] = []
+    most = -1 if whole else _block_rows(width)
+
+    def finish() -> Table:
+        if len(positions := np.array(lines)) <= _FEW_ROWS and not blocks:
+            columns = [cells[column::width] for column in range(width)]
+        else:
+            blocks.append(pa.array(cells, pa.large_string()))
+            columns = _columns(blocks, width)
+        del cells[:], lines[:]
+        if not names[0] and any(cell.strip() for cell in to_arrow(columns[0][:_HEAD_ROWS]).to_pylist()):
+            names[0] = INDEX_COLUMN
+        named = [(name, column) for name, column in zip(names, columns, strict=True) if name]
+        return _checked(Table(source, dict(named), positions, unit, options), [name for name, _ in named])
+
+    for line, row in chain(head[start + 1 :], rows):
+        if row == header:
+            warn(f"{unit.capitalize()} {line} of {source} repeats the header and was left out.")
+            continue
+        if len(row) != width or unnamed:
+            stray = next((c for c in (*unnamed, *range(width, len(row))) if c < len(row) and row[c].strip()), None)
+            if stray is not None:
+                raise CalmixError(
+                    f"{unit.capitalize()} {line} of {source} has {quote(row[stray])} in column {stray + 1}, which "
+                    f"is unnamed in the header ({unit} {header_line}). If the header is further down, pass "
+                    f"{option('skip_rows')}; if a comma in a number or a text split the cell, quote it; or name the "
+                    "column."
+                )
+            if len(row) <= last_named:
+                raise CalmixError(
+                    f"{unit.capitalize()} {line} of {source} has {plural(len(row), 'cell')}, but the header ({unit} "
+                    f"{header_line}) has {last_named + 1}. Complete or remove the row."
+                )
+            row = (row + [""] * width)[:width]
+        if len(lines) == most:
+            yield finish()
+        lines.append(line)
+        cells += row
+        if len(cells) >= _BLOCK_CELLS:
+            blocks.append(pa.array(cells, pa.large_string()))
+            cells.clear()
+    yield finish()
+
+
+def _beside_index(header: list[str]) -> bool:
+    return len(header) == 2 and not header[0]
+
+
+def _columns(blocks: list[pa.Array], width: int) -> list[pa.Array]:
+    """Turn blocks of whole rows into columns, letting go of each piece as soon as it is used."""
+    pieces: list[list[pa.Array]] = [[] for _ in range(width)]
+    while blocks:
+        block = blocks.pop(0)
+        rows = len(block) // width
+        by_column = block.take(np.arange(len(block)).reshape(rows, width).T.ravel())
+        for column, piece in enumerate(pieces):
+            piece.append(by_column[column * rows : (column + 1) * rows])
+    return [pa.chunked_array(piece) for piece in pieces]
+
+
+def are_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and all(isinstance(one, dict | Mapping) for one in data)
+
+
+def _is_column(values: Any) -> bool:
+    return hasattr(values, "__len__") and not isinstance(values, str)
+
+
+def _in_memory(data: Any) -> list[tuple[str, Any]]:
+    if hasattr(data, "columns") and (columns := frame_columns(data)):
+        return columns
+    if hasattr(data, "iloc"):  # a row of a pandas frame
+        data = data.to_dict()
+    if isinstance(data, Mapping) and data and not any(map(_is_column, data.values())):
+        data = [data]
+    if are_records(data):
+        names = dict.fromkeys(chain.from_iterable(data))
+        return [(str(name), [record.get(name) for record in data]) for name in names]
+    if not isinstance(data, Mapping):
+        raise CalmixError(
+            f"Expected a file name, a data frame, records or a dict of columns, not a {type(data).__name__}."
+        )
+    return [(str(name), values) for name, values in data.items()]
+
+
+def frame_columns(data: Any) -> list[tuple[str, Any]]:
+    """Of a data frame of any library; nothing for anything else."""
+    if hasattr(data, "iloc"):  # for a few rows of 14 columns this takes 0.4 ms, and narwhals 2 ms
+        return [(str(name), one if one.dtype.kind == "M" else one.values) for name, one in data.items()]
+    if (frame := as_frame(data)) is None:
+        return []
+    if len(frame) <= _FEW_ROWS:
+        return list(frame.to_dict(as_series=False).items())
+    return list(zip(frame.columns, frame.to_arrow().columns, strict=True))
+
+
+def _from_arrow(source: str, stored: pa.Table, options: ReadOptions, first: int) -> Table:
+    """A file's blocks all keep its types, however short the last one is."""
+    table = _typed(
+        source, zip(stored.column_names, stored.columns, strict=True), options, first, few=0 if first else _FEW_ROWS
+    )
+    return replace(table, index=[clean(name) for name in formats.index_columns(stored)])
+
+
+def _typed(source: str, columns: Iterable[tuple[str, Any]], options: ReadOptions, first: int, few: int) -> Table:
+    converted = [(clean(name), _typed_column(name, values, few)) for name, values in columns]
+    lengths = {len(values) for _, values in converted}
+    if len(lengths) > 1:
+        raise CalmixError(f"The columns of {source} differ in length: {sorted(lengths)}. Give each the same rows.")
+    positions = np.arange(max(lengths, default=0)) + first
+    return _checked(Table(source, dict(converted), positions, "row", options), [name for name, _ in converted])
+
+
+def _typed_column(name: str, values: Any, few: int) -> pa.ChunkedArray | list[Any]:
+    if not _is_column(values):
+        raise CalmixError(f"Column {quote(name)} is the single value {quote(values)}. Give a list, one value a row.")
+    if len(listed := values) <= few:
+        if isinstance(values, np.ndarray):
+            listed = values.tolist() if values.dtype.kind in "biuOU" or values.dtype == float else None
+        elif not isinstance(values, list):  # pandas holds its text in Arrow too
+            stored = pa.array(values) if hasattr(values, "__arrow_array__") else values
+            listed = stored.to_pylist() if hasattr(stored, "to_pylist") and stored.type != pa.float32() else None
+        if listed and _PLAIN.issuperset(map(type, listed)):
+            return listed
+    return to_arrow(values)
+
+
+def _checked(table: Table, names: list[str]) -> Table:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise CalmixError(
+            f"{table.source} has more than one column named {quote_all(repeated)}. Rename them; or, if the header is "
+            f"further down or missing, pass {option('skip_rows')} or add one."
+        )
+    if not len(table):
+        raise CalmixError(f"{table.source} has a header but no rows. Give a table with some data.")
+    return table

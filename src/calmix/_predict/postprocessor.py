@@ -1,0 +1,143 @@
+"""All that follows a model's outputs: the calibrator, and the thresholds for abstaining, for sets and for outliers."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from calmix._core.errors import CalmixError, check_choice, lookup, option, plural, quote, suppress_warnings
+from calmix._core.files import Json, Tensors, prefixed, under
+from calmix._core.predictions import Predictions
+from calmix._core.splits import assign_folds
+from calmix._predict.outliers import Network, OutlierDetector
+from calmix._tasks import TASKS
+from calmix._tasks.base import Task
+from calmix._tasks.regression import Regression
+from calmix.calibrators import Auto, Calibrator, Conformal, PerLabel, Temperature, VarianceScaling
+from calmix.calibrators._auto import FOLDS
+from calmix.calibrators._base import Saveable, check_takes_weights, dump, is_built_in
+from calmix.calibrators._names import CALIBRATORS, restore
+from calmix.calibrators._thresholds import Thresholds
+
+
+@dataclass(frozen=True)
+class PostProcessor:
+    task: Task
+    calibrator: Any
+    thresholds: Thresholds | None = None
+    outliers: OutlierDetector | None = None
+    rows: int = 0  # behind a model that calmix trained
+
+    @property
+    def kind(self) -> str:
+        return self.task.kind
+
+    def calibrate(self, raw: Predictions) -> Predictions:
+        if isinstance(self.calibrator, Conformal):
+            raise CalmixError("This run holds a Conformal, which changes no score. Use calmix.calibrators.load.")
+        return self.task.calibrate(raw, self.calibrator, self.thresholds, self.rows)
+
+    def with_intervals(self, rows: Predictions) -> Predictions:
+        """A regression's calibrated predictions gain the intervals that a report judges."""
+        with suppress_warnings():
+            return self.task.with_intervals(rows, [(slice(None), self.thresholds)]) if self.thresholds else rows
+
+    def describe(self) -> tuple[str, Json]:
+        """The calibrator in words; and for JSON, with its one number if it has one."""
+        if isinstance(self.calibrator, PerLabel):
+            parts = [replace(self, calibrator=one).describe() for one in self.calibrator.calibrators_]
+            names = self.task.classes or []
+            text = "; ".join(f"{quote(name)}: {words}" for name, (words, _) in zip(names, parts, strict=True))
+            return text, {
+                "name": PerLabel.name,
+                "labels": {name: one for name, (_, one) in zip(names, parts, strict=True)},
+            }
+        chosen = self.calibrator.calibrator_ if isinstance(self.calibrator, Auto) else self.calibrator
+        keys = ("temperature", "scale") if is_built_in(chosen) else ()
+        summary = {"name": calibrator_name(chosen)} | {
+            k: vars(chosen)[f"{k}_"] for k in keys if f"{k}_" in vars(chosen)
+        }
+        words = {Temperature: "temperature {temperature:.3g}", VarianceScaling: "variance scaling (std × {scale:.3g})"}
+        text = words.get(type(chosen), "{name}").format_map(summary)
+        if chosen is not self.calibrator:
+            text += ", chosen by cross-validation"
+        if is_built_in(self.calibrator) and (offsets := np.count_nonzero(getattr(self.calibrator, "offsets_", 0))):
+            text += f", and {plural(int(offsets), 'offset')} to set a class's count right"
+        return text, summary
+
+    def dump(self) -> tuple[Json, Tensors]:
+        calibrator, tensors = dump(self.calibrator)
+        outliers, reference = self.outliers.dump() if self.outliers else (None, {})
+        saved = {"task": self.task.dump(), "calibrator": calibrator, "outliers": outliers}
+        held_out = prefixed("held_out", self.thresholds.tensors if self.thresholds else {})
+        return saved | {"rows": self.rows}, prefixed("calibrator", tensors) | held_out | prefixed("outliers", reference)
+
+    @classmethod
+    def restore(cls, saved: Json, tensors: Tensors) -> Self:
+        return cls(
+            lookup("task", saved["kind"], TASKS)(**saved["task"]),
+            restore(saved["calibrator"], under("calibrator", tensors)),
+            Thresholds(held_out) if (held_out := under("held_out", tensors)) else None,
+            saved["outliers"] and OutlierDetector.restore(saved["outliers"], under("outliers", tensors)),
+            int(saved["rows"]),
+        )
+
+
+def fit_postprocessor(
+    task: Task, held_out: Predictions, calibrator: str | Saveable, network: Network | None = None
+) -> tuple[PostProcessor, Predictions]:
+    """Fit everything that follows training, on labelled rows that the model did not learn from.
+
+    Those rows come back calibrated. For another's model they are all the evidence there is, so each is then calibrated
+    by a fit that did not see it.
+    """
+    if network is None:
+        post = PostProcessor(task, _fit_calibrator(task, calibrator, held_out))
+        calibrated = _cross_validate(task, calibrator, held_out)
+    else:
+        task = task.settle(held_out)
+        rows = max(1, round(network.rows * min(1, held_out.effective_rows() / len(held_out))))
+        # The epoch was chosen on the promise of a scaling, so leaving the network as it is is not among the choices.
+        fitted = _fit_calibrator(task, calibrator, task.adjust(held_out), keep=False)
+        post = PostProcessor(task, fitted, None, OutlierDetector.fit(network), rows)
+        calibrated = post.calibrate(held_out)
+    return replace(post, thresholds=task.thresholds(calibrated, trained=network is not None)), calibrated
+
+
+def calibrator_name(calibrator: Any) -> str:
+    if isinstance(calibrator, str):
+        return calibrator
+    return calibrator.name if is_built_in(calibrator) else vars(type(calibrator)).get("name", type(calibrator).__name__)
+
+
+def check_calibrator(calibrator: Any, task: str | None = None, weighted: bool = False) -> None:
+    if not isinstance(calibrator, Calibrator | VarianceScaling):
+        check_choice("calibrator", calibrator, [*CALIBRATORS, VarianceScaling.name])
+    elif weighted:
+        check_takes_weights(calibrator)
+    of_std = calibrator == VarianceScaling.name or isinstance(calibrator, VarianceScaling)
+    if task and calibrator != Auto.name and of_std != (task == Regression.name):
+        raise CalmixError(
+            f"The calibrator {calibrator_name(calibrator)!r} does not apply to {task}. "
+            f"Leave {option('calibrator')} out."
+        )
+
+
+def _fit_calibrator(task: Task, given: str | Saveable, rows: Predictions, keep: bool = True) -> Any:
+    """Only the calibrator's public methods are called, since it may be the user's own."""
+    calibrator = task.new_calibrator(given, rows.inputs, keep)
+    design = {"sample_weight": rows.weight, "clusters": rows.cluster if type(calibrator) in (Auto, PerLabel) else None}
+    arguments = rows.to_fit(getattr(calibrator, "inputs", "probs"))
+    calibrator.fit(*arguments, **{name: values for name, values in design.items() if values is not None})
+    return calibrator
+
+
+def _cross_validate(task: Task, calibrator: str | Saveable, rows: Predictions) -> Predictions:
+    """Each fold repeats the whole fit, the choice of calibrator included."""
+    fold = assign_folds(len(rows), FOLDS, np.random.default_rng(1), cluster=rows.cluster)
+    folds = fold == np.unique(fold)[:, None]
+    with suppress_warnings():
+        values = np.concatenate([rows[held].apply(_fit_calibrator(task, calibrator, rows[~held])) for held in folds])
+        values[np.argsort(fold, kind="stable")] = values.copy()
+        rows = rows.with_calibrated(values)
+        return task.with_intervals(rows, ((held, Thresholds.fit(rows[~held])) for held in folds))

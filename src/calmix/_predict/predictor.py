@@ -1,0 +1,172 @@
+"""A whole model: an encoder, a scorer and a post-processor."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from calmix._core.arguments import method_takes
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError, as_argument, option, quote, spell_options, warn
+from calmix._core.options import PredictOptions
+from calmix._core.predictions import Predictions
+from calmix._core.text import UnknownLabel, typed_classes
+from calmix._io.predictions.read import is_prediction_column
+from calmix._predict.encoder import Encoder, Input
+from calmix._predict.postprocessor import PostProcessor
+from calmix._predict.scorer import Scorer
+from calmix._tasks.base import Decisions
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictor:
+    """A calibrated model, from `calmix.load` or from a run's `predictor`. It never changes once built.
+
+    Its fields `encoder`, `scorer` and `postprocessor` are for calmix's own use, and may change between releases.
+    """
+
+    encoder: Encoder
+    scorer: Scorer
+    postprocessor: PostProcessor
+
+    @property
+    def task(self) -> str:
+        """Either "classification" or "regression"."""
+        return self.postprocessor.task.name
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The names of the columns of `predict_proba`, as text. None for a regression."""
+        return self.postprocessor.task.classes and list(self.postprocessor.task.classes)
+
+    @property
+    def classes_(self) -> Array | None:
+        """The classes as `predict` returns them: integers if all are written as integers, and otherwise text."""
+        return None if self.classes is None else self._typed_classes.copy()
+
+    @cached_property
+    def _typed_classes(self) -> Array:
+        return typed_classes(self.classes or [])
+
+    def predict(self, data: Any, *, return_std: bool = False) -> Any:
+        """The most probable of `classes_` for each row, or a regression's mean. With several labels a row, it is
+        1 for each that is at least as likely as not.
+
+        Args:
+            data: Rows in any form that `predict_frame` takes.
+            return_std: Whether a regression returns `(mean, std)`.
+        """
+        if return_std and not self.postprocessor.task.has_std:
+            raise CalmixError("return_std is for a regression, and this run classifies. Call predict_proba.")
+        predictions = self._predict(data)
+        return (predictions.point(), predictions.columns()["std"]) if return_std else predictions.point()
+
+    def predict_proba(self, data: Any) -> Array:
+        """Calibrated probabilities (n, K), in the order of `classes`.
+
+        Args:
+            data: Rows in any form that `predict_frame` takes.
+        """
+        return self._predict(data).probabilities()
+
+    def predict_outlier(self, data: Any) -> Array:
+        """Whether each row is so unlike the training rows that its confidence means little. 1% of like rows are.
+
+        Args:
+            data: Rows in any form that `predict_frame` takes.
+        """
+        outlier = self._predict(data, outliers=True).outlier
+        if outlier is None:
+            raise CalmixError("This run is a calibrator, which knows nothing of the rows that its model learned from.")
+        return outlier
+
+    @method_takes(PredictOptions)
+    def predict_frame(self, options: PredictOptions) -> "pandas.DataFrame":
+        """The columns that `calmix predict` writes, with a row for each row of `data` and under its pandas index."""
+        from calmix._predict.frames import to_frame  # pandas is slow to import
+
+        options = with_saved_markers(self, options)
+        columns = answer(self, self.encoder.read(options.data, options, self.postprocessor.task)).columns
+        if self.classes and self._typed_classes.dtype != object:
+            columns |= {
+                key: typed_classes(columns[key]) for key in ("label", "prediction", "decision") if key in columns
+            }
+        return to_frame(columns, options.data)
+
+    def __repr__(self) -> str:
+        return f"<calmix.Predictor for {self.task}>"
+
+    def _predict(self, data: Any, outliers: bool = False) -> Predictions:
+        with spell_options(lambda name, value: f"{as_argument(name, value)} (an argument of predict_frame)"):
+            given = self.encoder.read(data, self._options, self.postprocessor.task)
+            return _predict(self, given._replace(labelled=False), outliers)
+
+    @cached_property
+    def _options(self) -> PredictOptions:
+        return PredictOptions(None, na=self.encoder.na)
+
+
+def score(predictor: Predictor, chunks: Iterable[Any], outliers: bool = True, **rows: Any) -> Predictions:
+    """Predictions before calibration, for encoded features. Leaving `outliers` out saves a sixth of the time."""
+    task, detector, parts, distances = predictor.postprocessor.task, predictor.postprocessor.outliers, [], []
+    if detector is None:
+        return next(predictor.scorer.batches(next(iter(chunks))))[0]
+    for features in chunks:
+        own = []
+        for outputs, embeddings in predictor.scorer.batches(features):
+            parts.append(outputs)
+            own += [detector.scores(embeddings)] if outliers else []
+        if outliers and (extreme := predictor.encoder.extremeness(features)) is not None:
+            own = [
+                np.maximum(np.concatenate(own), np.where(extreme > 1, extreme.clip(max=1e6) * detector.threshold, 0))
+            ]
+        distances += own
+    if outliers:
+        rows |= {"outlier": (scores := np.concatenate(distances)) > detector.threshold, "outlier_score": scores}
+    return task.predictions(np.concatenate(parts), **rows)
+
+
+def _predict(predictor: Predictor, given: Input, outliers: bool = True) -> Predictions:
+    chunks, rows = predictor.encoder.encode(given, predictor.postprocessor.task)
+    return predictor.postprocessor.calibrate(score(predictor, chunks, outliers, **rows))
+
+
+def with_saved_markers(predictor: Predictor, options: PredictOptions) -> PredictOptions:
+    return replace(options, na=(*options.na, *predictor.encoder.na)) if predictor.encoder.na else options
+
+
+def answer(predictor: Predictor, given: Input) -> Decisions:
+    """All the columns of `predict_frame` and `calmix predict`."""
+    post, columns = predictor.postprocessor, {}
+    try:
+        predictions = _predict(predictor, given)
+    except UnknownLabel as error:  # predicting needs no labels, so a strange one is only copied across
+        if given.table is None or given.label is None:
+            raise
+        warn(f"{error.fault()} The labels were copied as they are.", "unknown_label")
+        predictions, table = _predict(predictor, given._replace(labelled=False)), given.table
+        columns["label"] = table.as_given(given.label) if given.whole else table.text(given.label, [""]).strings()
+    decided = post.task.decide(predictions, post.thresholds, given.options)
+    columns |= decided.predictions.columns() | decided.columns
+    return decided._replace(columns=_kept_columns(given, columns) | columns)
+
+
+def _kept_columns(given: Input, written: dict[str, Array]) -> dict[str, Array]:
+    kept, table = {}, given.table
+    for wanted in given.options.keep:
+        if table is None or table.unit == "image":
+            raise CalmixError(f"{option('keep')} copies a table's columns, and these rows are not a table.")
+        cells = table.as_given(name := table.resolve(wanted))
+        if (name.lower() in ("label", "correct") and name == given.label and name.lower() in written) or np.array_equal(
+            cells, written.get(name, ())
+        ):
+            continue  # it is written anyway
+        if is_prediction_column(name) or name.lower() in written:
+            raise CalmixError(f"The column {quote(name)} would be mistaken for part of the predictions. Rename it.")
+        kept[name] = cells
+    return kept

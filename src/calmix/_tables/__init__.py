@@ -1,1 +1,0 @@
-"""Reading and writing tables: files, cells, the fitted schema and prediction files."""

@@ -1,0 +1,56 @@
+"""The tasks. Each is a file here, and a line in `TASKS`."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError, lookup, option, quote, warn
+from calmix._tasks.base import Task
+from calmix._tasks.classification import PLAINLY_CLASSES, Classification
+from calmix._tasks.multilabel import SeveralLabels
+from calmix._tasks.regression import Regression
+
+if TYPE_CHECKING:
+    from calmix._io.tables.table import Table
+
+TASKS: dict[str, type[Task]] = {
+    "classification": Classification,
+    "regression": Regression,
+    "multilabel": SeveralLabels,
+}
+
+_PLAINLY_NUMBERS = 100  # distinct whole numbers
+
+
+def choose_task(table: "Table", column: str, asked: str | None) -> Task:
+    """The one that is asked for, or else the one that the target's values show."""
+    if len(levels := table.text(column).levels) < 2:
+        found = f"only one class, {quote(levels[0])}" if levels else "no values"
+        raise CalmixError(f"The target {quote(column)} has {found}. There must be at least two to tell apart.")
+    return lookup("task", _infer_task(table, column) if asked is None else asked, TASKS).of(table, column)
+
+
+def _infer_task(table: "Table", name: str) -> str:
+    values, words = table.parse(name)
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    whole = (distinct == np.floor(distinct)).all()
+    if len(distinct) <= 2 or words.sum() > len(table) / 2 or (whole and len(distinct) <= PLAINLY_CLASSES):
+        return "classification"
+    if whole and len(distinct) <= _PLAINLY_NUMBERS and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all():
+        raise CalmixError(
+            f"The target {quote(name)} has every whole number from {distinct[0]:.0f} to {distinct[-1]:.0f}, which "
+            f"could be class ids or amounts. Pass {option('task', 'classification')} or {option('task', 'regression')}."
+        )
+    if whole and _look_like_ids(distinct, counts):
+        warn(
+            f"The target {quote(name)} is taken as an amount, though its {len(distinct):,} whole numbers look like "
+            f"class ids. If they are, pass {option('task', 'classification')}."
+        )
+    return "regression"
+
+
+def _look_like_ids(distinct: Array, counts: Array) -> bool:
+    """Amounts thin out toward their ends. Ids are about equally frequent, or count up from 0 or 1 with no gap."""
+    counted = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+    return bool(counts.mean() >= 2 and (counted or counts.std() <= 0.5 * counts.mean()))

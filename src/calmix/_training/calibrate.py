@@ -1,0 +1,80 @@
+"""`calmix.calibrate`, for arrays and for a file of predictions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from calmix._core.arguments import takes
+from calmix._core.errors import CalmixError, collect_warnings, plural, quote
+from calmix._core.files import Json
+from calmix._core.options import CalibrateFileOptions, CalibrateOptions
+from calmix._core.predictions import Predictions
+from calmix._io.predictions.arrays import from_arrays
+from calmix._io.predictions.read import read_file
+from calmix._predict.postprocessor import check_calibrator, fit_postprocessor
+from calmix._runs.folders import check_writable
+from calmix._runs.run import Run, calibrating_predictor
+from calmix._tasks import TASKS
+from calmix.calibrators._auto import FOLDS, MIN_ROWS
+from calmix.calibrators._base import check_saveable
+from calmix.report._audit import make_report
+from calmix.report._groups import check_groups
+from calmix.report._sections import Sections
+from calmix.report._summary import Audit
+
+
+@takes(CalibrateOptions)
+def calibrate(options: CalibrateOptions) -> Run:
+    """Fit a calibrator to a model's predictions for rows that it did not train on. The report is cross-validated.
+
+    >>> run = calibrate([1, 1, 1, 0] * 10, [0.99] * 40, calibrator="temperature")
+    >>> run.predictor.predict_proba([0.99]).round(2)
+    array([[0.25, 0.75]])
+    """
+    return _calibrate(options, lambda: from_arrays(options), "Calibration", {})
+
+
+def calibrate_file(options: CalibrateFileOptions) -> Run:
+    title = f"Calibration of {quote(options.predictions.name)}"
+    return _calibrate(options, lambda: read_file(options), title, options.columns(), options.predictions)
+
+
+def _calibrate(
+    options: CalibrateOptions | CalibrateFileOptions,
+    read: Callable[[], Predictions],
+    title: str,
+    columns: Json,
+    *inputs: Path,
+) -> Run:
+    check_calibrator(options.calibrator)
+    if options.out is not None:
+        check_saveable(options.calibrator)
+        check_writable(Path(options.out), options.overwrite, inputs)
+    with collect_warnings() as notes:
+        _check_rows(before := read().labelled())
+        task = TASKS[before.task]("label", getattr(before, "classes", None), getattr(before, "positive", None))
+        check_calibrator(options.calibrator, task.name, weighted=before.weight is not None)
+        post, after = fit_postprocessor(task, before, options.calibrator)
+        text, summary = post.describe()
+        checked = f"{FOLDS}-fold cross-validation: each row was calibrated by a fit that did not see it"
+        sections = Sections(title=title, rows_are="rows, cross-validated", notes=notes, extra={"calibrator": summary})
+        sections = replace(sections, description={"Calibrator": text, "Checked by": checked})
+        report = make_report(Audit(after, sections, before))
+    run = Run(calibrating_predictor(post, type(before), columns), report, after)
+    if options.out is not None:
+        run.save(options.out, overwrite=options.overwrite)
+    return run
+
+
+def _check_rows(rows: Predictions) -> None:
+    if len(rows) < MIN_ROWS:
+        raise CalmixError(
+            f"There are {plural(len(rows), 'labelled row')}, and checking a calibrator takes at least {MIN_ROWS}. "
+            "Give more rows; a few hundred make one worth having."
+        )
+    if rows.cluster is not None and not np.ptp(rows.cluster):
+        raise CalmixError("All rows are in one cluster, so none can be held out to check a calibrator. Give several.")
+    if rows.group:
+        check_groups(rows.group)

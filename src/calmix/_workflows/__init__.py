@@ -1,1 +1,0 @@
-"""What a user asks for, from start to end. The commands and the estimators are thin calls of these."""

@@ -1,0 +1,74 @@
+"""The commands for any model's predictions: `audit` and `calibrate`."""
+
+import sys
+from pathlib import Path
+
+from typer import Exit
+
+from calmix._core.errors import CalmixError, warn
+from calmix._core.files import REPORT
+from calmix._core.options import AuditFileOptions, CalibrateFileOptions
+from calmix._core.progress import print_description, printable
+from calmix.cli._terminal import command, say, say_json
+
+
+@command(AuditFileOptions)
+def audit(options: AuditFileOptions, json: bool) -> None:
+    """Judge any model's confidence from its predictions."""
+    from calmix._runs.folders import check_replaceable_report
+    from calmix.cli._summary import say_report
+    from calmix.report._audit import audit_file
+    from calmix.report._result import write_result
+    from calmix.report._summary import own_notes
+
+    out, max_ece = options.out, options.max_ece
+    if max_ece is not None and not 0 <= max_ece <= 1:
+        raise CalmixError(f"--max-ece must be a fraction from 0 to 1, not {max_ece:g}. Write 5% as 0.05.")
+    if out is not None:
+        check_replaceable_report(out)
+    report = audit_file(options)
+    summary = report.to_dict()
+    if max_ece is not None and summary["task"] == "regression":
+        raise CalmixError("--max-ece is for classification, and these are a regression's predictions.")
+    if out is not None:
+        write_result(report, out)
+    if say_json(summary, json):
+        say_report(summary, "rows")
+        say(*own_notes(summary))
+        say("", "Add --out DIR for a report with plots." if out is None else f"Open {out / REPORT} for the report.")
+    failures = []
+    material = next((one["text"] for one in summary["verdict"]["findings"] if one["material"]), None)
+    if options.fail_if_miscalibrated and material:
+        failures.append(f"the model has a material fault. {material}")
+    if (
+        max_ece is not None
+        and (low := max(one["metrics"]["ece"]["low"] for one in summary.get("labels", [summary]))) > max_ece
+    ):
+        failures.append(f"the ECE is at least {low:.4g}, which is above --max-ece {max_ece:g}.")
+    if max_ece is not None and material and not failures:
+        warn(
+            f"--max-ece {max_ece:g} passes this model, but it has a material fault. {material} To fail on such a "
+            "fault, pass --fail-if-miscalibrated."
+        )
+    for failure in failures:
+        print(f"Failed: {printable(failure)}", file=sys.stderr)
+    if failures:
+        raise Exit(1)
+
+
+@command(CalibrateFileOptions)
+def calibrate(options: CalibrateFileOptions, json: bool) -> None:
+    """Fit a calibrator to a model's predictions. Apply it with `predict`."""
+    from calmix._core.text import path_word, shell_command
+    from calmix._training.calibrate import calibrate_file
+    from calmix.cli._summary import say_report
+
+    run, out = calibrate_file(options), Path(options.out or "")
+    if not (summary := say_json(run.report.to_dict(), json)):
+        return
+    print_description(summary["description"])
+    say("")
+    say_report(summary, "rows")
+    say("", f"Saved the calibrator in {out}. Open {out / REPORT} for the report.")
+    words = "calmix", "predict", path_word(out), "NEW_PREDICTIONS", "--out", "calibrated.csv"
+    say(f"Apply it with: {shell_command(words)}")

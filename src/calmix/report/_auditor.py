@@ -1,0 +1,88 @@
+"""What an audit asks of each form of predictions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from calmix._core.arrays import Array
+from calmix._core.files import Json
+from calmix._core.predictions import Predictions
+from calmix.calibrators._thresholds import Thresholds
+from calmix.metrics._estimates import Estimate, Mean, two_sided
+from calmix.report._findings import Evidence, Finding, interval_of
+from calmix.report._format import as_json
+
+P = TypeVar("P", bound=Predictions, covariant=True)
+
+LEVELS = (0.8, 0.9, 0.95, 0.99)
+_LEAST_SKILL = 0.05
+
+
+class SkillTerms(NamedTuple):
+    link: Array  # each row's share of the covariance of forecast and truth
+    loss: Array
+    plain: Array  # the loss from saying the same for every row
+    rival: str  # what that is, and what the loss is called
+    measure: str
+
+
+@dataclass(frozen=True)
+class Auditor(ABC, Generic[P]):
+    rows: P  # labelled
+
+    @abstractmethod
+    def figures(self, before: Any, bins: int, cuts: Sequence[float]) -> Json:
+        """The JSON's keys beside `metrics`. `before` are the rows before calibration, if they had one."""
+
+    @abstractmethod
+    def briefly(self, bins: int = 15) -> Json:
+        """Enough to compare parts of the rows: how good the predictions are, and are said to be."""
+
+    @abstractmethod
+    def of_groups(self, codes: Array, count: int, bins: int) -> Iterator[tuple[int, Json]]:
+        """The figures of each group that has rows."""
+
+    @abstractmethod
+    def check(self, summary: Json, bins: int, share: float) -> Evidence:
+        """One of several audits that make one verdict gets its `share` of the false alarms."""
+
+    @abstractmethod
+    def tolerances(self) -> tuple[Json, str]:
+        """As JSON, and in words."""
+
+    @abstractmethod
+    def averages(self, summary: Json) -> str:
+        """A sentence on what the model claims, and what happened."""
+
+    @abstractmethod
+    def decisions(self, thresholds: Thresholds) -> Json:
+        """What abstaining and conformal sets or intervals achieve on these rows."""
+
+    def align(self, baseline: Any) -> Predictions:
+        """Another model's predictions of the same form, with these rows' classes."""
+        return baseline
+
+    @abstractmethod
+    def skill_terms(self) -> SkillTerms | None:
+        """None if the rows are too few to rule skill out."""
+
+    def check_skill(self) -> Finding | None:
+        """A model that says the same for every row can be perfectly calibrated.
+
+        The rows must rule out a gain of 5%, and show no link to the truth: a rare event's real skill can be less.
+        """
+        rows, terms = self.rows, self.skill_terms()
+        if terms is None or not (base := rows.average(terms.plain)) > 0:
+            return None
+        linked = rows.average(terms.link) > two_sided(0.95) * rows.standard_error(terms.link) + 1e-12
+        if linked or not (skill := Mean((terms.plain - terms.loss) / base, rows).interval()).high < _LEAST_SKILL:
+            return None
+        ends = interval_of(f"{-skill.high:+z.1%}", f"{-skill.low:+z.1%}")
+        detail = f"Beside saying the same for every row, it changes the {terms.measure} by {-skill.value:+z.1%} {ends}."
+        claim = f"no better than {terms.rival}"
+        return Finding(kind="no_skill", claim=claim, detail=detail, size=skill, material=False, severity=-1)
+
+
+def intervals(estimates: Mapping[str, Estimate | None]) -> Json:
+    return {key: as_json(estimate.interval()) for key, estimate in estimates.items() if estimate}

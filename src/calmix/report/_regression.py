@@ -1,0 +1,61 @@
+"""The audit of a regression."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from calmix._core.arrays import Array
+from calmix._core.files import Json, finite
+from calmix._core.predictions import Gaussians
+from calmix.calibrators._thresholds import Thresholds
+from calmix.metrics._estimates import Mean, Share
+from calmix.metrics._table import METRICS
+from calmix.report._auditor import LEVELS, Auditor, SkillTerms, intervals
+from calmix.report._findings import BIAS, Evidence, percent
+from calmix.report._regression_checks import check_regression, coverage_tolerance, intervals_title, measure_intervals
+
+
+class GaussiansAuditor(Auditor[Gaussians]):
+    def figures(self, before: Any, bins: int, cuts: Sequence[float]) -> Json:
+        return {} if self.rows.low is None else {"intervals": measure_intervals(self.rows)}
+
+    def briefly(self, bins: int = 15) -> Json:
+        return intervals(
+            {"rmse": METRICS["rmse"].estimate(self.rows), "coverage": Share(self.rows.inside(), self.rows)}
+        )
+
+    def of_groups(self, codes: Array, count: int, bins: int) -> Iterator[tuple[int, Json]]:
+        for code in np.flatnonzero(np.bincount(codes)).tolist():
+            rows = self.rows[np.flatnonzero(codes == code)]
+            yield code, GaussiansAuditor(rows).briefly() | intervals({"bias": Mean(-rows.error, rows)})
+
+    def check(self, summary: Json, bins: int, share: float) -> Evidence:
+        return check_regression(self.rows, bins)
+
+    def tolerances(self) -> tuple[Json, str]:
+        gap, bias = coverage_tolerance(self.rows), None if self.rows.implied else BIAS
+        words = f"a gap of {100 * gap:g} points in coverage"
+        return {"gap": gap, "bias": bias}, f"{words}, or a bias of {bias:g} predicted stds" if bias else words
+
+    def averages(self, summary: Json) -> str:
+        held = percent(self.rows.average(self.rows.inside()))
+        return f"Its {intervals_title(self.rows)} hold {held} of the true values."
+
+    def decisions(self, thresholds: Thresholds) -> Json:
+        """`size` is the mean width of an interval."""
+        results = []
+        for level in LEVELS:
+            rows: Any = thresholds.with_intervals(self.rows, level)
+            size = finite(rows.average(rows.high - rows.low))
+            results.append({"level": level, "covered": rows.average(rows.inside()), "size": size})
+        return {"conformal": results}
+
+    def skill_terms(self) -> SkillTerms:
+        rows = self.rows
+        size = max(np.abs(rows.y).max(), np.abs(rows.mean).max(), 1e-300)
+        y, mean = rows.y / size, rows.mean / size
+        centred = y - rows.average(y)
+        link = centred * (mean - rows.average(mean)) / max(rows.average(centred**2), 1e-100)
+        plain = centred**2 if np.ptp(y) else np.zeros(len(y))
+        return SkillTerms(link, (y - mean) ** 2, plain, "the average of the targets", "squared error")

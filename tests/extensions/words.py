@@ -1,0 +1,62 @@
+"""A kind of input: a .words file, with a word and its label on each line."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from calmix._core.dataset import Dataset, View
+from calmix._inputs.base import InputKind, Prepared, Source
+from calmix._learners.vectors.learner import VectorLearner
+from calmix._predict.encoder import Encoder, Input
+from calmix._tasks.classification import Classification
+
+
+@dataclass(frozen=True, kw_only=True)
+class WordEncoder(Encoder):
+    kind = "words"
+
+    def read(self, data, options, task):
+        return Input(data if isinstance(data, list) else data.read_text().split()[::2], options)
+
+    def encode(self, given, task):
+        return [vowels(given.data)], {}
+
+    def example(self, task):
+        return ["word"]
+
+    def dump(self):
+        return {}, {}
+
+    @classmethod
+    def restore(cls, saved, tensors):
+        return cls()
+
+
+def vowels(words):
+    return np.float32([[word.count(vowel) for vowel in "aeiou"] for word in words])
+
+
+class Words(InputKind):
+    encoder = WordEncoder
+
+    def claims_path(self, path):
+        return path.suffix == ".words"
+
+    def read(self, request, table):
+        words, labels = np.array(request.options.path.read_text().split()).reshape(-1, 2).T
+        (classes, y), rows = np.unique(labels, return_inverse=True), np.arange(len(words))
+        return Source(
+            request=request,
+            task=Classification("label", classes.tolist()),
+            parts={"train": Dataset(features=View(words, rows), y=y, position=rows)},
+            keys=lambda view: iter([pd.util.hash_array(view.source[view.rows].astype(object))]),
+        )
+
+    def prepare(self, source, data):
+        train, test = (
+            replace(one, features=vowels(one.features.source[one.position])) for one in (data.train, data.test)
+        )
+        rows, epochs = data._replace(train=train, test=None), source.request.options.epochs
+        learner = VectorLearner(task=source.task, data=rows, epochs=epochs, numbers=np.arange(5))
+        return Prepared(WordEncoder(), learner, test, {})
