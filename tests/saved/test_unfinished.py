@@ -67,6 +67,8 @@ def test_a_comparison(unfinished, name):
         assert (
             next(iter(read_csv(f"out/runs/{folder}/predictions.csv").values())) == expected[folder]["rows"]
         ) == begun
+        notes = json.loads(Path(f"out/runs/{folder}/metrics.json").read_text())["notes"]
+        assert begun or not any("figures are too good" in note for note in notes)
         if name == "1-comparison" and folder not in ("none-0", "sk-0"):  # auto now has controls
             continue
         recalibrated = "images" in name or (name, folder) == ("1-comparison", "sk-0")  # whose copies now count as such

@@ -1,26 +1,20 @@
 """Which kind of device was asked for, and how many processes train. Both are known before torch is imported."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Self
 
-from calmix._core.errors import CalmixError, check_choice, check_count, option, quote
+from calmix._core.errors import CalmixError, check_choice, check_count, option, quote, setting
 
 ACCELERATOR: ContextVar[str | None] = ContextVar("accelerator", default=None)
 
 
-@contextmanager
-def on_accelerator(asked: str | None) -> Iterator[None]:
+def on_accelerator(asked: str | None) -> AbstractContextManager[None]:
     if asked is not None:
         check_choice("accelerator", str(asked), ("cpu", "cuda", "mps"))
-    token = ACCELERATOR.set(asked and str(asked))
-    try:
-        yield
-    finally:
-        ACCELERATOR.reset(token)
+    return setting(ACCELERATOR, asked and str(asked))
 
 
 @dataclass(frozen=True)

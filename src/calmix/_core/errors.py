@@ -8,7 +8,7 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
@@ -42,12 +42,16 @@ def option(name: str, value: object = None) -> str:
 
 
 @contextmanager
-def spell_options(spelling: Callable[[str, object], str]) -> Iterator[None]:
-    token = _SPELLING.set(spelling)
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _SPELLING.reset(token)
+        variable.reset(token)
+
+
+def spell_options(spelling: Callable[[str, object], str]) -> AbstractContextManager[None]:
+    return setting(_SPELLING, spelling)
 
 
 class CalmixError(ValueError):
@@ -80,24 +84,15 @@ def warn(message: str, kind: str | None = None, column: str | None = None) -> No
 def collect_warnings() -> Iterator[list[Note]]:
     """Keep a copy of each warning, so that a report can repeat it. Reports travel, so a path becomes a file name."""
     notes: list[Note] = []
-    paths = _PATHS.get()
-    tokens = _NOTES.set(notes), _PATHS.set({} if paths is None else paths)
-    try:
+    with setting(_NOTES, notes), setting(_PATHS, {} if (paths := _PATHS.get()) is None else paths):
         yield notes
-    finally:
-        _NOTES.reset(tokens[0])
-        _PATHS.reset(tokens[1])
 
 
 @contextmanager
 def suppress_warnings() -> Iterator[list[Note]]:
     """Silence trial fits, whose warnings the final fit repeats if they matter. Other threads still warn."""
-    token = _QUIET.set(True)
-    try:
-        with collect_warnings() as notes:
-            yield notes
-    finally:
-        _QUIET.reset(token)
+    with setting(_QUIET, True), collect_warnings() as notes:
+        yield notes
 
 
 @contextmanager

@@ -218,9 +218,7 @@ class FileOptions(ColumnOptions):
     positive: Positive = None
     group: GroupColumns = None
     weight: WeightColumn = None
-    cluster: Annotated[str | None, COL, "Rows that share a value here, such as a patient's, are not independent."] = (
-        None
-    )
+    cluster: Annotated[str | None, COL, "Rows that share a value here, such as a patient's, are dependent."] = None
     correct: Annotated[str | None, COL, "The column that says whether each answer was right."] = None
     multilabel: Annotated[bool, SWITCH, "Several labels may apply to a row: columns label_<name> and p_<name>."] = False
     level: float | None = fixed(None)
@@ -259,9 +257,7 @@ class PredictOptions(ColumnOptions):
         Flag(str, "FP:FN"),
         "Set that threshold by the two errors' costs, such as 1:9.",
     ] = None
-    prevalence: Annotated[float | None, SHARE, "Move the risks to rows in which the positive class has this share."] = (
-        None
-    )
+    prevalence: Annotated[float | None, SHARE, "Move the risks to rows where the positive class has this share."] = None
     positive: Annotated[object, Flag(str, "CLASS"), "The positive class, if it is not the run's own."] = None
 
     def __post_init__(self) -> None:
@@ -322,9 +318,7 @@ class PredictionArrays:
 
 @dataclass(frozen=True, kw_only=True)
 class AuditOptions(PredictionArrays):
-    low: Annotated[Any, "The lower ends of a regression's intervals, (n,). They may stand in for `mean` and `std`."] = (
-        None
-    )
+    low: Annotated[Any, "The lower ends of a regression's intervals, (n,), which may replace `mean` and `std`."] = None
     high: Annotated[Any, "Their upper ends, (n,)."] = None
     level: Annotated[float | None, "The share of the targets that those, or else the normal's, should hold."] = None
     thresholds: Annotated[Any, "Risks at which to give the confusion counts and the net benefit."] = None

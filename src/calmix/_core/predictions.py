@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from statistics import NormalDist
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -47,13 +47,6 @@ class Events(Rows):
         return self
 
 
-class Calibrates(Protocol):
-    @property
-    def inputs(self) -> str: ...
-
-    def predict_proba(self, scores: ArrayLike) -> Array: ...
-
-
 @dataclass(frozen=True, kw_only=True)
 class Predictions(Rows, ABC):
     """What every form answers. A new form is a subclass here, and a line in `FORMS`."""
@@ -94,13 +87,17 @@ class Predictions(Rows, ABC):
         """Whether a calibrator gets "probs" or "logits"."""
         return "probs"
 
+    def scores(self, inputs: str) -> Array:
+        """As a calibrator of probabilities takes them."""
+        raise NotImplementedError
+
     @abstractmethod
     def to_fit(self, inputs: str) -> tuple[Array, ...]:
         """The arguments of a calibrator's `fit`."""
 
-    @abstractmethod
     def apply(self, calibrator: Any) -> Array:
         """What a fitted calibrator makes of these rows."""
+        return calibrator.predict_proba(self.scores(calibrator.inputs))
 
     @abstractmethod
     def with_calibrated(self, values: Array) -> Self:
@@ -167,9 +164,6 @@ class TopLabels(Predictions):
     def to_fit(self, inputs: str) -> tuple[Array, ...]:
         return self.scores(inputs), self.events().y
 
-    def apply(self, calibrator: Calibrates) -> Array:
-        return calibrator.predict_proba(self.scores(calibrator.inputs))
-
     def with_calibrated(self, values: Array) -> Self:
         return replace(self, confidence=values[:, 1])
 
@@ -221,13 +215,27 @@ class Answers(TopLabels):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Probabilities(TopLabels):
+class _Scored(Predictions):
+    """The forms with a column of probabilities for each class."""
+
+    classes: list[str]
+    probs: Array
+    logits: Array | None = None  # if they were given: a calibrator can tell apart what rounds to a probability of 0
+
+    @property
+    def inputs(self) -> str:
+        return "probs" if self.logits is None else "logits"
+
+    def probabilities(self) -> Array:
+        return self.probs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probabilities(_Scored, TopLabels):
     """A probability for every class."""
 
     form: ClassVar[str] = "scores"
     title: ClassVar[str] = "a score for every class"
-    probs: Array
-    logits: Array | None = None  # if they were given: a calibrator can tell apart what softmax rounds to 0
     positive: int | None = None  # the class whose risk is judged and acted on
 
     @classmethod
@@ -253,10 +261,6 @@ class Probabilities(TopLabels):
         classes = classes or numbered(probs.shape[1])
         return cls(classes=classes, prediction=prediction, confidence=confidence, probs=probs, logits=logits, **rest)
 
-    @property
-    def inputs(self) -> str:
-        return "probs" if self.logits is None else "logits"
-
     def scores(self, inputs: str) -> Array:
         return self.probs if inputs == "probs" else log(self.probs) if self.logits is None else self.logits
 
@@ -269,9 +273,6 @@ class Probabilities(TopLabels):
 
     def to_fit(self, inputs: str) -> tuple[Array, ...]:
         return self.scores(inputs), self.y
-
-    def probabilities(self) -> Array:
-        return self.probs
 
     def aligned(self, classes: list[str]) -> Self:
         if (order := column_order(classes, self.classes)) == sorted(order):
@@ -365,19 +366,12 @@ class Gaussians(Predictions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MultiLabel(Predictions):
+class MultiLabel(_Scored):
     """A risk for each of several labels, any number of which may apply. `y` is (n, L): 1, 0, or -1 where unknown."""
 
     task: ClassVar[str] = "multilabel"
     form: ClassVar[str] = "labels"
     title: ClassVar[str] = "a risk for each of several labels"
-    classes: list[str]
-    probs: Array
-    logits: Array | None = None
-
-    @property
-    def inputs(self) -> str:
-        return "probs" if self.logits is None else "logits"
 
     def scores(self, inputs: str) -> Array:
         if inputs == "probs":
@@ -400,17 +394,11 @@ class MultiLabel(Predictions):
     def to_fit(self, inputs: str) -> tuple[Array, ...]:
         return self.scores(inputs), np.where(self.y < 0, np.nan, self.y)
 
-    def apply(self, calibrator: Calibrates) -> Array:
-        return calibrator.predict_proba(self.scores(calibrator.inputs))
-
     def with_calibrated(self, values: Array) -> Self:
         return replace(self, probs=values, logits=None)
 
     def point(self) -> Array:
         return (self.probs >= 0.5).astype(int)
-
-    def probabilities(self) -> Array:
-        return self.probs
 
     def aligned(self, classes: list[str]) -> Self:
         order = column_order(classes, self.classes, "labels")

@@ -89,10 +89,8 @@ class Views(nn.Module):
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
         super().__init__()
-        self._views, self.network = (
-            architecture.get("views", {}),
-            restore_network(architecture, weights, torch.device("cpu")),
-        )
+        self._views = architecture.get("views", {})
+        self.network = restore_network(architecture, weights, torch.device("cpu"))
 
     def forward(self, pixels: Tensor) -> Tensor:
         return torch.stack([self.network(view) for view in views_of(pixels, **self._views)]).mean(dim=0).double()

@@ -47,7 +47,7 @@ def build_method(method: str | Method, settings: Json, task: Task) -> Method | N
 
 def _rebuild(method: Method, own: Json, inner: Json) -> Method:
     known = {field.name for field in fields(method)}
-    if unknown := [key for key in [*own, *["mixer"] * bool(inner)] if key not in known]:
+    if unknown := [key for key in ([*own, "mixer"] if inner else own) if key not in known]:
         raise CalmixError(f"The method {quote(method.name)} has no setting {quote(unknown[0])}.")
     if type(method) not in METHODS.values():
         method = copy.deepcopy(method)

@@ -122,9 +122,8 @@ def score(predictor: Predictor, chunks: Iterable[Any], outliers: bool = True, **
             parts.append(outputs)
             own += [detector.scores(embeddings)] if outliers else []
         if outliers and (extreme := predictor.encoder.extremeness(features)) is not None:
-            own = [
-                np.maximum(np.concatenate(own), np.where(extreme > 1, extreme.clip(max=1e6) * detector.threshold, 0))
-            ]
+            least = np.where(extreme > 1, extreme.clip(max=1e6) * detector.threshold, 0)
+            own = [np.maximum(np.concatenate(own), least)]
         distances += own
     if outliers:
         rows |= {"outlier": (scores := np.concatenate(distances)) > detector.threshold, "outlier_score": scores}
@@ -162,9 +161,8 @@ def _kept_columns(given: Input, written: dict[str, Array]) -> dict[str, Array]:
         if table is None or table.unit == "image":
             raise CalmixError(f"{option('keep')} copies a table's columns, and these rows are not a table.")
         cells = table.as_given(name := table.resolve(wanted))
-        if (name.lower() in ("label", "correct") and name == given.label and name.lower() in written) or np.array_equal(
-            cells, written.get(name, ())
-        ):
+        is_truth = name == given.label and name.lower() in written.keys() & {"label", "correct"}
+        if is_truth or np.array_equal(cells, written.get(name, ())):
             continue  # it is written anyway
         if is_prediction_column(name) or name.lower() in written:
             raise CalmixError(f"The column {quote(name)} would be mistaken for part of the predictions. Rename it.")

@@ -67,10 +67,8 @@ def _run_to_3(old: Json, tensors: Tensors) -> tuple[Json, Tensors]:
     if (architecture := old.get("architecture")) is None:
         scorer = {"kind": "identity", "architecture": {}}
     elif architecture["kind"] == "blend":
-        scorer, networks = (
-            {"kind": "ensemble", "architecture": _ensemble(architecture, classes)},
-            len(architecture["shares"]),
-        )
+        scorer = {"kind": "ensemble", "architecture": _ensemble(architecture, classes)}
+        networks = len(architecture["shares"])
         forests = range(len(architecture.get("forests", ())))
         sections = {f"network.forests.{k}": f"scorer.members.{networks + k}" for k in forests} | sections
         sections = {"network.networks": "scorer.members"} | sections

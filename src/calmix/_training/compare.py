@@ -1,6 +1,7 @@
 """Methods × seeds on the same splits, model and epochs. Every finished run is kept, so a second call continues."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 
@@ -38,15 +39,16 @@ def compare(options: CompareOptions) -> Comparison:
     with on_accelerator(options.accelerator), collect_warnings() as notes, progress_bar(options.verbose) as progress:
         folder = ExperimentFolder.open("comparison", options)
         read = TrainingData.read(folder.request, labelled.values())
+        if not is_built_in(options.calibrator):
+            name = type(options.calibrator).__name__
+            warn(f"The calibrator {name} cannot be stored, so the runs keep only their reports.")
+        shared = list(notes)
         experiment, plan = folder.first_experiment(read, seed=0)
         built = {label: experiment.method(*candidate) for label, candidate in labelled.items()}
         described = {label: describe_method(method) if method else {"name": AUTO} for label, method in built.items()}
         folder.check(plan)
         _check_grown(folder, described, seeds)
         folder.save_plan(plan | {"methods": described, "seeds": seeds})
-        if not is_built_in(options.calibrator):
-            name = type(options.calibrator).__name__
-            warn(f"The calibrator {name} cannot be stored, so the runs keep only their reports.")
         titles = {label: method_title(method) if method else AUTO for label, method in built.items()}
         learner, description = experiment.prepared.learner, dict(experiment.prepared.description)
         description["Methods"] = "; ".join(
@@ -54,16 +56,12 @@ def compare(options: CompareOptions) -> Comparison:
         )
         description["Epochs"] = f"{learner.planned_epochs} for each, keeping the best"
         print_description(description if options.verbose else {})
-        runs, failed = _train_all(folder, experiment, labelled, seeds, list(notes), progress)
+        runs, failed = _train_all(folder, experiment, labelled, seeds, shared, list(notes), progress)
     if not any(runs.values()):
         raise CalmixError(f"Every run failed. The first said: {failed[0]['error']}")
     about = {"task": learner.task.name, "seeds": seeds, "epochs": learner.planned_epochs, "methods": described}
-    about |= {
-        "baseline": next(iter(labelled)),
-        "failed": failed,
-        "notes": [note.text for note in notes],
-        "description": description,
-    }
+    texts = list(dict.fromkeys([*(note.text for note in notes), *folder.saved_notes()]))
+    about |= {"baseline": next(iter(labelled)), "failed": failed, "notes": texts, "description": description}
     comparison = Comparison(about, runs, folder.request.name)
     write_result(comparison, folder.path)
     return comparison
@@ -84,10 +82,14 @@ def _train_all(
     experiment: Experiment,
     labelled: Mapping[str, MethodSpec],
     seeds: int,
+    shared: list[Note],
     notes: list[Note],
     progress: Progress,
 ) -> tuple[dict[str, dict[int, RunScores]], list[Json]]:
-    """The methods take turns, so that a slow spell of the machine falls on all of them."""
+    """The methods take turns, so that a slow spell of the machine falls on all of them.
+
+    The `shared` warnings are about the data, and the `notes` about the first split as well.
+    """
     runs: dict[str, dict[int, RunScores]] = {label: {} for label in labelled}
     failed, data, epochs = [], experiment.data, experiment.prepared.learner.planned_epochs
     for seed in range(seeds):
@@ -95,7 +97,10 @@ def _train_all(
             path = folder.path / "runs" / f"{folder_name(label)}-{seed}"
             try:
                 if (scores := _finished(path, is_built_in(data.options.calibrator))) is None:
-                    experiment = experiment if experiment.seed == seed else folder.experiment(data, seed)
+                    if experiment.seed != seed:
+                        with collect_warnings() as own:
+                            experiment = folder.experiment(data, seed)
+                        folder.save_notes(seed, notes := [*shared, *own])
                     folder.save_split(seed, experiment.split)
                     scores = _train_one(experiment.with_epochs(epochs), candidate, path, notes, progress)
                 runs[label][seed] = scores
@@ -130,9 +135,7 @@ def _train_one(
 
 def _finished(path: Path, with_model: bool) -> RunScores | None:
     """A run whose scores are missing or damaged is trained again."""
-    try:
-        return (
-            RunScores(safetensors.numpy.load((path / _SCORES).read_bytes())) if is_run(path) or not with_model else None
-        )
-    except (OSError, safetensors.SafetensorError):
-        return None
+    with suppress(OSError, safetensors.SafetensorError):
+        if is_run(path) or not with_model:
+            return RunScores(safetensors.numpy.load((path / _SCORES).read_bytes()))
+    return None

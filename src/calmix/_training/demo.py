@@ -65,12 +65,9 @@ def demo(out: Path, overwrite: bool) -> Run:
         steps |= {name: {"verdict": one.verdict, "metrics": one.metrics} for name, one in reports.items()}
         data = TrainingData.read(Request(TrainOptions(tables[0], "digit", test=tables[1], model="mlp")))
         experiment = data.prepare(data.split(0), 0)
-        fitted = experiment.fit(experiment.method("auto", {}), Callback())._replace(
-            source="scikit-learn's handwritten digits"
-        )
-        run = experiment.evaluate(
-            fitted, notes, methods=methods, steps=steps, demo=True
-        ).run  # a later demo replaces it
+        fitted = experiment.fit(experiment.method("auto", {}), Callback())
+        fitted = fitted._replace(source="scikit-learn's handwritten digits")
+        run = experiment.evaluate(fitted, notes, methods=methods, steps=steps, demo=True).run
     run.save(out, overwrite=overwrite)
     for name, report in reports.items():
         write_result(report, out / name)

@@ -146,13 +146,8 @@ class Experiment:
         raw = learner.task.predictions(held_out.features, **held_out.metadata())
         post, _ = fit_postprocessor(learner.task, raw, self.data.options.calibrator, network)
         training = replace(training, description=description | training.description)
-        return FittedModel(
-            Predictor(encoder, scorer, post),
-            self._before(raw, post),
-            training,
-            self.data.source.request.name,
-            self.seed,
-        )
+        predictor, source = Predictor(encoder, scorer, post), self.data.source.request.name
+        return FittedModel(predictor, self._before(raw, post), training, source, self.seed)
 
     def evaluate(self, fitted: FittedModel, notes: list[Note], repeated: bool = False, **extra: Any) -> Evaluation:
         """The first and only look at the test rows."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import safetensors.numpy
 
-from calmix._core.errors import CalmixError, option, quote_path
+from calmix._core.errors import CalmixError, Note, option, quote_path
 from calmix._core.files import Json, to_json, write_file
 from calmix._core.options import CompareOptions, TrainOptions, TuneOptions
 from calmix._inputs.base import Request
@@ -63,10 +63,8 @@ class ExperimentFolder:
         """With the plan that all runs in the folder share. The data counts by its content, so a file may move."""
         task, options, tested = data.source.task, data.options, self.kind == "comparison"
         digest = data.source.digest("train", "validation", *(["test"] if tested else []))
-        plan: Json = ({} if tested else {"seed": seed}) | {
-            "task": [task.name, task.target, task.classes],
-            "data": digest,
-        }
+        plan: Json = {} if tested else {"seed": seed}
+        plan |= {"task": [task.name, task.target, task.classes], "data": digest}
         self.check(plan)  # a saved split fits only the rows that it was drawn from
         experiment = self.experiment(data, seed)
         epochs = experiment.prepared.learner.planned_epochs if tested else options.epochs
@@ -103,6 +101,14 @@ class ExperimentFolder:
     def save_split(self, seed: int, split: Split) -> None:
         if not self._split_file(seed).exists():
             write_file(self._split_file(seed), safetensors.numpy.save(vars(split)))
+
+    def save_notes(self, seed: int, notes: list[Note]) -> None:
+        """A later call does not prepare a finished split again, and its page must still warn of it."""
+        write_file(self._split_file(seed).with_suffix(".txt"), "\n".join(note.text for note in notes).encode())
+
+    def saved_notes(self) -> list[str]:
+        files = sorted(self.path.glob("splits/*.txt"))
+        return [line for file in files for line in file.read_text("utf-8", "replace").splitlines()]
 
     def _split_file(self, seed: int) -> Path:
         return self.path / "splits" / f"{seed}.safetensors"

@@ -64,9 +64,8 @@ def tune(options: TuneOptions) -> Tuning:
             experiment, plan = folder.first_experiment(TrainingData.read(folder.request, [(method, fixed)]), seed)
         start, space = _starting_point(experiment, method, fixed)
         plan |= {"method": start, "tuned settings": list(space)}
-        (folder if folder.begun else ExperimentFolder.open("tuning", options)).check(
-            plan
-        )  # another worker may have begun
+        latest = folder if folder.begun else ExperimentFolder.open("tuning", options)  # another worker may have begun
+        latest.check(plan)
         folder.save_plan(plan)
         folder.save_split(seed, experiment.split)
         name = folder.request.pinned.get("study") or study_name(plan)
@@ -155,11 +154,8 @@ def _train_command(
         fixed = {key: value for key, value in own.items() if key != "name" and value is not None}
     words = ["calmix", "train", path_word(options.data)]
     for parameter, _, flag in declared(DataOptions):
-        if (
-            flag
-            and (name := parameter.name) not in ("data", "accelerator")
-            and (value := getattr(options, name)) != parameter.default
-        ):
+        name, value = parameter.name, getattr(options, parameter.name)
+        if flag and name not in ("data", "accelerator") and value != parameter.default:
             for one in value if isinstance(value, tuple) else [value]:
                 words += [as_flag(name, one)] if isinstance(one, bool) else [as_flag(name, None), str(one)]
     words += ["--method", start["name"], *(word for one in setting_words(fixed | best) for word in ("--set", one))]

@@ -40,10 +40,8 @@ def audit(options: AuditFileOptions, json: bool) -> None:
     material = next((one["text"] for one in summary["verdict"]["findings"] if one["material"]), None)
     if options.fail_if_miscalibrated and material:
         failures.append(f"the model has a material fault. {material}")
-    if (
-        max_ece is not None
-        and (low := max(one["metrics"]["ece"]["low"] for one in summary.get("labels", [summary]))) > max_ece
-    ):
+    audits = summary.get("labels", [summary])
+    if max_ece is not None and (low := max(one["metrics"]["ece"]["low"] for one in audits)) > max_ece:
         failures.append(f"the ECE is at least {low:.4g}, which is above --max-ece {max_ece:g}.")
     if max_ece is not None and material and not failures:
         warn(

@@ -114,10 +114,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self)
         check_writable(Path(path), overwrite)
-        before, sections = (
-            self._fitted.held_out,
-            Sections(rows_are="out-of-fold rows", notes=[*self._notes, Note(_OUT_OF_FOLD)]),
-        )
+        before = self._fitted.held_out
+        sections = Sections(rows_are="out-of-fold rows", notes=[*self._notes, Note(_OUT_OF_FOLD)])
         after = self._fitted.predictor.postprocessor.calibrate(before)
         self._fitted.build_run(after, before, sections).save(path, overwrite=overwrite)
 

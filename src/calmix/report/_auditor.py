@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 from calmix._core.arrays import Array
 from calmix._core.files import Json
@@ -40,8 +42,14 @@ class Auditor(ABC, Generic[P]):
         """Enough to compare parts of the rows: how good the predictions are, and are said to be."""
 
     @abstractmethod
+    def lean(self) -> Json:
+        """By how much it says too much, on average."""
+
     def of_groups(self, codes: Array, count: int, bins: int) -> Iterator[tuple[int, Json]]:
         """The figures of each group that has rows."""
+        for code in np.flatnonzero(np.bincount(codes)).tolist():
+            group = replace(self, rows=self.rows[np.flatnonzero(codes == code)])
+            yield code, group.briefly(bins) | group.lean()
 
     @abstractmethod
     def check(self, summary: Json, bins: int, share: float) -> Evidence:

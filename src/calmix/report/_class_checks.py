@@ -28,10 +28,8 @@ def check_classes(rows: TopLabels, summary: Json, share: float = 1.0) -> Evidenc
     scored = isinstance(rows, Probabilities)
     checks = _Checks(whole, names, scored, binary=scored and len(rows.classes) == 2, share=share)
     ece = Interval(**summary["metrics"]["ece"])
-    findings, open_questions = (
-        checks.overall(ece, summary["noise_floor"]["p_value"] < share * _ECE),
-        list(checks.open_questions()),
-    )
+    findings = checks.overall(ece, summary["noise_floor"]["p_value"] < share * _ECE)
+    open_questions = list(checks.open_questions())
     if ece.high > GAP:
         text = f"at a given level, its confidence could be off by {points(ece.high)} points on average"
         open_questions.append(OpenQuestion("level", text, ece.high / GAP))

@@ -38,10 +38,8 @@ class TopLabelsAuditor(Auditor[TopLabels]):
         estimates = {key: METRICS[key].estimate(self.rows, bins) for key in ("accuracy", "ece")}
         return intervals(estimates | {"confidence": Mean(self.rows.confidence.astype(float), self.rows, least=0)})
 
-    def of_groups(self, codes: Array, count: int, bins: int) -> Iterator[tuple[int, Json]]:
-        for code in np.flatnonzero(np.bincount(codes)).tolist():
-            rows = self.rows[np.flatnonzero(codes == code)]
-            yield code, TopLabelsAuditor(rows).briefly(bins) | intervals({"gap": Mean(-rows.events().residual, rows)})
+    def lean(self) -> Json:
+        return intervals({"gap": Mean(-self.rows.events().residual, self.rows)})
 
     def check(self, summary: Json, bins: int, share: float) -> Evidence:
         return check_classes(self.rows, summary, share)

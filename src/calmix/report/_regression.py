@@ -1,11 +1,10 @@
 """The audit of a regression."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from calmix._core.arrays import Array
 from calmix._core.files import Json, finite
 from calmix._core.predictions import Gaussians
 from calmix.calibrators._thresholds import Thresholds
@@ -25,10 +24,8 @@ class GaussiansAuditor(Auditor[Gaussians]):
             {"rmse": METRICS["rmse"].estimate(self.rows), "coverage": Share(self.rows.inside(), self.rows)}
         )
 
-    def of_groups(self, codes: Array, count: int, bins: int) -> Iterator[tuple[int, Json]]:
-        for code in np.flatnonzero(np.bincount(codes)).tolist():
-            rows = self.rows[np.flatnonzero(codes == code)]
-            yield code, GaussiansAuditor(rows).briefly() | intervals({"bias": Mean(-rows.error, rows)})
+    def lean(self) -> Json:
+        return intervals({"bias": Mean(-self.rows.error, self.rows)})
 
     def check(self, summary: Json, bins: int, share: float) -> Evidence:
         return check_regression(self.rows, bins)

@@ -136,11 +136,9 @@ class Parts:
         ends = interval_of(*map(percent, held[1:]))
         detail = f"{intervals_title(self.rows)} hold {percent(held.value)} of the true values {ends}"
         if overall:
-            subject, verb, claim = (
-                "the model",
-                "is",
-                f"{'slightly ' if slight else ''}{status}: its intervals are too {shape}",
-            )
+            subject = "the model"
+            verb = "is"
+            claim = f"{'slightly ' if slight else ''}{status}: its intervals are too {shape}"
             errors = f", and its errors are {figure(error_ratio(self.rows).value)} times what it predicts"
             detail = f"Its {detail}{errors if self.rows.low is None else ''}."
         else:
@@ -225,10 +223,8 @@ def measure_intervals(rows: Gaussians) -> Json:
 
 def check_regression(rows: Gaussians, bins: int) -> Evidence:
     whole = Parts.whole(rows)
-    findings, open_questions = (
-        [finding for _, finding in whole.findings((_BIAS, _COVERAGE))],
-        list(whole.open_questions()),
-    )
+    findings = [finding for _, finding in whole.findings((_BIAS, _COVERAGE))]
+    open_questions = list(whole.open_questions())
     explained = whole if findings else None
     axes = [whole.along(rows.mean, "predictions"), whole.along(rows.std, "predicted stds")]
     for parts in (parts for parts in axes if len(parts.filled) > 1):

@@ -61,11 +61,8 @@ class Tables(InputKind):
         )
         if options.test is not None:
             test = read_table(options.test, options)
-            numbers = (
-                {*names, *([] if task.classes else [target])}
-                - features.categorical
-                - {*map(table.resolve, options.text)}
-            )
+            worded = features.categorical | set(map(table.resolve, options.text))
+            numbers = {*names, *([] if task.classes else [target])} - worded
             tables["test"] = replace(test, styles={test.find(name) or name: table.style(name) for name in numbers})
             _warn_of_shared_clusters(table, test, options.split_by)
         parts = {

@@ -82,9 +82,8 @@ class Date(Number):
 
     def circles(self, seconds: Array) -> Array:
         """Rounded, or trees would split on the errors by which one Monday's sine differs from another's."""
-        angles = (
-            2 * np.pi * np.where(missing := np.isnan(seconds), 0, seconds)[:, None] / [CYCLES[c] for c in self.cycles]
-        )
+        missing = np.isnan(seconds)
+        angles = 2 * np.pi * np.where(missing, 0, seconds)[:, None] / [CYCLES[cycle] for cycle in self.cycles]
         return np.where(missing[:, None], 0, np.hstack([np.sin(angles), np.cos(angles)]).round(CYCLE_DIGITS))
 
 
@@ -174,7 +173,7 @@ class Text:
 
     def read(self, table: Table, column: str) -> Array:
         codes, texts = table.text(column)
-        embeddings, cut = (values[codes] for values in self.embed([*texts, *[""] * bool(codes.min() < 0)]))
+        embeddings, cut = (values[codes] for values in self.embed([*texts, ""] if codes.min() < 0 else texts))
         if cut.any():
             warn(
                 f"Column {quote(column)} has {plural(int(cut.sum()), 'text')} longer than the encoder takes, first in "

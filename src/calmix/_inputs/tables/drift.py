@@ -109,10 +109,8 @@ class Profile:
         """All columns are screened at once, so that a few rows take a few operations."""
         quantiles, usual, rows = self._quantiles, self.tensors["missing"], values.shape[1]
         known, trained = rows - np.isnan(values).sum(axis=1), (1 - usual) * self._rows
-        suspect, moved = (
-            ((values < quantiles[:, :1]) | (values > quantiles[:, -1:])).any(axis=1),
-            np.zeros((len(known), 1)),
-        )
+        suspect = ((values < quantiles[:, :1]) | (values > quantiles[:, -1:])).any(axis=1)
+        moved = np.zeros((len(known), 1))
         if self._noise(rows, self._rows) < 1:
             below = sum((values[:, None, part] <= quantiles[..., None]).sum(axis=2) for part in chunks(values.T))
             moved = self.tensors["below"] - below / (count := np.maximum(known, 1))[:, None]
@@ -126,12 +124,7 @@ class Profile:
             if far or (chance < self._risk and outside >= _OUTSIDE * len(own)):
                 ends, example = f"{_show(column, low)} to {_show(column, high)}", _show(column, own[excess.argmax()])
                 text = f"is outside its range ({ends}) in {_rows(outside, len(own))}"
-                yield (
-                    column.name,
-                    "out_of_range",
-                    outside / len(own),
-                    f"{text}, as far as {example}",
-                )
+                yield column.name, "out_of_range", outside / len(own), f"{text}, as far as {example}"
             elif shift := max(moved[at], key=abs):
                 medians = _show(column, np.median(own)), _show(column, quantiles[at, len(_QUANTILES) // 2])
                 text = "has shifted {} (median {}, and {} in training)".format("up" if shift > 0 else "down", *medians)
@@ -143,9 +136,8 @@ class Profile:
         own, shares, rows = self._levels, self.tensors["shares"], values.levels.shape[1]
         counts = own.tally(values.levels)
         missing, new, expected = counts[own.last], counts[own.last - 1], shares[own.last - 1]
-        for (at, block), once in zip(
-            own.averaged, self.tensors["once"], strict=True
-        ):  # a level with an average is known
+        # A level with an average is known.
+        for (at, block), once in zip(own.averaged, self.tensors["once"], strict=True):
             unknown = (values.levels[at] == len(own.columns[at].levels)) & ~values.blocks[block].any(axis=1)
             new[at], expected[at] = unknown.sum(), once
         novel = differs = self._rose(new, rows, expected, own.complete)
@@ -158,17 +150,12 @@ class Profile:
         for at in differs.nonzero()[0].tolist():
             column = own.columns[at]
             if novel[at]:
-                yield (
-                    column.name,
-                    "new_levels",
-                    new[at] / rows,
-                    f"has levels that training lacked in {_rows(new[at], rows)}",
-                )
+                text = f"has levels that training lacked in {_rows(new[at], rows)}"
+                yield column.name, "new_levels", new[at] / rows, text
             else:
                 most = int(np.where(own.column == at, shifts, -1).argmax())
-                text = (
-                    f"is {quote(column.levels[most - own.first[at]])} in {now[most]:.0%}, and was in {before[most]:.0%}"
-                )
+                level = quote(column.levels[most - own.first[at]])
+                text = f"is {level} in {now[most]:.0%}, and was in {before[most]:.0%}"
                 yield column.name, "shifted", shifts[most], text
         for at in self._rose(missing, rows, shares[own.last]).nonzero()[0].tolist():
             yield _missing(own.columns[at].name, missing[at], rows, shares[own.last[at]])
@@ -211,10 +198,8 @@ class _Levels(NamedTuple):
         averaged = [
             (names.index(one.name), at) for at, one in enumerate(schema.columns) if isinstance(one, TargetEncoding)
         ]
-        complete, is_level = (
-            np.array([one.complete for one in columns], bool),
-            np.arange(len(column)) < last[column] - 1,
-        )
+        complete = np.array([one.complete for one in columns], bool)
+        is_level = np.arange(len(column)) < last[column] - 1
         return cls(columns, last + 1 - widths, last, np.maximum(widths - 2, 1), complete, column, is_level, averaged)
 
     def tally(self, levels: Array) -> Array:

@@ -40,10 +40,8 @@ class TableEncoder(Encoder):
         return super().read(data, options, task)
 
     def encode(self, given: Input, task: Task) -> tuple[Iterable[Array], dict[str, Any]]:
-        values, step = (
-            self.schema.read(table := self.schema.with_styles(given.data)),
-            _ENCODED_CELLS // self.schema.width,
-        )
+        values = self.schema.read(table := self.schema.with_styles(given.data))
+        step = _ENCODED_CELLS // self.schema.width
         known: Json = {"y": given.labels(table, task), "line": table.positions}
         known["drift"] = self.profile.compare(values) if self.profile and given.whole else None
         rows = np.arange(len(table))
@@ -71,11 +69,8 @@ class TableEncoder(Encoder):
     def dump(self) -> tuple[Json, Tensors]:
         saved = {"schema": self.schema.to_json(), "array_columns": self.array_columns, "na": self.na}
         tensors = prefixed("profile", self.profile.tensors if self.profile else {})
-        if not self.embedder:
-            return saved | {"text_encoder": None}, tensors
-        return saved | {"text_encoder": self.embedder.architecture}, tensors | prefixed(
-            "text_encoder", self.embedder.weights
-        )
+        text, weights = (self.embedder.architecture, self.embedder.weights) if self.embedder else (None, {})
+        return saved | {"text_encoder": text}, tensors | prefixed("text_encoder", weights)
 
     @classmethod
     def restore(cls, saved: Json, tensors: Tensors) -> Self:

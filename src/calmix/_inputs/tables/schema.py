@@ -70,9 +70,8 @@ class Schema:
         """
         columns: list[Column] = []
         left_out = {}
-        for name in sorted(
-            {*names} - {text.name for text in texts}, key=lambda name: (name.casefold(), name)
-        ):  # the file's order changes nothing
+        others = {*names} - {text.name for text in texts}
+        for name in sorted(others, key=lambda name: (name.casefold(), name)):  # the file's order changes nothing
             if isinstance(fitted := _fit_column(table, name, training, targets, name in categorical), str):
                 left_out[name] = fitted
             else:

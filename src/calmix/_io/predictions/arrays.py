@@ -149,11 +149,8 @@ def _several_labels(given: PredictionArrays) -> MultiLabel:
     names = scores.names or classes or truths or numbered(count)
     if not len(set(names)) == len(names) == count:
         raise CalmixError(f"The {count} labels need {count} different names, not {quote_all(names)}.")
-    y = (
-        None
-        if given.y is None
-        else as_outcomes(given.y, table.shape)[:, column_order(names, truths or names, "labels")]
-    )
+    if (y := given.y) is not None:
+        y = as_outcomes(y, table.shape)[:, column_order(names, truths or names, "labels")]
     probs, logits = (table, None) if inputs == "probs" else (expit(table.astype(float)), table)
     return MultiLabel(y=y, classes=names, probs=probs, logits=logits).aligned(classes or names)
 

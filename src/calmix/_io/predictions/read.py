@@ -241,20 +241,13 @@ class _Columns:
         """The weights, clusters and groups. A row with no label needs none."""
         from calmix._io.tables.roles import read_clusters, read_groups, read_weights
 
-        table, used = (
-            self._table,
-            [*options.columns().values(), options.weight, options.cluster, *(options.group or ())],
-        )
+        table = self._table
+        used = [*options.columns().values(), options.weight, options.cluster, *(options.group or ())]
         for role, meaning in (("weight", "holds sampling weights"), ("cluster", "marks rows that are not independent")):
             if not getattr(options, role) and (name := table.find(role)) and name not in used:
                 warn(f"The column {quote(name)} is not used. If it {meaning}, pass {option(role, name)}.")
-        if (
-            isinstance(options, AuditFileOptions)
-            and "std" in given
-            and options.level is None
-            and self.has("low")
-            and self.has("high")
-        ):
+        has_ends = "std" in given and self.has("low") and self.has("high")
+        if has_ends and isinstance(options, AuditFileOptions) and options.level is None:
             warn(
                 f"The columns 'low' and 'high' are not judged. To judge them, give their level with {option('level')}."
             )

@@ -95,9 +95,8 @@ def read_typed(stream: IO[bytes], suffix: str, whole: bool) -> Iterator[pa.Table
     if suffix in JSON_LINES:
         yield json.read_json(stream)
     elif whole:
-        yield (
-            parquet.ParquetFile(seekable(stream)).read() if suffix in PARQUET else feather.read_table(seekable(stream))
-        )
+        stream = seekable(stream)
+        yield parquet.ParquetFile(stream).read() if suffix in PARQUET else feather.read_table(stream)
     elif suffix in PARQUET:
         file = parquet.ParquetFile(seekable(stream), buffer_size=2**16, pre_buffer=False)
         yield from (pa.Table.from_batches([batch]) for batch in file.iter_batches(_BATCH_ROWS))

@@ -113,6 +113,7 @@ def _from_text(stream: IO[bytes], source: str, options: ReadOptions, whole: bool
 
 
 def _text_records(lines: Iterable[str], line: int, separator: str, source: str) -> Iterator[Record]:
+    """`pyarrow.csv` cannot serve: it gives a row no line number, pads no short row, and lets a stray quote pass."""
     recent: deque[str] = deque()
 
     def remembered() -> Iterator[str]:

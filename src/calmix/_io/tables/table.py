@@ -183,11 +183,8 @@ class Table:
 
     def holds_durations(self, name: str) -> bool:
         cells = self.arrow(name)
-        return (
-            pa.types.is_large_string(cells.type)
-            and _has(cells, ":")
-            and bool(np.isfinite(durations(self.present(name))).any())
-        )
+        has_colons = pa.types.is_large_string(cells.type) and _has(cells, ":")
+        return has_colons and bool(np.isfinite(durations(self.present(name))).any())
 
     def numbers(self, name: str, remedy: str = "", truths: bool = False) -> Array:
         """The column as finite float64, with NaN where it is missing. With `truths`, it may be all true and false."""

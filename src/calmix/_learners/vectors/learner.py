@@ -75,11 +75,8 @@ class VectorLearner(Learner):
     def _kinds(self, method: Method | None) -> list[str]:
         """A method that was named is studied in the networks alone."""
         if self.model == "auto":
-            return (
-                ["mlp"]
-                if method
-                else [kind for kind in MEMBERS if kind != "trees" or self.task.outputs <= MOST_CLASSES]
-            )
+            fitting = [kind for kind in MEMBERS if kind != "trees" or self.task.outputs <= MOST_CLASSES]
+            return ["mlp"] if method else fitting
         if self.model != "mlp" and not isinstance(method, NoMixup | None):
             raise CalmixError(
                 f"{option('method')} mixes a network's rows, and {option('model', self.model)} has none. Leave one out."

@@ -131,6 +131,5 @@ def _change(search: Search, before: Array, after: Array) -> str:
     gain, margin = search.gain(before, after)
     if abs(gain) < 5e-4:
         return "changed nothing"
-    return (
-        f"{'gained' if gain > 0 else 'lost'} {abs(gain):.3f} of NLL{' (within chance)' if abs(gain) <= margin else ''}"
-    )
+    chance = " (within chance)" if abs(gain) <= margin else ""
+    return f"{'gained' if gain > 0 else 'lost'} {abs(gain):.3f} of NLL{chance}"

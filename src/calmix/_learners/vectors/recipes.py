@@ -37,14 +37,9 @@ def recipes(task: Task, rows: int, numbers: int, members: int, epochs: int | Non
     planned = max(4, round(task.mlps.epochs(rows)))
     timing = epochs or planned, epochs or max(3, planned // 6), int(np.clip(rows / 10, 32, 512))
     size = {"members": members, "width": _WIDE if task.outputs > _MANY_CLASSES else _WIDTH}
+    binned = size | _binned(numbers)
     return [
-        _recipe(
-            "stepped",
-            "MLP with piecewise-linear embeddings",
-            size | _binned(numbers),
-            task.mlps.piecewise_linear,
-            timing,
-        ),
+        _recipe("stepped", "MLP with piecewise-linear embeddings", binned, task.mlps.piecewise_linear, timing),
         _recipe("smooth", "plain MLP", size | _binned(0), task.mlps.plain, timing),
     ]
 
@@ -52,15 +47,8 @@ def recipes(task: Task, rows: int, numbers: int, members: int, epochs: int | Non
 def larger(plain: Recipe) -> Recipe:
     """For a table on which the first networks underfit."""
     architecture = plain.architecture | {"width": _WIDE, "depth": plain.architecture["depth"] + 1}
-    timing = {"epochs": 2 * plain.epochs, "patience": 2 * plain.patience}
-    return replace(
-        plain,
-        key="large",
-        title="larger MLP",
-        architecture=architecture,
-        learning_rate=plain.learning_rate / 2,
-        **timing,
-    )
+    slower = replace(plain, epochs=2 * plain.epochs, patience=2 * plain.patience, learning_rate=plain.learning_rate / 2)
+    return replace(slower, key="large", title="larger MLP", architecture=architecture)
 
 
 def heads(rows: int, numbers: int, members: int, epochs: int | None) -> list[Recipe]:

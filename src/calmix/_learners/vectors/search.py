@@ -90,11 +90,8 @@ class Ensemble(NamedTuple):
     def log_std(self) -> Array:
         """A regression's, which is from the members that give one."""
         shares = np.array(self.shares) * [one.gives_std for one in self.members]
-        return (
-            np.average([one.outputs[:, 1] for one in self.members], 0, shares)
-            if shares.any()
-            else 0 * self.outputs[:, 1]
-        )
+        own = [one.outputs[:, 1] for one in self.members]
+        return np.average(own, 0, shares) if shares.any() else np.zeros(len(self.outputs))
 
 
 class MixingOutcome(NamedTuple):

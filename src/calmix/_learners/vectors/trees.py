@@ -78,12 +78,10 @@ def train(search: Search) -> None:
 
 class TreeTrainer:
     def __init__(self, search: Search) -> None:
-        self.learner, self.held_out, self.seed, self.callback = (
-            search.learner,
-            search.held_out,
-            search.seed,
-            search.callback,
-        )
+        self.learner = search.learner
+        self.held_out = search.held_out
+        self.seed = search.seed
+        self.callback = search.callback
 
     def fit(self, objective: Objective, log_std: Array | None, should_stop: Callable[[Trees, Array], bool]) -> Trees:
         """Trees give no std, so a regression's loss is taken with the networks' `log_std`."""
