@@ -23,7 +23,7 @@ def _seeded():
 @pytest.fixture(autouse=True)
 def _unrendered(request, monkeypatch):
     """Every plot is drawn, but matplotlib turns it into SVG only for tests that are about a page."""
-    if not (request.path.parent.name in ("cli", "plots", "report") or request.node.get_closest_marker("renders")):
+    if not (request.path.parent.name in ("plots", "report") or request.node.get_closest_marker("renders")):
         monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: file.write('<svg viewBox="0 0 1 1"></svg>'))
 
 
@@ -34,9 +34,16 @@ def brief_audits(monkeypatch):
 
     every, slow = _format.metrics_for, ("smooth_ece", "adaptive_ece", "classwise_ece", "mce")
     monkeypatch.setattr(_format, "metrics_for", lambda task: {k: v for k, v in every(task).items() if k not in slow})
-    monkeypatch.setattr(_risk, "RISK_METRICS", {"ici": _risk.RISK_METRICS["ici"]})
+    monkeypatch.setattr(_risk, "RISK_METRICS", {})
     monkeypatch.setattr(_classification, "_MAX_DECOMPOSED_CELLS", 0)
     monkeypatch.setattr(_summary, "measure_groups", lambda *_: [])
+
+
+@pytest.fixture
+def narrow_networks(monkeypatch):
+    """For tests of what happens round training on images, in which nothing need be learned."""
+    monkeypatch.setattr("calmix._learners.pixels.recipe._CONVNET_WIDTH", 4)
+    monkeypatch.setattr("calmix._learners.pixels.recipe._WIDTHS", (4, 4, 4))
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])

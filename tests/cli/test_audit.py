@@ -18,6 +18,8 @@ FORMS = {
     "top": ({"label": NAMES[Y], "prediction": NAMES[PROBS.argmax(axis=1)], "confidence": PROBS.max(axis=1)}, []),
 }
 
+pytestmark = pytest.mark.renders
+
 
 def ece(*arguments):
     return run_json("audit", *arguments)["metrics"]["ece"]["value"]

@@ -57,6 +57,7 @@ def interrupt_after(epochs, monkeypatch):
     monkeypatch.setattr(checkpoint.Checkpoint, "write", interrupting)
 
 
+@pytest.mark.renders
 def test_from_a_folder_to_predictions(photos, tmp_path):
     out = tmp_path / "run"
     result = run_json("train", photos, "--epochs", 10, "--out", out)
@@ -85,6 +86,7 @@ def test_from_a_folder_to_predictions(photos, tmp_path):
     assert predictor.predict([photos / "blue/2.png", photos / "red/0.png"]).tolist() == ["blue", "red"]
 
 
+@pytest.mark.renders
 def test_confident_mistakes_are_shown_as_the_images_they_are(photos, tmp_path):
     write_images(tmp_path / "test", 9, seed=1)
     (tmp_path / "test/red/3.png").rename(tmp_path / "test/green/<b>.png")
@@ -95,6 +97,7 @@ def test_confident_mistakes_are_shown_as_the_images_they_are(photos, tmp_path):
     assert "<b>" not in (tmp_path / "run/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.renders
 def test_regression_from_a_table_of_paths(tmp_path):
     paths, y = write_images(tmp_path, 90)
     amounts = 100 * y + np.random.default_rng(0).normal(size=90)
@@ -154,6 +157,7 @@ def test_pretrained_weights_are_fetched_for_training_only(photos, tmp_path, monk
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="exact only on a CPU")
+@pytest.mark.usefixtures("narrow_networks")
 def test_streaming_and_test_labels_change_nothing(photos, tmp_path, monkeypatch):
     x, y = blobs(12, seed=1)
     for name, labels in (("kept", y), ("streamed", y[::-1])):
@@ -193,6 +197,7 @@ def test_resuming_after_a_kill_gives_the_same_weights(photos, tmp_path):
 
 @pytest.mark.parametrize("epochs", [2, 4])
 @pytest.mark.parametrize("options", [[], ["--model", "timm/test_resnet", "--size", 32, "--augment", "randaugment"]])
+@pytest.mark.usefixtures("narrow_networks")
 def test_ctrl_c_keeps_the_work(photos, tmp_path, monkeypatch, epochs, options):
     command = ["train", photos, "--epochs", 4, "--method", "sk", "--set", "space=memory", *options, "--out"]
     with monkeypatch.context() as patch:
@@ -204,6 +209,7 @@ def test_ctrl_c_keeps_the_work(photos, tmp_path, monkeypatch, epochs, options):
         assert contents(tmp_path / "broken")["model.json"] == contents(tmp_path / "whole")["model.json"]
 
 
+@pytest.mark.usefixtures("narrow_networks")
 def test_resuming_something_else_is_refused_and_loses_nothing(photos, tmp_path, monkeypatch):
     out = tmp_path / "run"
     command = ["train", photos, "--epochs", 2, "--out", out]
@@ -239,6 +245,7 @@ def test_two_processes_score_every_test_row_once(photos, tmp_path, launch):
     assert result["metrics"]["accuracy"]["value"] == 1
 
 
+@pytest.mark.usefixtures("narrow_networks")
 def test_a_lone_process_is_the_first_whatever_job_it_runs_inside(photos, tmp_path, monkeypatch):
     for name in ("NODE_RANK", "LOCAL_RANK", "RANK"):
         monkeypatch.setenv(name, "1")

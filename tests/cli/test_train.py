@@ -19,6 +19,7 @@ def table(tmp_path):
 
 
 @pytest.mark.parametrize(("columns", "task", "key"), [(KIND, "classification", "nll"), (PRICE, "regression", "crps")])
+@pytest.mark.renders
 def test_train_predict_audit(table, tmp_path, columns, task, key):
     out = tmp_path / "run"
     result = run_json("train", table, *columns, "--epochs", 8, "--group", "soil", "--out", out)
@@ -81,6 +82,7 @@ def test_tied_rows_are_tested_together(tmp_path, flag):
     assert (days[tested].min() > days[~tested].max()) == (flag == "--time") == ("latest rows" in result.stdout)
 
 
+@pytest.mark.renders
 def test_odd_names_stay_text_everywhere(tmp_path):
     names = {"iris": "=1+1", "lily": "<script>[red]", "rose": "$x^$\x1b[2J"}
     rows = flowers()

@@ -35,10 +35,12 @@ def test_the_worst_label_comes_first():
 
 
 @pytest.mark.usefixtures("brief_audits")
-def test_many_labels_raise_no_more_false_alarms_than_one():
-    samples = (labelled(300, 6, seed) for seed in range(10))
+def test_many_labels_raise_no_more_false_alarms_than_one(monkeypatch):
+    """At the promised 5% this passes 97 times in 100. With 5% for each of the labels it would fail 99 times."""
+    monkeypatch.setattr("calmix.report._labels._sort_key", lambda label: len(label.verdict.findings))
+    samples = (labelled(300, 6, seed) for seed in range(60))
     verdicts = [calmix.audit(y, logits=logits, multilabel=True).verdict for y, logits in samples]
-    assert sum(bool(one["findings"]) for one in verdicts) <= 1
+    assert sum(bool(one["findings"]) for one in verdicts) <= 6
 
 
 def test_frames_are_matched_by_name_and_unknown_labels_are_left_out():

@@ -21,14 +21,12 @@ from calmix._tasks.classification import Classification
 
 
 @pytest.fixture
-def unfinished(tmp_path, monkeypatch):
+def unfinished(tmp_path, monkeypatch, narrow_networks):
     def copied(name):
         monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "unfinished" / name, tmp_path / name))
         command = [*Path("command.txt").read_text().split(), "--out", "out"]
         return command, json.loads(Path("expected.json").read_text())
 
-    monkeypatch.setattr("calmix._learners.pixels.recipe._CONVNET_WIDTH", 4)
-    monkeypatch.setattr("calmix._learners.pixels.recipe._WIDTHS", (4, 4, 4))
     return copied
 
 
@@ -67,8 +65,7 @@ def test_a_comparison(unfinished, name):
         assert (
             next(iter(read_csv(f"out/runs/{folder}/predictions.csv").values())) == expected[folder]["rows"]
         ) == begun
-        notes = json.loads(Path(f"out/runs/{folder}/metrics.json").read_text())["notes"]
-        assert begun or not any("figures are too good" in note for note in notes)
+        assert begun or "figures are too good" not in Path(f"out/runs/{folder}/metrics.json").read_text()
         if name == "1-comparison" and folder not in ("none-0", "sk-0"):  # auto now has controls
             continue
         recalibrated = "images" in name or (name, folder) == ("1-comparison", "sk-0")  # whose copies now count as such
