@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 QUICK := tests/mixing tests/metrics/test_values.py tests/calibrators/test_values.py tests/calibrators/test_contract.py
-QUICK += tests/tables tests/report/test_audit.py tests/cli/test_audit.py tests/saved/test_runs.py tests/test_api.py
+QUICK += tests/tables tests/report/test_audit.py tests/cli/test_audit.py tests/saved/test_runs.py
 
 .PHONY: demo test test-quick lint
 
