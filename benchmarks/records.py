@@ -24,15 +24,12 @@ def forms(frame: pandas.DataFrame, folder: str) -> dict:
 
 
 def measure(predictor: calmix.Predictor, frame: pandas.DataFrame, folder: str) -> dict[str, str]:
-    def ms(call, data) -> str:
-        return f"{1e3 * medians({'': partial(call, data)}, 300)['']:.1f}"
-
-    cells = {
-        name: f"{ms(predictor.predict_proba, data)} ({ms(predictor.predict_frame, data)})"
-        for name, data in forms(frame, folder).items()
-    }
-    features = np.zeros((len(frame), predictor.encoder.schema.width), np.float32)
-    return cells | {"arithmetic alone": ms(predictor.scorer, features)}
+    given, features = forms(frame, folder), np.zeros((len(frame), predictor.encoder.schema.width), np.float32)
+    calls = {name: partial(predictor.predict_proba, data) for name, data in given.items()}
+    calls |= {f"{name}, frame": partial(predictor.predict_frame, data) for name, data in given.items()}
+    times = medians(calls | {"peer": partial(predictor.scorer, features)}, 15, repeats=20)
+    ms = {name: f"{1e3 * seconds:.1f}" for name, seconds in times.items()}
+    return {name: f"{ms[name]} ({ms[f'{name}, frame']})" for name in given} | {"arithmetic alone": ms["peer"]}
 
 
 if __name__ == "__main__":
