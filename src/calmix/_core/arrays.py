@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -63,6 +64,8 @@ def as_array(values: ArrayLike, name: str) -> Array:
         raise CalmixError(f"{name} is not an array: its rows differ in length. Pass equal rows.") from None
     if array.ndim == 0 or array.size == 0:
         raise CalmixError(f"{name} has no rows: its shape is {array.shape}. Pass one entry for each row.")
+    if array.dtype == object and array.ndim == 1 and isinstance(array[0], list | np.ndarray):  # a Series of lists
+        return as_array(array.tolist(), name)
     return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
 
 
@@ -88,6 +91,24 @@ def check_rows(array: Array, name: str, rows: int | None = None) -> None:
             f"The lengths differ: {name} has {len(array):,} rows and the predictions have {rows:,}, "
             f"so row {min(rows, len(array))} has no match. Pass the same rows in both."
         )
+
+
+def check_same_order(**columns: ArrayLike) -> None:
+    """Rows are paired by position, which pandas indexes must not contradict.
+
+    They are not paired by index: beside a shuffled Series, a new frame's 0, 1, 2, ... would then be wrong.
+    """
+    indexes = [(name, values.index) for name, values in columns.items() if hasattr(values, "iloc")]
+    for (name, index), (other_name, other) in combinations(indexes, 2):
+        if len(index) != len(other) or index.equals(other):
+            continue
+        shared, is_default = index.isin(other), any(np.array_equal(one, np.arange(len(one))) for one in (index, other))
+        if shared.all() or (shared.any() and not is_default):
+            raise CalmixError(
+                f"{name} and {other_name} have the same pandas index labels in different places, so their rows can be "
+                f"paired in two ways. To pair them by index, pass {other_name}.loc[{name}.index]; to pair them by "
+                f"position, pass {name}.to_numpy()."
+            )
 
 
 def as_vector(values: ArrayLike, name: str, rows: int | None = None) -> Array:
@@ -167,16 +188,18 @@ def class_of(column: object) -> str:
     return re.sub("(?i)^(p|logit)_", "", str(column))
 
 
-def column_classes(scores: ArrayLike) -> list[str]:
-    """The classes that a data frame's columns are named for. An array has none."""
-    return [] if (frame := as_frame(scores)) is None else list(map(class_of, frame.columns))
+def id_order(columns: Sequence[object]) -> list[int]:
+    """Where each class id is, if the columns' names differ only in those and are in another order."""
+    names = [re.split(r"(\d+)(?!.*\d)", str(column)) for column in columns]
+    ids, wanted = [name[1] for name in names if len(name) == 3], [str(number) for number in range(len(names))]
+    alike = len({(name[0], name[-1]) for name in names}) == 1
+    return [ids.index(number) for number in wanted] if alike and ids != wanted and set(ids) == set(wanted) else []
 
 
 def as_scores(values: ArrayLike, name: str) -> Array:
-    array, named = as_floats(values, name), column_classes(values)
-    ids = [str(number) for number in range(len(named))]
-    if named != ids and set(named) == set(ids):
-        array = array[:, [named.index(number) for number in ids]]
+    array = as_floats(values, name)
+    if order := id_order(getattr(as_frame(values), "columns", ())):
+        array = array[:, order]
     if array.ndim > 2:
         raise CalmixError(f"{name} must have shape (n, K), or (n,) for class 1, but its shape is {array.shape}.")
     return array
@@ -208,6 +231,18 @@ def _scan_short_rows(block: Array) -> tuple[Array, Array, Array]:
     return top, largest.view(block.dtype), by_class.sum(axis=0)
 
 
+def _is_rounded(rows: Array) -> Array:
+    """Whether each row could have summed to 1 before it was rounded. A 0 can only have been rounded down."""
+    good = np.zeros(len(rows), bool)
+    for part, units in product(chunks(rows), (100, 1000, 10_000)):
+        whole = np.rint(scaled := rows[part] * np.float64(units))
+        excess, is_whole = whole.sum(axis=1) - units, np.abs(scaled - whole).max(axis=1) < 1e-6 * units
+        good[part] |= (
+            is_whole & (-rows.shape[1] <= 2 * excess) & (2 * excess <= (whole > 0).sum(axis=1)) & whole.any(axis=1)
+        )
+    return good
+
+
 def as_probabilities(probs: ArrayLike) -> tuple[Array, Array, Array]:
     """Checked probabilities (n, K), each row's top class (n,) and that class's probability (n,)."""
     table = as_scores(probs, "probs")
@@ -227,8 +262,10 @@ def as_probabilities(probs: ArrayLike) -> tuple[Array, Array, Array]:
         check_range(table)
         top, confidence = table.argmax(axis=1), table.max(axis=1)  # a -0.0, which is valid, came out on top
     if total.min() < 1 - PROBABILITY_TOLERANCE or total.max() > 1 + PROBABILITY_TOLERANCE:
+        good = abs(total - 1) <= PROBABILITY_TOLERANCE
+        good[~good] = _is_rounded(table[~good])
         remedy = "Each row must sum to 1: include every class, and keep enough decimals."
-        require(abs(total - 1) <= PROBABILITY_TOLERANCE, total, "The sum of the probabilities", remedy)
+        require(good, total, "The sum of the probabilities", remedy)
     return table, top, np.minimum(confidence, 1, out=confidence)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calmix._core.arrays import Array, ArrayLike, as_array, as_scores, check_rows
+from calmix._core.arrays import Array, ArrayLike, as_array, as_scores, check_rows, check_same_order
 from calmix._core.errors import CalmixError
 
 IGNORED = -100
@@ -35,6 +35,7 @@ def positions(
     y: ArrayLike, scores: ArrayLike, weight: ArrayLike, clusters: ArrayLike, ignore_index: int, class_dim: int
 ) -> Positions:
     """Still to be checked. One label a row, with none ignored, passes through as it came."""
+    check_same_order(y=y, probs=scores, sample_weight=weight, clusters=clusters)
     labels, dense = as_array(y, "y"), is_dense(scores, "probs")
     ignored = labels == ignore_index if labels.dtype.kind in "iuf" else np.zeros(labels.shape, bool)
     if not dense and (labels.ndim > 1 or not ignored.any()):

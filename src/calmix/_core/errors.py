@@ -58,6 +58,21 @@ class CalmixError(ValueError):
     """Something that the caller can put right. The message gives the thing, its value and the remedy."""
 
 
+class Ambiguous(CalmixError):
+    """The input can be read in several ways. Each has a meaning, and the options that ask for it; None drops one."""
+
+    def __init__(self, problem: str, readings: Mapping[str, Mapping[str, str | None]]) -> None:
+        super().__init__(problem, readings)
+        self.problem, self.readings = problem, readings
+
+    def __str__(self) -> str:
+        ways = (
+            f"{meaning}, pass {' and '.join(option(*pair) for pair in options.items() if pair[1] is not None)}."
+            for meaning, options in self.readings.items()
+        )
+        return " ".join([self.problem, *ways])
+
+
 class CalmixWarning(UserWarning):
     """A result was produced, but there is something to know before trusting it."""
 

@@ -17,6 +17,7 @@ from calmix._core.arrays import (
     as_std,
     as_vector,
     as_weights,
+    check_same_order,
     log,
     softmax,
 )
@@ -237,6 +238,7 @@ class Probabilities(_Scored, TopLabels):
     form: ClassVar[str] = "scores"
     title: ClassVar[str] = "a score for every class"
     positive: int | None = None  # the class whose risk is judged and acted on
+    sources: list[str] | None = None  # the column that each class was read from, or "" for one that had none
 
     @classmethod
     def of(
@@ -312,6 +314,7 @@ class Gaussians(Predictions):
     @classmethod
     def of(cls, y: ArrayLike, mean: ArrayLike, std: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Checked, from a caller's arrays."""
+        check_same_order(y=y, mean=mean, std=std, sample_weight=sample_weight)
         centre = as_vector(mean, "mean")
         rows = len(centre)
         return cls(

@@ -19,6 +19,8 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", 
 
 _REMEMBERED = 2**14  # a file's blocks, and a service's records, repeat the same few texts
 _TRUTHS: dict[str | float, int] = {0.0: 0, "false": 0, "no": 0, 1.0: 1, "true": 1, "yes": 1}
+SCIENTIFIC = r"-?\d\.\d+[eE][+-](?:0\d|1[0-4])"  # as numpy.savetxt writes a whole number; 1E5 may be an id
+_NUMBER = re.compile(rf"[+-]?\d{{1,15}}(\.\d*)?|{SCIENTIFIC}")
 _FORMULA = re.compile(r"'*(?:[=@]|[+-](?!\d*\.?\d*(?:[eE][+-]?\d+)?\Z))")
 
 
@@ -56,7 +58,7 @@ def spell(cell: str | float | None) -> str:
 def canonical(text: str) -> str | float:
     """What is left of a value when case and the spelling of numbers are set aside."""
     folded = unicodedata.normalize("NFKC", text).casefold()
-    return float(folded) if re.fullmatch(r"[+-]?\d{1,15}(\.\d*)?", folded) else folded.rstrip(".")
+    return float(folded) if _NUMBER.fullmatch(folded) else folded.rstrip(".")
 
 
 class Matcher:

@@ -12,7 +12,7 @@ from calmix._core.files import Json, Tensors
 from calmix._core.options import PredictionArrays, PredictOptions
 from calmix._core.predictions import FORMS, Answers, Gaussians, MultiLabel, Predictions, Probabilities, TopLabels
 from calmix._io.predictions.arrays import Expected, from_arrays
-from calmix._io.predictions.read import read_predictions
+from calmix._io.predictions.read import find_truth, read_predictions
 from calmix._io.tables.paths import is_npz
 from calmix._io.tables.read import are_records, read_table
 from calmix._predict.encoder import Encoder, Input
@@ -31,15 +31,15 @@ class PredictionsEncoder(Encoder):
         tabular = isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "columns") or are_records(data)
         if is_npz(data) or not tabular:
             return Input(data, options)
-        table, role = read_table(data, options), "correct" if self.form is Answers else "label"
-        return Input(
-            table, options, table, table.find({**self.columns, **options.columns()}.get(role, role)) or table.find(role)
-        )
+        table, named = read_table(data, options), {**self.columns, **options.columns()}
+        if self.form is Answers:
+            return Input(table, options, table, table.find(named.get("correct", "correct")) or table.find("correct"))
+        return Input(table, options, table, find_truth(table, named))
 
     def encode(self, given: Input, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
         expected = Expected(self.form, task.classes, self.columns)
         if given.table is not None or is_npz(given.data):
-            rows = read_predictions(given.data, given.options, expected, given.labelled)
+            rows = read_predictions(given.data, given.options, expected, given.labelled).rows
         elif self.form in (TopLabels, Gaussians):
             raise CalmixError(f"This run needs {self.form.title}. Pass them as a dict or a data frame.")
         else:

@@ -10,7 +10,7 @@ from calmix._core.files import METRICS, PREDICTIONS, REPORT, Json, Tensors, pref
 from calmix._core.options import PathLike
 from calmix._core.predictions import Gaussians, MultiLabel, Predictions, Probabilities
 from calmix._inputs.predictions import PredictionsEncoder
-from calmix._io.predictions.read import is_prediction_column
+from calmix._io.predictions.read import DESIGN_COLUMNS, is_prediction_column
 from calmix._io.tables.write import to_csv
 from calmix._predict.postprocessor import PostProcessor
 from calmix._predict.predictor import Predictor
@@ -50,9 +50,10 @@ class Run:
             columns = ({"row": rows.row} if rows.line is None else {"line": rows.line}) | rows.columns()
             columns |= {"weight": rows.weight, "cluster": rows.cluster}
             columns |= {end: getattr(rows, end, None) for end in ("low", "high")}
+            columns["level"] = None if columns["low"] is None else np.full(len(rows), getattr(rows, "level", None))
             written = {key: values for key, values in columns.items() if values is not None}
             for name, cells in rows.group.texts() if rows.group else ():
-                taken = is_prediction_column(name) or name.lower() in written
+                taken = is_prediction_column(name) or name.lower() in (*written, *DESIGN_COLUMNS)
                 written[name if not taken else "group" if "group" not in written else f"group_{name}"] = cells
             files[PREDICTIONS] = to_csv(written)
         return files

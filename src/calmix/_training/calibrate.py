@@ -12,7 +12,8 @@ from calmix._core.files import Json
 from calmix._core.options import CalibrateFileOptions, CalibrateOptions
 from calmix._core.predictions import Predictions
 from calmix._io.predictions.arrays import from_arrays
-from calmix._io.predictions.read import read_file
+from calmix._io.predictions.read import Read, read_file
+from calmix._io.predictions.reading import Reading
 from calmix._predict.postprocessor import check_calibrator, fit_postprocessor
 from calmix._runs.folders import check_writable
 from calmix._runs.run import Run, calibrating_predictor
@@ -33,7 +34,7 @@ def calibrate(options: CalibrateOptions) -> Run:
     >>> run.predictor.predict_proba([0.99]).round(2)
     array([[0.25, 0.75]])
     """
-    return _calibrate(options, lambda: from_arrays(options), "Calibration", {})
+    return _calibrate(options, lambda: Read(from_arrays(options), Reading.of(options)), "Calibration", {})
 
 
 def calibrate_file(options: CalibrateFileOptions) -> Run:
@@ -43,7 +44,7 @@ def calibrate_file(options: CalibrateFileOptions) -> Run:
 
 def _calibrate(
     options: CalibrateOptions | CalibrateFileOptions,
-    read: Callable[[], Predictions],
+    read: Callable[[], Read],
     title: str,
     columns: Json,
     *inputs: Path,
@@ -53,16 +54,18 @@ def _calibrate(
         check_saveable(options.calibrator)
         check_writable(Path(options.out), options.overwrite, inputs)
     with collect_warnings() as notes:
-        _check_rows(before := read().labelled())
+        before, reading = read()
+        description = {"Read": reading.describe(before)}
+        _check_rows(before := before.labelled())
         task = TASKS[before.task]("label", getattr(before, "classes", None), getattr(before, "positive", None))
         check_calibrator(options.calibrator, task.name, weighted=before.weight is not None)
         post, after = fit_postprocessor(task, before, options.calibrator)
         text, summary = post.describe()
         checked = f"{FOLDS}-fold cross-validation: each row was calibrated by a fit that did not see it"
         sections = Sections(title=title, rows_are="rows, cross-validated", notes=notes, extra={"calibrator": summary})
-        sections = replace(sections, description={"Calibrator": text, "Checked by": checked})
+        sections = replace(sections, description=description | {"Calibrator": text, "Checked by": checked})
         report = make_report(Audit(after, sections, before))
-    run = Run(calibrating_predictor(post, type(before), columns), report, after)
+    run = Run(calibrating_predictor(post, type(before), reading.remembered | columns), report, after)
     if options.out is not None:
         run.save(options.out, overwrite=options.overwrite)
     return run

@@ -7,7 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from calmix._core.arrays import Array, ArrayLike, as_array, as_outcomes, as_risks, as_weights, check_rows
+from calmix._core.arrays import (
+    Array,
+    ArrayLike,
+    as_array,
+    as_outcomes,
+    as_risks,
+    as_weights,
+    check_rows,
+    check_same_order,
+)
 from calmix._core.errors import CalmixError, quote_all, suppress_warnings, warn
 from calmix.calibrators._auto import Auto
 from calmix.calibrators._base import Calibrator, Saveable
@@ -49,6 +58,7 @@ class PerLabel(Saveable):
             sample_weight: Sampling weights, (n,). Their scale means nothing.
             clusters: Any labels, (n,), for `Auto`. Rows that share one are not independent.
         """
+        check_same_order(y=y, scores=scores, sample_weight=sample_weight, clusters=clusters)
         table = as_risks(scores, self.inputs)
         outcomes, extra = as_outcomes(y, table.shape), dict[str, Any]()
         if sample_weight is not None and (weight := as_weights(sample_weight, len(table))) is not None:

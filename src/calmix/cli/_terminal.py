@@ -15,10 +15,11 @@ from typing import Annotated, Any, get_origin
 import typer
 
 from calmix._core.arguments import Flag, Options, declared
-from calmix._core.errors import CalmixError, CalmixWarning, as_flag, spell_options
+from calmix._core.errors import Ambiguous, CalmixError, CalmixWarning, as_flag, spell_options
 from calmix._core.files import Json, to_json
 from calmix._core.options import SWITCH
 from calmix._core.progress import printable
+from calmix._core.text import path_word, shell_command
 
 _JSON = Parameter("json", Parameter.KEYWORD_ONLY, default=False), "Print the result as JSON, and nothing else.", SWITCH
 
@@ -28,10 +29,11 @@ def command(kind: type[Options]) -> Callable[[Callable[[Options, bool], None]], 
 
     def decorate(function: Callable[[Options, bool], None]) -> Callable[..., None]:
         def run(json: bool, **given: Any) -> None:
-            with _reporting():
+            with _reporting(lambda changes: _command_line(function.__name__, own, given | {"json": json} | changes)):
                 function(kind(**given), json)
 
-        flags = [_parameter(parameter, text, flag) for parameter, text, flag in (*declared(kind), _JSON) if flag]
+        own = [(parameter, text, flag) for parameter, text, flag in (*declared(kind), _JSON) if flag]
+        flags = [_parameter(*one) for one in own]
         vars(run).update(__signature__=inspect.Signature(flags))
         run.__name__, run.__doc__ = function.__name__, function.__doc__
         return run
@@ -50,8 +52,23 @@ def _parameter(own: Parameter, text: str, flag: Flag) -> Parameter:
     return Parameter(own.name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, how])
 
 
+def _command_line(name: str, own: Iterable[tuple[Parameter, str, Flag]], values: Json) -> str:
+    """The command that gives the options these values."""
+    words = ["calmix", name]
+    for parameter, _, flag in sorted(own, key=lambda one: not one[2].positional):
+        given = values[parameter.name]
+        for value in given if isinstance(given, list) else [] if given in (None, parameter.default) else [given]:
+            if flag.positional:
+                words.append(path_word(value))
+            elif isinstance(value, bool):
+                words.append(as_flag(parameter.name, value))
+            else:
+                words += as_flag(parameter.name, None), str(value)
+    return shell_command(words)
+
+
 @contextmanager
-def _reporting() -> Iterator[None]:
+def _reporting(changed_command: Callable[[Json], str]) -> Iterator[None]:
     """Print each warning once, as it comes, and turn bad input into one message and exit status 2."""
 
     @functools.cache
@@ -65,6 +82,11 @@ def _reporting() -> Iterator[None]:
         warnings.showwarning = lambda message, *_, **__: show(str(message))
         try:
             yield
+        except Ambiguous as error:
+            print(f"Error: {printable(error.problem)}", file=sys.stderr)
+            for meaning, options in error.readings.items():
+                print(f"{printable(meaning)}:\n  {printable(changed_command(dict(options)))}", file=sys.stderr)
+            raise typer.Exit(2) from None
         except CalmixError as error:
             print(f"Error: {printable(error)}", file=sys.stderr)
             raise typer.Exit(2) from None

@@ -9,6 +9,7 @@ from calmix._core.errors import CalmixError, warn
 from calmix._core.files import REPORT
 from calmix._core.options import AuditFileOptions, CalibrateFileOptions
 from calmix._core.progress import print_description, printable
+from calmix._core.text import path_word, shell_command
 from calmix.cli._terminal import command, say, say_json
 
 
@@ -33,6 +34,8 @@ def audit(options: AuditFileOptions, json: bool) -> None:
     if out is not None:
         write_result(report, out)
     if say_json(summary, json):
+        print_description(summary["description"])
+        say("")
         say_report(summary, "rows")
         say(*own_notes(summary))
         say("", "Add --out DIR for a report with plots." if out is None else f"Open {out / REPORT} for the report.")
@@ -57,7 +60,6 @@ def audit(options: AuditFileOptions, json: bool) -> None:
 @command(CalibrateFileOptions)
 def calibrate(options: CalibrateFileOptions, json: bool) -> None:
     """Fit a calibrator to a model's predictions. Apply it with `predict`."""
-    from calmix._core.text import path_word, shell_command
     from calmix._training.calibrate import calibrate_file
     from calmix.cli._summary import say_report
 

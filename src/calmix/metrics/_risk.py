@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from calmix._core.arrays import Array, ArrayLike
 from calmix._core.dense import IGNORED
-from calmix._core.errors import CalmixError, check_fraction
+from calmix._core.errors import CalmixError, check_fraction, plural, warn
 from calmix._core.predictions import Events, Probabilities
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import GapSum, Interval, Mean, two_sided, wilson
 from calmix.metrics._loess import Loess
 from calmix.metrics._newton import fit_logistic
-from calmix.metrics._scores import ZERO_STAND_IN
 
 _WARM_START_ROWS = 20_000
 
@@ -86,38 +86,48 @@ def observed_expected_estimate(rows: Probabilities, positive: int = 1) -> Ratio:
     return Ratio(counts)
 
 
+def has_logit(events: Events) -> Array:
+    """A risk of exactly 0 or 1 has none. Any stand-in for it would decide the slope and the intercept by itself."""
+    return (events.probability > 0) & (events.probability < 1)
+
+
+def _with_logits(rows: Probabilities, positive: int, name: str) -> tuple[Events, Array, Array]:
+    """The events, their log-odds, and each row's share of the fit."""
+    events = _both_outcomes(rows, positive, name)
+    share = events.weigh(kept := has_logit(events)).astype(np.float64)
+    if not share[events.y].any() or not share[~events.y].any():
+        raise Undefined(f"{name} needs rows with the event and rows without it among those whose risk is not 0 or 1.")
+    return events, _log_odds(np.where(kept, events.probability, 0.5)), share / share.sum()
+
+
 def calibration_intercept_estimate(rows: Probabilities, positive: int = 1) -> Coefficient:
-    events = _both_outcomes(rows, positive, "The calibration intercept")
-    odds, means = (
-        _log_odds(events.probability),
-        np.array([events.average(one) for one in (events.y, events.probability)]),
-    )
-    return _last_coefficient(events, np.ones((len(odds), 1)), odds, -np.diff(_log_odds(means)))
+    events, odds, share = _with_logits(rows, positive, "The calibration intercept")
+    means = np.array([share @ events.y, share @ events.probability])
+    return _last_coefficient(events, share, np.ones((len(odds), 1)), odds, -np.diff(_log_odds(means)))
 
 
 def calibration_slope_estimate(rows: Probabilities, positive: int = 1) -> Coefficient:
-    events = _both_outcomes(rows, positive, "The calibration slope")
-    odds = _log_odds(events.probability)
-    cases, controls = (odds[events.weigh(part) > 0] for part in (events.y, ~events.y))
+    events, odds, share = _with_logits(rows, positive, "The calibration slope")
+    cases, controls = (odds[part & (share > 0)] for part in (events.y, ~events.y))
     if cases.min() >= controls.max() or cases.max() <= controls.min():
         raise Undefined("The calibration slope needs risks that vary, and that overlap between the two outcomes.")
-    features = np.stack([np.ones(len(odds)), odds - odds.mean()]).T
-    start = np.append(_log_odds(np.array([events.average(events.y)])), 0)
-    if (step := len(odds) // _WARM_START_ROWS) > 1 and np.count_nonzero(events.weigh(events.y)[::step]) > 20:
-        share = events.weigh(np.ones(len(odds)))[::step]
-        start = fit_logistic(features[::step], events.y[::step], share / share.sum(), start=start)[0]
-    return _last_coefficient(events, features, 0.0, start)
+    features = np.stack([np.ones(len(odds)), odds - share @ odds]).T
+    start = np.append(_log_odds(np.array([share @ events.y])), 0)
+    if (step := len(odds) // _WARM_START_ROWS) > 1 and np.count_nonzero((share * events.y)[::step]) > 20:
+        start = fit_logistic(features[::step], events.y[::step], share[::step] / share[::step].sum(), start=start)[0]
+    return _last_coefficient(events, share, features, 0.0, start)
 
 
 def _log_odds(probability: Array) -> Array:
     risk = probability.astype(np.float64, copy=False)
-    return np.log(np.where(risk > 0, risk, ZERO_STAND_IN) / np.where(risk < 1, 1 - risk, ZERO_STAND_IN))
+    return np.log(risk / np.maximum(1 - risk, 1e-16))
 
 
-def _last_coefficient(events: Events, features: Array, offset: Array | float, start: Array) -> Coefficient:
+def _last_coefficient(
+    events: Events, share: Array, features: Array, offset: Array | float, start: Array
+) -> Coefficient:
     from scipy.special import expit
 
-    share = events.weigh(np.ones(len(events))) / events.total_weight
     coefficients, converged = fit_logistic(features, events.y, share, offset, start)
     fitted = expit(features @ coefficients + offset)
     variance = fitted * (1 - fitted)
@@ -125,9 +135,30 @@ def _last_coefficient(events: Events, features: Array, offset: Array | float, st
     if not converged or not 0 < inverse[-1] < 1e100:
         raise Undefined("The logistic regression of the outcomes on these risks has no finite solution.")
     lever = features @ inverse
-    influence = lever * (events.y - fitted)
-    claimed = np.square(share * lever) @ variance if events.weight is None else inverse[-1] / len(events)
-    return Coefficient(coefficients[-1] + influence - share @ influence, events, model_variance=float(claimed))
+    kept = events.average(share > 0)  # an influence is on the mean over all rows, where the others have none
+    influence = lever * (events.y - fitted) * (share > 0) / kept
+    claimed = np.square(share * lever) @ variance if events.weight is None else inverse[-1] / (kept * len(events))
+    centred = influence - events.average(influence)
+    return Coefficient(coefficients[-1] + centred, events, model_variance=float(claimed))
+
+
+def certain_rows(events: Events) -> tuple[int, int]:
+    """How many rows have no logit, and how many of those turned out the other way."""
+    certain = ~has_logit(events)
+    return int(certain.sum()), int((certain & (events.y != (events.probability > 0))).sum())
+
+
+def certain_rows_note(rows: int, wrong: int) -> str:
+    return (
+        f"The calibration slope and intercept leave out {plural(rows, 'row')} with a risk of exactly 0 or 1, which has "
+        f"no logit. In {wrong:,} of them, the outcome was the one that the model ruled out."
+    )
+
+
+def _telling_of_certain_rows(estimate: Coefficient) -> float:
+    if (counts := certain_rows(cast(Events, estimate.rows)))[0]:
+        warn(certain_rows_note(*counts))
+    return estimate.value
 
 
 def ici_estimate(rows: Probabilities, positive: int = 1) -> GapSum:
@@ -220,7 +251,7 @@ def calibration_intercept(
 ) -> float:
     """The a in logit P(event) = a + logit p. It should be 0; above that, the risks are too low.
 
-    A risk of exactly 0 or 1 counts as 1e-15 away from it.
+    A risk of exactly 0 or 1 has no logit, so its row is left out, with a warning.
 
     Args:
         y: The class ids, (n,).
@@ -233,9 +264,8 @@ def calibration_intercept(
     >>> round(calibration_intercept([0, 1, 1, 1], [0.5] * 4), 4)
     1.0986
     """
-    return calibration_intercept_estimate(
-        Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), positive
-    ).value
+    rows = Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim)
+    return _telling_of_certain_rows(calibration_intercept_estimate(rows, positive))
 
 
 def calibration_slope(
@@ -249,7 +279,7 @@ def calibration_slope(
 ) -> float:
     """The b in logit P(event) = c + b · logit p. It should be 1; below that, the risks are too extreme.
 
-    A risk of exactly 0 or 1 counts as 1e-15 away from it.
+    A risk of exactly 0 or 1 has no logit, so its row is left out, with a warning.
 
     Args:
         y: The class ids, (n,).
@@ -262,9 +292,8 @@ def calibration_slope(
     >>> round(calibration_slope([0, 0, 0, 1, 0, 1, 1, 1], [0.1] * 4 + [0.9] * 4), 4)
     0.5
     """
-    return calibration_slope_estimate(
-        Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), positive
-    ).value
+    rows = Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim)
+    return _telling_of_certain_rows(calibration_slope_estimate(rows, positive))
 
 
 def ici(

@@ -11,6 +11,7 @@ from calmix._core.options import AuditFileOptions, AuditOptions
 from calmix._core.predictions import MultiLabel, Predictions, Probabilities
 from calmix._io.predictions.arrays import ANSWERS, from_arrays, roles_of
 from calmix._io.predictions.read import read_baseline, read_file
+from calmix._io.predictions.reading import Reading
 from calmix.report._baseline import about_baseline
 from calmix.report._labels import summarise_labels
 from calmix.report._result import Result
@@ -59,7 +60,8 @@ def audit(options: AuditOptions) -> Report:
     """
     with collect_warnings() as notes:
         rows, other = from_arrays(options), None if options.baseline is None else _baseline(options)
-        return make_report(Audit(rows, Sections(notes=notes), None, other, None, options.thresholds, options.bins))
+        sections = Sections(notes=notes, description={"Read": Reading.of(options).describe(rows)})
+        return make_report(Audit(rows, sections, None, other, None, options.thresholds, options.bins))
 
 
 def _baseline(options: AuditOptions) -> Predictions:
@@ -75,9 +77,11 @@ def _baseline(options: AuditOptions) -> Predictions:
 
 def audit_file(options: AuditFileOptions) -> Report:
     with collect_warnings() as notes:
-        rows, other, title = read_file(options), None, f"Audit of {quote(options.predictions.name)}"
+        (rows, reading), other, title = read_file(options), None, f"Audit of {quote(options.predictions.name)}"
+        description = {"Read": reading.describe(rows)}
         rows = replace(rows, logits=None) if isinstance(rows, Probabilities) else rows  # lets go of their memory
-        if path := options.baseline:  # it has the columns that the options name, or else the usual ones
-            other = read_baseline(path, options, rows)
-        sections = Sections(title=title, notes=notes, baseline=path.name if path else "")
+        if path := options.baseline:
+            other, its_reading = read_baseline(path, options, rows, reading)
+            description["Baseline"] = its_reading.describe(other)
+        sections = Sections(title=title, notes=notes, description=description, baseline=path.name if path else "")
         return make_report(Audit(rows, sections, None, other, None, options.threshold, options.bins))

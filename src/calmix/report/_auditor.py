@@ -12,7 +12,7 @@ from calmix._core.files import Json
 from calmix._core.predictions import Predictions
 from calmix.calibrators._thresholds import Thresholds
 from calmix.metrics._estimates import Estimate, Mean, two_sided
-from calmix.report._findings import Evidence, Finding, interval_of
+from calmix.report._findings import REVERSED, Evidence, Finding, interval_of
 from calmix.report._format import as_json
 
 P = TypeVar("P", bound=Predictions, covariant=True)
@@ -27,6 +27,7 @@ class SkillTerms(NamedTuple):
     plain: Array  # the loss from saying the same for every row
     rival: str  # what that is, and what the loss is called
     measure: str
+    enough: bool = True  # whether the rows are enough to rule skill out
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,7 @@ class Auditor(ABC, Generic[P]):
         return baseline
 
     @abstractmethod
-    def skill_terms(self) -> SkillTerms | None:
-        """None if the rows are too few to rule skill out."""
+    def skill_terms(self) -> SkillTerms: ...
 
     def check_skill(self) -> Finding | None:
         """A model that says the same for every row can be perfectly calibrated.
@@ -81,15 +81,23 @@ class Auditor(ABC, Generic[P]):
         The rows must rule out a gain of 5%, and show no link to the truth: a rare event's real skill can be less.
         """
         rows, terms = self.rows, self.skill_terms()
-        if terms is None or not (base := rows.average(terms.plain)) > 0:
+        if not (base := rows.average(terms.plain)) > 0:
             return None
-        linked = rows.average(terms.link) > two_sided(0.95) * rows.standard_error(terms.link) + 1e-12
-        if linked or not (skill := Mean((terms.plain - terms.loss) / base, rows).interval()).high < _LEAST_SKILL:
+        link, error = rows.average(terms.link), rows.standard_error(terms.link)
+        if link > two_sided(0.95) * error + 1e-12:
+            return None
+        skill = Mean((terms.plain - terms.loss) / base, rows).interval()
+        is_reversed = link < -two_sided(0.9999) * error - 1e-12 and skill.high < -_LEAST_SKILL
+        if not is_reversed and not (terms.enough and skill.high < _LEAST_SKILL):
             return None
         ends = interval_of(f"{-skill.high:+z.1%}", f"{-skill.low:+z.1%}")
         detail = f"Beside saying the same for every row, it changes the {terms.measure} by {-skill.value:+z.1%} {ends}."
         claim = f"no better than {terms.rival}"
-        return Finding(kind="no_skill", claim=claim, detail=detail, size=skill, material=False, severity=-1)
+        finding = Finding(kind="no_skill", claim=claim, detail=detail, size=skill, material=False, severity=-1)
+        if is_reversed:
+            detail = f"They are clearly higher where they should be lower. {detail}"
+            return replace(finding, subject="the scores", verb="look", claim=REVERSED, detail=detail)
+        return finding
 
 
 def intervals(estimates: Mapping[str, Estimate | None]) -> Json:

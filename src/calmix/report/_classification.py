@@ -71,10 +71,11 @@ class TopLabelsAuditor(Auditor[TopLabels]):
         y = None if baseline.y is None else position[baseline.y]
         return replace(baseline, y=y, prediction=position[baseline.prediction], classes=[*classes, ""])
 
-    def skill_terms(self) -> SkillTerms | None:
+    def skill_terms(self) -> SkillTerms:
         share = np.bincount(self.rows.y, self.rows.weight, len(self.rows.classes))
         terms = self._against_base_rate(share / share.sum())
-        return None if terms.link.any() and len(self.rows) - np.bincount(self.rows.y).max() < _LEAST_EVENTS else terms
+        events = len(self.rows) - np.bincount(self.rows.y).max()
+        return terms._replace(enough=not terms.link.any() or events >= _LEAST_EVENTS)
 
     def _against_base_rate(self, share: Array) -> SkillTerms:
         rows = self.rows
@@ -90,7 +91,7 @@ class AnswersAuditor(TopLabelsAuditor):
     def align(self, baseline: TopLabels) -> Predictions:
         return baseline
 
-    def skill_terms(self) -> SkillTerms | None:
+    def skill_terms(self) -> SkillTerms:
         risks = Probabilities.from_scores(self.rows.confidence, "probs", **self.rows.metadata())
         return ProbabilitiesAuditor(risks).skill_terms()
 

@@ -16,6 +16,7 @@ from calmix.report._format import as_json
 GAP, FACTOR, BIAS = 0.05, 1.25, 0.2
 BANDS = 5
 MISCALIBRATED = "miscalibrated"
+REVERSED = "reversed"  # the claim of a lack of skill, where the scores fall as the truth rises
 
 
 @dataclass(frozen=True, kw_only=True)

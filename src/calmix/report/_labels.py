@@ -89,4 +89,8 @@ def _verdict(audits: Mapping[str, Audited]) -> Json:
 
 def _about(label: str, finding: Finding, words: str) -> str:
     """Words that start with the finding's headline."""
-    return words if finding.of_class == label else f"For {quote(label)}, {words[0].lower()}{words[1:]}"
+    return (
+        words
+        if finding.of_class == label and words.startswith(finding.headline())
+        else f"For {quote(label)}, {words[0].lower()}{words[1:]}"
+    )

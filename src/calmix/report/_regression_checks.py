@@ -207,7 +207,7 @@ def coverage_tolerance(rows: Gaussians) -> float:
 def measure_intervals(rows: Gaussians) -> Json:
     """The coverage and the mean width of the intervals that were given: in all, and in each fifth of the means."""
     assert rows.low is not None
-    width, whole = rows.high - rows.low, Parts.whole(rows)
+    width, whole = np.maximum(rows.high - rows.low, 0), Parts.whole(rows)
 
     def measure(parts: Parts, part: int) -> Json:
         own = parts.index == part

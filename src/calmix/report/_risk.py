@@ -8,7 +8,7 @@ import numpy as np
 from calmix._core.errors import CalmixError, check_fraction, option, quote
 from calmix._core.files import Json
 from calmix._core.predictions import Events, Predictions, Probabilities
-from calmix.metrics._risk import benefit, reaches
+from calmix.metrics._risk import benefit, certain_rows, reaches
 from calmix.metrics._table import RISK_METRICS
 from calmix.report._format import as_json, count
 
@@ -36,6 +36,7 @@ def measure_risk(rows: Probabilities, thresholds: Sequence[float]) -> Json:
         "events": _count(events, events.y),
         "expected": float(events.weigh(events.probability).sum(dtype=float)),
     }
+    measured["certain_rows"], measured["certain_and_wrong"] = certain_rows(events)
     for key, metric in RISK_METRICS.items():
         estimate = metric.estimate(rows, positive=rows.positive)
         measured[key] = estimate and as_json(estimate.interval())

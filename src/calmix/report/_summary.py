@@ -10,6 +10,7 @@ from calmix._core.files import Json
 from calmix._core.predictions import Answers, Gaussians, Predictions, Probabilities, TopLabels
 from calmix.calibrators._thresholds import Thresholds
 from calmix.metrics._binned import check_bins
+from calmix.metrics._risk import certain_rows_note
 from calmix.metrics._scores import ZERO_STAND_IN
 from calmix.report._auditor import Auditor
 from calmix.report._baseline import compare_with, on_same_rows
@@ -87,12 +88,15 @@ def summarise(audit: Audit, labels: int = 0) -> Audited:
 
 def own_notes(summary: Json) -> list[str]:
     """Those that were no warnings."""
-    if not (zeros := summary.get("zero_probability_rows")):
-        return []
-    return [
-        f"The true class has a probability of exactly 0 in {plural(zeros, 'row')}, which makes NLL "
-        f"infinite. The NLL shown puts {ZERO_STAND_IN:g} in place of those zeros."
-    ]
+    notes, risk = [], summary.get("risk", {})
+    if zeros := summary.get("zero_probability_rows"):
+        notes.append(
+            f"The true class has a probability of exactly 0 in {plural(zeros, 'row')}, which makes NLL "
+            f"infinite. The NLL shown puts {ZERO_STAND_IN:g} in place of those zeros."
+        )
+    if risk.get("certain_rows") and risk["calibration_intercept"]:
+        notes.append(certain_rows_note(risk["certain_rows"], risk["certain_and_wrong"]))
+    return notes
 
 
 def tolerance_words(audited: Audited) -> str:

@@ -6,11 +6,15 @@ from calmix._core.errors import as_flag, plural
 from calmix._core.files import Json
 from calmix._core.predictions import Predictions
 from calmix.report._auditor import Auditor
-from calmix.report._findings import MISCALIBRATED, Finding, OpenQuestion, group_title
+from calmix.report._findings import MISCALIBRATED, REVERSED, Finding, OpenQuestion, group_title
 from calmix.report._result import make_verdict
 
 _ORDER = "class_rate", "confidence", "bias", "coverage", "level", "group"
 _NO_SKILL_ADVICE = "It does not tell one row from another, so don't rank or choose rows by it."
+_REVERSED_ADVICE = (
+    "Before anything else, check that the labels are coded as the model's were, and that each column of scores is "
+    "named for its own class."
+)
 
 
 class Verdict(NamedTuple):
@@ -41,6 +45,9 @@ def judge(auditor: Auditor[Predictions], summary: Json, bins: int, labels: int) 
         advice = "Its confidence can be taken at face value on rows like these."
     if not (no_skill := auditor.check_skill()):
         return Verdict(status, headline, text, advice, faults)
+    if no_skill.claim == REVERSED:
+        headline = f"{no_skill.headline()} Taken as they are, {headline[0].lower()}{headline[1:]}"
+        return Verdict(status, headline, text, _REVERSED_ADVICE, [*faults, no_skill])
     but = f"The model is calibrated, but {no_skill.claim}."
     headline = but if status == "calibrated" else _and_also(headline, no_skill, faults)
     return Verdict(

@@ -24,14 +24,28 @@ from calmix._core.arrays import (
     as_weights,
     check_range,
     check_rows,
+    check_same_order,
+    class_of,
+    id_order,
     require,
 )
-from calmix._core.errors import CalmixError, check_fraction, option, quote, quote_all, warn
+from calmix._core.errors import CalmixError, check_fraction, option, plural, quote, quote_all, warn
 from calmix._core.options import PredictionArrays
 from calmix._core.predictions import Answers, Gaussians, MultiLabel, Predictions, Probabilities, TopLabels, rarer_class
 from calmix._core.rows import Groups
-from calmix._core.text import Categorical, canonical, column_order, find_positive, is_word, match, numbered, to_text
-from calmix._io.predictions.classes import Scores, name_classes, shared_classes
+from calmix._core.text import (
+    SCIENTIFIC,
+    Categorical,
+    canonical,
+    column_order,
+    find_positive,
+    is_word,
+    natural_order,
+    numbered,
+    to_text,
+)
+from calmix._io.predictions.classes import Scores, in_order_of, name_classes, name_of, shared_classes
+from calmix._io.predictions.evidence import is_risk
 from calmix.metrics._estimates import two_sided
 
 ANSWERS = ("correct", "confidence")
@@ -55,13 +69,15 @@ def from_arrays(given: PredictionArrays, expected: Expected | None = None) -> Pr
     """Only a table's labels may be missing: they come as a `Categorical`, or as a masked array."""
     rows: Predictions
     expected = expected or Expected()
+    groups = given.groups if isinstance(given.groups, Mapping) else {}
+    check_same_order(**vars(given), **{f"groups[{name!r}]": values for name, values in groups.items()})
     if given.multilabel:
         rows = _several_labels(given)
     else:
         ends = _ends(given.low, given.high, given.level)
         if implied := bool(ends and given.std is None):
             given = replace(given, **_implied_normal(ends, given.level, given.mean))
-        rows = READERS[ANSWERS if expected.form is Answers else roles_of(given)](given, expected.classes)
+        rows = READERS[ANSWERS if expected.form is Answers else roles_of(given)](given, expected)
         rows = _with_level(rows, ends, given.level, implied)
     weight, cluster = as_weights(given.sample_weight, len(rows)), as_clusters(given.clusters, len(rows))
     rows = replace(rows, weight=weight, cluster=cluster, group=_groups(given.groups, len(rows)))
@@ -80,53 +96,73 @@ def roles_of(given: PredictionArrays) -> tuple[str, ...]:
     )
 
 
-def _probabilities(given: PredictionArrays, known: list[str] | None) -> Probabilities:
-    inputs = "probs" if given.logits is None else "logits"
-    scores, named = Scores.of(getattr(given, inputs), inputs), _names(given.classes)
-    values, lone = scores.values, scores.values.ndim == 1
-    if named and not lone and sorted(order := match(named, scores.names)) == list(range(len(scores.names))):
-        values = values[:, order]
-    rows = Probabilities.from_scores(
-        as_logits(values) if inputs == "logits" else values, inputs, positive=1 if lone else None
-    )
-    if named and not len(set(named)) == len(named) == len(rows.classes):
-        raise CalmixError(
-            f"classes must give {len(rows.classes)} different names, one for each column, not {quote_all(named)}."
-        )
-    y = given.y
-    if y is not None and not isinstance(y, Categorical) and (y := as_array(y, "y")).dtype.kind in "biuf":
-        if named and all(map(is_word, named)) and "True" not in named:
-            return replace(rows, classes=named, y=as_labels(y, *rows.probs.shape))
-        y = y.astype(int) if y.dtype == bool and not named else y
-    labels = None if y is None else _labels(y, "y", len(rows))
-    classes = named or name_classes(scores, labels.levels if labels else [], known, given.positive)
-    return replace(rows, classes=classes, y=labels.class_ids(classes) if labels else None)
+def _probabilities(given: PredictionArrays, expected: Expected) -> Probabilities:
+    inputs, y, named = "probs" if given.logits is None else "logits", given.y, _names(given.classes)
+    scores = Scores.of(getattr(given, inputs), inputs, y)
+    if scores.values.ndim > 1 and not isinstance(given.probs if inputs == "probs" else given.logits, Scores):
+        scores = scores.in_order(id_order(scores.columns))
+    lone, count = scores.values.ndim == 1, 2 if scores.values.ndim == 1 else scores.values.shape[1]
+    if named and not len(set(named)) == len(named) == count:
+        raise CalmixError(f"classes must give {count} different names, one for each column, not {quote_all(named)}.")
+    if y is not None and not isinstance(y, Categorical):
+        scores = scores._replace(text_labels=isinstance((y := as_array(y, "y")).flat[0], str | bytes))
+        if y.dtype.kind in "biuf" and named and all(map(is_word, named)) and "True" not in named:
+            y = Categorical(as_labels(y, len(scores.values), count), named)
+        elif y.dtype == bool and not named:
+            y = y.astype(int)
+    labels, fitted_on = None if y is None else _labels(y, "y", len(scores.values)), expected.columns.get(inputs, ",")
+    if named:
+        classes, scores = named, in_order_of(named, scores)
+    elif lone and len(expected.classes or ()) == 2 and "," not in fitted_on and set(scores.columns) <= {fitted_on}:
+        classes = list(expected.classes or ())
+    else:
+        classes = name_classes(scores, labels, expected.classes, given.positive)
+    values, sources = scores.values, list(scores.columns) or None
+    rows = Probabilities.from_scores(as_logits(values) if inputs == "logits" else values, inputs, classes)
+    if lone:
+        rows = replace(rows, positive=1, sources=["", *(sources or [""])])
+        if named and sources and name_classes(scores, None, named, None) != named:
+            rows = replace(replace(rows, classes=named[::-1]).aligned(named), positive=0, sources=[*sources, ""])
+    elif sources:
+        rows = replace(rows, sources=sources, prediction=_first_by_name(rows))
+    return replace(rows, y=labels.class_ids(classes) if labels else None)
 
 
-def _top_labels(given: PredictionArrays, known: list[str] | None) -> TopLabels:
+def _first_by_name(rows: Probabilities) -> Array:
+    """The top class, where a tie does not depend on the order of the columns."""
+    order = np.array(sorted(range(len(rows.classes)), key=lambda k: natural_order(rows.classes[k])))
+    return rows.prediction if (np.diff(order) > 0).all() else order[rows.probs[:, order].argmax(axis=1)]
+
+
+def _top_labels(given: PredictionArrays, expected: Expected) -> TopLabels:
     confidence = _confidence(given.confidence)
     predicted = _labels(given.prediction, "prediction", len(confidence))
     y, classes = None, predicted.levels
     if given.y is not None:
         y, classes = shared_classes(_labels(given.y, "y", len(confidence)), predicted)
+    if is_risk(confidence, predicted, expected.classes or classes):
+        raise CalmixError(
+            "confidence looks like the risk of one class, and not the confidence in the predicted class: the rows "
+            "that prediction gives to one class are those in which it is low. Pass it as probs, with no prediction."
+        )
     return TopLabels(y=y, classes=classes, prediction=predicted.codes, confidence=confidence)
 
 
-def _answers(given: PredictionArrays, known: list[str] | None) -> Answers:
+def _answers(given: PredictionArrays, expected: Expected) -> Answers:
     confidence = _confidence(given.confidence)
-    correct = None if given.correct is None else outcomes(_categorical(given.correct, "correct", len(confidence)))
+    correct = None if given.correct is None else outcomes(categorical(given.correct, "correct", len(confidence)))
     return Answers.of(correct, confidence)
 
 
-def _gaussians(given: PredictionArrays, known: list[str] | None) -> Gaussians:
+def _gaussians(given: PredictionArrays, expected: Expected) -> Gaussians:
     mean, y = as_vector(given.mean, "mean"), given.y
     if y is not None:
         y = y.filled(np.nan) if np.ma.isMA(y) else as_vector(y, "y", len(mean))
     return Gaussians(y=y, mean=mean, std=as_std(given.std, len(mean)))
 
 
-# By the roles that make up each form. Where a file has several, the first is read.
-READERS: dict[tuple[str, ...], Callable[[PredictionArrays, list[str] | None], Predictions]] = {
+# By the roles that make up each form.
+READERS: dict[tuple[str, ...], Callable[[PredictionArrays, Expected], Predictions]] = {
     ("logits",): _probabilities,
     ("probs",): _probabilities,
     ("prediction", "confidence"): _top_labels,
@@ -146,7 +182,8 @@ def _several_labels(given: PredictionArrays) -> MultiLabel:
     if (count := table.shape[1]) > MAX_LABELS:
         raise CalmixError(f"There are {count:,} labels, and the limit is {MAX_LABELS:,}. Take them in parts.")
     truths = [re.sub(f"(?i)^{LABEL_PREFIX}", "", str(name)) for name in getattr(as_frame(given.y), "columns", ())]
-    names = scores.names or classes or truths or numbered(count)
+    own = [] if name_of(getattr(given, inputs)) else list(map(class_of, scores.columns))
+    names = (own if own != numbered(count) else []) or classes or truths or numbered(count)
     if not len(set(names)) == len(names) == count:
         raise CalmixError(f"The {count} labels need {count} different names, not {quote_all(names)}.")
     if (y := given.y) is not None:
@@ -172,7 +209,12 @@ def _ends(low: ArrayLike | None, high: ArrayLike | None, level: float | None) ->
     low, high = as_floats(low, "low"), as_floats(high, "high")
     check_rows(low, "low")
     check_rows(high, "high", len(low))
-    require((low <= high) & (low < np.inf), low, "low", "It must be a number no greater than high.")
+    require(low < np.inf, low, "low", "It must be a number, or -inf.")
+    require(high > -np.inf, high, "high", "It must be a number, or inf.")
+    if 2 * (crossed := int((low > high).sum())) > len(low):
+        require(low <= high, low, "low", "That is above high, as in most rows. The two seem to be swapped.")
+    if crossed:
+        warn(f"low is above high in {plural(crossed, 'row')}. Such an interval holds nothing, and counts as a miss.")
     return low, high
 
 
@@ -237,18 +279,19 @@ def _groups(groups: ArrayLike, rows: int) -> Groups | None:
         groups = frame.to_dict()
     elif not isinstance(groups, Mapping):
         groups = {getattr(groups, "name", None) or "group": groups}
-    columns = {str(name): _categorical(values, "groups", rows) for name, values in groups.items()}
+    columns = {str(name): categorical(values, "groups", rows) for name, values in groups.items()}
     return Groups(columns) if columns else None
 
 
 def _labels(values: ArrayLike, name: str, rows: int) -> Categorical:
-    if "" in (labels := _categorical(values, name, rows)).levels:
+    if "" in (labels := categorical(values, name, rows)).levels:
         row, title = int((labels.codes == labels.levels.index("")).argmax()), "label" if name == "y" else name
         raise RowError(f"The {title} is missing", row, "Drop the row.")
-    return labels
+    levels = [to_text(float(level)) if re.fullmatch(SCIENTIFIC, level) else level for level in labels.levels]
+    return labels._replace(levels=levels) if len(set(levels)) == len(levels) else labels
 
 
-def _categorical(values: ArrayLike, name: str, rows: int) -> Categorical:
+def categorical(values: ArrayLike, name: str, rows: int) -> Categorical:
     """An array's missing values have the level ""."""
     if isinstance(values, Categorical):
         return values

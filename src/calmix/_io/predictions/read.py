@@ -1,16 +1,16 @@
-"""Finding the predictions among a table's columns or an .npz file's arrays: by their names, or as options name them."""
+"""Reading the predictions in a table or an .npz file, as the arguments of `calmix.audit`."""
 
 import os
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from calmix._core.arrays import Array, RowError, class_of
-from calmix._core.errors import CalmixError, option, quote, quote_all, quote_path, warn
+from calmix._core.arrays import class_of
+from calmix._core.errors import Ambiguous, CalmixError, option, quote, quote_path, warn
 from calmix._core.files import Json
 from calmix._core.options import (
     SCORE_ROLES,
@@ -21,49 +21,65 @@ from calmix._core.options import (
     PathLike,
     ReadOptions,
 )
-from calmix._core.predictions import Answers, MultiLabel, Predictions
+from calmix._core.predictions import MultiLabel, Predictions
 from calmix._core.text import Categorical, natural_order
-from calmix._io.predictions.arrays import (
-    ANSWERS,
-    LABEL_PREFIX,
-    READERS,
-    Expected,
-    check_multilabel,
-    from_arrays,
-    outcomes,
-)
-from calmix._io.predictions.classes import Scores
+from calmix._io.predictions.arrays import LABEL_PREFIX, Expected, check_multilabel, from_arrays
+from calmix._io.predictions.choose import check_against_predicted, choose_form, choose_truth
+from calmix._io.predictions.classes import Scores, classes_in
+from calmix._io.predictions.conventions import OWN, SCORES, recognise
+from calmix._io.predictions.header import Form, Header
+from calmix._io.predictions.reading import Reading
+from calmix._io.predictions.stores import Arrays, Columns, Store
 from calmix._io.tables.paths import is_npz, opened_npz
 
 if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
-_PREFIXES = {"probs": "p_", "logits": "logit_"}
+DESIGN_COLUMNS = ("weight", "cluster", "low", "high", "level")  # what a run's predictions.csv may have as well
+_UNUSED = {
+    "weight": ("holds sampling weights", "weight", "sample_weight"),
+    "cluster": ("marks rows that are not independent", "cluster", "rowIndex"),  # caret repeats rows over resamples
+}
 
 
-def is_prediction_column(name: str) -> bool:
-    """Whether a column of this name would be read back as part of the predictions."""
-    return name.lower() in ("label", *SCORE_ROLES[2:]) or name.lower().startswith(tuple(_PREFIXES.values()))
+class Read(NamedTuple):
+    rows: Predictions
+    reading: Reading
 
 
-def read_file(options: FileOptions) -> Predictions:
+def is_prediction_column(column: str) -> bool:
+    """Whether a column of this name would be read back as part of the predictions that calmix writes."""
+    return bool((name := recognise(column)) and name.convention is OWN)
+
+
+def read_file(options: FileOptions) -> Read:
     """The predictions that `audit` and `calibrate` take, with their weights, clusters and groups."""
     if options.multilabel:
         check_multilabel(options)
-    rows = read_predictions(
+    read = read_predictions(
         _opened(options.predictions, options), options, Expected(MultiLabel if options.multilabel else None)
     )
     if pyarrow := sys.modules.get("pyarrow"):
         pyarrow.default_memory_pool().release_unused()  # the cells' memory, which NumPy could not otherwise reuse
-    return rows
+    return read
 
 
-def read_baseline(path: Path, options: FileOptions, rows: Predictions) -> Predictions:
-    """Another model's predictions for `rows`. It has the columns that the options name, or else the usual ones."""
-    data, expected = _opened(path, options), Expected(type(rows), getattr(rows, "classes", None), options.columns())
-    if not isinstance(data, Path) and (data.find(options.label or "label") or data.find("label")):
+def read_baseline(path: Path, options: FileOptions, rows: Predictions, reading: Reading) -> Read:
+    """Another model's predictions for the same rows. It has the model's columns, or else is read by its own names."""
+    data, columns = _opened(path, options), reading.remembered | options.columns()
+    expected = Expected(type(rows), getattr(rows, "classes", None), columns)
+    if not isinstance(data, Path) and find_truth(data, columns):
         expected = expected._replace(classes=None, positive=options.positive)  # its own labels tell its columns apart
-    return read_predictions(data, ColumnOptions(), expected)
+    try:
+        return read_predictions(data, ColumnOptions(), expected)
+    except Ambiguous as error:  # the options that would settle it are the model's too
+        raise CalmixError(f"In the baseline: {error.problem} Name its columns as the model's are.") from None
+
+
+def find_truth(table: "Table", named: Mapping[str, str]) -> str | None:
+    """The column that is named as the truth, by the user or by a convention."""
+    usual = (one for one in table.columns if (name := recognise(one)) and name.role == "label" and not name.target)
+    return table.find(named.get("label", "label")) or table.find("label") or next(usual, None)
 
 
 def _opened(path: Path, options: ReadOptions) -> "Path | Table":
@@ -76,221 +92,114 @@ def _opened(path: Path, options: ReadOptions) -> "Path | Table":
 
 def read_predictions(
     data: "PathLike | Table", options: ColumnOptions, expected: Expected, labelled: bool = True
-) -> Predictions:
+) -> Read:
     """From a table, or the name of an .npz file."""
     if isinstance(data, str | os.PathLike):
         with opened_npz(data) as arrays:
-            given = _gather(_Arrays(quote_path(data), arrays), options, expected, labelled)
-        return from_arrays(given, expected)
+            given, reading = _gather(Arrays(quote_path(data), arrays), options, expected, labelled)
+        return Read(from_arrays(given, expected), reading)
     with data.locate_errors():
-        return replace(from_arrays(_gather(_Columns(data), options, expected, labelled), expected), line=data.positions)
+        given, reading = _gather(Columns(data), options, expected, labelled)
+        return Read(replace(from_arrays(given, expected), line=data.positions), reading)
 
 
-def _gather(store: "_Store", options: ColumnOptions, expected: Expected, labelled: bool) -> AuditOptions:
-    """What the store holds, as the arguments of `calmix.audit`."""
-    named, several = options.columns(), expected.form is MultiLabel
-    for role, names in expected.columns.items():  # an earlier name holds where this file has it too
+def _gather(store: Store, options: ColumnOptions, expected: Expected, labelled: bool) -> tuple[AuditOptions, Reading]:
+    named, several = _named(store, options, expected, labelled), expected.form is MultiLabel
+    file = _as_its_run_did(store, options, named) if isinstance(options, FileOptions) else None
+    design = [file.weight, file.cluster, *(file.group or ())] if file else []
+    header = Header(store, named, taken := [store.find(name) or name for name in design if name], expected)
+    level, ends = file.level if file else None, {end: [name] for end in ("low", "high") if (name := store.find(end))}
+    ends = ends if level is not None and len(ends) == 2 else {}
+    if ends and not header.having("std") and not named.keys() & {*SCORES, "confidence"}:
+        form = Form({"mean": header.having("mean")[:1]})
+    else:
+        form = choose_form(header, several)
+    truth = choose_truth(header, form, required=bool(file)) if labelled and not several else None
+    shown = None if several else check_against_predicted(header, form, truth)
+    columns = {"label": [truth] if truth else []} | form.columns | ends
+    columns = {role: names for role, names in columns.items() if names and (labelled or role != "correct")}
+    given = _load(store, columns, form, expected, shown)
+    labels = list(map(class_of, Form(columns).scores))
+    if several and labelled:
+        given["y"] = store.several_labels(named.get("label"), labels)
+    elif file and not truth and any(store.find(LABEL_PREFIX + name) for name in labels):
+        raise CalmixError(f"{store.source} has a column of truths for each label. Pass {option('multilabel', True)}.")
+    if file and (known := given.get("correct", given.get("y"))) is not None:
+        _warn_of_unused(store, file, [*taken, *form.used, truth], "std" in given and level is None)
+        given |= store.design(file.weight, file.cluster, file.group or (), known)
+        columns |= {role: [store.resolve(name)] for role in _UNUSED if (name := getattr(file, role))}
+    positive = file.positive if file else expected.positive
+    arrays = AuditOptions(**given, positive=positive, level=level, classes=store.classes, multilabel=several)
+    return arrays, Reading(columns)
+
+
+def _named(store: Store, options: ColumnOptions, expected: Expected, labelled: bool) -> dict[str, list[str]]:
+    """The columns that the options name. A name from an earlier file holds where this one has it too."""
+
+    def split(names: str) -> list[str]:
+        return [names] if store.find(names) else names.split(",")
+
+    named = options.columns()
+    for role, names in expected.columns.items():
         overruled = role in SCORE_ROLES and options.columns().keys() & SCORE_ROLES
-        if not overruled and (store.has(names) or all(map(store.has, names.split(",")))):
+        if not overruled and all(map(store.find, split(names))):
             named.setdefault(role, names)
-    file = options if isinstance(options, FileOptions) else None
-    level, given = file.level if file else None, dict[str, Any]()
-    if level is not None and store.has("low") and store.has("high"):
-        given = {end: store.read(end, end) for end in ("low", "high")}
-    roles = ANSWERS if expected.form is Answers else _choose_roles(store, named, several)
-    if given and (not roles or (roles[0] == "mean" and not store.has(named.get("std", "std")))):
-        roles = ("mean",) if "mean" in named or store.has("mean") else ()
-    elif not roles:
-        raise CalmixError(store.unknown_form(several))
-    for role in roles:
-        if role != "correct" or (labelled and (role in named or store.has(role))):
-            given[role] = store.read(role, named.get(role))
-    if labelled and roles != ANSWERS:
-        given["y"] = store.truth(named.get("label"), given, several)
-    given |= store.design(file, given) if file else {}
-    return AuditOptions(
-        **given,
-        positive=file.positive if file else expected.positive,
-        level=level,
-        classes=store.classes,
-        multilabel=several,
+    lists = (*SCORES, "label") if expected.form is MultiLabel else SCORES
+    return {
+        role: [
+            store.resolve(name, "label column" if role == "label" else "column")
+            for name in (split(names) if role in lists else [names])
+        ]
+        for role, names in named.items()
+        if labelled or role not in ("label", "correct")
+    }
+
+
+def _as_its_run_did(store: Store, options: FileOptions, named: dict[str, list[str]]) -> FileOptions:
+    """A run's predictions.csv is known by its header, and has the weights, clusters and level of the run's report."""
+    forms = ("label", "prediction", "confidence"), ("label", "mean", "std"), ("correct", "confidence")
+    has_form = options.multilabel or any(all(map(store.find, roles)) for roles in forms)
+    if not has_form or not (store.find("line") or store.find("row")):
+        return options
+    found = {role: name for role in DESIGN_COLUMNS if (name := store.find(role)) and name not in (options.group or ())}
+    if not options.multilabel and (label := store.find("label")):
+        named.setdefault("label", [label])  # a group may have a name like a truth's
+    if isinstance(options, AuditFileOptions) and options.level is None and {"low", "high", "level"} <= found.keys():
+        levels = np.unique(store.numbers(found["level"]))
+        options = replace(options, level=float(levels[0])) if len(levels) == 1 and 0 < levels[0] < 1 else options
+    return replace(
+        options, weight=options.weight or found.get("weight"), cluster=options.cluster or found.get("cluster")
     )
 
 
-def _choose_roles(store: "_Store", named: Mapping[str, str], several: bool) -> tuple[str, ...]:
-    """Those of the form that is named, or else of the first that is present. A lone p_value counts last."""
-    counts: dict[tuple[str, ...], int] = {(inputs,): store.count(inputs) for inputs in _PREFIXES}
-    pairs = [roles for roles in READERS if len(roles) == 2 and all(store.has(named.get(one, one)) for one in roles)]
-    pairs = [] if several else pairs
-    plain = [roles for roles in READERS if roles != ANSWERS and (counts.get(roles, 0) > 1 or roles in pairs)]
-    present = [*(plain or [roles for roles in counts if counts[roles]]), *(one for one in pairs if one == ANSWERS)]
-    asked = [roles for roles in READERS if named.keys() & set(roles) - {"confidence"}]
-    if "correct" in named or ("confidence" in named and "prediction" not in named):
-        top = ("prediction", "confidence")
-        answers = "correct" in named or (ANSWERS in present and top not in present)
-        asked = [*(roles for roles in asked if "confidence" not in roles), ANSWERS if answers else top]
-    if len(asked) > 1:
-        first, second = (next(role for role in roles if role in named) for roles in asked[:2])
-        raise CalmixError(f"{option(first)} and {option(second)} name different kinds of prediction. Give one kind.")
-    if not asked and ("logits",) in present and ("probs",) in present:
-        raise CalmixError(
-            f"{store.source} has both logits and probabilities. Choose with {option('logits')} or {option('probs')}."
-        )
-    return next(iter(asked or present), ())
+def _load(store: Store, columns: dict[str, list[str]], form: Form, expected: Expected, shown: str | None) -> Json:
+    """Scores that were found by their names are put in their classes' order, in `columns` too."""
+    given, classes = dict[str, Any](), [*form.scores, *(expected.classes or ())]
+    if "prediction" in columns:
+        given["prediction"] = predicted = store.labels(columns["prediction"][0], (), complete=True)
+        classes += predicted.levels if isinstance(predicted, Categorical) else []
+    if "correct" in columns:
+        given["correct"] = store.labels(columns["correct"][0], ())
+    if truth := next(iter(columns.get("label", ())), ""):
+        given["y"] = store.labels(truth, classes if form.scores or "prediction" in columns else None)
+    for role in columns.keys() & {"confidence", "mean", "std", "low", "high"}:
+        given[role] = store.values(columns[role], infinite=role in ("low", "high"))
+    for role in columns.keys() & SCORES:
+        if form.convention:
+            labels = expected.classes or getattr(given.get("y"), "levels", [])
+            ordered = sorted(zip(map(natural_order, classes_in(columns[role], labels)), columns[role], strict=True))
+            columns[role] = [column for _, column in ordered]
+        values = store.values(columns[role], infinite=role == "logits")
+        is_list, is_text = len(columns[role]) == 1 and np.ndim(values) > 1, bool(truth) and store.stores_text(truth)
+        found = form.convention is not None
+        given[role] = Scores(values, role, () if is_list else columns[role], found, shown, truth, is_text)
+    return given
 
 
-class _Arrays:
-    """An .npz file, which has an array for each role."""
-
-    def __init__(self, source: str, arrays: Mapping[str, Array]) -> None:
-        self.source, self._arrays, self.classes = source, arrays, arrays.get("classes")
-
-    def has(self, name: str) -> bool:
-        return name in self._arrays
-
-    def count(self, inputs: str) -> int:
-        return 2 if self.has(inputs) else 0  # one array holds every class
-
-    def read(self, role: str, name: str | None) -> Array:
-        if not self.has(name := name or role):
-            raise CalmixError(f"There is no array {quote(name)} in {self.source}. It holds {quote_all(self._arrays)}.")
-        return self._arrays[name]
-
-    def truth(self, name: str | None, given: Json, several: bool) -> Array | None:
-        return self.read("y", name) if (name := name or next(filter(self.has, ("labels", "label")), None)) else None
-
-    def design(self, options: FileOptions, given: Json) -> Json:
-        named = {"sample_weight": options.weight, "clusters": options.cluster}
-        groups = {name: self.read("groups", name) for name in options.group or ()}
-        return {role: self.read(role, name) for role, name in named.items() if name} | {"groups": groups}
-
-    def unknown_form(self, several: bool) -> str:
-        return (
-            f"{self.source} holds {quote_all(self._arrays) or 'nothing'}. It needs 'labels' with 'probs' or 'logits'; "
-            f"name other arrays with {option('label')}, {option('probs')} or {option('logits')}."
-        )
-
-
-class _Columns:
-    """A table, which has a column for each class."""
-
-    classes = None
-
-    def __init__(self, table: "Table") -> None:
-        self.source, self._table = table.source, table
-
-    def has(self, name: str) -> bool:
-        return self._table.find(name) is not None
-
-    def count(self, inputs: str) -> int:
-        return len(self._prefixed(_PREFIXES[inputs]))
-
-    def _prefixed(self, prefix: str) -> list[str]:
-        """In their classes' order, so that the order of the columns changes nothing."""
-        names = (name for name in self._table.columns if name.lower().startswith(prefix))
-        return sorted(names, key=lambda name: natural_order(name[len(prefix) :]))
-
-    def read(self, role: str, name: str | None) -> Any:
-        table = self._table
-        if role in _PREFIXES:
-            names = self._prefixed(_PREFIXES[role]) if not name else [name] if self.has(name) else name.split(",")
-            values = np.empty((len(table), len(names := list(map(table.resolve, names)))))
-            for at, column in enumerate(names):
-                values[:, at] = self._complete(column, infinite=role == "logits")
-            return Scores(values[:, 0] if len(names) == 1 else values, list(map(class_of, names)), not name)
-        if role == "confidence" and not name and not self.has(role):
-            found = quote_all(table.columns, 30)
-            raise CalmixError(f"Name the column of confidences with {option('confidence')}. {self.source} has {found}.")
-        column = table.resolve(name or role)
-        if role == "correct":
-            return table.text(column)
-        if role != "prediction":
-            return self._complete(column, infinite=role in ("low", "high"))
-        self._require_present(column, (predicted := table.text(column, missing=[""])).codes < 0)
-        return predicted
-
-    def truth(self, name: str | None, given: Json, several: bool) -> Any:
-        table, scores = self._table, given.get("probs", given.get("logits"))
-        if several and scores:
-            return self._several_truths(name, scores.names)
-        if not (column := table.resolve(name, "label column") if name else table.find("label")):
-            if scores and any(self.has(LABEL_PREFIX + one) for one in scores.names):
-                raise CalmixError(
-                    f"{self.source} has a column of truths for each label. Pass {option('multilabel', True)}."
-                )
-            return None
-        if "prediction" in given:  # a class that is predicted, such as NA, is no marker of a missing value
-            return table.text(column, [""] if set(given["prediction"].levels) & set(table.missing) else None)
-        return table.text(column) if scores else np.ma.masked_invalid(table.numbers(column))
-
-    def _several_truths(self, named: str | None, labels: list[str]) -> Array | None:
-        columns = named.split(",") if named else [LABEL_PREFIX + name for name in labels]
-        if len(columns) != len(labels):
-            raise CalmixError(
-                f"{option('label')} must name {len(labels)} columns, one for each of {quote_all(labels)}."
-            )
-        if not named and not any(map(self.has, columns)):
-            return None
-        columns = [self._table.resolve(name, "label column") for name in columns]
-        if unscored := [name for name in self._prefixed(LABEL_PREFIX) if name not in columns]:
-            warn(f"No column of scores goes with {quote_all(unscored, None)}, so nothing is said of that.")
-        truths = np.column_stack([outcomes(self._table.text(name), f"Column {quote(name)}") for name in columns])
-        return np.where(truths < 0, np.nan, truths)
-
-    def design(self, options: FileOptions, given: Json) -> Json:
-        """The weights, clusters and groups. A row with no label needs none."""
-        from calmix._io.tables.roles import read_clusters, read_groups, read_weights
-
-        table = self._table
-        used = [*options.columns().values(), options.weight, options.cluster, *(options.group or ())]
-        for role, meaning in (("weight", "holds sampling weights"), ("cluster", "marks rows that are not independent")):
-            if not getattr(options, role) and (name := table.find(role)) and name not in used:
+def _warn_of_unused(store: Store, options: FileOptions, used: list[str | None], has_no_level: bool) -> None:
+    for role, (meaning, *names) in _UNUSED.items():
+        for name in filter(None, map(store.find, names)) if not getattr(options, role) else ():
+            if name not in used and (role == "weight" or len((ids := store.text(name)).levels) < len(ids.codes)):
                 warn(f"The column {quote(name)} is not used. If it {meaning}, pass {option(role, name)}.")
-        has_ends = "std" in given and self.has("low") and self.has("high")
-        if has_ends and isinstance(options, AuditFileOptions) and options.level is None:
-            warn(
-                f"The columns 'low' and 'high' are not judged. To judge them, give their level with {option('level')}."
-            )
-        if (truth := given.get("correct", given.get("y"))) is None:
-            return {}
-        known: Any = truth.codes >= 0 if isinstance(truth, Categorical) else ~np.isnan(np.ma.getdata(truth))
-        known, groups = known.reshape(len(table), -1).any(axis=1), read_groups(table, options.group or ())
-        return {
-            "groups": groups and groups.columns,
-            "sample_weight": read_weights(table, options.weight, known) if options.weight and known.any() else None,
-            "clusters": read_clusters(table, options.cluster, known, "cluster") if options.cluster else None,
-        }
-
-    def unknown_form(self, several: bool) -> str:
-        found = quote_all(self._table.columns)
-        if several:
-            return (
-                f"{self.source} needs a column label_<name> for each label, and either p_<name> or logit_<name>; or "
-                f"name them in order with {option('label')} and {option('probs')}. It has {found}."
-            )
-        ends = f" Intervals in low and high need {option('level')}." if self.has("low") and self.has("high") else ""
-        return (
-            f"Cannot tell which columns of {self.source} hold predictions; it has {found}. "
-            "Name them p_<class>, logit_<class>, prediction and confidence, or mean and std; or point to them with "
-            f"{option('probs')}, {option('logits')}, {option('prediction')} or {option('correct')} and "
-            f"{option('confidence')}, or {option('mean')} and {option('std')}. Notes above the header need "
-            f"{option('skip_rows')}.{ends}"
-        )
-
-    def _require_present(self, column: str, missing: Array) -> None:
-        if missing[row := int(missing.argmax())]:
-            cell = quote(self._table.cell(column, row))
-            raise RowError(f"Column {quote(column)} has no value ({cell})", row, "Predict the row again, or remove it.")
-
-    def _complete(self, column: str, infinite: bool) -> Array:
-        values, words = self._table.parse(column)
-        if (bad := words if infinite else words | np.isinf(values))[row := int(bad.argmax())]:
-            cell = quote(self._table.cell(column, row))
-            raise RowError(
-                f"Column {quote(column)} must hold numbers, but has {cell}", row, "Correct or remove the row."
-            )
-        self._require_present(column, np.isnan(values))
-        return values
-
-
-_Store: TypeAlias = _Arrays | _Columns
+    if has_no_level and store.find("low") and store.find("high") and isinstance(options, AuditFileOptions):
+        warn(f"The columns 'low' and 'high' are not judged. To judge them, give their level with {option('level')}.")

@@ -27,6 +27,8 @@ from calmix._io.tables.table import Table, to_arrow
 MAX_COLUMNS = 25_000
 INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it reads it back
 _SEPARATORS = ",;\t|"
+_SPACED = re.compile(r"({0})( ({0}))+\s*".format(r"x|NA|TRUE|FALSE|-?Inf|-?\d+(\.\d+)?(e[+-]\d+)?"), re.I)
+_SPLIT_THOUSANDS = re.compile(r"\d,\d{3}(?!\d)")
 _FEW_ROWS, _PLAIN = 64, frozenset({str, int, float, bool, type(None)})
 _HEAD_ROWS, _BLOCK_CELLS = 60, 200_000
 _MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 16_384, 2**20
@@ -107,8 +109,11 @@ def _from_text(stream: IO[bytes], source: str, options: ReadOptions, whole: bool
     if declared:
         head, skipped = head[1:], skipped + 1
     separator = options.separator or (declared[1] if declared else _separator(head, source))
+    if separator == " " and head:
+        head[0] = head[0].removeprefix("# ")  # numpy.savetxt's mark of a header
     records = _text_records(chain(head, file), skipped + 1, separator, source)
-    for table in _assemble(source, records, options, "line", whole):
+    commas_may_split = separator == "," and not "".join(head[-1:]).startswith('"')
+    for table in _assemble(source, records, options, "line", whole, commas_may_split):
         yield replace(table, semicolons=separator == ";")
 
 
@@ -139,8 +144,10 @@ def _separator(head: list[str], source: str) -> str:
     # Quoted cells and blank lines say nothing about the separator, and mislead the sniffer.
     lines = [line for line in io.StringIO(re.sub(r'"[^"]*"', "x", "".join(head)), newline=None) if line.strip()]
     present = [separator for separator in _SEPARATORS if any(separator in line for line in lines)]
-    if len(present) <= 1:
-        return present[0] if present else ","
+    if not present:  # R's write.table and numpy.savetxt put a space between cells that are quoted or are numbers
+        return " " if lines[1:] and " " in lines[0].strip() and all(map(_SPACED.fullmatch, lines[1:])) else ","
+    if len(present) == 1:
+        return present[0]
     try:
         return csv.Sniffer().sniff(re.sub(rf"[^{_SEPARATORS}\n]+", "x", "".join(lines)), _SEPARATORS).delimiter
     except csv.Error:
@@ -155,7 +162,9 @@ def _filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit: str, whole: bool) -> Iterator[Table]:
+def _assemble(
+    source: str, records: Iterable[Record], options: ReadOptions, unit: str, whole: bool, commas_may_split: bool = False
+) -> Iterator[Table]:
     rows = (record for record in records if any(map(str.strip, record[1])))
     head = list(islice(rows, _HEAD_ROWS))
     if not head:
@@ -164,6 +173,8 @@ def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit
     widest = max(_filled(cells) for _, cells in head)
     start = next(i for i, (_, cells) in enumerate(head) if _filled(cells) >= min(2, widest) or _beside_index(cells))
     header_line, header = head[start]
+    if unit == "line" and _has_row_names(header, [cells for _, cells in head[start + 1 :]], commas_may_split):
+        header = ["", *header]
     width = len(header)
     if width > MAX_COLUMNS:
         raise CalmixError(f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Keep the ones you need.")
@@ -215,6 +226,20 @@ def _assemble(source: str, records: Iterable[Record], options: ReadOptions, unit
             blocks.append(pa.array(cells, pa.large_string()))
             cells.clear()
     yield finish()
+
+
+def _has_row_names(header: list[str], rows: list[list[str]], commas_may_split: bool) -> bool:
+    """R's write.table starts each row with its name, and gives that no place in the header.
+
+    A comma in a text or a number also makes a row too long. So bare cells must be numbered, and have decimal points.
+    """
+    if {len(row) for row in rows} != {len(header) + 1} or len({row[0] for row in rows}) < max(2, len(rows)):
+        return False
+    if not any(row[-1].strip() for row in rows) or not commas_may_split:
+        return any(row[-1].strip() for row in rows)
+    lines = [",".join(row[1:]) for row in rows]
+    has_points = any(re.search(r"\d\.\d", line) for line in lines)
+    return has_points and all(row[0].isdigit() for row in rows) and not all(map(_SPLIT_THOUSANDS.search, lines))
 
 
 def _beside_index(header: list[str]) -> bool:

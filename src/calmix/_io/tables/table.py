@@ -33,6 +33,7 @@ _TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
 _NUMBER_TYPES = frozenset({int, float, type(None)})
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _COMMA_IN_NUMBER = re.compile(r"\d,|,\d")
+_LIST = r"^\s*(?:\{'type': 1,.*'values': |DenseVector\()?\[(?P<numbers>[-+.,\d\seEinf]+)\][})]?\s*$"
 _POINTS = "points"  # the style of a column whose points were decimal, where they might have grouped thousands
 
 
@@ -158,6 +159,24 @@ class Table:
             words = np.isnan(values) & np.array(cells.is_valid())
         codes = [key for key in map(canonical, na) if isinstance(key, float)]
         return np.where(np.isin(values, codes), np.nan, values) if codes else values, words
+
+    def lists(self, name: str) -> Array | None:
+        """(n, K), if the cells are lists of numbers: typed ones, Spark's dense vectors, or either written as text."""
+        first = cells[0] if isinstance(cells := self.columns[name], list) else cells[0].as_py()
+        if not isinstance(first, str) or not re.match(_LIST, first):
+            return None
+        inner = pc.struct_field(pc.extract_regex(self.arrow(name), _LIST), "numbers")
+        parts = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(pc.replace_substring(inner, ",", " ")))
+        lengths = pc.list_value_length(parts).fill_null(0).to_numpy()
+        if (lengths != lengths[0]).any() or (values := plain(pc.list_flatten(parts))) is None:
+            row = int((lengths != lengths[0]).argmax())
+            problem = f"Column {quote(name)} has {quote(self.cell(name, row))}"
+            raise RowError(problem, row, "Give every row a list of the same length, with a number for each class.")
+        return values.reshape(len(self), -1)
+
+    def stores_text(self, name: str) -> bool:
+        """Whether the column is text in a source that has types for numbers."""
+        return self.unit == "row" and pa.types.is_large_string(self.arrow(name).type)
 
     def listed(self, name: str, pattern: re.Pattern[str]) -> list[str | None] | None:
         """A list's texts with None where they are missing, if all the others fit the `pattern`."""

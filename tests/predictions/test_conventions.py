@@ -1,0 +1,413 @@
+"""Other tools' files give the figures of a clean one, or a command that does."""
+
+import re
+import shlex
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, flowers, gaussians, read_csv, refusal, run, run_json, simulated, softmax, write_csv
+
+import calmix
+from calmix import metrics
+from calmix._core.errors import CalmixError, CalmixWarning
+from calmix._core.options import AuditFileOptions
+from calmix._io.predictions.conventions import CONVENTIONS
+from calmix._io.predictions.read import read_file
+
+# The truth, the predicted class and each class's probability, as each tool names them.
+TOOLS = {
+    "calmix": ("label", "prediction", "p_{}"),
+    "scikit-learn": ("y_true", "y_pred", "pred_proba_{}"),
+    "pandas": ("Ground Truth", None, "{}_prob"),
+    "SAS": ("Late", "I_Late", "P_Late{}"),
+    "SAS, scored": ("F_Late", "I_Late", "P_Late{}"),
+    "SAS, logistic": ("_FROM_", "_INTO_", "IP_{}"),
+    "caret": ("obs", "pred", "{}"),
+    "tidymodels": ("truth", ".pred_class", ".pred_{}"),
+    "H2O": ("Late", "predict", "{}"),
+    "PMML": ("Late", None, "probability({})"),
+    "PyCaret": ("Late", "prediction_label", "prediction_score_{}"),
+    "AutoGluon": ("Late", None, "{}"),
+    "mljar": ("target", "label", "prediction_{}"),
+}
+CLASSES = ["0 1", "No Yes", "1 2", "-1 1", "good bad", "1 2 3 4", "0 1 2", "wheat barley oats", "NA EU AS", "2 10 1"]
+Y, LOGITS = simulated(400, 2)
+RISK = softmax(LOGITS)[:, 1]
+ANSWER, SURE = (RISK > 0.5).astype(int), np.maximum(RISK, 1 - RISK)
+
+
+def written_by(tool, classes, y, probs):
+    (truth, answer, scores), names = TOOLS[tool], np.array(classes)
+    columns = {truth: names[y], answer: names[probs.argmax(axis=1)]}
+    columns |= {scores.format(name): probs[:, k] for k, name in enumerate(classes)}
+    return {name: cells for name, cells in columns.items() if name}
+
+
+def figures(report):
+    return [report["rows"], *(report["metrics"][key]["value"] for key in ("accuracy", "nll", "brier", "ece"))]
+
+
+def clean(y, probs):
+    return pytest.approx(
+        [len(y), *(one(y, probs) for one in (metrics.accuracy, metrics.nll, metrics.brier, metrics.ece))]
+    )
+
+
+def commands(*arguments):
+    """Those that a refusal offers."""
+    lines = run(*arguments, status=2).stderr.splitlines()
+    return [shlex.split(line)[1:] for line in lines if line.startswith("  calmix ")]
+
+
+@pytest.fixture
+def csv(tmp_path):
+    return lambda columns, name="in.csv": write_csv(tmp_path / name, columns)
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+@given(classes=st.sampled_from(CLASSES).map(str.split), data=st.data())
+def test_no_order_naming_or_absent_class_changes_what_is_read(tool, classes, data):
+    y, logits = simulated(300, len(classes))
+    kept = y != data.draw(st.sampled_from([-1, *range(len(classes))]))
+    y, probs = y[kept], softmax(logits)[kept]
+    columns = written_by(tool, classes, y, probs)
+    order, case = data.draw(st.permutations(list(columns))), data.draw(st.sampled_from([str, str.lower, str.upper]))
+    with tempfile.TemporaryDirectory() as folder:
+        file = write_csv(Path(folder, "in.csv"), {case(name): columns[name] for name in order})
+        rows = read_file(AuditFileOptions(predictions=file)).rows
+    assert rows.true_probability == pytest.approx(probs[np.arange(len(y)), y])
+    assert np.sort(rows.probs) == pytest.approx(np.sort(probs))
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("classes", ["1 0", "wheat barley oats", "4 2 3 1"])
+def test_frames_go_by_their_names_too(tool, classes):
+    y, logits = simulated(200, len(classes := classes.split()))
+    y, probs = y[y != 2], softmax(logits)[y != 2]
+    frame = pd.DataFrame(written_by(tool, classes, y, probs))
+    report = calmix.audit(frame.iloc[:, 0], frame.iloc[:, -len(classes) :]).to_dict()
+    assert figures(report) == clean(y, probs)
+    assert all(repr(name) in report["description"]["Read"] for name in frame.columns[-len(classes) :])
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_saved_calibrator_reads_any_tool(tool, csv, tmp_path):
+    y, logits = simulated(200, 3, 2)
+    classes, probs = ["wheat", "barley", "oats"], softmax(logits)
+    columns = written_by(tool, classes, y, probs)
+    run(
+        "calibrate", csv(written_by("SAS", classes, y, probs)), "--calibrator", "temperature", "--out", tmp_path / "run"
+    )
+    predictor = calmix.load(tmp_path / "run")
+    expected = predictor.predict_proba(probs[:, [1, 2, 0]])
+    assert predictor.predict_proba(csv(columns)) == pytest.approx(expected)
+    assert predictor.predict_proba(pd.DataFrame(columns).iloc[:1, -3:]) == pytest.approx(expected[:1])
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({"Late": Y, "P_Late0": 1 - RISK}, ["--label", "Late", "--probs", "P_Late0", "--positive", 0]),
+        ({"Late": Y, "P_Late0": 1 - RISK}, []),
+        ({"Late": Y, "F_Late": Y, "I_Late": ANSWER, "P_Late1": RISK, "P_Late0": 1 - RISK, "flag": ANSWER}, []),
+        ({"label": Y, "prob_no": 1 - RISK}, []),
+        ({"label": Y, "model0": 1 - RISK}, ["--probs", "model0", "--positive", 0]),
+        ({"label": Y, "model0": RISK}, ["--probs", "model0", "--positive", 1]),
+        ({"label": Y, "score": RISK}, ["--probs", "score", "--positive", 0]),
+        ({"label": np.where(Y, "bad", "good"), "RiskOfBad": RISK}, ["--probs", "RiskOfBad", "--positive", "good"]),
+        ({"y_true": Y, "y_pred": ANSWER, "y_prob": RISK}, []),
+        ({"y_true": Y, "y_pred": (RISK > 0.2).astype(int), "y_prob": 1 - RISK}, []),
+        ({"y_true": np.where(Y, "cat", "dog"), "y_pred": np.where(ANSWER, "cat", "dog"), "y_prob": RISK}, []),
+        ({"y_true": Y, "y_pred": RISK}, []),
+        ({"target": Y, "prediction_0_for_no_1_for_yes": RISK}, []),
+        ({"id": range(400), "Late": Y, "predict": ANSWER, "p0": 1 - RISK, "p1": RISK}, []),
+        ({"label": Y, "p_1": RISK, "y": LOGITS[:, 0], "prob_rain": SURE, "p1": LOGITS[:, 0], "risk": SURE}, []),
+        ({"y_true": Y, "prob_0": 1 - RISK, "prob_1": RISK, "p_value": SURE}, []),
+        ({"label": Y, "V2": RISK, "V1": 1 - RISK}, ["--probs", "V2,V1"]),
+        (
+            {"label": np.where(Y, "very good", "so-so"), "x_very.good": RISK, "x_so.so": 1 - RISK},
+            ["--probs", "x_very.good,x_so.so"],
+        ),
+    ],
+    ids=lambda value: ",".join(map(str, value)),
+)
+def test_two_classes(columns, options, csv):
+    assert figures(run_json("audit", csv(columns), *options)) == clean(Y, RISK)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Late": Y, "prediction_label": ANSWER, "prediction_score": SURE},
+        {"y_true": Y, "y_pred": ANSWER, "y_prob": SURE},
+        {"true_label": Y, "pred_label": ANSWER, "confidence": SURE},
+    ],
+    ids=",".join,
+)
+def test_the_top_label(columns, csv):
+    report = run_json("audit", csv(columns))
+    assert report["metrics"]["ece"]["value"] == pytest.approx(metrics.ece(Y, RISK))
+    assert report["description"]["Read"].endswith("as the confidence")
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "count"),
+    [
+        ({"groundtruth": Y, "label": ANSWER, "p_1": RISK}, [], 2),
+        ({"Late": Y, "label": ANSWER, "p_1": RISK}, [], 2),
+        ({"y": ANSWER, "Late": Y, "probability(0)": 1 - RISK, "probability(1)": RISK}, [], 2),
+        ({"Late": Y, "smokes": Y[::-1], "predict": ANSWER, "p0": 1 - RISK, "p1": RISK}, [], 2),
+        ({"age": range(400), "Late": Y, "p_1": RISK}, [], 1),
+        ({"Late": Y, "prediction_0": 1 - RISK, "prediction_1": RISK, "label": ANSWER}, [], 2),
+        ({"label": Y, "prob_old": SURE, "prob_new": RISK}, [], 2),
+        ({"label": Y, "score": RISK}, [], 2),
+        ({"it's late": Y, "my $score": RISK}, [], 2),
+        ({"Late": Y, "Label": ANSWER, "Score": SURE}, [], 3),
+        ({"label": np.where(Y, "cat", "dog"), "y_prob": RISK}, [], 2),
+        ({"label": Y, "model0": RISK}, ["--probs", "model0"], 2),
+        ({"target": Y, "prediction_cat": 1 - RISK, "prediction_dog": RISK}, [], 1),
+        ({"label": Y, "prediction": ANSWER, "sure": SURE}, ["--probs", "sure"], 1),
+        ({"label": Y, "prediction": ANSWER, "r": RISK}, ["--confidence", "r"], 1),
+        ({"label": Y, "prediction": ANSWER, "confidence": RISK}, [], 1),
+    ],
+    ids=lambda value: ",".join(value) if isinstance(value, dict) else "",
+)
+def test_where_there_are_two_readings_each_has_its_whole_command(columns, options, count, csv):
+    offered = commands("audit", csv(columns, "my file.csv"), *options, "--bins", 10)
+    assert len(offered) == count
+    eces = [
+        run_json(*words)["metrics"]["ece"]["value"]
+        for words in offered
+        if "--logits" not in words and "--probs Score" not in " ".join(words)
+    ]
+    assert pytest.approx(metrics.ece(Y, RISK, bins=10)) in eces
+
+
+def test_what_is_refused_in_python_too():
+    with pytest.raises(CalmixError, match="risk of one class"):
+        calmix.audit(Y, prediction=ANSWER, confidence=RISK)
+    with pytest.raises(CalmixError, match="higher in the rows of '0'"):
+        calmix.audit(Y, 1 - RISK, positive=0)
+    with pytest.raises(CalmixError, match="If it is for 'cat', pass positive='cat'"):
+        calmix.audit(np.where(Y, "cat", "dog"), RISK)
+    with pytest.raises(CalmixError, match="Cannot pair"):
+        calmix.audit(np.where(Y, "positive", "negative"), pd.DataFrame({"pos": RISK, "neg": 1 - RISK}))
+    with pytest.raises(CalmixError, match="Name them alike"):
+        calmix.audit(Y, pd.DataFrame({"p_b": RISK, "other": 1 - RISK}), classes=["a", "b"])
+
+
+def test_a_series_is_read_by_its_name_and_a_calibrator_remembers_it():
+    frame = pd.DataFrame({"Late": Y, "P_Late0": 1 - RISK, "p_a": 1 - RISK})
+    assert figures(calmix.audit(frame["Late"], frame["P_Late0"]).to_dict()) == clean(Y, RISK)
+    assert figures(calmix.audit(Y, frame["p_a"], classes=["a", "b"]).to_dict()) == clean(Y, RISK)
+    predictor = calmix.calibrate(frame["Late"], frame["P_Late0"], calibrator="none").predictor
+    for new in (frame[["P_Late0"]], 1 - RISK, {"P_Late1": RISK}, {"probability(1)": RISK, "probability(0)": 1 - RISK}):
+        assert predictor.predict_proba(new)[:, predictor.classes.index("1")] == pytest.approx(RISK)
+
+
+def test_metrics_read_class_ids_in_a_frames_names():
+    frame = pd.DataFrame({"probability(1)": RISK, "probability(0)": 1 - RISK})
+    assert metrics.nll(Y, frame) == pytest.approx(metrics.nll(Y, RISK))
+
+
+def test_a_tie_does_not_go_to_the_first_column():
+    frame, y = pd.DataFrame({"b": [0.5] * 30, "a": [0.5] * 30}), ["a"] * 20 + ["b"] * 10
+    assert figures(calmix.audit(y, frame).to_dict()) == figures(calmix.audit(y, frame[["a", "b"]]).to_dict())
+
+
+def test_ids_stored_as_text_leave_the_order_open(tmp_path):
+    y, logits = simulated(300, 12)
+    order = sorted(map(str, range(12)))
+    probs = softmax(logits)[:, list(map(int, order))]
+    for scores in (probs, pd.DataFrame(probs)):
+        with pytest.raises(CalmixError, match="classes="):
+            calmix.audit(y.astype(str), scores)
+    for report in (
+        calmix.audit(y.astype(str), probs, classes=order),
+        calmix.audit(y.astype(str), pd.DataFrame(probs, columns=order)),
+    ):
+        assert figures(report.to_dict()) == clean(y, softmax(logits))
+    pd.DataFrame({"label": y.astype(str), "probs": list(probs)}).to_parquet(tmp_path / "in.parquet")
+    assert "stored as text" in refusal("audit", tmp_path / "in.parquet")
+
+
+def test_indexes_in_different_orders_are_not_paired_by_position():
+    y, risk = pd.Series(Y), pd.Series(RISK).sample(frac=1, random_state=0)
+    calls = calmix.audit, calmix.calibrate, metrics.ece, lambda y, p: calmix.calibrators.Platt().fit(p, y)
+    for call in (
+        *calls,
+        lambda y, p: metrics.crps(y, p, RISK),
+        lambda y, p: calmix.audit(y, RISK, groups={"g": p > 0.5}),
+    ):
+        with pytest.raises(CalmixError, match="pandas index"):
+            call(y, risk)
+    held_out = pd.Series(Y, index=np.random.default_rng(0).permutation(1000)[:400])  # as train_test_split leaves it
+    assert metrics.ece(held_out, pd.Series(RISK)) == metrics.ece(Y, RISK)
+
+
+@pytest.mark.parametrize("how", [{}, {"delimiter": ",", "comments": ""}])
+def test_numpy_savetxt(how, tmp_path):
+    file, gap = tmp_path / "in.csv", how.get("delimiter", " ")
+    np.savetxt(file, np.column_stack([Y, 1 - RISK, RISK]), header=gap.join(["label", "p_0", "p_1"]), **how)
+    assert figures(run_json("audit", file)) == clean(Y, RISK)
+    np.savetxt(file, np.column_stack([Y, RISK]), header=gap.join(["y_true", "y_prob"]), **how)
+    assert run_json("audit", file)["classes"] == ["0", "1"]
+
+
+@pytest.mark.parametrize(("sep", "quoting"), [(" ", 2), (",", 2), (",", 0), ("\t", 0), (";", 2)])
+def test_r_write_table(sep, quoting, tmp_path):
+    frame = pd.DataFrame({"obs": np.where(Y, "Yes", "No"), "No": 1 - RISK, "Yes": RISK}, list(map(str, range(1, 401))))
+    frame.to_csv(tmp_path / "in.txt", sep=sep, quoting=quoting, index_label=False)
+    assert figures(run_json("audit", tmp_path / "in.txt")) == clean(Y, RISK)
+
+
+@pytest.mark.parametrize(
+    "text", ["id,p_1\n1,0,25\n2,0,75\n", "id,p_1\n1,1,234.5\n2,2,000.5\n", "id,p_1\na, b,0.5\nc, d,0.5\n"]
+)
+def test_a_comma_in_every_row_is_not_taken_for_row_names(text, tmp_path):
+    (tmp_path / "in.csv").write_text(text)
+    assert "unnamed in the header" in refusal("audit", tmp_path / "in.csv")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl", "csv", "spark"])
+def test_a_list_in_each_row(kind, tmp_path):
+    y, logits = simulated(200)
+    probs, file = softmax(logits), tmp_path / f"in.{kind.replace('spark', 'parquet')}"
+    cells = [
+        {"type": 1, "size": None, "indices": None, "values": row} if kind == "spark" else row for row in probs.tolist()
+    ]
+    frame = pd.DataFrame(
+        {
+            "label": y * 1.0,
+            "rawPrediction": list(logits),
+            "probability": cells,
+            "prediction": probs.argmax(axis=1) * 1.0,
+        }
+    )
+    if kind == "jsonl":
+        frame.to_json(file, orient="records", lines=True, double_precision=15)
+    else:
+        getattr(frame, f"to_{file.suffix[1:]}")(file, index=False)
+    assert figures(run_json("audit", file)) == clean(y, probs)
+    assert figures(run_json("audit", file, "--logits", "rawPrediction")) == clean(y, probs)
+    assert figures(calmix.audit(frame["label"], logits=frame["rawPrediction"]).to_dict()) == clean(y, probs)
+
+
+def test_lists_of_different_lengths(csv):
+    assert "line 3" in refusal("audit", csv({"label": [0, 1], "probs": ["[0.5, 0.5]", "[1]"]}))
+
+
+def test_sums_may_be_as_far_off_as_rounding_explains():
+    y, logits = simulated(3000, 10)
+    rounded = softmax(logits).round(2)
+    assert np.abs(rounded.sum(axis=1) - 1).max() > 0.025
+    for probs in (rounded, rounded.astype(np.float32)):
+        assert metrics.ece(y, probs) == pytest.approx(metrics.ece(y, softmax(logits)), abs=0.005)
+    for row in ([0.5, 0.44] + [0] * 8, [0.52, 0.5] + [0] * 8, [0.48123, 0.5] + [0] * 8):
+        with pytest.raises(CalmixError, match="must sum to 1"):
+            metrics.ece([0], [row])
+
+
+def test_a_crossed_interval_is_a_miss():
+    y, mean, std = gaussians(500)
+    low, high = np.minimum(mean - 2 * std, y), np.maximum(mean + 2 * std, y)
+    low[7], high[7] = y[7] + 0.01, y[7] - 0.01
+    with pytest.warns(CalmixWarning, match="above high in 1 row"):
+        report = calmix.audit(y, mean=mean, std=std, low=low, high=high, level=0.9).to_dict()
+    assert report["intervals"]["coverage"]["value"] == pytest.approx(499 / 500)
+    with pytest.raises(CalmixError, match="swapped"):
+        calmix.audit(y, mean=mean, std=std, low=high, high=low, level=0.9)
+
+
+def test_risks_rounded_to_zero_leave_the_slope_alone():
+    rng = np.random.default_rng(0)
+    risk = rng.beta(0.6, 6, 20_000)
+    y, rounded, kept = rng.random(20_000) < risk, np.where(risk < 0.02, 0, risk), risk >= 0.02
+    report = calmix.audit(y, rounded).to_dict()
+    for key, ideal in (("calibration_slope", 1), ("calibration_intercept", 0)):
+        assert report["risk"][key]["value"] == pytest.approx(ideal, abs=0.06)
+        alone = metrics.interval(getattr(metrics, key), y[kept], risk[kept])
+        assert list(report["risk"][key].values()) == pytest.approx(alone, abs=1e-4)
+    assert f"leave out {(~kept).sum():,} rows" in report["notes"][-1]
+    assert f"In {y[~kept].sum()} of them" in report["notes"][-1]
+    with pytest.warns(CalmixWarning, match="no logit"):
+        metrics.calibration_slope(y, rounded)
+
+
+@pytest.mark.parametrize(("rows", "prevalence"), [(1000, 0.5), (2000, 0.01)])
+def test_reversed_scores_are_called_so(rows, prevalence):
+    rng = np.random.default_rng(0)
+    y = rng.random(rows) < prevalence
+    report = calmix.audit(y, 1 / (1 + np.exp(rng.normal(8 * y - 4, 2))))
+    assert report.verdict["headline"].startswith("The scores look reversed.")
+    assert "does not tell one row" not in repr(report)
+    assert "calmix calibrate" not in repr(report)
+
+
+def test_useless_scores_are_not_called_reversed(brief_audits):
+    rng = np.random.default_rng(0)
+    assert not any("reversed" in repr(calmix.audit(rng.random(300) < 0.3, rng.random(300))) for _ in range(60))
+
+
+@pytest.mark.parametrize("target", ["kind", "price"])
+def test_a_runs_own_predictions_give_its_figures(target, csv, tmp_path):
+    rng = np.random.default_rng(0)
+    table = flowers(300) | {
+        "w": rng.uniform(1, 9, 300),
+        "farm": rng.integers(80, size=300),
+        "level": rng.integers(2, size=300),
+    }
+    table["outcome"] = table["level"]
+    options = [
+        "--weight",
+        "w",
+        "--split-by",
+        "farm",
+        "--group",
+        "level",
+        "--group",
+        "outcome",
+        "--method",
+        "none",
+        "--epochs",
+        3,
+    ]
+    trained = run_json("train", csv(table), "--target", target, *options, "--out", tmp_path / "run")
+    audited = run_json("audit", tmp_path / "run/predictions.csv")
+    assert not audited["notes"]
+    assert audited["clusters"] == trained["clusters"]
+    for key, figure in trained["metrics"].items():
+        assert audited["metrics"][key] == pytest.approx(figure, rel=1e-4)
+    assert audited.get("intervals", {}).get("coverage") == pytest.approx(trained.get("intervals", {}).get("coverage"))
+
+
+def test_another_files_weight_is_not_assumed_to_be_a_sampling_weight(csv):
+    report = run_json("audit", csv({"label": Y, "p_1": RISK, "weight": 50 + 40 * SURE}))
+    assert not report["weighted"]
+    assert "--weight weight" in report["notes"][0]
+
+
+def test_the_baseline_is_read_by_its_own_names(csv):
+    model = csv({"Late": Y, "P_Late1": RISK, "P_Late0": 1 - RISK})
+    report = run_json("audit", model, "--baseline", csv({"p1": RISK, "p0": 1 - RISK}, "old.csv"))
+    assert report["baseline"]["difference"]["nll"]["value"] == pytest.approx(0)
+    assert report["description"]["Baseline"] == "'p0', 'p1' as the probabilities of '0', '1'"
+
+
+def test_predict_never_copies_the_models_answer_as_the_truth(csv, tmp_path):
+    run("calibrate", csv({"label": Y, "p_1": RISK}), "--calibrator", "platt", "--out", tmp_path / "run")
+    out = ["--out", tmp_path / "out.csv"]
+    run("predict", tmp_path / "run", csv({"prediction_0": 1 - RISK, "prediction_1": RISK, "label": ANSWER}), *out)
+    assert "label" not in read_csv(tmp_path / "out.csv")
+    run(*commands("predict", tmp_path / "run", csv({"truth": Y, "label": ANSWER, "p_1": RISK}), *out)[1])
+    assert read_csv(tmp_path / "out.csv")["label"] == Y.astype(str).tolist()
+
+
+def test_the_manual_shows_every_convention():
+    shown = re.findall(r"^\| ([^|`]+) \|", (ROOT / "docs/files.md").read_text(), re.M)
+    assert all(any(one.tool in tool for tool in shown) for one in CONVENTIONS[1:])
