@@ -8,16 +8,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, flowers, gaussians, read_csv, refusal, run, run_json, simulated, softmax, write_csv
 
 import calmix
 from calmix import metrics
-from calmix._core.errors import CalmixError, CalmixWarning
+from calmix._core.errors import CalmixError, CalmixWarning, suppress_warnings
 from calmix._core.options import AuditFileOptions
+from calmix._io.predictions.arrays import Expected
 from calmix._io.predictions.conventions import CONVENTIONS
-from calmix._io.predictions.read import read_file
+from calmix._io.predictions.read import read_file, read_predictions
+from calmix._io.tables.read import read_table
 
 # The truth, the predicted class and each class's probability, as each tool names them.
 TOOLS = {
@@ -124,6 +126,8 @@ def test_a_saved_calibrator_reads_any_tool(tool, csv, tmp_path):
         ({"y_true": Y, "y_pred": (RISK > 0.2).astype(int), "y_prob": 1 - RISK}, []),
         ({"y_true": np.where(Y, "cat", "dog"), "y_pred": np.where(ANSWER, "cat", "dog"), "y_prob": RISK}, []),
         ({"y_true": Y, "y_pred": RISK}, []),
+        ({"y_true": Y, "rf_1": RISK, "rf_0": 1 - RISK, "age_1": SURE, "sex_0": ANSWER}, []),
+        ({"y_true": Y, "prob_class_0": 1 - RISK}, []),
         ({"target": Y, "prediction_0_for_no_1_for_yes": RISK}, []),
         ({"id": range(400), "Late": Y, "predict": ANSWER, "p0": 1 - RISK, "p1": RISK}, []),
         ({"label": Y, "p_1": RISK, "y": LOGITS[:, 0], "prob_rain": SURE, "p1": LOGITS[:, 0], "risk": SURE}, []),
@@ -167,25 +171,68 @@ def test_the_top_label(columns, csv):
         ({"label": Y, "prob_old": SURE, "prob_new": RISK}, [], 2),
         ({"label": Y, "score": RISK}, [], 2),
         ({"it's late": Y, "my $score": RISK}, [], 2),
-        ({"Late": Y, "Label": ANSWER, "Score": SURE}, [], 3),
+        ({"Late": Y, "Label": ANSWER, "Score": SURE}, [], 2),
         ({"label": np.where(Y, "cat", "dog"), "y_prob": RISK}, [], 2),
         ({"label": Y, "model0": RISK}, ["--probs", "model0"], 2),
         ({"target": Y, "prediction_cat": 1 - RISK, "prediction_dog": RISK}, [], 1),
         ({"label": Y, "prediction": ANSWER, "sure": SURE}, ["--probs", "sure"], 1),
         ({"label": Y, "prediction": ANSWER, "r": RISK}, ["--confidence", "r"], 1),
         ({"label": Y, "prediction": ANSWER, "confidence": RISK}, [], 1),
+        ({"label": Y, "correct": Y == ANSWER, "sure": SURE}, ["--probs", "sure"], 1),
+        ({"label": Y, "it_says": ANSWER, "sure": SURE}, ["--probs", "sure"], 1),
+        ({"label": Y, "correct": Y == ANSWER, "r": RISK}, ["--confidence", "r"], 1),
+        ({"label": np.where(Y, "EU", "NA"), "p_EU": RISK}, [], 2),
+        ({"label": Y, "p1": 1 - RISK, "p2": RISK}, [], 1),
     ],
     ids=lambda value: ",".join(value) if isinstance(value, dict) else "",
 )
 def test_where_there_are_two_readings_each_has_its_whole_command(columns, options, count, csv):
     offered = commands("audit", csv(columns, "my file.csv"), *options, "--bins", 10)
     assert len(offered) == count
-    eces = [
-        run_json(*words)["metrics"]["ece"]["value"]
-        for words in offered
-        if "--logits" not in words and "--probs Score" not in " ".join(words)
-    ]
+    eces = [run_json(*words)["metrics"]["ece"]["value"] for words in offered]
     assert pytest.approx(metrics.ece(Y, RISK, bins=10)) in eces
+
+
+NAMES = "label y y_true truth Late F_Late I_Late prediction y_pred predict pred confidence"
+NAMES += " prediction_score correct mean std"
+NAMES += " p_0 p_1 p_a p0 p1 P_Late0 P_Late1 0 1 a b y_prob probability logits logit_1 prob_a score weight row low high"
+CELLS = [
+    Y,
+    ANSWER,
+    Y * 0,
+    RISK,
+    1 - RISK,
+    SURE,
+    LOGITS[:, 0],
+    np.where(Y, "a", "b"),
+    np.where(Y, "NA", "b"),
+    [""] * 400,
+]
+CELLS += [np.arange(400), np.arange(400) % 3, [f"[{1 - p}, {p}]" for p in RISK], ["[1]", "[0.5, 0.5]"] * 200, Y == 1]
+
+
+@settings(max_examples=300)
+@given(
+    st.dictionaries(st.sampled_from(NAMES.split()), st.sampled_from(range(len(CELLS))), min_size=2, max_size=6),
+    st.sampled_from([1, 40]),
+    st.sampled_from([None, "label", "probs", "confidence", "prediction", "correct"]),
+)
+def test_any_header_is_read_or_refused_whatever_its_order(kinds, rows, role):
+    def outcome(names):
+        table = read_table({name: list(map(str, CELLS[kinds[name]][:rows])) for name in names})
+        options = AuditFileOptions(predictions=Path(), **{role: next(iter(kinds))} if role else {})
+        try:
+            with suppress_warnings():
+                return read_predictions(table, options, Expected()).reading
+        except CalmixError:
+            return None
+
+    assert outcome(kinds) == outcome(reversed(kinds))
+
+
+def test_a_feature_is_not_taken_for_a_truth_that_is_absent(csv):
+    assert "--label" in refusal("audit", csv({"sex": Y[::-1], "predict": ANSWER, "p0": 1 - RISK, "p1": RISK}))
+    assert "--label" in refusal("audit", csv({"decision": (RISK > 0.2) * 1, "p_0": 1 - RISK, "p_1": RISK}))
 
 
 def test_what_is_refused_in_python_too():
@@ -382,14 +429,15 @@ def test_a_runs_own_predictions_give_its_figures(target, csv, tmp_path):
     assert not audited["notes"]
     assert audited["clusters"] == trained["clusters"]
     for key, figure in trained["metrics"].items():
-        assert audited["metrics"][key] == pytest.approx(figure, rel=1e-4)
+        assert audited["metrics"][key] == pytest.approx(figure, rel=1e-9)
     assert audited.get("intervals", {}).get("coverage") == pytest.approx(trained.get("intervals", {}).get("coverage"))
 
 
 def test_another_files_weight_is_not_assumed_to_be_a_sampling_weight(csv):
-    report = run_json("audit", csv({"label": Y, "p_1": RISK, "weight": 50 + 40 * SURE}))
+    report = run_json("audit", csv({"label": Y, "p_1": RISK, "weight": 50 + 40 * SURE, "cluster": Y}))
     assert not report["weighted"]
     assert "--weight weight" in report["notes"][0]
+    assert "--cluster cluster" in report["notes"][1]
 
 
 def test_the_baseline_is_read_by_its_own_names(csv):

@@ -31,11 +31,10 @@ def test_noise_written_out_four_times_is_still_noise(tmp_path):
     pd.concat([noise()] * 4).to_csv(tmp_path / "t.csv", index=False)
     result = run("train", tmp_path / "t.csv", "--target", "y", "--method", "none", "--out", tmp_path / "run")
     assert "Found 900 copied rows among the 1,200" in result.stderr
-    summary = run_json("audit", tmp_path / "run/predictions.csv", "--cluster", "cluster")
+    summary = run_json("audit", tmp_path / "run/predictions.csv")
     assert (summary["rows"], summary["clusters"], round(summary["effective_rows"])) == (240, 60, 60)
     assert summary["metrics"]["accuracy"]["low"] < 0.5 < summary["metrics"]["accuracy"]["high"] < 0.8
     assert not summary["notes"]
-    assert "pass --cluster cluster" in run_json("audit", tmp_path / "run/predictions.csv")["notes"][0]
 
 
 @pytest.mark.parametrize(("columns", "levels"), [(1, None), (10, None), (10, 2), (20, 2), (4, 6)])
@@ -155,9 +154,8 @@ def test_weights_reach_the_loss_the_calibrator_and_the_report(tmp_path, calibrat
     assert result["effective_rows"] == pytest.approx(300 * 25 / 41, rel=0.05)
     assert calmix.load(tmp_path / "run").predict_proba(frame)[:, 1].mean() == pytest.approx(0.1, abs=0.02)
     assert "'w' (it weighs the rows)" in result["description"]["Left out"]
-    audited = run_json("audit", tmp_path / "run/predictions.csv", "--weight", "weight")
+    audited = run_json("audit", tmp_path / "run/predictions.csv")
     assert audited["metrics"]["nll"] == pytest.approx(result["metrics"]["nll"])
-    assert "pass --weight weight" in run_json("audit", tmp_path / "run/predictions.csv")["notes"][0]
 
 
 def test_a_heavy_row_is_one_row_to_the_thresholds():

@@ -61,7 +61,7 @@ class Predictions(Rows, ABC):
     drift: list[dict[str, Any]] | None = None  # how the rows' columns differ from those of the training rows
 
     def labelled(self) -> Self:
-        """The rows that count: those with a label, and a weight above 0."""
+        """The rows that count: those with a label, and a weight above 0. Their weights average 1."""
         known = self.is_labelled()
         counted = known if self.weight is None else known & (self.weight > 0)
         if not counted.any():
@@ -70,9 +70,9 @@ class Predictions(Rows, ABC):
             )
         if not known.all():
             warn(f"Left out {plural(int((~known).sum()), 'row')} with no label.")
-        if counted.all():
-            return self
-        kept = replace(self, row=np.arange(len(self)) if self.row is None else self.row)[counted]
+        kept = self
+        if not counted.all():
+            kept = replace(self, row=np.arange(len(self)) if self.row is None else self.row)[counted]
         return kept if kept.weight is None else replace(kept, weight=kept.weight / kept.weight.mean())
 
     def columns(self) -> dict[str, Array]:

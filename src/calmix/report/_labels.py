@@ -33,9 +33,7 @@ def summarise_labels(audit: Audit) -> tuple[Json, dict[str, Audited]]:
     for k, name in enumerate(names):
         with suppress_warnings():
             own = audit._replace(predictions=predictions.label(k), sections=Sections(baseline=sections.baseline))
-            own = own._replace(
-                uncalibrated=before and before.label(k).labelled(), baseline=baseline and baseline.label(k)
-            )
+            own = own._replace(uncalibrated=before and before.label(k), baseline=baseline and baseline.label(k))
             audits[name] = summarise(own, len(names))
     audits = dict(sorted(audits.items(), key=lambda pair: _sort_key(pair[1]), reverse=True))
     labels = [{"label": name} | one.summary for name, one in audits.items()]

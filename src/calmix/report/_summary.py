@@ -58,6 +58,7 @@ def summarise(audit: Audit, labels: int = 0) -> Audited:
     predictions, sections, before, baseline, thresholds, cuts, bins = audit
     check_bins(bins)
     rows, cuts = predictions.labelled(), as_thresholds(cuts, predictions)
+    before = before and before.labelled()
     if rows.group:
         check_groups(rows.group)
     own, models = auditor(rows), {"": rows} if before is None else {"After calibration": rows, "Before": before}

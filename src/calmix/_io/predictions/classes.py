@@ -11,6 +11,7 @@ from calmix._core.arrays import Array, ArrayLike, as_floats, as_frame, as_scores
 from calmix._core.errors import Ambiguous, CalmixError, quote, quote_all, warn
 from calmix._core.text import Categorical, Matcher, find_positive, is_word, match, no_and_yes, numbered
 from calmix._io.predictions.conventions import class_in
+from calmix._io.predictions.evidence import rise_with
 
 _LONGEST_CUT = 24  # characters that all the classes' own names may share
 _NEGATIONS = ("no", "non", "not")
@@ -104,7 +105,7 @@ def name_classes(scores: Scores, y: Categorical | None, known: list[str] | None,
     if len(set(names := classes_in(columns, pool := known or labels))) < len(names):
         raise CalmixError(f"The columns {quote_all(columns)} name a class twice. Give one column for each class.")
     named, order = among(pool, names), _numbering(columns)
-    if not pool or named == len(pool) or (scores.found and (known or named)):
+    if not pool or named == len(pool) or (scores.found and known):
         return names
     if named and not (order and len(pool) == len(names) and not any(map(is_word, pool))):  # V1, V2 beside 0, 1
         return names
@@ -222,7 +223,7 @@ def _two_classes(scores: Scores, y: Categorical | None, known: list[str] | None,
     if event and (not usual or event == ending):
         return scoring(event)
     if usual and (ending != usual[0] or event):
-        if y and usual[0] in (event, ending) and _rise_with(scores.values, y.among(usual) == 0):
+        if y and usual[0] in (event, ending) and rise_with(scores.values, y.among(usual) == 0):
             raise CalmixError(
                 f"One column of scores is taken for the class {quote(usual[1])}, but these are higher in the rows of "
                 f"{quote(usual[0])}. Name the column p_<class> or logit_<class>, or give a column for each class."
@@ -240,13 +241,6 @@ def _ending(column: str, labels: list[str]) -> str | None:
         if (own := _words(label)) and words[-len(own) :] == own:
             found = None if ["", *words][-len(own) - 1] in _NEGATIONS else label
     return found
-
-
-def _rise_with(values: Array, chosen: Array) -> bool:
-    """Whether they are higher in the chosen rows, beyond what chance gives."""
-    from scipy.stats import mannwhitneyu
-
-    return 0 < chosen.sum() < len(chosen) and mannwhitneyu(values[chosen], values[~chosen], True, "greater")[1] < 1e-3
 
 
 def shared_classes(truth: Categorical, predicted: Categorical) -> tuple[Array, list[str]]:

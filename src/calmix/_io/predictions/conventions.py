@@ -24,12 +24,14 @@ _TRUTHS = "y_true true true_label true_class truth ground_truth actual observed 
 _PREDICTIONS = "y_pred y_hat predicted pred_label pred_class predicted_label predicted_class"
 _STEMS = "prob proba probs probability probabilities y_prob y_proba y_pred_prob y_pred_proba y_score pred_prob "
 _STEMS += "pred_proba pred_probs predict_proba predicted_prob predicted_proba predicted_probability risk"
-_PROBS = " ".join(f"{stem} {stem}_* {stem}#" for stem in _STEMS.split()) + " *_prob *_proba *_probability"
+_PROBS = (
+    " ".join(f"{stem} {stem}_* {stem}_class_* {stem}#" for stem in _STEMS.split()) + " *_prob *_proba *_probability"
+)
 
 CONVENTIONS = (
     Convention("calmix", "label", "prediction", "p_*", "confidence", "logit_*", "mean", "std"),
     Convention("scikit-learn", _TRUTHS, _PREDICTIONS, _PROBS, "conf @_confidence", "logit logits", std="y_std"),
-    Convention("SAS", "@ F_@ _FROM_", "I_@ _INTO_", "P_* IP_*"),
+    Convention("SAS", "@ F_@ _FROM_", "I_@ _INTO_ EM_CLASSIFICATION", "P_* IP_* EM_EVENTPROBABILITY", "EM_PROBABILITY"),
     Convention("caret", "obs", "pred", "*"),
     Convention("tidymodels", "@ truth", ".pred_class", ".pred_*"),
     Convention("H2O", "@", "predict", "p# *"),

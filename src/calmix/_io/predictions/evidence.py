@@ -38,3 +38,18 @@ def is_confidence(values: Array, predicted: Categorical, labels: list[str]) -> b
     if len(predicted.levels) == 2:
         return high_class(values, predicted) is None
     return list(map(truth, predicted.levels)) == [0]
+
+
+def rise_with(values: Array, chosen: Array) -> bool:
+    """Whether they are higher in the chosen rows, beyond what chance gives."""
+    from scipy.stats import mannwhitneyu
+
+    return 0 < chosen.sum() < len(chosen) and mannwhitneyu(values[chosen], values[~chosen], True, "greater")[1] < 1e-3
+
+
+def are_related(first: Array, second: Array) -> bool:
+    """Whether two columns of codes depend on each other, beyond what chance gives."""
+    from scipy.stats import contingency
+
+    counts = contingency.crosstab(first, second).count
+    return min(counts.shape) > 1 and contingency.chi2_contingency(counts).pvalue < 0.01

@@ -11,17 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calmix._core.arrays import Array
+from calmix._core.arrays import PROBABILITY_TOLERANCE, Array
 from calmix._core.predictions import Gaussians, Probabilities, TopLabels
 from calmix._core.text import Categorical, is_word, no_and_yes, numbered
 from calmix._io.predictions.arrays import Expected
 from calmix._io.predictions.classes import among, classes_in
 from calmix._io.predictions.conventions import BARE, OWN, SCORES, Convention, Name, recognise
-from calmix._io.predictions.evidence import high_class, is_confidence
+from calmix._io.predictions.evidence import are_related, high_class, is_confidence
 from calmix._io.predictions.stores import Store
 
 # How strongly a header speaks for a form, from the strongest. Two forms that tie are two readings.
 EVERY_CLASS, SEVERAL, TOP_LABEL, NORMAL, ONE_CLASS, LIKELY, ANSWERED, POSSIBLE, UNLIKELY = range(9)
+_SHORTFALL = 0.05  # by which probabilities may miss a sum of 1 and still be one model's
+_LONGEST_STEM = 100
+_ROW_NUMBER = re.compile(r"(?i)(^|[ ._])(id|index|row)$|^unnamed: 0$|^__index")
 _MOSTLY = 0.9  # of a column's rows; the others may be typing errors, of which reading it will tell
 
 
@@ -142,7 +145,7 @@ class Header:
         named = among(self._labels, classes_in(columns, self._labels))
         if len(columns) == 1:
             yield UNLIKELY if not is_valid else ONE_CLASS if named else self._lone_rank, form
-        elif role == "logits" or self._shortfall(columns) < 0.05:
+        elif role == "logits" or self._shortfall(columns) < _SHORTFALL:
             yield EVERY_CLASS if named or not self._labels else SEVERAL if own else POSSIBLE, form
         elif own or named > 1 or not is_valid:
             yield SEVERAL if own else UNLIKELY, form
@@ -170,24 +173,34 @@ class Header:
         return float(np.abs(np.nansum(self._side_by_side(columns, self.store.sample), axis=1) - 1).mean())
 
     def _bare(self) -> Iterator[tuple[int, Form]]:
-        """Columns that are named as another column's values are, and those that bring their sum to 1."""
+        """Columns whose names are another column's values, or end in them; and those that bring their sum to 1."""
         labels = self._labels or self._levels([one for one in self._free if not self.is_fraction(one)])
-        named = {self.store.find(label) for label in labels[: 2 * len(self._free) + 1000]}
-        if not (columns := [column for column in self._free if column in named and self.is_share(column)]):
-            return
-        sample = self.store.sample
-        left = 1.011 - self._side_by_side(columns, sample).sum(axis=1)
-        rest = [one for one in self._free if one not in columns and self.is_share(one)]
-        rest = [one for one in rest if (own := sample.numbers(one)).ndim == 1 and np.ptp(own) and (own <= left).all()]
-        if rest and self._shortfall([*columns, *rest]) < min(0.05, self._shortfall(columns)):
-            columns += rest
-        yield EVERY_CLASS if self._shortfall(columns) < 0.05 else POSSIBLE, Form({"probs": columns}, BARE)
+        endings, families = {label.casefold() for label in labels}, defaultdict[str, list[str]](list)
+        for column in self._free:
+            name = column.casefold()
+            start = next((at for at in range(min(len(name), _LONGEST_STEM)) if name[at:] in endings), None)
+            if start == 0 and self.is_share(column):
+                families[""].append(column)
+            elif start and column not in self._names and self.is_fraction(column):
+                families[name[:start]].append(column)
+        for stem, columns in families.items():
+            left = 1 + PROBABILITY_TOLERANCE - self._side_by_side(columns, self.store.sample).sum(axis=1)
+            rest = [one for one in self._free if one not in columns and one.casefold().startswith(stem)]
+            rest = [one for one in rest if self._varies_below(one, left)]
+            if rest and self._shortfall([*columns, *rest]) < min(_SHORTFALL, self._shortfall(columns)):
+                columns += rest
+            if (is_whole := self._shortfall(columns) < _SHORTFALL) or not stem:
+                yield EVERY_CLASS if is_whole else POSSIBLE, Form({"probs": columns}, BARE)
+
+    def _varies_below(self, column: str, most: Array) -> bool:
+        values = self.store.sample.numbers(column)
+        return values.shape == most.shape and bool(np.ptp(values) and ((values >= 0) & (values <= most)).all())
 
     def guesses(self) -> Iterator[Form]:
         """What a user might mean, where no name says."""
         free = [column for column in self._free if column not in self.having("label")]
         fractions = list(filter(self.is_fraction, free))
-        if len(fractions) > 1 and self._shortfall(fractions) < 0.05:
+        if len(fractions) > 1 and self._shortfall(fractions) < _SHORTFALL:
             yield Form({"probs": fractions})
             return
         for column in fractions:
@@ -199,6 +212,8 @@ class Header:
 
     def truths(self, form: Form) -> tuple[list[str], bool]:
         """The columns that could be the truth; and whether they are named as that, and not merely left over."""
+        if not form.columns.keys() - {"correct", "confidence"}:
+            return [], True
         if "label" in self.named:
             return self.named["label"], True
         answers = form.convention.prediction.split() if form.convention else []
@@ -279,12 +294,23 @@ class Header:
         return len(np.unique(top * (len(labels.levels) + 1) + codes)) == len(np.unique(top))
 
     def is_plain(self, column: str, form: Form) -> bool:
-        """Whether a column that fits can only be the truth: it holds classes' own words, or all else is row numbers."""
-        levels = self.store.sample.text(column).levels
-        if any(map(is_word, levels)) and not no_and_yes(levels):
+        """Whether a column that fits can only be the truth.
+
+        It holds the classes' own words; or the model predicts it, and all other columns only number the rows.
+        """
+        sample = self.store.sample
+        labels = sample.text(column)
+        if any(map(is_word, labels.levels)) and not no_and_yes(labels.levels):
             return True
-        rest = self.others(form, [column])
-        return all(re.search(r"(?i)(^|[ ._])(id|index|row)$|^unnamed: 0$|^__index", one) for one in rest)
+        if not all(map(_ROW_NUMBER.search, self.others(form, [column]))):
+            return False
+        if len(labels.levels) == 1:
+            return True
+        if not form.scores:
+            return are_related(labels.codes, sample.text(form.columns["prediction"][0]).codes)
+        scores = self._side_by_side(form.scores, sample)
+        top = scores.argmax(axis=1) if scores.shape[1] > 2 else scores[:, 0] > np.median(scores[:, 0])
+        return are_related(labels.codes, top)
 
 
 def _mentions(column: str, target: str) -> bool:

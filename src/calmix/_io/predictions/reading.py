@@ -23,7 +23,7 @@ MEANINGS = {
     "cluster": "the cluster",
 }
 _ARGUMENTS = {"label": "y", "weight": "sample_weight", "cluster": "clusters"}
-_PLURALS = {"probs": "the probabilities", "logits": "the logits"}
+PLURALS = {"probs": "the probabilities", "logits": "the logits"}
 _LISTED = 6
 
 
@@ -54,7 +54,7 @@ class Reading(NamedTuple):
         if role in SCORES and "" in sources:
             meaning += f" of {quote(classes[1 - sources.index('')])}"
         elif role in SCORES:
-            names, meaning = sources or names, f"{_PLURALS[role]} of {_listed(classes)}"
+            names, meaning = sources or names, f"{PLURALS[role]} of {_listed(classes)}"
         return f"{_listed(names) if names else _ARGUMENTS.get(role, role)} as {meaning}"
 
 

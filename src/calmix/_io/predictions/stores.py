@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calmix._core.arrays import Array, RowError
-from calmix._core.errors import CalmixError, option, quote, quote_all, warn
+from calmix._core.errors import Ambiguous, CalmixError, option, quote, quote_all, warn
 from calmix._core.files import Json
-from calmix._core.text import Categorical, match
+from calmix._core.text import Categorical, match, no_and_yes
 from calmix._io.predictions.arrays import LABEL_PREFIX, categorical, outcomes
 
 if TYPE_CHECKING:
@@ -182,6 +182,8 @@ class Columns(Store):
             one for one, word in words.items() if re.search(word, names, re.I) and match([one], labels.levels) == [-1]
         }
         labels = table.text(column, [""] if complete else ["", *table.options.na, *table.missing - named])
+        if len(labels.levels) == 1 and not (complete or table.options.na or no_and_yes(labels.levels)):
+            _check_no_second_class(column, labels.levels[0], table.text(column, [""]).levels, classes)
         if complete:
             self._require_present(column, labels.codes < 0)
         return labels
@@ -215,3 +217,13 @@ class Columns(Store):
             "sample_weight": read_weights(table, weight, known) if weight and known.any() else None,
             "clusters": read_clusters(table, cluster, known, "cluster") if cluster else None,
         }
+
+
+def _check_no_second_class(column: str, label: str, texts: list[str], classes: Sequence[str]) -> None:
+    """Beside one class and one column of scores, a marker such as NA may be the other class."""
+    if len(texts) == 2 and len(classes) == 1:
+        [marker] = set(texts) - {label}
+        raise Ambiguous(
+            f"Column {quote(column)} has only {quote(label)} and {quote(marker)}, which may mark a missing value.",
+            {"If it is a class": {"na": ""}, "If it means missing": {"na": marker}},
+        )
