@@ -22,7 +22,7 @@ def high_class(values: Array, predicted: Categorical) -> int | None:
 
 def is_risk(values: Array, predicted: Categorical, labels: list[str]) -> bool:
     """Of two classes, the one that is predicted cannot mostly have under an even chance."""
-    if len(labels) + match(predicted.levels, labels).count(-1) != 2 or len(values) < _LEAST_ROWS:
+    if len(labels) + match(predicted.levels, labels).count(-1) != 2 or len(values) < _LEAST_ROWS or values.min() >= 0.5:
         return False
     if (high := high_class(values, predicted)) is not None:
         return bool(np.median(values[predicted.codes == 1 - high]) < 0.5)

@@ -128,7 +128,7 @@ class Header:
             if convention is not OWN and role == "probs":
                 columns = list(filter(self.is_share, columns)) or columns
             yield from self._family(Form({role: columns}, convention), alone=len(families) == 1)
-        if not families and not self.having("std"):
+        if not families and not self.having("std") and not self.having("confidence"):
             for column in filter(self.is_fraction, self.having("prediction")):  # y_pred is often a risk
                 yield POSSIBLE, Form({"probs": [column]}, OWN)
 

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +19,13 @@ if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
 _SAMPLE_ROWS = 500
+_NO_DIGITS = re.compile(r"\D*")
 
 
 class Store(ABC):
+    source: str  # how messages name it
+    columns: list[str]
     classes: Array | None = None  # the names of the scores' columns, if it holds them apart
-
-    def __init__(self, source: str, columns: Sequence[str]) -> None:
-        self.source, self.columns = source, list(columns)
 
     @abstractmethod
     def find(self, name: str) -> str | None:
@@ -65,15 +66,22 @@ class Store(ABC):
         return False
 
 
+@dataclass(eq=False)
 class Arrays(Store):
-    def __init__(self, source: str, arrays: Mapping[str, Array]) -> None:
-        super().__init__(source, [name for name in arrays if name != "classes"])
-        self._arrays, self._loaded, self.classes = arrays, dict[str, Array](), arrays.get("classes")
+    source: str
+    _arrays: Mapping[str, Array]
+    _loaded: dict[str, Array] = field(default_factory=dict)
+    _is_sample: bool = False
+
+    def __post_init__(self) -> None:
+        self.columns = [name for name in self._arrays if name != "classes"]
+        self.classes = self._arrays.get("classes")
 
     def _get(self, name: str) -> Array:
         if name not in self._loaded:
-            self._loaded[name] = self._arrays[self.resolve(name)]
-        return self._loaded[name]
+            self._loaded[name] = np.atleast_1d(self._arrays[self.resolve(name)])
+        array = self._loaded[name]
+        return array[:: max(1, len(array) // _SAMPLE_ROWS)] if self._is_sample else array
 
     def find(self, name: str) -> str | None:
         return name if name in self.columns else None
@@ -88,12 +96,12 @@ class Arrays(Store):
         return categorical(array, column, len(array)) if array.ndim == 1 else Categorical(np.zeros(0, int), [])
 
     def numbers(self, column: str) -> Array:
-        array = np.atleast_1d(self._get(column))
+        array = self._get(column)
         return array if array.dtype.kind in "biuf" else np.full(len(array), np.nan)
 
-    @property
+    @cached_property
     def sample(self) -> Store:
-        return self
+        return replace(self, _is_sample=True)
 
     def values(self, columns: Sequence[str], infinite: bool) -> Array:
         return self._get(columns[0]) if len(columns) == 1 else np.column_stack(list(map(self._get, columns)))
@@ -112,7 +120,7 @@ class Arrays(Store):
 
 class Columns(Store):
     def __init__(self, table: "Table") -> None:
-        super().__init__(table.source, list(table.columns))
+        self.source, self.columns = table.source, list(table.columns)
         self._table, self._texts, self._numbers = table, dict[str, Categorical](), dict[str, tuple[Array, Array]]()
 
     def find(self, name: str) -> str | None:
@@ -127,6 +135,8 @@ class Columns(Store):
         return self._texts[column]
 
     def numbers(self, column: str) -> Array:
+        if self._table.listed(column, _NO_DIGITS):  # a served record's words need no parser
+            return np.full(len(self._table), np.nan)
         try:
             self._numbers[column] = self._parse(column)
         except CalmixError:  # it is told if the column is read

@@ -22,7 +22,7 @@ from calmix._core.options import ReadOptions
 from calmix._core.text import clean
 from calmix._io.tables import formats, workbooks
 from calmix._io.tables.paths import existing_file
-from calmix._io.tables.table import Table, to_arrow
+from calmix._io.tables.table import Table, is_nested, to_arrow
 
 MAX_COLUMNS = 25_000
 INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it reads it back
@@ -322,7 +322,7 @@ def _typed_column(name: str, values: Any, few: int) -> pa.ChunkedArray | list[An
             listed = stored.to_pylist() if hasattr(stored, "to_pylist") and stored.type != pa.float32() else None
         if listed and _PLAIN.issuperset(map(type, listed)):
             return listed
-    return to_arrow(values)
+    return values if is_nested(values) else to_arrow(values)
 
 
 def _checked(table: Table, names: list[str]) -> Table:

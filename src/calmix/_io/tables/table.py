@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ from calmix._core.text import (
     to_text,
     truth,
 )
+from calmix._io.tables.lists import as_matrix
 from calmix._io.tables.numbers import Spelling, durations, plain, present
 
 _SAMPLE_ROWS = 200
@@ -33,7 +34,6 @@ _TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
 _NUMBER_TYPES = frozenset({int, float, type(None)})
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _COMMA_IN_NUMBER = re.compile(r"\d,|,\d")
-_LIST = r"^\s*(?:\{'type': 1,.*'values': |DenseVector\()?\[(?P<numbers>[-+.,\d\seEinf]+)\][})]?\s*$"
 _POINTS = "points"  # the style of a column whose points were decimal, where they might have grouped thousands
 
 
@@ -41,7 +41,8 @@ _POINTS = "points"  # the style of a column whose points were decimal, where the
 class Table:
     source: str  # how messages name it
     # Strings, or numbers when the source was typed. A few plain values stay in a list, and are read without Arrow if
-    # they can be: its calls would take longer than a model takes to answer them.
+    # they can be: its calls would take longer than a model takes to answer them. Lists and structs become text
+    # only when they are asked for as that.
     columns: dict[str, pa.ChunkedArray | list[Any]]
     positions: Array  # each row's number in the source
     unit: str = "line"
@@ -54,10 +55,12 @@ class Table:
         return len(self.positions)
 
     def __getitem__(self, rows: Array) -> "Table":
-        columns = {name: self.arrow(name).take(rows) for name in self.columns}
+        columns = {name: (one if is_nested(one) else self.arrow(name)).take(rows) for name, one in self.columns.items()}
         return replace(self, columns=columns, positions=self.positions[rows])
 
     def arrow(self, name: str) -> pa.ChunkedArray:
+        if is_nested(self.columns[name]):
+            self.columns[name] = to_arrow(self.columns[name])
         return to_arrow(cells) if isinstance(cells := self.columns[name], list) else cells
 
     def place(self, row: int) -> str:
@@ -105,7 +108,7 @@ class Table:
         """The column's values as they were given, and which of them each row has. A list's may repeat."""
         if isinstance(cells := self.columns[name], list):
             return cells, slice(None)
-        encoded = cells.dictionary_encode("encode").combine_chunks()  # a null is a value too
+        encoded = self.arrow(name).dictionary_encode("encode").combine_chunks()  # a null is a value too
         return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
     def text(self, name: str, missing: Sequence[str] | None = None) -> Categorical:
@@ -161,18 +164,8 @@ class Table:
         return np.where(np.isin(values, codes), np.nan, values) if codes else values, words
 
     def lists(self, name: str) -> Array | None:
-        """(n, K), if the cells are lists of numbers: typed ones, Spark's dense vectors, or either written as text."""
-        first = cells[0] if isinstance(cells := self.columns[name], list) else cells[0].as_py()
-        if not isinstance(first, str) or not re.match(_LIST, first):
-            return None
-        inner = pc.struct_field(pc.extract_regex(self.arrow(name), _LIST), "numbers")
-        parts = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(pc.replace_substring(inner, ",", " ")))
-        lengths = pc.list_value_length(parts).fill_null(0).to_numpy()
-        if (lengths != lengths[0]).any() or (values := plain(pc.list_flatten(parts))) is None:
-            row = int((lengths != lengths[0]).argmax())
-            problem = f"Column {quote(name)} has {quote(self.cell(name, row))}"
-            raise RowError(problem, row, "Give every row a list of the same length, with a number for each class.")
-        return values.reshape(len(self), -1)
+        """(n, K), if the cells are lists of numbers, or Spark's vectors."""
+        return as_matrix(self.columns[name], name)
 
     def stores_text(self, name: str) -> bool:
         """Whether the column is text in a source that has types for numbers."""
@@ -190,7 +183,7 @@ class Table:
         cells, style = self.columns[name], self.styles.get(name, "")[:1]
         if isinstance(cells, list) and _NUMBER_TYPES.issuperset(map(type, cells)):
             return np.array(cells, float)
-        if not isinstance(cells, list) and not pa.types.is_large_string(cells.type):
+        if not isinstance(cells, list) and not pa.types.is_large_string(self.arrow(name).type):
             return cells.to_numpy().astype(float)
         doubtful = self._has_decimal_commas or self.semicolons or style == ","
         if not doubtful and (listed := self.listed(name, _PLAIN_NUMBER)):
@@ -272,6 +265,10 @@ class Table:
                 f"{option('decimal', ',')} or {option('decimal', '.')}"
             )
         return "," if marks == "," else "."
+
+
+def is_nested(cells: object) -> TypeGuard[pa.ChunkedArray]:
+    return isinstance(cells, pa.ChunkedArray) and pa.types.is_nested(cells.type)
 
 
 def _has(cells: pa.ChunkedArray, text: str) -> bool:
