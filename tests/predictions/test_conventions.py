@@ -456,6 +456,14 @@ def test_predict_never_copies_the_models_answer_as_the_truth(csv, tmp_path):
     assert read_csv(tmp_path / "out.csv")["label"] == Y.astype(str).tolist()
 
 
+def test_features_in_new_rows_are_not_taken_for_the_truth():
+    run = calmix.calibrate(Y, prediction=ANSWER, confidence=SURE, calibrator="platt")
+    features = {"y": RISK, "outcome": np.where(Y, "paid", "open"), "f_1": Y}
+    assert "label" not in run.predictor.predict_frame({"prediction": ANSWER, "confidence": SURE} | features)
+    run = calmix.calibrate(pets := np.where(Y, "cat", "dog"), RISK, positive="cat", calibrator="platt")
+    assert run.predictor.predict_frame({"y_true": pets, "y_prob": RISK} | features)["label"].tolist() == pets.tolist()
+
+
 def test_the_manual_shows_every_convention():
     shown = re.findall(r"^\| ([^|`]+) \|", (ROOT / "docs/files.md").read_text(), re.M)
     assert all(any(one.tool in tool for tool in shown) for one in CONVENTIONS[1:])

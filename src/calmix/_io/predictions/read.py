@@ -24,12 +24,15 @@ from calmix._core.options import (
 from calmix._core.predictions import MultiLabel, Predictions
 from calmix._core.text import Categorical, natural_order
 from calmix._io.predictions.arrays import LABEL_PREFIX, Expected, check_multilabel, from_arrays
-from calmix._io.predictions.choose import check_against_predicted, choose_form, choose_truth
+from calmix._io.predictions.choose import choose_form
 from calmix._io.predictions.classes import Scores, classes_in
+from calmix._io.predictions.contradictions import check_against_predicted
 from calmix._io.predictions.conventions import OWN, SCORES, recognise
-from calmix._io.predictions.header import Form, Header
+from calmix._io.predictions.forms import FormFinder
+from calmix._io.predictions.header import Form
 from calmix._io.predictions.reading import Reading
 from calmix._io.predictions.stores import Arrays, Columns, Store
+from calmix._io.predictions.truth import TruthFinder
 from calmix._io.tables.paths import is_npz, opened_npz
 
 if TYPE_CHECKING:
@@ -107,14 +110,14 @@ def _gather(store: Store, options: ColumnOptions, expected: Expected, labelled: 
     named, several = _named(store, options, expected, labelled), expected.form is MultiLabel
     file = _as_its_run_did(store, options, named) if isinstance(options, FileOptions) else None
     design = [file.weight, file.cluster, *(file.group or ())] if file else []
-    header = Header(store, named, taken := [store.find(name) or name for name in design if name], expected)
+    header = FormFinder(store, named, taken := [store.find(name) or name for name in design if name], expected)
     level, ends = file.level if file else None, {end: [name] for end in ("low", "high") if (name := store.find(end))}
     ends = ends if level is not None and len(ends) == 2 else {}
     if ends and not header.having("std") and not named.keys() & {*SCORES, "confidence"}:
         form = Form({"mean": header.having("mean")[:1]})
     else:
         form = choose_form(header, several)
-    truth = choose_truth(header, form, required=bool(file)) if labelled and not several else None
+    truth = TruthFinder(header, form).choose(required=bool(file)) if labelled and not several else None
     shown = None if several else check_against_predicted(header, form, truth)
     columns = {"label": [truth] if truth else []} | form.columns | ends
     columns = {role: names for role, names in columns.items() if names and (labelled or role != "correct")}

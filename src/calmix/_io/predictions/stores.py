@@ -61,6 +61,9 @@ class Store(ABC):
     def design(self, weight: str | None, cluster: str | None, groups: Sequence[str], truth: Any) -> Json:
         """The arguments `sample_weight`, `clusters` and `groups`."""
 
+    def side_by_side(self, columns: Sequence[str]) -> Array:
+        return np.column_stack([self.numbers(column) for column in columns])
+
     def stores_text(self, column: str) -> bool:
         """Whether it could have held numbers, and holds text."""
         return False
