@@ -46,7 +46,9 @@ class Reading(NamedTuple):
         return {role: name for role, name in lone.items() if role in SCORES or (role == "label" and not usual)}
 
     def describe(self, rows: Predictions) -> str:
-        return "; ".join(self._part(role, rows) for role in MEANINGS if role in self.columns)
+        """Equal weights, and clusters of one row, count for nothing."""
+        idle = [role for role in ("weight", "cluster") if getattr(rows, role) is None]
+        return "; ".join(self._part(role, rows) for role in MEANINGS if role in self.columns and role not in idle)
 
     def _part(self, role: str, rows: Predictions) -> str:
         names, classes, meaning = self.columns[role], getattr(rows, "classes", []), MEANINGS[role]
