@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from markupsafe import escape
 from support import ROOT, flowers, gaussians, read_csv, refusal, run, run_json, simulated, softmax, write_csv
 
 import calmix
@@ -438,6 +439,12 @@ def test_another_files_weight_is_not_assumed_to_be_a_sampling_weight(csv):
     assert not report["weighted"]
     assert "--weight weight" in report["notes"][0]
     assert "--cluster cluster" in report["notes"][1]
+
+
+def test_the_terminal_and_the_page_say_what_was_read(csv, tmp_path):
+    said = run("audit", csv({"<b>": Y, "P_<b>0": 1 - RISK}), "--out", tmp_path / "out").stdout
+    assert (line := "'<b>' as the truth; 'P_<b>0' as the probability of '0'") in said
+    assert escape(line) in (tmp_path / "out/report.html").read_text()
 
 
 def test_the_baseline_is_read_by_its_own_names(csv):

@@ -34,10 +34,9 @@ def audit(options: AuditFileOptions, json: bool) -> None:
     if out is not None:
         write_result(report, out)
     if say_json(summary, json):
-        print_description(summary["description"])
-        say("")
         say_report(summary, "rows")
-        say(*own_notes(summary))
+        say(*own_notes(summary), "")
+        print_description(summary["description"])
         say("", "Add --out DIR for a report with plots." if out is None else f"Open {out / REPORT} for the report.")
     failures = []
     material = next((one["text"] for one in summary["verdict"]["findings"] if one["material"]), None)
