@@ -89,6 +89,7 @@ def test_no_order_naming_or_absent_class_changes_what_is_read(tool, classes, dat
 
 @pytest.mark.parametrize("tool", TOOLS)
 @pytest.mark.parametrize("classes", ["1 0", "wheat barley oats", "4 2 3 1"])
+@pytest.mark.usefixtures("brief_audits")
 def test_frames_go_by_their_names_too(tool, classes):
     y, logits = simulated(200, len(classes := classes.split()))
     y, probs = y[y != 2], softmax(logits)[y != 2]
@@ -141,6 +142,7 @@ def test_a_saved_calibrator_reads_any_tool(tool, csv, tmp_path):
     ],
     ids=lambda value: ",".join(map(str, value)),
 )
+@pytest.mark.usefixtures("brief_audits")
 def test_two_classes(columns, options, csv):
     assert figures(run_json("audit", csv(columns), *options)) == clean(Y, RISK)
 
@@ -187,6 +189,7 @@ def test_the_top_label(columns, csv):
     ],
     ids=lambda value: ",".join(value) if isinstance(value, dict) else "",
 )
+@pytest.mark.usefixtures("brief_audits")
 def test_where_there_are_two_readings_each_has_its_whole_command(columns, options, count, csv):
     offered = commands("audit", csv(columns, "my file.csv"), *options, "--bins", 10)
     assert len(offered) == count
@@ -397,7 +400,8 @@ def test_reversed_scores_are_called_so(rows, prevalence):
     assert "calmix calibrate" not in repr(report)
 
 
-def test_useless_scores_are_not_called_reversed(brief_audits):
+@pytest.mark.usefixtures("brief_audits")
+def test_useless_scores_are_not_called_reversed():
     rng = np.random.default_rng(0)
     assert not any("reversed" in repr(calmix.audit(rng.random(300) < 0.3, rng.random(300))) for _ in range(60))
 
