@@ -23,11 +23,12 @@ CALLS = {
 
 @pytest.mark.parametrize("name", CALLS)
 def test_draws_on_the_given_axes_and_keeps_names_as_text(name):
-    style, ax, figures = dict(matplotlib.rcParams), Figure().add_subplot(), pyplot.get_fignums()
+    pyplot.close("all")  # another test may have left a figure open
+    style, ax = dict(matplotlib.rcParams), Figure().add_subplot()
     assert CALLS[name](ax=ax) is ax
     ax.figure.savefig(io.BytesIO(), format="png")
     assert dict(matplotlib.rcParams) == style
-    assert pyplot.get_fignums() == figures
+    assert not pyplot.get_fignums()
     assert name == "kernel" or [text.get_text() for text in ax.get_legend().get_texts()] == NAMES
     assert CALLS[name]().get_xlabel()
     pyplot.close("all")
