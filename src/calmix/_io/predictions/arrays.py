@@ -99,7 +99,7 @@ def roles_of(given: PredictionArrays) -> tuple[str, ...]:
 def _probabilities(given: PredictionArrays, expected: Expected) -> Probabilities:
     inputs, y, named = "probs" if given.logits is None else "logits", given.y, _names(given.classes)
     scores = Scores.of(getattr(given, inputs), inputs, y)
-    if scores.values.ndim > 1 and not isinstance(given.probs if inputs == "probs" else given.logits, Scores):
+    if scores.values.ndim > 1 and not isinstance(getattr(given, inputs), Scores):
         scores = scores.in_order(id_order(scores.columns))
     lone, count = scores.values.ndim == 1, 2 if scores.values.ndim == 1 else scores.values.shape[1]
     if named and not len(set(named)) == len(named) == count:

@@ -83,6 +83,11 @@ def recognise(column: str) -> Name | None:
     return None
 
 
+def names_truth(column: str) -> bool:
+    """Whether the name alone says so, whatever the target was called."""
+    return bool((name := recognise(column)) and name.role == "label" and not name.target)
+
+
 def class_in(column: str) -> str:
     """The class that a convention finds in the name, or else the name."""
     return (name.of if (name := recognise(column)) else "") or column

@@ -27,7 +27,7 @@ from calmix._io.predictions.arrays import LABEL_PREFIX, Expected, check_multilab
 from calmix._io.predictions.choose import choose_form
 from calmix._io.predictions.classes import Scores, classes_in
 from calmix._io.predictions.contradictions import check_against_predicted
-from calmix._io.predictions.conventions import OWN, SCORES, recognise
+from calmix._io.predictions.conventions import OWN, SCORES, names_truth, recognise
 from calmix._io.predictions.forms import FormFinder
 from calmix._io.predictions.header import Form
 from calmix._io.predictions.reading import Reading
@@ -81,7 +81,7 @@ def read_baseline(path: Path, options: FileOptions, rows: Predictions, reading: 
 
 def find_truth(table: "Table", named: Mapping[str, str]) -> str | None:
     """The column that is named as the truth, by the user or by a convention."""
-    usual = (one for one in table.columns if (name := recognise(one)) and name.role == "label" and not name.target)
+    usual = filter(names_truth, table.columns)
     return table.find(named.get("label", "label")) or table.find("label") or next(usual, None)
 
 

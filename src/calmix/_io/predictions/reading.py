@@ -6,7 +6,7 @@ from calmix._core.errors import quote, quote_all
 from calmix._core.options import PredictionArrays
 from calmix._core.predictions import Predictions
 from calmix._io.predictions.classes import column_names
-from calmix._io.predictions.conventions import SCORES, recognise
+from calmix._io.predictions.conventions import SCORES, names_truth
 
 MEANINGS = {
     "label": "the truth",
@@ -42,7 +42,7 @@ class Reading(NamedTuple):
     def remembered(self) -> dict[str, str]:
         """The names that new rows, which may have no truth beside them, could not be read by."""
         lone = {role: names[0] for role, names in self.columns.items() if len(names) == 1}
-        usual = "label" in lone and (name := recognise(lone["label"])) and name.role == "label" and not name.target
+        usual = "label" in lone and names_truth(lone["label"])
         return {role: name for role, name in lone.items() if role in SCORES or (role == "label" and not usual)}
 
     def describe(self, rows: Predictions) -> str:

@@ -147,9 +147,11 @@ class Columns(Store):
         return self._numbers[column][0]
 
     def _parse(self, column: str) -> tuple[Array, Array]:
+        if column in self._numbers:
+            return self._numbers[column]
         if (lists := self._table.lists(column)) is not None:
             return lists, np.zeros(len(lists), bool)
-        return self._numbers.get(column) or self._table.parse(column)
+        return self._table.parse(column)
 
     @cached_property
     def sample(self) -> Store:

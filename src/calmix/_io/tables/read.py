@@ -235,8 +235,10 @@ def _has_row_names(header: list[str], rows: list[list[str]], commas_may_split: b
     """
     if {len(row) for row in rows} != {len(header) + 1} or len({row[0] for row in rows}) < max(2, len(rows)):
         return False
-    if not any(row[-1].strip() for row in rows) or not commas_may_split:
-        return any(row[-1].strip() for row in rows)
+    if not any(row[-1].strip() for row in rows):
+        return False
+    if not commas_may_split:
+        return True
     lines = [",".join(row[1:]) for row in rows]
     has_points = any(re.search(r"\d\.\d", line) for line in lines)
     return has_points and all(row[0].isdigit() for row in rows) and not all(map(_SPLIT_THOUSANDS.search, lines))
