@@ -3,13 +3,14 @@
 import json
 import math
 import os
+import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from calmix._core.errors import CalmixError, quote_path
+from calmix._core.errors import CalmixError, option, quote_path
 from calmix._core.options import PathLike
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ METRICS, PREDICTIONS, REPORT = "metrics.json", "predictions.csv", "report.html"
 RUN_FILES = (MODEL, WEIGHTS, METRICS, PREDICTIONS, REPORT)
 CHECKPOINT = "checkpoint.safetensors"  # only while training is unfinished
 EMBEDDINGS = ".embeddings"  # a frozen backbone's, kept while more training may need them
-STAGING = ".staging-"
+STAGING, LOCK = ".staging-", ".lock"
+HEX_NAME = "[0-9a-f]" * 32  # a glob for the names of staged files and of embeddings
 
 
 def finite(value: float) -> float | None:
@@ -60,23 +62,58 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     staged = target.with_name(STAGING + uuid.uuid4().hex)
     with writing(path):
         target.parent.mkdir(parents=True, exist_ok=True)
+        clear_staged(target.parent)
+        with locked(staged.with_suffix(LOCK)):
+            try:
+                with writing_like(staged, target) as file:
+                    yield file
+                staged.replace(target)
+            finally:
+                staged.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_like(staged: Path, replaced: Path) -> Iterator[IO[bytes]]:
+    """A new file with the mode of the one that it will replace, so that a private one is never readable."""
+    with staged.open("wb") as file:
+        with suppress(FileNotFoundError, PermissionError):  # some file systems have no modes
+            shutil.copymode(replaced, staged)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def locked(lock: Path, timeout: float = -1) -> Iterator[None]:
+    """One holder at a time. The system lets go of a killed process's lock."""
+    from filelock import FileLock  # slow to import, and reading does not need it
+
+    with FileLock(lock, timeout):
         try:
-            with staged.open("wb") as file:
-                yield file
-                sync(file)
-            staged.replace(target)
+            yield
         finally:
-            staged.unlink(missing_ok=True)
+            with suppress(OSError):  # whoever waits on the unlinked file locks a new one; Windows unlinks on release
+                lock.unlink()
+
+
+def clear_staged(folder: Path) -> None:
+    """Remove what killed writers left. A live one holds its file's lock."""
+    for staged in {left.with_suffix("") for left in folder.glob(STAGING + HEX_NAME + "*") if left.is_file()}:
+        with suppress(OSError), locked(staged.with_suffix(LOCK), timeout=0):
+            staged.unlink()
+
+
+def check_replaceable(path: Path, overwrite: bool, is_own: Callable[[Path], bool], command: str) -> None:
+    if not overwrite and path.is_file() and path.stat().st_size and not is_own(path):
+        raise CalmixError(
+            f"{quote_path(path)} exists, and is not as {command} writes it. Choose another file, or replace it with "
+            f"{option('overwrite', True)}."
+        )
 
 
 def is_among(path: Path, others: Iterable[Path]) -> bool:
     """Whether `path` is one of these files, under any name."""
     return os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in others)
-
-
-def sync(file: IO[bytes]) -> None:
-    file.flush()
-    os.fsync(file.fileno())
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from onnx import helper
 from torch import Tensor, nn
 
 from calmix._export.inputs import Inputs, double
+from calmix._export.intervals import intervals, within
 from calmix._export.scorers import EnsembleModule, Views
 from calmix._predict.ensemble import EnsembleScorer
 from calmix._predict.postprocessor import PostProcessor
@@ -16,12 +17,14 @@ from calmix._tasks.regression import LOG_STD_BOUND, Regression
 from calmix.calibrators import Identity, PerLabel
 from calmix.nn._head import Head, head_tensors, smoothed
 
+REGRESSION_OUTPUTS = "mean", "std", "low", "high"
 _INNER = "calmix/"  # keeps the graph's own names apart from the columns'
 
 
 class Whole(nn.Module):
-    def __init__(self, predictor: Predictor, inputs: Inputs) -> None:
+    def __init__(self, predictor: Predictor, inputs: Inputs, level: float | None) -> None:
         super().__init__()
+        self._level = level
         scorer, self._post, self._inputs = predictor.scorer, predictor.postprocessor, inputs
         kind = EnsembleModule if isinstance(scorer, EnsembleScorer) else Views
         self.encoders = nn.ModuleList(inputs.modules)
@@ -31,35 +34,37 @@ class Whole(nn.Module):
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
         encoded, post = self._inputs.encode(tensors), self._post
-        if self.scorer is None:
-            return [one.float() for one in self._calibrate_given([one.double() for one in encoded])]
-        outputs = self.scorer(encoded)
         if isinstance(post.task, Regression):
-            return [one.float() for one in _gaussians(outputs, post, post.task)]
-        probs = self.heads[0](outputs).exp()
+            mean, std = (
+                _gaussians(self.scorer(encoded), post, post.task) if self.scorer else map(Tensor.double, encoded)
+            )
+            outputs = [mean, std * double(post.calibrator.scale_)]
+            outputs += intervals(*outputs, post.thresholds, self._level) if post.thresholds and self._level else []
+            return outputs if self._inputs.fine else [one.float() for one in outputs]
+        if self.scorer is None:
+            return [self._calibrate_given(encoded[0].double()).float()]
+        probs = self.heads[0](self.scorer(encoded)).exp()
         return [(probs if type(post.calibrator) is Identity else smoothed(probs, post.rows)).float()]
 
-    def _calibrate_given(self, given: list[Tensor]) -> list[Tensor]:
-        calibrator, scores, are_logits = self._post.calibrator, given[0], self._inputs.tensors[0].name == "logits"
-        if not self.heads:
-            return [scores, given[1] * double(calibrator.scale_)]
+    def _calibrate_given(self, scores: Tensor) -> Tensor:
+        calibrator, are_logits = self._post.calibrator, self._inputs.tensors[0].name == "logits"
         if scores.ndim == 2 and not isinstance(calibrator, PerLabel):
-            return [self.heads[0](scores if are_logits else scores.log()).exp()]
+            return self.heads[0](scores if are_logits else scores.log()).exp()
         risks = scores if scores.ndim == 2 else scores[:, None]
         pairs = torch.stack([0 * risks, risks], dim=2) if are_logits else torch.stack([1 - risks, risks], dim=2).log()
         probs = torch.stack([head(pairs[:, k])[:, 1].exp() for k, head in enumerate(self.heads)], dim=1)
-        return [probs if scores.ndim == 2 else probs[:, 0]]
+        return probs if scores.ndim == 2 else probs[:, 0]
 
 
 def _gaussians(outputs: Tensor, post: PostProcessor, task: Regression) -> list[Tensor]:
     mean = double(task.centre) + double(task.scale) * outputs[:, 0]
     if post.thresholds:
-        mean = torch.minimum(torch.maximum(mean, double(post.thresholds.bounds[0])), double(post.thresholds.bounds[1]))
+        mean = within(mean, post.thresholds.bounds)
     log_std = double(task.std_power) * outputs[:, 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
-    return [mean, double(task.scale * post.calibrator.scale_) * log_std.exp()]
+    return [mean, double(task.scale) * log_std.exp()]
 
 
-def to_onnx(predictor: Predictor, inputs: Inputs) -> tuple[Any, list[str]]:
+def to_onnx(predictor: Predictor, inputs: Inputs, level: float | None) -> tuple[Any, list[str]]:
     """With its outputs' names."""
     samples = [
         torch.tensor(one.sample[:3]) if one.levels is None else torch.zeros(3, dtype=torch.int64)
@@ -68,7 +73,7 @@ def to_onnx(predictor: Predictor, inputs: Inputs) -> tuple[Any, list[str]]:
     axes = [dict.fromkeys(range(1 + one.ragged), torch.export.Dim.DYNAMIC) for one in inputs.tensors]
     with torch.no_grad():
         program = torch.onnx.export(
-            Whole(predictor, inputs).eval(),
+            Whole(predictor, inputs, level).eval(),
             (samples,),
             dynamic_shapes=(axes,),
             dynamo=True,
@@ -82,7 +87,9 @@ def to_onnx(predictor: Predictor, inputs: Inputs) -> tuple[Any, list[str]]:
     del model.graph.value_info[:]
     _name_inputs(model, inputs)
     lone = len(model.graph.output[0].type.tensor_type.shape.dim) == 1
-    names = ["mean", "std"] if predictor.classes is None else ["confidence" if lone else "probabilities"]
+    names = (
+        ["confidence" if lone else "probabilities"] if predictor.classes else [*REGRESSION_OUTPUTS[: 4 if level else 2]]
+    )
     while {*names} & {one.name for one in inputs.tensors}:
         names = [f"calibrated_{name}" for name in names]
     for output, name in zip(model.graph.output, names, strict=True):

@@ -1,7 +1,7 @@
 """What a graph takes for each kind of run, how that becomes a scorer's input, and made-up rows to check it on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from calmix._core.arrays import Array, softmax
-from calmix._core.predictions import Gaussians, MultiLabel, Probabilities
+from calmix._core.predictions import MultiLabel, Probabilities
 from calmix._core.text import missing_markers
 from calmix._inputs.images.encoder import ImageEncoder
 from calmix._inputs.images.images import Images
@@ -19,6 +19,7 @@ from calmix._inputs.tables.columns import CLIP, CYCLE_DIGITS, CYCLES, Category, 
 from calmix._inputs.tables.encoder import TableEncoder
 from calmix._learners.pixels.feed import as_input
 from calmix._predict.predictor import Predictor
+from calmix._tasks.regression import Regression
 
 _ROWS, _IMAGES = 200, 5
 _FINE = 1000  # a column's centre over its scale, above which float32 would blur its values
@@ -43,16 +44,24 @@ class Inputs:
     limits: list[str]
     modules: list[nn.Module] = field(default_factory=list)  # that `encode` calls
     metadata: dict[str, str] = field(default_factory=dict)
+    fine: bool = False  # whether a regression's outputs need float64
 
 
 def describe_inputs(predictor: Predictor) -> Inputs:
     encoder, rng = predictor.encoder, np.random.default_rng(0)
-    if isinstance(encoder, TableEncoder):
-        return _table(encoder, rng)
-    if isinstance(encoder, ImageEncoder):
-        return _images(encoder, rng)
-    assert isinstance(encoder, PredictionsEncoder)
-    return _predictions(encoder, predictor.classes or [], rng)
+    if isinstance(encoder, PredictionsEncoder):
+        task = predictor.postprocessor.task
+        return _gaussians(task, rng) if isinstance(task, Regression) else _predictions(encoder, task.classes or [], rng)
+    assert isinstance(encoder, TableEncoder | ImageEncoder)
+    inputs = _table(encoder, rng) if isinstance(encoder, TableEncoder) else _images(encoder, rng)
+    return (
+        inputs if predictor.classes else replace(inputs, fine=_blurs(*predictor.predict(inputs.rows, return_std=True)))
+    )
+
+
+def _blurs(mean: Array, std: Array) -> bool:
+    """Whether float32 would round these by more than a small part of the check's tolerance."""
+    return bool(np.max(np.abs(mean) / std) > _FINE / 4 or not 1e-30 < std.min() <= std.max() < 1e30)
 
 
 def _table(encoder: TableEncoder, rng: np.random.Generator) -> Inputs:
@@ -189,7 +198,13 @@ def _predictions(encoder: PredictionsEncoder, classes: list[str], rng: np.random
         scores = (logits if encoder.inputs == "logits" else probs)[:, : len(classes)].astype(np.float32)
         tensor = GraphInput(encoder.inputs, f"float32 (rows, {len(classes)}), in the order of the classes", scores)
         return Inputs([tensor], list, scores.astype(float), [])
-    own = {"mean": logits[:, 0], "std": risks[:, 1]} if encoder.form is Gaussians else {"confidence": risks[:, 0]}
-    rows = {name: values.astype(np.float32) for name, values in own.items()}
-    tensors = [GraphInput(name, "float32 (rows)", values) for name, values in rows.items()]
-    return Inputs(tensors, list, rows | ({"prediction": np.full(_ROWS, classes[0])} if classes else {}), [])
+    tensor = GraphInput("confidence", "float32 (rows)", risks[:, 0].astype(np.float32))
+    rows = {"confidence": tensor.sample} | ({"prediction": np.full(_ROWS, classes[0])} if classes else {})
+    return Inputs([tensor], list, rows, [])
+
+
+def _gaussians(task: Regression, rng: np.random.Generator) -> Inputs:
+    mean, std = rng.normal(task.centre, 3 * task.scale, _ROWS), task.scale * rng.uniform(0.5, 2, _ROWS)
+    kind = np.dtype(float if (fine := _blurs(mean, std)) else np.float32)
+    rows = {"mean": mean.astype(kind), "std": std.astype(kind)}
+    return Inputs([GraphInput(name, f"{kind} (rows)", one) for name, one in rows.items()], list, rows, [], fine=fine)

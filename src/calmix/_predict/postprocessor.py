@@ -92,7 +92,7 @@ def fit_postprocessor(
     by a fit that did not see it.
     """
     if network is None:
-        post = PostProcessor(task, _fit_calibrator(task, calibrator, held_out))
+        post = PostProcessor(task.note_units(held_out), _fit_calibrator(task, calibrator, held_out))
         calibrated = _cross_validate(task, calibrator, held_out)
     else:
         task = task.settle(held_out)

@@ -1,7 +1,7 @@
 """`calmix predict`: a file's rows pass through in blocks, so that memory does not grow with them."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
@@ -14,14 +14,15 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from calmix._core.arrays import Array, cores
-from calmix._core.errors import CalmixError, Note, option, plural, quote, quote_path, suppress_warnings, warn
-from calmix._core.files import RUN_FILES, Json, is_among
+from calmix._core.errors import CalmixError, Note, option, plural, quote, suppress_warnings, warn
+from calmix._core.files import Json
 from calmix._core.options import PredictOptions
 from calmix._io.tables.paths import is_npz
 from calmix._io.tables.read import read_blocks
 from calmix._io.tables.table import Table
 from calmix._io.tables.write import write_table
 from calmix._predict.encoder import Input
+from calmix._predict.output import check_not_among
 from calmix._predict.predictor import Predictor, answer, with_saved_markers
 from calmix._tasks.base import Decisions
 from calmix.report._review import Review
@@ -32,25 +33,18 @@ _SAMPLE_ROWS = 8192  # the fewest from which a long file's drift is judged
 _MEANS = {"abstain": "answered", "conformal": "size", "decision": "acted"}
 
 
-def predict_file(predictor: Predictor, options: PredictOptions, run: Path, out: Path) -> Json:
-    """Write the predictions of the predictor that was loaded from `run`, and return a summary of them."""
+def predict_file(predictor: Predictor, options: PredictOptions, out: Path) -> Json:
+    """Write the predictions, and return a summary of them."""
     data, encoder, options = options.data, predictor.encoder, with_saved_markers(predictor, options)
-    parts = data.rglob("*.parquet") if data.is_dir() and out.exists() else ()
-    _check_not_among(out, chain([data], parts, (run / name for name in RUN_FILES)))
     tables = read_blocks(data, options) if encoder.streams and not is_npz(data) else [data]
     blocks = (encoder.read(table, options, predictor.postprocessor.task) for table in tables)
     head, total = list(islice(blocks, 2)), _Summary()
-    _check_not_among(out, (Path(one) for one in encoder.sources(head[0]) if isinstance(one, str | Path)))
+    check_not_among(out, (Path(one) for one in encoder.sources(head[0]) if isinstance(one, str | Path)))
     if len(head) == 1:
         write_table(out, [total.add(answer(predictor, head[0]))])
     else:
         write_table(out, _stream(predictor, chain((head.pop(0) for _ in range(2)), blocks), total))
     return total.summary | {"device": encoder.device or str(predictor.scorer.device)}
-
-
-def _check_not_among(out: Path, inputs: Iterable[Path]) -> None:
-    if is_among(out, inputs):
-        raise CalmixError(f"{option('out')} {quote_path(out)} would overwrite the input or the run. Choose another.")
 
 
 def _stream(predictor: Predictor, blocks: Iterator[Input], total: "_Summary") -> Iterator[dict[str, Array]]:

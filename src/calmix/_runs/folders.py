@@ -22,6 +22,8 @@ from calmix._core.errors import CalmixError, Unavailable, option, quote_path
 from calmix._core.files import (
     CHECKPOINT,
     EMBEDDINGS,
+    HEX_NAME,
+    LOCK,
     METRICS,
     MODEL,
     REPORT,
@@ -30,25 +32,39 @@ from calmix._core.files import (
     WEIGHTS,
     Json,
     Tensors,
+    clear_staged,
     is_among,
-    sync,
+    locked,
     to_json,
     writing,
+    writing_like,
 )
 from calmix._core.options import PathLike
 from calmix._runs import migrate
 from calmix._version import __version__
 
-_INCOMING, _LOCK = ".incoming", ".lock"
+_INCOMING, _OWN_REPORT = ".incoming", ((REPORT, b"Made by calmix"), (METRICS, b'"verdict"'))
 _READS = 10
 
 
 def is_run(folder: Path) -> bool:
     """Also true of a run with one damaged or missing file, so that it can be replaced."""
     with suppress(OSError):
-        if b'"calmix"' in _read_current(folder, MODEL):
+        if b'"weights_sha256"' in _read_current(folder, MODEL):
             return True
-    return sum((folder / name).is_file() for name in RUN_FILES) >= len(RUN_FILES) - 1
+    present = [name for name in RUN_FILES if (folder / name).is_file()]
+    marked = (name in present and mark in (folder / name).read_bytes() for name, mark in _OWN_REPORT)
+    return len(present) >= len(RUN_FILES) - 1 and any(marked)
+
+
+def is_unfinished(folder: Path) -> bool:
+    """Another program's checkpoint has the same name, and stops whatever would replace it."""
+    if not (file := folder / CHECKPOINT).exists():
+        return False
+    with suppress(OSError), file.open("rb") as stream:
+        if b'"__metadata__":{"calmix"' in stream.read(64):  # safetensors starts with this, even if it was cut short
+            return True
+    raise CalmixError(f"{quote_path(file)} is not calmix's, or is damaged. Choose another folder, or move it away.")
 
 
 def holds_files(folder: Path) -> bool:
@@ -71,7 +87,7 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
             raise CalmixError(f"A run in {name} would replace the input {quote_path(path)}. Choose another folder.")
     check_folder(folder)
     occupied = holds_files(folder)  # asked first, since another process may be moving a run in
-    if (folder / CHECKPOINT).exists():
+    if is_unfinished(folder):
         if not overwrite:
             raise CalmixError(
                 f"{name} holds an unfinished run. Continue it with {option('resume', True)}, "
@@ -88,7 +104,7 @@ def check_replaceable_report(folder: Path) -> None:
     """An audit may replace an earlier audit's two files, and nothing else."""
     if is_run(folder):
         raise CalmixError(f"{quote_path(folder)} holds a run, whose own report would be lost. Choose another folder.")
-    for name, mark in ((REPORT, b"Made by calmix"), (METRICS, b'"verdict"')):
+    for name, mark in _OWN_REPORT:
         if (folder / name).is_file() and mark not in (folder / name).read_bytes():
             raise CalmixError(f"{quote_path(folder / name)} is not calmix's, and would be lost. Choose another folder.")
 
@@ -104,12 +120,15 @@ def write_run(
     described = header | {key: value for key, value in model.items() if key not in header}
     contents = {**files, WEIGHTS: weights, MODEL: to_json(described).encode()}
     staged = folder / (STAGING + uuid.uuid4().hex)
-    with writing(folder), _in_turn(folder):
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with writing(folder), locked(folder / LOCK):
         check_writable(folder, overwrite)
         staged.mkdir()
         try:
             for name, content in contents.items():
-                _write_through(staged / name, content)
+                with writing_like(staged / name, folder / name) as file:
+                    file.write(content)
             _move_in(folder)
             staged.rename(folder / _INCOMING)
         finally:
@@ -117,9 +136,19 @@ def write_run(
         _move_in(folder)
         for name in {*RUN_FILES, CHECKPOINT} - set(contents):  # these belong to the run that was replaced
             (folder / name).unlink(missing_ok=True)
-        shutil.rmtree(folder / EMBEDDINGS, ignore_errors=True)
-        for stale in folder.glob(STAGING + "*"):  # left by a process that was killed as it wrote
-            shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
+        _clear_leftovers(folder)
+
+
+def _clear_leftovers(folder: Path) -> None:
+    """The embeddings, and what a process that was killed as it wrote left behind."""
+    for stale in folder.glob(STAGING + "*/"):
+        shutil.rmtree(stale, ignore_errors=True)
+    for embeddings in folder.glob(f"{EMBEDDINGS}/{HEX_NAME}.safetensors"):
+        embeddings.unlink()
+    for place in (folder, folder / EMBEDDINGS):
+        clear_staged(place)
+    with suppress(OSError):
+        (folder / EMBEDDINGS).rmdir()
 
 
 @contextmanager
@@ -165,32 +194,12 @@ def _read_pair(folder: Path) -> tuple[Json, bytes, bool]:
     return model, weights, intact
 
 
-@contextmanager
-def _in_turn(folder: Path) -> Iterator[None]:
-    """One writer at a time. The system lets go of a killed process's lock."""
-    from filelock import FileLock  # slow to import, and reading does not need it
-
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / _LOCK):
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # whoever waits on the unlinked file locks a new one; Windows unlinks on release
-                (folder / _LOCK).unlink()
-
-
 def _move_in(folder: Path) -> None:
     incoming = folder / _INCOMING
     if incoming.is_dir():
         for path in sorted(incoming.iterdir()):
             path.replace(folder / path.name)
         incoming.rmdir()
-
-
-def _write_through(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        sync(file)
 
 
 def check_outside(folder: Path, data: Path | None) -> None:

@@ -146,6 +146,10 @@ class Task(ABC):
     @abstractmethod
     def predictions(self, outputs: Array, **rows: Any) -> Predictions: ...
 
+    def note_units(self, given: Predictions) -> Self:
+        """With the units of another model's predictions."""
+        return self
+
     def settle(self, held_out: Predictions) -> Self:
         """With what it learns from a trained model's held-out predictions."""
         return self

@@ -108,6 +108,11 @@ class Regression(Task):
         std = self.scale * np.exp(outputs[:, 1].clip(-LOG_STD_BOUND, LOG_STD_BOUND))
         return Gaussians(mean=self.centre + self.scale * outputs[:, 0], std=std, **rows)
 
+    def note_units(self, given: Predictions) -> Self:
+        """A graph's precision goes by them."""
+        assert isinstance(given, Gaussians)
+        return replace(self, centre=float(np.median(given.mean)), scale=float(np.median(given.std)))
+
     def settle(self, held_out: Predictions) -> Self:
         assert isinstance(held_out, Gaussians)
         power = fit_std_power(held_out.error / self.scale, np.log(held_out.std / self.scale), held_out.weight)[0]

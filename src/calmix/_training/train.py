@@ -12,7 +12,7 @@ from calmix._core.options import TrainOptions
 from calmix._core.progress import print_description, progress_bar
 from calmix._inputs.base import Request
 from calmix._runs.checkpoint import Checkpoint, read_beginning
-from calmix._runs.folders import check_outside, check_writable, is_run
+from calmix._runs.folders import check_outside, check_writable, is_run, is_unfinished
 from calmix._runs.run import Run
 from calmix._training.experiment import TrainingData
 from calmix._training.plans import first_difference
@@ -73,7 +73,7 @@ def _check_folder(folder: Path | None, options: TrainOptions) -> bool:
         if options.resume:
             raise CalmixError(f"{option('resume')} continues the run in a folder. Name it with {option('out')}.")
         return False
-    unfinished = (folder / CHECKPOINT).exists()
+    unfinished = is_unfinished(folder)
     if options.resume and not unfinished:
         if is_run(folder) and not (options.overwrite and (folder / EMBEDDINGS).exists()):
             raise CalmixError(f"The run in {quote_path(folder)} is finished, so there is nothing to resume.")

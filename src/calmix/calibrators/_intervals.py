@@ -60,12 +60,15 @@ class Bands(NamedTuple):
         edges = rows.mean[np.arange(1, bands) * count // bands].astype(float)
         return cls(edges, np.concatenate(windows), np.array([len(window) for window in windows], np.int64))
 
-    def intervals(self, rows: Gaussians, bounds: Bounds, level: float) -> tuple[Array, Array] | None:
-        """None if a window has too few rows to fix both ends at this level."""
+    def limits(self, level: float) -> Array | None:
+        """Each band's lower and upper score. None if a window has too few rows to fix both at this level."""
         limits = [_limits(window, level) for window in np.split(self.scores, np.cumsum(self.sizes)[:-1])]
-        if None in limits:
+        return None if None in limits else np.array(limits)
+
+    def intervals(self, rows: Gaussians, bounds: Bounds, level: float) -> tuple[Array, Array] | None:
+        if (limits := self.limits(level)) is None:
             return None
-        below, above = np.array(limits)[np.searchsorted(self.edges, rows.mean)].T
+        below, above = limits[np.searchsorted(self.edges, rows.mean)].T
         centre = rows.mean.clip(*bounds)
         low, high = (
             np.where(np.isinf(score), end, centre + np.sign(score) * _distance(np.abs(score), rows.std, end - centre))

@@ -81,10 +81,13 @@ class Thresholds:
     def bounds(self) -> Bounds:
         return Bounds(*map(float, self.tensors.get("bounds", ())))
 
+    @property
+    def bands(self) -> Bands | None:
+        return Bands(**kept) if (kept := under("bands", self.tensors)) else None
+
     def with_intervals(self, rows: Gaussians, level: float) -> Gaussians:
         """They are even on both sides where the run keeps no bands, or too few rows to tell the sides apart."""
-        bands = under("bands", self.tensors)
-        if not (ends := bands and Bands(**bands).intervals(rows, self.bounds, level)):
+        if not (ends := self.bands and self.bands.intervals(rows, self.bounds, level)):
             half = self.conformal(level) * rows.std
             ends = (rows.mean - half).clip(*self.bounds), (rows.mean + half).clip(*self.bounds)
         return replace(rows, low=ends[0], high=ends[1], level=level)

@@ -7,14 +7,18 @@ from typing import Annotated
 from calmix._core.arguments import Flag
 from calmix._core.errors import plural, quote
 from calmix._core.files import Json
-from calmix._core.options import PATH, Accelerator, PredictOptions
+from calmix._core.options import PATH, SHARE, SWITCH, Accelerator, PredictOptions
 from calmix.cli._terminal import command, say, say_json, say_table, say_wrapped
+
+OverwriteFile = Annotated[bool, SWITCH, "Replace a file that this command did not write."]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions:
     run: Annotated[Path, PATH, "A folder written by `train` or `calibrate`."]
     out: Annotated[Path, Flag(Path, "FILE", required=True), "The .onnx file to write."]
+    level: Annotated[float | None, SHARE, "How often a regression's intervals hold the truth; by default 0.9."] = None
+    overwrite: OverwriteFile = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,18 +29,19 @@ class PredictFileOptions(PredictOptions):
         Path, Flag(Path, "FILE", required=True), "Where to write: .csv, .tsv, .csv.gz, .parquet or .feather."
     ]
     accelerator: Accelerator = None
+    overwrite: OverwriteFile = False
 
 
 @command(PredictFileOptions)
 def predict(options: PredictFileOptions, json: bool) -> None:
     """Apply a saved model or calibrator: one row out for each row in."""
-    from calmix._io.tables.write import check_table_name
+    from calmix._predict.output import check_output
     from calmix._predict.stream import predict_file
     from calmix._runs.load import load
 
-    check_table_name(out := options.out)
+    check_output(out := options.out, options, options.run, options.overwrite)
     predictor = load(options.run, accelerator=options.accelerator)
-    if summary := say_json(predict_file(predictor, options, options.run, out), json):
+    if summary := say_json(predict_file(predictor, options, out), json):
         say(
             f"Wrote {plural(summary['rows'], 'prediction')} to {out}, computed on {summary['device']}.",
             *_summary_lines(summary),
@@ -60,7 +65,7 @@ def _summary_lines(summary: Json) -> list[str]:
                 + (" Pass --per-class to cover each class." if short else "")
             )
     if lines:
-        lines.append("This is approximate: the held-out rows that it rests on also served to calibrate.")
+        lines.append("That holds for rows like the held-out ones.")
     if rule := summary.get("prevalence"):
         lines.append(
             f"The risks of {quote(rule['positive'])} were moved from a prevalence of {rule['old']:.3g} to "
@@ -85,10 +90,10 @@ def export(options: ExportOptions, json: bool) -> None:
     """Write a run as one ONNX graph, which onnxruntime alone can serve."""
     from calmix._export import export as write
 
-    if not (summary := say_json(write(options.run, options.out), json)):
+    if not (summary := say_json(write(options.run, options.out, options.level, options.overwrite), json)):
         return
     say(f"Wrote {options.out}. On made-up rows it differs from the run by at most {summary['difference']:.1g}.")
     say_table(["Input", "Holds"], summary["inputs"].items())
-    say("", f"It gives {' and '.join(summary['outputs'])}. The classes and thresholds are in its metadata.")
+    say("", f"It gives {', '.join(summary['outputs'])}. The classes and thresholds are in its metadata.")
     for limit in summary["limits"]:
         say_wrapped(limit, "- ")

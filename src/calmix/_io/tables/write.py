@@ -17,17 +17,17 @@ from calmix._core.text import escape
 from calmix._io.tables import workbooks
 from calmix._io.tables.formats import CODECS, FEATHER, JSON_LINES, PARQUET
 
-_UNWRITTEN = (*workbooks.SUFFIXES, *JSON_LINES, ".npz", ".html", ".safetensors", ".zip", ".xz")
+_UNWRITTEN = (*workbooks.SUFFIXES, *JSON_LINES, ".npz", ".html", ".safetensors", ".onnx", ".zip", ".xz")
 
 
-def _suffixes(path: Path) -> tuple[str, str | None]:
-    """The format's, and the name of any compression."""
+def output_format(path: Path) -> tuple[str, str | None]:
+    """The format's suffix, and the name of any compression."""
     codec = CODECS.get(path.suffix.lower())
     return (path.with_suffix("") if codec else path).suffix.lower(), codec
 
 
 def check_table_name(path: Path) -> None:
-    if _suffixes(path)[0] in _UNWRITTEN:
+    if output_format(path)[0] in _UNWRITTEN:
         raise CalmixError(
             f"Cannot write {quote_path(path)}: predictions are saved as .csv, .tsv, .csv.gz, .parquet or .feather."
         )
@@ -50,7 +50,7 @@ def _escaped(cells: pa.ChunkedArray) -> Any:
 
 def write_table(path: Path, blocks: Iterable[Mapping[str, Array]]) -> None:
     """The file appears only once it is whole."""
-    suffix, codec = _suffixes(path)
+    suffix, codec = output_format(path)
     with replacing(path) as file, ExitStack() as stack:
         stream, writer = stack.enter_context(pa.output_stream(_KeptOpen(file), codec)), None
         for number, columns in enumerate(blocks):

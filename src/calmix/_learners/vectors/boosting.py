@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calmix._core.arrays import Array
-from calmix._core.errors import needs_extra
+from calmix._core.errors import CalmixError, needs_extra
 from calmix._core.files import Json
 from calmix._predict.forest import Forest
 
@@ -109,9 +109,17 @@ def _with_every_class(problem: Problem, folds: list[int]) -> Problem:
 
 def _read_trees(model: Any, depth: int, outputs: int) -> Forest:
     """CatBoost's JSON file is its only public account of the splits."""
-    with tempfile.TemporaryDirectory() as folder:
-        model.save_model(str(path := Path(folder, "model.json")), format="json")
-        trees = json.loads(path.read_bytes())["oblivious_trees"]
+    from catboost import CatBoostError
+
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            model.save_model(str(path := Path(folder, "model.json")), format="json")
+            trees = json.loads(path.read_bytes())["oblivious_trees"]
+    except (OSError, CatBoostError, json.JSONDecodeError) as error:
+        raise CalmixError(
+            f"Cannot write the trees to a temporary file: {' '.join(str(error).split()).rstrip('.')}. Free some disk "
+            "space, or set TMPDIR to a folder that has some."
+        ) from None
     features, borders = np.zeros((len(trees), depth), np.int32), np.full((len(trees), depth), np.inf, np.float32)
     leaves = np.zeros((len(trees), 2**depth, outputs), np.float32)
     for number, tree in enumerate(trees):
