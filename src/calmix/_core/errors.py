@@ -85,6 +85,9 @@ class Note(NamedTuple):
     column: str | None = None
 
 
+TOO_GOOD = "too_good"  # the kind of a doubt that a verdict repeats: a fact, and then a sentence that starts with "If"
+
+
 def warn(message: str, kind: str | None = None, column: str | None = None) -> None:
     notes, text = _NOTES.get(), message
     for path, name in (_PATHS.get() or {}).items():

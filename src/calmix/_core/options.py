@@ -80,7 +80,7 @@ class ReadOptions:
     date_order: Annotated[str | None, Flag(str, "ORDER"), "dmy, mdy or ymd, where the dates do not show it."] = None
 
     def __post_init__(self) -> None:
-        for name in vars(self).keys() & {"na", "drop", "categorical", "text", "group", "keep"}:
+        for name in vars(self).keys() & {"na", "drop", "categorical", "text", "group", "keep", "allow_leak"}:
             object.__setattr__(self, name, as_names(getattr(self, name)))
         check_count(option("skip_rows"), self.skip_rows, 0)
         if self.decimal is not None:
@@ -104,6 +104,7 @@ class DataOptions(ReadOptions):
     _: KW_ONLY
     task: Annotated[str | None, NAME, "classification or regression, where the target does not make it plain."] = None
     drop: Annotated[Names, COLS, "A column not to learn from."] = ()
+    allow_leak: Annotated[Names, COLS, "A column to learn from though it gives the target away."] = ()
     categorical: Annotated[Names, COLS, "A column whose numbers are codes."] = ()
     text: Annotated[Names, COLS, "A column of free text, which a frozen encoder embeds."] = ()
     text_model: Annotated[PathLike | None, NAME, "That encoder: a name on Hugging Face, or a folder."] = None

@@ -8,6 +8,8 @@ import numpy as np
 
 from calmix._core.arrays import Array
 
+FEWEST_POOLED = 5  # a model keeps no name, average or embedding of fewer rows: it would give those people away
+
 
 @dataclass(frozen=True)
 class Groups:

@@ -162,11 +162,15 @@ def is_word(text: str) -> bool:
     return isinstance(canonical(text), str)
 
 
-def warn_of_lookalikes(column: str, levels: list[str]) -> None:
+def lookalikes(levels: Sequence[str]) -> list[str]:
     spellings: dict[str | float, list[str]] = {}
     for level in levels:
         spellings.setdefault(canonical(level), []).append(level)
-    if alike := [level for group in spellings.values() if len(group) > 1 for level in group]:
+    return [level for group in spellings.values() if len(group) > 1 for level in group]
+
+
+def warn_of_lookalikes(column: str, levels: list[str]) -> None:
+    if alike := lookalikes(levels):
         warn(f"{column} has {quote_some(alike)}, which are kept apart. If they mean the same, spell them alike.")
 
 

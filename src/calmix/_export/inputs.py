@@ -85,6 +85,7 @@ def _table(encoder: TableEncoder, rng: np.random.Generator) -> Inputs:
 
 def _add_number(inputs: Inputs, column: Number, rng: np.random.Generator) -> None:
     values = np.where(rng.random(_ROWS) < 0.05, np.nan, rng.normal(column.centre, column.scale, _ROWS))
+    values[: len(column.markers)] = column.markers
     if isinstance(column, Date):
         values = values.clip(-2e9, 7e9).round()
         inputs.rows[column.name] = [None if np.isnan(one) else str(np.datetime64(int(one), "s")) for one in values]
@@ -92,7 +93,9 @@ def _add_number(inputs: Inputs, column: Number, rng: np.random.Generator) -> Non
         _limit(inputs, "It parses no dates. Pass each as seconds since 1970-01-01 UTC.")
     else:
         fine = abs(column.centre) > _FINE * column.scale or not 1e-30 < column.scale < 1e30
-        inputs.rows[column.name] = values = values if fine else values.astype(np.float32)
+        fine = fine or any(abs(marker) > 2**24 for marker in column.markers)
+        exact, values = values[: len(column.markers)], values if fine else values.astype(np.float32)
+        inputs.rows[column.name] = np.r_[exact, values[len(exact) :]]
         meaning = f"{values.dtype} (rows), with NaN for missing"
         _limit(inputs, "It parses no text such as 1,250 € or 1:30:00. Pass numbers, and durations in seconds.")
     inputs.tensors.append(GraphInput(column.name, meaning, values))
@@ -100,6 +103,8 @@ def _add_number(inputs: Inputs, column: Number, rng: np.random.Generator) -> Non
 
 def _number(column: Number, at: int, tensors: Sequence[Tensor]) -> Tensor:
     missing = tensors[at].isnan()[:, None]
+    for marker in column.markers:
+        missing = missing | (tensors[at][:, None] == torch.tensor([marker], dtype=tensors[at].dtype))
     values = torch.where(missing, double(column.centre), tensors[at].double()[:, None])
     scaled = ((values - double(column.centre)) / double(column.scale)).clamp(-1e9, 1e9)
     parts = [

@@ -23,6 +23,6 @@ def read_source(request: Request) -> tuple[InputKind, Source]:
     request, table = replace(request, options=options), None
     kind = next((kind for kind in KINDS if options.path and kind.claims_path(options.path)), None)
     if kind is None:
-        table = read_table(options.data, options)
+        table = request.rows_of(read_table(options.data, options))
         kind = next(kind for kind in KINDS if kind.claims_table(table, request))
     return kind, kind.read(request, table)

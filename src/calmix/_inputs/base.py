@@ -1,6 +1,7 @@
 """What a kind of input is asked, and gives. Splitting, calibrating, reporting and saving are the same for all."""
 
 import hashlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -12,15 +13,17 @@ import numpy as np
 from calmix._core.arrays import Array
 from calmix._core.dataset import Dataset, Datasets, View
 from calmix._core.devices import ProcessLayout
-from calmix._core.errors import CalmixError, option, plural, quote, quote_all, warn
+from calmix._core.errors import TOO_GOOD, CalmixError, option, plural, quote, quote_all, quote_some, warn
 from calmix._core.files import Json
 from calmix._core.options import DataOptions
 from calmix._core.predictions import Predictions
 from calmix._core.rows import Rows
 from calmix._core.splits import dense
+from calmix._core.text import lookalikes, to_text
 from calmix._io.tables.roles import read_clusters, read_groups, read_times, read_weights
-from calmix._io.tables.suspects import check_target
+from calmix._io.tables.suspects import describe_markers, find_markers
 from calmix._io.tables.table import Table
+from calmix._io.tables.totals import without_totals
 from calmix._predict.encoder import Encoder
 from calmix._predict.ensemble import MEMBERS
 from calmix._predict.predictor import Predictor
@@ -41,6 +44,7 @@ class Request:
     pixel_method: str | None = None  # what, among the methods and their settings, cannot work on embeddings
     networks_only: bool = False  # a comparison or a tuning studies mixing, which other members would hide
     pinned: Json = field(default_factory=dict)  # what unfinished work fixes, in place of the defaults
+    lenient: bool = False  # an estimator makes no claim about test rows, so its doubts are warnings
 
     @property
     def name(self) -> str:
@@ -64,8 +68,42 @@ class Request:
         name = table.resolve(self.options.target, "target column")
         if name in map(table.resolve, self.options.drop):
             raise CalmixError(f"{quote(name)} is the target, so it cannot be dropped. It is never a feature.")
-        check_target(table, name)
-        return choose_task(table, name, self.options.task)
+        return self.choose_task(table, name)
+
+    def choose_task(self, table: Table, target: str) -> Task:
+        task = choose_task(table, target, self.options.task)
+        self.check_markers(table, task)
+        # 007 and 7 are different codes, and a and A different letters.
+        alike = lookalikes([name for name in task.classes or () if len(name) > 1 or name.isdigit()])
+        if self.options.task is None and not all(name.isdigit() for name in alike):
+            self.stop(
+                f"The target {quote(target)} has {quote_some(alike)}, which look alike. If they mean the same, spell "
+                f"them alike; to keep them apart, pass {option('task', 'classification')}."
+            )
+        return task
+
+    def check_markers(self, table: Table, task: Task) -> None:
+        """A target cannot be guessed to be missing, as a feature can: its rows would be lost."""
+        if "" in self.options.na or not all(re.fullmatch(r"[-\d.]+", name) for name in task.classes or ()):
+            return
+        name = table.resolve(task.target)
+        values = table.parse(name)[0]
+        if markers := find_markers(values, only_nines=bool(task.classes)):
+            flags = " and ".join(option("na", to_text(marker)) for marker in markers)
+            self.stop(
+                f"{describe_markers(name, values, markers)} If that means missing, pass {flags}; if it is real, pass "
+                f"{option('na', '')}, with which only empty cells and the markers that you give are missing."
+            )
+
+    def stop(self, doubt: str) -> None:
+        """It is a fact, and then a sentence that starts with "If". What may not stop has it in its verdict."""
+        if not (self.lenient or self.pinned.get("as_given")):
+            raise CalmixError(doubt)
+        warn(doubt, TOO_GOOD)
+
+    def rows_of(self, table: Table) -> Table:
+        """Those that are data."""
+        return table if self.pinned.get("as_given") else without_totals(table, table.find(self.options.target or ""))
 
 
 @dataclass(frozen=True, kw_only=True)

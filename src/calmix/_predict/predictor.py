@@ -15,6 +15,7 @@ from calmix._core.predictions import Predictions
 from calmix._core.text import UnknownLabel, typed_classes
 from calmix._io.predictions.read import is_prediction_column
 from calmix._predict.encoder import Encoder, Input
+from calmix._predict.gaps import places_among_gaps, with_gaps
 from calmix._predict.postprocessor import PostProcessor
 from calmix._predict.scorer import Scorer
 from calmix._tasks.base import Decisions
@@ -63,8 +64,9 @@ class Predictor:
         """
         if return_std and not self.postprocessor.task.has_std:
             raise CalmixError("return_std is for a regression, and this run classifies. Call predict_proba.")
-        predictions = self._predict(data)
-        return (predictions.point(), predictions.columns()["std"]) if return_std else predictions.point()
+        predictions, places = self._predict(data)
+        point = with_gaps(predictions.point(), places)
+        return (point, with_gaps(predictions.columns()["std"], places)) if return_std else point
 
     def predict_proba(self, data: Any) -> Array:
         """Calibrated probabilities (n, K), in the order of `classes`.
@@ -72,7 +74,8 @@ class Predictor:
         Args:
             data: Rows in any form that `predict_frame` takes.
         """
-        return self._predict(data).probabilities()
+        predictions, places = self._predict(data)
+        return with_gaps(predictions.probabilities(), places)
 
     def predict_outlier(self, data: Any) -> Array:
         """Whether each row is so unlike the training rows that its confidence means little. 1% of like rows are.
@@ -80,10 +83,10 @@ class Predictor:
         Args:
             data: Rows in any form that `predict_frame` takes.
         """
-        outlier = self._predict(data, outliers=True).outlier
-        if outlier is None:
+        predictions, places = self._predict(data, outliers=True)
+        if predictions.outlier is None:
             raise CalmixError("This run is a calibrator, which knows nothing of the rows that its model learned from.")
-        return outlier
+        return with_gaps(predictions.outlier, places)
 
     @method_takes(PredictOptions)
     def predict_frame(self, options: PredictOptions) -> "pandas.DataFrame":
@@ -91,20 +94,21 @@ class Predictor:
         from calmix._predict.frames import to_frame  # pandas is slow to import
 
         options = with_saved_markers(self, options)
-        columns = answer(self, self.encoder.read(options.data, options, self.postprocessor.task)).columns
+        columns = answer(self, given := self.encoder.read(options.data, options, self.postprocessor.task)).columns
         if self.classes and self._typed_classes.dtype != object:
             columns |= {
                 key: typed_classes(columns[key]) for key in ("label", "prediction", "decision") if key in columns
             }
-        return to_frame(columns, options.data)
+        frame, places = to_frame(columns, options.data), places_among_gaps(given.table)
+        return frame if places is None else frame.set_axis(places).reindex(range(places[-1] + 1))
 
     def __repr__(self) -> str:
         return f"<calmix.Predictor for {self.task}>"
 
-    def _predict(self, data: Any, outliers: bool = False) -> Predictions:
+    def _predict(self, data: Any, outliers: bool = False) -> tuple[Predictions, Array | None]:
         with spell_options(lambda name, value: f"{as_argument(name, value)} (an argument of predict_frame)"):
             given = self.encoder.read(data, self._options, self.postprocessor.task)
-            return _predict(self, given._replace(labelled=False), outliers)
+            return _predict(self, given._replace(labelled=False), outliers), places_among_gaps(given.table)
 
     @cached_property
     def _options(self) -> PredictOptions:

@@ -22,6 +22,7 @@ from calmix._io.tables.read import read_blocks
 from calmix._io.tables.table import Table
 from calmix._io.tables.write import write_table
 from calmix._predict.encoder import Input
+from calmix._predict.gaps import places_among_gaps, with_gaps
 from calmix._predict.output import check_not_among
 from calmix._predict.predictor import Predictor, answer, with_saved_markers
 from calmix._tasks.base import Decisions
@@ -41,10 +42,15 @@ def predict_file(predictor: Predictor, options: PredictOptions, out: Path) -> Js
     head, total = list(islice(blocks, 2)), _Summary()
     check_not_among(out, (Path(one) for one in encoder.sources(head[0]) if isinstance(one, str | Path)))
     if len(head) == 1:
-        write_table(out, [total.add(answer(predictor, head[0]))])
+        write_table(out, [total.add(_answer(predictor, head[0]))])
     else:
         write_table(out, _stream(predictor, chain((head.pop(0) for _ in range(2)), blocks), total))
     return total.summary | {"device": encoder.device or str(predictor.scorer.device)}
+
+
+def _answer(predictor: Predictor, given: Input) -> Decisions:
+    answered, places = answer(predictor, given), places_among_gaps(given.table)
+    return answered._replace(columns={name: with_gaps(one, places) for name, one in answered.columns.items()})
 
 
 def _stream(predictor: Predictor, blocks: Iterator[Input], total: "_Summary") -> Iterator[dict[str, Array]]:
@@ -54,7 +60,7 @@ def _stream(predictor: Predictor, blocks: Iterator[Input], total: "_Summary") ->
     def work(given: Input) -> tuple[Table, Decisions, list[Note]]:
         assert given.table is not None
         with suppress_warnings() as notes:
-            return given.table, answer(predictor, given._replace(whole=False)), notes
+            return given.table, _answer(predictor, given._replace(whole=False)), notes
 
     for table, answered, notes in map(work, blocks) if predictor.encoder.device else _in_threads(work, blocks):
         _check_marks(table, marks, predictor.encoder.number_names)

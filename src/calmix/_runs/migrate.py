@@ -123,7 +123,7 @@ def unfinished(saved: Json, request: "Request", seeds: Iterable[int] = ()) -> Be
     """From a plan's file or a checkpoint's header. `seeds` are those on which a comparison has runs."""
     plan = dict(saved["plan" if "plan" in saved else "settings"])
     if saved["format"] > 1:
-        return Begun(plan, saved.get("pinned", {}), {})
+        return Begun(plan, saved.get("pinned", {}) | ({"as_given": True} if saved["format"] == 2 else {}), {})
     with suppress_warnings():
         return _unfinished_1(plan, request, seeds)
 
@@ -133,7 +133,7 @@ def _unfinished_1(old: Json, request: "Request", seeds: Iterable[int]) -> Begun:
     from calmix._inputs import read_source
 
     plan = {key.removeprefix("--"): value for key, value in old.items() if key not in ("--group", "batches of")}
-    pinned: Json = {"adjusted_before": "task" in plan, "study": study_name(old)}
+    pinned: Json = {"adjusted_before": "task" in plan, "study": study_name(old), "as_given": True}
     if "model" in plan:
         model, _, rest = plan["model"].partition(" (")
         words, size = plan["augment"].split(", "), plan.get("size") or re.findall(r"(\d+)×(\d+)", rest)[0][::-1]
@@ -143,7 +143,7 @@ def _unfinished_1(old: Json, request: "Request", seeds: Iterable[int]) -> Begun:
         pinned |= {"options": {"model": model, "freeze": False}, "levels": None}
     else:
         request, pinned["options"] = _table_as_read_by_1(request)
-    kind, source = read_source(replace(request, pinned=pinned))
+    kind, source = read_source(replace(request, pinned=pinned | {"schema": {"level_rows": (3, 1)}}))
     first, task, options = plan.get("seed", 0), source.task, request.options
     splits = {seed: _split_1(source, seed) for seed in (first, *seeds)}
     data = splits[first].apply(source.parts)

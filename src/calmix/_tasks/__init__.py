@@ -7,7 +7,7 @@ import numpy as np
 from calmix._core.arrays import Array
 from calmix._core.errors import CalmixError, lookup, option, quote, warn
 from calmix._tasks.base import Task
-from calmix._tasks.classification import PLAINLY_CLASSES, Classification
+from calmix._tasks.classification import MAX_CLASSES, PLAINLY_CLASSES, Classification
 from calmix._tasks.multilabel import SeveralLabels
 from calmix._tasks.regression import Regression
 
@@ -37,20 +37,17 @@ def _infer_task(table: "Table", name: str) -> str:
     whole = (distinct == np.floor(distinct)).all()
     if len(distinct) <= 2 or words.sum() > len(table) / 2 or (whole and len(distinct) <= PLAINLY_CLASSES):
         return "classification"
-    if whole and len(distinct) <= _PLAINLY_NUMBERS and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all():
+    # Amounts thin out toward their ends. Ids are about equally frequent, or count up from 0 or 1 with no gap.
+    counted = whole and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+    repeated, even = whole and counts.mean() >= 2, counts.std() <= 0.5 * counts.mean()
+    if counted and (len(distinct) <= _PLAINLY_NUMBERS or (repeated and even and len(distinct) <= MAX_CLASSES)):
         raise CalmixError(
             f"The target {quote(name)} has every whole number from {distinct[0]:.0f} to {distinct[-1]:.0f}, which "
             f"could be class ids or amounts. Pass {option('task', 'classification')} or {option('task', 'regression')}."
         )
-    if whole and _look_like_ids(distinct, counts):
+    if repeated and (counted or even):
         warn(
             f"The target {quote(name)} is taken as an amount, though its {len(distinct):,} whole numbers look like "
             f"class ids. If they are, pass {option('task', 'classification')}."
         )
     return "regression"
-
-
-def _look_like_ids(distinct: Array, counts: Array) -> bool:
-    """Amounts thin out toward their ends. Ids are about equally frequent, or count up from 0 or 1 with no gap."""
-    counted = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
-    return bool(counts.mean() >= 2 and (counted or counts.std() <= 0.5 * counts.mean()))

@@ -73,7 +73,7 @@ class Task(ABC):
     name: ClassVar[str]  # "classification" or "regression": the metrics and checks that apply
     scaling: ClassVar[str]  # what `losses` fits
     ranks_columns_by: ClassVar[str]  # a metric
-    leak_share: ClassVar[float]  # of the target's variance: a column that explains more gives it away
+    leak_share: ClassVar[float]  # of the target's variance: the verdict names a column that explains more
     has_std: ClassVar[bool] = False  # whether its second output is a log std, which only networks give
     bounded_gradient: ClassVar[bool] = True  # of its criterion; without that, SGD diverges
     mlps: ClassVar[MLPs]

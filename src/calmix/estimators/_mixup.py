@@ -99,7 +99,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 None, model=self.model, epochs=self.epochs, calibrator=self.calibrator, text_model=self.text_model
             )
             task, rows = self._dataset(X, y, sample_weight, groups, options)
-            source, seed = table_source(Request(options), task, {"train": rows}), self._seed()
+            source, seed = table_source(Request(options, lenient=True), task, {"train": rows}), self._seed()
             data = TrainingData(Tables(), source, Copies.find(source))
             experiment = data.prepare(data.split(seed, test=False), seed)
             self._fitted = experiment.fit(experiment.method(self.method, {}), Callback())

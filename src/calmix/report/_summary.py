@@ -71,7 +71,7 @@ def summarise(audit: Audit, labels: int = 0) -> Audited:
     summary["clusters"] = None if rows.cluster is None else len(np.unique(rows.cluster))
     summary |= {"metrics": measure(rows, bins)} | ({"uncalibrated": measure(before, bins)} if before else {})
     summary |= own.figures(before, bins, cuts) | {"tolerances": own.tolerances()[0]}
-    summary["verdict"] = (verdict := judge(own, summary, bins, labels)).to_dict()
+    summary["verdict"] = (verdict := judge(own, summary, bins, labels).with_doubts(sections.notes)).to_dict()
     if rows.group:
         summary["groups"] = measure_groups(
             own, rows.group, bins, {one.group for one in verdict.findings if one.material}

@@ -1,8 +1,9 @@
 """From the findings to one sentence on whether the model can be trusted, and one on what to do."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from calmix._core.errors import as_flag, plural
+from calmix._core.errors import TOO_GOOD, Note, as_flag, plural
 from calmix._core.files import Json
 from calmix._core.predictions import Predictions
 from calmix.report._auditor import Auditor
@@ -23,6 +24,14 @@ class Verdict(NamedTuple):
     text: str
     advice: str
     findings: list[Finding]  # the gravest first, and any lack of skill last
+
+    def with_doubts(self, notes: Iterable[Note]) -> "Verdict":
+        """What the predictions cannot show: that the rows may have flattered the model."""
+        doubts = [note.text.rpartition(" If ") for note in notes if note.kind == TOO_GOOD]
+        return self._replace(
+            headline=" ".join([self.headline, *(fact for fact, _, _ in doubts)]),
+            advice=" ".join([*(f"If {rest}" for _, _, rest in doubts), self.advice]),
+        )
 
     def to_dict(self) -> Json:
         return make_verdict(*self[:4]) | {"findings": [finding.to_dict() for finding in self.findings]}

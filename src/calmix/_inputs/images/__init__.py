@@ -15,7 +15,6 @@ from calmix._inputs.images.listing import LABEL, ImageList
 from calmix._inputs.images.models import choose_model
 from calmix._inputs.images.prepare import ImageSource, Pretrained, prepare
 from calmix._inputs.images.sources import holds_images, names_images, read_like, read_parts
-from calmix._io.tables.suspects import check_target
 from calmix._io.tables.table import Table
 from calmix._tasks import choose_task
 from calmix._tasks.base import Task
@@ -81,8 +80,8 @@ def _task(images: ImageList, request: Request) -> Task:
         raise CalmixError(f"{table.source} has no columns to name. Leave out {option('target')} and the like.")
     if LABEL not in table.columns:
         raise CalmixError(f"{table.source} has no labels. Save them beside x, as y.")
-    check_target(table, LABEL)
     task = choose_task(table, LABEL, options.task or ("classification" if images.classes else None))
+    request.check_markers(table, task)
     if (classes := task.classes) and images.classes:  # in the source's own order, which its class ids refer to
         if empty := [name for name in images.classes if name not in classes]:
             raise CalmixError(f"The class {quote_all(empty)} in {table.source} has no images. Remove it.")

@@ -16,8 +16,8 @@ from calmix._inputs.tables.columns import Category, Date, Number, Text
 from calmix._inputs.tables.drift import Profile
 from calmix._inputs.tables.encoder import TableEncoder
 from calmix._inputs.tables.importance import importance
-from calmix._inputs.tables.leaks import warn_of_leaks
-from calmix._inputs.tables.schema import Schema, is_identifier
+from calmix._inputs.tables.leaks import check_leaks
+from calmix._inputs.tables.schema import Schema, Training, is_identifier
 from calmix._inputs.tables.texts import Texts, embed_with
 from calmix._io.tables.read import read_table
 from calmix._io.tables.table import Table
@@ -55,16 +55,17 @@ class Tables(InputKind):
         left_out = {name: "a data frame's index" for name in table.index if name != target}
         left_out |= {table.resolve(name): reason for name, reason in roles.items() if name}
         unused = {target, *map(table.resolve, options.drop), *left_out}
-        names = [name for name in table.columns if name not in unused]
+        names = [table.resolve(name) for name in table.columns if name not in unused]
         features = Features(
             table, names, set(map(table.resolve, options.categorical)), left_out, texts=Texts.of(table, names, options)
         )
         if options.test is not None:
-            test = read_table(options.test, options)
+            test = request.rows_of(read_table(options.test, options))
             worded = features.categorical | set(map(table.resolve, options.text))
             numbers = {*names, *([] if task.classes else [target])} - worded
             tables["test"] = replace(test, styles={test.find(name) or name: table.style(name) for name in numbers})
-            _warn_of_shared_clusters(table, test, options.split_by)
+            request.check_markers(tables["test"], task)
+            _check_shared_clusters(request, table, test)
         parts = {
             part: read_dataset(one, task, options, part, features._replace(table=one), line=one.positions)
             for part, one in tables.items()
@@ -76,7 +77,10 @@ class Tables(InputKind):
         rows, task, options = data.train.position, source.task, source.request.options
         targets = task.columns(data.train.y)
         targets = (targets - targets.mean(axis=0)) / targets.std(axis=0).clip(1e-12)
-        schema = Schema.fit(table, names, rows, targets, categorical, texts.fit(table, rows) if texts else ())
+        pinned = source.request.pinned
+        training = Training(rows, targets, data.train.cluster, "" not in options.na and not pinned.get("as_given"))
+        training = training._replace(**pinned.get("schema", {}))
+        schema = Schema.fit(table, names, training, categorical, texts.fit(table, rows) if texts else ())
         schema = replace(schema, left_out=schema.left_out | left_out)
         if not task.classes and data.test is not None:
             schema = schema.remember_styles(table, [task.target])
@@ -91,7 +95,7 @@ class Tables(InputKind):
         train, validation, test = (part and encoded(part) for part in (data.train, data.validation, data.test))
         assert train is not None
         schema.cross_fit(train.features, table, rows, targets, data.folds)
-        warn_of_leaks(schema, train.features, train.y, task)
+        check_leaks(schema, table, values, train, task, source.request)
         numbers = [k for k in schema.amounts if len(np.unique(train.features[:_SAMPLE_ROWS, k])) > 2]
         from calmix._learners.vectors.learner import VectorLearner  # torch loads only once the input has passed
 
@@ -156,13 +160,13 @@ def _refuse_image_options(request: Request, table: Table) -> None:
         )
 
 
-def _warn_of_shared_clusters(train: Table, test: Table, name: str | None) -> None:
-    if name and test.find(name):
+def _check_shared_clusters(request: Request, train: Table, test: Table) -> None:
+    if (name := request.options.split_by) and test.find(name):
         own, other = (set(table.text(table.resolve(name)).levels) for table in (train, test))
         if shared := own & other:
-            warn(
+            request.stop(
                 f"The training and test rows share {plural(len(shared), 'value')} of {quote(name)}. If those are the "
-                "same clusters, the figures are too good: give each cluster to one side."
+                "same clusters, the figures would be too good, so give each to one side; if not, name them apart."
             )
 
 

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, Self, TypeAlias
 
@@ -42,20 +42,22 @@ class Number:
     centre: float
     scale: float
     flag_missing: bool
+    markers: Sequence[float] = field(default=(), kw_only=True)  # values such as -999, which mean missing here
 
     @classmethod
-    def fit(cls, name: str, values: Array) -> Self:
+    def fit(cls, name: str, values: Array, markers: Sequence[float] = ()) -> Self:
         known = values[~np.isnan(values)]
         low, high = np.quantile(known, [0.01, 0.99])
         bulk = np.clip(known, low, high) if low < high else known
-        return cls(name, *mean_and_std(bulk), len(known) < len(values))
+        return cls(name, *mean_and_std(bulk), len(known) < len(values), markers=list(markers))
 
     @property
     def width(self) -> int:
         return 1 + self.flag_missing
 
     def read(self, table: Table, column: str) -> Array:
-        return table.numbers(column, truths=True)
+        values = table.numbers(column, truths=True)
+        return np.where(np.isin(values, self.markers), np.nan, values) if self.markers else values
 
 
 @dataclass(frozen=True)

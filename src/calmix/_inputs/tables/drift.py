@@ -10,8 +10,9 @@ import numpy as np
 from calmix._core.arrays import Array, chunks
 from calmix._core.errors import quote, quote_all, warn
 from calmix._core.files import Json, Tensors
+from calmix._core.rows import FEWEST_POOLED
 from calmix._inputs.tables.columns import Category, Date, Number, TargetEncoding, undo_soft_clip
-from calmix._inputs.tables.schema import Schema, Values
+from calmix._inputs.tables.schema import NOTABLE, Schema, Values
 from calmix._io.tables.table import Table
 
 _QUANTILES = np.linspace(0, 1, 21)
@@ -34,7 +35,8 @@ class Profile:
     """What the training rows were like. `tensors` has `rows` and `margin`, and these for each column of a kind.
 
     Numbers and dates: `quantiles`, the shares `below` or at each, and the share `missing`. Categories, end to end: the
-    `shares` of their features. Target encodings: the share of rows whose level was seen `once`.
+    `shares` of their features. Target encodings: the share of like rows that will have a level without an average
+    or a feature, as `once`.
     """
 
     schema: Schema
@@ -52,9 +54,14 @@ class Profile:
             if not isinstance(column, Date):  # how far its two extreme rows lie outside the range of the others
                 for at, others in ((np.nanargmin(own), known[1:]), (np.nanargmax(own), known[:-1])):
                     gaps[at] = max(gaps[at], _excess(own[at], others[0], others[-1]))
-        for encoding, _ in schema.of_kind(TargetEncoding):
-            counts = np.bincount(table.text(encoding.name).among(encoding.levels)[rows] + 1)
-            found["once"].append(np.sum(counts[1:] == 1) / len(rows))
+        for encoding, _ in schema.of_kind(TargetEncoding):  # a row is unknown if its level needed it to be kept
+            cells = table.text(encoding.name)
+            codes, category = (
+                cells.codes[rows],
+                next(one for one, _ in schema.of_kind(Category) if one.name == encoding.name),
+            )
+            lost = cells.among([*category.levels, *encoding.levels])[rows] < 0
+            found["once"].append(np.mean((codes >= 0) & (lost | (np.bincount(codes + 1)[codes + 1] == FEWEST_POOLED))))
         found["shares"] = _Levels.of(schema).tally(values.levels[:, rows]) / len(rows)
         found["margin"] = np.clip(np.sort(gaps)[-max(1, int(_FLAGGED_ROWS * len(rows)))], _LEAST_MARGIN, _MOST_MARGIN)
         return cls(schema, {key: np.array(one, float) for key, one in (found | {"rows": len(rows)}).items()})
@@ -161,9 +168,11 @@ class Profile:
             yield _missing(own.columns[at].name, missing[at], rows, shares[own.last[at]])
 
     def _rose(self, marked: Array, rows: int, usual: Array, any_counts: Array | bool = True) -> Array:
-        """Whether clearly more rows are marked than in training; or, if `any_counts`, any where none were."""
+        """Whether clearly more rows are marked than in training; or, if `any_counts`, a few where none were."""
         least = max(_RISE, self._noise(rows, self._rows))
-        return marked > rows * (usual + least * ~(any_counts & (usual == 0))) if marked.any() else marked
+        if not marked.any():
+            return marked
+        return np.where(any_counts & (usual == 0), marked >= NOTABLE * rows, marked > rows * (usual + least))
 
     def _noise(self, rows: Any, trained: Any, tests: Any = 1) -> Any:
         """How far chance could move a share, or a distribution function, between two samples (Hoeffding's bound)."""

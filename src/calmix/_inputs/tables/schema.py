@@ -11,16 +11,18 @@ import numpy as np
 
 from calmix._core.arrays import Array, chunks
 from calmix._core.errors import CalmixError, lookup, option, plural, quote, quote_all, warn
-from calmix._core.text import warn_of_lookalikes
+from calmix._core.rows import FEWEST_POOLED
+from calmix._core.text import canonical, warn_of_lookalikes
 from calmix._inputs.tables.columns import KINDS, Category, Column, Date, Embed, Number, TargetEncoding, Text, soft_clip
 from calmix._io.tables.dates import Dates, UnclearDates, holds_dates
 from calmix._io.tables.read import INDEX_COLUMN
-from calmix._io.tables.suspects import check_markers, check_serial_dates
+from calmix._io.tables.suspects import check_serial_dates, describe_markers, find_markers
 from calmix._io.tables.table import Table
 
 MAX_FEATURES = 25_000
+NOTABLE = 0.01  # of new rows: the least share with a new level or a missing value that is worth a warning
 _MAX_LEVELS, _MAX_AVERAGED_LEVELS = 100, 100_000
-_MIN_LEVEL_ROWS, _COMMON_LEVEL_ROWS = 3, 50
+_COMMON_LEVEL_ROWS, _MANY_CLUSTERS = 50, 50
 _ENCODED_CELLS = 2**18
 _FREE_TEXT, _SENTENCE_WORDS = "free text", 3
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx)_*$)|[a-z](Id|ID)$")
@@ -41,6 +43,16 @@ class Values(NamedTuple):
         return Values(self.numbers.take(rows, axis=1), self.levels.take(rows, axis=1), blocks)
 
 
+class Training(NamedTuple):
+    """The rows that a schema learns from, and by which rules."""
+
+    rows: Array
+    targets: Array  # standardised
+    cluster: Array | None = None
+    finds_markers: bool = True
+    level_rows: Sequence[int] = FEWEST_POOLED, FEWEST_POOLED  # the fewest for a feature of its own, and for an average
+
+
 class _Numbers(NamedTuple):
     centre: Array
     scale: Array
@@ -59,12 +71,11 @@ class Schema:
         cls,
         table: Table,
         names: Sequence[str],
-        training: Array,
-        targets: Array,
+        training: Training,
         categorical: Collection[str] = (),
         texts: Sequence[Text] = (),
     ) -> Self:
-        """Learn from the `training` rows and their standardised `targets`. Other rows only show how to read cells.
+        """Learn from the `training` rows. Other rows only show how to read cells.
 
         The columns of `texts` are fitted already, and come last.
         """
@@ -72,7 +83,7 @@ class Schema:
         left_out = {}
         others = {*names} - {text.name for text in texts}
         for name in sorted(others, key=lambda name: (name.casefold(), name)):  # the file's order changes nothing
-            if isinstance(fitted := _fit_column(table, name, training, targets, name in categorical), str):
+            if isinstance(fitted := _fit_column(table, name, training, name in categorical), str):
                 left_out[name] = fitted
             else:
                 columns += fitted
@@ -149,7 +160,8 @@ class Schema:
                 next(numbers if isinstance(column, Number) else levels)[:] = column.read(table, name)
             elif texts or not isinstance(column, Text):
                 values.blocks[at] = column.read(table, name)
-        for at in np.flatnonzero((missing := np.isnan(values.numbers)).any(axis=1) & ~self._numbers.flagged).tolist():
+        missing = np.isnan(values.numbers)
+        for at in np.flatnonzero((missing.sum(axis=1) >= NOTABLE * rows) & ~self._numbers.flagged).tolist():
             name, first = table.resolve(self.of_kind(Number)[at][0].name), table.place(int(missing[at].argmax()))
             text = f"Column {quote(name)} is missing in {plural(int(missing[at].sum()), 'row')}, first in {first}"
             warn(f"{text}, but never was in training. Its average stands in.", "newly_missing", name)
@@ -216,19 +228,25 @@ def is_identifier(table: Table, name: str) -> bool:
     )
 
 
-def _fit_column(table: Table, name: str, training: Array, targets: Array, categorical: bool) -> list[Column] | str:
+def _fit_column(table: Table, name: str, training: Training, categorical: bool) -> list[Column] | str:
     """The column's encodings, or the reason to leave it out."""
     fitted = None
     if not categorical and _holds_numbers(table, name):
         fitted = _fit_number(table, name, training)
     elif not categorical and holds_dates(table, name):
-        fitted = _fit_date(table, name, training)
-    return fitted or _fit_category(table, name, training, targets)  # being filled in or not may still mean something
+        fitted = _fit_date(table, name, training.rows)
+    return fitted or _fit_category(table, name, training)  # being filled in or not may still mean something
 
 
-def _fit_number(table: Table, name: str, training: Array) -> list[Column] | str | None:
+def _fit_number(table: Table, name: str, training: Training) -> list[Column] | str | None:
     whole = table.numbers(name, f" If the values are codes, pass {option('categorical', name)}.")
-    values = whole[training]
+    values, markers = whole[training.rows], find_markers(whole) if training.finds_markers else []
+    if markers and len(np.unique(values[~np.isin(values, markers) & ~np.isnan(values)])) > 1:
+        real = f"If it is real, pass {option('na', '')}."
+        warn(f"{describe_markers(name, whole, markers)} That is read as missing, here and in new rows. {real}")
+        values = np.where(np.isin(values, markers), np.nan, values)
+    else:
+        markers = []
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) < 2:
         return None
@@ -237,9 +255,8 @@ def _fit_number(table: Table, name: str, training: Array) -> list[Column] | str 
             return "an id"
         if distinct[-1] - distinct[0] < len(table):
             warn(f"Column {quote(name)} looks like a row number. If it is one, leave it out with {option('drop')}.")
-    check_markers(name, whole)
     check_serial_dates(name, values)
-    return [Number.fit(name, values)]
+    return [Number.fit(name, values, markers)]
 
 
 def _fit_date(table: Table, name: str, training: Array) -> list[Column] | str | None:
@@ -270,16 +287,17 @@ def _holds_numbers(table: Table, name: str) -> bool:
     return False
 
 
-def _fit_category(table: Table, name: str, training: Array, targets: Array) -> list[Column] | str:
+def _fit_category(table: Table, name: str, training: Training) -> list[Column] | str:
     coded = table.text(name)
-    codes, levels = coded.codes[training], coded.levels
+    codes, levels = coded.codes[training.rows], coded.levels
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
     if not counts.any():
         return "empty"
     if counts.max() == len(codes):
         return "the same in every row"
     seen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    frequent = seen[counts[seen] >= _MIN_LEVEL_ROWS]
+    pooled = _independent_rows(codes, counts, training.cluster)
+    frequent, averaged = (seen[pooled[seen] >= fewest] for fewest in training.level_rows)
     sentences = (
         np.mean([len(levels[code].split()) >= _SENTENCE_WORDS or len(levels[code]) > 40 for code in seen[:1000]]) > 0.5
     )
@@ -290,13 +308,23 @@ def _fit_category(table: Table, name: str, training: Array, targets: Array) -> l
             f"Column {quote(name)} looks like free text, and is read as categories. To learn from its words, pass "
             f"{option('text', name)}."
         )
-    if len(seen) <= _MAX_LEVELS:
-        warn_of_lookalikes(f"Column {quote(name)}", levels)
+    if len(seen) <= _MAX_LEVELS:  # a report repeats the warning, so it names only what looks like a kept level
+        kept = {canonical(levels[code]) for code in frequent}
+        warn_of_lookalikes(f"Column {quote(name)}", [level for level in levels if canonical(level) in kept])
     if len(frequent) <= _MAX_LEVELS:
         return [Category(name, [levels[code] for code in sorted(frequent)], len(frequent) == len(seen))]
     # No level has both. Knowing the level and the other folds' average, a member could work out the held-out fold's.
-    common = min(_MAX_LEVELS, int((counts >= _COMMON_LEVEL_ROWS).sum()))
-    own, averaged = (
-        [levels[code] for code in sorted(part)] for part in (seen[:common], seen[common:_MAX_AVERAGED_LEVELS])
+    common = min(_MAX_LEVELS, int((counts[averaged] >= _COMMON_LEVEL_ROWS).sum()))
+    own, rest = (
+        [levels[code] for code in sorted(part)] for part in np.split(averaged[:_MAX_AVERAGED_LEVELS], [common])
     )
-    return [Category(name, own, False), TargetEncoding.fit(name, averaged, coded.among(averaged)[training], targets)]
+    encoding = TargetEncoding.fit(name, rest, coded.among(rest)[training.rows], training.targets)
+    return [Category(name, own, False), encoding]
+
+
+def _independent_rows(codes: Array, counts: Array, cluster: Array | None) -> Array:
+    """In each level. Many clusters are people, or a row with its copies, and each counts once. A few are sites."""
+    if cluster is None or len(np.unique(cluster)) < _MANY_CLUSTERS:
+        return counts
+    pairs = np.unique((cluster.astype(np.int64) * len(counts) + codes)[codes >= 0])
+    return np.bincount(pairs % len(counts), minlength=len(counts))

@@ -89,8 +89,9 @@ def _opened(path: Path, options: ReadOptions) -> "Path | Table":
     if is_npz(path):
         return path
     from calmix._io.tables.read import read_table  # pyarrow is slow to import, and an .npz file does not need it
+    from calmix._io.tables.totals import without_totals
 
-    return read_table(path, options)
+    return without_totals(read_table(path, options))
 
 
 def read_predictions(

@@ -48,15 +48,14 @@ class Dates:
             if listed := table.listed(name, _ISO):
                 seconds = (np.array(listed, "datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
                 return cls(seconds, np.zeros(len(table), bool), None)
-        cells = table.present(name).combine_chunks()
-        parts = pc.extract_regex(cells, _CELL)
-        days = pc.dictionary_encode(pc.struct_field(parts, "day"))
-        texts, codes = days.dictionary.to_pylist(), days.indices.fill_null(-1).to_numpy()
-        told = table.options.date_order or usual
+        parts, texts, codes = _parts(cells := table.present(name).combine_chunks())
+        told, needed = table.options.date_order or usual, any(np.isnan(_day(text, None)) for text in texts)
         readings = {
             o: np.array([*(_day(text, o) for text in texts), np.nan]) for o in ([told] if told else DATE_ORDERS)
         }
         known = {order: int(np.isfinite(reading).sum()) for order, reading in readings.items()}
+        if table.file and needed and not told:
+            known = dict(zip(DATE_ORDERS, table.file.total(_readable_days, name), strict=True))
         order, *rivals = (order for order in readings if known[order] == max(known.values()))
         for rival in rivals:
             if (differs := np.abs(readings[rival] - readings[order])[codes] > 0).any():
@@ -67,7 +66,6 @@ class Dates:
                     f"Pass {option('date_order', order)} or {option('date_order', rival)}."
                 )
         seconds = readings[order][codes] * DAY + _time_of_day(parts)
-        needed = any(np.isnan(_day(text, None)) for text in texts)
         return cls(seconds, np.isnan(seconds) & np.array(cells.is_valid()), order if needed else None)
 
     def checked(self, table: Table, name: str) -> Array:
@@ -84,6 +82,18 @@ class Dates:
                 f"Column {quote(name)} holds dates, but has {quote(cell)} in {table.place(row)}. {remedy}"
             )
         return self.seconds
+
+
+def _parts(cells: pa.Array) -> tuple[pa.StructArray, list[str], Array]:
+    """With the distinct texts for a day, and which of them each cell has."""
+    parts = pc.extract_regex(cells, _CELL)
+    days = pc.dictionary_encode(pc.struct_field(parts, "day"))
+    return parts, days.dictionary.to_pylist(), days.indices.fill_null(-1).to_numpy()
+
+
+def _readable_days(table: Table, name: str) -> list[int]:
+    texts = _parts(table.present(name).combine_chunks())[1]
+    return [int(np.isfinite([_day(text, order) for text in texts]).sum()) for order in DATE_ORDERS]
 
 
 def holds_dates(table: Table, name: str) -> bool:

@@ -1,10 +1,9 @@
-"""The kinds of file that hold a table: compressed ones, and those that Arrow reads with their types."""
+"""The kinds of file that hold a table, and opening the compressed ones."""
 
 import io
 import lzma
-import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath
 from typing import IO
 
@@ -16,7 +15,6 @@ CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 PARQUET, FEATHER, JSON_LINES = (".parquet", ".pq"), (".feather", ".arrow", ".ipc"), (".jsonl", ".ndjson", ".json")
 UNREADABLE = (OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
 _ANY_BYTES, _MOST_GROWTH, _BLOCK_BYTES = 2**28, 200, 2**24
-_BATCH_ROWS = 8192
 
 
 def open_table(path: Path, source: str) -> tuple[IO[bytes], str]:
@@ -37,15 +35,21 @@ def open_table(path: Path, source: str) -> tuple[IO[bytes], str]:
         return _unpacking(lambda: archive.open(names[0]), size, source), PurePath(names[0]).suffix.lower()
 
 
+def most_bytes(packed_bytes: int) -> int:
+    """That a file of this size may unpack to."""
+    return max(_ANY_BYTES, _MOST_GROWTH * packed_bytes)
+
+
+def too_large(what: str) -> str:
+    return f"{what} unpacks to over {_ANY_BYTES // 2**20} MB, and the limit is {_MOST_GROWTH} times a file's size."
+
+
 def check_unpacked(stream: IO[bytes], packed_bytes: int, source: str) -> None:
-    size, limit = 0, max(_ANY_BYTES, _MOST_GROWTH * packed_bytes)
+    size = 0
     with stream:
         while block := stream.read(_BLOCK_BYTES):
-            if (size := size + len(block)) > limit:
-                raise CalmixError(
-                    f"{source} unpacks to over {limit // 2**20:,} MB, and the limit is {_MOST_GROWTH} times a file's "
-                    "size. If it is a table, save it as plain CSV or as Parquet."
-                )
+            if (size := size + len(block)) > most_bytes(packed_bytes):
+                raise CalmixError(f"{too_large(source)} If it is a table, save it as plain CSV or as Parquet.")
 
 
 def _unpacking(opener: Callable[[], IO[bytes]], packed_bytes: int, source: str) -> IO[bytes]:
@@ -71,41 +75,3 @@ def is_parquet_folder(path: Path) -> bool:
 
 def _is_passed_over(parts: Iterable[str]) -> bool:
     return any(part.startswith((".", "_")) for part in parts)
-
-
-def read_parquet_folder(path: Path, whole: bool) -> Iterator[pa.Table]:
-    """Folders such as `year=2024` become a column. A column that some files lack is missing in their rows."""
-    from pyarrow import dataset
-
-    found = dataset.dataset(path, partitioning="hive")
-    schemas = [found.schema, *(part.physical_schema for part in found.get_fragments())]
-    schema = pa.unify_schemas(schemas, promote_options="permissive")
-    found = dataset.dataset(path, schema, partitioning="hive")
-    if whole:
-        yield found.to_table()
-        return
-    for file in found.get_fragments():  # one scanner for all would read ahead without bound
-        yield from (group.to_table(schema=schema) for group in file.split_by_row_group())
-
-
-def read_typed(stream: IO[bytes], suffix: str, whole: bool) -> Iterator[pa.Table]:
-    """JSON comes whole, since only all its lines say what its columns are."""
-    from pyarrow import feather, json, parquet
-
-    if suffix in JSON_LINES:
-        yield json.read_json(stream)
-    elif whole:
-        stream = seekable(stream)
-        yield parquet.ParquetFile(stream).read() if suffix in PARQUET else feather.read_table(stream)
-    elif suffix in PARQUET:
-        file = parquet.ParquetFile(seekable(stream), buffer_size=2**16, pre_buffer=False)
-        yield from (pa.Table.from_batches([batch]) for batch in file.iter_batches(_BATCH_ROWS))
-    else:
-        reader = pa.ipc.open_file(seekable(stream))
-        yield from (pa.Table.from_batches([reader.get_batch(at)]) for at in range(reader.num_record_batches))
-
-
-def index_columns(table: pa.Table) -> list[str]:
-    """Those in which pandas stored a frame's index."""
-    stored = (table.schema.pandas_metadata or {}).get("index_columns", ())
-    return [name for name in table.column_names if name in stored or re.fullmatch(r"__index_level_\d+__", name)]

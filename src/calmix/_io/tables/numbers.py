@@ -10,6 +10,12 @@ from calmix._core.arrays import Array
 
 _GROUPS = {".": r"[, '’]", ",": r"[. '’]"}
 
+_CURRENCY_CODES = (
+    "USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|BRL|CAD|AUD|NZD|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RON|RUB|UAH|TRY|ZAR|KRW|HKD|SGD|TWD|"
+    "IDR|MYR|THB|VND|PHP|AED|SAR|ILS|EGP|NGN|KES|PKR|ARS|CLP|COP"
+)
+LETTERED_CURRENCY = rf"[A-Z]{{1,3}}\p{{Sc}}|{_CURRENCY_CODES}|(?:[Kk]r|Rs|Rp|S?Fr|руб)\.?|zł|Kč|Ft|lei|円|元"
+_MINUTES, _HOURS, _CLOCK = "m:s", "h:m", "h:m:s"
 # Python writes "1 day, 2:05:00" and pandas "1 days 02:05:00". A spreadsheet's clock counts its days from 1900.
 _DURATION = (
     r"^(?:(?P<days>-?\d{1,9}) days?,? \+?|1900-01-(?P<date>\d\d) |(?P<minus>-))?"
@@ -48,17 +54,41 @@ def field_numbers(parts: pa.StructArray, field: str, before: str = "") -> Array:
     return np.array(pc.cast(text, pa.float64()).fill_null(0))
 
 
-def durations(cells: pa.ChunkedArray) -> Array:
-    """Seconds, with NaN for other cells. As in a spreadsheet, 1:30 is in hours and 1:30.5 in minutes.
+def durations(cells: pa.ChunkedArray, usual: str = "") -> Array:
+    """Seconds, with NaN for other cells. `usual` is the `duration_style` that the column had in training.
 
-    Beside 1:30:00, a cell such as 59:30 could be in either, and is NaN too.
+    As in a spreadsheet, 1:30.5 is in minutes and 1:30 in hours, unless it stands among the former. Beside 1:30:00, a
+    cell such as 59:30 could be in either, and is NaN too.
     """
-    parts = pc.extract_regex(cells.combine_chunks(), _DURATION)
+    parts, whole, exact = _duration_parts(cells)
     days, date, first, second, third = (field_numbers(parts, k) for k in ("days", "date", "first", "second", "third"))
-    minus, whole, exact = (_where(pc.struct_field(parts, key), ".") for key in ("minus", "third", "fraction"))
-    seconds = np.where(exact & ~whole, 1, 60) * (60 * first + second) + third + field_numbers(parts, "fraction", "0.")
-    known = np.array(parts.is_valid()) & (whole | exact | (not (whole | exact).any()))
+    style, minus = usual if ":" in usual else _style(whole, exact), _where(pc.struct_field(parts, "minus"), ".")
+    seconds = np.where(~whole & (exact | (style == _MINUTES)), 1, 60) * (60 * first + second) + third
+    seconds += field_numbers(parts, "fraction", "0.")
+    known = np.array(parts.is_valid()) & (whole | np.where(exact, style != _HOURS, style != _CLOCK))
     return np.where(known, np.where(minus, -seconds, seconds) + 86_400 * (days + date), np.nan)
+
+
+def duration_style(cells: pa.ChunkedArray) -> str:
+    return _style(*_duration_parts(cells)[1:])
+
+
+def _duration_parts(cells: pa.ChunkedArray) -> tuple[pa.StructArray, Array, Array]:
+    """With the cells that have three parts, and those that have a fraction."""
+    parts = pc.extract_regex(cells.combine_chunks(), _DURATION)
+    return parts, _where(pc.struct_field(parts, "third"), "."), _where(pc.struct_field(parts, "fraction"), ".")
+
+
+def _style(whole: Array, exact: Array) -> str:
+    return _CLOCK if whole.any() else _MINUTES if exact.any() else _HOURS
+
+
+def _without_currency(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Letters count as a currency only if they are the column's only one."""
+    pattern = rf"^[-+]?(?P<before>{LETTERED_CURRENCY}) ?-?\d|\d ?(?P<after>{LETTERED_CURRENCY})$"
+    found = pc.extract_regex(cells, pattern).drop_null()
+    names = {name for side in ("before", "after") for name in pc.struct_field(found, side).unique().to_pylist() if name}
+    return pc.replace_substring_regex(cells, f" ?(?:{LETTERED_CURRENCY}) ?", "") if len(names) == 1 else cells
 
 
 class Spelling:
@@ -68,7 +98,7 @@ class Spelling:
         cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "−", "-")
         cells = pc.replace_substring_regex(cells, r"^\(([^()]+)\)$|^([^-]+)-$", r"-\1\2")  # as accountants write -5
         self._percent = _where(cells, "%$")
-        self._cells = pc.replace_substring_regex(cells, r" ?[$€£¥₹] ?| ?%$|\x00", "")
+        self._cells = pc.replace_substring_regex(_without_currency(cells), r" ?\p{Sc} ?| ?%$|\x00", "")
         self.fits = {decimal: _where(self._cells, _pattern(decimal)) for decimal in ".,"}
 
     def evidence(self) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from array import array
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -20,9 +21,10 @@ from calmix._core.arrays import as_frame
 from calmix._core.errors import CalmixError, option, plural, quote, quote_all, quote_path, warn
 from calmix._core.options import ReadOptions
 from calmix._core.text import clean
-from calmix._io.tables import formats, workbooks
+from calmix._io.tables import formats, typed, workbooks
 from calmix._io.tables.paths import existing_file
-from calmix._io.tables.table import Table, is_nested, to_arrow
+from calmix._io.tables.records import read_json_lines
+from calmix._io.tables.table import Table, WholeFile, is_nested, to_arrow
 
 MAX_COLUMNS = 25_000
 INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it reads it back
@@ -30,7 +32,7 @@ _SEPARATORS = ",;\t|"
 _SPACED = re.compile(r"({0})( ({0}))+\s*".format(r"x|NA|TRUE|FALSE|-?Inf|-?\d+(\.\d+)?(e[+-]\d+)?"), re.I)
 _SPLIT_THOUSANDS = re.compile(r"\d,\d{3}(?!\d)")
 _FEW_ROWS, _PLAIN = 64, frozenset({str, int, float, bool, type(None)})
-_HEAD_ROWS, _BLOCK_CELLS = 60, 200_000
+_HEAD_ROWS, _BLOCK_CELLS, _LINE_CHARACTERS = 60, 200_000, 2**22
 _MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 16_384, 2**20
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
@@ -50,8 +52,12 @@ def read_table(data: Any, options: ReadOptions | None = None) -> Table:
 
 
 def read_blocks(path: Any, options: ReadOptions) -> Iterator[Table]:
-    """A file's rows, a bounded number at a time."""
-    return _read_file(path, options, whole=False)
+    """A file's rows, a bounded number at a time. They are read as they would be in the whole file."""
+    blocks, file = partial(_read_file, path, options, whole=False), None
+    for table in blocks():
+        if file is None and (Path(path).is_file() or Path(path).is_dir()):  # a pipe cannot be read again
+            file = WholeFile(table, blocks)
+        yield replace(table, file=file)
 
 
 def _block_rows(columns: int) -> int:
@@ -62,12 +68,12 @@ def _read_file(path: Any, options: ReadOptions, whole: bool) -> Iterator[Table]:
     source = quote_path(path)
     try:
         if formats.is_parquet_folder(Path(path)):
-            yield from _from_batches(source, formats.read_parquet_folder(Path(path), whole), options, whole)
+            yield from _from_batches(source, typed.read_parquet_folder(Path(path), source, whole), options, whole)
             return
         stream, suffix = formats.open_table(existing_file(path), source)
         with stream:
             if suffix in (*formats.PARQUET, *formats.FEATHER, *formats.JSON_LINES):
-                yield from _from_batches(source, formats.read_typed(stream, suffix, whole), options, whole)
+                yield from _from_batches(source, _typed_parts(stream, suffix, source, options, whole), options, whole)
             elif suffix in workbooks.SUFFIXES:
                 records = workbooks.sheet_records(formats.seekable(stream), source, options)
                 yield from _assemble(source, records, options, "row", whole=True)
@@ -79,10 +85,16 @@ def _read_file(path: Any, options: ReadOptions, whole: bool) -> Iterator[Table]:
             "Excel on Windows saves cp1252 in Western Europe, and utf-16 as 'Unicode text'."
         ) from None
     except formats.UNREADABLE as error:
-        remedy = (
-            "JSON must have one record on each line" if "JSON" in str(error) else "Check the file, or save it again"
-        )
-        raise CalmixError(f"Cannot read {source}: {str(error).rstrip('.')}. {remedy}.") from None
+        raise CalmixError(
+            f"Cannot read {source}: {str(error).rstrip('.')}. Check the file, or save it again."
+        ) from None
+
+
+def _typed_parts(stream: IO[bytes], suffix: str, source: str, options: ReadOptions, whole: bool) -> Iterable[pa.Table]:
+    if suffix in formats.JSON_LINES:
+        return [read_json_lines(_lines(stream, source, options), source, MAX_COLUMNS)]
+    stream = formats.seekable(stream)
+    return typed.read_parquet(stream, source, whole) if suffix in formats.PARQUET else typed.read_feather(stream, whole)
 
 
 def _from_batches(source: str, parts: Iterable[pa.Table], options: ReadOptions, whole: bool) -> Iterator[Table]:
@@ -95,7 +107,7 @@ def _from_batches(source: str, parts: Iterable[pa.Table], options: ReadOptions, 
     yield _from_arrow(source, pa.table({}) if held is None else held, options, first)
 
 
-def _from_text(stream: IO[bytes], source: str, options: ReadOptions, whole: bool) -> Iterator[Table]:
+def _lines(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[str]:
     encoding = options.encoding or "utf-8"
     try:
         file = io.TextIOWrapper(
@@ -103,6 +115,18 @@ def _from_text(stream: IO[bytes], source: str, options: ReadOptions, whole: bool
         )
     except LookupError:
         raise CalmixError(f"Unknown encoding {quote(encoding)}. Try utf-8, cp1252 or utf-16.") from None
+    with file:
+        while line := file.readline(_LINE_CHARACTERS + 1):
+            if len(line) > _LINE_CHARACTERS:
+                raise CalmixError(
+                    f"{source} has a line longer than the limit of {_LINE_CHARACTERS:,} characters. Give each row, or "
+                    "each record of JSON, a line of its own."
+                )
+            yield line
+
+
+def _from_text(stream: IO[bytes], source: str, options: ReadOptions, whole: bool) -> Iterator[Table]:
+    file = _lines(stream, source, options)
     skipped = sum(1 for _ in islice(file, options.skip_rows))
     head = list(islice(file, _HEAD_ROWS))
     declared = re.fullmatch(r'"?sep=(.)"?\W*', head[0]) if head else None
@@ -162,18 +186,29 @@ def _filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
+def _filled_rows(records: Iterable[Record]) -> Iterator[tuple[int, list[str], tuple[int, int]]]:
+    """Each with the number of empty rows just before it, and how many of those were more than a blank line."""
+    empty = with_cells = 0
+    for line, cells in records:
+        if any(map(str.strip, cells)):
+            yield line, cells, (empty, with_cells)
+            empty = with_cells = 0
+        else:
+            empty, with_cells = empty + 1, with_cells + (len(cells) > 1)
+
+
 def _assemble(
     source: str, records: Iterable[Record], options: ReadOptions, unit: str, whole: bool, commas_may_split: bool = False
 ) -> Iterator[Table]:
-    rows = (record for record in records if any(map(str.strip, record[1])))
+    rows = _filled_rows(records)
     head = list(islice(rows, _HEAD_ROWS))
     if not head:
         raise CalmixError(f"{source} is empty. Give a table with a header and some rows.")
     # Titles fill one cell. An index saved by pandas leaves only the first cell of the header empty.
-    widest = max(_filled(cells) for _, cells in head)
-    start = next(i for i, (_, cells) in enumerate(head) if _filled(cells) >= min(2, widest) or _beside_index(cells))
-    header_line, header = head[start]
-    if unit == "line" and _has_row_names(header, [cells for _, cells in head[start + 1 :]], commas_may_split):
+    widest = max(_filled(cells) for _, cells, _ in head)
+    start = next(i for i, (_, cells, _) in enumerate(head) if _filled(cells) >= min(2, widest) or _beside_index(cells))
+    header_line, header, _ = head[start]
+    if unit == "line" and _has_row_names(header, [cells for _, cells, _ in head[start + 1 :]], commas_may_split):
         header = ["", *header]
     width = len(header)
     if width > MAX_COLUMNS:
@@ -185,7 +220,7 @@ def _assemble(
     lines = array("q")
     cells: list[str] = []
     blocks: list[pa.Array] = []
-    most = -1 if whole else _block_rows(width)
+    most, gaps, gap = -1 if whole else _block_rows(width), dict[int, int](), 0
 
     def finish() -> Table:
         if len(positions := np.array(lines)) <= _FEW_ROWS and not blocks:
@@ -197,10 +232,14 @@ def _assemble(
         if not names[0] and any(cell.strip() for cell in to_arrow(columns[0][:_HEAD_ROWS]).to_pylist()):
             names[0] = INDEX_COLUMN
         named = [(name, column) for name, column in zip(names, columns, strict=True) if name]
-        return _checked(Table(source, dict(named), positions, unit, options), [name for name, _ in named])
+        table = Table(source, dict(named), positions, unit, options, gaps=dict(gaps))
+        gaps.clear()
+        return _checked(table, [name for name, _ in named])
 
-    for line, row in chain(head[start + 1 :], rows):
+    for line, row, empty in chain(head[start + 1 :], rows):
+        gap += empty[width > 1]
         if row == header:
+            gap += 1
             warn(f"{unit.capitalize()} {line} of {source} repeats the header and was left out.")
             continue
         if len(row) != width or unnamed:
@@ -220,6 +259,8 @@ def _assemble(
             row = (row + [""] * width)[:width]
         if len(lines) == most:
             yield finish()
+        if gap:
+            gaps[len(lines)], gap = gap, 0
         lines.append(line)
         cells += row
         if len(cells) >= _BLOCK_CELLS:
@@ -301,7 +342,8 @@ def _from_arrow(source: str, stored: pa.Table, options: ReadOptions, first: int)
     table = _typed(
         source, zip(stored.column_names, stored.columns, strict=True), options, first, few=0 if first else _FEW_ROWS
     )
-    return replace(table, index=[clean(name) for name in formats.index_columns(stored)])
+    index, unread = (list(map(clean, names)) for names in (typed.index_columns(stored), typed.unread_columns(stored)))
+    return replace(table, index=index, unread=unread)
 
 
 def _typed(source: str, columns: Iterable[tuple[str, Any]], options: ReadOptions, first: int, few: int) -> Table:

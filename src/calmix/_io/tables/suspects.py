@@ -1,50 +1,47 @@
-"""Cells that can be read, but are probably not data: markers of a missing value, totals, and dates as numbers."""
+"""Cells that can be read as numbers, but are none: markers of a missing value, and dates."""
 
 import re
 
 import numpy as np
 
 from calmix._core.arrays import Array
-from calmix._core.errors import CalmixError, option, plural, quote, warn
+from calmix._core.errors import plural, quote, warn
 from calmix._core.text import to_text
-from calmix._io.tables.table import Table
 
-_TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|average|mean)\b.{0,20}")
+_NINES = re.compile(r"-9|-?9+[6-9](\.(9+|25))?|-?(77+|88+)|-32768|32767|65535")  # with their kin in surveys and logs
 _DATE_NAME = re.compile(r"(?i:date|datum|fecha|_at$|(^|[\W_])(dob|dt)$)")
 _SERIAL_DAYS = 10_000, 75_000  # from 1927 to 2105
-_LAST_ROWS = 3
+_MOST_MARKERS, _FINE = 3, 20  # at one end of a column; and the distinct values that show a column's range well
 
 
-def _numbers(table: Table, name: str) -> Array:
-    """NaN for what is not a number."""
-    try:
-        return table.parse(name)[0]
-    except CalmixError:  # whoever uses the column as numbers says so
-        return np.full(len(table), np.nan)
-
-
-def check_target(table: Table, name: str) -> None:
-    values = _numbers(table, name)
-    check_markers(name, values)
-    _check_totals(table, name, values)
-
-
-def check_markers(name: str, values: Array) -> None:
-    """Warn of a whole number at one end of a column that repeats, and stands far apart from all its other values."""
+def find_markers(values: Array, only_nines: bool = False) -> list[float]:
+    """Values such as -999, or 97, 98 and 99, which stand at an end of a column and far apart from all its others."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    for end, rest in ((0, distinct[1:]), (-1, distinct[:-1])) if len(distinct) > 2 else ():
-        value, text = float(distinct[end]), to_text(float(distinct[end]))
-        if not value or not value.is_integer() or counts[end] < 3:
-            continue
-        gap, span = abs(rest[end] / 2 - value / 2), rest[-1] / 2 - rest[0] / 2
-        nines, lone_negative = re.fullmatch(r"-9+|9{2,}", text), value <= -9 and rest[0] >= 0
-        far = gap > (1 if nines or len(rest) >= 20 else 10) * span or (len(rest) >= 20 and lone_negative)
-        if far and (nines or value < 0 or counts[end] >= 0.05 * counts.sum()):
-            rows = plural(int(np.sum(values == value)), "row")
-            warn(
-                f"Column {quote(name)} is {text} in {rows}, far from its other values ({rest[0]:g} to {rest[-1]:g}). "
-                f"If that means missing, pass {option('na', text)}."
-            )
+    markers: list[float] = []
+    for low, high in [(a, b) for a in range(_MOST_MARKERS + 1) for b in range(_MOST_MARKERS + 1)]:
+        if low + high > len(markers) and low + high <= len(distinct) - 2:
+            rest, ends = distinct[low : len(distinct) - high], [*range(low), *range(-high, 0)]
+            if all(_is_marker(distinct[at], counts[at], len(values), rest, only_nines or len(ends) > 1) for at in ends):
+                markers = distinct[ends].tolist()
+    return markers
+
+
+def _is_marker(value: float, count: int, rows: int, rest: Array, only_nines: bool) -> bool:
+    nines, fine = bool(_NINES.fullmatch(f"{value:.12g}")), len(rest) >= _FINE
+    gap, span = max(rest[0] / 2 - value / 2, value / 2 - rest[-1] / 2), rest[-1] / 2 - rest[0] / 2
+    far = gap / (1 if nines or fine else 10) > span or (fine and value <= -9 and rest[0] >= 0)
+    if nines:
+        return bool(far and (count >= 3 or value < -9 or gap / 10 > span))
+    repeats = count >= 3 and (value < 0 or count >= 0.05 * rows)
+    return bool(far and repeats and not only_nines and value and value == np.floor(value))
+
+
+def describe_markers(name: str, values: Array, markers: list[float]) -> str:
+    marked = np.isin(values, markers)
+    return (
+        f"Column {quote(name)} is {' or '.join(map(to_text, markers))} in {plural(int(marked.sum()), 'row')}, far from "
+        f"its other values ({np.nanmin(values[~marked]):g} to {np.nanmax(values[~marked]):g})."
+    )
 
 
 def check_serial_dates(name: str, values: Array) -> None:
@@ -53,17 +50,3 @@ def check_serial_dates(name: str, values: Array) -> None:
             f"Column {quote(name)} looks like a spreadsheet's serial numbers for dates, and is read as plain numbers. "
             "Format it as dates, so that the weekday and the season count too."
         )
-
-
-def _check_totals(table: Table, target: str, values: Array) -> None:
-    """Warn of one of the last rows if a cell calls it a total, or its target is the sum of those above it."""
-    for row in range(len(table) - 1, max(0, len(table) - _LAST_ROWS - 1), -1):
-        if not table.cell(target, row).strip():
-            continue  # it is left out anyway
-        words = [name for name in table.columns if _TOTAL.fullmatch(table.cell(name, row).strip())]
-        named = any(np.sum((codes := table.text(name).codes) == codes[row]) == 1 for name in words)
-        with np.errstate(over="ignore"):
-            above = values[:row][np.isfinite(values[:row])]
-            summed = len(above) and values[row] > above.max() and np.isclose(values[row], above.sum(), rtol=1e-3)
-        if named or summed:
-            warn(f"The values in {table.place(row)} look like totals, and not like data. If so, remove that row.")

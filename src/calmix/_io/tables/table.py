@@ -1,7 +1,7 @@
 """A table whose cells are still as they were saved. Each column becomes numbers or text only when asked."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calmix._core.arrays import Array, RowError
-from calmix._core.errors import CalmixError, option, quote, suggestion
+from calmix._core.errors import CalmixError, option, quote, suggestion, suppress_warnings
 from calmix._core.options import ReadOptions
 from calmix._core.text import (
     Categorical,
@@ -26,8 +26,9 @@ from calmix._core.text import (
     to_text,
     truth,
 )
+from calmix._io.tables.formats import too_large
 from calmix._io.tables.lists import as_matrix
-from calmix._io.tables.numbers import Spelling, durations, plain, present
+from calmix._io.tables.numbers import LETTERED_CURRENCY, Spelling, duration_style, durations, plain, present
 
 _SAMPLE_ROWS = 200
 _TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
@@ -35,6 +36,22 @@ _NUMBER_TYPES = frozenset({int, float, type(None)})
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _COMMA_IN_NUMBER = re.compile(r"\d,|,\d")
 _POINTS = "points"  # the style of a column whose points were decimal, where they might have grouped thousands
+
+
+@dataclass
+class WholeFile:
+    """What one block of a long file may ask of the others."""
+
+    top: "Table"
+    blocks: Callable[[], Iterator["Table"]]
+    _totals: dict[object, Array] = field(default_factory=dict)
+
+    def total(self, count: Callable[["Table", str], Any], name: str) -> Array:
+        """The sum of what is counted in each block's column. It takes a pass over the file."""
+        if (count, name) not in self._totals:
+            with suppress_warnings():
+                self._totals[count, name] = np.sum([count(block, name) for block in self.blocks()], axis=0)
+        return self._totals[count, name]
 
 
 @dataclass(frozen=True)
@@ -50,13 +67,16 @@ class Table:
     styles: Mapping[str, str] = field(default_factory=dict)  # the `style` that each column had in training
     index: Sequence[str] = ()  # the columns that were a data frame's index
     semicolons: bool = False  # between the cells, as is usual where the decimal mark is a comma
+    unread: Sequence[str] = ()  # the columns that stand empty, since they are too large
+    gaps: Mapping[int, int] = field(default_factory=dict)  # how many rows were passed over just before a row
+    file: WholeFile | None = None  # if this is one of its blocks
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, rows: Array) -> "Table":
         columns = {name: (one if is_nested(one) else self.arrow(name)).take(rows) for name, one in self.columns.items()}
-        return replace(self, columns=columns, positions=self.positions[rows])
+        return replace(self, columns=columns, positions=self.positions[rows], gaps={})
 
     def arrow(self, name: str) -> pa.ChunkedArray:
         if is_nested(self.columns[name]):
@@ -85,6 +105,9 @@ class Table:
 
     def resolve(self, name: str, role: str = "column") -> str:
         found = self.find(name)
+        if found in self.unread and found not in map(self.find, getattr(self.options, "drop", ())):
+            remedy = f"Leave it out with {option('drop', found)}" if hasattr(self.options, "drop") else "Shorten it"
+            raise CalmixError(f"{too_large(f'Column {quote(found)} of {self.source}')} {remedy}.")
         if found is not None:
             return found
         problem = f"There is no {role} {quote(name)} in {self.source}."
@@ -133,10 +156,12 @@ class Table:
         return not pa.types.is_large_string(cells.type) or bool(pc.any(pc.match_substring_regex(cells, r"\d")).as_py())
 
     def style(self, name: str) -> str:
-        """Where commas make it matter: a column's decimal mark, and then its mark for thousands if it has one."""
+        """A duration's units; or, where commas make it matter, the decimal mark and then any mark for thousands."""
         cells = self.arrow(name)
         if not pa.types.is_large_string(cells.type):
             return ""
+        if self.holds_durations(name):
+            return duration_style(self.present(name))
         if not (self._has_decimal_commas or _has(cells, ",")):
             return _POINTS if self._points_may_group(name) else ""
         decimal = self._decimal(name, Spelling(self.present(name)))
@@ -146,8 +171,8 @@ class Table:
     def decimal_mark(self, name: str) -> str:
         """The one that the column is read with, or nothing if it makes no difference."""
         cells = self.arrow(name)
-        if mark := self.style(name).replace(_POINTS, ".")[:1]:
-            return mark
+        if style := self.style(name):
+            return "" if ":" in style else style.replace(_POINTS, ".")[0]
         return "." if pa.types.is_large_string(cells.type) and _has(cells, ".") else ""
 
     def parse(self, name: str) -> tuple[Array, Array]:
@@ -157,7 +182,7 @@ class Table:
             spelling = Spelling(cells := self.present(name))
             values = spelling.values(self._decimal(name, spelling))
             if _has(cells, ":"):
-                seconds = np.where(values == 0, 0, durations(cells))
+                seconds = np.where(values == 0, 0, durations(cells, self.styles.get(name, "")))
                 values = seconds if 2 * np.isfinite(seconds).sum() >= len(cells) - cells.null_count else values
             words = np.isnan(values) & np.array(cells.is_valid())
         codes = [key for key in map(canonical, na) if isinstance(key, float)]
@@ -220,6 +245,8 @@ class Table:
         """Whether the top of the table plainly does, in a column that holds only numbers."""
         if self.options.decimal:
             return self.options.decimal == ","
+        if self.file:
+            return self.file.top._has_decimal_commas
         for name, cells in self.columns.items():
             top = cells if isinstance(cells, list) else cells[:_SAMPLE_ROWS].to_pylist()
             if _COMMA_IN_NUMBER.search(" ".join(cell for cell in top if isinstance(cell, str))):
@@ -233,6 +260,8 @@ class Table:
         """Those that the top of the table plainly uses, with any comma first."""
         if self.options.decimal:
             return self.options.decimal
+        if self.file:
+            return self.file.top._decimal_marks
         texts = (cells for cells in map(self.arrow, self.columns) if pa.types.is_large_string(cells.type))
         samples = (present(cells[:_SAMPLE_ROWS], self.missing) for cells in texts)
         points = any(plain(sample) is not None and Spelling(sample).evidence()[0] for sample in samples)
@@ -240,13 +269,16 @@ class Table:
 
     def _points_may_group(self, name: str) -> bool:
         cells = self.arrow(name)
-        return (self.semicolons or _has(cells, "€")) and _has(cells, ".")
+        foreign = self.semicolons or pc.any(pc.match_substring_regex(cells, f"[€₫₺₽]|{LETTERED_CURRENCY}")).as_py()
+        return bool(foreign) and _has(cells, ".")
 
     def _decimal(self, name: str, spelling: Spelling) -> str:
         """A column's own cells decide; then the other columns; then training. A cell still unclear is an error."""
         if self.options.decimal:
             return self.options.decimal
         point, comma = spelling.evidence()
+        if self.file and not point + comma and (spelling.either_way(",") | spelling.either_way(".")).any():
+            point, comma = self.file.total(_decimal_evidence, name)
         if point or comma:
             return "," if comma > point else "."
         style = self.styles.get(name, "")
@@ -265,6 +297,10 @@ class Table:
                 f"{option('decimal', ',')} or {option('decimal', '.')}"
             )
         return "," if marks == "," else "."
+
+
+def _decimal_evidence(table: Table, name: str) -> tuple[int, int]:
+    return Spelling(table.present(name)).evidence()
 
 
 def is_nested(cells: object) -> TypeGuard[pa.ChunkedArray]:

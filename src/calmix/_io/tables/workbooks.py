@@ -32,7 +32,7 @@ def sheet_records(stream: IO[bytes], source: str, options: ReadOptions) -> Itera
         raise CalmixError(f"Cannot read {source} as a spreadsheet: {error}. Save it again, or as CSV.") from None
     if sheet is not None:
         rows = sheet.to_python(skip_empty_area=False)
-        _check_merged(sheet.merged_cell_ranges or [], rows, source, options.skip_rows)
+        _unmerge(sheet.merged_cell_ranges or [], rows, source, options.skip_rows)
         for line, cells in islice(enumerate(rows, start=1), options.skip_rows, None):
             yield line, [to_text(cell) for cell in cells]
 
@@ -58,10 +58,11 @@ def _choose(book: Any, source: str, wanted: str | None) -> Any:
     return filled[shown[0]] if shown else None
 
 
-def _check_merged(merged: list[Any], rows: list[list[Any]], source: str, skipped: int) -> None:
-    """A merged range keeps its value in its first cell alone. That is harmless in a title, alone in its row."""
+def _unmerge(merged: list[Any], rows: list[list[Any]], source: str, skipped: int) -> None:
+    """A merged range keeps its value in its first cell alone. Down a column, it stands for each of its rows."""
     top = enumerate(rows[skipped : skipped + _TOP_ROWS], skipped)
     header = next((number for number, cells in top if sum(cell != "" for cell in cells) > 1), len(rows))
+    filled = ""
     for first, last in sorted(merged):
         if first[0] < header or first[0] >= len(rows):
             continue
@@ -71,8 +72,14 @@ def _check_merged(merged: list[Any], rows: list[list[Any]], source: str, skipped
                 f"{cells}, in its header. Unmerge them so that each column has one name; or, if the next row has the "
                 f"names, pass {option('skip_rows', header + 1)}."
             )
-        warn(f"{cells}. Only the first of merged cells has a value, and the rest are read as missing. Unmerge them.")
-        return
+        if first[1] == last[1]:
+            for row in rows[first[0] + 1 : last[0] + 1]:
+                row[first[1] : first[1] + 1] = rows[first[0]][first[1] : first[1] + 1]
+            filled = filled or cells
+        elif any(rows[first[0]][first[1] : first[1] + 1]) and sum(cell != "" for cell in rows[first[0]]) > 1:
+            raise CalmixError(f"{cells}, and their value could belong to any of those columns. Unmerge them.")
+    if filled:
+        warn(f"{filled}. Each row of cells that are merged down a column is given their value.")
 
 
 def _address(row: int, column: int) -> str:

@@ -1,0 +1,89 @@
+"""Rows that sum up other rows, as a spreadsheet has them at its foot or after each group."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calmix._core.arrays import Array
+from calmix._core.errors import CalmixError, plural, warn
+from calmix._io.tables.numbers import plain
+from calmix._io.tables.table import Table, is_nested
+
+_WORDS = (
+    r"(grand|sub|sous|zwischen)?[ -]?(totals?|totale|totaal|sums?|summe|somme|suma|soma|gesamt\w*|average|avg|mean)"
+)
+_TITLE = rf"(?i)^\s*((.{{1,40}} )?{_WORDS}\b.{{0,30}}|合计|总计|合計|итого|всего)\s*$"
+_END_ROWS, _FEWEST_ROWS, _TOLERANCE = 3, 10, 1e-3
+
+
+def without_totals(table: Table, target: str | None = None) -> Table:
+    """A title alone makes no total, since Total is also a firm and Average a rating: the numbers must bear it out."""
+    if len(table) < _FEWEST_ROWS:
+        return table
+    ends, found = np.r_[0, len(table) - _END_ROWS : len(table)], np.zeros(len(table), bool)
+    if titled := [rows for at, name in enumerate(table.columns) if len(rows := _titled(table, name, ends, not at))]:
+        values = np.column_stack([_numbers(table, name) for name in table.columns])
+        with np.errstate(all="ignore"):
+            for rows in titled:
+                found[_borne_out(values, rows, ends)] = True
+    if target is not None:
+        found |= _untitled(np.where(found, np.nan, _numbers(table, target)))
+    if not found.any():
+        return table
+    warn(f"Left out {plural(int(found.sum()), 'row')} of totals, the first in {table.place(int(found.argmax()))}.")
+    return table[np.flatnonzero(~found)]
+
+
+def _titled(table: Table, name: str, ends: Array, is_first: bool) -> Array:
+    """The rows whose cell in this column calls them a total. Among numbers, only the ends are searched."""
+    if is_nested(table.columns[name]) or not pa.types.is_large_string((cells := table.arrow(name)).type):
+        return ends[:0]
+    if is_first or plain(cells[1:2]) is None:
+        rows = np.flatnonzero(pc.match_substring_regex(cells, _TITLE).fill_null(False))
+        return rows if 3 * len(rows) <= len(table) + 1 else rows[:0]
+    return ends[np.array(pc.match_substring_regex(pa.array(cells[int(at)].as_py() or "" for at in ends), _TITLE))]
+
+
+def _numbers(table: Table, name: str) -> Array:
+    """NaN for what is not a number."""
+    try:
+        if not is_nested(table.columns[name]):
+            return table.parse(name)[0]
+    except CalmixError:  # whoever uses the column as numbers says so
+        pass
+    return np.full(len(table), np.nan)
+
+
+def _borne_out(values: Array, titled: Array, ends: Array) -> Array:
+    """Those in which half the numbers are sums: of all other rows, or of those up to the next title."""
+    own, others = values[titled], values.copy()
+    others[titled] = np.nan
+    through = np.vstack([np.zeros(values.shape[1]), np.nancumsum(others, axis=0)])
+    parts = np.diff(through[np.r_[0, titled, len(values)]], axis=0)
+    sums = [through[-1], parts[:-1], parts[1:]]
+    fits = [np.isclose(own, one, _TOLERANCE, 0) for one in sums]
+    telling = np.isfinite(own) & (own != 0)
+    if np.isin(titled, ends).all():  # alone at an end, it may hold means, or the sums from before a filter
+        means = through[-1] / np.isfinite(others).sum(axis=0)
+        averaged = np.isclose(own, means, 10 * _TOLERANCE, 0)
+        fits += [averaged & (averaged.sum(axis=1, keepdims=True) > 1), own > 3 * np.fmax.reduce(np.abs(others))]
+        fits[0] = fits[0] | fits[-2]
+    agrees = np.max([(one & telling).sum(axis=1) for one in fits], axis=0) >= np.maximum(telling.sum(axis=1) / 2, 1)
+    return (
+        titled[agrees]
+        if agrees.mean() >= 0.5
+        else titled[agrees & np.isin(titled, ends) & (fits[0] & telling).any(axis=1)]
+    )
+
+
+def _untitled(target: Array) -> Array:
+    """Whether a row at an end has the sum of all other targets, beyond any one of them."""
+    found = np.zeros(len(target), bool)
+    if len(known := np.flatnonzero(np.isfinite(target))) >= _FEWEST_ROWS:
+        for row in known[[0, -1]]:
+            others = target[known[known != row]]
+            with np.errstate(all="ignore"):
+                found[row] = abs(target[row]) > 1.5 * np.abs(others).max() and np.isclose(
+                    target[row], others.sum(), _TOLERANCE, 0
+                )
+    return found
