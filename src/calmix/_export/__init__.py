@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from calmix._core.errors import CalmixError, check_fraction, needs_extra, option, quote_path, suppress_warnings
-from calmix._core.files import RUN_FILES, Json, check_replaceable, finite, is_among, write_file
+from calmix._core.files import RUN_FILES, Json, check_replaceable, is_among, write_file
 from calmix._core.predictions import LEVEL
 from calmix._predict.predictor import Predictor
 from calmix._runs.load import load

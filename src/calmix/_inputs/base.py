@@ -20,6 +20,7 @@ from calmix._core.predictions import Predictions
 from calmix._core.rows import Rows
 from calmix._core.splits import dense
 from calmix._core.text import lookalikes, to_text
+from calmix._inputs.near_copies import Points
 from calmix._io.tables.roles import read_clusters, read_groups, read_times, read_weights
 from calmix._io.tables.suspects import describe_markers, find_markers
 from calmix._io.tables.table import Table
@@ -114,6 +115,8 @@ class Source:
     task: Task
     parts: dict[str, Dataset]  # "train"; and "validation" and "test", if they were given apart
     keys: Callable[[View], Iterator[Array]]  # columns of hashes, which are equal where the features are
+    copy_keys: Callable[[View], Iterator[Array]] | None = None  # the same for finding copies, if it is not `keys`
+    points: Callable[[list[View]], Points | None] | None = None  # all their rows, among which to find near copies
     repeats_by_chance: bool = True  # whether independent rows can be equal
     cross_validated: bool = True  # its learner takes folds; if not, validation rows and a checkpoint
     embedded: bool = False  # by a frozen model, which makes preparing it slow

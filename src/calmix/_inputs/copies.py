@@ -14,9 +14,10 @@ from pandas.util import hash_array
 
 from calmix._core.arrays import Array
 from calmix._core.dataset import Dataset
-from calmix._core.errors import plural, warn
+from calmix._core.errors import TOO_GOOD, plural, warn
 from calmix._core.splits import dense
 from calmix._inputs.base import Source
+from calmix._inputs.near_copies import find_near_copies
 
 _RARE = 0.05  # equal rows to be expected by chance, below which one is suspect
 _EXCESS, _FALSE_ALARMS = 3, 0.01  # among such rows, copies clearly outnumber that many times the repeats of chance
@@ -33,8 +34,11 @@ class Copies:
     @classmethod
     def find(cls, source: Source) -> Self:
         def among(*parts: Dataset) -> Array | None:
-            columns = map(np.concatenate, zip(*(source.keys(part.features) for part in parts), strict=True))
-            return find_copies(columns, np.concatenate([part.y for part in parts]), source.repeats_by_chance)
+            views, y = [part.features for part in parts], np.concatenate([part.y for part in parts])
+            columns = map(np.concatenate, zip(*map(source.copy_keys or source.keys, views), strict=True))
+            points = source.points(views) if source.points else None
+            near = find_near_copies(points, y) if points else None
+            return _union(find_copies(columns, y, source.repeats_by_chance), None if near is None else dense(near))
 
         names: list[str] = [name for name in ("train", "validation", "test") if name in source.parts]
         codes, held_out = {}, {}
@@ -52,8 +56,9 @@ class Copies:
             leaked = np.isin(own[test], own[train]) if own is not None else np.zeros(0, bool)
         if leaked.any():
             warn(
-                "Some held-out rows are copies of training rows, so the figures are too good. This continues a split "
-                "that did not look for copies: start again in a new folder to keep them together."
+                "Some held-out rows are copies of training rows, so the figures are too good. If you start again in a "
+                "new folder, they stay together: this continues a split that did not find them.",
+                TOO_GOOD,
             )
             return
         for part, codes in self.codes.items():
@@ -70,7 +75,7 @@ def _announce(copies: int, rows: int, part: str) -> None:
     among = f"{rows:,} rows" if part == "train" else f"{rows:,} {part} rows"
     warn(
         f"Found {plural(copies, 'copied row')} among the {among}. A row and its "
-        "copies stay on the same side of every split, and do not count as independent."
+        "copies, exact or near, stay on the same side of every split, and do not count as independent."
     )
 
 
@@ -92,7 +97,8 @@ def find_copies(columns: Iterable[Array], y: Array, by_chance: bool = True) -> A
     if copied.any() and len(counts) < _FEWEST_DISTINCT:
         warn(
             f"The {rows:,} rows hold only {len(counts)} different ones, which are taken to repeat by nature. If they "
-            "were copied, the figures are too good: give each once."
+            "were copied, the figures are too good: give each once.",
+            TOO_GOOD,
         )
         return None
     if times == 1 and not copied.any():

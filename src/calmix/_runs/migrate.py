@@ -122,8 +122,11 @@ class Begun(NamedTuple):
 def unfinished(saved: Json, request: "Request", seeds: Iterable[int] = ()) -> Begun:
     """From a plan's file or a checkpoint's header. `seeds` are those on which a comparison has runs."""
     plan = dict(saved["plan" if "plan" in saved else "settings"])
-    if saved["format"] > 1:
-        return Begun(plan, saved.get("pinned", {}) | ({"as_given": True} if saved["format"] == 2 else {}), {})
+    if saved["format"] == 2:  # it took every row and value as it came, and made some choices otherwise
+        pinned = {"as_given": True} | {key: plan[key] for key in ("augment", "text_model") if key in plan}
+        return Begun(plan, saved.get("pinned", {}) | pinned, {})
+    if saved["format"] > 2:
+        return Begun(plan, saved.get("pinned", {}), {})
     with suppress_warnings():
         return _unfinished_1(plan, request, seeds)
 
@@ -140,7 +143,7 @@ def _unfinished_1(old: Json, request: "Request", seeds: Iterable[int]) -> Begun:
         policy = next((word for word in words if word not in ("crop", "flip", "none")), None)
         plan |= {"model": model, "size": list(map(int, size))}
         plan["augment"] = {"crop": "crop" in words, "flip": "flip" in words, "policy": policy}
-        pinned |= {"options": {"model": model, "freeze": False}, "levels": None}
+        pinned |= {"options": {"model": model, "freeze": False}, "levels": None, "augment": plan["augment"]}
     else:
         request, pinned["options"] = _table_as_read_by_1(request)
     kind, source = read_source(replace(request, pinned=pinned | {"schema": {"level_rows": (3, 1)}}))

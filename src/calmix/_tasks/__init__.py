@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from calmix._core.arrays import Array
 from calmix._core.errors import CalmixError, lookup, option, quote, warn
 from calmix._tasks.base import Task
 from calmix._tasks.classification import MAX_CLASSES, PLAINLY_CLASSES, Classification

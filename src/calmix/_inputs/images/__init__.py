@@ -3,10 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from calmix._core.dataset import Dataset, Datasets, View
 from calmix._core.errors import CalmixError, option, quote_all
 from calmix._core.files import Json
-from calmix._core.options import DataOptions
 from calmix._inputs.base import InputKind, Prepared, Request, Source, Tested, read_dataset
 from calmix._inputs.images.encoder import ImageEncoder
 from calmix._inputs.images.examine import mistakes, robustness
@@ -15,6 +16,7 @@ from calmix._inputs.images.listing import LABEL, ImageList
 from calmix._inputs.images.models import choose_model
 from calmix._inputs.images.prepare import ImageSource, Pretrained, prepare
 from calmix._inputs.images.sources import holds_images, names_images, read_like, read_parts
+from calmix._inputs.near_copies import Points
 from calmix._io.tables.table import Table
 from calmix._tasks import choose_task
 from calmix._tasks.base import Task
@@ -39,8 +41,9 @@ class ImageFiles(InputKind):
         return ImageSource(
             request=request,
             task=task,
-            parts={part: _read_part(images, task, options, part) for part, images in lists.items()},
+            parts={part: _read_part(images, task, request, part) for part, images in lists.items()},
             keys=lambda view: iter([view.source.fingerprints[view.rows]]),
+            points=_points,
             repeats_by_chance=False,
             cross_validated=choice.frozen,
             embedded=choice.frozen,
@@ -59,14 +62,21 @@ class ImageFiles(InputKind):
         return {"robustness": robustness(tested, encoder, test)}, mistakes(test, tested.predictions, encoder.decoder)
 
 
-def _read_part(images: ImageList, task: Task, options: DataOptions, part: str) -> Dataset:
+def _read_part(images: ImageList, task: Task, request: Request, part: str) -> Dataset:
     table = images.table
     if images.column is None:  # folders and arrays call their labels `label`, whatever a table called them
         if LABEL not in table.columns:
             raise CalmixError(f"{table.source} has no labels to test against. Give a folder for each class, or y.")
         table = replace(table, columns={task.target: table.columns[LABEL]})
-    data = read_dataset(table, task, options, part, images, **images.origins())
-    return replace(data, features=View(survey(images, data.position), data.position))  # unlabelled ones are not decoded
+    data = read_dataset(table, task, request.options, part, images, **images.origins())
+    images = survey(images, data.position, bool(request.pinned.get("as_given")))  # unlabelled ones are not decoded
+    return replace(data, features=View(images, data.position))
+
+
+def _points(views: list[View]) -> Points:
+    values = np.concatenate([view.source.points[view.rows] for view in views]).astype(float)
+    values -= values.mean(axis=0)
+    return Points((values / (np.median(np.linalg.norm(values, axis=1)) or 1)).astype(np.float32), rich=True)
 
 
 def _task(images: ImageList, request: Request) -> Task:

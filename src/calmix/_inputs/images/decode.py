@@ -2,17 +2,21 @@
 
 import hashlib
 import os
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from calmix._core.arrays import Array
 from calmix._core.errors import CalmixError
-from calmix._inputs.images.levels import Levels, to_8_bits
+from calmix._inputs.images.levels import Levels, to_8_bits, value_range
+from calmix._inputs.near_copies import directions
 
 Size: TypeAlias = tuple[int, int]  # height, width
 Item: TypeAlias = str | Image.Image | Array  # a path, an open image, or values (H, W, C)
@@ -20,7 +24,8 @@ Item: TypeAlias = str | Image.Image | Array  # a path, an open image, or values 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")  # Pillow hands some others to other programs
 _TURNED = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
-_THUMBNAIL = (32, 32)
+_THUMBNAIL, _SIDE = (32, 32), 16
+_LUMA = np.array([0.299, 0.587, 0.114])  # as JPEG has it, which keeps brightness far better than colour
 
 
 class Unreadable(CalmixError):
@@ -76,11 +81,50 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith("I") or image.mode == "F"
 
 
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Pillow keeps the high byte of each value, which leaves a 12-bit camera's image 16 levels."""
+    if image.format == "TIFF":
+        return (
+            image.mode in ("RGB", "RGBA")
+            and max(getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [8])) > 8
+        )
+    return (
+        image.format == "PNG"
+        and any(str(tile.args).endswith(";16B") for tile in getattr(image, "tile", ()))
+        and not _is_deep(image)
+    )
+
+
+def _deep_colour(path: str) -> Array:
+    """It is decoded again with the other order of bytes, to get the low ones."""
+    halves = []
+    for swapped in (False, True):
+        with _open(path) as image:
+            assert isinstance(image, ImageFile.ImageFile)
+            if swapped:
+                image.tile = [tile._replace(args=_swap_bytes(tile.args)) for tile in image.tile]
+            halves.append(np.asarray(ImageOps.exif_transpose(image), np.uint16))
+    values = halves[0] << 8 | halves[1]
+    if values.shape[2] == 4 and np.ptp(values[..., 3]):
+        raise ValueError("it has both 16 bits and transparency")
+    return values[..., :3]
+
+
+def _swap_bytes(args: Any) -> Any:
+    layout = args if isinstance(args, str) else args[0]
+    if not (found := re.fullmatch(r"(RGB[AX]?;16)([BLN])", layout)):
+        raise ValueError(f"its 16-bit layout {layout} cannot be read in full")
+    other = found[1] + ("L" if found[2].replace("N", sys.byteorder[0].upper()) == "B" else "B")
+    return other if isinstance(args, str) else (other, *args[1:])
+
+
 def deep_values(item: Item) -> Array | None:
     """The values of an image that is not 8-bit, as they are."""
     if isinstance(item, np.ndarray):
         return None if item.dtype == np.uint8 else item
     with _open(item) as image:
+        if isinstance(item, str) and _is_deep_colour(image):
+            return _deep_colour(item)
         return np.asarray(ImageOps.exif_transpose(image))[..., None] if _is_deep(image) else None
 
 
@@ -99,6 +143,8 @@ class Decoder:
         if isinstance(item, np.ndarray):
             return self._frame(_from_values(item, self.levels))
         with _open(item) as image:
+            if self.levels and isinstance(item, str) and _is_deep_colour(image):
+                return self._frame(_from_values(_deep_colour(item), self.levels))
             if isinstance(item, str):  # a JPEG decodes far quicker at a fraction of its size
                 image.draft("RGB", (2 * max(self.size),) * 2)
             image = ImageOps.exif_transpose(image)
@@ -128,21 +174,36 @@ def _from_values(values: Array, levels: Levels | None) -> Image.Image:
 
 class Inspection(NamedTuple):
     fingerprint: int  # a hash of the pixels, whatever the name or format
-    low: float  # the least and greatest value; NaN for an 8-bit image
-    high: float
+    range: tuple[float, ...]  # the least and greatest value, and then the `value_range`; NaN for an 8-bit image
+    point: Array  # its brightness in brief, which resizing and compression hardly change
 
 
-def inspect(item: Item, white: float = 255) -> Inspection:
-    """An array whose values lie from 0 to `white` has the fingerprint of the same image in 8 bits."""
-    low, high, levels, extra = np.nan, np.nan, None, b""
-    if (values := deep_values(item)) is not None:
+def inspect(item: Item, white: float = 255, as_given: bool = False) -> Inspection:
+    """An array whose values lie from 0 to `white` has the fingerprint of the same image in 8 bits.
+
+    Work that was begun `as_given` goes on with every pixel counting for the range, and with 8 bits of colour.
+    """
+    found, levels, extra, values = (np.nan,) * 4, None, b"", deep_values(item)
+    if as_given and isinstance(item, str) and values is not None and values.shape[2] > 1:
+        values = None
+    if values is not None:
         low, high, levels = float(values.min()), float(values.max()), (0.0, white)
         if not np.isfinite([low, high]).all():
             raise Unreadable(str(item), "some of its values are not finite")
+        found = low, high, *((low, high) if as_given else value_range(values))
         if not isinstance(item, np.ndarray) or not 0 <= low <= high <= white:
-            levels, extra = (low, high), np.array([low, high]).tobytes()
-    thumbnail = Decoder(_THUMBNAIL, levels)(item if values is None else values).tobytes()
-    return Inspection(int.from_bytes(hashlib.blake2b(thumbnail + extra, digest_size=8).digest()), low, high)
+            levels, extra = found[2:], np.array([low, high]).tobytes()
+    thumbnail, (black, white) = Decoder(_THUMBNAIL, levels)(item if values is None else values), levels or (0, 255)
+    brightness = (thumbnail @ _LUMA).reshape(_SIDE, 2, _SIDE, 2).mean(axis=(1, 3)).ravel() * (
+        white - black
+    ) / 255 + black
+    fingerprint = int.from_bytes(hashlib.blake2b(thumbnail.tobytes() + extra, digest_size=8).digest())
+    return Inspection(fingerprint, found, (brightness @ _directions()).astype(np.float32))
+
+
+@cache
+def _directions() -> Array:
+    return directions(_SIDE**2)
 
 
 def as_images(x: Array, name: str) -> Array:

@@ -12,7 +12,7 @@ from PIL import Image
 from calmix._core.arrays import Array, cores
 from calmix._core.errors import CalmixError, ignoring, plural, quote_path, quote_some, warn
 from calmix._inputs.images.decode import Decoder, Item, Size, Unreadable, deep_values, has_pages, inspect, size_of
-from calmix._inputs.images.levels import levels_of_array, warn_of_clipping
+from calmix._inputs.images.levels import levels_of_array, value_range, warn_of_clipping
 from calmix._inputs.images.listing import ImageList
 
 IN_MEMORY_BYTES = 256 * 2**20
@@ -73,18 +73,19 @@ class Images:
 
 
 def _value_range(item: Item) -> tuple[float, float]:
-    return (np.nan, np.nan) if (values := deep_values(item)) is None else (values.min(), values.max())
+    return (np.nan, np.nan) if (values := deep_values(item)) is None else value_range(values)
 
 
-def survey(images: ImageList, rows: Array) -> ImageList:
-    """With these rows' fingerprints and ranges. That decodes every file now, so none fails an hour into training."""
+def survey(images: ImageList, rows: Array, as_given: bool = False) -> ImageList:
+    """With these rows' inspections. That decodes every file now, so that none fails an hour into training."""
     items = images.items
     white = 1 if items.dtype.kind in "bf" and items.max() <= 1 else 255
-    found = _check_each(lambda row: inspect(items[row], white), rows)
-    fingerprints, ranges = np.zeros(len(items), np.uint64), np.full((len(items), 2), np.nan)
-    fingerprints[rows], ranges[rows] = [one.fingerprint for one in found], [(one.low, one.high) for one in found]
+    found = _check_each(lambda row: inspect(items[row], white, as_given), rows)
+    fingerprints, ranges = np.zeros(len(items), np.uint64), np.full((len(items), 4), np.nan)
+    points = np.zeros((len(items), len(found[0].point)), np.float32)
+    fingerprints[rows], ranges[rows], points[rows] = map(list, zip(*found, strict=True))
     warn_of_pages(images, rows)
-    return replace(images, fingerprints=fingerprints, ranges=ranges)
+    return replace(images, fingerprints=fingerprints, ranges=ranges, points=points)
 
 
 def warn_of_pages(images: ImageList, rows: Array | slice = slice(None)) -> None:

@@ -1,5 +1,6 @@
 """Which values are black and white in images that are not 8-bit, such as a scanner's or a microscope's."""
 
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from calmix._core.errors import CalmixError, plural, warn
 Levels: TypeAlias = tuple[float, float]
 
 _LEEWAY = 0.1  # of the range: new images pass the training images' extremes by a little all the time
+_FENCE, _ODD_IMAGES, _LEAST_SIDE = 4, 0.02, 4  # in widths of the usual range; the share that may be faulty throughout
 
 
 def to_8_bits(values: Array, levels: Levels) -> Array:
@@ -19,17 +21,38 @@ def to_8_bits(values: Array, levels: Levels) -> Array:
     return np.rint((values - float(low)) * (255 / (high - low or 1))).clip(0, 255).astype(np.uint8)
 
 
-def fit_levels(ranges: Array, dtype: np.dtype) -> Levels | None:
-    """From each training image's least and greatest value, (n, 2). `dtype` is the array's, or object for files.
+def value_range(values: Array) -> tuple[float, float]:
+    """Of (H, W, C). A hot or dead pixel, or a line of them, does not count: it lies far from every square of four."""
+    low, high = float(values.min()), float(values.max())
+    if min(values.shape[:2]) < _LEAST_SIDE:
+        return low, high
+    corners = values[1:, 1:], values[1:, :-1], values[:-1, 1:], values[:-1, :-1]
+    return _fenced(low, high, float(reduce(np.maximum, corners).min()), float(reduce(np.minimum, corners).max()))
 
-    None if all are 8-bit, or run from 0 to 1.
+
+def _fenced(low: float, high: float, usual_low: float, usual_high: float) -> tuple[float, float]:
+    """Each extreme, unless it would leave the usual values a small part of the range."""
+    reach = _FENCE * (usual_high - usual_low) if usual_high > usual_low else np.inf
+    return usual_low if low < usual_low - reach else low, usual_high if high > usual_high + reach else high
+
+
+def fit_levels(ranges: Array, dtype: np.dtype, robust: bool) -> Levels | None:
+    """From each training image's least and greatest value, and then its `value_range`: (n, 4).
+
+    `dtype` is the array's, or object for files. None if all are 8-bit, or run from 0 to 1.
     """
-    if np.isnan(ranges).all():
+    if not len(ranges := ranges[~np.isnan(ranges[:, 0])]):
         return None
-    low, high = float(np.nanmin(ranges)), float(np.nanmax(ranges))
+    low, high = float(ranges[:, 0].min()), float(ranges[:, 1].max())
     if low >= 0 and high <= 1 and dtype.kind in "bfO":
         return None
-    return (0, 255) if low >= 0 and high <= 255 and dtype not in (np.uint16, object) else (low, high)
+    if low >= 0 and high <= 255 and dtype not in (np.uint16, object):
+        return 0, 255
+    if not robust:
+        return low, high
+    lows, highs = ranges[:, 2], ranges[:, 3]
+    usual = np.quantile(lows, _ODD_IMAGES, method="higher"), np.quantile(highs, 1 - _ODD_IMAGES, method="lower")
+    return _fenced(*map(float, (lows.min(), highs.max(), *usual)))
 
 
 def levels_of_array(x: Array, fitted: Levels | None) -> Levels:

@@ -25,7 +25,8 @@ class ImageList:
     column: str | None = None  # that held the paths, if the table is the user's own
     classes: list[str] | None = None  # when the source itself says what they are
     fingerprints: Any = None  # a hash of each image that is trained or tested on
-    ranges: Any = None  # the least and greatest value of each, if it is not 8-bit
+    ranges: Any = None  # these two as in its `Inspection`
+    points: Any = None
 
     def origins(self) -> dict[str, Any]:
         """How a user would find each image."""

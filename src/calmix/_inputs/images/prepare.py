@@ -56,7 +56,8 @@ class Pretrained:
 
 def prepare(source: ImageSource, data: Datasets) -> Prepared:
     given, options = data.train.features.source, source.request.options
-    levels = source.request.pinned.get("levels", fit_levels(given.ranges[data.train.position], given.items.dtype))
+    pinned, ranges = source.request.pinned, given.ranges[data.train.position]
+    levels = pinned.get("levels", fit_levels(ranges, given.items.dtype, robust=not pinned.get("as_given")))
     prepared = (_frozen if source.choice.frozen else _trained)(source, data, options, levels)
     description = dict(prepared.description)
     if levels not in (None, (0, 255)):
@@ -76,7 +77,7 @@ def images_of(part: Dataset, decoder: Decoder) -> Images:
 
 
 def _trained(source: ImageSource, data: Datasets, options: DataOptions, levels: Levels | None) -> Prepared:
-    from calmix._learners.pixels.augment import Augment
+    from calmix._learners.pixels.augment import FIXED, Augment
     from calmix._learners.pixels.learner import PixelLearner
     from calmix._learners.pixels.recipe import choose_recipe, image_size
     from calmix._learners.pretrained import model_title
@@ -91,8 +92,10 @@ def _trained(source: ImageSource, data: Datasets, options: DataOptions, levels: 
     train, validation, test = (replace(part, features=images) for part, images in zip(parts, loaded, strict=True))
     height, width = decoder.size
     pixels = train.features[: max(32, _SAMPLE_PIXELS // (height * width))].read(cores())
-    strata = task.strata(y := train.y[: len(pixels)])
-    augment = Augment.from_name(options.augment or "auto", pixels, y > np.median(y) if strata is None else strata)
+    name, pinned = options.augment or "auto", source.request.pinned.get("augment")
+    augment = Augment.from_name(name, pixels, task.strata(train.y[: len(pixels)]))
+    if pinned and name not in FIXED and pinned["policy"] == augment.policy:  # the choice was made when it began
+        augment = Augment(**pinned)
     recipe = choose_recipe(model, task, len(train), pixels, augment, start)
     origin = "from scratch; a tag, as in .a1_in1k, loads weights" if "/" in model else "from scratch"
     origin = f"pretrained, and fine-tuned {choice.reason}".strip() if recipe.pretrained else origin

@@ -1,14 +1,14 @@
 """Tables of numbers, dates, categories and texts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from calmix._core.arrays import Array
-from calmix._core.dataset import Dataset, Datasets, View
-from calmix._core.errors import CalmixError, option, plural, quote, quote_all, suppress_warnings, warn
+from calmix._core.dataset import Dataset, Datasets
+from calmix._core.errors import CalmixError, option, plural, quote, quote_all, suppress_warnings
 from calmix._core.files import Json
 from calmix._inputs.base import InputKind, Prepared, Request, Source, Tested, read_dataset
 from calmix._inputs.split import check_enough
@@ -17,7 +17,8 @@ from calmix._inputs.tables.drift import Profile
 from calmix._inputs.tables.encoder import TableEncoder
 from calmix._inputs.tables.importance import importance
 from calmix._inputs.tables.leaks import check_leaks
-from calmix._inputs.tables.schema import Schema, Training, is_identifier
+from calmix._inputs.tables.likeness import Likeness
+from calmix._inputs.tables.schema import Schema, Training
 from calmix._inputs.tables.texts import Texts, embed_with
 from calmix._io.tables.read import read_table
 from calmix._io.tables.table import Table
@@ -124,30 +125,20 @@ class Tables(InputKind):
 
 
 def table_source(request: Request, task: Task, parts: dict[str, Dataset]) -> Source:
-    """Rows are compared on the features that all parts have, whatever their ids."""
     features, tables = parts["train"].features.source, [part.features.source.table for part in parts.values()]
     shared = sorted(column for column in features.names if all(table.find(column) for table in tables))
     texts = features.texts.names if features.texts else ()
 
-    def keys(view: View) -> Iterator[Array]:
-        table = view.source.table
-        for column in (column for column in shared if column in texts or not is_identifier(features.table, column)):
-            as_text = column in {*texts, *features.categorical} or not features.table.has_digits(column)
-            yield _hashes(table, table.resolve(column), as_text)[view.rows]
-
-    return Source(request=request, task=task, parts=parts, keys=keys, embedded=bool(texts))
-
-
-def _hashes(table: Table, column: str, as_text: bool) -> Array:
-    """A number's hash is the same however it is written."""
-    from pandas.util import hash_array  # slow to import, and predicting does not need it
-
-    values, words = (np.zeros(len(table)), np.ones(len(table), bool)) if as_text else table.parse(column)
-    hashes = hash_array(np.where(np.isnan(values), np.inf, values + 0.0))
-    if words.any():
-        codes, levels = table.text(column)
-        hashes[words] = hash_array(np.array([*levels, ""], dtype=object))[codes[words]]
-    return hashes
+    like = Likeness(features.table, shared, features.categorical, texts)
+    return Source(
+        request=request,
+        task=task,
+        parts=parts,
+        keys=like.keys,
+        copy_keys=partial(like.keys, loosely=True),
+        points=like.points,
+        embedded=bool(texts),
+    )
 
 
 def _refuse_image_options(request: Request, table: Table) -> None:

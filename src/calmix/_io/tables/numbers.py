@@ -14,7 +14,7 @@ _CURRENCY_CODES = (
     "USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|BRL|CAD|AUD|NZD|MXN|SEK|NOK|DKK|PLN|CZK|HUF|RON|RUB|UAH|TRY|ZAR|KRW|HKD|SGD|TWD|"
     "IDR|MYR|THB|VND|PHP|AED|SAR|ILS|EGP|NGN|KES|PKR|ARS|CLP|COP"
 )
-LETTERED_CURRENCY = rf"[A-Z]{{1,3}}\p{{Sc}}|{_CURRENCY_CODES}|(?:[Kk]r|Rs|Rp|S?Fr|руб)\.?|zł|Kč|Ft|lei|円|元"
+LETTERED_CURRENCY = rf"[A-Z]{{1,3}}\p{{Sc}}|{_CURRENCY_CODES}|(?:[Kk]r|Rs|Rp|S?Fr)\.?|zł|Kč|Ft|lei|円|元"
 _MINUTES, _HOURS, _CLOCK = "m:s", "h:m", "h:m:s"
 # Python writes "1 day, 2:05:00" and pandas "1 days 02:05:00". A spreadsheet's clock counts its days from 1900.
 _DURATION = (

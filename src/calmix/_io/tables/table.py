@@ -162,7 +162,7 @@ class Table:
             return ""
         if self.holds_durations(name):
             return duration_style(self.present(name))
-        if not (self._has_decimal_commas or _has(cells, ",")):
+        if not (self.has_decimal_commas or _has(cells, ",")):
             return _POINTS if self._points_may_group(name) else ""
         decimal = self._decimal(name, Spelling(self.present(name)))
         thousands = "." if decimal == "," else ","
@@ -210,10 +210,10 @@ class Table:
             return np.array(cells, float)
         if not isinstance(cells, list) and not pa.types.is_large_string(self.arrow(name).type):
             return cells.to_numpy().astype(float)
-        doubtful = self._has_decimal_commas or self.semicolons or style == ","
+        doubtful = self.has_decimal_commas or self.semicolons or style == ","
         if not doubtful and (listed := self.listed(name, _PLAIN_NUMBER)):
             return np.array(listed, float)
-        if doubtful and (self._decimal_marks or style)[:1] in ("", ",") and _has(self.arrow(name), "."):
+        if doubtful and (self.decimal_marks or style)[:1] in ("", ",") and _has(self.arrow(name), "."):
             return None
         values = None if self.options.na else plain(self.arrow(name))
         return plain(self.present(name)) if values is None else values
@@ -241,12 +241,12 @@ class Table:
         return frozenset(missing_markers(self.options.na))
 
     @cached_property
-    def _has_decimal_commas(self) -> bool:
+    def has_decimal_commas(self) -> bool:
         """Whether the top of the table plainly does, in a column that holds only numbers."""
         if self.options.decimal:
             return self.options.decimal == ","
         if self.file:
-            return self.file.top._has_decimal_commas
+            return self.file.top.has_decimal_commas
         for name, cells in self.columns.items():
             top = cells if isinstance(cells, list) else cells[:_SAMPLE_ROWS].to_pylist()
             if _COMMA_IN_NUMBER.search(" ".join(cell for cell in top if isinstance(cell, str))):
@@ -256,16 +256,16 @@ class Table:
         return False
 
     @cached_property
-    def _decimal_marks(self) -> str:
+    def decimal_marks(self) -> str:
         """Those that the top of the table plainly uses, with any comma first."""
         if self.options.decimal:
             return self.options.decimal
         if self.file:
-            return self.file.top._decimal_marks
+            return self.file.top.decimal_marks
         texts = (cells for cells in map(self.arrow, self.columns) if pa.types.is_large_string(cells.type))
         samples = (present(cells[:_SAMPLE_ROWS], self.missing) for cells in texts)
         points = any(plain(sample) is not None and Spelling(sample).evidence()[0] for sample in samples)
-        return ("," if self._has_decimal_commas else "") + ("." if points else "")
+        return ("," if self.has_decimal_commas else "") + ("." if points else "")
 
     def _points_may_group(self, name: str) -> bool:
         cells = self.arrow(name)
@@ -282,9 +282,9 @@ class Table:
         if point or comma:
             return "," if comma > point else "."
         style = self.styles.get(name, "")
-        if len(style) == 2 and self._decimal_marks in ("", style[0]):
+        if len(style) == 2 and self.decimal_marks in ("", style[0]):
             return style[0]
-        marks = self._decimal_marks or style.removeprefix(_POINTS)
+        marks = self.decimal_marks or style.removeprefix(_POINTS)
         # Among decimal commas, 1,234 is a decimal; but 1.234 may be a thousand, or pasted from elsewhere.
         unclear = spelling.either_way("." if marks == "," else ",")
         if not marks and not style and self._points_may_group(name):

@@ -56,24 +56,26 @@ def _numbers(table: Table, name: str) -> Array:
 
 def _borne_out(values: Array, titled: Array, ends: Array) -> Array:
     """Those in which half the numbers are sums: of all other rows, or of those up to the next title."""
-    own, others = values[titled], values.copy()
+    own, others, at_end = values[titled], values.copy(), np.isin(titled, ends)
     others[titled] = np.nan
-    through = np.vstack([np.zeros(values.shape[1]), np.nancumsum(others, axis=0)])
-    parts = np.diff(through[np.r_[0, titled, len(values)]], axis=0)
-    sums = [through[-1], parts[:-1], parts[1:]]
-    fits = [np.isclose(own, one, _TOLERANCE, 0) for one in sums]
-    telling = np.isfinite(own) & (own != 0)
-    if np.isin(titled, ends).all():  # alone at an end, it may hold means, or the sums from before a filter
-        means = through[-1] / np.isfinite(others).sum(axis=0)
-        averaged = np.isclose(own, means, 10 * _TOLERANCE, 0)
-        fits += [averaged & (averaged.sum(axis=1, keepdims=True) > 1), own > 3 * np.fmax.reduce(np.abs(others))]
-        fits[0] = fits[0] | fits[-2]
-    agrees = np.max([(one & telling).sum(axis=1) for one in fits], axis=0) >= np.maximum(telling.sum(axis=1) / 2, 1)
-    return (
-        titled[agrees]
-        if agrees.mean() >= 0.5
-        else titled[agrees & np.isin(titled, ends) & (fits[0] & telling).any(axis=1)]
+    through, known = (
+        np.vstack([np.zeros(values.shape[1]), np.nancumsum(others, axis=0)]),
+        np.isfinite(others).sum(axis=0),
     )
+    parts, telling = np.diff(through[np.r_[0, titled, len(values)]], axis=0), np.isfinite(own) & (own != 0)
+
+    def mostly(fits: Array, least: int = 1) -> Array:
+        return (fits & telling).sum(axis=1) >= np.maximum(telling.sum(axis=1) / 2, least)
+
+    whole, above, below = (
+        mostly(np.isclose(own, sums, _TOLERANCE, 0)) for sums in (through[-1], parts[:-1], parts[1:])
+    )
+    if at_end.all():  # it may then hold means, the sums from before a filter, or hardly anything
+        whole |= mostly(np.isclose(own, through[-1] / known, 10 * _TOLERANCE, 0), 2)
+        whole |= mostly(own > 3 * np.fmax.reduce(np.abs(others)))
+        whole |= np.isnan(own[:, known > 0.9 * len(values)]).sum(axis=1) >= np.maximum(telling.sum(axis=1), 1)
+    summed = whole | above | below
+    return titled[summed if summed.mean() >= 0.5 else whole & at_end]
 
 
 def _untitled(target: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Parquet and Feather, which Arrow reads with their types. A column that would unpack beyond all measure is not read."""
+"""Parquet and Feather, with their types. A column that would unpack beyond all measure is not read."""
 
 import re
 from collections import Counter

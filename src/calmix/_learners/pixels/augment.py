@@ -12,7 +12,9 @@ from calmix._core.arrays import Array
 from calmix._core.errors import check_choice, needs_extra, option
 
 NAMES = ("auto", "none", "crop", "crop-flip", "jitter", "autoaugment", "randaugment")
+FIXED = ("none", "crop", "crop-flip")  # those that leave nothing to be chosen
 _HANDED = 0.03  # above this share of left-right differences that the label explains, mirroring could change it
+_SLANTED, _KERNELS = 0.2, 16
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,17 @@ class Augment:
     policy: str | None = None
 
     @classmethod
-    def from_name(cls, name: str, pixels: Array, groups: Array) -> Self:
-        """`pixels` are a sample of the training images, and `groups` their classes or bands of the target."""
+    def from_name(cls, name: str, pixels: Array, classes: Array | None) -> Self:
+        """`pixels` are a sample of the training images. An amount may be an angle, a place or a count, which mirroring
+        or shifting would change, so without `classes` nothing is done that was not asked for.
+        """
         check_choice("augmentation", name, NAMES)
-        if name in ("none", "crop", "crop-flip"):
+        if name in FIXED:
             return cls(name != "none", name == "crop-flip")
-        augment = cls(True, _handedness(pixels, groups) < _HANDED, None if name == "auto" else name)
+        augment = cls(policy=None if name == "auto" else name)
+        if classes is not None:
+            flip = _handedness(pixels, classes) < _HANDED and not _slants_tell(pixels, classes)
+            augment = cls(True, flip, augment.policy)
         augment.each_image((32, 32))  # a missing extra shows now
         return augment
 
@@ -77,6 +84,10 @@ def _handedness(pixels: Array, groups: Array) -> float:
     """The share of an image's difference from its mirror image that its group has in common: high for digits."""
     step = max(1, pixels.shape[2] // 32)
     difference = (pixels[:, ::step, ::step].astype(np.float32) - pixels[:, ::step, ::-step]).reshape(len(pixels), -1)
+    return _in_common(difference, groups)
+
+
+def _in_common(difference: Array, groups: Array) -> float:
     common = total = 0.0
     for group in np.unique(groups):
         members = difference[groups == group]
@@ -85,3 +96,19 @@ def _handedness(pixels: Array, groups: Array) -> float:
             common += (float(np.square(members.sum(axis=0, dtype=np.float64)).sum()) - own) / (len(members) - 1)
             total += own
     return common / total if total else 0.0
+
+
+def _slants_tell(pixels: Array, classes: Array) -> bool:
+    """Whether a class differs from its mirror image in its small shapes, wherever in the image those lie."""
+    step = max(1, min(pixels.shape[1:3]) // 32)
+    grey = torch.from_numpy(pixels[:, ::step, ::step].mean(axis=3, dtype=np.float32))[:, None]
+    kernels = torch.randn(_KERNELS, 1, 5, 5, generator=torch.Generator().manual_seed(0))
+    kernels -= kernels.mean(dim=(2, 3), keepdim=True)
+
+    def shapes(images: Tensor) -> Tensor:
+        parts = (torch.conv2d(part, kernels, padding=2).relu().square().mean(dim=(2, 3)) for part in images.split(256))
+        return torch.cat(list(parts)).sqrt()
+
+    own, mirrored = shapes(grey), shapes(grey.flip(3))
+    share = _in_common(((own - mirrored) / (own + mirrored + 1e-6)).numpy(), classes)
+    return share > _SLANTED
