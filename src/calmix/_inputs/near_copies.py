@@ -14,8 +14,9 @@ WIDTH = 64  # the dimensions of a point
 _NEIGHBOURS, _LINKS = 128, 8  # of a sampled row, and of each row when they are linked
 _SAMPLED_PAIRS, _BLOCK_PAIRS = 2 * 10**7, 2**22
 _RADII = 0.4 * 1.5 ** (-np.arange(120, -1, -1) / 4)  # up to a difference of 0.4 standard deviations in each number
-_FEWEST_COPIES = 10
-_STANDSTILL = 0.1  # of the pairs within a radius: fewer than that lie up to half as far again
+_FEWEST_COPIES, _MANY_COPIES = 10, 50
+_CLOSE_BY_CHANCE = 0.05  # of any two rows, at most, have numbers as close as those of copies
+_STANDSTILL = 0.15  # of the pairs within a radius: fewer than that lie up to half as far again
 _DISAGREEMENT = 0.2  # of the targets of copies, over that of other pairs
 _LIKE_AMOUNTS = 0.35  # standard deviations between the targets of copies
 _RICH = 0.2  # where a typical nearest neighbour is this far, even one pair at a fraction of that is no chance
@@ -25,6 +26,7 @@ class Points(NamedTuple):
     """Rows that differ by one standard deviation in each of their numbers lie 1 apart."""
 
     values: Array  # float32 (rows, up to WIDTH)
+    words: int = 0  # the last dimensions, in which rows with other words lie far apart
     rich: bool = False  # whether they can vary in very many ways, as photos do
 
 
@@ -48,7 +50,7 @@ def find_near_copies(points: Points, y: Array) -> Array | None:
     if y.dtype.kind == "f":
         targets /= np.abs(targets).max() or 1
         targets /= 2 * _LIKE_AMOUNTS * targets.std() or 1  # like amounts then lie within a half, as class ids do
-    if not (radius := _radius(x, targets, points.rich)):
+    if not (radius := _radius(points._replace(values=x), targets)):
         return None
     group = _link(x, targets, radius)
     sizes = np.bincount(group)[group]
@@ -58,17 +60,20 @@ def find_near_copies(points: Points, y: Array) -> Array | None:
     return np.where(copied, group[distinct], len(x) + np.arange(len(y))) if copied.any() else None
 
 
-def _radius(x: Array, y: Array, rich: bool) -> float:
+def _radius(points: Points, y: Array) -> float:
     """Within which rows are copies, or 0."""
-    rng = np.random.default_rng(0)
+    (x, words, rich), rng = points, np.random.default_rng(0)
+    one, other = x[rng.integers(len(x), size=(2, 5000)), : x.shape[1] - words]
+    by_chance = np.linalg.norm(one - other, axis=1)
+    most = np.quantile(by_chance[by_chance > 0], _CLOSE_BY_CHANCE) if by_chance.any() else 0
     sample = rng.permutation(len(x))[: np.clip(_SAMPLED_PAIRS // len(x), 1000, 2000)]
     neighbours, distances = _nearest(x, sample)
     apart, unequal = np.abs(y[neighbours] - y[sample, None]) > 0.5, y[neighbours] != y[sample, None]
     usual = np.mean(np.abs(y - rng.permutation(y)) > 0.5)
     found, stillest = 0.0, _STANDSTILL
-    for radius in _RADII:
-        inside, ring = distances <= radius, (distances > radius) & (distances <= 1.5 * radius)
-        copied = np.count_nonzero(inside[:, 0])
+    for radius in _RADII[most > _RADII]:
+        copied = np.count_nonzero((inside := distances <= radius)[:, 0])
+        ring = ~inside & (distances <= (1.5 if copied >= _MANY_COPIES else 4) * radius)  # a few could be chance
         crowded = np.count_nonzero(distances[:, -1] <= 1.5 * radius)  # they have more neighbours than were counted
         if copied < max(_FEWEST_COPIES, crowded / _STANDSTILL) or apart[inside].mean() > _DISAGREEMENT * usual:
             continue
@@ -88,7 +93,7 @@ def _targets_part(distances: Array, unequal: Array, radius: float) -> bool:
     inside, next_, last = (
         seen & (distances > low * radius) & (distances <= high * radius) for low, high in ((0, 1), (1, 2), (2, 3))
     )
-    if unequal[next_].sum() < 5 * _FEWEST_COPIES or inside[:, 0].sum() < 5 * _FEWEST_COPIES or seen.mean() < 0.5:
+    if unequal[next_].sum() < _MANY_COPIES or inside[:, 0].sum() < _MANY_COPIES or seen.mean() < 0.5:
         return False
     excess = inside.sum() * last.sum() > next_.sum() ** 2  # more pairs than the next two rings lead one to expect
     return bool(excess and unequal[inside].mean() < _DISAGREEMENT * unequal[next_].mean())

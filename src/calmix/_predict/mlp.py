@@ -42,16 +42,20 @@ class MLPMember:
         self._first = np.hstack(list(weight)), (bias - self._embedding["centre"][None] @ weight).ravel()
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
+        outputs, embedding = self.by_fold(x)
+        return outputs.mean(axis=0, dtype=float), embedding
+
+    def by_fold(self, x: Array) -> tuple[Array, Array]:
         columns, slope, offset = (self._embedding[key] for key in ("columns", "slope", "offset"))
         bins = x[:, None, columns] * slope
         bins = np.add(bins, offset, out=bins).clip(0, 1, out=bins).reshape(len(x), -1)
         hidden = np.hstack([x, bins], dtype=self._first[0].dtype) @ self._first[0]
         hidden += self._first[1]
         if not self._layers:  # a linear model
-            return hidden.reshape(len(x), self._members, -1).mean(axis=1, dtype=float), x
+            return hidden.reshape(len(x), self._members, -1).swapaxes(0, 1), x
         hidden = self._activation(hidden).reshape(len(x), self._members, -1).swapaxes(0, 1)
         *blocks, (head, last_bias) = self._layers
         for weight, bias in blocks:
             hidden = hidden @ weight
             hidden = self._activation(np.add(hidden, bias, out=hidden))
-        return (hidden @ head + last_bias).mean(axis=0, dtype=float), hidden[0]
+        return hidden @ head + last_bias, hidden[0]

@@ -64,9 +64,7 @@ class Likeness:
             return None
         near = np.array(numbers).T @ (directions(len(numbers), WIDTH - _LEVEL_DIMENSIONS) / len(numbers) ** 0.5)
         far = hash_array(words).view(np.uint16).reshape(-1, _LEVEL_DIMENSIONS) / np.float32(2**13)
-        return Points(
-            np.ascontiguousarray(np.hstack([near, far - far.mean(axis=0)] if np.ptp(words) else [near]), np.float32)
-        )
+        return Points(np.ascontiguousarray(np.hstack([near, far - far[0]]), np.float32), _LEVEL_DIMENSIONS)
 
 
 def _amounts(table: Table, name: str) -> Array:

@@ -22,6 +22,7 @@ from calmix._learners.steps import check_finite, isolate, reseed, schedule, weig
 from calmix._learners.vectors.mlp import mlp
 from calmix._learners.vectors.recipes import Recipe
 from calmix._learners.vectors.search import Candidate, HeldOut
+from calmix._predict.mlp import MLPMember
 from calmix.mixing._mixup import NoMixup
 from calmix.mixing._tensors import moved
 
@@ -47,6 +48,9 @@ class Trial(Candidate):
 
     def saved(self) -> tuple[Json, Tensors]:
         return self.recipe.architecture, self.weights
+
+    def by_fold(self, x: Array, folds: int) -> Array:
+        return MLPMember(*self.saved(), np.float32).by_fold(x)[0]
 
     def details(self) -> Json:
         return {"network": self.recipe.key, "control": self.is_control}

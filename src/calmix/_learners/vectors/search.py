@@ -65,6 +65,10 @@ class Candidate(History, ABC):
     def saved(self) -> tuple[Json, Tensors]:
         """The settings and the weights that its kind's scorer takes."""
 
+    def by_fold(self, x: Array, folds: int) -> Array | None:
+        """The outputs (folds, rows, outputs) of the members whose mean it gives, if it can tell them apart."""
+        return None
+
     def details(self) -> Json:
         """For the report's JSON."""
         return {"network": self.kind, "control": False}

@@ -44,6 +44,12 @@ class Trees(Candidate):
     def saved(self) -> tuple[Json, Tensors]:
         return {"link": self.link.name, "offset": self.link.offset}, self.forest.tensors()
 
+    def by_fold(self, x: Array, folds: int) -> Array:
+        each = STRIDE * self.kept_epoch
+        starts = np.resize(np.arange(0, len(self.forest.leaves), each), folds)
+        sums = (self.forest.part(slice(start, start + each))(x) * len(self.forest.leaves) / each for start in starts)
+        return np.stack([self.link(one + self.forest.bias) for one in sums])
+
     def details(self) -> Json:
         key = "log-trees" if self.link.name == "log" else "trees"
         return {"network": key, "control": False, "rounds": STRIDE * self.kept_epoch}
