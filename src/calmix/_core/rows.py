@@ -9,6 +9,7 @@ import numpy as np
 from calmix._core.arrays import Array
 
 FEWEST_POOLED = 5  # a model keeps no name, average or embedding of fewer rows: it would give those people away
+MANY_CLUSTERS = 50  # are taken for people, or for rows with their copies, and each counts as one row
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ class Rows:
     @property
     def total_weight(self) -> float:
         return len(self) if self.weight is None else float(self.weight.sum())
+
+    def one_of_each(self) -> Array:
+        """The rows that stand for different people: the first of each cluster, unless those are a few sites."""
+        first = np.arange(0) if self.cluster is None else np.sort(np.unique(self.cluster, return_index=True)[1])
+        return first if len(first) >= MANY_CLUSTERS else np.arange(len(self))
 
     def weigh(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from calmix._core.arrays import Array
-from calmix._core.errors import CalmixError, check_count, lookup, option, warn
+from calmix._core.errors import CalmixError, check_count, lookup, option, quote, warn
 from calmix._core.files import Json, Tensors, prefixed, under
 from calmix._learners.devices import best_device
 from calmix._learners.pretrained import (
@@ -116,6 +116,12 @@ class TextEmbedder:
         """float32 (B, width) from one of `batches`."""
         return self.network(torch.from_numpy(padded).to(self.device)).cpu().numpy()
 
+    def unknown_share(self, texts: Sequence[str]) -> float:
+        """Of their tokens, that the tokenizer has no entry for."""
+        unknown = json.loads(self.tokenizer_json)["model"].get("unk_token")
+        found = self._tokenizer.encode_batch(list(texts), add_special_tokens=False)
+        return float(np.mean([token == unknown for one in found for token in one.tokens] or [0]))
+
     @property
     def tokenizer_json(self) -> str:
         return self._tokenizer.to_str()
@@ -124,16 +130,17 @@ class TextEmbedder:
 def _published(transformers: Any, name: str, tokens: int) -> Json:
     """What the files of sentence-transformers say. A model without them gets the mean of its tokens."""
 
-    def read(file: str) -> Any:
-        try:
-            return json.loads(Path(transformers.utils.cached_file(name, file)).read_bytes())
-        except (OSError, TypeError):
-            return {}
+    def read(file: str, declared: bool = False) -> Any:
+        if found := transformers.utils.cached_file(name, file, _raise_exceptions_for_missing_entries=False):
+            return json.loads(Path(found).read_bytes())
+        if declared:
+            raise CalmixError(f"The text encoder's modules.json names {quote(file)}, which is missing. Restore it.")
+        return {}
 
     modules = {module["type"].rpartition(".")[2]: module["path"] for module in read("modules.json")}
     if others := modules.keys() - {"Transformer", "Pooling", "Normalize"}:
         warn(f"The text encoder's {' and '.join(sorted(others))} layer is left out: the heads take its pooled states.")
-    pooling = read(f"{modules['Pooling']}/config.json") if "Pooling" in modules else {}
+    pooling = read(f"{modules['Pooling']}/config.json", True) if "Pooling" in modules else {}
     modes = pooling.get("pooling_mode") or [
         one for one in _POOLINGS if pooling.get(f"pooling_mode_{_FLAGS.get(one, one)}")
     ]

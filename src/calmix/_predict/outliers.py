@@ -7,12 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from calmix._core.arrays import Array
+from calmix._core.arrays import Array, softmax
 from calmix._core.files import Json, Tensors, prefixed, under
-from calmix._core.rows import Rows
+from calmix._core.rows import FEWEST_POOLED, Rows
 from calmix.calibrators._conformal import effective_sample
 
-REFERENCE_ROWS = 2048
 _FALSE_ALARMS = 0.01
 _CHUNK_ROWS = 256
 _SHRINKAGE, _LEAST_STD = 0.1, 1e-3
@@ -27,10 +26,29 @@ class Network(NamedTuple):
     unseen_rows: Rows
     unit_length: bool
     layers: tuple[int, ...] = ()  # the widths of earlier layers' statistics, which come first in an embedding
+    # A frozen encoder's embeddings are new to it whatever was learned, so the reference rows can be unseen ones too.
+    folds: Array | None = None  # of the reference rows, which are then also the unseen ones
+    logits: Array | None = None  # held-out ones for the unseen rows, if doubt among the classes is to count
+    sharpening: float = 1.0  # of its logits for new rows, over what its held-out rows call for
 
 
 def _unit(points: Array) -> Array:
     return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12)
+
+
+def pool(points: Array) -> Array:
+    """The means of groups of neighbours, from the outside in (Domingo-Ferrer and Mateo-Sanz 2002).
+
+    An embedding can be turned back into its row, so a run keeps none.
+    """
+    centred = points - points.mean(axis=0)
+    lengths, products, means = np.square(centred).sum(axis=1), centred @ centred.T, []
+    for row in np.argsort(-lengths, kind="stable"):
+        if len(means) < len(points) // FEWEST_POOLED and lengths[row] < np.inf:
+            group = np.argpartition(lengths - 2 * products[row], FEWEST_POOLED - 1)[:FEWEST_POOLED]
+            lengths[group] = np.inf
+            means.append(points[group].mean(axis=0))
+    return np.array(means or [points.mean(axis=0)])
 
 
 class Mahalanobis(NamedTuple):
@@ -53,49 +71,66 @@ class Mahalanobis(NamedTuple):
 
 @dataclass(frozen=True)
 class OutlierDetector:
-    """The score is the distance to the nearest of a sample of training embeddings (Sun et al. 2022).
+    """The score is the distance to the nearest of a `pool` of training embeddings (after Sun et al. 2022).
 
     For images, embeddings are scaled to unit length first: an unfamiliar image excites few features, and would
     otherwise look close to everything. In a table, it is an extreme row that makes a long embedding.
 
     A network's last layer has learned to ignore all that does not tell its classes apart. So the score is multiplied
     by a distance in each of its earlier `layers`, which still see colour and texture.
+
+    Among many classes of text, one that fits none may lie near several. So with `doubts`, the score grows with the
+    entropy of the probabilities, up to twofold.
     """
 
     reference: Array  # float32 (rows, width)
     unit_length: bool
     threshold: float = math.inf
     layers: tuple[Mahalanobis, ...] = ()
+    doubts: bool = False
 
     @classmethod
     def fit(cls, network: Network) -> Self:
         """With fewer than 99 unseen rows the threshold is their largest score, which one new row in n + 1 exceeds."""
         *earlier, last = np.hsplit(network.reference, np.cumsum(network.layers, dtype=int))
-        detector = cls(last, network.unit_length, layers=tuple(map(Mahalanobis.fit, earlier)))
-        scores = effective_sample(detector.scores(network.unseen), network.unseen_rows)
+        last, logits, folds = _unit(last) if network.unit_length else last, network.logits, network.folds
+        layers = tuple(map(Mahalanobis.fit, earlier))
+        detector = cls(pool(last), network.unit_length, layers=layers, doubts=logits is not None)
+        if folds is None:
+            scores = detector.scores(network.unseen, logits)
+        else:
+            scores = np.empty(len(folds))
+            for own in folds == np.unique(folds)[:, None]:
+                others = replace(detector, reference=pool(last[~own]))
+                scores[own] = others.scores(last[own], None if logits is None else logits[own])
+        scores = effective_sample(scores, network.unseen_rows)
         highest = float(scores[min(len(scores), math.ceil((len(scores) + 1) * (1 - _FALSE_ALARMS))) - 1])
         return replace(detector, threshold=highest * (1 + 1e-6) + 1e-5)  # rounding alone flags nothing
 
-    def scores(self, embeddings: Array) -> Array:
+    def scores(self, embeddings: Array, logits: Array | None = None) -> Array:
         *earlier, last = np.hsplit(embeddings, np.cumsum([len(layer.mean) for layer in self.layers], dtype=int))
         points, (reference, centre, centred, lengths) = self._scaled(last), self._index
         nearest = np.empty(len(points), int)
         for start in range(0, len(points), _CHUNK_ROWS):
             distances = (points[start : start + _CHUNK_ROWS] - centre) @ centred
             nearest[start : start + _CHUNK_ROWS] = np.add(distances, lengths, out=distances).argmin(axis=1)
-        factors = (layer(part) for layer, part in zip(self.layers, earlier, strict=True))
+        factors = [layer(part) for layer, part in zip(self.layers, earlier, strict=True)]
+        if self.doubts and logits is not None:
+            probs = softmax(logits)
+            factors.append(1 - (probs * np.log(probs.clip(1e-30))).sum(axis=1) / math.log(probs.shape[1]))
         return math.prod(factors, start=np.linalg.norm(points.astype(float) - reference[nearest], axis=1))
 
     def dump(self) -> tuple[Json, Tensors]:
         tensors = {"reference": self.reference}
         for number, layer in enumerate(self.layers):
             tensors |= prefixed(f"layers.{number}", layer._asdict())
-        return {"unit_length": self.unit_length, "threshold": self.threshold, "layers": len(self.layers)}, tensors
+        saved = {"unit_length": self.unit_length, "threshold": self.threshold, "doubts": self.doubts}
+        return saved | {"layers": len(self.layers)}, tensors
 
     @classmethod
     def restore(cls, model: Json, tensors: Tensors) -> Self:
         layers = (Mahalanobis(**under(f"layers.{number}", tensors)) for number in range(model["layers"]))
-        return cls(tensors["reference"], model["unit_length"], model["threshold"], tuple(layers))
+        return cls(tensors["reference"], model["unit_length"], model["threshold"], tuple(layers), model["doubts"])
 
     def _scaled(self, points: Array) -> Array:
         return _unit(points) if self.unit_length else points

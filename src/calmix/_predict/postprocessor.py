@@ -1,10 +1,14 @@
 """All that follows a model's outputs: the calibrator, and the thresholds for abstaining, for sets and for outliers."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from calmix._core.arrays import Array
 from calmix._core.errors import CalmixError, check_choice, lookup, option, plural, quote, suppress_warnings
 from calmix._core.files import Json, Tensors, prefixed, under
 from calmix._core.predictions import Predictions
@@ -13,11 +17,13 @@ from calmix._predict.outliers import Network, OutlierDetector
 from calmix._tasks import TASKS
 from calmix._tasks.base import Task
 from calmix._tasks.regression import Regression
-from calmix.calibrators import Auto, Calibrator, Conformal, PerLabel, Temperature, VarianceScaling
-from calmix.calibrators._auto import FOLDS
+from calmix.calibrators import Auto, Calibrator, Conformal, Isotonic, PerLabel, Temperature, VarianceScaling
+from calmix.calibrators._auto import FOLDS, MIN_ROWS
 from calmix.calibrators._base import Saveable, check_takes_weights, dump, is_built_in
 from calmix.calibrators._names import CALIBRATORS, restore
 from calmix.calibrators._thresholds import Thresholds
+
+_FEW_ISOTONIC_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -88,19 +94,28 @@ def fit_postprocessor(
 ) -> tuple[PostProcessor, Predictions]:
     """Fit everything that follows training, on labelled rows that the model did not learn from.
 
-    Those rows come back calibrated. For another's model they are all the evidence there is, so each is then calibrated
-    by a fit that did not see it.
+    Those rows come back calibrated, each by a fit that did not see it. A calibrator flatters the rows that it did see,
+    and thresholds from those would not hold. A regression's one scale hardly can.
     """
+    folds = _folds(held_out, calibrator_name(calibrator) == Isotonic.name and task.outputs > 2)
     if network is None:
         post = PostProcessor(task.note_units(held_out), _fit_calibrator(task, calibrator, held_out))
-        calibrated = _cross_validate(task, calibrator, held_out)
+        calibrated = _cross_validate(
+            held_out, folds, lambda rows, new: new.apply(_fit_calibrator(task, calibrator, rows))
+        )
+        with suppress_warnings():
+            fits = ((held, Thresholds.fit(calibrated[~held])) for held in folds)
+            calibrated = task.with_intervals(calibrated, fits)
     else:
         task = task.settle(held_out)
         rows = max(1, round(network.rows * min(1, held_out.effective_rows() / len(held_out))))
         # The epoch was chosen on the promise of a scaling, so leaving the network as it is is not among the choices.
         fitted = _fit_calibrator(task, calibrator, task.adjust(held_out), keep=False)
         post = PostProcessor(task, fitted, None, OutlierDetector.fit(network), rows)
-        calibrated = post.calibrate(held_out)
+        if task.classes and len(held_out) >= MIN_ROWS and len(folds) > 1:
+            calibrated = _cross_validate(held_out, folds, partial(_fit_again, post, calibrator))
+        else:
+            calibrated = post.calibrate(held_out)
     return replace(post, thresholds=task.thresholds(calibrated, trained=network is not None)), calibrated
 
 
@@ -132,12 +147,28 @@ def _fit_calibrator(task: Task, given: str | Saveable, rows: Predictions, keep: 
     return calibrator
 
 
-def _cross_validate(task: Task, calibrator: str | Saveable, rows: Predictions) -> Predictions:
-    """Each fold repeats the whole fit, the choice of calibrator included."""
-    fold = assign_folds(len(rows), FOLDS, np.random.default_rng(1), cluster=rows.cluster)
-    folds = fold == np.unique(fold)[:, None]
+def _fit_again(post: PostProcessor, given: str | Saveable, rows: Predictions, new: Predictions) -> Array:
+    """The probabilities of `new` rows. Auto keeps its choice: making it again could take as long as training."""
+    if type(fitted := post.calibrator) is Auto:
+        again = copy.copy(fitted)
+        again.calibrator_ = _fit_calibrator(post.task, type(fitted.calibrator_)(inputs="logits"), rows)
+    else:
+        again = _fit_calibrator(post.task, given, rows)
+    return replace(post, calibrator=again).calibrate(new).probabilities()
+
+
+def _folds(rows: Predictions, isotonic: bool) -> Array:
+    """A mask for each. The low steps of many `isotonic` curves move with the rows' number, so each fit gets most."""
+    few = isotonic and len(rows) < _FEW_ISOTONIC_ROWS
+    fold = assign_folds(len(rows), 8 * FOLDS if few else FOLDS, np.random.default_rng(1), cluster=rows.cluster)
+    return fold == np.unique(fold)[:, None]
+
+
+def _cross_validate(
+    rows: Predictions, folds: Array, calibrate: Callable[[Predictions, Predictions], Array]
+) -> Predictions:
+    """`calibrate` takes the rows to fit on, and those to give values for."""
     with suppress_warnings():
-        values = np.concatenate([rows[held].apply(_fit_calibrator(task, calibrator, rows[~held])) for held in folds])
-        values[np.argsort(fold, kind="stable")] = values.copy()
-        rows = rows.with_calibrated(values)
-        return task.with_intervals(rows, ((held, Thresholds.fit(rows[~held])) for held in folds))
+        values = np.concatenate([calibrate(rows[~held], rows[held]) for held in folds])
+    values[np.nonzero(folds)[1]] = values.copy()
+    return rows.with_calibrated(values)

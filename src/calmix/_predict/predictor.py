@@ -124,7 +124,7 @@ def score(predictor: Predictor, chunks: Iterable[Any], outliers: bool = True, **
         own = []
         for outputs, embeddings in predictor.scorer.batches(features):
             parts.append(outputs)
-            own += [detector.scores(embeddings)] if outliers else []
+            own += [detector.scores(embeddings, outputs)] if outliers else []
         if outliers and (extreme := predictor.encoder.extremeness(features)) is not None:
             least = np.where(extreme > 1, extreme.clip(max=1e6) * detector.threshold, 0)
             own = [np.maximum(np.concatenate(own), least)]

@@ -62,7 +62,7 @@ def _run_to_3(old: Json, tensors: Tensors) -> tuple[Json, Tensors]:
     if units := old.get("units"):
         task |= {"centre": units["centre"], "scale": units["scale"], "std_power": units["spread_power"]}
     kind = "multilabel" if calibrator["name"] == "per-label" else "classification" if classes else "regression"
-    outliers = old.get("outliers") and {"layers": 0} | old["outliers"]
+    outliers = old.get("outliers") and {"layers": 0, "doubts": False} | old["outliers"]
     post = {"kind": kind, "task": task, "calibrator": calibrator, "outliers": outliers, "rows": old.get("rows", 0)}
     if (architecture := old.get("architecture")) is None:
         scorer = {"kind": "identity", "architecture": {}}
@@ -123,8 +123,9 @@ def unfinished(saved: Json, request: "Request", seeds: Iterable[int] = ()) -> Be
     """From a plan's file or a checkpoint's header. `seeds` are those on which a comparison has runs."""
     plan = dict(saved["plan" if "plan" in saved else "settings"])
     if saved["format"] == 2:  # it took every row and value as it came, and made some choices otherwise
-        pinned = {"as_given": True} | {key: plan[key] for key in ("augment", "text_model") if key in plan}
-        return Begun(plan, saved.get("pinned", {}) | pinned, {})
+        pinned: Json = {"as_given": True, "augment": plan.get("augment")}
+        pinned["options"] = {"text_model": plan["text_model"]} if "text_model" in plan else {}
+        return Begun(plan, pinned | saved.get("pinned", {}), {})
     if saved["format"] > 2:
         return Begun(plan, saved.get("pinned", {}), {})
     with suppress_warnings():

@@ -15,11 +15,12 @@ from calmix._inputs import read_source
 from calmix._inputs.base import InputKind, Prepared, Request, Source, Tested
 from calmix._inputs.copies import Copies
 from calmix._inputs.split import Split
-from calmix._predict.postprocessor import PostProcessor, check_calibrator, fit_postprocessor
+from calmix._predict.postprocessor import PostProcessor, calibrator_name, check_calibrator, fit_postprocessor
 from calmix._predict.predictor import Predictor, score
 from calmix._runs.checkpoint import Checkpoint
 from calmix._runs.run import Run
 from calmix._training.settings import pixel_method
+from calmix.calibrators._base import Identity
 from calmix.report._audit import make_report
 from calmix.report._groups import check_groups
 from calmix.report._sections import Sections, TrainingSummary
@@ -143,8 +144,10 @@ class Experiment:
     def fit(self, method: "Method | None", callback: "Callback", checkpoint: Checkpoint | None = None) -> FittedModel:
         encoder, learner, _, description = self.prepared
         scorer, held_out, network, training = learner.fit(method, self.seed, callback, checkpoint)
-        raw = learner.task.predictions(held_out.features, **held_out.metadata())
-        post, _ = fit_postprocessor(learner.task, raw, self.data.options.calibrator, network)
+        calibrator = self.data.options.calibrator
+        dulled = held_out.features / (1 if calibrator_name(calibrator) == Identity.name else network.sharpening)
+        raw = learner.task.predictions(dulled, **held_out.metadata())  # so the calibrator sharpens by that much more
+        post, _ = fit_postprocessor(learner.task, raw, calibrator, network)
         training = replace(training, description=description | training.description)
         predictor, source = Predictor(encoder, scorer, post), self.data.source.request.name
         return FittedModel(predictor, self._before(raw, post), training, source, self.seed)

@@ -1,6 +1,8 @@
 """The files that say which comparison or tuning a folder holds, so that a second call continues only the same one."""
 
+import hashlib
 import json
+import os
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -65,6 +67,8 @@ class ExperimentFolder:
         digest = data.source.digest("train", "validation", *(["test"] if tested else []))
         plan: Json = {} if tested else {"seed": seed}
         plan |= {"task": [task.name, task.target, task.classes], "data": digest}
+        if (files := _model_digest(options)) and (self.saved is None or "model_files" in self.saved):
+            plan["model_files"] = files
         self.check(plan)  # a saved split fits only the rows that it was drawn from
         experiment = self.experiment(data, seed)
         epochs = experiment.prepared.learner.planned_epochs if tested else options.epochs
@@ -114,12 +118,27 @@ class ExperimentFolder:
         return self.path / "splits" / f"{seed}.safetensors"
 
 
+def _model_digest(options: CompareOptions | TuneOptions) -> str | None:
+    """Of a pretrained model in a folder, whose name says nothing of what it holds now."""
+    name = options.text_model or (options.model or "").partition("/")[2]
+    if not name or not (folder := Path(os.path.expanduser(name))).is_dir():
+        return None
+    digest = hashlib.sha256()
+    for file in sorted([*folder.glob("*"), *folder.glob("[0-9]*/*")]):  # sentence-transformers numbers its modules
+        if file.suffix in (".json", ".safetensors", ".bin", ".pth", ".txt", ".model") and file.is_file():
+            with file.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
+
+
 def first_difference(saved: Json | None, plan: Json, other_data: str) -> str | None:
     """In words, what was saved where it is not as planned now."""
     for key, value in json.loads(json.dumps(plan)).items():
         if saved is not None and (before := _in_words(saved.get(key))) != (now := _in_words(value)):
             if key in ("data", "split"):
                 return other_data
+            if key == "model_files":
+                return "other files in its model's folder"
             return f"{option(key, before) if key in _OPTIONS else f'{key} {before}'}, not {now}"
     return None
 

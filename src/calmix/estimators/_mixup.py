@@ -209,7 +209,7 @@ class MixupClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
         categorical: The columns, by name or number, whose numbers are codes.
         text: The columns, by name or number, of free text, which a frozen encoder embeds.
-        text_model: That encoder: a name on Hugging Face, or a folder. By default it is all-MiniLM-L6-v2.
+        text_model: That encoder: a name on Hugging Face, or a folder. By default, a MiniLM for their language.
         random_state: Decides the folds, the starting weights and the mixing.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
@@ -253,7 +253,7 @@ class MixupRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a copy is fitted.
         categorical: The columns, by name or number, whose numbers are codes.
         text: The columns, by name or number, of free text, which a frozen encoder embeds.
-        text_model: That encoder: a name on Hugging Face, or a folder. By default it is all-MiniLM-L6-v2.
+        text_model: That encoder: a name on Hugging Face, or a folder. By default, a MiniLM for their language.
         random_state: Decides the folds, the starting weights and the mixing.
     """
 

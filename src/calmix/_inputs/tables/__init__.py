@@ -106,12 +106,12 @@ class Tables(InputKind):
             task=task, data=data, epochs=options.epochs, numbers=np.array(numbers, np.int64), model=model
         )
         description, embedder = _describe(schema), texts.embedder if texts else None
-        if embedder:
+        if texts and embedder:
             embedded = sum(column.width for column in schema.columns if isinstance(column, Text))
             backbone = {"text_model": embedder.architecture["name"], "text": texts.names}
             learner = replace(learner, model="mlp", backbone=backbone, first_embedded=schema.width - embedded)
             schema = Schema.from_json(schema.to_json(), embed_with(embedder))  # it no longer writes to the folder
-            description["Encoder"] = "{name}, frozen, on up to {tokens:,} tokens".format_map(embedder.architecture)
+            description["Encoder"] = texts.describe()
         profile, count = Profile.fit(schema, table, values, rows), len(names) if numbered else None
         encoder = TableEncoder(
             schema=schema, array_columns=count, na=tuple(options.na), profile=profile, embedder=embedder

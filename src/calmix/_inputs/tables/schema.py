@@ -11,7 +11,7 @@ import numpy as np
 
 from calmix._core.arrays import Array, chunks
 from calmix._core.errors import CalmixError, lookup, option, plural, quote, quote_all, warn
-from calmix._core.rows import FEWEST_POOLED
+from calmix._core.rows import FEWEST_POOLED, MANY_CLUSTERS
 from calmix._core.text import canonical, warn_of_lookalikes
 from calmix._inputs.tables.columns import KINDS, Category, Column, Date, Embed, Number, TargetEncoding, Text, soft_clip
 from calmix._io.tables.dates import Dates, UnclearDates, holds_dates
@@ -22,7 +22,7 @@ from calmix._io.tables.table import Table
 MAX_FEATURES = 25_000
 NOTABLE = 0.01  # of new rows: the least share with a new level or a missing value that is worth a warning
 _MAX_LEVELS, _MAX_AVERAGED_LEVELS = 100, 100_000
-_COMMON_LEVEL_ROWS, _MANY_CLUSTERS = 50, 50
+_COMMON_LEVEL_ROWS = 50
 _ENCODED_CELLS = 2**18
 _FREE_TEXT, _SENTENCE_WORDS = "free text", 3
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx)_*$)|[a-z](Id|ID)$")
@@ -323,8 +323,8 @@ def _fit_category(table: Table, name: str, training: Training) -> list[Column] |
 
 
 def _independent_rows(codes: Array, counts: Array, cluster: Array | None) -> Array:
-    """In each level. Many clusters are people, or a row with its copies, and each counts once. A few are sites."""
-    if cluster is None or len(np.unique(cluster)) < _MANY_CLUSTERS:
+    """In each level."""
+    if cluster is None or len(np.unique(cluster)) < MANY_CLUSTERS:
         return counts
     pairs = np.unique((cluster.astype(np.int64) * len(counts) + codes)[codes >= 0])
     return np.bincount(pairs % len(counts), minlength=len(counts))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calmix._core.arrays import Array
-from calmix._core.errors import CalmixError, option, quote
+from calmix._core.errors import CalmixError, option, quote, warn
 from calmix._core.options import DataOptions
 from calmix._core.progress import progress_bar
 from calmix._inputs.embeddings import SavedBatches, scaling
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from calmix._learners.text import TextEmbedder
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_SAMPLE_TEXTS, _UNKNOWN_TOKENS = 500, 0.3
 
 
 def embed_with(embedder: "TextEmbedder") -> Embed:
@@ -44,6 +46,7 @@ class Texts:
 
     names: Sequence[str]
     options: DataOptions
+    table: Table
     _known: dict[str, tuple[Array, bool]] = field(default_factory=dict)
 
     @classmethod
@@ -60,13 +63,31 @@ class Texts:
             raise CalmixError(
                 f"{option('text')} trains networks on embeddings, so leave {option('model', options.model)} out."
             )
-        return cls(names, options) if names else None
+        return cls(names, options, table) if names else None
 
     @cached_property
     def embedder(self) -> "TextEmbedder":
+        from calmix._learners.languages import need_multilingual
         from calmix._learners.text import TextEmbedder
 
-        return TextEmbedder.load(str(self.options.text_model or DEFAULT_MODEL))
+        levels = (self.table.text(name).levels for name in self.names)
+        samples = [[text[:1000] for text in own[:: len(own) // _SAMPLE_TEXTS + 1]] for own in levels]
+        if not (model := self.options.text_model):
+            foreign = any(need_multilingual(sample, DEFAULT_MODEL, MULTILINGUAL_MODEL) for sample in samples)
+            model = MULTILINGUAL_MODEL if foreign else DEFAULT_MODEL
+        embedder = TextEmbedder.load(str(model))
+        for name, sample in zip(self.names, samples, strict=True):
+            if (unknown := embedder.unknown_share(sample)) > _UNKNOWN_TOKENS:
+                warn(
+                    f"The encoder does not know {unknown:.0%} of the tokens in {quote(name)}, so it can learn little "
+                    f"from them. Name one for their language with {option('text_model')}."
+                )
+        return embedder
+
+    def describe(self) -> str:
+        own = self.embedder.architecture
+        chosen = not self.options.text_model and own["name"] == MULTILINGUAL_MODEL
+        return "{name}, frozen, on up to {tokens:,} tokens".format_map(own) + ", as many texts are not English" * chosen
 
     def fit(self, table: Table, training: Array) -> list[Text]:
         columns = []

@@ -49,10 +49,15 @@ def load_backbone(model: str, size: int | None, largest: int) -> Backbone:
     height, width = (round(side * (size or min(largest, max(own))) / max(own)) for side in own)
     try:
         with torch.no_grad():
-            _, features = module.eval()(torch.zeros(1, 3, height, width)).shape
+            card = torch.linspace(-1, 1, 3 * height * width).view(1, 3, height, width)
+            with torch.random.fork_rng([]):
+                first, second = module.eval()(card), module(card)
+            _, features = first.shape
     except Exception as error:  # whatever a model raises for input that it does not take
         remedy = f"Leave {option('size')} out." if size else "Choose a model that embeds one image."
         raise CalmixError(f"{model} cannot embed {width}×{height} pixels: {reason(error)}. {remedy}") from None
+    if not torch.allclose(first, second, 1e-3, 1e-4, equal_nan=True):
+        raise CalmixError(f"{model} gives one image another embedding each time. Choose another model.")
     framing |= {"size": (height, width), "resample": int(resample)}
     return Backbone(architecture | scaling | {"width": features}, module, framing)
 
@@ -109,9 +114,16 @@ class HuggingFace(nn.Module):
     def __init__(self, model: Any, pooled: bool) -> None:
         super().__init__()
         self.model, self.pooled = model, pooled
+        self._masks = hasattr(model.config, "mask_ratio")
+        if self._masks:  # a masked autoencoder hides patches and shuffles the rest, even in eval mode
+            model.config.mask_ratio = 0.0
 
     def forward(self, pixels: Tensor) -> Tensor:
-        output = self.model(pixel_values=pixels)
+        order = {}
+        if self._masks:
+            patches = self.model.embeddings.position_embeddings.shape[1] - 1
+            order["noise"] = torch.arange(patches, device=pixels.device).float().expand(pixels.shape[0], -1)
+        output = self.model(pixel_values=pixels, **order)
         states, pooled = output.last_hidden_state, output.get("pooler_output") if self.pooled else None
         if states.ndim == 4:
             return states.mean(dim=(2, 3)) if pooled is None else pooled.flatten(1)

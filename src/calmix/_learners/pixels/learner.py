@@ -18,7 +18,7 @@ from calmix._learners.pixels.processes import Processes
 from calmix._learners.pixels.recipe import ImageRecipe
 from calmix._learners.pixels.scorer import PixelScorer
 from calmix._learners.pretrained import model_title
-from calmix._predict.outliers import REFERENCE_ROWS, Network
+from calmix._predict.outliers import Network
 from calmix.mixing._kernel import SKMixup
 from calmix.mixing._manifold import ManifoldMixup
 from calmix.mixing._method import Method
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from calmix._runs.checkpoint import Checkpoint
 
 _FEW_EPOCHS = 10  # the memory mixes nothing in the first epoch, which is too much to give up of fewer than these
-_REFRESH_ROWS = 2048
+_REFRESH_ROWS, _REFERENCE_ROWS = 2048, 2560
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,8 @@ class PixelLearner(Learner):
         description["Method"] = method_title(history.method) if method else _describe_steering(history)
         description["Stopped"] = f"kept epoch {history.kept_epoch} after {plural(len(history.raw), 'epoch')}"
         scorer = PixelScorer(self.recipe.architecture, weights)
-        known, (outputs, unseen) = scorer(train.features[:REFERENCE_ROWS])[1], scorer(validation.features)
+        known = scorer(train.features[train.one_of_each()[:_REFERENCE_ROWS]])[1]
+        outputs, unseen = scorer(validation.features)
         network = Network(len(train) + len(validation), known, unseen, validation, scorer.unit_length, scorer.layers)
         summary = self.summarise(history, [history], [{}], self.losses(outputs, validation)[1])
         extra = summary.extra | {"pictures_per_second": len(train) * len(history.raw) / history.seconds}

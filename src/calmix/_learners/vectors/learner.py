@@ -13,16 +13,18 @@ from calmix._core.files import Json, Tensors, prefixed
 from calmix._learners.base import Callback, Learner, Trained
 from calmix._learners.vectors.recipes import Recipe, heads, recipes
 from calmix._learners.vectors.search import Ensemble, HeldOut, Search
+from calmix._learners.vectors.sharpening import sharpening
 from calmix._learners.vectors.trees import MOST_CLASSES, TreeTrainer
 from calmix._predict.ensemble import MEMBERS, EnsembleScorer
-from calmix._predict.outliers import REFERENCE_ROWS, Network
+from calmix._predict.outliers import Network
 from calmix.mixing._method import Method
 from calmix.mixing._mixup import NoMixup
 
 if TYPE_CHECKING:
     from calmix._runs.checkpoint import Checkpoint
 
-_UNSEEN_ROWS = 20_000
+_REFERENCE_ROWS, _UNSEEN_ROWS, _DISAGREEING_ROWS = 5120, 20_000, 1000
+_MANY_TOPICS = 20  # among fewer, doubt is more often about an ordinary text than a strange one
 _EMBEDDED_FEATURES = 64
 
 
@@ -70,7 +72,17 @@ class VectorLearner(Learner):
                 architecture["spread"], weights = {"power": power}, weights | prefixed("spread", spread.tensors())
             kept = kept._replace(outputs=outputs, score=self.losses(outputs, held_out.rows)[1])
         scorer, rows = EnsembleScorer(architecture, weights), replace(held_out.rows, features=kept.outputs)
-        return Trained(scorer, rows, self._network(scorer), search.summarise(kept))
+        network = self._network(scorer, held_out, kept.outputs)._replace(sharpening=self._sharpening(kept, held_out))
+        return Trained(scorer, rows, network, search.summarise(kept))
+
+    def _sharpening(self, kept: Ensemble, held_out: HeldOut) -> float:
+        if held_out.folds is None or not self.task.classes:
+            return 1.0
+        x, folds = self.data.train.features[:_DISAGREEING_ROWS], int(self.data.folds.max()) + 1
+        parts = [one.by_fold(x, folds) for one in kept.members]
+        if any(part is None for part in parts):
+            return 1.0
+        return sharpening(np.tensordot(kept.shares, np.array(parts), 1), kept.outputs, held_out.rows)
 
     def _kinds(self, method: Method | None) -> list[str]:
         """A method that was named is studied in the networks alone."""
@@ -103,10 +115,18 @@ class VectorLearner(Learner):
             architecture["embedding"] = np.argsort(-asked, kind="stable")[:_EMBEDDED_FEATURES].tolist()
         return architecture, weights
 
-    def _network(self, scorer: EnsembleScorer) -> Network:
-        """Embeddings are the first member's, to which the first fold's rows are new."""
+    def _network(self, scorer: EnsembleScorer, held_out: HeldOut, outputs: Array) -> Network:
+        """Embeddings are the first member's, to which the first fold's rows are new; or a backbone's."""
         train, folds, validation, _ = self.data
+        rows, doubts = (
+            len(train) + len(validation or ()),
+            "text" in (self.backbone or {}) and self.task.outputs >= _MANY_TOPICS,
+        )
+        if self.backbone and held_out.folds is not None:
+            own = held_out.rows.one_of_each()[:_REFERENCE_ROWS]
+            known, logits = scorer(held_out.rows.features[own])[1], outputs[own] if doubts else None
+            return Network(rows, known, known, held_out.rows[own], True, folds=held_out.folds[own], logits=logits)
         unseen = validation or train[np.flatnonzero(folds == 0)[:_UNSEEN_ROWS]]
-        unseen = unseen[:: -(-len(unseen) // _UNSEEN_ROWS)]
-        known, new = (scorer(x)[1] for x in (train.features[np.flatnonzero(folds)[:REFERENCE_ROWS]], unseen.features))
-        return Network(len(train) + len(validation or ()), known, new, unseen, scorer.unit_length)
+        unseen, own = unseen[:: -(-len(unseen) // _UNSEEN_ROWS)], train.one_of_each()
+        known, (logits, new) = scorer(train.features[own[folds[own] > 0][:_REFERENCE_ROWS]])[1], scorer(unseen.features)
+        return Network(rows, known, new, unseen, scorer.unit_length, logits=logits if doubts else None)
