@@ -39,7 +39,9 @@ class Whole(nn.Module):
                 _gaussians(self.scorer(encoded), post, post.task) if self.scorer else map(Tensor.double, encoded)
             )
             outputs = [mean, std * double(post.calibrator.scale_)]
-            outputs += intervals(*outputs, post.thresholds, self._level) if post.thresholds and self._level else []
+            outputs += (
+                intervals(mean, outputs[1], post.thresholds, self._level) if post.thresholds and self._level else []
+            )
             return outputs if self._inputs.fine else [one.float() for one in outputs]
         if self.scorer is None:
             return [self._calibrate_given(encoded[0].double()).float()]

@@ -42,7 +42,7 @@ def pool(points: Array) -> Array:
     An embedding can be turned back into its row, so a run keeps none.
     """
     centred = points - points.mean(axis=0)
-    lengths, products, means = np.square(centred).sum(axis=1), centred @ centred.T, []
+    lengths, products, means = np.square(centred).sum(axis=1), centred @ centred.T, list[Array]()
     for row in np.argsort(-lengths, kind="stable"):
         if len(means) < len(points) // FEWEST_POOLED and lengths[row] < np.inf:
             group = np.argpartition(lengths - 2 * products[row], FEWEST_POOLED - 1)[:FEWEST_POOLED]

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from calmix._core.errors import CalmixError, Note, option, quote_path
 from calmix._core.files import Json, to_json, write_file
-from calmix._core.options import CompareOptions, TrainOptions, TuneOptions
+from calmix._core.options import CompareOptions, DataOptions, TrainOptions, TuneOptions
 from calmix._inputs.base import Request
 from calmix._inputs.split import Split
 from calmix._predict.ensemble import MEMBERS
@@ -118,7 +118,7 @@ class ExperimentFolder:
         return self.path / "splits" / f"{seed}.safetensors"
 
 
-def _model_digest(options: CompareOptions | TuneOptions) -> str | None:
+def _model_digest(options: DataOptions) -> str | None:
     """Of a pretrained model in a folder, whose name says nothing of what it holds now."""
     name = options.text_model or (options.model or "").partition("/")[2]
     if not name or not (folder := Path(os.path.expanduser(name))).is_dir():

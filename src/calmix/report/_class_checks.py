@@ -28,7 +28,8 @@ def check_classes(rows: TopLabels, summary: Json, share: float = 1.0) -> Evidenc
     scored = isinstance(rows, Probabilities)
     checks = _Checks(whole, names, scored, binary=scored and len(rows.classes) == 2, share=share)
     ece = Interval(**summary["metrics"]["ece"])
-    findings = checks.overall(ece, summary["noise_floor"]["p_value"] < share * _ECE)
+    floor = summary["noise_floor"]  # among very many labels there is none: no p-value of its draws would be so low
+    findings = checks.overall(ece, bool(floor) and floor["p_value"] < share * _ECE)
     open_questions = list(checks.open_questions())
     if ece.high > GAP:
         text = f"at a given level, its confidence could be off by {points(ece.high)} points on average"

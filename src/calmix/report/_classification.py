@@ -140,3 +140,18 @@ class ProbabilitiesAuditor(TopLabelsAuditor):
         link = rows.true_probability - rows.probs @ share.astype(rows.probs.dtype) - said[rows.y]
         link = link + said @ share if np.ptp(rows.confidence) or np.ptp(rows.prediction) else np.zeros(len(rows))
         return SkillTerms(link, nll_estimate(rows, 1e-15).scores, -np.log(share[rows.y]), "the base rate", "NLL")
+
+
+class BriefAuditor(ProbabilitiesAuditor):
+    """For one of very many labels: the same verdict, without the slow figures on which it does not rest."""
+
+    left_out = "adaptive_ece", "smooth_ece", "classwise_ece", "mce", "ici"
+
+    def figures(self, before: Probabilities | None, bins: int, cuts: Sequence[float]) -> Json:
+        summary: Json = {"classes": self.rows.classes, "bins": bins, "noise_floor": None, "brier_decomposition": None}
+        summary["zero_probability_rows"] = int((self.rows.true_probability == 0).sum())
+        summary["risk"] = measure_risk(self.rows, cuts, self.left_out)
+        return summary | ({"uncalibrated_risk": measure_risk(before, (), self.left_out)} if before else {})
+
+    def decisions(self, thresholds: Thresholds) -> Json:
+        return {"abstain": [], "conformal": []}

@@ -1,7 +1,7 @@
 """Metrics as a report holds them in JSON, and as it prints them."""
 
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,10 @@ def direction(difference: Interval, better: bool) -> str:
     return ("better" if better else "worse") if difference.low > 0 or difference.high < 0 else UNCLEAR
 
 
-def measure(rows: Predictions, bins: int) -> Json:
-    """Every metric with its 95% interval, or None where the rows do not define it."""
-    estimates = {key: metric.estimate(rows, bins) for key, metric in metrics_for(rows.task).items()}
+def measure(rows: Predictions, bins: int, without: Collection[str] = ()) -> Json:
+    """Every metric with its 95% interval, or None where the rows do not define it or it is to be done `without`."""
+    metrics = metrics_for(rows.task).items()
+    estimates = {key: None if key in without else metric.estimate(rows, bins) for key, metric in metrics}
     return {key: estimate and as_json(estimate.interval()) for key, estimate in estimates.items()}
 
 

@@ -8,11 +8,12 @@ from calmix._core.files import Json
 from calmix._core.predictions import MultiLabel
 from calmix.report._baseline import about_baseline
 from calmix.report._findings import Finding
-from calmix.report._result import make_verdict
 from calmix.report._sections import Sections
 from calmix.report._summary import Audit, Audited, summarise, tolerance_words
+from calmix.report._verdict import Verdict
 
 _CLEAR = "calibrated", "inconclusive"
+_MANY_LABELS, _WORST_LABELS = 100, 20  # of more than the first, only the worst get every figure
 
 
 def summarise_labels(audit: Audit) -> tuple[Json, dict[str, Audited]]:
@@ -29,15 +30,25 @@ def summarise_labels(audit: Audit) -> tuple[Json, dict[str, Audited]]:
         warn(f"Left out {plural(unknown, 'cell')} in which a label is not known.")
     with about_baseline():
         baseline = baseline and baseline.aligned(names)
-    audits = {}
-    for k, name in enumerate(names):
+
+    def one_label(k: int, brief: bool) -> Audited:
         with suppress_warnings():
             own = audit._replace(predictions=predictions.label(k), sections=Sections(baseline=sections.baseline))
             own = own._replace(uncalibrated=before and before.label(k), baseline=baseline and baseline.label(k))
-            audits[name] = summarise(own, len(names))
+            return summarise(own, len(names), brief)
+
+    many = len(names) > _MANY_LABELS
+    audits = {name: one_label(k, brief=many) for k, name in enumerate(names)}
     audits = dict(sorted(audits.items(), key=lambda pair: _sort_key(pair[1]), reverse=True))
+    audits |= {name: one_label(names.index(name), brief=False) for name in list(audits)[: _WORST_LABELS * many]}
     labels = [{"label": name} | one.summary for name, one in audits.items()]
-    summary = {"task": rows.task, "rows": len(rows), "classes": names, "verdict": _verdict(audits), "labels": labels}
+    summary = {
+        "task": rows.task,
+        "rows": len(rows),
+        "classes": names,
+        "verdict": _verdict(audits, sections),
+        "labels": labels,
+    }
     summary |= {"metrics": {one["label"]: one["metrics"] for one in labels}}
     summary |= {"notes": [note.text for note in sections.notes], "description": sections.description}
     return summary | sections.extra, audits
@@ -45,7 +56,11 @@ def summarise_labels(audit: Audit) -> tuple[Json, dict[str, Audited]]:
 
 def _sort_key(label: Audited) -> tuple[tuple[bool, float], bool, float]:
     gravest = max((one.sort_key for one in label.verdict.findings), default=(False, -1.0))
-    return gravest, label.verdict.status != "calibrated", label.summary["risk"]["ici"]["high"]
+    return (
+        gravest,
+        label.verdict.status != "calibrated",
+        (label.summary["risk"]["ici"] or label.summary["metrics"]["ece"])["high"],
+    )
 
 
 def outcome(label: Json) -> str:
@@ -56,7 +71,7 @@ def outcome(label: Json) -> str:
     return f"{words}; no skill" if any(one["kind"] == "no_skill" for one in verdict["findings"]) else words
 
 
-def _verdict(audits: Mapping[str, Audited]) -> Json:
+def _verdict(audits: Mapping[str, Audited], sections: Sections) -> Json:
     findings = [
         finding.to_dict() | {"label": name, "text": _about(name, finding, f"{finding.headline()} {finding.detail}")}
         for name, one in audits.items()
@@ -82,7 +97,7 @@ def _verdict(audits: Mapping[str, Audited]) -> Json:
         advice = "Its risks can be taken at face value on rows like these."
     if (blind := [one["label"] for one in findings if one["kind"] == "no_skill"]) and blind != faulty[:1]:
         headline += f" It is no better than the base rate for {plural(len(blind), 'label')}."
-    return make_verdict(status, headline, text, advice) | {"findings": findings}
+    return Verdict(status, headline, text, advice, []).with_doubts(sections.notes).to_dict() | {"findings": findings}
 
 
 def _about(label: str, finding: Finding, words: str) -> str:

@@ -1,6 +1,6 @@
 """The risk of one event: how well it is predicted, and what acting on it at a threshold would do."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def as_thresholds(thresholds: Any, rows: Predictions) -> list[float]:
     return [float(str(value)) for value in values]  # as it was written, if it is a float32
 
 
-def measure_risk(rows: Probabilities, thresholds: Sequence[float]) -> Json:
+def measure_risk(rows: Probabilities, thresholds: Sequence[float], without: Collection[str] = ()) -> Json:
     """With weights, every count is a weighted one, scaled so that all rows sum to their number."""
     assert rows.positive is not None
     events, risk = rows.events(rows.positive), {"positive": rows.classes[rows.positive]}
@@ -38,7 +38,7 @@ def measure_risk(rows: Probabilities, thresholds: Sequence[float]) -> Json:
     }
     measured["certain_rows"], measured["certain_and_wrong"] = certain_rows(events)
     for key, metric in RISK_METRICS.items():
-        estimate = metric.estimate(rows, positive=rows.positive)
+        estimate = None if key in without else metric.estimate(rows, positive=rows.positive)
         measured[key] = estimate and as_json(estimate.interval())
     return risk | measured | {"thresholds": [_at_threshold(events, threshold) for threshold in thresholds]}
 

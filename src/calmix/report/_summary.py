@@ -1,7 +1,7 @@
 """From predictions to the figures and the verdict that a report holds."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from calmix.metrics._risk import certain_rows_note
 from calmix.metrics._scores import ZERO_STAND_IN
 from calmix.report._auditor import Auditor
 from calmix.report._baseline import compare_with, on_same_rows
-from calmix.report._classification import AnswersAuditor, ProbabilitiesAuditor, TopLabelsAuditor
+from calmix.report._classification import AnswersAuditor, BriefAuditor, ProbabilitiesAuditor, TopLabelsAuditor
 from calmix.report._format import measure
 from calmix.report._groups import check_groups, measure_groups
 from calmix.report._regression import GaussiansAuditor
@@ -53,7 +53,7 @@ class Audited(NamedTuple):
     models: dict[str, Any]  # the predictions to draw, by title
 
 
-def summarise(audit: Audit, labels: int = 0) -> Audited:
+def summarise(audit: Audit, labels: int = 0, brief: bool = False) -> Audited:
     """`labels` is the number of audits that make one verdict, if this is one of several."""
     predictions, sections, before, baseline, thresholds, cuts, bins = audit
     check_bins(bins)
@@ -61,7 +61,11 @@ def summarise(audit: Audit, labels: int = 0) -> Audited:
     before = before and before.labelled()
     if rows.group:
         check_groups(rows.group)
-    own, models = auditor(rows), {"": rows} if before is None else {"After calibration": rows, "Before": before}
+    own: Any = BriefAuditor(cast(Probabilities, rows)) if brief else auditor(rows)
+    models, without = (
+        {"": rows} if before is None else {"After calibration": rows, "Before": before},
+        getattr(own, "left_out", ()),
+    )
     if baseline is not None:
         baseline = on_same_rows(baseline, predictions, own)
         with suppress_warnings():
@@ -69,7 +73,8 @@ def summarise(audit: Audit, labels: int = 0) -> Audited:
     summary: Json = {"task": rows.task, "rows": len(rows), "effective_rows": rows.effective_rows()}
     summary["weighted"] = rows.weight is not None
     summary["clusters"] = None if rows.cluster is None else len(np.unique(rows.cluster))
-    summary |= {"metrics": measure(rows, bins)} | ({"uncalibrated": measure(before, bins)} if before else {})
+    summary |= {"metrics": measure(rows, bins, without)}
+    summary |= {"uncalibrated": measure(before, bins, without)} if before else {}
     summary |= own.figures(before, bins, cuts) | {"tolerances": own.tolerances()[0]}
     summary["verdict"] = (verdict := judge(own, summary, bins, labels).with_doubts(sections.notes)).to_dict()
     if rows.group:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from calmix._core.arrays import Array, chunks
-from calmix._core.errors import CalmixError, lookup, option, plural, quote, quote_all, warn
+from calmix._core.errors import TOO_GOOD, CalmixError, lookup, option, plural, quote, quote_all, warn
 from calmix._core.rows import FEWEST_POOLED, MANY_CLUSTERS
 from calmix._core.text import canonical, warn_of_lookalikes
 from calmix._inputs.tables.columns import KINDS, Category, Column, Date, Embed, Number, TargetEncoding, Text, soft_clip
@@ -254,7 +254,8 @@ def _fit_number(table: Table, name: str, training: Training) -> list[Column] | s
         if name == INDEX_COLUMN or _ID_NAME.search(name):
             return "an id"
         if distinct[-1] - distinct[0] < len(table):
-            warn(f"Column {quote(name)} looks like a row number. If it is one, leave it out with {option('drop')}.")
+            remedy = f"If it is one, the rows' order may flatter the model: leave it out with {option('drop')}."
+            warn(f"Column {quote(name)} looks like a row number. {remedy}", TOO_GOOD)
     check_serial_dates(name, values)
     return [Number.fit(name, values, markers)]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from calmix._core.arrays import class_of
-from calmix._core.errors import Ambiguous, CalmixError, option, quote, quote_path, warn
+from calmix._core.errors import TOO_GOOD, Ambiguous, CalmixError, option, quote, quote_path, warn
 from calmix._core.files import Json
 from calmix._core.options import (
     SCORE_ROLES,
@@ -204,6 +204,7 @@ def _warn_of_unused(store: Store, options: FileOptions, used: list[str | None], 
     for role, (meaning, *names) in _UNUSED.items():
         for name in filter(None, map(store.find, names)) if not getattr(options, role) else ():
             if name not in used and (role == "weight" or len((ids := store.text(name)).levels) < len(ids.codes)):
-                warn(f"The column {quote(name)} is not used. If it {meaning}, pass {option(role, name)}.")
+                text = f"The column {quote(name)} is not used. If it {meaning}, pass {option(role, name)}."
+                warn(text, TOO_GOOD if role == "cluster" else None)
     if has_no_level and store.find("low") and store.find("high") and isinstance(options, AuditFileOptions):
         warn(f"The columns 'low' and 'high' are not judged. To judge them, give their level with {option('level')}.")
