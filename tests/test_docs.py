@@ -54,7 +54,8 @@ def test_pages(page, tmp_path, monkeypatch):
     risk = softmax(logits)[:, 0]
     for name in ("risks.csv", "new_risks.csv", "current.csv"):
         write_csv(name, {"label": np.where(y, "paid", "default"), "p_default": risk, "region": np.arange(300) % 2})
-    write_csv("answers.csv", {"correct": y == 0, "stated": risk})
+    if page.name == "audit.md":
+        write_csv("answers.csv", {"correct": y == 0, "stated": risk})
     follow(page)
 
 

@@ -152,14 +152,16 @@ def test_a_late_fault_leaves_the_old_output(folder, tmp_path, monkeypatch, cell,
     frame.to_csv(tmp_path / "new.csv", index=False)
     (tmp_path / "out.csv").write_text("old")
     before = contents(tmp_path)
-    assert message in refusal("predict", folder, tmp_path / "new.csv", "--out", tmp_path / "out.csv")
+    assert message in refusal("predict", folder, tmp_path / "new.csv", "--out", tmp_path / "out.csv", "--overwrite")
     assert contents(tmp_path) == before
 
 
 def test_an_input_image_is_never_the_output(tmp_path):
     write_images(tmp_path / "photos", 3, size=8)
     image = next((tmp_path / "photos").glob("*/*"))
-    assert "would overwrite" in refusal("predict", SAVED / "2-fastnet", tmp_path / "photos", "--out", image)
+    assert "would overwrite" in refusal(
+        "predict", SAVED / "2-fastnet", tmp_path / "photos", "--out", image, "--overwrite"
+    )
 
 
 def test_writers_take_turns_and_a_reader_gets_one_whole_run(tmp_path):

@@ -133,7 +133,7 @@ def test_a_crash_leaves_the_old_run_or_the_new_one(tmp_path, monkeypatch, surviv
     write(0)
     calls = []
     with monkeypatch.context() as patch:
-        for owner, name in ((folders, "_write_through"), (Path, "rename"), (Path, "replace"), (Path, "rmdir")):
+        for owner, name in ((folders, "writing_like"), (Path, "rename"), (Path, "replace"), (Path, "rmdir")):
             patch.setattr(owner, name, failing(getattr(owner, name)))
         with pytest.raises(KeyboardInterrupt):
             write(1)

@@ -200,15 +200,17 @@ def test_yes_and_no_in_any_spelling(trained):
 
 
 @pytest.mark.parametrize(("marker", "scale"), [(-200, 1), (-200, 500), (-999, 1), (9999, 1), (-1, 0.01)])
-def test_a_marker_of_missing_values_is_named(marker, scale):
+def test_a_marker_of_missing_values(marker, scale):
     rng = np.random.default_rng(0)
     values = np.where(rng.random(200) < 0.15, marker, scale * rng.gamma(2, 1, 200))
     data = {"x": rng.normal(size=200), "v": values}
+    assert f"'v' is {marker} in {np.sum(values == marker)} rows" in warnings_of(data, "x")
+    with pytest.raises(CalmixError, match=f"If that means missing, pass na='{marker}'"):
+        prepare(data, "v")
     for target in "xv":
-        assert f"'v' is {marker} in {np.sum(values == marker)} rows" in warnings_of(data, target)
-        assert f"na='{marker}'" in warnings_of(data, target)
-        assert "far from" not in warnings_of(data, target, na=[str(marker)])
-    assert "is -999" in warnings_of({"x": data["x"], "y": rng.choice([0, 1, -999], 200)}, "y")
+        assert "far from" not in warnings_of(data, target, na=[str(marker)]) + warnings_of(data, target, na="")
+    with pytest.raises(CalmixError, match="is -999"):
+        prepare({"x": data["x"], "y": rng.choice([0, 1, -999], 200)}, "y")
 
 
 def test_ordinary_columns_are_not_suspected():
@@ -234,11 +236,12 @@ def test_a_row_of_totals_is_named(label, factor, tmp_path):
     assert "line 62 of" in next(one for one in warnings_of(path, "price").split(". ") if "totals" in one)
 
 
-@pytest.mark.parametrize("ids", [np.arange(150), 1000 + 7 * np.arange(150)])
-def test_class_ids_that_are_taken_for_amounts(ids):
-    data = {"x": np.random.default_rng(0).normal(size=900), "y": ids.repeat(6)}
-    assert "task='classification'" in warnings_of(data, "y")
-    assert not warnings_of(data, "y", task="regression")
+def test_class_ids_that_could_be_amounts():
+    x, ids = np.random.default_rng(0).normal(size=900), np.arange(150).repeat(6)
+    with pytest.raises(CalmixError, match="task='classification'"):
+        prepare({"x": x, "y": ids}, "y")
+    assert "task='classification'" in warnings_of({"x": x, "y": 1000 + 7 * ids}, "y")
+    assert not warnings_of({"x": x, "y": ids}, "y", task="regression")
 
 
 def test_merged_cells(tmp_path):
@@ -250,7 +253,10 @@ def test_merged_cells(tmp_path):
     titled = workbook(tmp_path / "t.xlsx", [["Sizes"], *rows[1:]], lambda book: book.active.merge_cells("A1:C1"))
     assert list(read_table(titled).columns) == rows[1]
     with pytest.warns(CalmixWarning, match="merged cells at C2:C3"):
-        read_table(workbook(tmp_path / "t.xlsx", rows[1:], lambda book: book.active.merge_cells("C2:C3")))
+        table = read_table(workbook(tmp_path / "t.xlsx", rows[1:], lambda book: book.active.merge_cells("C2:C3")))
+    assert table.text("y").strings().tolist() == ["a", "a"]
+    with pytest.raises(CalmixError, match="A2:B2, and their value could belong to any"):
+        read_table(workbook(tmp_path / "t.xlsx", rows[1:], lambda book: book.active.merge_cells("A2:B2")))
 
 
 @pytest.mark.parametrize("state", ["hidden", "veryHidden"])

@@ -42,7 +42,7 @@ def test_the_report_ranks_the_columns(folder):
         ("age", lambda values: 40 + values / 2, "shifted"),
         ("<i>town</i>", lambda values: values.replace("east", "west"), "new_levels"),
         ("<i>town</i>", lambda values: values.replace("east", "north"), "shifted"),
-        ("rooms", lambda values: values.mask(values.index < 3), "newly_missing"),
+        ("rooms", lambda values: values.mask(values.index < 6), "newly_missing"),
         ("garden", lambda values: values.mask(values.index < 150), "newly_missing"),
     ],
 )

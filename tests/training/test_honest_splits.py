@@ -10,8 +10,11 @@ from support import flowers, prepare, read_csv, refusal, run, run_json, write_cs
 
 import calmix
 from calmix import CalmixWarning
+from calmix._core.options import TrainOptions
+from calmix._inputs.base import Request
 from calmix._inputs.copies import find_copies
 from calmix._io.tables.read import read_table
+from calmix._training.experiment import TrainingData
 
 pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
 
@@ -90,8 +93,8 @@ def test_copies_of_given_test_rows_are_not_learned_from(tmp_path):
         assert len(prepare(frame, "y", test=frame).prepared.test) == 60
 
 
-def test_clusters_on_both_sides_of_a_given_split_are_pointed_out():
-    with pytest.warns(CalmixWarning, match="share 10 values of 'site'"):
+def test_clusters_on_both_sides_of_a_given_split_are_refused():
+    with pytest.raises(calmix.CalmixError, match="share 10 values of 'site'"):
         prepare(
             noise().assign(site=np.arange(300) % 30),
             "y",
@@ -203,3 +206,49 @@ def test_calibrating_holds_whole_clusters_out(tmp_path):
     assert result["metrics"]["nll"]["value"] > 0.66
     assert len(set(read_csv(tmp_path / "run/predictions.csv")["cluster"])) == result["clusters"] == 60
     run("predict", tmp_path / "run", write_csv(tmp_path / "new.csv", {"p_1": [0.5]}), "--out", tmp_path / "out.csv")
+
+
+def jittered(frame, times=5, jitter=0.05):
+    copies, rng = frame.loc[frame.index.repeat(times)].reset_index(drop=True), np.random.default_rng(1)
+    return copies.assign(**{name: copies[name] + rng.normal(0, jitter, len(copies)) for name in frame.columns[:-1]})
+
+
+def test_noise_repeated_with_a_jitter_is_still_noise():
+    summary = calmix.train(jittered(noise()), "y", method="none").report.to_dict()
+    assert summary["metrics"]["accuracy"]["value"] < 0.7
+    assert any("copied rows" in note for note in summary["notes"])
+
+
+@pytest.mark.parametrize("amounts", [False, True])
+@pytest.mark.parametrize("columns", [4, 10, 200])
+def test_near_copies_stay_together(columns, amounts):
+    frame = noise(300, columns)
+    frame = jittered(frame.assign(y=np.random.default_rng(2).normal(size=300)) if amounts else frame)
+    split = prepare(frame.assign(town=[f"town {row // 5 % 7}" for row in range(1500)]), "y").split
+    assert np.isin(split.test // 5, split.train // 5).mean() < 0.02
+
+
+def test_near_copies_of_given_test_rows_are_not_learned_from():
+    frame = noise()
+    assert sorted(prepare(frame, "y", test=jittered(frame[:100], 1)).split.train) == list(range(100, 300))
+
+
+@pytest.mark.parametrize("columns", [1, 2, 5])
+@pytest.mark.parametrize("rows", [40, 600])
+def test_ordinary_neighbours_are_seldom_taken_for_near_copies(rows, columns):
+    found = []
+    for seed in range(8):
+        frame = noise(rows, columns, seed)
+        by_word = np.exp(2 * frame).assign(word=list("abcdefgh") * (rows // 8), y=np.arange(rows) % 2)
+        for one in (frame, frame.assign(y=frame.x0 > 0), frame.assign(y=np.sin(3 * frame.x0)), by_word):
+            found.append(TrainingData.read(Request(TrainOptions(one, "y"))).copies.codes["train"] is not None)
+    assert sum(found) <= 1
+
+
+@pytest.mark.parametrize(("size", "copied"), [(16, 60), (16, 3), (200, 60), (200, 3)])
+def test_an_image_stays_with_its_recompressed_copy(size, copied, tmp_path):
+    for number, image in enumerate(np.random.default_rng(0).integers(256, size=(60, size, size, 3), dtype=np.uint8)):
+        (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        for name in [f"{number}.bmp", f"{number}.jpg"][: 1 + (number < copied)]:
+            Image.fromarray(image).save(tmp_path / "ab"[number % 2] / name)
+    assert len(set(TrainingData.read(Request(TrainOptions(tmp_path))).copies.codes["train"])) == 60

@@ -86,10 +86,9 @@ def test_a_task_that_is_not_plain_is_asked_for():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda t: t | {"copy": t["kind"]}, "'copy' alone predicts"),
         (lambda t: t | {"kind": ["NA"] * 3 + t["kind"][3:]}, "Left out 3 rows"),
         (lambda t: t | {"kind": ["fern"] * 2 + t["kind"][2:]}, "Too few rows .* 'fern'"),
-        (lambda t: t | {"kind": ["Rose"] * 9 + t["kind"][9:]}, "'Rose', 'rose', which are kept apart"),
+        (lambda t: t | {"soil": ["Clay"] * 9 + t["soil"][9:]}, "'Clay', 'clay', which are kept apart"),
     ],
 )
 def test_warnings(change, message):

@@ -16,10 +16,10 @@ KINDS: list[InputKind] = [
 
 def read_source(request: Request) -> tuple[InputKind, Source]:
     """The one place in which the kind of input is decided: by the path, or else by what its table holds."""
-    defaults = request.pinned.get("options", {})
-    options = replace(
-        request.options, **{k: v for k, v in defaults.items() if getattr(request.options, k) in (None, ())}
-    )
+    options = request.options
+    for key, pinned in request.pinned.get("options", {}).items():
+        if isinstance(given := getattr(options, key), tuple | None):
+            options = replace(options, **{key: (*given, *pinned) if given else pinned})
     request, table = replace(request, options=options), None
     kind = next((kind for kind in KINDS if options.path and kind.claims_path(options.path)), None)
     if kind is None:

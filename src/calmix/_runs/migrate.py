@@ -9,6 +9,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,9 +21,10 @@ from calmix._core.files import Json, Tensors
 from calmix._core.splits import assign_folds, time_folds
 from calmix._version import __version__
 
-if TYPE_CHECKING:  # only unfinished work of format 1 needs the inputs, which are slow to import
+if TYPE_CHECKING:  # only unfinished work needs the inputs, which are slow to import
     from calmix._inputs.base import Prepared, Request, Source
     from calmix._inputs.split import Split
+    from calmix._io.tables.table import Table
 
 FORMAT = 3
 
@@ -125,11 +127,60 @@ def unfinished(saved: Json, request: "Request", seeds: Iterable[int] = ()) -> Be
     if saved["format"] == 2:  # it took every row and value as it came, and made some choices otherwise
         pinned: Json = {"as_given": True, "augment": plan.get("augment")}
         pinned["options"] = {"text_model": plan["text_model"]} if "text_model" in plan else {}
-        return Begun(plan, pinned | saved.get("pinned", {}), {})
+        with suppress_warnings():
+            return Begun(*_cells_as_read_by_2(plan, pinned | saved.get("pinned", {}), request), {})
     if saved["format"] > 2:
         return Begun(plan, saved.get("pinned", {}), {})
     with suppress_warnings():
         return _unfinished_1(plan, request, seeds)
+
+
+def _cells_as_read_by_2(plan: Json, pinned: Json, request: "Request") -> tuple[Json, Json]:
+    """It took amounts such as R$ 5 for words, and a text of JSON for a time if it could. Its digest shows both."""
+    from calmix._inputs import read_source
+    from calmix._io.tables.read import read_table
+
+    if "model" in plan:  # of images
+        return plan, pinned
+    options, parts = request.options, ["train", "validation", *["test"] * ("methods" in plan)]
+    given = {key: data for key in ("data", "test") if (data := getattr(options, key)) is not None}
+    tables = {key: read_table(data, options) for key, data in given.items()}
+    timed = {
+        key: _with_times(tables[key])
+        for key, data in given.items()
+        if re.search(r"(?i)\.(nd)?jsonl?\b", str(data)[-20:])
+    }
+    if not (lettered := _lettered(table := tables["data"])) and not timed:
+        return plan, pinned
+    ids = [name for name in lettered if len(table.arrow(name).unique()) == len(table)]
+    own = {"categorical": [*options.categorical, *lettered], "drop": [*options.drop, *ids]}
+    pinned = pinned | {"options": pinned["options"] | (own if lettered else {})}
+    then, now = (
+        read_source(replace(request, options=replace(options, **tables | one), pinned=pinned))[1] for one in (timed, {})
+    )
+    return plan | ({"data": now.digest(*parts)} if then.digest(*parts) == plan["data"] else {}), pinned
+
+
+def _with_times(table: "Table") -> "Table":
+    import pyarrow as pa
+
+    from calmix._io.tables.table import to_arrow
+
+    columns = dict(table.columns)
+    for name in filter(table.stores_text, table.columns):
+        with suppress(pa.ArrowInvalid):
+            columns[name] = to_arrow(table.arrow(name).cast(pa.timestamp("s")))
+    return replace(table, columns=columns)
+
+
+def _lettered(table: "Table") -> list[str]:
+    from calmix._io.tables.numbers import LETTERED_CURRENCY, holds
+
+    return [
+        name
+        for name in table.columns
+        if holds(table.present(name), rf"^({LETTERED_CURRENCY}) ?\d|\d ?({LETTERED_CURRENCY})$")
+    ]
 
 
 def _unfinished_1(old: Json, request: "Request", seeds: Iterable[int]) -> Begun:
@@ -165,12 +216,12 @@ def _unfinished_1(old: Json, request: "Request", seeds: Iterable[int]) -> Begun:
 
 
 def _table_as_read_by_1(request: "Request") -> tuple["Request", Json]:
-    """It kept a frame's index as a feature, took 1.250 for a decimal, and read durations as categories."""
+    """It kept a frame's index as a feature, took 1.250 for a decimal, and read durations and R$ 5 as categories."""
     from calmix._io.tables.read import read_table
 
     table = read_table(request.options.data, request.options)
     table = replace(table, index=(), styles=dict.fromkeys(table.columns, "points"))
-    durations = [name for name in table.columns if table.holds_durations(name)]
+    durations = [name for name in table.columns if table.holds_durations(name)] + _lettered(table)
     options = replace(request.options, data=table, categorical=[*request.options.categorical, *durations])
     return replace(request, options=options), {"categorical": durations} if durations else {}
 

@@ -145,7 +145,8 @@ class Experiment:
         encoder, learner, _, description = self.prepared
         scorer, held_out, network, training = learner.fit(method, self.seed, callback, checkpoint)
         calibrator = self.data.options.calibrator
-        dulled = held_out.features / (1 if calibrator_name(calibrator) == Identity.name else network.sharpening)
+        as_it_is = calibrator_name(calibrator) == Identity.name or self.data.source.request.pinned.get("as_given")
+        dulled = held_out.features / (1 if as_it_is else network.sharpening)
         raw = learner.task.predictions(dulled, **held_out.metadata())  # so the calibrator sharpens by that much more
         post, _ = fit_postprocessor(learner.task, raw, calibrator, network)
         training = replace(training, description=description | training.description)

@@ -33,6 +33,10 @@ def _where(cells: pa.ChunkedArray, pattern: str) -> Array:
     return np.array(pc.match_substring_regex(cells, pattern).fill_null(False))
 
 
+def holds(cells: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(_where(cells, pattern).any())
+
+
 def present(cells: pa.ChunkedArray, missing: Collection[str]) -> pa.ChunkedArray:
     """Trimmed cells, null where they are missing."""
     trimmed = pc.utf8_trim_whitespace(cells)

@@ -28,7 +28,7 @@ from calmix._core.text import (
 )
 from calmix._io.tables.formats import too_large
 from calmix._io.tables.lists import as_matrix
-from calmix._io.tables.numbers import LETTERED_CURRENCY, Spelling, duration_style, durations, plain, present
+from calmix._io.tables.numbers import LETTERED_CURRENCY, Spelling, duration_style, durations, holds, plain, present
 
 _SAMPLE_ROWS = 200
 _TEXT_TYPES = pa.string(), pa.large_string(), pa.string_view()
@@ -269,8 +269,7 @@ class Table:
 
     def _points_may_group(self, name: str) -> bool:
         cells = self.arrow(name)
-        foreign = self.semicolons or pc.any(pc.match_substring_regex(cells, f"[€₫₺₽]|{LETTERED_CURRENCY}")).as_py()
-        return bool(foreign) and _has(cells, ".")
+        return _has(cells, ".") and (self.semicolons or holds(cells, f"[€₫₺₽]|{LETTERED_CURRENCY}"))
 
     def _decimal(self, name: str, spelling: Spelling) -> str:
         """A column's own cells decide; then the other columns; then training. A cell still unclear is an error."""

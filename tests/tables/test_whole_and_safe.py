@@ -1,0 +1,199 @@
+"""A file's rows and ids come through whole, a hostile file is refused quickly, and no other file is harmed."""
+
+import gzip
+import json
+import os
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import safetensors.numpy
+from pyarrow import feather, parquet
+from support import contents, prepare, read_csv, refusal, run, write_csv
+
+import calmix
+from calmix import CalmixError
+from calmix._core.files import STAGING
+from calmix._core.options import ReadOptions
+from calmix._io.tables import formats, read
+from calmix._io.tables.dates import Dates
+from calmix._io.tables.read import read_blocks, read_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
+
+
+def laps(rows=200):
+    rng = np.random.default_rng(0)
+    seconds = rng.uniform(61, 110, rows)
+    return {
+        "lap": [f"1:{one - 60:04.1f}" for one in seconds],
+        "x": rng.normal(size=rows).round(3).tolist(),
+        "fast": seconds + rng.normal(0, 9, rows) < 80,
+    }
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    calmix.train(laps(), "fast", method="none", epochs=3, out=(folder := tmp_path_factory.mktemp("laps") / "run"))
+    return folder
+
+
+@pytest.fixture
+def new(tmp_path):
+    return write_csv(tmp_path / "new.csv", laps(5))
+
+
+def test_a_run_remembers_the_unit_of_its_durations(folder):
+    first, second = (calmix.load(folder).predict_proba({"lap": lap, "x": 0}) for lap in ("1:10", "1:10.0"))
+    assert np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("block", [2, 100])
+def test_an_empty_row_keeps_its_place(folder, tmp_path, monkeypatch, block, suffix):
+    monkeypatch.setattr(read, "_block_rows", lambda _: block)
+    (file := tmp_path / "new.csv").write_text("id,lap,x\na,1:05.0,0\nb,1:10.0,0\n,,\n\nd,1:40.0,0\ne,1:45.0,0\n,,\n")
+    result = run("predict", folder, file, "--keep", "id", "--level", 0.8, "--out", out := tmp_path / f"out{suffix}")
+    assert "1 empty row" in result.stderr
+    model = calmix.load(folder)
+    for answers in ((pd.read_csv if suffix == ".csv" else pd.read_parquet)(out), model.predict_frame(file, keep="id")):
+        assert answers["id"].fillna("").tolist() == ["a", "b", "", "d", "e"]
+        assert np.allclose(answers["p_True"], model.predict_proba(file)[:, 1], atol=1e-5, equal_nan=True)
+    assert model.predict(file)[2] is None
+
+
+def blocks_of(path, monkeypatch, columns):
+    monkeypatch.setattr(read, "_block_rows", lambda _: 3)
+    return list(read_blocks(write_csv(path / "t.csv", columns), ReadOptions()))
+
+
+def test_each_block_reads_dates_and_decimals_as_the_whole_file_does(tmp_path, monkeypatch):
+    *_, last = blocks_of(
+        tmp_path, monkeypatch, {"day": ["25/03/2021"] * 6 + ["03/04/2021"], "x": ["1"] * 3 + ["1,5"] * 3 + ["1,250"]}
+    )
+    assert np.datetime64(int(Dates.read(last, "day").seconds[0]), "s") == np.datetime64("2021-04-03")
+    assert last.numbers("x").tolist() == [1.25]
+    *_, last = blocks_of(tmp_path, monkeypatch, {"day": ["25/03/2021"] * 6 + ["03/25/2021"]})
+    with pytest.raises(CalmixError, match="'03/25/2021' in line 8"):
+        Dates.read(last, "day").checked(last, "day")
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["R$ 4.846,50", "R$ 12"], [4846.5, 12]),
+        (["1 200,5 kr", "-3 kr"], [1200.5, -3]),
+        (["USD 1.25", "USD 3"], [1.25, 3]),
+    ],
+)
+def test_a_currency_may_have_letters(cells, values):
+    assert read_table({"amount": cells}).numbers("amount").tolist() == values
+
+
+def test_an_unclear_amount_asks_for_its_decimal_mark_and_two_currencies_are_words():
+    with pytest.raises(CalmixError, match="decimal="):
+        prepare({"x": range(40), "rent": [f"R$ 4.{800 + n}" for n in range(40)]}, "rent")
+    assert read_table({"amount": ["USD 5", "EUR 5"]}).parse("amount")[1].all()
+
+
+def test_ids_and_texts_are_kept_as_given(tmp_path):
+    for key in ("007", "7"):
+        (part := tmp_path / f"parts/shop={key}/year=2024").mkdir(parents=True)
+        parquet.write_table(pa.table({"x": [1]}), part / "0.parquet")
+    table = read_table(tmp_path / "parts")
+    assert (table.text("shop").levels, table.as_given("year").tolist()) == (["007", "7"], [2024, 2024])
+    records = [
+        {"id": 10**19 * 3 + n, "day": "2021-01-02", "p": [0.5, n], **({"late": n} if n > 1500 else {})}
+        for n in range(2000)
+    ]
+    (file := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, records)))
+    table = read_table(file)
+    assert table.as_given("id").tolist() == [str(one["id"]) for one in records]
+    assert (table.as_given("day")[0], table.lists("p")[7, 1], np.isnan(table.numbers("late")).sum()) == (
+        "2021-01-02",
+        7,
+        1501,
+    )
+
+
+def test_hostile_text_is_refused(tmp_path):
+    (tmp_path / "keys.jsonl").write_text("\n".join(json.dumps({"x": 1, f"k{n}": 1}) for n in range(30_000)))
+    (tmp_path / "twice.jsonl").write_text('{"x": 1, "x": 2}')
+    (tmp_path / "line.csv.gz").write_bytes(gzip.compress(b"1," * 3_000_000))
+    for name, cause in (
+        ("keys.jsonl", "different keys"),
+        ("twice.jsonl", "given twice"),
+        ("line.csv.gz", "a line longer"),
+    ):
+        with pytest.raises(CalmixError, match=cause):
+            read_table(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "nested.parquet", "t.feather", "parts/0.parquet"])
+def test_a_huge_column_is_not_read(folder, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(formats, "_ANY_BYTES", 2**20)
+    huge = pa.DictionaryArray.from_arrays(np.zeros(200, np.int8), ["x" * 100_000])
+    huge = pa.ListArray.from_arrays(range(201), huge) if "nested" in name else huge
+    (file := tmp_path / name).parent.mkdir(exist_ok=True)
+    if "feather" in name:
+        feather.write_feather(pa.table(laps() | {"note": huge}), file)
+    else:
+        parquet.write_table(pa.table(laps() | {"note": huge}), file, store_schema=False, compression="zstd")
+    data = file.parent if "/" in name else file
+    run("predict", folder, data, "--out", tmp_path / "out.csv")
+    assert len(read_csv(tmp_path / "out.csv")["prediction"]) == 200
+    with pytest.raises(CalmixError, match=r"'note' of .* unpacks to over .* drop='note'"):
+        prepare(data, "fast")
+    assert len(prepare(data, "fast", drop="note").split.train) == 160
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".csv.gz", ".parquet"])
+def test_predict_replaces_only_its_own_output_and_keeps_the_mode(folder, new, tmp_path, suffix):
+    command, mine = (
+        ("predict", folder, new, "--out", out := tmp_path / f"out{suffix}"),
+        pd.DataFrame({"mean": [1], "std": [2]}),
+    )
+    (mine.to_parquet if suffix == ".parquet" else mine.to_csv)(out, index=False)
+    out.chmod(0o600)
+    before = contents(tmp_path)
+    assert "--overwrite" in refusal(*command)
+    assert contents(tmp_path) == before
+    run(*command, "--overwrite")
+    run(*command, "--keep", "x", "--level", 0.9)
+    run(*command)
+    assert sys.platform == "win32" or out.stat().st_mode & 0o777 == 0o600
+
+
+def test_answers_do_not_go_into_their_input_folder(folder, tmp_path):
+    parquet.write_table(pa.table(laps(5)), tmp_path / "0.parquet")
+    assert "part of the input" in refusal("predict", folder, tmp_path, "--out", tmp_path / "answers.parquet")
+
+
+def test_what_a_killed_predict_left_is_cleared(folder, new, tmp_path):
+    (tmp_path / f"{STAGING}{'a' * 32}").write_text("half")
+    run("predict", folder, new, "--out", tmp_path / "out.csv")
+    assert sorted(os.listdir(tmp_path)) == ["new.csv", "out.csv"]
+
+
+def test_a_full_disk_while_trees_grow(tmp_path, monkeypatch):
+    import catboost
+
+    def full(*_, **__):
+        raise catboost.CatBoostError("No space left on device")
+
+    monkeypatch.setattr(catboost.CatBoost, "save_model", full)
+    file = write_csv(tmp_path / "t.csv", laps())
+    assert "Free some disk" in refusal("train", file, "--target", "fast", "--model", "trees", "--out", tmp_path / "run")
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite"], ["--resume"]])
+def test_another_program_s_checkpoint_is_never_touched(tmp_path, flags):
+    (out := tmp_path / "out").mkdir()
+    safetensors.numpy.save_file({"weight": np.ones(3)}, out / "checkpoint.safetensors", {"format": "pt"})
+    before = contents(out)
+    assert "unfinished" not in refusal(
+        "train", write_csv(tmp_path / "t.csv", laps()), "--target", "fast", "--out", out, *flags
+    )
+    assert contents(out) == before
