@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from support import ROOT, mixed_table, refusal, run, run_json
+from support import ROOT, contents, mixed_table, refusal, run, run_json
 
 import calmix
 from calmix import _export
@@ -60,3 +60,25 @@ def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):
     monkeypatch.setattr(_export, "TOLERANCE", 0)
     assert "differs from the run" in refusal("export", SAVED / "1-temperature", "--out", tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_skewed_regression_far_from_zero_has_the_ends_that_predict_gives(tmp_path, capfd):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1000).astype(np.float32)
+    for centre in (0, 1.7e9):
+        data = {"x": np.where(np.arange(1000) % 9, x, -999), "y": centre + 5 * np.exp(x / 2 + rng.normal(0, 0.8, 1000))}
+        made = calmix.train(data, "y", method="none", epochs=2, out=tmp_path / "run", overwrite=True)
+        capfd.readouterr()
+        session = served(tmp_path / "run", tmp_path)
+        assert not capfd.readouterr().err
+        found = session.run(["mean", "low", "high"], {"x": data["x"].astype(np.float32)})
+        expected = made.predictor.predict_frame(data, level=0.9)[["mean", "low", "high"]]
+        assert np.abs(np.array(found).T - expected.to_numpy()).max() < 0.01
+        assert found[1].min() >= 0
+
+
+def test_a_graph_replaces_no_other_file(tmp_path):
+    (out := tmp_path / "mine.onnx").write_text("mine")
+    assert "--overwrite" in refusal("export", SAVED / "1-temperature", "--out", out)
+    assert ".onnx" in refusal("export", SAVED / "1-temperature", "--out", tmp_path / "mine.csv", "--overwrite")
+    assert contents(tmp_path) == {"mine.onnx": b"mine"}

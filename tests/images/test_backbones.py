@@ -219,3 +219,12 @@ def test_studies_embed_once(photos, tmp_path, embedded, command):
     assert sum(embedded) == 60
     assert "--freeze" in result["command"] if name == "tune" else not result["failed"]
     assert "another" in refusal(name, photos, *options, "--no-freeze", "--epochs", 2, "--out", tmp_path / "out")
+
+
+def test_a_masked_autoencoder_sees_the_whole_image(tmp_path):
+    transformers.ViTMAEModel(transformers.ViTMAEConfig(**VISION)).save_pretrained(tmp_path / "mae")
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path / "mae")
+    write_images(tmp_path / "photos", 30)
+    calmix.train(tmp_path / "photos", model=f"hf/{tmp_path}/mae", method="none", epochs=2, out=tmp_path / "run")
+    model, x = calmix.load(tmp_path / "run"), blobs(6, seed=1)[0]
+    assert np.array_equal(model.predict_proba(x), model.predict_proba(x))

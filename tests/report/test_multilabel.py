@@ -88,3 +88,16 @@ def test_per_label_is_each_label_alone_and_saves(kind, tmp_path):
     fitted.save(tmp_path / "run", classes=NAMES)
     for loaded in (calibrators.load(tmp_path / "run"), calmix.load(tmp_path / "run")):
         assert np.array_equal(loaded.predict_proba(logits), probs)
+
+
+def test_among_very_many_labels_only_the_worst_get_every_figure(monkeypatch):
+    y, logits = labelled(600, 25)
+    probs = expit(logits + (np.arange(25) == 7))
+    whole = calmix.audit(y, probs, multilabel=True).to_dict()
+    monkeypatch.setattr("calmix.report._labels._MANY_LABELS", 24)
+    monkeypatch.setattr("calmix.report._labels._WORST_LABELS", 2)
+    report = calmix.audit(y, probs, multilabel=True)
+    labels = report.to_dict()["labels"]
+    assert (report.verdict, labels[0], labels[-1]["risk"]["ici"]) == (whole["verdict"], whole["labels"][0], None)
+    assert labels[-1].keys() == labels[0].keys()
+    assert "Each label, worst first" in report.to_html()

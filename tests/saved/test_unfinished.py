@@ -12,10 +12,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.json
 import pytest
-from support import contents, read_csv, refusal, run, run_json
+from support import contents, flowers, read_csv, refusal, run, run_json
 
+from calmix._core.options import TrainOptions
+from calmix._inputs import read_source
+from calmix._inputs.base import Request
 from calmix._inputs.split import Split
+from calmix._runs import migrate
 from calmix._runs.checkpoint import Checkpoint
 from calmix._tasks.classification import Classification
 
@@ -142,3 +147,15 @@ def test_new_work_continues_on_the_split_that_it_saved(unfinished, monkeypatch, 
         run_folder = "" if command[0] == "train" else "runs/mixup-0"
         resumed, whole = (contents(Path(out, run_folder)) for out in ("new", "unbroken"))
         assert resumed["predictions.csv"] == whole["predictions.csv"]
+
+
+def test_format_2_is_recognised_by_the_times_that_it_read_in_json(tmp_path):
+    frame = pd.DataFrame(flowers(60)).assign(day=(np.datetime64("2021-01-01") + np.arange(60) // 2).astype(str))
+    frame.to_json(file := tmp_path / "t.jsonl", orient="records", lines=True)
+    then, now = (
+        read_source(Request(TrainOptions(data, "kind")))[1].digest("train")
+        for data in (pyarrow.json.read_json(file), file)
+    )
+    assert then != now
+    saved = {"format": 2, "plan": {"data": then}}
+    assert migrate.unfinished(saved, Request(TrainOptions(file, "kind"))).plan["data"] == now

@@ -5,10 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import refusal, run_json, write_csv
+from support import prepare, refusal, run_json, write_csv
 
 import calmix
 from calmix import CalmixWarning
+from calmix._inputs.tables import texts
 from calmix._learners.text import TextEmbedder
 
 TOPICS, FILLER, STRANGE = ["refund", "login", "delivery"], ["a", "the", "very", "my", "is", "not"], ["zebra", "quartz"]
@@ -79,7 +80,7 @@ def test_a_comparison_embeds_each_text_once(encoder, tmp_path, monkeypatch):
 def test_an_encoder_keeps_its_own_pooling(encoder, tmp_path, pooling):
     import transformers
 
-    folder, texts = shutil.copytree(encoder, tmp_path / "own"), ["my refund", "the login is not very"]
+    folder, given = shutil.copytree(encoder, tmp_path / "own"), ["my refund", "the login is not very"]
     if pooling:
         kinds = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
         modules = [{"type": f"sentence_transformers.models.{kind}", "path": path} for kind, path in kinds.items()]
@@ -87,13 +88,50 @@ def test_an_encoder_keeps_its_own_pooling(encoder, tmp_path, pooling):
         (folder / "1_Pooling").mkdir()
         (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
     embedder = TextEmbedder.load(str(folder))
-    [(rows, ids, _)] = embedder.batches(texts)
-    tokens = transformers.AutoTokenizer.from_pretrained(folder)(texts[0], return_tensors="pt")
+    [(rows, ids, _)] = embedder.batches(given)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(given[0], return_tensors="pt")
     states = transformers.AutoModel.from_pretrained(folder)(**tokens).last_hidden_state[0].detach().numpy()
     expected = (
         states.mean(axis=0) if pooling is None else (one := states[-("pooling_mode" in pooling)]) / np.linalg.norm(one)
     )
     assert embedder(ids)[rows == 0][0] == pytest.approx(expected, abs=1e-5)
+    if pooling:
+        (folder / "1_Pooling/config.json").unlink()
+        with pytest.raises(calmix.CalmixError, match=r"1_Pooling/config\.json', which is missing"):
+            TextEmbedder.load(str(folder))
+
+
+@pytest.mark.parametrize(("foreign", "chosen"), [(0, "english"), (30, "multilingual"), (100, "multilingual")])
+def test_texts_get_an_encoder_that_can_read_them(encoder, tmp_path, monkeypatch, foreign, chosen):
+    import transformers
+
+    other, frame = shutil.copytree(encoder, tmp_path / "multilingual"), tickets(100)[["body", "topic"]]
+    words = dict(zip(TOPICS + FILLER, "退登送一这很我是不", strict=True))
+    (other / "vocab.txt").write_text(
+        "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words.values()]), "utf-8"
+    )
+    (other / "tokenizer.json").unlink()
+    transformers.BertTokenizer.from_pretrained(other).save_pretrained(other)
+    monkeypatch.setattr(texts, "DEFAULT_MODEL", str(shutil.copytree(encoder, tmp_path / "english")))
+    monkeypatch.setattr(texts, "MULTILINGUAL_MODEL", str(other))
+    frame["body"] = [
+        "".join(map(words.get, one.split())) if row < foreign else one for row, one in enumerate(frame.body)
+    ]
+    assert prepare(frame, "topic", text="body").prepared.description["Encoder"].startswith(chosen)
+    if foreign == 100:
+        with pytest.warns(CalmixWarning, match="does not know 100% of the tokens"):
+            prepare(frame, "topic", text="body", text_model=encoder)
+
+
+def test_a_comparison_is_refused_once_its_encoder_has_changed(encoder, tmp_path):
+    own = shutil.copytree(encoder, tmp_path / "own")
+    options = {"text": "body", "text_model": own, "methods": "swap", "seeds": 1, "epochs": 1, "out": tmp_path / "out"}
+    calmix.compare(tickets(60), "topic", **options)
+    weights = bytearray((own / "model.safetensors").read_bytes())
+    weights[-4] ^= 1
+    (own / "model.safetensors").write_bytes(weights)
+    with pytest.raises(calmix.CalmixError, match="other files in its model's folder"):
+        calmix.compare(tickets(60), "topic", **options)
 
 
 def test_free_text_that_is_left_out_names_the_flag(tmp_path):

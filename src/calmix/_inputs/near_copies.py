@@ -70,10 +70,10 @@ def _radius(points: Points, y: Array) -> float:
     neighbours, distances = _nearest(x, sample)
     apart, unequal = np.abs(y[neighbours] - y[sample, None]) > 0.5, y[neighbours] != y[sample, None]
     usual = np.mean(np.abs(y - rng.permutation(y)) > 0.5)
-    found, stillest = 0.0, _STANDSTILL
+    found, parted, stillest = 0.0, 0.0, _STANDSTILL
     for radius in _RADII[most > _RADII]:
         copied = np.count_nonzero((inside := distances <= radius)[:, 0])
-        ring = ~inside & (distances <= (1.5 if copied >= _MANY_COPIES else 4) * radius)  # a few could be chance
+        ring = ~inside & (distances <= (1.5 if copied >= _MANY_COPIES else 10) * radius)  # a few could be chance
         crowded = np.count_nonzero(distances[:, -1] <= 1.5 * radius)  # they have more neighbours than were counted
         if copied < max(_FEWEST_COPIES, crowded / _STANDSTILL) or apart[inside].mean() > _DISAGREEMENT * usual:
             continue
@@ -81,7 +81,8 @@ def _radius(points: Points, y: Array) -> float:
             found, stillest = min(1.25 * radius, 1.5 * float(distances[inside].max())), growth
         elif growth > _STANDSTILL:  # copies of another kind may lie further out
             stillest = _STANDSTILL
-            found = radius if _targets_part(distances, unequal, radius) else found
+            parted = radius if not found and _targets_part(distances, unequal, radius) else parted
+    found = found or parted
     if rich and (typical := float(np.median(distances[:, 0]))) > _RICH:
         return max(found, typical / 6, float(np.quantile(distances[:, _LINKS], 0.01)) / 3)
     return found
