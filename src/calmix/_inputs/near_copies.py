@@ -73,7 +73,7 @@ def _radius(points: Points, y: Array) -> float:
     found, parted, stillest = 0.0, 0.0, _STANDSTILL
     for radius in _RADII[most > _RADII]:
         copied = np.count_nonzero((inside := distances <= radius)[:, 0])
-        ring = ~inside & (distances <= (1.5 if copied >= _MANY_COPIES else 10) * radius)  # a few could be chance
+        ring = ~inside & (distances <= max(1.5, 1 + 100 / max(1, copied)) * radius)  # a few could be chance
         crowded = np.count_nonzero(distances[:, -1] <= 1.5 * radius)  # they have more neighbours than were counted
         if copied < max(_FEWEST_COPIES, crowded / _STANDSTILL) or apart[inside].mean() > _DISAGREEMENT * usual:
             continue
