@@ -81,8 +81,9 @@ def _radius(points: Points, y: Array) -> float:
             found, stillest = min(1.25 * radius, 1.5 * float(distances[inside].max())), growth
         elif growth > _STANDSTILL:  # copies of another kind may lie further out
             stillest = _STANDSTILL
-            parted = radius if not found and _targets_part(distances, unequal, radius) else parted
-    found = found or parted
+            many_more = inside.sum() > 3 * np.sum(distances <= found)
+            parted = radius if many_more and _targets_part(distances, unequal, radius) else parted
+    found = max(found, parted)
     if rich and (typical := float(np.median(distances[:, 0]))) > _RICH:
         return max(found, typical / 6, float(np.quantile(distances[:, _LINKS], 0.01)) / 3)
     return found
@@ -94,9 +95,11 @@ def _targets_part(distances: Array, unequal: Array, radius: float) -> bool:
     inside, next_, last = (
         seen & (distances > low * radius) & (distances <= high * radius) for low, high in ((0, 1), (1, 2), (2, 3))
     )
-    if unequal[next_].sum() < _MANY_COPIES or inside[:, 0].sum() < _MANY_COPIES or seen.mean() < 0.5:
+    if (unequal & next_).any(axis=1).sum() < _MANY_COPIES or inside[:, 0].sum() < _MANY_COPIES or seen.mean() < 0.5:
         return False
-    excess = inside.sum() * last.sum() > next_.sum() ** 2  # more pairs than the next two rings lead one to expect
+    excess = (
+        inside.sum() * last.sum() > 2 * next_.sum() ** 2
+    )  # far more pairs than the next two rings lead one to expect
     return bool(excess and unequal[inside].mean() < _DISAGREEMENT * unequal[next_].mean())
 
 

@@ -1,0 +1,59 @@
+"""Whether sets hold their level from few rows, and what looking for near copies costs."""
+
+import argparse
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+from common import table
+
+from calmix._core.options import TrainOptions
+from calmix._core.rows import Rows
+from calmix._inputs import read_source
+from calmix._inputs.base import Request
+from calmix._inputs.copies import Copies
+from calmix._predict.outliers import Network
+from calmix._predict.postprocessor import fit_postprocessor
+from calmix._tasks.classification import Classification
+from calmix.calibrators._conformal import conformal_sets
+from calmix.calibrators._names import CALIBRATORS
+
+TRIALS, HELD_OUT, NEW = 300, 200, 2000
+
+
+def coverage(calibrator: str, classes: int) -> str:
+    if classes > 2 and calibrator in ("platt", "quadratic"):
+        return ""
+    task, rng, held = Classification("y", list(map(str, range(classes)))), np.random.default_rng(classes), []
+    network = Network(NEW, np.eye(9), np.eye(9), Rows(y=np.zeros(9)), False)
+    for _ in range(TRIALS):
+        logits = rng.normal(0, 2, (HELD_OUT + NEW, classes))
+        y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+        rows = task.predictions(1.5 * logits, y=y)
+        post, _ = fit_postprocessor(task, rows[:HELD_OUT], calibrator, network)
+        probs = post.calibrate(rows[HELD_OUT:]).probabilities()
+        sets = conformal_sets(probs, probs.argmax(axis=1), post.thresholds.conformal(0.9))
+        held.append(sets[np.arange(NEW), y[HELD_OUT:]].mean())
+    return f"{np.mean(held):.1%}"
+
+
+def copies(times: int, rows: int = 10**6) -> list[str]:
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows // times, 50)).repeat(times, axis=0) + rng.normal(0, 0.05, (rows, 50))
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=rng.integers(2, size=rows // times).repeat(times))
+    source, start = read_source(Request(TrainOptions(frame, "y")))[1], time.perf_counter()
+    codes = Copies.find(source).codes["train"]
+    seconds = time.perf_counter() - start
+    return [f"{rows - rows // times:,}", f"{0 if codes is None else rows - len(np.unique(codes)):,}", f"{seconds:.0f}"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=["sets", "copies"])
+    warnings.simplefilter("ignore")
+    if parser.parse_args().case == "copies":
+        table(["Near copies", "Found", "Seconds"], map(copies, (1, 5)))
+    else:
+        lines = ([name, *(coverage(name, classes) for classes in (2, 10, 30))] for name in CALIBRATORS)
+        table(["Calibrator", "2 classes", "10", "30"], lines)
