@@ -97,10 +97,9 @@ def _targets_part(distances: Array, unequal: Array, radius: float) -> bool:
     )
     if (unequal & next_).any(axis=1).sum() < _MANY_COPIES or inside[:, 0].sum() < _MANY_COPIES or seen.mean() < 0.5:
         return False
-    excess = (
-        inside.sum() * last.sum() > 2 * next_.sum() ** 2
-    )  # far more pairs than the next two rings lead one to expect
-    return bool(excess and unequal[inside].mean() < _DISAGREEMENT * unequal[next_].mean())
+    # A sharp border between classes parts only a few rows. In two or more dimensions, chance gives under 0.6 here.
+    excess, beyond = inside.sum() * last.sum() / next_.sum() ** 2, unequal[next_].mean()
+    return bool(excess > 0.6 and beyond > _STANDSTILL and unequal[inside].mean() < _DISAGREEMENT * beyond)
 
 
 def _nearest(x: Array, sample: Array) -> tuple[Array, Array]:
