@@ -13,6 +13,7 @@ from calmix import CalmixWarning
 from calmix._core.options import TrainOptions
 from calmix._inputs.base import Request
 from calmix._inputs.copies import find_copies
+from calmix._inputs.near_copies import find_near_copies
 from calmix._io.tables.read import read_table
 from calmix._training.experiment import TrainingData
 
@@ -252,3 +253,12 @@ def test_an_image_stays_with_its_recompressed_copy(size, copied, tmp_path):
         for name in [f"{number}.bmp", f"{number}.jpg"][: 1 + (number < copied)]:
             Image.fromarray(image).save(tmp_path / "ab"[number % 2] / name)
     assert len(set(TrainingData.read(Request(TrainOptions(tmp_path))).copies.codes["train"])) == 60
+
+
+@pytest.mark.parametrize(("rows", "ages"), [(600, 60), (3000, 60), (3000, 400)])
+def test_the_steps_of_a_whole_number_are_no_near_copies(rows, ages):
+    rng = np.random.default_rng(0)
+    plan, age = rng.integers(20, size=rows), rng.integers(ages, size=rows)
+    frame = pd.DataFrame({"plan": [f"plan {one}" for one in plan], "age": age, "y": plan % 2})
+    source = TrainingData.read(Request(TrainOptions(frame, "y"))).source
+    assert find_near_copies(source.points([source.parts["train"].features]), plan % 2) is None

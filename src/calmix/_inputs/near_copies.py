@@ -73,33 +73,37 @@ def _radius(points: Points, y: Array) -> float:
     found, parted, stillest = 0.0, 0.0, _STANDSTILL
     for radius in _RADII[most > _RADII]:
         copied = np.count_nonzero((inside := distances <= radius)[:, 0])
-        ring = ~inside & (distances <= max(1.5, 1 + 100 / max(1, copied)) * radius)  # a few could be chance
         crowded = np.count_nonzero(distances[:, -1] <= 1.5 * radius)  # they have more neighbours than were counted
         if copied < max(_FEWEST_COPIES, crowded / _STANDSTILL) or apart[inside].mean() > _DISAGREEMENT * usual:
             continue
+        # A few pairs could be chance. Many at one distance are a step of a whole number, whose next is twice as far.
+        steps = np.mean(distances[inside] > 0.97 * (widest := float(distances[inside].max()))) > 0.25
+        ring = ~inside & (distances <= max(2.1 if steps else 1.5, 1 + 100 / copied) * radius)
         if (growth := ring.sum() / inside.sum()) <= stillest:
-            found, stillest = min(1.25 * radius, 1.5 * float(distances[inside].max())), growth
+            found, stillest = min(1.25 * radius, 1.5 * widest), growth
         elif growth > _STANDSTILL:  # copies of another kind may lie further out
             stillest = _STANDSTILL
             many_more = inside.sum() > 3 * np.sum(distances <= found)
-            parted = radius if many_more and _targets_part(distances, unequal, radius) else parted
+            parted = radius if many_more and _targets_part(distances, unequal, radius, usual) else parted
     found = max(found, parted)
     if rich and (typical := float(np.median(distances[:, 0]))) > _RICH:
         return max(found, typical / 6, float(np.quantile(distances[:, _LINKS], 0.01)) / 3)
     return found
 
 
-def _targets_part(distances: Array, unequal: Array, radius: float) -> bool:
-    """In few dimensions, chance fills the standstill. Targets still agree within the radius, and not just beyond."""
+def _targets_part(distances: Array, unequal: Array, radius: float, usual: float) -> bool:
+    """In few dimensions, chance fills the standstill. Targets still agree within the radius, and just beyond it they
+    differ nearly as often as `usual`.
+    """
     seen = distances[:, -1:] > 3 * radius
-    inside, next_, last = (
-        seen & (distances > low * radius) & (distances <= high * radius) for low, high in ((0, 1), (1, 2), (2, 3))
+    inside, edge, next_, last = (
+        seen & (distances > low * radius) & (distances <= high * radius)
+        for low, high in ((0, 1), (1, 1.5), (1, 2), (2, 3))
     )
-    if (unequal & next_).any(axis=1).sum() < _MANY_COPIES or inside[:, 0].sum() < _MANY_COPIES or seen.mean() < 0.5:
+    if min(inside[:, 0].sum(), (unequal & edge).any(axis=1).sum()) < _MANY_COPIES or seen.mean() < 0.5:
         return False
-    # A sharp border between classes parts only a few rows. In two or more dimensions, chance gives under 0.6 here.
-    excess, beyond = inside.sum() * last.sum() / next_.sum() ** 2, unequal[next_].mean()
-    return bool(excess > 0.6 and beyond > _STANDSTILL and unequal[inside].mean() < _DISAGREEMENT * beyond)
+    excess = inside.sum() * last.sum() / next_.sum() ** 2  # in two or more dimensions, chance gives under 0.6
+    return bool(excess > 0.6 and unequal[edge].mean() > max(0.4 * usual, unequal[inside].mean() / _DISAGREEMENT))
 
 
 def _nearest(x: Array, sample: Array) -> tuple[Array, Array]:

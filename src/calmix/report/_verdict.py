@@ -28,9 +28,10 @@ class Verdict(NamedTuple):
     def with_doubts(self, notes: Iterable[Note]) -> "Verdict":
         """What the predictions cannot show: that the rows may have flattered the model."""
         doubts = [note.text.rpartition(" If ") for note in notes if note.kind == TOO_GOOD]
+        advice = f"Apart from that, {self.advice[:1].lower()}{self.advice[1:]}" if doubts else self.advice
         return self._replace(
             headline=" ".join([self.headline, *(fact for fact, _, _ in doubts)]),
-            advice=" ".join([*(f"If {rest}" for _, _, rest in doubts), self.advice]),
+            advice=" ".join([*(f"If {rest}" for _, _, rest in doubts), advice]),
         )
 
     def to_dict(self) -> Json:
