@@ -92,18 +92,13 @@ def _radius(points: Points, y: Array) -> float:
 
 
 def _targets_part(distances: Array, unequal: Array, radius: float, usual: float) -> bool:
-    """In few dimensions, chance fills the standstill. Targets still agree within the radius, and just beyond it they
+    """Chance may fill the standstill. Targets still agree within the radius, and just beyond it they
     differ nearly as often as `usual`.
     """
-    seen = distances[:, -1:] > 3 * radius
-    inside, edge, next_, last = (
-        seen & (distances > low * radius) & (distances <= high * radius)
-        for low, high in ((0, 1), (1, 1.5), (1, 2), (2, 3))
-    )
-    if min(inside[:, 0].sum(), (unequal & edge).any(axis=1).sum()) < _MANY_COPIES or seen.mean() < 0.5:
+    inside, edge = distances <= radius, (distances > radius) & (distances <= 1.5 * radius)
+    if min(inside[:, 0].sum(), (unequal & edge).any(axis=1).sum()) < _MANY_COPIES:
         return False
-    excess = inside.sum() * last.sum() / next_.sum() ** 2  # in two or more dimensions, chance gives under 0.6
-    return bool(excess > 0.6 and unequal[edge].mean() > max(0.4 * usual, unequal[inside].mean() / _DISAGREEMENT))
+    return bool(unequal[edge].mean() > max(usual * 2 / 3, unequal[inside].mean() / _DISAGREEMENT))
 
 
 def _nearest(x: Array, sample: Array) -> tuple[Array, Array]:
