@@ -121,10 +121,11 @@ def _link(x: Array, y: Array, radius: float) -> Array:
     from scipy.sparse.csgraph import connected_components
     from scipy.spatial import KDTree
 
-    few = x @ directions(x.shape[1], 16 if len(x) < 50_000 else 8)
+    width, slack = (16, 0) if len(x) < 50_000 else (8, 2)
+    few = x @ directions(x.shape[1], width)
     tree = KDTree(few)
     order, links = tree.indices, []  # neighbours in turn, for the cache
-    for candidates in tree.query(few[order], _LINKS + 1, distance_upper_bound=1.2 * radius, workers=-1)[1].T:
+    for candidates in tree.query(few[order], _LINKS + 1, slack, distance_upper_bound=1.2 * radius, workers=-1)[1].T:
         own, other = order[candidates < len(x)], candidates[candidates < len(x)]
         close = (np.linalg.norm(x[own] - x[other], axis=1) <= radius) & (np.abs(y[own] - y[other]) <= 0.5)
         links.append((own[close], other[close]))

@@ -69,14 +69,11 @@ class Likeness:
 
 def _amounts(table: Table, name: str) -> Array:
     """Numbers or times, with NaN for all else."""
+    values, words = table.parse(name)
     try:
-        return (
-            Dates.read(table, name).seconds
-            if holds_dates(table[np.arange(min(200, len(table)))], name)
-            else table.parse(name)[0]
-        )
+        return Dates.read(table, name).seconds if words.any() and holds_dates(table, name) else values
     except UnclearDates:
-        return np.full(len(table), np.nan)
+        return values
 
 
 def _standardised(values: Array) -> Array | None:
