@@ -14,18 +14,18 @@ import calmix
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--fashion", type=Path, required=True, help="the folder with Fashion-MNIST's four .gz files")
+    parser.add_argument("--fashion", type=Path, help="the folder with Fashion-MNIST's four .gz files")
     parser.add_argument("--runs", type=Path, default=Path("build/images/10k"))
     options = parser.parse_args()
     familiar = np.load(options.data / "images/cifar10_test_5k.npz")["x"]
     sets = {
         "CIFAR-10's own test images": familiar,
-        "Fashion-MNIST": fashion(options.fashion, "t10k")[0][:5000],
         "Handwritten digits": load_digits().images / 16,
         "Photos of clothing": options.data / "images/clothing/test",
         "CIFAR-100": np.load(options.data / "images/cifar100_test_3k.npz")["x"],
         "CIFAR-10 in grey": familiar[:2000].mean(axis=3).astype(np.uint8),
     }
+    sets |= {"Fashion-MNIST": fashion(options.fashion, "t10k")[0][:5000]} if options.fashion else {}
     predictors = [calmix.load(run) for run in sorted(options.runs.glob("auto-?"))]
     frames = {name: [predictor.predict_frame(x) for predictor in predictors] for name, x in sets.items()}
 
