@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from calmix._core.files import Json
 from calmix._inputs.base import InputKind, Request, Source
 from calmix._inputs.images import ImageFiles
 from calmix._inputs.tables import Tables
@@ -16,10 +17,11 @@ KINDS: list[InputKind] = [
 
 def read_source(request: Request) -> tuple[InputKind, Source]:
     """The one place in which the kind of input is decided: by the path, or else by what its table holds."""
-    options = request.options
+    defaults: Json = {}
     for key, pinned in request.pinned.get("options", {}).items():
-        if isinstance(given := getattr(options, key), tuple | None):
-            options = replace(options, **{key: (*given, *pinned) if given else pinned})
+        if isinstance(given := getattr(request.options, key), tuple | None):
+            defaults[key] = (*given, *pinned) if given else pinned
+    options = replace(request.options, **defaults)
     request, table = replace(request, options=options), None
     kind = next((kind for kind in KINDS if options.path and kind.claims_path(options.path)), None)
     if kind is None:

@@ -144,8 +144,8 @@ def _cells_as_read_by_2(plan: Json, pinned: Json, request: "Request") -> tuple[J
         return plan, pinned
     options, parts = request.options, ["train", "validation", *["test"] * ("methods" in plan)]
     given = {key: data for key in ("data", "test") if (data := getattr(options, key)) is not None}
-    tables = {key: read_table(data, options) for key, data in given.items()}
-    timed = {
+    tables: Json = {key: read_table(data, options) for key, data in given.items()}
+    timed: Json = {
         key: _with_times(tables[key])
         for key, data in given.items()
         if re.search(r"(?i)\.(nd)?jsonl?\b", str(data)[-20:])
