@@ -69,16 +69,13 @@ class Request:
         name = table.resolve(self.options.target, "target column")
         if name in map(table.resolve, self.options.drop):
             raise CalmixError(f"{quote(name)} is the target, so it cannot be dropped. It is never a feature.")
-        return self.choose_task(table, name)
-
-    def choose_task(self, table: Table, target: str) -> Task:
-        task = choose_task(table, target, self.options.task)
+        task = choose_task(table, name, self.options.task)
         self.check_markers(table, task)
         # 007 and 7 are different codes, and a and A different letters.
-        alike = lookalikes([name for name in task.classes or () if len(name) > 1 or name.isdigit()])
-        if self.options.task is None and not all(name.isdigit() for name in alike):
+        alike = lookalikes([label for label in task.classes or () if len(label) > 1 or label.isdigit()])
+        if self.options.task is None and not all(map(str.isdigit, alike)):
             self.stop(
-                f"The target {quote(target)} has {quote_some(alike)}, which look alike. If they mean the same, spell "
+                f"The target {quote(name)} has {quote_some(alike)}, which look alike. If they mean the same, spell "
                 f"them alike; to keep them apart, pass {option('task', 'classification')}."
             )
         return task

@@ -13,8 +13,9 @@ from calmix._core.options import PredictionArrays, PredictOptions
 from calmix._core.predictions import FORMS, Answers, Gaussians, MultiLabel, Predictions, Probabilities, TopLabels
 from calmix._io.predictions.arrays import Expected, from_arrays
 from calmix._io.predictions.read import find_truth, read_predictions
+from calmix._io.tables.memory import are_records
 from calmix._io.tables.paths import is_npz
-from calmix._io.tables.read import are_records, read_table
+from calmix._io.tables.read import read_table
 from calmix._predict.encoder import Encoder, Input
 from calmix._tasks.base import Task
 

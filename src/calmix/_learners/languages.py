@@ -14,7 +14,7 @@ _WHOLE_WORDS, _MORE_TOKENS = 0.75, 1.3
 
 def need_multilingual(texts: Sequence[str], english: str, multilingual: str) -> bool:
     """Jargon is also cut into pieces, but no less by the multilingual tokenizer, which is fetched only in doubt."""
-    words = [found for text in texts if (found := re.findall(r"[^\W\d_]+", text[:1000]))]
+    words = [found for text in texts if (found := re.findall(r"[^\W\d_]+", text))]
     if not words:
         return False
     own = _token_counts(english, words)

@@ -87,7 +87,8 @@ class Thresholds:
 
     def with_intervals(self, rows: Gaussians, level: float) -> Gaussians:
         """They are even on both sides where the run keeps no bands, or too few rows to tell the sides apart."""
-        if not (ends := self.bands and self.bands.intervals(rows, self.bounds, level)):
+        bands = self.bands
+        if not (ends := bands and bands.intervals(rows, self.bounds, level)):
             half = self.conformal(level) * rows.std
             ends = (rows.mean - half).clip(*self.bounds), (rows.mean + half).clip(*self.bounds)
         return replace(rows, low=ends[0], high=ends[1], level=level)

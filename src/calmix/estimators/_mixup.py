@@ -35,7 +35,8 @@ from calmix._inputs.copies import Copies, merge_copies
 from calmix._inputs.tables import Features, Tables, table_source
 from calmix._inputs.tables.encoder import number_columns
 from calmix._inputs.tables.texts import Texts
-from calmix._io.tables.read import frame_columns, read_table
+from calmix._io.tables.memory import frame_columns
+from calmix._io.tables.read import read_table
 from calmix._io.tables.table import Table
 from calmix._learners.base import Callback
 from calmix._learners.steps import IN_TURN

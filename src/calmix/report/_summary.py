@@ -62,10 +62,8 @@ def summarise(audit: Audit, labels: int = 0, brief: bool = False) -> Audited:
     if rows.group:
         check_groups(rows.group)
     own: Any = BriefAuditor(cast(Probabilities, rows)) if brief else auditor(rows)
-    models, without = (
-        {"": rows} if before is None else {"After calibration": rows, "Before": before},
-        getattr(own, "left_out", ()),
-    )
+    without = BriefAuditor.left_out if brief else ()
+    models = {"": rows} if before is None else {"After calibration": rows, "Before": before}
     if baseline is not None:
         baseline = on_same_rows(baseline, predictions, own)
         with suppress_warnings():

@@ -81,7 +81,7 @@ class Tables(InputKind):
         pinned = source.request.pinned
         training = Training(rows, targets, data.train.cluster, "" not in options.na and not pinned.get("as_given"))
         training = training._replace(**pinned.get("schema", {}))
-        schema = Schema.fit(table, names, training, categorical, texts.fit(table, rows) if texts else ())
+        schema = Schema.fit(table, names, training, categorical, texts.fit(rows) if texts else ())
         schema = replace(schema, left_out=schema.left_out | left_out)
         if not task.classes and data.test is not None:
             schema = schema.remember_styles(table, [task.target])

@@ -14,7 +14,7 @@ from calmix._inputs.tables.columns import Number
 from calmix._inputs.tables.drift import Profile
 from calmix._inputs.tables.schema import Schema
 from calmix._inputs.tables.texts import embed_with
-from calmix._io.tables.read import are_records
+from calmix._io.tables.memory import are_records
 from calmix._io.tables.table import Table
 from calmix._predict.encoder import Encoder, Input
 from calmix._tasks.base import Task

@@ -49,10 +49,8 @@ class Likeness:
         numbers, words = [], np.zeros(sum(len(view.rows) for view in views), np.uint64)
         for name, as_text in self._columns.items():
             parts = [(view.source.table, view.source.table.resolve(name), view.rows) for view in views]
-            values = (
-                np.concatenate([_amounts(table, own)[rows] for table, own, rows in parts]) if not as_text else words[:0]
-            )
-            if (scaled := _standardised(values)) is None:
+            amounts = (_amounts(table, own)[rows] for table, own, rows in parts)
+            if as_text or (scaled := _standardised(np.concatenate(list(amounts)))) is None:
                 exact = np.concatenate(
                     [_hashes(table, own, as_text, name in self.texts)[rows] for table, own, rows in parts]
                 )

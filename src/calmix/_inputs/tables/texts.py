@@ -89,8 +89,8 @@ class Texts:
         chosen = not self.options.text_model and own["name"] == MULTILINGUAL_MODEL
         return "{name}, frozen, on up to {tokens:,} tokens".format_map(own) + ", as many texts are not English" * chosen
 
-    def fit(self, table: Table, training: Array) -> list[Text]:
-        columns = []
+    def fit(self, training: Array) -> list[Text]:
+        table, columns = self.table, []
         for name in self.names:
             if len(np.unique(table.text(name).codes[training])) < 2:
                 raise CalmixError(

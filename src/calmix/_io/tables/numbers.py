@@ -34,7 +34,7 @@ def _where(cells: pa.ChunkedArray, pattern: str) -> Array:
 
 
 def holds(cells: pa.ChunkedArray, pattern: str) -> bool:
-    return bool(_where(cells, pattern).any())
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 def present(cells: pa.ChunkedArray, missing: Collection[str]) -> pa.ChunkedArray:

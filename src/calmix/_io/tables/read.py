@@ -1,13 +1,10 @@
 """The one reader behind every command: CSV and its relatives, typed files, spreadsheets, and tables in memory."""
 
-import codecs
-import csv
-import io
 import os
 import re
 from array import array
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -17,25 +14,22 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from calmix._core.arrays import as_frame
 from calmix._core.errors import CalmixError, option, plural, quote, quote_all, quote_path, warn
 from calmix._core.options import ReadOptions
 from calmix._core.text import clean
 from calmix._io.tables import formats, typed, workbooks
+from calmix._io.tables.delimited import Record, find_separator, read_lines, text_records
+from calmix._io.tables.memory import FEW_ROWS, columns_in, is_column
 from calmix._io.tables.paths import existing_file
 from calmix._io.tables.records import read_json_lines
 from calmix._io.tables.table import Table, WholeFile, is_nested, to_arrow
 
 MAX_COLUMNS = 25_000
 INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it reads it back
-_SEPARATORS = ",;\t|"
-_SPACED = re.compile(r"({0})( ({0}))+\s*".format(r"x|NA|TRUE|FALSE|-?Inf|-?\d+(\.\d+)?(e[+-]\d+)?"), re.I)
 _SPLIT_THOUSANDS = re.compile(r"\d,\d{3}(?!\d)")
-_FEW_ROWS, _PLAIN = 64, frozenset({str, int, float, bool, type(None)})
-_HEAD_ROWS, _BLOCK_CELLS, _LINE_CHARACTERS = 60, 200_000, 2**22
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+_HEAD_ROWS, _BLOCK_CELLS = 60, 200_000
 _MOST_BLOCK_ROWS, _MOST_BLOCK_CELLS = 16_384, 2**20
-
-Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
 
 def read_table(data: Any, options: ReadOptions | None = None) -> Table:
@@ -46,7 +40,7 @@ def read_table(data: Any, options: ReadOptions | None = None) -> Table:
     if isinstance(data, pa.Table):
         return _from_arrow("the table", data, options, first=0)
     if not isinstance(data, str | os.PathLike):
-        return _typed("the table", _in_memory(data), options, first=0, few=_FEW_ROWS)
+        return _typed("the table", columns_in(data), options, first=0, few=FEW_ROWS)
     [table] = _read_file(data, options, whole=True)
     return table
 
@@ -92,7 +86,7 @@ def _read_file(path: Any, options: ReadOptions, whole: bool) -> Iterator[Table]:
 
 def _typed_parts(stream: IO[bytes], suffix: str, source: str, options: ReadOptions, whole: bool) -> Iterable[pa.Table]:
     if suffix in formats.JSON_LINES:
-        return [read_json_lines(_lines(stream, source, options), source, MAX_COLUMNS)]
+        return [read_json_lines(read_lines(stream, source, options), source, MAX_COLUMNS)]
     stream = formats.seekable(stream)
     return typed.read_parquet(stream, source, whole) if suffix in formats.PARQUET else typed.read_feather(stream, whole)
 
@@ -107,79 +101,20 @@ def _from_batches(source: str, parts: Iterable[pa.Table], options: ReadOptions, 
     yield _from_arrow(source, pa.table({}) if held is None else held, options, first)
 
 
-def _lines(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[str]:
-    encoding = options.encoding or "utf-8"
-    try:
-        file = io.TextIOWrapper(
-            stream, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding, newline=""
-        )
-    except LookupError:
-        raise CalmixError(f"Unknown encoding {quote(encoding)}. Try utf-8, cp1252 or utf-16.") from None
-    with file:
-        while line := file.readline(_LINE_CHARACTERS + 1):
-            if len(line) > _LINE_CHARACTERS:
-                raise CalmixError(
-                    f"{source} has a line longer than the limit of {_LINE_CHARACTERS:,} characters. Give each row, or "
-                    "each record of JSON, a line of its own."
-                )
-            yield line
-
-
 def _from_text(stream: IO[bytes], source: str, options: ReadOptions, whole: bool) -> Iterator[Table]:
-    file = _lines(stream, source, options)
+    file = read_lines(stream, source, options)
     skipped = sum(1 for _ in islice(file, options.skip_rows))
     head = list(islice(file, _HEAD_ROWS))
     declared = re.fullmatch(r'"?sep=(.)"?\W*', head[0]) if head else None
     if declared:
         head, skipped = head[1:], skipped + 1
-    separator = options.separator or (declared[1] if declared else _separator(head, source))
+    separator = options.separator or (declared[1] if declared else find_separator(head, source))
     if separator == " " and head:
         head[0] = head[0].removeprefix("# ")  # numpy.savetxt's mark of a header
-    records = _text_records(chain(head, file), skipped + 1, separator, source)
+    records = text_records(chain(head, file), skipped + 1, separator, source)
     commas_may_split = separator == "," and not "".join(head[-1:]).startswith('"')
     for table in _assemble(source, records, options, "line", whole, commas_may_split):
         yield replace(table, semicolons=separator == ";")
-
-
-def _text_records(lines: Iterable[str], line: int, separator: str, source: str) -> Iterator[Record]:
-    """`pyarrow.csv` cannot serve: it gives a row no line number, pads no short row, and lets a stray quote pass."""
-    recent: deque[str] = deque()
-
-    def remembered() -> Iterator[str]:
-        for text in lines:
-            recent.append(text)
-            yield text
-
-    try:
-        for cells in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
-            if len(recent) > 1:  # a stray quote would swallow the rows after it without a word
-                next(csv.reader(recent, delimiter=separator, skipinitialspace=True, strict=True))
-            yield line, cells
-            line += len(recent)
-            recent.clear()
-    except csv.Error as error:
-        raise CalmixError(
-            f"Cannot read line {line} of {source}: {error}. Look there for a quote that is never closed. "
-            f"A cell may hold up to {csv.field_size_limit():,} characters."
-        ) from None
-
-
-def _separator(head: list[str], source: str) -> str:
-    # Quoted cells and blank lines say nothing about the separator, and mislead the sniffer.
-    lines = [line for line in io.StringIO(re.sub(r'"[^"]*"', "x", "".join(head)), newline=None) if line.strip()]
-    present = [separator for separator in _SEPARATORS if any(separator in line for line in lines)]
-    if not present:  # R's write.table and numpy.savetxt put a space between cells that are quoted or are numbers
-        return " " if lines[1:] and " " in lines[0].strip() and all(map(_SPACED.fullmatch, lines[1:])) else ","
-    if len(present) == 1:
-        return present[0]
-    try:
-        return csv.Sniffer().sniff(re.sub(rf"[^{_SEPARATORS}\n]+", "x", "".join(lines)), _SEPARATORS).delimiter
-    except csv.Error:
-        raise CalmixError(
-            f"Cannot tell whether {quote_all(present)} separates the columns of {source}, because its first rows "
-            f"differ in length. Name the separator with {option('sep')}, and pass over any notes above the header "
-            f"with {option('skip_rows')}."
-        ) from None
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -223,7 +158,7 @@ def _assemble(
     most, gaps, gap = -1 if whole else _block_rows(width), dict[int, int](), 0
 
     def finish() -> Table:
-        if len(positions := np.array(lines)) <= _FEW_ROWS and not blocks:
+        if len(positions := np.array(lines)) <= FEW_ROWS and not blocks:
             columns = [cells[column::width] for column in range(width)]
         else:
             blocks.append(pa.array(cells, pa.large_string()))
@@ -301,46 +236,10 @@ def _columns(blocks: list[pa.Array], width: int) -> list[pa.Array]:
     return [pa.chunked_array(piece) for piece in pieces]
 
 
-def are_records(data: Any) -> bool:
-    return isinstance(data, list | tuple) and bool(data) and all(isinstance(one, dict | Mapping) for one in data)
-
-
-def _is_column(values: Any) -> bool:
-    return hasattr(values, "__len__") and not isinstance(values, str)
-
-
-def _in_memory(data: Any) -> list[tuple[str, Any]]:
-    if hasattr(data, "columns") and (columns := frame_columns(data)):
-        return columns
-    if hasattr(data, "iloc"):  # a row of a pandas frame
-        data = data.to_dict()
-    if isinstance(data, Mapping) and data and not any(map(_is_column, data.values())):
-        data = [data]
-    if are_records(data):
-        names = dict.fromkeys(chain.from_iterable(data))
-        return [(str(name), [record.get(name) for record in data]) for name in names]
-    if not isinstance(data, Mapping):
-        raise CalmixError(
-            f"Expected a file name, a data frame, records or a dict of columns, not a {type(data).__name__}."
-        )
-    return [(str(name), values) for name, values in data.items()]
-
-
-def frame_columns(data: Any) -> list[tuple[str, Any]]:
-    """Of a data frame of any library; nothing for anything else."""
-    if hasattr(data, "iloc"):  # for a few rows of 14 columns this takes 0.4 ms, and narwhals 2 ms
-        return [(str(name), one if one.dtype.kind == "M" else one.values) for name, one in data.items()]
-    if (frame := as_frame(data)) is None:
-        return []
-    if len(frame) <= _FEW_ROWS:
-        return list(frame.to_dict(as_series=False).items())
-    return list(zip(frame.columns, frame.to_arrow().columns, strict=True))
-
-
 def _from_arrow(source: str, stored: pa.Table, options: ReadOptions, first: int) -> Table:
     """A file's blocks all keep its types, however short the last one is."""
     table = _typed(
-        source, zip(stored.column_names, stored.columns, strict=True), options, first, few=0 if first else _FEW_ROWS
+        source, zip(stored.column_names, stored.columns, strict=True), options, first, few=0 if first else FEW_ROWS
     )
     index, unread = (list(map(clean, names)) for names in (typed.index_columns(stored), typed.unread_columns(stored)))
     return replace(table, index=index, unread=unread)
@@ -356,7 +255,7 @@ def _typed(source: str, columns: Iterable[tuple[str, Any]], options: ReadOptions
 
 
 def _typed_column(name: str, values: Any, few: int) -> pa.ChunkedArray | list[Any]:
-    if not _is_column(values):
+    if not is_column(values):
         raise CalmixError(f"Column {quote(name)} is the single value {quote(values)}. Give a list, one value a row.")
     if len(listed := values) <= few:
         if isinstance(values, np.ndarray):

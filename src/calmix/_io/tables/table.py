@@ -153,7 +153,7 @@ class Table:
 
     def has_digits(self, name: str) -> bool:
         cells = self.arrow(name)
-        return not pa.types.is_large_string(cells.type) or bool(pc.any(pc.match_substring_regex(cells, r"\d")).as_py())
+        return not pa.types.is_large_string(cells.type) or holds(cells, r"\d")
 
     def style(self, name: str) -> str:
         """A duration's units; or, where commas make it matter, the decimal mark and then any mark for thousands."""
