@@ -117,3 +117,46 @@ def test_one_logit_and_float_labels(shape):
     x = logits.diff().view(shape)
     fitted = Calibrated(nn.Identity(), "platt").fit([(x, y.float().view(shape))])
     assert fitted(x).exp().numpy() == pytest.approx(fitted.calibrator_.predict_proba(logits), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", CALIBRATORS)
+def test_an_absent_option_gets_exactly_nothing(name, tmp_path):
+    logits, y = rows(5)
+    logits[:, 0] += 4  # so that "auto" needs terms for each class
+    logits[::2, 4][y[::2] != 4] = -torch.inf
+    fitted = Calibrated(nn.Identity(), name).fit([(logits, y)])
+    fitted.calibrator_.save(tmp_path / "saved")
+    probs = calibrators.load(tmp_path / "saved").predict_proba(logits)
+    assert ((probs == 0) == logits.isinf().numpy()).all()
+    assert torch.equal(fitted(logits).isinf(), logits.isinf())
+    assert fitted(logits).exp().numpy() == pytest.approx(probs, abs=1e-5)
+
+
+def test_a_zero_is_not_trusted_as_a_probability_or_once_it_was_wrong():
+    logits, y = rows(5)
+    logits[:, 0] += 4
+    logits[::2, 4][y[::2] != 4] = -torch.inf
+    assert calibrators.Auto().fit(logits.softmax(dim=1), y).predict_proba(logits.softmax(dim=1)).all()
+    logits[0, y[0]] = -torch.inf
+    assert Calibrated(nn.Identity()).fit([(logits, y)])(logits).isfinite().all()
+
+
+def test_a_temperature_takes_any_number_of_options():
+    logits, y = rows(5)
+    fitted = Calibrated(nn.Identity(), "temperature").fit([(logits, y)])
+    assert_close(fitted(logits[:, :4]), (logits[:, :4] / fitted.calibrator_.temperature_).log_softmax(dim=1))
+    with pytest.raises(CalmixError, match="gives 4 classes"):
+        Calibrated(nn.Identity(), "platt").fit([(logits, y)])(logits[:, :4])
+
+
+def test_a_state_loads_whether_or_not_either_side_is_compiled():
+    def forms(model):
+        return Calibrated(model), Calibrated(torch.compile(model, backend="eager"))
+
+    logits, y = rows(3)
+    for fitted in forms(passing(3)):
+        fitted.fit([(logits, y)])
+        for state in (fitted.state_dict(), torch.compile(fitted).state_dict()):
+            for fresh in forms(nn.Linear(3, 3, bias=False)):
+                fresh.load_state_dict(state)
+                assert_close(fresh(logits), fitted(logits))

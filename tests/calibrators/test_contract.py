@@ -93,8 +93,13 @@ def test_bad_input(kind):
         kind().fit(logits, y)
     with pytest.raises(CalmixError, match="Did you mean 'logits'"):
         kind(inputs="logit")
-    with pytest.raises(CalmixError, match="fitted on 3"):
-        kind(inputs="logits").fit(logits, y).predict_proba(logits[:, :2])
+    fitted = kind(inputs="logits").fit(logits, y)
+    if getattr(fitted, "calibrator_", fitted).name in ("none", "temperature"):
+        padded = fitted.predict_proba(np.where([True, True, False], logits, -np.inf))
+        assert fitted.predict_proba(logits[:, :2]) == pytest.approx(padded[:, :2])
+    else:
+        with pytest.raises(CalmixError, match="fitted on 3"):
+            fitted.predict_proba(logits[:, :2])
     logits[7, 1] = np.nan
     with pytest.raises(CalmixError, match="NaN in row 7"):
         kind(inputs="logits").fit(logits, y)

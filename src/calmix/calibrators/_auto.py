@@ -11,7 +11,7 @@ from calmix._core.dense import IGNORED
 from calmix._core.errors import check_count, suppress_warnings, warn
 from calmix._core.rows import Rows
 from calmix._core.splits import assign_folds
-from calmix.calibrators._base import Calibrator, Identity
+from calmix.calibrators._base import Calibrator, Identity, unmasked
 from calmix.calibrators._isotonic import Isotonic
 from calmix.calibrators._logistic import Platt, Quadratic
 from calmix.calibrators._offsets import fit_offsets, miscounted
@@ -86,14 +86,9 @@ class Auto(Calibrator):
         if clusters is None:
             return super().fit(scores, y, sample_weight=sample_weight, ignore_index=ignore_index, class_dim=class_dim)
         logits = self._logits(scores)
-        self._fit(
-            logits,
-            as_labels(y, *logits.shape),
-            as_weights(sample_weight, len(logits)),
-            as_clusters(clusters, len(logits)),
-        )
-        self.n_classes_ = logits.shape[1]
-        return self
+        labels = as_labels(y, *logits.shape)
+        self._fit(logits, labels, as_weights(sample_weight, len(logits)), as_clusters(clusters, len(logits)))
+        return self._fitted_on(logits, labels)
 
     def _fit(self, logits: Array, y: Array, weight: Array | None = None, cluster: Array | None = None) -> None:
         rows, classes = Rows(y=y, weight=weight, cluster=cluster), logits.shape[1]
@@ -112,13 +107,16 @@ class Auto(Calibrator):
         by_class = {kind: loss for kind, loss in losses.items() if kind not in (Identity, Temperature)}
         for choice in dict.fromkeys(_simplest(among, sample) for among in (losses, by_class)):
             self.calibrator_ = choice(inputs="logits").fit(logits, y, sample_weight=weight)
-            if not len(off := miscounted(probs := self.calibrator_.predict_proba(logits), rows)):
+            if not len(off := miscounted(probs := unmasked(self.calibrator_, logits), rows)):
                 return
         self.offsets_[off] = fit_offsets(probs, rows, off)
 
     def _predict(self, logits: Array) -> Array:
-        probs = self.calibrator_.predict_proba(logits)
+        probs = unmasked(self.calibrator_, logits)
         return softmax(log(probs) + self.offsets_) if self.offsets_.any() else probs
+
+    def _by_class(self) -> bool:
+        return bool(self.offsets_.any()) or not isinstance(self.calibrator_, Identity | Temperature)
 
     def _sample(self, rows: Rows, counted: Array, size: int) -> tuple[Array, Rows]:
         """The rows on which to choose. In a sample, a rare class gets more than its share, at less weight."""
@@ -138,7 +136,7 @@ class Auto(Calibrator):
         with suppress_warnings():
             for held in fold == np.unique(fold)[:, None]:
                 calibrator = kind(inputs="logits").fit(logits[~held], rows.y[~held], sample_weight=rows[~held].weight)
-                truth[held] = calibrator.predict_proba(logits[held])[np.arange(held.sum()), rows.y[held]]
+                truth[held] = unmasked(calibrator, logits[held])[np.arange(held.sum()), rows.y[held]]
         return -np.log(np.where(truth == 0, ZERO_STAND_IN, truth))
 
 

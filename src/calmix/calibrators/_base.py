@@ -110,6 +110,7 @@ class Calibrator(Saveable, ABC):
     """
 
     inputs: str = "probs"
+    masks_ = False  # whether a logit of -inf marks an absent option, as it does unless a row of the fit refutes it
 
     def __post_init__(self) -> None:
         check_choice("kind of inputs", self.inputs, ("probs", "logits"))
@@ -148,7 +149,11 @@ class Calibrator(Saveable, ABC):
                 "so its calibrated probability is unchecked. Fit on rows that include every class."
             )
         self._fit(logits, labels, **weights)
+        return self._fitted_on(logits, labels)
+
+    def _fitted_on(self, logits: Array, y: Array) -> Self:
         self.n_classes_ = logits.shape[1]
+        self.masks_ = self.inputs == "logits" and bool((logits[np.arange(len(y)), y] > -np.inf).all())
         return self
 
     def _positions(
@@ -172,12 +177,19 @@ class Calibrator(Saveable, ABC):
             probs = self.predict_proba(table.reshape(-1, table.shape[-1]))
             return np.moveaxis(probs.reshape(*table.shape[:-1], -1), -1, axis)
         logits = self._logits(scores)
-        if logits.shape[1] != self.n_classes_:
+        if logits.shape[1] != self.n_classes_ and self._by_class():
             raise CalmixError(
                 f"The scores have {logits.shape[1]} classes, but the calibrator was fitted on {self.n_classes_}. "
                 "Pass scores from the same model."
             )
-        return self._predict(logits)
+        probs = self._predict(logits)
+        if self.masks_ and logits.min() == -np.inf:
+            return softmax(np.where(logits == -np.inf, logits, log(np.maximum(probs, np.finfo(float).tiny))))
+        return probs
+
+    def _by_class(self) -> bool:
+        """Whether the fit holds only for its own number of classes."""
+        return True
 
     def _logits(self, scores: ArrayLike) -> Array:
         return as_logits(scores) if self.inputs == "logits" else log(as_probabilities(scores)[0])
@@ -213,6 +225,14 @@ class Identity(Calibrator):
 
     def _predict(self, logits: Array) -> Array:
         return softmax(logits)
+
+    def _by_class(self) -> bool:
+        return False
+
+
+def unmasked(calibrator: Calibrator, logits: Array) -> Array:
+    """For a part of another calibrator, which alone knows whether a logit of -inf began as a probability of 0."""
+    return calibrator._predict(logits)  # noqa: SLF001
 
 
 def smoothed(probs: Array, rows: float) -> Array:

@@ -21,7 +21,7 @@ _MAX_PASSES = 100
 class Temperature(Calibrator):
     """Divides the logits by the one number, `temperature_`, that minimises NLL (Guo et al. 2017).
 
-    The predicted class never changes.
+    The predicted class never changes. It then serves for any number of classes, as multiple choice needs.
 
     Args:
         inputs: Whether the scores are "probs" or "logits". It is never guessed.
@@ -43,6 +43,9 @@ class Temperature(Calibrator):
 
     def _predict(self, logits: Array) -> Array:
         return softmax(logits, 1 / self.temperature_)
+
+    def _by_class(self) -> bool:
+        return False
 
 
 def fit_temperature(logits: Array, y: Array, weight: Array | None = None) -> float:

@@ -17,6 +17,7 @@ from calmix.nn._collect import Collected, batches, device_of, join, logits_of
 from calmix.nn._head import Head, check_built_in, head_tensors
 
 _MOST_CELLS = 2**25  # of the logits of dense ids that a fit keeps
+_COMPILED = "_orig_mod."
 
 
 class Calibrated(nn.Module):
@@ -84,7 +85,7 @@ class Calibrated(nn.Module):
         if one_logit:
             logits = logits if logits.ndim > 1 + dense and logits.shape[axis] == 1 else logits.unsqueeze(axis)
             logits = torch.cat([torch.zeros_like(logits), logits], dim=axis)
-        if logits.shape[axis] != classes:
+        if logits.shape[axis] != classes and self.calibrator.names != {"temperature", "layout"}:
             raise CalmixError(f"The model gives {logits.shape[axis]} classes, and the calibrator has {classes}.")
         return self.calibrator(logits.movedim(axis, -1)).movedim(-1, axis)
 
@@ -93,7 +94,14 @@ class Calibrated(nn.Module):
         self.calibrator = Head(tensors).to(device_of(self.model) or "cpu")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        """Only the saved tensors can say which calibrator was chosen, so its buffers are made from them."""
+        """Only the saved tensors can say which calibrator was chosen, so its buffers are made from them.
+
+        Either side may be compiled, which renames the weights.
+        """
+        own = {key.replace(_COMPILED, ""): key for key in self.model.state_dict(prefix="model.")}
+        for key in [key for key in state_dict if key.startswith(prefix)]:
+            name = key.removeprefix(prefix).replace(_COMPILED, "")
+            state_dict[prefix + own.get(name, name)] = state_dict.pop(key)
         if saved := under(f"{prefix}calibrator", state_dict):
             vars(self).pop("calibrator_", None)
             self._install(saved)

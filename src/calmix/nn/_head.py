@@ -16,9 +16,16 @@ from calmix.calibrators._base import is_built_in
 
 def head_tensors(fitted: Calibrator) -> dict[str, Array]:
     """What `Head` needs. Which of them are there says which calibrator it is."""
+    found = _own_tensors(fitted)
+    if fitted.masks_ and found.keys() - {"temperature", "offsets"}:
+        found["masks"] = 1
+    return {name: np.array(value, float, order="C") for name, value in found.items()}
+
+
+def _own_tensors(fitted: Calibrator) -> dict[str, Any]:
     found: Any
     if isinstance(fitted, Auto):
-        found = head_tensors(fitted.calibrator_) | ({"offsets": fitted.offsets_} if fitted.offsets_.any() else {})
+        found = _own_tensors(fitted.calibrator_) | ({"offsets": fitted.offsets_} if fitted.offsets_.any() else {})
     elif isinstance(fitted, Identity | Temperature):
         found = {"temperature": getattr(fitted, "temperature_", 1.0)}
     elif isinstance(fitted, PriorShift):
@@ -33,7 +40,7 @@ def head_tensors(fitted: Calibrator) -> dict[str, Array]:
     else:
         own = vars(fitted)
         found = {"temperature": own["temperature_"], "rows": own["rows_"], "terms": own["parameters_"]}
-    return {name: np.array(value, float, order="C") for name, value in found.items()}
+    return found
 
 
 def check_built_in(calibrator: object) -> None:
@@ -64,6 +71,7 @@ class Head(nn.Module):
         return super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
 
     def forward(self, logits: Tensor) -> Tensor:
+        given = logits
         if "knots" in self.names:
             logits = self._isotonic(logits).to(logits.dtype)
         own = {name: getattr(self, name).to(logits.dtype) for name in sorted(self.names - {"knots", "values"})}
@@ -75,6 +83,8 @@ class Head(nn.Module):
                 logits = x * (1 + terms[0]) + terms[1] + (x @ terms[2:].T if len(terms) > 2 else 0)
         if "coefficients" in own:
             logits = _logistic(logits, own["bounds"], own["coefficients"])
+        if "masks" in own:
+            logits = logits.masked_fill(given == -torch.inf, -torch.inf)
         return (logits + own["offsets"] if "offsets" in own else logits).log_softmax(dim=-1)
 
     def _isotonic(self, logits: Tensor) -> Tensor:
