@@ -10,6 +10,7 @@ from calmix._core.errors import CalmixError, quote
 from calmix.mixing._batch import forward
 from calmix.mixing._hooks import CONVOLUTIONS, Hooks, did_not_fire, eagerly, find_layer, last_layers
 from calmix.mixing._tensors import Inputs, tensors_in
+from calmix.mixing._tokens import at_last, last_tokens
 
 _GRID = 4
 
@@ -32,13 +33,13 @@ class Embedding(Hooks):
         with torch.no_grad(), self.in_place(model):
             eagerly(lambda: forward(model, x))
         torch.clear_autocast_cache()  # weights that were cast without a graph would pass no gradient back
-        return self._take(rows)
+        return at_last(self._take(rows), last_tokens(model, x))
 
     def during_training(self, model: nn.Module, x: Inputs) -> tuple[Any, Tensor]:
         """The output of a training pass, and the embeddings that it computed on the way."""
         self._seen = None
         output = self.train_pass(model, lambda: forward(model, x))
-        return output, self._take(len(tensors_in(x)[0]))
+        return output, at_last(self._take(len(tensors_in(x)[0])), last_tokens(model, x))
 
     def _register(self, model: nn.Module) -> list[RemovableHandle]:
         if self.head is not None:

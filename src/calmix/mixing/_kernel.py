@@ -64,8 +64,30 @@ class SKMixup(DistanceMixer):
         super().__post_init__()
         check_positive("tau_max", self.tau_max)
         check_positive("tau_std", self.tau_std)
+        self._steered: dict[str, tuple[float, float]] = {}  # for each setting: what it was, and what a scheduler set
 
     def draw(self, points: Tensor) -> Mix:
         partner = torch.randperm(len(points), device=points.device)
         distance = relative(pair_distances(points, partner))
-        return Mix(partner, beta_from_log(_log_tau(distance, self.tau_max, self.tau_std)), distance)
+        weight = beta_from_log(_log_tau(distance, self.tau_max, self.tau_std))
+        return Mix(partner, torch.maximum(weight, 1 - weight) if self._steered else weight, distance)
+
+    def steer(self, tau_max: float, tau_std: float) -> None:
+        """For `MixingScheduler`. From now on no weight is below ½, or a weak kernel would drop and repeat rows."""
+        own = self._own()
+        self._steered = {"tau_max": (own[0], tau_max), "tau_std": (own[1], tau_std)}
+        self.tau_max, self.tau_std = tau_max, tau_std
+
+    def restart(self) -> tuple[float, float]:
+        """For a new `MixingScheduler`: forget an earlier run's embeddings, and return the unsteered settings."""
+        if self._steered:
+            self.load_state_dict({})
+        return self._own()
+
+    def _own(self) -> tuple[float, float]:
+        """A setting that was changed by hand since it was steered is the user's own again."""
+        tau_max, tau_std = (
+            self._steered[name][0] if name in self._steered and self._steered[name][1] == now else now
+            for name, now in (("tau_max", self.tau_max), ("tau_std", self.tau_std))
+        )
+        return tau_max, tau_std

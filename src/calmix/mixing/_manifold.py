@@ -15,6 +15,7 @@ from calmix.mixing._layers import AUTO, INPUT, Change, Layers, checked_layers
 from calmix.mixing._method import M, Mixer, Step
 from calmix.mixing._mixup import Mixup
 from calmix.mixing._tensors import tensors_in
+from calmix.mixing._tokens import ends_together, last_tokens
 from calmix.mixing._wrappers import Wrapper
 
 
@@ -64,7 +65,7 @@ class ManifoldMixup(Wrapper):
             names = [INPUT, *names]
         name = names[int(torch.randint(len(names), (), device="cpu"))]
         [mix] = self.mixer.draw_mixes(model, batch)
-        changes: dict[str, Change] = {} if name == INPUT else {name: mix}
+        changes: dict[str, Change] = {} if name == INPUT else {name: ends_together(mix, last_tokens(module, batch.x))}
         x = batch.x if changes else mix(batch.x)
         output = self._hooks.changed(module, lambda: self.mixer.run_model(model, x, batch, mix), changes, batch.rows)
         return Step(batch.loss(output, mix), output, mix)

@@ -36,21 +36,26 @@ class MeanLoss:
     """Of the training steps since it was last taken. It is summed on the device, so no step waits for the host."""
 
     def __init__(self) -> None:
-        self._total: Any = 0.0
-        self._steps = 0
+        self.total: Any = 0.0
+        self.steps = 0
 
     def add(self, loss: Tensor) -> None:
         if loss.requires_grad:
-            self._total, self._steps = self._total + loss.detach(), self._steps + 1
+            self.total, self.steps = self.total + loss.detach(), self.steps + 1
 
     def take(self) -> float | None:
-        mean = float(self._total) / self._steps if self._steps else None
-        self._total, self._steps = 0.0, 0
+        mean = float(self.total) / self.steps if self.steps else None
+        self.total, self.steps = 0.0, 0
         return mean
 
 
+def innermost(method: "Method") -> "Method":
+    """The mixer that a method wraps, or else the method itself."""
+    return innermost(mixer) if isinstance(mixer := getattr(method, "mixer", None), Method) else method
+
+
 def watch_loss(method: "Method") -> MeanLoss:
-    """From now on, the method's steps add their loss on the mixed rows to what this returns."""
+    """From now on, its steps and its wrappers' add their loss on the mixed rows to what this returns."""
     vars(method)[_WATCHED] = watched = MeanLoss()
     return watched
 
@@ -96,7 +101,7 @@ class Method:
         batch = Batch(x, y, criterion, features, ids, sample_weight, ignore_index, class_dim)
         batch.check_criterion()
         step = self._step(model, batch)
-        if (watched := vars(self).get(_WATCHED)) and batch.last_loss is not None:
+        if (watched := vars(innermost(self)).get(_WATCHED)) and batch.last_loss is not None:
             watched.add(batch.last_loss)
         return step
 

@@ -2,49 +2,46 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from torch import Tensor
 
 from calmix._core.errors import CalmixError, check_count, quote_all
 from calmix.mixing._kernel import SKMixup
-from calmix.mixing._method import Method, watch_loss
+from calmix.mixing._method import Method, innermost, watch_loss
 
-_LEAST, _MOST = -6.0, 4.0  # levels: the log of tau_max over the one that the kernel came with
-_GAIN, _LEAST_EPOCHS = 250.0, 25  # levels for each nat of gap, over a whole run; a short run would overshoot
-_ALLOWANCE = 0.035  # nats for each level: mixed targets raise the training loss even where rows are memorised
-STEERED_SHARE, _EASING = 0.8, 10.0  # of the epochs; and the levels given up over the rest
+_HELD, _FADES, _CLEAN = 0.35, 0.6, 0.9  # the shares of the run at which feedback starts, gives way to fading, and ends
+_LONG_RUN = 20  # epochs; a shorter run has none to spare for mixing that it may not need
+_HARMLESS_GAP = 0.2  # relative, in an unmixed network; the mixed rows' loss is higher, so at full strength it is 0
+_GAIN, _MOST_GAP = 20.0, 0.3  # so the strength takes a sixth of the run, or more, from one end to the other
 
 
 class MixingScheduler:
-    """Sets a kernel's `tau_max` after each epoch, as torch's schedulers set a learning rate.
+    """Sets a kernel's `tau_max` and `tau_std` as a run goes on, as torch's schedulers set a learning rate.
 
-    Mixing pays when a network memorises its rows, and costs when it does not. So `tau_max` starts at a 400th of the
-    kernel's own. It rises while the loss on the mixed training rows is below the validation loss, up to 55 times the
-    kernel's own, and falls while that loss is well above. Over the last fifth of the epochs it falls ever faster, to
-    almost nothing, so that the network ends on clean rows. It is made for a loss in nats, such as cross-entropy.
+    A network learns wrong labels early and for good, while early mixing does little harm to one that never needed it.
+    So a run of 20 epochs or more starts at full strength. From 35% of the run, the strength falls unless the training
+    loss is below the validation loss. From 60% it fades, and the last tenth is unmixed. Only the ratio of the two
+    losses counts. Each row keeps the larger share of itself, so that a weak kernel leaves the batch as it is.
 
     Args:
         method: An `SKMixup`, or a method that wraps one. The scheduler changes it in place.
         epochs: How many epochs the run has.
 
     >>> scheduler = MixingScheduler(SKMixup(), epochs=20)
-    >>> weak = scheduler.tau_max
-    >>> scheduler.step(0.9, training_loss=0.3)
-    >>> scheduler.tau_max > weak
+    >>> scheduler.tau_max
+    20.0
+    >>> scheduler.step(0.5, training_loss=0.9, progress=0.55)
+    >>> scheduler.tau_max < 1e-6
     True
     """
 
     def __init__(self, method: Method, *, epochs: int) -> None:
         check_count("epochs", epochs)
-        kernel: Any = method
-        while not isinstance(kernel, SKMixup):
-            if (kernel := getattr(kernel, "mixer", None)) is None:
-                raise CalmixError(
-                    f"MixingScheduler sets a kernel's tau_max, and {method!r} has none. Give it SKMixup()."
-                )
-        self._kernel, self._loss = kernel, watch_loss(method)
-        self._state = {"epochs": epochs, "epoch": 0, "base": kernel.tau_max, "level": _LEAST, "best": math.inf}
+        if not isinstance(kernel := innermost(method), SKMixup):
+            raise CalmixError(f"MixingScheduler sets a kernel's tau_max, and {method!r} has none. Give it SKMixup().")
+        self._kernel, self._loss, self._epochs = kernel, watch_loss(kernel), epochs
+        self._state = {"epoch": 0.0, "stride": 1.0, "strength": min(epochs / _LONG_RUN, 1) ** 3, "best": math.inf}
+        self._state["base"], self._state["width"] = kernel.restart()
         self._apply()
 
     @property
@@ -52,26 +49,43 @@ class MixingScheduler:
         """What the kernel now has."""
         return self._kernel.tau_max
 
-    def step(self, validation_loss: float | Tensor, *, training_loss: float | Tensor | None = None) -> None:
-        """Call it after each epoch.
+    def step(
+        self,
+        validation_loss: float | Tensor,
+        *,
+        training_loss: float | Tensor | None = None,
+        progress: float | None = None,
+    ) -> None:
+        """Call it after each validation.
 
         Args:
             validation_loss: The mean loss on held-out rows, unmixed, by the criterion that is trained on.
-            training_loss: The epoch's mean loss on the mixed rows. By default it is what the method's steps had; where
-                the method only mixes batches, the lowest validation loss so far stands in.
+            training_loss: The mean loss on the mixed rows since the last call. By default it is what the method's steps
+                had; where the method only mixes batches, the lowest validation loss so far stands in.
+            progress: The share of the run that is done, from 0 to 1. Without it, each call counts as one epoch.
         """
-        state, seen, validation = self._state, self._loss.take(), _number(validation_loss)
-        training = seen if training_loss is None else _number(training_loss)
-        gap = validation - (state["best"] if training is None else training - _ALLOWANCE * (state["level"] - _LEAST))
-        state["epoch"], state["best"] = state["epoch"] + 1, min(state["best"], validation)
-        if math.isfinite(gap) and not self._eased():
-            level = state["level"] + gap * _GAIN / max(state["epochs"], _LEAST_EPOCHS)
-            state["level"] = min(max(level, _LEAST), _MOST)
+        state = self._state
+        before = state["epoch"] / self._epochs
+        epoch = state["epoch"] + 1 if progress is None else float(progress) * self._epochs
+        if not before - 1e-6 <= (done := epoch / self._epochs) <= 1 + 1e-6:
+            raise CalmixError(
+                f"The scheduler is at {before:.0%} of its {self._epochs} epochs, and cannot step to {done:.0%}. Step "
+                "once an epoch, or pass progress=, the share of the run that is done. A new run needs a new scheduler."
+            )
+        seen, validation = self._loss.take(), _number(validation_loss)
+        training = _number(training_loss) if training_loss is not None else state["best"] if seen is None else seen
+        size = (abs(validation) + abs(training)) / 2
+        if 0 < size < math.inf:
+            gap = (validation - training) / size - _HARMLESS_GAP * (1 - state["strength"])
+            steered = max(min(done, _FADES) - max(before, _HELD), 0)
+            state["strength"] = _within(state["strength"] + _GAIN * steered * _within(gap, -_MOST_GAP, _MOST_GAP), 0, 1)
+        stride = epoch - state["epoch"] or state["stride"]
+        state.update(epoch=epoch, stride=stride, best=min(state["best"], validation))
         self._apply()
 
     def state_dict(self) -> dict[str, float]:
-        """Plain numbers, for a checkpoint at the end of an epoch. The method has a `state_dict` of its own."""
-        return dict(self._state)
+        """Plain numbers, for a checkpoint. The method has a `state_dict` of its own."""
+        return self._state | {"total": float(self._loss.total), "steps": self._loss.steps}
 
     def load_state_dict(self, state: Mapping[str, float]) -> None:
         """Restore what `state_dict` returned, and set the kernel by it.
@@ -79,19 +93,29 @@ class MixingScheduler:
         Args:
             state: What `state_dict` returned.
         """
-        if state.keys() != self._state.keys():
+        own = self.state_dict()
+        if state.keys() == {"epochs", "epoch", "base", "level", "best"}:  # format 2: a level is log(tau_max / base)
+            strength = min((math.exp(state["level"]) / 20) ** (1 / 5), 1)
+            state = own | {key: state[key] for key in ("epoch", "base", "best")} | {"strength": strength}
+        if state.keys() != own.keys():
             raise CalmixError(f"The state {quote_all(state)} is not a scheduler's. Pass what state_dict() returned.")
-        self._state = dict(state)
+        self._state = {key: state[key] for key in self._state}
+        self._loss.total, self._loss.steps = state["total"], int(state["steps"])
         self._apply()
 
-    def _eased(self) -> float:
-        """How far into the last fifth the coming epoch ends, from 0 to 1."""
-        epoch, epochs = self._state["epoch"], self._state["epochs"]
-        steered = round(STEERED_SHARE * epochs)
-        return min(max((epoch + 1 - steered) / max(1, epochs - steered), 0), 1)
+    def fade(self, progress: float) -> None:
+        """Set the kernel for this share of the run, without feedback. The integrations call it before every step."""
+        state = self._state
+        strength = max(state["strength"] * _within((_CLEAN - progress) / (_CLEAN - _FADES), 0, 1), 0.01)
+        self._kernel.steer(state["base"] * 20 * strength**5, state["width"] * 4**strength)
 
     def _apply(self) -> None:
-        self._kernel.tau_max = self._state["base"] * math.exp(self._state["level"] - _EASING * self._eased() ** 2)
+        """For the middle of the coming stretch, which is taken to be as long as the last."""
+        self.fade((self._state["epoch"] + self._state["stride"] / 2) / self._epochs)
+
+
+def _within(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)
 
 
 def _number(loss: float | Tensor) -> float:

@@ -21,7 +21,7 @@ from calmix._learners.pixels.processes import Processes
 from calmix._learners.pixels.recipe import ImageRecipe
 from calmix._learners.steps import check_finite, isolate, reseed, weights_of
 from calmix.mixing._method import Method
-from calmix.mixing._scheduler import STEERED_SHARE, MixingScheduler
+from calmix.mixing._scheduler import MixingScheduler
 from calmix.mixing._tensors import moved
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class PixelLoop:
                     history.weights = weights_of(network)
                 examples = history.examples
                 history.record_pairs(step.mix, inputs)
-                if scheduler and epoch > STEERED_SHARE * epochs > 1:  # an eased epoch's mixes would show little
+                if scheduler and scheduler.tau_max < 1 and epoch > 2:  # a weak kernel's mixes would show little
                     history.examples = examples
                 if scheduler:
                     history.steering.append((scheduler.tau_max, training))

@@ -1,0 +1,1 @@
+"""The steered kernel in other libraries' training loops: `lightning` and `transformers`."""

@@ -1,0 +1,155 @@
+"""The steered kernel in the real Lightning and the real Hugging Face Trainer."""
+
+import lightning
+import pytest
+import torch
+import transformers
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+from torch.utils.data import DataLoader, TensorDataset
+
+from calmix import CalmixError
+from calmix.integrations.lightning import MixingCallback
+from calmix.integrations.transformers import MixingTrainer
+from calmix.mixing import ManifoldMixup, NoMixup, SKMixup, WithIds
+
+pytestmark = pytest.mark.filterwarnings("error::calmix.CalmixWarning")
+
+
+class Module(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.network = nn.Sequential(nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 3))
+        self.method, self.strengths = SKMixup(space="memory"), []
+
+    def training_step(self, batch):
+        torch.manual_seed(self.global_step)  # Lightning saves no random state
+        self.strengths.append(self.method.tau_max)
+        return self.method.loss(self.network, batch[0], batch[1], ids=batch[2])
+
+    def validation_step(self, batch):
+        self.log("val_loss", functional.cross_entropy(self.network(batch[0]), batch[1]) / 10)  # so the strength falls
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 0.01)
+
+
+def lit(*more, monitor="val_loss", resume=None, **settings):
+    module, x = Module(), torch.randn(160, 20)
+    y = (x[:, :3] + torch.randn(160, 3) / 2).argmax(dim=1)
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+    callbacks = [MixingCallback(module.method, monitor), *more]
+    trainer = lightning.Trainer(callbacks=callbacks, enable_checkpointing=bool(more), **quiet, **settings)
+    loaders = DataLoader(WithIds(TensorDataset(x[:64], y[:64])), 32), DataLoader(TensorDataset(x[64:], y[64:]), 96)
+    trainer.fit(module, *loaders, ckpt_path=resume)
+    return module
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_epochs": 20, "val_check_interval": 0.5},
+        {"max_epochs": 20, "check_val_every_n_epoch": 4},
+        {"max_steps": 40, "val_check_interval": 500, "check_val_every_n_epoch": None},
+        {"max_epochs": 1000, "max_steps": 20, "accumulate_grad_batches": 2},
+    ],
+)
+def test_lightning_steers_by_the_share_that_is_done(settings):
+    strengths = lit(**settings).strengths
+    assert len(strengths) == 40
+    assert strengths[:14] == [20] * 14
+    assert max(strengths[-4:]) < 1e-6
+
+
+def test_lightning_resumes_as_if_never_stopped(tmp_path):
+    whole = lit(ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1), max_epochs=20)
+    resumed = lit(max_epochs=20, resume=tmp_path / "epoch=8.ckpt")
+    assert resumed.strengths == whole.strengths[18:]
+    assert len(set(whole.strengths[14:24])) > 2
+    assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+def test_lightning_refusals():
+    with pytest.raises(CalmixError, match="logs 'val_loss', and no 'nll'"):
+        lit(monitor="nll", max_epochs=1)
+    with pytest.raises(CalmixError, match="validation loader"):
+        lit(max_epochs=1, limit_val_batches=0)
+    with pytest.raises(CalmixError, match="Set max_epochs or max_steps"):
+        lit(max_epochs=-1)
+    with pytest.raises(CalmixError, match="such as SKMixup"):
+        MixingCallback("sk")
+
+
+def gpt2(kind=transformers.GPT2ForSequenceClassification, labels=3):
+    torch.manual_seed(0)
+    size = {"vocab_size": 12, "n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 8, "num_labels": labels}
+    still = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0, "classifier_dropout": 0}
+    return kind(transformers.GPT2Config(**size, **still, pad_token_id=0, bos_token_id=1, eos_token_id=1))
+
+
+def texts(count=32):
+    """Padded on the right."""
+    ids = torch.randint(1, 12, (count, 8)) * (torch.arange(8) < torch.randint(1, 9, (count, 1)))
+    return {"input_ids": ids, "attention_mask": (ids > 0).long()}
+
+
+def hugging(folder, model, method=None, labels=lambda ids: ids[0] % 3, **settings):
+    rows = [{"input_ids": ids, "labels": labels(ids)} for ids in texts(48)["input_ids"]]
+    quiet = {"report_to": "none", "disable_tqdm": True, "use_cpu": True, "per_device_train_batch_size": 16}
+    arguments = transformers.TrainingArguments(folder, **{"save_strategy": "no"} | quiet | settings)
+    data = {"train_dataset": WithIds(rows[:32]), "eval_dataset": WithIds(rows[32:])}
+    return MixingTrainer(model, arguments, method=method, **data)
+
+
+def test_the_trainer_resumes_as_if_never_stopped(tmp_path):
+    settings = {"num_train_epochs": 20, "learning_rate": 0.01, "save_strategy": "steps", "save_steps": 19}
+    whole, resumed = (hugging(tmp_path, gpt2(), SKMixup(space="memory"), **settings) for _ in range(2))
+    whole.train()
+    resumed.train(str(tmp_path / "checkpoint-19"))  # between two evaluations
+    assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+    assert_close(resumed._steering.state_dict(), whole._steering.state_dict(), equal_nan=True)
+    assert whole.method.state_dict()["memory"][:32].isfinite().all()
+    assert whole.method.tau_max < 1e-6
+    assert sum("eval_loss" in logged for logged in whole.state.log_history) == 20
+    assert whole.evaluate()["eval_loss"] == resumed.evaluate()["eval_loss"]
+
+
+@pytest.mark.parametrize(
+    ("model", "labels", "settings"),
+    [
+        ({}, lambda ids: ids[0] % 3, {"label_smoothing_factor": 0.3, "gradient_accumulation_steps": 2}),
+        ({"labels": 1}, lambda ids: ids[0] / 3, {}),
+        ({}, lambda ids: (ids[:3] % 2).float(), {}),
+        ({"kind": transformers.GPT2ForTokenClassification}, lambda ids: (ids % 3).where(ids > 0, -100), {}),
+    ],
+    ids=["smoothed", "regression", "several labels", "tokens"],
+)
+def test_unmixed_it_is_the_plain_trainer(model, labels, settings, tmp_path):
+    settings = settings | {"optim": "sgd", "learning_rate": 0.1, "num_train_epochs": 1}
+    ours = hugging(tmp_path, gpt2(**model), NoMixup(), labels, **settings)
+    plain = transformers.Trainer(gpt2(**model), ours.args, train_dataset=ours.train_dataset)
+    assert ours.train().training_loss == pytest.approx(plain.train().training_loss)
+    assert_close(ours.model.state_dict(), plain.model.state_dict())
+    mixed = hugging(tmp_path, gpt2(**model), None, labels, **settings)
+    batch = next(iter(mixed.get_train_dataloader()))
+    assert mixed.compute_loss(mixed.model.train(), batch) != mixed.compute_loss(mixed.model.eval(), batch)
+
+
+def test_the_trainer_refuses_a_loss_that_it_would_get_wrong(tmp_path):
+    with pytest.raises(CalmixError, match="generates text"):
+        hugging(tmp_path, gpt2(transformers.GPT2LMHeadModel))
+    with pytest.raises(CalmixError, match="compute_loss_func"):
+        MixingTrainer(gpt2(), transformers.TrainingArguments(tmp_path, use_cpu=True), compute_loss_func=print)
+
+
+@pytest.mark.parametrize("layers", ["auto", ["transformer.ln_f"]])
+def test_a_decoder_mixes_and_measures_each_rows_last_token(layers):
+    model, x, y = gpt2(), texts(), torch.arange(32) % 3
+    step = ManifoldMixup(mixer=SKMixup(), layers=layers).step(model, x, y)
+    assert_close(step.output, step.mix(model(**x).logits))
+    last = model.transformer(**x).last_hidden_state[torch.arange(32), x["attention_mask"].sum(dim=1) - 1]
+    distance = (last - last[step.mix.partner]).square().sum(dim=1)
+    assert_close(step.mix.distance, distance / distance.mean())
