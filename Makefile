@@ -4,7 +4,7 @@ BIN := .venv/bin
 QUICK := tests/mixing tests/metrics/test_values.py tests/calibrators/test_values.py tests/calibrators/test_contract.py
 QUICK += tests/tables tests/report/test_audit.py tests/cli/test_audit.py tests/saved/test_runs.py
 
-.PHONY: demo test test-quick lint
+.PHONY: demo test test-quick lint gpu
 
 demo: .venv/installed
 	$(BIN)/calmix demo
@@ -21,6 +21,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu: .venv/installed-dev
+	$(BIN)/python benchmarks/gpu.py $(if $(DATA),--data $(DATA))
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

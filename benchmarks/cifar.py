@@ -1,7 +1,7 @@
 """Every method on CIFAR-10, in a plain training loop: a quick network for a CPU, or the paper's protocol for a GPU.
 
-Finished runs are kept in --out, so a second call continues. Steps are timed apart, after the last run, so calls with
-different --methods may share the cores and leave the table to a final call.
+Finished runs and epochs are kept in --out, so a second call continues. Steps are timed apart, after the last run, so
+calls with different --methods may share the cores and leave the table to a final call.
 """
 
 import argparse
@@ -30,6 +30,7 @@ METHODS = {
     "mixup": mixing.Mixup(),
     "sk": mixing.SKMixup(),
     "sk-memory": mixing.SKMixup(space="memory"),
+    "steered": mixing.SKMixup(space="memory"),
     "cutmix": mixing.CutMix(),
     "manifold": mixing.ManifoldMixup(),
     "local": mixing.LocalMixup(),
@@ -87,9 +88,12 @@ def flipped(pixels: Tensor) -> Tensor:
     return torch.where(torch.rand(len(pixels), 1, 1, 1, device=DEVICE) < 0.5, pixels, pixels.flip(2))
 
 
-def learner(x: Tensor, y: Tensor, protocol: str, name: str, epochs: int) -> tuple[nn.Module, Callable[[Tensor], None]]:
-    """A new network, and a function that trains it for one step on the rows with these ids."""
+def learner(x: Tensor, y: Tensor, protocol: str, name: str, epochs: int) -> tuple[dict, Callable[[Tensor], None]]:
+    """A new network with all else that has a state, and a function that takes a step on the rows with these ids."""
     method, (model, optimizer, schedule, augment) = copy.deepcopy(METHODS[name]), recipe(protocol, x, epochs)
+    parts = {"model": model, "optimizer": optimizer, "schedule": schedule, "method": method}
+    if name == "steered":
+        parts["scheduler"] = mixing.MixingScheduler(method, epochs=epochs)
     autocast = torch.autocast(DEVICE.type, torch.bfloat16, enabled=gains_from_bf16(DEVICE.type))
 
     def step(ids: Tensor) -> None:
@@ -101,29 +105,44 @@ def learner(x: Tensor, y: Tensor, protocol: str, name: str, epochs: int) -> tupl
         optimizer.zero_grad()
         schedule.step()
 
-    return model, step
+    return parts, step
 
 
-def trained(parts: list, protocol: str, name: str, seed: int, epochs: int) -> dict:
+@torch.no_grad()
+def logits(model: nn.Module, pixels: Tensor) -> Tensor:
+    return torch.cat([model.eval()(batch.permute(0, 3, 1, 2).float()) for batch in pixels.split(500)])
+
+
+def trained(rows: list, protocol: str, name: str, seed: int, epochs: int, checkpoint: Path) -> dict:
+    """Each epoch is seeded afresh, so a run that was stopped ends as it would have."""
     torch.manual_seed(seed)
-    (x, y), *held_out = parts
-    (model, step), rng, found = learner(x, y, protocol, name, epochs), np.random.default_rng(seed), {}
-    for _ in range(epochs):
+    (x, y), (held, labels), (test, _) = rows
+    (parts, step), done = learner(x, y, protocol, name, epochs), 0
+    if checkpoint.exists():
+        done, states = torch.load(checkpoint)
+        for key, part in parts.items():
+            part.load_state_dict(states[key])
+    checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    for epoch in range(done, epochs):
+        torch.manual_seed((rng := np.random.default_rng([seed, epoch])).integers(2**62))
+        parts["model"].train()
         for ids in torch.tensor(rng.permutation(len(y))).split(BATCH):
             step(ids)
-    with torch.no_grad():
-        for key, (pixels, _) in zip(("validation", "test"), held_out, strict=True):
-            logits = [model.eval()(batch.permute(0, 3, 1, 2).float()) for batch in pixels.split(500)]
-            found[key] = torch.cat(logits).cpu().numpy()
-    return found
+        if "scheduler" in parts:
+            parts["scheduler"].step(nn.functional.cross_entropy(logits(parts["model"], held), labels))
+        torch.save(
+            (epoch + 1, {key: part.state_dict() for key, part in parts.items()}), checkpoint.with_suffix(".part")
+        )
+        checkpoint.with_suffix(".part").replace(checkpoint)
+    return {key: logits(parts["model"], pixels).cpu().numpy() for key, pixels in (("validation", held), ("test", test))}
 
 
 def costs(x: Tensor, y: Tensor, protocol: str, names: list[str], rounds: int) -> dict[str, list[str]]:
     """A step's time over that of no mixing, its peak memory and its forward passes."""
     ids, steps, lines = torch.arange(min(BATCH, len(y))), {}, {}
     for name in dict.fromkeys(["none", *names]):
-        model, step = learner(x, y, protocol, name, epochs=rounds + 2)
-        with measure_step(model, len(ids)) as cost:
+        parts, step = learner(x, y, protocol, name, epochs=rounds + 2)
+        with measure_step(parts["model"], len(ids)) as cost:
             step(ids)
         steps[name], lines[name] = partial(step, ids), [f"{cost.peak_bytes / 2**20:.0f}", f"{cost.passes:g}"]
     seconds = medians(steps, rounds, torch.get_device_module(DEVICE).synchronize)
@@ -152,7 +171,9 @@ if __name__ == "__main__":
     for seed in range(options.seeds):
         for name in runs:
             path = options.out / f"{options.protocol}-{len(parts[0][1])}-{epochs}-{name}-{seed}.npz"
-            runs[name].append(kept(path, partial(trained, parts, options.protocol, name, seed, epochs)))
+            checkpoint = path.with_suffix(".pt")
+            runs[name].append(kept(path, partial(trained, parts, options.protocol, name, seed, epochs, checkpoint)))
+            checkpoint.unlink(missing_ok=True)
     quality = {name: np.transpose([scores(run, parts) for run in done]) for name, done in runs.items()}
     cost = costs(*parts[0], options.protocol, options.methods, options.rounds)
     stages = (f"{score}, {stage}" for score in ("NLL", "ECE") for stage in ("before", "after"))

@@ -69,11 +69,15 @@ def compare(network: nn.Module, rows: int, rounds: int, steps: int, device: torc
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
-    device, scaling = parser.parse_args().device, ([0.0] * 3, [1.0] * 3)
+    parser.add_argument("--tiny", action="store_true", help="only show that it runs")
+    options = parser.parse_args()
+    device, scaling = options.device, ([0.0] * 3, [1.0] * 3)
     # Rows, rounds and steps a round. On a CPU, many rounds of a smaller batch give a steadier ratio for ResNet-18.
     sizes = ((128, 15, 10), (128, 15, 10)) if device.type == "cuda" else ((128, 50, 1), (16, 30, 1))
+    if options.tiny:
+        sizes = (4, 1, 1), (2, 1, 1)
     small = compare(convnet(10, 2, 32, *scaling), *sizes[0], device)
     large = compare(resnet(10, [2, 2, 2, 2], *scaling), *sizes[1], device)
-    least = compare(light(), *sizes[0], device)
+    least = compare(light(), sizes[0][0], 4 * sizes[0][1], sizes[0][2], device)
     header = ["Method", "Five layers, time", "ConvNet, time", "ConvNet, memory", "ResNet-18, time", "ResNet-18, memory"]
     table(header, ([name, least[name][0], *small[name], *large[name]] for name in METHODS))

@@ -6,9 +6,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 import calmix
-from calmix.mixing import SKMixup
+from calmix.mixing import MixingScheduler, SKMixup
 
 mixer = SKMixup(space="input")
+scheduler = MixingScheduler(mixer, epochs=15)
 
 
 def mixed(rows):
@@ -23,10 +24,14 @@ optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
 criterion = nn.CrossEntropyLoss(label_smoothing=0.01)
 
 for _ in range(15):
-    for inputs, targets in DataLoader(TensorDataset(x[:1400], y[:1400]), 64, shuffle=True, collate_fn=mixed):
+    losses = []
+    for inputs, targets in DataLoader(TensorDataset(x[:1120], y[:1120]), 64, shuffle=True, collate_fn=mixed):
         optimizer.zero_grad()
-        criterion(model(inputs), targets).backward()
+        (loss := criterion(model(inputs), targets)).backward()
         optimizer.step()
+        losses.append(loss.detach())
+    with torch.no_grad():  # the mixer never sees the training loss, so the scheduler is told it
+        scheduler.step(criterion(model(x[1120:1400]), y[1120:1400]), training_loss=torch.stack(losses).mean())
 
 with torch.no_grad():
     report = calmix.audit(y[1400:], logits=model.eval()(x[1400:]))

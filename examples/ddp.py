@@ -10,7 +10,7 @@ from torch import distributed, nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import calmix
-from calmix.mixing import SKMixup, WithIds
+from calmix.mixing import MixingScheduler, SKMixup, WithIds
 
 distributed.init_process_group("gloo")
 torch.manual_seed(distributed.get_rank())  # each rank mixes differently; DDP copies rank 0's starting weights
@@ -20,15 +20,19 @@ network = nn.Sequential(nn.Linear(64, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.L
 model = nn.parallel.DistributedDataParallel(network)
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
 method = SKMixup(space="memory")
-rows = WithIds(TensorDataset(x[:1400], y[:1400]))
+scheduler = MixingScheduler(method, epochs=15)  # each rank steers by its own training loss
+rows = WithIds(TensorDataset(x[:1120], y[:1120]))
 sampler = DistributedSampler(rows)
 
 for epoch in range(15):
     sampler.set_epoch(epoch)
+    model.train()
     for inputs, labels, ids in DataLoader(rows, batch_size=35, sampler=sampler):
         optimizer.zero_grad()
         method.loss(model, inputs, labels, ids=ids).backward()
         optimizer.step()
+    with torch.no_grad():
+        scheduler.step(nn.functional.cross_entropy(network.eval()(x[1120:1400]), y[1120:1400]))
 
 if distributed.get_rank() == 0:
     with torch.no_grad():

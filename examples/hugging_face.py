@@ -1,4 +1,4 @@
-"""The kernel in the Hugging Face Trainer. Token ids cannot be mixed, so the head's input is mixed instead.
+"""The steered kernel in the Hugging Face Trainer: `MixingTrainer` takes the place of `Trainer`.
 
 python examples/hugging_face.py sentence-transformers/all-MiniLM-L6-v2 train.csv test.csv
 
@@ -12,21 +12,7 @@ import pandas
 import transformers
 
 import calmix
-from calmix.mixing import ManifoldMixup, NoMixup, SKMixup
-
-
-class MixingTrainer(transformers.Trainer):
-    def __init__(self, method, **arguments):
-        super().__init__(**arguments)
-        self.method = method
-        self.model_accepts_loss_kwargs = False  # the loss is a mean, so Trainer divides it when it accumulates
-
-    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
-        if not model.training:  # evaluation is never mixed
-            return super().compute_loss(model, inputs, return_outputs)
-        tokens = {name: values for name, values in inputs.items() if name != "labels"}
-        return self.method.loss(model, tokens, inputs["labels"])
-
+from calmix.integrations.transformers import MixingTrainer
 
 parser = argparse.ArgumentParser()
 for name in ("model", "train", "test"):
@@ -46,8 +32,9 @@ def encoded(frame):
     return [{**tokenizer(text, truncation=True), "labels": classes.index(label)} for text, label in pairs]
 
 
-results = {}
-for name, method in {"no mixing": NoMixup(), "kernel": ManifoldMixup(mixer=SKMixup())}.items():
+held_out, results = train.sample(frac=0.1, random_state=0), {}
+data = {"train_dataset": encoded(train.drop(held_out.index)), "eval_dataset": encoded(held_out)}
+for name, kind in {"no mixing": transformers.Trainer, "kernel": MixingTrainer}.items():
     transformers.set_seed(0)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(options.model, num_labels=len(classes))
     with tempfile.TemporaryDirectory() as folder:
@@ -59,9 +46,7 @@ for name, method in {"no mixing": NoMixup(), "kernel": ManifoldMixup(mixer=SKMix
             save_strategy="no",
             report_to="none",
         )
-        trainer = MixingTrainer(
-            method, model=model, args=settings, train_dataset=encoded(train), processing_class=tokenizer
-        )
+        trainer = kind(model=model, args=settings, processing_class=tokenizer, **data)
         trainer.train()
         predicted = trainer.predict(encoded(test))
     results[name] = calmix.audit(predicted.label_ids, logits=predicted.predictions).to_dict()["metrics"]

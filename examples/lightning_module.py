@@ -1,4 +1,4 @@
-"""The single-pass kernel in Lightning, with its memory saved in each checkpoint."""
+"""The steered kernel in Lightning. The three marked lines differ from training without mixing."""
 
 import lightning
 import torch
@@ -7,32 +7,22 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import calmix
-from calmix.mixing import SKMixup, WithIds
+from calmix.integrations.lightning import MixingCallback
 
 
 class Classifier(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.network = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
-        self.method = SKMixup(space="memory")
+        self.method = calmix.SKMixup()  # 1
 
     def training_step(self, batch):
-        x, y, ids = batch
-        return self.method.loss(self.network, x, y, ids=ids)
+        x, y = batch
+        return self.method.loss(self.network, x, y)  # 2
 
     def validation_step(self, batch):
         x, y = batch
-        self.log("nll", nn.functional.cross_entropy(self.network(x), y))  # never mixed
-
-    def transfer_batch_to_device(self, batch, device, dataloader_idx):
-        x, y, *ids = batch
-        return x.to(device), y.to(device), *ids  # the ids stay on the CPU
-
-    def on_save_checkpoint(self, checkpoint):
-        checkpoint["mixing"] = self.method.state_dict()
-
-    def on_load_checkpoint(self, checkpoint):
-        self.method.load_state_dict(checkpoint["mixing"])
+        self.log("val_loss", nn.functional.cross_entropy(self.network(x), y))
 
     def configure_optimizers(self):
         return torch.optim.AdamW(self.parameters(), lr=0.01)
@@ -42,11 +32,17 @@ torch.manual_seed(0)
 x, y = map(torch.tensor, load_digits(return_X_y=True))
 x = x.float() / 16
 module = Classifier()
-trainer = lightning.Trainer(max_epochs=15, devices=1, logger=False, enable_checkpointing=False)
+trainer = lightning.Trainer(
+    callbacks=[MixingCallback(module.method)],  # 3
+    max_epochs=15,
+    devices=1,
+    logger=False,
+    enable_checkpointing=False,
+)
 trainer.fit(
     module,
-    DataLoader(WithIds(TensorDataset(x[:1400], y[:1400])), batch_size=64, shuffle=True),
-    DataLoader(TensorDataset(x[1400:], y[1400:]), batch_size=512),
+    DataLoader(TensorDataset(x[:1120], y[:1120]), batch_size=64, shuffle=True),
+    DataLoader(TensorDataset(x[1120:1400], y[1120:1400]), batch_size=512),
 )
 
 with torch.no_grad():

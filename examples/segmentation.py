@@ -2,12 +2,12 @@
 
 import torch
 from torch import nn
-from torch.nn.functional import interpolate, max_pool2d
+from torch.nn.functional import cross_entropy, interpolate, max_pool2d
 from torch.utils.data import DataLoader, TensorDataset
 
 from calmix.metrics import Accumulator
-from calmix.mixing import SKMixup
-from calmix.nn import Calibrated
+from calmix.mixing import MixingScheduler, SKMixup
+from calmix.nn import Calibrated, collect
 
 IGNORED = 255
 
@@ -36,13 +36,16 @@ class UNet(nn.Module):
 torch.manual_seed(0)
 model, method = UNet(), SKMixup()
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.02)
-for images, masks in discs(1200):
-    loss = method.loss(model, images, masks, ignore_index=IGNORED)
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
+train, held_out, scheduler = discs(120), discs(60), MixingScheduler(method, epochs=10)
+for _ in range(10):
+    for images, masks in train:
+        loss = method.loss(model, images, masks, ignore_index=IGNORED)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    scheduler.step(cross_entropy(*collect(model, held_out, ignore_index=IGNORED, verbose=False)))
 
-calibrated = Calibrated(model, "temperature").fit(discs(60), ignore_index=IGNORED).eval()
+calibrated = Calibrated(model, "temperature").fit(held_out, ignore_index=IGNORED).eval()
 total = Accumulator(ignore_index=IGNORED)
 with torch.no_grad():
     for images, masks in discs(200):

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import calmix
-from calmix.mixing import ManifoldMixup, SKMixup
+from calmix.mixing import ManifoldMixup, MixingScheduler, SKMixup
 from calmix.nn import Calibrated, collect
 
 
@@ -29,12 +29,15 @@ class Tagger(nn.Module):
 torch.manual_seed(0)
 model, method = Tagger(), ManifoldMixup(mixer=SKMixup())
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.02)
-for batch in sentences(80):
-    loss = method.loss(model, batch["input_ids"], batch["labels"], class_dim=-1)
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
+train, held_out, scheduler = [*sentences(8)], [*sentences(10)], MixingScheduler(method, epochs=10)
+for _ in range(10):
+    for batch in train:
+        loss = method.loss(model, batch["input_ids"], batch["labels"], class_dim=-1)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    scheduler.step(nn.functional.cross_entropy(*collect(model, held_out, class_dim=-1, verbose=False)))
 
-calibrated = Calibrated(model, "temperature").fit(sentences(10), class_dim=-1)
+calibrated = Calibrated(model, "temperature").fit(held_out, class_dim=-1)
 tokens = collect(calibrated, sentences(20), class_dim=-1)
 print(report := calmix.audit(tokens.y, logits=tokens.logits, clusters=tokens.clusters))

@@ -54,11 +54,33 @@ def test_cifar(script):
     methods = [cells for name, cells in printed.items() if name not in ("", "---")]
     assert [float(accuracy) > 0.9 and float(after) <= float(before) for accuracy, before, after, *_ in methods] == [
         True
-    ] * 15
+    ] * 16
     assert float(printed["none"][1]) < float(printed["mixup"][1])  # on classes this plain, mixing only adds doubt
     saved = {path: path.stat().st_mtime_ns for path in Path("build/cifar").iterdir()}
     assert script("cifar.py", *options, "--methods", "sk")["sk"][:5] == printed["sk"][:5]
     assert {path: path.stat().st_mtime_ns for path in Path("build/cifar").iterdir()} == saved
+
+
+def test_a_stopped_cifar_run_ends_as_it_would_have(script, monkeypatch):
+    x, y = blobs(110, size=8)
+    for part in ("train_10k", "test_5k"):
+        np.savez(f"images/cifar10_{part}.npz", x=x, y=y)
+    options = ("quick", "--data", ".", "--seeds", 1, "--epochs", 10, "--rounds", 1, "--methods", "steered")
+    script("cifar.py", *options, "--out", "whole")
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "save", lambda state, path, save=torch.save: save(state, path) if state[0] < 5 else 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            script("cifar.py", *options, "--out", "stopped")
+    assert torch.load(next(Path("stopped").glob("*.pt")))[0] == 4
+    script("cifar.py", *options, "--out", "stopped")
+    [whole], [resumed] = (Path(folder).iterdir() for folder in ("whole", "stopped"))
+    assert np.array_equal(np.load(whole)["test"], np.load(resumed)["test"])
+
+
+def test_regimes(script):
+    printed = script("regimes.py", "--data", ".", "--only", "digits, 300 rows, 20%", "--seeds", 2)
+    assert all(0.1 < float(nll) < 0.6 for nll in printed["digits, 300 rows, 20% of training labels random"][1:5])
+    assert all(change.startswith("-") for change in printed["the last epoch"][2:3])
 
 
 def test_the_papers_protocol_takes_all_of_cifar(script, monkeypatch):

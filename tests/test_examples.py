@@ -22,22 +22,12 @@ def test_every_example_is_run():
 
 
 @pytest.mark.filterwarnings("error::calmix.CalmixWarning")
-@pytest.mark.parametrize("name", ["plain_loop.py", "collate.py", "compiled.py", "token_labels.py"])
+@pytest.mark.parametrize(
+    "name", ["plain_loop.py", "collate.py", "compiled.py", "token_labels.py", "lightning_module.py"]
+)
 def test_learns(name):
     torch.compiler.reset()
     assert runpy.run_path(str(EXAMPLES / name))["report"].to_dict()["metrics"]["accuracy"]["value"] > 0.85
-
-
-@pytest.mark.filterwarnings("error::calmix.CalmixWarning")
-def test_lightning_keeps_the_memory_in_its_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    example = runpy.run_path(EXAMPLES / "lightning_module.py")
-    metrics = example["report"].to_dict()["metrics"]
-    assert metrics["accuracy"]["value"] > 0.85
-    assert example["trainer"].callback_metrics["nll"].item() == pytest.approx(metrics["nll"]["value"], abs=1e-3)
-    example["trainer"].save_checkpoint("last.ckpt")
-    restored = example["Classifier"].load_from_checkpoint("last.ckpt")
-    assert restored.method.state_dict()["memory"][:1400].isfinite().all()
 
 
 def test_segmentation():

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
-from calmix import CalmixError
+from calmix import CalmixError, CalmixWarning
 from calmix.integrations.lightning import MixingCallback
 from calmix.integrations.transformers import MixingTrainer
 from calmix.mixing import ManifoldMixup, NoMixup, SKMixup, WithIds
@@ -31,7 +31,7 @@ class Module(lightning.LightningModule):
         return self.method.loss(self.network, batch[0], batch[1], ids=batch[2])
 
     def validation_step(self, batch):
-        self.log("val_loss", functional.cross_entropy(self.network(batch[0]), batch[1]) / 10)  # so the strength falls
+        self.log("val_loss", functional.cross_entropy(self.network(batch[0]), batch[1]) / 10)  # as with wrong labels
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.01)
@@ -52,16 +52,21 @@ def lit(*more, monitor="val_loss", resume=None, **settings):
     "settings",
     [
         {"max_epochs": 20, "val_check_interval": 0.5},
-        {"max_epochs": 20, "check_val_every_n_epoch": 4},
-        {"max_steps": 40, "val_check_interval": 500, "check_val_every_n_epoch": None},
+        {"max_epochs": 20, "check_val_every_n_epoch": 2},
+        {"max_steps": 40, "val_check_interval": 3, "check_val_every_n_epoch": None},
         {"max_epochs": 1000, "max_steps": 20, "accumulate_grad_batches": 2},
     ],
 )
 def test_lightning_steers_by_the_share_that_is_done(settings):
     strengths = lit(**settings).strengths
     assert len(strengths) == 40
-    assert strengths[:14] == [20] * 14
-    assert max(strengths[-4:]) < 1e-6
+    assert strengths[8:14] == [20] * 6
+    assert max(strengths[0], *strengths[-2:]) < 1e-6
+
+
+def test_lightning_says_when_it_has_nothing_to_steer_by():
+    with pytest.warns(CalmixWarning, match="Validate more often"):
+        lit(max_epochs=4, check_val_every_n_epoch=4)
 
 
 def test_lightning_resumes_as_if_never_stopped(tmp_path):
@@ -136,6 +141,16 @@ def test_unmixed_it_is_the_plain_trainer(model, labels, settings, tmp_path):
     mixed = hugging(tmp_path, gpt2(**model), None, labels, **settings)
     batch = next(iter(mixed.get_train_dataloader()))
     assert mixed.compute_loss(mixed.model.train(), batch) != mixed.compute_loss(mixed.model.eval(), batch)
+
+
+def test_the_trainer_never_leaves_mixing_off_unsaid(tmp_path):
+    default, chosen = (hugging(tmp_path, gpt2(), method, max_steps=1) for method in (None, SKMixup(tau_max=0.5)))
+    default.eval_dataset = chosen.eval_dataset = None
+    with pytest.raises(CalmixError, match="Give it an eval_dataset"):
+        default.train()
+    with pytest.warns(CalmixWarning, match="not steered"):
+        chosen.train()
+    assert chosen.method.tau_max == 0.5
 
 
 def test_the_trainer_refuses_a_loss_that_it_would_get_wrong(tmp_path):

@@ -31,7 +31,7 @@ def test_the_memory_moves_by_how_little_a_row_was_mixed():
     mix = method.step(model, second, y, ids=ids).mix
     squared = (first - first[mix.partner]).square().sum(dim=1)
     torch.testing.assert_close(mix.distance, squared / squared.mean(), atol=0.03, rtol=0.03)
-    rate = torch.where(mix.partner == ids, 1, (2 * mix.weight - 1) ** 2)[:, None]
+    rate = (2 * mix.weight[:, None] - 1) ** 2
     torch.testing.assert_close(remembered(method)[:30], first + rate * (mix(second) - first), atol=0.03, rtol=0)
 
 

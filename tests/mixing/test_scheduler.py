@@ -33,10 +33,10 @@ def course(method, rows, width, epochs=40, steered=None):
 
 
 def scripted(epochs=40, calls=40, scale=1.0):
-    """tau_max by the share that is done, where the training loss is a little above the validation loss."""
+    """tau_max by the share that is done, for a network that memorises at first, and then no longer."""
     scheduler, strengths = MixingScheduler(SKMixup(), epochs=epochs), {}
     for call in range(1, calls + 1):
-        scheduler.step(scale, training_loss=1.02 * scale, progress=call / calls)
+        scheduler.step(scale, training_loss=(0.5 if call / calls <= 0.1 else 1.5) * scale, progress=call / calls)
         strengths[call / calls] = scheduler.tau_max
     return strengths
 
@@ -47,18 +47,22 @@ def scripted(epochs=40, calls=40, scale=1.0):
 def test_it_mixes_a_network_that_memorises_and_ends_clean(wrap):
     kernel = SKMixup()
     strengths = course(wrap(kernel), rows=100, width=128, steered=kernel)
-    assert strengths[:15] == [20] * 15
-    assert strengths[23] > 1
-    assert strengths[24:36] == sorted(set(strengths[24:36]), reverse=True)
-    assert kernel.tau_max == max(strengths[36:]) < 1e-6
+    assert strengths[8:15] == [20] * 7
+    assert strengths[27] > 1
+    assert strengths[28:38] == sorted(set(strengths[28:38]), reverse=True)
+    assert kernel.tau_max == max(strengths[0], *strengths[38:]) < 1e-6
 
 
-def test_it_stops_mixing_a_network_that_cannot_memorise():
-    assert max(course(SKMixup(), rows=4000, width=4)[24:]) < 1e-6
+def test_it_never_mixes_a_network_that_cannot_memorise():
+    assert max(course(SKMixup(), rows=4000, width=4)) < 1e-6
 
 
-def test_a_short_run_starts_almost_unmixed():
-    assert MixingScheduler(SKMixup(), epochs=10).tau_max < 1e-3
+@pytest.mark.parametrize(("training", "mixes"), [(1.4, True), (1.0, False)])
+def test_a_training_loss_above_the_validation_loss_before_it_means_wrong_labels(training, mixes):
+    scheduler = MixingScheduler(SKMixup(), epochs=20)
+    scheduler.step(1.1, training_loss=2.0)
+    scheduler.step(0.7, training_loss=training)
+    assert (scheduler.tau_max > 1) == mixes
 
 
 def test_a_weak_kernel_leaves_every_row_in_its_place():
@@ -76,7 +80,7 @@ def test_the_scale_of_the_loss_changes_nothing(scale):
 @pytest.mark.parametrize("calls", [10, 80])
 def test_it_steers_by_the_share_that_is_done(calls):
     strengths = scripted(calls=calls)
-    assert strengths[0.3] == 20 > strengths[0.5] > 1 > strengths[0.7] > 1e-6 > strengths[0.9]
+    assert strengths[0.1] == strengths[0.3] == 20 > strengths[0.4] > strengths[0.6] > strengths[1.0]
 
 
 @pytest.mark.parametrize("progress", [None, 0.5, 1.1, math.nan])
@@ -95,25 +99,26 @@ def test_a_second_scheduler_starts_as_the_first_did():
         runs.append(course(method, rows=100, width=16, epochs=20))
     assert runs[0] == runs[1]
     method.tau_max = 2.0
-    assert (MixingScheduler(method, epochs=20).tau_max, method.tau_std) == (40, 1.2)
+    MixingScheduler(method, epochs=20).step(1.0, training_loss=0.1)
+    assert (method.tau_max, method.tau_std) == (40, 1.2)
 
 
 def test_without_a_training_loss_it_follows_the_validation_loss():
     strengths = []
-    for losses in ([2.0, 1.5, math.nan, 1.0, 0.7], [2.0, 1.5, math.nan, 1.6, 1.7]):
+    for losses in ([2.0, 1.5, math.nan, 1.0, 0.7], [2.0, 1.5, math.nan, 2.0, 2.5]):
         scheduler = MixingScheduler(SKMixup(space="input"), epochs=50)
         for call, loss in enumerate(losses, 1):
             scheduler.step(loss, progress=call / 10)
         strengths.append(scheduler.tau_max)
-    assert strengths[0] < 0.01 < strengths[1] == 20
+    assert strengths[0] < 1e-6 < 1 < strengths[1]
 
 
 def test_scoring_without_gradients_is_not_training():
     scheduler = MixingScheduler(method := SKMixup(), epochs=50)
     with torch.no_grad():
         method.loss(nn.Linear(2, 2), torch.randn(8, 2), torch.arange(8) % 2)
-    scheduler.step(0.01, progress=0.4)
-    assert method.tau_max == 20
+    scheduler.step(9.0)
+    assert method.tau_max < 1e-6
 
 
 @pytest.mark.parametrize("stop", [0, 4, 7])

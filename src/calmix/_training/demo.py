@@ -1,7 +1,7 @@
 """The demo, on scikit-learn's bundled digits: mixing in a plain loop, an audit, and a calibrator."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,15 +23,32 @@ from calmix.report._format import measure
 from calmix.report._result import write_result
 
 SAMPLES = "samples"
-_SEEDS, _EPOCHS = 3, 150
+_SEEDS, _EPOCHS = 8, 100
 _TRAIN_ROWS, _CALIBRATION_ROWS, _NOISE = 300, 500, 0.2
-_METHODS = {"No mixing": "none", "Mixup": "mixup", "Similarity kernel": "sk"}
-_JUDGED = ("uncalibrated", "ece"), ("metrics", "nll")
+_KERNEL = "Steered kernel"
+_METHODS = {"No mixing": "none", "Mixup": "mixup", _KERNEL: "sk"}
+_PAIRS = 6
 _SETTING = (
-    f"A plain network learns {_TRAIN_ROWS} handwritten digits by heart, though {_NOISE:.0%} of their labels were drawn "
-    "at random. The other two are the same loop with one line changed. This is a setting that mixing is meant for; "
-    "where a network does not memorise, it gains little or nothing."
+    f"A small network learns {_TRAIN_ROWS} handwritten digits, of whose labels {_NOISE:.0%} were drawn at random. Each "
+    f"method, the unmixed one too, keeps its best epoch on {_CALIBRATION_ROWS} other rows. Few rows and wrong labels "
+    "are what the kernel is for; where a network does not memorise, it gains nothing."
 )
+
+
+class _Draw(NamedTuple):
+    """Each seed has its own rows and wrong labels: one draw of so few can favour any method."""
+
+    y: Array
+    train: Array
+    held: Array
+    test: Array
+
+    @classmethod
+    def of(cls, target: Array, seed: int) -> "_Draw":
+        rng, y = np.random.default_rng(seed), target.astype(np.int64)
+        train, held, test = np.split(rng.permutation(len(y)), np.cumsum([_TRAIN_ROWS, _CALIBRATION_ROWS]))
+        y[train] = np.where(rng.random(len(train)) < _NOISE, rng.integers(10, size=len(train)), y[train])
+        return cls(y, train, held, test)
 
 
 def demo(out: Path, overwrite: bool) -> Run:
@@ -42,27 +59,28 @@ def demo(out: Path, overwrite: bool) -> Run:
 
     from calmix._learners.base import Callback
 
-    digits, rng = load_digits(), np.random.default_rng(0)
-    train, held, test = np.split(rng.permutation(len(digits.target)), np.cumsum([_TRAIN_ROWS, _CALIBRATION_ROWS]))
-    y = digits.target.astype(np.int64)
-    y[train] = np.where(rng.random(len(train)) < _NOISE, rng.integers(10, size=len(train)), y[train])
+    digits = load_digits()
+    draws = [_Draw.of(digits.target, seed) for seed in range(_SEEDS)]
+    y, train, held, test = draws[0]
     tables = [
         dict(zip(digits.feature_names, digits.data[rows].T, strict=True)) | {"digit": digits.target[rows]}
         for rows in (np.r_[train, held], test)
     ]
     with collect_warnings() as notes, progress_bar(True, count="run {:,} of {:,}") as progress:
-        logits = _plain_loops(digits.data / 16, y, train, progress)
-        methods = {title: _measure(runs, y, held, test) for title, runs in logits.items()}
-        plain = logits["No mixing"][0]
-        calibrated = calibrate(y[held], logits=plain[held], calibrator="temperature")
+        logits = _plain_loops(digits.data, draws, progress)
+        methods = {title: _measure(runs, draws) for title, runs in logits.items()}
+        mixed = logits[_KERNEL][0]
+        calibrated = calibrate(y[held], logits=mixed[held])
         reports = {
-            "audit": audit(y[test], logits=plain[test]),
-            "calibrated": audit(y[test], calibrated.predictor.predict_proba(plain[test])),
+            "audit": audit(y[test], logits=mixed[test]),
+            "calibrated": audit(y[test], calibrated.predictor.predict_proba(mixed[test])),
         }
         steps: Json = {"setting": _SETTING, "seeds": _SEEDS, "calibration_rows": len(held)}
-        lowest = (min(methods, key=lambda name: methods[name][stage][key]["value"]) for stage, key in _JUDGED)
-        steps["outcome"] = "Lowest ECE before calibration: {}. Lowest NLL with a temperature: {}.".format(*lowest)
+        steps |= {"mixes": _mixes(digits.images[train]), "outcome": _outcome(methods)}
         steps |= {name: {"verdict": one.verdict, "metrics": one.metrics} for name, one in reports.items()}
+        steps["achieved"] = "Calibrating took ECE from {:.3f} to {:.3f}, and NLL from {:.3f} to {:.3f}.".format(
+            *(one.metrics[key]["value"] for key in ("ece", "nll") for one in reports.values())
+        )
         data = TrainingData.read(Request(TrainOptions(tables[0], "digit", test=tables[1], model="mlp")))
         experiment = data.prepare(data.split(0), 0)
         fitted = experiment.fit(experiment.method("auto", {}), Callback())
@@ -71,25 +89,51 @@ def demo(out: Path, overwrite: bool) -> Run:
     run.save(out, overwrite=overwrite)
     for name, report in reports.items():
         write_result(report, out / name)
-    _write_samples(out / SAMPLES, y, plain, held, test)
+    _write_samples(out / SAMPLES, y, mixed, held, test)
     return run
 
 
-def _plain_loops(x: Array, y: Array, train: Array, progress: Progress) -> dict[str, list[Array]]:
+def _plain_loops(x: Array, draws: list[_Draw], progress: Progress) -> dict[str, list[Array]]:
     from calmix._learners.plain import plain_logits
 
     logits: dict[str, list[Array]] = {title: [] for title in _METHODS}
     for title, name in _METHODS.items():
-        for seed in range(_SEEDS):
+        for seed, (y, train, held, _) in enumerate(draws):
             progress(title.lower(), seed + 1, _SEEDS)
-            logits[title].append(plain_logits(x[train], y[train], x, name, seed, _EPOCHS))
+            scaled = (x - x[train].mean(axis=0)) / x[train].std()
+            logits[title].append(plain_logits(scaled, y, train, held, name, seed, _EPOCHS))
     return logits
 
 
-def _measure(runs: list[Array], y: Array, held: Array, test: Array) -> Json:
+def _mixes(images: Array) -> list[Json]:
+    """From the nearest pair to the farthest: a row, its partner and their mix side by side, in ink from 0 to 1."""
+    from calmix._learners.plain import kernel_pairs
+
+    (partner, weight, distance), found = kernel_pairs(images), []
+    order = np.argsort(distance)[(distance == 0).sum() :]
+    for row in order[np.linspace(0, len(order) - 1, _PAIRS).astype(int)]:
+        own, other = images[[row, partner[row]] if weight[row] >= 0.5 else [partner[row], row]] / 16
+        share, gap = max(weight[row], 1 - weight[row]), np.zeros((len(own), 2))
+        ink = np.hstack([own, gap, other, gap, share * own + (1 - share) * other])
+        found.append({"distance": float(distance[row]), "weight": float(share), "ink": ink.round(2).tolist()})
+    return found
+
+
+def _outcome(methods: Json) -> str:
+    nll = {name: np.array([seed["metrics"]["nll"]["value"] for seed in one["seeds"]]) for name, one in methods.items()}
+    own = nll.pop(_KERNEL)
+    changes = (
+        f"{own.mean() / other.mean() - 1:+.0%} against {name.replace('No', 'no')} (lower in {(own < other).sum()} of "
+        f"{len(own)} seeds)"
+        for name, other in nll.items()
+    )
+    return f"With a temperature, the kernel's NLL is {' and '.join(changes)}."
+
+
+def _measure(runs: list[Array], draws: list[_Draw]) -> Json:
     """Means over the seeds, of the values and of their intervals' ends; and each seed's own."""
     seeds: list[Any] = []
-    for logits in runs:
+    for logits, (y, _, held, test) in zip(runs, draws, strict=True):
         with suppress_warnings():
             probs = Temperature("logits").fit(logits[held], y[held]).predict_proba(logits[test])
         before = Probabilities.from_scores(logits[test], "logits", y=y[test])

@@ -108,13 +108,18 @@ def demo(options: DemoOptions, json: bool) -> None:
         return
     steps = summary["steps"]
     say("1. Mix")
+    for title, mix in (("The nearest pair of digits", steps["mixes"][0]), ("The farthest pair", steps["mixes"][-1])):
+        say(f"{title}, and the kernel's mix of them, with {mix['weight']:.0%} of the first:")
+        say(*("".join(2 * " .:+#"[round(4 * ink)] for ink in line).rstrip() for line in mix["ink"]), "")
     say_wrapped(steps["setting"])
     for title, key in (("Before calibration", "uncalibrated"), ("With a temperature", "metrics")):
         columns = {name: result[key] for name, result in summary["methods"].items()}
         say_metrics(title, columns, only=("accuracy", "nll", "ece"))
-    say("", f"Means of {steps['seeds']} seeds on {summary['rows']:,} test rows, with 95% intervals.", steps["outcome"])
-    say("", "2. Audit the unmixed network")
+    say("", f"Means of {steps['seeds']} seeds on {summary['rows']:,} test rows, with 95% intervals.")
+    say_wrapped(steps["outcome"])
+    say("", "2. Audit the kernel's first network")
     say_wrapped("{headline} {text}".format_map(steps["audit"]["verdict"]))
-    say("", f"3. Calibrate it with a temperature on {steps['calibration_rows']} other rows, and audit it again")
-    say_wrapped("{headline} {text}".format_map(steps["calibrated"]["verdict"]))
+    say("", f"3. Calibrate it on those {steps['calibration_rows']} other rows, and audit it again")
+    say(steps["achieved"])
+    say_wrapped("What is left: {headline} {text}".format_map(steps["calibrated"]["verdict"]))
     say("", f"Open {out / REPORT} for the report. The README's commands run on the files in {out / SAMPLES}.")

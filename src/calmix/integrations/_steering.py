@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from calmix._core.errors import CalmixError
+from calmix._core.errors import CalmixError, warn
 from calmix._core.files import prefixed, under
 from calmix.mixing import Method, MixingScheduler, SKMixup
 from calmix.mixing._method import innermost
@@ -20,27 +20,31 @@ class Steering:
     def __init__(self, method: Method) -> None:
         if not isinstance(method, Method):
             raise CalmixError(f"The method must be one of calmix.mixing, such as SKMixup(), not {method!r}.")
-        self._method = method
+        self._method, self.steers = method, isinstance(innermost(method), SKMixup)
         self._scheduler: MixingScheduler | None = None
         self._waiting: dict[str, Tensor] = {}
-        self._epochs = 1
+        self._epochs, self._watched = 1, False
 
     def begin(self, epochs: int, resumed: bool) -> None:
         state, self._epochs = self.state_dict() if resumed else {}, epochs
-        if isinstance(innermost(self._method), SKMixup):
+        if self.steers:
             self._scheduler = MixingScheduler(self._method, epochs=epochs)
             if numbers := under("scheduler", state):
                 self._scheduler.load_state_dict({key: one.item() for key, one in numbers.items()})
         self._method.load_state_dict(under("method", state))
-        self._waiting = {}
+        self._waiting, self._watched = {}, resumed
 
     def before_step(self, progress: float) -> None:
         """The end of a run is clean however seldom it is validated."""
         if self._scheduler:
             self._scheduler.fade(progress)
+            if progress > 0.5 and not self._watched:
+                self._watched = True
+                warn("Half the run has passed unmixed, without a validation to steer by. Validate more often.")
 
     def validated(self, loss: float | Tensor, progress: float) -> None:
         if self._scheduler:  # a run that was resumed with another length may seem to have gone back
+            self._watched = True
             reached = self._scheduler.state_dict()["epoch"] / self._epochs
             self._scheduler.step(loss, progress=min(max(progress, reached), 1))
 

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from calmix._core.errors import CalmixError, needs_extra, quote_all
+from calmix._core.errors import CalmixError, needs_extra, quote_all, warn
 
 with needs_extra("trainer", "calmix.integrations.transformers"):
     from safetensors.torch import load_file, save_file
@@ -25,8 +25,8 @@ _FILE = "mixing.safetensors"
 class MixingTrainer(Trainer):  # type: ignore[misc]
     """A `Trainer` that mixes its training batches, for classification of sequences, tokens or images, or regression.
 
-    A kernel is steered by each evaluation's loss, and each checkpoint holds the steering and the method's memory.
-    Token ids cannot be mixed, so a mixer mixes the input of the model's head in their place.
+    A kernel is steered by each evaluation's loss; with no `eval_strategy`, that is after each epoch. Each checkpoint
+    holds the steering and the method's memory. Token ids cannot be mixed, so a mixer mixes the head's input instead.
 
     Args:
         args: The `Trainer`'s.
@@ -36,7 +36,7 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
 
     def __init__(self, *args: Any, method: Method | None = None, **kwargs: Any) -> None:
         self.method = SKMixup() if method is None else method
-        self._steering = Steering(self.method)
+        self._steering, self._chosen = Steering(self.method), method is not None
         super().__init__(*args, **kwargs)
         if self.compute_loss_func is not None:
             raise CalmixError(
@@ -46,7 +46,16 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
         if getattr(self.model, "can_generate", bool)():
             raise CalmixError("MixingTrainer trains classifiers and regressors, and this model generates text.")
         self.model_accepts_loss_kwargs = False  # the loss is a mean, so Trainer must divide it when it accumulates
-        self.add_callback(_Steer(self._steering, can_evaluate=self.eval_dataset is not None))
+        self.add_callback(_Steer(self._steering))
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        self._steering.steers = isinstance(innermost(self.method), SKMixup)
+        if self._steering.steers and self.eval_dataset is None:
+            if not self._chosen:
+                raise CalmixError("MixingTrainer steers the kernel by the validation loss. Give it an eval_dataset.")
+            warn("Without an eval_dataset the kernel is not steered: it keeps the settings that it was given.")
+            self._steering.steers = False
+        return super().train(*args, **kwargs)
 
     def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, **kwargs: Any) -> Any:
         if not model.training or return_outputs:
@@ -97,8 +106,8 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
 
 
 class _Steer(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, steering: Steering, can_evaluate: bool) -> None:
-        self._steering, self._can_evaluate, self._training = steering, can_evaluate, False
+    def __init__(self, steering: Steering) -> None:
+        self._steering, self._training = steering, False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         endless = state.num_train_epochs > state.max_steps  # a stream of unknown length, which counts as one epoch
@@ -110,7 +119,7 @@ class _Steer(TrainerCallback):  # type: ignore[misc]
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """The Trainer's default is never to evaluate, even if it has the rows."""
-        control.should_evaluate |= self._can_evaluate and args.eval_strategy == "no"
+        control.should_evaluate |= self._steering.steers and args.eval_strategy == "no"
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, float], **_: Any) -> None:
         losses = [value for name, value in metrics.items() if name.startswith("eval_") and name.endswith("_loss")]

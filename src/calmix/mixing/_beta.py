@@ -31,13 +31,17 @@ def symmetric_beta(tau: Tensor | float) -> Tensor:
 
 
 def beta_from_log(log_tau: Tensor) -> Tensor:
+    return beta_log_odds(log_tau).sigmoid_()
+
+
+def beta_log_odds(log_tau: Tensor) -> Tensor:
     """Uses that Gamma(tau) has the law of Gamma(tau + 1) · U^(1/tau), whose log cannot underflow."""
     tau = log_tau.clamp(-_LOG_TAU_BOUND, _LOG_TAU_BOUND).exp_().expand(2, *log_tau.shape)
     log_uniform = torch.rand_like(tau).neg_().log1p_()  # rand may give 0, but never 1
     # torch.distributions.Gamma wraps this same call, at several times its cost for a batch's worth of draws.
     gamma = gamma_by_rejection if tau.is_mps else torch._standard_gamma  # noqa: SLF001
     first, second = gamma(tau + 1).log_().addcdiv_(log_uniform, tau).unbind()
-    return (first - second).sigmoid_()
+    return first - second
 
 
 def gamma_by_rejection(shape: Tensor) -> Tensor:

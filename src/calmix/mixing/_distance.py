@@ -8,6 +8,8 @@ from calmix.mixing._tensors import Inputs, check_one_label, inspectable, tensors
 
 def flat(points: Inputs) -> Tensor:
     """One vector for each row, (B, D), outside the autograd graph."""
+    if isinstance(points, Tensor) and points.ndim == 2 and not points.requires_grad:
+        return widened(points)
     parts = [widened(tensor.detach()) for tensor in tensors_in(points)]
     parts = [part if part.ndim == 2 else part.reshape(part.shape[0], -1) for part in parts]
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)

@@ -75,8 +75,8 @@ def _forced_eager(call: Callable[[], T]) -> T:
 
 def _is_compiled(model: nn.Module) -> bool:
     return "torch._dynamo" in sys.modules and any(
-        hasattr(module, "_orig_mod")
-        or module._compiled_call_impl is not None  # noqa: SLF001 (torch has no public way to ask)
+        isinstance(module, torch._dynamo.OptimizedModule)  # noqa: SLF001 (torch has no public way to ask)
+        or module._compiled_call_impl is not None  # noqa: SLF001
         or "_torchdynamo_orig_callable" in getattr(vars(module).get("forward"), "__dict__", ())
         for module in model.modules()
     )

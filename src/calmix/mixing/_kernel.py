@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from calmix._core.errors import check_positive
-from calmix.mixing._beta import beta_from_log
+from calmix.mixing._beta import beta_log_odds
 from calmix.mixing._distance import pair_distances, relative
 from calmix.mixing._mix import Mix
-from calmix.mixing._spaces import DistanceMixer
+from calmix.mixing._spaces import DistanceMixer, MostlyOwn
 from calmix.mixing._tensors import widened
 
 
@@ -34,6 +34,8 @@ def similarity_kernel(distances: Tensor, tau_max: float = 1.0, tau_std: float = 
 def _log_tau(distance: Tensor, tau_max: float, tau_std: float) -> Tensor:
     """log(tau_max) − (distance − 1) · slope. The bounds keep the slope within float32."""
     slope = 1 / (2 * min(max(tau_std, 1e-15), 1e15) ** 2)
+    if slope < 100:  # then one operation loses no digit that matters
+        return torch.rsub(distance, math.log(tau_max) + slope, alpha=slope)
     return torch.rsub(distance - 1, math.log(tau_max), alpha=slope)
 
 
@@ -69,8 +71,10 @@ class SKMixup(DistanceMixer):
     def draw(self, points: Tensor) -> Mix:
         partner = torch.randperm(len(points), device=points.device)
         distance = relative(pair_distances(points, partner))
-        weight = beta_from_log(_log_tau(distance, self.tau_max, self.tau_std))
-        return Mix(partner, torch.maximum(weight, 1 - weight) if self._steered else weight, distance)
+        log_odds = beta_log_odds(_log_tau(distance, self.tau_max, self.tau_std))
+        if self._steered or self.space == "memory":
+            return MostlyOwn(partner, log_odds.abs_().sigmoid_(), distance)
+        return Mix(partner, log_odds.sigmoid_(), distance)
 
     def steer(self, tau_max: float, tau_std: float) -> None:
         """For `MixingScheduler`. From now on no weight is below ½, or a weak kernel would drop and repeat rows."""

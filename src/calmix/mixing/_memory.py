@@ -60,7 +60,8 @@ def checked_ids(ids: Any, rows: int) -> Tensor:
         raise CalmixError(f"ids must be whole numbers of shape (B,), not {ids.dtype} of shape {tuple(ids.shape)}.")
     if not ids.is_cpu:
         warn(f"ids are on {ids.device.type}, so each step waits to copy them back. Leave them on the CPU.")
-    ids = ids.cpu().long()
+    if not ids.is_cpu or ids.dtype != torch.int64:
+        ids = ids.cpu().long()
     remedy = f"Ids are row numbers, counted from 0 and below {MAX_ROWS:,}; WithIds(dataset) adds them."
     if min(numbers := ids.tolist()) < 0 or max(numbers) >= MAX_ROWS:
         require((ids >= 0) & (ids < MAX_ROWS), ids, "The id", remedy)
@@ -73,27 +74,32 @@ class Memory:
     def __init__(self) -> None:
         self.table: Tensor | None = None
         self._projection: Tensor | None = None
+        self._recalled: tuple[Any, Any] = None, None  # a step's ids and their rows, which its refresh reads again
 
     def recall(self, ids: Tensor, device: torch.device) -> Tensor:
         if self.table is None:
             return torch.full((len(ids), 1), torch.nan, device=device)
-        return self._reaching(ids, self.table.shape[1], device).index_select(0, moved(ids, device))
+        table = self._reaching(ids, self.table.shape[1], device)
+        self._recalled = ids, table.index_select(0, moved(ids, device)).float()
+        return self._recalled[1]
 
     def refresh(self, ids: Tensor, embedding: Tensor, rate: Tensor) -> None:
         """Move each row's memory toward its embedding, by its `rate`."""
-        new, rate = self._narrowed(flat(embedding).float()), rate.float()[:, None]
+        new, rate = self._narrowed(_single(flat(embedding))), _single(rate).unsqueeze(1)
         if distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1:
             ids, update = _from_all_ranks(ids, torch.cat([new, rate], dim=1))
             new, rate = update[:, :-1], update[:, -1:]
-        table = self._reaching(ids, new.shape[1], new.device)
+        (recalled, old), self._recalled, table = self._recalled, (None, None), self.table
         index = moved(ids, new.device)
-        old = table.index_select(0, index).float()
+        if recalled is not ids or table is None or (old.shape, old.device) != (new.shape, new.device):
+            table = self._reaching(ids, new.shape[1], new.device)
+            old = table.index_select(0, index).float()
         nearer = old.lerp(new, rate)
         if not (inspectable(nearer) and math.isfinite(nearer.sum())):  # the usual case needs none of this
             nearer = torch.where(old.isnan(), new, nearer)
             # One step that overflowed in half precision must not erase what was known.
             nearer = torch.where(new.isfinite().all(dim=1, keepdim=True), nearer, old)
-        table[index] = nearer.to(table.dtype)
+        table.index_put_((index,), nearer.bfloat16())
 
     def state_dict(self) -> dict[str, Tensor]:
         return {} if self.table is None else {"memory": self.table.clone()}
@@ -128,6 +134,10 @@ class Memory:
             self._projection = (signs.float() * 2 - 1) / _WIDTH**0.5
         self._projection = moved(self._projection, vectors.device)
         return (vectors @ self._projection).float()
+
+
+def _single(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype == torch.float32 else tensor.float()
 
 
 def _from_all_ranks(ids: Tensor, update: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,30 +9,32 @@ from calmix._core.errors import CalmixError, check_count, quote_all
 from calmix.mixing._kernel import SKMixup
 from calmix.mixing._method import Method, innermost, watch_loss
 
-_HELD, _FADES, _CLEAN = 0.35, 0.6, 0.9  # the shares of the run at which feedback starts, gives way to fading, and ends
-_LONG_RUN = 20  # epochs; a shorter run has none to spare for mixing that it may not need
-_HARMLESS_GAP = 0.2  # relative, in an unmixed network; the mixed rows' loss is higher, so at full strength it is 0
+_EARLY, _HELD, _FADES, _CLEAN = 0.2, 0.35, 0.7, 0.95  # shares of the run
+# Gaps are relative. Early on, the validation loss jumps about, so the signs go by the lowest so far.
+_MEMORISED = 0.3  # of that loss over the training loss
+_NOISY = 0.1  # of the training loss over that loss as it was before, which no lag can explain
+_UNMIXED_GAP, _MIXED_GAP = 0.2, -0.4  # what feedback aims at, from no strength to full: mixed rows have a higher loss
 _GAIN, _MOST_GAP = 20.0, 0.3  # so the strength takes a sixth of the run, or more, from one end to the other
 
 
 class MixingScheduler:
     """Sets a kernel's `tau_max` and `tau_std` as a run goes on, as torch's schedulers set a learning rate.
 
-    A network learns wrong labels early and for good, while early mixing does little harm to one that never needed it.
-    So a run of 20 epochs or more starts at full strength. From 35% of the run, the strength falls unless the training
-    loss is below the validation loss. From 60% it fades, and the last tenth is unmixed. Only the ratio of the two
-    losses counts. Each row keeps the larger share of itself, so that a weak kernel leaves the batch as it is.
+    A run starts unmixed. In its first fifth, a sign of memorising or of wrong labels sets the full strength at once,
+    until 35% of the run: what a network learns by heart, it does not unlearn. Otherwise the strength rises while the
+    training loss is well below the validation loss, and falls while it is not. From 70% of the run it fades, and the
+    last twentieth is unmixed. Only the ratio of the losses counts.
 
     Args:
         method: An `SKMixup`, or a method that wraps one. The scheduler changes it in place.
         epochs: How many epochs the run has.
 
     >>> scheduler = MixingScheduler(SKMixup(), epochs=20)
-    >>> scheduler.tau_max
-    20.0
-    >>> scheduler.step(0.5, training_loss=0.9, progress=0.55)
     >>> scheduler.tau_max < 1e-6
     True
+    >>> scheduler.step(0.9, training_loss=0.3)
+    >>> scheduler.tau_max
+    20.0
     """
 
     def __init__(self, method: Method, *, epochs: int) -> None:
@@ -40,7 +42,7 @@ class MixingScheduler:
         if not isinstance(kernel := innermost(method), SKMixup):
             raise CalmixError(f"MixingScheduler sets a kernel's tau_max, and {method!r} has none. Give it SKMixup().")
         self._kernel, self._loss, self._epochs = kernel, watch_loss(kernel), epochs
-        self._state = {"epoch": 0.0, "stride": 1.0, "strength": min(epochs / _LONG_RUN, 1) ** 3, "best": math.inf}
+        self._state = {"epoch": 0.0, "stride": 1.0, "strength": 0.0, "held": _EARLY, "best": math.inf}
         self._state["base"], self._state["width"] = kernel.restart()
         self._apply()
 
@@ -74,13 +76,15 @@ class MixingScheduler:
             )
         seen, validation = self._loss.take(), _number(validation_loss)
         training = _number(training_loss) if training_loss is not None else state["best"] if seen is None else seen
-        size = (abs(validation) + abs(training)) / 2
-        if 0 < size < math.inf:
-            gap = (validation - training) / size - _HARMLESS_GAP * (1 - state["strength"])
-            steered = max(min(done, _FADES) - max(before, _HELD), 0)
-            state["strength"] = _within(state["strength"] + _GAIN * steered * _within(gap, -_MOST_GAP, _MOST_GAP), 0, 1)
+        best, gap = min(state["best"], validation), _gap(validation, training)
+        if done <= _EARLY + 1e-6 and (_gap(best, training) > _MEMORISED or _gap(training, state["best"]) > _NOISY):
+            state.update(strength=1.0, held=_HELD)
+        if not math.isnan(gap):
+            push = _within(gap - _UNMIXED_GAP - (_MIXED_GAP - _UNMIXED_GAP) * state["strength"], -_MOST_GAP, _MOST_GAP)
+            steered = max(min(done, _FADES) - max(before, state["held"]), 0)
+            state["strength"] = _within(state["strength"] + _GAIN * steered * push, 0, 1)
         stride = epoch - state["epoch"] or state["stride"]
-        state.update(epoch=epoch, stride=stride, best=min(state["best"], validation))
+        state.update(epoch=epoch, stride=stride, best=best)
         self._apply()
 
     def state_dict(self) -> dict[str, float]:
@@ -112,6 +116,11 @@ class MixingScheduler:
     def _apply(self) -> None:
         """For the middle of the coming stretch, which is taken to be as long as the last."""
         self.fade((self._state["epoch"] + self._state["stride"] / 2) / self._epochs)
+
+
+def _gap(first: float, second: float) -> float:
+    """How far the first is above the second, over their mean size. It is NaN if either is not finite."""
+    return 2 * (first - second) / (abs(first) + abs(second) or 1)
 
 
 def _within(value: float, low: float, high: float) -> float:

@@ -76,14 +76,18 @@ class DistanceMixer(Mixer):
         if not self._remembers(batch):
             return forward(model, x)
         output, embedding = self._embedding.during_training(as_module(model, "its embeddings"), x)
-        own = torch.arange(batch.rows, device=embedding.device)
-        # A row that is half another says nothing of where it lies itself. One paired with itself is clean.
-        rate = torch.ones_like(own) if mix is None else torch.where(mix.partner == own, 1, (2 * mix.weight - 1) ** 2)
-        self._memory.refresh(batch.ids, embedding[: batch.rows], rate)
+        # A row that is half another says nothing of where it lies itself.
+        rate = embedding.new_ones(batch.rows) if mix is None else torch.rsub(mix.weight, 1, alpha=2).square_()
+        self._memory.refresh(batch.ids, embedding if len(embedding) == batch.rows else embedding[: batch.rows], rate)
         return output
 
 
+class MostlyOwn(Mix):
+    """No weight is below ½, so that a mixed row can stand for its own, and a pair that is too far apart has 1."""
+
+
 def _mostly_own(mix: Mix) -> Mix:
-    """Fold the weights to at least ½, so that a mixed row's embedding can stand for that row."""
+    if isinstance(mix, MostlyOwn):
+        return mix
     assert mix.distance is not None
     return replace(mix, weight=torch.where(mix.distance.isinf(), 1, torch.maximum(mix.weight, 1 - mix.weight)))

@@ -99,4 +99,4 @@ def check_one_label(y: Tensor, needs: str, remedy: str) -> None:
 
 def moved(tensor: Tensor, device: torch.device) -> Tensor:
     """Without waiting, where that is safe. CUDA stages a pageable source at once; MPS reads it later, even if freed."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    return tensor if tensor.device == device else tensor.to(device, non_blocking=device.type == "cuda")

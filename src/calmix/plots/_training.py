@@ -54,11 +54,10 @@ def draw_learning(ax: Axes, curves: Mapping[str, Sequence[float]], kept: int, ro
 
 
 def draw_strength(ax: Axes, tau_max: Sequence[float]) -> Axes:
-    ax.plot(
-        np.arange(len(tau_max)) + 1, tau_max, color=COLOURS[0], marker="o" if len(tau_max) < 30 else "", markersize=4
-    )
+    shown = np.maximum(tau_max, 1e-4)
+    ax.plot(np.arange(len(shown)) + 1, shown, color=COLOURS[0], marker="o" if len(shown) < 30 else "", markersize=4)
     ax.axhline(1, color=GREY, linestyle=":", linewidth=1)
-    ax.set(yscale="log", ylim=(min(tau_max) / 2, 2 * max(1, *tau_max)))
+    ax.set(yscale="log", ylim=(shown.min() / 2, 2 * max(1, *tau_max)))
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter("{x:g}")
     ax.minorticks_off()

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
@@ -51,6 +52,7 @@ def render(audited: Audited, sections: Sections) -> str:
         group_titles=group_titles,
         sample_size=sample_size,
         thumbnail=_thumbnail,
+        inked=lambda ink: _thumbnail(np.uint8(255 - 255 * np.array(ink))),
     )
 
 
