@@ -21,7 +21,7 @@ from calmix.mixing._labels import (
     cross_entropy,
     own_losses,
 )
-from calmix.mixing._mix import Mix, unmixed
+from calmix.mixing._mix import Mix, MostlyOwn, unmixed
 from calmix.mixing._tensors import (
     Inputs,
     check_rows,
@@ -115,6 +115,10 @@ class Batch:
 
     def _losses(self, output: Any, mix: Mix) -> Losses:
         """Cross-entropy is linear in its targets, so it needs no soft ones. A user's own `Mix` may still make them."""
+        if self._is_usual(output, mix):
+            scores, sides = output.log_softmax(1), (self.y.index_select(0, mix.partner), self.y)
+            partners, own = (functional.nll_loss(scores, side, reduction="none") for side in sides)
+            return Losses(partners.lerp(own, mix.weight))
         given: Any = self.criterion
         hard = isinstance(given, HardLabels)
         own = TorchCriterion.of(given.criterion if hard else given)
@@ -130,6 +134,18 @@ class Batch:
         targets = self._soft_targets(tensors_in(output)[0], mix)
         with _explaining(output, " It got soft targets; if it wants class ids, wrap it as HardLabels(criterion)."):
             return Losses((_soft_cross_entropy if given is None else given)(output, targets))
+
+    def _is_usual(self, output: Any, mix: Mix) -> bool:
+        """One valid class id a row and no criterion, on a CPU, where a small network feels every further operation."""
+        return (
+            self.criterion is None
+            and type(mix) in (Mix, MostlyOwn)
+            and (output.ndim, output.dtype, self.y.ndim, self.y.dtype) == (2, mix.weight.dtype, 1, torch.int64)
+            and self.class_dim == 1
+            and inspectable(output)
+            and self.ignore_index < 0 <= min(ids := self.y.tolist())
+            and max(*ids, 1) < output.shape[1]
+        )
 
     def _soft_targets(self, first: Tensor, mix: Mix) -> Tensor:
         """In the shape and type that a criterion expects beside the `first` output."""

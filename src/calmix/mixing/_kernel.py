@@ -9,8 +9,8 @@ from torch import Tensor
 from calmix._core.errors import check_positive
 from calmix.mixing._beta import beta_log_odds
 from calmix.mixing._distance import pair_distances, relative
-from calmix.mixing._mix import Mix
-from calmix.mixing._spaces import DistanceMixer, MostlyOwn
+from calmix.mixing._mix import Mix, MostlyOwn
+from calmix.mixing._spaces import DistanceMixer
 from calmix.mixing._tensors import widened
 
 

@@ -210,7 +210,8 @@ class Mixer(Method, ABC):
             raise CalmixError(f"Class ids must have shape (B,), not {tuple(y.shape)}. Flatten the column.")
         self.check_inputs(batch.x)
         [mix] = self.draw_mixes(None, batch)
-        return mix(batch.x), mix.targets(y, num_classes)
+        targets = mix.targets(y, num_classes)  # first, while the code for small operations is still in the cache
+        return mix(batch.x), targets
 
     def _step(self, model: Model, batch: Batch) -> Step:
         self.check_inputs(batch.x)

@@ -69,6 +69,10 @@ class Mix:
         return partners.lerp_(own, by_row(self.weight, own))
 
 
+class MostlyOwn(Mix):
+    """No weight is below ½, so that a mixed row can stand for its own, and a pair that is too far apart has 1."""
+
+
 class Unmixed(Mix):
     """Leaves every row as it is, at no cost."""
 

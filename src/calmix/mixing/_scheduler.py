@@ -111,7 +111,7 @@ class MixingScheduler:
         """Set the kernel for this share of the run, without feedback. The integrations call it before every step."""
         state = self._state
         strength = max(state["strength"] * _within((_CLEAN - progress) / (_CLEAN - _FADES), 0, 1), 0.01)
-        self._kernel.steer(state["base"] * 20 * strength**5, state["width"] * 4**strength)
+        self._kernel.steer(state["base"] * 20 * strength**5, state["width"] * 4 ** (strength**3))
 
     def _apply(self) -> None:
         """For the middle of the coming stretch, which is taken to be as long as the last."""

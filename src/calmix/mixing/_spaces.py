@@ -14,7 +14,7 @@ from calmix.mixing._embedding import Embedding
 from calmix.mixing._hooks import as_module
 from calmix.mixing._memory import Memory, checked_ids
 from calmix.mixing._method import M, Mixer
-from calmix.mixing._mix import Mix
+from calmix.mixing._mix import Mix, MostlyOwn
 from calmix.mixing._tensors import Inputs
 
 SPACES = ("embedding", "input", "label", "memory")
@@ -80,10 +80,6 @@ class DistanceMixer(Mixer):
         rate = embedding.new_ones(batch.rows) if mix is None else torch.rsub(mix.weight, 1, alpha=2).square_()
         self._memory.refresh(batch.ids, embedding if len(embedding) == batch.rows else embedding[: batch.rows], rate)
         return output
-
-
-class MostlyOwn(Mix):
-    """No weight is below ½, so that a mixed row can stand for its own, and a pair that is too far apart has 1."""
 
 
 def _mostly_own(mix: Mix) -> Mix:
