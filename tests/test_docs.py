@@ -31,14 +31,16 @@ def test_docstrings():
 @pytest.mark.renders
 def test_the_readme_runs_on_what_the_demo_leaves(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(demo, "_SEEDS", 1)
+    monkeypatch.setattr(demo, "_SEEDS", 3)
     assert "3. Calibrate" in run("demo").stdout
     follow(ROOT / "README.md")
     summary = json.loads(Path("calmix-demo/metrics.json").read_text())
     plain, _, kernel = (one["metrics"]["nll"]["value"] for one in summary["methods"].values())
     before, after = (summary["steps"][step]["metrics"]["ece"]["value"] for step in ("audit", "calibrated"))
     assert (kernel < plain, after < before / 2) == (True, True)
-    assert summary["steps"]["audit"]["verdict"]["status"] == "overconfident"
+    assert summary["steps"]["audit"]["verdict"]["status"] == "underconfident"
+    near, *_, far = summary["steps"]["mixes"]
+    assert near["weight"] < 0.6 < 0.99 < far["weight"]
     assert len(calmix.load("calmix-demo").classes) == 10
 
 

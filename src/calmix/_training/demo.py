@@ -110,11 +110,13 @@ def _mixes(images: Array) -> list[Json]:
     from calmix._learners.plain import kernel_pairs
 
     (partner, weight, distance), found = kernel_pairs(images), []
+    plus, equals = np.zeros((2, images.shape[1], 5))
+    plus[3, 1:4] = plus[2:5, 2] = equals[2, 1:4] = equals[4, 1:4] = 0.25
     order = np.argsort(distance)[(distance == 0).sum() :]
     for row in order[np.linspace(0, len(order) - 1, _PAIRS).astype(int)]:
         own, other = images[[row, partner[row]] if weight[row] >= 0.5 else [partner[row], row]] / 16
-        share, gap = max(weight[row], 1 - weight[row]), np.zeros((len(own), 2))
-        ink = np.hstack([own, gap, other, gap, share * own + (1 - share) * other])
+        share = max(weight[row], 1 - weight[row])
+        ink = np.hstack([own, plus, other, equals, share * own + (1 - share) * other])
         found.append({"distance": float(distance[row]), "weight": float(share), "ink": ink.round(2).tolist()})
     return found
 
@@ -123,11 +125,11 @@ def _outcome(methods: Json) -> str:
     nll = {name: np.array([seed["metrics"]["nll"]["value"] for seed in one["seeds"]]) for name, one in methods.items()}
     own = nll.pop(_KERNEL)
     changes = (
-        f"{own.mean() / other.mean() - 1:+.0%} against {name.replace('No', 'no')} (lower in {(own < other).sum()} of "
-        f"{len(own)} seeds)"
+        f"{abs(own.mean() / other.mean() - 1):.0%} {'lower' if own.mean() < other.mean() else 'higher'} than with "
+        f"{name.replace('No', 'no')} (lower in {(own < other).sum()} of {len(own)} seeds)"
         for name, other in nll.items()
     )
-    return f"With a temperature, the kernel's NLL is {' and '.join(changes)}."
+    return f"After a temperature, the kernel's NLL is {', and '.join(changes)}."
 
 
 def _measure(runs: list[Array], draws: list[_Draw]) -> Json:

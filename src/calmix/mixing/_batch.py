@@ -117,8 +117,8 @@ class Batch:
         """Cross-entropy is linear in its targets, so it needs no soft ones. A user's own `Mix` may still make them."""
         if self._is_usual(output, mix):
             scores, sides = output.log_softmax(1), (self.y.index_select(0, mix.partner), self.y)
-            partners, own = (functional.nll_loss(scores, side, reduction="none") for side in sides)
-            return Losses(partners.lerp(own, mix.weight))
+            second, first = (functional.nll_loss(scores, side, reduction="none") for side in sides)
+            return Losses(second.lerp(first, mix.weight))
         given: Any = self.criterion
         hard = isinstance(given, HardLabels)
         own = TorchCriterion.of(given.criterion if hard else given)

@@ -25,6 +25,8 @@ class MixingScheduler:
     training loss is well below the validation loss, and falls while it is not. From 70% of the run it fades, and the
     last twentieth is unmixed. Only the ratio of the losses counts.
 
+    At strength s, from 0 to 1, `tau_max` is 20 · s⁵ times the kernel's own, and `tau_std` is 4^(s³) times its own.
+
     Args:
         method: An `SKMixup`, or a method that wraps one. The scheduler changes it in place.
         epochs: How many epochs the run has.

@@ -52,7 +52,7 @@ def render(audited: Audited, sections: Sections) -> str:
         group_titles=group_titles,
         sample_size=sample_size,
         thumbnail=_thumbnail,
-        inked=lambda ink: _thumbnail(np.uint8(255 - 255 * np.array(ink))),
+        inked=lambda ink: _thumbnail((255 - 255 * np.array(ink)).astype(np.uint8)),
     )
 
 
