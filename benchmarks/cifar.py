@@ -45,6 +45,7 @@ METHODS = {
 }
 EPOCHS, BATCH = {"quick": 30, "paper": 200}, 128
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+RANDOM = torch.cuda if DEVICE.type == "cuda" else torch
 
 
 def images(data: Path | None) -> list[tuple[Tensor, Tensor]]:
@@ -114,25 +115,28 @@ def logits(model: nn.Module, pixels: Tensor) -> Tensor:
 
 
 def trained(rows: list, protocol: str, name: str, seed: int, epochs: int, checkpoint: Path) -> dict:
-    """Each epoch is seeded afresh, so a run that was stopped ends as it would have."""
+    """A run that was stopped ends as it would have."""
     torch.manual_seed(seed)
     (x, y), (held, labels), (test, _) = rows
     (parts, step), done = learner(x, y, protocol, name, epochs), 0
     if checkpoint.exists():
         done, states = torch.load(checkpoint)
+        RANDOM.set_rng_state(states["random"])
         for key, part in parts.items():
             part.load_state_dict(states[key])
     checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    for epoch in range(done, epochs):
-        torch.manual_seed((rng := np.random.default_rng([seed, epoch])).integers(2**62))
+    rng = np.random.default_rng(seed)
+    for epoch in range(epochs):
+        order = torch.tensor(rng.permutation(len(y)))
+        if epoch < done:
+            continue
         parts["model"].train()
-        for ids in torch.tensor(rng.permutation(len(y))).split(BATCH):
+        for ids in order.split(BATCH):
             step(ids)
         if "scheduler" in parts:
             parts["scheduler"].step(nn.functional.cross_entropy(logits(parts["model"], held), labels))
-        torch.save(
-            (epoch + 1, {key: part.state_dict() for key, part in parts.items()}), checkpoint.with_suffix(".part")
-        )
+        states = {key: part.state_dict() for key, part in parts.items()} | {"random": RANDOM.get_rng_state()}
+        torch.save((epoch + 1, states), checkpoint.with_suffix(".part"))
         checkpoint.with_suffix(".part").replace(checkpoint)
     return {key: logits(parts["model"], pixels).cpu().numpy() for key, pixels in (("validation", held), ("test", test))}
 

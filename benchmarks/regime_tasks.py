@@ -46,6 +46,7 @@ DESIGN = [
     Task("classification/yeast", 700, 50, noise=0.2, noisy_test=True),
     Task("classification/letter", 4000, 10),
     Task("regression/concrete", 500, 100),
+    Task("regression/airfoil", 900, 80),
     Task("text/trec", 1000, 30, rate=0.001),
     Task("cifar10", 1000, 30, width=16),
     Task("digits-rare", 500, 60),
@@ -58,7 +59,8 @@ UNSEEN = [
     Task("classification/mammography", 3000, 30),  # one row in 43 has the rare class
     Task("classification/letter", 1000, 80),
     Task("classification/adult", 8000, 8, batch=128),
-    Task("regression/airfoil", 900, 80),
+    Task("regression/kin8nm", 1000, 80),
+    Task("regression/no2", 200, 100),
     Task("text/banking77", 770, 40),
     Task("cifar10", 1000, 40, width=16, augment=True),
     Task("classification/segment-rare", 600, 60),

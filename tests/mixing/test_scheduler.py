@@ -105,12 +105,28 @@ def test_a_second_scheduler_starts_as_the_first_did():
 
 def test_without_a_training_loss_it_follows_the_validation_loss():
     strengths = []
-    for losses in ([2.0, 1.5, math.nan, 1.0, 0.7], [2.0, 1.5, math.nan, 2.0, 2.5]):
+    for losses in ([2.0, 1.5, math.nan, 1.0, 0.7], [2.0, 1.5, math.nan, 3.0, 3.5]):
         scheduler = MixingScheduler(SKMixup(space="input"), epochs=50)
         for call, loss in enumerate(losses, 1):
             scheduler.step(loss, progress=call / 10)
         strengths.append(scheduler.tau_max)
     assert strengths[0] < 1e-6 < 1 < strengths[1]
+
+
+@pytest.mark.parametrize(
+    ("criterion", "counts"),
+    [
+        (functional.mse_loss, False),
+        (lambda output, y: (output - y).abs().mean(), False),
+        (functional.cross_entropy, True),
+        (nn.BCEWithLogitsLoss(), True),
+    ],
+)
+def test_a_regressions_training_loss_is_no_sign_of_memorising(criterion, counts):
+    scheduler = MixingScheduler(method := SKMixup(), epochs=50)
+    method.loss(nn.Linear(2, 2), torch.randn(8, 2), torch.rand(8, 2), criterion)
+    scheduler.step(99.0)
+    assert (scheduler.tau_max > 1) == counts
 
 
 def test_scoring_without_gradients_is_not_training():

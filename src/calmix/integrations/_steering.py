@@ -12,7 +12,7 @@ from calmix.mixing._method import innermost
 
 
 class Steering:
-    """A checkpoint is read before the run's length is known, so its state waits for `begin`.
+    """A checkpoint is read before training starts, so its state waits for `begin`.
 
     A method without a kernel has nothing to steer, but may have a memory to save.
     """
@@ -23,12 +23,12 @@ class Steering:
         self._method, self.steers = method, isinstance(innermost(method), SKMixup)
         self._scheduler: MixingScheduler | None = None
         self._waiting: dict[str, Tensor] = {}
-        self._epochs, self._watched = 1, False
+        self._watched = False
 
-    def begin(self, epochs: int, resumed: bool) -> None:
-        state, self._epochs = self.state_dict() if resumed else {}, epochs
+    def begin(self, resumed: bool) -> None:
+        state = self.state_dict() if resumed else {}
         if self.steers:
-            self._scheduler = MixingScheduler(self._method, epochs=epochs)
+            self._scheduler = MixingScheduler(self._method, epochs=1)  # it is only ever told the share that is done
             if numbers := under("scheduler", state):
                 self._scheduler.load_state_dict({key: one.item() for key, one in numbers.items()})
         self._method.load_state_dict(under("method", state))
@@ -45,7 +45,7 @@ class Steering:
     def validated(self, loss: float | Tensor, progress: float) -> None:
         if self._scheduler:  # a run that was resumed with another length may seem to have gone back
             self._watched = True
-            reached = self._scheduler.state_dict()["epoch"] / self._epochs
+            reached = self._scheduler.state_dict()["epoch"]
             self._scheduler.step(loss, progress=min(max(progress, reached), 1))
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -1,6 +1,5 @@
 """The steered kernel in Lightning."""
 
-import math
 from typing import Any
 
 from calmix._core.errors import CalmixError, needs_extra, quote, quote_all
@@ -32,15 +31,11 @@ class MixingCallback(Callback):
                 f"MixingCallback steers by the validation loss. Log {quote(self.monitor)} in a validation_step, and "
                 "give fit a validation loader."
             )
-        lengths = [trainer.max_epochs or 0]
-        if trainer.max_steps > 0:  # a stream of unknown length counts as one epoch
-            steps = trainer.num_training_batches / trainer.accumulate_grad_batches
-            lengths.append(max(math.ceil(trainer.max_steps / steps), 1))
-        if max(lengths) < 1:
+        if max(trainer.max_epochs or 0, trainer.max_steps) < 1:
             raise CalmixError(
                 "MixingCallback steers by the share of the run that is done. Set max_epochs or max_steps."
             )
-        self._steering.begin(min(length for length in lengths if length > 0), resumed=trainer.global_step > 0)
+        self._steering.begin(resumed=trainer.global_step > 0)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._steering.before_step(_progress(trainer, batch_idx))

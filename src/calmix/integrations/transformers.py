@@ -110,8 +110,7 @@ class _Steer(TrainerCallback):  # type: ignore[misc]
         self._steering, self._training = steering, False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        endless = state.num_train_epochs > state.max_steps  # a stream of unknown length, which counts as one epoch
-        self._steering.begin(1 if endless else state.num_train_epochs, resumed=state.global_step > 0)
+        self._steering.begin(resumed=state.global_step > 0)
         self._training = True
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:

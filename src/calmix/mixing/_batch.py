@@ -87,6 +87,13 @@ class Batch:
                 "and if these are class ids, pass y.long()."
             )
 
+    def classifies(self) -> bool:
+        """Whether the targets are class ids, or floats for one of torch's cross-entropies."""
+        if self.has_class_ids:
+            return True
+        own = TorchCriterion.of(self.criterion)
+        return own is not None and own.name.lower().startswith(("bce", "binary_cross_entropy", "crossentropy"))
+
     def loss(self, output: Any, mix: Mix | None = None, scale: Tensor | None = None) -> Tensor:
         """The mean loss against the targets mixed by `mix`. `scale` multiplies each row's loss."""
         mix = mix or unmixed(self.rows, self.y.device)

@@ -55,7 +55,10 @@ def innermost(method: "Method") -> "Method":
 
 
 def watch_loss(method: "Method") -> MeanLoss:
-    """From now on, its steps and its wrappers' add their loss on the mixed rows to what this returns."""
+    """From now on, its steps and its wrappers' add their loss on the mixed rows to what this returns.
+
+    A regression's is left out. Mixing shrinks its targets' spread, so that the loss falls as if rows were memorised.
+    """
     vars(method)[_WATCHED] = watched = MeanLoss()
     return watched
 
@@ -101,7 +104,7 @@ class Method:
         batch = Batch(x, y, criterion, features, ids, sample_weight, ignore_index, class_dim)
         batch.check_criterion()
         step = self._step(model, batch)
-        if (watched := vars(innermost(self)).get(_WATCHED)) and batch.last_loss is not None:
+        if (watched := vars(innermost(self)).get(_WATCHED)) and batch.last_loss is not None and batch.classifies():
             watched.add(batch.last_loss)
         return step
 

@@ -65,7 +65,7 @@ class MixingScheduler:
         Args:
             validation_loss: The mean loss on held-out rows, unmixed, by the criterion that is trained on.
             training_loss: The mean loss on the mixed rows since the last call. By default it is what the method's steps
-                had; where the method only mixes batches, the lowest validation loss so far stands in.
+                had. In a regression, or where it only mixes batches, the lowest validation loss so far stands in.
             progress: The share of the run that is done, from 0 to 1. Without it, each call counts as one epoch.
         """
         state = self._state
@@ -77,12 +77,14 @@ class MixingScheduler:
                 "once an epoch, or pass progress=, the share of the run that is done. A new run needs a new scheduler."
             )
         seen, validation = self._loss.take(), _number(validation_loss)
-        training = _number(training_loss) if training_loss is not None else state["best"] if seen is None else seen
-        best, gap = min(state["best"], validation), _gap(validation, training)
-        if done <= _EARLY + 1e-6 and (_gap(best, training) > _MEMORISED or _gap(training, state["best"]) > _NOISY):
+        training = seen if training_loss is None else _number(training_loss)
+        best, aim = min(state["best"], validation), _UNMIXED_GAP + (_MIXED_GAP - _UNMIXED_GAP) * state["strength"]
+        if training is None:
+            training, aim = best, _MEMORISED
+        elif done <= _EARLY + 1e-6 and (_gap(best, training) > _MEMORISED or _gap(training, state["best"]) > _NOISY):
             state.update(strength=1.0, held=_HELD)
-        if not math.isnan(gap):
-            push = _within(gap - _UNMIXED_GAP - (_MIXED_GAP - _UNMIXED_GAP) * state["strength"], -_MOST_GAP, _MOST_GAP)
+        if not math.isnan(gap := _gap(validation, training)):
+            push = _within(gap - aim, -_MOST_GAP, _MOST_GAP)
             steered = max(min(done, _FADES) - max(before, state["held"]), 0)
             state["strength"] = _within(state["strength"] + _GAIN * steered * push, 0, 1)
         stride = epoch - state["epoch"] or state["stride"]
