@@ -1,6 +1,6 @@
 """The regret of the steered kernel in a plain loop: against no mixing, Mixup and the paper's kernel, on many tasks.
 
-The steering was designed on the first half of the tasks, with other seeds. A seed gives every method the same rows,
+The steering was designed on the first half of the tasks, on other seeds. A seed gives every method the same rows,
 starting weights and batches. A classifier is scored by its test NLL after a temperature, and a regression by its RMSE.
 Finished runs are kept in --out, so a second call continues.
 """
