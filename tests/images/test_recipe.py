@@ -67,13 +67,14 @@ def test_an_image_faces_the_other_way_in_each_epoch(tmp_path):
     assert (first[:, 5] < first[:, 25]).tolist() == (second[:, 5] > second[:, 25]).tolist() == [False, True] * 3
 
 
-def test_a_mirror_image_gets_the_same_answer_and_the_steering_is_shown(tmp_path):
+def test_a_mirror_image_gets_the_same_answer_and_the_steering_is_shown(tmp_path, monkeypatch):
+    monkeypatch.setattr("calmix.mixing._scheduler._MEMORISED", -2)  # these images are too easy to need mixing
     x, y = blobs(60)
     np.savez(tmp_path / "x.npz", x=x, y=y)
     made = calmix.train(tmp_path / "x.npz", epochs=5, calibrator="none")
     assert made.predictor.predict_proba(x) == pytest.approx(made.predictor.predict_proba(x[:, :, ::-1]), abs=1e-5)
-    *_, steered, eased = made.report.to_dict()["steering"]["tau_max"]
-    assert eased < steered / 100
+    first, steered, *_, eased = made.report.to_dict()["steering"]["tau_max"]
+    assert max(first, eased) < steered / 100
     assert "How strongly the kernel mixed" in made.report.to_html()
 
 

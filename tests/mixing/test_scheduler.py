@@ -36,7 +36,7 @@ def scripted(epochs=40, calls=40, scale=1.0):
     """tau_max by the share that is done, for a network that memorises at first, and then no longer."""
     scheduler, strengths = MixingScheduler(SKMixup(), epochs=epochs), {}
     for call in range(1, calls + 1):
-        scheduler.step(scale, training_loss=(0.5 if call / calls <= 0.1 else 1.5) * scale, progress=call / calls)
+        scheduler.step(scale, training_loss=(0.5 if call / calls <= 0.1 else 1.6) * scale, progress=call / calls)
         strengths[call / calls] = scheduler.tau_max
     return strengths
 

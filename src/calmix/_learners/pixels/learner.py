@@ -120,9 +120,9 @@ class PixelLearner(Learner):
 
 
 def _describe_steering(history: History) -> str:
-    strengths = [tau_max for tau_max, _ in history.steering]
-    course = f"from {strengths[0]:.2g}, by a peak of {max(strengths):.2g}, to {strengths[-1]:.2g}"
-    return f"sk (space=memory), with tau_max steered {course}"
+    peak = max(tau_max for tau_max, _ in history.steering)
+    course = f"tau_max steered up to {peak:.2g}" if peak > 1e-6 else "mixing steered off: the network did not memorise"
+    return f"sk (space=memory), with {course}"
 
 
 def _sample_mixes(history: History) -> Gallery | None:

@@ -84,9 +84,9 @@ class PixelLoop:
                     history.weights = weights_of(network)
                 examples = history.examples
                 history.record_pairs(step.mix, inputs)
-                if scheduler and scheduler.tau_max < 1 and epoch > 2:  # a weak kernel's mixes would show little
-                    history.examples = examples
                 if scheduler:
+                    if any(earlier > scheduler.tau_max for earlier, _ in history.steering):
+                        history.examples = examples  # the strongest epoch's mixes show the most
                     history.steering.append((scheduler.tau_max, training))
                     scheduler.step(raw, training_loss=training)
                 history.seconds += time.perf_counter() - start
