@@ -80,7 +80,7 @@ def test_the_scale_of_the_loss_changes_nothing(scale):
 @pytest.mark.parametrize("calls", [10, 80])
 def test_it_steers_by_the_share_that_is_done(calls):
     strengths = scripted(calls=calls)
-    assert strengths[0.1] == strengths[0.3] == 20 > strengths[0.4] > strengths[0.6] > strengths[1.0]
+    assert strengths[0.1] == strengths[0.3] == 20 > strengths[0.4] > 10 > strengths[0.6] >= strengths[1.0]
 
 
 @pytest.mark.parametrize("progress", [None, 0.5, 1.1, math.nan])
