@@ -60,8 +60,7 @@ def checked_ids(ids: Any, rows: int) -> Tensor:
         raise CalmixError(f"ids must be whole numbers of shape (B,), not {ids.dtype} of shape {tuple(ids.shape)}.")
     if not ids.is_cpu:
         warn(f"ids are on {ids.device.type}, so each step waits to copy them back. Leave them on the CPU.")
-    if not ids.is_cpu or ids.dtype != torch.int64:
-        ids = ids.cpu().long()
+    ids = ids.cpu().long()
     remedy = f"Ids are row numbers, counted from 0 and below {MAX_ROWS:,}; WithIds(dataset) adds them."
     if min(numbers := ids.tolist()) < 0 or max(numbers) >= MAX_ROWS:
         require((ids >= 0) & (ids < MAX_ROWS), ids, "The id", remedy)
@@ -85,7 +84,7 @@ class Memory:
 
     def refresh(self, ids: Tensor, embedding: Tensor, rate: Tensor) -> None:
         """Move each row's memory toward its embedding, by its `rate`."""
-        new, rate = self._narrowed(_single(flat(embedding))), _single(rate).unsqueeze(1)
+        new, rate = self._narrowed(flat(embedding).float()), rate.float().unsqueeze(1)
         if distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1:
             ids, update = _from_all_ranks(ids, torch.cat([new, rate], dim=1))
             new, rate = update[:, :-1], update[:, -1:]
@@ -134,10 +133,6 @@ class Memory:
             self._projection = (signs.float() * 2 - 1) / _WIDTH**0.5
         self._projection = moved(self._projection, vectors.device)
         return (vectors @ self._projection).float()
-
-
-def _single(tensor: Tensor) -> Tensor:
-    return tensor if tensor.dtype == torch.float32 else tensor.float()
 
 
 def _from_all_ranks(ids: Tensor, update: Tensor) -> tuple[Tensor, Tensor]:

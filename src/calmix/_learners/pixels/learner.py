@@ -121,7 +121,7 @@ class PixelLearner(Learner):
 
 def _describe_steering(history: History) -> str:
     peak = max(tau_max for tau_max, _ in history.steering)
-    course = f"tau_max steered up to {peak:.2g}" if peak > 1e-6 else "mixing steered off: the network did not memorise"
+    course = f"tau_max steered up to {peak:.2g}" if peak > 1e-6 else "mixing steered off throughout"
     return f"sk (space=memory), with {course}"
 
 
