@@ -43,7 +43,7 @@ def test_torch_agrees_with_numpy_and_loads_into_a_fresh_wrapper(name, classes, d
     assert torch.equal(copy.deepcopy(fitted).half().float()(new), fitted(new))
 
 
-@pytest.mark.parametrize("name", ["temperature", "quadratic", "isotonic", "structured-matrix"])
+@pytest.mark.parametrize("name", ["capped", "quadratic", "spline", "isotonic", "structured-matrix"])
 def test_it_compiles_and_exports(name):
     torch.compiler.reset()
     x, y = rows(3)

@@ -30,8 +30,8 @@ PATH, FOLDER = Flag(Path, required=True, positional=True), Flag(Path, "DIR", req
 _METHODS = "sk, none, mixup, manifold, local, cmixup, quantile, mixup-io, regmixup, mit, rankmixup, cutmix or swap"
 _OWN_METHOD = "In Python, also a `calmix.mixing.Method`."
 _CALIBRATORS = (
-    "auto, none, temperature, platt, quadratic, isotonic, structured-vector, structured-matrix or variance. In Python, "
-    "also a calibrator, of which a copy is fitted."
+    "auto, none, temperature, capped, platt, quadratic, spline, isotonic, structured-vector, structured-matrix or "
+    "variance. In Python, also a calibrator, of which a copy is fitted."
 )
 _DATA = (
     "A table; a folder with a folder of images for each class; an .npz file of x and y; or cifar10, cifar100 or "

@@ -15,12 +15,14 @@ from calmix.calibrators._logistic import Platt, Quadratic
 from calmix.calibrators._names import load
 from calmix.calibrators._per_label import PerLabel
 from calmix.calibrators._prior import PriorShift
+from calmix.calibrators._spline import Spline
 from calmix.calibrators._structured import StructuredMatrix, StructuredVector
-from calmix.calibrators._temperature import Temperature, VarianceScaling
+from calmix.calibrators._temperature import Capped, Temperature, VarianceScaling
 
 __all__ = [
     "Auto",
     "Calibrator",
+    "Capped",
     "Conformal",
     "Identity",
     "Isotonic",
@@ -28,6 +30,7 @@ __all__ = [
     "Platt",
     "PriorShift",
     "Quadratic",
+    "Spline",
     "StructuredMatrix",
     "StructuredVector",
     "Temperature",

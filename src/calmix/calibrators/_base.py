@@ -259,6 +259,11 @@ def log_odds(logits: Array) -> Array:
     return odds
 
 
+def from_log_odds(odds: Array) -> Array:
+    """Probabilities (n, K) from what `log_odds` gives, scaled to sum to 1."""
+    return softmax(np.hstack([np.zeros_like(odds), odds]) if odds.shape[1] == 1 else -np.logaddexp(0, -odds))
+
+
 def against_rest(logits: Array, y: Array) -> list[tuple[Array, Array]]:
     """For each column of `log_odds`: its scores, and whether each row is of that class."""
     classes = [1] if logits.shape[1] == 2 else range(logits.shape[1])

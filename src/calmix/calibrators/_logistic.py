@@ -4,10 +4,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from calmix._core.arrays import Array, softmax
+from calmix._core.arrays import Array
 from calmix._core.errors import warn
 from calmix._core.rows import kish
-from calmix.calibrators._base import Calibrator, against_rest, log_odds
+from calmix.calibrators._base import Calibrator, against_rest, from_log_odds, log_odds
 from calmix.metrics._newton import MAX_STEPS, fit_logistic
 
 
@@ -23,26 +23,30 @@ class _Logistic(Calibrator):
             warn(f"{type(self).__name__} did not converge in {MAX_STEPS} steps. Check the scores for outliers.")
 
     def _fit_one(self, scores: Array, outcome: Array, weight: Array) -> tuple[Array, Array, bool]:
-        finite = scores[np.isfinite(scores)]
-        # A probability of exactly 0 or 1 counts as just beyond the most extreme finite score.
-        bounds = np.array([finite.min(initial=0) - 1, finite.max(initial=0) + 1])
-        clipped = np.clip(scores, *bounds)
-        if self.degree == 1:  # a line may be followed past the fitted scores, but a parabola turns round
-            bounds = np.where([scores.min() > -np.inf, scores.max() < np.inf], bounds * 1e6, bounds)
-        scale = float(np.sqrt(np.mean(clipped**2))) or 1.0
-        # Platt's smoothing adds a row of each outcome. With weights, those are as light as the lighter outcome's rows.
-        unit = min(weight[part].sum() / kish(weight[part]) for part in (outcome, ~outcome) if part.any())
-        positives, negatives = weight[outcome].sum() / unit, weight[~outcome].sum() / unit
-        target = np.where(outcome, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+        clipped, bounds = finite_bounds(scores, extrapolate=self.degree == 1)  # a parabola would turn round
+        scale, target = float(np.sqrt(np.mean(clipped**2))) or 1.0, smoothed_targets(outcome, weight)
         features = np.vander(clipped / scale, self.degree + 1, increasing=True)
         coefficients, converged = fit_logistic(features, target, weight / weight.sum())
         return bounds, coefficients / scale ** np.arange(self.degree + 1), converged
 
     def _predict(self, logits: Array) -> Array:
-        odds = np.polynomial.polynomial.polyval(np.clip(log_odds(logits), *self.bounds_), self.coefficients_, False)
-        if odds.shape[1] == 1:
-            return softmax(np.hstack([np.zeros_like(odds), odds]))
-        return softmax(-np.logaddexp(0, -odds))
+        scores = np.clip(log_odds(logits), *self.bounds_)
+        return from_log_odds(np.polynomial.polynomial.polyval(scores, self.coefficients_, False))
+
+
+def finite_bounds(scores: Array, extrapolate: bool) -> tuple[Array, Array]:
+    """The scores to fit on, and the bounds for new ones. A probability of 0 or 1 lies just beyond all others."""
+    finite = scores[np.isfinite(scores)]
+    bounds = np.array([finite.min(initial=0) - 1, finite.max(initial=0) + 1])
+    is_open = [extrapolate and scores.min() > -np.inf, extrapolate and scores.max() < np.inf]
+    return np.clip(scores, *bounds), np.where(is_open, bounds * 1e6, bounds)
+
+
+def smoothed_targets(outcome: Array, weight: Array) -> Array:
+    """Platt's, which add a row of each outcome. With weights, those are as light as the lighter outcome's rows."""
+    unit = min(weight[part].sum() / kish(weight[part]) for part in (outcome, ~outcome) if part.any())
+    positives, negatives = weight[outcome].sum() / unit, weight[~outcome].sum() / unit
+    return np.where(outcome, (positives + 1) / (positives + 2), 1 / (negatives + 2))
 
 
 class Platt(_Logistic):

@@ -12,12 +12,13 @@ from calmix.calibrators._isotonic import Isotonic
 from calmix.calibrators._logistic import Platt, Quadratic
 from calmix.calibrators._per_label import PerLabel
 from calmix.calibrators._prior import PriorShift
+from calmix.calibrators._spline import Spline
 from calmix.calibrators._structured import StructuredMatrix, StructuredVector
-from calmix.calibrators._temperature import Temperature, VarianceScaling
+from calmix.calibrators._temperature import Capped, Temperature, VarianceScaling
 
+_BY_CLASS = Platt, Quadratic, Isotonic, StructuredVector, StructuredMatrix
 CALIBRATORS: dict[str, type[Calibrator]] = {
-    kind.name: kind
-    for kind in (Auto, Identity, Temperature, Platt, Quadratic, Isotonic, StructuredVector, StructuredMatrix)
+    kind.name: kind for kind in (Auto, Identity, Temperature, Capped, Spline, *_BY_CLASS)
 }
 _SAVED: dict[str, type[Saveable]] = {**CALIBRATORS, VarianceScaling.name: VarianceScaling, Conformal.name: Conformal}
 _SAVED |= {PriorShift.name: PriorShift, PerLabel.name: PerLabel}

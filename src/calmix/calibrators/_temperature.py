@@ -1,4 +1,4 @@
-"""Scaling by one number: a classifier's temperature, and a regression's variance."""
+"""Scaling: a classifier's temperature, with or without a cap, and a regression's variance."""
 
 import math
 from typing import Self
@@ -46,6 +46,51 @@ class Temperature(Calibrator):
 
     def _by_class(self) -> bool:
         return False
+
+
+class Capped(Calibrator):
+    """(1 − ε) · softmax(logits / T) + ε / K, with `temperature_` and `noise_` (ε) fitted for the least NLL.
+
+    Where some labels are as good as random, accuracy has a ceiling, which no temperature can follow. The predicted
+    class never changes.
+
+    Args:
+        inputs: Whether the scores are "probs" or "logits". It is never guessed.
+
+    >>> Capped(inputs="logits").fit([3] * 100 + [9] * 100, ([1] * 90 + [0] * 10) * 2).predict_proba([30]).round(1)
+    array([[0.1, 0.9]])
+    """
+
+    name = "capped"
+
+    def _fit(self, logits: Array, y: Array, weight: Array | None = None) -> None:
+        from scipy.optimize import minimize
+        from scipy.special import expit
+
+        margins = _margins(logits[:: max(1, logits.size // _SAMPLE_CELLS)])
+        scale = float(np.median(margins)) if len(margins) else 1.0
+        weight = np.ones(len(y)) if weight is None else weight
+        (blocks, truth), classes = _centred(logits, y, scale), logits.shape[1]
+
+        def objective(own: Array) -> tuple[float, Array]:
+            """Of log(1 / T) and the logit of ε. One imaginary random label keeps ε off 0, and a weak prior T finite."""
+            inverse, noise, sums = math.exp(own[0]), expit(own[1]), []
+            for block in blocks:
+                terms = np.exp(block * inverse)
+                sums.append([terms.sum(axis=0), np.einsum("kn,kn->n", terms, block)])
+            total, first = np.hstack(sums).astype(float)
+            clean = np.exp(truth * inverse) / total
+            share = weight / (mixed := (1 - noise) * clean + noise / classes)
+            slopes = inverse * (share * clean) @ (truth - first / total), noise * share @ (1 / classes - clean)
+            loss = (own[0] / 3) ** 2 / 2 - math.log(noise) - weight @ np.log(mixed)
+            return loss / len(y), (np.array([own[0] / 9, noise - 1]) - (1 - noise) * np.array(slopes)) / len(y)
+
+        bounds, options = [(math.log(_LEAST), -math.log(_LEAST)), (-30, 10)], {"ftol": 1e-12, "gtol": 1e-7}
+        own = minimize(objective, [1, -2], jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+        self.temperature_, self.noise_ = scale / math.exp(own[0]), float(expit(own[1]))
+
+    def _predict(self, logits: Array) -> Array:
+        return (1 - self.noise_) * softmax(logits, 1 / self.temperature_) + self.noise_ / logits.shape[1]
 
 
 def fit_temperature(logits: Array, y: Array, weight: Array | None = None) -> float:

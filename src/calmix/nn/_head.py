@@ -10,7 +10,18 @@ from torch.nn import functional
 
 from calmix._core.arrays import Array
 from calmix._core.errors import CalmixError
-from calmix.calibrators import Auto, Calibrator, Identity, Isotonic, Platt, PriorShift, Quadratic, Temperature
+from calmix.calibrators import (
+    Auto,
+    Calibrator,
+    Capped,
+    Identity,
+    Isotonic,
+    Platt,
+    PriorShift,
+    Quadratic,
+    Spline,
+    Temperature,
+)
 from calmix.calibrators._base import is_built_in
 
 
@@ -26,8 +37,13 @@ def _own_tensors(fitted: Calibrator) -> dict[str, Any]:
     found: Any
     if isinstance(fitted, Auto):
         found = _own_tensors(fitted.calibrator_) | ({"offsets": fitted.offsets_} if fitted.offsets_.any() else {})
+        found |= {"last_temperature": fitted.temperature_} if fitted.temperature_ != 1 else {}
     elif isinstance(fitted, Identity | Temperature):
         found = {"temperature": getattr(fitted, "temperature_", 1.0)}
+    elif isinstance(fitted, Capped):
+        found = {"temperature": fitted.temperature_, "noise": fitted.noise_}
+    elif isinstance(fitted, Spline):
+        found = {"bounds": fitted.bounds_, "curves": np.stack([fitted.knots_.T, fitted.values_.T], axis=1)}
     elif isinstance(fitted, PriorShift):
         found = {"offsets": np.log(fitted.shares / fitted.old_prior_)}
     elif isinstance(fitted, Platt | Quadratic):
@@ -81,8 +97,14 @@ class Head(nn.Module):
             x, terms = smoothed(logits.softmax(dim=-1), own["rows"]).log(), own["terms"]
             with torch.autocast(x.device.type, enabled=False):
                 logits = x * (1 + terms[0]) + terms[1] + (x @ terms[2:].T if len(terms) > 2 else 0)
-        if "coefficients" in own:
-            logits = _logistic(logits, own["bounds"], own["coefficients"])
+        if "noise" in own:
+            logits = ((1 - own["noise"]) * logits.softmax(dim=-1) + own["noise"] / logits.shape[-1]).log()
+        if "bounds" in own:
+            odds = torch.minimum(torch.maximum(log_odds(logits), own["bounds"][0]), own["bounds"][1])
+            odds = _spline(odds, own["curves"]) if "curves" in own else _polynomial(odds, own["coefficients"])
+            logits = _from_log_odds(odds)
+        if "last_temperature" in own:
+            logits = logits / own["last_temperature"]
         if "masks" in own:
             logits = logits.masked_fill(given == -torch.inf, -torch.inf)
         return (logits + own["offsets"] if "offsets" in own else logits).log_softmax(dim=-1)
@@ -108,19 +130,33 @@ def smoothed(probs: Tensor, rows: Tensor | float) -> Tensor:
     return (rows * probs + 1 / probs.shape[-1]) / (rows + 1)
 
 
-def _logistic(logits: Tensor, bounds: Tensor, coefficients: Tensor) -> Tensor:
-    odds = logits[..., 1:] - logits[..., :1] if logits.shape[-1] == 2 else _against_rest(logits)
-    odds = torch.minimum(torch.maximum(odds, bounds[0]), bounds[1])
+def _polynomial(odds: Tensor, coefficients: Tensor) -> Tensor:
     fitted = torch.zeros_like(odds)
     for power in reversed(range(len(coefficients))):
         fitted = fitted * odds + coefficients[power]
+    return fitted
+
+
+def _spline(odds: Tensor, curves: Tensor) -> Tensor:
+    """`curves` has each knot with its value: (knots, 2, classes or 1)."""
+    fitted = odds
+    for piece in range(len(curves) - 1):
+        (start, low), (end, high) = curves[piece], curves[piece + 1]
+        own = low + (odds - start) * ((high - low) / (end - start))
+        fitted = torch.where(odds > start, own, fitted) if piece else own
+    return fitted
+
+
+def _from_log_odds(odds: Tensor) -> Tensor:
+    if odds.shape[-1] == 1:
+        return torch.cat([torch.zeros_like(odds), odds], dim=-1)
+    return -functional.relu(-odds) - (-odds.abs()).exp().log1p()
+
+
+def log_odds(logits: Tensor) -> Tensor:
+    """As the calibrators'. For the top class, 1 − p would round to 0 long before its odds stop mattering."""
     if logits.shape[-1] == 2:
-        return torch.cat([torch.zeros_like(fitted), fitted], dim=-1)
-    return -functional.relu(-fitted) - (-fitted.abs()).exp().log1p()
-
-
-def _against_rest(logits: Tensor) -> Tensor:
-    """For the top class, 1 − p would round to 0 long before its odds stop mattering."""
+        return logits[..., 1:] - logits[..., :1]
     top = torch.arange(logits.shape[-1], device=logits.device) == logits.argmax(dim=-1, keepdim=True)
     odds = (logits - logits.amax(dim=-1, keepdim=True)).masked_fill(top, -torch.inf)
     others = (odds.exp().sum(dim=-1, keepdim=True) - odds.exp()).clamp_min(0)
