@@ -20,7 +20,7 @@ def as_argument(name: str, value: object) -> str:
 
 
 def as_flag(name: str, value: object) -> str:
-    flag = "--set" if name == "settings" else f"--{name.replace('_', '-')}"
+    flag = _FLAGS.get(name) or f"--{name.replace('_', '-')}"
     if value is None or value is True:
         return flag
     if value is False:
@@ -28,6 +28,7 @@ def as_flag(name: str, value: object) -> str:
     return f"{flag} {value if re.fullmatch(_PLAIN_WORD, str(value)) else quote(value)}"
 
 
+_FLAGS = {"settings": "--set", "features": "--feature", "tolerances": "--tolerance"}  # each is given once for an item
 _PLAIN_WORD = r"[\w.,:=/-]{1,60}"
 _NOTES: ContextVar[list["Note"] | None] = ContextVar("notes", default=None)
 _PATHS: ContextVar[dict[str, str] | None] = ContextVar("paths", default=None)  # as quoted, and their last parts

@@ -1,5 +1,6 @@
 """The files that calmix writes: their names, their JSON and tensors, and writing one so that it is never half there."""
 
+import hashlib
 import json
 import math
 import os
@@ -46,6 +47,16 @@ def under(prefix: str, tensors: Mapping[str, T]) -> dict[str, T]:
     """The inverse of `prefixed`."""
     start = f"{prefix}."
     return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
+
+
+def file_digests(*inputs: object) -> dict[str, str]:
+    """The SHA-256 of those that name a plain file, by the file's name."""
+    digests = {}
+    for path in (Path(one) for one in inputs if isinstance(one, str | os.PathLike) and os.path.isfile(one)):
+        with path.open("rb") as file:
+            name = f"{path.parent.name}/{path.name}" if path.name in digests else path.name
+            digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
 
 
 def write_file(path: PathLike, content: bytes) -> None:

@@ -41,6 +41,7 @@ _MODELS = (
     "For a table: mlp, trees, or auto, which is an ensemble of both unless a method is named. For images: fastnet, "
     "convnet, resnet18 or resnet34; or a pretrained hf/NAME or timm/NAME, where NAME may be a folder."
 )
+_FEATURES = "An audit searches features for segments that are off, and a calibrator may use them."
 _POSITIVE = "The class whose risk is judged; by default the one that a lone column scores, or the rarer of two."
 _NEW_ROWS = (
     "A record, a list of records, a dict of columns, a data frame or a file name. A saved calibrator also takes an "
@@ -54,6 +55,7 @@ Overwrite = Annotated[bool, SWITCH, "Replace a run that is already in the folder
 Positive = Annotated[object, Flag(str, "CLASS"), _POSITIVE]
 RunFolder = Annotated[PathLike | None, FOLDER, "The folder to save the run and its report in."]
 Seed = Annotated[int, COUNT, "Decides the split, the starting weights and the mixing."]
+OwnTolerances = Annotated[Settings, PAIRS, "Where an error becomes material: gap (0.05), factor (1.25) or bias (0.2)."]
 WeightColumn = Annotated[str | None, COL, "The column of sampling weights."]
 
 
@@ -123,6 +125,7 @@ class DataOptions(ReadOptions):
     out: PathLike | None = fixed(None)
     group: Names | None = fixed(())
     positive: object = fixed(None)
+    tolerances: Settings = fixed(None)
     resume: bool = fixed(False)
 
     def __post_init__(self) -> None:
@@ -164,6 +167,7 @@ class TrainOptions(DataOptions):
     seed: Seed = 0
     group: GroupColumns = None
     positive: Positive = None
+    tolerances: OwnTolerances = None
     devices: Annotated[int | None, COUNT, "GPUs, or CPU processes, on each machine. Each runs the whole script."] = None
     nodes: Annotated[int | None, COUNT, "How many machines make this same call."] = None
     resume: Annotated[bool, SWITCH, "Go on from the last epoch that training on images finished."] = False
@@ -218,12 +222,15 @@ class FileOptions(ColumnOptions):
     predictions: Annotated[Path, PATH, "Labelled predictions, as a table or an .npz file, for rows new to the model."]
     positive: Positive = None
     group: GroupColumns = None
+    features: Annotated[Names | None, COLS, f"A column that was known before the outcome. {_FEATURES}"] = None
+    all_features: Annotated[bool, SWITCH, "Take every column that has no other use for a feature."] = False
+    categorical: Annotated[Names, COLS, "A feature or a group whose numbers are codes."] = ()
+    tolerances: OwnTolerances = None
     weight: WeightColumn = None
     cluster: Annotated[str | None, COL, "Rows that share a value here, such as a patient's, are dependent."] = None
     correct: Annotated[str | None, COL, "The column that says whether each answer was right."] = None
     multilabel: Annotated[bool, SWITCH, "Several labels may apply to a row: columns label_<name> and p_<name>."] = False
     level: float | None = fixed(None)
-    date_order: str | None = fixed(None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,6 +241,7 @@ class AuditFileOptions(FileOptions):
     baseline: Annotated[Path | None, Flag(Path, "FILE"), "Another model's predictions for the same rows."] = None
     level: Annotated[float | None, SHARE, "Judge the intervals in 'low' and 'high', which should hold this."] = None
     fail_if_miscalibrated: Annotated[bool, SWITCH, "Exit with 1 if any finding is material."] = False
+    fail_unless_calibrated: Annotated[bool, SWITCH, "Exit with 1 unless the verdict is calibrated."] = False
     max_ece: Annotated[float | None, Flag(float, "X"), "Exit with 1 if the ECE's 95% interval is above this."] = None
 
 
@@ -248,6 +256,7 @@ class CalibrateFileOptions(FileOptions):
 class PredictOptions(ColumnOptions):
     data: Annotated[Any, _NEW_ROWS]
     _: KW_ONLY
+    features: Annotated[Any, "For a calibrator that uses features, if `data` lacks them: a frame or a dict."] = None
     keep: Annotated[Names, COLS, "A column to copy across."] = ()
     error_rate: Annotated[float | None, SHARE, "Add `abstain`, so that at most this share of answers is wrong."] = None
     level: Annotated[float | None, SHARE, "Add sets, or intervals, that hold the truth this often."] = None
@@ -307,6 +316,8 @@ class PredictionArrays:
     mean: Annotated[Any, "A regression's predicted means, (n,)."] = None
     std: Annotated[Any, "Its predicted standard deviations, (n,)."] = None
     groups: Annotated[Any, "Any labels, (n,), or a data frame or dict of such columns. Each is judged too."] = None
+    features: Annotated[Any, f"A data frame or a dict of columns known before the outcome. {_FEATURES}"] = None
+    tolerances: OwnTolerances = None
     classes: Annotated[Any, "The names of the K columns, which `y` may then hold."] = None
     positive: Positive = None
     sample_weight: Annotated[Any, "Sampling weights, (n,). Their scale means nothing."] = None

@@ -21,6 +21,7 @@ from calmix._core.arrays import (
     log,
     softmax,
 )
+from calmix._core.covariates import Covariates
 from calmix._core.dense import IGNORED, positions
 from calmix._core.errors import CalmixError, check_count, option, plural, warn
 from calmix._core.files import finite
@@ -59,6 +60,7 @@ class Predictions(Rows, ABC):
     outlier: Array | None = None  # whether the row is far from all that the model was trained on
     outlier_score: Array | None = None  # how far
     drift: list[dict[str, Any]] | None = None  # how the rows' columns differ from those of the training rows
+    features: Covariates | None = None
 
     def labelled(self) -> Self:
         """The rows that count: those with a label, and a weight above 0. Their weights average 1."""
@@ -271,7 +273,7 @@ class Probabilities(_Scored, TopLabels):
 
     def with_calibrated(self, values: Array) -> Self:
         rest = self.metadata() | {"outlier": self.outlier, "outlier_score": self.outlier_score, "drift": self.drift}
-        return self.from_scores(values, "probs", self.classes, positive=self.positive, **rest)
+        return self.from_scores(values, "probs", self.classes, positive=self.positive, features=self.features, **rest)
 
     def to_fit(self, inputs: str) -> tuple[Array, ...]:
         return self.scores(inputs), self.y
@@ -280,7 +282,9 @@ class Probabilities(_Scored, TopLabels):
         if (order := column_order(classes, self.classes)) == sorted(order):
             return replace(self, classes=classes)
         rest = self.metadata() | {"y": None if self.y is None else np.append(np.argsort(order), -1)[self.y]}
-        return self.from_scores(self.scores(self.inputs)[:, order], self.inputs, classes, **rest)
+        return self.from_scores(
+            self.scores(self.inputs)[:, order], self.inputs, classes, features=self.features, **rest
+        )
 
     @cached_property
     def true_probability(self) -> Array:
@@ -345,7 +349,8 @@ class Gaussians(Predictions):
         return calibrator.predict_std(self.std)
 
     def with_calibrated(self, values: Array) -> Self:
-        return replace(self, std=values)
+        """The stds; or, from a repair, the means beside them."""
+        return replace(self, std=values) if values.ndim == 1 else replace(self, mean=values[:, 0], std=values[:, 1])
 
     def point(self) -> Array:
         return self.mean
@@ -386,6 +391,7 @@ class MultiLabel(_Scored):
 
     def label(self, k: int) -> Probabilities:
         rest = self.metadata() | {"y": None if self.y is None else self.y[:, k].astype(np.intp), "positive": 1}
+        rest["features"] = self.features
         return Probabilities.from_scores(self.probs[:, k], "probs", [f"not {self.classes[k]}", self.classes[k]], **rest)
 
     def _columns(self) -> dict[str, Any]:

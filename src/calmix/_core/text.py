@@ -21,6 +21,9 @@ _REMEMBERED = 2**14  # a file's blocks, and a service's records, repeat the same
 _TRUTHS: dict[str | float, int] = {0.0: 0, "false": 0, "no": 0, 1.0: 1, "true": 1, "yes": 1}
 SCIENTIFIC = r"-?\d\.\d+[eE][+-](?:0\d|1[0-4])"  # as numpy.savetxt writes a whole number; 1E5 may be an id
 _NUMBER = re.compile(rf"[+-]?\d{{1,15}}(\.\d*)?|{SCIENTIFIC}")
+_CODES = re.compile(
+    r"(?i:(^|[\W_])(id|(zip|post)?code|zip|site|hospital|cent(er|re)|branch|store|region))$|[a-z]I[dD]$"
+)
 _FORMULA = re.compile(r"'*(?:[=@]|[+-](?!\d*\.?\d*(?:[eE][+-]?\d+)?\Z))")
 
 
@@ -160,6 +163,11 @@ def natural_order(text: str) -> tuple[bool, float, str]:
 
 def is_word(text: str) -> bool:
     return isinstance(canonical(text), str)
+
+
+def names_codes(column: str) -> bool:
+    """Whether the name says that its numbers are no amounts."""
+    return bool(_CODES.search(column))
 
 
 def lookalikes(levels: Sequence[str]) -> list[str]:

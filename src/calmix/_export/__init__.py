@@ -52,7 +52,7 @@ def export(run: Path, out: Path, level: float | None = None, overwrite: bool = F
         options.log_severity_level = 3
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         served = session.run(None, {one.name: one.sample for one in inputs.tensors})
-        summary["difference"] = _difference(predictor, inputs.rows, served, level)
+        summary["difference"] = _difference(predictor, inputs.rows, inputs.features, served, level)
     if not summary["difference"] <= TOLERANCE:
         raise CalmixError(
             f"The graph differs from the run by {summary['difference']:.2g}, and {TOLERANCE:g} is allowed, so it was "
@@ -84,15 +84,18 @@ def _level(predictor: Predictor, asked: float | None) -> float | None:
     return asked
 
 
-def _difference(predictor: Predictor, rows: Any, served: list[Any], level: float | None) -> float:
+def _difference(predictor: Predictor, rows: Any, features: Any, served: list[Any], level: float | None) -> float:
     """The largest, in probability; for a regression, in stds."""
     from calmix._export.graph import REGRESSION_OUTPUTS
 
     if predictor.classes is None:
-        frame = predictor.predict_frame(rows, level=level)
+        frame = predictor.predict_frame(rows, features=features, level=level)
         own = frame[list(REGRESSION_OUTPUTS[: len(served)])].to_numpy().T
         return float(np.max(np.where(own == served, 0, np.abs(own - served)) / own[1]))  # an end may be infinite
-    own = predictor.predict_frame(rows)["confidence"] if served[0].ndim == 1 else predictor.predict_proba(rows)
+    if served[0].ndim == 1:
+        own = predictor.predict_frame(rows, features=features)["confidence"]
+    else:
+        own = predictor.predict_proba(rows, features=features)
     return float(np.abs(served[0] - np.asarray(own)).max())
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from calmix._export.inputs import Inputs, double
 from calmix._export.intervals import intervals, within
+from calmix._export.repair import RepairModule
 from calmix._export.scorers import EnsembleModule, Views
 from calmix._predict.ensemble import EnsembleScorer
 from calmix._predict.postprocessor import PostProcessor
@@ -31,30 +32,35 @@ class Whole(nn.Module):
         self.scorer = kind(scorer.architecture, scorer.weights) if scorer.architecture else None
         calibrators = getattr(self._post.calibrator, "calibrators_", [self._post.calibrator] * bool(predictor.classes))
         self.heads = nn.ModuleList(Head(head_tensors(one)) for one in calibrators)
+        self.repair = RepairModule(self._post.repair) if self._post.repair else None
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
         encoded, post = self._inputs.encode(tensors), self._post
         if isinstance(post.task, Regression):
             mean, std = (
-                _gaussians(self.scorer(encoded), post, post.task) if self.scorer else map(Tensor.double, encoded)
+                _gaussians(self.scorer(encoded), post, post.task) if self.scorer else map(Tensor.double, encoded[:2])
             )
             outputs = [mean, std * double(post.calibrator.scale_)]
-            outputs += (
-                intervals(mean, outputs[1], post.thresholds, self._level) if post.thresholds and self._level else []
-            )
+            outputs = self.repair.normals(outputs[0], outputs[1], encoded[2:]) if self.repair else outputs
+            if post.thresholds and self._level:
+                outputs += intervals(outputs[0], outputs[1], post.thresholds, self._level)
             return outputs if self._inputs.fine else [one.float() for one in outputs]
         if self.scorer is None:
-            return [self._calibrate_given(encoded[0].double()).float()]
+            return [self._calibrate_given(encoded[0].double(), encoded[1:]).float()]
         probs = self.heads[0](self.scorer(encoded)).exp()
         return [(probs if type(post.calibrator) is Identity else smoothed(probs, post.rows)).float()]
 
-    def _calibrate_given(self, scores: Tensor) -> Tensor:
+    def _calibrate_given(self, scores: Tensor, features: list[Tensor]) -> Tensor:
         calibrator, are_logits = self._post.calibrator, self._inputs.tensors[0].name == "logits"
         if scores.ndim == 2 and not isinstance(calibrator, PerLabel):
-            return self.heads[0](scores if are_logits else scores.log()).exp()
+            logs = self.heads[0](scores if are_logits else scores.log())
+            return self.repair.classes(logs, features).softmax(dim=1) if self.repair else logs.exp()
         risks = scores if scores.ndim == 2 else scores[:, None]
         pairs = torch.stack([0 * risks, risks], dim=2) if are_logits else torch.stack([1 - risks, risks], dim=2).log()
-        probs = torch.stack([head(pairs[:, k])[:, 1].exp() for k, head in enumerate(self.heads)], dim=1)
+        logs = torch.stack([head(pairs[:, k]) for k, head in enumerate(self.heads)], dim=1)
+        probs = logs[..., 1].exp()
+        if self.repair:
+            probs = 1 / (1 + (-self.repair.risks(logs[..., 1] - logs[..., 0], features)).exp())
         return probs if scores.ndim == 2 else probs[:, 0]
 
 

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from calmix._core.arrays import Array, softmax
+from calmix._core.covariates import CATEGORY, DATE
+from calmix._core.errors import CalmixError, quote
 from calmix._core.predictions import MultiLabel, Probabilities
 from calmix._core.text import missing_markers
 from calmix._inputs.images.encoder import ImageEncoder
@@ -19,10 +21,13 @@ from calmix._inputs.tables.columns import CLIP, CYCLE_DIGITS, CYCLES, Category, 
 from calmix._inputs.tables.encoder import TableEncoder
 from calmix._learners.pixels.feed import as_input
 from calmix._predict.predictor import Predictor
+from calmix._predict.repair import LARGEST
 from calmix._tasks.regression import Regression
 
 _ROWS, _IMAGES = 200, 5
 _FINE = 1000  # a column's centre over its scale, above which float32 would blur its values
+_SECONDS, _STRINGS = "float64 (rows): seconds since 1970-01-01 UTC, or NaN", 'string (rows), with "" for missing'
+_EXACT_LEVELS = "A category must be spelled exactly as in training. Any other string counts as a new level."
 _NO_OUTLIERS = "It flags no outliers and finds no drift. For those, use calmix predict."
 
 
@@ -45,13 +50,15 @@ class Inputs:
     modules: list[nn.Module] = field(default_factory=list)  # that `encode` calls
     metadata: dict[str, str] = field(default_factory=dict)
     fine: bool = False  # whether a regression's outputs need float64
+    features: dict[str, Any] | None = None  # those of the rows, for a repair
 
 
 def describe_inputs(predictor: Predictor) -> Inputs:
     encoder, rng = predictor.encoder, np.random.default_rng(0)
     if isinstance(encoder, PredictionsEncoder):
         task = predictor.postprocessor.task
-        return _gaussians(task, rng) if isinstance(task, Regression) else _predictions(encoder, task.classes or [], rng)
+        own = _gaussians(task, rng) if isinstance(task, Regression) else _predictions(encoder, task.classes or [], rng)
+        return _with_features(own, predictor, rng)
     assert isinstance(encoder, TableEncoder | ImageEncoder)
     inputs = _table(encoder, rng) if isinstance(encoder, TableEncoder) else _images(encoder, rng)
     return (
@@ -88,9 +95,7 @@ def _add_number(inputs: Inputs, column: Number, rng: np.random.Generator) -> Non
     values[: len(column.markers)] = column.markers
     if isinstance(column, Date):
         values = values.clip(-2e9, 7e9).round()
-        inputs.rows[column.name] = [None if np.isnan(one) else str(np.datetime64(int(one), "s")) for one in values]
-        meaning = "float64 (rows): seconds since 1970-01-01 UTC, or NaN"
-        _limit(inputs, "It parses no dates. Pass each as seconds since 1970-01-01 UTC.")
+        inputs.rows[column.name], meaning = _as_dates(inputs, values), _SECONDS
     else:
         fine = abs(column.centre) > _FINE * column.scale or not 1e-30 < column.scale < 1e30
         fine = fine or any(abs(marker) > 2**24 for marker in column.markers)
@@ -99,6 +104,35 @@ def _add_number(inputs: Inputs, column: Number, rng: np.random.Generator) -> Non
         meaning = f"{values.dtype} (rows), with NaN for missing"
         _limit(inputs, "It parses no text such as 1,250 € or 1:30:00. Pass numbers, and durations in seconds.")
     inputs.tensors.append(GraphInput(column.name, meaning, values))
+
+
+def _as_dates(inputs: Inputs, seconds: Array) -> list[str | None]:
+    _limit(inputs, "It parses no dates. Pass each as seconds since 1970-01-01 UTC.")
+    return [None if np.isnan(one) else str(np.datetime64(int(one), "s")) for one in seconds]
+
+
+def _with_features(inputs: Inputs, predictor: Predictor, rng: np.random.Generator) -> Inputs:
+    """Their samples lie on both sides of what the repair's trees ask."""
+    if not (repair := predictor.postprocessor.repair):
+        return inputs
+    inputs.features, borders = {}, repair.forest.borders[np.abs(repair.forest.borders) < LARGEST / 2].astype(float)
+    for name, kind, _, levels, _ in repair.sources:
+        if name in (one.name for one in inputs.tensors):
+            raise CalmixError(f"The feature {quote(name)} is named as another of the graph's inputs. Rename it.")
+        if kind == CATEGORY:
+            numbers = {level: at for at, level in enumerate(levels)}
+            numbers |= dict.fromkeys(missing_markers(predictor.encoder.na), numbers.get("", -1))
+            inputs.features[name] = sample = rng.choice(np.array([*levels, "", "a level never seen"], object), _ROWS)
+            inputs.tensors.append(GraphInput(name, _STRINGS, sample, numbers))
+            _limit(inputs, _EXACT_LEVELS)
+            continue
+        sample = rng.choice([np.nan, *borders], _ROWS) * rng.uniform(0.99, 1.01, _ROWS)
+        sample = sample.clip(-2e9, 7e9).round() if kind == DATE else sample.astype(np.float32)
+        inputs.features[name] = _as_dates(inputs, sample) if kind == DATE else sample
+        inputs.tensors.append(
+            GraphInput(name, _SECONDS if kind == DATE else "float32 (rows), with NaN for missing", sample)
+        )
+    return inputs
 
 
 def _number(column: Number, at: int, tensors: Sequence[Tensor]) -> Tensor:
@@ -131,8 +165,8 @@ def _add_category(
     levels = [*column.levels, *(averaged.levels if averaged else ())]
     numbers = {level: at for at, level in enumerate(levels)} | dict.fromkeys(missing_markers(na), len(levels) + 1)
     inputs.rows[column.name] = sample = rng.choice(np.array([*levels, "", "a level never seen"], object), _ROWS)
-    inputs.tensors.append(GraphInput(column.name, 'string (rows), with "" for missing', sample, numbers, len(levels)))
-    _limit(inputs, "A category must be spelled exactly as in training. Any other string counts as a new level.")
+    inputs.tensors.append(GraphInput(column.name, _STRINGS, sample, numbers, len(levels)))
+    _limit(inputs, _EXACT_LEVELS)
     positions = np.r_[np.minimum(np.arange(len(levels) + 1), len(column.levels)), column.width - 1]
     averages = np.zeros((len(positions), averaged.width if averaged else 0), np.float32)
     if averaged:

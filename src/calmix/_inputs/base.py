@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from calmix._core.arrays import Array
+from calmix._core.covariates import Covariates
 from calmix._core.dataset import Dataset, Datasets, View
 from calmix._core.devices import ProcessLayout
 from calmix._core.errors import TOO_GOOD, CalmixError, option, plural, quote, quote_all, quote_some, warn
@@ -133,6 +134,7 @@ class Prepared(NamedTuple):
     learner: "Learner"
     test: Dataset | None  # encoded
     description: dict[str, str]  # what was understood, for the terminal and the report
+    features: Covariates | None = None  # of the test rows
 
 
 class Tested(NamedTuple):
@@ -190,7 +192,7 @@ def read_dataset(table: Table, task: Task, options: DataOptions, part: str, feat
         cluster = dense(np.where(codes < 0, -1 - np.arange(len(codes)), codes))
     time = read_times(table, options.time, known) if options.time and part == "train" else None
     tested = part == "test" or (part == "train" and options.test is None)
-    group = read_groups(table, options.group or ()) if tested else None
+    group = read_groups(table, options.group or (), options.categorical) if tested else None
     rest: dict[str, Any] = {"weight": weight, "cluster": cluster, "time": time, "group": group, **origin}
     dataset = Dataset(y=y, features=View(features, np.arange(len(y))), position=np.arange(len(y)), **rest)
     return dataset[np.flatnonzero(known if weight is None else known & (weight > 0))]

@@ -1,20 +1,23 @@
 """Another model's predictions, as the input of a saved calibrator. Nothing is trained on them, so it is not a kind."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from calmix._core.errors import CalmixError, check_choice, lookup
+from calmix._core.arrays import check_same_order
+from calmix._core.covariates import Covariates
+from calmix._core.errors import CalmixError, check_choice, lookup, quote_all
 from calmix._core.files import Json, Tensors
 from calmix._core.options import PredictionArrays, PredictOptions
 from calmix._core.predictions import FORMS, Answers, Gaussians, MultiLabel, Predictions, Probabilities, TopLabels
 from calmix._io.predictions.arrays import Expected, from_arrays
 from calmix._io.predictions.read import find_truth, read_predictions
+from calmix._io.tables.covariates import feature_table, read_as
 from calmix._io.tables.memory import are_records
-from calmix._io.tables.paths import is_npz
+from calmix._io.tables.paths import is_npz, opened_npz
 from calmix._io.tables.read import read_table
 from calmix._predict.encoder import Encoder, Input
 from calmix._tasks.base import Task
@@ -27,6 +30,7 @@ class PredictionsEncoder(Encoder):
     form: type[Predictions]
     inputs: str  # what a bare array holds
     columns: Mapping[str, str] = field(default_factory=dict)  # as they were named when it was fitted
+    features: Sequence[tuple[str, str, str | None]] = ()  # those that its repair needs: name, kind and style
 
     def read(self, data: Any, options: PredictOptions, task: Task) -> Input:
         tabular = isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "columns") or are_records(data)
@@ -38,7 +42,7 @@ class PredictionsEncoder(Encoder):
         return Input(table, options, table, find_truth(table, named))
 
     def encode(self, given: Input, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
-        expected = Expected(self.form, task.classes, self.columns)
+        expected = Expected(self.form, task.classes, self.columns, features=[name for name, *_ in self.features])
         if given.table is not None or is_npz(given.data):
             rows = read_predictions(given.data, given.options, expected, given.labelled).rows
         elif self.form in (TopLabels, Gaussians):
@@ -53,7 +57,33 @@ class PredictionsEncoder(Encoder):
                 f"The run was fitted on {self.form.title}, and these rows have {rows.title}. Give predictions of the "
                 "same kind."
             )
-        return [rows.aligned(task.classes or [])], {}
+        return [replace(rows.aligned(task.classes or []), features=self._features(given, len(rows)))], {}
+
+    def _features(self, given: Input, rows: int) -> Covariates | None:
+        if not self.features:
+            return None
+        table, names, options = given.table, [name for name, *_ in self.features], given.options
+        if (own := options.features) is not None:
+            columns = own if isinstance(own, Mapping) else {}
+            check_same_order(data=options.data, features=own, **{f"features[{key!r}]": columns[key] for key in columns})
+            table = feature_table(own, rows, options)
+        elif is_npz(given.data):
+            with opened_npz(given.data) as arrays:
+                found = {name: arrays[name] for name in names if name in arrays}
+            table = feature_table(found, rows, options) if found else None
+        if lacking := [name for name in names if not (table and table.find(name))]:
+            is_file = own is None and (given.table is not None or is_npz(given.data))
+            remedy = "Add each as a column" if is_file else "Pass a data frame or a dict with each as features="
+            raise CalmixError(
+                f"This calibrator repairs by features, and these rows lack {quote_all(lacking, None)}. {remedy}."
+            )
+        assert table is not None
+        return Covariates(
+            {name: read_as(table, table.resolve(name), kind, style) for name, kind, style in self.features}
+        )
+
+    def example_features(self) -> Any:
+        return {name: [None] for name, *_ in self.features} or None
 
     def example(self, task: Task) -> Any:
         if self.form in (Probabilities, MultiLabel):
@@ -61,10 +91,17 @@ class PredictionsEncoder(Encoder):
         return dict.fromkeys(("mean", "std") if self.form is Gaussians else ("prediction", "confidence"), (1,))
 
     def dump(self) -> tuple[Json, Tensors]:
-        return {"form": self.form.form, "inputs": self.inputs, "columns": self.columns}, {}
+        return {
+            "form": self.form.form,
+            "inputs": self.inputs,
+            "columns": self.columns,
+            "features": self.features,
+            "na": self.na,
+        }, {}
 
     @classmethod
     def restore(cls, saved: Json, tensors: Tensors) -> Self:
         check_choice("kind of inputs", saved["inputs"], ("probs", "logits"))
         form = lookup("form of predictions", saved["form"], FORMS)
-        return cls(form=form, inputs=saved["inputs"], columns=dict(saved["columns"]))
+        features, na = [tuple(one) for one in saved.get("features", ())], tuple(saved.get("na", ()))
+        return cls(form=form, inputs=saved["inputs"], columns=dict(saved["columns"]), features=features, na=na)

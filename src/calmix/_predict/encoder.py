@@ -72,6 +72,10 @@ class Encoder(ABC):
     def example(self, task: Task) -> Any:
         """Something to predict, by which loading finds damage."""
 
+    def example_features(self) -> Any:
+        """What must be passed beside the example."""
+        return None
+
     @abstractmethod
     def dump(self) -> tuple[Json, Tensors]: ...
 
@@ -80,6 +84,7 @@ class Encoder(ABC):
     def restore(cls, saved: Json, tensors: Tensors) -> Self: ...
 
     def _label_column(self, table: Table, options: PredictOptions, task: Task) -> str | None:
-        if named := [role for role in options.columns() if role != "label"]:
+        named = [role for role in options.columns() if role != "label"]
+        if named := named if options.features is None else ["features"]:
             raise CalmixError(f"{option(named[0])} is for a saved calibrator, and this run makes its own predictions.")
         return table.resolve(options.label, "label column") if options.label else table.find(task.target)

@@ -9,15 +9,16 @@ from typing import Any, Self
 import numpy as np
 
 from calmix._core.arrays import Array
-from calmix._core.errors import CalmixError, check_choice, lookup, option, plural, quote, suppress_warnings
+from calmix._core.errors import CalmixError, check_choice, lookup, option, plural, quote, quote_all, suppress_warnings
 from calmix._core.files import Json, Tensors, prefixed, under
 from calmix._core.predictions import Predictions
 from calmix._core.splits import assign_folds
 from calmix._predict.outliers import Network, OutlierDetector
+from calmix._predict.repair import Repair
 from calmix._tasks import TASKS
 from calmix._tasks.base import Task
 from calmix._tasks.regression import Regression
-from calmix.calibrators import Auto, Calibrator, Conformal, Isotonic, PerLabel, Temperature, VarianceScaling
+from calmix.calibrators import Auto, Calibrator, Capped, Conformal, Isotonic, PerLabel, Temperature, VarianceScaling
 from calmix.calibrators._auto import FOLDS, MIN_ROWS
 from calmix.calibrators._base import Saveable, check_takes_weights, dump, is_built_in
 from calmix.calibrators._names import CALIBRATORS, restore
@@ -33,6 +34,7 @@ class PostProcessor:
     thresholds: Thresholds | None = None
     outliers: OutlierDetector | None = None
     rows: int = 0  # behind a model that calmix trained
+    repair: Repair | None = None
 
     @property
     def kind(self) -> str:
@@ -41,7 +43,8 @@ class PostProcessor:
     def calibrate(self, raw: Predictions) -> Predictions:
         if isinstance(self.calibrator, Conformal):
             raise CalmixError("This run holds a Conformal, which changes no score. Use calmix.calibrators.load.")
-        return self.task.calibrate(raw, self.calibrator, self.thresholds, self.rows)
+        rows = self.task.calibrate(raw, self.calibrator, self.thresholds, self.rows)
+        return rows.with_calibrated(self.repair.apply(rows)) if self.repair and self.repair.trees else rows
 
     def with_intervals(self, rows: Predictions) -> Predictions:
         """A regression's calibrated predictions gain the intervals that a report judges."""
@@ -49,7 +52,12 @@ class PostProcessor:
             return self.task.with_intervals(rows, [(slice(None), self.thresholds)]) if self.thresholds else rows
 
     def describe(self) -> tuple[str, Json]:
-        """The calibrator in words; and for JSON, with its one number if it has one."""
+        """The calibrator in words; and for JSON, with its numbers if it has few."""
+        if self.repair:
+            (text, summary), names = replace(self, repair=None).describe(), [one.name for one in self.repair.sources]
+            repair = f"then a repair by {quote_all(names, None) or 'the scores alone'}"
+            text += f"; {repair if self.repair.trees else 'no repair by features, since held-out rows showed no gain'}"
+            return text, summary | {"repair": {"trees": self.repair.trees, "features": names}}
         if isinstance(self.calibrator, PerLabel):
             parts = [replace(self, calibrator=one).describe() for one in self.calibrator.calibrators_]
             names = self.task.classes or []
@@ -59,11 +67,12 @@ class PostProcessor:
                 "labels": {name: one for name, (_, one) in zip(names, parts, strict=True)},
             }
         chosen = self.calibrator.calibrator_ if isinstance(self.calibrator, Auto) else self.calibrator
-        keys = ("temperature", "scale") if is_built_in(chosen) else ()
+        keys = ("temperature", "noise", "scale") if is_built_in(chosen) else ()
         summary = {"name": calibrator_name(chosen)} | {
             k: vars(chosen)[f"{k}_"] for k in keys if f"{k}_" in vars(chosen)
         }
         words = {Temperature: "temperature {temperature:.3g}", VarianceScaling: "variance scaling (std × {scale:.3g})"}
+        words[Capped] = "temperature {temperature:.3g}, capped for {noise:.1%} of random labels"
         text = words.get(type(chosen), "{name}").format_map(summary)
         if chosen is not self.calibrator:
             text += ", chosen by cross-validation"
@@ -74,8 +83,9 @@ class PostProcessor:
     def dump(self) -> tuple[Json, Tensors]:
         calibrator, tensors = dump(self.calibrator)
         outliers, reference = self.outliers.dump() if self.outliers else (None, {})
-        saved = {"task": self.task.dump(), "calibrator": calibrator, "outliers": outliers}
-        held_out = prefixed("held_out", self.thresholds.tensors if self.thresholds else {})
+        repair, trees = self.repair.dump() if self.repair and self.repair.trees else (None, {})
+        saved = {"task": self.task.dump(), "calibrator": calibrator, "outliers": outliers, "repair": repair}
+        held_out = prefixed("held_out", self.thresholds.tensors if self.thresholds else {}) | prefixed("repair", trees)
         return saved | {"rows": self.rows}, prefixed("calibrator", tensors) | held_out | prefixed("outliers", reference)
 
     @classmethod
@@ -86,6 +96,7 @@ class PostProcessor:
             Thresholds(held_out) if (held_out := under("held_out", tensors)) else None,
             saved["outliers"] and OutlierDetector.restore(saved["outliers"], under("outliers", tensors)),
             int(saved["rows"]),
+            Repair.restore(saved["repair"], under("repair", tensors)) if saved.get("repair") else None,
         )
 
 
@@ -99,10 +110,13 @@ def fit_postprocessor(
     """
     folds = _folds(held_out, calibrator_name(calibrator) == Isotonic.name and task.outputs > 2)
     if network is None:
-        post = PostProcessor(task.note_units(held_out), _fit_calibrator(task, calibrator, held_out))
-        calibrated = _cross_validate(
-            held_out, folds, lambda rows, new: new.apply(_fit_calibrator(task, calibrator, rows))
-        )
+        post = _fit_on_predictions(task.note_units(held_out), calibrator, held_out)
+
+        def calibrate(rows: Predictions, new: Predictions) -> Array:
+            values = new.apply((own := _fit_on_predictions(task, calibrator, rows)).calibrator)
+            return own.repair.apply(new.with_calibrated(values)) if own.repair else values
+
+        calibrated = _cross_validate(held_out, folds, calibrate)
         with suppress_warnings():
             fits = ((held, Thresholds.fit(calibrated[~held])) for held in folds)
             calibrated = task.with_intervals(calibrated, fits)
@@ -145,6 +159,12 @@ def _fit_calibrator(task: Task, given: str | Saveable, rows: Predictions, keep: 
     arguments = rows.to_fit(getattr(calibrator, "inputs", "probs"))
     calibrator.fit(*arguments, **{name: values for name, values in design.items() if values is not None})
     return calibrator
+
+
+def _fit_on_predictions(task: Task, given: str | Saveable, rows: Predictions) -> PostProcessor:
+    """Of another's model, with a repair if the rows have features."""
+    post = PostProcessor(task, _fit_calibrator(task, given, rows))
+    return replace(post, repair=Repair.fit(post.calibrate(rows))) if rows.features and rows.features.columns else post
 
 
 def _fit_again(post: PostProcessor, given: str | Saveable, rows: Predictions, new: Predictions) -> Array:

@@ -54,27 +54,29 @@ class Predictor:
     def _typed_classes(self) -> Array:
         return typed_classes(self.classes or [])
 
-    def predict(self, data: Any, *, return_std: bool = False) -> Any:
+    def predict(self, data: Any, *, return_std: bool = False, features: Any = None) -> Any:
         """The most probable of `classes_` for each row, or a regression's mean. With several labels a row, it is
         1 for each that is at least as likely as not.
 
         Args:
             data: Rows in any form that `predict_frame` takes.
             return_std: Whether a regression returns `(mean, std)`.
+            features: For a calibrator that uses features, if `data` lacks them: a frame or a dict.
         """
         if return_std and not self.postprocessor.task.has_std:
             raise CalmixError("return_std is for a regression, and this run classifies. Call predict_proba.")
-        predictions, places = self._predict(data)
+        predictions, places = self._predict(data, features)
         point = with_gaps(predictions.point(), places)
         return (point, with_gaps(predictions.columns()["std"], places)) if return_std else point
 
-    def predict_proba(self, data: Any) -> Array:
+    def predict_proba(self, data: Any, *, features: Any = None) -> Array:
         """Calibrated probabilities (n, K), in the order of `classes`.
 
         Args:
             data: Rows in any form that `predict_frame` takes.
+            features: For a calibrator that uses features, if `data` lacks them: a frame or a dict.
         """
-        predictions, places = self._predict(data)
+        predictions, places = self._predict(data, features)
         return with_gaps(predictions.probabilities(), places)
 
     def predict_outlier(self, data: Any) -> Array:
@@ -105,9 +107,10 @@ class Predictor:
     def __repr__(self) -> str:
         return f"<calmix.Predictor for {self.task}>"
 
-    def _predict(self, data: Any, outliers: bool = False) -> tuple[Predictions, Array | None]:
+    def _predict(self, data: Any, features: Any = None, outliers: bool = False) -> tuple[Predictions, Array | None]:
         with spell_options(lambda name, value: f"{as_argument(name, value)} (an argument of predict_frame)"):
-            given = self.encoder.read(data, self._options, self.postprocessor.task)
+            options = self._options if features is None else replace(self._options, data=data, features=features)
+            given = self.encoder.read(data, options, self.postprocessor.task)
             return _predict(self, given._replace(labelled=False), outliers), places_among_gaps(given.table)
 
     @cached_property

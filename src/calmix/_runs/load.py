@@ -42,5 +42,5 @@ def load(path: PathLike, *, accelerator: str | None = None) -> Predictor:
         )
         if not isinstance(post.calibrator, Conformal):
             with suppress_warnings():  # a trial, so that missing state shows now as damage
-                predictor.predict(predictor.encoder.example(post.task))
+                predictor.predict(predictor.encoder.example(post.task), features=predictor.encoder.example_features())
         return predictor

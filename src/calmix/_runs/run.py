@@ -1,6 +1,6 @@
 """A predictor with the evidence for it, and saving them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,8 +72,12 @@ def save_calibrator(calibrator: Saveable, classes: list[str], folder: Path, over
     _save(calibrating_predictor(post, form, {}), folder, {}, {}, overwrite)
 
 
-def calibrating_predictor(post: PostProcessor, form: type[Predictions], columns: Mapping[str, str]) -> Predictor:
-    encoder = PredictionsEncoder(form=form, inputs=getattr(post.calibrator, "inputs", "probs"), columns=columns)
+def calibrating_predictor(
+    post: PostProcessor, form: type[Predictions], columns: Mapping[str, str], na: Sequence[str] = ()
+) -> Predictor:
+    features = [(one.name, one.kind, one.style) for one in post.repair.sources] if post.repair else []
+    inputs, markers = getattr(post.calibrator, "inputs", "probs"), tuple(na) if features else ()
+    encoder = PredictionsEncoder(form=form, inputs=inputs, columns=columns, features=features, na=markers)
     return Predictor(encoder, IdentityScorer({}, {}), post)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from calmix._core.arguments import takes
 from calmix._core.errors import CalmixError, collect_warnings, plural, quote
-from calmix._core.files import Json
+from calmix._core.files import Json, file_digests
 from calmix._core.options import CalibrateFileOptions, CalibrateOptions
 from calmix._core.predictions import Predictions
 from calmix._io.predictions.arrays import from_arrays
@@ -20,10 +20,11 @@ from calmix._runs.run import Run, calibrating_predictor
 from calmix._tasks import TASKS
 from calmix.calibrators._auto import FOLDS, MIN_ROWS
 from calmix.calibrators._base import check_saveable
-from calmix.report._audit import make_report
+from calmix.report._audit import report_on_calibration
 from calmix.report._groups import check_groups
 from calmix.report._sections import Sections
 from calmix.report._summary import Audit
+from calmix.report._tolerances import parse_tolerances
 
 
 @takes(CalibrateOptions)
@@ -59,13 +60,16 @@ def _calibrate(
         _check_rows(before := before.labelled())
         task = TASKS[before.task]("label", getattr(before, "classes", None), getattr(before, "positive", None))
         check_calibrator(options.calibrator, task.name, weighted=before.weight is not None)
+        parse_tolerances(options.tolerances, before.task)
         post, after = fit_postprocessor(task, before, options.calibrator)
         text, summary = post.describe()
         checked = f"{FOLDS}-fold cross-validation: each row was calibrated by a fit that did not see it"
         sections = Sections(title=title, rows_are="rows, cross-validated", notes=notes, extra={"calibrator": summary})
         sections = replace(sections, description=description | {"Calibrator": text, "Checked by": checked})
-        report = make_report(Audit(after, sections, before))
-    run = Run(calibrating_predictor(post, type(before), reading.remembered | columns), report, after)
+        sections = replace(sections, unsearched=reading.unsearched, digests=file_digests(*inputs))
+        report = report_on_calibration(Audit(after, sections, before, tolerances=options.tolerances))
+    predictor = calibrating_predictor(post, type(before), reading.remembered | columns, getattr(options, "na", ()))
+    run = Run(predictor, report, replace(after, features=None))
     if options.out is not None:
         run.save(options.out, overwrite=options.overwrite)
     return run

@@ -8,8 +8,8 @@ import numpy as np
 
 from calmix._core.dataset import Datasets
 from calmix._core.errors import Note, quote, suppress_warnings
-from calmix._core.files import Json
-from calmix._core.options import DataOptions
+from calmix._core.files import Json, file_digests
+from calmix._core.options import DataOptions, Settings
 from calmix._core.predictions import Predictions
 from calmix._inputs import read_source
 from calmix._inputs.base import InputKind, Prepared, Request, Source, Tested
@@ -25,6 +25,7 @@ from calmix.report._audit import make_report
 from calmix.report._groups import check_groups
 from calmix.report._sections import Sections, TrainingSummary
 from calmix.report._summary import Audit
+from calmix.report._tolerances import parse_tolerances
 
 if TYPE_CHECKING:
     from calmix._learners.base import Callback
@@ -44,6 +45,7 @@ class TrainingData:
         """The `methods` that will train on it, with their settings, help to choose the model."""
         check_calibrator(request.options.calibrator)
         kind, source = read_source(replace(request, pixel_method=pixel_method(methods := list(methods))))
+        parse_tolerances(request.options.tolerances, source.task.name)
         if source.embedded:  # a mistake in a method should not show only after all the rows are embedded
             from calmix._learners.methods import build_method
 
@@ -96,7 +98,9 @@ class FittedModel(NamedTuple):
     source: str
     seed: int
 
-    def build_run(self, after: Predictions, before: Predictions, sections: Sections) -> Run:
+    def build_run(
+        self, after: Predictions, before: Predictions, sections: Sections, tolerances: Settings = None
+    ) -> Run:
         """Its report scores these predictions, from after and before calibration."""
         post, training = self.predictor.postprocessor, self.training
         after, (calibrator, summary) = post.with_intervals(after), post.describe()
@@ -107,9 +111,9 @@ class FittedModel(NamedTuple):
             extra=training.extra | {"calibrator": summary} | sections.extra,
             training=training,
         )
-        report = make_report(Audit(after, sections, before, thresholds=post.thresholds))
+        report = make_report(Audit(after, sections, before, thresholds=post.thresholds, tolerances=tolerances))
         provenance = {"method": training.extra["method"], "seed": self.seed, "versions": training.versions}
-        return Run(self.predictor, report, after, provenance)
+        return Run(self.predictor, report, replace(after, features=None), provenance)
 
 
 class Evaluation(NamedTuple):
@@ -142,7 +146,7 @@ class Experiment:
         return build_method("sk", kernel, learner.task) if kernel else learner.default_method()
 
     def fit(self, method: "Method | None", callback: "Callback", checkpoint: Checkpoint | None = None) -> FittedModel:
-        encoder, learner, _, description = self.prepared
+        encoder, learner, _, description, _ = self.prepared
         scorer, held_out, network, training = learner.fit(method, self.seed, callback, checkpoint)
         calibrator = self.data.options.calibrator
         as_it_is = calibrator_name(calibrator) == Identity.name or self.data.source.request.pinned.get("as_given")
@@ -164,8 +168,11 @@ class Experiment:
                 Tested(fitted.predictor, self.datasets, test, after, self.seed, repeated)
             )
         extra = {"outliers": raw.average(np.asarray(raw.outlier))} | found | extra
-        sections = Sections(rows_are="test rows", notes=notes, extra=extra, mistakes=mistakes)
-        return Evaluation(fitted.build_run(after, before, sections), after, before)
+        options = self.data.options
+        digests = {} if repeated else file_digests(options.data, options.test)
+        sections = Sections(rows_are="test rows", notes=notes, digests=digests, extra=extra, mistakes=mistakes)
+        run = fitted.build_run(replace(after, features=self.prepared.features), before, sections, options.tolerances)
+        return Evaluation(run, after, before)
 
     def _before(self, raw: Predictions, post: PostProcessor) -> Predictions:
         """What counts as before calibration must be the same for all the runs of a comparison or a tuning."""

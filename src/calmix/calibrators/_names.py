@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from calmix._core.errors import lookup
+from calmix._core.errors import CalmixError, lookup, plural, quote_path
 from calmix._core.files import Tensors, under
 from calmix._core.options import PathLike
 from calmix.calibrators._auto import Auto
@@ -49,4 +49,9 @@ def load(path: PathLike) -> Any:
     from calmix._runs.folders import read_run  # runs are built on calibrators
 
     with read_run(path) as (model, tensors):
-        return restore(model["postprocessor"]["calibrator"], under("postprocessor.calibrator", tensors))
+        if not (repaired := model["postprocessor"].get("repair")):
+            return restore(model["postprocessor"]["calibrator"], under("postprocessor.calibrator", tensors))
+    raise CalmixError(
+        f"The calibrator in {quote_path(path)} repairs by {plural(len(repaired['features']), 'feature')}. Open it with "
+        "calmix.load, whose predict_proba takes features=."
+    )

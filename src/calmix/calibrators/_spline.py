@@ -61,7 +61,7 @@ class _Curve(NamedTuple):
 
     def padded(self) -> Array:
         """(2, pieces + 1): the same curve, with knots added along its last piece."""
-        knots = np.r_[self.knots[:-2], np.linspace(*self.knots[-2:], _PIECES + 3 - len(self.knots))]
+        knots = np.r_[self.knots[:-2], np.linspace(self.knots[-2], self.knots[-1], _PIECES + 3 - len(self.knots))]
         return np.stack([knots, self(knots)])
 
 

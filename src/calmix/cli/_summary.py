@@ -8,7 +8,7 @@ from calmix.report._baseline import baseline_rows
 from calmix.report._format import cell, count, figure, sample_size
 from calmix.report._groups import group_titles
 from calmix.report._labels import outcome
-from calmix.report._verdict import further_findings
+from calmix.report._verdict import OF_SKILL, further_findings
 
 _FINDINGS = 10
 
@@ -19,7 +19,7 @@ def say_report(summary: Json, rows_are: str) -> None:
         rest = len(further) - _FINDINGS
         say("", "Also found:" if rest <= 0 else f"The gravest of {plural(len(further), 'further finding')}:")
         for finding in further[:_FINDINGS]:
-            within = not finding["material"] and finding["kind"] != "no_skill"
+            within = not finding["material"] and finding["kind"] not in OF_SKILL
             say_wrapped(f"{finding['text']} Within the tolerances." if within else finding["text"], "- ")
     if "labels" in summary:
         _say_labels(summary["labels"])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from typer import Exit
 
-from calmix._core.errors import CalmixError, warn
+from calmix._core.errors import TOO_GOOD, CalmixError, warn
 from calmix._core.files import REPORT
 from calmix._core.options import AuditFileOptions, CalibrateFileOptions
 from calmix._core.progress import print_description, printable
@@ -38,10 +38,13 @@ def audit(options: AuditFileOptions, json: bool) -> None:
         say(*own_notes(summary), "")
         print_description(summary["description"])
         say("", "Add --out DIR for a report with plots." if out is None else f"Open {out / REPORT} for the report.")
-    failures = []
-    material = next((one["text"] for one in summary["verdict"]["findings"] if one["material"]), None)
+    failures, verdict = [], summary["verdict"]
+    kinds = {one["kind"] for one in verdict["findings"]}
+    material = next((one["text"] for one in verdict["findings"] if one["material"]), None)
     if options.fail_if_miscalibrated and material:
         failures.append(f"the model has a material fault. {material}")
+    if options.fail_unless_calibrated and (verdict["status"] != "calibrated" or TOO_GOOD in kinds):
+        failures.append(f"the model is not shown to be calibrated. {verdict['headline']}")
     audits = summary.get("labels", [summary])
     if max_ece is not None and (low := max(one["metrics"]["ece"]["low"] for one in audits)) > max_ece:
         failures.append(f"the ECE is at least {low:.4g}, which is above --max-ece {max_ece:g}.")

@@ -35,7 +35,7 @@ from calmix._inputs.copies import Copies, merge_copies
 from calmix._inputs.tables import Features, Tables, table_source
 from calmix._inputs.tables.encoder import number_columns
 from calmix._inputs.tables.texts import Texts
-from calmix._io.tables.memory import frame_columns
+from calmix._io.tables.memory import category_columns, frame_columns
 from calmix._io.tables.read import read_table
 from calmix._io.tables.table import Table
 from calmix._learners.base import Callback
@@ -140,7 +140,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         rows, weight = np.arange(len(y)), as_weights(sample_weight, len(y))
         texts = Texts.of(table, list(table.columns), replace(options, text=_named(table, self.text, "text")))
         numbered = not hasattr(self, "feature_names_in_")
-        features = Features(table, list(table.columns), self._categorical(X, table), {}, numbered, texts)
+        typed, names = category_columns(X), zip(getattr(X, "columns", ()), table.columns, strict=False)
+        codes = {name for own, name in names if str(own) in typed}
+        codes |= set(_named(table, self.categorical, "categorical"))
+        features = Features(table, list(table.columns), codes, {}, numbered, texts)
         cluster = None if groups is None else dense(column_or_1d(groups))
         data = Dataset(features=View(features, rows), y=y, position=rows, row=rows, weight=weight, cluster=cluster)
         data = data if weight is None else data[np.flatnonzero(weight)]
@@ -170,12 +173,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if len(set(names)) < len(names):
             raise CalmixError("X has more than one column of the same name. Rename them.")
         return dict(zip(names, columns, strict=True))
-
-    def _categorical(self, X: Any, table: Table) -> set[str]:
-        names = list(table.columns)
-        types = zip(names, map(str, getattr(X, "dtypes", ())), strict=False)
-        found = {name for name, kind in types if kind.lower().startswith(("categor", "enum"))}
-        return found | set(_named(table, self.categorical, "categorical"))
 
     def _seed(self) -> int:
         if isinstance(self.random_state, numbers.Integral):

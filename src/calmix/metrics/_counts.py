@@ -1,5 +1,6 @@
 """Events seen against events expected, in any number of cells at once, with exact tests and intervals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -22,26 +23,19 @@ class Counts:
 
     @classmethod
     def of(cls, events: Events, index: Array | None = None, cells: int = 1) -> Self:
-        def total(values: Array | None) -> Array:
-            if index is None:
-                return np.array([len(events) if values is None else values.sum()], float)
-            return np.bincount(index, values, cells)
+        return cls(add_up(cls.terms(events), len(events), index, cells))
 
+    @staticmethod
+    def terms(events: Events) -> list[Array | None]:
         probability = events.probability.astype(np.float64, copy=False)
         claimed, squares = probability * (1 - probability), np.square(events.y - probability)
-        sums = [total(events.weight), *(total(events.weigh(one)) for one in (events.y, probability, claimed, squares))]
+        terms = [events.weight, *map(events.weigh, (events.y.astype(float), probability, claimed, squares))]
         if (spread := events.variance_weight) is None:
-            return cls(np.array([*sums, sums[0], *sums[3:]]))
-        return cls(np.array([*sums, total(spread), total(_claimed_weight(events) * claimed), total(spread * squares)]))
+            return [*terms, None, *terms[3:]]
+        return [*terms, spread, _claimed_weight(events) * claimed, spread * squares]
 
     def __getitem__(self, index: Any) -> "Counts":
         return Counts(self.sums[(slice(None), *np.index_exp[index])])
-
-    def __sub__(self, other: "Counts") -> "Counts":
-        return Counts(np.maximum(self.sums - other.sums, 0))
-
-    def merged(self, axis: int = -1, keepdims: bool = False) -> "Counts":
-        return Counts(self.sums.sum(axis + (axis >= 0), keepdims=keepdims))
 
     @property
     def rows(self) -> Array:
@@ -85,7 +79,7 @@ class Counts:
         tail = np.where(rate > forecast, betainc(np.maximum(hits, 1e-9), self.size - hits + 1, forecast), 1)
         return np.where(more, -1, 1) * ndtri(tail.clip(1e-300, 0.5))
 
-    def bounds(self, level: float = 0.95) -> tuple[Array, Array]:
+    def bounds(self, level: Array | float = 0.95) -> tuple[Array, Array]:
         """Clopper and Pearson's, for the true rate."""
         from scipy.special import betaincinv
 
@@ -95,10 +89,19 @@ class Counts:
         return np.minimum(low, self.rate), np.maximum(high, self.rate)
 
     @cached_property
-    def variance(self) -> Array:
-        """Of `rate`, with a surprise of each kind added."""
-        rate = (self.rate * self.size + 1) / (self.size + 2)
-        return _ratio(rate * (1 - rate), self.size)
+    def claimed_error(self) -> Array:
+        """The standard error of `rate`, were the forecasts true."""
+        return _ratio(np.sqrt(self.sums[6]), self.rows)
+
+
+def add_up(terms: Sequence[Array | None], rows: int, index: Array | None, cells: int) -> Array:
+    """Each term's sum in each cell, (terms, cells). None counts the rows, and a repeated term is summed once."""
+    sums: dict[int, Array] = {}
+    for key, term in {id(term): term for term in terms}.items():
+        sums[key] = (
+            np.array([rows if term is None else term.sum()]) if index is None else np.bincount(index, term, cells)
+        )
+    return np.array([sums[id(term)] for term in terms], float)
 
 
 def _ratio(top: Array, bottom: Array, otherwise: float = 0) -> Array:

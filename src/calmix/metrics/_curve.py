@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calmix._core.arrays import Array, ArrayLike
+from calmix._core.bands import pool
 from calmix._core.dense import IGNORED
 from calmix._core.errors import check_choice
 from calmix._core.predictions import Events, Probabilities
@@ -35,12 +36,15 @@ class ReliabilityCurve(NamedTuple):
     rows: Array
 
 
-def curve_of(events: Events, method: str, bins: int) -> ReliabilityCurve:
+def curve_of(events: Events, method: str, bins: int, least_rows: int = 0) -> ReliabilityCurve:
+    """Neighbouring bins are joined until each has `least_rows`."""
     check_choice("method", method, ("binned", "isotonic", "smooth"))
     if method == "smooth":
         loess = Loess.of(events)
         return ReliabilityCurve(loess.risk, loess.curve, *loess.band(), np.bincount(loess.cells.index)[loess.filled])
     cells = Bins.equal_width(events, bins if method == "binned" else _BAND_CELLS)
+    if least_rows:
+        cells = Bins(events, pool(np.bincount(cells.index), least_rows)[cells.index], cells.size)
     filled = np.flatnonzero(cells.count)
     accuracy, rows = cells.accuracy[filled], np.bincount(cells.index)[filled]
     if method == "binned":
@@ -64,7 +68,7 @@ def reliability_curve(
     ignore_index: int = IGNORED,
     class_dim: int = 1,
 ) -> ReliabilityCurve:
-    """How often the forecasts at each confidence came true: what `calmix.plots.reliability` draws.
+    """How often the forecasts at each confidence came true: the numbers behind `calmix.plots.reliability`.
 
     Args:
         y: The class ids, (n,).

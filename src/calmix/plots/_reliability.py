@@ -19,7 +19,7 @@ from calmix.metrics._regression import rmse_estimate
 from calmix.plots._risk import draw_smooth
 from calmix.plots._style import GREY, axes_or_new, by_name, finish, styled
 
-_LEAST_BIN_ROWS = 10
+_LEAST_BIN_ROWS, _LEAST_POINT_ROWS = 10, 30
 _POINTS = 200
 _FLOOR, _BAR = -0.32, 0.14  # the histogram stands on a strip below the diagram
 _MOST_COUNTS = 40
@@ -42,7 +42,7 @@ def reliability(
         method: "binned" gives each bin with its 95% interval. "isotonic" needs no bins: it gives the best rising curve,
             and the band in which a calibrated model's curve lies 95% of the time at each confidence. "smooth" gives a
             loess curve with its 95% band, over the probabilities that occur.
-        bins: How many bins to use.
+        bins: How many bins to use. One with under 30 rows is joined to its neighbour, as its rate is mostly chance.
         positive: A class's position, to judge its probability in place of the top label's.
         ax: The matplotlib axes to draw on; by default a new figure's.
     """
@@ -61,7 +61,10 @@ def draw_reliability(ax: Axes, models: Mapping[str, Events], method: str, bins: 
     width = 1 / bins / len(models)
     handles: list[Artist | Container] = []
     for number, (model, colour, marker, dash) in enumerate(styled(binned)):
-        confidence, accuracy, low, high, _ = curve_of(model.events, method, bins)
+        least = min(_LEAST_POINT_ROWS, len(model.events) // 3)
+        confidence, accuracy, low, high, _ = curve_of(
+            model.events, method, bins, least if method == "binned" else least // 2
+        )
         if method == "binned":
             style = {"marker": marker, "markersize": 4, "linestyle": dash, "linewidth": 1.2, "elinewidth": 0.7}
             handles.append(ax.errorbar(confidence, accuracy, [accuracy - low, high - accuracy], color=colour, **style))  # type: ignore[arg-type]

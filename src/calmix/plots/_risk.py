@@ -5,16 +5,19 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.axis import Axis
 
 from calmix._core.arrays import Array, ArrayLike
+from calmix._core.bands import Cuts, pool
 from calmix._core.errors import check_fraction
 from calmix._core.predictions import Events, Probabilities
+from calmix.metrics._counts import Counts
 from calmix.metrics._curve import curve_of
 from calmix.metrics._risk import least_risk
 from calmix.plots._style import COLOURS, GREY, axes_or_new, by_name, finish, styled
 
 _BARS, _THRESHOLDS = 40, 200
+_RARE, _BAND_ROWS, _BAND_EVENTS = 0.05, 100, 8
 
 
 def draw_smooth(ax: Axes, models: Mapping[str, Events], top_label: bool = False) -> Axes:
@@ -31,10 +34,58 @@ def draw_smooth(ax: Axes, models: Mapping[str, Events], top_label: bool = False)
     widest = widest if widest > 1e-6 else tallest
     ax.axline((0, 0), slope=1, color=GREY, linestyle=":", linewidth=1)
     ax.set(xlim=(0, min(1.015, 1.1 * widest)), ylim=(0, min(1.015, 1.15 * max(widest, tallest))))
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    labels = ("Confidence", "Share correct") if top_label else ("Predicted risk", "Observed frequency")
-    return finish(ax, *labels, handles, list(models))
+    _in_percent(ax.xaxis, ax.yaxis)
+    return finish(ax, *_axis_titles(top_label), handles, list(models))
+
+
+def is_rare(events: Events) -> bool:
+    """Whether its risks are better seen on log axes."""
+    positive = events.probability[events.probability > 0]
+    return (
+        len(positive) > 0
+        and max(events.average(events.y), events.average(events.probability)) < _RARE
+        and positive.max() > 10 * positive.min()
+    )
+
+
+def draw_bands(ax: Axes, models: Mapping[str, Events], log: bool, top_label: bool = False) -> Axes:
+    """A point for each band of risk, with its 95% interval. On log axes, each has a few events or expects them."""
+    points = {name: _bands(events, log) for name, events in models.items()}
+    shown = np.concatenate([values for one in points.values() for values in (one.forecast, one.rate)])
+    least, most = (
+        shown[shown > 0].min(initial=1) / 3 if log else 0,
+        min(1.015, shown.max() * (3 if log else 1.25) + 1e-6),
+    )
+    handles = []
+    for cells, colour, marker, dash in styled(points):
+        risk = cells.forecast.clip(least)
+        ax.vlines(risk, *(end.clip(least) for end in cells.bounds()), color=colour, linewidth=0.7)
+        handles += ax.plot(
+            risk, cells.rate.clip(least), color=colour, linestyle=dash, marker=marker, ms=4, clip_on=False
+        )
+    ax.plot([least, most], [least, most], color=GREY, linestyle=":", linewidth=1)
+    ax.set(xscale="log" if log else "linear", yscale="log" if log else "linear", xlim=(least, most), ylim=(least, most))
+    _in_percent(ax.xaxis, ax.yaxis)
+    return finish(ax, *_axis_titles(top_label), handles, list(models))
+
+
+def _bands(events: Events, log: bool) -> Counts:
+    shares = np.arange(1, count := int(np.clip(len(events) // _BAND_ROWS, 1, 10 if log else 8))) / count
+    cuts = Cuts.of(events.probability, events.weight).at_shares(shares)
+    index = (cuts.at_shares(shares, cuts.ordered) if log else cuts).index(events.probability)
+    cells = Counts.of(events, index, index.max() + 1)
+    joined = pool(np.maximum(cells.expected, cells.observed), _BAND_EVENTS) if log else pool(cells.rows, _BAND_ROWS / 2)
+    return Counts.of(events, joined[index], joined.max() + 1)
+
+
+def _in_percent(*axes: Axis) -> None:
+    for axis in axes:
+        axis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+        axis.set_minor_formatter("")
+
+
+def _axis_titles(top_label: bool) -> tuple[str, str]:
+    return ("Confidence", "Share correct") if top_label else ("Predicted risk", "Observed frequency")
 
 
 def _reach(models: Mapping[str, Events]) -> float:
@@ -43,17 +94,22 @@ def _reach(models: Mapping[str, Events]) -> float:
     return float(np.clip(1.1 * max(highest), 1e-6, 1))
 
 
-def draw_distribution(ax: Axes, events: Events) -> Axes:
+def draw_distribution(ax: Axes, events: Events, log: bool = False) -> Axes:
     """Each outcome's own shares, so that a rare one shows as plainly as the other."""
     reach, handles = _reach({"": events}), []
-    edges = np.linspace(0, reach, _BARS + 1)
-    index = np.minimum((events.probability * (_BARS / reach)).astype(np.intp), _BARS - 1)
+    least = min(np.quantile(events.probability[events.probability > 0], 0.002), reach / 10) if log else 0
+    edges = (np.geomspace if log else np.linspace)(least, reach, _BARS + 1)
+    index = np.searchsorted(edges[1:-1], events.probability, "right")
     for outcome, sign, colour in ((events.y, 1, COLOURS[1]), (~events.y, -1, COLOURS[0])):
         mass = np.bincount(index, events.weigh(outcome), _BARS)
         handles.append(ax.stairs(sign * mass / (mass.sum() or 1), edges, fill=True, color=colour, alpha=0.75))
     ax.axhline(0, color=GREY, linewidth=0.7)
-    ax.set(xlim=(0, reach), ylim=np.array([-1.05, 1.35]) * np.abs(ax.get_ylim()).max())
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(
+        xscale="log" if log else "linear",
+        xlim=(least, reach),
+        ylim=np.array([-1.05, 1.35]) * np.abs(ax.get_ylim()).max(),
+    )
+    _in_percent(ax.xaxis)
     ax.yaxis.set_major_formatter(lambda share, _: f"{100 * abs(share):.3g}%")
     names = "With the event (above)", "Without it (below)"
     return finish(ax, "Predicted risk", "Share of that outcome's rows", handles, names, "upper right")
@@ -102,6 +158,6 @@ def draw_decisions(
         ax.axvline(mark, color=GREY, linestyle=":", linewidth=1)
     top = prevalence or 0.01
     ax.set(xlim=(0, 1.02 * grid[-1]), ylim=(-0.25 * top, 1.25 * top))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    _in_percent(ax.xaxis)
     names = [*(name or "The model" for name in models), "Treat all", "Treat none"]
     return finish(ax, "Threshold", "Net benefit", handles, names, "upper right")

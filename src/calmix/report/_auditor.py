@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from calmix._core.arrays import Array
+from calmix._core.errors import TOO_GOOD
 from calmix._core.files import Json
 from calmix._core.predictions import Predictions
 from calmix.calibrators._thresholds import Thresholds
-from calmix.metrics._estimates import Estimate, Mean, two_sided
+from calmix.metrics._estimates import Estimate, Interval, Mean, two_sided
 from calmix.report._findings import REVERSED, Evidence, Finding, interval_of
 from calmix.report._format import as_json
 
@@ -19,6 +20,7 @@ P = TypeVar("P", bound=Predictions, covariant=True)
 
 LEVELS = (0.8, 0.9, 0.95, 0.99)
 _LEAST_SKILL = 0.05
+LEAST_EVENTS = 30  # fewer can all be lucky or unlucky together, and so say little of skill
 
 
 class SkillTerms(NamedTuple):
@@ -33,6 +35,7 @@ class SkillTerms(NamedTuple):
 @dataclass(frozen=True)
 class Auditor(ABC, Generic[P]):
     rows: P  # labelled
+    asked: Mapping[str, float] = field(default_factory=dict)  # the user's own tolerances
 
     @abstractmethod
     def figures(self, before: Any, bins: int, cuts: Sequence[float]) -> Json:
@@ -61,6 +64,13 @@ class Auditor(ABC, Generic[P]):
         """As JSON, and in words."""
 
     @abstractmethod
+    def ruled_out(self) -> str:
+        """Which errors, and where, if no question is left open."""
+
+    def _places(self) -> str:
+        return "overall, in each group and" if self.rows.group else "overall and"
+
+    @abstractmethod
     def averages(self, summary: Json) -> str:
         """A sentence on what the model claims, and what happened."""
 
@@ -75,7 +85,17 @@ class Auditor(ABC, Generic[P]):
     @abstractmethod
     def skill_terms(self) -> SkillTerms: ...
 
+    @abstractmethod
+    def perfection(self) -> tuple[Interval, str] | None:
+        """If the predictions all but repeat the truth: the figure that shows it, and a sentence."""
+
     def check_skill(self) -> Finding | None:
+        if not (perfect := self.perfection()):
+            return self._lack_of_skill()
+        words: Json = {"subject": "the predictions", "verb": "are", "claim": "almost perfect", "detail": perfect[1]}
+        return Finding(kind=TOO_GOOD, size=perfect[0], material=False, severity=-1, **words)
+
+    def _lack_of_skill(self) -> Finding | None:
         """A model that says the same for every row can be perfectly calibrated.
 
         The rows must rule out a gain of 5%, and show no link to the truth: a rare event's real skill can be less.

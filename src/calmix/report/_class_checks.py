@@ -1,4 +1,4 @@
-"""A classifier's faults: in each class's count and curve, in its confidence, and in each group."""
+"""A classifier's faults: in each class's count and curve, in its confidence, in each group, and in segments."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,37 +12,48 @@ from calmix._core.predictions import Probabilities, TopLabels
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import Interval, two_sided
 from calmix.metrics._risk import Ratio
-from calmix.report._class_counts import CountTable, Rates, count_classes
-from calmix.report._findings import GAP, Evidence, Finding, OpenQuestion, interval_of, is_slight, percent, points
+from calmix.report._cells import Rates
+from calmix.report._class_counts import CountTable, count_classes, main_class
+from calmix.report._findings import Evidence, Finding, OpenQuestion, interval_of, is_slight, levels, percent, points
 from calmix.report._format import count, figure
+from calmix.report._segments import Segment, SegmentSearch, conditions_of
+from calmix.report._stretches import TENTHS, Stretch, adds_to
+from calmix.report._tolerances import Tolerances
 
-# How often each family of tests may accuse a calibrated model. Its tests share that equally, and all sum to 4.75%.
-_CONFIDENCE, _ECE, _RATES, _CURVES, _GROUPS = 0.015, 0.005, 0.01, 0.0075, 0.01
 _TOP = -1
 _CONFIDENCE_FIRST = 1.5  # a general overconfidence bends every class's curve, and is the better summary of them
 
 
-def check_classes(rows: TopLabels, summary: Json, share: float = 1.0) -> Evidence:
+def check_classes(rows: TopLabels, summary: Json, tolerances: Tolerances, share: float) -> Evidence:
     """One of several audits that make one verdict gets its `share` of the false alarms."""
-    names, whole, tables = count_classes(rows)
-    scored = isinstance(rows, Probabilities)
-    checks = _Checks(whole, names, scored, binary=scored and len(rows.classes) == 2, share=share)
+    (names, whole, tables), features = count_classes(rows, tolerances), conditions_of(rows.features)
+    tables = {column: table for column, table in tables.items() if (table.totals.rows[:, _TOP] > 0).sum() > 1}
+    level = levels(share, bool(features), confidence=3, ece=1, rates=2, stretches=3, groups=2 * bool(tables))
+    checks = _Checks(whole, names, isinstance(rows, Probabilities), binary=main_class(rows) is not None)
+    level["rates"] /= max(1, len(names))
+    level["stretches"] /= len(names) + (not checks.binary)
+    level["groups"] /= max(1, 2 * sum(np.count_nonzero(table.totals.rows) for table in tables.values()))
     ece = Interval(**summary["metrics"]["ece"])
     floor = summary["noise_floor"]  # among very many labels there is none: no p-value of its draws would be so low
-    findings = checks.overall(ece, bool(floor) and floor["p_value"] < share * _ECE)
-    open_questions = list(checks.open_questions())
-    if ece.high > GAP:
+    found = Evidence(checks.overall(level, ece, bool(floor) and floor["p_value"] < level["ece"]))
+    is_off, main = bool(found.findings), 0 if checks.binary else _TOP
+    checks.ask_of_totals(found)
+    checks.ask_along(found, level["stretches"], main)
+    if ece.high > tolerances.gap:
         text = f"at a given level, its confidence could be off by {points(ece.high)} points on average"
-        open_questions.append(OpenQuestion("level", text, ece.high / GAP))
-    tables = {column: table for column, table in tables.items() if (table.totals.counts.rows[:, _TOP] > 0).sum() > 1}
-    level = share * _GROUPS / max(1, 2 * sum(np.count_nonzero(table.totals.counts.rows) for table in tables.values()))
-    rest = whole if findings else None
+        found.open_questions.append(OpenQuestion("level", text, ece.high / tolerances.gap))
+        found.precisions.append(np.array([3 * tolerances.gap / ece.high]))  # that end is some 3 standard errors from 0
     for column, table in tables.items():
         assert rows.group is not None
         groups = replace(checks, table=table, groups=[(column, value) for value in rows.group.columns[column][1]])
-        findings += groups.by_group(level, rest)
-        open_questions += groups.open_questions()
-    return Evidence(findings, open_questions)
+        found.findings += groups.by_group(level["groups"], is_off)
+        groups.ask_of_totals(found)
+    if features:
+        events = rows.events(main_class(rows))
+        search = SegmentSearch(features, events, whole.totals[0, main], [events.probability], level["segments"], is_off)
+        found.findings += (checks.segment(main, one) for one in search.segments())
+        found.could_hide = (gap := min(search.could_hide(), 1)), f"a gap of {points(gap)} points"
+    return found
 
 
 @dataclass(frozen=True)
@@ -51,91 +62,91 @@ class _Checks:
     names: list[str]
     scored: bool  # whether a class has a probability in every row, or only where it is predicted
     binary: bool
-    share: float
     groups: Sequence[tuple[str, str]] = ()
 
-    def overall(self, ece: Interval, above_noise: bool) -> list[Finding]:
+    def overall(self, level: dict[str, float], ece: Interval, above_noise: bool) -> list[Finding]:
         table, classes = self.table, range(len(self.names))
-        rates = {k: self.rate(0, k) for k in classes if table.rate_p_value[0, k] < self.share * _RATES / len(classes)}
-        bent = table.curve_p_value[0] < self.share * _CURVES / max(1, len(classes) + (not self.binary))
-        curves = {k: self.curve(0, k) for k in classes if bent[k]}
-        for k in rates.keys() & curves.keys():
-            if not self._crosses(k):  # the count has said it already
-                material = curves.pop(k).material or rates[k].material
-                rates[k] = replace(rates[k], material=material, slight=rates[k].slight and not material)
-        confidence = self._overall_confidence(ece, above_noise, bent[_TOP] and not self.binary)
-        if confidence and self.binary and rates and rates[0].gap >= 0.8 * confidence.gap:
+        rates = {k: self.rate(0, k) for k in classes if table.p_value[0, k] < level["rates"]}
+        passed = self._curves(table.stretches.p_value < level["stretches"])
+        curves = [
+            self.stretch(0, k, one)
+            for k in np.flatnonzero(passed[0, :_TOP].any(axis=-1)).tolist()
+            for one in table.stretches.faults((0, k), passed)
+            if k not in rates or adds_to(one, table.totals[0, k])
+        ]
+        leans, bends = table.p_value[0, _TOP] < level["confidence"], list(table.stretches.faults((0, _TOP), passed))
+        if not (confidence := self._overall_confidence(ece, above_noise, leans, bends)):
+            return [*rates.values(), *curves]
+        first = max(confidence, key=lambda one: one.sort_key)
+        if self.binary and rates and rates[0].gap >= 0.8 * first.gap:
             # The count is the cause, and a small lean of the top label is only how it shows.
-            small = confidence.gap < GAP and rates[0].material >= confidence.material
-            confidence = (
-                None if small else replace(confidence, severity=min(confidence.severity, 0.99 * rates[0].severity))
-            )
-        elif confidence and not self.binary:
-            curves = {k: one for k, one in curves.items() if one.sort_key > confidence.sort_key}
+            small = first.gap < table.cells.tolerances.gap and rates[0].material >= first.material
+            confidence = [] if small else [replace(first, severity=min(first.severity, 0.99 * rates[0].severity))]
+        elif not self.binary:
+            curves = [one for one in curves if one.sort_key > first.sort_key]
             if not self.scored:  # each class then has a share of the top label's own gap
-                totals = table.totals.counts[0]
-                further = _beyond(totals, totals[_TOP:] - totals) > two_sided(1 - _RATES / max(1, len(classes)))
-                rates = {k: one for k, one in rates.items() if further[k]}
-        return [*rates.values(), *curves.values(), *filter(None, [confidence])]
+                totals = table.totals[0]
+                further = _beyond(totals.counts, (totals[_TOP:] - totals).counts) > two_sided(1 - level["rates"])
+                rates = {k: one for k, one in rates.items() if further[k] or one.material > first.material}
+        return [*rates.values(), *curves, *confidence]
 
-    def _overall_confidence(self, ece: Interval, above_noise: bool, bent: bool) -> Finding | None:
-        signed, curve = self.confidence(0), self.curve(0, _TOP) if bent else None
-        leans = self.table.rate_p_value[0, _TOP] < self.share * _CONFIDENCE
-        one_way, uneven = signed.gap >= ece.value / 2, above_noise or bent
+    def _curves(self, passed: Array) -> Array:
+        """With two classes, the top label's curve only repeats the event's."""
+        passed[:, _TOP] &= not self.binary
+        return passed
+
+    def _overall_confidence(
+        self, ece: Interval, above_noise: bool, leans: bool, bends: list[Stretch[Rates]]
+    ) -> list[Finding]:
+        signed, gap = self.confidence(0), self.table.cells.tolerances.gap
         size = f"{points(ece.value)} points {interval_of(points(ece.low), points(ece.high))}"
-        material = (above_noise and ece.high > GAP) or bool(curve and curve.material)
-        if (leans and not uneven) or (one_way and uneven):
-            detail = f"{signed.detail} Level by level, its confidence is off by {size}."
-            slight = signed.slight and not material and is_slight(ece.high)
+        uneven, material = above_noise or bool(bends), above_noise and ece.high > gap
+        if signed.gap >= ece.value / 2 if uneven else leans:
+            further = [self.stretch(0, _TOP, one) for one in bends if adds_to(one, self.table.totals[0, _TOP])]
+            material |= signed.material
+            slight = signed.slight and is_slight(ece.high) and not any([material, *(one.material for one in further)])
             claim = f"slightly {signed.claim}" if slight else signed.claim
-            return replace(signed, claim=claim, detail=detail, material=signed.material or material, slight=slight)
-        if curve:
-            return replace(curve, material=material, severity=max(curve.severity, ece.low / GAP))
-        if not above_noise:
-            return None
-        return Finding(
-            kind="confidence",
-            claim="too sure at some levels of confidence, and too unsure at others",
-            detail=f"Level by level, its confidence is too high or too low by {size}.",
-            size=ece,
-            material=material or (signed.material and leans),
-            severity=ece.low / GAP,
-            slight=is_slight(ece.high),
-        )
+            detail = (
+                f"{signed.detail} Level by level, its confidence is off by {size}." if above_noise else signed.detail
+            )
+            return [replace(signed, claim=claim, detail=detail, material=material, slight=slight), *further]
+        found = [self.stretch(0, _TOP, one) for one in bends]
+        if above_noise and (not found or material > any(one.material for one in found)):
+            claim = "too sure at some levels of confidence, and too unsure at others"
+            detail = f"Level by level, its confidence is too high or too low by {size}."
+            uneven_by = Finding(
+                kind="confidence", claim=claim, detail=detail, size=ece, material=material, severity=ece.low / gap
+            )
+            found.append(replace(uneven_by, slight=is_slight(ece.high)))
+        return [*found, signed] if leans and signed.material > any(one.material for one in found) else found
 
-    def by_group(self, level: float, whole: CountTable | None) -> Iterator[Finding]:
-        """Each group's gravest fault. Where the `whole` has faults too, a group must be further off than the rest."""
-        table, sizes = self.table, self.table.totals.counts.rows[:, _TOP]
-        off, bent = table.rate_p_value < level, table.curve_p_value < level
-        if whole is not None:
-            rest, critical = whole.bands - table.bands, two_sided(1 - 10 * level)
-            off &= _beyond(table.totals.counts, rest.merged()) > critical
-            bent &= (_beyond(table.bands, rest) > two_sided(1 - 2 * level)).any(axis=-1)
-            bent &= table.curve_gap[0] > whole.curve_gap[0]
-        if self.binary:
-            bent[:, _TOP] = False
-        for g in np.flatnonzero((off | bent).any(axis=1)).tolist():
+    def by_group(self, level: float, is_off: bool) -> Iterator[Finding]:
+        """Each group's gravest fault. Where the model `is_off` in all rows, a group must be further off than the rest."""
+        table, sizes = self.table, self.table.totals.rows[:, _TOP]
+        off, passed = table.p_value < level, self._curves(table.stretches.p_value < level)
+        for mask, cells, chance in ((off, table.totals, 10 * level), (passed, table.stretches.cells, level)):
+            if is_off and mask.any():
+                rest = cells.merged(0)[None] - cells
+                mask[mask.copy()] = _beyond(cells[mask].counts, rest[mask].counts) > two_sided(1 - chance)
+        for g in np.flatnonzero((off | passed.any(axis=-1)).any(axis=1)).tolist():
             found = [self.rate(g, k) for k in np.flatnonzero(off[g, :_TOP]).tolist()]
             if off[g, _TOP] and not (self.binary and found and found[0].gap >= 0.8 * self.confidence(g).gap):
                 found.append(self.confidence(g))
-            curves = [self.curve(g, k) for k in np.flatnonzero(bent[g]).tolist()]
             if not any(one.material for one in found):
-                found += curves
-            worst = max(found, key=lambda one: one.sort_key)
-            yield worst.of_group(self.groups[g], sizes[g] / sizes.sum())
+                for k in np.flatnonzero(passed[g].any(axis=-1)).tolist():
+                    found += (self.stretch(g, k, one) for one in table.stretches.faults((g, k), passed))
+            yield max(found, key=lambda one: one.sort_key).of_group(self.groups[g], sizes[g] / sizes.sum())
 
     def rate(self, g: int, k: int) -> Finding:
-        cell, group, name = Rates(self.table.totals.counts[g, k]), self._group(g), quote(self.names[k])
-        counts, gap, ratio = cell.counts, _gap(cell), Ratio(cell.counts).interval()
+        cell, group, name = self.table.totals[g, k], self._group(g), quote(self.names[k])
+        counts, gap, ratio = cell.counts, cell.gap(), Ratio(cell.counts).interval()
         subject = f"the risk of {name}" if self.scored else f"how often it is right to predict {name}"
-        claim = f"{subject}: {count(counts.expected)} were expected and {count(counts.observed)} seen"
-        detail = f"{self._rates(cell)}."
+        claim, detail = f"{subject}: {_tally(counts.expected, counts.observed)}", f"{self._rates(k, cell)}."
         if counts.expected:
             claim += f" (O:E {figure(ratio.value)})"
             detail += " The O:E could be {} to {}.".format(*(figure(end, ratio.value) for end in ratio[1:]))
         if counts.forecast > 0.5:
-            rest = counts.rows - counts.expected, counts.rows - counts.observed
-            detail += " Of the opposite, {} were expected and {} seen.".format(*map(count, rest))
+            detail += f" Of the opposite, {_tally(counts.rows - counts.expected, counts.rows - counts.observed)}."
         return Finding(
             kind="class_rate",
             verb="overestimates" if gap.value > 0 else "underestimates",
@@ -143,99 +154,142 @@ class _Checks:
             of_class=self.names[k],
             detail=f"It {detail}",
             size=gap if group else ratio,
-            material=bool(cell.reach > 1),
-            severity=float(cell.least),
+            material=bool(cell.reach() > 1),
+            severity=float(cell.least()),
             gap=abs(gap.value),
             slight=is_slight(*gap),
         )
 
     def confidence(self, g: int) -> Finding:
-        cell = Rates(self.table.totals.counts[g, _TOP])
-        gap, counts = _gap(cell), cell.counts
+        cell = self.table.totals[g, _TOP]
+        gap, counts = cell.gap(), cell.counts
         status = "overconfident" if gap.value > 0 else "underconfident"
         return Finding(
             kind="confidence",
             claim=f"{status}, by {points(gap.value)} points",
             detail=(
                 f"On average it is {percent(counts.forecast)} sure, and it is right {percent(counts.rate)} of the time "
-                f"{interval_of(*map(percent, cell.bounds))}. It expected {count(counts.rows - counts.expected)} "
+                f"{interval_of(*map(percent, cell.bounds()))}. It expected {count(counts.rows - counts.expected)} "
                 f"mistakes, and made {count(counts.rows - counts.observed)}."
             ),
             size=gap,
-            material=bool(cell.reach > 1),
-            severity=_CONFIDENCE_FIRST * abs(float(np.clip(0, gap.low, gap.high))) / GAP,
+            material=bool(cell.reach() > 1),
+            severity=_CONFIDENCE_FIRST * abs(float(np.clip(0, gap.low, gap.high))) / cell.tolerances.gap,
             gap=abs(gap.value),
             slight=is_slight(*gap),
             status=status,
         )
 
-    def curve(self, g: int, k: int) -> Finding:
-        """It cites the band that is furthest off, among those that are clearly so; and one that errs the other way."""
-        table, bands = self.table, Rates(self.table.bands[g, k])
-        z, filled = bands.counts.z, np.flatnonzero(bands.counts.rows)
-        worst = np.where(np.abs(z) >= min(3, np.abs(z).max()), bands.least + 1e-9 * np.abs(z), -1).argmax()
-        cell, top = Rates(bands.counts[worst]), k in (_TOP, len(self.names))
-        gap, opposite = _gap(cell), (z * np.sign(z[worst])).argmin()
-        where = "lowest" if worst == filled[0] else "highest" if worst == filled[-1] else "middling"
-        what = "confidences" if top else f"{'risks of' if self.scored else 'confidences in'} {quote(self.names[k])}"
-        way, other_way = ("high", "low") if gap.value > 0 else ("low", "high")
-        detail = f"There it {self._rates(cell, top)}."
-        if z[opposite] * np.sign(z[worst]) < -2:
-            detail += f" Elsewhere they are too {other_way}: it {self._rates(Rates(bands.counts[opposite]), top)}."
-        unit = max(table.curve_tolerance[g, k], 1 / table.totals.counts.rows[g, k])
+    def stretch(self, g: int, k: int, stretch: Stretch[Rates]) -> Finding:
+        """Its severity is that of its surplus of events, spread over all the rows."""
+        cell, total = stretch.cell, self.table.totals[g, k]
+        counts, gap = cell.counts, cell.gap(stretch.level)
+        where = "lowest" if not stretch.below else "middling" if stretch.above else "highest"
+        tally = _tally(counts.expected, counts.observed)
+        if self._is_top(k) or not self.scored or counts.forecast > 0.5:
+            other = "rows without it" if self.scored and not self._is_top(k) else "mistakes"
+            tally = _tally(counts.rows - counts.expected, counts.rows - counts.observed, f" {other}")
+        rarer = min(total.predicted, 1 - total.predicted)
+        unit = max(min(total.tolerances.gap, (total.tolerances.factor - 1) * rarer), 1 / total.rows)
         return Finding(
-            kind="confidence" if top else "class_curve",
-            subject=f"the model's {where} {what}",
+            kind="confidence" if self._is_top(k) else "class_curve",
+            subject=f"the model's {where} {self._what(k)}",
             verb="are",
-            claim=f"too {way}, by {points(gap.value)} points",
-            of_class=None if top else self.names[k],
-            detail=detail,
+            claim=f"too {'high' if gap.value > 0 else 'low'}: among those {_span(stretch)}, {tally}",
+            of_class=None if self._is_top(k) else self.names[k],
+            detail=f"In those {count(cell.rows)} rows it {self._rates(k, cell, stretch.level)}.",
             size=gap,
-            material=bool(table.curve_reach[g, k] > 1 or cell.least > 1),
-            severity=float(table.curve_gap[0][g, k] / unit),
+            material=bool(cell.reach(stretch.level) > 1),
+            severity=float(stretch.share * abs(np.clip(0, gap.low, gap.high)) / unit),
             slight=is_slight(*gap),
+            place=Finding.place_of(round(float(cell.rows)), cell.predicted, cell.observed, stretch),
         )
 
-    def open_questions(self) -> Iterator[OpenQuestion]:
-        """The widest of each kind."""
-        table = self.table
+    def segment(self, k: int, segment: Segment[Rates]) -> Finding:
+        cell, rows = segment.cell, int(segment.inside.sum())
+        gap, said, seen = cell.gap(segment.level), percent(cell.predicted), percent(cell.observed)
+        claim = f"that the risk of {quote(self.names[k])} is {said}, and it is {seen}" if self.binary else ""
+        return Finding(
+            kind="segment",
+            verb="says" if self.binary else "is",
+            claim=claim or f"{said} sure, and right {seen} of the time",
+            of_class=self.names[k] if self.binary else None,
+            detail=f"In those {rows:,} rows it {self._rates(k, cell, segment.level)}.",
+            size=gap,
+            material=bool(cell.reach(segment.level) > 1),
+            severity=float(cell.least(segment.level)),
+            slight=is_slight(*gap),
+            place=Finding.place_of(rows, cell.predicted, cell.observed),
+        ).of_segment(segment.rule, segment.words, float(cell.rows / self.table.totals.rows[0, _TOP]))
+
+    def ask_of_totals(self, found: Evidence) -> None:
+        """The widest question of each kind."""
+        totals = self.table.totals
+        found.precisions.append(totals.precision())
         for kind, columns in (("class_rate", slice(0, _TOP)), ("confidence", slice(_TOP, None))):
-            if (reach := table.totals.reach[:, columns]).size and reach.max() > 1:
+            if (reach := totals[:, columns].reach()).size and reach.max() > 1:
                 g, k = divmod(int(reach.argmax()), reach.shape[1])
-                cell = Rates(table.totals.counts[:, columns][g, k])
-                what = "it could be right" if kind == "confidence" else f"{quote(self.names[k])} could occur"
-                text = "{} {} to {} of the time".format(what, *map(percent, cell.bounds))
-                text += f", where it says {percent(cell.counts.forecast)}"
-                yield self._open_question(kind, text, g, reach.max())
+                text = self._could(k if kind == "class_rate" else _TOP, totals[:, columns][g, k])
+                found.open_questions.append(
+                    OpenQuestion.of(kind, text, reach.max(), self._group(g), totals.rows[g, _TOP])
+                )
                 if self.binary:  # the class's count says it more plainly than the top label's
                     break
-        if (reach := table.curve_reach[:, : _TOP if self.binary else None]).max() > 1:
-            g, k = divmod(int(reach.argmax()), reach.shape[1])
-            what = "confidence" if k == len(self.names) else f"probability for {quote(self.names[k])}"
-            text = f"at a given level, its {what} could be off by {points(table.curve_gap[1][g, k])} points on average"
-            yield self._open_question("level", text, g, reach.max())
 
-    def _open_question(self, kind: str, text: str, g: int, reach: float) -> OpenQuestion:
-        return OpenQuestion.of(kind, text, reach, self._group(g), self.table.totals.counts.rows[g, _TOP])
+    def ask_along(self, found: Evidence, level: float, main: int) -> None:
+        """Of the fifths, and of a stretch that is nearly at fault. The `main` curve's outer tenths make a caveat."""
+        table, curves = self.table, slice(0, _TOP if self.binary else None)
 
-    def _crosses(self, k: int) -> bool:
-        """Whether a band clearly errs the other way than the class's count."""
-        return bool((self.table.bands.z[0, k] * np.sign(self.table.totals.counts.z[0, k]) < -2).any())
+        def could(k: int, stretch: Stretch[Rates]) -> str:
+            return f"among {self._what(k)} {_span(stretch)}, {self._could(k, stretch.cell, named=False)}"
+
+        def between(k: int, marks: slice, part: int) -> Stretch[Rates] | None:
+            own = np.flatnonzero((table.pieces.part_of(marks)[k] == part) & (table.cells.rows[0, k] > 0))
+            return table.stretches.stretch((0, k), own[0], own[-1]) if len(own) else None
+
+        for marks, fifths in table.fifths():
+            found.precisions.append(fifths[0, curves].precision())
+            k, part = divmod(int((reach := fifths[0, curves].reach()).argmax()), 5)
+            if reach.max() > 1 and (fifth := between(k, marks, part)) and fifth.share < 1:
+                found.open_questions.append(OpenQuestion("level", could(k, fifth), reach.max()))
+        if (near := table.stretches.near_miss(level)) and not (self.binary and self._is_top(near[0][1])):
+            found.open_questions.append(OpenQuestion("level", could(near[0][1], near[1]), float(near[1].cell.reach())))
+        tails = [one for part in (0, 2) if (one := between(main, TENTHS, part)) and one.cell.reach() > 1]
+        found.narrower = could(main, max(tails, key=lambda one: float(one.cell.reach()))) if tails else ""
+
+    def _is_top(self, k: int) -> bool:
+        return k in (_TOP, len(self.names))
+
+    def _what(self, k: int) -> str:
+        if self._is_top(k):
+            return "confidences"
+        return f"{'risks of' if self.scored else 'confidences in'} {quote(self.names[k])}"
+
+    def _could(self, k: int, cell: Rates, named: bool = True) -> str:
+        what = "it could be right"
+        if not self._is_top(k) and (self.scored or named):
+            what = f"{quote(self.names[k]) if named else 'the class'} could occur"
+        low, high = map(percent, cell.bounds())
+        return f"{what} {low} to {high} of the time, where it says {percent(cell.predicted)}"
 
     def _group(self, g: int) -> tuple[str, str] | None:
         return self.groups[g] if self.groups else None
 
-    def _rates(self, cell: Rates, top: bool = False) -> str:
-        came_true = "the class occurs" if self.scored and not top else "is right"
-        return (
-            f"says {percent(cell.counts.forecast)} on average, and {came_true} {percent(cell.counts.rate)} of the time "
-            f"{interval_of(*map(percent, cell.bounds))}"
-        )
+    def _rates(self, k: int, cell: Rates, level: float = 0.95) -> str:
+        came_true = "the class occurs" if self.scored and not self._is_top(k) else "is right"
+        ends = interval_of(*map(percent, cell.bounds(level)), searched=level > 0.95)
+        return f"says {percent(cell.predicted)} on average, and {came_true} {percent(cell.observed)} of the time {ends}"
 
 
-def _gap(cell: Rates) -> Interval:
-    """The forecast less the rate."""
-    return Interval(*(float(cell.counts.forecast - rate) for rate in (cell.counts.rate, *cell.bounds[::-1])))
+def _tally(expected: Array, seen: Array, of: str = "") -> str:
+    return f"{count(expected)}{of} were expected and {count(seen)} seen"
+
+
+def _span(stretch: Stretch[Rates]) -> str:
+    low, high = percent(stretch.low), percent(stretch.high)
+    if stretch.low == stretch.high or low == high:
+        return f"at {low}"
+    return f"up to {high}" if not stretch.below else f"from {low} to {high}" if stretch.above else f"from {low} up"
 
 
 def _beyond(own: Counts, rest: Counts) -> Array:

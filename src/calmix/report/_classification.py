@@ -14,25 +14,31 @@ from calmix.calibrators._conformal import conformal_sets, worst_class
 from calmix.calibrators._thresholds import Thresholds
 from calmix.metrics._counts import Counts
 from calmix.metrics._decomposition import decompose_classes
-from calmix.metrics._estimates import Mean
+from calmix.metrics._estimates import Interval, Mean, Share
 from calmix.metrics._noise import floor_of
-from calmix.metrics._risk import Ratio
+from calmix.metrics._risk import Ratio, auroc_estimate
 from calmix.metrics._scores import nll_estimate
 from calmix.metrics._table import METRICS
-from calmix.report._auditor import LEVELS, Auditor, SkillTerms, intervals
+from calmix.report._auditor import LEAST_EVENTS, LEVELS, Auditor, SkillTerms, intervals
+from calmix.report._bands import measure_bands
 from calmix.report._class_checks import check_classes
-from calmix.report._findings import FACTOR, GAP, Evidence, percent
+from calmix.report._findings import Evidence, percent
 from calmix.report._format import as_json
 from calmix.report._risk import measure_risk, tally
+from calmix.report._tolerances import Tolerances
 
 ERROR_RATES = (0.01, 0.05, 0.1, 0.2)
-_LEAST_EVENTS = 30  # fewer can all be unlucky together, and so seem to rule skill out
+_PERFECT = 0.002  # of the mistakes that a model without skill would make
 _MAX_DECOMPOSED_CELLS = 10_000_000  # the decomposition sorts every class's probabilities
 
 
 class TopLabelsAuditor(Auditor[TopLabels]):
     def figures(self, before: Any, bins: int, cuts: Sequence[float]) -> Json:
-        return {"classes": self.rows.classes, "bins": bins, "noise_floor": floor_of(self.rows.events(), bins)._asdict()}
+        return {
+            "classes": self.rows.classes,
+            "bins": bins,
+            "noise_floor": floor_of(self.rows.events(), bins)._asdict(),
+        } | {"bands": measure_bands(self.rows.events(getattr(self.rows, "positive", None)))}
 
     def briefly(self, bins: int = 15) -> Json:
         estimates = {key: METRICS[key].estimate(self.rows, bins) for key in ("accuracy", "ece")}
@@ -42,11 +48,26 @@ class TopLabelsAuditor(Auditor[TopLabels]):
         return intervals({"gap": Mean(-self.rows.events().residual, self.rows)})
 
     def check(self, summary: Json, bins: int, share: float) -> Evidence:
-        return check_classes(self.rows, summary, share)
+        return check_classes(self.rows, summary, Tolerances(**self.asked), share)
 
     def tolerances(self) -> tuple[Json, str]:
-        words = f"a gap of {100 * GAP:g} points, or a factor of {FACTOR:g} in a class's count or in the mistakes"
-        return {"gap": GAP, "factor": FACTOR}, words
+        gap, factor, _ = Tolerances(**self.asked)
+        words = f"a gap of {100 * gap:g} points, or a factor of {factor:g} in a class's count or in the mistakes"
+        return {"gap": gap, "factor": factor}, words
+
+    def ruled_out(self) -> str:
+        gap, factor, _ = Tolerances(**self.asked)
+        return (
+            f"a gap of {100 * gap:g} points, {self._places()} in each fifth of the rows by their predictions; and a "
+            f"factor of {factor:g} in a class's count or the mistakes, {self._places()} in each fifth of that count"
+        )
+
+    def perfection(self) -> tuple[Interval, str] | None:
+        rows, right = self.rows, Share(self.rows.prediction == self.rows.y, self.rows)
+        others = len(rows) - np.bincount(rows.y).max()
+        if others < LEAST_EVENTS or (~right.scores).sum() > _PERFECT * others:
+            return None
+        return right.interval(), f"The model is right in {right.scores.sum():,} of {len(rows):,} rows."
 
     def averages(self, summary: Json) -> str:
         if len(self.rows.classes) == 2 and (risk := summary.get("risk")):
@@ -75,7 +96,7 @@ class TopLabelsAuditor(Auditor[TopLabels]):
         share = np.bincount(self.rows.y, self.rows.weight, len(self.rows.classes))
         terms = self._against_base_rate(share / share.sum())
         events = len(self.rows) - np.bincount(self.rows.y).max()
-        return terms._replace(enough=not terms.link.any() or events >= _LEAST_EVENTS)
+        return terms._replace(enough=not terms.link.any() or events >= LEAST_EVENTS)
 
     def _against_base_rate(self, share: Array) -> SkillTerms:
         rows = self.rows
@@ -92,8 +113,13 @@ class AnswersAuditor(TopLabelsAuditor):
         return baseline
 
     def skill_terms(self) -> SkillTerms:
-        risks = Probabilities.from_scores(self.rows.confidence, "probs", **self.rows.metadata())
-        return ProbabilitiesAuditor(risks).skill_terms()
+        return self._as_risks().skill_terms()
+
+    def perfection(self) -> tuple[Interval, str] | None:
+        return self._as_risks().perfection()
+
+    def _as_risks(self) -> "ProbabilitiesAuditor":
+        return ProbabilitiesAuditor(Probabilities.from_scores(self.rows.confidence, "probs", **self.rows.metadata()))
 
 
 class ProbabilitiesAuditor(TopLabelsAuditor):
@@ -108,6 +134,19 @@ class ProbabilitiesAuditor(TopLabelsAuditor):
             summary["risk"] = measure_risk(rows, cuts)
             summary |= {"uncalibrated_risk": measure_risk(before, ())} if before else {}
         return summary
+
+    def perfection(self) -> tuple[Interval, str] | None:
+        """Two classes can be told apart without fail by risks that all lie on one side of a half."""
+        if len(self.rows.classes) != 2:
+            return super().perfection()
+        events = self.rows.events(1)
+        without, with_event = np.sort(events.probability[~events.y]), events.probability[events.y]
+        if min(len(without), len(with_event)) < LEAST_EVENTS:
+            return None
+        if np.searchsorted(without, with_event).mean() < (1 - _PERFECT / 2) * len(without):
+            return None
+        auroc = auroc_estimate(self.rows).interval()
+        return auroc, f"They tell the two outcomes apart with an AUROC of {auroc.value:.4f}."
 
     def of_groups(self, codes: Array, count: int, bins: int) -> Iterator[tuple[int, Json]]:
         counts = None if self.rows.positive is None else Counts.of(self.rows.events(self.rows.positive), codes, count)

@@ -1,20 +1,18 @@
-"""What the checks behind a verdict have in common: the tolerances, the tests' levels, and the form of a finding."""
+"""What the checks behind a verdict have in common: the tests' levels, and the form of a finding."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from calmix._core.arrays import Array
 from calmix._core.errors import plural, quote
-from calmix._core.files import Json
-from calmix._core.rows import Rows, kish
+from calmix._core.files import Json, finite
 from calmix.metrics._estimates import Interval
 from calmix.report._format import as_json
 
-# An error is material beyond any of these: a gap in a rate, a factor on a count, and a bias in predicted stds.
-GAP, FACTOR, BIAS = 0.05, 1.25, 0.2
-BANDS = 5
+_FALSE_ALARMS = 0.05  # of all checks together
+_SEGMENTS = 0.7  # their share of that, where there are features: they are by far the most, and the hardest to find
 MISCALIBRATED = "miscalibrated"
 REVERSED = "reversed"  # the claim of a lack of skill, where the scores fall as the truth rises
 
@@ -37,26 +35,36 @@ class Finding:
     correctable: bool = True  # by a calibrator
     group: tuple[str, str] | None = None  # the column, and its value
     of_class: str | None = None  # the one that its headline names
+    where: str = ""  # the group or the segment, as its headline opens
+    place: Json = field(default_factory=dict)  # further keys for the JSON, of a stretch or a segment
 
     def headline(self, subject: str | None = None) -> str:
         clause = f"{subject or self.subject} {self.verb} {self.claim}."
-        return f"In the group {group_title(self.group)}, {clause}" if self.group else clause[0].upper() + clause[1:]
+        return f"{self.where}, {clause}" if self.where else clause[0].upper() + clause[1:]
 
     @property
     def sort_key(self) -> tuple[bool, float]:
         return bool(self.material), self.severity
 
-    def of_group(self, group: tuple[str, str], share: float) -> "Finding":
+    @staticmethod
+    def place_of(rows: int, predicted: Any, observed: Any, stretch: Any = None) -> Json:
+        place = {"rows": rows, "predicted": finite(predicted), "observed": finite(observed)}
+        return place | ({"from": float(stretch.low), "to": float(stretch.high)} if stretch else {})
+
+    def of_part(self, share: Any, place: Json) -> "Finding":
         """A fault in a `share` of the rows is less grave than the same fault in all of them."""
-        severity = self.severity * share**0.5
-        return replace(self, kind="group", group=group, severity=severity, status=MISCALIBRATED, correctable=False)
+        return replace(self, severity=self.severity * float(share) ** 0.5, place=self.place | place)
+
+    def of_group(self, group: tuple[str, str], share: Any) -> "Finding":
+        own = replace(self.of_part(share, {}), status=MISCALIBRATED, correctable=False)
+        return replace(own, kind="group", group=group, where=f"In the group {group_title(group)}")
+
+    def of_segment(self, rule: list[Json], words: str, share: Any) -> "Finding":
+        return replace(self.of_part(share, {"rule": rule}), kind="segment", where=f"Where {words}", correctable=False)
 
     def to_dict(self) -> Json:
-        return {
-            "kind": self.kind,
-            "text": f"{self.headline()} {self.detail}",
-            "material": bool(self.material),
-        } | as_json(self.size)
+        own = {"kind": self.kind, "text": f"{self.headline()} {self.detail}", "material": bool(self.material)}
+        return own | as_json(self.size) | self.place
 
 
 class OpenQuestion(NamedTuple):
@@ -73,50 +81,23 @@ class OpenQuestion(NamedTuple):
         return cls("group", f"in the group {group_title(group)} ({plural(max(1, round(rows)), 'row')}), {text}", reach)
 
 
-class Evidence(NamedTuple):
+@dataclass
+class Evidence:
     findings: list[Finding]
-    open_questions: list[OpenQuestion]
+    open_questions: list[OpenQuestion] = field(default_factory=list)
+    precisions: list[Array] = field(default_factory=list)  # of all the cells in which an error must be ruled out
+    narrower: str = ""  # what is not ruled out in a stretch too narrow for the verdict to speak of
+    could_hide: tuple[float, str] | None = None  # in a segment, if those were searched: the size, and it in words
+
+
+def levels(share: float, segments: bool, **weights: float) -> dict[str, float]:
+    """How often each family of tests may accuse a calibrated model, where the audit has a `share` of the verdict."""
+    unit = _FALSE_ALARMS * share * (1 - _SEGMENTS if segments else 1) / sum(weights.values())
+    return {name: unit * weight for name, weight in weights.items()} | {"segments": _FALSE_ALARMS * share * _SEGMENTS}
 
 
 def is_slight(*gaps: float) -> bool:
     return bool(max(map(abs, gaps)) <= 0.02)
-
-
-@dataclass(frozen=True)
-class Significance:
-    """Turns deviates into p-values. A few clusters show their own variance poorly, so far tails follow Student's t."""
-
-    freedom: float | None
-
-    @classmethod
-    def of(cls, rows: Rows) -> "Significance":
-        return cls(None if rows.cluster is None else kish(np.bincount(rows.cluster, rows.weight)) - 1)
-
-    def deviate(self, z: Array) -> Array:
-        from scipy.special import ndtri, stdtr, stdtrit
-
-        if self.freedom is None:
-            return z
-        if self.freedom < 1:
-            return np.zeros_like(z)
-        widened = stdtrit(self.freedom, 0.975) / 1.96  # `variance_weights` has allowed for this much already
-        return -np.sign(z) * ndtri(np.maximum(stdtr(self.freedom, -np.abs(z) * widened), 1e-300))
-
-    def p_value(self, z: Array) -> Array:
-        from scipy.special import ndtr
-
-        return 2 * ndtr(-np.abs(self.deviate(z)))
-
-
-def band_index(values: Array, ordered: Array, mass: Array) -> Array:
-    """Each value's band, of about equal mass. `mass` belongs to the `ordered` values, and ties share a band."""
-    through, index = np.cumsum(mass), np.zeros(len(values), np.uint8)
-    for target in through[-1] * np.arange(1, BANDS) / BANDS:
-        edge = ordered[np.searchsorted(through, target)]
-        first, after = np.searchsorted(ordered, edge), np.searchsorted(ordered, edge, "right")
-        mostly_below = through[first] - mass[first] + through[after - 1] < 2 * target
-        index += values > edge if mostly_below else values >= edge
-    return index.astype(np.intp)
 
 
 def group_title(group: tuple[str, str]) -> str:
@@ -134,5 +115,5 @@ def points(gap: Any) -> str:
     return percent(abs(gap)).removesuffix("%")
 
 
-def interval_of(low: str, high: str) -> str:
-    return f"(95% interval {low} to {high})"
+def interval_of(low: str, high: str, *, searched: bool = False) -> str:
+    return f"(95% interval {low} to {high}{', allowing for the search' if searched else ''})"

@@ -26,14 +26,17 @@ def check_groups(groups: Groups) -> None:
         if (count := np.count_nonzero(np.bincount(codes))) > MAX_GROUPS:
             raise CalmixError(
                 f"The group column {quote(column)} has {count:,} different values, and the limit is {MAX_GROUPS}. "
-                "Choose a column of categories, or put its numbers into bands."
+                "Choose a column with fewer, or merge the rare ones."
             )
 
 
 def measure_groups(auditor: Auditor[Predictions], groups: Groups, bins: int, faulty: Container[object]) -> list[Json]:
     results = []
     for column, (codes, levels) in groups.columns.items():
-        found = sorted(auditor.of_groups(codes, len(levels), bins), key=lambda pair: natural_order(levels[pair[0]]))
+        found = sorted(
+            auditor.of_groups(codes, len(levels), bins),
+            key=lambda pair: natural_order(levels[pair[0]].partition(" to ")[0]),
+        )
         warn_of_lookalikes(f"The group column {quote(column)}", [levels[code] for code, _ in found])
         for code, figures in found:
             about = {"column": column, "group": levels[code], "rows": int(np.sum(codes == code))}

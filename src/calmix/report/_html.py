@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from calmix._core.errors import ignoring
 from calmix._version import __version__
 from calmix.metrics._table import METRICS
+from calmix.report._findings import percent
 from calmix.report._format import cell, count, figure
 
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "calmix", "font.size": 11, "font.sans-serif": ["DejaVu Sans"]}
@@ -50,7 +51,7 @@ def _templates() -> jinja2.Environment:
         loader=loader, autoescape=True, undefined=strict, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"figure": figure, "cell": cell, "tally": count, "percent": lambda share: f"{share:.1%}"}
-    environment.filters["short_path"] = short_path
+    environment.filters |= {"short_path": short_path, "rate": percent}
     return environment
 
 

@@ -3,16 +3,24 @@
 from collections.abc import Mapping
 from typing import cast
 
-from calmix._core.errors import CalmixError, plural, quote, quote_all, suppress_warnings, warn
+from calmix._core.errors import TOO_GOOD, CalmixError, plural, quote, quote_all, suppress_warnings, warn
 from calmix._core.files import Json
 from calmix._core.predictions import MultiLabel
 from calmix.report._baseline import about_baseline
 from calmix.report._findings import Finding
 from calmix.report._sections import Sections
-from calmix.report._summary import Audit, Audited, summarise, tolerance_words
-from calmix.report._verdict import Verdict
+from calmix.report._summary import Audit, Audited, searched, summarise
+from calmix.report._verdict import (
+    CLEAR,
+    OF_SKILL,
+    TOO_GOOD_ADVICE,
+    TOO_GOOD_QUESTION,
+    Verdict,
+    lower_first,
+    more_rows,
+    rows_needed,
+)
 
-_CLEAR = "calibrated", "inconclusive"
 _MANY_LABELS, _WORST_LABELS = 100, 20  # of more than the first, only the worst get every figure
 
 
@@ -46,11 +54,13 @@ def summarise_labels(audit: Audit) -> tuple[Json, dict[str, Audited]]:
         "task": rows.task,
         "rows": len(rows),
         "classes": names,
-        "verdict": _verdict(audits, sections),
+        "verdict": _verdict(audits, sections, len(rows)),
+        "tolerances": labels[0]["tolerances"],
         "labels": labels,
     }
     summary |= {"metrics": {one["label"]: one["metrics"] for one in labels}}
     summary |= {"notes": [note.text for note in sections.notes], "description": sections.description}
+    summary |= {"segments": searched(rows.features, sections)} if rows.features or sections.unsearched else {}
     return summary | sections.extra, audits
 
 
@@ -71,33 +81,38 @@ def outcome(label: Json) -> str:
     return f"{words}; no skill" if any(one["kind"] == "no_skill" for one in verdict["findings"]) else words
 
 
-def _verdict(audits: Mapping[str, Audited], sections: Sections) -> Json:
+def _verdict(audits: Mapping[str, Audited], sections: Sections, rows: int) -> Json:
     findings = [
         finding.to_dict() | {"label": name, "text": _about(name, finding, f"{finding.headline()} {finding.detail}")}
         for name, one in audits.items()
         for finding in one.verdict.findings
     ]
-    findings.sort(key=lambda one: (not one["material"], one["kind"] == "no_skill"))
+    findings.sort(key=lambda one: (not one["material"], one["kind"] in OF_SKILL))
     worst, of_all = next(iter(audits.values())), f"of the {plural(len(audits), 'label')}"
-    faulty = [name for name, one in audits.items() if one.verdict.status not in _CLEAR]
+    faulty = [name for name, one in audits.items() if one.verdict.status not in CLEAR]
     unsure = sum(one.verdict.status == "inconclusive" for one in audits.values())
-    status, headline, text, advice, own = worst.verdict
+    status, headline, text, advice, own, *_ = worst.verdict
+    found = (one.verdict.evidence for one in audits.values())
+    needed = rows_needed([part for one in found if one for part in one.precisions], rows) if unsure else None
     if faulty:
         headline = _about(faulty[0], own[0], headline)
         text += f" Faults were found in {len(faulty):,} {of_all}: {quote_all(faulty, None)}."
         if unsure:
             text += f" In {unsure:,} more, the rows are too few to rule one out."
-            advice = (
-                advice if findings[0]["material"] else "Where an error of that size matters, check it on more rows."
-            )
+            advice = advice if findings[0]["material"] else more_rows(needed)
     elif unsure:
         headline = f"No fault found, though for {unsure:,} {of_all} these rows are too few to rule one out."
+        advice = f"Nothing here speaks against the model. {more_rows(needed)}"
     else:
-        headline, text = "Every label is well calibrated.", f"For each, the rows rule out {tolerance_words(worst)}."
+        headline, text = "Every label is well calibrated.", f"For each, the rows rule out {worst.ruled_out}."
         advice = "Its risks can be taken at face value on rows like these."
     if (blind := [one["label"] for one in findings if one["kind"] == "no_skill"]) and blind != faulty[:1]:
         headline += f" It is no better than the base rate for {plural(len(blind), 'label')}."
-    return Verdict(status, headline, text, advice, []).with_doubts(sections.notes).to_dict() | {"findings": findings}
+    if (perfect := [one["label"] for one in findings if one["kind"] == TOO_GOOD]) and perfect != faulty[:1]:
+        headline += f" It is almost perfect for {plural(len(perfect), 'label')}: {TOO_GOOD_QUESTION.lower()}"
+        advice = TOO_GOOD_ADVICE
+    verdict = Verdict(status, headline, text, advice, [], rows_needed=needed)
+    return verdict.with_doubts(sections.notes, sections.unsearched).to_dict() | {"findings": findings}
 
 
 def _about(label: str, finding: Finding, words: str) -> str:
@@ -105,5 +120,5 @@ def _about(label: str, finding: Finding, words: str) -> str:
     return (
         words
         if finding.of_class == label and words.startswith(finding.headline())
-        else f"For {quote(label)}, {words[0].lower()}{words[1:]}"
+        else f"For {quote(label)}, {lower_first(words)}"
     )

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Mapping
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ from PIL import Image
 from calmix._core.arrays import Array
 from calmix._core.errors import plural
 from calmix._core.files import Json
-from calmix._core.predictions import Answers
+from calmix._core.predictions import Answers, Events
+from calmix._core.progress import printable
 from calmix.metrics._table import RISK_METRICS
 from calmix.plots._reliability import draw_regression, draw_reliability, draw_risk_coverage
-from calmix.plots._risk import draw_decisions, draw_distribution, draw_smooth
+from calmix.plots._risk import draw_bands, draw_decisions, draw_distribution, draw_smooth, is_rare
 from calmix.plots._training import draw_learning, draw_robustness, draw_strength, draw_weights
 from calmix.report._baseline import baseline_rows
 from calmix.report._format import metric_table, sample_size
@@ -25,20 +26,23 @@ from calmix.report._groups import group_titles
 from calmix.report._html import fill_template, svg
 from calmix.report._labels import outcome
 from calmix.report._sections import Sections
-from calmix.report._summary import Audited, tolerance_words
-from calmix.report._verdict import further_findings
+from calmix.report._summary import Audited
+from calmix.report._verdict import OF_SKILL, further_findings
 
 _PLOTTED_LABELS = 12
+_GROUPS_A_PLOT, _GROUP_PLOTS = 5, 20
 _CAUSES = {"noise": "Noise (std, of black to white)", "blur": "Blur (std, of the image's side)"}
 
 
 def render(audited: Audited, sections: Sections) -> str:
-    summary, _, rows = audited
+    summary, rows = audited.summary, audited.models
     return fill_template(
         "page.html",
         sections.title,
         f"{summary['rows']:,} {sections.rows_are}",
         _figures(summary, rows, sections, summary.get("bins", 0)),
+        group_figures=_group_figures(summary, next(iter(rows.values()))),
+        of_skill=OF_SKILL,
         report=summary,
         sections=sections,
         own_thresholds=sections.training is None,
@@ -47,7 +51,7 @@ def render(audited: Audited, sections: Sections) -> str:
         answers=any(isinstance(one, Answers) for one in rows.values()),
         binary=_is_binary_risk(summary),
         further=further_findings(summary["verdict"]),
-        tolerances=tolerance_words(audited),
+        tolerances=audited.tolerances,
         baseline_rows=baseline_rows,
         group_titles=group_titles,
         sample_size=sample_size,
@@ -60,16 +64,45 @@ def render_labels(summary: Json, audits: Mapping[str, Audited], sections: Sectio
     figures = {}
     for name, one in islice(audits.items(), _PLOTTED_LABELS):
         risks = {title: rows.events(1) for title, rows in one.models.items()}
-        figures[name] = svg(f"Calibration curve of {name}", partial(draw_smooth, models=risks))
+        figures[name] = _curve(f"Calibration curve of {name}", risks)
     subtitle = f"{summary['rows']:,} {sections.rows_are}, {plural(len(audits), 'label')}"
     values = {"report": summary, "further": further_findings(summary["verdict"]), "outcome": outcome}
-    tolerances = tolerance_words(next(iter(audits.values())))
+    values |= {"sections": sections, "of_skill": OF_SKILL}
+    tolerances = next(iter(audits.values())).tolerances
     return fill_template("labels.html", sections.title, subtitle, figures, tolerances=tolerances, **values)
 
 
 def _is_binary_risk(summary: Json) -> bool:
     """Whether the risk of one class says all that there is to say of both."""
     return "risk" in summary and len(summary["classes"]) == 2
+
+
+def _curve(title: str, risks: Mapping[str, Events]) -> Markup:
+    if is_rare(next(iter(risks.values()))):
+        return svg(title, partial(draw_bands, models=risks, log=True), left=0.2)
+    return svg(title, partial(draw_smooth, models=risks))
+
+
+def _group_figures(summary: Json, rows: Any) -> list[tuple[str, Markup, int]]:
+    """With each one's column and number of groups. Where there are too many, those served worse come first."""
+    parts = []
+    for column, own in groupby(summary.get("groups", ()), lambda group: group["column"]):
+        groups = list(own)
+        parts += [(column, groups[at : at + _GROUPS_A_PLOT]) for at in range(0, len(groups), _GROUPS_A_PLOT)]
+    if len(parts) > _GROUP_PLOTS:
+        parts.sort(key=lambda part: not any(group["served_worse"] for group in part[1]))
+    figures, whole = [], rows if summary["task"] == "regression" else rows.events(getattr(rows, "positive", None))
+    for column, groups in parts[:_GROUP_PLOTS]:
+        codes, levels = rows.group.columns[column]
+        models = {printable(one["group"]) or "(missing)": whole[codes == levels.index(one["group"])] for one in groups}
+        if summary["task"] == "regression":
+            draw = partial(draw_regression, models=models, bins=5)
+        else:
+            draw = partial(
+                draw_bands, models=models, log="risk" in summary and is_rare(whole), top_label="risk" not in summary
+            )
+        figures.append((column, svg(f"Calibration by {column}", draw, left=0.2), len(groups)))
+    return figures
 
 
 def _figures(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: int) -> dict[str, Markup]:
@@ -80,8 +113,9 @@ def _figures(summary: Json, rows: Mapping[str, Any], sections: Sections, bins: i
     elif "risk" in summary:
         risks = {name: model.events(final.positive) for name, model in rows.items()}
         marks = [at["threshold"] for at in summary["risk"]["thresholds"]]
-        figures["smooth"] = svg("Calibration curve", lambda ax: draw_smooth(ax, risks))
-        figures["distribution"] = svg("Risks by outcome", lambda ax: draw_distribution(ax, next(iter(risks.values()))))
+        log = is_rare(own_risks := next(iter(risks.values())))
+        figures["log" if log else "smooth"] = _curve("Calibration curve", risks)
+        figures["distribution"] = svg("Risks by outcome", lambda ax: draw_distribution(ax, own_risks, log))
         figures["decisions"] = svg("Decision curve", lambda ax: draw_decisions(ax, risks, None, marks), left=0.19)
     if summary["task"] == "classification" and not _is_binary_risk(summary):
         events = {name: model.events() for name, model in rows.items()}

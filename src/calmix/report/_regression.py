@@ -8,11 +8,16 @@ import numpy as np
 from calmix._core.files import Json, finite
 from calmix._core.predictions import Gaussians
 from calmix.calibrators._thresholds import Thresholds
-from calmix.metrics._estimates import Mean, Share
+from calmix.metrics._estimates import Interval, Mean, Share
 from calmix.metrics._table import METRICS
-from calmix.report._auditor import LEVELS, Auditor, SkillTerms, intervals
-from calmix.report._findings import BIAS, Evidence, percent
-from calmix.report._regression_checks import check_regression, coverage_tolerance, intervals_title, measure_intervals
+from calmix.report._auditor import LEAST_EVENTS, LEVELS, Auditor, SkillTerms, intervals
+from calmix.report._bands import measure_intervals
+from calmix.report._findings import Evidence, percent
+from calmix.report._regression_checks import check_regression
+from calmix.report._regression_measures import intervals_title
+from calmix.report._tolerances import Tolerances
+
+_PERFECT = 0.001  # of the targets' variance
 
 
 class GaussiansAuditor(Auditor[Gaussians]):
@@ -28,12 +33,27 @@ class GaussiansAuditor(Auditor[Gaussians]):
         return intervals({"bias": Mean(-self.rows.error, self.rows)})
 
     def check(self, summary: Json, bins: int, share: float) -> Evidence:
-        return check_regression(self.rows, bins)
+        return check_regression(self.rows, bins, self._tolerances())
+
+    def _tolerances(self) -> Tolerances:
+        """Above a level of 90%, the usual gap shrinks with the misses that are allowed."""
+        return Tolerances(min(Tolerances().gap, round((1 - self.rows.level) / 2, 12)))._replace(**self.asked)
 
     def tolerances(self) -> tuple[Json, str]:
-        gap, bias = coverage_tolerance(self.rows), None if self.rows.implied else BIAS
+        gap, bias = self._tolerances().gap, None if self.rows.implied else self._tolerances().bias
         words = f"a gap of {100 * gap:g} points in coverage"
         return {"gap": gap, "bias": bias}, f"{words}, or a bias of {bias:g} predicted stds" if bias else words
+
+    def ruled_out(self) -> str:
+        return f"{self.tolerances()[1]}, {self._places()} in each fifth of its predictions and of its stds"
+
+    def perfection(self) -> tuple[Interval, str] | None:
+        terms, rows = self.skill_terms(), self.rows
+        base = rows.average(terms.plain)
+        if len(rows) < LEAST_EVENTS or not rows.average(terms.loss) < _PERFECT * base:
+            return None
+        explained = Mean(1 - terms.loss / base, rows).interval()
+        return explained, f"They explain {explained.value:.3%} of the targets' variance."
 
     def averages(self, summary: Json) -> str:
         held = percent(self.rows.average(self.rows.inside()))

@@ -35,6 +35,8 @@ class Sections:
     baseline: str = ""  # the name of the other model's file
     description: dict[str, str] = field(default_factory=dict)  # how it was made
     notes: Sequence[Note] = ()
+    unsearched: Sequence[str] = ()  # the file's columns that could have been searched for segments
+    digests: dict[str, str] = field(default_factory=dict)  # each input file's SHA-256, by its name
     extra: Json = field(default_factory=dict)  # further keys for the JSON
     training: TrainingSummary | None = None
     mistakes: Gallery | None = None

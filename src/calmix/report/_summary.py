@@ -1,12 +1,15 @@
 """From predictions to the figures and the verdict that a report holds."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from calmix._core.covariates import Covariates
 from calmix._core.errors import plural, suppress_warnings
-from calmix._core.files import Json
+from calmix._core.files import Json, finite
+from calmix._core.options import Settings
 from calmix._core.predictions import Answers, Gaussians, Predictions, Probabilities, TopLabels
 from calmix.calibrators._thresholds import Thresholds
 from calmix.metrics._binned import check_bins
@@ -21,18 +24,15 @@ from calmix.report._regression import GaussiansAuditor
 from calmix.report._review import Review
 from calmix.report._risk import as_thresholds
 from calmix.report._sections import Sections
+from calmix.report._tolerances import parse_tolerances
 from calmix.report._verdict import Verdict, judge
 
-AUDITORS: dict[type[Predictions], Callable[[Any], Auditor[Predictions]]] = {
+AUDITORS: dict[type[Predictions], Callable[..., Auditor[Predictions]]] = {
     Probabilities: ProbabilitiesAuditor,
     TopLabels: TopLabelsAuditor,
     Answers: AnswersAuditor,
     Gaussians: GaussiansAuditor,
 }
-
-
-def auditor(rows: Predictions) -> Auditor[Predictions]:
-    return AUDITORS[type(rows)](rows)
 
 
 class Audit(NamedTuple):
@@ -45,23 +45,28 @@ class Audit(NamedTuple):
     thresholds: Thresholds | None = None  # for abstaining and for sets; by default, from these rows
     risk_thresholds: Any = None
     bins: int = 15
+    tolerances: Settings = None
 
 
 class Audited(NamedTuple):
     summary: Json
     verdict: Verdict
     models: dict[str, Any]  # the predictions to draw, by title
+    tolerances: str  # in words
+    ruled_out: str
 
 
 def summarise(audit: Audit, labels: int = 0, brief: bool = False) -> Audited:
     """`labels` is the number of audits that make one verdict, if this is one of several."""
-    predictions, sections, before, baseline, thresholds, cuts, bins = audit
+    predictions, sections, before, baseline, thresholds, cuts, bins, tolerances = audit
     check_bins(bins)
     rows, cuts = predictions.labelled(), as_thresholds(cuts, predictions)
     before = before and before.labelled()
     if rows.group:
         check_groups(rows.group)
-    own: Any = BriefAuditor(cast(Probabilities, rows)) if brief else auditor(rows)
+    asked, features = parse_tolerances(tolerances, rows.task), rows.features
+    own = (BriefAuditor if brief else AUDITORS[type(rows)])(cast(Any, rows), asked)
+    rows, before = replace(rows, features=None), before and replace(before, features=None)  # a report keeps its rows
     without = BriefAuditor.left_out if brief else ()
     models = {"": rows} if before is None else {"After calibration": rows, "Before": before}
     if baseline is not None:
@@ -74,7 +79,10 @@ def summarise(audit: Audit, labels: int = 0, brief: bool = False) -> Audited:
     summary |= {"metrics": measure(rows, bins, without)}
     summary |= {"uncalibrated": measure(before, bins, without)} if before else {}
     summary |= own.figures(before, bins, cuts) | {"tolerances": own.tolerances()[0]}
-    summary["verdict"] = (verdict := judge(own, summary, bins, labels).with_doubts(sections.notes)).to_dict()
+    verdict = judge(own, summary, bins, labels).with_doubts(sections.notes, sections.unsearched)
+    summary["verdict"], hidden = verdict.to_dict(), verdict.evidence and verdict.evidence.could_hide
+    if features or sections.unsearched:
+        summary["segments"] = searched(features, sections) | {"could_hide": finite(hidden[0]) if hidden else None}
     if rows.group:
         summary["groups"] = measure_groups(
             own, rows.group, bins, {one.group for one in verdict.findings if one.material}
@@ -87,7 +95,18 @@ def summarise(audit: Audit, labels: int = 0, brief: bool = False) -> Audited:
         "review": Review().add(rows).to_dict(),
         "notes": [note.text for note in sections.notes] + own_notes(summary),
     }
-    return Audited(summary | {"description": sections.description} | sections.extra, verdict, models)
+    summary |= {"description": sections.description} | sections.extra
+    return Audited(summary, verdict, models, own.tolerances()[1], own.ruled_out())
+
+
+def searched(features: Covariates | None, sections: Sections) -> Json:
+    """Which columns were searched for segments, and which were not."""
+    own = features or Covariates({})
+    return {
+        "features": list(own.columns),
+        "passed_over": dict(own.passed_over),
+        "unsearched": list(sections.unsearched),
+    }
 
 
 def own_notes(summary: Json) -> list[str]:
@@ -101,7 +120,3 @@ def own_notes(summary: Json) -> list[str]:
     if risk.get("certain_rows") and risk["calibration_intercept"]:
         notes.append(certain_rows_note(risk["certain_rows"], risk["certain_and_wrong"]))
     return notes
-
-
-def tolerance_words(audited: Audited) -> str:
-    return auditor(next(iter(audited.models.values()))).tolerances()[1]

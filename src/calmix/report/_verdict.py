@@ -1,20 +1,34 @@
 """From the findings to one sentence on whether the model can be trusted, and one on what to do."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from calmix._core.errors import TOO_GOOD, Note, as_flag, plural
+import numpy as np
+
+from calmix._core.arrays import Array
+from calmix._core.errors import TOO_GOOD, Note, as_flag, option, plural, quote_all
 from calmix._core.files import Json
 from calmix._core.predictions import Predictions
+from calmix.metrics._estimates import two_sided
 from calmix.report._auditor import Auditor
-from calmix.report._findings import MISCALIBRATED, REVERSED, Finding, OpenQuestion, group_title
+from calmix.report._findings import MISCALIBRATED, REVERSED, Evidence, Finding, group_title
 from calmix.report._result import make_verdict
 
+CLEAR = "calibrated", "inconclusive"
+OF_SKILL = "no_skill", TOO_GOOD  # the kinds of finding that no tolerance speaks of
 _ORDER = "class_rate", "confidence", "bias", "coverage", "level", "group"
+_SETTLED = 0.85  # the chance that the rows which are asked for clear a calibrated model
+_NAMED_COLUMNS = 10
 _NO_SKILL_ADVICE = "It does not tell one row from another, so don't rank or choose rows by it."
 _REVERSED_ADVICE = (
     "Before anything else, check that the labels are coded as the model's were, and that each column of scores is "
     "named for its own class."
+)
+TOO_GOOD_QUESTION = "Did the label leak, or was the model trained on these rows?"
+TOO_GOOD_ADVICE = (
+    "Before you trust any figure, check that the model never trained on these rows, and that none of its inputs gives "
+    "the label away."
 )
 
 
@@ -23,61 +37,96 @@ class Verdict(NamedTuple):
     headline: str
     text: str
     advice: str
-    findings: list[Finding]  # the gravest first, and any lack of skill last
+    findings: list[Finding]  # the gravest first, and any on skill last
+    evidence: Evidence | None = None
+    rows_needed: int | None = None
 
-    def with_doubts(self, notes: Iterable[Note]) -> "Verdict":
-        """What the predictions cannot show: that the rows may have flattered the model."""
+    def with_doubts(self, notes: Iterable[Note], unsearched: Sequence[str]) -> "Verdict":
+        """What the predictions cannot show: that the rows may have flattered the model, and what was not looked at."""
         doubts = [note.text.rpartition(" If ") for note in notes if note.kind == TOO_GOOD]
-        advice = f"Apart from that, {self.advice[:1].lower()}{self.advice[1:]}" if doubts else self.advice
+        advice = f"Apart from that, {lower_first(self.advice)}" if doubts else self.advice
         return self._replace(
             headline=" ".join([self.headline, *(fact for fact, _, _ in doubts)]),
+            text=" ".join([self.text, *([_not_searched(unsearched)] if unsearched else [])]),
             advice=" ".join([*(f"If {rest}" for _, _, rest in doubts), advice]),
         )
 
     def to_dict(self) -> Json:
-        return make_verdict(*self[:4]) | {"findings": [finding.to_dict() for finding in self.findings]}
+        needed = {"rows_needed": self.rows_needed} if self.status == "inconclusive" else {}
+        return make_verdict(*self[:4]) | {"findings": [finding.to_dict() for finding in self.findings]} | needed
 
 
 def judge(auditor: Auditor[Predictions], summary: Json, bins: int, labels: int) -> Verdict:
     """`labels` is 0, or the number of audits that make one verdict on several labels."""
-    (faults, questions), (_, limits) = auditor.check(summary, bins, 1 / max(1, labels)), auditor.tolerances()
-    faults.sort(key=lambda fault: fault.sort_key, reverse=True)
+    found = auditor.check(summary, bins, 1 / max(1, labels))
+    faults = sorted(found.findings, key=lambda fault: fault.sort_key, reverse=True)
+    needed = rows_needed(found.precisions, summary["rows"]) if found.open_questions else None
     if faults:
-        status, headline, text, advice = _with_faults(faults, questions, summary, limits, labels)
-    elif questions:
+        status, headline, text = _gravest(faults)
+    elif found.open_questions:
         status, headline = "inconclusive", "No fault found, though these rows are too few to rule one out."
-        text = f"{auditor.averages(summary)} {_could_hide(questions, summary)}"
-        advice = "Nothing here speaks against the model. Where an error of that size matters, check it on more rows."
     else:
         status, headline = "calibrated", "The model is well calibrated."
-        places = f"overall{', in each group,' if auditor.rows.group else ''} and on average along its predictions"
-        text = f"{auditor.averages(summary)} The rows rule out {limits}, {places}."
-        advice = "Its confidence can be taken at face value on rows like these."
-    if not (no_skill := auditor.check_skill()):
-        return Verdict(status, headline, text, advice, faults)
-    if no_skill.claim == REVERSED:
-        headline = f"{no_skill.headline()} Taken as they are, {headline[0].lower()}{headline[1:]}"
-        return Verdict(status, headline, text, _REVERSED_ADVICE, [*faults, no_skill])
-    but = f"The model is calibrated, but {no_skill.claim}."
-    headline = but if status == "calibrated" else _and_also(headline, no_skill, faults)
-    return Verdict(
-        status, headline, text, f"{advice} {_NO_SKILL_ADVICE}" if faults else _NO_SKILL_ADVICE, [*faults, no_skill]
-    )
+    if faults and faults[0].material:
+        advice = _remedy([one for one in faults if one.material], summary, labels)
+    else:
+        text = f"{text} That is within the tolerances." if faults else auditor.averages(summary)
+        text, advice = f"{text} {_limits(auditor, found, summary)}", _advice(faults, found, summary, labels, needed)
+    verdict = Verdict(status, headline, text, advice, faults, found, needed)
+    return _with_skill(verdict, skill) if (skill := auditor.check_skill()) else verdict
+
+
+def rows_needed(precisions: list[Array], rows: int) -> int | None:
+    """How many rows like these would clear a calibrated model; None if no number would.
+
+    A cell is cleared when its 95% interval falls within the tolerances. The product of those chances is a lower bound
+    on the chance that all are (Šidák 1967).
+    """
+    from scipy.special import ndtr
+
+    precision, needed = np.concatenate(precisions), 1.5 * rows
+    while (2 * ndtr(precision * math.sqrt(needed / rows) - two_sided(0.95)) - 1).clip(0).prod() < _SETTLED:
+        if (needed := 1.1 * needed) > 1e12 or not precision.all():
+            return None
+    unit = 10 ** max(0, int(math.log10(needed)) - 1)
+    return math.ceil(needed / unit) * unit
+
+
+def more_rows(needed: int | None) -> str:
+    enough = f": about {needed:,} in all would settle it" if needed else ""
+    return f"Where an error of that size matters, check it on more rows{enough}."
 
 
 def further_findings(verdict: Json) -> list[Json]:
     """Those that the verdict does not open with."""
-    return verdict["findings"][verdict["status"] not in ("calibrated", "inconclusive") :]
+    return verdict["findings"][verdict["status"] not in CLEAR :]
+
+
+def lower_first(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
+def _with_skill(verdict: Verdict, skill: Finding) -> Verdict:
+    status, headline, _, advice, faults, *_ = verdict
+    if skill.kind == TOO_GOOD:
+        question = f"{skill.headline()} {TOO_GOOD_QUESTION}"
+        headline, advice = f"{question} {headline}" if faults else question, TOO_GOOD_ADVICE
+    elif skill.claim == REVERSED:
+        headline, advice = f"{skill.headline()} Taken as they are, {lower_first(headline)}", _REVERSED_ADVICE
+    else:
+        but = f"The model is calibrated, but {skill.claim}."
+        headline = but if status == "calibrated" else _and_also(headline, skill, faults)
+        advice = f"{advice} {_NO_SKILL_ADVICE}" if faults else _NO_SKILL_ADVICE
+    return verdict._replace(headline=headline, advice=advice, findings=[*faults, skill])
 
 
 def _and_also(headline: str, finding: Finding, faults: list[Finding]) -> str:
-    subject = "The model" if not faults else "Overall it" if faults[0].group else "It"
+    subject = "The model" if not faults else "Overall it" if faults[0].where or faults[0].place else "It"
     return f"{headline} {finding.headline(subject)}"
 
 
-def _with_faults(
-    faults: list[Finding], questions: list[OpenQuestion], summary: Json, limits: str, labels: int
-) -> tuple[str, str, str, str]:
+def _gravest(faults: list[Finding]) -> tuple[str, str, str]:
+    """The status, the headline and the text."""
     first = faults[0]
     leading = next((one for one in faults if one.status != MISCALIBRATED and one.material == first.material), first)
     headline = first.headline() if leading is first else _and_also(first.headline(), leading, faults)
@@ -85,34 +134,56 @@ def _with_faults(
     if groups and groups != [first.group]:
         how = "materially off" if all(one.group for one in faults) else "further off than elsewhere"
         text += f" It is {how} in {plural(len(groups), 'group')}: {', '.join(map(group_title, groups))}."
-    if first.material:
-        return leading.status, headline, text, _remedy([one for one in faults if one.material], summary, labels)
-    if questions:
-        text += f" That is within the tolerances. {_could_hide(questions, summary)}"
-        return leading.status, headline, text, "Where an error of that size matters, check it on more rows."
-    text += f" The rows rule out {limits}."
+    return leading.status, headline, text
+
+
+def _limits(auditor: Auditor[Predictions], found: Evidence, summary: Json) -> str:
+    """What the rows rule out, and what they do not."""
+    hidden = [f"{found.could_hide[1]} in a segment with a tenth of the rows"] if found.could_hide else []
+    if not found.open_questions:
+        hidden = [*filter(None, [found.narrower]), *hidden]
+        narrower = f" Narrower faults could hide: {'; '.join(hidden)}." if hidden else ""
+        return f"The rows rule out {auditor.ruled_out()}.{narrower}"
+    widest = {one.kind: one.text for one in sorted(found.open_questions, key=lambda one: one.reach)}
+    simple = not (summary["weighted"] or summary["clusters"])
+    rows = plural(round(summary["effective_rows"]), "row" if simple else "effective row")
+    questions = [widest[kind] for kind in sorted(widest, key=_ORDER.index)]
+    return f"What could still hide in {rows}: {'; '.join([*questions, *hidden])}."
+
+
+def _advice(faults: list[Finding], found: Evidence, summary: Json, labels: int, needed: int | None) -> str:
+    """Where no fault is material."""
+    if found.open_questions:
+        return more_rows(needed) if faults else f"Nothing here speaks against the model. {more_rows(needed)}"
+    if not faults:
+        return "Its confidence can be taken at face value on rows like these."
     if all(one.slight for one in faults):
-        return leading.status, headline, text, "That is small enough to ignore for most uses."
-    return leading.status, headline, text, f"That is no material error. {_remedy(faults, summary, labels)}"
+        return "That is small enough to ignore for most uses."
+    return f"That is no material error. {_remedy(faults, summary, labels)}"
 
 
 def _remedy(faults: list[Finding], summary: Json, labels: int) -> str:
-    remedies = []
+    remedies, kinds = [], {one.kind for one in faults}
     if any(one.correctable for one in faults) and (faults[0].correctable or summary["task"] == "classification"):
         if "uncalibrated" in summary:
             remedies.append("Calibration did not remove this. Calibrate on more rows, or on rows more like these.")
         else:
             command = f"calmix calibrate {as_flag('multilabel', True)}" if labels else "calmix calibrate"
             remedies.append(f"Correct it with `{command}`, using rows that the model did not train on.")
-    if any(one.group for one in faults):
+    if "segment" in kinds and "uncalibrated" in summary:
+        remedies.append("Don't take its confidence at face value in such a segment. More rows from there would help.")
+    elif "segment" in kinds:
+        remedies.append("To repair a segment, give `calmix calibrate` the same features.")
+    if "group" in kinds:
         remedies.append("One calibrator for all rows cannot correct a group: calibrate each apart, or retrain.")
-    if any(one.kind == "bias" for one in faults):
-        remedies.append("Calibration leaves the predictions as they are, so correct the bias or retrain the model.")
+    if "bias" in kinds:
+        remedies.append("One scale for the std leaves the predictions as they are, so correct the bias or retrain.")
     return " ".join(remedies) or "Trust its intervals on average at most: one scale for all rows cannot correct this."
 
 
-def _could_hide(questions: list[OpenQuestion], summary: Json) -> str:
-    widest = {question.kind: question.text for question in sorted(questions, key=lambda question: question.reach)}
-    simple = not (summary["weighted"] or summary["clusters"])
-    rows = plural(round(summary["effective_rows"]), "row" if simple else "effective row")
-    return f"What could still hide in {rows}: {'; '.join(widest[kind] for kind in sorted(widest, key=_ORDER.index))}."
+def _not_searched(columns: Sequence[str]) -> str:
+    named = f" ({quote_all(columns, None)})" if len(columns) <= _NAMED_COLUMNS else ""
+    return (
+        f"{plural(len(columns), 'other column')}{named} {'was' if len(columns) == 1 else 'were'} not searched for "
+        f"segments: name any known before the outcome with {option('features')}, or pass {option('all_features', True)}."
+    )

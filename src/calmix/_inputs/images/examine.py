@@ -15,7 +15,7 @@ from calmix._predict.predictor import score
 from calmix.report._format import figure
 from calmix.report._review import Review
 from calmix.report._sections import Gallery
-from calmix.report._summary import auditor
+from calmix.report._summary import AUDITORS
 
 _PIXELS = 2**19  # of the test images that are scored at each level
 
@@ -47,7 +47,11 @@ def robustness(tested: Tested, encoder: ImageEncoder, test: Dataset) -> Json:
     sample, clean = test[chosen], images_of(test, encoder.decoder)[chosen].read(cores())
 
     def summary(rows: Predictions, level: float) -> Json:
-        return {"level": level} | auditor(rows).briefly() | {"outliers": rows.average(np.asarray(rows.outlier))}
+        return (
+            {"level": level}
+            | AUDITORS[type(rows)](rows).briefly()
+            | {"outliers": rows.average(np.asarray(rows.outlier))}
+        )
 
     def measured(pixels: Array, level: float) -> Json:
         features = encoder.features(Images.decoded(np.rint(pixels).astype(np.uint8)))

@@ -18,7 +18,7 @@ from calmix._inputs.tables.encoder import TableEncoder
 from calmix._inputs.tables.importance import importance
 from calmix._inputs.tables.leaks import check_leaks
 from calmix._inputs.tables.likeness import Likeness
-from calmix._inputs.tables.schema import Schema, Training
+from calmix._inputs.tables.schema import Schema, Training, Values
 from calmix._inputs.tables.texts import Texts, embed_with
 from calmix._io.tables.read import read_table
 from calmix._io.tables.table import Table
@@ -89,11 +89,17 @@ class Tables(InputKind):
         with suppress_warnings():  # a held-out row unlike the rest is no fault
             values = schema.read(table)
 
-        def encoded(part: Dataset) -> Dataset:
-            own = values if (other := part.features.source.table) is table else schema.read(schema.with_styles(other))
-            return replace(part, features=schema.encode(own, part.position))
+        def read(part: Dataset) -> Values:
+            return values if (other := part.features.source.table) is table else schema.read(schema.with_styles(other))
 
-        train, validation, test = (part and encoded(part) for part in (data.train, data.validation, data.test))
+        train, validation = (
+            part and replace(part, features=schema.encode(read(part), part.position))
+            for part in (data.train, data.validation)
+        )
+        test = covariates = None
+        if data.test:
+            test = replace(data.test, features=schema.encode(tested := read(data.test), data.test.position))
+            covariates = schema.covariates(tested)[test.position]
         assert train is not None
         schema.cross_fit(train.features, table, rows, targets, data.folds)
         check_leaks(schema, table, values, train, task, source.request)
@@ -116,7 +122,7 @@ class Tables(InputKind):
         encoder = TableEncoder(
             schema=schema, array_columns=count, na=tuple(options.na), profile=profile, embedder=embedder
         )
-        return Prepared(encoder, learner, test, description)
+        return Prepared(encoder, learner, test, description, covariates)
 
     def examine(self, tested: Tested) -> tuple[Json, Gallery | None]:
         encoder = tested.predictor.encoder

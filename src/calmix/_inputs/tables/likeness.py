@@ -11,8 +11,8 @@ from calmix._core.arrays import Array
 from calmix._core.dataset import View
 from calmix._inputs.near_copies import WIDTH, Points, directions
 from calmix._inputs.tables.columns import Number
-from calmix._inputs.tables.schema import is_identifier
 from calmix._io.tables.dates import Dates, UnclearDates, holds_dates
+from calmix._io.tables.kinds import is_identifier
 from calmix._io.tables.suspects import find_markers
 from calmix._io.tables.table import Table
 

@@ -1,6 +1,5 @@
 """Deciding what each column is. The decisions are made on training rows and saved with the run."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -10,11 +9,13 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from calmix._core.arrays import Array, chunks
+from calmix._core.covariates import Covariate, Covariates
 from calmix._core.errors import TOO_GOOD, CalmixError, lookup, option, plural, quote, quote_all, warn
 from calmix._core.rows import FEWEST_POOLED, MANY_CLUSTERS
 from calmix._core.text import canonical, warn_of_lookalikes
 from calmix._inputs.tables.columns import KINDS, Category, Column, Date, Embed, Number, TargetEncoding, Text, soft_clip
 from calmix._io.tables.dates import Dates, UnclearDates, holds_dates
+from calmix._io.tables.kinds import ID_NAME, holds_numbers
 from calmix._io.tables.read import INDEX_COLUMN
 from calmix._io.tables.suspects import check_serial_dates, describe_markers, find_markers
 from calmix._io.tables.table import Table
@@ -25,7 +26,6 @@ _MAX_LEVELS, _MAX_AVERAGED_LEVELS = 100, 100_000
 _COMMON_LEVEL_ROWS = 50
 _ENCODED_CELLS = 2**18
 _FREE_TEXT, _SENTENCE_WORDS = "free text", 3
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|idx)_*$)|[a-z](Id|ID)$")
 
 
 C = TypeVar("C")
@@ -167,6 +167,15 @@ class Schema:
             warn(f"{text}, but never was in training. Its average stands in.", "newly_missing", name)
         return values
 
+    def covariates(self, values: Values) -> Covariates:
+        """For the search for segments. The rare levels of a category, and texts, make none."""
+        numbers = zip(self.of_kind(Number), values.numbers, strict=True)
+        columns = {one.name: Covariate(one.kind, own) for (one, _), own in numbers}
+        for (one, _), own in zip(self.of_kind(Category), values.levels, strict=True):
+            other = len(one.levels)
+            columns[one.name] = Covariate(one.kind, np.where(own == other, -1, own.clip(max=other)), [*one.levels, ""])
+        return Covariates(columns, {one.name: _FREE_TEXT for one, _ in self.of_kind(Text)})
+
     def scaled(self, numbers: Array) -> Array:
         """Centred, scaled and softly clipped, so that no outlier dominates. A missing value sits at the centre."""
         with np.errstate(over="ignore"):
@@ -212,26 +221,10 @@ class Schema:
         return cls(fitted, saved["left_out"], saved["styles"])
 
 
-def is_identifier(table: Table, name: str) -> bool:
-    """Whether the column gives each row its own name or number, and so tells apart even a row and its copy."""
-    if len((cells := table.arrow(name))[:1000].unique()) < min(1000, len(table)) or len(cells.unique()) < len(table):
-        return False
-    try:
-        values, words = table.parse(name)
-    except CalmixError:  # codes that only look like numbers
-        return True
-    if words.any():
-        return not holds_dates(table, name)
-    return bool(
-        (values == np.floor(values)).all()
-        and (_ID_NAME.search(name) or name == INDEX_COLUMN or np.ptp(values) < len(table))
-    )
-
-
 def _fit_column(table: Table, name: str, training: Training, categorical: bool) -> list[Column] | str:
     """The column's encodings, or the reason to leave it out."""
     fitted = None
-    if not categorical and _holds_numbers(table, name):
+    if not categorical and holds_numbers(table, name):
         fitted = _fit_number(table, name, training)
     elif not categorical and holds_dates(table, name):
         fitted = _fit_date(table, name, training.rows)
@@ -251,7 +244,7 @@ def _fit_number(table: Table, name: str, training: Training) -> list[Column] | s
     if len(distinct) < 2:
         return None
     if len(distinct) == len(values) and (distinct == np.floor(distinct)).all():
-        if name == INDEX_COLUMN or _ID_NAME.search(name):
+        if name == INDEX_COLUMN or ID_NAME.search(name):
             return "an id"
         if distinct[-1] - distinct[0] < len(table):
             remedy = f"If it is one, the rows' order may flatter the model: leave it out with {option('drop')}."
@@ -268,24 +261,6 @@ def _fit_date(table: Table, name: str, training: Array) -> list[Column] | str | 
         return "dates in an unclear order"
     seconds = dates.checked(table, name)[training]
     return [Date.fit_dates(name, seconds, dates.order)] if len(np.unique(seconds[~np.isnan(seconds)])) > 1 else None
-
-
-def _holds_numbers(table: Table, name: str) -> bool:
-    """True also when a few words are among the numbers, so that reading the column names the first of them."""
-    values, words = table.parse(name)
-    numbers = values[~np.isnan(values)]
-    if words.sum() <= max(1, 0.02 * len(numbers)):
-        return len(numbers) >= words.sum()
-    kinds_of_word = len(np.unique(table.text(name).codes[words]))
-    if kinds_of_word <= 5 and len(np.unique(numbers)) > 20:
-        return True
-    if len(numbers) > words.sum():
-        row = int(words.argmax())
-        warn(
-            f"Column {quote(name)} is mostly numbers, but is read as categories because of values such as "
-            f"{quote(table.cell(name, row))} in {table.place(row)}. If those mean missing, pass them to {option('na')}."
-        )
-    return False
 
 
 def _fit_category(table: Table, name: str, training: Training) -> list[Column] | str:

@@ -1,7 +1,7 @@
 """From arrays to checked predictions. A file's columns and a caller's arguments both end here."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -29,6 +29,8 @@ from calmix._core.arrays import (
     id_order,
     require,
 )
+from calmix._core.bands import banded
+from calmix._core.covariates import Covariates
 from calmix._core.errors import CalmixError, check_fraction, option, plural, quote, quote_all, warn
 from calmix._core.options import PredictionArrays
 from calmix._core.predictions import Answers, Gaussians, MultiLabel, Predictions, Probabilities, TopLabels, rarer_class
@@ -46,6 +48,7 @@ from calmix._core.text import (
 )
 from calmix._io.predictions.classes import Scores, in_order_of, name_classes, name_of, shared_classes
 from calmix._io.predictions.evidence import is_risk
+from calmix._io.tables.memory import category_columns
 from calmix.metrics._estimates import two_sided
 
 ANSWERS = ("correct", "confidence")
@@ -63,14 +66,16 @@ class Expected(NamedTuple):
     classes: list[str] | None = None
     columns: Mapping[str, str] = {}  # as they were named then, by role
     positive: object = None
+    features: Sequence[str] = ()  # columns that are no part of the predictions
 
 
 def from_arrays(given: PredictionArrays, expected: Expected | None = None) -> Predictions:
     """Only a table's labels may be missing: they come as a `Categorical`, or as a masked array."""
     rows: Predictions
     expected = expected or Expected()
-    groups = given.groups if isinstance(given.groups, Mapping) else {}
-    check_same_order(**vars(given), **{f"groups[{name!r}]": values for name, values in groups.items()})
+    dicts = {role: one for role in ("groups", "features") if isinstance(one := getattr(given, role), Mapping)}
+    columns = {f"{role}[{name!r}]": values for role, one in dicts.items() for name, values in one.items()}
+    check_same_order(**vars(given), **columns)
     if given.multilabel:
         rows = _several_labels(given)
     else:
@@ -81,7 +86,7 @@ def from_arrays(given: PredictionArrays, expected: Expected | None = None) -> Pr
         rows = _with_level(rows, ends, given.level, implied)
     weight, cluster = as_weights(given.sample_weight, len(rows)), as_clusters(given.clusters, len(rows))
     rows = replace(rows, weight=weight, cluster=cluster, group=_groups(given.groups, len(rows)))
-    return _with_positive(rows, given.positive)
+    return _with_positive(replace(rows, features=_features(given.features, len(rows))), given.positive)
 
 
 def roles_of(given: PredictionArrays) -> tuple[str, ...]:
@@ -279,8 +284,25 @@ def _groups(groups: ArrayLike, rows: int) -> Groups | None:
         groups = frame.to_dict()
     elif not isinstance(groups, Mapping):
         groups = {getattr(groups, "name", None) or "group": groups}
-    columns = {str(name): categorical(values, "groups", rows) for name, values in groups.items()}
+    columns = {}
+    for name, values in groups.items():
+        columns[str(name)] = own = categorical(values, "groups", rows)
+        is_amount = (
+            own is not values
+            and not category_columns({name: values})
+            and as_array(values, "groups").dtype.kind in "iuf"
+        )
+        if is_amount and (bands := banded(str(name), as_floats(values, "groups").astype(float), "give them as text")):
+            columns[str(name)] = bands
     return Groups(columns) if columns else None
+
+
+def _features(given: Any, rows: int) -> Covariates | None:
+    if given is None or isinstance(given, Covariates):
+        return given
+    from calmix._io.tables.covariates import feature_table, read_covariates  # pyarrow is slow to import
+
+    return read_covariates(table := feature_table(given, rows), table.columns, category_columns(given))
 
 
 def _labels(values: ArrayLike, name: str, rows: int) -> Categorical:

@@ -20,6 +20,7 @@ from calmix._core.options import (
     FileOptions,
     PathLike,
     ReadOptions,
+    as_names,
 )
 from calmix._core.predictions import MultiLabel, Predictions
 from calmix._core.text import Categorical, natural_order
@@ -28,6 +29,7 @@ from calmix._io.predictions.choose import choose_form
 from calmix._io.predictions.classes import Scores, classes_in
 from calmix._io.predictions.contradictions import check_against_predicted
 from calmix._io.predictions.conventions import OWN, SCORES, names_truth, recognise
+from calmix._io.predictions.features import find_features
 from calmix._io.predictions.forms import FormFinder
 from calmix._io.predictions.header import Form
 from calmix._io.predictions.reading import Reading
@@ -110,7 +112,7 @@ def read_predictions(
 def _gather(store: Store, options: ColumnOptions, expected: Expected, labelled: bool) -> tuple[AuditOptions, Reading]:
     named, several = _named(store, options, expected, labelled), expected.form is MultiLabel
     file = _as_its_run_did(store, options, named) if isinstance(options, FileOptions) else None
-    design = [file.weight, file.cluster, *(file.group or ())] if file else []
+    design = [file.weight, file.cluster, *(file.group or ()), *as_names(file.features)] if file else expected.features
     header = FormFinder(store, named, taken := [store.find(name) or name for name in design if name], expected)
     level, ends = file.level if file else None, {end: [name] for end in ("low", "high") if (name := store.find(end))}
     ends = ends if level is not None and len(ends) == 2 else {}
@@ -123,18 +125,20 @@ def _gather(store: Store, options: ColumnOptions, expected: Expected, labelled: 
     columns = {"label": [truth] if truth else []} | form.columns | ends
     columns = {role: names for role, names in columns.items() if names and (labelled or role != "correct")}
     given = _load(store, columns, form, expected, shown)
-    labels = list(map(class_of, Form(columns).scores))
+    labels, unsearched = list(map(class_of, Form(columns).scores)), list[str]()
     if several and labelled:
         given["y"] = store.several_labels(named.get("label"), labels)
     elif file and not truth and any(store.find(LABEL_PREFIX + name) for name in labels):
         raise CalmixError(f"{store.source} has a column of truths for each label. Pass {option('multilabel', True)}.")
     if file and (known := given.get("correct", given.get("y"))) is not None:
         _warn_of_unused(store, file, [*taken, *form.used, truth], "std" in given and level is None)
-        given |= store.design(file.weight, file.cluster, file.group or (), known)
+        given |= store.design(file, known)
         columns |= {role: [store.resolve(name)] for role in _UNUSED if (name := getattr(file, role))}
+        used = {name for names in columns.values() for name in names}
+        given["features"], unsearched = find_features(header, file, used)
     positive = file.positive if file else expected.positive
     arrays = AuditOptions(**given, positive=positive, level=level, classes=store.classes, multilabel=several)
-    return arrays, Reading(columns)
+    return arrays, Reading(columns, unsearched)
 
 
 def _named(store: Store, options: ColumnOptions, expected: Expected, labelled: bool) -> dict[str, list[str]]:

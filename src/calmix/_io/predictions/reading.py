@@ -1,5 +1,6 @@
 """Which column was read as what, for a report to say and a saved calibrator to remember."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from calmix._core.errors import quote, quote_all
@@ -29,6 +30,7 @@ _LISTED = 6
 
 class Reading(NamedTuple):
     columns: dict[str, list[str]]  # by role; empty for an argument with no name
+    unsearched: Sequence[str] = ()  # the file's other columns that could have been features
 
     @classmethod
     def of(cls, given: PredictionArrays) -> "Reading":

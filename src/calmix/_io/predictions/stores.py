@@ -12,6 +12,7 @@ import numpy as np
 from calmix._core.arrays import Array, RowError
 from calmix._core.errors import Ambiguous, CalmixError, option, quote, quote_all, warn
 from calmix._core.files import Json
+from calmix._core.options import FileOptions
 from calmix._core.text import Categorical, match, no_and_yes
 from calmix._io.predictions.arrays import LABEL_PREFIX, categorical, outcomes
 
@@ -58,11 +59,19 @@ class Store(ABC):
     def several_labels(self, named: list[str] | None, labels: list[str]) -> Array | None: ...
 
     @abstractmethod
-    def design(self, weight: str | None, cluster: str | None, groups: Sequence[str], truth: Any) -> Json:
+    def design(self, options: FileOptions, truth: Any) -> Json:
         """The arguments `sample_weight`, `clusters` and `groups`."""
+
+    @abstractmethod
+    def table_of(self, columns: Sequence[str]) -> "Table":
+        """One that has these columns, as far as they can be features."""
 
     def side_by_side(self, columns: Sequence[str]) -> Array:
         return np.column_stack([self.numbers(column) for column in columns])
+
+    def is_like(self, column: str, other: str) -> bool:
+        """Whether it has one value for each of the other's rows."""
+        return True
 
     def stores_text(self, column: str) -> bool:
         """Whether it could have held numbers, and holds text."""
@@ -116,9 +125,22 @@ class Arrays(Store):
         names = named or [*filter(self.find, ("labels", "label"))][:1]
         return self.values(names, infinite=False) if names else None
 
-    def design(self, weight: str | None, cluster: str | None, groups: Sequence[str], truth: Any) -> Json:
-        given = {role: self._get(name) for role, name in (("sample_weight", weight), ("clusters", cluster)) if name}
-        return given | {"groups": {name: self._get(name) for name in groups}}
+    def design(self, options: FileOptions, truth: Any) -> Json:
+        roles = {"sample_weight": options.weight, "clusters": options.cluster}
+        groups: Json = {name: self._get(name) for name in options.group or ()}
+        groups |= {name: self.text(name) for name in options.categorical if name in groups}
+        return {role: self._get(name) for role, name in roles.items() if name} | {"groups": groups}
+
+    def is_like(self, column: str, other: str) -> bool:
+        return self._get(column).shape == self._get(other).shape[:1]
+
+    def table_of(self, columns: Sequence[str]) -> "Table":
+        from calmix._io.tables.read import read_table
+
+        arrays = {name: self._get(name) for name in columns}
+        if wide := [name for name, one in arrays.items() if one.ndim > 1]:
+            raise CalmixError(f"The array {quote(wide[0])} of {self.source} is no feature: it is not one value a row.")
+        return replace(read_table(arrays), source=self.source)
 
 
 class Columns(Store):
@@ -220,18 +242,24 @@ class Columns(Store):
         truths = np.column_stack([outcomes(self._table.text(name), f"Column {quote(name)}") for name in columns])
         return np.where(truths < 0, np.nan, truths)
 
-    def design(self, weight: str | None, cluster: str | None, groups: Sequence[str], truth: Any) -> Json:
+    def design(self, options: FileOptions, truth: Any) -> Json:
         """A row with no label needs none."""
         from calmix._io.tables.roles import read_clusters, read_groups, read_weights
 
-        table = self._table
+        table, weight, cluster = self._table, options.weight, options.cluster
         known: Any = truth.codes >= 0 if isinstance(truth, Categorical) else ~np.isnan(np.ma.getdata(truth))
-        known, found = known.reshape(len(table), -1).any(axis=1), read_groups(table, groups)
+        known, found = (
+            known.reshape(len(table), -1).any(axis=1),
+            read_groups(table, options.group or (), options.categorical),
+        )
         return {
             "groups": found and found.columns,
             "sample_weight": read_weights(table, weight, known) if weight and known.any() else None,
             "clusters": read_clusters(table, cluster, known, "cluster") if cluster else None,
         }
+
+    def table_of(self, columns: Sequence[str]) -> "Table":
+        return self._table
 
 
 def _check_no_second_class(column: str, label: str, texts: list[str], classes: Sequence[str]) -> None:

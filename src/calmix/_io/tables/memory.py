@@ -44,3 +44,10 @@ def frame_columns(data: Any) -> list[tuple[str, Any]]:
     if len(frame) <= FEW_ROWS:
         return list(frame.to_dict(as_series=False).items())
     return list(zip(frame.columns, frame.to_arrow().columns, strict=True))
+
+
+def category_columns(data: Any) -> set[str]:
+    """Those of a frame, or of a dict of Series, whose type says that they are categories."""
+    types = zip(getattr(data, "columns", ()), getattr(data, "dtypes", ()), strict=False)
+    own = ((name, getattr(one, "dtype", "")) for name, one in data.items()) if isinstance(data, Mapping) else types
+    return {str(name) for name, kind in own if str(kind).lower().startswith(("categor", "enum"))}

@@ -1,10 +1,12 @@
 """Reading the columns that are not features: the rows' weights, clusters, times and groups."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from calmix._core.arrays import Array, as_weights
+from calmix._core.bands import banded
 from calmix._core.errors import CalmixError, option, quote
 from calmix._core.rows import Groups
 from calmix._core.text import Categorical
@@ -38,12 +40,22 @@ def read_times(table: Table, name: str, needed: Array) -> Array:
     return values
 
 
-def read_groups(table: Table, names: Sequence[str]) -> Groups | None:
+def read_groups(table: Table, names: Sequence[str], categorical: Sequence[str]) -> Groups | None:
     columns = {}
     for column in (table.resolve(name, "group column") for name in names):
         codes, levels = table.text(column, missing=[""])
-        columns[column] = Categorical(codes % (len(levels) + 1), [*levels, ""])  # rows with no value are a group too
+        own = Categorical(codes % (len(levels) + 1), [*levels, ""])  # rows with no value are a group too
+        columns[column] = (None if column in map(table.find, categorical) else _in_bands(table, column, levels)) or own
     return Groups(columns) if columns else None
+
+
+def _in_bands(table: Table, column: str, levels: list[str]) -> Categorical | None:
+    try:
+        values, words = table.parse(column)
+    except CalmixError:
+        return None
+    is_code = words.any() or any(re.match(r"0\d", level) for level in levels)
+    return None if is_code else banded(column, values, f"pass {option('categorical', column)}")
 
 
 def _require_filled(table: Table, column: str, empty: Array, role: str) -> None:

@@ -1,0 +1,139 @@
+"""The search for segments: rows that meet a condition on one feature, or on each of two, and are clearly off.
+
+Segments are chosen without the labels, and share a false-alarm rate by a weighted Bonferroni rule, on each count's
+exact tail. Thirds and levels get most of it, so finer cuts cost little power.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import combinations
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+
+from calmix._core.arrays import Array
+from calmix._core.bands import Cuts
+from calmix._core.covariates import FEWEST_SEGMENT_ROWS, Covariates
+from calmix._core.files import Json
+from calmix.metrics._counts import add_up
+from calmix.metrics._estimates import two_sided
+from calmix.report._cells import Significance
+from calmix.report._rules import Conditions, conditions_on
+from calmix.report._stretches import C
+
+_ALONE = 0.12  # of the false alarms, for the segments of one feature; pairs have the rest
+_MOST_PAIRED = 40  # of more features, those that are most off by themselves are paired; all pairs are paid for
+_MOST_SEGMENTS, _MOST_EXAMINED, _PER_TABLE = 3, 60, 4
+_MOST_OVERLAP = 0.25
+_SLACK = 1.0  # in z: recalibrating absorbs some of a segment's own fault
+_NEARLY_SURE = two_sided(0.8)  # the z by which a gap must pass the bar, to be found nine times in ten
+
+
+class Segment(NamedTuple, Generic[C]):
+    cell: C  # of the predictions as they were given
+    level: float  # of an interval that allows for the search
+    inside: Array
+    rule: list[Json]
+    words: str
+
+
+class _Candidate(NamedTuple):
+    clarity: float
+    share: float  # of the false alarms
+    conditions: list[tuple[Conditions, int]]
+
+
+def conditions_of(features: Covariates | None) -> list[Conditions]:
+    found = (conditions_on(name, one) for name, one in features.columns.items()) if features else ()
+    return [one for one in found if len(one.weight)]
+
+
+@dataclass(frozen=True)
+class SegmentSearch(Generic[C]):
+    """One overall fault would name every segment. So a segment must be off in the same way both as given and once the
+    predictions are recalibrated `along` themselves."""
+
+    features: Sequence[Conditions]
+    rows: Any
+    total: C  # their cell
+    along: Sequence[Array]
+    level: float
+    is_off: bool  # whether the model has a fault in all its rows, or in a stretch
+
+    @cached_property
+    def _recalibrated(self) -> Any:
+        count = int(len(self.rows) ** 0.5 / 2) + 1
+        bands = (Cuts.of(values).at_shares(np.arange(1, count) / count).index(values) for values in self.along)
+        return reduce(self.total.recalibrated, bands, self.rows)
+
+    @cached_property
+    def _terms(self) -> Sequence[Array | None]:
+        return self.total.terms(self._recalibrated if self.is_off else self.rows)
+
+    @cached_property
+    def _significance(self) -> Significance:
+        return Significance.of(self.rows)
+
+    def segments(self) -> list[Segment[C]]:
+        """The clearest few. Each is off even without the rows of those before it."""
+        found, taken = list[Segment[C]](), np.zeros(len(self.rows), bool)
+        for _, share, conditions in sorted(self._candidates(), key=lambda one: -one.clarity)[:_MOST_EXAMINED]:
+            inside = np.logical_and.reduce([one.holds(at) for one, at in conditions])
+            new = np.flatnonzero(inside & ~taken)
+            if len(new) >= max(FEWEST_SEGMENT_ROWS, (1 - _MOST_OVERLAP) * inside.sum()) and self._is_clear(new, share):
+                rule, words = zip(*(one.describe(at) for one, at in conditions), strict=True)
+                cell = self.total.of(self.rows[np.flatnonzero(inside)], self.total.tolerances)
+                found.append(Segment(cell, 1 - 0.05 * share, inside, list(rule), " and ".join(words)))
+                taken |= inside
+            if len(found) == _MOST_SEGMENTS:
+                break
+        return found
+
+    def could_hide(self) -> float:
+        """The gap that a typical segment with a tenth of the rows would need, to be found nine times in ten."""
+        tables = max(1, len(self.features) * (len(self.features) - 1) // 2)
+        share = np.median([one.weight.max() / one.weight.sum() for one in self.features]) ** 2 * (1 - _ALONE) / tables
+        return float((two_sided(1 - self.level * share) + _NEARLY_SURE) * 10**0.5 * self.total.noise)
+
+    def _candidates(self) -> Iterator[_Candidate]:
+        count = len(self.features)
+        alone = [self._table([one], (_ALONE if count > 1 else 1) / count) for one in self.features]
+        paired = np.sort(np.argsort([smallest for smallest, _ in alone], kind="stable")[:_MOST_PAIRED])
+        yield from (one for _, candidates in alone for one in candidates)
+        for pair in combinations(paired.tolist(), 2):
+            yield from self._table([self.features[at] for at in pair], (1 - _ALONE) * 2 / count / (count - 1))[1]
+
+    def _table(self, features: list[Conditions], share: float) -> tuple[float, list[_Candidate]]:
+        """Every segment of one feature, or of two: the smallest p-value, and the clearest of those that pass."""
+        first, last = features[0], features[-1]
+        shape = [one.member.shape[1] for one in features]
+        index = first.band.astype(np.intp) if first is last else first.band * np.intp(shape[1]) + last.band
+        sums = add_up(self._terms, len(index), index, int(np.prod(shape))).reshape(-1, *shape) @ last.member.T
+        cells = replace(self.total, sums=sums if first is last else first.member @ sums)
+        weight = (last.weight if first is last else np.outer(first.weight, last.weight)) * (
+            cells.rows >= FEWEST_SEGMENT_ROWS
+        )
+        if not weight.any():
+            return np.inf, []
+        shares = share * weight[weight > 0] / weight.sum()
+        cells, places = cells[weight > 0], np.argwhere(weight)
+        p_value = self._significance.p_value(cells) / shares
+        passed = np.flatnonzero(p_value < self.level)
+        clarity = cells[passed].z ** 2 / 2 + np.log(shares[passed])
+        clarity += (
+            1e-9 * np.abs(cells.observed - cells.predicted)[passed] * cells.rows[passed] ** 0.5
+        )  # z has a ceiling
+        return p_value.min(), [
+            _Candidate(clarity[at], shares[passed[at]], list(zip(features, places[passed[at]].tolist(), strict=True)))
+            for at in np.argsort(-clarity)[:_PER_TABLE]
+        ]
+
+    def _is_clear(self, chosen: Array, share: float) -> bool:
+        """Judged by these rows alone, whose clusters may be fewer or more alike than the others."""
+        from scipy.special import ndtri
+
+        given, other = (self.total.of(rows[chosen], self.total.tolerances) for rows in (self.rows, self._recalibrated))
+        significance, bar = Significance.of(self.rows[chosen]), ndtri(self.level * share / 2)
+        own, beside = (ndtri(significance.p_value(one[None])[0] / 2) for one in (given, other))
+        return bool(given.z * other.z > 0 and own < bar and beside < bar + (0 if self.is_off else _SLACK))
