@@ -36,6 +36,8 @@ def brief_audits(monkeypatch):
     monkeypatch.setattr(_format, "metrics_for", lambda task: {k: v for k, v in every(task).items() if k not in slow})
     monkeypatch.setattr(_risk, "RISK_METRICS", {})
     monkeypatch.setattr(_classification, "_MAX_DECOMPOSED_CELLS", 0)
+    monkeypatch.setattr(_classification, "measure_bands", lambda _: [])
+    monkeypatch.setattr(_classification.ProbabilitiesAuditor, "decisions", lambda *_: {})
     monkeypatch.setattr(_summary, "measure_groups", lambda *_: [])
 
 

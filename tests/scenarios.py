@@ -66,7 +66,11 @@ def stated_confidence(rng, rows, fault):
 
 
 def columns(rng, rows):
-    return {"sex": rng.integers(2, size=rows), "site": rng.integers(10, size=rows), "age": rng.geometric(0.3, rows)}
+    return {
+        "sex": rng.integers(2, size=rows),
+        "site": rng.integers(10, size=rows),
+        "age": rng.geometric(0.3, rows).clip(max=20),
+    }
 
 
 def one_group(rng, rows, fault):
@@ -94,6 +98,44 @@ def weighted_clusters(rng, rows, fault):
     return {"y": ndtr(noise) < risk, "probs": shifted(risk, 1 + fault)} | design
 
 
+def safest_tenth(rng, rows, fault):
+    risk = risks(rng, rows, 0.2)
+    return {"y": rng.random(rows) < risk, "probs": risk / np.where(risk < np.quantile(risk, 0.1), 1 + 2 * fault, 1)}
+
+
+def a_ninth(rng, rows, count=6):
+    """Features, and whether each row is in the top third of the first and the bottom third of the second."""
+    x = rng.normal(size=(count, rows))
+    return {f"x{at}": one for at, one in enumerate(x)}, (x[0] > 0.43) & (x[1] < -0.43)
+
+
+def one_segment(rng, rows, fault, count=6):
+    (features, inside), risk = a_ninth(rng, rows, count), risks(rng, rows, 0.25)
+    return {"y": rng.random(rows) < risk + 0.09 * fault * inside, "probs": risk, "features": features}
+
+
+def segment_in_clusters(rng, rows, fault):
+    """Half the features belong to the cluster. Where the first is low, its rows are all but copies."""
+    (own, _), (shared, inside) = a_ninth(rng, rows, 2), a_ninth(rng, rows // 5, 2)
+    cluster, risk = rng.integers(rows // 5, size=rows), risks(rng, rows, 0.25)
+    alike = np.where(shared["x0"] < -0.43, 0.99, 0.3)[cluster]
+    noise = alike * rng.normal(size=rows // 5)[cluster] + np.sqrt(1 - alike**2) * rng.normal(size=rows)
+    features = own | {f"shared {name}": one[cluster] for name, one in shared.items()}
+    design = {"clusters": cluster, "sample_weight": rng.lognormal(0, 0.5, rows), "features": features}
+    return {"y": ndtr(noise) < risk + 0.15 * fault * inside[cluster], "probs": risk} | design
+
+
+def classes_and_segment(rng, rows, fault):
+    given, (features, inside) = overconfident(rng, rows, 0), a_ninth(rng, rows, 2)
+    given["logits"][inside] *= 1 + fault
+    return given | {"features": features | {"site": rng.geometric(0.3, rows)}, "groups": rng.integers(2, size=rows)}
+
+
+def amounts_and_segment(rng, rows, fault):
+    given, (features, inside) = amounts(rng, rows, 0), a_ninth(rng, rows, 3)
+    return given | {"y": given["y"] + 0.4 * fault * inside * given["std"], "groups": None, "features": features}
+
+
 def amounts(rng, rows, fault, bias=0.0, spread=0.0):
     mean, std = rng.normal(0, 2, rows), rng.lognormal(0, 0.4, rows)
     y = mean + std * (fault * bias + rng.normal(size=rows) * (1 + fault * spread * (mean > 1.68)))
@@ -115,6 +157,11 @@ SCENARIOS = {
     "Weights, clusters and groups; odds twice too high": weighted_clusters,
     "Regression with groups; a bias of 0.3 stds": lambda *given: amounts(*given, bias=0.3),
     "The same; errors 1.4 times the std in the top fifth": lambda *given: amounts(*given, spread=0.4),
+    "20% events; the safest tenth's risks a third of the truth": safest_tenth,
+    "Six features; a gap of 9 points in a ninth of the rows": one_segment,
+    "Features, weights and uneven clusters; 15 points in a ninth": segment_in_clusters,
+    "10 classes, features and groups; a ninth at temperature 2": classes_and_segment,
+    "Regression with features; a bias of 0.4 stds in a ninth": amounts_and_segment,
 }
 
 
@@ -124,3 +171,12 @@ def simulate(name, rows, fault, trials, seed=0):
     verdicts = [calmix.audit(**SCENARIOS[name](rng, rows, fault)).verdict for _ in range(trials)]
     accused = np.mean([one["status"] not in ("calibrated", "inconclusive") for one in verdicts])
     return accused, np.mean([one["status"] == "calibrated" or "to ignore" in one["advice"] for one in verdicts])
+
+
+def settled(name, rows, trials, seed=0, fraction=1):
+    """The rows that an inconclusive audit of the calibrated model asks for, and how often that many settle it."""
+    rng = np.random.default_rng([seed, rows])
+    asked = (calmix.audit(**SCENARIOS[name](rng, rows, 0)).verdict.get("rows_needed") for _ in range(trials))
+    needed = list(filter(None, asked))
+    verdicts = [calmix.audit(**SCENARIOS[name](rng, int(one * fraction), 0)).verdict for one in needed]
+    return np.median(needed), np.mean([one["status"] != "inconclusive" for one in verdicts])

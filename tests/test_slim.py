@@ -23,6 +23,8 @@ from calmix.cli import app
 for line in sys.argv[1:]:
     result = CliRunner().invoke(app, shlex.split(line), catch_exceptions=False)
     print(result.exit_code, *(one for one in result.stderr.splitlines() if one.startswith("Error")))
+from sklearn.linear_model import Ridge
+calmix.CalibratedRegressor(Ridge()).fit([[row] for row in range(30)], [row % 7 for row in range(30)]).report_.to_html()
 for name in ("SKMixup", "nn", "MixupClassifier"):
     try:
         getattr(calmix, name)

@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from calmix._training.compare import compare
     from calmix._training.train import train
     from calmix._training.tune import tune
-    from calmix.estimators import MixupClassifier, MixupRegressor
+    from calmix.estimators import CalibratedClassifier, CalibratedRegressor, MixupClassifier, MixupRegressor
     from calmix.mixing._kernel import SKMixup
     from calmix.report import Comparison, Report, Tuning, audit
 
 __all__ = [
+    "CalibratedClassifier",
+    "CalibratedRegressor",
     "CalmixError",
     "CalmixWarning",
     "Comparison",
@@ -49,7 +51,9 @@ __all__ = [
 
 _HOMES = {"Predictor": "_predict.predictor", "Run": "_runs.run", "load": "_runs.load", "SKMixup": "mixing"}
 _HOMES |= dict.fromkeys(("Comparison", "Report", "Tuning", "audit"), "report")
-_HOMES |= dict.fromkeys(("MixupClassifier", "MixupRegressor"), "estimators")
+_HOMES |= dict.fromkeys(
+    ("CalibratedClassifier", "CalibratedRegressor", "MixupClassifier", "MixupRegressor"), "estimators"
+)
 _HOMES |= {name: f"_training.{name}" for name in ("calibrate", "compare", "train", "tune")}
 
 

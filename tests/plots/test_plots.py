@@ -1,7 +1,6 @@
 import io
 
 import matplotlib
-import numpy as np
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
@@ -34,12 +33,11 @@ def test_draws_on_the_given_axes_and_keeps_names_as_text(name):
     pyplot.close("all")
 
 
-def test_a_bin_with_one_row_shows_its_count_and_a_wide_interval():
-    ax = plots.reliability([1] * 401, [0.55] + [0.99] * 400, ax=Figure().add_subplot())
-    assert [text.get_text() for text in ax.texts] == ["1", "400"]
-    lone, many = (np.ptp(segment[:, 1]) for segment in ax.containers[0].lines[2][0].get_segments())
-    assert lone > 0.7
-    assert many < 0.02
+def test_bins_of_a_few_rows_are_counted_but_make_no_zigzag():
+    y, risk = [1, 0, 1, 0, 1] + [1] * 430, [0.55, 0.62, 0.7, 0.76, 0.82] + [0.9] * 30 + [0.99] * 400
+    ax = plots.reliability(y, risk, ax=Figure().add_subplot())
+    assert [text.get_text() for text in ax.texts] == [*"11111", "30", "400"]
+    assert ax.containers[0].lines[0].get_ydata() == pytest.approx([33 / 35, 1])
 
 
 def test_risk_ends_at_the_error_rate():

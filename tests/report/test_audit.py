@@ -28,7 +28,7 @@ class Page(HTMLParser):
 
 @pytest.mark.parametrize(
     ("rows", "temperature", "expected"),
-    [(5000, 2, "overconfident"), (5000, 0.5, "underconfident"), (5000, 1, "calibrated"), (40, 1.2, "inconclusive")],
+    [(5000, 2, "overconfident"), (5000, 0.5, "underconfident"), (20_000, 1, "calibrated"), (40, 1.2, "inconclusive")],
 )
 def test_verdicts(rows, temperature, expected):
     y, logits = simulated(rows, temperature=temperature)

@@ -165,8 +165,8 @@ def test_a_language_model_s_stated_confidence(data):
 
 def test_a_confidence_beside_right_or_wrong_is_audited_and_calibrated(tmp_path):
     rng = np.random.default_rng(0)
-    stated = rng.choice([30, 70, 85, 100], 3000)
-    right = rng.random(3000) < 0.007 * stated
+    stated = rng.choice([30, 70, 85, 100], 6000)
+    right = rng.random(6000) < 0.007 * stated
     cells = {"sure": [f"{one}%" for one in stated], "ok": np.where(right, "TRUE", "FALSE")}
     file, options = write_csv(tmp_path / "p.csv", cells), ("--confidence", "sure", "--correct", "ok")
     result = run_json("audit", file, *options)

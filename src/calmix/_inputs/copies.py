@@ -6,7 +6,7 @@ Equal rows are not always copies: in a table of a few coarse columns, independen
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from pandas import factorize
@@ -15,9 +15,12 @@ from pandas.util import hash_array
 from calmix._core.arrays import Array
 from calmix._core.dataset import Dataset
 from calmix._core.errors import TOO_GOOD, plural, warn
+from calmix._core.rows import Rows
 from calmix._core.splits import dense
 from calmix._inputs.base import Source
 from calmix._inputs.near_copies import find_near_copies
+
+R = TypeVar("R", bound=Rows)
 
 _RARE = 0.05  # equal rows to be expected by chance, below which one is suspect
 _EXCESS, _FALSE_ALARMS = 3, 0.01  # among such rows, copies clearly outnumber that many times the repeats of chance
@@ -38,7 +41,7 @@ class Copies:
             columns = map(np.concatenate, zip(*map(source.copy_keys or source.keys, views), strict=True))
             points = source.points(views) if source.points else None
             near = find_near_copies(points, y) if points else None
-            return _union(find_copies(columns, y, source.repeats_by_chance), None if near is None else dense(near))
+            return union(find_copies(columns, y, source.repeats_by_chance), None if near is None else dense(near))
 
         names: list[str] = [name for name in ("train", "validation", "test") if name in source.parts]
         codes, held_out = {}, {}
@@ -68,7 +71,7 @@ class Copies:
     def as_clusters(self, source: Source) -> dict[str, Dataset]:
         """The source's parts, with each row's copies in its cluster."""
         parts = source.parts.items()
-        return {name: replace(part, cluster=_union(part.cluster, self.codes[name])) for name, part in parts}
+        return {name: replace(part, cluster=union(part.cluster, self.codes[name])) for name, part in parts}
 
 
 def _announce(copies: int, rows: int, part: str) -> None:
@@ -129,7 +132,7 @@ def _beyond_chance(x: Array, label: Array, row: Array, expected: Array, times: i
     return rare & (counts > 1) & clear
 
 
-def _union(first: Array | None, second: Array | None) -> Array | None:
+def union(first: Array | None, second: Array | None) -> Array | None:
     """Clusters that join any two rows that share a number in either."""
     if first is None or second is None:
         return second if first is None else first
@@ -141,7 +144,7 @@ def _union(first: Array | None, second: Array | None) -> Array | None:
     return connected_components(links, directed=False)[1][first]
 
 
-def merge_copies(data: Dataset, columns: list[Array]) -> Dataset:
+def merge_copies(data: R, columns: list[Array]) -> R:
     """Plain copies become one row with their summed weight, as scikit-learn asks of an estimator.
 
     They are plain if some columns each tell all other rows apart. The rows then come in an order that depends on

@@ -61,7 +61,8 @@ class Booster:
         self.held, self._own, self._questions = np.flatnonzero(held), np.flatnonzero(~held), questions
         self._learning, self._checking = correction_of(own := rows[self._own]), correction_of(rows[self.held])
         self._sums, self._bins = np.zeros((len(rows), self._learning.outputs)), questions.bins[self._own]
-        self._weight = own.weigh(np.full(len(own), own.effective_rows() / own.total_weight))[:, None]
+        slopes = self._learning.derivatives(self._sums[self._own])[1]
+        self._weight = own.weigh(np.full(len(own), own.effective_size(slopes) / own.total_weight))[:, None]
         self._ones = np.ones(self._bins.size)
 
     @staticmethod

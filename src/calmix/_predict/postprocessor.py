@@ -108,9 +108,11 @@ def fit_postprocessor(
     Those rows come back calibrated, each by a fit that did not see it. A calibrator flatters the rows that it did see,
     and thresholds from those would not hold. A regression's one scale hardly can.
     """
-    folds = _folds(held_out, calibrator_name(calibrator) == Isotonic.name and task.outputs > 2)
     if network is None:
-        post = _fit_on_predictions(task.note_units(held_out), calibrator, held_out)
+        post, folds = (
+            _fit_on_predictions(task.note_units(held_out), calibrator, held_out),
+            _folds(held_out, task, calibrator),
+        )
 
         def calibrate(rows: Predictions, new: Predictions) -> Array:
             values = new.apply((own := _fit_on_predictions(task, calibrator, rows)).calibrator)
@@ -124,13 +126,19 @@ def fit_postprocessor(
         task = task.settle(held_out)
         rows = max(1, round(network.rows * min(1, held_out.effective_rows() / len(held_out))))
         # The epoch was chosen on the promise of a scaling, so leaving the network as it is is not among the choices.
-        fitted = _fit_calibrator(task, calibrator, task.adjust(held_out), keep=False)
-        post = PostProcessor(task, fitted, None, OutlierDetector.fit(network), rows)
-        if task.classes and len(held_out) >= MIN_ROWS and len(folds) > 1:
-            calibrated = _cross_validate(held_out, folds, partial(_fit_again, post, calibrator))
-        else:
-            calibrated = post.calibrate(held_out)
+        post, calibrated = fit_for_trained(task, held_out, calibrator, rows, keep=False)
+        post = replace(post, outliers=OutlierDetector.fit(network))
     return replace(post, thresholds=task.thresholds(calibrated, trained=network is not None)), calibrated
+
+
+def fit_for_trained(
+    task: Task, held_out: Predictions, calibrator: str | Saveable, rows: int, keep: bool = True
+) -> tuple[PostProcessor, Predictions]:
+    """The calibrator alone, for a model that is known to have learned from so many `rows`."""
+    post = PostProcessor(task, _fit_calibrator(task, calibrator, task.adjust(held_out), keep), rows=rows)
+    if task.classes and len(held_out) >= MIN_ROWS and len(folds := _folds(held_out, task, calibrator)) > 1:
+        return post, _cross_validate(held_out, folds, partial(_fit_again, post, calibrator))
+    return post, post.calibrate(held_out)
 
 
 def calibrator_name(calibrator: Any) -> str:
@@ -177,9 +185,9 @@ def _fit_again(post: PostProcessor, given: str | Saveable, rows: Predictions, ne
     return replace(post, calibrator=again).calibrate(new).probabilities()
 
 
-def _folds(rows: Predictions, isotonic: bool) -> Array:
-    """A mask for each. The low steps of many `isotonic` curves move with the rows' number, so each fit gets most."""
-    few = isotonic and len(rows) < _FEW_ISOTONIC_ROWS
+def _folds(rows: Predictions, task: Task, calibrator: str | Saveable) -> Array:
+    """A mask for each. The low steps of many isotonic curves move with the rows' number, so each fit gets most."""
+    few = calibrator_name(calibrator) == Isotonic.name and task.outputs > 2 and len(rows) < _FEW_ISOTONIC_ROWS
     fold = assign_folds(len(rows), 8 * FOLDS if few else FOLDS, np.random.default_rng(1), cluster=rows.cluster)
     return fold == np.unique(fold)[:, None]
 

@@ -10,6 +10,8 @@ import numpy as np
 from calmix._core.arrays import Array
 from calmix._core.predictions import Events
 
+_RARE = 0.075
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -118,3 +120,22 @@ def _claimed_weight(events: Events) -> Array:
     if not len(cases) or not len(controls) or np.ptp(cases) or np.ptp(controls):
         return events.variance_weight
     return events.weight * (cases[0] * (1 - events.probability) + controls[0] * events.probability)
+
+
+def saddlepoint_z(events: Events) -> float:
+    """The tail of a score of the events as a normal deviate, were each drawn by itself from its forecast.
+
+    Counting all events alike best shows a factor on the odds, and weighing each by 1 / p(1 − p) best shows a gap in
+    points. The score does the first for rare events, and the second for common ones. Its tail is Barndorff-Nielsen's
+    r* (1986), and so is nearly exact, where `Counts.z` has only sums and errs on the safe side.
+    """
+    from scipy.optimize import brentq
+    from scipy.special import expit, logit
+
+    risk = events.probability.astype(float).clip(1e-12, 1 - 1e-12)
+    odds, worth = logit(risk), 1 / (1 + risk * (1 - risk) / _RARE)
+    seen = np.clip(worth @ events.y, worth.min() / 2, worth.sum() - worth.min() / 2)
+    tilt = brentq(lambda tilt: worth @ expit(odds + tilt * worth) - seen, *np.array([-70, 70]) / worth.min())
+    tilted, cumulant = expit(odds + tilt * worth), np.logaddexp(0, odds + tilt * worth) - np.logaddexp(0, odds)
+    root, spread = np.sign(tilt) * np.sqrt(2 * max(tilt * seen - cumulant.sum(), 0)), worth**2 @ (tilted * (1 - tilted))
+    return float(root + np.log(tilt * np.sqrt(spread) / root) / root if abs(root) > 1 else root)

@@ -36,7 +36,8 @@ def calibrated_draws(cells: Bins, draws: int, seed: int) -> tuple[Array, Array]:
     filled = np.flatnonzero(cells.count)
     effective, chance = cells.effective_count[filled], np.minimum(cells.confidence[filled], 1)
     count = np.rint(effective).clip(1).astype(np.int64)
-    hits = np.random.default_rng(seed).binomial(count, chance, (draws, len(filled)))
+    # NumPy sets a binomial up again whenever its parameters change, so each cell's draws are made in a row.
+    hits = np.random.default_rng(seed).binomial(count[:, None], chance[:, None], (len(filled), draws)).T
     return filled, chance + (hits / count - chance) * np.sqrt(count / effective)
 
 

@@ -58,8 +58,8 @@ def draw_bands(ax: Axes, models: Mapping[str, Events], log: bool, top_label: boo
     )
     handles = []
     for cells, colour, marker, dash in styled(points):
-        risk = cells.forecast.clip(least)
-        ax.vlines(risk, *(end.clip(least) for end in cells.bounds()), color=colour, linewidth=0.7)
+        risk, low, high = (one.clip(least) for one in (cells.forecast, *cells.bounds()))
+        ax.vlines(risk, low, high, color=colour, linewidth=0.7)
         handles += ax.plot(
             risk, cells.rate.clip(least), color=colour, linestyle=dash, marker=marker, ms=4, clip_on=False
         )

@@ -19,6 +19,7 @@ from calmix.report._auditor import Auditor
 from calmix.report._format import UNCLEAR, as_json, direction
 
 _KEYS = "accuracy", "nll", "brier", "ece", "auroc", "ici", "rmse", "gaussian_nll", "crps", "coverage"
+_BINARY_BRIER = "binary_brier"
 
 
 def on_same_rows(baseline: Predictions, rows: Predictions, auditor: Auditor[Predictions]) -> Predictions:
@@ -74,6 +75,11 @@ def compare_with(baseline: Any, rows: Any, name: str, bins: int, thresholds: Seq
             better = own < other if metric.ideal is None else abs(own - metric.ideal) < abs(other - metric.ideal)
             result["metrics"][key] = as_json(estimates[1].interval())
             result["difference"][key] = as_json(difference) | {"model": own, "verdict": direction(difference, better)}
+    if "brier" in result["metrics"] and len(rows.classes) == 2:  # on the scale of the event's own score
+        for part in (result["metrics"], result["difference"]):
+            part[_BINARY_BRIER] = {
+                key: one / 2 if isinstance(one, float) else one for key, one in part["brier"].items()
+            }
     result["thresholds"] = []
     for threshold in thresholds:
         estimator = partial(net_benefit_estimate, threshold=threshold, positive=positive)
@@ -88,7 +94,10 @@ def compare_with(baseline: Any, rows: Any, name: str, bins: int, thresholds: Seq
 
 def baseline_rows(baseline: Json) -> list[tuple[str, Json, Json]]:
     """For a table: each title, the baseline's figure, and the difference."""
-    titles = {key: (METRICS.get(key) or RISK_METRICS[key]).title for key in baseline["metrics"]}
+    titles = {key: (RISK_METRICS | METRICS)[key].title for key in baseline["metrics"] if key != _BINARY_BRIER}
+    if _BINARY_BRIER in baseline["metrics"]:
+        titles = {key: title for key, title in titles.items() if key != "brier"}
+        titles[_BINARY_BRIER] = RISK_METRICS["brier"].title
     rows = [(title, baseline["metrics"][key], baseline["difference"][key]) for key, title in titles.items()]
     return rows + [
         (f"Net benefit at {at['threshold']:g}", at["net_benefit"], at["difference"]) for at in baseline["thresholds"]

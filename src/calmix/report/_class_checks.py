@@ -14,7 +14,17 @@ from calmix.metrics._estimates import Interval, two_sided
 from calmix.metrics._risk import Ratio
 from calmix.report._cells import Rates
 from calmix.report._class_counts import CountTable, count_classes, main_class
-from calmix.report._findings import Evidence, Finding, OpenQuestion, interval_of, is_slight, levels, percent, points
+from calmix.report._findings import (
+    MISCALIBRATED,
+    Evidence,
+    Finding,
+    OpenQuestion,
+    interval_of,
+    is_slight,
+    levels,
+    percent,
+    points,
+)
 from calmix.report._format import count, figure
 from calmix.report._segments import Segment, SegmentSearch, conditions_of
 from calmix.report._stretches import TENTHS, Stretch, adds_to
@@ -82,6 +92,8 @@ class _Checks:
             # The count is the cause, and a small lean of the top label is only how it shows.
             small = first.gap < table.cells.tolerances.gap and rates[0].material >= first.material
             confidence = [] if small else [replace(first, severity=min(first.severity, 0.99 * rates[0].severity))]
+        elif self.binary and curves and first.status == MISCALIBRATED:  # the event's curve has said where
+            confidence = [one for one in confidence if one.material > any(curve.material for curve in curves)]
         elif not self.binary:
             curves = [one for one in curves if one.sort_key > first.sort_key]
             if not self.scored:  # each class then has a share of the top label's own gap
@@ -121,7 +133,7 @@ class _Checks:
         return [*found, signed] if leans and signed.material > any(one.material for one in found) else found
 
     def by_group(self, level: float, is_off: bool) -> Iterator[Finding]:
-        """Each group's gravest fault. Where the model `is_off` in all rows, a group must be further off than the rest."""
+        """Each group's gravest fault. Where the model `is_off` overall, a group must be further off than the rest."""
         table, sizes = self.table, self.table.totals.rows[:, _TOP]
         off, passed = table.p_value < level, self._curves(table.stretches.p_value < level)
         for mask, cells, chance in ((off, table.totals, 10 * level), (passed, table.stretches.cells, level)):
@@ -207,14 +219,19 @@ class _Checks:
 
     def segment(self, k: int, segment: Segment[Rates]) -> Finding:
         cell, rows = segment.cell, int(segment.inside.sum())
-        gap, said, seen = cell.gap(segment.level), percent(cell.predicted), percent(cell.observed)
+        (low, high), said, seen = cell.bounds(segment.level), percent(cell.predicted), percent(cell.observed)
+        # The search has shown the fault's direction, by a sharper test than these bounds rest on.
+        ends = (np.maximum(low, cell.predicted), high) if cell.z > 0 else (low, np.minimum(high, cell.predicted))
+        gap = Interval(*(float(cell.predicted - one) for one in (cell.observed, *ends[::-1])))
         claim = f"that the risk of {quote(self.names[k])} is {said}, and it is {seen}" if self.binary else ""
+        came_true = "The class occurs in" if self.binary else "It is right in"
+        interval = interval_of(percent(ends[0]), percent(ends[1]), searched=True)
         return Finding(
             kind="segment",
             verb="says" if self.binary else "is",
             claim=claim or f"{said} sure, and right {seen} of the time",
             of_class=self.names[k] if self.binary else None,
-            detail=f"In those {rows:,} rows it {self._rates(k, cell, segment.level)}.",
+            detail=f"{came_true} {seen} of those {rows:,} rows {interval}.",
             size=gap,
             material=bool(cell.reach(segment.level) > 1),
             severity=float(cell.least(segment.level)),

@@ -188,6 +188,7 @@ class BriefAuditor(ProbabilitiesAuditor):
 
     def figures(self, before: Probabilities | None, bins: int, cuts: Sequence[float]) -> Json:
         summary: Json = {"classes": self.rows.classes, "bins": bins, "noise_floor": None, "brier_decomposition": None}
+        summary["bands"] = measure_bands(self.rows.events(1))
         summary["zero_probability_rows"] = int((self.rows.true_probability == 0).sum())
         summary["risk"] = measure_risk(self.rows, cuts, self.left_out)
         return summary | ({"uncalibrated_risk": measure_risk(before, (), self.left_out)} if before else {})

@@ -12,7 +12,7 @@ from calmix.metrics._estimates import Interval
 from calmix.report._format import as_json
 
 _FALSE_ALARMS = 0.05  # of all checks together
-_SEGMENTS = 0.7  # their share of that, where there are features: they are by far the most, and the hardest to find
+_SEGMENTS = 0.8  # their share of that, where there are features: they are by far the most, and the hardest to find
 MISCALIBRATED = "miscalibrated"
 REVERSED = "reversed"  # the claim of a lack of skill, where the scores fall as the truth rises
 

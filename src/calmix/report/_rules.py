@@ -14,7 +14,8 @@ from calmix._core.files import Json
 _SHARES = 0.05, 1 / 6, 1 / 3, 1 / 2, 2 / 3, 5 / 6, 0.95
 _FEW_VALUES, _CODES = 12, 5  # up to the first, each value is a band; up to the second, it counts as a level would
 _MOST_LEVELS = 200
-_HALF, _FINE = 0.1, 0.01  # the weights of such cuts, beside 1 for a third or a level
+_DAY = 86_400
+_HALF, _FINE = 0.06, 0.005  # the weights of such cuts, beside 1 for a third or a level
 
 
 class Conditions(NamedTuple):
@@ -51,7 +52,8 @@ def _on_numbers(name: str, feature: Covariate) -> Conditions:
     """Each band, each run of bands from either end, the thirds; and last, a missing value."""
     if (missing := np.isnan(feature.values)).all():
         return Conditions(missing, np.zeros((0, 1)), np.zeros(0), lambda _: _level(name, ""))
-    cuts = Cuts.of(feature.values[~missing])
+    values = feature.values / _DAY if feature.kind == DATE else feature.values  # so that whole days are round
+    cuts = Cuts.of(values[~missing])
     changes = 1 + np.flatnonzero(cuts.ordered[1:] > cuts.ordered[:-1])
     cuts = cuts.at(changes) if len(changes) < _FEW_VALUES else cuts.at_shares(_SHARES).rounded()
     count, weights = len(cuts.places) + 1, dict[tuple[int, int], float]()  # by the first band, and one past the last
@@ -75,7 +77,7 @@ def _on_numbers(name: str, feature: Covariate) -> Conditions:
         return _range(name, low if start else None, high if stop < count else None, feature.kind == DATE)
 
     member = np.array([(start <= bands) & (bands < stop) for start, stop in runs], float)
-    index = np.where(missing, count, cuts.index(feature.values)).astype(np.uint8)
+    index = np.where(missing, count, cuts.index(values)).astype(np.uint8)
     return Conditions(index, member, np.array(list(weights.values()), float), describe)
 
 
@@ -92,5 +94,5 @@ def _range(name: str, low: float | None, high: float | None, is_date: bool) -> t
     return {"column": name, "low": ends[0], "high": ends[1]}, f"{quote(name)} {words}"
 
 
-def _date(seconds: float) -> str:
-    return str(np.datetime64(round(seconds), "s")).removesuffix("T00:00:00")
+def _date(days: float) -> str:
+    return str(np.datetime64(round(days * _DAY), "s")).removesuffix("T00:00:00")

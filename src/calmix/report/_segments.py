@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import combinations
+from statistics import NormalDist
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -16,16 +17,17 @@ from calmix._core.arrays import Array
 from calmix._core.bands import Cuts
 from calmix._core.covariates import FEWEST_SEGMENT_ROWS, Covariates
 from calmix._core.files import Json
-from calmix.metrics._counts import add_up
+from calmix.metrics._counts import add_up, saddlepoint_z
 from calmix.metrics._estimates import two_sided
-from calmix.report._cells import Significance
+from calmix.report._cells import Rates, Significance
 from calmix.report._rules import Conditions, conditions_on
 from calmix.report._stretches import C
 
-_ALONE = 0.12  # of the false alarms, for the segments of one feature; pairs have the rest
+_ALONE = 0.08  # of the false alarms, for the segments of one feature; pairs have the rest
 _MOST_PAIRED = 40  # of more features, those that are most off by themselves are paired; all pairs are paid for
 _MOST_SEGMENTS, _MOST_EXAMINED, _PER_TABLE = 3, 60, 4
 _MOST_OVERLAP = 0.25
+_SCREEN = 50  # times the level: what passes by its sums is then judged by its rows
 _SLACK = 1.0  # in z: recalibrating absorbs some of a segment's own fault
 _NEARLY_SURE = two_sided(0.8)  # the z by which a gap must pass the bar, to be found nine times in ten
 
@@ -84,7 +86,7 @@ class SegmentSearch(Generic[C]):
             if len(new) >= max(FEWEST_SEGMENT_ROWS, (1 - _MOST_OVERLAP) * inside.sum()) and self._is_clear(new, share):
                 rule, words = zip(*(one.describe(at) for one, at in conditions), strict=True)
                 cell = self.total.of(self.rows[np.flatnonzero(inside)], self.total.tolerances)
-                found.append(Segment(cell, 1 - 0.05 * share, inside, list(rule), " and ".join(words)))
+                found.append(Segment(cell, 1 - max(0.05 * share, 1e-15), inside, list(rule), " and ".join(words)))
                 taken |= inside
             if len(found) == _MOST_SEGMENTS:
                 break
@@ -94,7 +96,7 @@ class SegmentSearch(Generic[C]):
         """The gap that a typical segment with a tenth of the rows would need, to be found nine times in ten."""
         tables = max(1, len(self.features) * (len(self.features) - 1) // 2)
         share = np.median([one.weight.max() / one.weight.sum() for one in self.features]) ** 2 * (1 - _ALONE) / tables
-        return float((two_sided(1 - self.level * share) + _NEARLY_SURE) * 10**0.5 * self.total.noise)
+        return float((_bar(self.level * share) + _NEARLY_SURE) * 10**0.5 * self.total.noise)
 
     def _candidates(self) -> Iterator[_Candidate]:
         count = len(self.features)
@@ -111,7 +113,7 @@ class SegmentSearch(Generic[C]):
         index = first.band.astype(np.intp) if first is last else first.band * np.intp(shape[1]) + last.band
         sums = add_up(self._terms, len(index), index, int(np.prod(shape))).reshape(-1, *shape) @ last.member.T
         cells = replace(self.total, sums=sums if first is last else first.member @ sums)
-        weight = (last.weight if first is last else np.outer(first.weight, last.weight)) * (
+        weight = (last.weight**0.5 if first is last else np.outer(first.weight, last.weight)) * (
             cells.rows >= FEWEST_SEGMENT_ROWS
         )
         if not weight.any():
@@ -119,7 +121,7 @@ class SegmentSearch(Generic[C]):
         shares = share * weight[weight > 0] / weight.sum()
         cells, places = cells[weight > 0], np.argwhere(weight)
         p_value = self._significance.p_value(cells) / shares
-        passed = np.flatnonzero(p_value < self.level)
+        passed = np.flatnonzero(p_value < _SCREEN * self.level)
         clarity = cells[passed].z ** 2 / 2 + np.log(shares[passed])
         clarity += (
             1e-9 * np.abs(cells.observed - cells.predicted)[passed] * cells.rows[passed] ** 0.5
@@ -131,9 +133,22 @@ class SegmentSearch(Generic[C]):
 
     def _is_clear(self, chosen: Array, share: float) -> bool:
         """Judged by these rows alone, whose clusters may be fewer or more alike than the others."""
+        bar = _bar(self.level * share)
+        if abs(own := self._deviate(self.rows[chosen])) <= bar:
+            return False
+        left = max(1 - len(chosen) / len(self.rows), 0.5)  # of their variance, after recalibrating on them too
+        beside = np.sign(own) * self._deviate(self._recalibrated[chosen]) / left**0.5
+        return bool(beside > bar - (0 if self.is_off else _SLACK))
+
+    def _deviate(self, rows: Any) -> float:
         from scipy.special import ndtri
 
-        given, other = (self.total.of(rows[chosen], self.total.tolerances) for rows in (self.rows, self._recalibrated))
-        significance, bar = Significance.of(self.rows[chosen]), ndtri(self.level * share / 2)
-        own, beside = (ndtri(significance.p_value(one[None])[0] / 2) for one in (given, other))
-        return bool(given.z * other.z > 0 and own < bar and beside < bar + (0 if self.is_off else _SLACK))
+        cell = self.total.of(rows, self.total.tolerances)
+        if type(cell) is Rates and rows.is_simple and abs(cell.z) < 8:
+            return saddlepoint_z(rows)
+        return float(np.sign(cell.z) * -ndtri(max(Significance.of(rows).p_value(cell[None])[0] / 2, 1e-300)))
+
+
+def _bar(level: float) -> float:
+    """Two-sided. 1 − level would round to 1 among many features."""
+    return -NormalDist().inv_cdf(level / 2)

@@ -163,17 +163,18 @@ def _advice(faults: list[Finding], found: Evidence, summary: Json, labels: int, 
 
 
 def _remedy(faults: list[Finding], summary: Json, labels: int) -> str:
-    remedies, kinds = [], {one.kind for one in faults}
-    if any(one.correctable for one in faults) and (faults[0].correctable or summary["task"] == "classification"):
-        if "uncalibrated" in summary:
-            remedies.append("Calibration did not remove this. Calibrate on more rows, or on rows more like these.")
+    remedies, kinds, is_calibrated = [], {one.kind for one in faults}, "uncalibrated" in summary
+    helps = any(one.correctable for one in faults) and (faults[0].correctable or summary["task"] == "classification")
+    if helps or "segment" in kinds:
+        if is_calibrated:
+            again = "Calibration did not remove this. Calibrate on more rows, or on rows more like these."
+            remedies += [again] if helps else []
         else:
             command = f"calmix calibrate {as_flag('multilabel', True)}" if labels else "calmix calibrate"
-            remedies.append(f"Correct it with `{command}`, using rows that the model did not train on.")
-    if "segment" in kinds and "uncalibrated" in summary:
+            with_features = " and the same features" if "segment" in kinds else ""
+            remedies.append(f"Correct it with `{command}`{with_features}, using rows that the model did not train on.")
+    if "segment" in kinds and is_calibrated:
         remedies.append("Don't take its confidence at face value in such a segment. More rows from there would help.")
-    elif "segment" in kinds:
-        remedies.append("To repair a segment, give `calmix calibrate` the same features.")
     if "group" in kinds:
         remedies.append("One calibrator for all rows cannot correct a group: calibrate each apart, or retrain.")
     if "bias" in kinds:
@@ -183,7 +184,6 @@ def _remedy(faults: list[Finding], summary: Json, labels: int) -> str:
 
 def _not_searched(columns: Sequence[str]) -> str:
     named = f" ({quote_all(columns, None)})" if len(columns) <= _NAMED_COLUMNS else ""
-    return (
-        f"{plural(len(columns), 'other column')}{named} {'was' if len(columns) == 1 else 'were'} not searched for "
-        f"segments: name any known before the outcome with {option('features')}, or pass {option('all_features', True)}."
-    )
+    subject = f"{plural(len(columns), 'other column')}{named} {'was' if len(columns) == 1 else 'were'}"
+    remedy = f"name those known before the outcome with {option('features')}, or pass {option('all_features', True)}"
+    return f"{subject} not searched for segments: {remedy}."

@@ -6,6 +6,7 @@ from calmix._core.covariates import Covariates
 from calmix._core.errors import CalmixError, option, quote, quote_all, warn
 from calmix._core.options import FileOptions, as_names
 from calmix._io.predictions.arrays import LABEL_PREFIX
+from calmix._io.predictions.conventions import names_truth
 from calmix._io.predictions.header import Header
 
 # What `train` and `predict` write beside the predictions.
@@ -22,7 +23,7 @@ def find_features(header: Header, options: FileOptions, used: Collection[str]) -
         raise CalmixError(
             f"Column {quote(clash[0])} is the truth or a prediction. Take it out of {option('features')}."
         )
-    others = [name for name in header.free if name not in used and store.is_like(name, next(iter(used)))]
+    others = [name for name in sorted(header.free) if name not in used and store.is_like(name, next(iter(used)))]
     outputs = [name for name in others if _is_output(header, name, options.multilabel)]
     others = [name for name in others if name not in outputs]
     if not (named or others):
@@ -50,4 +51,4 @@ def _is_output(header: Header, column: str, several: bool) -> bool:
         return False
     if name.role in ("probs", "confidence"):  # a credit file's p_income is no probability
         return header.is_fraction(column)
-    return column in header.having(name.role)
+    return names_truth(column) or column in header.having(name.role)
