@@ -1,4 +1,4 @@
-"""The search for segments: its power and its cost, what a repair gains, and whether the rows asked for settle an audit."""
+"""The search for segments: its cost and its power; what a repair gains; and whether the rows asked for are enough."""
 
 import sys
 import tempfile
@@ -50,7 +50,7 @@ def power(pool: ProcessPoolExecutor) -> list[list[str]]:
 
 
 def asked(name: str) -> list[str]:
-    (needed, enough), (_, third) = settled(name, 1000, 100), settled(name, 1000, 50, fraction=1 / 3)
+    (needed, enough), (_, third) = settled(name, 600, 100), settled(name, 600, 50, fraction=1 / 3)
     return [name.partition(";")[0], f"{needed:,.0f}", f"{enough:.0%}", f"{third:.0%}"]
 
 
@@ -77,8 +77,8 @@ def cost(suffix: str) -> list[str]:
 if __name__ == "__main__":
     warnings.simplefilter("ignore", calmix.CalmixWarning)
     table(["A million rows by 30 features", "Seconds", "Peak MB"], map(cost, ("parquet", "csv")))
-    table(["Model", "NLL as given", "Calibrated", "And repaired", "÷ as given"], map(repair, ("logistic", "forest")))
+    table(["Model", "NLL as given", "Calibrated", "And repaired", "÷ as given"], [repair("logistic")])
     with ProcessPoolExecutor() as workers:
         table(["False alarms", "A segment found", "On both its features", "The largest z alone"], power(workers))
-        names = [list(SCENARIOS)[at] for at in (0, 2, 3, 7, 8, 11, 12)]
+        names = [list(SCENARIOS)[at] for at in (0, 2, 3, 7, 16, 18)]
         table(["Calibrated model", "Rows asked for", "Settled", "With a third of them"], workers.map(asked, names))

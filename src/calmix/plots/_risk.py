@@ -50,7 +50,7 @@ def is_rare(events: Events) -> bool:
 
 def draw_bands(ax: Axes, models: Mapping[str, Events], log: bool, top_label: bool = False) -> Axes:
     """A point for each band of risk, with its 95% interval. On log axes, each has a few events or expects them."""
-    points = {name: _bands(events, log) for name, events in models.items()}
+    points = {name: _bands(events, log, _BAND_EVENTS * min(len(models), 3)) for name, events in models.items()}
     shown = np.concatenate([values for one in points.values() for values in (one.forecast, one.rate)])
     least, most = (
         shown[shown > 0].min(initial=1) / 3 if log else 0,
@@ -69,12 +69,12 @@ def draw_bands(ax: Axes, models: Mapping[str, Events], log: bool, top_label: boo
     return finish(ax, *_axis_titles(top_label), handles, list(models))
 
 
-def _bands(events: Events, log: bool) -> Counts:
+def _bands(events: Events, log: bool, least_events: int) -> Counts:
     shares = np.arange(1, count := int(np.clip(len(events) // _BAND_ROWS, 1, 10 if log else 8))) / count
     cuts = Cuts.of(events.probability, events.weight).at_shares(shares)
     index = (cuts.at_shares(shares, cuts.ordered) if log else cuts).index(events.probability)
     cells = Counts.of(events, index, index.max() + 1)
-    joined = pool(np.maximum(cells.expected, cells.observed), _BAND_EVENTS) if log else pool(cells.rows, _BAND_ROWS / 2)
+    joined = pool(np.maximum(cells.expected, cells.observed), least_events) if log else pool(cells.rows, _BAND_ROWS / 2)
     return Counts.of(events, joined[index], joined.max() + 1)
 
 

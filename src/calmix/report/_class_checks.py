@@ -79,7 +79,7 @@ class _Checks:
         rates = {k: self.rate(0, k) for k in classes if table.p_value[0, k] < level["rates"]}
         passed = self._curves(table.stretches.p_value < level["stretches"])
         curves = [
-            self.stretch(0, k, one)
+            self.stretch(0, k, one).after(rates.get(k))
             for k in np.flatnonzero(passed[0, :_TOP].any(axis=-1)).tolist()
             for one in table.stretches.faults((0, k), passed)
             if k not in rates or adds_to(one, table.totals[0, k])
@@ -91,7 +91,7 @@ class _Checks:
         if self.binary and rates and rates[0].gap >= 0.8 * first.gap:
             # The count is the cause, and a small lean of the top label is only how it shows.
             small = first.gap < table.cells.tolerances.gap and rates[0].material >= first.material
-            confidence = [] if small else [replace(first, severity=min(first.severity, 0.99 * rates[0].severity))]
+            confidence = [] if small else [first.after(rates[0])]
         elif self.binary and curves and first.status == MISCALIBRATED:  # the event's curve has said where
             confidence = [one for one in confidence if one.material > any(curve.material for curve in curves)]
         elif not self.binary:
@@ -115,6 +115,7 @@ class _Checks:
         uneven, material = above_noise or bool(bends), above_noise and ece.high > gap
         if signed.gap >= ece.value / 2 if uneven else leans:
             further = [self.stretch(0, _TOP, one) for one in bends if adds_to(one, self.table.totals[0, _TOP])]
+            further = [one.after(signed) for one in further]
             material |= signed.material
             slight = signed.slight and is_slight(ece.high) and not any([material, *(one.material for one in further)])
             claim = f"slightly {signed.claim}" if slight else signed.claim
@@ -196,7 +197,13 @@ class _Checks:
         """Its severity is that of its surplus of events, spread over all the rows."""
         cell, total = stretch.cell, self.table.totals[g, k]
         counts, gap = cell.counts, cell.gap(stretch.level)
-        where = "lowest" if not stretch.below else "middling" if stretch.above else "highest"
+        which = (
+            "some of the model's"
+            if stretch.below and stretch.above
+            else "the model's highest"
+            if stretch.below
+            else "the model's lowest"
+        )
         tally = _tally(counts.expected, counts.observed)
         if self._is_top(k) or not self.scored or counts.forecast > 0.5:
             other = "rows without it" if self.scored and not self._is_top(k) else "mistakes"
@@ -205,7 +212,7 @@ class _Checks:
         unit = max(min(total.tolerances.gap, (total.tolerances.factor - 1) * rarer), 1 / total.rows)
         return Finding(
             kind="confidence" if self._is_top(k) else "class_curve",
-            subject=f"the model's {where} {self._what(k)}",
+            subject=f"{which} {self._what(k)}",
             verb="are",
             claim=f"too {'high' if gap.value > 0 else 'low'}: among those {_span(stretch)}, {tally}",
             of_class=None if self._is_top(k) else self.names[k],

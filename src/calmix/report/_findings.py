@@ -51,6 +51,12 @@ class Finding:
         place = {"rows": rows, "predicted": finite(predicted), "observed": finite(observed)}
         return place | ({"from": float(stretch.low), "to": float(stretch.high)} if stretch else {})
 
+    def after(self, summary: "Finding | None") -> "Finding":
+        """No graver than another finding that sums it up, unless it alone is material."""
+        if summary is None or self.material > summary.material:
+            return self
+        return replace(self, severity=min(self.severity, 0.99 * summary.severity))
+
     def of_part(self, share: Any, place: Json) -> "Finding":
         """A fault in a `share` of the rows is less grave than the same fault in all of them."""
         return replace(self, severity=self.severity * float(share) ** 0.5, place=self.place | place)

@@ -84,7 +84,7 @@ def _on_numbers(name: str, feature: Covariate) -> Conditions:
 def _range(name: str, low: float | None, high: float | None, is_date: bool) -> tuple[Json, str]:
     """Both ends are inside it, and one that is None is open."""
     ends = [end if end is None or not is_date else _date(end) for end in (low, high)]
-    least, most = (f"{end:,.15g}" if isinstance(end, float) else end for end in ends)
+    least, most = (f"{end:{',' if abs(end) >= 10_000 else ''}.15g}" if isinstance(end, float) else end for end in ends)
     if low is not None and high is not None:
         words = f"is {least}" if low == high else f"is from {least} to {most}"
     elif low is None and high is None:
