@@ -46,7 +46,8 @@ def scores(data: Path, name: str, model: str, seed: int) -> dict[str, float]:
             make_column_selector(dtype_exclude="number"),
         ),
     )
-    x, new, folds = encoder.fit_transform(x), encoder.transform(new), StratifiedKFold(5, shuffle=True, random_state=0)
+    x, new = encoder.fit_transform(x), encoder.transform(new)
+    folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(x, y))
     fitted, found = {}, {}
     for title, kind in (("calmix", CalibratedClassifier), (PEERS[0], CalibratedClassifierCV)):
         start = time.perf_counter()
@@ -56,8 +57,12 @@ def scores(data: Path, name: str, model: str, seed: int) -> dict[str, float]:
             title: log_loss(truth, fitted[title].predict_proba(new)),
         }
     for method in PEERS[1:]:
+        if np.bincount(y).min() < len(folds):  # a fold lacks a class
+            peer = CalibratedClassifierCV(MODELS[model], method=method, cv=folds).fit(x, y)
+            found[method] = log_loss(truth, peer.predict_proba(new))
+            continue
         each = []
-        for pair, (_, held) in zip(fitted[PEERS[0]].calibrated_classifiers_, folds.split(x, y), strict=True):
+        for pair, (_, held) in zip(fitted[PEERS[0]].calibrated_classifiers_, folds, strict=True):
             whole = [(np.arange(len(held)),) * 2]
             peer = CalibratedClassifierCV(FrozenEstimator(pair.estimator), method=method, cv=whole)
             each.append(peer.fit(x[held], y[held]).predict_proba(new))

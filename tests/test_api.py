@@ -73,7 +73,7 @@ def test_a_run_cannot_be_changed_and_its_predictor_pickles():
             setattr(owner, name, None)
     made.report.metrics.clear()
     made.report.verdict.clear()
-    assert (len(made.report.metrics), len(made.report.verdict), made.predictor.classes_) == (7, 5, None)
+    assert (len(made.report.metrics), "findings" in made.report.verdict, made.predictor.classes_) == (7, True, None)
     assert (pickle.loads(pickle.dumps(made.predictor)).predict(flowers(5)) == made.predictor.predict(flowers(5))).all()
 
 

@@ -163,7 +163,8 @@ def check_calibrator(calibrator: Any, task: str | None = None, weighted: bool = 
 def _fit_calibrator(task: Task, given: str | Saveable, rows: Predictions, keep: bool = True) -> Any:
     """Only the calibrator's public methods are called, since it may be the user's own."""
     calibrator = task.new_calibrator(given, rows.inputs, keep)
-    design = {"sample_weight": rows.weight, "clusters": rows.cluster if type(calibrator) in (Auto, PerLabel) else None}
+    takes_clusters = is_built_in(calibrator) and isinstance(calibrator, Auto | PerLabel)
+    design = {"sample_weight": rows.weight, "clusters": rows.cluster if takes_clusters else None}
     arguments = rows.to_fit(getattr(calibrator, "inputs", "probs"))
     calibrator.fit(*arguments, **{name: values for name, values in design.items() if values is not None})
     return calibrator
@@ -177,7 +178,7 @@ def _fit_on_predictions(task: Task, given: str | Saveable, rows: Predictions) ->
 
 def _fit_again(post: PostProcessor, given: str | Saveable, rows: Predictions, new: Predictions) -> Array:
     """The probabilities of `new` rows. Auto keeps its choice: making it again could take as long as training."""
-    if type(fitted := post.calibrator) is Auto:
+    if is_built_in(fitted := post.calibrator) and isinstance(fitted, Auto):
         again = copy.copy(fitted)
         again.calibrator_ = _fit_calibrator(post.task, type(fitted.calibrator_)(inputs="logits"), rows)
     else:

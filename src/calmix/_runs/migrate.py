@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +16,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from calmix._core.arrays import Array
 from calmix._core.errors import Unavailable, quote, quote_path, suppress_warnings
 from calmix._core.files import Json, Tensors
+from calmix._core.rows import Rows
 from calmix._core.splits import assign_folds, time_folds
 from calmix._version import __version__
+from calmix.calibrators import Auto, Calibrator, Capped, Isotonic, Quadratic, Spline
 
 if TYPE_CHECKING:  # only unfinished work needs the inputs, which are slow to import
     from calmix._inputs.base import Prepared, Request, Source
@@ -133,6 +136,28 @@ def unfinished(saved: Json, request: "Request", seeds: Iterable[int] = ()) -> Be
         return Begun(plan, saved.get("pinned", {}), {})
     with suppress_warnings():
         return _unfinished_1(plan, request, seeds)
+
+
+class EarlierAuto(Auto):
+    """As formats 1 and 2 chose. Their comparisons and tunings go on with it, or a new run would gain on a finished one
+    by its calibrator alone. It is saved as an `Auto`."""
+
+    _tempered = ()
+
+    def _candidates(self, logits: Array, rows: Rows) -> list[type[Calibrator]]:
+        kept = [kind for kind in super()._candidates(logits, rows) if kind not in (Capped, Spline)]
+        many = rows.effective_size(logits.argmax(axis=1) == rows.y) >= 1000
+        return kept if logits.shape[1] > 2 else [*kept, Quadratic, *([Isotonic] if many else [])]
+
+    def _simplest(self, losses: Mapping[type[Calibrator], Array], rows: Rows) -> type[Calibrator]:
+        best = min(losses.values(), key=rows.average)
+        return next(kind for kind, own in losses.items() if rows.average(own - best) <= rows.standard_error(own - best))
+
+
+def calibrator_of(request: "Request", task: str) -> Any:
+    """The one that its runs fit."""
+    given, is_earlier = request.options.calibrator, request.networks_only and request.pinned.get("as_given")
+    return EarlierAuto("logits", keep=False) if is_earlier and (given, task) == (Auto.name, "classification") else given
 
 
 def _cells_as_read_by_2(plan: Json, pinned: Json, request: "Request") -> tuple[Json, Json]:

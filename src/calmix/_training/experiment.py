@@ -18,6 +18,7 @@ from calmix._inputs.split import Split
 from calmix._predict.postprocessor import PostProcessor, calibrator_name, check_calibrator, fit_postprocessor
 from calmix._predict.predictor import Predictor, score
 from calmix._runs.checkpoint import Checkpoint
+from calmix._runs.migrate import calibrator_of
 from calmix._runs.run import Run
 from calmix._training.settings import pixel_method
 from calmix.calibrators._base import Identity
@@ -148,7 +149,7 @@ class Experiment:
     def fit(self, method: "Method | None", callback: "Callback", checkpoint: Checkpoint | None = None) -> FittedModel:
         encoder, learner, _, description, _ = self.prepared
         scorer, held_out, network, training = learner.fit(method, self.seed, callback, checkpoint)
-        calibrator = self.data.options.calibrator
+        calibrator = calibrator_of(self.data.source.request, learner.task.name)
         as_it_is = calibrator_name(calibrator) == Identity.name or self.data.source.request.pinned.get("as_given")
         dulled = held_out.features / (1 if as_it_is else network.sharpening)
         raw = learner.task.predictions(dulled, **held_out.metadata())  # so the calibrator sharpens by that much more

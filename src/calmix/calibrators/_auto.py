@@ -1,8 +1,8 @@
 """Choosing a calibrator by cross-validation."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -53,6 +53,7 @@ class Auto(Calibrator):
     keep: bool = True
     seed: int = 0
     temperature_ = 1.0
+    _tempered: ClassVar[Container[type[Calibrator]]] = StructuredVector, Spline, StructuredMatrix
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -113,7 +114,7 @@ class Auto(Calibrator):
         losses = {kind: loss for kind, (loss, _) in tried.items()}
         self.scores_ = {kind.name: sample.average(loss) for kind, loss in losses.items()}
         by_class = {kind: loss for kind, loss in losses.items() if kind not in _ALIKE_FOR_ALL}
-        for choice in dict.fromkeys(_simplest(among, sample) for among in (losses, by_class)):
+        for choice in dict.fromkeys(self._simplest(among, sample) for among in (losses, by_class)):
             self.calibrator_ = choice(inputs="logits").fit(logits, y, sample_weight=weight)
             self.temperature_ = tried[choice][1]
             if not len(off := miscounted(probs := self._predict(logits), rows)):
@@ -127,6 +128,15 @@ class Auto(Calibrator):
 
     def _by_class(self) -> bool:
         return bool(self.offsets_.any()) or not isinstance(self.calibrator_, Identity | Temperature)
+
+    def _simplest(self, losses: Mapping[type[Calibrator], Array], rows: Rows) -> type[Calibrator]:
+        """A few rows can make a standard error huge. Then it still excuses changing nothing, but no poor fit."""
+
+        def is_beaten(kind: type[Calibrator], rival: Array) -> bool:
+            most = np.inf if kind is Identity else _MOST_LOSS * rows.average(rival)
+            return rows.average(gain := losses[kind] - rival) > min(rows.standard_error(gain), most)
+
+        return next(kind for kind in losses if not any(is_beaten(kind, rival) for rival in losses.values()))
 
     def _sample(self, rows: Rows, counted: Array, size: int) -> tuple[Array, Rows]:
         """The rows on which to choose. In a sample, a rare class gets more than its share, at less weight."""
@@ -148,7 +158,7 @@ class Auto(Calibrator):
                 calibrator = kind(inputs="logits").fit(logits[~held], rows.y[~held], sample_weight=rows[~held].weight)
                 probs[held] = unmasked(calibrator, logits[held])
             loss = _losses(probs, rows.y)
-            if kind in _ALIKE_FOR_ALL or logits.shape[1] == 2:
+            if kind not in self._tempered or logits.shape[1] == 2:
                 return loss, 1.0
             temperature = fit_temperature(log(probs), rows.y, rows.weight)
         scaled = _losses(softmax(log(probs), 1 / temperature), rows.y) + 1 / rows.effective_size(loss)  # as in the AIC
@@ -166,13 +176,3 @@ def _cap_ties(logits: Array, rows: Rows) -> bool:
         temperature = Capped(inputs="logits").fit(logits, rows.y, sample_weight=rows.weight).temperature_
     odds = np.abs(log_odds(logits))
     return bool(odds[odds < np.inf].max(initial=0) > _ROUNDED_ODDS * temperature)
-
-
-def _simplest(losses: Mapping[type[Calibrator], Array], rows: Rows) -> type[Calibrator]:
-    """A few rows can make a standard error huge. Then it still excuses changing nothing, but no poor fit."""
-
-    def is_beaten(kind: type[Calibrator], rival: Array) -> bool:
-        most = np.inf if kind is Identity else _MOST_LOSS * rows.average(rival)
-        return rows.average(gain := losses[kind] - rival) > min(rows.standard_error(gain), most)
-
-    return next(kind for kind in losses if not any(is_beaten(kind, rival) for rival in losses.values()))
