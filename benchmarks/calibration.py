@@ -12,7 +12,8 @@ from calmix._core.arrays import softmax
 from calmix.calibrators import Auto, StructuredVector, Temperature
 from calmix.metrics import nll
 
-NAMES = ("none", "temperature", "platt", "quadratic", "isotonic", "structured-vector", "structured-matrix", "auto")
+NAMES = ("none", "temperature", "capped", "platt", "quadratic", "spline", "isotonic")
+NAMES += ("structured-vector", "structured-matrix", "auto")
 
 
 def gain(name: str) -> list[str]:

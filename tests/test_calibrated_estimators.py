@@ -30,7 +30,12 @@ def sample(rows, seed=0):
 
 
 @pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
-@parametrize_with_checks([CalibratedClassifier(LogisticRegression(), cv=2), CalibratedRegressor(Ridge(), cv=2)])
+@parametrize_with_checks(
+    [
+        CalibratedClassifier(make_pipeline(StandardScaler(with_mean=False), LogisticRegression()), cv=2),
+        CalibratedRegressor(Ridge(), cv=2),
+    ]
+)
 def test_scikit_learns_checks(estimator, check, brief_audits):
     check(estimator)
 
@@ -67,7 +72,7 @@ def test_copied_or_grouped_rows_do_not_make_noise_look_learnable(told):
     assert fitted.report_.metrics["accuracy"]["low"] < 0.5
 
 
-def test_weights_reach_a_pipeline_s_last_step_and_the_calibrator():
+def test_weights_reach_a_pipeline_s_steps_and_the_calibrator():
     x, y = np.random.default_rng(0).normal(size=(600, 1)), np.arange(600) % 2
     fitted = CalibratedClassifier(make_pipeline(StandardScaler(), LogisticRegression())).fit(x, y, 1 + 3 * y)
     assert fitted.estimators_[0].predict_proba(x)[:, 1].mean() == pytest.approx(0.8, abs=0.03)

@@ -47,10 +47,10 @@ def with_fault(frame, inside):
 @pytest.mark.parametrize(
     ("query", "words"),
     [
-        ("age >= 65 and job == '<b>'", r"'age' ≥ 6[456] and 'job' is '<b>'"),
+        ("age >= 65 and job == '<b>'", r"'age' is at least 6[456] and 'job' is '<b>'"),
         ("income != income", "'income' is missing"),
-        ("opened < '2020-10-27'", r"'opened' ≤ 2020-1\d-\d\d"),
-        ("income > 114000", r"'income' ≥ 1\d\d,000"),
+        ("opened < '2020-10-27'", r"'opened' is at most 2020-1\d-\d\d"),
+        ("income > 114000", r"'income' is at least 1\d\d,000"),
     ],
 )
 def test_a_segment_is_a_rule_that_picks_out_its_rows(loans, query, words, tmp_path):

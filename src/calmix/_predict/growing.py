@@ -83,14 +83,16 @@ class Booster:
         for level in range(_DEPTH if len(questions.border) else 0):
             yes = self._sums_of_yes(terms, leaf[self._own], 2**level)
             sides = np.concatenate([sums[: 2**level] - yes, yes], axis=1)
-            best = int((sides[..., :outputs] ** 2 / (sides[..., outputs:] + _PENALTY)).sum(axis=(1, 2)).argmax())
+            best = int(
+                (sides[..., :outputs] ** 2 / (sides[..., outputs:].clip(0) + _PENALTY)).sum(axis=(1, 2)).argmax()
+            )
             features[level], borders[level], sums[: 2 << level] = (
                 questions.feature[best],
                 questions.border[best],
                 sides[best],
             )
             leaf += (questions.says_yes[[best]].toarray()[0] > 0)[questions.bins[:, questions.origin[best]]] << level
-        steps = -sums[:, :outputs] / (sums[:, outputs:] + _PENALTY)
+        steps = -sums[:, :outputs] / (sums[:, outputs:].clip(0) + _PENALTY)
         leaves = (_LEARNING_RATE * steps.clip(-_LARGEST_STEP, _LARGEST_STEP)).astype(np.float32)
         self.trees.append(Forest(features[None], borders[None], leaves[None], np.zeros(outputs)))
         self._sums += leaves[leaf]

@@ -44,7 +44,7 @@ class _Calibrated(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         Args:
             X: Whatever the estimator takes.
             y: The target, (n,).
-            sample_weight: Sampling weights, (n,). The estimator gets them too; of a pipeline, its last step.
+            sample_weight: Sampling weights, (n,). The estimator gets them too, as does each step that takes them.
             groups: Any labels, (n,). Rows that share one, such as a patient's, stay in one fold and are not
                 independent.
         """

@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
@@ -58,9 +58,9 @@ class Folds:
             splits = [(everyone[fold != held], everyone[fold == held]) for held in np.unique(fold)]
         else:
             splits = list(check_cv(cv, y, classifier=strata is not None).split(X, y, groups))
-        name = None if weight is None else _weight_argument(estimator)
+        weights = {} if weight is None else dict.fromkeys(_weight_arguments(estimator), weight)
         models = [
-            clone(estimator).fit(_safe_indexing(X, own), y[own], **({name: weight[own]} if name else {}))
+            clone(estimator).fit(_safe_indexing(X, own), y[own], **{name: one[own] for name, one in weights.items()})
             for own, _ in splits
         ]
         return cls(X, table, weight, cluster, splits, models)
@@ -118,12 +118,15 @@ def _hashes(table: Table, rows: Array) -> list[Array]:
     return [hash_array(table.arrow(name).to_numpy()[rows]) for name in table.columns]
 
 
-def _weight_argument(estimator: Any) -> str | None:
-    """A pipeline's last step gets the weights, unless scikit-learn routes them."""
-    path = ""
-    while isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
-        path, estimator = f"{path}{estimator.steps[-1][0]}__", estimator.steps[-1][1]
-    if has_fit_parameter(estimator, "sample_weight") or isinstance(estimator, Pipeline):
-        return f"{path}sample_weight"
-    warn(f"{type(estimator).__name__} takes no sample_weight, so the weights serve only to calibrate it.")
-    return None
+def _weight_arguments(estimator: Any, is_last: bool = True) -> list[str]:
+    """Each step of a pipeline gets the weights if it takes them, unless scikit-learn routes them."""
+    if has_fit_parameter(estimator, "sample_weight") or get_config()["enable_metadata_routing"]:
+        return ["sample_weight"]
+    if isinstance(estimator, GridSearchCV | RandomizedSearchCV):
+        return _weight_arguments(estimator.estimator, is_last)
+    if isinstance(estimator, Pipeline):
+        steps = ((name, step, is_last and step is estimator[-1]) for name, step in estimator.steps)
+        return [f"{name}__{one}" for name, step, last in steps for one in _weight_arguments(step, last)]
+    if is_last:
+        warn(f"{type(estimator).__name__} takes no sample_weight, so the weights serve only to calibrate it.")
+    return []

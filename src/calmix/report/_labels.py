@@ -102,7 +102,7 @@ def _verdict(audits: Mapping[str, Audited], sections: Sections, rows: int) -> Js
             advice = advice if findings[0]["material"] else more_rows(needed)
     elif unsure:
         headline = f"No fault found, though for {unsure:,} {of_all} these rows are too few to rule one out."
-        advice = f"Nothing here speaks against the model. {more_rows(needed)}"
+        advice = more_rows(needed)
     else:
         headline, text = "Every label is well calibrated.", f"For each, the rows rule out {worst.ruled_out}."
         advice = "Its risks can be taken at face value on rows like these."

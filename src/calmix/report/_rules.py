@@ -90,7 +90,7 @@ def _range(name: str, low: float | None, high: float | None, is_date: bool) -> t
     elif low is None and high is None:
         words = "is filled in"
     else:
-        words = f"≤ {most}" if low is None else f"≥ {least}"
+        words = f"is at most {most}" if low is None else f"is at least {least}"
     return {"column": name, "low": ends[0], "high": ends[1]}, f"{quote(name)} {words}"
 
 

@@ -154,7 +154,7 @@ def _limits(auditor: Auditor[Predictions], found: Evidence, summary: Json) -> st
 def _advice(faults: list[Finding], found: Evidence, summary: Json, labels: int, needed: int | None) -> str:
     """Where no fault is material."""
     if found.open_questions:
-        return more_rows(needed) if faults else f"Nothing here speaks against the model. {more_rows(needed)}"
+        return more_rows(needed)
     if not faults:
         return "Its confidence can be taken at face value on rows like these."
     if all(one.slight for one in faults):

@@ -10,7 +10,8 @@ from calmix._io.predictions.conventions import names_truth
 from calmix._io.predictions.header import Header
 
 # What `train` and `predict` write beside the predictions.
-_WRITTEN = "line", "row", "file", "low", "high", "level", "outlier", "outlier_score", "abstain", "set", "set_size"
+_WRITTEN = {"line", "row", "file", "low", "high", "level", "outlier", "outlier_score", "abstain", "set", "set_size"}
+_WRITTEN |= {"correct", "decision"}
 _MOST_EXAMINED = 100
 
 
@@ -45,7 +46,8 @@ def find_features(header: Header, options: FileOptions, used: Collection[str]) -
 
 
 def _is_output(header: Header, column: str, several: bool) -> bool:
-    if column.lower() in (*_WRITTEN, "correct", "decision") or (several and column.lower().startswith(LABEL_PREFIX)):
+    is_own = header.store.find("confidence") or header.store.find("std") or header.store.find("low")
+    if (is_own and column.lower() in _WRITTEN) or (several and column.lower().startswith(LABEL_PREFIX)):
         return True
     if not (name := header.names.get(column)):
         return False
