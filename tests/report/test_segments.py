@@ -101,6 +101,18 @@ def test_most_segments_of_a_ninth_are_found():
 
 
 @pytest.mark.usefixtures("brief_audits")
+def test_a_fault_as_large_as_could_hide_is_found_though_no_cut_fits_it():
+    rng, found = np.random.default_rng(0), 0
+    gap = audit(**one_segment(rng, 2000, 0, 3)).to_dict()["segments"]["could_hide"]
+    for given in (one_segment(rng, 2000, 0, 3) for _ in range(30)):
+        inside = (given["features"]["x0"] > 0.67) & (given["features"]["x1"] < -0.25)
+        found += bool(
+            of_kind(audit(**given | {"y": rng.random(2000) < given["probs"] + gap * inside}).verdict, "segment")
+        )
+    assert found >= 23
+
+
+@pytest.mark.usefixtures("brief_audits")
 def test_an_overall_fault_names_no_segment():
     rng, named = np.random.default_rng(0), 0
     for _ in range(10):

@@ -76,6 +76,7 @@ class PostProcessor:
         text = words.get(type(chosen), "{name}").format_map(summary)
         if chosen is not self.calibrator:
             text += ", chosen by cross-validation"
+            text += f", then temperature {last:.3g}" if (last := self.calibrator.temperature_) != 1 else ""
         if is_built_in(self.calibrator) and (offsets := np.count_nonzero(getattr(self.calibrator, "offsets_", 0))):
             text += f", and {plural(int(offsets), 'offset')} to set a class's count right"
         return text, summary

@@ -11,11 +11,11 @@ from calmix._core.covariates import CATEGORY, DATE, FEWEST_SEGMENT_ROWS, Covaria
 from calmix._core.errors import quote
 from calmix._core.files import Json
 
-_SHARES = 0.05, 1 / 6, 1 / 3, 1 / 2, 2 / 3, 5 / 6, 0.95
+_SHARES = 0.03, 0.1, 0.2, 1 / 3, 1 / 2, 2 / 3, 0.8, 0.9, 0.97
 _FEW_VALUES, _CODES = 12, 5  # up to the first, each value is a band; up to the second, it counts as a level would
 _MOST_LEVELS = 200
 _DAY = 86_400
-_HALF, _FINE = 0.06, 0.005  # the weights of such cuts, beside 1 for a third or a level
+_HALF, _FINE = 0.06, 0.004  # the weights of such cuts, beside 1 for a third or a level
 
 
 class Conditions(NamedTuple):

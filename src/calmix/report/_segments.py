@@ -29,6 +29,7 @@ _MOST_SEGMENTS, _MOST_EXAMINED, _PER_TABLE = 3, 60, 4
 _MOST_OVERLAP = 0.25
 _SCREEN = 50  # times the level: what passes by its sums is then judged by its rows
 _SLACK = 1.0  # in z: recalibrating absorbs some of a segment's own fault
+_MISFIT = 1.3  # what it costs that the cuts do not fit a segment exactly, as simulated
 _NEARLY_SURE = two_sided(0.8)  # the z by which a gap must pass the bar, to be found nine times in ten
 
 
@@ -96,7 +97,7 @@ class SegmentSearch(Generic[C]):
         """The gap that a typical segment with a tenth of the rows would need, to be found nine times in ten."""
         tables = max(1, len(self.features) * (len(self.features) - 1) // 2)
         share = np.median([one.weight.max() / one.weight.sum() for one in self.features]) ** 2 * (1 - _ALONE) / tables
-        return float((_bar(self.level * share) + _NEARLY_SURE) * 10**0.5 * self.total.noise)
+        return float((_bar(self.level * share) + _NEARLY_SURE) * _MISFIT * 10**0.5 * self.total.noise)
 
     def _candidates(self) -> Iterator[_Candidate]:
         count = len(self.features)
