@@ -50,7 +50,7 @@ def with_fault(frame, inside):
         ("age >= 65 and job == '<b>'", r"'age' is at least 6[456] and 'job' is '<b>'"),
         ("income != income", "'income' is missing"),
         ("opened < '2020-10-27'", r"'opened' is at most 2020-1\d-\d\d"),
-        ("income > 114000", r"'income' is at least 1\d\d,000"),
+        ("income > 79000", r"'income' is at least [78]\d,000"),
     ],
 )
 def test_a_segment_is_a_rule_that_picks_out_its_rows(loans, query, words, tmp_path):
@@ -128,6 +128,16 @@ def test_an_overall_fault_names_no_segment():
 def test_each_form_names_its_segment(name):
     first = audit(**SCENARIOS[name](np.random.default_rng(0), 12_000, 1)).verdict["findings"][0]
     assert (first["kind"], [part["column"][-2:] for part in first["rule"]]) == ("segment", ["x0", "x1"])
+
+
+@pytest.mark.usefixtures("brief_audits")
+def test_a_glaring_segment_is_named_exactly_and_hides_no_other():
+    rng = np.random.default_rng(0)
+    (features, inside), risk = a_ninth(rng, 60_000, 16), risks(rng, 60_000, 0.1)
+    other = (features["x7"] > 0.43) & (features["x9"] > 0.43)
+    found = audit(rng.random(60_000) < risk + 0.7 * inside + 0.1 * other, risk, features=features).verdict
+    rules = [[part["column"] for part in one["rule"]] for one in of_kind(found, "segment")]
+    assert rules == [["x0", "x1"], ["x7", "x9"]]
 
 
 def test_training_searches_its_own_columns():

@@ -79,6 +79,11 @@ class Cells(ABC):
     def excess(self, value: Array, floor: Level = 1e-300) -> Array:
         """How many tolerances a value lies from the predicted one. `floor` is added to two rates before dividing."""
 
+    @property
+    def evidence(self) -> Array:
+        """The log of the likelihood ratio against the predictions."""
+        return self.z**2 / 2
+
     def reach(self, level: Level = 0.95) -> Array:
         """The largest error, in tolerances, that the rows leave possible."""
         return np.where(self.rows > 0, np.maximum(*map(self.excess, self.bounds(level))), 0)
@@ -133,6 +138,15 @@ class Rates(Cells):
     @property
     def z(self) -> Array:
         return self.counts.z
+
+    @property
+    def evidence(self) -> Array:
+        """A tail underflows at a z of 37, which a million rows soon pass."""
+        from scipy.special import rel_entr
+
+        said = self.predicted.clip(1e-300, 1 - 1e-16)
+        deviance = self.counts.size * (rel_entr(self.observed, said) + rel_entr(1 - self.observed, 1 - said))
+        return np.where(np.abs(self.z) > 30, deviance, self.z**2 / 2)
 
     @property
     def noise(self) -> Array:

@@ -24,9 +24,6 @@ class Conditions(NamedTuple):
     weight: Array  # of each, in sharing the false alarms
     describe: Callable[[int], tuple[Json, str]]
 
-    def holds(self, condition: int) -> Array:
-        return (self.member[condition] > 0)[self.band]
-
 
 def conditions_on(name: str, feature: Covariate) -> Conditions:
     return _on_levels(name, feature) if feature.kind == CATEGORY else _on_numbers(name, feature)

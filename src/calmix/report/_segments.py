@@ -7,7 +7,7 @@ exact tail. Thirds and levels get most of it, so finer cuts cost little power.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import combinations
+from itertools import combinations, islice
 from statistics import NormalDist
 from typing import Any, Generic, NamedTuple
 
@@ -26,7 +26,7 @@ from calmix.report._stretches import C
 _ALONE = 0.08  # of the false alarms, for the segments of one feature; pairs have the rest
 _MOST_PAIRED = 40  # of more features, those that are most off by themselves are paired; all pairs are paid for
 _MOST_SEGMENTS, _MOST_EXAMINED, _PER_TABLE = 3, 60, 4
-_MOST_OVERLAP = 0.25
+_MOST_OVERLAP, _SAMPLE_ROWS, _REPEATED_ROWS = 0.25, 20_000, 200_000
 _SCREEN = 50  # times the level: what passes by its sums is then judged by its rows
 _SLACK = 1.0  # in z: recalibrating absorbs some of a segment's own fault
 _MISFIT = 1.3  # what it costs that the cuts do not fit a segment exactly, as simulated
@@ -63,35 +63,52 @@ class SegmentSearch(Generic[C]):
     along: Sequence[Array]
     level: float
     is_off: bool  # whether the model has a fault in all its rows, or in a stretch
+    taken: Array | None = None  # the rows of the segments found so far, which are recalibrated apart
+    step: int = 1  # between the rows that candidates are drawn from
 
     @cached_property
     def _recalibrated(self) -> Any:
-        count = int(len(self.rows) ** 0.5 / 2) + 1
+        count, apart = int(len(self.rows) ** 0.5 / 2) + 1, 0 if self.taken is None else self.taken
         bands = (Cuts.of(values).at_shares(np.arange(1, count) / count).index(values) for values in self.along)
-        return reduce(self.total.recalibrated, bands, self.rows)
+        return reduce(self.total.recalibrated, (2 * band + apart for band in bands), self.rows)
 
     @cached_property
     def _terms(self) -> Sequence[Array | None]:
-        return self.total.terms(self._recalibrated if self.is_off else self.rows)
+        return self.total.terms((self._recalibrated if self.is_off else self.rows)[:: self.step])
 
     @cached_property
     def _significance(self) -> Significance:
         return Significance.of(self.rows)
 
     def segments(self) -> list[Segment[C]]:
-        """The clearest few. Each is off even without the rows of those before it."""
-        found, taken = list[Segment[C]](), np.zeros(len(self.rows), bool)
-        for _, share, conditions in sorted(self._candidates(), key=lambda one: -one.clarity)[:_MOST_EXAMINED]:
-            inside = np.logical_and.reduce([one.holds(at) for one, at in conditions])
-            new = np.flatnonzero(inside & ~taken)
-            if len(new) >= max(FEWEST_SEGMENT_ROWS, (1 - _MOST_OVERLAP) * inside.sum()) and self._is_clear(new, share):
+        """The clearest few. Each distorts the recalibration, and so can hide others: the search is then repeated."""
+        found, search, candidates = list[Segment[C]](), self, list[_Candidate]()
+        while len(found) < _MOST_SEGMENTS:
+            if self.is_off or not found:
+                candidates = [*sorted(search.candidates(), key=lambda one: -one.clarity), *candidates]
+            if not (segment := search.clearest(candidates)):
+                break
+            found.append(segment)
+            taken = np.logical_or.reduce([one.inside for one in found])
+            search = replace(self, taken=taken, step=1 + len(self.rows) // _REPEATED_ROWS)
+        return found
+
+    def clearest(self, candidates: list[_Candidate]) -> Segment[C] | None:
+        """It must be off even without the rows that are taken. Most candidates are only shadows of those."""
+        taken = np.zeros(len(self.rows), bool) if self.taken is None else self.taken
+        sample = slice(None, None, 1 + len(self.rows) // _SAMPLE_ROWS)
+        apart = (
+            one
+            for one in candidates
+            if ((some := _meeting(one.conditions, sample)) & taken[sample]).sum() <= _MOST_OVERLAP * some.sum()
+        )
+        for _, share, conditions in islice(apart, _MOST_EXAMINED):
+            new = np.flatnonzero((inside := _meeting(conditions)) & ~taken)
+            if len(new) >= FEWEST_SEGMENT_ROWS and self._is_clear(new, share):
                 rule, words = zip(*(one.describe(at) for one, at in conditions), strict=True)
                 cell = self.total.of(self.rows[np.flatnonzero(inside)], self.total.tolerances)
-                found.append(Segment(cell, 1 - max(0.05 * share, 1e-15), inside, list(rule), " and ".join(words)))
-                taken |= inside
-            if len(found) == _MOST_SEGMENTS:
-                break
-        return found
+                return Segment(cell, 1 - max(0.05 * share, 1e-15), inside, list(rule), " and ".join(words))
+        return None
 
     def could_hide(self) -> float:
         """The gap that a typical segment with a tenth of the rows would need, to be found nine times in ten."""
@@ -99,7 +116,7 @@ class SegmentSearch(Generic[C]):
         share = np.median([one.weight.max() / one.weight.sum() for one in self.features]) ** 2 * (1 - _ALONE) / tables
         return float((_bar(self.level * share) + _NEARLY_SURE) * _MISFIT * 10**0.5 * self.total.noise)
 
-    def _candidates(self) -> Iterator[_Candidate]:
+    def candidates(self) -> Iterator[_Candidate]:
         count = len(self.features)
         alone = [self._table([one], (_ALONE if count > 1 else 1) / count) for one in self.features]
         paired = np.sort(np.argsort([smallest for smallest, _ in alone], kind="stable")[:_MOST_PAIRED])
@@ -111,22 +128,19 @@ class SegmentSearch(Generic[C]):
         """Every segment of one feature, or of two: the smallest p-value, and the clearest of those that pass."""
         first, last = features[0], features[-1]
         shape = [one.member.shape[1] for one in features]
-        index = first.band.astype(np.intp) if first is last else first.band * np.intp(shape[1]) + last.band
+        index = first.band[:: self.step].astype(np.intp)
+        index = index if first is last else index * shape[1] + last.band[:: self.step]
         sums = add_up(self._terms, len(index), index, int(np.prod(shape))).reshape(-1, *shape) @ last.member.T
         cells = replace(self.total, sums=sums if first is last else first.member @ sums)
-        weight = (last.weight**0.5 if first is last else np.outer(first.weight, last.weight)) * (
-            cells.rows >= FEWEST_SEGMENT_ROWS
-        )
+        weight = last.weight**0.5 if first is last else np.outer(first.weight, last.weight)  # alone, fine cuts are few
+        weight = weight * (cells.rows >= FEWEST_SEGMENT_ROWS)
         if not weight.any():
             return np.inf, []
         shares = share * weight[weight > 0] / weight.sum()
         cells, places = cells[weight > 0], np.argwhere(weight)
         p_value = self._significance.p_value(cells) / shares
         passed = np.flatnonzero(p_value < _SCREEN * self.level)
-        clarity = cells[passed].z ** 2 / 2 + np.log(shares[passed])
-        clarity += (
-            1e-9 * np.abs(cells.observed - cells.predicted)[passed] * cells.rows[passed] ** 0.5
-        )  # z has a ceiling
+        clarity = cells[passed].evidence + np.log(shares[passed])
         return p_value.min(), [
             _Candidate(clarity[at], shares[passed[at]], list(zip(features, places[passed[at]].tolist(), strict=True)))
             for at in np.argsort(-clarity)[:_PER_TABLE]
@@ -148,6 +162,10 @@ class SegmentSearch(Generic[C]):
         if type(cell) is Rates and rows.is_simple and abs(cell.z) < 8:
             return saddlepoint_z(rows)
         return float(np.sign(cell.z) * -ndtri(max(Significance.of(rows).p_value(cell[None])[0] / 2, 1e-300)))
+
+
+def _meeting(conditions: list[tuple[Conditions, int]], rows: slice = slice(None)) -> Array:
+    return np.logical_and.reduce([(one.member[at] > 0)[one.band[rows]] for one, at in conditions])
 
 
 def _bar(level: float) -> float:

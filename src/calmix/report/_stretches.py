@@ -116,7 +116,7 @@ class Stretches(Generic[C]):
         at = np.flatnonzero(passed[curve])
         cells = self.cells[curve][at]
         clearly, seemingly = cells.least(1 - 0.05 * self.share[curve][at]) > 1, cells.excess(cells.observed) > 1
-        order = np.lexsort([cells.rows, cells.z**2 / 2 + np.log(self.share[curve][at]), seemingly, clearly])
+        order = np.lexsort([cells.rows, cells.evidence + np.log(self.share[curve][at]), seemingly, clearly])
         for side in (cells.z > 0, cells.z < 0):
             yield from (self._searched(curve, one) for one in at[order[side[order]][-1:]])
 
