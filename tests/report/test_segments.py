@@ -70,7 +70,7 @@ def test_a_segment_is_a_rule_that_picks_out_its_rows(loans, query, words, tmp_pa
 def test_no_column_is_a_feature_unasked_and_the_verdict_says_so(loans, tmp_path):
     frame = with_fault(loans, 0).assign(id=range(len(loans)), y_pred=loans["p_1"].round().astype(int))
     frame.to_csv(file := tmp_path / "p.csv", index=False)
-    assert "4 other columns ('age', 'income', 'job', 'opened') were not" in run_json("audit", file)["verdict"]["text"]
+    assert "not searched for segments: 'age', 'income', 'job', 'opened'." in run_json("audit", file)["verdict"]["text"]
     result = run_json("audit", file, "--feature", "age", "--group", "job")
     assert (result["segments"]["features"], result["segments"]["unsearched"]) == (["age"], ["income", "opened"])
     assert "could still hide" in result["verdict"]["text"]

@@ -65,10 +65,7 @@ class Auditor(ABC, Generic[P]):
 
     @abstractmethod
     def ruled_out(self) -> str:
-        """Which errors, and where, if no question is left open."""
-
-    def _places(self) -> str:
-        return "overall, in each group and" if self.rows.group else "overall and"
+        """Which errors, and in which stretches, if no question is left open."""
 
     @abstractmethod
     def averages(self, summary: Json) -> str:

@@ -58,8 +58,8 @@ class TopLabelsAuditor(Auditor[TopLabels]):
     def ruled_out(self) -> str:
         gap, factor, _ = Tolerances(**self.asked)
         return (
-            f"a gap of {100 * gap:g} points, {self._places()} in each fifth of the rows by their predictions; and a "
-            f"factor of {factor:g} in a class's count or the mistakes, {self._places()} in each fifth of that count"
+            f"a gap of {100 * gap:g} points in each fifth of the rows, and a factor of {factor:g} in each fifth of a "
+            "class's count or of the mistakes"
         )
 
     def perfection(self) -> tuple[Interval, str] | None:

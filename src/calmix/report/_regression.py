@@ -45,7 +45,7 @@ class GaussiansAuditor(Auditor[Gaussians]):
         return {"gap": gap, "bias": bias}, f"{words}, or a bias of {bias:g} predicted stds" if bias else words
 
     def ruled_out(self) -> str:
-        return f"{self.tolerances()[1]}, {self._places()} in each fifth of its predictions and of its stds"
+        return f"{self.tolerances()[1]}, in each fifth of its predictions and of its stds"
 
     def perfection(self) -> tuple[Interval, str] | None:
         terms, rows = self.skill_terms(), self.rows

@@ -143,7 +143,8 @@ def _limits(auditor: Auditor[Predictions], found: Evidence, summary: Json) -> st
     if not found.open_questions:
         hidden = [*filter(None, [found.narrower]), *hidden]
         narrower = f" Narrower faults could hide: {'; '.join(hidden)}." if hidden else ""
-        return f"The rows rule out {auditor.ruled_out()}.{narrower}"
+        groups = "; likewise in each group as a whole" if auditor.rows.group else ""
+        return f"The rows rule out {auditor.ruled_out()}{groups}.{narrower}"
     widest = {one.kind: one.text for one in sorted(found.open_questions, key=lambda one: one.reach)}
     simple = not (summary["weighted"] or summary["clusters"])
     rows = plural(round(summary["effective_rows"]), "row" if simple else "effective row")
@@ -183,7 +184,7 @@ def _remedy(faults: list[Finding], summary: Json, labels: int) -> str:
 
 
 def _not_searched(columns: Sequence[str]) -> str:
-    named = f" ({quote_all(columns, None)})" if len(columns) <= _NAMED_COLUMNS else ""
-    subject = f"{plural(len(columns), 'other column')}{named} {'was' if len(columns) == 1 else 'were'}"
-    remedy = f"name those known before the outcome with {option('features')}, or pass {option('all_features', True)}"
-    return f"{subject} not searched for segments: {remedy}."
+    named = quote_all(columns, None) if len(columns) <= _NAMED_COLUMNS else plural(len(columns), "other column")
+    return (
+        f"Columns not searched for segments: {named}. If known before the outcome, pass {option('all_features', True)}."
+    )
