@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from support import ROOT, contents, mixed_table, refusal, run, run_json
+from support import ROOT, contents, mixed_table, refusal, run, run_json, simulated
 
 import calmix
 from calmix import _export
@@ -54,6 +54,14 @@ def test_a_table_by_its_columns(target, tmp_path):
 )
 def test_saved_runs(name, tmp_path):
     assert run_json("export", SAVED / name, "--out", tmp_path / "model.onnx")["difference"] < 1e-4
+
+
+@pytest.mark.parametrize("kind", [calmix.calibrators.Capped, calmix.calibrators.Spline])
+def test_the_calibrators_that_bend(kind, tmp_path):
+    y, logits = simulated(500, temperature=3)
+    (fitted := kind(inputs="logits").fit(logits, y)).save(tmp_path / "run")
+    [probs] = served(tmp_path / "run", tmp_path).run(None, {"logits": logits.astype(np.float32)})
+    assert probs == pytest.approx(fitted.predict_proba(logits), abs=1e-4)
 
 
 def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):

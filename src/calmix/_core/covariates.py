@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from calmix._core.arrays import Array
 
+DAY = 86_400.0  # dates are held as seconds
 FEWEST_SEGMENT_ROWS = 25
 NUMBER, DATE, CATEGORY = "number", "date", "category"
 

@@ -110,10 +110,8 @@ def fit_postprocessor(
     and thresholds from those would not hold. A regression's one scale hardly can.
     """
     if network is None:
-        post, folds = (
-            _fit_on_predictions(task.note_units(held_out), calibrator, held_out),
-            _folds(held_out, task, calibrator),
-        )
+        post = _fit_on_predictions(task.note_units(held_out), calibrator, held_out)
+        folds = _folds(held_out, task, calibrator)
 
         def calibrate(rows: Predictions, new: Predictions) -> Array:
             values = new.apply((own := _fit_on_predictions(task, calibrator, rows)).calibrator)

@@ -20,7 +20,7 @@ from calmix.calibrators._base import Identity, Saveable, smoothed
 from calmix.calibrators._names import CALIBRATORS
 from calmix.calibrators._temperature import fit_temperature
 from calmix.calibrators._thresholds import Thresholds
-from calmix.metrics._scores import ZERO_STAND_IN
+from calmix.metrics._scores import row_nll
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -118,9 +118,8 @@ class Classification(Task):
 
     def losses(self, outputs: Array, y: Array, weight: Array | None) -> tuple[Array, Array]:
         with suppress_warnings():
-            scales = 1, 1 / fit_temperature(outputs, y, weight)
-        raw, scaled = (softmax(outputs, scale)[np.arange(len(y)), y] for scale in scales)
-        return -np.log(np.where(raw == 0, ZERO_STAND_IN, raw)), -np.log(np.where(scaled == 0, ZERO_STAND_IN, scaled))
+            scale = 1 / fit_temperature(outputs, y, weight)
+        return row_nll(softmax(outputs), y), row_nll(softmax(outputs, scale), y)
 
     def gain(self, before: float, after: float) -> float:
         return 1 - after / max(before, 1e-12)

@@ -17,7 +17,7 @@ from calmix.calibrators._offsets import fit_offsets, miscounted
 from calmix.calibrators._spline import Spline
 from calmix.calibrators._structured import StructuredMatrix, StructuredVector
 from calmix.calibrators._temperature import Capped, Temperature, fit_temperature
-from calmix.metrics._scores import ZERO_STAND_IN
+from calmix.metrics._scores import row_nll
 
 FOLDS = 5
 MIN_ROWS = 2 * FOLDS
@@ -157,17 +157,12 @@ class Auto(Calibrator):
             for held in fold == np.unique(fold)[:, None]:
                 calibrator = kind(inputs="logits").fit(logits[~held], rows.y[~held], sample_weight=rows[~held].weight)
                 probs[held] = unmasked(calibrator, logits[held])
-            loss = _losses(probs, rows.y)
+            loss = row_nll(probs, rows.y)
             if kind not in self._tempered or logits.shape[1] == 2:
                 return loss, 1.0
             temperature = fit_temperature(log(probs), rows.y, rows.weight)
-        scaled = _losses(softmax(log(probs), 1 / temperature), rows.y) + 1 / rows.effective_size(loss)  # as in the AIC
+        scaled = row_nll(softmax(log(probs), 1 / temperature), rows.y) + 1 / rows.effective_size(loss)  # as in the AIC
         return (scaled, temperature) if rows.average(scaled) < rows.average(loss) else (loss, 1.0)
-
-
-def _losses(probs: Array, y: Array) -> Array:
-    truth = probs[np.arange(len(y)), y]
-    return -np.log(np.where(truth == 0, ZERO_STAND_IN, truth))
 
 
 def _cap_ties(logits: Array, rows: Rows) -> bool:

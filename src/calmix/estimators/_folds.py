@@ -20,7 +20,7 @@ from calmix._core.arrays import Array, as_clusters, as_weights
 from calmix._core.covariates import Covariates
 from calmix._core.errors import CalmixError, check_count, plural, suppress_warnings, warn
 from calmix._core.predictions import Predictions
-from calmix._core.splits import assign_folds, dense
+from calmix._core.splits import assign_folds
 from calmix._inputs.copies import find_copies, merge_copies, union
 from calmix._io.tables.covariates import feature_table, read_covariates
 from calmix._io.tables.memory import category_columns
@@ -91,7 +91,7 @@ class Folds:
         assert rows.row is not None
         if self.table and len(np.unique(held)) == len(held):
             rows = merge_copies(rows, _hashes(self.table, rows.row))
-        cluster = None if rows.cluster is None else as_clusters(dense(rows.cluster), len(rows))
+        cluster = as_clusters(rows.cluster, len(rows))
         if len(rows) < 2 or (cluster is not None and not np.ptp(cluster)):
             found = plural(len(rows), "sample") + (" of one group" if len(rows) > 1 else "")
             raise CalmixError(f"Calibrating takes independent rows with a weight above zero, and got {found}.")

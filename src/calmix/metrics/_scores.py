@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calmix._core.arrays import ArrayLike, log
+from calmix._core.arrays import Array, ArrayLike, log
 from calmix._core.dense import IGNORED
 from calmix._core.predictions import Probabilities, TopLabels
 from calmix.metrics._estimates import Mean, Share
@@ -97,3 +97,9 @@ def brier(
     0.36
     """
     return brier_estimate(Probabilities.of(y, probs, sample_weight, None, ignore_index, class_dim), normalize).value
+
+
+def row_nll(probs: Array, y: Array) -> Array:
+    """Each row's, with a stand-in for a probability of exactly 0."""
+    truth = probs[np.arange(len(y)), y]
+    return -np.log(np.where(truth == 0, ZERO_STAND_IN, truth))

@@ -61,7 +61,7 @@ def report_on_calibration(audit: Audit) -> Report:
     if before["status"] not in CLEAR:
         was, left = (lower_first(one["headline"]) for one in (before, after))
         after["headline"] = f"Before calibration: {was} After it: {left}"
-    for key in [key for key in ("nll", "gaussian_nll", "ece") if summary.get("uncalibrated", {}).get(key)][:1]:
+    if key := next(filter(summary.get("uncalibrated", {}).get, ("nll", "gaussian_nll", "ece")), None):
         first, last = (figure(summary[stage][key]["value"]) for stage in ("uncalibrated", "metrics"))
         after["text"] = f"Calibration takes the {METRICS[key].title} from {first} to {last}. {after['text']}"
     return Report(summary, audited, audit.sections)

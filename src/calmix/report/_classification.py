@@ -38,7 +38,8 @@ class TopLabelsAuditor(Auditor[TopLabels]):
             "classes": self.rows.classes,
             "bins": bins,
             "noise_floor": floor_of(self.rows.events(), bins)._asdict(),
-        } | {"bands": measure_bands(self.rows.events(getattr(self.rows, "positive", None)))}
+            "bands": measure_bands(self.rows.events(getattr(self.rows, "positive", None))),
+        }
 
     def briefly(self, bins: int = 15) -> Json:
         estimates = {key: METRICS[key].estimate(self.rows, bins) for key in ("accuracy", "ece")}

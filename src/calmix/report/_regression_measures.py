@@ -13,7 +13,7 @@ from calmix._core.rows import Rows
 from calmix.metrics._estimates import Interval
 from calmix.metrics._regression import error_ratio
 from calmix.report._cells import Biases, Coverage, Held, Significance
-from calmix.report._findings import MISCALIBRATED, Finding, interval_of, is_slight, percent, points
+from calmix.report._findings import Finding, interval_of, is_slight, percent, points
 from calmix.report._format import figure
 from calmix.report._stretches import C
 from calmix.report._tolerances import Tolerances
@@ -146,7 +146,6 @@ class CoverageMeasure(Measure[Coverage]):
             severity=float(cell.least(level)),
             gap=abs(held.value - rows.level),
             slight=slight,
-            status=MISCALIBRATED,
             correctable=False,
         )
         if place or apart:

@@ -7,14 +7,13 @@ import numpy as np
 
 from calmix._core.arrays import Array
 from calmix._core.bands import Cuts
-from calmix._core.covariates import CATEGORY, DATE, FEWEST_SEGMENT_ROWS, Covariate
+from calmix._core.covariates import CATEGORY, DATE, DAY, FEWEST_SEGMENT_ROWS, Covariate
 from calmix._core.errors import quote
 from calmix._core.files import Json
 
 _SHARES = 0.03, 0.1, 0.2, 1 / 3, 1 / 2, 2 / 3, 0.8, 0.9, 0.97
 _FEW_VALUES, _CODES = 12, 5  # up to the first, each value is a band; up to the second, it counts as a level would
 _MOST_LEVELS = 200
-_DAY = 86_400
 _HALF, _FINE = 0.06, 0.004  # the weights of such cuts, beside 1 for a third or a level
 
 
@@ -49,7 +48,7 @@ def _on_numbers(name: str, feature: Covariate) -> Conditions:
     """Each band, each run of bands from either end, the thirds; and last, a missing value."""
     if (missing := np.isnan(feature.values)).all():
         return Conditions(missing, np.zeros((0, 1)), np.zeros(0), lambda _: _level(name, ""))
-    values = feature.values / _DAY if feature.kind == DATE else feature.values  # so that whole days are round
+    values = feature.values / DAY if feature.kind == DATE else feature.values  # so that whole days are round
     cuts = Cuts.of(values[~missing])
     changes = 1 + np.flatnonzero(cuts.ordered[1:] > cuts.ordered[:-1])
     cuts = cuts.at(changes) if len(changes) < _FEW_VALUES else cuts.at_shares(_SHARES).rounded()
@@ -92,4 +91,4 @@ def _range(name: str, low: float | None, high: float | None, is_date: bool) -> t
 
 
 def _date(days: float) -> str:
-    return str(np.datetime64(round(days * _DAY), "s")).removesuffix("T00:00:00")
+    return str(np.datetime64(round(days * DAY), "s")).removesuffix("T00:00:00")

@@ -11,9 +11,10 @@ from typing import ClassVar, Self, TypeAlias
 import numpy as np
 
 from calmix._core.arrays import Array, mean_and_std
+from calmix._core.covariates import DAY
 from calmix._core.errors import plural, quote, quote_some, warn
 from calmix._core.text import Matcher
-from calmix._io.tables.dates import DAY, Dates
+from calmix._io.tables.dates import Dates
 from calmix._io.tables.table import Table
 
 CLIP = 3.0

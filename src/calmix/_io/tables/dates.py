@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calmix._core.arrays import Array
+from calmix._core.covariates import DAY
 from calmix._core.errors import CalmixError, option, quote
 from calmix._core.options import DATE_ORDERS
 from calmix._io.tables.numbers import field_numbers
 from calmix._io.tables.table import Table
 
-DAY = 86_400.0
 _CELL = (
     r"(?i)^(?P<day>\w{1,9}[-/., ]+\w{1,9}(?:[-/., ]+\d{1,4})?)"
     r"(?:[T ,]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
