@@ -142,6 +142,33 @@ def amounts(rng, rows, fault, bias=0.0, spread=0.0):
     return {"y": y, "mean": mean, "std": std, "groups": columns(rng, rows)}
 
 
+def followed(rng, truth, longest=1.2, shape=1.0):
+    """A horizon of 1, Weibull times with those risks by then, and follow-up that is uniform up to the `longest`."""
+    time = (rng.exponential(size=len(truth)) / -np.log1p(-truth)) ** (1 / shape)
+    end = longest * rng.random(len(truth))
+    return {"y": time <= end, "follow_up": np.minimum(time, end), "horizon": 1}
+
+
+def censored(rng, rows, fault, rate=0.3, longest=1.7):
+    risk = risks(rng, rows, rate)
+    return followed(rng, risk, longest, rng.choice([0.5, 1, 3])) | {"probs": shifted(risk, 1 + fault)}
+
+
+def censored_unevenly(rng, rows, fault):
+    """One site and the rows with a high x0 leave sooner, and are at more risk. The newest cannot reach the horizon."""
+    (features, inside), site = a_ninth(rng, rows, 3), rng.integers(3, size=rows)
+    risk, features["entry"] = (
+        shifted(risks(rng, rows, 0.2), 1 + 2 * (site == 0) + (features["x0"] > 0)),
+        rng.random(rows),
+    )
+    given = followed(
+        rng, (risk + 0.2 * fault * inside).clip(max=0.99), 8 / (1 + 3 * (site == 0) + (features["x0"] > 0))
+    )
+    end = 4 * (1 - features["entry"])
+    given |= {"y": given["y"] & (given["follow_up"] <= end), "follow_up": np.minimum(given["follow_up"], end)}
+    return given | {"probs": risk, "groups": {"site": site}, "features": features}
+
+
 SCENARIOS = {
     "1% events; odds twice too high": rare_event,
     "0.1% events; odds three times too high": very_rare_event,
@@ -162,6 +189,8 @@ SCENARIOS = {
     "Features, weights and uneven clusters; 15 points in a ninth": segment_in_clusters,
     "10 classes, features and groups; a ninth at temperature 2": classes_and_segment,
     "Regression with features; a bias of 0.4 stds in a ninth": amounts_and_segment,
+    "Half the rows censored; odds twice too high": censored,
+    "Censored by group, feature and entry date; 20 points in a ninth": censored_unevenly,
 }
 
 

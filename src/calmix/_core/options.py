@@ -42,6 +42,7 @@ _MODELS = (
     "convnet, resnet18 or resnet34; or a pretrained hf/NAME or timm/NAME, where NAME may be a folder."
 )
 _FEATURES = "An audit searches features for segments that are off, and a calibrator may use them."
+_FOLLOW_UP = "The label then says whether the event ended it."
 _POSITIVE = "The class whose risk is judged; by default the one that a lone column scores, or the rarer of two."
 _NEW_ROWS = (
     "A record, a list of records, a dict of columns, a data frame or a file name. A saved calibrator also takes an "
@@ -51,6 +52,7 @@ _NEW_ROWS = (
 Accelerator = Annotated[str | None, NAME, "cpu, cuda or mps. By default it is a GPU if there is one."]
 CalibratorChoice = Annotated["str | Calibrator | VarianceScaling", NAME, _CALIBRATORS]
 GroupColumns = Annotated[Names | None, COLS, "A column in each of whose groups the report judges the model too."]
+Horizon = Annotated[float | None, Flag(float, "T"), "The time by which the risk is predicted, in the follow-up's unit."]
 Overwrite = Annotated[bool, SWITCH, "Replace a run that is already in the folder."]
 Positive = Annotated[object, Flag(str, "CLASS"), _POSITIVE]
 RunFolder = Annotated[PathLike | None, FOLDER, "The folder to save the run and its report in."]
@@ -228,9 +230,16 @@ class FileOptions(ColumnOptions):
     tolerances: OwnTolerances = None
     weight: WeightColumn = None
     cluster: Annotated[str | None, COL, "Rows that share a value here, such as a patient's, are dependent."] = None
+    follow_up: Annotated[str | None, COL, f"The column of how long each row was followed. {_FOLLOW_UP}"] = None
+    horizon: Horizon = None
     correct: Annotated[str | None, COL, "The column that says whether each answer was right."] = None
     multilabel: Annotated[bool, SWITCH, "Several labels may apply to a row: columns label_<name> and p_<name>."] = False
     level: float | None = fixed(None)
+
+    @property
+    def named_columns(self) -> list[str]:
+        named = self.weight, self.cluster, self.follow_up, *(self.group or ()), *as_names(self.features)
+        return [name for name in named if name]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -322,6 +331,8 @@ class PredictionArrays:
     positive: Positive = None
     sample_weight: Annotated[Any, "Sampling weights, (n,). Their scale means nothing."] = None
     clusters: Annotated[Any, "Any labels, (n,). Rows that share one are not independent."] = None
+    follow_up: Annotated[Any, f"How long each row was followed, (n,). {_FOLLOW_UP}"] = None
+    horizon: Horizon = None
     multilabel: Annotated[bool, "Whether any of L labels may apply: `y` is then (n, L), with NaN for unknown."] = False
     low: Any = fixed(None)
     high: Any = fixed(None)

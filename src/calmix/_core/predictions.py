@@ -63,9 +63,9 @@ class Predictions(Rows, ABC):
     features: Covariates | None = None
 
     def labelled(self) -> Self:
-        """The rows that count: those with a label, and a weight above 0. Their weights average 1."""
-        known = self.is_labelled()
-        counted = known if self.weight is None else known & (self.weight > 0)
+        """The rows that count: those with a label, and a sampling weight above 0. Their weights average 1."""
+        known, weight = self.is_labelled(), self.follow_up.sampling_weight if self.follow_up else self.weight
+        counted = known if weight is None else known & (weight > 0)
         if not counted.any():
             raise CalmixError(
                 f"The predictions have no labels. Add a column 'label', or name it with {option('label')}."
@@ -153,11 +153,14 @@ class TopLabels(Predictions):
         return self._events(self.prediction == self.y, self.confidence)
 
     def _events(self, outcome: Array, probability: Array) -> Events:
-        return Events(y=outcome, probability=probability, weight=self.weight, cluster=self.cluster)
+        design: dict[str, Any] = {"weight": self.weight, "cluster": self.cluster}
+        censoring = self.follow_up if self.follow_up and self.follow_up.censored.any() else None
+        return Events(y=outcome, probability=probability, follow_up=censoring, **design)
 
     def _columns(self) -> dict[str, Any]:
         names = np.array([*self.classes, ""], dtype=object)
-        label = None if self.y is None else names[self.y]
+        y = np.where(self.follow_up.censored, -1, self.y) if self.follow_up else self.y
+        label = None if y is None else names[y]
         return {"label": label, "prediction": names[self.prediction], "confidence": self.confidence}
 
     def scores(self, inputs: str) -> Array:

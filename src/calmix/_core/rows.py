@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from calmix._core.arrays import Array
+from calmix._core.follow_up import FollowUp
 
 FEWEST_POOLED = 5  # a model keeps no name, average or embedding of fewer rows: it would give those people away
 MANY_CLUSTERS = 50  # are taken for people, or for rows with their copies, and each counts as one row
@@ -33,6 +34,7 @@ class Rows:
     weight: Array | None = None  # sampling weights, whose scale means nothing
     cluster: Array | None = None  # whole numbers: rows that share one are not independent
     group: Groups | None = None
+    follow_up: FollowUp | None = None  # `y` is then the event by its horizon, and a censored row has a weight of 0
     row: Array | None = None  # the position before any rows were left out
     line: Array | None = None  # the number in the file
     file: Array | None = None  # the image's path
@@ -63,6 +65,21 @@ class Rows:
     def total_weight(self) -> float:
         return len(self) if self.weight is None else float(self.weight.sum())
 
+    def with_outcomes(self) -> Self:
+        """Without the censored rows. They count toward what was expected, but show nothing of what happened."""
+        if self.follow_up is None:
+            return self
+        return replace(self, row=np.arange(len(self)) if self.row is None else self.row)[~self.follow_up.censored]
+
+    def apart(self, codes: Array | None = None) -> Self:
+        """With censoring allowed for within each code, or within just these rows. One followed too briefly weighs 0."""
+        if self.follow_up is None or self.weight is None:
+            return self
+        weight, codes = np.zeros(len(self)), np.zeros(len(self), int) if codes is None else codes
+        for own in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
+            weight[own] = self.follow_up[own].weights() if len(own) else 0
+        return replace(self, weight=weight)
+
     def one_of_each(self) -> Array:
         """The rows that stand for different people: the first of each cluster, unless those are a few sites."""
         first = np.arange(0) if self.cluster is None else np.sort(np.unique(self.cluster, return_index=True)[1])
@@ -82,7 +99,7 @@ class Rows:
         clusters show it poorly, so it is raised as Student's t would widen an interval.
         """
         weight = np.ones(len(self)) if self.weight is None else self.weight
-        if self.cluster is None:
+        if self.cluster is None or not weight.any():
             return weight**2
         from scipy.sparse import csr_array
         from scipy.special import stdtrit

@@ -8,6 +8,7 @@ from calmix.report._baseline import baseline_rows
 from calmix.report._format import cell, count, figure, sample_size
 from calmix.report._groups import group_titles
 from calmix.report._labels import outcome
+from calmix.report._summary import own_notes
 from calmix.report._verdict import OF_SKILL, further_findings
 
 _FINDINGS = 10
@@ -60,6 +61,8 @@ def say_report(summary: Json, rows_are: str) -> None:
         )
         say_table(["", "Baseline", "Model", "Difference (95% interval)", ""], lines)
         say_wrapped(baseline["text"])
+    for note in own_notes(summary):
+        say_wrapped(note)
 
 
 def _say_labels(labels: list[Json]) -> None:

@@ -20,7 +20,6 @@ def audit(options: AuditFileOptions, json: bool) -> None:
     from calmix.cli._summary import say_report
     from calmix.report._audit import audit_file
     from calmix.report._result import write_result
-    from calmix.report._summary import own_notes
 
     out, max_ece = options.out, options.max_ece
     if max_ece is not None and not 0 <= max_ece <= 1:
@@ -35,7 +34,7 @@ def audit(options: AuditFileOptions, json: bool) -> None:
         write_result(report, out)
     if say_json(summary, json):
         say_report(summary, "rows")
-        say(*own_notes(summary), "")
+        say("")
         print_description(summary["description"])
         say("", "Add --out DIR for a report with plots." if out is None else f"Open {out / REPORT} for the report.")
     failures, verdict = [], summary["verdict"]

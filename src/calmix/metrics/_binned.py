@@ -9,6 +9,7 @@ from calmix._core.arrays import Array, ArrayLike, chunks
 from calmix._core.dense import IGNORED
 from calmix._core.errors import check_count
 from calmix._core.predictions import Events, Probabilities, TopLabels
+from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import GapSum, Interval, wilson
 
 MAX_BINS = 10_000
@@ -57,6 +58,8 @@ class Bins:
         """How many unweighted rows would pin a bin's accuracy down as well."""
         if self.events.is_simple:
             return self.count
+        if self.events.follow_up:
+            return Counts.of(self.events, self.index, self.size).size.clip(1e-9)
         return _ratio(self.count**2, self.variance(np.ones(len(self.index)))).clip(1e-9)
 
     def variance(self, variances: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from calmix._core.arrays import Array
 from calmix._core.predictions import Events
 
-_RARE = 0.075
+_RARE, _CENSORED_TERMS = 0.075, 7
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,45 @@ class Counts:
 
     @classmethod
     def of(cls, events: Events, index: Array | None = None, cells: int = 1) -> Self:
-        return cls(add_up(cls.terms(events), len(events), index, cells))
+        return cls.from_sums(add_up(cls.terms(events), len(events), index, cells))
+
+    @classmethod
+    def from_sums(cls, sums: Array) -> Self:
+        """Of `terms`. With censoring, all rows are expected to have their risk, and seen to have the weighted rate.
+
+        The two then rest on different rows, so sharp forecasts do not narrow the interval. A cell may lack the few
+        heavy rows by luck, so one is imagined with each outcome.
+        """
+        if len(sums) != _CENSORED_TERMS:
+            return cls(sums[:8])
+        (rows, events, expected, others), heavy = sums[:4], _ratio(sums[6], sums[0])
+        rate, forecast = _ratio(events, events + others), np.minimum(_ratio(expected, rows), 1)
+        of_event, of_other = _ratio(sums[4:6] + heavy**2, sums[[1, 3]] + heavy)  # the weight of one independent row
+        unit = np.maximum(*((1 - share) * of_event + share * of_other for share in (rate, forecast)))
+        unit = _ratio(rows * unit, events + others, otherwise=1e100)
+        binomial = rows * np.array([np.ones_like(rows), forecast * (1 - forecast), rate * (1 - rate)])
+        return cls(np.array([rows, rows * rate, expected, *binomial[1:], *(unit * binomial)]))
 
     @staticmethod
     def terms(events: Events) -> list[Array | None]:
         probability = events.probability.astype(np.float64, copy=False)
+        if followed := events.follow_up:
+            every, (seen, others) = followed.sampling_weight, map(events.weigh, (events.y, ~events.y))
+            spreads = events.variance_weight * np.array([events.y, ~events.y])
+            heavy = _ratio(spreads.sum(axis=0) @ followed.reached, (seen + others) @ followed.reached)
+            return [every, seen, every * probability, others, *spreads, every * heavy]
         claimed, squares = probability * (1 - probability), np.square(events.y - probability)
         terms = [events.weight, *map(events.weigh, (events.y.astype(float), probability, claimed, squares))]
         if (spread := events.variance_weight) is None:
             return [*terms, None, *terms[3:]]
         return [*terms, spread, _claimed_weight(events) * claimed, spread * squares]
+
+    @staticmethod
+    def of_absence(sums: Array) -> Array:
+        """The sums of `terms`, had the event been that it did not occur."""
+        if len(sums) == _CENSORED_TERMS:
+            return np.array([sums[0], sums[3], (sums[0] - sums[2]).clip(0), sums[1], sums[5], sums[4], sums[6]])
+        return np.array([sums[0], *(sums[0] - sums[1:3]).clip(0), *sums[3:]])
 
     def __getitem__(self, index: Any) -> "Counts":
         return Counts(self.sums[(slice(None), *np.index_exp[index])])

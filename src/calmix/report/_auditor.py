@@ -53,7 +53,7 @@ class Auditor(ABC, Generic[P]):
         """The figures of each group that has rows."""
         for code in np.flatnonzero(np.bincount(codes)).tolist():
             group = replace(self, rows=self.rows[np.flatnonzero(codes == code)])
-            yield code, group.briefly(bins) | group.lean()
+            yield code, group.briefly(bins) | group.lean() if group.rows.total_weight else {}
 
     @abstractmethod
     def check(self, summary: Json, bins: int, share: float) -> Evidence:

@@ -122,7 +122,7 @@ class Rates(Cells):
 
     @cached_property
     def counts(self) -> Counts:
-        return Counts(self.sums[:8])
+        return Counts.from_sums(self.sums)
 
     def __sub__(self, other: Self) -> Self:
         return replace(self, sums=np.maximum(self.sums - other.sums, 0))

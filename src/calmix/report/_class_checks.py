@@ -290,6 +290,8 @@ class _Checks:
         return f"{'risks of' if self.scored else 'confidences in'} {quote(self.names[k])}"
 
     def _could(self, k: int, cell: Rates, named: bool = True) -> str:
+        if cell.counts.size < 1e-50:
+            return "too few rows were followed to the horizon to say anything"
         what = "it could be right"
         if not self._is_top(k) and (self.scored or named):
             what = f"{quote(self.names[k]) if named else 'the class'} could occur"

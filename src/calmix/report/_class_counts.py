@@ -10,7 +10,7 @@ import numpy as np
 from calmix._core.arrays import Array
 from calmix._core.bands import Cuts
 from calmix._core.predictions import Answers, Events, Probabilities, TopLabels
-from calmix.metrics._counts import add_up
+from calmix.metrics._counts import Counts, add_up
 from calmix.report._cells import Rates, Significance
 from calmix.report._stretches import COUNT_FIFTHS, ROW_FIFTHS, Pieces, Stretches, large_enough
 from calmix.report._tolerances import Tolerances
@@ -49,7 +49,7 @@ class CountTable:
         by_rows = replace(self.pieces.join(self.cells, ROW_FIFTHS), tolerances=tolerances._replace(factor=np.inf))
         yield ROW_FIFTHS, large_enough(by_rows, by_rows.rows)
         sums = self.pieces.join(self.cells, COUNT_FIFTHS).sums
-        sums[1:3] = np.where(self.totals.predicted[..., None] > 0.5, (sums[0] - sums[1:3]).clip(0), sums[1:3])
+        sums = np.where(self.totals.predicted[..., None] > 0.5, Counts.of_absence(sums), sums)
         yield COUNT_FIFTHS, large_enough(Rates(sums, tolerances._replace(gap=np.inf), of_absence=False), sums[2])
 
 
@@ -70,6 +70,7 @@ def count_classes(rows: TopLabels, tolerances: Tolerances) -> ClassCounts:
         own = [add_up(terms, len(index), index, len(pieces.ends))[:, None]]
         fifth = pieces.part_of(COUNT_FIFTHS)[index] if columns else index
         for codes, levels in columns.values():
+            terms = Rates.terms(events.apart(codes)) if events.follow_up else terms
             own.append(
                 add_up(terms, len(index), codes[chosen] * 5 + fifth, len(levels) * 5).reshape(-1, len(levels), 5)
             )

@@ -128,7 +128,7 @@ class ProbabilitiesAuditor(TopLabelsAuditor):
 
     def figures(self, before: Probabilities | None, bins: int, cuts: Sequence[float]) -> Json:
         rows, summary = self.rows, super().figures(before, bins, cuts)
-        summary["zero_probability_rows"] = int((rows.true_probability == 0).sum())
+        summary["zero_probability_rows"] = int((rows.with_outcomes().true_probability == 0).sum())
         small = rows.probs.size <= _MAX_DECOMPOSED_CELLS
         summary["brier_decomposition"] = decompose_classes(rows)._asdict() if small else None
         if rows.positive is not None:
@@ -140,7 +140,7 @@ class ProbabilitiesAuditor(TopLabelsAuditor):
         """Two classes can be told apart without fail by risks that all lie on one side of a half."""
         if len(self.rows.classes) != 2:
             return super().perfection()
-        events = self.rows.events(1)
+        events = self.rows.events(1).with_outcomes()
         without, with_event = np.sort(events.probability[~events.y]), events.probability[events.y]
         if min(len(without), len(with_event)) < LEAST_EVENTS:
             return None
@@ -152,7 +152,10 @@ class ProbabilitiesAuditor(TopLabelsAuditor):
     def of_groups(self, codes: Array, count: int, bins: int) -> Iterator[tuple[int, Json]]:
         counts = None if self.rows.positive is None else Counts.of(self.rows.events(self.rows.positive), codes, count)
         for code, result in TopLabelsAuditor(self.rows.top_labels()).of_groups(codes, count, bins):  # cheaper to index
-            if counts:
+            if counts and not result:  # too few of its rows reached the horizon
+                result = dict.fromkeys(("accuracy", "ece", "confidence", "gap", "events", "observed_expected"))
+                result["expected"] = float(counts[code].expected)
+            elif counts:
                 cell = counts[code]
                 ratio = as_json(Ratio(cell).interval()) if cell.observed or cell.expected else None
                 result |= {"events": float(cell.observed), "expected": float(cell.expected), "observed_expected": ratio}

@@ -33,7 +33,8 @@ def measure(rows: Predictions, bins: int, without: Collection[str] = ()) -> Json
 def sample_size(summary: Json) -> str:
     """A sentence on the weights and clusters, if there are any."""
     clusters = summary["clusters"] and f"fall into {plural(summary['clusters'], 'cluster')}"
-    if not (design := " and ".join(filter(None, ["are weighted" if summary["weighted"] else None, clusters]))):
+    weights = summary["weighted"] and f"are weighted{' for censoring' if 'follow_up' in summary else ''}"
+    if not (design := " and ".join(filter(None, [weights, clusters]))):
         return ""
     worth = plural(round(summary["effective_rows"]), "independent row")
     return f"The rows {design}. The intervals allow for that: they are worth about {worth}."

@@ -1,6 +1,7 @@
 """The figures of each group of rows."""
 
 from collections.abc import Container
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def measure_groups(auditor: Auditor[Predictions], groups: Groups, bins: int, fau
     results = []
     for column, (codes, levels) in groups.columns.items():
         found = sorted(
-            auditor.of_groups(codes, len(levels), bins),
+            replace(auditor, rows=auditor.rows.apart(codes)).of_groups(codes, len(levels), bins),
             key=lambda pair: natural_order(levels[pair[0]].partition(" to ")[0]),
         )
         warn_of_lookalikes(f"The group column {quote(column)}", [levels[code] for code, _ in found])

@@ -87,14 +87,17 @@ def _group_figures(summary: Json, rows: Any) -> list[tuple[str, Markup, int]]:
     """With each one's column and number of groups. Where there are too many, those served worse come first."""
     parts = []
     for column, own in groupby(summary.get("groups", ()), lambda group: group["column"]):
-        groups = list(own)
+        groups = [one for one in own if one.get("events", 0) is not None]
         parts += [(column, groups[at : at + _GROUPS_A_PLOT]) for at in range(0, len(groups), _GROUPS_A_PLOT)]
     if len(parts) > _GROUP_PLOTS:
         parts.sort(key=lambda part: not any(group["served_worse"] for group in part[1]))
     figures, whole = [], rows if summary["task"] == "regression" else rows.events(getattr(rows, "positive", None))
     for column, groups in parts[:_GROUP_PLOTS]:
         codes, levels = rows.group.columns[column]
-        models = {printable(one["group"]) or "(missing)": whole[codes == levels.index(one["group"])] for one in groups}
+        models = {
+            printable(name) or "(missing)": whole[codes == levels.index(name)].apart()
+            for name in (one["group"] for one in groups)
+        }
         if summary["task"] == "regression":
             draw = partial(draw_regression, models=models, bins=5)
         else:

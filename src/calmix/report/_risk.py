@@ -8,6 +8,7 @@ import numpy as np
 from calmix._core.errors import CalmixError, check_fraction, option, quote
 from calmix._core.files import Json
 from calmix._core.predictions import Events, Predictions, Probabilities
+from calmix.metrics._counts import Counts
 from calmix.metrics._risk import benefit, certain_rows, reaches
 from calmix.metrics._table import RISK_METRICS
 from calmix.report._format import as_json, count
@@ -34,9 +35,9 @@ def measure_risk(rows: Probabilities, thresholds: Sequence[float], without: Coll
     events, risk = rows.events(rows.positive), {"positive": rows.classes[rows.positive]}
     measured: Json = {
         "events": _count(events, events.y),
-        "expected": float(events.weigh(events.probability).sum(dtype=float)),
+        "expected": float(Counts.of(events)[0].expected),
     }
-    measured["certain_rows"], measured["certain_and_wrong"] = certain_rows(events)
+    measured["certain_rows"], measured["certain_and_wrong"] = certain_rows(events.with_outcomes())
     for key, metric in RISK_METRICS.items():
         estimate = None if key in without else metric.estimate(rows, positive=rows.positive)
         measured[key] = estimate and as_json(estimate.interval())

@@ -106,7 +106,7 @@ class SegmentSearch(Generic[C]):
             new = np.flatnonzero((inside := _meeting(conditions)) & ~taken)
             if len(new) >= FEWEST_SEGMENT_ROWS and self._is_clear(new, share):
                 rule, words = zip(*(one.describe(at) for one, at in conditions), strict=True)
-                cell = self.total.of(self.rows[np.flatnonzero(inside)], self.total.tolerances)
+                cell = self.total.of(self.rows[np.flatnonzero(inside)].apart(), self.total.tolerances)
                 return Segment(cell, 1 - max(0.05 * share, 1e-15), inside, list(rule), " and ".join(words))
         return None
 
@@ -158,6 +158,8 @@ class SegmentSearch(Generic[C]):
     def _deviate(self, rows: Any) -> float:
         from scipy.special import ndtri
 
+        if not (rows := rows.apart()).total_weight:
+            return 0
         cell = self.total.of(rows, self.total.tolerances)
         if type(cell) is Rates and rows.is_simple and abs(cell.z) < 8:
             return saddlepoint_z(rows)

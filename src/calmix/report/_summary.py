@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from calmix._core.covariates import Covariates
-from calmix._core.errors import plural, suppress_warnings
+from calmix._core.errors import plural, quote, suppress_warnings
 from calmix._core.files import Json, finite
 from calmix._core.options import Settings
 from calmix._core.predictions import Answers, Gaussians, Predictions, Probabilities, TopLabels
@@ -75,6 +75,9 @@ def summarise(audit: Audit, labels: int = 0, brief: bool = False) -> Audited:
             models = {"The model": rows, "The baseline": (baseline := baseline.labelled())}
     summary: Json = {"task": rows.task, "rows": len(rows), "effective_rows": rows.effective_rows()}
     summary["weighted"] = rows.weight is not None
+    if followed := rows.follow_up:
+        counts = {"events": followed.outcome, "reached": followed.reached, "censored": followed.censored}
+        summary["follow_up"] = {"horizon": followed.horizon} | {key: int(one.sum()) for key, one in counts.items()}
     summary["clusters"] = None if rows.cluster is None else len(np.unique(rows.cluster))
     summary |= {"metrics": measure(rows, bins, without)}
     summary |= {"uncalibrated": measure(before, bins, without)} if before else {}
@@ -92,7 +95,7 @@ def summarise(audit: Audit, labels: int = 0, brief: bool = False) -> Audited:
     with suppress_warnings():
         summary |= own.decisions(thresholds or Thresholds.fit(rows, by_class=False))
     summary |= {
-        "review": Review().add(rows).to_dict(),
+        "review": Review().add(rows.with_outcomes()).to_dict(),
         "notes": [note.text for note in sections.notes] + own_notes(summary),
     }
     summary |= {"description": sections.description} | sections.extra
@@ -112,6 +115,14 @@ def searched(features: Covariates | None, sections: Sections) -> Json:
 def own_notes(summary: Json) -> list[str]:
     """Those that were no warnings."""
     notes, risk = [], summary.get("risk", {})
+    if followed := summary.get("follow_up"):
+        notes.append(
+            f"The risk is that of {quote(risk['positive'])} by a time of {followed['horizon']:g}. Of the rows, "
+            f"{followed['events']:,} had it by then, {followed['reached']:,} reached that time without it, and "
+            f"{followed['censored']:,} were censored earlier. The events that are given as seen include those that the "
+            "censored rows would have had (Kaplan-Meier). That assumes that leaving early tells nothing about the "
+            "outcome, and that no other event competes with this one."
+        )
     if zeros := summary.get("zero_probability_rows"):
         notes.append(
             f"The true class has a probability of exactly 0 in {plural(zeros, 'row')}, which makes NLL "

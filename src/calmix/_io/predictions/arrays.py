@@ -48,6 +48,7 @@ from calmix._core.text import (
 )
 from calmix._io.predictions.classes import Scores, in_order_of, name_classes, name_of, shared_classes
 from calmix._io.predictions.evidence import is_risk
+from calmix._io.predictions.follow_up import with_follow_up
 from calmix._io.tables.memory import category_columns
 from calmix.metrics._estimates import two_sided
 
@@ -86,7 +87,8 @@ def from_arrays(given: PredictionArrays, expected: Expected | None = None) -> Pr
         rows = _with_level(rows, ends, given.level, implied)
     weight, cluster = as_weights(given.sample_weight, len(rows)), as_clusters(given.clusters, len(rows))
     rows = replace(rows, weight=weight, cluster=cluster, group=_groups(given.groups, len(rows)))
-    return _with_positive(replace(rows, features=_features(given.features, len(rows))), given.positive)
+    rows = _with_positive(replace(rows, features=_features(given.features, len(rows))), given.positive)
+    return with_follow_up(rows, given.follow_up, given.horizon, given.positive)
 
 
 def roles_of(given: PredictionArrays) -> tuple[str, ...]:

@@ -20,7 +20,6 @@ from calmix._core.options import (
     FileOptions,
     PathLike,
     ReadOptions,
-    as_names,
 )
 from calmix._core.predictions import MultiLabel, Predictions
 from calmix._core.text import Categorical, natural_order
@@ -30,6 +29,7 @@ from calmix._io.predictions.classes import Scores, classes_in
 from calmix._io.predictions.contradictions import check_against_predicted
 from calmix._io.predictions.conventions import OWN, SCORES, names_truth, recognise
 from calmix._io.predictions.features import find_features
+from calmix._io.predictions.follow_up import is_duration, warn_of_follow_up
 from calmix._io.predictions.forms import FormFinder
 from calmix._io.predictions.header import Form
 from calmix._io.predictions.reading import Reading
@@ -102,18 +102,17 @@ def read_predictions(
     """From a table, or the name of an .npz file."""
     if isinstance(data, str | os.PathLike):
         with opened_npz(data) as arrays:
-            given, reading = _gather(Arrays(quote_path(data), arrays), options, expected, labelled)
-        return Read(from_arrays(given, expected), reading)
+            return _read(Arrays(quote_path(data), arrays), options, expected, labelled)
     with data.locate_errors():
-        given, reading = _gather(Columns(data), options, expected, labelled)
-        return Read(replace(from_arrays(given, expected), line=data.positions), reading)
+        rows, reading = _read(Columns(data), options, expected, labelled)
+        return Read(replace(rows, line=data.positions), reading)
 
 
-def _gather(store: Store, options: ColumnOptions, expected: Expected, labelled: bool) -> tuple[AuditOptions, Reading]:
+def _read(store: Store, options: ColumnOptions, expected: Expected, labelled: bool) -> Read:
     named, several = _named(store, options, expected, labelled), expected.form is MultiLabel
     file = _as_its_run_did(store, options, named) if isinstance(options, FileOptions) else None
-    design = [file.weight, file.cluster, *(file.group or ()), *as_names(file.features)] if file else expected.features
-    header = FormFinder(store, named, taken := [store.find(name) or name for name in design if name], expected)
+    design = file.named_columns if file else expected.features
+    header = FormFinder(store, named, taken := [store.find(name) or name for name in design], expected)
     level, ends = file.level if file else None, {end: [name] for end in ("low", "high") if (name := store.find(end))}
     ends = ends if level is not None and len(ends) == 2 else {}
     if ends and not header.having("std") and not named.keys() & {*SCORES, "confidence"}:
@@ -133,12 +132,17 @@ def _gather(store: Store, options: ColumnOptions, expected: Expected, labelled: 
     if file and (known := given.get("correct", given.get("y"))) is not None:
         _warn_of_unused(store, file, [*taken, *form.used, truth], "std" in given and level is None)
         given |= store.design(file, known)
-        columns |= {role: [store.resolve(name)] for role in _UNUSED if (name := getattr(file, role))}
+        columns |= {role: [store.resolve(name)] for role in (*_UNUSED, "follow_up") if (name := getattr(file, role))}
+        given |= {"horizon": file.horizon}
         used = {name for names in columns.values() for name in names}
         given["features"], unsearched = find_features(header, file, used)
     positive = file.positive if file else expected.positive
     arrays = AuditOptions(**given, positive=positive, level=level, classes=store.classes, multilabel=several)
-    return arrays, Reading(columns, unsearched)
+    rows = from_arrays(arrays, expected)
+    if file and not file.follow_up and truth:
+        durations = filter(is_duration, header.others(form, [truth]))
+        warn_of_follow_up(rows, ((name, store.numbers(name)) for name in durations if store.is_like(name, truth)))
+    return Read(rows, Reading(columns, unsearched))
 
 
 def _named(store: Store, options: ColumnOptions, expected: Expected, labelled: bool) -> dict[str, list[str]]:

@@ -22,6 +22,7 @@ MEANINGS = {
     "high": "the upper end",
     "weight": "the sampling weight",
     "cluster": "the cluster",
+    "follow_up": "the length of follow-up",
 }
 _ARGUMENTS = {"label": "y", "weight": "sample_weight", "cluster": "clusters"}
 PLURALS = {"probs": "the probabilities", "logits": "the logits"}

@@ -60,7 +60,7 @@ class Store(ABC):
 
     @abstractmethod
     def design(self, options: FileOptions, truth: Any) -> Json:
-        """The arguments `sample_weight`, `clusters` and `groups`."""
+        """The arguments `sample_weight`, `clusters`, `follow_up` and `groups`."""
 
     @abstractmethod
     def table_of(self, columns: Sequence[str]) -> "Table":
@@ -126,7 +126,7 @@ class Arrays(Store):
         return self.values(names, infinite=False) if names else None
 
     def design(self, options: FileOptions, truth: Any) -> Json:
-        roles = {"sample_weight": options.weight, "clusters": options.cluster}
+        roles = {"sample_weight": options.weight, "clusters": options.cluster, "follow_up": options.follow_up}
         groups: Json = {name: self._get(name) for name in options.group or ()}
         groups |= {name: self.text(name) for name in options.categorical if name in groups}
         return {role: self._get(name) for role, name in roles.items() if name} | {"groups": groups}
@@ -244,7 +244,7 @@ class Columns(Store):
 
     def design(self, options: FileOptions, truth: Any) -> Json:
         """A row with no label needs none."""
-        from calmix._io.tables.roles import read_clusters, read_groups, read_weights
+        from calmix._io.tables.roles import read_clusters, read_follow_up, read_groups, read_weights
 
         table, weight, cluster = self._table, options.weight, options.cluster
         known: Any = truth.codes >= 0 if isinstance(truth, Categorical) else ~np.isnan(np.ma.getdata(truth))
@@ -256,6 +256,7 @@ class Columns(Store):
             "groups": found and found.columns,
             "sample_weight": read_weights(table, weight, known) if weight and known.any() else None,
             "clusters": read_clusters(table, cluster, known, "cluster") if cluster else None,
+            "follow_up": read_follow_up(table, options.follow_up, known) if options.follow_up else None,
         }
 
     def table_of(self, columns: Sequence[str]) -> "Table":

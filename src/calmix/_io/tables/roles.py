@@ -1,4 +1,4 @@
-"""Reading the columns that are not features: the rows' weights, clusters, times and groups."""
+"""Reading the columns that are not features: the rows' weights, clusters, times, follow-up and groups."""
 
 import re
 from collections.abc import Sequence
@@ -28,6 +28,14 @@ def read_clusters(table: Table, name: str, needed: Array, role: str) -> Array:
     codes = table.text(column).codes
     _require_filled(table, column, (codes < 0) & needed, role)
     return codes.clip(0)
+
+
+def read_follow_up(table: Table, name: str, needed: Array) -> Array:
+    column = table.resolve(name, "follow-up column")
+    if holds_dates(table, column):
+        raise CalmixError(f"Column {quote(column)} holds dates. Give {option('follow_up')} the time that passed.")
+    _require_filled(table, column, np.isnan(values := table.numbers(column)) & needed, "follow_up")
+    return values
 
 
 def read_times(table: Table, name: str, needed: Array) -> Array:
