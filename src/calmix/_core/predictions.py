@@ -59,7 +59,7 @@ class Predictions(Rows, ABC):
 
     outlier: Array | None = None  # whether the row is far from all that the model was trained on
     outlier_score: Array | None = None  # how far
-    drift: list[dict[str, Any]] | None = None  # how the rows' columns differ from those of the training rows
+    drift: list[dict[str, Any]] | None = None  # how the rows differ from those that a run was fitted on
     features: Covariates | None = None
 
     def labelled(self) -> Self:
@@ -84,6 +84,10 @@ class Predictions(Rows, ABC):
 
     @abstractmethod
     def _columns(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def watched(self) -> dict[str, Array]:
+        """The scores in which to look for drift, under their columns' names."""
 
     @property
     def inputs(self) -> str:
@@ -163,6 +167,9 @@ class TopLabels(Predictions):
         label = None if y is None else names[y]
         return {"label": label, "prediction": names[self.prediction], "confidence": self.confidence}
 
+    def watched(self) -> dict[str, Array]:
+        return {"confidence": self.confidence}
+
     def scores(self, inputs: str) -> Array:
         """A calibrator of top labels has two classes: wrong, and right."""
         return Probabilities.from_scores(self.confidence, "probs").scores(inputs)
@@ -235,6 +242,9 @@ class _Scored(Predictions):
     def probabilities(self) -> Array:
         return self.probs
 
+    def watched(self) -> dict[str, Array]:
+        return {f"p_{name}": self.probs[:, k] for k, name in enumerate(self.classes)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Probabilities(_Scored, TopLabels):
@@ -271,6 +281,11 @@ class Probabilities(_Scored, TopLabels):
     def scores(self, inputs: str) -> Array:
         return self.probs if inputs == "probs" else log(self.probs) if self.logits is None else self.logits
 
+    def watched(self) -> dict[str, Array]:
+        if len(self.classes) == 2:
+            return {f"p_{self.classes[1]}": self.probs[:, 1]}
+        return {"confidence": self.confidence} | super().watched()
+
     def top_labels(self) -> TopLabels:
         return TopLabels(**{field.name: getattr(self, field.name) for field in fields(TopLabels)})
 
@@ -301,7 +316,7 @@ class Probabilities(_Scored, TopLabels):
         return self._events(self.y == positive, np.minimum(self.probs[:, positive], 1))
 
     def _columns(self) -> dict[str, Any]:
-        return super()._columns() | {f"p_{name}": self.probs[:, k] for k, name in enumerate(self.classes)}
+        return super()._columns() | _Scored.watched(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -343,7 +358,10 @@ class Gaussians(Predictions):
         return (self.low <= self.y) & (self.y <= self.high) if ends else (self.low < self.y) & (self.y < self.high)
 
     def _columns(self) -> dict[str, Any]:
-        return {"label": self.y, "mean": self.mean, "std": self.std}
+        return {"label": self.y} | self.watched()
+
+    def watched(self) -> dict[str, Array]:
+        return {"mean": self.mean, "std": self.std}
 
     def to_fit(self, inputs: str) -> tuple[Array, ...]:
         return self.mean, self.std, self.y

@@ -9,8 +9,8 @@ import numpy as np
 
 from calmix._core.arrays import check_same_order
 from calmix._core.covariates import Covariates
-from calmix._core.errors import CalmixError, check_choice, lookup, quote_all
-from calmix._core.files import Json, Tensors
+from calmix._core.errors import CalmixError, check_choice, lookup, quote_all, suppress_warnings, warn
+from calmix._core.files import Json, Tensors, prefixed, under
 from calmix._core.options import PredictionArrays, PredictOptions
 from calmix._core.predictions import FORMS, Answers, Gaussians, MultiLabel, Predictions, Probabilities, TopLabels
 from calmix._io.predictions.arrays import Expected, from_arrays
@@ -19,8 +19,10 @@ from calmix._io.tables.covariates import feature_table, read_as
 from calmix._io.tables.memory import are_records
 from calmix._io.tables.paths import is_npz, opened_npz
 from calmix._io.tables.read import read_table
+from calmix._io.tables.table import Table
 from calmix._predict.encoder import Encoder, Input
 from calmix._tasks.base import Task
+from calmix.metrics._drift import ScoreProfile, in_words
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,7 @@ class PredictionsEncoder(Encoder):
     inputs: str  # what a bare array holds
     columns: Mapping[str, str] = field(default_factory=dict)  # as they were named when it was fitted
     features: Sequence[tuple[str, str, str | None]] = ()  # those that its repair needs: name, kind and style
+    profile: ScoreProfile | None = None
 
     def read(self, data: Any, options: PredictOptions, task: Task) -> Input:
         tabular = isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "columns") or are_records(data)
@@ -42,6 +45,23 @@ class PredictionsEncoder(Encoder):
         return Input(table, options, table, find_truth(table, named))
 
     def encode(self, given: Input, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
+        features = self._features(given, len(rows := self._rows(given, task)))
+        return [replace(rows, features=features, drift=self._compare(rows) if given.whole else None)], {}
+
+    def drift(self, table: Table, options: PredictOptions, task: Task) -> list[Json] | None:
+        with suppress_warnings():
+            rows = self._rows(Input(table, options, table, labelled=False), task)
+        return self._compare(rows)
+
+    def _compare(self, rows: Predictions) -> list[Json] | None:
+        if drift := self.profile.compare(rows, "in the fit") if self.profile else None:
+            warn(
+                f"These scores differ from those that the calibrator was fitted on: {in_words(drift)}. Calibration may "
+                "not hold for them."
+            )
+        return drift
+
+    def _rows(self, given: Input, task: Task) -> Predictions:
         expected = Expected(self.form, task.classes, self.columns, features=[name for name, *_ in self.features])
         if given.table is not None or is_npz(given.data):
             rows = read_predictions(given.data, given.options, expected, given.labelled).rows
@@ -57,7 +77,7 @@ class PredictionsEncoder(Encoder):
                 f"The run was fitted on {self.form.title}, and these rows have {rows.title}. Give predictions of the "
                 "same kind."
             )
-        return [replace(rows.aligned(task.classes or []), features=self._features(given, len(rows)))], {}
+        return rows.aligned(task.classes or [])
 
     def _features(self, given: Input, rows: int) -> Covariates | None:
         if not self.features:
@@ -97,11 +117,12 @@ class PredictionsEncoder(Encoder):
             "columns": self.columns,
             "features": self.features,
             "na": self.na,
-        }, {}
+        }, prefixed("profile", self.profile.tensors if self.profile else {})
 
     @classmethod
     def restore(cls, saved: Json, tensors: Tensors) -> Self:
         check_choice("kind of inputs", saved["inputs"], ("probs", "logits"))
         form = lookup("form of predictions", saved["form"], FORMS)
         features, na = [tuple(one) for one in saved.get("features", ())], tuple(saved.get("na", ()))
-        return cls(form=form, inputs=saved["inputs"], columns=dict(saved["columns"]), features=features, na=na)
+        columns, profile = dict(saved["columns"]), ScoreProfile(kept) if (kept := under("profile", tensors)) else None
+        return cls(form=form, inputs=saved["inputs"], columns=columns, features=features, na=na, profile=profile)

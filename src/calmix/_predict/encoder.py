@@ -46,8 +46,8 @@ class Encoder(ABC):
     def encode(self, given: Input, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
         """The features in chunks, and what is known of the rows: where each came from, any label and drift."""
 
-    def drift(self, table: Table) -> list[Json] | None:
-        """How these rows differ from the training rows, if it can tell."""
+    def drift(self, table: Table, options: PredictOptions, task: Task) -> list[Json] | None:
+        """How these rows differ from those that it was fitted on, if it can tell."""
         return None
 
     def sources(self, given: Input) -> Iterable[object]:

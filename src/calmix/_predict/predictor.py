@@ -19,6 +19,7 @@ from calmix._predict.gaps import places_among_gaps, with_gaps
 from calmix._predict.postprocessor import PostProcessor
 from calmix._predict.scorer import Scorer
 from calmix._tasks.base import Decisions
+from calmix._tasks.decisions import check_prevalence
 
 if TYPE_CHECKING:
     import pandas
@@ -158,6 +159,8 @@ def answer(predictor: Predictor, given: Input) -> Decisions:
         predictions, table = _predict(predictor, given._replace(labelled=False)), given.table
         columns["label"] = table.as_given(given.label) if given.whole else table.text(given.label, [""]).strings()
     decided = post.task.decide(predictions, post.thresholds, given.options)
+    if given.whole:
+        check_prevalence(decided.summary, len(predictions))
     columns |= decided.predictions.columns() | decided.columns
     return decided._replace(columns=_kept_columns(given, columns) | columns)
 

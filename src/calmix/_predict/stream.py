@@ -26,12 +26,13 @@ from calmix._predict.gaps import places_among_gaps, with_gaps
 from calmix._predict.output import check_not_among
 from calmix._predict.predictor import Predictor, answer, with_saved_markers
 from calmix._tasks.base import Decisions
+from calmix._tasks.decisions import check_prevalence
 from calmix.report._review import Review
 
 T = TypeVar("T")
 _MOST_THREADS = 4
 _SAMPLE_ROWS = 8192  # the fewest from which a long file's drift is judged
-_MEANS = {"abstain": "answered", "conformal": "size", "decision": "acted"}
+_MEANS = {"abstain": "answered", "conformal": "size", "decision": "acted", "prevalence": "mean_risk"}
 
 
 def predict_file(predictor: Predictor, options: PredictOptions, out: Path) -> Json:
@@ -44,7 +45,7 @@ def predict_file(predictor: Predictor, options: PredictOptions, out: Path) -> Js
     if len(head) == 1:
         write_table(out, [total.add(_answer(predictor, head[0]))])
     else:
-        write_table(out, _stream(predictor, chain((head.pop(0) for _ in range(2)), blocks), total))
+        write_table(out, _stream(predictor, options, chain((head.pop(0) for _ in range(2)), blocks), total))
     return total.summary | {"device": encoder.device or str(predictor.scorer.device)}
 
 
@@ -53,7 +54,9 @@ def _answer(predictor: Predictor, given: Input) -> Decisions:
     return answered._replace(columns={name: with_gaps(one, places) for name, one in answered.columns.items()})
 
 
-def _stream(predictor: Predictor, blocks: Iterator[Input], total: "_Summary") -> Iterator[dict[str, Array]]:
+def _stream(
+    predictor: Predictor, options: PredictOptions, blocks: Iterator[Input], total: "_Summary"
+) -> Iterator[dict[str, Array]]:
     sample, marks, warned = _Sample(), dict[str, str](), dict[tuple[str, str | None], list[str]]()
     predictor = replace(predictor, scorer=predictor.scorer.in_float32())
 
@@ -71,10 +74,11 @@ def _stream(predictor: Predictor, blocks: Iterator[Input], total: "_Summary") ->
     for first, *later in warned.values():
         warn(f"{first} Later rows have the like, in {plural(len(later), 'more block')}." if later else first)
     with suppress_warnings() as notes:
-        if (drift := predictor.encoder.drift(sample.table())) is not None:
+        if (drift := predictor.encoder.drift(sample.table(), options, predictor.postprocessor.task)) is not None:
             total.summary["drift"] = drift
     for note in notes:
         warn(f"{note.text} This is from a random sample of them.")
+    check_prevalence(total.summary, total.summary["rows"])
 
 
 def _in_threads(work: Callable[[Input], T], blocks: Iterator[Input]) -> Iterator[T]:

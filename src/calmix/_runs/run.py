@@ -19,6 +19,7 @@ from calmix._runs.folders import write_run
 from calmix._tasks import TASKS
 from calmix.calibrators._base import Saveable
 from calmix.calibrators._per_label import PerLabel
+from calmix.metrics._drift import ScoreProfile
 from calmix.report import Report
 from calmix.report._result import in_frame
 
@@ -73,11 +74,17 @@ def save_calibrator(calibrator: Saveable, classes: list[str], folder: Path, over
 
 
 def calibrating_predictor(
-    post: PostProcessor, form: type[Predictions], columns: Mapping[str, str], na: Sequence[str] = ()
+    post: PostProcessor,
+    form: type[Predictions],
+    columns: Mapping[str, str],
+    na: Sequence[str] = (),
+    profile: ScoreProfile | None = None,
 ) -> Predictor:
     features = [(one.name, one.kind, one.style) for one in post.repair.sources] if post.repair else []
     inputs, markers = getattr(post.calibrator, "inputs", "probs"), tuple(na) if features else ()
-    encoder = PredictionsEncoder(form=form, inputs=inputs, columns=columns, features=features, na=markers)
+    encoder = PredictionsEncoder(
+        form=form, inputs=inputs, columns=columns, features=features, na=markers, profile=profile
+    )
     return Predictor(encoder, IdentityScorer({}, {}), post)
 
 

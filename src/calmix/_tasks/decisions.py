@@ -14,7 +14,10 @@ from calmix._tasks.base import Decisions
 from calmix.calibrators._conformal import conformal_sets, worst_class
 from calmix.calibrators._prior import shift_prior
 from calmix.calibrators._thresholds import Thresholds
+from calmix.metrics._drift import FALSE_ALARMS
 from calmix.metrics._risk import reaches
+
+_OTHER_POPULATION = 1.25  # a factor on the odds
 
 
 def decide_classes(
@@ -77,8 +80,25 @@ def _shift(thresholds: Thresholds, rows: Probabilities, positive: int, prevalenc
         )
     is_event = np.arange(len(rows.classes)) == positive
     priors = (np.where(is_event, share, 1 - share) for share in (old, prevalence))
+    shifted = rows.with_calibrated(shift_prior(log(rows.probs), *priors))
     summary = {"positive": rows.classes[positive], "old": old, "new": prevalence}
-    return rows.with_calibrated(shift_prior(log(rows.probs), *priors)), summary
+    return shifted, summary | {"mean_risk": shifted.average(shifted.probs[:, positive])}
+
+
+def check_prevalence(summary: Json, rows: int) -> None:
+    """In the population that was named, the moved risks average its prevalence. Hoeffding's bound allows for chance."""
+    if not (shift := summary.get("prevalence")):
+        return
+    from scipy.special import logit, rel_entr
+
+    mean, named = min(shift["mean_risk"], 1), shift["new"]
+    is_clear = rows * (rel_entr(mean, named) + rel_entr(1 - mean, 1 - named)) > -np.log(FALSE_ALARMS / 2)
+    if is_clear and abs(logit(mean) - logit(named)) > np.log(_OTHER_POPULATION):
+        warn(
+            f"These rows are not of a population with a prevalence of {named:g}: once moved to it, their risks of "
+            f"{quote(shift['positive'])} average {mean:.3g}. Unless they are a chosen part of that population, check "
+            f"{option('prevalence')}, since their risks would be wrong."
+        )
 
 
 def _decision(rows: TopLabels, positive: int, threshold: float) -> tuple[Array, Json]:

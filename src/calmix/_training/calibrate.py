@@ -20,6 +20,7 @@ from calmix._runs.run import Run, calibrating_predictor
 from calmix._tasks import TASKS
 from calmix.calibrators._auto import FOLDS, MIN_ROWS
 from calmix.calibrators._base import check_saveable
+from calmix.metrics._drift import ScoreProfile
 from calmix.report._audit import report_on_calibration
 from calmix.report._groups import check_groups
 from calmix.report._sections import Sections
@@ -68,7 +69,8 @@ def _calibrate(
         sections = replace(sections, description=description | {"Calibrator": text, "Checked by": checked})
         sections = replace(sections, unsearched=reading.unsearched, digests=file_digests(*inputs))
         report = report_on_calibration(Audit(after, sections, before, tolerances=options.tolerances))
-    predictor = calibrating_predictor(post, type(before), reading.remembered | columns, getattr(options, "na", ()))
+    columns, profile = reading.remembered | columns, ScoreProfile.fit(replace(before, features=None))
+    predictor = calibrating_predictor(post, type(before), columns, getattr(options, "na", ()), profile)
     run = Run(predictor, report, replace(after, features=None))
     if options.out is not None:
         run.save(options.out, overwrite=options.overwrite)

@@ -47,7 +47,7 @@ class TableEncoder(Encoder):
         rows = np.arange(len(table))
         return (self.schema.encode(values, rows[start : start + step]) for start in rows[::step]), known
 
-    def drift(self, table: Table) -> list[Json] | None:
+    def drift(self, table: Table, options: PredictOptions, task: Task) -> list[Json] | None:
         with suppress_warnings():
             values = self.schema.read(self.schema.with_styles(table), texts=False)
         return self.profile.compare(values) if self.profile else None
