@@ -1,4 +1,4 @@
-"""Train, audit and calibrate models whose confidence has to be right.
+"""Train, audit, calibrate and monitor models whose confidence has to be right.
 
 Names are imported on first use, so that `import calmix` is quick and does not load torch.
 """
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from calmix._training.tune import tune
     from calmix.estimators import CalibratedClassifier, CalibratedRegressor, MixupClassifier, MixupRegressor
     from calmix.mixing._kernel import SKMixup
-    from calmix.report import Comparison, Report, Tuning, audit
+    from calmix.report import Comparison, Monitoring, Report, Tuning, audit, monitor
 
 __all__ = [
     "CalibratedClassifier",
@@ -30,6 +30,7 @@ __all__ = [
     "Comparison",
     "MixupClassifier",
     "MixupRegressor",
+    "Monitoring",
     "Predictor",
     "Report",
     "Run",
@@ -43,6 +44,7 @@ __all__ = [
     "load",
     "metrics",
     "mixing",
+    "monitor",
     "nn",
     "plots",
     "train",
@@ -50,7 +52,7 @@ __all__ = [
 ]
 
 _HOMES = {"Predictor": "_predict.predictor", "Run": "_runs.run", "load": "_runs.load", "SKMixup": "mixing"}
-_HOMES |= dict.fromkeys(("Comparison", "Report", "Tuning", "audit"), "report")
+_HOMES |= dict.fromkeys(("Comparison", "Monitoring", "Report", "Tuning", "audit", "monitor"), "report")
 _HOMES |= dict.fromkeys(
     ("CalibratedClassifier", "CalibratedRegressor", "MixupClassifier", "MixupRegressor"), "estimators"
 )

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
@@ -21,6 +21,7 @@ Settings: TypeAlias = Mapping[str, Any] | Sequence[str] | None
 MAX_EPOCHS, MAX_SEEDS, MAX_TRIALS = 100_000, 1000, 10_000
 LEAST_SIDE, SMALL_SIDE = 8, 64  # pixels: up to the second, a network trained from scratch does well
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+PERIODS = ("auto", "day", "week", "month", "quarter", "year")
 SCORE_ROLES = ("logits", "probs", "prediction", "confidence", "mean", "std")
 
 COL, COLS, LIST, NAME = Flag(str, "COL"), Flag(list[str], "COL"), Flag(str, "A,B"), Flag(str, "NAME")
@@ -53,8 +54,11 @@ Accelerator = Annotated[str | None, NAME, "cpu, cuda or mps. By default it is a 
 CalibratorChoice = Annotated["str | Calibrator | VarianceScaling", NAME, _CALIBRATORS]
 GroupColumns = Annotated[Names | None, COLS, "A column in each of whose groups the report judges the model too."]
 Horizon = Annotated[float | None, Flag(float, "T"), "The time by which the risk is predicted, in the follow-up's unit."]
+IntervalLevel = Annotated[float | None, SHARE, "Judge the intervals in 'low' and 'high', which should hold this."]
 Overwrite = Annotated[bool, SWITCH, "Replace a run that is already in the folder."]
+Period = Annotated[str, NAME, "What the figures are given by: day, week, month, quarter, year or auto."]
 Positive = Annotated[object, Flag(str, "CLASS"), _POSITIVE]
+ReportFolder = Annotated[Path | None, Flag(Path, "DIR"), "Write report.html and metrics.json here."]
 RunFolder = Annotated[PathLike | None, FOLDER, "The folder to save the run and its report in."]
 Seed = Annotated[int, COUNT, "Decides the split, the starting weights and the mixing."]
 OwnTolerances = Annotated[Settings, PAIRS, "Where an error becomes material: gap (0.05), factor (1.25) or bias (0.2)."]
@@ -69,6 +73,10 @@ def fixed(value: Any) -> Any:
 def as_names(given: Any) -> tuple[str, ...]:
     """Of a repeatable option, which may be given once."""
     return tuple(map(str, [given] if isinstance(given, str | int | float) else () if given is None else given))
+
+
+def offers(options: Any, name: str) -> bool:
+    return any(one.init and one.name == name for one in fields(options))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,7 +227,7 @@ class ColumnOptions(ReadOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class FileOptions(ColumnOptions):
-    """What the commands `audit` and `calibrate` are both told about a file of predictions."""
+    """What the commands `audit`, `calibrate` and `monitor` are told about a file of predictions."""
 
     predictions: Annotated[Path, PATH, "Labelled predictions, as a table or an .npz file, for rows new to the model."]
     positive: Positive = None
@@ -244,11 +252,11 @@ class FileOptions(ColumnOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class AuditFileOptions(FileOptions):
-    out: Annotated[Path | None, Flag(Path, "DIR"), "Write report.html and metrics.json here."] = None
+    out: ReportFolder = None
     bins: Annotated[int, COUNT, "How many bins the calibration errors use."] = 15
     threshold: Annotated[Any, Flag(list[float], "P"), "Give the counts and the net benefit at this risk."] = None
     baseline: Annotated[Path | None, Flag(Path, "FILE"), "Another model's predictions for the same rows."] = None
-    level: Annotated[float | None, SHARE, "Judge the intervals in 'low' and 'high', which should hold this."] = None
+    level: IntervalLevel = None
     fail_if_miscalibrated: Annotated[bool, SWITCH, "Exit with 1 if any finding is material."] = False
     fail_unless_calibrated: Annotated[bool, SWITCH, "Exit with 1 unless the verdict is calibrated."] = False
     max_ece: Annotated[float | None, Flag(float, "X"), "Exit with 1 if the ECE's 95% interval is above this."] = None
@@ -259,6 +267,30 @@ class CalibrateFileOptions(FileOptions):
     out: RunFolder = None
     calibrator: CalibratorChoice = "auto"
     overwrite: Overwrite = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitorFileOptions(FileOptions):
+    log: Annotated[Path, PATH, "Predictions with a time each: a table, or a folder of Parquet files, that grows."]
+    time: Annotated[str, Flag(str, "COL", required=True), "The column with each row's date, or a number that rises."]
+    period: Period = "auto"
+    out: ReportFolder = None
+    level: IntervalLevel = None
+    fail_if_miscalibrated: Annotated[bool, SWITCH, "Exit with 1 if there is an alarm."] = False
+    predictions: Path = fixed(None)
+    group: Names | None = fixed(())
+    features: Names | None = fixed(None)
+    all_features: bool = fixed(False)
+    categorical: Names = fixed(())
+    weight: str | None = fixed(None)
+    cluster: str | None = fixed(None)
+    follow_up: str | None = fixed(None)
+    horizon: float | None = fixed(None)
+    multilabel: bool = fixed(False)
+
+    @property
+    def named_columns(self) -> list[str]:
+        return [self.time]
 
 
 @dataclass(frozen=True)
@@ -354,3 +386,19 @@ class CalibrateOptions(PredictionArrays):
     out: RunFolder = None
     calibrator: CalibratorChoice = "auto"
     overwrite: Overwrite = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitorOptions(AuditOptions):
+    time: Annotated[Any, "Each row's date, or a number that rises, (n,). A label that is NaN or None has not arrived."]
+    period: Period = "auto"
+    groups: Any = fixed(None)
+    features: Any = fixed(None)
+    sample_weight: Any = fixed(None)
+    clusters: Any = fixed(None)
+    follow_up: Any = fixed(None)
+    horizon: float | None = fixed(None)
+    multilabel: bool = fixed(False)
+    thresholds: Any = fixed(None)
+    baseline: Any = fixed(None)
+    bins: int = fixed(15)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from calmix._core.arrays import Array, cores
@@ -19,7 +18,7 @@ from calmix._core.files import Json
 from calmix._core.options import PredictOptions
 from calmix._io.tables.paths import is_npz
 from calmix._io.tables.read import read_blocks
-from calmix._io.tables.table import Table
+from calmix._io.tables.table import Table, concatenate
 from calmix._io.tables.write import write_table
 from calmix._predict.encoder import Input
 from calmix._predict.gaps import places_among_gaps, with_gaps
@@ -74,7 +73,9 @@ def _stream(
     for first, *later in warned.values():
         warn(f"{first} Later rows have the like, in {plural(len(later), 'more block')}." if later else first)
     with suppress_warnings() as notes:
-        if (drift := predictor.encoder.drift(sample.table(), options, predictor.postprocessor.task)) is not None:
+        if (
+            drift := predictor.encoder.drift(concatenate(sample.parts), options, predictor.postprocessor.task)
+        ) is not None:
             total.summary["drift"] = drift
     for note in notes:
         warn(f"{note.text} This is from a random sample of them.")
@@ -136,17 +137,7 @@ class _Sample:
     def add(self, table: Table) -> None:
         self.parts.append(self._thin(table, self.share))
         while sum(map(len, self.parts)) > 2 * _SAMPLE_ROWS:
-            self.parts, self.share = [self._thin(self.table(), 0.5)], self.share / 2
-
-    def table(self) -> Table:
-        first = self.parts[0]
-        columns = {
-            name: pa.chunked_array(
-                [chunk for part in self.parts for chunk in part.arrow(name).chunks], first.arrow(name).type
-            )
-            for name in first.columns
-        }
-        return replace(first, columns=columns, positions=np.concatenate([part.positions for part in self.parts]))
+            self.parts, self.share = [self._thin(concatenate(self.parts), 0.5)], self.share / 2
 
     def _thin(self, table: Table, chance: float) -> Table:
         return table[np.flatnonzero(self.rng.random(len(table)) < chance)]

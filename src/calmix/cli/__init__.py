@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from calmix._version import __version__
-from calmix.cli.auditing import audit, calibrate
+from calmix.cli.auditing import audit, calibrate, monitor
 from calmix.cli.serving import export, predict
 from calmix.cli.training import compare, demo, train, tune
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (demo, train, predict, audit, calibrate, compare, tune, export):
+for _command in (demo, train, predict, audit, calibrate, monitor, compare, tune, export):
     app.command()(_command)
 
 
@@ -25,7 +25,7 @@ def _version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
 ) -> None:
-    """Train, audit and calibrate models whose confidence has to be right. Start with `calmix demo`."""
+    """Train, audit, calibrate and monitor models whose confidence has to be right. Start with `calmix demo`."""
 
 
 def main() -> None:

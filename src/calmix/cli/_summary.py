@@ -8,10 +8,12 @@ from calmix.report._baseline import baseline_rows
 from calmix.report._format import cell, count, figure, sample_size
 from calmix.report._groups import group_titles
 from calmix.report._labels import outcome
+from calmix.report._periods import period_titles
 from calmix.report._summary import own_notes
 from calmix.report._verdict import OF_SKILL, further_findings
 
 _FINDINGS = 10
+_ON_PAGE_ONLY = "confidence", "ece", "calibration_slope", "auroc"
 
 
 def say_report(summary: Json, rows_are: str) -> None:
@@ -63,6 +65,22 @@ def say_report(summary: Json, rows_are: str) -> None:
         say_wrapped(baseline["text"])
     for note in own_notes(summary):
         say_wrapped(note)
+
+
+def say_periods(summary: Json) -> None:
+    say_verdict(summary["verdict"])
+    titles = {key: title for key, title in period_titles(summary["periods"]).items() if key not in _ON_PAGE_ONLY}
+    lines = (
+        [
+            str(one["start"]),
+            f"{one['rows']:,}",
+            f"{one['labelled']:,}",
+            *(with_interval(cell(one[key])) for key in titles),
+            "scores moved" if one["moved"] else "",
+        ]
+        for one in summary["periods"]
+    )
+    say_table(["From", "Rows", "Labelled", *titles.values(), ""], lines)
 
 
 def _say_labels(labels: list[Json]) -> None:

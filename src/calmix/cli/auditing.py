@@ -1,13 +1,13 @@
-"""The commands for any model's predictions: `audit` and `calibrate`."""
+"""The commands for any model's predictions: `audit`, `calibrate` and `monitor`."""
 
 import sys
 from pathlib import Path
 
 from typer import Exit
 
-from calmix._core.errors import TOO_GOOD, CalmixError, warn
-from calmix._core.files import REPORT
-from calmix._core.options import AuditFileOptions, CalibrateFileOptions
+from calmix._core.errors import TOO_GOOD, CalmixError, quote_path, warn
+from calmix._core.files import REPORT, Json
+from calmix._core.options import AuditFileOptions, CalibrateFileOptions, MonitorFileOptions
 from calmix._core.progress import print_description, printable
 from calmix._core.text import path_word, shell_command
 from calmix.cli._terminal import command, say, say_json
@@ -34,9 +34,7 @@ def audit(options: AuditFileOptions, json: bool) -> None:
         write_result(report, out)
     if say_json(summary, json):
         say_report(summary, "rows")
-        say("")
-        print_description(summary["description"])
-        say("", "Add --out DIR for a report with plots." if out is None else f"Open {out / REPORT} for the report.")
+        _say_sources(summary, out)
     failures, verdict = [], summary["verdict"]
     kinds = {one["kind"] for one in verdict["findings"]}
     material = next((one["text"] for one in verdict["findings"] if one["material"]), None)
@@ -52,6 +50,39 @@ def audit(options: AuditFileOptions, json: bool) -> None:
             f"--max-ece {max_ece:g} passes this model, but it has a material fault. {material} To fail on such a "
             "fault, pass --fail-if-miscalibrated."
         )
+    _fail_on(failures)
+
+
+@command(MonitorFileOptions)
+def monitor(options: MonitorFileOptions, json: bool) -> None:
+    """Say whether a model has gone stale, and since when, from a log of its predictions."""
+    from calmix._runs.folders import check_replaceable_report
+    from calmix.cli._summary import say_periods
+    from calmix.report._monitor import monitor_file
+    from calmix.report._result import write_result
+
+    if (out := options.out) is not None:
+        if options.log.is_dir() and out.resolve().is_relative_to(options.log.resolve()):
+            raise CalmixError(f"--out {quote_path(out)} lies in the log's folder, which may hold only Parquet files.")
+        check_replaceable_report(out)
+    summary = (result := monitor_file(options)).to_dict()
+    if out is not None:
+        write_result(result, out)
+    if say_json(summary, json):
+        say_periods(summary)
+        _say_sources(summary, out)
+    _fail_on(
+        [f"there is an alarm. {summary['alarm']['text']}"] if options.fail_if_miscalibrated and summary["alarm"] else []
+    )
+
+
+def _say_sources(summary: Json, out: Path | None) -> None:
+    say("")
+    print_description(summary["description"])
+    say("", "Add --out DIR for a report with plots." if out is None else f"Open {out / REPORT} for the report.")
+
+
+def _fail_on(failures: list[str]) -> None:
     for failure in failures:
         print(f"Failed: {printable(failure)}", file=sys.stderr)
     if failures:

@@ -2,6 +2,7 @@
 
 from calmix.report._audit import Report, audit
 from calmix.report._comparison import Comparison
+from calmix.report._monitor import Monitoring, monitor
 from calmix.report._tuning import Tuning
 
-__all__ = ["Comparison", "Report", "Tuning", "audit"]
+__all__ = ["Comparison", "Monitoring", "Report", "Tuning", "audit", "monitor"]

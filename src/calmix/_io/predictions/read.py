@@ -14,12 +14,12 @@ from calmix._core.errors import TOO_GOOD, Ambiguous, CalmixError, option, quote,
 from calmix._core.files import Json
 from calmix._core.options import (
     SCORE_ROLES,
-    AuditFileOptions,
     AuditOptions,
     ColumnOptions,
     FileOptions,
     PathLike,
     ReadOptions,
+    offers,
 )
 from calmix._core.predictions import MultiLabel, Predictions
 from calmix._core.text import Categorical, natural_order
@@ -128,7 +128,8 @@ def _read(store: Store, options: ColumnOptions, expected: Expected, labelled: bo
     if several and labelled:
         given["y"] = store.several_labels(named.get("label"), labels)
     elif file and not truth and any(store.find(LABEL_PREFIX + name) for name in labels):
-        raise CalmixError(f"{store.source} has a column of truths for each label. Pass {option('multilabel', True)}.")
+        remedy = f"Pass {option('multilabel', True)}" if offers(file, "multilabel") else "Take one label at a time"
+        raise CalmixError(f"{store.source} has a column of truths for each label. {remedy}.")
     if file and (known := given.get("correct", given.get("y"))) is not None:
         _warn_of_unused(store, file, [*taken, *form.used, truth], "std" in given and level is None)
         given |= store.design(file, known)
@@ -139,7 +140,7 @@ def _read(store: Store, options: ColumnOptions, expected: Expected, labelled: bo
     positive = file.positive if file else expected.positive
     arrays = AuditOptions(**given, positive=positive, level=level, classes=store.classes, multilabel=several)
     rows = from_arrays(arrays, expected)
-    if file and not file.follow_up and truth:
+    if file and truth and not file.follow_up and offers(file, "follow_up"):
         durations = filter(is_duration, header.others(form, [truth]))
         warn_of_follow_up(rows, ((name, store.numbers(name)) for name in durations if store.is_like(name, truth)))
     return Read(rows, Reading(columns, unsearched))
@@ -176,12 +177,11 @@ def _as_its_run_did(store: Store, options: FileOptions, named: dict[str, list[st
     found = {role: name for role in DESIGN_COLUMNS if (name := store.find(role)) and name not in (options.group or ())}
     if not options.multilabel and (label := store.find("label")):
         named.setdefault("label", [label])  # a group may have a name like a truth's
-    if isinstance(options, AuditFileOptions) and options.level is None and {"low", "high", "level"} <= found.keys():
+    if offers(options, "level") and options.level is None and {"low", "high", "level"} <= found.keys():
         levels = np.unique(store.numbers(found["level"]))
         options = replace(options, level=float(levels[0])) if len(levels) == 1 and 0 < levels[0] < 1 else options
-    return replace(
-        options, weight=options.weight or found.get("weight"), cluster=options.cluster or found.get("cluster")
-    )
+    design: Json = {role: getattr(options, role) or found.get(role) for role in _UNUSED if offers(options, role)}
+    return replace(options, **design)
 
 
 def _load(store: Store, columns: dict[str, list[str]], form: Form, expected: Expected, shown: str | None) -> Json:
@@ -212,7 +212,8 @@ def _warn_of_unused(store: Store, options: FileOptions, used: list[str | None], 
     for role, (meaning, *names) in _UNUSED.items():
         for name in filter(None, map(store.find, names)) if not getattr(options, role) else ():
             if name not in used and (role == "weight" or len((ids := store.text(name)).levels) < len(ids.codes)):
-                text = f"The column {quote(name)} is not used. If it {meaning}, pass {option(role, name)}."
+                remedy = f"pass {option(role, name)}" if offers(options, role) else "an alarm may be false"
+                text = f"The column {quote(name)} is not used. If it {meaning}, {remedy}."
                 warn(text, TOO_GOOD if role == "cluster" else None)
-    if has_no_level and store.find("low") and store.find("high") and isinstance(options, AuditFileOptions):
+    if has_no_level and store.find("low") and store.find("high") and offers(options, "level"):
         warn(f"The columns 'low' and 'high' are not judged. To judge them, give their level with {option('level')}.")

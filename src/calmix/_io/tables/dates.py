@@ -44,10 +44,11 @@ class Dates:
     @classmethod
     def read(cls, table: Table, name: str, usual: str | None = None) -> Self:
         """`usual` is the order that the column had in training."""
+        if (typed := table.typed_dates(name)) is not None:
+            return cls(_seconds(typed.to_numpy()), np.zeros(len(table), bool), None)
         with suppress(ValueError):  # such as a 30th of February, which the general way names
             if listed := table.listed(name, _ISO):
-                seconds = (np.array(listed, "datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-                return cls(seconds, np.zeros(len(table), bool), None)
+                return cls(_seconds(np.array(listed, "datetime64[s]")), np.zeros(len(table), bool), None)
         parts, texts, codes = _parts(cells := table.present(name).combine_chunks())
         told, needed = table.options.date_order or usual, any(np.isnan(_day(text, None)) for text in texts)
         readings = {
@@ -84,6 +85,10 @@ class Dates:
         return self.seconds
 
 
+def _seconds(dates: Array) -> Array:
+    return (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+
 def _parts(cells: pa.Array) -> tuple[pa.StructArray, list[str], Array]:
     """With the distinct texts for a day, and which of them each cell has."""
     parts = pc.extract_regex(cells, _CELL)
@@ -98,6 +103,8 @@ def _readable_days(table: Table, name: str) -> list[int]:
 
 def holds_dates(table: Table, name: str) -> bool:
     """True also when a few words are among the dates, so that reading the column names the first of them."""
+    if (typed := table.typed_dates(name)) is not None:
+        return bool(typed.null_count < len(typed))
     sample = table.present(name).drop_null()[:_SAMPLE_ROWS].to_pylist()
     found = [re.match(_CELL, cell) for cell in sample]
     dates = sum(any(np.isfinite(_day(one["day"], order)) for order in DATE_ORDERS) for one in found if one)

@@ -22,7 +22,7 @@ from calmix._io.tables.delimited import Record, find_separator, read_lines, text
 from calmix._io.tables.memory import FEW_ROWS, columns_in, is_column
 from calmix._io.tables.paths import existing_file
 from calmix._io.tables.records import read_json_lines
-from calmix._io.tables.table import Table, WholeFile, is_nested, to_arrow
+from calmix._io.tables.table import Table, WholeFile, to_arrow
 
 MAX_COLUMNS = 25_000
 INDEX_COLUMN = "Unnamed: 0"  # the name that pandas gives a saved index when it reads it back
@@ -265,7 +265,7 @@ def _typed_column(name: str, values: Any, few: int) -> pa.ChunkedArray | list[An
             listed = stored.to_pylist() if hasattr(stored, "to_pylist") and stored.type != pa.float32() else None
         if listed and _PLAIN.issuperset(map(type, listed)):
             return listed
-    return values if is_nested(values) else to_arrow(values)
+    return to_arrow(values, lazily=True)
 
 
 def _checked(table: Table, names: list[str]) -> Table:

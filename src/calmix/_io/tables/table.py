@@ -58,8 +58,8 @@ class WholeFile:
 class Table:
     source: str  # how messages name it
     # Strings, or numbers when the source was typed. A few plain values stay in a list, and are read without Arrow if
-    # they can be: its calls would take longer than a model takes to answer them. Lists and structs become text
-    # only when they are asked for as that.
+    # they can be: its calls would take longer than a model takes to answer them. Lists, structs and dates become
+    # text only when they are asked for as that.
     columns: dict[str, pa.ChunkedArray | list[Any]]
     positions: Array  # each row's number in the source
     unit: str = "line"
@@ -75,11 +75,13 @@ class Table:
         return len(self.positions)
 
     def __getitem__(self, rows: Array) -> "Table":
-        columns = {name: (one if is_nested(one) else self.arrow(name)).take(rows) for name, one in self.columns.items()}
+        columns = {
+            name: (one if is_unspelled(one) else self.arrow(name)).take(rows) for name, one in self.columns.items()
+        }
         return replace(self, columns=columns, positions=self.positions[rows], gaps={})
 
     def arrow(self, name: str) -> pa.ChunkedArray:
-        if is_nested(self.columns[name]):
+        if is_unspelled(self.columns[name]):
             self.columns[name] = to_arrow(self.columns[name])
         return to_arrow(cells) if isinstance(cells := self.columns[name], list) else cells
 
@@ -192,6 +194,11 @@ class Table:
         """(n, K), if the cells are lists of numbers, or Spark's vectors."""
         return as_matrix(self.columns[name], name)
 
+    def typed_dates(self, name: str) -> pa.ChunkedArray | None:
+        """If the source has a type for them, and no marker could make one missing."""
+        cells = self.columns[name]
+        return cells if is_unspelled(cells) and _is_date(cells.type) and not self.options.na else None
+
     def stores_text(self, name: str) -> bool:
         """Whether the column is text in a source that has types for numbers."""
         return self.unit == "row" and pa.types.is_large_string(self.arrow(name).type)
@@ -302,21 +309,40 @@ def _decimal_evidence(table: Table, name: str) -> tuple[int, int]:
     return Spelling(table.present(name)).evidence()
 
 
-def is_nested(cells: object) -> TypeGuard[pa.ChunkedArray]:
-    return isinstance(cells, pa.ChunkedArray) and pa.types.is_nested(cells.type)
+def is_unspelled(cells: object) -> TypeGuard[pa.ChunkedArray]:
+    """Whether they are lists, structs or dates, which are slow to turn into text."""
+    return isinstance(cells, pa.ChunkedArray) and (pa.types.is_nested(cells.type) or _is_date(cells.type))
+
+
+def _is_date(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def concatenate(tables: Sequence[Table]) -> Table:
+    """Blocks of one file."""
+    first, columns = tables[0], {}
+    for name in first.columns:
+        parts: list[Any] = [table.columns[name] for table in tables]
+        parts = parts if all(map(is_unspelled, parts)) else [table.arrow(name) for table in tables]
+        columns[name] = pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
+    return replace(first, columns=columns, positions=np.concatenate([one.positions for one in tables]), gaps={})
 
 
 def _has(cells: pa.ChunkedArray, text: str) -> bool:
     return bool(pc.any(pc.match_substring(cells, text)).as_py())
 
 
-def to_arrow(values: Any) -> pa.ChunkedArray:
-    """Numbers keep their type, and all else becomes text."""
+def to_arrow(values: Any, lazily: bool = False) -> pa.ChunkedArray:
+    """Numbers keep their type, and all else becomes text; or `lazily`, all that is quick to."""
     try:
         cells = pa.chunked_array(values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True))
     except (pa.ArrowException, OverflowError):  # numbers and words in one column
         return pa.chunked_array([list(map(to_text, values))], pa.large_string())
-    if (kind := cells.type) in (pa.float64(), pa.float32()) or pa.types.is_integer(kind):
+    if (
+        (kind := cells.type) in (pa.float64(), pa.float32())
+        or pa.types.is_integer(kind)
+        or (lazily and is_unspelled(cells))
+    ):
         return cells
     if (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT_TYPES:
         return cells.cast(pa.large_string())

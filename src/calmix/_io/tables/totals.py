@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from calmix._core.arrays import Array
 from calmix._core.errors import CalmixError, plural, warn
 from calmix._io.tables.numbers import plain
-from calmix._io.tables.table import Table, is_nested
+from calmix._io.tables.table import Table, is_unspelled
 
 _WORDS = (
     r"(grand|sub|sous|zwischen)?[ -]?(totals?|totale|totaal|sums?|summe|somme|suma|soma|gesamt\w*|average|avg|mean)"
@@ -36,7 +36,7 @@ def without_totals(table: Table, target: str | None = None) -> Table:
 
 def _titled(table: Table, name: str, ends: Array, is_first: bool) -> Array:
     """The rows whose cell in this column calls them a total. Among numbers, only the ends are searched."""
-    if is_nested(table.columns[name]) or not pa.types.is_large_string((cells := table.arrow(name)).type):
+    if is_unspelled(table.columns[name]) or not pa.types.is_large_string((cells := table.arrow(name)).type):
         return ends[:0]
     if is_first or plain(cells[1:2]) is None:
         rows = np.flatnonzero(pc.match_substring_regex(cells, _TITLE).fill_null(False))
@@ -47,7 +47,7 @@ def _titled(table: Table, name: str, ends: Array, is_first: bool) -> Array:
 def _numbers(table: Table, name: str) -> Array:
     """NaN for what is not a number."""
     try:
-        if not is_nested(table.columns[name]):
+        if not is_unspelled(table.columns[name]):
             return table.parse(name)[0]
     except CalmixError:  # whoever uses the column as numbers says so
         pass
