@@ -162,5 +162,15 @@ def _write_samples(folder: Path, y: Array, logits: Array, held: Array, test: Arr
     files["tumours"] = {name: values[~new] for name, values in table.items()}
     for name, rows in (("predictions", held), ("new_predictions", test)):
         files[name] = {"label": y[rows]} | {f"logit_{k}": column for k, column in enumerate(logits[rows].T)}
+    files["log"] = _stale_log()
     for name, columns in files.items():
         write_file(folder / f"{name}.csv", to_csv(columns))
+
+
+def _stale_log() -> dict[str, Array]:
+    """A made-up year, in which the true odds double in September and December's labels have not arrived."""
+    rng, day = np.random.default_rng(0), np.arange("2025-01", "2026-01", dtype="datetime64[D]").repeat(40)
+    risk, factor = rng.beta(2, 8, len(day)).round(4), np.where(day < np.datetime64("2025-09"), 1, 2)
+    label = np.where(rng.random(len(day)) < factor * risk / (1 + (factor - 1) * risk), "1", "0")
+    label[day >= np.datetime64("2025-12")] = ""
+    return {"day": day.astype(str).astype(object), "label": label.astype(object), "p_1": risk}

@@ -13,10 +13,11 @@ import numpy as np
 from calmix._core.arrays import Array
 
 BAR = 20.0
-STEPS = 0.08, 0.22, 0.55, 1.3  # in log-odds beyond the tolerance: a small one takes long, and misses nothing
+# Errors to bet on, in log-odds beyond the tolerance, with their shares. The least is slow, but lets few faults through.
+STEPS = {0.07: 0.1, 0.2: 0.4, 0.5: 0.4, 1.2: 0.1}
 _SLOPES, _MOST_SHIFT, _MOST_LOGIT = (0.4, 0.7, 1.5), 2.0, 14.0  # so that no few rows decide
 _STAKES, _MOST_ERROR = (0.03, 0.1, 0.3), 3.0  # the second is in predicted stds
-_AT_FIRST, _EARLY_ROWS = 0.2, 10_000  # of the starts' weight
+_AT_FIRST, _EARLY_ROWS = 0.1, 10_000  # of the starts' weight
 _FINE_ROWS = 50_000
 
 

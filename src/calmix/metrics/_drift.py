@@ -65,6 +65,7 @@ class Distributions:
     risk: float  # of a false alarm, for each test
     far: float  # so many widths outside its range, one value is enough
     then: str  # "in training", or the like
+    least_outside: float = _OUTSIDE
 
     def compare(self, values: Array, show: Callable[[int, float], str]) -> Iterator[Difference]:
         """`values` is (columns, n). All columns are screened at once, so that a few rows take a few operations."""
@@ -80,7 +81,7 @@ class Distributions:
             outside = int(((beyond := excess(own, low, high)) > LEAST_MARGIN).sum())
             # Of exchangeable rows, the k most extreme are all new ones with at most this chance, on either side.
             chance = 2 * (len(own) / (len(own) + self.rows[at])) ** outside
-            if beyond.max() > self.far or (chance < self.risk and outside >= _OUTSIDE * len(own)):
+            if beyond.max() > self.far or (chance < self.risk and outside >= self.least_outside * len(own)):
                 ends, example = f"{show(at, low)} to {show(at, high)}", show(at, own[beyond.argmax()])
                 text = f"is outside its range ({ends}) in {some_rows(outside, len(own))}, as far as {example}"
                 yield Difference(self.names[at], "out_of_range", outside / len(own), text)
@@ -105,10 +106,10 @@ class ScoreProfile:
         quantiles, below = zip(*map(quantiles_of, np.sort(values := _scores(rows)[1])), strict=True)
         return cls({"quantiles": np.array(quantiles), "below": np.array(below), "rows": np.array(values.shape[1])})
 
-    def compare(self, rows: Predictions, then: str) -> list[Json]:
+    def compare(self, rows: Predictions, then: str, least_outside: float = _OUTSIDE) -> list[Json]:
         (names, values), own = _scores(rows), self.tensors
         sizes, risk = np.full(len(names), own["rows"]), FALSE_ALARMS / (2 * len(names))
-        earlier = Distributions(names, own["quantiles"], own["below"], sizes, risk, np.inf, then)
+        earlier = Distributions(names, own["quantiles"], own["below"], sizes, risk, np.inf, then, least_outside)
         return as_drift(earlier.compare(values, lambda _, value: f"{value:,.4g}"))
 
 

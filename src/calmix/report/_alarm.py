@@ -19,7 +19,9 @@ from calmix.report._format import count, figure
 from calmix.report._regression_measures import intervals_title
 from calmix.report._tolerances import Tolerances
 
-_CURVE, _CLASSES = 0.2, 0.4  # their shares of the false alarms
+_CURVE, _CLASSES = 0.15, 0.4  # their shares of the false alarms
+_CLEAR_LEAN = 2  # standard errors
+_CLASS_STEPS = {0.15: 0.5, 0.6: 0.5}  # fewer, since there may be a thousand classes
 
 
 class Alarm(NamedTuple):
@@ -50,17 +52,17 @@ def _on_classes(rows: TopLabels, ends: Array, tolerances: Tolerances) -> Iterato
         null = shift.clip(*(tolerated(events.probability, side, *limits) for side in (-1, 1)))
         yield Bet("class_curve", sign, _CURVE / 3, odds_gains(events.y, events.probability, null, shift), main)
     for k in others:
-        yield from _on_rate(rows.events(k), "class_rate", k, _CLASSES / len(others), STEPS[1:3], tolerances)
+        yield from _on_rate(rows.events(k), "class_rate", k, _CLASSES / len(others), _CLASS_STEPS, tolerances)
 
 
 def _on_rate(
-    events: Events, kind: str, k: int | None, share: float, steps: tuple[float, ...], tolerances: Tolerances
+    events: Events, kind: str, k: int | None, share: float, steps: dict[float, float], tolerances: Tolerances
 ) -> Iterator[Bet]:
     for sign in (-1, 1):
         null = tolerated(events.probability, sign, tolerances.gap, tolerances.factor)
-        for step in steps:
+        for step, part in steps.items():
             gains = odds_gains(events.y, events.probability, null, null + sign * step)
-            yield Bet(kind, sign, share / 2 / len(steps), gains, k)
+            yield Bet(kind, sign, share * part / 2, gains, k)
 
 
 def _on_amounts(rows: Gaussians, ends: Array, tolerances: Tolerances) -> Iterator[Bet]:
@@ -68,8 +70,8 @@ def _on_amounts(rows: Gaussians, ends: Array, tolerances: Tolerances) -> Iterato
     level, share = np.array(rows.level), 1 / (2 if rows.implied else 4)
     for sign in (-1, 1):
         null, held = tolerated(level, sign, tolerances.gap, np.inf), rows.inside(ends=sign < 0)
-        for step in STEPS:
-            yield Bet("coverage", sign, share / len(STEPS), odds_gains(held, level, null, null + sign * step))
+        for step, part in STEPS.items():
+            yield Bet("coverage", sign, share * part, odds_gains(held, level, null, null + sign * step))
         for gains in () if rows.implied else bias_gains(rows.z, sign, tolerances.bias):
             yield Bet("bias", sign, share / 3, gains)
 
@@ -79,12 +81,14 @@ def _alarm(rows: Any, span: slice, bet: Bet, tolerances: Tolerances) -> Alarm:
         z = rows[span].z.clip(-1e6, 1e6)
         if abs(z.mean()) > tolerances.bias and z.mean() ** 2 > z.var() - 1:
             bet = bet._replace(kind="bias", sign=int(np.sign(z.mean())))
+    if bet.kind == "class_curve" and bet.of_class is None:  # and overconfidence in the top label's slope
+        lean = float(Counts.of(rows[span].events())[0].z)
+        bet = bet._replace(kind="confidence", sign=int(np.sign(lean))) if abs(lean) > _CLEAR_LEAN else bet
     up, sure = bet.sign > 0, "underconfident" if bet.sign > 0 else "overconfident"
-    what = "its confidences" if bet.of_class is None else f"its risks of {quote(rows.classes[bet.of_class])}"
-    level = f"{what} are too {'low' if up else 'high'}"
+    risk = "" if bet.of_class is None else f"the risk of {quote(rows.classes[bet.of_class])}"
     claim = {
-        "class_rate": f"{'underestimates' if up else 'overestimates'} the risk: {level}",
-        "class_curve": f"has the wrong slope: {what} are too {'moderate' if up else 'extreme'}",
+        "class_rate": f"{'underestimates' if up else 'overestimates'} {risk}",
+        "class_curve": f"has the wrong slope: {risk or 'its confidence'} is too {'moderate' if up else 'extreme'}",
         "confidence": f"is {sure}",
         "coverage": f"is {sure}: its intervals are too {'wide' if up else 'narrow'}",
         "bias": f"is biased: its predictions are too {'low' if up else 'high'}",

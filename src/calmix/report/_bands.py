@@ -1,5 +1,7 @@
 """A table by band of the predictions, as a validation file wants it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from calmix._core.arrays import Array
@@ -19,6 +21,9 @@ def measure_bands(events: Events) -> list[Json]:
     shares = FIFTHS if len(events) < _FEW_ROWS else _TENTHS if len(events) < _MANY_ROWS else (*_TENTHS, *_TAILS)
     cuts = Cuts.of(events.probability, events.weight).at_shares(shares)
     index, ends = cuts.index(events.probability), cuts.ends().tolist()
+    if events.follow_up:  # each band has its own Kaplan-Meier risk, unless too few of its rows reach the horizon
+        own, pooled = (one.weigh(np.ones(len(one))) for one in (events.apart(index), events))
+        events = replace(events, weight=np.where(np.bincount(index, own)[index] > 0, own, pooled))
     counts, sizes = Counts.of(events, index, len(ends)), np.bincount(index)
     return [
         {"from": ends[at][0], "to": ends[at][1], "rows": int(sizes[at])}

@@ -13,7 +13,7 @@ from calmix._core.files import Json, file_digests
 from calmix._core.options import PERIODS, MonitorFileOptions, MonitorOptions
 from calmix._core.predictions import Gaussians, Predictions, Probabilities
 from calmix._io.predictions.log import Log, log_of_arrays, read_log
-from calmix.metrics._drift import ScoreProfile, in_words
+from calmix.metrics._drift import SHIFT, ScoreProfile
 from calmix.report._alarm import Alarm, measured, watch
 from calmix.report._periods import in_calendar, measure_period, period_starts
 from calmix.report._regression import GaussiansAuditor
@@ -131,7 +131,7 @@ def _drift(log: Log, periods: list[Json], places: Array, known: Array) -> list[J
 
     def moved(first: int, stop: int) -> list[Json]:
         rows = log.rows[max(first, early) : stop]
-        return [one for one in profile.compare(rows, "at first") if one["share"] >= 0.1] if len(rows) else []
+        return profile.compare(rows, "at first", SHIFT) if len(rows) else []
 
     for one, (first, stop) in zip(periods, pairwise(places), strict=True):
         one["moved"] = bool(moved(first, stop))
@@ -141,17 +141,17 @@ def _drift(log: Log, periods: list[Json], places: Array, known: Array) -> list[J
 
 def _raised(log: Log, alarm: Alarm, starts: Array) -> tuple[Json, Json]:
     """The alarm rests only on the rows up to it, and the verdict on all."""
-    since, time = (log.show(log.time[at]) for at in (alarm.rows.start, alarm.rows.stop - 1))
-    headline = f"Since {'about' if alarm.rows.start else 'its first labels, at'} {since}, the model {alarm.claim}."
-    text = f"{headline} From then to the alarm at {time}, {measured(log.rows[alarm.rows], alarm.bet)}."
-    spans = {"Since then": alarm.rows.start}
+    ends = log.time[alarm.rows][[0, -1]]
+    since, time = map(log.say, ends)
+    headline = f"Since {f'about {since}' if alarm.rows.start else f'the start ({since})'}, the model {alarm.claim}."
+    text = f"{headline} From then until the alarm ({time}), {measured(log.rows[alarm.rows], alarm.bet)}."
+    spans = {f"From {since} on": alarm.rows.start}
     latest = starts[np.searchsorted(starts, log.time[-1], "right") - 1]
     if (first := int(np.searchsorted(log.time, latest))) > alarm.rows.start:
-        spans[f"In the latest period with labels, from {log.show(latest)}"] = first
-    told = [f"The alarm was raised at {time}."]
-    told += [f"{title}, {measured(log.rows[first:], alarm.bet)}." for title, first in spans.items()]
-    verdict = make_verdict(alarm.status, headline, " ".join(told), _AFTER_ALARM)
-    return verdict, {"time": time, "since": since, "kind": alarm.bet.kind, "text": text}
+        spans[f"In the latest period with labels, from {log.say(latest)}"] = first
+    told = (f"{title}, {measured(log.rows[first:], alarm.bet)}." for title, first in spans.items())
+    verdict = make_verdict(alarm.status, headline, " ".join([f"The alarm dates from {time}.", *told]), _AFTER_ALARM)
+    return verdict, {"time": log.show(ends[1]), "since": log.show(ends[0]), "kind": alarm.bet.kind, "text": text}
 
 
 def _quiet(log: Log, asked: dict[str, float], is_current: bool) -> Json:
@@ -162,7 +162,7 @@ def _quiet(log: Log, asked: dict[str, float], is_current: bool) -> Json:
         rows = rows[np.random.default_rng(0).choice(len(rows), _MOST_AUDITED, replace=False)]
     with suppress_warnings():
         audit = summarise(Audit(rows, Sections(), tolerances=asked)).verdict
-    start, recent, end = (log.show(log.time[at]) for at in (0, first, -1))
+    start, recent, end = (log.say(log.time[at]) for at in (0, first, -1))
     text = (
         f"From {start} to {end}, the {plural(len(log.time), 'labelled row')} raise no alarm. An audit of those from "
         f"{recent} on says: {lower_first(audit.headline)} {audit.text}"
@@ -185,4 +185,4 @@ def _unseen(unlabelled: int, drift: list[Json]) -> list[str]:
         f"No label has arrived for {plural(unlabelled, 'row')}, of which only the scores are known. If one outcome "
         "arrives sooner than the other, the newest labels mislead."
     )
-    return [waiting if unlabelled else "", f"The newest scores have moved: {in_words(drift)}." if drift else ""]
+    return [waiting if unlabelled else "", f"The newest scores have moved: {drift[0]['text']}." if drift else ""]

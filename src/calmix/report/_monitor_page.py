@@ -20,7 +20,7 @@ _EVIDENCE_SHOWN = 1e-3, 1e4
 
 def render(summary: Json, sections: Sections) -> str:
     periods, alarm, figures = summary["periods"], summary["alarm"], {}
-    marks = {"Probably off since": alarm["since"], "Alarm": alarm["time"]} if alarm else {}
+    marks = [alarm["since"], alarm["time"]] if alarm else []
     score = "prediction" if summary["task"] == "regression" else "risk" if summary["positive"] else "confidence"
     titles = period_titles(periods) | {"mean_score": f"Mean {score}"}
 
@@ -31,6 +31,8 @@ def render(summary: Json, sections: Sections) -> str:
             values = values.clip(*_EVIDENCE_SHOWN)
         line = summary["level"] if key == "coverage" else _IDEALS.get(key)
         draw_course(ax, [one["start"] for one in periods], values, title, line, marks)
+        if key == "mean_score" and score != "prediction":
+            ax.set_ylim(0, 1.2 * values[:, 0].max() + 1e-9)
 
     for key, title in (titles | {"evidence": "Evidence of a material error"}).items():
         if key not in ("events", "expected", "confidence", "ece") and any(one.get(key) is not None for one in periods):

@@ -17,9 +17,11 @@ from calmix._core.predictions import Predictions, Probabilities
 from calmix._core.text import no_and_yes
 
 _NO_EVENT = re.compile(r"(?i)alive|living|censor|surviv|free\b|^no(t|ne)?(\b|_)|good|paid|current|active|stay")
-_FOLLOW_UP = re.compile(r"(?i)follow.?up|(?<![a-z])fu(?![a-z])|(fu|surv[a-z]*|event|obs[a-z]*).?time|to.?event")
+_FOLLOW_UP = re.compile(
+    r"(?i)follow.?up|(?<![a-z])fu(?![a-z])|(fu|surv[a-z]*|event|obs[a-z]*).?time|to.?event|^(day|week|month|year)s$"
+)
 _DURATION = re.compile(r"(?i)time|duration|tenure|(?<![a-z])(t|tte|mob|yrs|(day|week|month|year)s)(?![a-z])")
-_CLEARLY_SHORTER = 4  # standard errors
+_CLEAR = 3  # standard errors
 _LAST_BAND = 255
 _ENTRY_DATE = "it decides whether a row could be followed to the horizon"
 
@@ -118,7 +120,7 @@ def is_duration(column: str) -> bool:
 
 
 def warn_of_follow_up(rows: Predictions, columns: Iterable[tuple[str, Array]]) -> None:
-    """A loan's term is a duration too. So a vague name counts only if events end it, beyond what the risks foresee."""
+    """A loan's term is a duration too. So a vague name counts only if events are too few, or come where it is short."""
     if not isinstance(rows, Probabilities) or len(rows.classes) != 2 or (known := rows.is_labelled()).sum() < 2:
         return
     events = rows.events(rows.classes.index(pair[1]) if (pair := no_and_yes(rows.classes)) else rows.positive)
@@ -126,9 +128,9 @@ def warn_of_follow_up(rows: Predictions, columns: Iterable[tuple[str, Array]]) -
         if values.ndim > 1 or (filled := known & (values >= 0) & (values < np.inf)).sum() < 0.9 * known.sum():
             continue
         time, own = values[filled], events[filled]
-        terms = (own.residual - own.residual.mean()) * (time - time.mean())
-        is_obvious = _FOLLOW_UP.search(name) or -terms.sum() > _CLEARLY_SHORTER * np.linalg.norm(terms)
-        if is_obvious and (time[~own.y] < time.max()).any():
+        signs = own.residual, (own.residual - own.residual.mean()) * (time - time.mean())
+        is_obvious = _FOLLOW_UP.search(name) or any(-one.sum() > _CLEAR * np.linalg.norm(one) for one in signs)
+        if is_obvious and (time[~own.y] < time.max() / 2).any():
             warn(
                 f"The column {quote(name)} looks like a length of follow-up, and rows that were not followed for long "
                 f"count as having no event. If the risk is that of the event by some time T, add "

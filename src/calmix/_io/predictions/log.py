@@ -39,6 +39,10 @@ class Log(NamedTuple):
             return int(time) if float(time).is_integer() else float(time)
         return str(np.datetime64(round(time * 1e6), "us")).removesuffix(".000000").removesuffix("T00:00:00")
 
+    def say(self, time: float) -> str:
+        """In a sentence: to the minute."""
+        return str(self.show(time))[:16].replace("T", " ") if self.is_dated else str(self.show(time))
+
 
 class _Part(NamedTuple):
     columns: dict[str, Any]  # the fields of its predictions, and the time
@@ -69,24 +73,31 @@ def read_log(options: MonitorFileOptions) -> Log:
                 options.time, arrays[Arrays(quote_path(options.log), arrays).resolve(options.time)], first.rows
             )
         return _joined([_part(first.rows, times, options.time)], first)
-    for table in _tables(options):
+    seen = 0
+    for table in (tables := _tables(options)):
+        seen += 1
         table.resolve(options.time, "time column")
         if (first := read_predictions(table, options, Expected())).rows.is_labelled().any():
             break
     classes, columns = getattr(first.rows, "classes", None), first.reading.columns
     truth = {role: columns[role][0] for role in columns.keys() & {"label", "correct"}}
-    expected, parts = Expected(type(first.rows), classes, first.reading.remembered | truth), []
-    with suppress_warnings():
-        for table in _tables(options):
+    expected = Expected(type(first.rows), classes, first.reading.remembered | truth)
+    parts = [_part(first.rows, table, options.time)] if seen == 1 else []
+    for table in tables if parts else _tables(options):
+        with suppress_warnings():
             rows = read_predictions(table, options, expected).rows
-            parts.append(_part(rows.aligned(classes or []), table, options.time))
+        parts.append(_part(rows.aligned(classes or []), table, options.time))
     return _joined(parts, first)
 
 
 def _tables(options: MonitorFileOptions) -> Iterator[Table]:
+    """The last is never short, since a few rows can seem to contradict what the columns mean."""
     blocks = read_blocks(options.log, options)
-    while some := list(islice(blocks, _BLOCKS_A_PART)):
-        yield without_totals(concatenate(some))
+    held = list(islice(blocks, _BLOCKS_A_PART))
+    while len(more := list(islice(blocks, _BLOCKS_A_PART))) == _BLOCKS_A_PART:
+        yield without_totals(concatenate(held))
+        held = more
+    yield without_totals(concatenate(held + more))
 
 
 def _is_missing(given: Any, name: str) -> Array:

@@ -49,7 +49,12 @@ class Dates:
         with suppress(ValueError):  # such as a 30th of February, which the general way names
             if listed := table.listed(name, _ISO):
                 return cls(_seconds(np.array(listed, "datetime64[s]")), np.zeros(len(table), bool), None)
-        parts, texts, codes = _parts(cells := table.present(name).combine_chunks())
+        cells = table.present(name).combine_chunks()
+        for zone in (None, "UTC"):
+            with suppress(pa.ArrowInvalid):  # Arrow reads ISO 8601 ten times as fast, and its top shows whether it can
+                cells[:_SAMPLE_ROWS].cast(kind := pa.timestamp("us", zone))
+                return cls(_seconds(np.asarray(cells.cast(kind))), np.zeros(len(table), bool), None)
+        parts, texts, codes = _parts(cells)
         told, needed = table.options.date_order or usual, any(np.isnan(_day(text, None)) for text in texts)
         readings = {
             o: np.array([*(_day(text, o) for text in texts), np.nan]) for o in ([told] if told else DATE_ORDERS)

@@ -1,0 +1,71 @@
+"""A saved calibrator notices rows unlike those that it was fitted on."""
+
+import warnings
+
+import numpy as np
+import pytest
+from scenarios import risks, shifted
+from support import gaussians, run, run_json, simulated, write_csv
+
+import calmix
+from calmix._core.predictions import Probabilities
+from calmix._io.tables import read
+from calmix.metrics._drift import ScoreProfile
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    risk = risks(rng := np.random.default_rng(0), 2000, 0.2)
+    calmix.calibrate(rng.random(2000) < risk, risk, out=(folder := tmp_path_factory.mktemp("drift") / "run"))
+    return folder
+
+
+def predict(saved, tmp_path, risk, *flags, through=run_json):
+    return through("predict", saved, write_csv(tmp_path / "a.csv", {"p_1": risk}), "--out", tmp_path / "b.csv", *flags)
+
+
+@pytest.mark.parametrize("block", [200, 16_384])
+def test_other_scores_are_drift(saved, tmp_path, monkeypatch, block):
+    monkeypatch.setattr(read, "_MOST_BLOCK_ROWS", block)
+    risk = np.sort(risks(np.random.default_rng(1), 1000, 0.2))
+    assert predict(saved, tmp_path, risk)["drift"] == []
+    for changed in (1 - risk, np.full(1000, 0.15), shifted(risk, 3)):
+        [drift] = predict(saved, tmp_path, changed)["drift"]
+        assert drift["column"] == "p_1"
+    assert "Calibration may not hold" in predict(saved, tmp_path, 1 - risk, through=run).stderr
+
+
+def test_every_form_is_watched():
+    (y, logits), (amount, mean, std) = simulated(600), gaussians(600)
+    with pytest.warns(calmix.CalmixWarning, match="'confidence' has shifted up"):
+        calmix.calibrate(y, logits=logits, calibrator="temperature").predictor.predict_proba(2 * logits)
+    with pytest.warns(calmix.CalmixWarning, match="'std' is outside its range"):
+        calmix.calibrate(amount, mean=mean, std=std).predictor.predict({"mean": mean, "std": 3 * std})
+
+
+def test_like_scores_are_seldom_drift():
+    rng = np.random.default_rng(0)
+
+    def draw(rows):
+        return Probabilities.from_scores(risks(rng, rows, 0.02), "probs")
+
+    sizes = [(fitted, new) for fitted in (50, 2000) for new in (1, 30, 3000) for _ in range(100)]
+    assert np.mean([bool(ScoreProfile.fit(draw(fitted)).compare(draw(new), "")) for fitted, new in sizes]) <= 0.01
+
+
+def test_neither_a_float_type_nor_oversampling_is_drift():
+    stated = (rng := np.random.default_rng(0)).choice([0.1, 0.3, 0.7], 4000)
+    kept = (y := rng.random(4000) < stated) | (rng.random(4000) < 0.1)
+    run = calmix.calibrate(y[kept], stated[kept], sample_weight=np.where(y[kept], 1, 10), calibrator="platt")
+    with warnings.catch_warnings(action="error"):
+        run.predictor.predict_proba(stated.astype(np.float32))
+
+
+@pytest.mark.parametrize("block", [200, 16_384])
+def test_a_prevalence_must_fit_the_rows(saved, tmp_path, monkeypatch, block):
+    monkeypatch.setattr(read, "_MOST_BLOCK_ROWS", block)
+    risk = np.sort(risks(rng := np.random.default_rng(1), 5000, 0.2))
+    even = risk[(rng.random(5000) < risk) | (rng.random(5000) < risk.mean() / (1 - risk.mean()))]
+    for rows, fits in ((even, True), (even[-2:], True), (shifted(even, 3), False)):
+        said = predict(saved, tmp_path, rows, "--prevalence", 0.5, through=run).stderr
+        assert said.count("not of a population with a prevalence of 0.5") == (not fits)
