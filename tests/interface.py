@@ -30,7 +30,7 @@ PAGES = [
 ]
 MANUAL = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`.*?`", "".join(PAGES), re.DOTALL))))
 MANUAL |= {"feature_names_in_", "n_features_in_"}  # scikit-learn's manual shows these
-ONLY_RETURNED = "Comparison", "Predictor", "Report", "Run", "Tuning"  # nobody else constructs these
+ONLY_RETURNED = "Comparison", "Monitoring", "Predictor", "Report", "Run", "Tuning"  # nobody else constructs these
 INTERNAL = "encoder", "scorer", "postprocessor", "check_inputs", "draw_mixes", "run_model", "sample_weights"
 INTERNAL += ("label_pairs",)
 
@@ -123,7 +123,9 @@ def keys(path, value):
 def json_promises():
     y, logits = simulated(300, temperature=2)
     write_csv("p.csv", {"label": y, "g": np.arange(300) % 2} | {f"logit_{k}": logits[:, k] for k in range(3)})
-    write_csv("risks.csv", {"label": y // 2, "g": np.arange(300) % 2, "p_1": softmax(logits)[:, 2]})
+    risks = {"label": y // 2, "g": np.arange(300) % 2, "p_1": softmax(logits)[:, 2]}
+    write_csv("risks.csv", risks)
+    write_csv("log.csv", risks | {"at": np.arange(300) // 10, "p_1": risks["p_1"] / 9})
     write_csv("t.csv", flowers())
     write_csv("later.csv", flowers() | {"soil": ["chalk"] * 200})
     write_csv("labels.csv", {"label_a": y // 2, "p_a": softmax(logits)[:, 2]})
@@ -143,6 +145,8 @@ def json_promises():
         "audit(risk)": "audit risks.csv --group g --threshold 0.2 --baseline risks.csv",
         "calibrate(risk)": "calibrate risks.csv --calibrator platt --out risks",
         "predict(risk)": "predict risks risks.csv --costs 1:4 --prevalence 0.1 --level 0.8 --per-class --out acts.csv",
+        "audit(follow-up)": "audit log.csv --follow-up at --horizon 20",
+        "monitor": "monitor log.csv --time at",
         "compare": f"compare {kinds} --methods mixup,cutmix --seeds 1 --out compared",
         "tune": f"tune {kinds} --trials 1 --out tuned",
     }

@@ -58,6 +58,11 @@ def test_pages(page, tmp_path, monkeypatch):
         write_csv(name, {"label": np.where(y, "paid", "default"), "p_default": risk, "region": np.arange(300) % 2})
     if page.name == "audit.md":
         write_csv("answers.csv", {"correct": y == 0, "stated": risk})
+        write_csv("cohort.csv", {"label": y == 0, "p_True": risk, "years": np.arange(300) / 30})
+    write_csv(
+        "log.csv",
+        {"day": np.datetime64("2025-01-01") + np.arange(300), "label": y // 2, "p_1": softmax(logits / 2)[:, 2]},
+    )
     follow(page)
 
 

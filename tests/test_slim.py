@@ -43,10 +43,12 @@ def test_it_requires_all_but_what_only_training_needs():
 
 def test_it_audits_calibrates_and_predicts_and_names_what_else_needs(tmp_path):
     write_csv(tmp_path / "table.csv", flowers())
+    write_csv(tmp_path / "log.csv", {"at": range(40), "label": [0, 1] * 20, "p_1": [0.3] * 40})
     saved = (ROOT / "tests/saved/runs").as_posix()
     working = [
         f"predict '{saved}/2-ensemble-classification' '{saved}/2-ensemble-classification/input.csv' --out p.csv",
         "audit p.csv --out audit",
+        "monitor log.csv --time at --out monitor",
         "calibrate p.csv --out calibrator",
         "predict calibrator p.csv --level 0.8 --out again.csv",
     ]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scenarios import censored, censored_unevenly, followed, risks, shifted
 from scipy.stats import CensoredData, ecdf
-from support import read_csv, refusal, run, run_json, write_csv
+from support import refusal, run, run_json, write_csv
 
 import calmix
 from calmix import metrics
@@ -139,7 +139,9 @@ def test_a_calibrator_learns_the_risk_by_the_horizon(tmp_path):
     assert summary["segments"]["features"] == ["x"]
     calibrated = calmix.load(tmp_path / "run").predict_proba(given["probs"])[:, 1]
     assert np.abs(calibrated - shifted(given["probs"], 0.5)).mean() < 0.02
-    assert read_csv(tmp_path / "run/predictions.csv")["label"].count("") == summary["follow_up"]["censored"]
+    again = run_json("audit", tmp_path / "run/predictions.csv")
+    assert again["follow_up"] == summary["follow_up"]
+    assert again["risk"]["observed_expected"] == pytest.approx(summary["risk"]["observed_expected"])
 
 
 def test_an_unnamed_follow_up_is_named_in_the_verdict(cohort, tmp_path):

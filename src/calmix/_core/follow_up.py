@@ -36,6 +36,11 @@ class FollowUp:
         return self.event & (self.time <= self.horizon)
 
     @cached_property
+    def late(self) -> Array:
+        """Whether it was seen only after that, and so counts as none."""
+        return self.event & ~self.outcome
+
+    @cached_property
     def censored(self) -> Array:
         return ~self.event & (self.time < self.horizon)
 

@@ -163,7 +163,7 @@ class TopLabels(Predictions):
 
     def _columns(self) -> dict[str, Any]:
         names = np.array([*self.classes, ""], dtype=object)
-        y = np.where(self.follow_up.censored, -1, self.y) if self.follow_up else self.y
+        y = self.y ^ self.follow_up.late if self.follow_up else self.y  # as it was given
         label = None if y is None else names[y]
         return {"label": label, "prediction": names[self.prediction], "confidence": self.confidence}
 

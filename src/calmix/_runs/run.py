@@ -50,6 +50,9 @@ class Run:
         if np.size(getattr(rows, "probs", 0)) <= _MAX_WRITTEN_CELLS:
             columns = ({"row": rows.row} if rows.line is None else {"line": rows.line}) | rows.columns()
             columns |= {"weight": rows.weight, "cluster": rows.cluster}
+            if followed := rows.follow_up:  # the weights for censoring follow from these
+                columns |= {"follow_up": followed.time, "horizon": np.full(len(rows), followed.horizon)}
+                columns["weight"] = followed.sampling_weight if np.ptp(followed.sampling_weight) else None
             columns |= {end: getattr(rows, end, None) for end in ("low", "high")}
             columns["level"] = None if columns["low"] is None else np.full(len(rows), getattr(rows, "level", None))
             written = {key: values for key, values in columns.items() if values is not None}

@@ -137,7 +137,8 @@ def _last_coefficient(
     lever = features @ inverse
     kept = events.average(share > 0)  # an influence is on the mean over all rows, where the others have none
     influence = lever * (events.y - fitted) * (share > 0) / kept
-    claimed = np.square(share * lever) @ variance if events.weight is None else inverse[-1] / (kept * len(events))
+    is_sampled = events.weight is not None and not events.follow_up
+    claimed = inverse[-1] / (kept * len(events)) if is_sampled else np.square(share * lever) @ variance
     centred = influence - events.average(influence)
     return Coefficient(coefficients[-1] + centred, events, model_variance=float(claimed))
 

@@ -37,8 +37,7 @@ def on_same_rows(baseline: Predictions, rows: Predictions, auditor: Auditor[Pred
         same = (y >= 0) == rows.is_labelled()
     else:
         same, y = np.isclose(y, rows.y, rtol=1e-6, atol=0) | ~baseline.is_labelled() | ~rows.is_labelled(), rows.y
-        if rows.follow_up:  # an event after the horizon is none
-            same |= rows.follow_up.event & rows.follow_up.reached
+        same |= rows.follow_up.late if rows.follow_up else False
     if not same[row := int(same.argmin())]:
         place = f"row {row}" if rows.line is None else f"line {rows.line[row]}"
         raise CalmixError(

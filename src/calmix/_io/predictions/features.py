@@ -11,7 +11,7 @@ from calmix._io.predictions.header import Header
 
 # What `train` and `predict` write beside the predictions.
 _WRITTEN = {"line", "row", "file", "low", "high", "level", "outlier", "outlier_score", "abstain", "set", "set_size"}
-_WRITTEN |= {"correct", "decision"}
+_WRITTEN |= {"correct", "decision", "horizon"}
 _MOST_EXAMINED = 100
 
 

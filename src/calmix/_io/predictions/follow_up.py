@@ -62,7 +62,7 @@ def with_follow_up(rows: Predictions, times: ArrayLike, horizon: object, positiv
         warn(f"Passed over as a feature, since {_ENTRY_DATE}: {quote_all(unfit, None)}.")
         kept = {name: one for name, one in features.columns.items() if name not in unfit}
         rows = replace(rows, features=Covariates(kept, {**features.passed_over, **unfit}))
-    y = np.where(follow_up.event & ~follow_up.outcome, 1 - event, rows.y)
+    y = np.where(follow_up.late, 1 - event, rows.y)
     weights = as_weights(weight, len(rows)) if followed.censored.any() else rows.weight
     return replace(rows, y=y, positive=event, weight=weights, follow_up=follow_up)
 

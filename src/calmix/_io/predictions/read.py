@@ -40,7 +40,8 @@ from calmix._io.tables.paths import is_npz, opened_npz
 if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
-DESIGN_COLUMNS = ("weight", "cluster", "low", "high", "level")  # what a run's predictions.csv may have as well
+# What a run's predictions.csv may have as well.
+DESIGN_COLUMNS = ("weight", "cluster", "low", "high", "level", "follow_up", "horizon")
 _UNUSED = {
     "weight": ("holds sampling weights", "weight", "sample_weight"),
     "cluster": ("marks rows that are not independent", "cluster", "rowIndex"),  # caret repeats rows over resamples
@@ -169,7 +170,7 @@ def _named(store: Store, options: ColumnOptions, expected: Expected, labelled: b
 
 
 def _as_its_run_did(store: Store, options: FileOptions, named: dict[str, list[str]]) -> FileOptions:
-    """A run's predictions.csv is known by its header, and has the weights, clusters and level of the run's report."""
+    """A run's predictions.csv is known by its header, and has its report's weights, clusters, level and horizon."""
     forms = ("label", "prediction", "confidence"), ("label", "mean", "std"), ("correct", "confidence")
     has_form = options.multilabel or any(all(map(store.find, roles)) for roles in forms)
     if not has_form or not (store.find("line") or store.find("row")):
@@ -177,11 +178,18 @@ def _as_its_run_did(store: Store, options: FileOptions, named: dict[str, list[st
     found = {role: name for role in DESIGN_COLUMNS if (name := store.find(role)) and name not in (options.group or ())}
     if not options.multilabel and (label := store.find("label")):
         named.setdefault("label", [label])  # a group may have a name like a truth's
-    if offers(options, "level") and options.level is None and {"low", "high", "level"} <= found.keys():
-        levels = np.unique(store.numbers(found["level"]))
-        options = replace(options, level=float(levels[0])) if len(levels) == 1 and 0 < levels[0] < 1 else options
-    design: Json = {role: getattr(options, role) or found.get(role) for role in _UNUSED if offers(options, role)}
-    return replace(options, **design)
+    constant = {
+        role: float(values[0])
+        for role in found.keys() & {"level", "horizon"}
+        if len(values := np.unique(store.numbers(found[role]))) == 1
+    }
+    own: Json = {role: found.get(role) for role in _UNUSED}
+    if {"low", "high"} <= found.keys() and 0 < constant.get("level", 0) < 1:
+        own["level"] = constant["level"]
+    if "follow_up" in found and "horizon" in constant:
+        own |= {"follow_up": found["follow_up"], "horizon": constant["horizon"]}
+    unset = (name for name in own if offers(options, name) and getattr(options, name) is None)
+    return replace(options, **{name: own[name] for name in unset})
 
 
 def _load(store: Store, columns: dict[str, list[str]], form: Form, expected: Expected, shown: str | None) -> Json:
