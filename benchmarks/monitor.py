@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from common import calmix as command
-from common import data_folder, table
+from common import data_folder, overconfident, table
 from pyarrow import csv, dataset
 from scipy.special import expit, logit
 
@@ -42,16 +42,27 @@ def simulate(risks: np.ndarray, factor: float, start: int) -> list[str]:
 
 
 def costs(risks: np.ndarray, folder: Path):
-    """A year in which every row has its own second, in random order. A twentieth have no label."""
+    """A year in which every row has its own second, in random order. A twentieth of the classes have no label."""
     rng = np.random.default_rng(0)
     risk, seconds = rng.choice(risks, LONG), rng.integers(365 * 86_400, size=LONG)
-    label = pa.array((rng.random(LONG) < risk).astype(np.int8), mask=rng.random(LONG) < 0.05)
-    log = pa.table({"at": np.datetime64("2025-01-01T00:00:00") + seconds, "label": label, "p_1": risk})
-    dataset.write_dataset(log, folder / "log", format="parquet", max_rows_per_file=2**20)
-    csv.write_csv(log, folder / "log.csv")
-    for name in ("log", "log.csv"):
-        ran = command("monitor", folder / name, "--time", "at", "--out", folder / "report")
-        yield "CSV" if name == "log.csv" else "Folder of Parquet files", f"{ran.seconds:.0f}", f"{ran.megabytes:,.0f}"
+    label = pa.array((rng.random(LONG) < risk).astype(np.int8), mask=(missing := rng.random(LONG) < 0.05))
+    at, events = np.datetime64("2025-01-01T00:00:00") + seconds, {"label": label, "p_1": risk}
+    csv.write_csv(pa.table({"at": at} | events), folder / "log.csv")
+    yield "An event, CSV", *cost(folder / "log.csv")
+    y, logits = overconfident(LONG, 10)
+    logs = {
+        "An event": events,
+        "A regression": {"label": rng.normal(risk), "mean": risk, "std": np.ones(LONG)},
+        "Ten classes": {"label": pa.array(y, mask=missing)} | {f"logit_{k}": one / 2 for k, one in enumerate(logits.T)},
+    }
+    for name, columns in logs.items():
+        dataset.write_dataset(pa.table({"at": at} | columns), folder / name, format="parquet", max_rows_per_file=2**20)
+        yield f"{name}, a folder of Parquet files", *cost(folder / name)
+
+
+def cost(log: Path) -> tuple[str, str]:
+    ran = command("monitor", log, "--time", "at", "--out", log.with_name("report"))
+    return f"{ran.seconds:.0f}", f"{ran.megabytes:,.0f}"
 
 
 if __name__ == "__main__":

@@ -102,6 +102,14 @@ def test_appending_or_shuffling_rows_leaves_the_alarm_as_it_is():
     assert calmix.monitor(y[: last - 20], risk[: last - 20], time=DAYS[: last - 20]).alarm is None
 
 
+def test_unlabelled_rows_among_the_others_leave_the_alarm_as_it_is(monkeypatch):
+    monkeypatch.setattr(reader, "_MOVED_ROWS", 500)
+    (y, risk), known = stale().values(), np.random.default_rng(0).random(ROWS) < 0.7
+    alarm = calmix.monitor(np.where(known, y, np.nan), risk, time=DAYS).alarm
+    assert alarm == calmix.monitor(y[known], risk[known], time=DAYS[known]).alarm is not None
+    assert np.array_equal(risk, stale()["probs"])
+
+
 def test_tolerances_move_the_bar():
     assert calmix.monitor(**stale(), time=DAYS, tolerances={"factor": 3}).alarm is None
     slight = events(np.random.default_rng(0), np.full(30_000, 1.2)) | {"time": np.arange(30_000)}
@@ -165,6 +173,7 @@ def test_times_may_be_written_in_any_usual_way():
         zoned,
         zoned.astype(str),
         list(stamps.dt.date),
+        stamps.dt.to_period("D"),
         stamps.dt.strftime("%d/%m/%Y"),
         seconds,
         1000 * seconds,

@@ -81,7 +81,7 @@ def _monitor(options: MonitorOptions | MonitorFileOptions, read: Callable[[], Lo
         for start, (first, stop) in zip(starts, pairwise(places), strict=True)
     ]
     drift, unlabelled = _drift(log, periods, places, known), len(rows) - int(known.sum())
-    log = log._replace(rows=rows[known], time=log.time[known]) if unlabelled else log
+    log = log.drop_unlabelled()
     limits, tolerances = _tolerances(rows, asked)
     summary: Json = {"task": rows.task, "rows": len(rows), "labelled": len(rows) - unlabelled, "period": period}
     summary |= {"tolerances": tolerances, "alarm": None, "drift": drift, "positive": None}

@@ -23,7 +23,7 @@ from calmix._io.tables.roles import read_times
 from calmix._io.tables.table import Table, concatenate
 from calmix._io.tables.totals import without_totals
 
-_BLOCKS_A_PART = 8
+_BLOCKS_A_PART, _MOVED_ROWS = 8, 2**16
 _UNWATCHED = {"logits", "line"}
 
 
@@ -42,6 +42,14 @@ class Log(NamedTuple):
     def say(self, time: float) -> str:
         """In a sentence: to the minute."""
         return str(self.show(time))[:16].replace("T", " ") if self.is_dated else str(self.show(time))
+
+    def drop_unlabelled(self) -> "Log":
+        """It overwrites this log, since a copy of a long one would double the memory."""
+        kept = np.flatnonzero(self.rows.is_labelled())
+        for values in (one for one in (self.time, *vars(self.rows).values()) if isinstance(one, np.ndarray)):
+            for start in range(0, len(kept), _MOVED_ROWS):
+                values[: len(kept)][start : start + _MOVED_ROWS] = values[kept[start : start + _MOVED_ROWS]]
+        return self._replace(rows=self.rows[: len(kept)], time=self.time[: len(kept)])
 
 
 class _Part(NamedTuple):
@@ -111,6 +119,7 @@ def _is_missing(given: Any, name: str) -> Array:
 
 
 def _time_table(name: str, times: Any, rows: Predictions) -> Table:
+    times = times.astype(str) if str(getattr(times, "dtype", "")).startswith("period") else times  # pandas's
     is_series = hasattr(times, "tz_convert") and np.ndim(times) == 1  # NumPy would make an object of each zoned time
     check_rows(np.empty(len(times), bool) if is_series else (times := as_array(times, name)), name, len(rows))
     return read_table({name: times})
@@ -130,18 +139,22 @@ def _part(rows: Predictions, table: Table, name: str) -> _Part:
 
 
 def _joined(parts: list[_Part], first: Read) -> Log:
-    """Each column's parts are let go of as soon as it is whole."""
+    """Each part is written straight to its rows' places in time, and let go of."""
     if len({part.is_dated for part in parts}) > 1:
         raise CalmixError(f"{option('time')} has dates in some rows, and numbers in others. Write all of them alike.")
-    time = np.concatenate([part.columns.pop("time") for part in parts])
-    order = slice(None) if (time[1:] >= time[:-1]).all() else np.argsort(time, kind="stable")
-    whole: Json = {
-        key: np.concatenate([part.columns.pop(key) for part in parts])[order] for key in list(parts[0].columns)
-    }
+    places = np.argsort(np.concatenate([part.columns["time"] for part in parts]), kind="stable")
+    places[places.copy()] = np.arange(len(places))
+    whole: Json = {key: np.empty((len(places), *one.shape[1:]), one.dtype) for key, one in parts[0].columns.items()}
+    for part, own in zip(
+        parts, np.split(places, np.cumsum([len(part.columns["time"]) for part in parts])), strict=False
+    ):
+        for key, values in whole.items():
+            values[own] = part.columns.pop(key)
+    time = whole.pop("time")
     rows = Answers.of(None, np.ones(0)) if type(first.rows) is TopLabels else first.rows
     rows = replace(rows, **whole | dict.fromkeys(vars(rows).keys() & _UNWATCHED))
-    log = Log(rows, time[order], parts[0].is_dated, first.reading.describe(first.rows))
-    if log.time[0] == log.time[-1]:
+    log = Log(rows, time, parts[0].is_dated, first.reading.describe(first.rows))
+    if time[0] == time[-1]:
         raise CalmixError(
             f"Every row has the same time, {quote(log.show(time[0]))}, so there is no change to watch for. Name "
             f"another {option('time')}, or judge these rows with an audit."
