@@ -20,6 +20,7 @@ from calmix.report._regression_measures import intervals_title
 from calmix.report._tolerances import Tolerances
 
 _CURVE, _CLASSES = 0.15, 0.4  # their shares of the false alarms
+_SLOPE_ROWS = 2_000_000  # a fit on more would take gigabytes
 _CLEAR_LEAN = 2  # standard errors
 _CLASS_STEPS = {0.15: 0.5, 0.6: 0.5}  # fewer, since there may be a thousand classes
 
@@ -108,7 +109,8 @@ def measured(rows: Any, bet: Bet) -> str:
     counts = Counts.of(events := rows.events(bet.of_class))[0]
     if bet.kind == "class_curve":
         with suppress(Undefined):
-            slope = calibration_slope_estimate(Probabilities.of(events.y, events.probability)).interval()
+            some = events[:: 1 + len(events) // _SLOPE_ROWS]
+            slope = calibration_slope_estimate(Probabilities.of(some.y, some.probability)).interval()
             return f"the calibration slope is {figure(slope.value)} {interval_of(*map(figure, slope[1:]))}"
     if bet.of_class is None:
         said, value, *ends = map(percent, (counts.forecast, counts.rate, *counts.bounds()))

@@ -25,6 +25,7 @@ from calmix.report._verdict import OF_SKILL, lower_first
 
 _EARLIEST, _LATEST = 0.2, 0.25  # the shares of the rows that drift is measured from, and that are audited
 _MOST_AUDITED = 100_000
+_AWAIT_LABELS = "Run this again as more labels arrive."
 _AFTER_ALARM = (
     "Find out what changed then. Correct the model with `calmix calibrate` on the rows since, or retrain it, and "
     "start a new log: an alarm stays in this one."
@@ -90,11 +91,8 @@ def _monitor(options: MonitorOptions | MonitorFileOptions, read: Callable[[], Lo
     if isinstance(rows, Gaussians):
         summary["level"] = rows.level
     if not known.any():
-        headline, advice = (
-            "No row has a label yet, so nothing shows whether the model is calibrated.",
-            "Add the labels.",
-        )
-        verdict = make_verdict("inconclusive", headline, "", advice)
+        headline = "No row has a label yet, so nothing shows whether the model is calibrated."
+        verdict = make_verdict("inconclusive", headline, "", _AWAIT_LABELS)
     else:
         times, evidence, alarm = watch(log.rows, log.time, limits)
         for at, peak in zip(*_peaks(np.searchsorted(starts, times, "right") - 1, evidence), strict=True):
@@ -177,7 +175,7 @@ def _quiet(log: Log, asked: dict[str, float], is_current: bool) -> Json:
     else:
         headline = "No alarm, and the latest rows rule out a material error."
         return make_verdict("calibrated", headline, text, "Run this again as the log grows.")
-    return make_verdict("inconclusive", headline, text, "Run this again as more labels arrive.")
+    return make_verdict("inconclusive", headline, text, _AWAIT_LABELS)
 
 
 def _unseen(unlabelled: int, drift: list[Json]) -> list[str]:

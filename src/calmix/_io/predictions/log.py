@@ -77,10 +77,8 @@ def read_log(options: MonitorFileOptions) -> Log:
     if is_npz(options.log):
         first = read_predictions(options.log, options, Expected())
         with opened_npz(options.log) as arrays:
-            times = _time_table(
-                options.time, arrays[Arrays(quote_path(options.log), arrays).resolve(options.time)], first.rows
-            )
-        return _joined([_part(first.rows, times, options.time)], first)
+            times = arrays[Arrays(quote_path(options.log), arrays).resolve(options.time)]
+        return _joined([_part(first.rows, _time_table(options.time, times, first.rows), options.time)], first)
     seen = 0
     for table in (tables := _tables(options)):
         seen += 1
@@ -145,9 +143,8 @@ def _joined(parts: list[_Part], first: Read) -> Log:
     places = np.argsort(np.concatenate([part.columns["time"] for part in parts]), kind="stable")
     places[places.copy()] = np.arange(len(places))
     whole: Json = {key: np.empty((len(places), *one.shape[1:]), one.dtype) for key, one in parts[0].columns.items()}
-    for part, own in zip(
-        parts, np.split(places, np.cumsum([len(part.columns["time"]) for part in parts])), strict=False
-    ):
+    for part in parts:
+        own, places = np.split(places, [len(part.columns["time"])])
         for key, values in whole.items():
             values[own] = part.columns.pop(key)
     time = whole.pop("time")
