@@ -42,6 +42,12 @@ def brief_audits(monkeypatch):
 
 
 @pytest.fixture
+def prompt_progress(monkeypatch):
+    """Progress shows however quick the work is."""
+    monkeypatch.setattr("calmix._core.progress._QUIET_SECONDS", 0)
+
+
+@pytest.fixture
 def narrow_networks(monkeypatch):
     """For tests of what happens round training on images, in which nothing need be learned."""
     monkeypatch.setattr("calmix._learners.pixels.recipe._CONVNET_WIDTH", 4)

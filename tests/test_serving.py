@@ -116,13 +116,21 @@ def test_tables_and_calibrators_of_every_format_need_no_torch():
 
 @pytest.mark.parametrize(
     ("name", "out"),
-    [("new.csv.gz", "a.parquet"), ("new.parquet", "a.csv"), ("new", "a.feather"), ("new.feather", "a.csv.gz")],
+    [
+        ("new.csv.gz", "a.parquet"),
+        ("new.parquet", "a.csv"),
+        ("new", "a.feather"),
+        ("new.feather", "a.csv.gz"),
+        ("new.jsonl.gz", "a.csv"),
+    ],
 )
 def test_blocks_give_what_the_whole_file_does(folder, tmp_path, monkeypatch, name, out):
     frame = mixed_table(450, seed=1).assign(id=pd.array([*range(449), None], "Int64"))
     frame.loc[[120, 330], "soil"] = "chalk"
     if name == "new":
         frame.assign(part=np.arange(450) // 200).to_parquet(tmp_path / name, partition_cols=["part"])
+    elif "jsonl" in name:
+        frame.to_json(tmp_path / name, orient="records", lines=True)
     else:
         getattr(frame, f"to_{name.split('.')[1]}")(tmp_path / name)
     command = "predict", folder, tmp_path / name, "--level", 0.8, "--keep", "id", "--json", "--out"

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from support import contents, flowers, read_csv, refusal, run, run_json, write_csv
 
 import calmix
+from calmix._core import progress
 
 KIND, PRICE = ["--target", "kind", "--drop", "price"], ["--target", "price", "--drop", "kind"]
 QUICK = ["--method", "sk", "--epochs", 5]
@@ -40,10 +42,25 @@ def test_train_predict_audit(table, tmp_path, columns, task, key):
     assert run_json("audit", tmp_path / "all.csv")["rows"] == 200
 
 
+@pytest.mark.usefixtures("prompt_progress")
 def test_says_what_it_understood(table, tmp_path):
     result = run("train", table, *KIND, *QUICK, "--out", tmp_path / "run")
     assert all(text in result.stdout for text in ("classification of 'kind'", "'soil'", "ECE", "report.html"))
     assert "Training sk" in result.stderr
+    assert all(text in result.stdout for text in ("Model:", "Calibrator:"))
+    assert "Tried" not in result.stdout
+    assert "Tried" in (tmp_path / "run/report.html").read_text()
+
+
+def test_work_of_under_a_second_shows_no_progress(monkeypatch, capsys):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    with progress.progress_bar(True) as update:
+        for name, step in (("quick", 0.2), ("slow", 0.6)):
+            for epoch in range(1, 5):
+                update(name, epoch, 4)
+                clock.now += step
+    assert capsys.readouterr().err == "Training slow: epoch 3 of up to 4\n"
 
 
 @pytest.mark.parametrize(("columns", "target"), [(KIND, "kind"), (PRICE, "price")])

@@ -189,6 +189,7 @@ def test_a_models_own_code_never_runs(photos, tmp_path):
 
 
 @pytest.mark.usefixtures("default")
+@pytest.mark.usefixtures("prompt_progress")
 def test_embedding_goes_on_where_it_stopped(photos, tmp_path, monkeypatch, embedded):
     def interrupting(*arguments):
         write(*arguments)

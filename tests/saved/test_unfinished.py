@@ -36,6 +36,7 @@ def unfinished(tmp_path, monkeypatch, narrow_networks):
 
 
 @pytest.mark.parametrize("name", ["1-checkpoint", "2-checkpoint"])
+@pytest.mark.usefixtures("prompt_progress")
 def test_a_checkpoint(unfinished, name):
     command, expected = unfinished(name)
     assert "--seed 0, not 1" in refusal(*command, "--seed", 1)

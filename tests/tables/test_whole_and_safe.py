@@ -4,12 +4,16 @@ import gzip
 import json
 import os
 import sys
+from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
 from pyarrow import feather, parquet
 from support import contents, prepare, read_csv, refusal, run, write_csv
 
@@ -17,7 +21,9 @@ import calmix
 from calmix import CalmixError
 from calmix._core.files import STAGING
 from calmix._core.options import ReadOptions
+from calmix._core.text import to_text
 from calmix._io.tables import formats, read
+from calmix._io.tables import records as json_lines
 from calmix._io.tables.dates import Dates
 from calmix._io.tables.read import read_blocks, read_table
 
@@ -116,6 +122,24 @@ def test_ids_and_texts_are_kept_as_given(tmp_path):
         7,
         1501,
     )
+
+
+VALUES = st.sampled_from(
+    [None, 1, 2**53 + 1, 10**20, 0.5, float("nan"), True, "2021-01-02", "x", [1, 2], [0.5], {"k": 1}]
+)
+
+
+@given(st.lists(st.fixed_dictionaries({"n": st.just(1)}, optional={"a": VALUES, "b": VALUES}), min_size=1, max_size=8))
+def test_json_lines_in_blocks_keep_every_value_as_given(records):
+    lines = [json.dumps(one) + "\n" for one in records]
+    with patch.object(json_lines, "_BLOCK_LINES", 2):
+        twice, once = (
+            pa.concat_tables(json_lines.read_json_lines(lines, again, "", 9)) for again in (lines.copy, None)
+        )
+    assert twice.schema == once.schema
+    for key, table in product(twice.column_names, (twice, once)):
+        for cell, value in zip(table[key].to_pylist(), (one.get(key) for one in records), strict=True):
+            assert cell == value or to_text(cell) == to_text(value) or json.loads(cell) == value
 
 
 def test_hostile_text_is_refused(tmp_path):

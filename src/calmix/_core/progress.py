@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 Progress: TypeAlias = Callable[[str, float, int], None]  # what is being trained, the epochs done, and those planned
 _LONGEST = 500
+_QUIET_SECONDS, _LOG_SECONDS = 1.0, 30.0
 
 
 def printable(text: object) -> str:
@@ -25,7 +26,7 @@ def print_description(description: Mapping[str, str]) -> None:
 def progress_bar(
     visible: bool, title: str = "Training {}", count: str = "epoch {:,} of up to {:,}"
 ) -> Iterator[Progress]:
-    """A bar on a terminal. In a log, a line when a method starts, and then at most two a minute."""
+    """A bar on a terminal, and in a log at most two lines a minute for each job. Neither shows in its first second."""
     if not visible:
         yield lambda *_: None
         return
@@ -37,19 +38,20 @@ def progress_bar(
     columns = name_column, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
     bars = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
     tasks: dict[str, progress.TaskID] = {}
-    logged = 0.0
+    due = 0.0
 
     def update(name: str, done: float, planned: int) -> None:
-        nonlocal logged
+        nonlocal due
         if name not in tasks:
             for earlier in list(tasks):
                 bars.remove_task(tasks.pop(earlier))
-            tasks[name], logged = bars.add_task(printable(name), total=planned), -math.inf
-            if console.is_terminal:
-                bars.start()
-        bars.update(tasks[name], completed=done)
-        if not console.is_terminal and time.monotonic() - logged > 30:
-            logged = time.monotonic()
+            tasks[name] = bars.add_task(printable(name), total=planned, visible=False)
+            due = time.monotonic() + _QUIET_SECONDS
+        bars.update(tasks[name], completed=done, visible=(is_due := time.monotonic() >= due))
+        if is_due and console.is_terminal:
+            bars.start()
+        elif is_due:
+            due = time.monotonic() + _LOG_SECONDS
             print(f"{title.format(printable(name))}: {count.format(math.ceil(done), planned)}", file=sys.stderr)
 
     try:

@@ -19,6 +19,8 @@ from calmix._training.plans import first_difference
 from calmix._training.settings import parse_settings
 from calmix.calibrators._base import check_saveable
 
+_ON_PAGE_ONLY = "Tried", "Mixing"
+
 
 @takes(TrainOptions)
 def train(options: TrainOptions) -> Run:
@@ -59,9 +61,8 @@ def train(options: TrainOptions) -> Run:
             fitted = experiment.fit(method, Callback(progress), checkpoint)
         run = experiment.evaluate(fitted, notes).run
     if options.verbose:
-        print_description(
-            {name: text for name, text in run.report.to_dict()["description"].items() if name not in known}
-        )
+        made = run.report.to_dict()["description"]
+        print_description({name: text for name, text in made.items() if name not in (*known, *_ON_PAGE_ONLY)})
     if folder:
         run.save(folder, overwrite=replacing or (folder / CHECKPOINT).exists())  # that checkpoint is its own
     return run

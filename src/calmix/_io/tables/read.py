@@ -66,8 +66,14 @@ def _read_file(path: Any, options: ReadOptions, whole: bool) -> Iterator[Table]:
             return
         stream, suffix = formats.open_table(existing_file(path), source)
         with stream:
-            if suffix in (*formats.PARQUET, *formats.FEATHER, *formats.JSON_LINES):
-                yield from _from_batches(source, _typed_parts(stream, suffix, source, options, whole), options, whole)
+            if suffix in formats.JSON_LINES:
+                lines, again = read_lines(stream, source, options), partial(_lines_again, Path(path), source, options)
+                blocks = read_json_lines(
+                    lines, None if whole or not Path(path).is_file() else again, source, MAX_COLUMNS
+                )
+                yield from _from_batches(source, blocks, options, whole)
+            elif suffix in (*formats.PARQUET, *formats.FEATHER):
+                yield from _from_batches(source, _typed_parts(stream, suffix, source, whole), options, whole)
             elif suffix in workbooks.SUFFIXES:
                 records = workbooks.sheet_records(formats.seekable(stream), source, options)
                 yield from _assemble(source, records, options, "row", whole=True)
@@ -84,9 +90,11 @@ def _read_file(path: Any, options: ReadOptions, whole: bool) -> Iterator[Table]:
         ) from None
 
 
-def _typed_parts(stream: IO[bytes], suffix: str, source: str, options: ReadOptions, whole: bool) -> Iterable[pa.Table]:
-    if suffix in formats.JSON_LINES:
-        return [read_json_lines(read_lines(stream, source, options), source, MAX_COLUMNS)]
+def _lines_again(path: Path, source: str, options: ReadOptions) -> Iterator[str]:
+    return read_lines(formats.open_table(path, source)[0], source, options)
+
+
+def _typed_parts(stream: IO[bytes], suffix: str, source: str, whole: bool) -> Iterable[pa.Table]:
     stream = formats.seekable(stream)
     return typed.read_parquet(stream, source, whole) if suffix in formats.PARQUET else typed.read_feather(stream, whole)
 
