@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from scenarios import risks, shifted
-from support import gaussians, run, run_json, simulated, write_csv
+from support import gaussians, run, run_json, simulated, softmax, write_csv
 
 import calmix
 from calmix._core.predictions import Probabilities
@@ -41,6 +41,22 @@ def test_every_form_is_watched():
         calmix.calibrate(y, logits=logits, calibrator="temperature").predictor.predict_proba(2 * logits)
     with pytest.warns(calmix.CalmixWarning, match="'std' is outside its range"):
         calmix.calibrate(amount, mean=mean, std=std).predictor.predict({"mean": mean, "std": 3 * std})
+
+
+def test_a_calibrator_that_saves_itself_remembers_too(tmp_path):
+    (y, logits), (amount, mean, std), made = simulated(3000), gaussians(600), calmix.calibrators
+    cases = [
+        (made.Auto("logits").fit(logits, y), logits, 3 * logits),
+        (made.Platt().fit(risk := softmax(logits)[:, 0], y == 0), risk, 1 - risk),
+        (made.PerLabel(made.Platt("logits")).fit(logits, np.eye(3)[y]), logits, logits + 2),
+        (made.VarianceScaling().fit(mean, std, amount), {"mean": mean, "std": std}, {"mean": mean + 1, "std": std}),
+    ]
+    for calibrator, like, unlike in cases:
+        calibrator.save(tmp_path, overwrite=True)
+        with warnings.catch_warnings(action="error"):
+            calmix.load(tmp_path).predict(like)
+        with pytest.warns(calmix.CalmixWarning, match="These scores differ"):
+            calmix.load(tmp_path).predict(unlike)
 
 
 def test_like_scores_are_seldom_drift():

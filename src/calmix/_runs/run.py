@@ -1,8 +1,9 @@
 """A predictor with the evidence for it, and saving them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,11 +70,12 @@ class Run:
         return in_frame(self.report.to_html())
 
 
-def save_calibrator(calibrator: Saveable, classes: list[str], folder: Path, overwrite: bool) -> None:
+def save_calibrator(calibrator: Saveable, classes: list[str], scores: Any, folder: Path, overwrite: bool) -> None:
     """One that was fitted by itself, as a run with no report."""
     form = MultiLabel if isinstance(calibrator, PerLabel) else Probabilities if classes else Gaussians
     post = PostProcessor(TASKS[form.task]("label", classes or None), calibrator)
-    _save(calibrating_predictor(post, form, {}), folder, {}, {}, overwrite)
+    profile = scores and ScoreProfile.fit(replace(scores, classes=classes) if classes else scores)
+    _save(calibrating_predictor(post, form, {}, (), profile), folder, {}, {}, overwrite)
 
 
 def calibrating_predictor(

@@ -95,8 +95,8 @@ class Auto(Calibrator):
             return super().fit(scores, y, sample_weight=sample_weight, ignore_index=ignore_index, class_dim=class_dim)
         logits = self._logits(scores)
         labels = as_labels(y, *logits.shape)
-        self._fit(logits, labels, as_weights(sample_weight, len(logits)), as_clusters(clusters, len(logits)))
-        return self._fitted_on(logits, labels)
+        self._fit(logits, labels, weight := as_weights(sample_weight, len(logits)), as_clusters(clusters, len(logits)))
+        return self._fitted_on(logits, labels, weight)
 
     def _fit(self, logits: Array, y: Array, weight: Array | None = None, cluster: Array | None = None) -> None:
         rows, classes = Rows(y=y, weight=weight, cluster=cluster), logits.shape[1]

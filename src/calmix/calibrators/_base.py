@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -24,7 +24,11 @@ from calmix._core.dense import IGNORED, Positions, classes_last, is_dense, posit
 from calmix._core.errors import CalmixError, check_choice, quote_all, warn
 from calmix._core.files import Json, Tensors, prefixed
 from calmix._core.options import PathLike
+from calmix._core.predictions import Predictions, Probabilities
 from calmix._core.rows import kish
+from calmix.metrics._drift import sample
+
+_KEPT_ROWS, _KEPT_CELLS = 2000, 2**17
 
 
 @dataclass(eq=False)
@@ -32,6 +36,8 @@ class Saveable:
     """Dataclass fields are the settings; attributes that end in `_` are what `fit` learned."""
 
     name: ClassVar[str]
+    # A sample of the scores that it was fitted on, from which a saved run notices drift.
+    _scores = cast(Predictions | None, None)
 
     def save(self, path: PathLike, *, classes: Sequence[object] | None = None, overwrite: bool = False) -> None:
         """Write a folder of JSON and safetensors that `calmix.calibrators.load` and `calmix predict` open.
@@ -48,10 +54,16 @@ class Saveable:
         names = [str(name) for name in (range(count) if classes is None else classes)]
         if len(names) != count or len(set(names)) != count:
             raise CalmixError(f"classes must give {count} different names, not {quote_all(names)}.")
-        save_calibrator(self, names, Path(path), overwrite)
+        save_calibrator(self, names, self._scores, Path(path), overwrite)
 
     def _check_fitted(self) -> None:
         _learned(self)
+
+
+def kept_rows(scores: Array, weight: Array | None) -> tuple[Array, Array | None]:
+    """Few enough that every fit can afford to keep them."""
+    chosen = sample(len(scores), min(_KEPT_ROWS, 1 + _KEPT_CELLS // scores[0].size))
+    return scores[chosen], weight[chosen] if weight is not None and weight[chosen].any() else None
 
 
 def _learned(calibrator: Saveable) -> dict[str, Any]:
@@ -149,10 +161,13 @@ class Calibrator(Saveable, ABC):
                 "so its calibrated probability is unchecked. Fit on rows that include every class."
             )
         self._fit(logits, labels, **weights)
-        return self._fitted_on(logits, labels)
+        return self._fitted_on(logits, labels, weight)
 
-    def _fitted_on(self, logits: Array, y: Array) -> Self:
-        self.n_classes_ = logits.shape[1]
+    def _fitted_on(self, logits: Array, y: Array, weight: Array | None) -> Self:
+        self.n_classes_, (some, weight) = logits.shape[1], kept_rows(logits, weight)
+        probs = softmax(some) if self.inputs == "logits" else np.exp(some, dtype=float)
+        top, confidence = probs.argmax(axis=1), probs.max(axis=1)
+        self._scores = Probabilities(classes=[], probs=probs, prediction=top, confidence=confidence, weight=weight)
         self.masks_ = self.inputs == "logits" and bool((logits[np.arange(len(y)), y] > -np.inf).all())
         return self
 

@@ -18,8 +18,9 @@ from calmix._core.arrays import (
     check_same_order,
 )
 from calmix._core.errors import CalmixError, quote_all, suppress_warnings, warn
+from calmix._core.predictions import MultiLabel
 from calmix.calibrators._auto import Auto
-from calmix.calibrators._base import Calibrator, Saveable
+from calmix.calibrators._base import Calibrator, Saveable, kept_rows
 
 
 @dataclass(eq=False)
@@ -58,6 +59,8 @@ class PerLabel(Saveable):
             sample_weight: Sampling weights, (n,). Their scale means nothing.
             clusters: Any labels, (n,), for `Auto`. Rows that share one are not independent.
         """
+        from scipy.special import expit
+
         check_same_order(y=y, scores=scores, sample_weight=sample_weight, clusters=clusters)
         table = as_risks(scores, self.inputs)
         outcomes, extra = as_outcomes(y, table.shape), dict[str, Any]()
@@ -80,6 +83,8 @@ class PerLabel(Saveable):
                 return copy.deepcopy(self.calibrator).fit(table[known[:, k], k], outcomes[known[:, k], k], **own)
 
         self.calibrators_, self.n_classes_ = tuple(map(fit_one, range(table.shape[1]))), table.shape[1]
+        some, weight = kept_rows(table, extra.get("sample_weight"))
+        self._scores = MultiLabel(classes=[], probs=some if self.inputs == "probs" else expit(some), weight=weight)
         return self
 
     def predict_proba(self, scores: ArrayLike) -> Array:

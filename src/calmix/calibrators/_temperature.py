@@ -9,7 +9,7 @@ from calmix._core.arrays import Array, ArrayLike, as_std, chunks, softmax
 from calmix._core.errors import plural, warn
 from calmix._core.predictions import Gaussians
 from calmix._core.rows import kish
-from calmix.calibrators._base import Calibrator, Saveable
+from calmix.calibrators._base import Calibrator, Saveable, kept_rows
 
 # Bounds on 1/T, in units of the typical gap between a row's two highest logits.
 _LEAST, _MOST = 1e-6, 1e12
@@ -214,6 +214,8 @@ class VarianceScaling(Saveable):
         """
         rows = Gaussians.of(y, mean, std, sample_weight)
         self.scale_ = math.sqrt(rows.average(rows.z**2))
+        some, weight = kept_rows(np.column_stack([rows.mean, rows.std]), rows.weight)
+        self._scores = Gaussians(mean=some[:, 0], std=some[:, 1], weight=weight)
         if self.scale_ == 0:
             warn("Every prediction is exact, so the errors cannot fix a scale. It was left at 1; fit on unseen rows.")
             self.scale_ = 1.0

@@ -16,6 +16,7 @@ QUANTILES = np.linspace(0, 1, 21)
 FALSE_ALARMS = 0.01  # of batches like the earlier rows, shared among the columns and the tests
 SHIFT, _OUTSIDE = 0.1, 0.01  # the least shares of the rows that are worth naming
 LEAST_MARGIN = 0.1  # in widths of a column's range
+_ROUNDING = 1e-6  # a score that many rows share must stay one value in any float type
 _MOST_ROWS, _MOST_CELLS = 20_000, 2**21
 _KINDS = {
     "out_of_range": "outside the earlier range",
@@ -48,9 +49,10 @@ def in_words(drift: list[Json]) -> str:
     return "; ".join(f"{quote_all(names)} ({_KINDS[kind]})" for kind, names in named.items() if names)
 
 
-def quantiles_of(ordered: Array) -> tuple[Array, Array]:
-    """With the share of the values at or below each."""
+def quantiles_of(ordered: Array, slack: float = 0) -> tuple[Array, Array]:
+    """With the share of the values at or below each. A relative `slack` lowers the least, and raises the rest."""
     edges = ordered[np.rint(QUANTILES * (len(ordered) - 1)).astype(int)]
+    edges = edges + np.where(QUANTILES > 0, slack, -slack) * np.abs(edges)
     return edges, np.searchsorted(ordered, edges, "right") / len(ordered)
 
 
@@ -103,7 +105,8 @@ class ScoreProfile:
         weight = rows.follow_up.sampling_weight if rows.follow_up else rows.weight
         if weight is not None and np.ptp(weight):
             rows = rows[np.random.default_rng(0).choice(len(rows), round(kish(weight)), p=weight / weight.sum())]
-        quantiles, below = zip(*map(quantiles_of, np.sort(values := _scores(rows)[1])), strict=True)
+        values = np.sort(_scores(rows)[1])
+        quantiles, below = zip(*(quantiles_of(one, _ROUNDING) for one in values), strict=True)
         return cls({"quantiles": np.array(quantiles), "below": np.array(below), "rows": np.array(values.shape[1])})
 
     def compare(self, rows: Predictions, then: str, least_outside: float = _OUTSIDE) -> list[Json]:
@@ -114,13 +117,13 @@ class ScoreProfile:
 
 
 def _scores(rows: Predictions) -> tuple[list[str], Array]:
-    """Of a sample. They keep five digits, so that a score which many rows share stays one value in any float type."""
     names, columns = zip(*rows.watched().items(), strict=True)
-    if len(rows) > (most := min(_MOST_ROWS, _MOST_CELLS // len(names))):
-        chosen = np.random.default_rng(0).choice(len(rows), most, replace=False)
-        columns = tuple(one[chosen] for one in columns)
-    mantissa, exponent = np.frexp(np.array(columns, float))
-    return list(names), np.ldexp(np.rint(mantissa * 2**17), exponent - 17)
+    chosen = sample(len(rows), min(_MOST_ROWS, _MOST_CELLS // len(names)))
+    return list(names), np.array([one[chosen] for one in columns], float)
+
+
+def sample(rows: int, most: int) -> Array:
+    return np.arange(rows) if rows <= most else np.random.default_rng(0).choice(rows, most, replace=False)
 
 
 def noise(rows: Any, earlier: Any, risk: Any) -> Any:

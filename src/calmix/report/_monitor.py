@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from calmix._core.files import Json, file_digests
 from calmix._core.options import PERIODS, MonitorFileOptions, MonitorOptions
 from calmix._core.predictions import Gaussians, Predictions, Probabilities
 from calmix._io.predictions.log import Log, log_of_arrays, read_log
-from calmix.metrics._drift import SHIFT, ScoreProfile
+from calmix.metrics._drift import SHIFT, ScoreProfile, sample
 from calmix.report._alarm import Alarm, measured, watch
 from calmix.report._periods import in_calendar, measure_period, period_starts
 from calmix.report._regression import GaussiansAuditor
@@ -154,10 +153,8 @@ def _raised(log: Log, alarm: Alarm, starts: Array) -> tuple[Json, Json]:
 
 def _quiet(log: Log, asked: dict[str, float], is_current: bool) -> Json:
     """No alarm is no proof. That takes an audit of the latest rows, and labels that reach the present."""
-    first = np.searchsorted(log.time, log.time[-min(_MOST_AUDITED, 1 + int(_LATEST * len(log.time)))])
-    rows: Any = log.rows[first:]
-    if len(rows) > 2 * _MOST_AUDITED:
-        rows = rows[np.random.default_rng(0).choice(len(rows), _MOST_AUDITED, replace=False)]
+    first = int(np.searchsorted(log.time, log.time[-min(_MOST_AUDITED, 1 + int(_LATEST * len(log.time)))]))
+    rows = log.rows[first + sample(len(log.time) - first, 2 * _MOST_AUDITED)]  # one time may have very many
     with suppress_warnings():
         audit = summarise(Audit(rows, Sections(), tolerances=asked)).verdict
     start, recent, end = (log.say(log.time[at]) for at in (0, first, -1))
