@@ -66,3 +66,13 @@ def test_a_column_is_read_at_prediction_as_it_was_in_training(tmp_path):
     assert predicted("03/04/2023", "1,234") == predicted("2023-04-03", "1234") != predicted("2023-03-04", "1234")
     new = write_csv(tmp_path / "new.csv", flowers(1) | {"when": ["04/30/2023"], "mass": ["1"]})
     assert "--date-order" in refusal("predict", tmp_path / "run", new, "--out", tmp_path / "out.csv")
+
+
+def test_a_fraction_of_a_second_keeps_the_bits_by_which_unfinished_work_knows_its_data():
+    texts = ["2024-03-05 10:20:30.123456", "1971-01-01 23:59:59.999999", "1969-06-01 00:01:07.000013"]
+    days, minutes, seconds = np.array([[19787, 620, 30.123456], [365, 1439, 59.999999], [-214, 1, 7.000013]]).T
+    for cells in (texts, np.array(texts, "datetime64[us]")):
+        assert (
+            Dates.read(read_table({"at": cells}), "at").seconds.tolist()
+            == (86400 * days + (60 * minutes + seconds)).tolist()
+        )

@@ -16,7 +16,7 @@ from calmix._io.predictions.arrays import Expected, categorical, from_arrays
 from calmix._io.predictions.read import Read, read_predictions
 from calmix._io.predictions.reading import Reading
 from calmix._io.predictions.stores import Arrays
-from calmix._io.tables.dates import holds_dates
+from calmix._io.tables.dates import holds_dates, iso_seconds
 from calmix._io.tables.paths import is_npz, opened_npz
 from calmix._io.tables.read import read_blocks, read_table
 from calmix._io.tables.roles import read_times
@@ -132,8 +132,9 @@ def _part(rows: Predictions, table: Table, name: str) -> _Part:
     if isinstance(rows, TopLabels):
         whole = np.min_scalar_type(-len(rows.classes) - 1)
         columns = {key: one.astype(np.float32 if one.dtype.kind == "f" else whole) for key, one in columns.items()}
-    time = read_times(table, name, np.ones(len(table), bool))
-    return _Part(columns | {"time": time}, holds_dates(table, table.resolve(name)))
+    if (time := iso_seconds(table, name := table.resolve(name))) is not None:
+        return _Part(columns | {"time": time}, is_dated=True)
+    return _Part(columns | {"time": read_times(table, name, np.ones(len(table), bool))}, holds_dates(table, name))
 
 
 def _joined(parts: list[_Part], first: Read) -> Log:

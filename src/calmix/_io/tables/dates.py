@@ -44,17 +44,10 @@ class Dates:
     @classmethod
     def read(cls, table: Table, name: str, usual: str | None = None) -> Self:
         """`usual` is the order that the column had in training."""
-        if (typed := table.typed_dates(name)) is not None:
-            return cls(_seconds(typed.to_numpy()), np.zeros(len(table), bool), None)
         with suppress(ValueError):  # such as a 30th of February, which the general way names
             if listed := table.listed(name, _ISO):
                 return cls(_seconds(np.array(listed, "datetime64[s]")), np.zeros(len(table), bool), None)
-        cells = table.present(name).combine_chunks()
-        for zone in (None, "UTC"):
-            with suppress(pa.ArrowInvalid):  # Arrow reads ISO 8601 ten times as fast, and its top shows whether it can
-                cells[:_SAMPLE_ROWS].cast(kind := pa.timestamp("us", zone))
-                return cls(_seconds(np.asarray(cells.cast(kind))), np.zeros(len(table), bool), None)
-        parts, texts, codes = _parts(cells)
+        parts, texts, codes = _parts(cells := table.present(name).combine_chunks())
         told, needed = table.options.date_order or usual, any(np.isnan(_day(text, None)) for text in texts)
         readings = {
             o: np.array([*(_day(text, o) for text in texts), np.nan]) for o in ([told] if told else DATE_ORDERS)
@@ -90,6 +83,20 @@ class Dates:
         return self.seconds
 
 
+def iso_seconds(table: Table, name: str) -> Array | None:
+    """Of a column that is all typed dates or ISO 8601, much faster than `Dates`. Its last bits can differ from those,
+    by which unfinished work knows its data, so training must not use it."""
+    if (cells := table.typed_dates(name)) is None:
+        if not pa.types.is_large_string(table.arrow(name).type):
+            return None
+        cells = table.present(name)
+    for zone in () if cells.null_count else (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            cells[:_SAMPLE_ROWS].cast(kind := pa.timestamp("us", zone), safe=False)  # so as to fail soon
+            return _seconds(cells.cast(kind, safe=False).to_numpy())
+    return None
+
+
 def _seconds(dates: Array) -> Array:
     return (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
@@ -108,8 +115,6 @@ def _readable_days(table: Table, name: str) -> list[int]:
 
 def holds_dates(table: Table, name: str) -> bool:
     """True also when a few words are among the dates, so that reading the column names the first of them."""
-    if (typed := table.typed_dates(name)) is not None:
-        return bool(typed.null_count < len(typed))
     sample = table.present(name).drop_null()[:_SAMPLE_ROWS].to_pylist()
     found = [re.match(_CELL, cell) for cell in sample]
     dates = sum(any(np.isfinite(_day(one["day"], order)) for order in DATE_ORDERS) for one in found if one)
