@@ -1,5 +1,8 @@
 """Watching a log: false alarms over its whole life, delays, and alarms that stay where they are."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,7 +106,7 @@ def test_appending_or_shuffling_rows_leaves_the_alarm_as_it_is():
 
 
 def test_unlabelled_rows_among_the_others_leave_the_alarm_as_it_is(monkeypatch):
-    monkeypatch.setattr(reader, "_MOVED_ROWS", 500)
+    monkeypatch.setattr("calmix._core.log._MOVED_ROWS", 500)
     (y, risk), known = stale().values(), np.random.default_rng(0).random(ROWS) < 0.7
     alarm = calmix.monitor(np.where(known, y, np.nan), risk, time=DAYS).alarm
     assert alarm == calmix.monitor(y[known], risk[known], time=DAYS[known]).alarm is not None
@@ -235,3 +238,8 @@ def test_a_real_model_that_drifts_by_a_point_raises_no_alarm(data):
 def test_unusable_times_are_refused(tmp_path, times, flags, message):
     path = write_csv(tmp_path / "log.csv", {"at": times, "label": [0, 1] * 10, "p_1": np.linspace(0.2, 0.6, 20)})
     assert message in refusal("monitor", path, "--time", "at", *flags)
+
+
+def test_an_audit_of_arrays_does_not_pay_for_the_logs_reader():
+    code = "import sys, calmix.cli._summary; calmix.audit([0, 1] * 9, [0.3, 0.6] * 9); print('pyarrow' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

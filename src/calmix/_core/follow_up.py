@@ -5,7 +5,7 @@ A row of known outcome weighs 1 / G, where G is the Kaplan-Meier chance of being
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -65,18 +65,17 @@ class FollowUp:
                 return weight
         return np.divide(self.sampling_weight, self._kaplan_meier[0], out=weight, where=~self.censored)
 
-    def without_entry_dates(self) -> tuple["FollowUp", list[int]]:
-        """With the columns emptied in a band of which nobody could reach the horizon, as in the newest cohort.
+    def entry_dates(self) -> list[int]:
+        """The columns with a band in which nobody could reach the horizon, as in the newest cohort.
 
-        Only the other bands can stand for those rows. The columns' positions come back too.
+        Only the other bands can stand for those rows, so G must not be estimated apart by such a column.
         """
-        found, bands = [], self.bands.copy()
+        found = []
         for _, column, sooner in self._differences():
-            reached, censored = (np.bincount(bands[:, column], one) for one in (self.reached, self.censored))
+            reached, censored = (np.bincount(self.bands[:, column], one) for one in (self.reached, self.censored))
             if (sooner & (reached == 0) & (censored >= _SHORT_BAND)).any():
                 found.append(column)
-                bands[:, column] = 0
-        return replace(self, bands=bands), found
+        return found
 
     @cached_property
     def _kaplan_meier(self) -> tuple[Array, Array]:

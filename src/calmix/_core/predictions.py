@@ -64,7 +64,7 @@ class Predictions(Rows, ABC):
 
     def labelled(self) -> Self:
         """The rows that count: those with a label, and a sampling weight above 0. Their weights average 1."""
-        known, weight = self.is_labelled(), self.follow_up.sampling_weight if self.follow_up else self.weight
+        known, weight = self.is_labelled(), self.sampling_weight
         counted = known if weight is None else known & (weight > 0)
         if not counted.any():
             raise CalmixError(
@@ -157,9 +157,8 @@ class TopLabels(Predictions):
         return self._events(self.prediction == self.y, self.confidence)
 
     def _events(self, outcome: Array, probability: Array) -> Events:
-        design: dict[str, Any] = {"weight": self.weight, "cluster": self.cluster}
         censoring = self.follow_up if self.follow_up and self.follow_up.censored.any() else None
-        return Events(y=outcome, probability=probability, follow_up=censoring, **design)
+        return Events(y=outcome, probability=probability, weight=self.weight, cluster=self.cluster, follow_up=censoring)
 
     def _columns(self) -> dict[str, Any]:
         names = np.array([*self.classes, ""], dtype=object)

@@ -62,6 +62,11 @@ class Rows:
         return self.weight is None and self.cluster is None
 
     @property
+    def sampling_weight(self) -> Array | None:
+        """`weight`, without what it adds or takes for censoring."""
+        return self.follow_up.sampling_weight if self.follow_up else self.weight
+
+    @property
     def total_weight(self) -> float:
         return len(self) if self.weight is None else float(self.weight.sum())
 

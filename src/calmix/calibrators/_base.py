@@ -37,7 +37,7 @@ class Saveable:
 
     name: ClassVar[str]
     # A sample of the scores that it was fitted on, from which a saved run notices drift.
-    _scores = cast(Predictions | None, None)
+    _drift_reference = cast(Predictions | None, None)
 
     def save(self, path: PathLike, *, classes: Sequence[object] | None = None, overwrite: bool = False) -> None:
         """Write a folder of JSON and safetensors that `calmix.calibrators.load` and `calmix predict` open.
@@ -54,7 +54,7 @@ class Saveable:
         names = [str(name) for name in (range(count) if classes is None else classes)]
         if len(names) != count or len(set(names)) != count:
             raise CalmixError(f"classes must give {count} different names, not {quote_all(names)}.")
-        save_calibrator(self, names, self._scores, Path(path), overwrite)
+        save_calibrator(self, names, self._drift_reference, Path(path), overwrite)
 
     def _check_fitted(self) -> None:
         _learned(self)
@@ -167,7 +167,9 @@ class Calibrator(Saveable, ABC):
         self.n_classes_, (some, weight) = logits.shape[1], kept_rows(logits, weight)
         probs = softmax(some) if self.inputs == "logits" else np.exp(some, dtype=float)
         top, confidence = probs.argmax(axis=1), probs.max(axis=1)
-        self._scores = Probabilities(classes=[], probs=probs, prediction=top, confidence=confidence, weight=weight)
+        self._drift_reference = Probabilities(
+            classes=[], probs=probs, prediction=top, confidence=confidence, weight=weight
+        )
         self.masks_ = self.inputs == "logits" and bool((logits[np.arange(len(y)), y] > -np.inf).all())
         return self
 

@@ -84,7 +84,9 @@ class PerLabel(Saveable):
 
         self.calibrators_, self.n_classes_ = tuple(map(fit_one, range(table.shape[1]))), table.shape[1]
         some, weight = kept_rows(table, extra.get("sample_weight"))
-        self._scores = MultiLabel(classes=[], probs=some if self.inputs == "probs" else expit(some), weight=weight)
+        self._drift_reference = MultiLabel(
+            classes=[], probs=some if self.inputs == "probs" else expit(some), weight=weight
+        )
         return self
 
     def predict_proba(self, scores: ArrayLike) -> Array:

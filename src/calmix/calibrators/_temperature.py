@@ -215,7 +215,7 @@ class VarianceScaling(Saveable):
         rows = Gaussians.of(y, mean, std, sample_weight)
         self.scale_ = math.sqrt(rows.average(rows.z**2))
         some, weight = kept_rows(np.column_stack([rows.mean, rows.std]), rows.weight)
-        self._scores = Gaussians(mean=some[:, 0], std=some[:, 1], weight=weight)
+        self._drift_reference = Gaussians(mean=some[:, 0], std=some[:, 1], weight=weight)
         if self.scale_ == 0:
             warn("Every prediction is exact, so the errors cannot fix a scale. It was left at 1; fit on unseen rows.")
             self.scale_ = 1.0

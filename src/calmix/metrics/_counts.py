@@ -11,6 +11,7 @@ from calmix._core.arrays import Array
 from calmix._core.predictions import Events
 
 _RARE, _CENSORED_TERMS = 0.075, 7
+_NO_OUTCOME = 1e100  # the weight of one independent row where all are censored, so that they count as none
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Counts:
         rate, forecast = _ratio(events, events + others), np.minimum(_ratio(expected, rows), 1)
         of_event, of_other = _ratio(sums[4:6] + heavy**2, sums[[1, 3]] + heavy)  # the weight of one independent row
         unit = np.maximum(*((1 - share) * of_event + share * of_other for share in (rate, forecast)))
-        unit = _ratio(rows * unit, events + others, otherwise=1e100)
+        unit = _ratio(rows * unit, events + others, otherwise=_NO_OUTCOME)
         binomial = rows * np.array([np.ones_like(rows), forecast * (1 - forecast), rate * (1 - rate)])
         return cls(np.array([rows, rows * rate, expected, *binomial[1:], *(unit * binomial)]))
 
@@ -98,6 +99,11 @@ class Counts:
         as_claimed = _ratio(claimed, rows * self.forecast * (1 - self.forecast))
         as_seen = _ratio(squares + 2 * unit, rows * self.rate * (1 - self.rate), otherwise=1)
         return _ratio(rows, unit * np.minimum(np.maximum(as_claimed, as_seen), 1))
+
+    @property
+    def lacks_outcomes(self) -> Array:
+        """Whether censoring has left nothing to judge by."""
+        return self.size < _NO_OUTCOME**-0.5
 
     @cached_property
     def z(self) -> Array:

@@ -102,8 +102,7 @@ class ScoreProfile:
     @classmethod
     def fit(cls, rows: Predictions) -> Self:
         """With sampling weights, it is of the population that the rows stand for."""
-        weight = rows.follow_up.sampling_weight if rows.follow_up else rows.weight
-        if weight is not None and np.ptp(weight):
+        if (weight := rows.sampling_weight) is not None and np.ptp(weight):
             rows = rows[np.random.default_rng(0).choice(len(rows), round(kish(weight)), p=weight / weight.sum())]
         values = np.sort(_scores(rows)[1])
         quantiles, below = zip(*(quantiles_of(one, _ROUNDING) for one in values), strict=True)

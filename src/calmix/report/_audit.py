@@ -96,8 +96,9 @@ def _baseline(options: AuditOptions) -> Predictions:
     if not isinstance(given, tuple | list) or len(given) != len(roles):
         raise CalmixError(f"baseline must be a pair of arrays, like the predictions: ({', '.join(roles)}).")
     with about_baseline():
-        own = replace(options, groups=None, features=None, low=None, high=None, level=None)
-        own = replace(own, follow_up=None, horizon=None)
+        own = replace(
+            options, groups=None, features=None, low=None, high=None, level=None, follow_up=None, horizon=None
+        )
         return from_arrays(replace(own, **dict(zip(roles, given, strict=True))))
 
 

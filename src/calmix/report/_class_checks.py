@@ -290,7 +290,7 @@ class _Checks:
         return f"{'risks of' if self.scored else 'confidences in'} {quote(self.names[k])}"
 
     def _could(self, k: int, cell: Rates, named: bool = True) -> str:
-        if cell.counts.size < 1e-50:
+        if cell.counts.lacks_outcomes:
             return "too few rows were followed to the horizon to say anything"
         what = "it could be right"
         if not self._is_top(k) and (self.scored or named):

@@ -9,9 +9,9 @@ from calmix._core.arguments import takes
 from calmix._core.arrays import Array
 from calmix._core.errors import check_choice, collect_warnings, plural, quote, suppress_warnings
 from calmix._core.files import Json, file_digests
+from calmix._core.log import Log
 from calmix._core.options import PERIODS, MonitorFileOptions, MonitorOptions
 from calmix._core.predictions import Gaussians, Predictions, Probabilities
-from calmix._io.predictions.log import Log, log_of_arrays, read_log
 from calmix.metrics._drift import SHIFT, ScoreProfile, sample
 from calmix.report._alarm import Alarm, measured, watch
 from calmix.report._periods import in_calendar, measure_period, period_starts
@@ -60,10 +60,14 @@ def monitor(options: MonitorOptions) -> Monitoring:
     >>> monitor([0, 1] * 500 + [1] * 1000, [0.5] * 2000, time=[day // 100 for day in range(2000)]).alarm["since"]
     10
     """
+    from calmix._io.predictions.log import log_of_arrays  # pyarrow is slow to import, and an audit may not need it
+
     return _monitor(options, lambda: log_of_arrays(options), Sections(title="Calibration over time"))
 
 
 def monitor_file(options: MonitorFileOptions) -> Monitoring:
+    from calmix._io.predictions.log import read_log
+
     sections = Sections(title=f"{quote(options.log.name)} over time", digests=file_digests(options.log))
     return _monitor(options, lambda: read_log(options), sections)
 
@@ -130,10 +134,11 @@ def _drift(log: Log, periods: list[Json], places: Array, known: Array) -> list[J
         rows = log.rows[max(first, early) : stop]
         return profile.compare(rows, "at first", SHIFT) if len(rows) else []
 
-    for one, (first, stop) in zip(periods, pairwise(places), strict=True):
-        one["moved"] = bool(moved(first, stop))
+    drifts = [moved(first, stop) for first, stop in pairwise(places)]
+    for one, drift in zip(periods, drifts, strict=True):
+        one["moved"] = bool(drift)
     waiting = len(known) - int(known[::-1].argmax()) if known.any() else len(known)
-    return moved(places[-2], len(known)) or moved(waiting, len(known))
+    return drifts[-1] or moved(waiting, len(known))
 
 
 def _raised(log: Log, alarm: Alarm, starts: Array) -> tuple[Json, Json]:

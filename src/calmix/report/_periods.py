@@ -8,8 +8,8 @@ from calmix._core.arrays import Array
 from calmix._core.covariates import DAY
 from calmix._core.errors import CalmixError, option
 from calmix._core.files import Json
+from calmix._core.log import Log
 from calmix._core.options import PERIODS
-from calmix._io.predictions.log import Log
 from calmix.metrics._table import RISK_METRICS
 from calmix.report._format import as_json
 from calmix.report._groups import group_titles

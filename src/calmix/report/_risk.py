@@ -8,7 +8,6 @@ import numpy as np
 from calmix._core.errors import CalmixError, check_fraction, option, quote
 from calmix._core.files import Json
 from calmix._core.predictions import Events, Predictions, Probabilities
-from calmix.metrics._counts import Counts
 from calmix.metrics._risk import benefit, certain_rows, reaches
 from calmix.metrics._table import RISK_METRICS
 from calmix.report._format import as_json, count
@@ -33,9 +32,10 @@ def measure_risk(rows: Probabilities, thresholds: Sequence[float], without: Coll
     """With weights, every count is a weighted one, scaled so that all rows sum to their number."""
     assert rows.positive is not None
     events, risk = rows.events(rows.positive), {"positive": rows.classes[rows.positive]}
+    weight = events.sampling_weight  # a censored row is expected to have its risk too
     measured: Json = {
         "events": _count(events, events.y),
-        "expected": float(Counts.of(events)[0].expected),
+        "expected": float((events.probability if weight is None else events.probability * weight).sum(dtype=float)),
     }
     measured["certain_rows"], measured["certain_and_wrong"] = certain_rows(events.with_outcomes())
     for key, metric in RISK_METRICS.items():

@@ -56,8 +56,9 @@ def with_follow_up(rows: Predictions, times: ArrayLike, horizon: object, positiv
         np.column_stack([np.minimum(one, _LAST_BAND).astype(np.uint8) for one in bands]),
     )
     _check_horizon(followed := follow_up[counted])
-    (followed, dates), weight = followed.without_entry_dates(), np.zeros(len(rows))
-    weight[counted], follow_up.bands[:, dates] = followed.weights(), 0
+    dates, weight = followed.entry_dates(), np.zeros(len(rows))
+    followed.bands[:, dates] = follow_up.bands[:, dates] = 0
+    weight[counted] = followed.weights()
     if unfit := {name: _ENTRY_DATE for at, name in enumerate(features.columns) if at in dates}:
         warn(f"Passed over as a feature, since {_ENTRY_DATE}: {quote_all(unfit, None)}.")
         kept = {name: one for name, one in features.columns.items() if name not in unfit}

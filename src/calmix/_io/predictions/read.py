@@ -136,8 +136,9 @@ def _read(store: Store, options: ColumnOptions, expected: Expected, labelled: bo
         given |= store.design(file, known)
         columns |= {role: [store.resolve(name)] for role in (*_UNUSED, "follow_up") if (name := getattr(file, role))}
         given |= {"horizon": file.horizon}
-        used = {name for names in columns.values() for name in names}
-        given["features"], unsearched = find_features(header, file, used)
+        if offers(file, "features"):
+            used = {name for names in columns.values() for name in names}
+            given["features"], unsearched = find_features(header, file, used)
     positive = file.positive if file else expected.positive
     arrays = AuditOptions(**given, positive=positive, level=level, classes=store.classes, multilabel=several)
     rows = from_arrays(arrays, expected)

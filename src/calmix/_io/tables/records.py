@@ -57,7 +57,7 @@ def _blocks(
 
 
 def _like_earlier(lines: list[str], kinds: Columns) -> Columns | None:
-    """Arrow is five times as fast, but left to itself it would round a long id, and take 2021-01-02 for a time."""
+    """Arrow is much faster, but left to itself it would round a long id, and take 2021-01-02 for a time."""
     from pyarrow import json as arrow
 
     schema = pa.schema((key, cells.type) for key, cells in kinds.items())
