@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import rule_tables
 import table_peers
 from common import kept, table
 from scipy.stats import gmean
@@ -64,6 +65,9 @@ REGRESSORS = {"CatBoost": table_peers.catboost_normals, "calmix": regressor, "ml
 
 def split(data: Path, name: str, seed: int) -> list:
     """x, new x, y and new y: 70/30 by class, or 80/20 for a regression."""
+    for make, rows in (rule_tables.CLASSES | rule_tables.AMOUNTS).items():
+        if make.__name__ == name:
+            return train_test_split(*make(np.random.default_rng(seed)), train_size=rows, random_state=seed)
     target, *dropped = (SMALL | LARGE | REGRESSION)[name]
     folder = "regression" if name in REGRESSION else "classification"
     frame = pd.read_csv(data / folder / f"{name}.csv", na_values=["?", " "])

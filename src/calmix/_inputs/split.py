@@ -16,7 +16,7 @@ from calmix._tasks.base import Task
 
 MIN_ROWS = 20
 _TEST_SHARE = 0.2
-_FOLDS, _FEWER_FOLDS, _MANY_ROWS = 10, 5, 10_000  # each member learns from more of a small table, at little cost
+_FOLDS, _MORE_FOLDS, _FEW_ROWS = 5, 10, 10_000  # more folds cost little beside embedding the rows
 _ENOUGH_VALIDATION_ROWS = 2000  # chance in fewer moves a fitted confidence by a point or more
 
 
@@ -50,7 +50,7 @@ class Split:
                 f"The target {quote(task.target)} has one value in all the training rows. Give more rows."
             )
         rest = rest[rng.permutation(len(rest))]
-        fold = _assign_folds(data[rest], task, rng) if source.cross_validated else none
+        fold = _assign_folds(data[rest], source, rng) if source.cross_validated else none
         return cls(rest, fold, validation, tested, given)
 
     def digest(self) -> str:
@@ -109,9 +109,9 @@ def set_aside(data: Dataset, rows: Array, share: float, task: Task, rng: np.rand
     return rows[kept], rows[held]
 
 
-def _assign_folds(data: Dataset, task: Task, rng: np.random.Generator) -> Array:
-    count = _FOLDS if len(data) <= _MANY_ROWS else _FEWER_FOLDS
-    strata = data.y if data.cluster is None else task.strata(data.y)
+def _assign_folds(data: Dataset, source: Source, rng: np.random.Generator) -> Array:
+    count = _MORE_FOLDS if source.embedded and len(data) <= _FEW_ROWS else _FOLDS
+    strata = data.y if data.cluster is None else source.task.strata(data.y)
     if not (fold := assign_folds(len(data), count, rng, strata, data.cluster)).any():
         raise CalmixError("The training rows all belong together, so none can be held out. Give more clusters.")
     return fold

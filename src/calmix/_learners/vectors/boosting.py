@@ -7,6 +7,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +17,12 @@ import numpy as np
 from calmix._core.arrays import Array
 from calmix._core.errors import CalmixError, needs_extra
 from calmix._core.files import Json
+from calmix._learners.vectors.borders import borders_of
 from calmix._predict.forest import Forest
 
 STRIDE = 10  # rounds between two looks at the held-out loss
-_FIRST_STAGE, _GROWTH = 4 * STRIDE, 0.4
+_FIRST_STAGE, _GROWTH = 3 * STRIDE, 0.4
+_PACKED_ROWS = 5000
 
 
 class Problem(NamedTuple):
@@ -43,22 +46,15 @@ class _Fold:
 
 class Booster:
     def __init__(self, problem: Problem, seed: int, threads: int) -> None:
-        with needs_extra(None, "Boosting trees"):
-            from catboost import Pool
-
         folds = np.unique(problem.folds if problem.members is None else problem.members).tolist()
-        self._problem = problem = _with_every_class(problem, folds)
-        self._seed, self._threads, self._rounds, self._settings = seed, threads, 0, dict(problem.settings)
-        pool = Pool(problem.x, problem.labels, weight=problem.weight, thread_count=threads)
-        pool.quantize(border_count=self._settings.pop("border_count"), random_seed=0)
-        self._members = {}
-        for fold in folds:
-            rows = np.flatnonzero(problem.folds != fold)
-            self._members[fold] = _Fold(pool.slice(rows), rows, np.tile(problem.bias, (len(rows), 1)), [])
+        self._problem = _with_every_class(problem, folds)
+        self._seed, self._threads, self._rounds, self._workers = seed, threads, 0, min(threads, len(folds))
+        with ThreadPoolExecutor(self._workers) as pool:
+            self._members = dict(zip(folds, pool.map(self._member, folds), strict=True))
 
     def grow(self, most: int, go_on: Callable[[], bool]) -> Iterator[Array]:
         """The held-out outputs after every `STRIDE` rounds. `go_on` is asked before each further stage of them."""
-        problem, workers = self._problem, min(self._threads, len(self._members))
+        problem, workers = self._problem, self._workers
         outputs = np.tile(problem.bias, (len(problem.held_out), 1))
         with ThreadPoolExecutor(workers) as pool:
             while self._rounds < most and (not self._rounds or go_on()):
@@ -80,16 +76,36 @@ class Booster:
         members = [Forest.join(one.stages).part(slice(rounds), bias) for one in self._members.values()]
         return Forest.join(members, 1 / len(members))
 
+    def _member(self, fold: int) -> _Fold:
+        with needs_extra(None, "Boosting trees"):
+            from catboost import Pool
+
+        x, labels, weight, folds, bias = self._problem[:5]
+        rows = np.flatnonzero(folds != fold)
+        pool = Pool(own := x[rows], labels[rows], weight=None if weight is None else weight[rows], thread_count=1)
+        # CatBoost packs features with one border by eights, and weighs 256 bins for each pack, leaf and output. That is
+        # up to eight times slower on few rows, so there they get a second border that no row passes.
+        spare, lines = len(rows) < _PACKED_ROWS * len(bias), []
+        for feature, values in enumerate(borders_of(own, labels[rows], labels.dtype.kind == "i")):
+            more = [own[:, feature].max() + 1] if spare and len(values) == 1 else []
+            lines += [f"{feature}\t{float(value)}\n" for value in (*values, *more)]
+        with _temporary_file() as path:
+            path.write_text("".join(lines))
+            pool.quantize(input_borders=str(path))
+        return _Fold(pool, rows, np.tile(bias, (len(rows), 1)), [])
+
     def _stage(self, fold: int, rounds: int, threads: int) -> Forest:
         from catboost import CatBoost
 
         member = self._members[fold]
         seed = int(np.random.SeedSequence([self._seed, fold, self._rounds]).generate_state(1)[0])
         quiet = {"logging_level": "Silent", "allow_writing_files": False, "allow_const_label": True}
-        model = CatBoost(self._settings | quiet | {"iterations": rounds, "random_seed": seed, "thread_count": threads})
+        model = CatBoost(
+            self._problem.settings | quiet | {"iterations": rounds, "random_seed": seed, "thread_count": threads}
+        )
         member.pool.set_baseline(member.outputs)
         member.stages.append(
-            stage := _read_trees(model.fit(member.pool), self._settings["depth"], member.outputs.shape[1])
+            stage := _read_trees(model.fit(member.pool), self._problem.settings["depth"], member.outputs.shape[1])
         )
         for start in range(0, len(member.rows), 2**16):
             member.outputs[start : start + 2**16] += stage(self._problem.x[member.rows[start : start + 2**16]])
@@ -107,19 +123,25 @@ def _with_every_class(problem: Problem, folds: list[int]) -> Problem:
     return problem._replace(x=x, labels=labels, weight=weight, folds=own)
 
 
-def _read_trees(model: Any, depth: int, outputs: int) -> Forest:
-    """CatBoost's JSON file is its only public account of the splits."""
+@contextmanager
+def _temporary_file() -> Iterator[Path]:
+    """CatBoost takes borders, and gives its splits, only in files."""
     from catboost import CatBoostError
 
     try:
         with tempfile.TemporaryDirectory() as folder:
-            model.save_model(str(path := Path(folder, "model.json")), format="json")
-            trees = json.loads(path.read_bytes())["oblivious_trees"]
+            yield Path(folder, "trees")
     except (OSError, CatBoostError, json.JSONDecodeError) as error:
         raise CalmixError(
             f"Cannot write the trees to a temporary file: {' '.join(str(error).split()).rstrip('.')}. Free some disk "
             "space, or set TMPDIR to a folder that has some."
         ) from None
+
+
+def _read_trees(model: Any, depth: int, outputs: int) -> Forest:
+    with _temporary_file() as path:
+        model.save_model(str(path), format="json")
+        trees = json.loads(path.read_bytes())["oblivious_trees"]
     features, borders = np.zeros((len(trees), depth), np.int32), np.full((len(trees), depth), np.inf, np.float32)
     leaves = np.zeros((len(trees), 2**depth, outputs), np.float32)
     for number, tree in enumerate(trees):

@@ -63,6 +63,8 @@ class VectorLearner(Learner):
         search = Search(self, held_out, method, seed, callback)
         for kind in kinds:
             resolve_name(MEMBERS[kind].trainer)(search)
+        for step in search.last:
+            step()
         kept = search.best
         assert kept is not None
         architecture, weights = self._parts(kept)

@@ -44,7 +44,7 @@ class Trial(Candidate):
     @property
     def title(self) -> str:
         mixing = "unmixed" if type(self.method) is NoMixup else method_title(self.method)
-        return f"{self.recipe.title}, {mixing}{' control' if self.is_control else ''}"
+        return f"{self.recipe.title}, {mixing}"
 
     def saved(self) -> tuple[Json, Tensors]:
         return self.recipe.architecture, self.weights
@@ -129,7 +129,7 @@ class Loop:
                 trial.seconds += time.perf_counter() - start
                 self._callback.epoch(trial, recipe.epochs)
                 trial.dropped = epoch < recipe.epochs and should_stop(trial)
-                if trial.dropped or epoch - trial.kept_epoch >= recipe.patience:
+                if trial.dropped or epoch - trial.kept_epoch >= np.clip(trial.kept_epoch, *recipe.patience):
                     break
         return trial
 

@@ -1,7 +1,7 @@
 """The candidates for an ensemble, the rows that they are judged on, and the shares that they get."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -116,12 +116,13 @@ class Search:
     eligible: list[Candidate] = field(default_factory=list)
     best: Ensemble | None = None  # so far
     mixing: MixingOutcome | None = None
+    last: list[Callable[[], None]] = field(default_factory=list)  # what is best tried once the other kinds are known
 
-    def add(self, candidates: Sequence[Candidate]) -> None:
+    def add(self, candidates: Sequence[Candidate], eligible: bool = True) -> None:
         """The ensemble is chosen afresh, since the earlier candidate that suits these best may not have had a share."""
         self.tried += candidates
-        self.eligible += candidates
-        if not all(one.dropped for one in candidates):
+        if eligible and not all(one.dropped for one in candidates):
+            self.eligible += candidates
             self.best = self.ensemble(self.eligible)
 
     def gain(self, before: Array, after: Array) -> tuple[float, float]:

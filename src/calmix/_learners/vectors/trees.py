@@ -12,6 +12,7 @@ from calmix._core.arrays import Array
 from calmix._core.files import Json, Tensors
 from calmix._core.splits import assign_folds
 from calmix._learners.vectors.boosting import STRIDE, Booster, Problem
+from calmix._learners.vectors.borders import quantile_count
 from calmix._learners.vectors.search import ENSEMBLE_PARTS, Candidate, Search
 from calmix._predict.forest import Forest
 from calmix._tasks.base import Link, Objective
@@ -20,13 +21,21 @@ from calmix.mixing._mixup import NoMixup
 
 MOST_CLASSES = 50  # every leaf holds a value for each class
 _ROUNDS_AN_EPOCH = 2 * STRIDE
-_DEPTH, _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 150, 1500
-_DISTANCE = 60  # the learning rate times the most rounds, at the least
+_DEPTH, _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 150, 600
+_DISTANCE = 40  # the learning rate times the most rounds, at the least
 _WORK, _COUNTED_ROWS = 2e5, (10_000, 100_000)  # cells and splits to weigh for each row, and how many rows count
 _PATIENCE, _LEAST_GAIN = 0.25, 0.002  # the last share of the rounds must lower the loss by so much, for more to follow
-_FIRST_ROUNDS = 80  # that trees get before they may be dropped
-_ROWS_A_BIN, _FEWEST_FEATURES = 30, 6  # between two borders, and to choose each split from
-_SPREAD_FOLDS, _SPREAD_ROWS, _SPREAD_ROUNDS = 5, 200, 400
+_FIRST_ROUNDS = 30  # that trees get before they may be dropped
+_FEWEST_FEATURES = 6  # to choose each split from
+# One Newton step falls far short in the leaves of a rare class. The noise in CatBoost's choice of a split begins anew
+# with each stage, so it is halved.
+_SETTINGS = {
+    "leaf_estimation_iterations": 3,
+    "leaf_estimation_backtracking": "No",
+    "random_strength": 0.5,
+    "l2_leaf_reg": 5,
+}
+_SPREAD_FOLDS, _SPREAD_ROWS, _SPREAD_ROUNDS = 5, 200, 200
 
 
 @dataclass
@@ -123,16 +132,14 @@ class TreeTrainer:
         """With the most rounds that it may take. The fewer they are, the larger each step."""
         (train, folds, _, _), (_, labels, bias, settings) = self.learner.data, objective
         rows, own, _ = self.held_out
-        # On a small table a tree's cost is the splits that it weighs, and finer or more of them gain nothing.
-        borders, features = int(np.clip(len(train) / _ROWS_A_BIN, 32, 254)), train.features.shape[1]
-        sampled = float(np.clip(_FEWEST_FEATURES / features, 0.3, 1))
+        borders, features = quantile_count(len(train)), train.features.shape[1]
+        sampled = float(np.clip(_FEWEST_FEATURES / features, 0.5, 1))
         work = sampled * (train.features.size + 2**_DEPTH * (features + len(self.learner.numbers) * borders))
         work *= len(np.unique(folds if own is None else own)) * len(bias)
         most = int(np.clip(_WORK * np.clip(len(train), *_COUNTED_ROWS) / work, _FEWEST_ROUNDS, _MOST_ROUNDS))
         most = min(most // STRIDE * STRIDE, _ROUNDS_AN_EPOCH * (self.learner.epochs or most))
-        rate = float(np.clip(max(0.05 * (len(train) / 1000) ** 0.25, _DISTANCE / most), 0.05, 0.3))
-        settings = settings | {"depth": _DEPTH, "learning_rate": rate, "border_count": borders}
-        settings |= {"rsm": sampled, "leaf_estimation_iterations": 1}
+        rate = float(np.clip(max(0.1 * (len(train) / 1000) ** 0.25, _DISTANCE / most), 0.08, 0.3))
+        settings = settings | {"depth": _DEPTH, "learning_rate": rate, "rsm": sampled} | _SETTINGS
         return Problem(train.features, labels, train.weight, folds, bias, settings, rows.features, own), most
 
     def spread(self, outputs: Array) -> tuple[float, Forest | None, Array]:
@@ -149,7 +156,7 @@ class TreeTrainer:
         folds = assign_folds(len(rows), _SPREAD_FOLDS, np.random.default_rng(self.seed), cluster=rows.cluster)
         if len(rows) < _SPREAD_ROWS or not folds.any() or not size.any() or not np.ptp(x, axis=0).any():
             return 1.0, None, outputs
-        settings = {"loss_function": TWEEDIE, "depth": 4, "learning_rate": 0.05, "border_count": 32}
+        settings = {"loss_function": TWEEDIE, "depth": 4, "learning_rate": 0.1}
         problem = Problem(x, size / rows.average(size), rows.weight, folds, np.zeros(1), settings, x, folds)
         booster, looks = Booster(problem, self.seed, torch.get_num_threads()), [outputs[:, 1]]
         losses = [learner.losses(outputs, rows)[1]]
