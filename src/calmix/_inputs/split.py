@@ -16,7 +16,8 @@ from calmix._tasks.base import Task
 
 MIN_ROWS = 20
 _TEST_SHARE = 0.2
-_FOLDS, _MORE_FOLDS, _FEW_ROWS = 5, 10, 10_000  # more folds cost little beside embedding the rows
+_FOLDS, _MORE_FOLDS = 5, 10  # with more, each member learns from more of the rows
+_FEW_ROWS, _FEW_EMBEDDED = 1000, 10_000  # beside embedding the rows, members cost little
 _ENOUGH_VALIDATION_ROWS = 2000  # chance in fewer moves a fitted confidence by a point or more
 
 
@@ -110,7 +111,7 @@ def set_aside(data: Dataset, rows: Array, share: float, task: Task, rng: np.rand
 
 
 def _assign_folds(data: Dataset, source: Source, rng: np.random.Generator) -> Array:
-    count = _MORE_FOLDS if source.embedded and len(data) <= _FEW_ROWS else _FOLDS
+    count = _MORE_FOLDS if len(data) <= (_FEW_EMBEDDED if source.embedded else _FEW_ROWS) else _FOLDS
     strata = data.y if data.cluster is None else source.task.strata(data.y)
     if not (fold := assign_folds(len(data), count, rng, strata, data.cluster)).any():
         raise CalmixError("The training rows all belong together, so none can be held out. Give more clusters.")

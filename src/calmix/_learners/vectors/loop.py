@@ -7,6 +7,7 @@ import copy
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ from calmix.mixing._tensors import moved
 
 _WARM_UP = 0.05
 _AVERAGED_EPOCHS = 3
+_LEARNING, _NOISY = 0.05, 0.5  # shares of the loss removed; below the first, it may have yet to find the pattern
+_NOISY_PATIENCE, _LEAST_GAIN = 3, 0.002
 _SAMPLE_ROWS, _CHUNK_ROWS = 20_000, 512
 _SHARED_WORK = 2**24  # multiplications in a step, below which a second thread costs more than it saves
 
@@ -129,9 +132,29 @@ class Loop:
                 trial.seconds += time.perf_counter() - start
                 self._callback.epoch(trial, recipe.epochs)
                 trial.dropped = epoch < recipe.epochs and should_stop(trial)
-                if trial.dropped or epoch - trial.kept_epoch >= np.clip(trial.kept_epoch, *recipe.patience):
+                if trial.dropped or self._has_stalled(trial):
                     break
         return trial
+
+    @cached_property
+    def _constant_loss(self) -> float:
+        """Of the best prediction that reads no feature."""
+        task, rows = self.learner.task, self.held_out
+        link, _, bias, _ = next(task.objectives(rows))
+        return self.learner.losses(link(np.tile(bias, (len(rows), 1))), rows)[1]
+
+    def explained(self, trial: Trial) -> float:
+        """The share of the loss that it has removed."""
+        return self.learner.task.gain(self._constant_loss, trial.score)
+
+    def _has_stalled(self, trial: Trial) -> bool:
+        """Where most of the loss is noise, a network soon has all that it will get, and no late epoch brings more."""
+        if len(trial.raw) - trial.kept_epoch >= trial.recipe.patience:
+            return True
+        if self.learner.epochs or self.learner.backbone or len(trial.raw) <= _NOISY_PATIENCE:
+            return False
+        lately = self.learner.task.gain(min(trial.scaled[:-_NOISY_PATIENCE]), trial.score)
+        return _LEARNING < self.explained(trial) < _NOISY and lately < _LEAST_GAIN
 
     def _criterion(self, output: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
         return self.learner.task.criterion(output[1], targets[:, None]).mean(dim=1)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from calmix._core.errors import plural
 from calmix._learners.vectors.loop import Loop, Trial
 from calmix._learners.vectors.recipes import Recipe, larger
@@ -45,10 +43,8 @@ class Networks:
 
     def run_larger(self, recipe: Recipe) -> None:
         """It gets a turn if the best network was improving to the end, on rows with little noise."""
-        learner, best = self.loop.learner, min(self.base, key=lambda trial: trial.score)
-        constant = np.tile(best.outputs.mean(axis=0), (len(best.outputs), 1))
-        gain = learner.task.gain(learner.losses(constant, self.loop.held_out)[1], best.score)
-        if best.kept_epoch >= _LATE * best.recipe.epochs and gain > _CLEAN:
+        best = min(self.base, key=lambda trial: trial.score)
+        if best.kept_epoch >= _LATE * best.recipe.epochs and self.loop.explained(best) > _CLEAN:
             self.run(recipe, ())
 
     def mix(self) -> None:

@@ -17,7 +17,7 @@ class Recipe:
     title: str
     architecture: Json  # the settings of `mlp`
     epochs: int
-    patience: tuple[int, int]  # it stops after as many epochs without a better loss as led to the best, within these
+    patience: int  # epochs without a better loss before stopping
     batch_size: int
     learning_rate: float
     weight_decay: float
@@ -35,7 +35,7 @@ _SIZES = "members", "width", "depth", "numbers", "bins"
 def recipes(task: Task, rows: int, numbers: int, members: int, epochs: int | None) -> list[Recipe]:
     """One network that can step like a tree, and a plain one. Epochs that are asked for are all run."""
     planned = max(4, round(task.mlps.epochs(rows)))
-    timing = epochs or planned, (epochs or 3, epochs or max(3, planned // 6)), int(np.clip(rows / 10, 32, 512))
+    timing = epochs or planned, epochs or max(3, planned // 6), int(np.clip(rows / 10, 32, 512))
     size = {"members": members, "width": _WIDE if task.outputs > _MANY_CLASSES else _WIDTH}
     binned = size | _binned(numbers)
     return [
@@ -47,8 +47,7 @@ def recipes(task: Task, rows: int, numbers: int, members: int, epochs: int | Non
 def larger(plain: Recipe) -> Recipe:
     """For a table on which the first networks underfit."""
     architecture = plain.architecture | {"width": _WIDE, "depth": plain.architecture["depth"] + 1}
-    patience = plain.patience[0], 2 * plain.patience[1]
-    slower = replace(plain, epochs=2 * plain.epochs, patience=patience, learning_rate=plain.learning_rate / 2)
+    slower = replace(plain, epochs=2 * plain.epochs, patience=2 * plain.patience, learning_rate=plain.learning_rate / 2)
     return replace(slower, key="large", title="larger MLP", architecture=architecture)
 
 
@@ -59,7 +58,7 @@ def heads(rows: int, numbers: int, members: int, epochs: int | None) -> list[Rec
     so larger steps.
     """
     planned = int(np.clip(40 * (1200 / rows) ** 0.35, 8, 60))
-    timing = epochs or planned, (epochs or max(3, planned // 3),) * 2, int(np.clip(rows / 10, 16, 256))
+    timing = epochs or planned, epochs or max(3, planned // 3), int(np.clip(rows / 10, 16, 256))
     size, decay = {"members": members, "width": _WIDE} | _binned(numbers), min(1, 1200 / rows)
     rate = float(np.clip(1.5e-6 * rows, 0.003, 0.008))
     return [
@@ -73,8 +72,6 @@ def _binned(numbers: int) -> Json:
     return {"numbers": numbers * (bins > 1), "bins": bins * (bins > 1)}
 
 
-def _recipe(
-    key: str, title: str, size: Json, settings: MLPSettings, timing: tuple[int, tuple[int, int], int]
-) -> Recipe:
+def _recipe(key: str, title: str, size: Json, settings: MLPSettings, timing: tuple[int, int, int]) -> Recipe:
     layers = {name: getattr(settings, name) for name in ("depth", "activation", "input_dropout", "dropout")}
     return Recipe(key, title, size | layers, *timing, settings.learning_rate, settings.weight_decay)
