@@ -204,3 +204,10 @@ def check_fraction(name: str, value: float) -> None:
 def check_count(name: str, value: int, least: int = 1, most: int = 10**9) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= value <= most:
         raise CalmixError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}.")
+
+
+def no_temporary_space(what: str, error: Exception) -> CalmixError:
+    return CalmixError(
+        f"Cannot write {what} to a temporary file: {' '.join(str(error).split()).rstrip('.')}. Free some disk space, "
+        "or set TMPDIR to a folder that has some."
+    )

@@ -109,11 +109,10 @@ class OutlierDetector:
 
     def scores(self, embeddings: Array, logits: Array | None = None) -> Array:
         *earlier, last = np.hsplit(embeddings, np.cumsum([len(layer.mean) for layer in self.layers], dtype=int))
-        points, (reference, centre, centred, lengths) = self._scaled(last), self._index
-        nearest = np.empty(len(points), int)
+        points, (reference, centre, weights) = self._scaled(last), self._index
+        nearest, padded = np.empty(len(points), int), np.hstack([points - centre, np.ones_like(points[:, :1])])
         for start in range(0, len(points), _CHUNK_ROWS):
-            distances = (points[start : start + _CHUNK_ROWS] - centre) @ centred
-            nearest[start : start + _CHUNK_ROWS] = np.add(distances, lengths, out=distances).argmin(axis=1)
+            nearest[start : start + _CHUNK_ROWS] = (padded[start : start + _CHUNK_ROWS] @ weights).argmin(axis=1)
         factors = [layer(part) for layer, part in zip(self.layers, earlier, strict=True)]
         if self.doubts and logits is not None:
             probs = softmax(logits)
@@ -136,8 +135,8 @@ class OutlierDetector:
         return _unit(points) if self.unit_length else points
 
     @cached_property
-    def _index(self) -> tuple[Array, Array, Array, Array]:
+    def _index(self) -> tuple[Array, Array, Array]:
         """The product form of a distance cancels digits, so the common offset goes first."""
         reference = self._scaled(self.reference)
         centred = reference - reference.mean(axis=0)
-        return reference, reference.mean(axis=0), np.ascontiguousarray(-2 * centred.T), np.square(centred).sum(axis=1)
+        return reference, reference.mean(axis=0), np.vstack([-2 * centred.T, np.square(centred).sum(axis=1)])

@@ -5,8 +5,13 @@ import csv
 import io
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import chain, islice
 from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from calmix._core.errors import CalmixError, option, quote, quote_all
 from calmix._core.options import ReadOptions
@@ -14,11 +19,16 @@ from calmix._core.options import ReadOptions
 _SEPARATORS = ",;\t|"
 _SPACED = re.compile(r"({0})( ({0}))+\s*".format(r"x|NA|TRUE|FALSE|-?Inf|-?\d+(\.\d+)?(e[+-]\d+)?"), re.I)
 _LINE_CHARACTERS = 2**22
+_FEWEST_PLAIN = 100  # lines that repay a call to Arrow
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
 
 def read_lines(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[str]:
+    return chain.from_iterable(_some_lines(stream, source, options))
+
+
+def _some_lines(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[list[str]]:
     encoding = options.encoding or "utf-8"
     try:
         file = io.TextIOWrapper(
@@ -27,36 +37,92 @@ def read_lines(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator
     except LookupError:
         raise CalmixError(f"Unknown encoding {quote(encoding)}. Try utf-8, cp1252 or utf-16.") from None
     with file:
-        while line := file.readline(_LINE_CHARACTERS + 1):
-            if len(line) > _LINE_CHARACTERS:
+        while text := file.read(2**16):
+            lines = io.StringIO(text + file.readline(_LINE_CHARACTERS + 1), newline="").readlines()
+            if len(lines[-1]) > _LINE_CHARACTERS:
                 raise CalmixError(
                     f"{source} has a line longer than the limit of {_LINE_CHARACTERS:,} characters. Give each row, or "
                     "each record of JSON, a line of its own."
                 )
-            yield line
+            yield lines
 
 
-def text_records(lines: Iterable[str], line: int, separator: str, source: str) -> Iterator[Record]:
-    """`pyarrow.csv` cannot serve: it gives a row no line number, pads no short row, and lets a stray quote pass."""
-    recent: deque[str] = deque()
+class TextRecords:
+    """`pyarrow.csv` is much faster, but it gives a row no line number, pads no short row, and lets a stray quote pass.
 
-    def remembered() -> Iterator[str]:
-        for text in lines:
-            recent.append(text)
-            yield text
+    So it reads only stretches of lines in which none of that arises.
+    """
 
+    def __init__(self, lines: Iterator[str], line: int, separator: str, source: str) -> None:
+        self._lines, self._line, self._separator, self._source = lines, line, separator, source
+        self._waiting: deque[str] = deque()
+
+    def __iter__(self) -> Iterator[Record]:
+        recent: list[str] = []
+
+        def remembered() -> Iterator[str]:
+            while text := self._waiting.popleft() if self._waiting else next(self._lines, ""):
+                recent.append(text)
+                yield text
+
+        try:
+            for cells in csv.reader(remembered(), delimiter=self._separator, skipinitialspace=True):
+                if len(recent) > 1:  # a stray quote would swallow the rows after it without a word
+                    next(csv.reader(recent, delimiter=self._separator, skipinitialspace=True, strict=True))
+                line, self._line = self._line, self._line + len(recent)
+                recent.clear()
+                yield line, cells
+        except csv.Error as error:
+            raise CalmixError(
+                f"Cannot read line {self._line} of {self._source}: {error}. Look there for a quote that is never "
+                f"closed. A cell may hold up to {csv.field_size_limit():,} characters."
+            ) from None
+
+    def plain_rows(self, header: list[str], most: int) -> tuple[range, list[pa.Array]] | None:
+        """The next lines' numbers and columns, if each is one whole row that is neither empty nor the header again."""
+        if self._waiting or self._separator not in _SEPARATORS:
+            return None
+        lines = list(islice(self._lines, most))
+        columns = _split(lines, self._separator, len(header)) if len(lines) >= _FEWEST_PLAIN else None
+        if columns is None or _may_hold_no_data(columns, header):
+            self._waiting.extend(lines)
+            return None
+        self._line += len(lines)
+        return range(self._line - len(lines), self._line), columns
+
+
+def _split(lines: list[str], separator: str, width: int) -> list[pa.Array] | None:
+    """The cells that `csv.reader` would give, or nothing. An added last row shows that every quote was closed."""
+    from pyarrow import csv as arrow
+
+    text, names = "".join([*lines, separator.join("x" * width)]), list(map(str, range(width)))
     try:
-        for cells in csv.reader(remembered(), delimiter=separator, skipinitialspace=True):
-            if len(recent) > 1:  # a stray quote would swallow the rows after it without a word
-                next(csv.reader(recent, delimiter=separator, skipinitialspace=True, strict=True))
-            yield line, cells
-            line += len(recent)
-            recent.clear()
-    except csv.Error as error:
-        raise CalmixError(
-            f"Cannot read line {line} of {source}: {error}. Look there for a quote that is never closed. "
-            f"A cell may hold up to {csv.field_size_limit():,} characters."
-        ) from None
+        data, types = text.encode(), dict.fromkeys(names, pa.large_string())
+        options = arrow.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
+        table = arrow.read_csv(
+            pa.BufferReader(data),
+            options,
+            arrow.ParseOptions(delimiter=separator),
+            arrow.ConvertOptions(column_types=types),
+        )
+    except (pa.ArrowException, UnicodeError, OverflowError):
+        return None
+    if len(table) != len(lines) + 1 or max(map(len, lines)) > csv.field_size_limit() or text[0] == "\ufeff":
+        return None
+    columns = [column[:-1].combine_chunks() for column in table.columns]
+    trimmed = [pc.ascii_ltrim(column, " ") for column in columns] if " " in text else columns
+    if trimmed == columns or '"' not in text:
+        return trimmed
+    return None if f"{separator} " in text or any(line[0] == " " for line in lines) else columns
+
+
+def _may_hold_no_data(columns: list[pa.Array], header: list[str]) -> bool:
+    rows = np.arange(len(columns[0]))
+    for cells, name in zip(columns, header, strict=True):
+        blank_or_name = pa.array(["", name.strip()], cells.type)
+        if not len(rows := rows[np.array(pc.is_in(pc.utf8_trim_whitespace(cells.take(rows)), blank_or_name))]):
+            return False
+    return True
 
 
 def find_separator(head: list[str], source: str) -> str:

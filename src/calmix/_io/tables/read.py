@@ -18,7 +18,7 @@ from calmix._core.errors import CalmixError, option, plural, quote, quote_all, q
 from calmix._core.options import ReadOptions
 from calmix._core.text import clean
 from calmix._io.tables import formats, typed, workbooks
-from calmix._io.tables.delimited import Record, find_separator, read_lines, text_records
+from calmix._io.tables.delimited import Record, TextRecords, find_separator, read_lines
 from calmix._io.tables.memory import FEW_ROWS, columns_in, is_column
 from calmix._io.tables.paths import existing_file
 from calmix._io.tables.records import read_json_lines
@@ -67,10 +67,7 @@ def _read_file(path: Any, options: ReadOptions, whole: bool) -> Iterator[Table]:
         stream, suffix = formats.open_table(existing_file(path), source)
         with stream:
             if suffix in formats.JSON_LINES:
-                lines, again = read_lines(stream, source, options), partial(_lines_again, Path(path), source, options)
-                blocks = read_json_lines(
-                    lines, None if whole or not Path(path).is_file() else again, source, MAX_COLUMNS
-                )
+                blocks = read_json_lines(read_lines(stream, source, options), source, MAX_COLUMNS)
                 yield from _from_batches(source, blocks, options, whole)
             elif suffix in (*formats.PARQUET, *formats.FEATHER):
                 yield from _from_batches(source, _typed_parts(stream, suffix, source, whole), options, whole)
@@ -88,10 +85,6 @@ def _read_file(path: Any, options: ReadOptions, whole: bool) -> Iterator[Table]:
         raise CalmixError(
             f"Cannot read {source}: {str(error).rstrip('.')}. Check the file, or save it again."
         ) from None
-
-
-def _lines_again(path: Path, source: str, options: ReadOptions) -> Iterator[str]:
-    return read_lines(formats.open_table(path, source)[0], source, options)
 
 
 def _typed_parts(stream: IO[bytes], suffix: str, source: str, whole: bool) -> Iterable[pa.Table]:
@@ -119,7 +112,7 @@ def _from_text(stream: IO[bytes], source: str, options: ReadOptions, whole: bool
     separator = options.separator or (declared[1] if declared else find_separator(head, source))
     if separator == " " and head:
         head[0] = head[0].removeprefix("# ")  # numpy.savetxt's mark of a header
-    records = text_records(chain(head, file), skipped + 1, separator, source)
+    records = TextRecords(chain(head, file), skipped + 1, separator, source)
     commas_may_split = separator == "," and not "".join(head[-1:]).startswith('"')
     for table in _assemble(source, records, options, "line", whole, commas_may_split):
         yield replace(table, semicolons=separator == ";")
@@ -162,16 +155,21 @@ def _assemble(
 
     lines = array("q")
     cells: list[str] = []
-    blocks: list[pa.Array] = []
+    blocks: list[list[pa.Array]] = []
     most, gaps, gap = -1 if whole else _block_rows(width), dict[int, int](), 0
+
+    def flush() -> None:
+        if cells:
+            blocks.append(_by_column(cells, width))
+            cells.clear()
 
     def finish() -> Table:
         if len(positions := np.array(lines)) <= FEW_ROWS and not blocks:
             columns = [cells[column::width] for column in range(width)]
         else:
-            blocks.append(pa.array(cells, pa.large_string()))
-            columns = _columns(blocks, width)
-        del cells[:], lines[:]
+            flush()
+            columns = [pa.chunked_array(pieces) for pieces in zip(*blocks, strict=True)]
+        del cells[:], lines[:], blocks[:]
         if not names[0] and any(cell.strip() for cell in to_arrow(columns[0][:_HEAD_ROWS]).to_pylist()):
             names[0] = INDEX_COLUMN
         named = [(name, column) for name, column in zip(names, columns, strict=True) if name]
@@ -207,8 +205,13 @@ def _assemble(
         lines.append(line)
         cells += row
         if len(cells) >= _BLOCK_CELLS:
-            blocks.append(pa.array(cells, pa.large_string()))
-            cells.clear()
+            flush()
+        if isinstance(records, TextRecords) and line >= head[-1][0] and not unnamed:
+            room = _block_rows(width) if whole else most - len(lines)
+            if plain := records.plain_rows(header, room):
+                flush()
+                lines.extend(plain[0])
+                blocks.append(plain[1])
     yield finish()
 
 
@@ -232,16 +235,10 @@ def _beside_index(header: list[str]) -> bool:
     return len(header) == 2 and not header[0]
 
 
-def _columns(blocks: list[pa.Array], width: int) -> list[pa.Array]:
-    """Turn blocks of whole rows into columns, letting go of each piece as soon as it is used."""
-    pieces: list[list[pa.Array]] = [[] for _ in range(width)]
-    while blocks:
-        block = blocks.pop(0)
-        rows = len(block) // width
-        by_column = block.take(np.arange(len(block)).reshape(rows, width).T.ravel())
-        for column, piece in enumerate(pieces):
-            piece.append(by_column[column * rows : (column + 1) * rows])
-    return [pa.chunked_array(piece) for piece in pieces]
+def _by_column(cells: list[str], width: int) -> list[pa.Array]:
+    rows = len(cells) // width
+    ordered = pa.array(cells, pa.large_string()).take(np.arange(len(cells)).reshape(rows, width).T.ravel())
+    return [ordered[start : start + rows] for start in range(0, len(cells), rows)]
 
 
 def _from_arrow(source: str, stored: pa.Table, options: ReadOptions, first: int) -> Table:

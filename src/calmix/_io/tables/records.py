@@ -1,29 +1,29 @@
-"""JSON Lines. Only all its lines say what its columns are, so a file that is read in blocks is read twice."""
+"""JSON Lines. Only all its lines say what its columns are, so its blocks wait until the last is read."""
 
 import json
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calmix._core.errors import CalmixError
+from calmix._core.errors import CalmixError, no_temporary_space
 from calmix._core.text import to_text
 
-_BLOCK_LINES = 1024
+_BLOCK_LINES, _HELD_BYTES = 4096, 2**25
 _ANY_CELLS, _SPARSEST = 20_000_000, 200  # a larger table must have one cell in so many filled
 _EXACT = 2**53  # from here on, a float may be a whole number that was rounded
 
 Columns = dict[str, pa.Array | pa.ChunkedArray]
 
 
-def read_json_lines(
-    lines: Iterable[str], again: Callable[[], Iterable[str]] | None, source: str, most_keys: int
-) -> Iterator[pa.Table]:
-    """Blocks that all have the same columns and types. Unless the lines can be had `again`, all are held meanwhile."""
-    kinds, kept, rows, filled = Columns(), [], 0, 0
+def read_json_lines(lines: Iterable[str], source: str, most_keys: int) -> Iterator[pa.Table]:
+    """Blocks that all have the same columns and types. A long file's wait on disk, in a file that has no name."""
+    kinds, blocks, rows, filled = Columns(), 0, 0, 0
 
     def check(keys: int, more_rows: int, more_filled: int) -> None:
         if keys > most_keys or keys * (rows + more_rows) > max(_ANY_CELLS, _SPARSEST * (filled + more_filled)):
@@ -33,24 +33,34 @@ def read_json_lines(
                 "need."
             )
 
-    for count, columns in _blocks(lines, source, kinds, check):
-        rows, filled = rows + count, filled + sum(count - cells.null_count for cells in columns.values())
-        check(len(columns), 0, 0)
-        for key, cells in columns.items():
-            if key not in kinds or cells.type != kinds[key].type or cells.type == pa.int64():
-                kinds[key] = _deciding(_joined([kinds.get(key, pa.nulls(0)), _deciding(cells)]))
-        kept += [] if again else [(count, columns)]
-    for count, columns in _blocks(again(), source, kinds, lambda *_: None) if again else kept:
-        yield pa.table({key: _as_type(columns.get(key, pa.nulls(count)), own.type) for key, own in kinds.items()})
+    with SpooledTemporaryFile(_HELD_BYTES) as waiting:
+        for count, columns in _blocks(lines, source, kinds, check):
+            rows, filled = rows + count, filled + sum(count - cells.null_count for cells in columns.values())
+            check(len(columns), 0, 0)
+            for key, cells in columns.items():
+                if key not in kinds or cells.type != kinds[key].type or cells.type == pa.int64():
+                    kinds[key] = _deciding(_joined([kinds.get(key, pa.nulls(0)), _deciding(cells)]))
+            try:
+                pickle.dump((count, columns), waiting, pickle.HIGHEST_PROTOCOL)
+                waiting.flush()
+            except OSError as error:
+                raise no_temporary_space(f"the records of {source}", error) from None
+            blocks += 1
+        waiting.seek(0)
+        for count, columns in (pickle.load(waiting) for _ in range(blocks)):
+            yield pa.table({key: _as_type(columns.get(key, pa.nulls(count)), own.type) for key, own in kinds.items()})
 
 
 def _blocks(
     lines: Iterable[str], source: str, kinds: Columns, check: Callable[[int, int, int], None]
 ) -> Iterator[tuple[int, Columns]]:
-    numbered = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
-    while block := list(islice(numbered, _BLOCK_LINES)):
-        if (columns := _like_earlier([line for _, line in block], kinds)) is None:
-            records = list(_records(block, source))
+    lines, first = iter(lines), 1
+    while taken := list(islice(lines, _BLOCK_LINES)):
+        numbered, first = enumerate(taken, first), first + len(taken)
+        if not (block := list(filterfalse(str.isspace, taken))):
+            continue
+        if (columns := _like_earlier(block, kinds)) is None:
+            records = list(_records((one for one in numbered if not one[1].isspace()), source))
             check(len(keys := dict.fromkeys(chain(kinds, *records))), len(block), sum(map(len, records)))
             columns = {key: _cells([record.get(key) for record in records]) for key in keys}
         yield len(block), columns
@@ -63,7 +73,10 @@ def _like_earlier(lines: list[str], kinds: Columns) -> Columns | None:
     schema = pa.schema((key, cells.type) for key, cells in kinds.items())
     with suppress(pa.ArrowException, UnicodeError):
         text = "".join(lines).encode()
-        options = arrow.ReadOptions(False, len(text) + 1), arrow.ParseOptions(schema, False, "error")
+        options = (
+            arrow.ReadOptions(True, len(text) // 4 + 4 * max(map(len, lines))),
+            arrow.ParseOptions(schema, False, "error"),
+        )
         table = arrow.read_json(pa.BufferReader(text), *options)
         largest = (pc.max(pc.abs(cells)).as_py() or 0 for cells in table.columns if cells.type == pa.float64())
         if len(table) == len(lines) and max(largest, default=0) < _EXACT:

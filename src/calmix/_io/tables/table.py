@@ -276,7 +276,10 @@ class Table:
 
     def _points_may_group(self, name: str) -> bool:
         cells = self.arrow(name)
-        return _has(cells, ".") and (self.semicolons or holds(cells, f"[€₫₺₽]|{LETTERED_CURRENCY}"))
+        if not _has(cells, ".") or self.semicolons:
+            return _has(cells, ".")
+        has_words = any(_bytes_of(chunk).translate(None, b"0123456789.+-e") for chunk in cells.chunks)
+        return has_words and holds(cells, f"[€₫₺₽]|{LETTERED_CURRENCY}")
 
     def _decimal(self, name: str, spelling: Spelling) -> str:
         """A column's own cells decide; then the other columns; then training. A cell still unclear is an error."""
@@ -329,7 +332,15 @@ def concatenate(tables: Sequence[Table]) -> Table:
 
 
 def _has(cells: pa.ChunkedArray, text: str) -> bool:
-    return bool(pc.any(pc.match_substring(cells, text)).as_py())
+    """A search of the bytes behind them, where a null may have left some, settles most columns many times faster."""
+    chunks = (chunk for chunk in cells.chunks if text.encode() in _bytes_of(chunk))
+    return any(pc.any(pc.match_substring(part, text)).as_py() for chunk in chunks for part in (chunk[:99], chunk))
+
+
+def _bytes_of(cells: pa.LargeStringArray) -> bytes:
+    _, offsets, data = cells.buffers()
+    start, stop = np.frombuffer(offsets, np.int64)[[cells.offset, cells.offset + len(cells)]] if len(cells) else (0, 0)
+    return data[start:stop].to_pybytes() if stop > start else b""
 
 
 def to_arrow(values: Any, lazily: bool = False) -> pa.ChunkedArray:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calmix._core.arrays import Array
-from calmix._core.errors import CalmixError, needs_extra
+from calmix._core.errors import needs_extra, no_temporary_space
 from calmix._core.files import Json
 from calmix._learners.vectors.borders import borders_of
 from calmix._predict.forest import Forest
@@ -132,10 +132,7 @@ def _temporary_file() -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder, "trees")
     except (OSError, CatBoostError, json.JSONDecodeError) as error:
-        raise CalmixError(
-            f"Cannot write the trees to a temporary file: {' '.join(str(error).split()).rstrip('.')}. Free some disk "
-            "space, or set TMPDIR to a folder that has some."
-        ) from None
+        raise no_temporary_space("the trees", error) from None
 
 
 def _read_trees(model: Any, depth: int, outputs: int) -> Forest:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from calmix._learners.vectors.learner import VectorLearner
 
 _CLEAR = 2  # standard errors: a smaller gain seldom holds on new rows
-ENSEMBLE_PARTS = 8
+ENSEMBLE_PARTS, _WORTH_A_MEMBER = 8, 0.001
 _MOST_ROWS, _MOST_CELLS = 100_000, 5_000_000
 
 
@@ -132,7 +132,10 @@ class Search:
         return rows.average(gains), _CLEAR * rows.standard_error(gains)
 
     def ensemble(self, trials: Sequence[Candidate]) -> Ensemble:
-        """Greedy selection with replacement (Caruana et al. 2004), on held-out NLL after scaling."""
+        """Greedy selection with replacement (Caruana et al. 2004), on held-out NLL after scaling.
+
+        Every member slows every prediction, so the last must earn its place.
+        """
         trials = [trial for trial in trials if not trial.dropped]
         counts, total, found = np.zeros(len(trials)), np.zeros_like(trials[0].outputs), []
         for parts in range(1, ENSEMBLE_PARTS + 1):
@@ -143,7 +146,9 @@ class Search:
             order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
             shares = (counts[order] / parts).tolist()
             found.append(Ensemble([trials[number] for number in order], shares, total / parts, scores[chosen]))
-        return min(found, key=lambda ensemble: ensemble.score)
+        best = min(found, key=lambda ensemble: ensemble.score)
+        fewer = self.ensemble(best.members[:-1]) if best.members[1:] else best
+        return best if self.learner.task.gain(fewer.score, best.score) > _WORTH_A_MEMBER else fewer
 
     def summarise(self, kept: Ensemble) -> TrainingSummary:
         """The learning curve is that of the network with the largest share, and of another member if none has one."""
