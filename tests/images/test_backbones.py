@@ -118,10 +118,9 @@ def test_photos_get_heads_on_a_frozen_backbone(photos, tmp_path):
     result = run_json("train", photos, "--out", tmp_path / "run")
     tried = [(one["network"], one["method"]["name"], one["control"]) for one in result["candidates"]]
     assert tried == [
-        ("hidden", "none", False),
+        ("hidden", "none", True),
         ("linear", "none", False),
         ("hidden", "swap", False),
-        ("hidden", "none", True),
     ]
     assert "frozen" in result["description"]["Backbone"]
     assert [len(result["robustness"][name]) for name in ("noise", "blur")] == [5, 5]

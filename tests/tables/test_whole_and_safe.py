@@ -1,10 +1,10 @@
 """A file's rows and ids come through whole, a hostile file is refused quickly, and no other file is harmed."""
 
 import gzip
+import io
 import json
 import os
 import sys
-from itertools import product
 from unittest.mock import patch
 
 import numpy as np
@@ -12,17 +12,18 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import safetensors.numpy
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import feather, parquet
 from support import contents, prepare, read_csv, refusal, run, write_csv
 
 import calmix
 from calmix import CalmixError
+from calmix._core.errors import suppress_warnings
 from calmix._core.files import STAGING
 from calmix._core.options import ReadOptions
 from calmix._core.text import to_text
-from calmix._io.tables import formats, read
+from calmix._io.tables import delimited, formats, read
 from calmix._io.tables import records as json_lines
 from calmix._io.tables.dates import Dates
 from calmix._io.tables.read import read_blocks, read_table
@@ -132,14 +133,47 @@ VALUES = st.sampled_from(
 @given(st.lists(st.fixed_dictionaries({"n": st.just(1)}, optional={"a": VALUES, "b": VALUES}), min_size=1, max_size=8))
 def test_json_lines_in_blocks_keep_every_value_as_given(records):
     lines = [json.dumps(one) + "\n" for one in records]
-    with patch.object(json_lines, "_BLOCK_LINES", 2):
-        twice, once = (
-            pa.concat_tables(json_lines.read_json_lines(lines, again, "", 9)) for again in (lines.copy, None)
-        )
-    assert twice.schema == once.schema
-    for key, table in product(twice.column_names, (twice, once)):
+    with patch.multiple(json_lines, _BLOCK_LINES=2, _HELD_BYTES=500):
+        table = pa.concat_tables(json_lines.read_json_lines(lines, "", 9))
+    for key in table.column_names:
         for cell, value in zip(table[key].to_pylist(), (one.get(key) for one in records), strict=True):
             assert cell == value or to_text(cell) == to_text(value) or json.loads(cell) == value
+
+
+def test_json_lines_name_a_full_disk_and_a_bad_line(tmp_path, monkeypatch):
+    (file := tmp_path / "log.jsonl").write_text('{"x": 1}\n\n' * 5000 + "{")
+    with pytest.raises(CalmixError, match="line 10001 "):
+        read_table(file)
+    monkeypatch.setattr(json_lines, "_HELD_BYTES", 1)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    with pytest.raises(CalmixError, match="to a temporary file.*TMPDIR"):
+        read_table(file)
+
+
+CELLS = st.sampled_from(
+    ["1", "x", "a", "b", "", " ", " y", "é", '"p, q"', '" r"', ' "s"', '"t""u"', '"v', 'w"', '"k"l"', "\ufeffz"]
+)
+ROWS = st.one_of(*[st.lists(CELLS, min_size=2, max_size=2)] * 5, st.lists(CELLS, max_size=3))
+
+
+@settings(max_examples=400)
+@given(st.lists(ROWS, min_size=1, max_size=7), st.sampled_from(["\n", "\r\n", "\r"]), st.booleans(), st.booleans())
+def test_arrow_reads_a_stretch_of_lines_as_the_csv_module_does(rows, end, ends_in_one, whole):
+    text = end.join(map(",".join, [["a", "b"], ["1", "2"], *rows])) + end * ends_in_one
+
+    def outcome(fewest):
+        with (
+            patch.object(delimited, "_FEWEST_PLAIN", fewest),
+            patch.multiple(read, _HEAD_ROWS=2, _block_rows=lambda _: 3),
+            suppress_warnings() as notes,
+        ):
+            try:
+                tables = list(read._from_text(io.BytesIO(text.encode()), "", ReadOptions(sep=","), whole))
+            except CalmixError as error:
+                return str(error)
+        return [([one.arrow(k).to_pylist() for k in "ab"], list(one.positions), one.gaps) for one in tables], notes
+
+    assert outcome(1) == outcome(99)
 
 
 def test_hostile_text_is_refused(tmp_path):

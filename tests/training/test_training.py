@@ -115,9 +115,10 @@ def test_a_kernel_that_mixes_nothing_gains_exactly_nothing(monkeypatch, epochs):
 
     monkeypatch.setattr(networks, "SKMixup", lambda **_: Idle())
     summary = train("kind", model="mlp", epochs=epochs).report.to_dict()
-    scores, (*_, mixed, control) = summary["out_of_fold_nll"], summary["candidates"]
+    scores, (*unmixed, mixed) = summary["out_of_fold_nll"], summary["candidates"]
+    [control] = [one for one in unmixed if one["control"]]
     assert (scores["one_network"], scores["blend_mixed"]) == (scores["one_network_unmixed"], scores["blend_unmixed"])
-    assert (control["control"], control["seed"], control["network"]) == (True, mixed["seed"], mixed["network"])
+    assert (control["seed"], control["network"]) == (mixed["seed"], mixed["network"])
     assert mixed["share"] == 0
     assert "changed nothing" in summary["description"]["Mixing"]
 
@@ -127,22 +128,44 @@ def test_mixing_joins_the_ensemble_only_for_a_clear_gain_that_its_control_lacks(
     learner = learner_for("kind")
     truth = np.eye(3)[learner.data.train.y]
     plain = truth + np.random.default_rng(0).normal(size=truth.shape)
-    trials = [
-        [Trial(method, recipe=learner.recipes[0], outputs=plain + 2 * truth * (np.arange(len(truth)) < rows)[:, None])]
-        for method, rows in ((NoMixup(), 0), (SKMixup(), mixed_rows), (NoMixup(), control_rows))
-    ]
+    mixed, control = (
+        Trial(
+            method,
+            scaled=[1],
+            recipe=learner.recipes[0],
+            outputs=plain + 2 * truth * (np.arange(len(truth)) < rows)[:, None],
+        )
+        for method, rows in ((SKMixup(), mixed_rows), (NoMixup(), control_rows))
+    )
     search = Search(learner, HeldOut.of(learner.data, 3, few_folds=False), None, 0, Callback())
-    kept, mixed, _ = networks.Networks(search, loop_of(learner), *trials).choose()
-    assert mixed.members[0] is trials[1][0]
-    assert (kept is mixed) == used
+    search.add([control])
+    networks.Networks(search, loop_of(learner)).choose(control, [mixed])
+    assert search.best.members[0] is (mixed if used else control)
 
 
-def test_a_trailing_kernel_is_dropped_early_and_its_control_with_it(monkeypatch):
+def test_a_trailing_kernel_is_dropped_early(monkeypatch):
     monkeypatch.setattr(networks, "SKMixup", lambda **_: Mixup(alpha=50))
     x = np.random.default_rng(0).uniform(-3, 3, 400)
     summary = calmix.train({"x": x, "y": np.cos(3 * x)}, "y", model="mlp").report.to_dict()
-    assert [(one["dropped"], one["share"]) for one in summary["candidates"][-2:]] == [(True, 0)] * 2
+    assert [(one["dropped"], one["share"]) for one in summary["candidates"][2:]] == [(True, 0)]
     assert "it lost" in summary["description"]["Mixing"]
+    assert "dropped after 16 epochs" in summary["description"]["Mixing"]
+
+
+@pytest.mark.parametrize(
+    ("scaled", "stalls"),
+    [
+        ([0.8, 0.7999, 0.7998, 0.7997], True),
+        ([0.8, 0.79, 0.79, 0.79], False),
+        ([0.3, 0.31, 0.31, 0.31], False),  # so clean a table may gain again as the learning rate falls
+        ([0.99, 0.99, 0.99, 0.99], False),  # the pattern may be yet to find
+    ],
+)
+def test_patience_is_short_only_on_a_noisy_table(scaled, stalls):
+    loop = loop_of(learner := learner_for("kind"))
+    scaled = [share * loop._constant_loss for share in scaled]
+    assert loop._constant_loss == pytest.approx(np.log(3), abs=0.05)
+    assert loop._has_stalled(Trial(NoMixup(), raw=scaled, scaled=scaled, recipe=learner.recipes[0])) is stalls
 
 
 @pytest.mark.parametrize("method", [NoMixup(), SKMixup(space="label"), CMixup(), ManifoldMixup()], ids=method_title)

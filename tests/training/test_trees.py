@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -36,9 +37,9 @@ def test_a_forest_gives_what_catboost_does(loss, classes, outputs):
     settings = {"loss_function": loss, "iterations": 30, "boost_from_average": False}
     model = CatBoost(settings | {"logging_level": "Silent", "allow_writing_files": False})
     forest = boosting._read_trees(model.fit(x, (x.sum(axis=1) + rng.integers(2, size=200)) % classes), 6, outputs)
-    new = rng.integers(-1, 6, size=(300, 2)).astype(np.float32) / 2
+    new = rng.integers(-1, 6, size=(4200, 2)).astype(np.float32) / 2
     assert np.isinf(forest.borders).any()
-    assert forest(new) == pytest.approx(model.predict(new, "RawFormulaVal").reshape(300, -1), abs=1e-5)
+    assert forest(new) == pytest.approx(model.predict(new, "RawFormulaVal").reshape(4200, -1), abs=1e-5)
     assert Forest.join([forest.part(slice(7)), forest.part(slice(7, None))])(new) == pytest.approx(forest(new))
 
 
@@ -84,6 +85,38 @@ def test_predicting_with_trees_loads_neither_catboost_nor_torch(tmp_path):
     assert modules == []
     assert np.array(loaded) == pytest.approx(np.array(run.predictor.predict(new, return_std=True)), rel=1e-12)
     assert "Round" in run.report.to_html()
+
+
+def test_trees_find_a_threshold_between_two_quantiles():
+    """The rare class begins halfway between them, where quantiles alone would leave a doubtful strip."""
+    x = np.random.default_rng(0).uniform(size=(5000, 3))
+    y = (x[:, 0] > 0.955) & (x[:, 1] < 0.8)
+    model = calmix.MixupClassifier(model="trees", random_state=0).fit(x[:800], y[:800])
+    near = (np.abs(x[:, 0] - 0.955) < 0.015) & (x[:, 1] < 0.7)
+    assert np.mean(model.predict(x[near]) == y[near]) > 0.9
+
+
+def test_no_border_comes_from_the_labels_that_a_member_is_scored_on():
+    rng = np.random.default_rng(0)
+    x, y, folds = rng.normal(size=(300, 2)).astype(np.float32), rng.normal(size=300), np.arange(300) % 2
+    settings, sums = {"loss_function": "RMSE", "depth": 3}, []
+    for labels in (y, np.where(folds == 0, 9 * (x[:, 0] > 0.123), y)):
+        problem = boosting.Problem(x, labels, None, folds, np.zeros(1), settings, x, folds)
+        sums.append([*boosting.Booster(problem, 0, 1).grow(20, bool)][-1])
+    assert np.array_equal(sums[0][folds == 0], sums[1][folds == 0])
+    assert not np.allclose(sums[0][folds == 1], sums[1][folds == 1])
+
+
+def test_a_member_that_adds_next_to_nothing_is_left_out():
+    learner = prepare(flowers(), "kind", drop="price").prepared.learner
+    truth, (common, own) = (
+        np.eye(3)[learner.data.train.y],
+        np.random.default_rng(0).normal(size=(2, len(learner.data.train), 3)),
+    )
+    found = search.Search(learner, search.HeldOut.of(learner.data, 3, few_folds=False), None, 0, Callback())
+    for apart, members in ((0.02, 1), (1, 2)):
+        pair = [SimpleNamespace(dropped=False, outputs=truth + common + sign * apart * own) for sign in (1, -1)]
+        assert len(found.ensemble(pair).members) == members
 
 
 def test_no_tree_learns_from_the_row_that_it_is_scored_on():

@@ -12,7 +12,7 @@ from calmix._core.files import Json, Tensors, under
 from calmix._predict.forest import Forest
 from calmix._predict.scorer import Scorer
 
-_CHUNK_ROWS = 256
+_CHUNK_ROWS = 4096
 
 
 class MemberKind(NamedTuple):

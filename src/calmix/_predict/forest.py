@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from calmix._core.arrays import Array
 from calmix._core.files import Json, Tensors
 from calmix._tasks.base import Link
 
-_CELLS = 2**20  # trees times rows at a time, which stays in the processor's cache
-_FEW_ROWS = 4
+_ROWS, _FEW_ROWS, _ANSWERS = 4096, 4, 2**24
+_CELLS = 2**16  # trees times rows at a time, which stays in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -28,23 +29,33 @@ class Forest:
 
     def __call__(self, x: Array) -> Array:
         """The sum of the trees, float64 (rows, outputs)."""
-        (trees, width, outputs), (features, borders, questions) = self.leaves.shape, self._questions
-        total, step = np.tile(self.bias.astype(float), (len(x), 1)), max(128, _CELLS // max(1, trees))
-        offsets, leaves = width * np.arange(trees), self._leaves
-        for start in range(0, len(x) if trees else 0, step):
-            answers = (np.ascontiguousarray(x[start : start + step].T)[features] > borders[:, None]).view(np.uint8)
-            leaf = answers.take(questions[-1], axis=0)
-            for level in questions[-2::-1]:
-                leaf += leaf
-                leaf += answers.take(level, axis=0)
-            if outputs == 1 or len(x) <= _FEW_ROWS:  # scipy takes longer to import than a record takes to predict
-                index = leaf.astype(np.intp)
-                index += offsets[:, None]
-                chosen = (leaves.ravel() if outputs == 1 else leaves).take(index, axis=0, mode="clip")
-                total[start : start + step] += (np.ones(trees) @ chosen.reshape(trees, -1)).reshape(-1, outputs)
-            else:
-                total[start : start + step] += _sum_rows(leaves, np.add(leaf.T, offsets.astype(np.int32), order="C"))
+        (trees, width, outputs), (_, borders, questions) = self.leaves.shape, self._questions
+        total, offsets = np.tile(self.bias.astype(float), (len(x), 1)), width * np.arange(trees)
+        rows = min(_ROWS, _ANSWERS // max(1, len(borders)) + 1)
+        for start in range(0, len(x) if trees else 0, rows):
+            answers, sums = self._answers(x[start : start + rows]), total[start : start + rows]
+            for first in range(0, trees, step := _CELLS // len(sums)):
+                leaf = answers.take(questions[-1, own := slice(first, first + step)], axis=0)
+                for level in questions[-2::-1, own]:
+                    leaf += leaf
+                    leaf += answers.take(level, axis=0)
+                if outputs == 1 or len(x) <= _FEW_ROWS:  # scipy takes longer to import than a record takes to predict
+                    leaves = self._leaves.ravel() if outputs == 1 else self._leaves
+                    chosen = leaves.take(leaf + offsets[own, None], axis=0, mode="clip")
+                    sums += (np.ones(len(leaf)) @ chosen.reshape(len(leaf), -1)).reshape(-1, outputs)
+                else:
+                    sums += _sum_rows(self._leaves, np.add(leaf.T, offsets[own].astype(np.int32), order="C"))
         return total
+
+    def _answers(self, x: Array) -> Array:
+        """uint8 (questions, rows). Many rows repay a call for each feature, which spares a copy for each question."""
+        (features, borders, _), columns = self._questions, np.ascontiguousarray(x.T)
+        if len(x) < _ROWS // 4:
+            return (columns[features] > borders[:, None]).view(np.uint8)
+        answers, ends = np.empty((len(features), len(x)), bool), np.flatnonzero(np.diff(features, append=-1)) + 1
+        for start, stop in pairwise([0, *ends]):
+            np.greater(columns[features[start]], borders[start:stop, None], out=answers[start:stop])
+        return answers.view(np.uint8)
 
     @cached_property
     def _leaves(self) -> Array:
@@ -52,7 +63,7 @@ class Forest:
 
     @cached_property
     def _questions(self) -> tuple[Array, Array, Array]:
-        """The distinct ones' features and borders, and which of them each level of each tree asks."""
+        """The distinct ones' features, in order, and borders; and which of them each level of each tree asks."""
         keys = self.features.astype(np.int64) << 32 | self.borders.view(np.uint32)
         _, first, which = np.unique(keys.ravel(), return_index=True, return_inverse=True)
         return self.features.ravel()[first], self.borders.ravel()[first], which.reshape(keys.shape).T.copy()

@@ -8,6 +8,8 @@ from calmix._core.arrays import Array
 from calmix._core.errors import check_count, lookup
 from calmix._core.files import Json, Tensors, under
 
+_CHUNK_ROWS = 256  # whose activations stay in the processor's cache
+
 
 def _relu(x: Array) -> Array:
     return np.maximum(x, 0, out=x)
@@ -42,8 +44,10 @@ class MLPMember:
         self._first = np.hstack(list(weight)), (bias - self._embedding["centre"][None] @ weight).ravel()
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
-        outputs, embedding = self.by_fold(x)
-        return outputs.mean(axis=0, dtype=float), embedding
+        parts = (self.by_fold(x[start : start + _CHUNK_ROWS]) for start in range(0, len(x), _CHUNK_ROWS))
+        means = [(outputs.mean(axis=0, dtype=float), embedding.astype(np.float32)) for outputs, embedding in parts]
+        outputs, embedding = map(np.concatenate, zip(*means, strict=True))
+        return outputs, embedding
 
     def by_fold(self, x: Array) -> tuple[Array, Array]:
         columns, slope, offset = (self._embedding[key] for key in ("columns", "slope", "offset"))

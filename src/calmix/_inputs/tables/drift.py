@@ -76,12 +76,15 @@ class Profile:
         Dates do not count, since every new row is later than the training rows.
         """
         places, low, high = self._ranges
-        return excess(undo_soft_clip(features[:, places]), low, high).max(axis=1, initial=0) / self.tensors["margin"]
+        own, found = features[:, places], np.zeros(len(features))
+        rows = ((own < low) | (own > high)).any(axis=1)
+        found[rows] = excess(*map(undo_soft_clip, (own[rows], low, high))).max(axis=1, initial=0)
+        return found / self.tensors["margin"]
 
     @cached_property
     def _ranges(self) -> tuple[Array, Array, Array]:
-        """The numbers' features, and their ends as float32 leaves them."""
-        ends = undo_soft_clip(self.schema.scaled(self._quantiles[:, [0, -1]]).astype(np.float32))
+        """The numbers' features, and the ends of those in training."""
+        ends = self.schema.scaled(self._quantiles[:, [0, -1]]).astype(np.float32)
         kept = np.array([not isinstance(column, Date) for column, _ in self._numbers], bool)
         return np.array([span.start for _, span in self._numbers], int)[kept], ends[kept, 0], ends[kept, 1]
 
