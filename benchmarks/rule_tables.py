@@ -60,9 +60,3 @@ def tariff(rng: np.random.Generator) -> tuple:
     x, r = _columns(rng, 12, flags=4, missing=0.1)
     steps = 5.0 * (r[0] > 0.9) + 3 * ((r[1] > 0.37) & (x["f0"] == "yes")) + 8 * ((r[2] < 0.2) & (r[3] > 0.6))
     return x, steps.to_numpy() + rng.normal(0, 0.5, len(x))
-
-
-# How many rows train.
-CLASSES = {rare_rule: 4000, laboratory: 2800, rare_classes: 3500, mostly_missing: 3500, wide: 2000, no_noise: 8000}
-CLASSES |= {few_rows: 800}
-AMOUNTS = {tariff: 3000}

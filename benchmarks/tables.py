@@ -44,6 +44,10 @@ REGRESSION = {
     "kin8nm": ("y",),
     "california_housing": ("median_house_value",),
 }
+# How many of a made-up table's rows train.
+RULES = {"rare_rule": 4000, "laboratory": 2800, "rare_classes": 3500, "mostly_missing": 3500, "wide": 2000}
+RULES |= {"no_noise": 8000, "few_rows": 800}
+RULE_AMOUNTS = {"tariff": 3000}
 
 
 def classifier(x: pd.DataFrame, y: np.ndarray, new: pd.DataFrame, seed: int, **options) -> np.ndarray:
@@ -65,9 +69,9 @@ REGRESSORS = {"CatBoost": table_peers.catboost_normals, "calmix": regressor, "ml
 
 def split(data: Path, name: str, seed: int) -> list:
     """x, new x, y and new y: 70/30 by class, or 80/20 for a regression."""
-    for make, rows in (rule_tables.CLASSES | rule_tables.AMOUNTS).items():
-        if make.__name__ == name:
-            return train_test_split(*make(np.random.default_rng(seed)), train_size=rows, random_state=seed)
+    if name in RULES | RULE_AMOUNTS:
+        made = getattr(rule_tables, name)(np.random.default_rng(seed))
+        return train_test_split(*made, train_size=(RULES | RULE_AMOUNTS)[name], random_state=seed)
     target, *dropped = (SMALL | LARGE | REGRESSION)[name]
     folder = "regression" if name in REGRESSION else "classification"
     frame = pd.read_csv(data / folder / f"{name}.csv", na_values=["?", " "])
@@ -87,7 +91,7 @@ def fitted(options: argparse.Namespace, name: str, seed: int, model: str, fit: C
 
     saved = kept(options.out / f"{model}-{name}-{seed}.npz", timed)
     predicted, seconds = saved["predicted"], {"seconds": float(saved["seconds"])}
-    if name not in REGRESSION:
+    if name not in REGRESSION | RULE_AMOUNTS:
         return {"NLL": metrics.nll(truth, predicted), "ECE": metrics.ece(truth, predicted)} | seconds
     return {"RMSE": metrics.rmse(truth, predicted[0]), "CRPS": metrics.crps(truth, *predicted)} | seconds
 
@@ -95,6 +99,9 @@ def fitted(options: argparse.Namespace, name: str, seed: int, model: str, fit: C
 def means(options: argparse.Namespace, names: dict, models: dict) -> pd.DataFrame:
     """A row for each table, with columns (score, model). The models take turns, so drift favours none."""
     chosen = [model for model in models if model in options.models]
+    x, _, y, _ = split(options.data, next(iter(names)), 0)
+    for model in chosen:  # so that no table pays for the imports
+        models[model](x[:200], y[:200], x[:9], 0)
     results = pd.DataFrame(
         {"table": name, "model": model} | fitted(options, name, seed, model, models[model])
         for name in names
@@ -107,6 +114,7 @@ def means(options: argparse.Namespace, names: dict, models: dict) -> pd.DataFram
 
 def show(results: pd.DataFrame, scores: list[str]) -> None:
     """Ratios are to the first model."""
+    scores = [*scores, "seconds"]
     ratios = pd.concat([results[score].div(results[score].iloc[:, 0], axis=0) for score in scores], axis=1)
     rows = [
         [name, *(f"{value:,.0f}" if value > 999 else f"{value:#.3g}" for value in row)]
@@ -116,14 +124,13 @@ def show(results: pd.DataFrame, scores: list[str]) -> None:
     rows.append(["The same, worst table", *(f"{value:.3f}" for value in ratios.max())])
     if "ECE" in results:
         rows.append(["ECE, mean", *(f"{value:.3f}" for value in results["ECE"].mean())])
-    rows.append(["Seconds, in all", *(f"{value:.0f}" for value in results["seconds"].sum())])
     header = ["", *(f"{score}, {model}" for score, model in results[scores].columns)]
     table(header, (row + [""] * (len(header) - len(row)) for row in rows))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="+", choices=["classification", "regression"])
+    parser.add_argument("tasks", nargs="+", choices=["classification", "regression", "rules"])
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--out", type=Path, default=Path("build/tables"))
     parser.add_argument("--models", nargs="+", choices=list(CLASSIFIERS), default=list(CLASSIFIERS))
@@ -135,3 +142,6 @@ if __name__ == "__main__":
         show(means(options, SMALL | LARGE, CLASSIFIERS), ["NLL"])
     if "regression" in options.tasks:
         show(means(options, REGRESSION, REGRESSORS), ["RMSE", "CRPS"])
+    if "rules" in options.tasks:
+        show(means(options, RULES, CLASSIFIERS), ["NLL"])
+        show(means(options, RULE_AMOUNTS, REGRESSORS), ["RMSE", "CRPS"])

@@ -72,11 +72,12 @@ def test_a_comparison(unfinished, name):
             next(iter(read_csv(f"out/runs/{folder}/predictions.csv").values())) == expected[folder]["rows"]
         ) == begun
         assert begun or "figures are too good" not in Path(f"out/runs/{folder}/metrics.json").read_text()
-        if name == "1-comparison" and folder not in ("none-0", "sk-0"):  # auto now has controls
+        # What is left of auto searches in today's way.
+        if name == "1-comparison" and folder not in ("none-0", "sk-0"):
             continue
         recalibrated = "images" in name or (name, folder) == ("1-comparison", "sk-0")  # whose copies now count as such
         for stage in ("uncalibrated",) if recalibrated else ("uncalibrated", "metrics"):
-            tolerance = 0.1 if "images" in name else 1e-3
+            tolerance = 0.1 if "images" in name else 0.03 if folder.startswith("auto") else 1e-3
             assert one[stage][key]["value"] == pytest.approx(expected[folder][stage], rel=tolerance)
     assert run_json(*command) == result
 

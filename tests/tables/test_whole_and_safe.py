@@ -146,7 +146,7 @@ def test_json_lines_name_a_full_disk_and_a_bad_line(tmp_path, monkeypatch):
         read_table(file)
     monkeypatch.setattr(json_lines, "_HELD_BYTES", 1)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
-    with pytest.raises(CalmixError, match="to a temporary file.*TMPDIR"):
+    with pytest.raises(CalmixError, match=r"to a temporary file.*TMPDIR"):
         read_table(file)
 
 

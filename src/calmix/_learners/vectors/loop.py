@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from torch.optim.adamw import adamw
 
 from calmix._core.arrays import Array
 from calmix._core.files import Json, Tensors
-from calmix._learners.base import Callback, Learner
+from calmix._learners.base import Callback
 from calmix._learners.methods import method_title
 from calmix._learners.steps import check_finite, isolate, reseed, schedule, weights_of
 from calmix._learners.vectors.mlp import mlp
@@ -26,6 +26,9 @@ from calmix._learners.vectors.search import Candidate, HeldOut
 from calmix._predict.mlp import MLPMember
 from calmix.mixing._mixup import NoMixup
 from calmix.mixing._tensors import moved
+
+if TYPE_CHECKING:
+    from calmix._learners.vectors.learner import VectorLearner
 
 _WARM_UP = 0.05
 _AVERAGED_EPOCHS = 3
@@ -88,7 +91,7 @@ class Optimizer:
 class Loop:
     """A step has too little arithmetic to gain from bfloat16 or more processes, so there is no Fabric."""
 
-    def __init__(self, learner: Learner, held_out: HeldOut, numbers: Array, callback: Callback) -> None:
+    def __init__(self, learner: "VectorLearner", held_out: HeldOut, numbers: Array, callback: Callback) -> None:
         self.learner, self._held_out, self._numbers, self._callback = learner, held_out, numbers, callback
         train, self._folds, _, _ = learner.data
         self._device = device = learner.device

@@ -14,6 +14,7 @@ from calmix.mixing._swap import FeatureSwap
 
 _FIRST_LOOK, _LEEWAY = 0.1, 0.2  # the share of its epochs that a network gets, and by how much it may then trail
 _WORTH_MORE = 0.02  # the gain from mixing that earns a stronger kernel its turn
+_FAR_AHEAD = 0.1  # the lead over its control that a mixed network needs, where no unmixed one has a share
 _HEAD_START = 0.05  # of the first recipe, which overfits sooner and so has more to gain from mixing
 _LATE, _CLEAN = 0.9, 0.8  # the share of its epochs in which a network improved, and of the loss that it removed
 _LARGER_ROWS = range(5000, 100_000)  # with fewer, a larger network gains little; with more, it takes too long
@@ -57,35 +58,32 @@ class Networks:
         if self.search.learner.backbone:
             methods, best = [FeatureSwap(**task.swap)], first
         control = best = best if task.gain(first.score, best.score) > _HEAD_START else first
-        assert self.search.best is not None
-        has_share = any(isinstance(one, Trial) for one in self.search.best.members)
+        has_share = self.search.best and any(isinstance(one, Trial) for one in self.search.best.members)
         control.is_control, mixed = True, []
         for method in methods:
             trial = Trial(method, recipe=control.recipe, seed=control.seed)
-            mixed.append(self._fit(trial, [best], leeway=0 if has_share else -1))
+            mixed.append(self._fit(trial, [best], leeway=0 if has_share else -_FAR_AHEAD))
             if trial.dropped or task.gain(best.score, trial.score) < _WORTH_MORE:
                 break
             best = trial
         self.choose(control, mixed)
 
     def choose(self, control: Trial, mixed: Sequence[Trial]) -> None:
-        """Mixed networks join if the best of them, in its control's place, improves the ensemble: on a table, clearly."""
+        """Mixed networks join if the best, in its control's place, improves the ensemble; on a table, clearly."""
         search, one = self.search, min(mixed, key=lambda trial: (trial.dropped, trial.score))
-        unmixed = swapped = search.best
-        assert unmixed is not None and swapped is not None
-        reached, pays = min(control.scaled[: len(one.raw) if one.dropped else None], default=0.0), False
+        unmixed = swapped = search.ensemble(search.eligible)
         if one.dropped:
-            text = (
-                f"{_change(reached - one.score)} in one network, and was dropped after {plural(len(one.raw), 'epoch')}"
-            )
+            reached, pays = min(control.scaled[: len(one.raw)]), False
+            alone, then = _change(reached - one.score), f"was dropped after {plural(len(one.raw), 'epoch')}"
         else:
             swapped = search.ensemble([one if other is control else other for other in search.eligible])
             gain, margin = search.gain(unmixed.outputs, swapped.outputs)
-            pays = gain > (0 if search.learner.backbone else margin)
-            text = f"{_change(*search.gain(control.outputs, one.outputs))} in one network, and {_change(gain, margin)} in the ensemble"
+            reached, pays = control.score, gain > (0 if search.learner.backbone else margin)
+            alone = _change(*search.gain(control.outputs, one.outputs))
+            then = f"{_change(gain, margin)} in the ensemble"
         scores = {"one_network": one.score, "one_network_unmixed": reached}
         scores |= {"blend_mixed": swapped.score, "blend_unmixed": unmixed.score}
-        search.mixing = MixingOutcome(f"against the same seed unmixed, it {text}", scores)
+        search.mixing = MixingOutcome(f"against the same seed unmixed, it {alone} in one network, and {then}", scores)
         search.add(mixed, eligible=pays)
 
     def _fit(self, trial: Trial, rivals: Sequence[Trial], leeway: float) -> Trial:
