@@ -281,5 +281,5 @@ def _checked(table: Table, names: list[str]) -> Table:
             f"further down or missing, pass {option('skip_rows')} or add one."
         )
     if not len(table):
-        raise CalmixError(f"{table.source} has a header but no rows. Give a table with some data.")
+        raise CalmixError(f"{table.source} has no rows. Give a table with some data.")
     return table
