@@ -7,7 +7,7 @@ import time
 
 from common import calmix, data_folder, table
 
-TABLES = {"pima": "class", "phoneme": "class", "letter": "class"}
+TABLES = {"pima": "class", "phoneme": "class", "spambase": "class"}
 
 
 def importing() -> float:

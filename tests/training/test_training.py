@@ -143,6 +143,19 @@ def test_mixing_joins_the_ensemble_only_for_a_clear_gain_that_its_control_lacks(
     assert search.best.members[0] is (mixed if used else control)
 
 
+def test_a_mixed_head_that_is_no_better_may_still_share_the_ensemble():
+    learner = replace(learner_for("kind"), backbone={"model": "any"})
+    truth, rng = np.eye(3)[learner.data.train.y], np.random.default_rng(0)
+    mixed, control = (
+        Trial(method, scaled=[1], recipe=learner.recipes[0], outputs=truth + rng.normal(0, noise, truth.shape))
+        for method, noise in ((SKMixup(), 1.2), (NoMixup(), 1))
+    )
+    search = Search(learner, HeldOut.of(learner.data, 3, few_folds=False), None, 0, Callback())
+    search.add([control])
+    networks.Networks(search, loop_of(learner)).choose(control, [mixed])
+    assert search.mixing.scores["blend_mixed"] > search.mixing.scores["blend_unmixed"] > search.best.score
+
+
 def test_a_trailing_kernel_is_dropped_early(monkeypatch):
     monkeypatch.setattr(networks, "SKMixup", lambda **_: Mixup(alpha=50))
     x = np.random.default_rng(0).uniform(-3, 3, 400)

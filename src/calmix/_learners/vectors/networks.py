@@ -69,7 +69,10 @@ class Networks:
         self.choose(control, mixed)
 
     def choose(self, control: Trial, mixed: Sequence[Trial]) -> None:
-        """Mixed networks join if the best, in its control's place, improves the ensemble; on a table, clearly."""
+        """Mixed networks may join if the best, in its control's place, clearly improves the ensemble.
+
+        A mixed head always may: it costs little beside its backbone, and helps by erring differently even in a tie.
+        """
         search, one = self.search, min(mixed, key=lambda trial: (trial.dropped, trial.score))
         unmixed = swapped = search.ensemble(search.eligible)
         if one.dropped:
@@ -78,7 +81,7 @@ class Networks:
         else:
             swapped = search.ensemble([one if other is control else other for other in search.eligible])
             gain, margin = search.gain(unmixed.outputs, swapped.outputs)
-            reached, pays = control.score, gain > (0 if search.learner.backbone else margin)
+            reached, pays = control.score, gain > margin or bool(search.learner.backbone)
             alone = _change(*search.gain(control.outputs, one.outputs))
             then = f"{_change(gain, margin)} in the ensemble"
         scores = {"one_network": one.score, "one_network_unmixed": reached}
