@@ -45,7 +45,9 @@ def test_a_saved_run_predicts_without_its_encoder(encoder, tmp_path):
     )
     assert summary["metrics"]["accuracy"]["value"] > 0.9
     assert any("1 text longer than the encoder takes" in note for note in summary["notes"])
-    assert "same seed unmixed" in summary["description"]["Mixing"]
+    model, mixing = summary["description"]["Model"], summary["description"]["Mixing"]
+    assert "same seed unmixed" in mixing
+    assert ("beside its control" in mixing) == ("swap" in model and "MLP head, unmixed" in model)
     assert str(tmp_path) not in (tmp_path / "run/report.html").read_text()
     shutil.rmtree(own)
     new = pd.concat([tickets(50, seed=1), pd.DataFrame({"body": ["zebra quartz quartz", None]})], ignore_index=True)

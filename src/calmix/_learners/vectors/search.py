@@ -163,7 +163,8 @@ class Search:
         }
         if self.mixing:
             used = any(type(one.method) is not NoMixup for one in kept.members)
-            description["Mixing"] = f"{self.mixing.text}. It is {'used' if used else 'left out'}"
+            beside = " beside its control" if any(one.details()["control"] for one in kept.members) else ""
+            description["Mixing"] = f"{self.mixing.text}. It is {'used' + beside if used else 'left out'}"
         best = max(kept.members, key=lambda one: one.gives_embedding)
         summary = self.learner.summarise(best, self.tried, details, kept.score)
         scores = {"blend": kept.score} | (self.mixing.scores if self.mixing else {})

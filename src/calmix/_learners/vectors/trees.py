@@ -117,7 +117,7 @@ class TreeTrainer:
                 latest[:, 1] = log_std
             if trees.record_losses(*self.learner.losses(latest, self.held_out.rows)):
                 trees.outputs, shift = latest, total
-            self.callback.progress(trees.title.capitalize(), trees.rounds, most)
+            self.callback.progress(trees.title, trees.rounds, most)
         trees.forest = booster.forest(STRIDE * trees.kept_epoch, shift)
         trees.seconds = time.perf_counter() - start
         return trees
