@@ -77,7 +77,7 @@ def test_deep_images_have_one_scale_which_is_saved(tmp_path, kind, low, high):
     pixels = prepare(data).prepared.learner.data.train.features.read()
     assert len(np.unique(pixels)) > 120
     if (kind, high) in (("png", 120), ("uint16", 4095)):
-        calmix.train(data, epochs=8, out=tmp_path / "run")
+        calmix.train(data, epochs=30, out=tmp_path / "run")
         predictor = calmix.load(tmp_path / "run")
         assert predictor.predict(given).tolist() == y.tolist()
         assert predictor.predict_proba(given[:1]) == pytest.approx(predictor.predict_proba(given)[:1], abs=1e-4)
