@@ -46,7 +46,7 @@ def test_train_predict_audit(table, tmp_path, columns, task, key):
 def test_says_what_it_understood(table, tmp_path):
     result = run("train", table, *KIND, *QUICK, "--out", tmp_path / "run")
     assert all(text in result.stdout for text in ("classification of 'kind'", "'soil'", "ECE", "report.html"))
-    assert "Training plain MLP, " in result.stderr
+    assert "Training plain MLP, sk" in result.stderr
     assert all(text in result.stdout for text in ("Model:", "Calibrator:"))
     assert "Tried" not in result.stdout
     assert "Tried" in (tmp_path / "run/report.html").read_text()

@@ -107,6 +107,7 @@ class Loop:
     def fit(self, trial: Trial, should_stop: Callable[[Trial], bool] = lambda _: False) -> Trial:
         recipe, outputs = trial.recipe, self.learner.task.outputs
         work = recipe.batch_size * recipe.parameters(self._x.shape[1], outputs)
+        title = trial.title
         with isolate(self._device, 1 if work < _SHARED_WORK else None):
             reseed(self._device, *trial.seed)
             network: Any = mlp(self._x.shape[1], outputs, **recipe.architecture)
@@ -125,7 +126,7 @@ class Loop:
                         step = methods[fold].step(network, x, y, self._criterion, ids=ids, sample_weight=weight)
                         step.loss.backward()
                         optimizer.step(recipe.learning_rate * schedule(done / recipe.epochs, _WARM_UP))
-                    self._callback.progress(trial.title, done, recipe.epochs)
+                    self._callback.progress(title, done, recipe.epochs)
                 held_out = self._held_out_outputs(optimizer.average)
                 check_finite(epoch, step.loss.item(), held_out)
                 if trial.record_losses(*self.learner.losses(held_out, self.held_out)):
