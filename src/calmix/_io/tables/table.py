@@ -55,7 +55,8 @@ from calmix._utils.text import (
     to_text,
 )
 
-_PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
+# A number that needs no other cell to be understood. In 1.234, the point could group thousands.
+_UNAMBIGUOUS_NUMBER = re.compile(r"-?\d+(\.(\d\d?|\d{4,}))?", re.ASCII)
 # How many rows are searched for the name of a missing column, in case the header is among them.
 _HEADER_SEARCH_ROWS = 10
 
@@ -329,20 +330,21 @@ class Table:
         """Return the values, if all are as a program writes numbers and no point is ambiguous."""
         cells = self.columns[name]
         if is_numeric(cells):
-            return cells.to_numpy().astype(float)
+            # For a few cells, Python is faster than Arrow's conversion. None becomes NaN.
+            is_short = len(cells) <= FEW_ROWS
+            return np.array(cells.to_pylist() if is_short else cells.to_numpy(), float)
         cells = self.arrow(name)
         if cells.null_count == len(cells):
             return np.full(len(cells), np.nan)
+        texts = None if self.options.decimal else self.listed(name, _UNAMBIGUOUS_NUMBER)
+        if texts:
+            return np.array(texts, float)
         trained_mark = self.styles.get(name, "")[:1]
         if self.has_decimal_commas or self.semicolons or trained_mark == ",":
             # Here a point may group thousands, which only the general parser can decide.
             likely_mark = (self.decimal_marks or trained_mark)[:1]
             if likely_mark in ("", ",") and any_contains(cells, "."):
                 return None
-        else:
-            texts = self.listed(name, _PLAIN_NUMBER)
-            if texts:
-                return np.array(texts, float)
         # Most columns have no spaces or markers, and looking for those takes longer than the cast.
         values = None if self.options.na else plain_numbers(cells)
         return plain_numbers(self.present(name)) if values is None else values

@@ -22,7 +22,7 @@ from calmix._data.covariates import SECONDS_PER_DAY, ColumnKind
 from calmix._io.tables.dates import Dates
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array
-from calmix._utils.messages import plural, quote, quote_some
+from calmix._utils.messages import plural, quote
 from calmix._utils.notes import warn
 from calmix._utils.text import Matcher
 
@@ -147,22 +147,7 @@ class Category:
         other_level = len(self.levels)
         missing = other_level + 1
         # `among` gives each cell's index in `levels`, or else the code for unknown or missing.
-        positions = table.among(column, self._matcher, unknown=other_level, absent=missing)
-        if self.complete:
-            is_new = positions == other_level
-            if is_new.any():
-                _warn_of_new_levels(table, column, is_new)
-        return positions
-
-
-def _warn_of_new_levels(table: Table, column: str, is_new: Array) -> None:
-    new_levels = list(dict.fromkeys(table.text(column).strings()[is_new]))
-    warn(
-        f"Column {quote(column)} has {quote_some(new_levels)}, not seen in training, first in "
-        f"{table.place(int(is_new.argmax()))}. The model knows nothing about such levels.",
-        "new_levels",
-        column,
-    )
+        return table.among(column, self._matcher, unknown=other_level, absent=missing)
 
 
 @dataclass(frozen=True)

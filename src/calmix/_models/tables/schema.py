@@ -29,7 +29,7 @@ from calmix._models.tables.columns import (
 )
 from calmix._utils.arrays import Array, row_chunks
 from calmix._utils.files import Json
-from calmix._utils.messages import plural, quote
+from calmix._utils.messages import plural, quote, quote_some
 from calmix._utils.notes import warn
 from calmix._utils.validation import lookup
 
@@ -141,6 +141,7 @@ class Schema:
                 n_categories += 1
             elif texts or not isinstance(column, Text):
                 blocks[position] = column.read(table, name)
+        self._warn_of_new_levels(table, levels)
         self._warn_if_newly_missing(table, np.isnan(numbers))
         return ColumnValues(numbers, levels, blocks)
 
@@ -213,8 +214,28 @@ class Schema:
             columns.append(encoding(**arguments))
         return cls(columns, saved["left_out"], saved["styles"])
 
+    def _warn_of_new_levels(self, table: Table, levels: Array) -> None:
+        """Warn of each categorical column that has levels which training never saw."""
+        is_new = levels == self._new_level_codes  # (categories, rows)
+        if not is_new.any():
+            return
+        for category, is_new_in_row in zip(self.of_kind(Category), is_new, strict=True):
+            if not is_new_in_row.any():
+                continue
+            name = table.resolve(category.name)
+            new_levels = list(dict.fromkeys(table.text(name).strings()[is_new_in_row]))
+            first_place = table.place(int(is_new_in_row.argmax()))
+            warn(
+                f"Column {quote(name)} has {quote_some(new_levels)}, not seen in training, first "
+                f"in {first_place}. The model knows nothing about such levels.",
+                "new_levels",
+                name,
+            )
+
     def _warn_if_newly_missing(self, table: Table, is_missing: Array) -> None:
         """Warn of each numeric column that has missing values now, and had none in training."""
+        if not is_missing.any():
+            return
         n_missing = is_missing.sum(axis=1)
         is_notable = n_missing >= MIN_NOTABLE_FRACTION * len(table)
         for index in np.flatnonzero(is_notable & ~self._numbers.flag_missing).tolist():
@@ -240,6 +261,18 @@ class Schema:
     def _first_category_features(self) -> Array:
         """The index of each category's first feature in the matrix, as (categories, 1)."""
         return np.array([span.start for _, span in self.with_spans(Category)], int)[:, None]
+
+    @cached_property
+    def _new_level_codes(self) -> Array:
+        """The code that shows a new level in each category, as (categories, 1).
+
+        It is the code for "any other level". If rare training levels share that code, a new level
+        cannot be recognised, and the result is -1, which no row has.
+        """
+        codes = [
+            len(category.levels) if category.complete else -1 for category in self.of_kind(Category)
+        ]
+        return np.array(codes, np.int16)[:, None]
 
     @cached_property
     def _dates(self) -> list[tuple[int, Date, slice]]:
