@@ -10,7 +10,10 @@ from PIL import Image
 from support import prepare
 
 from calmix import CalmixError
-from calmix._models.images.decode import Decoder, as_images, high_bit_depth_values, size_of
+from calmix._models.images.arrays import as_images
+from calmix._models.images.decode import Decoder
+from calmix._models.images.files import size_of
+from calmix._models.images.high_bit_depth import high_bit_depth_values
 from calmix._models.images.images import Images
 from calmix._models.images.inspection import inspect
 from calmix._training.learners.pixels.augment import Augment
@@ -101,7 +104,7 @@ def test_an_array_from_0_to_1_is_a_near_duplicate_of_its_8_bit_version():
     pixels = np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8)
     as_floats = inspect(pixels / 255, white=1)
     assert as_floats.fingerprint == inspect(pixels).fingerprint
-    assert as_floats.point == pytest.approx(inspect(pixels).point)
+    assert as_floats.projection == pytest.approx(inspect(pixels).projection)
 
 
 def deep_png(values):

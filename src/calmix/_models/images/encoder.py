@@ -1,9 +1,12 @@
-"""The first stage of a model of images: from the user's input to what the trained model takes.
+"""Turn a user's images into the input of a trained model, and save how that is done.
 
-A predictor calls `read` to list the images, and `encode` to prepare them for its *scorer*, the
-trained model. `Encoder` documents these methods. A network that was trained on pixels gets the
-`Images` themselves, which it decodes as it goes. Otherwise a *frozen backbone*, a pretrained
-network whose weights stay fixed, embeds them first. A *run* is a saved model.
+When a model predicts, `ImageEncoder.read` finds the images and their labels, and `encode` prepares
+them in one of two ways:
+
+- A network that was trained on pixels gets the `Images` themselves, and decodes them as it goes.
+- A model that was trained on a frozen pretrained network's embeddings gets those embeddings.
+
+The base class `Encoder`, which tables share, documents the methods.
 """
 
 from collections.abc import Iterable
@@ -15,11 +18,13 @@ import numpy as np
 from calmix._models.encoder import Encoder, Input
 from calmix._models.images.decode import MAX_SIZE, Decoder
 from calmix._models.images.frozen import FrozenBackbone
-from calmix._models.images.images import Images, warn_of_pages
+from calmix._models.images.images import Images
+from calmix._models.images.inspection import warn_of_pages
 from calmix._models.images.listing import LABEL, ImageList
 from calmix._models.images.sources import list_new_images
 from calmix._models.options import PredictOptions
 from calmix._models.tasks.base import Task
+from calmix._utils.arrays import Array
 from calmix._utils.files import Json, Tensors, add_prefix, strip_prefix
 from calmix._utils.text import match_texts
 from calmix._utils.validation import check_count, check_positive
@@ -27,12 +32,12 @@ from calmix._utils.validation import check_count, check_positive
 
 @dataclass(frozen=True, kw_only=True)
 class ImageEncoder(Encoder):
-    """The encoder of a run on images.
+    """The step of a saved image model that prepares its input.
 
     Attributes:
         decoder: How each image is scaled and cropped.
-        column: The column that held the paths, if the run was trained from a table.
-        embedding: The frozen backbone, or None if the scorer takes pixels.
+        path_column: The column that held the paths, if the model was trained from a table.
+        backbone: The frozen pretrained network, or None if the model takes pixels.
     """
 
     kind = "images"
@@ -45,23 +50,22 @@ class ImageEncoder(Encoder):
         """List the images without decoding them, and find their labels."""
         images = list_new_images(data, self.column, task.classes, options)
         warn_of_pages(images)
-        label = self._label_column(images.table, options, task)
-        if images.column is None:  # The images did not come from a table of paths.
-            # Any labels are then in the column `LABEL`. For files, the labels are the subfolders'
-            # names. Subfolders may also stand for days or cameras, so the names are used only if
-            # at least one is a class of the model. `match_texts` gives -1 for any other name.
-            class_indices = match_texts(images.classes or [], task.classes or [])
-            has_known_class = max(class_indices, default=-1) >= 0
-            is_from_memory = images.files is None
-            is_labelled = is_from_memory or has_known_class
-            label = images.table.find(LABEL) if is_labelled else None
-        return Input(images, options, images.table, label)
+        label_column = self._label_column(images.table, options, task)
+        is_users_table = images.column is not None
+        if not is_users_table:  # calmix made the table, and put any labels in the column `LABEL`.
+            # The labels of files are their subfolders' names. Those may also stand for days or
+            # cameras, so they are used only if one of them is a class of the model.
+            are_files = images.files is not None
+            is_labelled = not are_files or _has_model_class(images, task)
+            label_column = images.table.find(LABEL) if is_labelled else None
+        return Input(images, options, images.table, label_column)
 
     def encode(self, new_rows: Input, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
-        """Return the scorer's input in chunks, and each image's position, file and label ("y")."""
-        listing: ImageList = new_rows.data
-        row_fields = listing.origins() | {"y": new_rows.read_labels(listing.table, task)}
-        return self.features(Images.of(listing.items, self.decoder)), row_fields
+        """Return the model's input in chunks, and each image's index, file and label ("y")."""
+        image_list: ImageList = new_rows.data
+        per_image = image_list.origins() | {"y": new_rows.read_labels(image_list.table, task)}
+        images = Images.of(image_list.items, self.decoder)
+        return self.features(images), per_image
 
     def features(self, images: Images) -> Iterable[Any]:
         """Return batches of embeddings or, without a backbone, the images as one chunk."""
@@ -74,10 +78,11 @@ class ImageEncoder(Encoder):
 
     def sources(self, new_rows: Input) -> Iterable[object]:
         """Return the paths of the image files, so that no output overwrites one."""
-        return new_rows.data.items if new_rows.data.files is not None else ()
+        image_list: ImageList = new_rows.data
+        return image_list.items if image_list.files is not None else ()
 
-    def example(self, task: Task) -> Any:
-        """Return one black image."""
+    def example(self, task: Task) -> Array:
+        """Return one black image, with which a model is tested when it is loaded."""
         return np.zeros((1, *self.decoder.size, 3), np.uint8)
 
     def dump(self) -> tuple[Json, Tensors]:
@@ -100,18 +105,29 @@ class ImageEncoder(Encoder):
         """Rebuild the encoder from what `dump` returned."""
         from calmix._models.networks.pixel_scorer import ImageEmbedder  # This imports torch.
 
-        settings: Json = {  # JSON has turned the tuples into lists
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in saved["decoder"].items()
-        }
-        decoder = Decoder(**settings)
-        for side in decoder.size:
-            check_count("The size", side, 1, MAX_SIZE)
-        check_positive("The crop", decoder.crop)
-        embedding = None
+        decoder = _restore_decoder(saved["decoder"])
+        backbone = None
         if saved["backbone"]:
             embedder = ImageEmbedder(saved["backbone"], strip_prefix("backbone", tensors))
-            embedding = FrozenBackbone(embedder, tensors["mean"], tensors["std"])
+            backbone = FrozenBackbone(embedder, tensors["mean"], tensors["std"])
         return cls(
-            decoder=decoder, column=saved["column"], embedding=embedding, na=tuple(saved["na"])
+            decoder=decoder, column=saved["column"], embedding=backbone, na=tuple(saved["na"])
         )
+
+
+def _has_model_class(images: ImageList, task: Task) -> bool:
+    """Return whether any class of these images is one that the model was trained on."""
+    class_indices = match_texts(images.classes or [], task.classes or [])  # -1 if unknown
+    return any(index >= 0 for index in class_indices)
+
+
+def _restore_decoder(saved: Json) -> Decoder:
+    """Rebuild a saved decoder, and check its values, since the file may have been damaged."""
+    arguments: Json = {  # JSON has turned the tuples into lists.
+        name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()
+    }
+    decoder = Decoder(**arguments)
+    for side in decoder.size:
+        check_count("The size", side, 1, MAX_SIZE)
+    check_positive("The crop", decoder.crop)
+    return decoder

@@ -1,8 +1,8 @@
-"""Embedding images with a *frozen backbone*: a pretrained network whose weights stay fixed.
+"""Embed images with a frozen backbone: a pretrained network whose weights stay fixed.
 
-In this mode calmix trains only a small model, whose features are the backbone's standardised
-embeddings. Training computes the raw embeddings through an `EmbeddingCache`, and fits a
-`FrozenBackbone` to them. That is saved with the model, and embeds new images.
+With `freeze=True`, calmix trains only a small model on the backbone's standardised embeddings.
+`FrozenBackbone` is the backbone with that standardisation. It is saved with the model, and embeds
+new images. `EmbeddingCache` serves training, where the same images are needed for several splits.
 """
 
 import math
@@ -15,14 +15,16 @@ import numpy as np
 
 from calmix._models.embeddings import CachedEmbedder, fit_standardisation
 from calmix._models.images.decode import Decoder
-from calmix._models.images.images import Images, decoding_threads
+from calmix._models.images.images import Images
+from calmix._models.images.threads import decoding_threads
 from calmix._utils.arrays import Array
 from calmix._utils.progress import progress_bar
 
 if TYPE_CHECKING:
     from calmix._models.networks.pixel_scorer import ImageEmbedder
 
-_BATCH_PIXELS = 16 * 224**2  # on a CPU, larger batches outgrow the cache and are slower
+# This is 16 images of 224×224. On a CPU, larger batches outgrow the cache and are slower.
+_BATCH_PIXELS = 16 * 224**2
 
 
 def _batches(images: Images) -> Iterator[Array]:
@@ -43,7 +45,8 @@ class FrozenBackbone:
     @classmethod
     def fit(cls, embedder: "ImageEmbedder", embeddings: Array) -> Self:
         """Fit the standardisation on the training images' embeddings, (n, width)."""
-        return cls(embedder, *fit_standardisation(embeddings))
+        mean, std = fit_standardisation(embeddings)
+        return cls(embedder, mean, std)
 
     def standardise(self, embeddings: Array) -> Array:
         """Centre and scale raw embeddings by the training images' mean and std."""
@@ -58,34 +61,37 @@ class FrozenBackbone:
 class EmbeddingCache:
     """Embeddings that are computed once for all splits, and saved so that training can resume.
 
-    They are kept in memory, and also in the training's output folder `out`, if there is one.
+    They are kept in memory, and also in the training's output folder, if there is one.
     """
 
-    def __init__(self, embedder: "ImageEmbedder", out: Path | None, verbose: bool) -> None:
+    def __init__(
+        self, embedder: "ImageEmbedder", output_folder: Path | None, verbose: bool
+    ) -> None:
         self.embedder = embedder
         self._verbose = verbose
-        self._embed_batch = CachedEmbedder(embedder, out)
-        self._embeddings: dict[tuple[int, Decoder], Array] = {}
+        # This reads a batch's embeddings from the folder, or else computes and saves them.
+        self._embed_batch = CachedEmbedder(embedder, output_folder)
+        self._in_memory: dict[tuple[int, Decoder], Array] = {}
 
-    def embed(self, parts: dict[int, Images]) -> dict[int, Array]:
+    def embed(self, image_sets: dict[int, Images]) -> dict[int, Array]:
         """Return the embeddings, (n, width), of each set of images, under the same keys.
 
         The results are cached by key and by decoder (the images' size and crop), so a key must
         stand for the same images in every call. The caller uses the `id` of each `ImageList`.
         """
-        missing = {
+        not_embedded = {
             (key, images.decoder): images
-            for key, images in parts.items()
-            if (key, images.decoder) not in self._embeddings
+            for key, images in image_sets.items()
+            if (key, images.decoder) not in self._in_memory
         }
-        total = sum(len(images) for images in missing.values())
-        done = 0
+        n_total = sum(len(images) for images in not_embedded.values())
+        n_done = 0
         with progress_bar(self._verbose, "Embedding {}", "image {:,} of {:,}") as progress:
-            for cache_key, images in missing.items():
+            for cache_key, images in not_embedded.items():
                 batches = []
                 for pixels in _batches(images):
                     batches.append(self._embed_batch(pixels))
-                    done += len(pixels)
-                    progress("the images", done, total)
-                self._embeddings[cache_key] = np.concatenate(batches)
-        return {key: self._embeddings[key, images.decoder] for key, images in parts.items()}
+                    n_done += len(pixels)
+                    progress("the images", n_done, n_total)
+                self._in_memory[cache_key] = np.concatenate(batches)
+        return {key: self._in_memory[key, images.decoder] for key, images in image_sets.items()}

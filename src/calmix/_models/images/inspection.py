@@ -1,27 +1,34 @@
-"""What training needs to know about each image: its range of values, and how to find duplicates.
+"""Decode every image once before training, and record what later steps need to know about it.
 
-`inspect` runs once on every image before training. The ranges are used to fit the *levels*, the two
-values that become black and white, for images that are not 8-bit. The hashes and projections are
-used to find duplicates and near-duplicates.
+A broken file is thus reported at once, and not an hour into training. Each image gets:
 
-An `Item` is a path, an open image, or an array (H, W, C).
+- its range of values, from which `levels.fit_levels` scales images that are not 8-bit;
+- a fingerprint, the hash of a thumbnail, by which exact duplicates are found;
+- a random projection of its brightness, by which near-duplicates are found.
 """
 
 import hashlib
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from calmix._data.projection import random_projection
-from calmix._models.images.decode import Decoder, Item, Unreadable, high_bit_depth_values
-from calmix._models.images.levels import Levels, to_8_bits, value_range
+from calmix._models.images.decode import Decoder
+from calmix._models.images.files import RawImage, Unreadable, has_pages
+from calmix._models.images.high_bit_depth import high_bit_depth_values
+from calmix._models.images.levels import Levels, is_on_unit_scale, robust_range, to_8_bits
+from calmix._models.images.listing import ImageList
+from calmix._models.images.threads import map_images
 from calmix._utils.arrays import Array
+from calmix._utils.messages import plural, quote_some
+from calmix._utils.notes import warn
 
 # Near-duplicates are compared on a brightness map with this many pixels a side. The thumbnail
 # that identifies exact duplicates has twice as many.
-_MAP_SIDE = 16
-_THUMBNAIL_SIZE = (2 * _MAP_SIDE, 2 * _MAP_SIDE)
+_BRIGHTNESS_MAP_SIDE = 16
+_THUMBNAIL_SIZE = (2 * _BRIGHTNESS_MAP_SIDE, 2 * _BRIGHTNESS_MAP_SIDE)
 
 # These are JPEG's weights for brightness, which JPEG preserves far better than colour.
 _LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114])
@@ -45,30 +52,49 @@ class Inspection(NamedTuple):
     Attributes:
         fingerprint: A hash of a small thumbnail, which does not depend on the file's name or
             format. Images whose thumbnails are equal count as exact duplicates.
-        ranges: The range of its values.
-        point: A random projection of its brightness map, which resizing and compression hardly
-            change. Near-duplicates have nearby points.
+        value_ranges: The range of its values.
+        projection: A random projection of its brightness map. Resizing and compression hardly
+            change it, so near-duplicates have nearby projections.
     """
 
     fingerprint: int
-    ranges: ValueRanges
-    point: Array
+    value_ranges: ValueRanges
+    projection: Array
 
 
-def inspect(item: Item, white: float = 255) -> Inspection:
-    """Summarise an image.
+def inspect_images(images: ImageList, rows: Array) -> ImageList:
+    """Return a copy of `images` that holds the summaries of the images at the indices `rows`.
 
-    An array whose values lie between 0 and `white` is scaled by that range, so that it gets the
-    same hash and point as its 8-bit version.
+    The other images are not read. Their entries are zeros, or NaN for the ranges.
     """
-    values = high_bit_depth_values(item)
+    items = images.items
+    white = 1 if is_on_unit_scale(items) else 255
+    inspections = map_images(lambda row: inspect(items[row], white), rows)
+
+    fingerprints = np.zeros(len(items), np.uint64)
+    value_ranges = np.full((len(items), len(ValueRanges._fields)), np.nan)
+    projections = np.zeros((len(items), len(inspections[0].projection)), np.float32)
+    fingerprints[rows] = [inspection.fingerprint for inspection in inspections]
+    value_ranges[rows] = [inspection.value_ranges for inspection in inspections]
+    projections[rows] = [inspection.projection for inspection in inspections]
+    warn_of_pages(images, rows)
+    return replace(images, fingerprints=fingerprints, ranges=value_ranges, points=projections)
+
+
+def inspect(raw_image: RawImage, white: float = 255) -> Inspection:
+    """Summarise one image.
+
+    `white` is the top of an array's scale, 1 or 255. An array within that scale is converted to 8
+    bits, so that it gets the same fingerprint and projection as its 8-bit version.
+    """
+    values = high_bit_depth_values(raw_image)
     if values is None:  # The image is 8-bit.
-        return _summarise(item, ValueRanges(), levels=(0, 255))
-    ranges = ValueRanges(float(values.min()), float(values.max()), *value_range(values))
+        return _summarise(raw_image, ValueRanges(), levels=(0, 255))
+    ranges = ValueRanges(float(values.min()), float(values.max()), *robust_range(values))
     extremes = np.array([ranges.minimum, ranges.maximum])
     if not np.isfinite(extremes).all():
-        raise Unreadable(str(item), "some of its values are not finite")
-    if isinstance(item, np.ndarray) and 0 <= ranges.minimum <= ranges.maximum <= white:
+        raise Unreadable(str(raw_image), "some of its values are not finite")
+    if isinstance(raw_image, np.ndarray) and 0 <= ranges.minimum <= ranges.maximum <= white:
         return _summarise(to_8_bits(values, (0.0, white)), ranges, levels=(0, 255))
     # Any other image is scaled by its own range, which gives a uniformly brighter version the same
     # thumbnail. The extremes are hashed too, so that the two do not count as exact duplicates.
@@ -77,22 +103,37 @@ def inspect(item: Item, white: float = 255) -> Inspection:
 
 
 def _summarise(
-    item: Item, ranges: ValueRanges, levels: Levels, also_hashed: bytes = b""
+    raw_image: RawImage, ranges: ValueRanges, levels: Levels, also_hashed: bytes = b""
 ) -> Inspection:
     """Hash and project a thumbnail, in which the two `levels` become black and white."""
-    thumbnail = Decoder(_THUMBNAIL_SIZE, levels)(item)
+    thumbnail = Decoder(_THUMBNAIL_SIZE, levels)(raw_image)
     digest = hashlib.blake2b(thumbnail.tobytes() + also_hashed, digest_size=8).digest()
 
     # The brightness map averages the thumbnail over squares of 2×2 pixels.
-    squares = (thumbnail @ _LUMA_WEIGHTS).reshape(_MAP_SIDE, 2, _MAP_SIDE, 2)
+    squares = (thumbnail @ _LUMA_WEIGHTS).reshape(_BRIGHTNESS_MAP_SIDE, 2, _BRIGHTNESS_MAP_SIDE, 2)
     black, white = levels
-    # The brightness is converted back to the image's own units, in which images can be compared.
-    brightness = squares.mean(axis=(1, 3)).ravel() * (white - black) / 255 + black
-    point = (brightness @ _projection_matrix()).astype(np.float32)
-    return Inspection(int.from_bytes(digest), ranges, point)
+    brightness_8_bit = squares.mean(axis=(1, 3)).ravel()
+    # Images may have been scaled by different levels, so they are compared in their own units.
+    brightness = brightness_8_bit * (white - black) / 255 + black
+    projection = (brightness @ _projection_matrix()).astype(np.float32)
+    return Inspection(int.from_bytes(digest), ranges, projection)
 
 
 @cache
 def _projection_matrix() -> Array:
-    """Return the random matrix that shortens every brightness map to a point."""
-    return random_projection(_MAP_SIDE**2)
+    """Return the random matrix that shortens every brightness map to its projection."""
+    return random_projection(_BRIGHTNESS_MAP_SIDE**2)
+
+
+def warn_of_pages(images: ImageList, rows: Array | slice = slice(None)) -> None:
+    """Warn about files with several pages or frames, of which only the first is read."""
+    if images.files is None:
+        return
+    has_several_pages = map_images(has_pages, images.items[rows])
+    paged_files = images.files[rows][has_several_pages]
+    if len(paged_files):
+        warn(
+            f"Only the first page was read of {plural(len(paged_files), 'file')} with several "
+            f"pages or frames: {quote_some(paged_files.tolist())}. To use the others, save each as "
+            "an image of its own."
+        )

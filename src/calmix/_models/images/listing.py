@@ -1,8 +1,8 @@
 """`ImageList`: images that have been found but not yet decoded, with what is known of each.
 
-Images may come from folders, a table of paths, a list of files or an array. Each source gives an
-`ImageList`, so that training and prediction treat them alike. Its labels are always in a `Table`,
-which lets the code for tables read them.
+Images may come from folders, a table of paths, a list of files or an array. Each of these gives an
+`ImageList`, so that training and prediction treat them alike. The labels are always in a `Table`
+with a row for each image, so that the code which reads a table's labels serves images too.
 """
 
 import os
@@ -26,15 +26,18 @@ class ImageList:
     """Images, and a table with a row for each.
 
     Attributes:
-        items: Paths or open images, or pixels (n, H, W, C).
-        table: The user's own table, or one that holds only the labels.
-        files: The paths as the user would recognise them.
-        column: The column that held the paths, if the table is the user's own.
-        classes: The classes, if the source itself names them, as class folders do.
-        fingerprints: Each image's hash, (n,), by which exact duplicates are found. This field and
-            the next two are None until `inspect_images` has run.
-        ranges: Each image's minimum and maximum, and then those without outlying pixels, (n, 4).
-        points: A random projection of each image's thumbnail. Near-duplicates have nearby points.
+        items: The images: an object array (n,) of paths or Pillow images, or pixels (n, H, W, C).
+        table: The user's own table of paths, or else one that `label_table` made.
+        display_paths: The paths as the user would recognise them, for messages and outputs. They
+            are None for images that are not files.
+        path_column: The column that held the paths, if the table is the user's own.
+        classes: The names of the classes, if the data give them, as class folders do.
+
+    Three more arrays are None until `inspection.inspect_images` fills them in before training:
+
+        fingerprints: Each image's hash, (n,), by which exact duplicates are found.
+        value_ranges: Each image's minimum and maximum, with and without outlying pixels, (n, 4).
+        projections: A short vector for each image, by which near-duplicates are found.
     """
 
     items: Array
@@ -47,7 +50,7 @@ class ImageList:
     points: Any = None
 
     def origins(self) -> dict[str, Any]:
-        """Return each image's position and, if known, its file and its line in the user's table."""
+        """Return each image's index ("row") and, if known, its "file" and its table's "line"."""
         origins = {"row": np.arange(len(self.items))}
         if self.files is not None:
             origins["file"] = self.files
@@ -56,18 +59,18 @@ class ImageList:
         return origins
 
 
-def label_table(source: str, labels: Sequence[str] | None, count: int) -> Table:
-    """Return a table with a row for each of `count` images, and their labels if there are any.
+def label_table(data_name: str, labels: Sequence[str] | None, n_images: int) -> Table:
+    """Return a table with a row for each image, and a column of labels if there are any.
 
-    `source` is what messages call the images, such as "the list".
+    `data_name` is what messages call the images, such as "the list".
     """
     columns = {}
     if labels is not None:
         columns[LABEL] = pa.chunked_array([pa.array(labels, pa.large_string())])
     options = ReadOptions(na=("",))  # Only "" means missing, since a class may be named "NA".
-    return Table(source, columns, positions=np.arange(count), unit="image", options=options)
+    return Table(data_name, columns, positions=np.arange(n_images), unit="image", options=options)
 
 
-def valid_text(name: str) -> str:
+def escape_invalid_utf8(name: str) -> str:
     """Escape any bytes of a file name that are not valid UTF-8, so that it can be written out."""
     return os.fsencode(name).decode(errors="backslashreplace")
