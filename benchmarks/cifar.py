@@ -29,7 +29,7 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from calmix import calibrators, metrics, mixing
-from calmix._models.networks.images import Standardise, resnet
+from calmix._models.networks.resnets import Standardise, resnet
 from calmix._training.inputs.images.sources import from_public
 from calmix._training.learners.cost import measure_step
 from calmix._training.learners.pixels.augment import Augment

@@ -17,7 +17,7 @@ from torch import nn
 from torch.nn import functional
 
 from calmix import mixing
-from calmix._models.networks.images import convnet, resnet
+from calmix._models.networks.resnets import convnet, resnet
 from calmix._training.learners.cost import allocations
 
 METHODS = {

@@ -1,46 +1,60 @@
-"""Pretrained image networks of timm and Hugging Face, from their hub or from a folder.
+"""Load a pretrained image network of timm or Hugging Face, from its hub or from a folder.
 
-A *backbone* is such a network without its classification head, so that it outputs embeddings. No
-code that comes with a model is run.
+Such a network without its classification head is a backbone: it outputs embeddings. Given a name
+such as "timm/resnet18" or "hf/facebook/dinov2-small", `load_backbone`:
 
-Training calls `load_backbone` with a name such as "timm/resnet18" or "hf/facebook/dinov2-small".
-It gets the network, how to scale and crop images for it, and an *architecture*: the JSON from
-which a *run* (a saved model) can rebuild the network without the hub.
+1. loads the network with its library, which is never allowed to run code that came with it;
+2. measures how that library resizes and normalises images, so that calmix can do the same;
+3. checks that the network embeds a test image;
+4. describes the network in JSON, from which a saved model rebuilds it without the hub.
 """
 
 import json
 import os
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from calmix._models.networks.hugging_face_encoder import HuggingFaceEncoder
 from calmix._models.networks.preprocessing import Transform, measure_preprocessing
 from calmix._models.networks.pretrained import (
-    downloading,
+    explain_backbone_errors,
     load_model,
     model_config,
     quiet_transformers,
     short_reason,
 )
+from calmix._models.networks.timm_registry import (
+    timm_config,  # noqa: F401 MOVED
+    timm_module,
+)
 from calmix._utils.errors import CalmixError, needs_extra
 from calmix._utils.files import Json
-from calmix._utils.messages import option, quote, suggestion
+from calmix._utils.messages import option
+
+
+class ResizeSettings(TypedDict):
+    """The keyword arguments of the image `Decoder` that crop and resize images for a backbone."""
+
+    size: tuple[int, int]  # height and width
+    crop: float  # the central fraction of each side that is kept
+    stretch: bool  # whether to change the aspect ratio instead of cutting the longer side
+    resample: int  # Pillow's resampling filter
 
 
 class Backbone(NamedTuple):
-    """A loaded network without a head."""
+    """A pretrained network without its head, and how to prepare images for it."""
 
-    architecture: Json  # the settings from which `build_network` rebuilds the network
+    architecture: Json  # the description from which `images.build_network` rebuilds the network
     module: nn.Module  # maps standardised pixels to embeddings
-    framing: Json  # the image decoder's arguments `size`, `crop`, `stretch` and `resample`
+    framing: ResizeSettings
 
 
-class _Loaded(NamedTuple):
-    """A model as its library gives it."""
+class _LibraryModel(NamedTuple):
+    """A model as timm or transformers gives it."""
 
     architecture: Json
     module: nn.Module
@@ -48,98 +62,44 @@ class _Loaded(NamedTuple):
     resample: int  # the Pillow filter that it resizes with
 
 
-def load_backbone(model: str, size: int | None, largest: int) -> Backbone:
-    """Load hf/NAME or timm/NAME, and check that it embeds images.
+def load_backbone(model_name: str, requested_side: int | None, max_side: int) -> Backbone:
+    """Load "hf/NAME" or "timm/NAME", where NAME is on the hub or is a folder.
 
-    The images' longer side will be `size`, or by default the model's own, up to `largest`.
+    The images' longer side will be `requested_side`, or else the model's own, up to `max_side`.
     """
-    library, _, name = model.partition("/")
+    library, _, name = model_name.partition("/")
     load = _load_hugging_face if library == "hf" else _load_timm
     with torch.random.fork_rng(devices=[]):  # Loading must not change the caller's random state.
-        loaded = load(os.path.expanduser(name))
-    # Run test images through the library's transform, to reduce it to numbers that can be saved.
-    preprocessing = measure_preprocessing(loaded.transform, model)
+        model = load(os.path.expanduser(name))
+    preprocessing = measure_preprocessing(model.transform, model_name)
 
     native_side = max(preprocessing.size)
-    longer_side = size or min(largest, native_side)
+    longer_side = requested_side or min(max_side, native_side)
     height, width = (round(side * longer_side / native_side) for side in preprocessing.size)
-    remedy = f"Leave {option('size')} out." if size else "Choose a model that embeds one image."
-    architecture = loaded.architecture | {
+    resize_settings = ResizeSettings(
+        size=(height, width),
+        crop=preprocessing.crop,
+        stretch=preprocessing.stretch,
+        resample=int(model.resample),
+    )
+
+    if requested_side:
+        remedy = f"Leave {option('size')} out."
+    else:
+        remedy = "Choose a model that embeds one image."
+    embedding_length = _measure_embedding_length(
+        model.module.eval(), model_name, height, width, remedy
+    )
+    architecture = model.architecture | {
         "mean": preprocessing.mean,
         "std": preprocessing.std,
-        "reverse": preprocessing.reverse,  # whether the channels are in BGR order
-        "width": _embedding_width(loaded.module.eval(), model, height, width, remedy),
+        "reverse": preprocessing.is_bgr,
+        "width": embedding_length,
     }
-    framing = {
-        "size": (height, width),
-        "crop": preprocessing.crop,
-        "stretch": preprocessing.stretch,
-        "resample": int(loaded.resample),
-    }
-    return Backbone(architecture, loaded.module, framing)
+    return Backbone(architecture, model.module, resize_settings)
 
 
-def _embedding_width(module: nn.Module, model: str, height: int, width: int, remedy: str) -> int:
-    """Return the length of an embedding, from a test image of `height` × `width` pixels.
-
-    The image is embedded twice, and an error is raised unless both give the same vector.
-    """
-    try:
-        image = torch.linspace(-1, 1, 3 * height * width).view(1, 3, height, width)
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            first = module(image)
-            second = module(image)
-        _, embedding_width = first.shape
-    except Exception as error:  # whatever a model raises for input that it does not take
-        raise CalmixError(
-            f"{model} cannot embed {width}×{height} pixels: {short_reason(error)}. {remedy}"
-        ) from None
-    if not torch.allclose(first, second, rtol=1e-3, atol=1e-4, equal_nan=True):
-        raise CalmixError(
-            f"{model} embeds the same image differently each time. Choose another model."
-        )
-    return embedding_width
-
-
-def _downloading(model: str) -> AbstractContextManager[None]:
-    """Report a failed download as a `CalmixError` that suggests training from scratch."""
-    return downloading(model, f" {option('model', 'fastnet')} trains from scratch.")
-
-
-def timm_config(name: str) -> Any:
-    """Return timm's `PretrainedCfg` for a name.
-
-    A name outside timm's registry raises an error, so that a saved run cannot make timm load a
-    model from a hub or a folder.
-    """
-    with needs_extra("vision", f"The model timm/{name}"):
-        import timm
-
-    known = timm.list_pretrained() if "." in name else timm.list_models()
-    if name not in known:
-        hint = suggestion(
-            name, known, "timm.list_pretrained() and timm.list_models() give the names."
-        )
-        raise CalmixError(f"timm has no model {quote(name)}. {hint}")
-    return timm.get_pretrained_cfg(name)
-
-
-def timm_module(name: str, arguments: Json | None = None, pretrained: bool = False) -> nn.Module:
-    """Build a model in timm's registry, without its classifier."""
-    timm_config(name)  # checks the name, and that timm is installed
-    import timm
-
-    if arguments:
-        # Saved arguments bypass `create_model`, which would also accept paths of files to load.
-        build = timm.models.model_entrypoint(name)
-        return build(pretrained=False, **arguments | {"num_classes": 0})
-    if not pretrained:
-        return timm.create_model(name, pretrained=False, num_classes=0)
-    with _downloading(f"timm/{name}"):
-        return timm.create_model(name, pretrained=True, num_classes=0)
-
-
-def _load_timm(name: str) -> _Loaded:
+def _load_timm(name: str) -> _LibraryModel:
     """Load a model from a folder that timm saved, or else by its name."""
     with needs_extra("vision", f"The model timm/{name}"):
         import timm
@@ -148,70 +108,32 @@ def _load_timm(name: str) -> _Loaded:
     architecture: Json = {"kind": "timm", "name": name}
     config_file = Path(name, "config.json")
     if config_file.is_file():
-        with _downloading(f"timm/{name}"):
+        with explain_backbone_errors(f"timm/{name}"):
             module = timm.create_model(f"local-dir:{name}", pretrained=True, num_classes=0)
-            saved = json.loads(config_file.read_bytes())
-            architecture["name"] = saved["architecture"]
-            architecture["arguments"] = saved.get("model_args", {})
-            # Check now that a saved run can rebuild the model without the folder.
+            folder_config = json.loads(config_file.read_bytes())
+            architecture["name"] = folder_config["architecture"]
+            architecture["arguments"] = folder_config.get("model_args", {})
+            # Check now that a saved model can rebuild the network without the folder.
             rebuilt = timm_module(architecture["name"], architecture["arguments"])
             rebuilt.load_state_dict(module.state_dict())
     else:
         module = timm_module(name, pretrained=True)
 
-    config = timm.data.resolve_model_data_config(module)
-    transform = timm.data.create_transform(**config)
-    return _Loaded(architecture, module, transform, str_to_pil_interp(config["interpolation"]))
+    data_config = timm.data.resolve_model_data_config(module)
+    transform = timm.data.create_transform(**data_config)
+    resample = str_to_pil_interp(data_config["interpolation"])
+    return _LibraryModel(architecture, module, transform, resample)
 
 
-class HuggingFaceEncoder(nn.Module):
-    """A Hugging Face vision model as a function from standardised pixels to embeddings.
-
-    A convolutional model gives its pooled features. A transformer gives its summary of the image,
-    followed by the mean of its tokens. The summary comes from the pooling layer if `pooled` says
-    that this was trained, and is otherwise the first token.
-    """
-
-    def __init__(self, model: Any, pooled: bool) -> None:
-        super().__init__()
-        self.model = model
-        self.pooled = pooled
-        # A masked autoencoder hides some patches and shuffles the rest, even in evaluation.
-        self._is_masked_autoencoder = hasattr(model.config, "mask_ratio")
-        if self._is_masked_autoencoder:
-            model.config.mask_ratio = 0.0
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        """Return the embeddings (B, width)."""
-        if self._is_masked_autoencoder:
-            output = self.model(pixel_values=pixels, noise=self._unshuffled_noise(pixels))
-        else:
-            output = self.model(pixel_values=pixels)
-        states = output.last_hidden_state
-        pooled = output.get("pooler_output") if self.pooled else None
-
-        is_convolutional = states.ndim == 4
-        if is_convolutional:
-            return states.mean(dim=(2, 3)) if pooled is None else pooled.flatten(1)
-        summary = states[:, 0] if pooled is None else pooled.flatten(1)
-        return torch.cat([summary, states.mean(dim=1)], dim=1)
-
-    def _unshuffled_noise(self, pixels: Tensor) -> Tensor:
-        """Return 0, 1, 2, ... as `noise`. The model sorts patches by it, so their order is kept."""
-        patches = self.model.embeddings.position_embeddings.shape[1] - 1
-        return torch.arange(patches, device=pixels.device).float().expand(pixels.shape[0], -1)
-
-
-def _load_hugging_face(name: str) -> _Loaded:
+def _load_hugging_face(name: str) -> _LibraryModel:
     """Load a model and its image processor from the hub, or from a folder."""
     with needs_extra("vision", "A model from Hugging Face"):
         import torchvision  # noqa: F401 (image processors need it)
-    with quiet_transformers("vision") as transformers, _downloading(f"hf/{name}"):
-        # `pooled` says whether the model's pooling layer has trained weights.
-        model, pooled = load_model(transformers, name)
+    with quiet_transformers("vision") as transformers, explain_backbone_errors(f"hf/{name}"):
+        model, has_trained_pooler = load_model(transformers, name)
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     model = getattr(model, "vision_model", model)  # the image half of a model such as CLIP
-    architecture: Json = {"kind": "hf", "config": model_config(model), "pooled": pooled}
+    architecture: Json = {"kind": "hf", "config": model_config(model), "pooled": has_trained_pooler}
 
     def transform(image: Image.Image) -> Tensor:
         return processor(images=[image], return_tensors="pt")["pixel_values"][0]
@@ -219,4 +141,30 @@ def _load_hugging_face(name: str) -> _Loaded:
     resample = getattr(processor, "resample", None)
     if resample is None:
         resample = Image.Resampling.BILINEAR
-    return _Loaded(architecture, HuggingFaceEncoder(model, pooled), transform, resample)
+    module = HuggingFaceEncoder(model, has_trained_pooler)
+    return _LibraryModel(architecture, module, transform, resample)
+
+
+def _measure_embedding_length(
+    module: nn.Module, model_name: str, height: int, width: int, remedy: str
+) -> int:
+    """Return the length of an embedding, from a test image of `height` × `width` pixels.
+
+    The image is embedded twice, and an error is raised unless both give the same vector.
+    `remedy` ends the error message if the image cannot be embedded at all.
+    """
+    try:
+        image = torch.linspace(-1, 1, 3 * height * width).view(1, 3, height, width)
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            first = module(image)
+            second = module(image)
+        _, embedding_length = first.shape
+    except Exception as error:  # whatever a model raises for input that it does not take
+        raise CalmixError(
+            f"{model_name} cannot embed {width}×{height} pixels: {short_reason(error)}. {remedy}"
+        ) from None
+    if not torch.allclose(first, second, rtol=1e-3, atol=1e-4, equal_nan=True):
+        raise CalmixError(
+            f"{model_name} embeds the same image differently each time. Choose another model."
+        )
+    return embedding_length

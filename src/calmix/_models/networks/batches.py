@@ -2,9 +2,9 @@
 
 B is the batch size, H the height and W the width. Training and prediction share this module.
 
-Images are stored as uint8 (B, H, W, 3). `as_input` converts one batch, and `in_order` reads a whole
-collection for evaluation. A batch keeps the *channels-last* memory layout, in which a pixel's three
-colours are adjacent, because the networks' convolutions use that too.
+Images are stored as uint8 (B, H, W, 3). `to_network_input` converts one batch, and
+`evaluation_batches` reads a whole collection. A batch keeps the channels-last memory layout, in
+which a pixel's three colours are adjacent, because the networks' convolutions use that too.
 """
 
 import math
@@ -19,9 +19,9 @@ from calmix._utils.arrays import Array, available_cores
 
 # The most threads or processes that decode images.
 MAX_WORKERS = 8
-# Outside training, a batch has about this many pixels.
+# Outside training, a batch has about this many pixels, which is 128 images of 32×32.
 _BATCH_PIXELS = 2**17
-# The least target batch size. It applies to images so large that fewer would fill `_BATCH_PIXELS`.
+# Larger images are still read about this many at a time.
 _MIN_BATCH_SIZE = 32
 
 
@@ -62,6 +62,7 @@ def in_order(images: Pixels, device: torch.device) -> Iterator[Tensor]:
     height, width = images.size
     batch_size = max(_MIN_BATCH_SIZE, _BATCH_PIXELS // (height * width))
     threads = min(MAX_WORKERS, available_cores())
-    for rows in np.array_split(np.arange(len(images)), math.ceil(len(images) / batch_size)):
+    n_batches = math.ceil(len(images) / batch_size)
+    for rows in np.array_split(np.arange(len(images)), n_batches):
         pixels = torch.from_numpy(images[rows].read(threads))
         yield as_input(pixels.to(device))

@@ -13,13 +13,14 @@ from calmix._utils.messages import option
 
 def best_device() -> torch.device:
     """Return the device that the user asked for, or else a GPU if there is one."""
+    # The devices are in order of preference. "mps" is the GPU of Apple silicon.
     is_available: dict[str, Callable[[], bool]] = {
         "cuda": torch.cuda.is_available,
         "mps": torch.backends.mps.is_available,
         "cpu": lambda: True,
     }
     requested = ACCELERATOR.get()  # The user's option `accelerator`, for the current call.
-    if not requested:  # The devices above are in order of preference.
+    if not requested:
         return torch.device(next(kind for kind in is_available if is_available[kind]()))
     if not is_available[requested]():
         raise Unavailable(

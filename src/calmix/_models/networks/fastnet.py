@@ -1,8 +1,9 @@
-"""The default network for small images, after Jordan (2024, arXiv 2404.00498).
+"""fastnet, the default network for small images, which is built to train in few epochs.
 
-A fixed whitening convolution is followed by stages of two convolutions each, a global max pool and
-a linear head. The convolutions start as the identity, which speeds up a short
-training. The network takes float pixels (B, 3, H, W) from 0 to 255, and gives (B, outputs).
+It follows the network that Jordan (2024, arXiv 2404.00498) designed to learn CIFAR-10 quickly. A
+fixed whitening convolution is followed by stages of two convolutions each, a global max pool and a
+linear head. The convolutions start as the identity, which speeds up a short training. The network
+takes float pixels (B, 3, H, W) from 0 to 255, and gives (B, outputs).
 """
 
 from collections import OrderedDict
@@ -16,6 +17,35 @@ from calmix._utils.validation import check_count
 
 # This is added to the variance of each direction, so that whitening cannot blow up mere noise.
 _VARIANCE_FLOOR = 5e-4
+
+
+def fastnet(
+    outputs: int, stride: int, widths: Sequence[int], pools: int, sample: Tensor | None = None
+) -> nn.Sequential:
+    """Build the network, whose layers are "stem", "stage1", "stage2", ..., "pool" and "head".
+
+    Args:
+        outputs: The size of the head.
+        stride: The stride of the whitening convolution.
+        widths: The number of channels in each stage.
+        pools: How many of the stages, from the first on, halve the image.
+        sample: Training images to fit the whitening to. Without them, weights must be loaded.
+    """
+    # These may come from a saved file, so absurd values are refused.
+    check_count("stride", stride, least=1, most=100)
+    check_count("The number of stages", len(widths), least=1, most=100)
+    whitening = Whitening(stride)
+    if sample is not None:
+        whitening.fit(sample)
+
+    layers: OrderedDict[str, nn.Module] = OrderedDict(stem=nn.Sequential(whitening, nn.GELU()))
+    in_channels = len(whitening.weight)
+    for number, width in enumerate(widths, start=1):
+        layers[f"stage{number}"] = _stage(in_channels, width, halves=number <= pools)
+        in_channels = width
+    head = nn.Linear(in_channels, outputs, bias=False)
+    nn.init.uniform_(head.weight, -(3**0.5), 3**0.5)  # Uniform on ±√3 has a variance of 1.
+    return nn.Sequential(layers | {"pool": GlobalMaxPool(), "head": head})
 
 
 class Whitening(nn.Module):
@@ -32,8 +62,8 @@ class Whitening(nn.Module):
         super().__init__()
         self.stride = stride
         self.side = max(2, stride)  # The side of a patch, in pixels.
-        components = 3 * self.side**2
-        self.register_buffer("weight", torch.zeros(2 * components, 3, self.side, self.side))
+        n_components = 3 * self.side**2
+        self.register_buffer("weight", torch.zeros(2 * n_components, 3, self.side, self.side))
         self.register_buffer("mean", torch.zeros(3, 1, 1))
 
     def fit(self, pixels: Tensor) -> None:
@@ -43,6 +73,7 @@ class Whitening(nn.Module):
         patches = functional.unfold((pixels - mean) / std, self.side, stride=self.side)
         patches = patches.mT.flatten(0, 1).double()  # (patches, values in a patch)
 
+        # Principal component analysis: each filter is one direction, scaled to unit variance.
         variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
         whitening = directions / (variances + _VARIANCE_FLOOR).sqrt()
         # Dividing by the std here saves `forward` from standardising the pixels.
@@ -56,36 +87,10 @@ class Whitening(nn.Module):
             return functional.conv2d(pixels - self.mean, self.weight, stride=self.stride)
 
 
-class GlobalMaxPool(nn.Module):
-    """A max pool over the whole image.
-
-    It divides by the number of channels, which lets the head start from weights of unit variance.
-    """
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.amax(dim=(2, 3)) / x.shape[1]
-
-
-def _identity_conv(inputs: int, outputs: int) -> nn.Conv2d:
-    """Return a 3×3 convolution whose first filters start by passing their inputs through."""
-    convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
-    # On the device "meta", a network is only being prepared to receive saved weights.
-    if not convolution.weight.is_meta:
-        nn.init.dirac_(convolution.weight[:inputs])
-    return convolution
-
-
-def _batch_norm(width: int) -> nn.BatchNorm2d:
-    """Return a BatchNorm that learns a bias but no scale."""
-    norm = nn.BatchNorm2d(width, momentum=0.4)
-    norm.weight.requires_grad_(False)
-    return norm
-
-
-def _stage(inputs: int, width: int, halves: bool) -> nn.Sequential:
+def _stage(in_channels: int, width: int, halves: bool) -> nn.Sequential:
     """Return two convolutions. If `halves`, a max pool between them halves the image's sides."""
     return nn.Sequential(
-        _identity_conv(inputs, width),
+        _identity_conv(in_channels, width),
         nn.MaxPool2d(2) if halves else nn.Identity(),
         _batch_norm(width),
         nn.GELU(),
@@ -95,29 +100,28 @@ def _stage(inputs: int, width: int, halves: bool) -> nn.Sequential:
     )
 
 
-def fastnet(
-    outputs: int, stride: int, widths: Sequence[int], pools: int, sample: Tensor | None = None
-) -> nn.Sequential:
-    """Build the network.
+def _identity_conv(in_channels: int, out_channels: int) -> nn.Conv2d:
+    """Return a 3×3 convolution whose first filters start by passing their input through."""
+    convolution = nn.Conv2d(in_channels, out_channels, 3, padding=1, bias=False)
+    # On the device "meta", a network is only being prepared to receive saved weights.
+    if not convolution.weight.is_meta:
+        nn.init.dirac_(convolution.weight[:in_channels])
+    return convolution
 
-    Args:
-        outputs: The size of the head.
-        stride: The stride of the whitening convolution.
-        widths: The number of channels in each stage.
-        pools: How many of the stages, from the first on, halve the image.
-        sample: Training images to fit the whitening to. Without them, weights must be loaded.
+
+def _batch_norm(width: int) -> nn.BatchNorm2d:
+    """Return a BatchNorm that learns a bias but no scale."""
+    # This is well above torch's default of 0.1, so the running statistics follow recent batches.
+    norm = nn.BatchNorm2d(width, momentum=0.4)
+    norm.weight.requires_grad_(False)
+    return norm
+
+
+class GlobalMaxPool(nn.Module):
+    """A max pool over the whole image.
+
+    It divides by the number of channels, which lets the head start from weights of unit variance.
     """
-    check_count("stride", stride, least=1, most=100)
-    check_count("The number of stages", len(widths), least=1, most=100)
-    whitening = Whitening(stride)
-    if sample is not None:
-        whitening.fit(sample)
 
-    layers: OrderedDict[str, nn.Module] = OrderedDict(stem=nn.Sequential(whitening, nn.GELU()))
-    inputs = len(whitening.weight)
-    for number, width in enumerate(widths, start=1):
-        layers[f"stage{number}"] = _stage(inputs, width, halves=number <= pools)
-        inputs = width
-    head = nn.Linear(inputs, outputs, bias=False)
-    nn.init.uniform_(head.weight, -(3**0.5), 3**0.5)  # Uniform on ±√3 has a variance of 1.
-    return nn.Sequential(layers | {"pool": GlobalMaxPool(), "head": head})
+    def forward(self, x: Tensor) -> Tensor:
+        return x.amax(dim=(2, 3)) / x.shape[1]

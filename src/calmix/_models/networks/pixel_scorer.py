@@ -1,13 +1,12 @@
-"""Running a saved image network for prediction, in float32, on a GPU if there is one.
+"""Run a saved image network for prediction, in float32, on a GPU if there is one.
 
-- `PixelScorer` runs a network that calmix trained. It is the *scorer* of a predictor, the stage
-  between decoding and calibration. It gives each image's raw outputs, and an *embedding* by which
-  the outlier detector compares that image with the training images.
-- `ImageEmbedder` runs a frozen *backbone*, a pretrained network without its head. Its embeddings
-  are the features of a separate, small model.
+- `PixelScorer` runs a network that calmix trained. It gives each image's uncalibrated outputs, and
+  an embedding, by which the out-of-distribution (OOD) detector compares that image with the
+  training images.
+- `ImageEmbedder` runs a pretrained network without its head. Its embeddings are the features of a
+  separate, small model.
 
-Both are built from an `architecture` (JSON) and `weights` (arrays by name). "fastnet" is calmix's
-default network for small images, in `fastnet.py`.
+Both are built from what a saved model holds: an `architecture` (JSON) and `weights` (arrays).
 """
 
 import math
@@ -31,14 +30,14 @@ _IMAGES_PER_CHUNK = 4096
 
 
 class PixelScorer(Scorer):
-    """A scorer for images.
+    """A trained image network, which gives outputs before calibration, and embeddings.
 
     If its architecture has "views", it averages the outputs over mirrored and shifted views of each
     image (test-time augmentation). The embedding is always that of the unchanged image.
     """
 
     kind = "pixels"  # The name under which a saved model records this class.
-    unit_length = True  # The outlier detector compares embeddings by their direction alone.
+    unit_length = True  # The OOD detector compares embeddings by their direction alone.
     device: torch.device
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
@@ -47,50 +46,55 @@ class PixelScorer(Scorer):
         self._network = restore_network(architecture, weights, self.device)
         *body, self._head = self._network.children()
         self._body = nn.Sequential(*body)
-        if architecture["kind"] == "fastnet":
-            # `layers` tells the outlier detector how many columns each of the three statistics from
-            # `_fastnet_embedding` has. "stem.0" is the whitening, and `widths[1]` the second stage.
-            whitened_channels = len(weights["stem.0.weight"])
-            self.layers = (whitened_channels, whitened_channels, architecture["widths"][1])
+        self._is_fastnet = architecture["kind"] == "fastnet"
+        if self._is_fastnet:
+            # Its embeddings start with three blocks of statistics (see `_run_fastnet_body`), and
+            # the OOD detector reads the number of columns in each from `layers`.
+            whitening_channels = len(weights["stem.0.weight"])
+            stage2_channels = architecture["widths"][1]
+            self.layers = (whitening_channels, whitening_channels, stage2_channels)
 
     @torch.no_grad()
     def batches(self, features: Pixels) -> Iterator[tuple[Array, Array]]:
         """Yield the outputs (n, outputs) and the embeddings (n, width) of each chunk of images."""
-        chunk_count = math.ceil(len(features) / _IMAGES_PER_CHUNK)
-        for rows in np.array_split(np.arange(len(features)), chunk_count):
+        n_chunks = math.ceil(len(features) / _IMAGES_PER_CHUNK)
+        for rows in np.array_split(np.arange(len(features)), n_chunks):
             results = [self._score(pixels) for pixels in in_order(features[rows], self.device)]
             outputs = torch.cat([batch_outputs for batch_outputs, _ in results])
             embeddings = torch.cat([batch_embeddings for _, batch_embeddings in results])
             yield outputs.cpu().double().numpy(), embeddings.cpu().float().numpy()
 
     def _score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return a batch's outputs, and its embeddings preceded by earlier layers' statistics."""
+        """Return a batch's outputs, and its embeddings joined to any early layers' statistics."""
         statistics: list[Tensor] = []
-        if self.layers:  # Only fastnet has statistics of earlier layers.
-            statistics, embedding = _fastnet_embedding(self._body, pixels)
+        if self._is_fastnet:
+            statistics, embedding = _run_fastnet_body(self._body, pixels)
         else:
             embedding = self._body(pixels)
+        view_options = self.architecture.get("views", {})  # "mirror" and "shift"
         # The first view is the unchanged image, whose embedding has been computed already.
-        _, *changed_views = views_of(pixels, **self.architecture.get("views", {}))
+        _, *changed_views = views_of(pixels, **view_options)
         outputs = [self._head(embedding), *(self._network(view) for view in changed_views)]
         return torch.stack(outputs).mean(dim=0), torch.cat([*statistics, embedding], dim=1)
 
 
-def _fastnet_embedding(body: nn.Sequential, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
-    """Return statistics of fastnet's earlier layers, and its embedding.
+def _run_fastnet_body(body: nn.Sequential, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
+    """Run fastnet up to its head, and return statistics of its early layers and its embedding.
 
-    The statistics let the outlier detector notice changes that the last layer ignores. They are
+    The statistics let the OOD detector notice changes that the last layer ignores. They are
     each channel's std and peak in the whitened pixels, and its std after the second stage.
     """
-    # `body` is the stem (whitening and its activation), then the stages, and then the pooling.
-    whitening, activation = body[0].children()
+    stem, stage1, stage2, *later_layers = body
+    whitening, activation = stem.children()
     whitened = whitening(pixels)
-    second_stage = body[1:3](activation(whitened))
+    after_stage2 = stage2(stage1(activation(whitened)))
     peaks = whitened.abs().amax(dim=(2, 3))
-    return [_channel_std(whitened), peaks, _channel_std(second_stage)], body[3:](second_stage)
+    statistics = [_channel_std(whitened), peaks, _channel_std(after_stage2)]
+    return statistics, nn.Sequential(*later_layers)(after_stage2)
 
 
 def _channel_std(x: Tensor) -> Tensor:
+    """Return the standard deviation (B, C) over the pixels of feature maps (B, C, H, W)."""
     return (x - x.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt_()
 
 
@@ -105,6 +109,7 @@ def views_of(pixels: Tensor, mirror: bool = False, shift: int = 0) -> list[Tenso
     if not shift:
         return views
     layout = image_layout(pixels.device)
+    # Pad the right and the bottom by reflection, and then cut as much off the left and the top.
     padded = [functional.pad(view, (0, shift, 0, shift), "reflect") for view in views]
     return views + [view[..., shift:, shift:].contiguous(memory_format=layout) for view in padded]
 

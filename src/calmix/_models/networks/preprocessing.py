@@ -42,17 +42,17 @@ class Preprocessing:
     crop: float  # the central fraction of the side that is kept
     stretch: bool  # whether it changes the aspect ratio instead of cutting the longer side
     mean: list[float]  # of each channel, for pixels from 0 to 255
-    std: list[float]
-    reverse: bool  # whether blue comes first
+    std: list[float]  # likewise
+    is_bgr: bool  # whether the channels are reversed, so that blue comes first
 
 
-def measure_preprocessing(transform: Transform, model: str) -> Preprocessing:
+def measure_preprocessing(transform: Transform, model_name: str) -> Preprocessing:
     """Measure a `transform`, and warn if it does more than can be saved."""
-    black = _apply(transform, red=0, green=0, blue=0)
-    white = _apply(transform, red=255, green=255, blue=255)
+    black = _transform_test_image(transform, red=0, green=0, blue=0)
+    white = _transform_test_image(transform, red=255, green=255, blue=255)
     if black.ndim != 3 or len(black) != 3:
         raise CalmixError(
-            f"{model} takes inputs of shape {black.shape}, and not one colour image. "
+            f"{model_name} takes inputs of shape {black.shape}, and not one colour image. "
             "Choose another."
         )
     _, height, width = black.shape
@@ -60,24 +60,25 @@ def measure_preprocessing(transform: Transform, model: str) -> Preprocessing:
     std = 255 / np.median(white - black, axis=(1, 2))
     mean = -np.median(black, axis=(1, 2)) * std
 
-    standardised = _apply(
+    standardised = _transform_test_image(
         transform, red=_ramp(_TEST_HEIGHT)[:, None], green=_ramp(_TEST_WIDTH), blue=0
     )
-    ramps = standardised * std[:, None, None] + mean[:, None, None]
-    reverse = bool(ramps[2].mean() > ramps[0].mean())
-    red, green, _ = ramps[::-1] if reverse else ramps
-    height_kept = _fraction_kept(red.mean(axis=1))
-    width_kept = _fraction_kept(green.mean(axis=0))
+    ramps = standardised * std[:, None, None] + mean[:, None, None]  # Back to 0 to 255.
+    # The test image has no blue, so the brighter of the outer channels is the red one.
+    is_bgr = bool(ramps[2].mean() > ramps[0].mean())
+    red, green, _ = ramps[::-1] if is_bgr else ramps
+    height_kept = _fraction_kept(red.mean(axis=1))  # Red rises from top to bottom.
+    width_kept = _fraction_kept(green.mean(axis=0))  # Green rises from left to right.
 
     # Stretching keeps the same fraction of both sides. Cropping scales both sides alike.
     stretch = math.isclose(height_kept, width_kept, rel_tol=_TOLERANCE)
-    keeps_aspect_ratio = math.isclose(
-        height_kept * _TEST_HEIGHT / height, width_kept * _TEST_WIDTH / width, rel_tol=_TOLERANCE
-    )
+    vertical_shrink = height_kept * _TEST_HEIGHT / height
+    horizontal_shrink = width_kept * _TEST_WIDTH / width
+    keeps_aspect_ratio = math.isclose(vertical_shrink, horizontal_shrink, rel_tol=_TOLERANCE)
     pads = np.ptp(white, axis=(1, 2)).max() > _MAX_WHITE_RANGE
     if pads or not (stretch or keeps_aspect_ratio):
         warn(
-            f"{model} pads or crops images in a way that calmix cannot reproduce. "
+            f"{model_name} pads or crops images in a way that calmix cannot reproduce. "
             "calmix scales them and crops the centre instead."
         )
     return Preprocessing(
@@ -86,11 +87,13 @@ def measure_preprocessing(transform: Transform, model: str) -> Preprocessing:
         stretch=stretch,
         mean=mean.round(4).tolist(),
         std=std.round(4).tolist(),
-        reverse=reverse,
+        is_bgr=is_bgr,
     )
 
 
-def _apply(transform: Transform, red: Array | int, green: Array | int, blue: Array | int) -> Array:
+def _transform_test_image(
+    transform: Transform, red: Array | int, green: Array | int, blue: Array | int
+) -> Array:
     """Return what the transform makes of a test image with these channels."""
     shape = (_TEST_HEIGHT, _TEST_WIDTH)
     pixels = np.stack([np.broadcast_to(channel, shape) for channel in (red, green, blue)], axis=2)
@@ -105,6 +108,6 @@ def _ramp(length: int) -> Array:
 
 def _fraction_kept(ramp: Array) -> float:
     """Return how much of its range from 0 to 255 a ramp still spans, by a least-squares line."""
-    positions = np.arange(len(ramp)) / len(ramp)
+    positions = np.arange(len(ramp)) / len(ramp)  # From 0 to 1, so the slope is the total rise.
     slope, _ = np.polyfit(positions, ramp, 1)
     return float(slope) / 255

@@ -1,29 +1,27 @@
-"""A frozen text encoder, with the tokenizer and the pooling that it was published with.
+"""Embed texts with a pretrained transformer whose weights stay fixed.
 
-The encoder is a pretrained transformer that turns each text of a table's column into one vector,
-its *embedding*. *Pooling* makes that vector from the states of the text's tokens, for example by
-their mean. In shapes, B is the number of texts, T of tokens, and D is the width of a state.
+This turns each text in a table's column into one vector, which then serves as features:
 
-Training gets a `TextEmbedder` from `load`. Its `architecture` and `weights` are saved with the
-model, and the constructor rebuilds it from those with no download.
+    embedder = TextEmbedder.load("sentence-transformers/all-MiniLM-L6-v2")
+    for batch in embedder.batches(texts):
+        embeddings[batch.positions] = embedder(batch.token_ids)
 
-This module reads the configuration files of sentence-transformers, but does not need that library.
+An embedder's `architecture` and `weights` are saved with the model, and the constructor rebuilds it
+from those with no download. In shapes, B is the number of texts in a batch, and T of tokens.
 """
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from types import ModuleType
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from calmix._models.networks.devices import best_device
+from calmix._models.networks.pooling import PADDING_ID, PooledEncoder
 from calmix._models.networks.pretrained import (
-    downloading,
+    explain_load_errors,
     load_model,
     model_config,
     model_title,
@@ -31,89 +29,21 @@ from calmix._models.networks.pretrained import (
     quiet_transformers,
     restore_model,
 )
+from calmix._models.networks.sentence_transformers_config import read_encoder_config
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json, Tensors, add_prefix, strip_prefix
-from calmix._utils.messages import option, quote
-from calmix._utils.notes import warn
-from calmix._utils.validation import check_count, lookup
+from calmix._utils.messages import option
+from calmix._utils.validation import check_count
 
 # A batch has at most this many tokens, padding included, unless it is a single text.
 _BATCH_TOKENS = 1024
 # Texts are truncated to this many tokens at most, unless the model's own files give a length.
 _DEFAULT_MAX_TOKENS = 512
-# No token has more characters than this, so the rest of a huge text need not be tokenized.
+# A huge text is cut to this many characters per allowed token before it is tokenized, to save time.
+# Tokens are far shorter on average, so this normally cuts only text that would be truncated anyway.
 _MAX_TOKEN_CHARACTERS = 50
 _TEXTS_TOKENIZED_AT_ONCE = 4096
-# The token id that fills a batch after the end of a shorter text.
-_PADDING = -1
-
-
-def _weighted_mean(states: Tensor, weight: Tensor) -> Tensor:
-    return (states * weight).sum(dim=1) / weight.sum(dim=1)
-
-
-def _first_token(states: Tensor, mask: Tensor) -> Tensor:
-    return states[:, 0]
-
-
-def _maximum(states: Tensor, mask: Tensor) -> Tensor:
-    return states.masked_fill(mask == 0, -torch.inf).amax(dim=1)
-
-
-def _mean_times_sqrt_length(states: Tensor, mask: Tensor) -> Tensor:
-    return _weighted_mean(states, mask) * mask.sum(dim=1).sqrt()
-
-
-def _position_weighted_mean(states: Tensor, mask: Tensor) -> Tensor:
-    return _weighted_mean(states, mask * mask.cumsum(dim=1))
-
-
-def _last_token(states: Tensor, mask: Tensor) -> Tensor:
-    # This is true from the last token on. Multiplying by the mask then leaves only that token.
-    is_at_end = mask.cumsum(dim=1) == mask.sum(dim=1, keepdim=True)
-    return _weighted_mean(states, mask * is_at_end)
-
-
-# The pooling functions, named as in sentence-transformers, and in the order in which that library
-# concatenates their results. Each maps the states (B, T, D) and the mask (B, T, 1) to (B, D). The
-# mask is 1 for a token and 0 for padding.
-_POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "cls": _first_token,
-    "max": _maximum,
-    "mean": _weighted_mean,
-    "mean_sqrt_len_tokens": _mean_times_sqrt_length,
-    "weightedmean": _position_weighted_mean,
-    "lasttoken": _last_token,
-}
-# A pooling's config.json either names its modes, or has one of these boolean keys for each mode.
-_POOLING_FLAGS = {
-    "cls": "pooling_mode_cls_token",
-    "max": "pooling_mode_max_tokens",
-    "mean": "pooling_mode_mean_tokens",
-    "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
-    "weightedmean": "pooling_mode_weightedmean_tokens",
-    "lasttoken": "pooling_mode_lasttoken",
-}
-
-
-class PooledEncoder(nn.Module):
-    """A function from token ids (B, T), padded with -1, to embeddings (B, width)."""
-
-    def __init__(self, model: Any, architecture: Json) -> None:
-        super().__init__()
-        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
-        self._poolings = [lookup("pooling", name, _POOLINGS) for name in architecture["pooling"]]
-        self._pad_token_id = architecture["config"].get("pad_token_id") or 0
-        self._normalize = architecture["normalize"]
-
-    def forward(self, ids: Tensor) -> Tensor:
-        is_token = ids >= 0
-        input_ids = ids.where(is_token, self._pad_token_id)
-        states = self.model(input_ids=input_ids, attention_mask=is_token.long()).last_hidden_state
-        mask = is_token[:, :, None].float()
-        pooled = torch.cat([pool(states, mask) for pool in self._poolings], dim=1)
-        return nn.functional.normalize(pooled) if self._normalize else pooled
 
 
 class TokenBatch(NamedTuple):
@@ -127,8 +57,12 @@ class TokenBatch(NamedTuple):
 class TextEmbedder:
     """A tokenizer and a frozen encoder.
 
-    `weights` holds the encoder's weights under the prefix "model", and the tokenizer's JSON as
-    bytes. `architecture` holds the encoder's "config" and the result of `_published_settings`.
+    Attributes:
+        architecture: The encoder's "name", its "config" for transformers, and the keys of
+            `EncoderConfig`, which say how to prepare the texts and pool their tokens.
+        weights: The encoder's weights under the prefix "model", and under "tokenizer" the bytes of
+            the tokenizer's JSON.
+        network: The torch module that maps token ids to embeddings.
     """
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
@@ -136,15 +70,21 @@ class TextEmbedder:
         self.weights = weights
         self.device = best_device()
         model = restore_model(architecture["config"], strip_prefix("model", weights), "text")
-        self.network = PooledEncoder(model, architecture).eval().to(self.device)
-        check_count("The number of tokens", architecture["tokens"])
-        # tokenizers comes with transformers. If that is missing, `restore_model` has raised a
-        # clear error by now.
+        network = PooledEncoder(
+            model,
+            poolings=architecture["pooling"],
+            pad_token_id=architecture["config"].get("pad_token_id") or 0,
+            normalize=architecture["normalize"],
+        )
+        self.network = network.eval().to(self.device)
+        self._max_tokens = architecture["tokens"]
+        check_count("The number of tokens", self._max_tokens)
+        # This optional dependency comes with transformers, which `restore_model` has checked for.
         from tokenizers import Tokenizer
 
         self._tokenizer = Tokenizer.from_buffer(weights["tokenizer"].tobytes())
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(architecture["tokens"])
+        self._tokenizer.enable_truncation(self._max_tokens)
 
     @classmethod
     def load(cls, name: str) -> Self:
@@ -153,13 +93,16 @@ class TextEmbedder:
         with (
             torch.random.fork_rng(devices=[]),
             quiet_transformers("text") as transformers,
-            downloading(f"hf/{name}"),
+            explain_load_errors(f"hf/{name}"),
         ):
-            # An unused pooling layer may get random weights, which must be the same every time.
+            # A checkpoint may lack the weights of the model's own pooling layer. That layer is not
+            # used, but its random weights are saved, and so must be the same every time.
             torch.default_generator.manual_seed(0)
             model, _ = load_model(transformers, name)
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            if model.main_input_name != "input_ids" or not hasattr(tokenizer, "backend_tokenizer"):
+            takes_text = model.main_input_name == "input_ids"
+            has_fast_tokenizer = hasattr(tokenizer, "backend_tokenizer")
+            if not (takes_text and has_fast_tokenizer):
                 raise CalmixError(
                     f"{option('text_model', name)} is not a text encoder with a fast tokenizer. "
                     "Choose one."
@@ -170,7 +113,7 @@ class TextEmbedder:
             architecture = {
                 "name": model_title(f"hf/{name}").removeprefix("hf/"),
                 "config": model_config(model),
-                **_published_settings(transformers, name, max_tokens),
+                **read_encoder_config(transformers, name, max_tokens),
             }
             weights = add_prefix("model", model_weights(model, "text"))
             tokenizer_json = tokenizer.backend_tokenizer.to_str()
@@ -186,7 +129,7 @@ class TextEmbedder:
             max_length = len(token_ids[longest_first[start]])
             batch_size = max(1, _BATCH_TOKENS // max_length)
             positions = longest_first[start : start + batch_size]
-            padded = np.full((len(positions), max_length), _PADDING)
+            padded = np.full((len(positions), max_length), PADDING_ID)
             for row, position in zip(padded, positions, strict=True):
                 row[: len(token_ids[position])] = token_ids[position]
             yield TokenBatch(positions, padded, was_truncated[positions])
@@ -194,7 +137,7 @@ class TextEmbedder:
 
     def _tokenize(self, texts: Sequence[str]) -> tuple[list[Array], Array]:
         """Return each text's token ids, and whether it was truncated."""
-        max_characters = _MAX_TOKEN_CHARACTERS * self.architecture["tokens"]
+        max_characters = _MAX_TOKEN_CHARACTERS * self._max_tokens
         token_ids = []
         was_truncated = []
         for start in range(0, len(texts), _TEXTS_TOKENIZED_AT_ONCE):
@@ -224,59 +167,3 @@ class TextEmbedder:
     def tokenizer_json(self) -> str:
         """The whole tokenizer, in the JSON format of the library tokenizers."""
         return self._tokenizer.to_str()
-
-
-def _published_settings(transformers: ModuleType, name: str, max_tokens: int) -> Json:
-    """Read the files of sentence-transformers. A model without them gets the mean of its tokens.
-
-    Returns:
-        "pooling" (the names of the poolings), "normalize" (whether to scale embeddings to unit
-        length), "tokens" (the most tokens in a text), "lower" (whether to lower-case texts) and
-        "prompt" (what to put before each text).
-    """
-
-    def read(file: str, required: bool = False) -> Any:
-        path = transformers.utils.cached_file(
-            name, file, _raise_exceptions_for_missing_entries=False
-        )
-        if path:
-            return json.loads(Path(path).read_bytes())
-        if required:
-            raise CalmixError(
-                f"The text encoder's modules.json names {quote(file)}, which is missing. "
-                "Restore it."
-            )
-        return {}
-
-    # modules.json lists the model's layers. Map each one's class name to its folder, as in
-    # {"Pooling": "1_Pooling"}.
-    folders = {module["type"].rpartition(".")[2]: module["path"] for module in read("modules.json")}
-    unsupported = sorted(folders.keys() - {"Transformer", "Pooling", "Normalize"})
-    if unsupported:
-        warn(
-            f"The text encoder's {' and '.join(unsupported)} layer is left out: "
-            "calmix trains on the pooled embeddings that come before it."
-        )
-
-    pooling: Json = {}
-    if "Pooling" in folders:
-        pooling = read(f"{folders['Pooling']}/config.json", required=True)
-    tokenization: Json = read("sentence_bert_config.json") if folders else {}
-    general: Json = read("config_sentence_transformers.json") if folders else {}
-    prompt_by_name = general.get("prompts", {})
-    return {
-        "pooling": _pooling_modes(pooling),
-        "normalize": "Normalize" in folders,
-        "tokens": tokenization.get("max_seq_length") or max_tokens,
-        "lower": bool(tokenization.get("do_lower_case")),
-        "prompt": prompt_by_name.get(general.get("default_prompt_name"), ""),
-    }
-
-
-def _pooling_modes(config: Json) -> list[str]:
-    """Return the names of the poolings, which a configuration gives by name or by flags."""
-    named = config.get("pooling_mode")
-    if named:
-        return [named] if isinstance(named, str) else list(named)
-    flagged = [mode for mode, flag in _POOLING_FLAGS.items() if config.get(flag)]
-    return flagged or ["mean"]
