@@ -167,7 +167,7 @@ def test_no_message_outside_the_command_line_names_a_flag():
         "_utils/messages.py",  # It spells each option for the caller.
         "_runs/migrate/format_1.py",  # It reads keys that were saved as flags.
         "report/_advice.py",  # This and the next write whole shell commands.
-        "report/_tuning.py",
+        "report/_train_command.py",
     }
 
 

@@ -28,9 +28,9 @@ from calmix._utils.notes import collect_warnings, suppress_warnings, warn
 from calmix._utils.progress import print_description, progress_bar
 from calmix._utils.run_folder import check_outside_data, check_writable, is_run, is_unfinished
 from calmix.calibrators._base import check_saveable
+from calmix.report._model_titles import with_titles
 from calmix.report._options import describe_options
 from calmix.report._run import describe_outcome, describe_setup, report_on_run
-from calmix.report._training import with_titles
 
 
 # Callers pass the fields of TrainOptions as arguments, which that class documents.

@@ -12,7 +12,8 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.files import REPORT_FILE
 from calmix._utils.messages import quote_path
 from calmix.report import Comparison, Tuning
-from calmix.report._comparison import comparison_verdict, result_of
+from calmix.report._comparison import result_of
+from calmix.report._comparison_verdict import comparison_verdict
 from calmix.report._result import write_result
 from calmix.report._tuning import report_of, tuning_verdict
 

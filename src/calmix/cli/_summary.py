@@ -23,21 +23,18 @@ from calmix.cli._terminal import (
 from calmix.metrics._table import RISK_METRICS
 from calmix.report import Monitoring, Report
 from calmix.report._audit import audit_document
-from calmix.report._baseline import baseline_rows, paired_verdict
-from calmix.report._document import (
-    AuditDocument,
-    describe_events,
-    describe_sample,
-    statistical_notes,
-)
-from calmix.report._findings import has_censoring
-from calmix.report._format import format_cell, format_table_number
+from calmix.report._baseline import baseline_rows, better_or_worse
+from calmix.report._cells import format_cell
+from calmix.report._clauses import has_censoring
+from calmix.report._document import AuditDocument
+from calmix.report._format import format_number_or_infinity
 from calmix.report._labels import label_outcome
 from calmix.report._monitor import monitor_document
 from calmix.report._places import class_title
+from calmix.report._sample_notes import describe_events, describe_sample, statistical_notes
 from calmix.report._tables import (
     METRICS_BESIDE_RISK,
-    Values,
+    TableRow,
     group_titles,
     period_titles,
     period_values,
@@ -45,7 +42,7 @@ from calmix.report._tables import (
     subset_values,
     threshold_values,
 )
-from calmix.report._verdict import WordedFinding
+from calmix.report._worded_verdict import WordedFinding
 
 _MAX_FURTHER_FINDINGS = 10
 
@@ -99,7 +96,7 @@ def say_monitoring(monitoring: Monitoring) -> None:
     say_table(["From", "Rows", "Labelled", *titles.values(), ""], lines)
 
 
-def _cells(values: Values, keys: Iterable[str]) -> list[str]:
+def _cells(values: TableRow, keys: Iterable[str]) -> list[str]:
     return [with_interval(format_cell(values.get(key))) for key in keys]
 
 
@@ -120,7 +117,7 @@ def _say_statistics(result: AuditResult, document: AuditDocument) -> None:
     if classifier and classifier.risk:
         _say_risk(classifier.risk, classifier.uncalibrated_risk, sample)
     say_metrics(
-        f"{sample.rows:,} {'test rows' if document.context.run else 'rows'}",
+        f"{sample.rows:,} {'test rows' if document.context.training_section else 'rows'}",
         _columns(result.uncalibrated_metrics, result.metrics),
         only=METRICS_BESIDE_RISK if result.is_binary_risk else None,
     )
@@ -164,7 +161,7 @@ def _say_thresholds(results: Sequence[ThresholdResult]) -> None:
         [
             f"{result.threshold:g}",
             *_cells(threshold_values(result), _THRESHOLD_TITLES),
-            format_table_number(result.treat_all),
+            format_number_or_infinity(result.treat_all),
         ]
         for result in results
     ]
@@ -176,13 +173,15 @@ def _say_intervals(intervals: IntervalResult) -> None:
     """Print the coverage and width of the prediction intervals, overall and by quintile."""
     bands = [("All rows", intervals.overall)]
     for band in intervals.quintiles:
-        bands.append((f"{format_table_number(band.low)} to {format_table_number(band.high)}", band))
+        low = format_number_or_infinity(band.low)
+        high = format_number_or_infinity(band.high)
+        bands.append((f"{low} to {high}", band))
     lines = [
         [
             title,
             f"{band.rows:,}",
             with_interval(format_cell(band.coverage)),
-            format_table_number(band.mean_width),
+            format_number_or_infinity(band.mean_width),
         ]
         for title, band in bands
     ]
@@ -211,10 +210,10 @@ def _say_baseline(baseline: BaselineResult) -> None:
     lines = [
         [
             title,
-            format_table_number(paired.baseline.value),
-            format_table_number(paired.model, like=paired.baseline.value),
+            format_number_or_infinity(paired.baseline.value),
+            format_number_or_infinity(paired.model, decimals_of=paired.baseline.value),
             with_interval(format_cell(paired.difference)),
-            paired_verdict(paired),
+            better_or_worse(paired),
         ]
         for title, paired in baseline_rows(baseline)
     ]

@@ -187,7 +187,7 @@ def say_metrics(
         abbreviate: Whether to leave the metrics' abbreviations unexplained, to save width.
         **selection: The arguments of `metric_table` that choose the metrics.
     """
-    from calmix.report._format import metric_table  # slow to import, and --help does not need it
+    from calmix.report._cells import metric_table  # slow to import, and --help does not need it
 
     table = metric_table(*columns.values(), **selection)
     rows = [

@@ -86,7 +86,7 @@ def _summary_json(summary: "PredictSummary") -> Json:
     """Return what `predict --json` prints."""
     from calmix.report._calibrator import rules_json
     from calmix.report._drift import drift_to_json
-    from calmix.report._format import review_json
+    from calmix.report._json import review_json
 
     result = {"task": summary.task, "rows": summary.n_rows, "review": review_json(summary.review)}
     result |= rules_json(summary.rules)

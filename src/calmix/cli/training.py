@@ -157,13 +157,10 @@ def _call(function: Callable[..., R], options: DataOptions, json: bool) -> R:
 def _say_comparison(comparison: "Comparison") -> None:
     """Print the verdict, the metrics after and before calibration, and the costs."""
     from calmix.metrics._table import METRICS
-    from calmix.report._comparison import (
-        STAGE_TITLES,
-        comparison_table,
-        comparison_verdict,
-        result_of,
-    )
-    from calmix.report._format import UNCLEAR, format_number
+    from calmix.report._comparison import result_of
+    from calmix.report._comparison_table import STAGE_TITLES, comparison_table
+    from calmix.report._comparison_verdict import comparison_verdict
+    from calmix.report._format import NO_CLEAR_DIFFERENCE, format_number
 
     result = result_of(comparison)
     say("")
@@ -180,7 +177,7 @@ def _say_comparison(comparison: "Comparison") -> None:
                 rows.append(["", *(cell.difference for cell in cells)])
         say_table([title, *(METRICS[name].title for name in result.metrics)], rows)
     legend = "Under each mean is its difference from no mixing, with a 95% confidence interval."
-    say("", legend, f"A value without a mark shows {UNCLEAR}.")
+    say("", legend, f"A value without a mark shows {NO_CLEAR_DIFFERENCE}.")
 
     costs = [
         [
@@ -197,7 +194,8 @@ def _say_comparison(comparison: "Comparison") -> None:
 def _say_tuning(tuning: "Tuning") -> None:
     """Print the verdict, and the best settings for each metric."""
     from calmix.report._format import format_number
-    from calmix.report._tuning import metric_title, report_of, setting_words, tuning_verdict
+    from calmix.report._train_command import setting_words
+    from calmix.report._tuning import metric_title, report_of, tuning_verdict
 
     result = report_of(tuning).result
     say("")
@@ -219,14 +217,14 @@ def _say_demo(steps: "Demo") -> None:
     from calmix.report._demo import SHOWN_METRICS
 
     say("1. Mix")
-    _say_mix("The nearest pair of digits", steps.mixes[0])
-    _say_mix("The farthest pair", steps.mixes[-1])
-    say_wrapped(steps.setting)
+    _say_mix("The nearest pair of digits", steps.mix_pictures[0])
+    _say_mix("The farthest pair", steps.mix_pictures[-1])
+    say_wrapped(steps.setup_text)
     for title, columns in steps.tables.items():
         say_metrics(title, columns, only=SHOWN_METRICS, abbreviate=True)
     say("", f"Means of {steps.seeds} seeds on {steps.test_rows:,} test images, with 95% CIs.")
     say("Lower is better for negative log-likelihood (NLL) and expected calibration error (ECE).")
-    say_wrapped(steps.outcome)
+    say_wrapped(steps.comparison_text)
 
     say("", "2. Audit the first network that was trained with SK Mixup")
     say_verdict(steps.verdict_before)
@@ -234,7 +232,7 @@ def _say_demo(steps: "Demo") -> None:
     say(
         "", f"3. Calibrate it on the {steps.calibration_rows} validation images, and audit it again"
     )
-    say(steps.achieved)
+    say(steps.calibration_text)
     say_verdict(steps.verdict_after)
 
 

@@ -1,20 +1,17 @@
-"""Sentences that are added to an audit's verdict after its calibration errors are put into words.
+"""Sentences that complete an audit's verdict, beyond the calibration errors themselves.
 
-An audit tests whether a model's predictions match the outcomes. Its report opens with a
-`WordedVerdict`, which has these texts: `headline` (the conclusion), `found` (the evidence),
-`uncertain` (the limits), `action` (what to do) and `how_to` (the commands for that action).
+A report opens with a `WordedVerdict`: a `headline`, and paragraphs on what was `found`, what is
+`uncertain` and what `action` to take. Each `add_` function returns a copy of it with more text:
 
-`AuditDocument.of` passes that verdict through the three `with_` functions, each of which returns a
-copy with more text. They draw on the audit's other results, and on the `ReportContext`, which says
-where the predictions came from. `context.run` is set only if calmix trained the model itself.
-
-A *finding* is a statistically significant calibration error. It is *material* unless it is shown
-to be within the tolerances.
+- `add_other_results`: "The area under the ROC curve (AUROC) is 0.812 ...".
+- `add_limitations`: "No subgroups were checked, and errors in them can cancel out overall."
+- `add_data_warnings`: a warning in the headline that the results may be too optimistic.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from calmix._audit.bands import Band
 from calmix._audit.findings import ALL_ROWS, Quantity, Status
 from calmix._audit.results import AuditResult, MultiLabelResult
 from calmix._audit.risk import positive_class
@@ -24,18 +21,18 @@ from calmix.metrics._risk import reaches_threshold
 from calmix.report._context import ReportContext
 from calmix.report._format import confidence_interval, format_percent, join_sentences, lower_first
 from calmix.report._performance import describe_auroc, describe_performance
-from calmix.report._verdict import WordedVerdict
+from calmix.report._worded_verdict import WordedVerdict
 
 # Up to this many columns that were not checked are named. More are only counted.
 _MAX_NAMED_COLUMNS = 10
 
 
-def with_results(
+def add_other_results(
     verdict: WordedVerdict, result: AuditResult, context: ReportContext
 ) -> WordedVerdict:
     """Add how well the model predicts, where its error is largest, and any useless threshold."""
     sentences = [verdict.found, _describe_worst_range(result)]
-    if context.run:
+    if context.training_section:  # calmix trained the model, so the user does not know its quality.
         sentences.insert(0, describe_performance(result, context.rows_label))
     elif verdict.status is Status.CALIBRATED:
         sentences.append(describe_auroc(result))
@@ -47,12 +44,14 @@ def with_results(
     return replace(verdict, found=join_sentences(*sentences, useless_thresholds), action=action)
 
 
-def with_limits(
+def add_limitations(
     verdict: WordedVerdict, result: AuditResult | MultiLabelResult, context: ReportContext
 ) -> WordedVerdict:
     """Add the audit's limits: unchecked subgroups, and the assumption that the rows are unseen."""
-    # A multi-label audit has a verdict for each label, of which the worst is used here.
-    sample = (result.verdict if isinstance(result, AuditResult) else result.verdict.worst).sample
+    if isinstance(result, AuditResult):
+        sample = result.verdict.sample
+    else:  # A multi-label audit has a verdict for each label.
+        sample = result.verdict.worst.sample
     sentences = [context.caveat, verdict.uncertain]
     has_subgroups = sample.has_groups or bool(result.features and result.features.names)
     sentences.append(_describe_unchecked(context.unsearched, has_subgroups=has_subgroups))
@@ -65,15 +64,14 @@ def with_limits(
             f"To look for subgroups with errors, add `{flag}`. Use only columns that are known at "
             "the time of prediction.",
         )
-    is_favourable = verdict.status is not Status.INCONCLUSIVE and not any(
-        finding.is_material for finding in verdict.findings
-    )
-    if is_favourable and not context.run:
+    may_exceed_tolerances = any(finding.is_material for finding in verdict.findings)
+    is_favourable = verdict.status is not Status.INCONCLUSIVE and not may_exceed_tolerances
+    if is_favourable and not context.training_section:
         sentences.append("The result holds only if these rows were not used to build the model.")
     return replace(verdict, uncertain=join_sentences(*sentences), how_to=how_to)
 
 
-def with_data_warnings(verdict: WordedVerdict, context: ReportContext) -> WordedVerdict:
+def add_data_warnings(verdict: WordedVerdict, context: ReportContext) -> WordedVerdict:
     """Add to the headline any sign that the results are too optimistic, such as a data leak."""
     # A warning has a `doubt` if it suggests that the results are too optimistic.
     doubts = [note.doubt for note in context.notes if note.doubt]
@@ -96,10 +94,10 @@ def with_data_warnings(verdict: WordedVerdict, context: ReportContext) -> Worded
 
 
 def _describe_worst_range(result: AuditResult) -> str:
-    """Name the range of predicted probabilities in which the observed rate differs most.
+    """Name the bin of predicted probabilities (band) in which the observed rate differs most.
 
-    Only a range (band) whose predicted rate lies outside the observed rate's confidence interval
-    counts. The result is "" unless the most severe finding is about all the rows of a classifier.
+    This says where an error over all of a classifier's rows is concentrated. The result is "" if
+    the most serious error is of another kind.
     """
     findings = result.verdict.material_findings
     if result.classifier is None or not findings or findings[0].place != ALL_ROWS:
@@ -111,12 +109,7 @@ def _describe_worst_range(result: AuditResult) -> str:
     else:
         is_same_quantity = findings[0].quantity is Quantity.CONFIDENCE
     bands = result.classifier.bands
-    miscalibrated_bands = [
-        band
-        for band in bands
-        if band.predicted_rate < band.observed_rate.low
-        or band.predicted_rate > band.observed_rate.high
-    ]
+    miscalibrated_bands = [band for band in bands if _is_miscalibrated(band)]
     if not is_same_quantity or len(bands) < 2 or not miscalibrated_bands:
         return ""
     worst = max(
@@ -130,6 +123,12 @@ def _describe_worst_range(result: AuditResult) -> str:
     )
 
 
+def _is_miscalibrated(band: Band) -> bool:
+    """Return whether a bin's predicted rate is outside the observed rate's confidence interval."""
+    observed = band.observed_rate
+    return band.predicted_rate < observed.low or band.predicted_rate > observed.high
+
+
 def _describe_useless_thresholds(result: AuditResult) -> str:
     """Name the user's thresholds at which the model flags every row, or no row.
 
@@ -140,10 +139,11 @@ def _describe_useless_thresholds(result: AuditResult) -> str:
         return ""
     assert isinstance(rows, TopLabels)
     risks = rows.events(positive_class(rows)).probability
-    lowest_and_highest = risks[[risks.argmin(), risks.argmax()]]
+    lowest_and_highest = risks[[risks.argmin(), risks.argmax()]]  # These two decide for all rows.
     flagging_all = []
     flagging_none = []
-    for threshold in (each.threshold for each in result.risk.thresholds):
+    for threshold_result in result.risk.thresholds:
+        threshold = threshold_result.threshold
         is_flagged = reaches_threshold(lowest_and_highest, threshold)
         if is_flagged.all():
             flagging_all.append(threshold)

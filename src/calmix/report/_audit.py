@@ -8,10 +8,11 @@ the verdict, the JSON and the HTML page.
 
 from calmix._audit.results import AuditResult, MultiLabelResult
 from calmix._utils.files import Json
-from calmix.report._audit_json import all_metrics_json, audit_json, verdict_json
+from calmix.report._audit_json import all_metrics_json, audit_json
 from calmix.report._context import ReportContext
 from calmix.report._document import AuditDocument
 from calmix.report._result import Result, VerdictText
+from calmix.report._verdict_json import verdict_json
 
 
 class Report(Result):

@@ -1,4 +1,4 @@
-"""The wording of a comparison with a baseline model.
+"""The sentence, the table and the JSON that compare an audited model with a baseline model.
 
 An audit can be given a second model's predictions for the same rows: the baseline. A `PairedMetric`
 holds one metric of both models, and their difference with its confidence interval. A difference is
@@ -6,23 +6,25 @@ clear if that interval excludes 0.
 """
 
 from calmix._audit.baseline import BaselineResult, PairedMetric
+from calmix._utils.files import Json
 from calmix._utils.messages import quote
 from calmix.metrics._table import METRICS, RISK_METRICS
-from calmix.report._format import UNCLEAR
+from calmix.report._format import NO_CLEAR_DIFFERENCE
+from calmix.report._json import estimate_json
 
-# The words for each result of `paired_verdict`, as in "the model is clearly better in ...".
+# The words for each result of `better_or_worse`, as in "the model is clearly better in ...".
 _CLAUSES = {
     "better": "is clearly better in",
     "worse": "is clearly worse in",
-    UNCLEAR: f"shows {UNCLEAR} in",
+    NO_CLEAR_DIFFERENCE: f"shows {NO_CLEAR_DIFFERENCE} in",
 }
 
 
-def paired_verdict(paired: PairedMetric) -> str:
+def better_or_worse(paired: PairedMetric) -> str:
     """Say whether the model is better or worse than the baseline in one metric, or neither."""
     if paired.difference.low > 0 or paired.difference.high < 0:
         return "better" if paired.is_better else "worse"
-    return UNCLEAR
+    return NO_CLEAR_DIFFERENCE
 
 
 def baseline_rows(baseline: BaselineResult) -> list[tuple[str, PairedMetric]]:
@@ -43,12 +45,44 @@ def baseline_rows(baseline: BaselineResult) -> list[tuple[str, PairedMetric]]:
 
 
 def describe_baseline(baseline: BaselineResult, name: str) -> str:
-    """Sum the comparison up in one sentence. `name` is that of the baseline's file, or empty."""
+    """Sum up, as in "Compared with 'old.csv', the model is clearly better in NLL.".
+
+    `name` is that of the baseline's file, or empty if it has none.
+    """
     rows = baseline_rows(baseline)
     clauses = []
     for verdict, words in _CLAUSES.items():
-        titles = [title for title, paired in rows if paired_verdict(paired) == verdict]
+        titles = [title for title, paired in rows if better_or_worse(paired) == verdict]
         if titles:
             clauses.append(f"{words} {', '.join(titles)}")
     baseline_name = quote(name) if name else "the baseline"
     return f"Compared with {baseline_name}, the model {'; and '.join(clauses)}."
+
+
+def baseline_json(baseline: BaselineResult, name: str) -> Json:
+    """Convert the baseline's metrics, and the model's differences from them, to JSON."""
+    metrics = dict(baseline.metrics)
+    if baseline.binary_brier:
+        metrics["binary_brier"] = baseline.binary_brier
+    thresholds = [
+        {
+            "threshold": threshold,
+            "net_benefit": estimate_json(paired.baseline),
+            "difference": _difference_json(paired),
+        }
+        for threshold, paired in baseline.net_benefits
+    ]
+    return {
+        "name": name,
+        "metrics": {key: estimate_json(paired.baseline) for key, paired in metrics.items()},
+        "difference": {key: _difference_json(paired) for key, paired in metrics.items()},
+        "thresholds": thresholds,
+        "text": describe_baseline(baseline, name),
+    }
+
+
+def _difference_json(paired: PairedMetric) -> Json:
+    return estimate_json(paired.difference) | {
+        "model": paired.model,
+        "verdict": better_or_worse(paired),
+    }

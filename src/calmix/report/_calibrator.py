@@ -29,7 +29,8 @@ def describe_calibrator(summary: CalibratorSummary) -> str:
     # A multi-label model has a calibrator for each label.
     if summary.by_label:
         clauses = [
-            f"{quote(label)}: {_describe_steps(part)}" for label, part in summary.by_label.items()
+            f"{quote(label)}: {_describe_steps(calibrator)}"
+            for label, calibrator in summary.by_label.items()
         ]
     else:
         clauses = [_describe_steps(summary)]
@@ -75,18 +76,18 @@ def calibrator_json(summary: CalibratorSummary) -> Json:
         "noise": summary.noise,
         "scale": summary.scale,
     }
-    result: Json = {"name": summary.name}
-    result |= {key: value for key, value in parameters.items() if value is not None}
+    content: Json = {"name": summary.name}
+    content |= {key: value for key, value in parameters.items() if value is not None}
     if summary.by_label:
-        result["labels"] = {
-            label: calibrator_json(part) for label, part in summary.by_label.items()
+        content["labels"] = {
+            label: calibrator_json(calibrator) for label, calibrator in summary.by_label.items()
         }
     if summary.multicalibration:
-        result["repair"] = {
+        content["repair"] = {
             "trees": summary.multicalibration.n_trees,
             "features": summary.multicalibration.features,
         }
-    return result
+    return content
 
 
 def rules_json(rules: AppliedRules) -> Json:
@@ -96,18 +97,18 @@ def rules_json(rules: AppliedRules) -> Json:
     adjusting to another class prevalence, making a decision, abstaining on uncertain rows, and
     conformal prediction sets (classification) or intervals (regression).
     """
-    result: Json = {}
+    content: Json = {}
     if rules.prevalence:
-        result["prevalence"] = asdict(rules.prevalence)
+        content["prevalence"] = asdict(rules.prevalence)
     if rules.decision:
-        result["decision"] = asdict(rules.decision)
+        content["decision"] = asdict(rules.decision)
     if rules.abstention:
-        result["abstain"] = asdict(rules.abstention)
+        content["abstain"] = asdict(rules.abstention)
     if rules.sets:
-        result["conformal"] = _sets_json(rules.sets)
+        content["conformal"] = _sets_json(rules.sets)
     if rules.intervals:
-        result["conformal"] = _intervals_json(rules.intervals)
-    return result
+        content["conformal"] = _intervals_json(rules.intervals)
+    return content
 
 
 def _sets_json(rule: SetRule) -> Json:

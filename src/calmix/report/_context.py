@@ -33,8 +33,8 @@ class ReportContext:
     Attributes:
         title: The page's title.
         rows_label: What to call the rows, such as "test rows".
-        reading: Which column was read as what.
-        description: How the model was made, as a text under each heading.
+        reading: Which column was read as what, such as "'y' as the label; ...".
+        description: How the model was made, by heading, such as {"Device": "CPU"}.
         baseline_name: The name of the baseline's file.
         notes: The warnings that were issued on the way.
         caveat: A sentence that opens the verdict's point on what is uncertain.
@@ -42,7 +42,7 @@ class ReportContext:
         options: The options that differ from their defaults, or None if they were not recorded.
         digests: The SHA-256 of each input file, by its name.
         calibrator: The calibrator's JSON, if one was fitted to a model that calmix did not train.
-        run: How calmix trained the model, if it did.
+        training_section: How calmix trained the model, if it did.
     """
 
     title: str = "Calibration audit"
@@ -56,7 +56,7 @@ class ReportContext:
     options: Sequence[str] | None = None
     digests: Mapping[str, str] = field(default_factory=dict)
     calibrator: Json | None = None
-    run: RunSection | None = None
+    training_section: RunSection | None = None
 
     @property
     def exclusions(self) -> list[str]:

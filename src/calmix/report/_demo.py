@@ -31,9 +31,9 @@ from calmix._training.demo import (
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json
 from calmix.report._audit import Report, audit_document
-from calmix.report._format import metrics_json
+from calmix.report._json import metrics_json
 from calmix.report._result import VerdictText
-from calmix.report._run import TrainedSection, image_url
+from calmix.report._trained_section import TrainedSection, image_url
 
 METHOD_TITLES = {"none": "No mixing", "mixup": "Mixup", "sk": "SK Mixup"}
 # The key of each method in the JSON, which programs rely on. "Steered kernel" is an earlier name
@@ -109,7 +109,7 @@ class Demo:
         return _metrics_of(self.calibrated)
 
     @property
-    def mixes(self) -> list[MixPicture]:
+    def mix_pictures(self) -> list[MixPicture]:
         return [_picture(mix) for mix in self.sample_mixes]
 
     @property
@@ -122,7 +122,7 @@ class Demo:
         }
 
     @property
-    def setting(self) -> str:
+    def setup_text(self) -> str:
         """A paragraph on what was trained."""
         return (
             f"A small network is trained on {TRAIN_ROWS} handwritten digits, with "
@@ -132,9 +132,9 @@ class Demo:
         )
 
     @property
-    def outcome(self) -> str:
-        """A sentence on how SK Mixup did against the other methods."""
-        nll = self.methods["sk"].calibrated_nll
+    def comparison_text(self) -> str:
+        """A sentence on how SK Mixup's NLL compares with that of the other methods."""
+        nll = self.methods["sk"].calibrated_nll  # one value for each seed
         clauses = []
         for name, words in [("none", "no mixing"), ("mixup", "Mixup")]:
             other_nll = self.methods[name].calibrated_nll
@@ -145,13 +145,13 @@ class Demo:
         return f"After temperature scaling, SK Mixup's NLL is {', and '.join(clauses)}."
 
     @property
-    def achieved(self) -> str:
+    def calibration_text(self) -> str:
         """A sentence on what calibration changed."""
-        return (
-            f"Calibration changed the ECE {self._change('ece')}, and the NLL {self._change('nll')}."
-        )
+        ece_change = self._describe_change("ece")
+        nll_change = self._describe_change("nll")
+        return f"Calibration changed the ECE {ece_change}, and the NLL {nll_change}."
 
-    def _change(self, metric: str) -> str:
+    def _describe_change(self, metric: str) -> str:
         before = self.metrics_before[metric]
         after = self.metrics_after[metric]
         assert before is not None
@@ -177,14 +177,14 @@ class DemoSection(TrainedSection):
             seeds = [_scores_json(scores) for scores in runs.scores]
             methods[_METHOD_KEYS[name]] = _scores_json(runs.mean) | {"seeds": seeds}
         steps = {
-            "setting": demo.setting,
+            "setting": demo.setup_text,
             "seeds": demo.seeds,
             "calibration_rows": demo.calibration_rows,
-            "mixes": [asdict(picture) for picture in demo.mixes],
-            "outcome": demo.outcome,
+            "mixes": [asdict(picture) for picture in demo.mix_pictures],
+            "outcome": demo.comparison_text,
             "audit": {"verdict": demo.audit.verdict, "metrics": demo.audit.metrics},
             "calibrated": {"verdict": demo.calibrated.verdict, "metrics": demo.calibrated.metrics},
-            "achieved": demo.achieved,
+            "achieved": demo.calibration_text,
         }
         return super().to_dict() | {"methods": methods, "steps": steps, "demo": True}
 
@@ -209,9 +209,9 @@ def _scores_json(scores: Scores) -> Json:
 def _picture(mix: SampleMix) -> MixPicture:
     """Join two 8×8 digits and their mix into one picture, with + and = drawn between them."""
     plus, equals = np.zeros((2, len(mix.first), _SIGN_WIDTH))
-    plus[3, 1:4] = _SIGN_INK
-    plus[2:5, 2] = _SIGN_INK
-    equals[[2, 4], 1:4] = _SIGN_INK
+    plus[3, 1:4] = _SIGN_INK  # the horizontal stroke
+    plus[2:5, 2] = _SIGN_INK  # the vertical stroke
+    equals[[2, 4], 1:4] = _SIGN_INK  # two horizontal strokes
     ink = np.hstack([mix.first, plus, mix.second, equals, mix.mixed])
     return MixPicture(mix.distance, mix.weight, ink.round(2).tolist())
 

@@ -1,7 +1,7 @@
 """The "drift" key in the JSON of `calmix predict` and `calmix monitor`.
 
 Drift is distribution shift. Each `Difference` is one way in which new rows differ from the rows
-that they are compared with.
+that they are compared with. Users' programs rely on the keys, so its `size` is saved as "share".
 """
 
 from collections.abc import Iterable

@@ -1,95 +1,73 @@
-"""Formatting for reports: numbers as text and as JSON, table cells, and the joining of sentences.
+"""Formatting of the numbers and the sentences in reports.
 
-An estimate is an `Interval`: a value with the low and high ends of its 95% confidence interval.
-JSON has no infinity, so `finite_or_none` turns an infinite number into None.
+Every report formats its numbers here, so that the terminal and the HTML page show the same digits.
 """
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from calmix._audit.metrics import Metrics
-from calmix._audit.review import Review, ReviewedRow
-from calmix._utils.files import Json, finite_or_none
+from calmix._utils.files import finite_or_none
 from calmix.metrics._estimates import Interval
-from calmix.metrics._table import METRICS, Metric
 
 # The wording for a comparison that shows neither side to be better.
-UNCLEAR = "no clear difference"
+NO_CLEAR_DIFFERENCE = "no clear difference"
 
-# Magnitudes outside these limits are printed in scientific notation.
+# Magnitudes outside these limits have too many zeros to read, and get scientific notation.
 _SMALLEST_PLAIN = 1e-4
 _LARGEST_PLAIN = 1e7
 
+# No number is printed with more decimals than this.
 _MAX_DECIMALS = 5
 
 
-def estimate_json(interval: Interval) -> Json:
-    """Convert an estimate to JSON, in which an infinite value is null."""
-    return {key: finite_or_none(value) for key, value in interval._asdict().items()}
+def format_number(value: float | None, decimals_of: float | None = None) -> str:
+    """Format a number with three or four significant digits: 0.123, 1.234, 12.34 or 123.
 
-
-def metrics_json(values: Mapping[str, Interval | float | None]) -> Json:
-    """Convert named metrics to JSON. Each is an estimate, a plain count or None."""
-    return {
-        name: estimate_json(value) if isinstance(value, Interval) else value
-        for name, value in values.items()
-    }
-
-
-def review_json(review: Review) -> Json:
-    """Convert the rows that deserve a second look: the least certain, and confident mistakes."""
-
-    def row_json(row: ReviewedRow) -> Json:
-        place = {"row": row.row, "line": row.line, "file": row.file}
-        return {key: value for key, value in place.items() if value is not None} | dict(row.values)
-
-    return {
-        "least_certain": [row_json(row) for row in review.least_certain],
-        "confidently_wrong": [row_json(row) for row in review.confidently_wrong],
-    }
-
-
-def format_number(value: float | None, like: float | None = None) -> str:
-    """Format a number with three or four digits. None stands for infinity, as it does in JSON.
-
-    If `like` is given, the number of decimals is chosen from its size. This gives an estimate and
-    the ends of its interval the same decimals.
+    Args:
+        value: A finite number, or None for infinity, as in the reports' JSON.
+        decimals_of: Use as many decimals as this number would get, unless it is 0. This gives an
+            estimate and the ends of its interval the same decimals, as in "12.34 (0.50 to 24.18)".
     """
     if value is None:
         return "∞"
-    magnitude = abs(like or value)  # A `like` of None or 0 falls back to the value itself.
+    magnitude = abs(decimals_of) if decimals_of else abs(value)
     if magnitude == 0:
         return f"{value:.3f}"
     if not _SMALLEST_PLAIN <= magnitude < _LARGEST_PLAIN:
         return f"{value:.2e}"
-    # Show three significant digits, or four from 1 up to 100: 0.123, 1.234, 12.34 and 123.
-    decimals = int(np.clip(2 - math.floor(math.log10(magnitude)), 0, _MAX_DECIMALS))
+    exponent = math.floor(math.log10(magnitude))  # -1 for 0.123, and 2 for 123
+    decimals = int(np.clip(2 - exponent, 0, _MAX_DECIMALS))  # for three significant digits
     if 1 <= magnitude < 100:
         decimals += 1
     return f"{value:,.{decimals}f}"
 
 
-def format_table_number(value: float | None, like: float | None = None) -> str:
+def format_number_or_infinity(value: float | None, decimals_of: float | None = None) -> str:
     """Format a number as `format_number` does, but accept a float infinity as well as None."""
     if value is not None:
         value = finite_or_none(value)
-    if like is not None:
-        like = finite_or_none(like)
-    return format_number(value, like)
+    if decimals_of is not None:
+        decimals_of = finite_or_none(decimals_of)
+    return format_number(value, decimals_of)
 
 
-def format_count(value: Any) -> str:
-    """Format a count, which need not be whole if it is expected or weighted."""
-    return f"{value:,.0f}" if value >= 10 else f"{max(value, 0):.2g}"
+def format_count(count: float) -> str:
+    """Format an expected or weighted count, which need not be whole: "1,235", but "2.5"."""
+    if count >= 10:
+        return f"{count:,.0f}"
+    return f"{max(count, 0):.2g}"
 
 
 def format_percent(rate: float) -> str:
     """Format a rate as a percentage, with more decimals near 0 or 1: 12.3%, but 0.050%."""
-    distance = min(rate, 1 - rate)
-    decimals = min(_MAX_DECIMALS, int(-np.log10(distance))) if 0 < distance < 0.01 else 1
+    distance_to_0_or_1 = min(rate, 1 - rate)
+    if 0 < distance_to_0_or_1 < 0.01:
+        # Show two significant digits of the distance, so that 99.97% is not rounded to 100.0%.
+        decimals = min(_MAX_DECIMALS, int(-np.log10(distance_to_0_or_1)))
+    else:
+        decimals = 1
     return f"{rate:.{decimals}%}"
 
 
@@ -99,14 +77,17 @@ def format_points(gap: float) -> str:
 
 
 def confidence_interval(
-    interval: Interval, show: Callable[[float], str], *, searched: bool = False
+    interval: Interval, format_end: Callable[[float], str], *, is_widened: bool = False
 ) -> str:
-    """Return a phrase such as "(95% CI 1.2 to 3.4)", with its ends formatted by `show`.
+    """Return a phrase such as "(95% CI 1.2 to 3.4)".
 
-    `searched` says that the interval was widened, because its rows were picked from many subsets.
+    Args:
+        interval: An estimate, with the `low` and `high` ends of its 95% confidence interval (CI).
+        format_end: The function that formats each end, such as `format_percent`.
+        is_widened: Whether to say that the interval is corrected for multiple testing.
     """
-    allowance = ", widened because many subsets were tested" if searched else ""
-    return f"(95% CI {show(interval.low)} to {show(interval.high)}{allowance})"
+    correction = ", widened because many subsets were tested" if is_widened else ""
+    return f"(95% CI {format_end(interval.low)} to {format_end(interval.high)}{correction})"
 
 
 def lower_first(text: str) -> str:
@@ -122,33 +103,3 @@ def upper_first(text: str) -> str:
 def join_sentences(*sentences: str) -> str:
     """Join the sentences that are not empty."""
     return " ".join(sentence for sentence in sentences if sentence)
-
-
-def format_cell(measured: Interval | float | None) -> tuple[str, str]:
-    """Return the two lines of a table's cell: a value and its interval, or a count and nothing."""
-    if measured is None:
-        return "n/a", ""
-    if not isinstance(measured, Interval):
-        return format_count(measured), ""
-    value, low, high = map(finite_or_none, measured)
-    if value is None:
-        return format_number(value), ""
-    # All three numbers get the same decimals, set by the value or, if it is larger, by the distance
-    # to the low end. A value near 0 would otherwise get far too many.
-    distance_to_low = 0.0 if low is None else abs(value - low)
-    size = max(abs(value), distance_to_low)
-    like = size if size > 0 else high  # In "0 (0 to 0.004)", only the high end has a size.
-    low_text = "−∞" if low is None else format_number(low, like)
-    return format_number(value, like), f"{low_text} to {format_number(high, like)}"
-
-
-def metric_table(
-    *columns: Metrics,
-    only: Container[str] | None = None,
-    metrics: Mapping[str, Metric] = METRICS,
-) -> Iterator[tuple[Metric, list[tuple[str, str]]]]:
-    """Yield each metric that any column defines, with its cell in every column."""
-    for name, metric in metrics.items():
-        is_wanted = only is None or name in only
-        if is_wanted and any(column.get(name) for column in columns):
-            yield metric, [format_cell(column[name]) for column in columns]

@@ -21,7 +21,8 @@ from matplotlib.figure import Figure
 from calmix._utils.notes import ignore_warning
 from calmix._version import __version__
 from calmix.metrics._table import METRICS
-from calmix.report._format import format_cell, format_count, format_percent, format_table_number
+from calmix.report._cells import format_cell
+from calmix.report._format import format_count, format_number_or_infinity, format_percent
 from calmix.report._places import class_title
 
 _STYLE = {
@@ -83,9 +84,9 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "number": format_table_number,
+        "number": format_number_or_infinity,
         "cell": format_cell,
-        "tally": format_count,
+        "event_count": format_count,
         "percent": "{:.1%}".format,
         "rate": format_percent,
         "class_title": class_title,

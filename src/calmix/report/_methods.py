@@ -8,14 +8,15 @@ from calmix._audit.results import AuditResult, MultiLabelResult
 from calmix._audit.search.measure import FALSE_ALARM_RATE
 from calmix._audit.verdict import Sample
 from calmix._utils.messages import plural
-from calmix.report._findings import has_censoring, intervals_title
+from calmix.report._clauses import has_censoring, intervals_title
 from calmix.report._format import join_sentences
-from calmix.report._uncertainty import describe_tolerances
+from calmix.report._tolerances import describe_tolerances
 
 
 def describe_audit_methods(result: AuditResult | MultiLabelResult) -> str:
     """Say what the audit tested, at which significance level, and how it reached its verdict."""
     is_multilabel = isinstance(result, MultiLabelResult)
+    # All labels of a multi-label audit are tested alike, so the worst one stands for them.
     verdict = result.verdict.worst if isinstance(result, MultiLabelResult) else result.verdict
     sample = verdict.sample
 
@@ -24,15 +25,15 @@ def describe_audit_methods(result: AuditResult | MultiLabelResult) -> str:
     else:
         intervals = intervals_title(sample.interval_level)
         compared = f"Predictions and their {intervals} were compared with the true values"
-    places = ["over all rows", "in ranges of the predictions"]
+    tested_subsets = ["over all rows", "in ranges of the predictions"]
     if sample.has_groups:
-        places.append("in each group")
+        tested_subsets.append("in each group")
     if result.features and result.features.names:
-        places.append("in subgroups defined by one or two features")
+        tested_subsets.append("in subgroups defined by one or two features")
     tests = "all tests of all labels" if is_multilabel else "all tests"
     return join_sentences(
         "Each label was audited as a binary outcome." if is_multilabel else "",
-        f"{compared} {', '.join(places[:-1])}, and {places[-1]}.",
+        f"{compared} {', '.join(tested_subsets[:-1])}, and {tested_subsets[-1]}.",
         f"A weighted Bonferroni correction over {tests} limits the chance of reporting an error in "
         f"a calibrated model to {FALSE_ALARM_RATE:.0%}.",
         "A model is called well calibrated only if no error is found, and the 95% confidence "

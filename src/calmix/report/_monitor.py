@@ -2,19 +2,20 @@
 
 The monitor divides a log of predictions into periods, and raises an alarm if the model has become
 miscalibrated. `Monitoring` presents those statistics. Its sentences come from `_monitor_document`,
-and its HTML from `_monitor_page`.
+and its HTML from `_monitor_page`. The base class `Result` provides the public methods that all
+reports share, and calls the underscore methods here.
 """
 
 from calmix._audit.monitor.monitor import MonitorResult
 from calmix._data.log import format_time
 from calmix._utils.files import Json
-from calmix.report._audit_json import tolerances_json
 from calmix.report._context import ReportContext
 from calmix.report._drift import drift_to_json
-from calmix.report._format import metrics_json
+from calmix.report._json import metrics_json
 from calmix.report._monitor_document import MonitorDocument
 from calmix.report._result import Result, VerdictText
 from calmix.report._tables import period_values
+from calmix.report._verdict_json import tolerances_json
 
 
 class Monitoring(Result):

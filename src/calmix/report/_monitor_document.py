@@ -1,11 +1,8 @@
-"""The wording of the verdict of `calmix monitor`, which checks a log of predictions over time.
+"""The verdict of `calmix monitor` in words: a headline, the evidence, its limits, and what to do.
 
-A sequential test reads the labelled rows in order, and raises an alarm once it has enough evidence
-of a calibration error beyond the tolerances. The alarm has two times: `time`, when it was raised,
-and `since`, when the error is estimated to have begun. The error's size is measured three times:
-from `since` to the alarm (`until_alarm`), from `since` to the last labelled row (`until_now`), and
-in the latest period of the log, such as its last week (`latest`). The tolerances are the largest
-errors that the user accepts.
+The monitor reads a log of predictions in order of time. A sequential test raises an alarm once it
+has enough evidence of a calibration error beyond the tolerances (the largest errors that the user
+accepts). If there is an alarm, the verdict describes it.
 
 The absence of an alarm does not show that the model is calibrated. In that case the verdict rests
 on an ordinary audit of the latest rows, and `result.outcome` selects the headline and the advice.
@@ -14,26 +11,12 @@ on an ordinary audit of the latest rows, and `result.outcome` selects the headli
 from dataclasses import dataclass, replace
 from typing import Self
 
-from calmix._audit.findings import Direction, Kind
-from calmix._audit.monitor.alarm import ErrorSize, Statistic
 from calmix._audit.monitor.monitor import Alarm, MonitorResult, Outcome, RecentAudit
-from calmix._data.log import format_time
 from calmix._models.drift import describe_difference
 from calmix._utils.messages import plural
+from calmix.report._alarm import alarm_evidence, alarm_headline, summarize_alarm, time_in_words
 from calmix.report._context import ReportContext
-from calmix.report._findings import (
-    accuracy_clause,
-    coverage_clause,
-    observed_expected_ratio,
-)
-from calmix.report._format import (
-    confidence_interval,
-    format_number,
-    format_percent,
-    join_sentences,
-    lower_first,
-)
-from calmix.report._places import class_title
+from calmix.report._format import join_sentences, lower_first
 from calmix.report._result import VerdictText
 from calmix.report._verdict import word_verdict
 
@@ -78,13 +61,7 @@ class MonitorDocument:
         # A warning has a `doubt` if it suggests that the results are too optimistic.
         doubts = [str(note.doubt) for note in context.notes if note.doubt]
         verdict = replace(verdict, uncertain=join_sentences(*doubts, verdict.uncertain))
-        if alarm is None:
-            return cls(result, context, verdict, alarm_text=None)
-        # This text uses only the rows up to the alarm, so it does not change as the log grows.
-        alarm_text = (
-            f"{_alarm_headline(alarm, result)} From then until the alarm "
-            f"({_time(alarm.time, result)}), {_error_words(alarm.until_alarm)}."
-        )
+        alarm_text = summarize_alarm(alarm, result) if alarm else None
         return cls(result, context, verdict, alarm_text)
 
 
@@ -93,8 +70,8 @@ def _alarm_verdict(alarm: Alarm, result: MonitorResult) -> VerdictText:
     start_is_estimated = "" if alarm.is_from_start else "The start of the error is an estimate."
     return VerdictText(
         status=result.status,
-        headline=f"Alarm: {lower_first(_alarm_headline(alarm, result))}",
-        found=join_sentences(*_alarm_evidence(alarm, result)),
+        headline=f"Alarm: {lower_first(alarm_headline(alarm, result))}",
+        found=join_sentences(*alarm_evidence(alarm, result)),
         uncertain=join_sentences(
             "The log does not show the cause.", start_is_estimated, *_caveats(result)
         ),
@@ -117,7 +94,7 @@ def _verdict_without_alarm(result: MonitorResult) -> VerdictText:
     further_doubts = ""
     if result.recent_audit:
         recent = word_verdict(result.recent_audit.verdict)
-        found = _recent_audit_words(result.recent_audit, recent, result)
+        found = _describe_recent_audit(result.recent_audit, recent, result)
         uncertain = f"{recent.uncertain} No subgroups were checked."
         further_doubts = recent.further_doubts
     is_suspected = result.outcome is Outcome.SUSPECTED_ERROR
@@ -132,82 +109,14 @@ def _verdict_without_alarm(result: MonitorResult) -> VerdictText:
     )
 
 
-def _time(time: float, result: MonitorResult) -> str:
-    """Format a time for a sentence. A date's time of day is given to the minute."""
-    text = str(format_time(time, result.is_dated))
-    return text[: len("YYYY-MM-DDThh:mm")].replace("T", " ") if result.is_dated else text
-
-
-def _alarm_headline(alarm: Alarm, result: MonitorResult) -> str:
-    """Return a sentence such as "Since about 2024-03-01, the model is overconfident."."""
-    since = _time(alarm.since, result)
-    when = f"the start ({since})" if alarm.is_from_start else f"about {since}"
-    return f"Since {when}, the model {_alarm_predicate(alarm)}."
-
-
-def _alarm_predicate(alarm: Alarm) -> str:
-    """Describe the error as a phrase that completes "the model ...", such as "is biased"."""
-    is_high = alarm.direction is Direction.TOO_HIGH
-    what = (
-        "its confidence"
-        if alarm.class_name is None
-        else f"the risk of {class_title(alarm.class_name)}"
-    )
-    match alarm.kind:
-        case Kind.CLASS_RATE:  # A class occurs more or less often than predicted.
-            return f"{'overestimates' if is_high else 'underestimates'} {what}"
-        case Kind.CLASS_CURVE:  # Here TOO_HIGH means that the predictions are too extreme.
-            spread = "extreme" if is_high else "moderate"
-            return f"has the wrong calibration slope: {what} is too {spread}"
-        case Kind.BIAS:
-            return f"is biased: its predictions are too {'high' if is_high else 'low'}"
-        case Kind.COVERAGE:
-            width = "narrow" if is_high else "wide"
-            return f"is {alarm.status}: its prediction intervals are too {width}"
-    return f"is {alarm.status}"
-
-
-def _alarm_evidence(alarm: Alarm, result: MonitorResult) -> list[str]:
-    """Return the sentences on how large the error is, and when it was detected."""
-    sentences = [f"From {_time(alarm.since, result)} on, {_error_words(alarm.until_now)}."]
-    if alarm.latest:
-        start = _time(alarm.latest_start, result)
-        sentences.append(
-            f"In the latest period with labels, from {start}, {_error_words(alarm.latest)}."
-        )
-    sentences.append(f"The error became detectable by {_time(alarm.time, result)}.")
-    return sentences
-
-
-def _error_words(error: ErrorSize) -> str:
-    """Return a clause that gives an error's size with its confidence interval."""
-    value = format_number(error.value.value)
-    interval = confidence_interval(error.value, format_number)
-    match error.statistic:
-        case Statistic.BIAS:
-            return f"the mean error (prediction minus true value) is {value} {interval}"
-        case Statistic.COVERAGE:
-            return coverage_clause(error.predicted, error.value)
-        case Statistic.CALIBRATION_SLOPE:
-            return f"the calibration slope, which should be 1, is {value} {interval}"
-        case Statistic.ACCURACY:
-            return accuracy_clause(error.predicted, error.value)
-        case Statistic.OBSERVED_EXPECTED:
-            assert error.counts is not None
-            counts = error.counts
-            return (
-                f"the observed rate is {format_percent(counts.observed / counts.rows)} and the "
-                f"predicted rate {format_percent(counts.expected / counts.rows)}, "
-                f"{observed_expected_ratio(error.value)}"
-            )
-
-
-def _recent_audit_words(audit: RecentAudit, verdict: VerdictText, result: MonitorResult) -> str:
+def _describe_recent_audit(audit: RecentAudit, verdict: VerdictText, result: MonitorResult) -> str:
     """Say which rows raised no alarm, and what the audit of the latest rows found."""
+    first = time_in_words(audit.first_labelled, result)
+    last = time_in_words(audit.last_labelled, result)
+    audit_start = time_in_words(audit.start, result)
     return (
-        f"No alarm was raised in {plural(result.labelled, 'labelled row')}, from "
-        f"{_time(audit.first_labelled, result)} to {_time(audit.last_labelled, result)}. The rows "
-        f"from {_time(audit.start, result)} on were also audited. "
+        f"No alarm was raised in {plural(result.labelled, 'labelled row')}, from {first} to "
+        f"{last}. The rows from {audit_start} on were also audited. "
         f"{verdict.headline} {verdict.found}"
     )
 

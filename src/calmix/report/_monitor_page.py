@@ -1,8 +1,8 @@
 """The HTML page of `calmix monitor`, which checks a log of predictions for calibration over time.
 
 The log is divided into periods, such as weeks. The page has the verdict, a table of the periods,
-and a plot over time for each quantity. Two quantities are not ordinary metrics. The mean score is
-the mean prediction, which needs no labels. The evidence is the statistic of the sequential test,
+and a plot over time for each quantity. Two quantities are not ordinary metrics. "mean_score" is
+the mean prediction, which needs no labels. "evidence" is the statistic of the sequential test,
 which raises the alarm when it reaches `ALARM_THRESHOLD`.
 """
 
@@ -55,18 +55,18 @@ def render(document: MonitorDocument) -> str:
     """Return the page's HTML."""
     result = document.result
     titles = period_titles(result.periods)
-    score_title = f"Mean {_score_name(result)}"
-    plotted = titles | {"mean_score": score_title, "evidence": "Evidence of an error"}
+    mean_prediction_title = f"Mean {_prediction_name(result)}"
+    plotted = titles | {"mean_score": mean_prediction_title, "evidence": "Evidence of an error"}
     return fill_template(
         "monitor.html",
         document.context.title,
         f"{plural(result.rows, 'row')}, {result.labelled:,} labelled",
-        _figures(result, plotted),
+        _plots_over_time(result, plotted),
         document=document,
         result=result,
         context=document.context,
         titles=titles,
-        score_title=score_title,
+        mean_prediction_title=mean_prediction_title,
         period_values=period_values,
         format_time=format_time,
         tolerances=_describe_tolerances(result.tolerances),
@@ -91,7 +91,7 @@ def _describe_tolerances(tolerances: Tolerances) -> str:
     return ", or ".join(limits)
 
 
-def _score_name(result: MonitorResult) -> str:
+def _prediction_name(result: MonitorResult) -> str:
     """Name the model output whose mean is shown for each period."""
     if result.task == "regression":
         return "prediction"
@@ -99,20 +99,21 @@ def _score_name(result: MonitorResult) -> str:
     return "predicted risk" if result.positive else "confidence"
 
 
-def _figures(result: MonitorResult, titles: dict[str, str]) -> dict[str, Markup]:
+def _plots_over_time(result: MonitorResult, titles: dict[str, str]) -> dict[str, Markup]:
     """Plot each quantity that any period has."""
     figures = {}
     for key, title in titles.items():
-        values = [_value(period, key) for period in result.periods]
+        values = [_period_value(period, key) for period in result.periods]
         if key not in _NOT_PLOTTED and any(value is not None for value in values):
+            # The shape is (periods, 3). A missing or infinite number becomes NaN, and is not drawn.
             series = np.array([_value_low_high(value) for value in values], float)
             series[np.isinf(series)] = np.nan
-            draw = partial(_draw, result=result, key=key, title=title, series=series)
+            draw = partial(_draw_over_time, result=result, key=key, title=title, series=series)
             figures[key] = svg(f"{title} over time", draw, left=0.19)
     return figures
 
 
-def _value(period: Period, key: str) -> Interval | float | None:
+def _period_value(period: Period, key: str) -> Interval | float | None:
     """Return one plotted quantity for a period, or None if the period lacks it."""
     values = period_values(period) | {"mean_score": period.mean_score, "evidence": period.evidence}
     return values.get(key)
@@ -123,15 +124,17 @@ def _value_low_high(value: Interval | float | None) -> tuple[float | None, ...]:
     return value if isinstance(value, Interval) else (value, None, None)
 
 
-def _draw(ax: Axes, result: MonitorResult, key: str, title: str, series: Array) -> None:
+def _draw_over_time(ax: Axes, result: MonitorResult, key: str, title: str, series: Array) -> None:
     """Draw one quantity. `series` has each period's value and its interval's ends, (periods, 3)."""
     if key == "evidence":
         ax.set_yscale("log")
         series = series.clip(_MIN_EVIDENCE_SHOWN, _MAX_EVIDENCE_SHOWN)
     reference = result.interval_level if key == "coverage" else _REFERENCE_LINES.get(key)
     starts = [format_time(period.start, result.is_dated) for period in result.periods]
+    # Vertical lines mark when the error probably began, and when the alarm was raised.
     times = [result.alarm.since, result.alarm.time] if result.alarm else []
     onset_and_alarm = [format_time(time, result.is_dated) for time in times]
     draw_metric_over_time(ax, starts, series, title, reference, onset_and_alarm)
     if key == "mean_score" and result.task != "regression":
-        ax.set_ylim(0, 1.2 * series[:, 0].max() + 1e-9)
+        highest_mean = series[:, 0].max()
+        ax.set_ylim(0, 1.2 * highest_mean + 1e-9)  # The tiny term keeps the two limits apart at 0.

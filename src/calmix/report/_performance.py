@@ -1,8 +1,8 @@
-"""Sentences and tables on predictive performance (accuracy, RMSE, AUROC), not calibration.
+"""Sentences and tables on how well a model predicts (accuracy, RMSE, AUROC).
 
-The sentences go into an audit's verdict, and the tables onto its page. `result.rows.model` holds
-the audited predictions: `Gaussians` for a regression, or `TopLabels` for a classifier. `Answers`
-are `TopLabels` that are only marked right or wrong. A risk is the probability of one class.
+A model can be calibrated and still useless, so the report of a calibration audit also gives its
+performance. The sentences go into the verdict, and the tables onto the page. The predictions are
+`Gaussians` for a regression, and `TopLabels` for a classifier.
 """
 
 from collections.abc import Sequence
@@ -44,52 +44,52 @@ class ClassTables:
 
 
 def class_tables(result: AuditResult) -> ClassTables | None:
-    """Return the tables by class, or None if the audit has no predicted classes to count.
-
-    There are none for a regression, for time-to-event outcomes (`follow_up`), or for answers that
-    are only marked right or wrong.
-    """
-    rows = result.rows.model
-    if not isinstance(rows, TopLabels) or isinstance(rows, Answers) or rows.follow_up:
+    """Return the tables by class, or None if the audit has no predicted classes to count."""
+    predictions = result.rows.model
+    if not isinstance(predictions, TopLabels):  # a regression
         return None
-    n_classes = len(rows.classes)
+    if isinstance(predictions, Answers):  # The rows are only marked right or wrong.
+        return None
+    if predictions.follow_up:  # time-to-event outcomes, some of which are unknown
+        return None
+    n_classes = len(predictions.classes)
     shown: Sequence[int] = range(n_classes)
     if n_classes > _MAX_LISTED_CLASSES:
-        shown = classes_by_recall(rows)[:_MAX_LISTED_CLASSES]
+        shown = classes_by_recall(predictions)[:_MAX_LISTED_CLASSES]
     return ClassTables(
-        classes=rows.classes,
-        results=[measure_class(rows, index) for index in shown],
-        confusion=confusion_matrix(rows) if n_classes <= _MAX_MATRIX_CLASSES else None,
+        classes=predictions.classes,
+        results=[measure_class(predictions, index) for index in shown],
+        confusion=confusion_matrix(predictions) if n_classes <= _MAX_MATRIX_CLASSES else None,
     )
 
 
 def describe_performance(result: AuditResult, rows_label: str) -> str:
     """Say how well the model predicts, beside the best constant prediction."""
-    rows = result.rows.model
-    if isinstance(rows, Gaussians):
+    predictions = result.rows.model
+    if isinstance(predictions, Gaussians):
         rmse = result.metrics["rmse"]
         assert rmse is not None
-        interval = confidence_interval(rmse, lambda end: format_number(end, like=rmse.value))
+        interval = confidence_interval(rmse, lambda end: format_number(end, decimals_of=rmse.value))
         return (
             f"On the {rows_label}, the root mean squared error (RMSE) is "
             f"{format_number(rmse.value)} {interval}, against "
-            f"{format_number(mean_prediction_rmse(rows))} for always predicting the mean."
+            f"{format_number(mean_prediction_rmse(predictions))} for always predicting the mean."
         )
 
-    assert isinstance(rows, TopLabels)
+    assert isinstance(predictions, TopLabels)
     accuracy = result.metrics["accuracy"]
     assert accuracy is not None
     text = (
         f"On the {rows_label}, the model is correct {format_percent(accuracy.value)} of the time "
         f"{confidence_interval(accuracy, format_percent)}, against "
-        f"{format_percent(majority_class_accuracy(rows))} for always predicting the most frequent "
-        "class."
+        f"{format_percent(majority_class_accuracy(predictions))} for always predicting the most "
+        "frequent class."
     )
     return join_sentences(text, describe_auroc(result))
 
 
 def describe_auroc(result: AuditResult) -> str:
-    """Return a sentence on how well the risks rank the rows, or nothing if there is no risk."""
+    """Say how well the positive class's probability ranks the rows, if there is such a class."""
     auroc = result.risk.metrics["auroc"] if result.risk else None
     if auroc is None:
         return ""

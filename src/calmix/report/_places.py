@@ -1,12 +1,10 @@
-"""The words that say which rows a finding or an open question is about.
+"""Phrases that name a class or a subset of the rows, for use in a report's sentences.
 
-A finding is a calibration error that an audit detected, and an open question is one that it could
-not rule out. Each function returns a phrase for other modules to put into a sentence.
+An audit looks for calibration errors in three kinds of subset:
 
-A group is the rows with one value of a column that the user named. A segment is a subgroup that the
-audit found by itself, defined by one or two conditions on features. A range (`span`) is the rows
-whose prediction lies between two values. Its `fraction_below` is 0 if it holds the lowest
-predictions, and its `fraction_above` is 0 if it holds the highest.
+- a group, which shares one value of a column that the user named: "'f' of 'sex'";
+- a segment, which the audit found by searching the features: "'age' is at least 60";
+- a range of the predictions: "from 10.0% to 25.0%".
 """
 
 from collections.abc import Sequence
@@ -46,10 +44,11 @@ def class_title(name: str | None) -> str:
 def group_title(group: Group) -> str:
     """Return the words that follow "the group", such as "'f' of 'sex'"."""
     value = quote(group.value) if group.value else "with no value"
+    # A column that is itself called "group" would read "the group 'f' of 'group'".
     return value if group.column == "group" else f"{value} of {quote(group.column)}"
 
 
-def segment_rule(conditions: Sequence[Condition]) -> str:
+def describe_segment(conditions: Sequence[Condition]) -> str:
     """Return a clause such as "'age' is at least 60 and 'sex' is 'f'"."""
     return " and ".join(map(_condition_words, conditions))
 
@@ -62,9 +61,8 @@ def condition_ends(condition: RangeCondition) -> list[float | str | None]:
 
 def _date(days_since_1970: float) -> str:
     """Return an ISO date, with the time of day only if it is not midnight."""
-    return str(np.datetime64(round(days_since_1970 * SECONDS_PER_DAY), "s")).removesuffix(
-        "T00:00:00"
-    )
+    timestamp = np.datetime64(round(days_since_1970 * SECONDS_PER_DAY), "s")
+    return str(timestamp).removesuffix("T00:00:00")
 
 
 def _condition_words(condition: Condition) -> str:
@@ -91,38 +89,39 @@ def _format_bound(end: float | str | None) -> str | None:
     return f"{end:,.15g}" if abs(end) >= _MIN_SEPARATED else f"{end:.15g}"
 
 
-def probability_span(span: PredictionRange) -> str:
-    """Describe a range of probabilities, such as "from 10.0% to 25.0%" or "up to 10.0%"."""
-    low = format_percent(span.low)
-    high = format_percent(span.high)
+def describe_probability_range(prediction_range: PredictionRange) -> str:
+    """Return the words after "predictions", such as "from 10.0% to 25.0%" or "up to 10.0%"."""
+    low = format_percent(prediction_range.low)
+    high = format_percent(prediction_range.high)
     if low == high:
         return f"of {low}"
-    if not span.fraction_below:  # The range holds the lowest predictions.
+    has_rows_below = prediction_range.fraction_below != 0
+    has_rows_above = prediction_range.fraction_above != 0
+    if not has_rows_below:
         return f"up to {high}"
-    return f"from {low} to {high}" if span.fraction_above else f"of {low} or more"
+    return f"from {low} to {high}" if has_rows_above else f"of {low} or more"
 
 
-def regression_span(span: PredictionRange | None) -> str:
-    """Return a sentence's ending, such as " in the top decile of predictions (8.0 to 9.5)"."""
-    if span is None:
-        return ""
-    axis = _AXIS_NAMES[span.axis]
-    low = format_number(span.low)
-    high = format_number(span.high)
+def describe_regression_range(prediction_range: PredictionRange) -> str:
+    """Return a phrase such as "in the top decile of predictions (8.000 to 9.500)"."""
+    sorted_by = _AXIS_NAMES[prediction_range.axis]
+    low = format_number(prediction_range.low)
+    high = format_number(prediction_range.high)
     ends = low if low == high else f"{low} to {high}"
-    percentage = round(100 * span.fraction)
-    is_in_middle = span.fraction_below and span.fraction_above
-    if is_in_middle or percentage == 0:
-        return f" for {axis} of {ends}"
-    side = "top" if span.fraction_below else "bottom"
-    part = _PERCENT_NAMES.get(percentage, f"{percentage}%")
-    return f" in the {side} {part} of {axis} ({ends})"
+    percent_of_rows = round(100 * prediction_range.fraction)
+    has_rows_below = prediction_range.fraction_below != 0
+    has_rows_above = prediction_range.fraction_above != 0
+    if (has_rows_below and has_rows_above) or percent_of_rows == 0:
+        return f"for {sorted_by} of {ends}"
+    side = "top" if has_rows_below else "bottom"
+    quantile = _PERCENT_NAMES.get(percent_of_rows, f"{percent_of_rows}%")
+    return f"in the {side} {quantile} of {sorted_by} ({ends})"
 
 
-def probabilities_name(about: Finding | OpenQuestion) -> str:
-    """Name the probabilities by which a classifier's rows were sorted into ranges."""
-    if about.quantity is Quantity.CLASS_PROBABILITY:
-        return f"predicted risks of {class_title(about.class_name)}"
-    if about.quantity is Quantity.CLASS_CONFIDENCE:
-        return f"confidences in {class_title(about.class_name)}"
+def name_probabilities(error: Finding | OpenQuestion) -> str:
+    """Name the probabilities that an error is in, such as "predicted risks of 'cat'"."""
+    if error.quantity is Quantity.CLASS_PROBABILITY:
+        return f"predicted risks of {class_title(error.class_name)}"
+    if error.quantity is Quantity.CLASS_CONFIDENCE:
+        return f"confidences in {class_title(error.class_name)}"
     return "confidences"

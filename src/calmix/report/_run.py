@@ -1,49 +1,32 @@
-"""The words, JSON keys and plots that a report on a trained model adds to its audit.
+"""The report on a model that calmix trained, and its table of how the model was made.
 
-A run is one call of `calmix train`. Its report is an audit of the model's predictions, with a table
-of how the model was made and a section on training. `report_on_run` builds it from an `Evaluation`:
-the fitted model, that audit, and diagnostics such as the importance of each column.
+A run is one call of `calmix train`. Its report is an audit of the model's predictions, with a
+section on training and a description: a dict from heading to text that both the terminal and the
+page show, such as {"Rows": "800 for training; ...", "Calibrator": "temperature 1.8"}.
 
-A description is a dict from heading to text, such as {"Rows": "800 for training; ..."}. The
-terminal and the page both show it. The `Setup` is what was decided before training, and its encoder
-turns the user's table, texts or images into the model's inputs.
+`describe_setup` gives the lines that are known before training, and `describe_outcome` the rest.
 """
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
 
 from calmix._models.images.encoder import ImageEncoder
 from calmix._models.tables.columns import Category, Date, Number, Text
 from calmix._models.tables.encoder import TableEncoder
-from calmix._training.diagnostics import (
-    ColumnImportance,
-    ImageDiagnostics,
-    Mistake,
-    TableDiagnostics,
-)
 from calmix._training.experiment import Evaluation, FittedModel
 from calmix._training.setup import ImageSetup, Setup, TextEncoderSetup
-from calmix._utils.arrays import Array
-from calmix._utils.files import Json, finite_or_none
 from calmix._utils.messages import option, quote, quote_all
 from calmix._utils.notes import Note
 from calmix.report._audit import Report
-from calmix.report._calibrator import calibrator_json, describe_calibrator, describe_task
+from calmix.report._calibrator import describe_calibrator, describe_task
 from calmix.report._context import ReportContext, RunSection
-from calmix.report._format import estimate_json, format_number, metrics_json
-from calmix.report._training import Gallery, describe_training, training_figures
+from calmix.report._trained_section import TrainedSection
+from calmix.report._training import describe_training
 
 # The headings whose text is too long for the terminal, and is shown only on the HTML page.
 _ON_PAGE_ONLY = ("Tried", "Mixing")
 _COLUMN_HEADINGS = {Number: "Numbers", Date: "Dates", Category: "Categories", Text: "Texts"}
-_CORRUPTION_AXES = {
-    "noise": "Noise (% of the pixel range)",
-    "blur": "Blur (% of the image's side)",
-}
-_THUMBNAIL_SIZE = (128, 128)
+
+# Without a test set, the first goes into the verdict, and the second into the notes.
 _NO_TEST_SET = "There is no separate test set, so these results may be optimistic."
 _OUT_OF_FOLD = (
     "There were no test rows, so the results may be optimistic. Each row was predicted by the "
@@ -79,7 +62,7 @@ def report_on_run(
         caveat="" if has_test_rows else _NO_TEST_SET,
         options=options,
         digests=digests or {},
-        run=section or TrainedSection(evaluation),
+        training_section=section or TrainedSection(evaluation),
     )
     return Report(evaluation.audit, context)
 
@@ -97,7 +80,7 @@ def describe_setup(setup: Setup) -> dict[str, str]:
     if setup.weight_column:
         description["Weights"] = quote(setup.weight_column)
 
-    encoder = setup.encoder
+    encoder = setup.encoder  # It turns the user's table, texts or images into the model's inputs.
     details = setup.details
     if isinstance(encoder, TableEncoder):
         description |= _describe_columns(encoder)
@@ -122,72 +105,9 @@ def describe_outcome(model: FittedModel, brief: bool = False) -> dict[str, str]:
         for heading, text in describe_training(model.training).description.items()
         if not (brief and heading in _ON_PAGE_ONLY)
     }
-    description["Calibrator"] = describe_calibrator(model.predictor.postprocessor.summarize())
+    calibrator = model.predictor.postprocessor.summarize()
+    description["Calibrator"] = describe_calibrator(calibrator)
     return description
-
-
-@dataclass(frozen=True)
-class TrainedSection:
-    """The template, JSON keys and plots that training adds to an audit. It is a `RunSection`."""
-
-    evaluation: Evaluation
-
-    @property
-    def template(self) -> str:
-        """The name of the Jinja template for the page."""
-        return "run.html"
-
-    def to_dict(self) -> Json:
-        """Return the JSON keys on training, the calibrator and the diagnostics."""
-        model = self.evaluation.model
-        keys = dict(describe_training(model.training).json_keys)
-        keys["calibrator"] = calibrator_json(model.predictor.postprocessor.summarize())
-        if self.evaluation.outlier_rate is not None:
-            keys["outliers"] = self.evaluation.outlier_rate
-        diagnostics = self.evaluation.diagnostics
-        if isinstance(diagnostics, TableDiagnostics):
-            keys["importance"] = _importance_json(diagnostics.importance)
-        elif isinstance(diagnostics, ImageDiagnostics):
-            keys["robustness"] = _robustness_json(diagnostics)
-        return keys
-
-    def page_values(self) -> dict[str, object]:
-        """Return the values that the template needs, with the plots drawn."""
-        # matplotlib takes a second to import.
-        from calmix.plots._experiments import draw_robustness
-        from calmix.report._html import svg
-
-        training = describe_training(self.evaluation.model.training)
-        figures = training_figures(training)
-
-        diagnostics = self.evaluation.diagnostics
-        mistakes = None
-        if isinstance(diagnostics, ImageDiagnostics):
-            mistakes = _mistakes_gallery(diagnostics.mistakes)
-            for name, results in diagnostics.robustness.items():
-                if len(results) > 1:
-                    draw = partial(draw_robustness, results=results, cause=_CORRUPTION_AXES[name])
-                    figures[name] = svg(f"Results under {name}", draw)
-        return {
-            "figures": figures,
-            "training": training,
-            "diagnostics": diagnostics,
-            "ranks_columns": isinstance(diagnostics, TableDiagnostics),
-            "mistakes": mistakes,
-            "image_url": image_url,
-            "finite": finite_or_none,
-        }
-
-
-def image_url(pixels: Array) -> str:
-    """Return a thumbnail of a uint8 image as a data URL, so that a page needs no other file."""
-    from PIL import Image
-
-    image = Image.fromarray(pixels)
-    image.thumbnail(_THUMBNAIL_SIZE)
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG")
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
 def _describe_sizes(setup: Setup) -> str:
@@ -241,9 +161,9 @@ def _describe_images(encoder: ImageEncoder, image_setup: ImageSetup) -> dict[str
             "Augment": str(recipe.augment),
         }
     # The pixel values that are read as black and white. The usual 0 and 255 need no mention.
-    levels = encoder.decoder.levels
-    if levels is not None and levels != (0, 255):
-        black, white = levels
+    pixel_range = encoder.decoder.levels
+    if pixel_range is not None and pixel_range != (0, 255):
+        black, white = pixel_range
         description["Levels"] = (
             f"{black:g} is black and {white:g} is white, as in the training images"
         )
@@ -270,42 +190,3 @@ def _describe_origin(image_setup: ImageSetup, is_pretrained: bool) -> str:
     if is_timm_default:
         return f"{text} by default, as timm's models are without {option('freeze', True)}"
     return text
-
-
-def _importance_json(importance: ColumnImportance | None) -> Json | None:
-    """Convert the importance of each input column to JSON, if it was measured."""
-    if importance is None:
-        return None
-    columns = [{"column": name} | estimate_json(loss) for name, loss in importance.columns.items()]
-    return {"metric": importance.metric, "rows": importance.rows, "columns": columns}
-
-
-def _robustness_json(diagnostics: ImageDiagnostics) -> Json:
-    """Give the metrics at each level of each corruption, such as noise or blur."""
-    n_corrupted_images = diagnostics.corrupted_images
-    robustness: Json = {"rows": n_corrupted_images}
-    for name, results in diagnostics.robustness.items():
-        robustness[name] = [
-            {"level": result.level, **metrics_json(result.metrics), "outliers": result.outlier_rate}
-            for result in results
-        ]
-    return robustness
-
-
-def _mistakes_gallery(mistakes: Sequence[Mistake]) -> Gallery | None:
-    """Return the wrongly predicted images with their captions, or None if there are none."""
-    if not mistakes:
-        return None
-    images = [mistake.pixels for mistake in mistakes]
-    return Gallery(images, [_caption(dict(mistake.row.values)) for mistake in mistakes])
-
-
-def _caption(values: Json) -> list[str]:
-    """Return the lines under a mistake: its label, and what the model predicted."""
-    if "mean" in values:  # a regression
-        return [
-            f"true {format_number(values['label'])}",
-            f"predicted {format_number(values['mean'])} ± {format_number(values['std'])}",
-        ]
-    confidence = min(values["confidence"], 0.999)  # Rounding must not show it as certain.
-    return [f"true {values['label']}", f"predicted {values['prediction']}, {confidence:.1%}"]

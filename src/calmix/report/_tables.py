@@ -1,9 +1,12 @@
-"""The columns of the tables that the JSON, the page and the terminal share.
+"""The rows and the column titles of the tables that the JSON, the page and the terminal share.
 
-A `*_values` function returns one row of a table, and a `*_titles` function returns the column
-headings under the same keys. A subset is a group (the rows with one value of a column) or a period
-of a monitored log. A risk is the predicted probability of one class, the event. O:E is the ratio of
-observed to expected events.
+Defining them once keeps the three versions of a report alike. A `*_values` function returns one
+row, such as {"events": 20, "expected": 25.3, ...}, and a `*_titles` function returns the column
+headings under the same keys.
+
+The tables show an audit's results by group (the rows with one value of a column), by period of a
+monitored log, and by decision threshold. If there is a positive class, its predicted probability is
+called a risk, and the tables count its events. O:E is the ratio of observed to expected events.
 """
 
 from collections.abc import Collection, Sequence
@@ -16,7 +19,7 @@ from calmix.metrics._estimates import Interval
 from calmix.metrics._table import RISK_METRICS
 
 # One row of a table, under the JSON's keys. Each value is an estimate, a count or missing.
-Values: TypeAlias = dict[str, Interval | float | None]
+TableRow: TypeAlias = dict[str, Interval | float | None]
 
 # A report on a binary risk shows the risk's own metrics, and only these of the general ones.
 METRICS_BESIDE_RISK = ("accuracy", "nll", "ece")
@@ -33,17 +36,17 @@ _SUBSET_TITLES = {
 _EVENT_TITLES = {"events": "Events", "expected": "Expected", "observed_expected": "O:E"}
 
 
-def subset_values(subset: SubsetMetrics) -> Values:
+def subset_values(subset: SubsetMetrics) -> TableRow:
     """Return the row of a group or a period."""
-    values: Values = dict(subset.metrics)
-    if subset.events:
+    values: TableRow = dict(subset.metrics)
+    if subset.events:  # There is a positive class.
         values["events"] = subset.events.observed
         values["expected"] = subset.events.expected
         values["observed_expected"] = subset.events.observed_expected
     return values
 
 
-def period_values(period: Period) -> Values:
+def period_values(period: Period) -> TableRow:
     """Return a period's metrics. One without labels has none."""
     subset = period.metrics
     if subset is None:
@@ -51,12 +54,12 @@ def period_values(period: Period) -> Values:
     return {**subset_values(subset), **(period.risk_metrics or {})}
 
 
-def risk_values(risk: RiskResult) -> Values:
+def risk_values(risk: RiskResult) -> TableRow:
     """Return the counts and the metrics of a risk."""
     return {"events": risk.counts.observed, "expected": risk.counts.expected, **risk.metrics}
 
 
-def threshold_values(result: ThresholdResult) -> Values:
+def threshold_values(result: ThresholdResult) -> TableRow:
     """Return the counts and the net benefit of acting at a threshold."""
     return {
         "true_positives": result.true_positives,

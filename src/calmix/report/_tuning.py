@@ -1,45 +1,33 @@
-"""The verdict, JSON and page of a tuning, and the command that trains with its best settings.
+"""The result of `calmix.tune`, as users get it: its verdict, its JSON and its HTML page.
 
-`calmix tune` searches for the settings of a mixing method, such as Mixup. A trial trains one model
-with one choice of settings, and a study is the stored set of trials. The best trial is compared
-with `result.unmixed`, a run without mixing. Trials are ranked by `SCORE`, the validation negative
-log-likelihood (NLL) after the predictions are calibrated by scaling.
+A tuning searches for the settings of a mixing method, such as Mixup. As in Optuna, a trial trains
+one model with one choice of settings, and a study is the stored set of trials. Trials are ranked by
+`SCORE`, the validation negative log-likelihood (NLL) after temperature or variance scaling. The
+best is compared with `result.unmixed`, a run without mixing.
 
-`Tuning` is the object that users get. It wraps a `TuningReport`, whose fields are not public.
+The base class `Result` provides `Tuning`'s public methods, and calls the underscore methods here.
 """
 
 import copy
-import os
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from calmix._training.tuning import (
-    SCORE,
-    SearchSpace,
-    Trial,
-    TrialState,
-    TuningResult,
-    flatten_settings,
-)
-from calmix._utils.arguments import declared_options
+from calmix._training.tuning import SCORE, SearchSpace, Trial, TrialState, TuningResult
 from calmix._utils.files import Json
-from calmix._utils.messages import as_flag, plural
-from calmix._utils.text import path_argument, shell_command, to_text
+from calmix._utils.messages import plural
 from calmix.metrics._table import METRICS
 from calmix.report._format import format_number
 from calmix.report._options import without_folders
 from calmix.report._result import Result, VerdictText
+from calmix.report._train_command import setting_words, train_command  # noqa: F401 MOVED
 
-if TYPE_CHECKING:
-    from calmix._training.options import TuneOptions
-
+# The warning for a study that is resumed after calmix was upgraded.
 EARLIER_TRIALS_NOTE = (
     "An earlier release of calmix, which trained differently, began this study. It scored the "
     "first trials and the run without mixing, so a small difference from a later trial may be due "
@@ -112,71 +100,10 @@ def metric_title(name: str) -> str:
     return "NLL after scaling" if name == SCORE else METRICS[name].title
 
 
-def setting_words(settings: Mapping[str, object]) -> list[str]:
-    """Write each setting as KEY=VALUE."""
-    words = []
-    for key, value in settings.items():
-        text = ",".join(value) if isinstance(value, list | tuple) else to_text(value)
-        words.append(f"{key}={text}")
-    return words
-
-
 def describe_search(space: SearchSpace, study: str) -> dict[str, str]:
     """Describe the method, the searched ranges and the study, as a dict from heading to text."""
     ranges = [f"{key} from {span.low:g} to {span.high:g}" for key, span in space.ranges.items()]
     return {"Tuning": f"{space.method['name']}: {', '.join(ranges)}", "Study": study}
-
-
-def train_command(options: "TuneOptions", fixed: Json, result: TuningResult) -> str | None:
-    """Return the command that trains the best trial's model again.
-
-    Args:
-        options: The options of the tuning.
-        fixed: The method's settings that the user set, and that were not searched.
-        result: The trials and the search space.
-
-    Returns:
-        The command, or None if the data or the method exist only in memory.
-    """
-    from calmix.mixing._method import Method
-
-    method = result.space.method
-    settings = flatten_settings(method)
-    # A command line can only name files and built-in methods, not Python objects.
-    is_in_files = options.path and isinstance(options.test, str | os.PathLike | None)
-    uses_custom_class = any(key.endswith("class") for key in settings)
-    if not is_in_files or uses_custom_class:
-        return None
-    if any(isinstance(value, Method) for value in (options.method, *fixed.values())):
-        # A `Method` object may differ from the defaults in any setting, so give them all.
-        fixed = {
-            key: value for key, value in settings.items() if key != "name" and value is not None
-        }
-
-    words = ["calmix", "train", path_argument(options.data), *_data_flags(options)]
-    words += ["--method", method["name"]]
-    for setting in setting_words({**fixed, **result.best.settings}):
-        words += ["--set", setting]
-    words += ["--seed", str(options.seed), "--out", path_argument(Path(options.out, "best"))]
-    return shell_command(words)
-
-
-def _data_flags(options: "TuneOptions") -> list[str]:
-    """Return command-line flags for the data and model options that differ from the defaults."""
-    from calmix._training.options import DataOptions
-
-    words = []
-    for parameter, _, flag in declared_options(DataOptions):
-        name = parameter.name
-        setting = getattr(options, name)
-        if not flag or name in ("data", "out", "accelerator") or setting == parameter.default:
-            continue
-        for value in setting if isinstance(setting, tuple) else [setting]:
-            if isinstance(value, bool):
-                words.append(as_flag(name, value))
-            else:
-                words += [as_flag(name, None), str(value)]
-    return words
 
 
 def _command_for_page(command: str) -> str:
@@ -187,8 +114,8 @@ def _command_for_page(command: str) -> str:
 def tuning_verdict(result: TuningResult) -> VerdictText:
     """Say which settings did best, and whether they beat no mixing."""
     settings = ", ".join(setting_words(result.best.settings))
-    states = Counter(trial.state for trial in result.trials)
-    counts = ", ".join(f"{count} {state}" for state, count in states.items())
+    trials_by_state = Counter(trial.state for trial in result.trials)
+    trial_counts = ", ".join(f"{count} {state}" for state, count in trials_by_state.items())
     if result.beats_no_mixing:
         status = "better"
         headline = f"The best settings found are {settings}."
@@ -206,7 +133,7 @@ def tuning_verdict(result: TuningResult) -> VerdictText:
             "With the best settings, the validation negative log-likelihood (NLL) after scaling is "
             f"{format_number(result.best.value(SCORE))}, against "
             f"{format_number(result.unmixed.metrics[SCORE])} without mixing; lower is better. "
-            f"Trials: {counts}."
+            f"Trials: {trial_counts}."
         ),
         uncertain=(
             "The best of many trials is partly luck, so expect it to do less well on new data. "
@@ -247,9 +174,8 @@ def _plot_metrics_by_setting(result: TuningResult) -> dict[str, Any]:
     from calmix.plots._experiments import SettingAxis, draw_landscape
     from calmix.report._html import svg
 
-    axes = [
-        SettingAxis(key, span.low, span.high, span.log) for key, span in result.space.ranges.items()
-    ][:2]
+    plotted_ranges = list(result.space.ranges.items())[:2]
+    axes = [SettingAxis(key, span.low, span.high, span.log) for key, span in plotted_ranges]
     shown_states = (TrialState.COMPLETE, TrialState.PRUNED)
     trials = [trial for trial in result.trials if trial.state in shown_states]
     points = np.array([[trial.settings[axis.name] for axis in axes] for trial in trials])

@@ -1,112 +1,56 @@
-"""The wording of an audit's verdict: a headline, what was found, what is uncertain, what to do.
+"""The verdict that opens the report of a calibration audit, in words.
 
-`word_verdict` takes a `Verdict`, which holds only the audit's statistics, and returns the sentences
-that open the report. `AuditDocument`, the multi-label audit and the monitor call it. The terms are:
+`word_verdict` turns the audit's statistics (a `Verdict`) into a headline and three paragraphs:
 
-- A finding is a calibration error that is statistically significant. It is material unless it is
-  shown to be within the tolerances, the largest errors that the user accepts.
-- An open question is an error beyond the tolerances that the data neither show nor rule out.
-- A finding on skill says that the predictions are useless, reversed, or too good to be true. It
-  changes the headline and the advice, whatever the calibration.
-- A risk is the predicted probability of one class, the event.
-- A group is the rows with one value of a column that the user named. A segment is a subgroup that
-  the audit found by searching the features.
+    The model is overconfident, by 7.0 percentage points.
+    - What was found: The mean confidence is 90.0%, and the accuracy is 83.0% ...
+    - What is uncertain: The error is unlikely to be chance, but its exact size is uncertain.
+    - What to do: Do not rely on the predicted probabilities. Recalibrate the model ...
+
+The wording follows the strength of the evidence. The verdict's `findings` are the statistically
+significant errors, of which the `material_findings` may exceed the tolerances that the user set.
+Its `open_questions` are errors beyond the tolerances that are neither detected nor ruled out.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from calmix._audit.findings import ALL_ROWS, Finding, Kind, Quantity, Status
 from calmix._audit.risk import RiskCounts
 from calmix._audit.skill import SkillFinding
-from calmix._audit.verdict import Verdict
+from calmix._audit.verdict import Sample, Verdict
 from calmix._utils.messages import plural
-from calmix.report._advice import NO_SKILL_ADVICE, REVERSED_ADVICE, TOO_GOOD_ADVICE, advise
-from calmix.report._findings import (
+from calmix.report._advice import advise
+from calmix.report._clauses import (
     Statement,
     accuracy_clause,
     coverage_clause,
     has_censoring,
-    no_better_than,
     risk_clause,
-    state_finding,
-    state_skill,
 )
+from calmix.report._findings import state_finding
 from calmix.report._format import join_sentences, lower_first, upper_first
 from calmix.report._places import class_title, group_title
-from calmix.report._result import VerdictText
-from calmix.report._uncertainty import (
-    compare_with_tolerance,
-    describe_lack_of_evidence,
-    describe_uncertainty,
-    describe_what_is_ruled_out,
+from calmix.report._skill import (
+    NO_SKILL_ADVICE,
+    REVERSED_ADVICE,
+    TOO_GOOD_ADVICE,
+    TOO_GOOD_QUESTION,
+    no_better_than,
+    state_skill,
 )
+from calmix.report._tolerances import compare_with_tolerance, describe_what_is_ruled_out
+from calmix.report._uncertainty import describe_uncertainty
+from calmix.report._worded_verdict import WordedFinding, WordedVerdict
 
-TOO_GOOD_QUESTION = "Did the label leak, or was the model trained on these rows?"
 _CONFIDENCE_DEFINITION = (
     "Confidence is the probability of the likelier outcome, which may be the absence of the event."
 )
 
 
-@dataclass(frozen=True)
-class WordedFinding:
-    """A finding with its sentences, and the label that it is about in a multi-label audit."""
-
-    finding: Finding | SkillFinding
-    text: str
-    label: str | None = None
-
-    @property
-    def is_about_skill(self) -> bool:
-        """Whether it says that the predictions are useless or too good."""
-        return isinstance(self.finding, SkillFinding)
-
-    @property
-    def is_material(self) -> bool:
-        """Whether it is a calibration error that may exceed the tolerances."""
-        return isinstance(self.finding, Finding) and self.finding.material
-
-    @property
-    def is_within_tolerances(self) -> bool:
-        """Whether it is a calibration error that is shown to be within the tolerances."""
-        return not self.is_material and not self.is_about_skill
-
-
-@dataclass(frozen=True, kw_only=True)
-class WordedVerdict(VerdictText):
-    """An audit's verdict in words.
-
-    Attributes:
-        findings: The findings, with the most serious first and those on skill last.
-        rows_needed: How many rows would settle an inconclusive verdict.
-        has_data_warning: Whether a warning says that the data may flatter the model.
-    """
-
-    status: Status
-    findings: Sequence[WordedFinding]
-    rows_needed: int | None
-    has_data_warning: bool = False
-
-    @property
-    def further_findings(self) -> Sequence[WordedFinding]:
-        """The findings other than the one that the verdict opens with."""
-        return self.findings[1:] if self.status.has_error else self.findings
-
-    @property
-    def style(self) -> Status:
-        """The status whose colour the page uses.
-
-        A calibrated model with a finding on skill or a data warning must not look like a pass.
-        """
-        if self.status is Status.CALIBRATED and (self.findings or self.has_data_warning):
-            return Status.INCONCLUSIVE
-        return self.status
-
-
 def word_verdict(
     verdict: Verdict,
     *,
-    is_calibrated: bool = False,
+    has_calibrator: bool = False,
     is_multilabel: bool = False,
     rows_label: str = "rows",
 ) -> WordedVerdict:
@@ -114,13 +58,12 @@ def word_verdict(
 
     Args:
         verdict: The audit's status, its findings (most serious first) and its open questions.
-        is_calibrated: Whether calmix has already applied a calibrator to the predictions. This
-            does not mean that they passed the audit, and it changes only the advice.
+        has_calibrator: Whether calmix has already applied a calibrator. It changes the advice.
         is_multilabel: Whether the predictions are for one label among several.
         rows_label: What the headline calls the rows, such as "test rows".
     """
     uncertainty = describe_uncertainty(verdict)
-    advice = advise(verdict, is_calibrated=is_calibrated, is_multilabel=is_multilabel)
+    advice = advise(verdict, has_calibrator=has_calibrator, is_multilabel=is_multilabel)
     findings = [
         WordedFinding(finding, _finding_text(finding, verdict)) for finding in verdict.findings
     ]
@@ -128,30 +71,16 @@ def word_verdict(
         status=verdict.status,
         headline=_headline(verdict, rows_label),
         found=_what_was_found(verdict),
-        uncertain=uncertainty.main,
+        uncertain=uncertainty.paragraph,
         action=advice.action,
-        further_doubts=uncertainty.further,
+        further_doubts=uncertainty.footnote,
         how_to=advice.how_to,
         findings=findings,
         rows_needed=verdict.rows_needed,
     )
-    return _with_skill(worded, verdict, verdict.skill) if verdict.skill else worded
-
-
-def describe_averages(verdict: Verdict) -> str:
-    """Return a sentence that sets the model's mean prediction beside what was observed."""
-    # `averages` holds event counts if a risk is audited. Otherwise its `predicted` is the nominal
-    # level of a regression's prediction intervals, or a classifier's mean confidence.
-    averages = verdict.averages
-    observed = verdict.observed_rate
-    sample = verdict.sample
-    if isinstance(averages, RiskCounts):
-        predicted = averages.expected / sample.rows
-        clause = risk_clause(predicted, observed, is_censored=has_censoring(sample))
-        return f"For {class_title(averages.positive)}, {clause}."
-    if sample.task == "regression":
-        return f"{upper_first(coverage_clause(averages.predicted, observed))}."
-    return f"{upper_first(accuracy_clause(averages.predicted, observed))}."
+    if verdict.skill:  # The predictions are useless, reversed, or too good to be true.
+        return _add_skill_finding(worded, verdict, verdict.skill)
+    return worded
 
 
 def _headline(verdict: Verdict, rows_label: str) -> str:
@@ -177,22 +106,22 @@ def _headline(verdict: Verdict, rows_label: str) -> str:
     if deciding is None or deciding is most_serious:
         return headline
     is_in_subgroup = most_serious.place.group or most_serious.place.segment
-    if _is_binary_risk(verdict) and not is_in_subgroup:
+    if _has_positive_class(verdict) and not is_in_subgroup:
         # Overestimating a rare event is also underconfidence in its absence. In one headline, the
         # two would read as a contradiction.
         return headline
     return _append_statement(headline, state_finding(deciding, verdict.sample), verdict)
 
 
-def _is_binary_risk(verdict: Verdict) -> bool:
-    """Return whether the audit is about the predicted probability of one event."""
+def _has_positive_class(verdict: Verdict) -> bool:
+    """Return whether the audit is about the probability of one fixed class (its risk)."""
     return isinstance(verdict.averages, RiskCounts)
 
 
 def _finding_text(finding: Finding, verdict: Verdict) -> str:
     """Return a finding's sentences, and define "confidence" if the report is about a risk."""
     text = state_finding(finding, verdict.sample).text
-    if _is_binary_risk(verdict) and finding.quantity in (Quantity.CONFIDENCE, Quantity.ECE):
+    if _has_positive_class(verdict) and finding.quantity in (Quantity.CONFIDENCE, Quantity.ECE):
         return f"{text} {_CONFIDENCE_DEFINITION}"
     return text
 
@@ -216,7 +145,7 @@ def _what_was_found(verdict: Verdict) -> str:
         detail = statement.detail if verdict.material_findings else statement.text
         sentences = [detail, compare_with_tolerance(verdict), _affected_groups(verdict)]
     else:
-        sentences = [describe_averages(verdict)]
+        sentences = [_describe_averages(verdict)]
     follow_up = verdict.sample.follow_up
     if follow_up:
         sentences.insert(0, f"The risk is that of an event by time {follow_up.horizon:g}.")
@@ -226,16 +155,41 @@ def _what_was_found(verdict: Verdict) -> str:
     if verdict.findings:
         sentences.append("This error is within the tolerances.")
     elif verdict.open_questions:
-        sentences.append(describe_lack_of_evidence(verdict.sample))
+        sentences.append(_describe_lack_of_evidence(verdict.sample))
     if not verdict.open_questions:
         sentences.append(f"{upper_first(describe_what_is_ruled_out(verdict))}.")
     return join_sentences(*sentences)
 
 
-def _affected_groups(verdict: Verdict) -> str:
-    """Return a sentence that lists the groups with material errors.
+def _describe_averages(verdict: Verdict) -> str:
+    """Return a sentence that sets the model's mean prediction beside what was observed."""
+    # `averages` holds event counts if a risk is audited. Otherwise its `predicted` is the nominal
+    # level of a regression's prediction intervals, or a classifier's mean confidence.
+    averages = verdict.averages
+    observed = verdict.observed_rate
+    sample = verdict.sample
+    if isinstance(averages, RiskCounts):
+        predicted = averages.expected / sample.rows
+        clause = risk_clause(predicted, observed, is_censored=has_censoring(sample))
+        return f"For {class_title(averages.positive)}, {clause}."
+    if sample.task == "regression":
+        return f"{upper_first(coverage_clause(averages.predicted, observed))}."
+    return f"{upper_first(accuracy_clause(averages.predicted, observed))}."
 
-    It is empty if there are no such groups, or if the headline already names the only one.
+
+def _describe_lack_of_evidence(sample: Sample) -> str:
+    """Say that the data are inconclusive, with the effective sample size if it differs."""
+    effective_rows = round(sample.effective_rows)
+    effective_size = (
+        "" if effective_rows == sample.rows else f", worth about {plural(effective_rows, 'row')},"
+    )
+    return f"These data{effective_size} cannot show whether the model is calibrated."
+
+
+def _affected_groups(verdict: Verdict) -> str:
+    """Return a sentence such as "The error is larger in 1 group: 'f' of 'sex'.".
+
+    It is empty if no group has a material error, or if the headline already names the only one.
     """
     groups = [finding.place.group for finding in verdict.material_findings if finding.place.group]
     if not groups or groups == [verdict.findings[0].place.group]:
@@ -249,27 +203,31 @@ def _affected_groups(verdict: Verdict) -> str:
     return f"{opening} in {plural(len(groups), 'group')}: {names}."
 
 
-def _with_skill(worded: WordedVerdict, verdict: Verdict, skill: SkillFinding) -> WordedVerdict:
+def _add_skill_finding(
+    worded: WordedVerdict, verdict: Verdict, skill: SkillFinding
+) -> WordedVerdict:
     """Rewrite the headline and the advice for useless, reversed or too good predictions."""
     statement = state_skill(skill, verdict.sample.rows)
+    worded = replace(worded, findings=[*worded.findings, WordedFinding(skill, statement.text)])
+
     if skill.kind is Kind.TOO_GOOD or skill.is_reversed:
-        # The predictions themselves are in doubt, so advice on their calibration would mislead.
-        doubt = statement.headline()
+        warning = statement.headline()
         if not skill.is_reversed:
-            doubt += f" {TOO_GOOD_QUESTION}"
+            warning += f" {TOO_GOOD_QUESTION}"
         if verdict.status is Status.CALIBRATED:
-            headline = doubt
+            headline = warning
         elif verdict.status is Status.INCONCLUSIVE:
-            headline = f"{worded.headline} {doubt}"
+            headline = f"{worded.headline} {warning}"
         else:
-            headline = f"{doubt} Taken as they are, {lower_first(worded.headline)}"
+            headline = f"{warning} Taken as they are, {lower_first(worded.headline)}"
+        # The predictions themselves are in doubt, so advice on their calibration would mislead.
         action = REVERSED_ADVICE if skill.is_reversed else TOO_GOOD_ADVICE
-        worded = replace(worded, how_to="")
-    else:  # The model is no better than a constant prediction.
-        if verdict.status is Status.CALIBRATED:
-            headline = f"The model is calibrated, but {no_better_than(skill)}."
-        else:
-            headline = _append_statement(worded.headline, statement, verdict)
-        action = f"{NO_SKILL_ADVICE} {worded.action}" if verdict.findings else NO_SKILL_ADVICE
-    findings = [*worded.findings, WordedFinding(skill, statement.text)]
-    return replace(worded, headline=headline, action=action, findings=findings)
+        return replace(worded, headline=headline, action=action, how_to="")
+
+    # The model is no better than a constant prediction.
+    if verdict.status is Status.CALIBRATED:
+        headline = f"The model is calibrated, but {no_better_than(skill)}."
+    else:
+        headline = _append_statement(worded.headline, statement, verdict)
+    action = f"{NO_SKILL_ADVICE} {worded.action}" if verdict.findings else NO_SKILL_ADVICE
+    return replace(worded, headline=headline, action=action)

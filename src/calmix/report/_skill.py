@@ -1,0 +1,65 @@
+"""The wording for predictions that are useless, reversed, or too good to be true.
+
+Skill is the fraction by which a model lowers the loss of the best constant prediction. An audit
+checks it because calibration alone can mislead: a model that always predicts the base rate is
+perfectly calibrated, and one that is almost never wrong has probably seen the labels.
+"""
+
+from calmix._audit.findings import Kind
+from calmix._audit.skill import Score, SkillFinding
+from calmix.report._clauses import Statement
+
+TOO_GOOD_QUESTION = "Did the label leak, or was the model trained on these rows?"
+TOO_GOOD_ADVICE = (
+    "Before you trust any result, check that the model never trained on these rows, and that none "
+    "of its inputs reveals the label."
+)
+NO_SKILL_ADVICE = (
+    "The model does not distinguish one row from another, so do not use it to rank or select them."
+)
+REVERSED_ADVICE = (
+    "Before anything else, check that the labels are coded as they were in training, and that "
+    "each column of predictions is named for the right class."
+)
+
+_LOSS_NAMES = {
+    Score.ERROR_RATE: "error rate",
+    Score.NLL: "negative log-likelihood (NLL)",
+    Score.SQUARED_ERROR: "squared error",
+}
+
+
+def state_skill(skill: SkillFinding, n_rows: int) -> Statement:
+    """Say that the predictions are almost perfect, look reversed, or do not beat a constant."""
+    if skill.kind is Kind.TOO_GOOD:
+        detail = _describe_perfect_score(skill, n_rows)
+        return Statement(subject="the predictions", predicate="are almost perfect", detail=detail)
+
+    # The text gives the change in the loss, which is minus the reduction, so the interval's ends
+    # swap. The format `z` avoids "-0.0%".
+    reduction = skill.size
+    detail = (
+        "Compared with one constant prediction for all rows, the model changes the "
+        f"{_LOSS_NAMES[skill.score]} by {-reduction.value:+z.1%} "
+        f"(95% CI {-reduction.high:+z.1%} to {-reduction.low:+z.1%}; lower is better)."
+    )
+    if skill.is_reversed:
+        detail = f"The predictions are clearly higher where they should be lower. {detail}"
+        return Statement(subject="the predictions", predicate="look reversed", detail=detail)
+    return Statement(predicate=f"is {no_better_than(skill)}", detail=detail)
+
+
+def _describe_perfect_score(skill: SkillFinding, n_rows: int) -> str:
+    """Return a sentence with the score that is suspiciously high."""
+    if skill.score is Score.ACCURACY:
+        return f"The model is correct in {skill.correct_rows:,} of {n_rows:,} rows."
+    if skill.score is Score.AUROC:
+        return f"The area under the ROC curve (AUROC) is {skill.size.value:.4f}."
+    return f"The predictions explain {skill.size.value:.3%} of the variance of the target."
+
+
+def no_better_than(skill: SkillFinding) -> str:
+    """Return the phrase that names the constant prediction which a model does not beat."""
+    if skill.score is Score.SQUARED_ERROR:
+        return "no better than always predicting the mean"
+    return "no better than always predicting the base rate"
