@@ -25,7 +25,9 @@ from calmix.metrics._table import METRICS
 from calmix.report._format import format_number
 from calmix.report._options import without_folders
 from calmix.report._result import Result, VerdictText
-from calmix.report._train_command import setting_words, train_command  # noqa: F401 MOVED
+from calmix.report._train_command import setting_words
+
+from calmix.report._train_command import train_command  # isort: skip  # noqa: F401 MOVED
 
 # The warning for a study that is resumed after calmix was upgraded.
 EARLIER_TRIALS_NOTE = (
