@@ -70,8 +70,8 @@ def calibrator_name(calibrator: str | Saveable) -> str:
 def summarize_calibrator(calibrator: Saveable, labels: Sequence[str] = ()) -> CalibratorSummary:
     """Summarize a fitted calibrator. A `PerLabel` needs the names of all its `labels`."""
     if isinstance(calibrator, PerLabel):
-        parts = map(summarize_calibrator, calibrator.calibrators_)
-        return CalibratorSummary(PerLabel.name, by_label=dict(zip(labels, parts, strict=True)))
+        summaries = map(summarize_calibrator, calibrator.calibrators_)
+        return CalibratorSummary(PerLabel.name, by_label=dict(zip(labels, summaries, strict=True)))
     if isinstance(calibrator, Auto):
         n_offsets = np.count_nonzero(calibrator.offsets_) if is_built_in(calibrator) else 0
         return replace(

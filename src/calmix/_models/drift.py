@@ -28,12 +28,14 @@ from calmix._utils.notes import warn
 
 # With more differences than this, a warning only lists the columns of each kind.
 _MAX_DESCRIBED = 8
+# The heading of each such list. `ShiftedLevel` has the same `kind` as `ShiftedNumbers`.
 _KIND_NAMES = {
     OutOfRange.kind: "outside the earlier range",
     ShiftedNumbers.kind: "shifted",
     NewLevels.kind: "new levels",
     NewlyMissing.kind: "missing more often",
 }
+# The words for the rows that the new ones were compared with.
 _REFERENCE_NAMES = {
     Reference.TRAINING: "in training",
     Reference.CALIBRATION: "in the fit",
@@ -97,11 +99,11 @@ def _summarise(differences: Sequence[Difference]) -> str:
 
 
 def _format_value(value: float, difference: OutOfRange | ShiftedNumbers) -> str:
-    """Format seconds as a date, a feature to 6 significant digits, and anything else to 4."""
-    if difference.is_date:
+    """Format a date, a value of a model's input column (6 digits), or any other value (4)."""
+    if difference.is_date:  # A date is held as seconds since 1970.
         return str(np.datetime64(int(value), "s").astype("datetime64[D]"))
-    is_feature = difference.reference is Reference.TRAINING
-    return f"{value:,.6g}" if is_feature else f"{value:,.4g}"
+    is_input_column = difference.reference is Reference.TRAINING
+    return f"{value:,.6g}" if is_input_column else f"{value:,.4g}"
 
 
 def _count_rows(difference: OutOfRange | NewLevels | NewlyMissing) -> str:

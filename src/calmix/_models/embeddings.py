@@ -39,26 +39,26 @@ def fit_standardisation(embeddings: Array) -> tuple[Array, Array]:
 
 
 class CachedEmbedder:
-    """An embedder that caches each batch in the folder `out`, so that training can resume.
+    """An embedder that caches each batch under `folder`, so that training can resume.
 
     Each file is named after a hash of the model and the batch, so a stale one is never used. If
-    `out` is None, nothing is cached.
+    `folder` is None, nothing is cached.
     """
 
-    def __init__(self, embedder: Embedder, out: Path | None) -> None:
+    def __init__(self, embedder: Embedder, folder: Path | None) -> None:
         digest = hashlib.sha256(json.dumps(embedder.architecture, sort_keys=True).encode())
         for _, weights in sorted(embedder.weights.items()):
             digest.update(weights.tobytes())
         self._embedder = embedder
-        self._out = out
+        self._folder = folder
         self._model_digest = digest.digest()
 
     def __call__(self, batch: Array) -> Array:
         """Return the batch's embeddings from the cache, or else compute and cache them."""
-        if self._out is None:
+        if self._folder is None:
             return self._embedder(batch)
         digest = hashlib.sha256(self._model_digest + repr(batch.shape).encode() + batch.tobytes())
-        file = self._out / EMBEDDINGS_FOLDER / f"{digest.hexdigest()[:32]}.safetensors"
+        file = self._folder / EMBEDDINGS_FOLDER / f"{digest.hexdigest()[:32]}.safetensors"
         try:
             return safetensors.numpy.load(file.read_bytes())["embeddings"]
         except (OSError, KeyError, safetensors.SafetensorError):  # Not cached yet, or damaged.

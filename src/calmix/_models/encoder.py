@@ -4,8 +4,8 @@ A `Predictor`, which is a loaded model, works in three stages: the encoder prepa
 *scorer* (the trained network or trees) gives raw scores, and a post-processor calibrates those.
 
 There is one encoder for each kind of input: tables, images, and another model's predictions, which
-are the input of a saved calibrator. A *run* is a saved model or calibrator. Its `Task` says whether
-it classifies or regresses, names the `target` column, and reads the labels.
+are the input of a saved calibrator. The predictor's `Task` (classification or regression)
+names the target column, and reads the labels.
 """
 
 from abc import ABC, abstractmethod
@@ -32,11 +32,11 @@ class Input(NamedTuple):
         data: The rows, in the form that the encoder's own `encode` expects.
         options: The options that the user passed when predicting.
         table: The rows as a table, or None if they are bare arrays.
-        label: The column of `table` that holds the labels, if any does.
+        label_column: The column of `table` that holds the labels, if any does.
         wants_labels: Whether to read the labels. Predicting needs none, but an output file or frame
             shows them beside the predictions.
-        is_complete: Whether these are all the rows, and not one block of a long file. A block is
-            not checked for drift, which is a change from the distribution of the training rows.
+        is_whole_input: Whether these are all the rows, and not one block of a long file. A block
+            is not checked for drift, which is a change from the distribution of the training rows.
     """
 
     data: Any
@@ -45,6 +45,11 @@ class Input(NamedTuple):
     label: str | None = None
     wants_labels: bool = True
     is_complete: bool = True
+
+    @property
+    def has_named_columns(self) -> bool:
+        """Whether the input is a table or an .npz file, and not a bare array."""
+        return self.table is not None or is_npz(self.data)
 
     def read_labels(self, table: Table, task: Task) -> Array | None:
         """Read the labels, if there are some and they are wanted.
@@ -61,8 +66,8 @@ class Encoder(ABC):
     """The first stage of a `Predictor`: `read` takes the user's input, and `encode` makes features.
 
     Attributes:
-        kind: The encoder's name in a saved run.
-        streams: Whether its input files are tables, which can be read a block at a time.
+        kind: The encoder's name in a saved model.
+        can_read_in_blocks: Whether its input files are tables, which can be read in blocks.
         na: The markers of a missing value that the user named in training, such as "n/a".
     """
 
@@ -119,7 +124,7 @@ class Encoder(ABC):
 
     @abstractmethod
     def example(self, task: Task) -> Any:
-        """Return a sample input. It is predicted at load time, to find a damaged run early."""
+        """Return a sample input. It is predicted at load time, to find damaged files early."""
 
     def example_features(self) -> Any:
         """Return the `features` argument of `Predictor.predict` that goes with `example`.

@@ -1,80 +1,47 @@
 """The trained model for feature vectors: a weighted mean of networks and trees, in plain NumPy.
 
-The vectors are a table's encoded columns, or the embeddings from a *backbone*, which is a frozen
-pretrained network. Each *member* of the ensemble is a multilayer perceptron (MLP) or a forest of
-boosted trees. The model is rebuilt from the `architecture` (JSON) and the `weights` (arrays) of a
-*run*, the folder that training saves.
+The vectors are a table's encoded columns, or the embeddings from a frozen pretrained network. Each
+member of the ensemble is a multilayer perceptron (MLP) or a forest of boosted trees. For each row,
+`EnsembleScorer` returns two things:
 
-Beside its uncalibrated outputs, it gives each row an *embedding*: the vector by which the outlier
-detector compares that row with the training rows.
+- The uncalibrated outputs: a logit for each class, or a regression's mean and log std.
+- An embedding, which the outlier detector compares with those of the training rows.
 """
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from calmix._models.forest import Forest, TreesMember
+from calmix._models.forest import Forest
 from calmix._models.mlp import MLPMember
 from calmix._models.scorer import Scorer
+from calmix._models.tasks.objectives import Link
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json, Tensors, strip_prefix
 from calmix._utils.validation import check_count, lookup
 
 # This many rows are scored at a time, which bounds the memory.
 _CHUNK_ROWS = 4096
-# A saved run with more members than this is taken to be damaged.
+# A saved model with more members than this is taken to be damaged.
 _MAX_MEMBERS = 100
 
-# A member maps features (rows, features) to outputs (rows, outputs) and, if it has one, to an
-# embedding (rows, width). The outputs are logits, or a regression's mean and log std.
+# A member maps features (rows, features) to its outputs (rows, outputs) and its embeddings
+# (rows, width), which are None if it has no hidden layer.
 Member: TypeAlias = Callable[[Array], tuple[Array, Array | None]]
-
-# Each kind of member is built from its settings, its weights and the dtype to compute in. Each key
-# is also a value of the option `model`. A new kind also needs an entry in `TRAINERS` (under
-# `_training/learners/vectors`), and in `MEMBER_MODULES` (`_export/scorers.py`) for ONNX export.
-MEMBERS: dict[str, Callable[[Json, Tensors, type], Member]] = {
-    "mlp": MLPMember,
-    "trees": TreesMember,
-}
 
 
 class EnsembleScorer(Scorer):
-    """A scorer that averages the outputs of its members.
-
-    Its architecture has these keys, of which only the first is required:
-
-    - "members": the "kind", the weight ("share") and the "settings" of each.
-    - "divisors": one divisor for each output of the weighted sum. Trees predict no std and
-      contribute 0, so the log std is divided by the networks' total share, to average over them.
-    - "spread": a correction of a regression's std. The log std is replaced by
-      "power" · log std + forest(features, predicted mean).
-    - "first_embedded": the features from this index on come from a backbone, and are the embedding.
-    - "embedding": the indices of the features to use as the embedding, if no member is a network.
-
-    An embedding is a vector for each row, which the outlier detector compares with the training
-    rows'. If neither "first_embedded" nor "embedding" is set, it comes from the first member.
-    """
+    """A weighted mean of members, rebuilt from the JSON and the arrays that training saved."""
 
     kind = "ensemble"
 
     def __init__(self, architecture: Json, weights: Tensors, dtype: type = float) -> None:
         super().__init__(architecture, weights)
-        check_count("The number of members", len(architecture["members"]), 1, _MAX_MEMBERS)
-        self._members: list[Member] = []
-        self._shares: list[float] = []
-        for index, saved in enumerate(architecture["members"]):
-            build = lookup("kind of member", saved["kind"], MEMBERS)
-            self._members.append(
-                build(saved["settings"], strip_prefix(f"members.{index}", weights), dtype)
-            )
-            self._shares.append(saved["share"])
-        self._log_std_forest = (
-            Forest(**strip_prefix("spread", weights)) if "spread" in architecture else None
-        )
-        # This tells the outlier detector to scale embeddings to length 1, because a backbone's
-        # embeddings are compared by their direction alone.
-        self.unit_length = "first_embedded" in architecture
+        self._ensemble = _Ensemble.from_saved(architecture, weights, dtype)
+        # The outlier detector compares a pretrained network's embeddings by direction alone.
+        self.unit_length = self._ensemble.has_pretrained_features
 
     def in_float32(self) -> Scorer:
         """Return the same model, with its networks computing in float32 instead of float64."""
@@ -83,25 +50,104 @@ class EnsembleScorer(Scorer):
     def batches(self, features: Array) -> Iterator[tuple[Array, Array]]:
         """Yield the uncalibrated outputs and the embeddings, for one chunk of rows at a time."""
         for start in range(0, len(features), _CHUNK_ROWS):
-            x = features[start : start + _CHUNK_ROWS]
-            outputs, embeddings = zip(*(member(x) for member in self._members), strict=True)
-            yield self._combine(x, outputs), self._embedding(x, embeddings[0]).astype(np.float32)
+            yield self._ensemble.predict(features[start : start + _CHUNK_ROWS])
 
-    def _combine(self, x: Array, member_outputs: tuple[Array, ...]) -> Array:
-        """Return the members' weighted mean, with any correction of a regression's log std."""
-        pairs = zip(self._shares, member_outputs, strict=True)
-        total = sum(weight * outputs for weight, outputs in pairs)
-        outputs = total / np.array(self.architecture.get("divisors", 1))
-        if self._log_std_forest is not None:
+
+class _StdCorrection(NamedTuple):
+    """A correction of a regression's std, learned from the ensemble's held-out errors."""
+
+    power: float  # From 0 to 1: how far the networks' own std is trusted.
+    forest: Forest
+
+    def corrected_log_std(self, x: Array, mean: Array, log_std: Array) -> Array:
+        """Return power · log std + forest(features, predicted mean)."""
+        forest_input = np.column_stack([x, mean.astype(np.float32)])
+        return self.power * log_std + self.forest(forest_input)[:, 0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Ensemble:
+    """The members, and the way to combine them.
+
+    Attributes:
+        members: The networks and forests.
+        member_weights: Each member's weight in the mean.
+        total_weights: For each output, the total weight of the members that predict it. It is
+            below 1 only for a regression's log std, to which trees contribute 0.
+        std_correction: The last step for a regression's log std, if training fitted one.
+        embedding_columns: The features that serve as the embedding: those from a pretrained
+            network, or those that the trees use most. If None, the first member's is used.
+        has_pretrained_features: Whether those features come from a pretrained network.
+    """
+
+    members: list[Member]
+    member_weights: list[float]
+    total_weights: Array
+    std_correction: _StdCorrection | None
+    embedding_columns: slice | list[int] | None
+    has_pretrained_features: bool
+
+    def predict(self, x: Array) -> tuple[Array, Array]:
+        """Return the members' weighted mean output, and the float32 embeddings."""
+        results = [member(x) for member in self.members]
+        member_outputs, member_embeddings = zip(*results, strict=True)
+
+        pairs = zip(self.member_weights, member_outputs, strict=True)
+        outputs = sum(weight * output for weight, output in pairs) / self.total_weights
+        if self.std_correction is not None:
             mean, log_std = outputs.T
-            correction = self._log_std_forest(np.column_stack([x, mean.astype(np.float32)]))[:, 0]
-            outputs[:, 1] = self.architecture["spread"]["power"] * log_std + correction
-        return outputs
+            outputs[:, 1] = self.std_correction.corrected_log_std(x, mean, log_std)
 
-    def _embedding(self, x: Array, first_member_embedding: Array) -> Array:
-        """Return the rows' embeddings, chosen as the class docstring describes."""
-        if "first_embedded" in self.architecture:
-            return x[:, self.architecture["first_embedded"] :]
-        if "embedding" in self.architecture:
-            return x[:, self.architecture["embedding"]]
-        return first_member_embedding
+        if self.embedding_columns is None:
+            embeddings = member_embeddings[0]
+        else:
+            embeddings = x[:, self.embedding_columns]
+        return outputs, embeddings.astype(np.float32)
+
+    @classmethod
+    def from_saved(cls, saved: Json, tensors: Tensors, dtype: type) -> Self:
+        """Parse the saved format. The networks will compute in `dtype`."""
+        check_count("The number of members", len(saved["members"]), 1, _MAX_MEMBERS)
+        members = []
+        for index, member in enumerate(saved["members"]):
+            member_class = lookup("kind of member", member["kind"], MEMBERS)
+            member_tensors = strip_prefix(f"members.{index}", tensors)
+            members.append(member_class(member["settings"], member_tensors, dtype))
+
+        std_correction = None
+        if "spread" in saved:
+            forest = Forest(**strip_prefix("spread", tensors))
+            std_correction = _StdCorrection(saved["spread"]["power"], forest)
+
+        embedding_columns = saved.get("embedding")
+        has_pretrained_features = "first_embedded" in saved
+        if has_pretrained_features:  # They are the last columns, from this index on.
+            embedding_columns = slice(saved["first_embedded"], None)
+
+        return cls(
+            members=members,
+            member_weights=[member["share"] for member in saved["members"]],
+            total_weights=np.array(saved.get("divisors", 1)),
+            std_correction=std_correction,
+            embedding_columns=embedding_columns,
+            has_pretrained_features=has_pretrained_features,
+        )
+
+
+class TreesMember:
+    """Boosted trees as a member. Only networks use `dtype`, and have an embedding."""
+
+    def __init__(self, settings: Json, weights: Tensors, dtype: type) -> None:
+        self._sums_to_outputs = Link(settings["link"], settings["offset"])
+        self._forest = Forest(**weights)
+
+    def __call__(self, x: Array) -> tuple[Array, None]:
+        return self._sums_to_outputs(self._forest(x)), None
+
+
+# The class of each kind of member, by its name in a saved model and in the option `model`.
+# docs/architecture.md lists the steps to add a kind.
+MEMBERS: dict[str, Callable[[Json, Tensors, type], Member]] = {
+    "mlp": MLPMember,
+    "trees": TreesMember,
+}

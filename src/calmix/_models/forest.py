@@ -3,12 +3,13 @@
 In an oblivious tree (Prokhorenkova et al. 2018, CatBoost), all nodes on a level make the same
 split, so the outcomes of its splits are the bits of a leaf's index:
 
-    leaf = sum over levels d of 2**d · (x[features[tree, d]] > borders[tree, d])
+    leaf = sum over levels d of 2**d · (x[feature of level d] > threshold of level d)
 
-Here `borders` is CatBoost's word for thresholds. `Forest` holds both the trees of a trained model
-(`TreesMember`) and those of multicalibration, which correct predictions within subgroups.
+A block of rows is predicted in three steps:
 
-Many trees share a split, so each distinct split is evaluated only once for a block of rows.
+1. `_split_outcomes` evaluates each distinct split once, because many trees share a split.
+2. `_leaf_indices` combines those bits into the leaf that each row reaches in each tree.
+3. `_sum_leaves`, or its sparse equivalent for several outputs, adds up those leaves.
 """
 
 from collections.abc import Sequence
@@ -19,13 +20,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calmix._models.tasks.base import Link
 from calmix._utils.arrays import Array
-from calmix._utils.files import Json, Tensors
+from calmix._utils.files import Tensors
 
 # Rows are predicted in blocks of at most this many.
 _MAX_BLOCK_ROWS = 4096
-# A block's split outcomes take one byte for each split and row. It is shortened to fit this many.
+# A block is shortened so that its split outcomes, one byte for each split and row, fit in 16 MiB.
 _MAX_BLOCK_OUTCOMES = 2**24
 # Trees are summed in groups of about this many leaves (trees × rows), to fit the processor's cache.
 _CACHED_LEAVES = 2**16
@@ -36,12 +36,12 @@ _MIN_ROWS_BY_FEATURE = 1024
 _MAX_ROWS_WITHOUT_SCIPY = 4
 
 
-class _Splits(NamedTuple):
+class _DistinctSplits(NamedTuple):
     """The distinct splits of a forest, sorted by feature."""
 
     features: Array
     thresholds: Array
-    indices: Array  # (depth, trees): the index, in the two arrays above, of each tree's splits
+    by_level: Array  # (depth, trees): which of these splits each level of each tree makes
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Forest:
     """A sum of oblivious trees. The names of the fields are the names of tensors in saved runs."""
 
     features: Array  # the column that each split tests, int32 (trees, depth)
-    borders: Array  # the thresholds, float32 (trees, depth); infinite where a tree is shallower
+    borders: Array  # the split thresholds, float32 (trees, depth); infinity pads a shallow tree
     leaves: Array  # float32 (trees, 2 ** depth, outputs)
     bias: Array  # (outputs,)
 
@@ -59,7 +59,7 @@ class Forest:
         tree_count = len(self.leaves)
         if not tree_count:
             return total
-        split_count = max(1, len(self._splits.features))
+        split_count = max(1, len(self._distinct_splits.features))
         block_rows = min(_MAX_BLOCK_ROWS, _MAX_BLOCK_OUTCOMES // split_count + 1)
         has_several_outputs = self.leaves.shape[2] > 1
         use_scipy = has_several_outputs and len(x) > _MAX_ROWS_WITHOUT_SCIPY
@@ -99,41 +99,20 @@ class Forest:
         bias = np.sum([forest.bias for forest in forests], axis=0)
         return cls(features, borders, leaves * np.float32(scale), bias * scale)
 
-    @cached_property
-    def _splits(self) -> _Splits:
-        """The distinct (feature, threshold) pairs, and which one each level of each tree uses."""
-        features = self.features.ravel()
-        thresholds = self.borders.ravel()
-        distinct, threshold_ids = np.unique(thresholds, return_inverse=True)
-        # One integer identifies each pair of feature and threshold, and sorts by feature first.
-        keys = features.astype(np.int64) * len(distinct) + threshold_ids
-        _, first, indices = np.unique(keys, return_index=True, return_inverse=True)
-        by_level = indices.reshape(self.features.shape).T.copy()
-        return _Splits(features[first], thresholds[first], by_level)
-
-    @cached_property
-    def _leaf_table(self) -> Array:
-        """The leaves of all trees in one float64 table, (trees × leaves, outputs)."""
-        return self.leaves.reshape(-1, self.leaves.shape[2]).astype(float)
-
-    @cached_property
-    def _table_starts(self) -> Array:
-        """The row of `_leaf_table` at which each tree starts."""
-        return self.leaves.shape[1] * np.arange(len(self.leaves))
-
     def _split_outcomes(self, x: Array) -> Array:
         """Return 1 where a row lies above a split's threshold, as uint8 (splits, rows).
 
         The booleans are viewed as bytes. Converting them instead made `predict_proba` 10% slower
         on a table of 54,000 rows.
         """
-        features, thresholds, _ = self._splits
+        features, thresholds, _ = self._distinct_splits
         columns = np.ascontiguousarray(x.T)
         if len(x) < _MIN_ROWS_BY_FEATURE:
             return (columns[features] > thresholds[:, None]).view(np.uint8)
 
         outcomes = np.empty((len(features), len(x)), bool)
-        # The splits are sorted by feature, so each feature's splits are one slice.
+        # The splits are sorted by feature, so each feature's splits are one slice. It ends where
+        # the feature changes, and the appended -1 ends the last one.
         ends_of_features = np.flatnonzero(np.diff(features, append=-1)) + 1
         for start, stop in pairwise([0, *ends_of_features]):
             column = columns[features[start]]
@@ -143,21 +122,23 @@ class Forest:
     def _leaf_indices(self, outcomes: Array, trees: slice) -> Array:
         """Return the leaf that each row reaches in each of some trees, as uint8 (trees, rows)."""
         # The deepest level gives the highest bit, so the index is built from that level upward.
-        deepest, *others = self._splits.indices[::-1, trees]
+        deepest, *shallower = self._distinct_splits.by_level[::-1, trees]
         leaf_indices = outcomes.take(deepest, axis=0)
-        for splits in others:
-            leaf_indices += leaf_indices  # shifts the bits so far by one place
+        for splits in shallower:
+            leaf_indices += leaf_indices  # Doubling shifts the bits left by one place.
             leaf_indices += outcomes.take(splits, axis=0)
         return leaf_indices
 
     def _sum_leaves(self, leaf_indices: Array, trees: slice) -> Array:
         """Return the sum over some trees of the leaves that the rows reach, (rows, outputs)."""
-        outputs = self.leaves.shape[2]
-        table = self._leaf_table.ravel() if outputs == 1 else self._leaf_table
+        n_outputs = self.leaves.shape[2]
+        table = self._leaf_table.ravel() if n_outputs == 1 else self._leaf_table
+        table_rows = leaf_indices + self._table_starts[trees, None]
         # The indices are valid, and "clip" is the quickest mode.
-        values = table.take(leaf_indices + self._table_starts[trees, None], axis=0, mode="clip")
-        # The product with ones sums over the trees.
-        return (np.ones(len(values)) @ values.reshape(len(values), -1)).reshape(-1, outputs)
+        values = table.take(table_rows, axis=0, mode="clip")
+        by_tree = values.reshape(len(values), -1)  # (trees, rows × outputs)
+        sum_over_trees = np.ones(len(by_tree)) @ by_tree
+        return sum_over_trees.reshape(-1, n_outputs)
 
     def _sum_leaves_sparsely(self, leaf_indices: Array, trees: slice) -> Array:
         """Return what `_sum_leaves` does, as a sparse product that copies no leaves.
@@ -175,19 +156,24 @@ class Forest:
         )
         return is_reached @ self._leaf_table
 
+    @cached_property
+    def _distinct_splits(self) -> _DistinctSplits:
+        """The distinct (feature, threshold) pairs, and which one each level of each tree uses."""
+        features = self.features.ravel()
+        thresholds = self.borders.ravel()
+        distinct_thresholds, threshold_ids = np.unique(thresholds, return_inverse=True)
+        # One integer identifies each pair of feature and threshold, and sorts by feature first.
+        keys = features.astype(np.int64) * len(distinct_thresholds) + threshold_ids
+        _, first_uses, split_ids = np.unique(keys, return_index=True, return_inverse=True)
+        by_level = split_ids.reshape(self.features.shape).T.copy()
+        return _DistinctSplits(features[first_uses], thresholds[first_uses], by_level)
 
-class TreesMember:
-    """Boosted trees as one of the models that `EnsembleScorer` averages.
+    @cached_property
+    def _leaf_table(self) -> Array:
+        """The leaves of all trees in one float64 table, (trees × leaves, outputs)."""
+        return self.leaves.reshape(-1, self.leaves.shape[2]).astype(float)
 
-    Calling a member gives its outputs and an embedding of each row, which is None for trees.
-
-    The `Link` turns the forest's sums into logits, or into a regression's mean and log std. `dtype`
-    is unused, and is only there because all kinds of member are built alike.
-    """
-
-    def __init__(self, settings: Json, weights: Tensors, dtype: type) -> None:
-        self._link = Link(settings["link"], settings["offset"])
-        self._forest = Forest(**weights)
-
-    def __call__(self, x: Array) -> tuple[Array, None]:
-        return self._link(self._forest(x)), None
+    @cached_property
+    def _table_starts(self) -> Array:
+        """The row of `_leaf_table` at which each tree starts."""
+        return self.leaves.shape[1] * np.arange(len(self.leaves))

@@ -29,14 +29,14 @@ def output_row_positions(table: Table | None) -> Array | None:
     return np.arange(len(table)) + np.cumsum(skipped_before)
 
 
-def insert_empty_rows(values: Array, places: Array | None) -> Array:
-    """Return the values with NaN or None in each empty row. `places` is `output_row_positions`."""
-    if places is None:
+def insert_empty_rows(values: Array, positions: Array | None) -> Array:
+    """Spread the values over their `output_row_positions`, with NaN or None in each empty row."""
+    if positions is None:
         return values
-    shape = (places[-1] + 1, *values.shape[1:])
+    shape = (positions[-1] + 1, *values.shape[1:])
     if values.dtype.kind == "f":
         padded = np.full(shape, np.nan, values.dtype)
     else:
         padded = np.full(shape, None)
-    padded[places] = values
+    padded[positions] = values
     return padded

@@ -88,7 +88,8 @@ class PredictOptions(ColumnOptions):
             )
         # Abstention and ordinary prediction sets keep their guarantees only at the prevalence of
         # the calibration set. Per-class prediction sets keep theirs at any prevalence.
-        depends_on_prevalence = self.error_rate or (self.level and not self.per_class)
+        wants_overall_coverage = self.level and not self.per_class
+        depends_on_prevalence = self.error_rate or wants_overall_coverage
         if self.prevalence and depends_on_prevalence:
             guarantee = option("error_rate" if self.error_rate else "level")
             raise CalmixError(

@@ -13,7 +13,7 @@ nearest neighbours (Sun et al. 2022). Two kinds of factor may multiply that dist
   from 1 to 2. A text that belongs to no class can still have an embedding near several classes.
 
 The threshold is a conformal quantile of the scores of held-out inputs, so that about 1% of ordinary
-inputs are flagged. A *run* is the folder in which the model and its detector are saved.
+inputs are flagged.
 """
 
 import math
@@ -24,7 +24,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from calmix._data.rows import MIN_POOLED_ROWS, Rows
+from calmix._data.rows import Rows
+from calmix._models.distances import Mahalanobis, NeighbourIndex, pool, to_unit_length
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json, Tensors, add_prefix, strip_prefix
 from calmix._utils.scores import softmax
@@ -32,30 +33,24 @@ from calmix.calibrators._conformal import effective_sample
 
 # The fraction of in-distribution inputs that are flagged.
 _FALSE_ALARM_RATE = 0.01
-# The nearest neighbours of this many inputs are found at a time, which limits the memory.
-_CHUNK_ROWS = 256
-# This is added to each eigenvalue of a layer's correlation matrix, to keep its inverse stable.
-_SHRINKAGE = 0.1
-# The least standard deviation of a feature, so that a constant one is not divided by 0.
-_MIN_STD = 1e-3
 
 
 class TrainedModel(NamedTuple):
     """The embeddings of a model that calmix trained, and the facts needed to post-process it.
 
     Attributes:
-        rows: The number of rows that it was trained and calibrated on.
-        reference: Embeddings of training rows, among which nearest neighbours are searched.
-        unseen: Embeddings of held-out rows, whose scores set the detector's threshold.
-        unseen_rows: The weights and clusters of the unseen rows.
+        n_rows: The number of rows that it was trained and calibrated on.
+        reference_embeddings: Those of training rows, among which nearest neighbours are searched.
+        held_out_embeddings: Those of held-out rows, whose scores set the detector's threshold.
+        held_out_rows: The sample weights and clusters of the held-out rows.
         unit_length: Whether embeddings are compared by their direction alone.
-        layers: The number of columns in each block of statistics from earlier layers. With
+        early_layer_widths: The width of each block of statistics from earlier layers. With
             (24, 24), an embedding has two blocks of 24 columns, and then the last layer's values.
-        folds: The fold of each reference row, if `reference` and `unseen` are the same rows. That
-            is valid for a frozen encoder, whose embeddings do not depend on what was learned.
-        logits: The held-out logits of the unseen rows, if the entropy is to count in the score.
-        sharpening: The factor by which its logits for new rows are scaled up, relative to the scale
-            that suits its out-of-fold predictions. Training uses this, and the detector does not.
+        folds: The fold of each row, if the same rows serve as the reference and as held-out rows.
+            That is valid for a frozen encoder, whose embeddings do not depend on what was learned.
+        logits: The logits of the held-out rows, if the entropy is to count in the score.
+        sharpening: A factor on the logits of new rows, which training applies to the calibrator.
+            The detector does not use it.
     """
 
     rows: int
@@ -69,57 +64,6 @@ class TrainedModel(NamedTuple):
     sharpening: float = 1.0
 
 
-class Mahalanobis(NamedTuple):
-    """The distance from a Gaussian that is fitted to points scaled to unit length."""
-
-    mean: Array
-    whitening: Array
-
-    @classmethod
-    def fit(cls, points: Array) -> "Mahalanobis":
-        """Fit to points (n, width). `whitening` maps a centred point to independent unit scales."""
-        points = _to_unit_length(points.astype(float))
-        mean = points.mean(axis=0)
-        std = points.std(axis=0).clip(_MIN_STD)
-        standardised = (points - mean) / std
-        correlation = standardised.T @ standardised / len(standardised)
-        variances, directions = np.linalg.eigh(correlation)
-        whitening = directions / np.sqrt(variances + _SHRINKAGE) / std[:, None]
-        return cls(mean, whitening)
-
-    def __call__(self, points: Array) -> Array:
-        centred = _to_unit_length(points.astype(float)) - self.mean
-        return np.linalg.norm(centred @ self.whitening, axis=1)
-
-
-class _NeighbourIndex(NamedTuple):
-    """A brute-force search for the nearest reference point, by one matrix product.
-
-    The nearest r to a point x has the least |r|² − 2 x·r. That form cancels digits if the points
-    share a large offset, so both are centred first.
-    """
-
-    reference: Array
-    centre: Array
-    weights: Array  # For centred r, the column (−2r, |r|²).
-
-    @classmethod
-    def of(cls, reference: Array) -> "_NeighbourIndex":
-        centre = reference.mean(axis=0)
-        centred = reference - centre
-        return cls(reference, centre, np.vstack([-2 * centred.T, np.square(centred).sum(axis=1)]))
-
-    def distances(self, points: Array) -> Array:
-        """Return each point's exact distance to its nearest reference point."""
-        # With a 1 appended to x, its product with a column of `weights` is |r|² − 2 x·r.
-        with_ones = np.hstack([points - self.centre, np.ones_like(points[:, :1])])
-        nearest = np.empty(len(points), int)
-        for start in range(0, len(points), _CHUNK_ROWS):
-            chunk = slice(start, start + _CHUNK_ROWS)
-            nearest[chunk] = (with_ones[chunk] @ self.weights).argmin(axis=1)
-        return np.linalg.norm(points.astype(float) - self.reference[nearest], axis=1)
-
-
 @dataclass(frozen=True)
 class OutlierDetector:
     """An OOD score, and the threshold above which an input is flagged.
@@ -131,40 +75,40 @@ class OutlierDetector:
             an unfamiliar image activates few features, and its short embedding would look close to
             everything. It is false for tables, where a long embedding reveals an extreme row.
         threshold: The highest score that is not flagged.
-        layers: A fitted Mahalanobis distance for each block of statistics from earlier layers.
+        early_layer_distances: A Mahalanobis distance for each earlier layer's statistics.
         uses_entropy: Whether the score grows with the entropy of the probabilities.
     """
 
     reference: Array
     unit_length: bool
     threshold: float = math.inf
-    layers: tuple[Mahalanobis, ...] = ()
+    early_layer_distances: tuple[Mahalanobis, ...] = ()
     uses_entropy: bool = False
 
     @classmethod
-    def fit(cls, network: TrainedModel) -> Self:
-        """Fit the score on the reference embeddings, and the threshold on the unseen ones."""
-        *earlier_layers, last_layer = _split_layers(network.reference, network.layers)
-        if network.unit_length:
-            last_layer = _to_unit_length(last_layer)
+    def fit(cls, model: TrainedModel) -> Self:
+        """Fit the score on the reference embeddings, and the threshold on held-out ones."""
+        *earlier_layers, last_layer = _split_layers(model.reference, model.layers)
+        if model.unit_length:
+            last_layer = to_unit_length(last_layer)
         detector = cls(
             pool(last_layer),
-            network.unit_length,
-            layers=tuple(Mahalanobis.fit(layer) for layer in earlier_layers),
-            uses_entropy=network.logits is not None,
+            model.unit_length,
+            early_layer_distances=tuple(Mahalanobis.fit(layer) for layer in earlier_layers),
+            uses_entropy=model.logits is not None,
         )
-        if network.folds is None:
-            scores = detector.scores(network.unseen, network.logits)
+        if model.folds is None:
+            scores = detector.scores(model.unseen, model.logits)
         else:
-            scores = _out_of_fold_scores(detector, last_layer, network.folds, network.logits)
-        return replace(detector, threshold=_threshold(scores, network.unseen_rows))
+            scores = _out_of_fold_scores(detector, last_layer, model.folds, model.logits)
+        return replace(detector, threshold=_conformal_threshold(scores, model.unseen_rows))
 
     def scores(self, embeddings: Array, logits: Array | None = None) -> Array:
         """Return each input's OOD score."""
-        widths = [len(layer.mean) for layer in self.layers]
+        widths = [len(distance.mean) for distance in self.early_layer_distances]
         *earlier_layers, last_layer = _split_layers(embeddings, widths)
-        scores = self._index.distances(self._scaled(last_layer))
-        for distance, layer in zip(self.layers, earlier_layers, strict=True):
+        scores = self._neighbours.distances(self._normalise(last_layer))
+        for distance, layer in zip(self.early_layer_distances, earlier_layers, strict=True):
             scores *= distance(layer)
         if self.uses_entropy and logits is not None:
             probs = softmax(logits)
@@ -174,22 +118,22 @@ class OutlierDetector:
         return scores
 
     def dump(self) -> tuple[Json, Tensors]:
-        """Return what a run saves of the detector."""
+        """Return the JSON and the arrays to save."""
         description = {
             "unit_length": self.unit_length,
             "threshold": self.threshold,
             "doubts": self.uses_entropy,  # The saved format's key for `uses_entropy`.
-            "layers": len(self.layers),
+            "layers": len(self.early_layer_distances),
         }
         tensors = {"reference": self.reference}
-        for index, layer in enumerate(self.layers):
-            tensors |= add_prefix(f"layers.{index}", layer._asdict())
+        for index, distance in enumerate(self.early_layer_distances):
+            tensors |= add_prefix(f"layers.{index}", distance._asdict())
         return description, tensors
 
     @classmethod
     def restore(cls, description: Json, tensors: Tensors) -> Self:
         """Rebuild a detector from what `dump` returned."""
-        layers = tuple(
+        distances = tuple(
             Mahalanobis(**strip_prefix(f"layers.{index}", tensors))
             for index in range(description["layers"])
         )
@@ -197,51 +141,17 @@ class OutlierDetector:
             reference=tensors["reference"],
             unit_length=description["unit_length"],
             threshold=description["threshold"],
-            layers=layers,
+            early_layer_distances=distances,
             uses_entropy=description["doubts"],
         )
 
-    def _scaled(self, points: Array) -> Array:
+    def _normalise(self, points: Array) -> Array:
         """Scale the points to unit length, if this detector compares directions only."""
-        return _to_unit_length(points) if self.unit_length else points
+        return to_unit_length(points) if self.unit_length else points
 
     @cached_property
-    def _index(self) -> _NeighbourIndex:
-        return _NeighbourIndex.of(self._scaled(self.reference))
-
-
-def pool(points: Array) -> Array:
-    """Replace points by the means of small groups of neighbours.
-
-    This protects privacy: an embedding can be turned back into its row, so a run keeps only the
-    means of groups of `MIN_POOLED_ROWS` (5). The method is microaggregation (Domingo-Ferrer and
-    Mateo-Sanz 2002): the ungrouped point furthest from the centre forms a group with its nearest
-    ungrouped neighbours, and this repeats until too few points are left for a group.
-    """
-    n_groups = len(points) // MIN_POOLED_ROWS
-    centred = points - points.mean(axis=0)
-    products = centred @ centred.T
-    # A point that has joined a group gets an infinite norm, so that it is nobody's neighbour.
-    squared_norms = np.square(centred).sum(axis=1)
-    means: list[Array] = []
-    outermost_first = np.argsort(-squared_norms, kind="stable")
-    for row in outermost_first:
-        if len(means) == n_groups:
-            break
-        if not np.isfinite(squared_norms[row]):
-            continue
-        # |p − x|² = |p|² − 2 p·x + |x|². The last term is the same for all p, so it is left out.
-        distances = squared_norms - 2 * products[row]
-        group = np.argpartition(distances, MIN_POOLED_ROWS - 1)[:MIN_POOLED_ROWS]
-        squared_norms[group] = np.inf
-        means.append(points[group].mean(axis=0))
-    if not means:  # There are too few points for one group.
-        means = [points.mean(axis=0)]
-    return np.array(means)
-
-
-def _to_unit_length(points: Array) -> Array:
-    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12)
+    def _neighbours(self) -> NeighbourIndex:
+        return NeighbourIndex.of(self._normalise(self.reference))
 
 
 def _split_layers(embeddings: Array, earlier_widths: Sequence[int]) -> list[Array]:
@@ -262,7 +172,7 @@ def _out_of_fold_scores(
     return scores
 
 
-def _threshold(scores: Array, rows: Rows) -> float:
+def _conformal_threshold(scores: Array, rows: Rows) -> float:
     """Return the conformal quantile of held-out scores.
 
     Of n scores, it is the ⌈(n + 1)(1 − false-alarm rate)⌉-th smallest. With fewer than 99, it is

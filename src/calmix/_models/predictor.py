@@ -1,49 +1,40 @@
-"""`Predictor`: a whole model, ready to serve.
+"""`Predictor`: the public interface of a saved model, ready to serve.
 
 Rows pass through three stages. The encoder makes features of them, the scorer computes raw
-predictions, and the post-processor calibrates those and applies any decision rules.
+predictions, and the post-processor calibrates those. `prediction_steps.py` runs the stages, and the
+methods here return the result in the forms that scikit-learn and pandas users expect.
 
-The class is the public interface. The functions below it are the steps behind its methods, which
-training and the command `calmix predict` call too. A *run* is the folder that a predictor is loaded
-from. It holds either a model that calmix trained, or only a *calibrator* of another model's
-predictions. A calibrator cannot detect outliers, because that needs the model's embeddings.
-
-Inside the module, an `Input` holds rows that have been read but not encoded, with the options of
-the call. A `Predictions` object holds the predictions for those rows, and any labels. The reader
-skips a file's empty rows, and `insert_empty_rows` puts them back, so that the output lines up with
-the input.
+A predictor holds either a model that calmix trained, or only a calibrator of another model's
+predictions. An empty row of an input file gets an empty prediction, so that the two line up.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from calmix._data.predictions import Predictions
-from calmix._io.predictions.conventions import is_prediction_column
-from calmix._models.encoder import Encoder, Input
+from calmix._models.encoder import Encoder
 from calmix._models.gaps import insert_empty_rows, output_row_positions
 from calmix._models.options import PredictOptions
 from calmix._models.postprocessor import PostProcessor
+from calmix._models.prediction_steps import (
+    predict_and_decide,
+    predict_calibrated,
+    predict_uncalibrated,  # noqa: F401 MOVED
+    with_saved_missing_markers,
+)
 from calmix._models.scorer import Scorer
-from calmix._models.tasks.rules import Decisions
 from calmix._utils.arguments import expand_method_options
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
-from calmix._utils.messages import as_argument, option, quote, spell_options
-from calmix._utils.notes import warn
-from calmix._utils.text import UnknownLabel, typed_classes
+from calmix._utils.messages import as_argument, spell_options
+from calmix._utils.text import typed_classes
 
 if TYPE_CHECKING:
     import pandas
 
 # The output columns that hold the name of a class.
 _CLASS_COLUMNS = ("label", "prediction", "decision")
-# A cap on `Encoder.extremeness` (how far a row's numbers lie outside their training ranges), which
-# keeps the outlier score of an absurdly large value finite.
-_MAX_EXTREMENESS = 1e6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +110,7 @@ class Predictor:
         Args:
             data: Rows in any form that `predict_frame` takes.
         """
-        predictions, output_positions = self._predict(data, outliers=True)
+        predictions, output_positions = self._predict(data, score_outliers=True)
         if predictions.outlier is None:
             raise CalmixError(
                 "This run is a calibrator, so it cannot detect outliers: it has not seen the "
@@ -139,7 +130,8 @@ class Predictor:
         rows = self.encoder.read(options.data, options, self.postprocessor.task)
         columns = predict_and_decide(self, rows).columns
         # Class names are text until here. If all are written as integers, they become integers.
-        if self.classes and self._typed_classes.dtype != object:
+        has_integer_classes = self.classes and self._typed_classes.dtype != object
+        if has_integer_classes:
             for name in columns.keys() & _CLASS_COLUMNS:
                 columns[name] = typed_classes(columns[name])
         index = options.data.index if isinstance(options.data, pandas.DataFrame) else None
@@ -156,19 +148,21 @@ class Predictor:
         return f"<calmix.Predictor for {self.task}>"
 
     def _predict(
-        self, data: Any, features: Any = None, outliers: bool = False
+        self, data: Any, features: Any = None, score_outliers: bool = False
     ) -> tuple[Predictions, Array | None]:
         """Return the calibrated predictions, and the output row of each.
 
         The second result is None unless the input file had empty rows.
         """
-        # An error may suggest an option, which only `predict_frame` takes. Make messages say so.
+        # An error's remedy may name an argument that only `predict_frame` takes. Within this
+        # block, messages say so.
         with spell_options(_as_argument_of_predict_frame):
             options = self._default_options
             if features is not None:
                 options = replace(options, data=data, features=features)
             rows = self.encoder.read(data, options, self.postprocessor.task)
-            predictions = _calibrated_predictions(self, rows._replace(wants_labels=False), outliers)
+            unlabelled = rows._replace(wants_labels=False)
+            predictions = predict_calibrated(self, unlabelled, outliers=score_outliers)
             return predictions, output_row_positions(rows.table)
 
     @cached_property
@@ -180,124 +174,3 @@ class Predictor:
 def _as_argument_of_predict_frame(name: str, value: object) -> str:
     """Format an option's name for a message, and point the user to `predict_frame`."""
     return f"{as_argument(name, value)} (an argument of predict_frame)"
-
-
-def predict_uncalibrated(
-    predictor: Predictor, chunks: Iterable[Any], outliers: bool = True, **row_fields: Any
-) -> Predictions:
-    """Return the predictions before calibration.
-
-    Args:
-        predictor: The model.
-        chunks: The encoded features, in chunks of rows.
-        outliers: Whether to compute outlier scores, which takes a sixth of the time.
-        **row_fields: Further fields of the result, such as the labels `y`.
-    """
-    detector = predictor.postprocessor.outliers
-    if detector is None:
-        # Only a saved calibrator has no detector. Its encoder gives a single chunk, which is
-        # already a `Predictions` object, and its scorer passes that on unchanged.
-        only_chunk = next(iter(chunks))
-        predictions, _ = next(predictor.scorer.batches(only_chunk))
-        return predictions
-
-    all_outputs = []
-    all_scores = []
-    for features in chunks:
-        batch_scores = []
-        for outputs, embeddings in predictor.scorer.batches(features):
-            all_outputs.append(outputs)
-            if outliers:
-                batch_scores.append(detector.scores(embeddings, outputs))
-        if outliers:
-            extremeness = predictor.encoder.extremeness(features)
-            scores = np.concatenate(batch_scores)
-            all_scores.append(_lift_extreme_scores(scores, extremeness, detector.threshold))
-    if outliers:
-        row_fields["outlier_score"] = np.concatenate(all_scores)
-        row_fields["outlier"] = row_fields["outlier_score"] > detector.threshold
-    return predictor.postprocessor.task.predictions(np.concatenate(all_outputs), **row_fields)
-
-
-def _lift_extreme_scores(scores: Array, extremeness: Array | None, threshold: float) -> Array:
-    """Lift the outlier score above the threshold for each row with a far out-of-range number.
-
-    Such a row has an `Encoder.extremeness` above 1. Its embedding can still look ordinary, because
-    features are clipped.
-    """
-    if extremeness is None:
-        return scores
-    min_scores = np.where(extremeness > 1, extremeness.clip(max=_MAX_EXTREMENESS) * threshold, 0)
-    return np.maximum(scores, min_scores)
-
-
-def _calibrated_predictions(
-    predictor: Predictor, rows: Input, outliers: bool = True
-) -> Predictions:
-    """Pass rows that have been read through the encoder, the scorer and the calibrator."""
-    chunks, row_fields = predictor.encoder.encode(rows, predictor.postprocessor.task)
-    return predictor.postprocessor.calibrate(
-        predict_uncalibrated(predictor, chunks, outliers, **row_fields)
-    )
-
-
-def with_saved_missing_markers(predictor: Predictor, options: PredictOptions) -> PredictOptions:
-    """Add the missing-value markers named in training, such as "-999", to the option `na`."""
-    if not predictor.encoder.na:
-        return options
-    return replace(options, na=(*options.na, *predictor.encoder.na))
-
-
-def predict_and_decide(predictor: Predictor, rows: Input) -> Decisions:
-    """Predict, and apply the decision rules that the options ask for, such as abstention.
-
-    Returns:
-        The predictions, all the output `columns` of `predict_frame` and `calmix predict`, and a
-        record of the `rules` that were applied.
-    """
-    columns = {}
-    try:
-        predictions = _calibrated_predictions(predictor, rows)
-    except UnknownLabel as error:
-        # Predicting needs no labels, so an unknown one is only worth a warning.
-        if rows.table is None or rows.label is None:
-            raise
-        warn(f"{error.problem_sentence()} The labels were copied as they are.", "unknown_label")
-        predictions = _calibrated_predictions(predictor, rows._replace(wants_labels=False))
-        if rows.is_complete:  # These rows are the whole input.
-            columns["label"] = rows.table.as_given(rows.label)
-        else:  # This is one block of a long file, whose other blocks write their labels as text.
-            columns["label"] = rows.table.text(rows.label, missing=[""]).strings()
-
-    postprocessor = predictor.postprocessor
-    decisions = postprocessor.task.decide(predictions, postprocessor.thresholds, rows.options)
-    if rows.is_complete:
-        decisions.rules.warn_if_other_population(len(predictions))
-    columns |= decisions.predictions.columns() | decisions.columns
-    return decisions._replace(columns=_kept_columns(rows, columns) | columns)
-
-
-def _kept_columns(rows: Input, outputs: dict[str, Array]) -> dict[str, Array]:
-    """Return the input columns that the option `keep` copies, unless they are output already."""
-    table = rows.table
-    kept = {}
-    for wanted in rows.options.keep:
-        if table is None or table.unit == "image":
-            raise CalmixError(
-                f"{option('keep')} copies a table's columns, and these rows are not a table."
-            )
-        name = table.resolve(wanted)
-        cells = table.as_given(name)
-        # The labels are output anyway, as "label" or, for graded answers, as "correct".
-        label_outputs = outputs.keys() & {"label", "correct"}
-        is_label = name == rows.label and name.lower() in label_outputs
-        is_already_output = np.array_equal(cells, outputs.get(name, ()))
-        if is_label or is_already_output:
-            continue
-        if is_prediction_column(name) or name.lower() in outputs:
-            raise CalmixError(
-                f"The column {quote(name)} would be mistaken for part of the predictions. "
-                "Rename it."
-            )
-        kept[name] = cells
-    return kept

@@ -5,7 +5,7 @@ to raw outputs, and a post-processor calibrates the outputs. The scorer also giv
 *embedding*, a vector whose distance from the training rows' reveals out-of-distribution inputs.
 
 The scorers are `EnsembleScorer` for feature vectors, `PixelScorer` for images, and `IdentityScorer`
-for a calibrator of someone else's model. A *run* is the folder in which a predictor is saved.
+for a calibrator of someone else's model.
 """
 
 from abc import ABC, abstractmethod
@@ -19,13 +19,13 @@ from calmix._utils.files import Json, Tensors
 
 
 class Scorer(ABC):
-    """A trained model before calibration, built from the architecture and weights that a run saves.
+    """A trained model before calibration, built from its saved architecture and weights.
 
     Its input, `features`, is an array (rows, width) or a collection of lazily decoded images. Its
     outputs are a classifier's logits, or a regression's mean and log standard deviation.
 
     Attributes:
-        kind: The name under which a run saves the class, and by which `_runs/load.py` finds it.
+        kind: The name under which the class is saved, and by which `_runs/load.py` finds it.
         device: The device that it computes on.
         unit_length: Whether its embeddings are compared by their direction alone.
         layers: The width of each block of extra columns at the start of an embedding. An image
@@ -60,7 +60,7 @@ class Scorer(ABC):
         return self
 
     def dump(self) -> tuple[Json, Tensors]:
-        """Return what a run saves."""
+        """Return the JSON and the arrays to save."""
         return {"architecture": self.architecture}, self.weights
 
 

@@ -22,6 +22,7 @@ from calmix._models.postprocessor import PostProcessor
 from calmix._models.predictions_encoder import PredictionsEncoder
 from calmix._models.predictor import Predictor
 from calmix._models.scorer import IdentityScorer
+from calmix._models.subgroup_features import FeatureColumn
 from calmix._utils.arrays import Array
 from calmix._utils.files import (
     METRICS_FILE,
@@ -112,9 +113,10 @@ def calibrating_predictor(
         profile: The quantiles of those predictions, against which later ones are checked for drift.
     """
     features = []
-    if postprocessor.repair:  # This is multicalibration, which also reads some feature columns.
+    if postprocessor.repair:
         features = [
-            (source.name, source.kind, source.style) for source in postprocessor.repair.sources
+            FeatureColumn(encoding.name, encoding.kind, encoding.style)
+            for encoding in postprocessor.repair.sources
         ]
     encoder = PredictionsEncoder(
         form=form,

@@ -1,6 +1,7 @@
 """Multicalibration: shallow boosted trees that correct calibrated predictions by their features.
 
-- `multicalibrator.py` is the entry point. It encodes the features and cross-validates the trees.
-- `growing.py` grows the trees.
+- `multicalibrator.py` is the entry point. It cross-validates the trees, and applies them.
+- `features.py` encodes the features as the trees' input.
+- `splits.py` lists the splits that a tree may make, and `boosting.py` grows the trees.
 - `corrections.py` says how the trees' outputs change the predictions, and gives the loss.
 """

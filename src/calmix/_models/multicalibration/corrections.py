@@ -4,12 +4,13 @@ Multicalibration fits boosted trees that correct calibrated predictions within s
 summed outputs are called *adjustments*. They have the shape (rows, outputs), and zeros leave the
 predictions as they are. One row's adjustments are written a₀, a₁ and so on.
 
-A `Correction` wraps the predictions to be adjusted, `rows`, and `correction_of` chooses its class.
-Fitting the trees uses its `loss`, the negative log-likelihood (NLL). Predicting uses its `adjust`.
+A `Correction` wraps the predictions to be adjusted and, when fitting, their true labels. Fitting
+the trees uses its `loss`, the negative log-likelihood (NLL), and predicting uses its `adjust`.
+`correction_of` chooses the class that suits the predictions:
 
-`rows` is a `Predictions`, which holds a model's outputs and the true labels `y`. Its subclasses
-include `Probabilities` (one for each class), `MultiLabel` (one probability for each yes-or-no
-label) and `Gaussians` (a regression's mean and std).
+- `RiskCorrection` shifts log-odds, for binary and multi-label classifiers.
+- `ClassCorrection` applies a temperature and biases, for more than two classes.
+- `NormalCorrection` shifts a regression's mean and scales its std.
 """
 
 from abc import ABC, abstractmethod
@@ -53,7 +54,7 @@ class Correction(ABC):
         """The number of adjustments for each row."""
 
     @abstractmethod
-    def inputs(self) -> Array:
+    def tree_inputs(self) -> Array:
         """Return the predicted values on which the trees may split, (rows, columns)."""
 
     @abstractmethod
@@ -73,25 +74,25 @@ class RiskCorrection(Correction):
     and a confidence, it is that the answer is correct. A multi-label model has one for each label.
     """
 
-    rows: Predictions
+    predictions: Predictions
 
     @cached_property
     def _log_odds(self) -> Array:
         """The unadjusted log-odds: (rows, labels) if multi-label, and otherwise (rows, 1)."""
-        logits = self.rows.scores("logits").astype(float)
-        return logits if isinstance(self.rows, MultiLabel) else log_odds(logits)
+        logits = self.predictions.scores("logits").astype(float)
+        return logits if isinstance(self.predictions, MultiLabel) else log_odds(logits)
 
     @cached_property
     def _outcomes(self) -> Array:
         """The outcomes as 0 or 1, with NaN where a label is unknown."""
-        _, outcomes = self.rows.fit_arguments("probs")  # The (X, y) of a calibrator's `fit`.
-        return outcomes.reshape(len(self.rows), -1).astype(float)
+        _, outcomes = self.predictions.fit_arguments("probs")  # This returns (X, y).
+        return outcomes.reshape(len(self.predictions), -1).astype(float)
 
     @property
     def n_outputs(self) -> int:
         return self._log_odds.shape[1]
 
-    def inputs(self) -> Array:
+    def tree_inputs(self) -> Array:
         # The trees see the log-odds of only the first few labels, but adjust every label.
         return self._log_odds[:, :MAX_SEPARATE_CLASSES].clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
 
@@ -99,7 +100,7 @@ class RiskCorrection(Correction):
         from scipy.special import expit
 
         adjusted = self._log_odds + adjustments
-        if isinstance(self.rows, MultiLabel):
+        if isinstance(self.predictions, MultiLabel):
             return expit(adjusted)
         # The two columns are the probabilities of no and yes.
         return expit(np.hstack([-adjusted, adjusted]))
@@ -124,11 +125,11 @@ class ClassCorrection(Correction):
     With many classes there are no biases, and a₀ is the only adjustment.
     """
 
-    rows: Probabilities
+    predictions: Probabilities
 
     @cached_property
     def _log_probs(self) -> Array:
-        return log_probabilities(self.rows.probs.astype(float))
+        return log_probabilities(self.predictions.probs.astype(float))
 
     @property
     def _n_biases(self) -> int:
@@ -139,7 +140,7 @@ class ClassCorrection(Correction):
     def n_outputs(self) -> int:
         return 1 + self._n_biases
 
-    def inputs(self) -> Array:
+    def tree_inputs(self) -> Array:
         """Return the top class's log-odds, and then those of each class that has a bias."""
         by_class = log_odds(self._log_probs).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
         return np.hstack([by_class.max(axis=1, keepdims=True), by_class[:, : self._n_biases]])
@@ -151,9 +152,10 @@ class ClassCorrection(Correction):
         """Return the cross-entropy."""
         scaled = self._log_probs.clip(min=-MAX_LOG_ODDS) * np.exp(adjustments[:, :1])
         probs = self._softmax(scaled, adjustments)
-        at_label = (np.arange(len(probs)), self.rows.y)
+        at_label = (np.arange(len(probs)), self.predictions.y)
 
-        # The derivatives in a₀ involve the mean and the variance of the scaled log-probabilities.
+        # With s = `scaled`, the gradient in a₀ is E[s] − s[label] and the Hessian is Var[s], both
+        # under `probs`. For a class's bias, they are p − [it is the label] and p (1 − p).
         mean = (probs * scaled).sum(axis=1)
         variance = (probs * (scaled - mean[:, None]) ** 2).sum(axis=1)
         residuals = probs.copy()
@@ -174,26 +176,26 @@ class ClassCorrection(Correction):
 class NormalCorrection(Correction):
     """A shift and a scale for a regression: the mean + a₀ · std, and the std · exp(a₁)."""
 
-    rows: Gaussians
+    predictions: Gaussians
 
     @property
     def n_outputs(self) -> int:
         return 2
 
-    def inputs(self) -> Array:
-        return np.column_stack([self.rows.mean, self.rows.std])
+    def tree_inputs(self) -> Array:
+        return np.column_stack([self.predictions.mean, self.predictions.std])
 
     def adjust(self, adjustments: Array) -> Array:
         shift, log_scale = adjustments.T
-        mean = self.rows.mean + self.rows.std * shift
-        return np.column_stack([mean, self.rows.std * np.exp(log_scale)])
+        mean = self.predictions.mean + self.predictions.std * shift
+        return np.column_stack([mean, self.predictions.std * np.exp(log_scale)])
 
     def loss(self, adjustments: Array) -> Loss:
         """Return the Gaussian NLL."""
         shift, log_scale = adjustments.T
         inverse_scale = np.exp(-log_scale)
-        # `rows.z` is (target − mean) / std before the adjustment, and `z` is that after it.
-        z = (self.rows.z - shift) * inverse_scale
+        # `predictions.z` is (target − mean) / std before the adjustment, and `z` is that after it.
+        z = (self.predictions.z - shift) * inverse_scale
         return Loss(
             nll=log_scale + z**2 / 2,
             gradient=np.column_stack([-z * inverse_scale, 1 - z**2]),
@@ -201,10 +203,10 @@ class NormalCorrection(Correction):
         )
 
 
-def correction_of(rows: Predictions) -> Correction:
+def correction_of(predictions: Predictions) -> Correction:
     """Return the correction that suits this form of predictions."""
-    if isinstance(rows, Gaussians):
-        return NormalCorrection(rows)
-    if isinstance(rows, Probabilities) and len(rows.classes) > 2:
-        return ClassCorrection(rows)
-    return RiskCorrection(rows)
+    if isinstance(predictions, Gaussians):
+        return NormalCorrection(predictions)
+    if isinstance(predictions, Probabilities) and len(predictions.classes) > 2:
+        return ClassCorrection(predictions)
+    return RiskCorrection(predictions)

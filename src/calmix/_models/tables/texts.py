@@ -35,13 +35,16 @@ def embed_texts(
     """
     if forward is None:
         forward = embedder
-    batches = []
+    positions = []  # Each text's index in `texts`, in the order of the batches.
+    embeddings = []
+    was_truncated = []
     n_done = 0
     with progress_bar(verbose, title="Embedding {}", count="text {:,} of {:,}") as progress:
-        for positions, token_ids, was_truncated in embedder.batches(texts):
-            batches.append((positions, forward(token_ids), was_truncated))
-            n_done += len(positions)
+        for batch_positions, token_ids, batch_was_truncated in embedder.batches(texts):
+            positions.append(batch_positions)
+            embeddings.append(forward(token_ids))
+            was_truncated.append(batch_was_truncated)
+            n_done += len(batch_positions)
             progress("the texts", n_done, len(texts))
-    positions, embeddings, was_truncated = map(np.concatenate, zip(*batches, strict=True))
-    original_order = np.argsort(positions)  # The batches are not in the texts' order.
-    return embeddings[original_order], was_truncated[original_order]
+    original_order = np.argsort(np.concatenate(positions))
+    return np.concatenate(embeddings)[original_order], np.concatenate(was_truncated)[original_order]

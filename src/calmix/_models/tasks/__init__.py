@@ -40,9 +40,9 @@ _MAX_COUNT_VARIATION = 0.5
 
 def choose_task(table: "Table", column: str, asked: str | None) -> Task:
     """Return the task that the user asked for, or else the one that the target's values show."""
-    levels = table.text(column).levels  # The column's distinct values.
-    if len(levels) < 2:
-        content = f"only one class, {quote(levels[0])}" if levels else "no values"
+    distinct = table.text(column).levels
+    if len(distinct) < 2:
+        content = f"only one class, {quote(distinct[0])}" if distinct else "no values"
         raise CalmixError(
             f"The target {quote(column)} has {content}. There must be at least two to tell apart."
         )
@@ -54,9 +54,11 @@ def _infer_kind(table: "Table", column: str) -> str:
     """Return "classification" for text, two values or a few whole numbers; else "regression"."""
     numbers, is_text = table.parse(column)  # `numbers` is NaN for text and for missing values.
     distinct, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-    if len(distinct) <= 2 or is_text.sum() > len(table) / 2:
+    is_mostly_text = is_text.sum() > len(table) / 2
+    if len(distinct) <= 2 or is_mostly_text:
         return Classification.kind
-    if (distinct == np.floor(distinct)).all():
+    are_whole_numbers = (distinct == np.floor(distinct)).all()
+    if are_whole_numbers:
         if len(distinct) <= FEW_CLASSES:
             return Classification.kind
         _check_not_class_ids(column, distinct, counts)

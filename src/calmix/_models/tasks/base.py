@@ -1,68 +1,37 @@
 """The interface of a task: all that differs between, say, classification and regression.
 
 Training and prediction call a `Task`'s methods, so that they need not branch on the kind of task.
-A task reads and encodes the target, turns a model's outputs into predictions, calibrates them, and
-applies decision rules such as abstention.
+The methods come in three groups, in the order of use:
 
-A task uses NumPy only, so that a saved run predicts without torch. The losses and hyperparameters
-of networks are in `_training/learners/task_settings.py`.
-
-A model's *outputs* are (rows, outputs): a logit for each class, or a regression's mean and log std.
-*Thresholds* are the statistics behind abstention, prediction sets and prediction intervals. `Rows`
-holds the labels and any weights of some rows, and `Predictions` adds a model's predictions for
-them. A *run* is the folder in which a model is saved.
+1. Read the target column, and encode it for training.
+2. Interpret and score a model's outputs, which are (rows, outputs): a logit for each class, or a
+   regression's mean and log std.
+3. Calibrate the predictions, and apply decision rules such as abstention.
 
 The subclasses are `Classification`, `Regression` and `MultiLabelTask`. A task is frozen, so each
-method that learns something returns a copy.
+method that learns something returns a copy. It uses NumPy only, so that predicting needs no torch.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from calmix._data.predictions import Predictions
 from calmix._data.rows import Rows
 from calmix._models.options import PredictOptions
+from calmix._models.tasks.objectives import (
+    Link,  # noqa: F401 MOVED
+    Objective,
+)
 from calmix._models.tasks.rules import Decisions
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json
-from calmix._utils.validation import lookup
 from calmix.calibrators._base import Saveable
 from calmix.calibrators._thresholds import Thresholds
 
 if TYPE_CHECKING:
     from calmix._io.tables.table import Table
-
-# The function from a sum of trees to a regression's mean, by the name of its link.
-_INVERSE_LINKS = {"identity": np.positive, "log": np.exp}
-
-
-class Link(NamedTuple):
-    """The link function of boosted trees. Calling it turns their sums into a task's outputs."""
-
-    name: str  # "logits", "identity" or "log".
-    offset: float = 0.0  # This is added to a regression's mean.
-
-    def __call__(self, sums: Array) -> Array:
-        if self.name == "logits":
-            if sums.shape[1] == 1:  # With two classes, the trees give the log-odds.
-                return np.hstack([-sums / 2, sums / 2])
-            return sums
-        mean = lookup("link", self.name, _INVERSE_LINKS)(sums) + self.offset
-        log_std = np.zeros_like(mean)  # Trees do not predict one.
-        return np.hstack([mean, log_std])
-
-
-class Objective(NamedTuple):
-    """A loss, with its labels, by which CatBoost can learn the target."""
-
-    link: Link
-    labels: Array
-    bias: Array  # The constant prediction from which boosting starts.
-    settings: Json  # CatBoost's arguments.
 
 
 @dataclass(frozen=True)
@@ -75,10 +44,10 @@ class Task(ABC):
         positive: The index of the positive class, such as "fraud", if there is one.
     """
 
-    # The name under which a run saves the class. It is the class's key in `TASKS`.
+    # The name under which the class is saved. It is the class's key in `TASKS`.
     kind: ClassVar[str]
     # "classification" or "regression", which decides the loss, the metrics and the checks. The
-    # multi-label task has a `kind` of its own, but the `name` "classification".
+    # multi-label task belongs to "classification".
     name: ClassVar[str]
     # What a report calls the scaling that `losses` fits: "Temperature" or "Variance".
     scaling: ClassVar[str]
@@ -100,7 +69,7 @@ class Task(ABC):
         return cls(column)
 
     def dump(self) -> Json:
-        """Return the arguments from which a saved run rebuilds the task."""
+        """Return the arguments from which a saved model rebuilds the task."""
         return {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
 
     # Methods for reading and encoding the target.
@@ -147,8 +116,8 @@ class Task(ABC):
         """The number of values that a model outputs for each row."""
 
     @abstractmethod
-    def predictions(self, outputs: Array, **rows: Any) -> Predictions:
-        """Turn a model's outputs into uncalibrated predictions, with any fields of `Rows`."""
+    def predictions(self, outputs: Array, **row_fields: Any) -> Predictions:
+        """Turn outputs into uncalibrated predictions. `row_fields` are, say, the labels `y`."""
 
     @abstractmethod
     def objectives(self, rows: Rows) -> Iterator[Objective]:
@@ -173,66 +142,65 @@ class Task(ABC):
     # Methods for calibration and decisions.
 
     def with_units_of(self, predictions: Predictions) -> Self:
-        """Return a copy that records an external model's typical mean and std, for ONNX export.
+        """Return a copy with the target's units, for a model whose training rows are unknown.
 
-        Only a regression needs this.
+        Only a regression has units.
         """
         return self
 
     def fit_held_out(self, held_out: Predictions) -> Self:
         """Return a copy that is fitted to the held-out predictions of a model that calmix trained.
 
-        A regression fits an exponent for its predicted std here, which `adjust` then applies.
+        A regression fits an exponent for its predicted std here, for `apply_std_power`.
         """
         return self
 
-    def adjust(self, raw: Predictions) -> Predictions:
-        """Apply any correction that `fit_held_out` learned. It comes before the calibrator."""
-        return raw
+    def adjust(self, uncalibrated: Predictions) -> Predictions:
+        """Apply a regression's fitted exponent to its std. This comes before the calibrator."""
+        return uncalibrated
 
     @abstractmethod
-    def new_calibrator(self, requested: str | Saveable, inputs: str, keep: bool) -> Saveable:
+    def new_calibrator(
+        self, requested: str | Saveable, score_kind: str, allow_identity: bool
+    ) -> Saveable:
         """Return an unfitted calibrator, from its name or as a copy.
 
         Args:
             requested: The calibrator or its name.
-            inputs: Whether a named calibrator gets "probs" or "logits".
-            keep: Whether "auto" may leave the scores as they are.
+            score_kind: Whether a named calibrator gets "probs" or "logits".
+            allow_identity: Whether "auto" may leave the scores as they are.
         """
 
     @abstractmethod
     def calibrate(
         self,
-        raw: Predictions,
+        uncalibrated: Predictions,
         calibrator: Saveable,
-        thresholds: Thresholds | None,
-        trained_rows: int,
+        statistics: Thresholds | None,
+        n_training_rows: int,
     ) -> Predictions:
         """Apply a fitted calibrator.
 
-        `trained_rows` is the effective size of the training set, which keeps probabilities away
-        from 0 and 1. It is 0 for a model that calmix did not train.
+        `n_training_rows` is the effective size of the training set, which keeps probabilities
+        away from 0 and 1. It is 0 for a model that calmix did not train.
         """
 
-    def thresholds(self, rows: Predictions, trained: bool) -> Thresholds | None:
-        """Fit the thresholds on calibrated predictions.
-
-        `trained` says whether calmix trained the model.
-        """
-        return Thresholds.fit(rows)
+    def thresholds(self, calibrated: Predictions, is_trained_by_calmix: bool) -> Thresholds | None:
+        """Summarise calibrated predictions, for later abstention and conformal prediction."""
+        return Thresholds.fit(calibrated)
 
     def with_intervals(
-        self, rows: Predictions, fits: Iterable[tuple[Array | slice, Thresholds]]
+        self, calibrated: Predictions, parts: Iterable[tuple[Array | slice, Thresholds]]
     ) -> Predictions:
         """Add prediction intervals for a report to evaluate. Only a regression has any.
 
-        Each item of `fits` is a selection of rows (a mask or a slice), such as one fold, and the
-        thresholds from which to compute the intervals of those rows.
+        `parts` pairs each selection of rows, such as one fold's mask, with the statistics from
+        which to compute the intervals of those rows.
         """
-        return rows
+        return calibrated
 
     @abstractmethod
     def decide(
-        self, rows: Predictions, thresholds: Thresholds | None, options: PredictOptions
+        self, calibrated: Predictions, statistics: Thresholds | None, options: PredictOptions
     ) -> Decisions:
         """Apply the decision rules that the options ask for to calibrated predictions."""

@@ -2,12 +2,8 @@
 
 `Classification` implements the `Task` interface, whose methods `base.py` documents. Training uses
 it to read the labels as class ids and to score a model. A saved model uses it to turn logits into
-calibrated probabilities, and those into decisions.
-
-The *positive* class is the event whose risk is judged and acted on, such as "fraud". *Target
-encoding* represents each value of a categorical feature by the frequencies of the classes in it.
-`Rows` holds the labels `y` and any weights. `Thresholds` are the statistics of a calibration set
-from which abstention and conformal prediction sets are computed.
+calibrated probabilities, and those into decisions. The *positive* class is the event whose risk is
+judged and acted on, such as "fraud".
 """
 
 import copy
@@ -20,8 +16,9 @@ import numpy as np
 from calmix._data.predictions import Predictions, Probabilities, TopLabels, rarer_class
 from calmix._data.rows import Rows
 from calmix._models.options import PredictOptions
-from calmix._models.tasks.base import Link, Objective, Task
+from calmix._models.tasks.base import Task
 from calmix._models.tasks.decisions import decide_classes
+from calmix._models.tasks.objectives import Link, Objective
 from calmix._models.tasks.rules import Decisions
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
@@ -60,7 +57,7 @@ class Classification(Task):
     importance_metric = "nll"  # The metric for column importance.
     min_leak_r2 = 0.88  # A feature that explains this much of the variance is a likely leak.
 
-    classes: list[str] = field()  # Unlike the base class's, this has no default.
+    classes: list[str] = field()  # `field()` removes the base class's default of None.
 
     def __post_init__(self) -> None:
         if self.positive is not None:
@@ -71,6 +68,7 @@ class Classification(Task):
         """Take the classes from the column, and check that each can be learned."""
         codes, classes = table.text(column)  # A row's code is its class's index, or -1 if missing.
         labels = codes[codes >= 0]
+        # Beyond a few classes, each needs two rows on average.
         max_classes = min(MAX_CLASSES, max(FEW_CLASSES, len(labels) / 2))
         if len(classes) > max_classes:
             raise CalmixError(
@@ -96,7 +94,7 @@ class Classification(Task):
 
     def fit(self, rows: Rows, positive: object = None) -> Self:
         """Return a copy with its positive class: the named one, or else the rarer of two."""
-        absent = np.setdiff1d(range(self.outputs), rows.y)
+        absent = np.setdiff1d(range(len(self.classes)), rows.y)
         if len(absent):
             names = quote_all((self.classes[k] for k in absent), limit=None)
             warn(f"The split leaves no row of the class {names} to train on.")
@@ -115,9 +113,10 @@ class Classification(Task):
     def target_matrix(self, y: Array) -> Array:
         """Return a 0/1 column for each of the most frequent classes, for target encoding.
 
+        That encoding represents each value of a categorical feature by the means of these columns.
         With two classes, one column is enough.
         """
-        n_columns = 1 if self.outputs == 2 else _MAX_ENCODED_CLASSES
+        n_columns = 1 if len(self.classes) == 2 else _MAX_ENCODED_CLASSES
         most_frequent = np.argsort(-np.bincount(y), kind="stable")[:n_columns]
         return (y[:, None] == most_frequent).astype(float)
 
@@ -128,17 +127,19 @@ class Classification(Task):
         """
         counts = np.zeros((group.max() + 1, y.max() + 1))
         np.add.at(counts, (group, y), 1)
-        return float(len(y) - ((counts**2).sum(axis=1) / counts.sum(axis=1)).sum())
+        group_sizes = counts.sum(axis=1)
+        squared_counts = (counts**2).sum(axis=1)
+        return float(len(y) - (squared_counts / group_sizes).sum())
 
     @property
     def outputs(self) -> int:
         """The number of logits for each row, which is the number of classes."""
         return len(self.classes)
 
-    def predictions(self, outputs: Array, **rows: Any) -> Probabilities:
-        """Turn logits into uncalibrated probabilities. `rows` are further fields, such as `y`."""
+    def predictions(self, outputs: Array, **row_fields: Any) -> Probabilities:
+        """Turn logits into uncalibrated probabilities. `row_fields` are, say, the labels."""
         return Probabilities.from_scores(
-            outputs, "logits", self.classes, positive=self.positive, **rows
+            outputs, "logits", self.classes, positive=self.positive, **row_fields
         )
 
     def objectives(self, rows: Rows) -> Iterator[Objective]:
@@ -166,31 +167,33 @@ class Classification(Task):
         """Return the fraction by which the mean NLL fell."""
         return 1 - after / max(before, 1e-12)
 
-    def new_calibrator(self, requested: str | Saveable, inputs: str, keep: bool) -> Saveable:
-        """Return an unfitted calibrator. `keep` is whether "auto" may leave the scores alone."""
+    def new_calibrator(
+        self, requested: str | Saveable, score_kind: str, allow_identity: bool
+    ) -> Saveable:
+        """Return an unfitted calibrator, whose input is "probs" or "logits" (`score_kind`)."""
         if not isinstance(requested, str):
             return copy.deepcopy(requested)
         if requested == Auto.name:
-            return Auto(inputs=inputs, keep=keep)
-        return CALIBRATORS[requested](inputs=inputs)
+            return Auto(inputs=score_kind, keep=allow_identity)
+        return CALIBRATORS[requested](inputs=score_kind)
 
     def calibrate(
         self,
-        raw: Predictions,
+        uncalibrated: Predictions,
         calibrator: Saveable,
-        thresholds: Thresholds | None,
-        trained_rows: int,
+        statistics: Thresholds | None,
+        n_training_rows: int,
     ) -> Predictions:
-        """Apply the calibrator. `trained_rows` is 0 for a model that calmix did not train."""
-        probs = raw.apply(calibrator)
-        if trained_rows > 0 and type(calibrator) is not Identity:
+        """Apply the calibrator. `n_training_rows` is 0 for a model that calmix did not train."""
+        probs = uncalibrated.apply(calibrator)
+        if n_training_rows > 0 and type(calibrator) is not Identity:
             # A finite training set cannot justify certainty, so probabilities stay off 0 and 1.
-            probs = shrink_toward_uniform(probs, trained_rows)
-        return raw.with_calibrated(probs)
+            probs = shrink_toward_uniform(probs, n_training_rows)
+        return uncalibrated.with_calibrated(probs)
 
     def decide(
-        self, rows: Predictions, thresholds: Thresholds | None, options: PredictOptions
+        self, calibrated: Predictions, statistics: Thresholds | None, options: PredictOptions
     ) -> Decisions:
         """Add any decision, abstention and prediction set that the options ask for."""
-        assert isinstance(rows, TopLabels)
-        return decide_classes(rows, thresholds, options, self.positive)
+        assert isinstance(calibrated, TopLabels)
+        return decide_classes(calibrated, statistics, options, self.positive)

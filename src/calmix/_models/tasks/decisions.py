@@ -8,13 +8,9 @@ Each rule runs only if its option is given:
 - `error_rate` adds the column "abstain", which marks the predictions of too low a confidence.
 - `level` adds the columns "set" and "set_size": a conformal prediction set with that coverage.
 
-The predictions, `rows`, are `TopLabels` (a predicted class and its confidence), or the subclass
-`Probabilities`, which has a probability for every class. A *risk* is the probability of the
-*positive* class, which is the event to act on. Its *prevalence* is how often it occurs.
-
-A *run* is a saved model or calibrator. Its `Thresholds` are statistics of its calibration set, from
-which the old prevalence and the cut-offs for abstention and for the sets are computed. Each rule
-returns its column, and a record of its outcome for the report.
+A *risk* is the probability of the positive class, which is the event to act on. Most rules need
+statistics of the calibration set, which are saved with the model: its prevalence, its error rate at
+each confidence, and its conformal scores. Each rule also returns a record for the report.
 """
 
 import json
@@ -45,39 +41,43 @@ from calmix.metrics._risk import reaches_threshold
 
 
 def decide_classes(
-    rows: TopLabels,
-    thresholds: Thresholds | None,
+    predictions: TopLabels,
+    statistics: Thresholds | None,
     options: PredictOptions,
-    run_positive: int | None,
+    saved_positive: int | None,
 ) -> Decisions:
-    """Apply the rules that the options ask for. `run_positive` is the saved positive class's id.
+    """Apply the rules that the options ask for. `saved_positive` is a class's index.
 
     The decision uses the risks after any shift to a new prevalence. Abstention and the prediction
     sets use the risks before that shift, because their thresholds were fitted on unshifted risks.
     """
-    shifted = rows
+    shifted = predictions
     columns: dict[str, Array] = {}
-    shift = decision = abstention = sets = None
+    shift = decision = abstention = sets = None  # The records of the rules that run.
     risk_threshold = options.risk_threshold()
 
-    if not isinstance(rows, Probabilities):
+    if not isinstance(predictions, Probabilities):  # There is only a class and its confidence.
         refuse_class_options(options)
     elif options.prevalence or risk_threshold or options.positive is not None:
-        positive = _choose_positive(rows.classes, options.positive, run_positive)
+        positive = _choose_positive(predictions.classes, options.positive, saved_positive)
         if options.prevalence:
-            statistics = require_thresholds(thresholds, "prevalence")
-            shifted, shift = _shift_prevalence(statistics, rows, positive, options.prevalence)
+            statistics = require_thresholds(statistics, "prevalence")
+            shifted, shift = _shift_prevalence(
+                statistics, predictions, positive, options.prevalence
+            )
         if risk_threshold:
             columns["decision"], decision = _decide_by_risk(shifted, positive, risk_threshold)
 
     if options.error_rate:
-        statistics = require_thresholds(thresholds, "error_rate")
-        columns["abstain"], abstention = _abstain(statistics, rows, options.error_rate)
+        statistics = require_thresholds(statistics, "error_rate")
+        columns["abstain"], abstention = _abstain(statistics, predictions, options.error_rate)
 
     if options.level:
-        statistics = require_thresholds(thresholds, "level")
-        in_set, sets = _predict_sets(statistics, rows, shifted, options.level, options.per_class)
-        columns["set"] = _sets_as_text(in_set, rows.classes)
+        statistics = require_thresholds(statistics, "level")
+        in_set, sets = _predict_sets(
+            statistics, predictions, shifted, options.level, options.per_class
+        )
+        columns["set"] = _sets_as_text(in_set, predictions.classes)
         columns["set_size"] = in_set.sum(axis=1)
 
     rules = AppliedRules(prevalence=shift, decision=decision, abstention=abstention, sets=sets)
@@ -97,26 +97,26 @@ def refuse_class_options(options: PredictOptions) -> None:
         )
 
 
-def require_thresholds(thresholds: Thresholds | None, option_name: str) -> Thresholds:
-    """Return a run's thresholds, or raise an error that names the option that needs them."""
-    if thresholds is None:
+def require_thresholds(statistics: Thresholds | None, option_name: str) -> Thresholds:
+    """Return the statistics, or raise an error that names the option that needs them."""
+    if statistics is None:
         raise CalmixError(
             f"{option(option_name)} needs statistics of a calibration set, which this run lacks. "
             "Fit it again with calmix's calibrate."
         )
-    return thresholds
+    return statistics
 
 
-def _choose_positive(classes: list[str], named: object, run_positive: int | None) -> int:
+def _choose_positive(classes: list[str], named: object, saved_positive: int | None) -> int:
     """Return the index of the positive class.
 
-    It is the class that the user named, or else the one that the run saved, or else the second of
-    two classes that are named like "no" and "yes".
+    It is the class that the user named, or else the saved one, or else the second of two classes
+    that are named like "no" and "yes".
     """
     if named is not None:
         return find_positive(named, classes)
-    if run_positive is not None:
-        return run_positive
+    if saved_positive is not None:
+        return saved_positive
     no_yes = binary_class_pair(classes) if len(classes) == 2 else None
     if no_yes:
         return classes.index(no_yes[1])
@@ -127,56 +127,64 @@ def _choose_positive(classes: list[str], named: object, run_positive: int | None
 
 
 def _shift_prevalence(
-    thresholds: Thresholds, rows: Probabilities, positive: int, prevalence: float
+    statistics: Thresholds, predictions: Probabilities, positive: int, prevalence: float
 ) -> tuple[Probabilities, PrevalenceShift]:
     """Move the positive class to a new prevalence. The other classes keep their proportions."""
-    name = rows.classes[positive]
-    old_prevalence = float(thresholds.prior()[positive])
+    name = predictions.classes[positive]
+    old_prevalence = float(statistics.prior()[positive])
     if not 0 < old_prevalence < 1:
         raise CalmixError(
             f"{option('prevalence')} needs the old prevalence of {quote(name)}, and "
             f"{old_prevalence:.0%} of the run's calibration rows had that class. "
             "Fit it again on rows of every class."
         )
-    is_positive = np.arange(len(rows.classes)) == positive
+    is_positive = np.arange(len(predictions.classes)) == positive
     # Only the ratio new / old matters, so all the other classes can share one pair of values.
     old_prior = np.where(is_positive, old_prevalence, 1 - old_prevalence)
     new_prior = np.where(is_positive, prevalence, 1 - prevalence)
-    shifted = rows.with_calibrated(shift_prior(log_probabilities(rows.probs), old_prior, new_prior))
+    shifted_probs = shift_prior(log_probabilities(predictions.probs), old_prior, new_prior)
+    shifted = predictions.with_calibrated(shifted_probs)
     mean_risk = shifted.average(shifted.probs[:, positive])
     return shifted, PrevalenceShift(name, old_prevalence, prevalence, mean_risk)
 
 
-def _decide_by_risk(rows: TopLabels, positive: int, threshold: float) -> tuple[Array, DecisionRule]:
+def _decide_by_risk(
+    predictions: TopLabels, positive: int, threshold: float
+) -> tuple[Array, DecisionRule]:
     """Choose the positive class where its risk reaches the threshold, else the likeliest other."""
-    probs = rows.probabilities()
+    probs = predictions.probabilities()
     chooses_positive = reaches_threshold(probs[:, positive], threshold)
-    other_classes = np.delete(np.arange(len(rows.classes)), positive)
+    other_classes = np.delete(np.arange(len(predictions.classes)), positive)
     likeliest_other = other_classes[probs[:, other_classes].argmax(axis=1)]
-    names = np.array(rows.classes, dtype=object)
+    names = np.array(predictions.classes, dtype=object)
     decision = names[np.where(chooses_positive, positive, likeliest_other)]
-    return decision, DecisionRule(rows.classes[positive], threshold, rows.average(chooses_positive))
+    fraction_positive = predictions.average(chooses_positive)
+    return decision, DecisionRule(predictions.classes[positive], threshold, fraction_positive)
 
 
 def _abstain(
-    thresholds: Thresholds, rows: TopLabels, error_rate: float
+    statistics: Thresholds, predictions: TopLabels, error_rate: float
 ) -> tuple[Array, AbstentionRule]:
     """Mark the rows whose confidence is too low to keep the answers within the error rate."""
-    min_confidence = thresholds.abstention(error_rate)
+    min_confidence = statistics.abstention(error_rate)
     if min_confidence is None:
         warn(
             f"No row can be answered at an error rate of {error_rate:g}: the run's calibration "
             "rows are too few, or too often wrong, to show that any confidence is that safe. "
             "Every row is marked to abstain."
         )
-        abstain = np.ones(len(rows), bool)
+        abstain = np.ones(len(predictions), bool)
     else:
-        abstain = rows.confidence < min_confidence
-    return abstain, AbstentionRule(error_rate, min_confidence, rows.average(~abstain))
+        abstain = predictions.confidence < min_confidence
+    return abstain, AbstentionRule(error_rate, min_confidence, predictions.average(~abstain))
 
 
 def _predict_sets(
-    thresholds: Thresholds, rows: TopLabels, shifted: TopLabels, level: float, per_class: bool
+    statistics: Thresholds,
+    predictions: TopLabels,
+    shifted: TopLabels,
+    coverage: float,
+    per_class: bool,
 ) -> tuple[Array, SetRule]:
     """Return the prediction sets as a mask (n, K), and a record of the rule.
 
@@ -186,21 +194,21 @@ def _predict_sets(
     """
     threshold: Array | float
     if per_class:
-        threshold = thresholds.conformal_by_class(level, rows.classes)
+        threshold = statistics.conformal_by_class(coverage, predictions.classes)
     else:
-        threshold = thresholds.conformal(level)
-    in_set = conformal_sets(rows.probabilities(), rows.prediction, threshold)
-    in_set[np.arange(len(rows)), shifted.prediction] = True
+        threshold = statistics.conformal(coverage)
+    in_set = conformal_sets(predictions.probabilities(), predictions.prediction, threshold)
+    in_set[np.arange(len(predictions)), shifted.prediction] = True
 
     # The sets can reach their coverage on average, and still miss nearly all rows of a rare class.
     # So the class with the lowest coverage is reported too.
-    coverage = thresholds.coverage_by_class(threshold)
+    class_coverages = statistics.coverage_by_class(threshold)
     worst_class = None
-    if coverage is not None:
-        worst = int(np.nanargmin(coverage))
-        worst_class = ClassCoverage(rows.classes[worst], float(coverage[worst]))
+    if class_coverages is not None:
+        worst = int(np.nanargmin(class_coverages))
+        worst_class = ClassCoverage(predictions.classes[worst], float(class_coverages[worst]))
     mean_size = float(in_set.sum(axis=1).mean())
-    return in_set, SetRule(level, per_class, mean_size, worst_class)
+    return in_set, SetRule(coverage, per_class, mean_size, worst_class)
 
 
 def _sets_as_text(in_set: Array, classes: list[str]) -> Array:

@@ -4,10 +4,6 @@ calmix can calibrate another model's multi-label predictions, but cannot train s
 label is treated as a yes-or-no problem of its own, with its own *risk* (the probability of yes) and
 its own calibrator. The methods here override those of `Classification` that assume one class for
 each row.
-
-`Predictions` holds a model's scores for some rows, here as (rows, labels). `Decisions` pairs them
-with the extra output columns that the user asked for. `Thresholds` are the calibration statistics
-behind abstention and conformal prediction sets, and are unrelated to the user's risk threshold.
 """
 
 from typing import Self, cast
@@ -37,24 +33,26 @@ class MultiLabelTask(Classification):
             f"Leave {option('task')} out."
         )
 
-    def new_calibrator(self, requested: str | Saveable, inputs: str, keep: bool) -> PerLabel:
+    def new_calibrator(
+        self, requested: str | Saveable, score_kind: str, allow_identity: bool
+    ) -> PerLabel:
         """Return an unfitted calibrator that fits a copy of the requested one to each label.
 
         Args:
             requested: The calibrator or its name.
-            inputs: Whether a named calibrator gets "probs" or "logits".
-            keep: Whether the calibrator "auto" may leave the scores as they are.
+            score_kind: Whether a named calibrator gets "probs" or "logits".
+            allow_identity: Whether the calibrator "auto" may leave the scores as they are.
         """
-        template = super().new_calibrator(requested, inputs, keep)
+        template = super().new_calibrator(requested, score_kind, allow_identity)
         # The cast is safe, because `PerLabel` raises an error for anything but a `Calibrator`.
         return PerLabel(cast(Calibrator, template))
 
-    def thresholds(self, rows: Predictions, trained: bool) -> None:
-        """Return None, because multi-label tasks have no abstention and no prediction sets."""
+    def thresholds(self, calibrated: Predictions, is_trained_by_calmix: bool) -> None:
+        """Return None. The statistics serve abstention and prediction sets, which do not apply."""
         return None
 
     def decide(
-        self, rows: Predictions, thresholds: Thresholds | None, options: PredictOptions
+        self, calibrated: Predictions, statistics: Thresholds | None, options: PredictOptions
     ) -> Decisions:
         """Add a yes-or-no column "decision_<label>" for each label, if a risk threshold is given.
 
@@ -69,7 +67,7 @@ class MultiLabelTask(Classification):
                 )
         risk_threshold = options.risk_threshold()  # given directly, or derived from error costs
         if not risk_threshold:
-            return Decisions(rows, {})
-        is_positive = reaches_threshold(rows.probabilities(), risk_threshold)
+            return Decisions(calibrated, {})
+        is_positive = reaches_threshold(calibrated.probabilities(), risk_threshold)
         columns = {f"decision_{label}": is_positive[:, k] for k, label in enumerate(self.classes)}
-        return Decisions(rows, columns)
+        return Decisions(calibrated, columns)

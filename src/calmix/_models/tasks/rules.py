@@ -5,9 +5,7 @@ or conformal prediction sets or intervals. `decisions.py` and `regression.py` ap
 return `Decisions`. Each record holds a rule's settings and one average over the rows, such as the
 fraction answered. `report/_calibrator.py` turns the records into JSON.
 
-A *risk* is the probability of the *positive* class, the event to act on. A conformal *level* is the
-coverage that was asked for, such as 0.9. A *prevalence shift* adjusts the risks for a population in
-which the positive class is more or less common. *Abstention* gives no answer for unconfident rows.
+A *risk* is the probability of the positive class, which is the event to act on.
 """
 
 from dataclasses import dataclass, replace
@@ -28,11 +26,11 @@ _MAX_ODDS_RATIO = 1.25
 
 @dataclass(frozen=True)
 class PrevalenceShift:
-    """The risks of class `positive` were moved from the `old` prevalence to the `new` one."""
+    """The risks were adjusted to a population where the positive class is rarer or commoner."""
 
     positive: str
-    old: float
-    new: float
+    old: float  # Its prevalence in the calibration set.
+    new: float  # The prevalence that the user gave.
     mean_risk: float  # After the shift.
 
 
@@ -70,9 +68,9 @@ class ClassCoverage:
 
 @dataclass(frozen=True)
 class SetRule:
-    """Conformal prediction sets at a `level`, overall or for each class."""
+    """Conformal prediction sets, whose coverage holds overall or in each class."""
 
-    level: float
+    level: float  # The coverage that was asked for, such as 0.9.
     per_class: bool
     mean_size: float  # The mean number of classes in a set.
     # The class with the lowest coverage, or None if no conformal scores were saved by class.
@@ -81,10 +79,10 @@ class SetRule:
 
 @dataclass(frozen=True)
 class IntervalRule:
-    """Conformal prediction intervals at a `level`."""
+    """Conformal prediction intervals."""
 
-    level: float
-    mean_width: float  # Infinite if the calibration rows are too few for the level.
+    level: float  # The coverage that was asked for, such as 0.9.
+    mean_width: float  # Infinite if the calibration rows are too few for that coverage.
 
 
 _Rule = TypeVar("_Rule", PrevalenceShift, DecisionRule, AbstentionRule, SetRule, IntervalRule)

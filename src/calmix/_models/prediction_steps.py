@@ -1,0 +1,152 @@
+"""The steps from rows that have been read to a predictor's output columns.
+
+`Predictor`'s methods, the command `calmix predict` and training share these functions. Each of the
+first three builds on the next:
+
+1. `predict_and_decide` adds the decisions that the user asked for, such as abstention.
+2. `predict_calibrated` encodes the rows, and calibrates the model's predictions.
+3. `predict_uncalibrated` runs the model, and scores how far each row is out of distribution.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from calmix._data.predictions import Predictions
+from calmix._io.predictions.conventions import is_prediction_column
+from calmix._models.encoder import Input
+from calmix._models.options import PredictOptions
+from calmix._models.tasks.rules import Decisions
+from calmix._utils.arrays import Array
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import option, quote
+from calmix._utils.notes import warn
+from calmix._utils.text import UnknownLabel
+
+if TYPE_CHECKING:
+    from calmix._models.predictor import Predictor
+
+# A cap on `Encoder.extremeness` (how far a row's numbers lie outside their training ranges), which
+# keeps the outlier score of an absurdly large value finite.
+_MAX_EXTREMENESS = 1e6
+
+
+def predict_and_decide(predictor: "Predictor", rows: Input) -> Decisions:
+    """Predict, and apply the decision rules that the options ask for, such as abstention.
+
+    Returns:
+        The predictions, all the output `columns` of `predict_frame` and `calmix predict`, and a
+        record of the `rules` that were applied.
+    """
+    columns = {}
+    try:
+        predictions = predict_calibrated(predictor, rows)
+    except UnknownLabel as error:
+        # Predicting needs no labels, so an unknown one is only worth a warning.
+        if rows.table is None or rows.label is None:
+            raise
+        warn(f"{error.problem_sentence()} The labels were copied as they are.", "unknown_label")
+        predictions = predict_calibrated(predictor, rows._replace(wants_labels=False))
+        if rows.is_complete:
+            columns["label"] = rows.table.as_given(rows.label)
+        else:  # This is one block of a long file, whose other blocks write their labels as text.
+            columns["label"] = rows.table.text(rows.label, missing=[""]).strings()
+
+    postprocessor = predictor.postprocessor
+    decisions = postprocessor.task.decide(predictions, postprocessor.thresholds, rows.options)
+    if rows.is_complete:
+        decisions.rules.warn_if_other_population(len(predictions))
+    columns |= decisions.predictions.columns() | decisions.columns
+    copied_columns = _copied_input_columns(rows, columns)
+    return decisions._replace(columns=copied_columns | columns)
+
+
+def predict_calibrated(predictor: "Predictor", rows: Input, outliers: bool = True) -> Predictions:
+    """Pass rows that have been read through the encoder, the scorer and the calibrator."""
+    chunks, row_fields = predictor.encoder.encode(rows, predictor.postprocessor.task)
+    uncalibrated = predict_uncalibrated(predictor, chunks, outliers, **row_fields)
+    return predictor.postprocessor.calibrate(uncalibrated)
+
+
+def predict_uncalibrated(
+    predictor: "Predictor", chunks: Iterable[Any], outliers: bool = True, **row_fields: Any
+) -> Predictions:
+    """Return the predictions before calibration.
+
+    Args:
+        predictor: The model.
+        chunks: The encoded features, in chunks of rows.
+        outliers: Whether to compute outlier scores, which takes a sixth of the time.
+        **row_fields: Further fields of the result, such as the labels `y`.
+    """
+    detector = predictor.postprocessor.outliers
+    if detector is None:
+        # Only a saved calibrator has no detector. Its encoder gives a single chunk, which is
+        # already a `Predictions` object, and its scorer passes that on unchanged.
+        only_chunk = next(iter(chunks))
+        predictions, _ = next(predictor.scorer.batches(only_chunk))
+        return predictions
+
+    all_outputs = []
+    outlier_scores = []
+    for features in chunks:
+        batch_scores = []
+        for outputs, embeddings in predictor.scorer.batches(features):
+            all_outputs.append(outputs)
+            if outliers:
+                batch_scores.append(detector.scores(embeddings, outputs))
+        if outliers:
+            extremeness = predictor.encoder.extremeness(features)
+            scores = np.concatenate(batch_scores)
+            outlier_scores.append(_lift_extreme_scores(scores, extremeness, detector.threshold))
+    if outliers:
+        row_fields["outlier_score"] = np.concatenate(outlier_scores)
+        row_fields["outlier"] = row_fields["outlier_score"] > detector.threshold
+    return predictor.postprocessor.task.predictions(np.concatenate(all_outputs), **row_fields)
+
+
+def _lift_extreme_scores(scores: Array, extremeness: Array | None, threshold: float) -> Array:
+    """Lift the outlier score above the threshold for each row with a far out-of-range number.
+
+    Such a row has an `Encoder.extremeness` above 1. Its embedding can still look ordinary, because
+    features are clipped.
+    """
+    if extremeness is None:
+        return scores
+    min_scores = np.where(extremeness > 1, extremeness.clip(max=_MAX_EXTREMENESS) * threshold, 0)
+    return np.maximum(scores, min_scores)
+
+
+def _copied_input_columns(rows: Input, outputs: dict[str, Array]) -> dict[str, Array]:
+    """Return the input columns that the option `keep` copies, unless they are output already."""
+    table = rows.table
+    kept = {}
+    for wanted in rows.options.keep:
+        if table is None or table.unit == "image":
+            raise CalmixError(
+                f"{option('keep')} copies a table's columns, and these rows are not a table."
+            )
+        name = table.resolve(wanted)
+        cells = table.as_given(name)
+        # The labels are output anyway, as "label" or, for graded answers, as "correct".
+        label_outputs = outputs.keys() & {"label", "correct"}
+        is_label = name == rows.label and name.lower() in label_outputs
+        is_already_output = np.array_equal(cells, outputs.get(name, ()))
+        if is_label or is_already_output:
+            continue
+        if is_prediction_column(name) or name.lower() in outputs:
+            raise CalmixError(
+                f"The column {quote(name)} would be mistaken for part of the predictions. "
+                "Rename it."
+            )
+        kept[name] = cells
+    return kept
+
+
+def with_saved_missing_markers(predictor: "Predictor", options: PredictOptions) -> PredictOptions:
+    """Add the missing-value markers named in training, such as "-999", to the option `na`."""
+    if not predictor.encoder.na:
+        return options
+    return replace(options, na=(*options.na, *predictor.encoder.na))

@@ -1,0 +1,190 @@
+"""Detecting distribution shift in the categorical columns of a table.
+
+A *level* is one value of such a column, such as "red" in the column "colour". New rows are compared
+with the training rows in three ways, each of which allows for chance by Hoeffding's bound:
+
+1. More rows have a level that the model does not know (`NewLevels`).
+2. A known level has become more or less frequent (`ShiftedLevel`).
+3. More rows lack a value (`NewlyMissing`).
+
+This runs on every prediction, even of one record. So all columns are counted and tested at once,
+in arrays that `LevelLayout` describes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from calmix._data.drift import (
+    Difference,
+    NewLevels,
+    ShiftedLevel,
+)
+from calmix._models.tables.columns import Category, TargetEncoding
+from calmix._models.tables.rising_rates import RiseTest
+from calmix._models.tables.schema import ColumnValues, Schema
+from calmix._utils.arrays import Array
+from calmix.metrics._drift import (
+    MIN_SHIFT,
+    hoeffding_bound,
+)
+
+
+class _TargetEncoded(NamedTuple):
+    """A column with many levels, whose rarer ones are represented by their mean training target."""
+
+    column_index: int  # Its index among the categorical columns.
+    schema_position: int  # The position of its `TargetEncoding` in the schema.
+
+
+class LevelLayout(NamedTuple):
+    """The one-hot vectors of all categorical columns, laid end to end in one array of slots.
+
+    Each column has a slot for each of its levels, then one for all other levels, and then one for
+    missing values. For example:
+
+        slot     0    1     2      3        4  5  6  7      8
+        column   colour ------------------  size -----------------
+        value    red  blue  other  missing  S  M  L  other  missing
+
+    Here `first_slots` is [0, 4], `other_slots` is [2, 7] and `missing_slots` is [3, 8].
+    """
+
+    columns: list[Category]
+    target_encoded: list[_TargetEncoded]
+    # These have an entry for each column.
+    first_slots: Array
+    other_slots: Array
+    missing_slots: Array
+    n_levels: Array  # At least 1, because it is used as a divisor.
+    has_all_levels: Array  # Whether every level seen in training has a slot of its own.
+    # These have an entry for each slot.
+    column_of_slot: Array
+    is_level_slot: Array
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        """Lay out the categorical columns of a schema."""
+        columns = schema.of_kind(Category)
+        names = [column.name for column in columns]
+        widths = np.array([column.width for column in columns], int)
+        stops = np.cumsum(widths)
+        other_slots = stops - 2
+        column_of_slot = np.arange(len(columns)).repeat(widths)
+        return cls(
+            columns=columns,
+            target_encoded=[
+                _TargetEncoded(names.index(encoding.name), position)
+                for position, encoding in enumerate(schema.columns)
+                if isinstance(encoding, TargetEncoding)
+            ],
+            first_slots=stops - widths,
+            other_slots=other_slots,
+            missing_slots=stops - 1,
+            n_levels=np.maximum(widths - 2, 1),
+            has_all_levels=np.array([column.complete for column in columns], bool),
+            column_of_slot=column_of_slot,
+            is_level_slot=np.arange(len(column_of_slot)) < other_slots[column_of_slot],
+        )
+
+    def count_rows(self, codes: Array) -> Array:
+        """Count the rows in each slot. `codes`, (columns, rows), count from 0 in each column."""
+        slots = codes + self.first_slots[:, None]
+        return np.bincount(slots.ravel(), minlength=len(self.column_of_slot))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CategoryProfile:
+    """The training frequencies of the categorical columns, against which new rows are tested."""
+
+    layout: LevelLayout
+    training_fractions: Array  # The fraction of the training rows in each slot.
+    unknown_fractions: Array  # The expected fraction of unknown levels, by target-encoded column.
+    n_training_rows: float
+    significance: float  # The false-alarm rate of one test on one column.
+
+    def compare(self, values: ColumnValues) -> Iterator[Difference]:
+        """Yield the columns with new or shifted levels, and then those that are newly missing."""
+        layout = self.layout
+        n_rows = values.levels.shape[1]
+        counts = layout.count_rows(values.levels)
+
+        # Each column gets one of these findings. New levels take precedence over a shifted level.
+        by_column = self._find_shifted_levels(counts, n_rows)
+        by_column |= self._find_new_levels(values, counts, n_rows)
+        for index in sorted(by_column):
+            yield by_column[index]
+
+        n_missing = counts[layout.missing_slots]
+        missing_in_training = self.training_fractions[layout.missing_slots]
+        yield from self._rise_test.newly_missing(
+            layout.columns, n_missing, n_rows, missing_in_training
+        )
+
+    def _find_new_levels(
+        self, values: ColumnValues, counts: Array, n_rows: int
+    ) -> dict[int, Difference]:
+        """Return a finding, by column index, wherever unknown levels have become more frequent."""
+        layout = self.layout
+        n_unknown = counts[layout.other_slots]
+        expected_fractions = self.training_fractions[layout.other_slots]
+
+        # A target-encoded column also knows each level for which it saved a mean target.
+        for encoded, fraction in zip(layout.target_encoded, self.unknown_fractions, strict=True):
+            index = encoded.column_index
+            other_code = len(layout.columns[index].levels)
+            is_other = values.levels[index] == other_code
+            target_features = values.blocks[encoded.schema_position]  # All 0 if none was saved.
+            has_mean_target = target_features.any(axis=1)
+            n_unknown[index] = np.sum(is_other & ~has_mean_target)
+            expected_fractions[index] = fraction
+
+        has_risen = self._rise_test.has_risen(
+            n_unknown, n_rows, expected_fractions, zero_means_never=layout.has_all_levels
+        )
+        findings: dict[int, Difference] = {}
+        for index in has_risen.nonzero()[0].tolist():
+            name = layout.columns[index].name
+            findings[index] = NewLevels(column=name, count=int(n_unknown[index]), n_rows=n_rows)
+        return findings
+
+    def _find_shifted_levels(self, counts: Array, n_rows: int) -> dict[int, Difference]:
+        """Return the level whose frequency changed most, by the index of each shifted column."""
+        if hoeffding_bound(n_rows, self.n_training_rows, self.significance) >= 1:
+            return {}  # With so few rows, any shift could be due to chance.
+        layout = self.layout
+
+        # Find each level's fraction among its column's non-missing values, now and in training.
+        n_present = np.maximum(n_rows - counts[layout.missing_slots], 1)
+        present_in_training = 1 - self.training_fractions[layout.missing_slots]
+        now = counts / n_present[layout.column_of_slot]
+        before = self.training_fractions / present_in_training[layout.column_of_slot]
+        shifts = np.where(layout.is_level_slot, np.abs(now - before), 0)
+
+        # Test each column's largest shift, dividing the false-alarm rate among its levels.
+        largest_shifts = np.maximum.reduceat(shifts, layout.first_slots)
+        n_present_in_training = present_in_training * self.n_training_rows
+        largest_by_chance = hoeffding_bound(
+            n_present, n_present_in_training, self.significance / layout.n_levels
+        )
+        has_shifted = largest_shifts > np.maximum(MIN_SHIFT, largest_by_chance)
+
+        findings: dict[int, Difference] = {}
+        for index in has_shifted.nonzero()[0].tolist():
+            column = layout.columns[index]
+            level_slots = slice(layout.first_slots[index], layout.other_slots[index])
+            code = int(shifts[level_slots].argmax())
+            findings[index] = ShiftedLevel(
+                column=column.name,
+                level=column.levels[code],
+                fraction=float(now[level_slots][code]),
+                earlier_fraction=float(before[level_slots][code]),
+            )
+        return findings
+
+    @cached_property
+    def _rise_test(self) -> RiseTest:
+        return RiseTest(self.n_training_rows, self.significance)

@@ -1,0 +1,43 @@
+"""What boosted trees learn for a task, and how their sums become the task's outputs.
+
+A network outputs a logit for each class, or a regression's mean and log std. Trees are trained on
+a scale of their own, such as the log-odds or the logarithm of a mean. A task describes that
+training problem as an `Objective`. Its `Link` converts the trees' sums to a network's form of
+outputs, so that an ensemble can average the two.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calmix._utils.arrays import Array
+from calmix._utils.files import Json
+from calmix._utils.validation import lookup
+
+# The function from a sum of trees to a regression's mean, by the name of its link.
+_INVERSE_LINKS = {"identity": np.positive, "log": np.exp}  # np.positive(x) is x.
+
+
+class Link(NamedTuple):
+    """The scale on which trees are summed. Calling it turns the sums into a task's outputs."""
+
+    name: str  # "logits", "identity" or "log".
+    offset: float = 0.0  # This is added to a regression's mean.
+
+    def __call__(self, sums: Array) -> Array:
+        if self.name == "logits":
+            if sums.shape[1] == 1:  # With two classes, the log-odds are split into two logits.
+                return np.hstack([-sums / 2, sums / 2])
+            return sums
+        mean = lookup("link", self.name, _INVERSE_LINKS)(sums) + self.offset
+        log_std = np.zeros_like(mean)  # Trees do not predict one.
+        return np.hstack([mean, log_std])
+
+
+class Objective(NamedTuple):
+    """A loss, with its labels, by which CatBoost can learn the target."""
+
+    link: Link
+    labels: Array  # The value to fit for each training row.
+    bias: Array  # The constant prediction from which boosting starts.
+    settings: Json  # CatBoost's arguments.
