@@ -1,15 +1,15 @@
 """The kinds of data that calmix trains on, images and tables, and the choice between them.
 
-An `InputKind` reads one kind of data and encodes it for training. `read_source` takes a `Request`,
-which holds the user's options, and asks each kind whether it *claims* (recognises) the data. It
-returns that kind with the `Source` that it read: the task and the rows, not yet split or encoded.
+An `InputKind` reads one kind of data and encodes it for training. `load_data` asks each kind in
+turn whether it claims the user's data, and reads them with the first that does.
 
 To add a kind, write a package that defines an `InputKind`, and list it in `KINDS`.
 """
 
 from calmix._io.tables.read import read_table
-from calmix._training.inputs.base import InputKind, Request, Source
+from calmix._training.inputs.base import InputKind, Source
 from calmix._training.inputs.images import ImageFiles
+from calmix._training.inputs.request import Request
 from calmix._training.inputs.tables import Tables
 
 # The first kind that claims the data reads them. The last kind claims any table.

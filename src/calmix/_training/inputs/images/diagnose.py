@@ -1,11 +1,8 @@
-"""Score test images under growing noise and blur, and collect the most confident mistakes.
+"""Scoring test images under growing noise and blur, and collecting the most confident mistakes.
 
 The report on an image model shows both: how its metrics change as the images degrade, and the
-images that it got most wrong. `diagnose_images` takes a `Tested`, which holds the trained model,
-its data and its test predictions. A *level* is the strength of a corruption, and 0 means clean.
-
-The model's `encoder` turns images into its input. The encoder's `decoder` reads and resizes them,
-and its `embedding` is the frozen pretrained network (the *backbone*) that embeds them, or None.
+images that it got most wrong. Each corruption is applied at four strengths to one random sample of
+the test images. The strength 0 stands for the clean images.
 """
 
 from collections.abc import Callable
@@ -23,36 +20,36 @@ from calmix._models.images.images import Images
 from calmix._models.predictor import predict_uncalibrated
 from calmix._training.diagnostics import CorruptionResult, ImageDiagnostics, Mistake
 from calmix._training.inputs.base import Tested
-from calmix._training.inputs.images.prepare import images_of
+from calmix._training.inputs.images.loaded import images_of
 from calmix._utils.arrays import Array, available_cores
 
-# The test images that are scored at each level hold about this many pixels in all.
+# The test images that are scored at each strength hold about this many pixels in all.
 _SAMPLE_PIXELS = 2**19
 # Their number stays within these limits.
 _MIN_SAMPLE = 100
 _MAX_SAMPLE = 1000
-# With a frozen backbone, embedding that many images at every level could take longer than
-# training. The sample then has one test image for this many training images...
+# If a frozen pretrained network (a backbone) must embed them at every strength, so many images
+# could take longer than training. There is then one test image for this many training images...
 _TRAINING_IMAGES_PER_EMBEDDED = 32
 # ...within these limits.
 _MIN_EMBEDDED_SAMPLE = 30
 _MAX_EMBEDDED_SAMPLE = 100
 
 
-def _add_noise(pixels: Array, level: float, rng: np.random.Generator) -> Array:
+def _add_noise(pixels: Array, strength: float, rng: np.random.Generator) -> Array:
     """Add Gaussian noise, whose std is this fraction of the range from black to white."""
-    noise = rng.standard_normal(pixels.shape, np.float32) * (255 * level)
+    noise = rng.standard_normal(pixels.shape, np.float32) * (255 * strength)
     return (pixels + noise).clip(0, 255)
 
 
-def _blur(pixels: Array, level: float, rng: np.random.Generator) -> Array:
+def _blur(pixels: Array, strength: float, rng: np.random.Generator) -> Array:
     """Apply a Gaussian blur, whose std is this fraction of the image's longer side.
 
     `rng` is unused. It is there so that all corruptions have the same signature.
     """
     from scipy.ndimage import gaussian_filter
 
-    std = level * max(pixels.shape[1:3])
+    std = strength * max(pixels.shape[1:3])
     return gaussian_filter(pixels, std, output=np.float32, mode="nearest", axes=(1, 2))
 
 
@@ -61,7 +58,7 @@ class _Corruption:
     """A function that degrades images (n, H, W, 3), and the strengths at which it is applied."""
 
     apply: Callable[[Array, float, np.random.Generator], Array]
-    levels: tuple[float, ...]
+    strengths: tuple[float, ...]
 
 
 _CORRUPTIONS = {
@@ -71,17 +68,22 @@ _CORRUPTIONS = {
 
 
 def diagnose_images(tested: Tested) -> ImageDiagnostics:
-    """Compute the diagnostics of a model on images."""
+    """Score a sample of the test images under each corruption, and collect the worst mistakes."""
     predictor = tested.predictor
     encoder = predictor.encoder
     test = tested.data.test
     assert isinstance(encoder, ImageEncoder)
     assert test is not None
+    has_frozen_backbone = encoder.embedding is not None
 
     rng = np.random.default_rng(tested.seed)
-    chosen = rng.permutation(len(test))[: _sample_size(encoder, len(tested.data.train))]
+    if has_frozen_backbone:
+        sample_size = _sample_size_for_embedding(len(tested.data.train))
+    else:
+        sample_size = _sample_size_for_pixels(encoder.decoder)
+    chosen = rng.permutation(len(test))[:sample_size]
     clean_pixels = images_of(test, encoder.decoder)[chosen].read(available_cores())
-    clean_result = _result(tested.predictions[chosen], level=0)
+    clean_result = _score(tested.predictions[chosen], strength=0)
     metadata = test[chosen].metadata()  # their labels, weights and other fields, without features
 
     def predict(pixels: Array) -> Predictions:
@@ -92,39 +94,41 @@ def diagnose_images(tested: Tested) -> ImageDiagnostics:
         )
 
     robustness = {name: [clean_result] for name in _CORRUPTIONS}
-    # `tested.repeated` marks one of the many runs of `calmix.compare`. Embedding the corrupted
-    # images again for each of them would take too long.
-    is_too_slow = tested.repeated and encoder.embedding is not None
+    # `calmix.compare` tests many models. Embedding the corrupted images for each takes too long.
+    is_too_slow = tested.repeated and has_frozen_backbone
     if not is_too_slow:
         for name, corruption in _CORRUPTIONS.items():
-            for level in corruption.levels:
-                predictions = predict(corruption.apply(clean_pixels, level, rng))
-                robustness[name].append(_result(predictions, level))
+            for strength in corruption.strengths:
+                predictions = predict(corruption.apply(clean_pixels, strength, rng))
+                robustness[name].append(_score(predictions, strength))
     mistakes = _mistakes(test, tested.predictions, encoder.decoder)
     return ImageDiagnostics(len(chosen), robustness, mistakes)
 
 
-def _sample_size(encoder: ImageEncoder, training_images: int) -> int:
-    """Return how many test images to corrupt. `encoder.embedding` is any frozen backbone."""
-    if encoder.embedding:
-        wanted = training_images // _TRAINING_IMAGES_PER_EMBEDDED
-        return int(np.clip(wanted, _MIN_EMBEDDED_SAMPLE, _MAX_EMBEDDED_SAMPLE))
-    height, width = encoder.decoder.size
+def _sample_size_for_embedding(n_training_images: int) -> int:
+    """Return how many test images to corrupt if a frozen pretrained network must embed each."""
+    wanted = n_training_images // _TRAINING_IMAGES_PER_EMBEDDED
+    return int(np.clip(wanted, _MIN_EMBEDDED_SAMPLE, _MAX_EMBEDDED_SAMPLE))
+
+
+def _sample_size_for_pixels(decoder: Decoder) -> int:
+    """Return how many test images to corrupt for a network that was trained on pixels."""
+    height, width = decoder.size
     return int(np.clip(_SAMPLE_PIXELS // (height * width), _MIN_SAMPLE, _MAX_SAMPLE))
 
 
-def _result(predictions: Predictions, level: float) -> CorruptionResult:
-    """Return the metrics at one level, and the fraction flagged as out of distribution."""
+def _score(predictions: Predictions, strength: float) -> CorruptionResult:
+    """Return the metrics at one strength, and the fraction flagged as out of distribution."""
     outlier_rate = predictions.average(np.asarray(predictions.outlier))
-    return CorruptionResult(level, headline_metrics(predictions), outlier_rate)
+    return CorruptionResult(strength, headline_metrics(predictions), outlier_rate)
 
 
 def _mistakes(test: Dataset, predictions: Predictions, decoder: Decoder) -> list[Mistake]:
     """Return the most confident mistakes, each with its image."""
-    wrong_rows = Review.of(predictions).confidently_wrong
-    if not wrong_rows:
+    mistakes = Review.of(predictions).confidently_wrong
+    if not mistakes:
         return []
     # A mistake's `row` is its position in the data as they were read. Find it in the test set.
-    indices = np.searchsorted(test.position, [row.row for row in wrong_rows])
+    indices = np.searchsorted(test.position, [mistake.row for mistake in mistakes])
     images = images_of(test, decoder)[indices].read()
-    return [Mistake(pixels, row) for pixels, row in zip(images, wrong_rows, strict=True)]
+    return [Mistake(pixels, mistake) for pixels, mistake in zip(images, mistakes, strict=True)]

@@ -1,14 +1,11 @@
-"""Find the images to train on: in folders, a table of paths, an .npz file, or a public data set.
+"""Finding the images to train on: in folders, a table of paths, an .npz file or a public data set.
 
 `holds_images` and `lists_image_paths` decide whether the user's data are images at all, or an
-ordinary table. If they are, `read_parts` returns an `ImageList` of images and labels for each
-*part*: "train", and any "validation" or "test" set that comes with the data.
+ordinary table. If they are images, `list_image_sets` lists them with their labels.
 
-An `ImageFinder` looks for the files that a table's column names. A cell may be a file's name, such
-as "cat1.jpg", or a *bare* id without an extension, such as "cat1".
-
-A `Request` holds the user's `options`. Their `path` is None if the data were passed in memory, as a
-data frame is. Their `named_columns` are the columns that options refer to, such as the target.
+In a table, a cell may name an image by its file, such as "cat1.jpg", or by an id without an
+extension, such as "cat1". Ids are accepted only if an option shows that the user wants images,
+since an ordinary table may have ids too.
 """
 
 import contextlib
@@ -26,7 +23,7 @@ from calmix._models.images.folders import from_split_folders
 from calmix._models.images.listing import ImageList
 from calmix._models.images.paths import ImageFinder
 from calmix._models.images.sources import from_npz, from_pixels
-from calmix._training.inputs.base import Request
+from calmix._training.inputs.request import Request
 from calmix._training.options import DataOptions
 from calmix._utils.errors import CalmixError, needs_extra
 from calmix._utils.messages import option, quote, quote_path
@@ -40,7 +37,9 @@ def holds_images(path: Path) -> bool:
     """Return whether the path is a source of images that is not a table."""
     if is_parquet_folder(path):
         return False
-    return path.is_dir() or _public_name(path) is not None or is_npz(path) or is_image(path)
+    return (
+        path.is_dir() or _public_data_set_name(path) is not None or is_npz(path) or is_image(path)
+    )
 
 
 def lists_image_paths(table: Table, request: Request) -> bool:
@@ -50,32 +49,34 @@ def lists_image_paths(table: Table, request: Request) -> bool:
     otherwise.
     """
     options = request.options
-    is_file = options.path is not None
     if options.path and options.path.is_dir():  # A folder of Parquet files.
         return False
-    asked_for_images = bool(request.image_options)  # options such as `size` or `freeze`
-    finder = ImageFinder(table, options.path)
-    candidates = finder.candidates(options.named_columns)  # the columns with no other role
-    if not is_file and not asked_for_images and len(candidates) > 1:
+    is_in_memory = options.path is None  # as a data frame is
+    asked_for_images = bool(request.image_options)  # by an option such as `size` or `freeze`
+    finder = ImageFinder(table, options.path)  # It looks for files in and below the table's folder.
+    # A column that an option names, such as the target, cannot be the one with the paths.
+    candidates = finder.candidates(options.named_columns)
+    if is_in_memory and not asked_for_images and len(candidates) > 1:
         return False
-    if finder.column(options.named_columns, allow_no_extension=asked_for_images) is not None:
+    path_column = finder.column(options.named_columns, allow_no_extension=asked_for_images)
+    if path_column is not None:
         return True
-    if is_file and not asked_for_images:
+    if not is_in_memory and not asked_for_images:
         for column in candidates:
             _warn_of_unused_images(finder, column)
     return False
 
 
-def read_parts(options: DataOptions, table: Table | None) -> dict[str, ImageList]:
-    """List the images of the part "train", and of "validation" and "test" if there are any."""
+def list_image_sets(options: DataOptions, table: Table | None) -> dict[str, ImageList]:
+    """List the images of the set "train", and of "validation" and "test" if the data have them."""
     if table is not None:
         finder = ImageFinder(table, options.path)
-        column = finder.column(options.named_columns, allow_no_extension=True)
-        return {"train": finder.listing(str(column))}
+        path_column = finder.column(options.named_columns, allow_no_extension=True)
+        return {"train": finder.listing(str(path_column))}
     path = Path(options.data)
     if path.is_dir():
         return from_split_folders(path)
-    public_name = _public_name(path)
+    public_name = _public_data_set_name(path)
     if public_name:
         return from_public(public_name)
     if is_npz(path):
@@ -86,31 +87,31 @@ def read_parts(options: DataOptions, table: Table | None) -> dict[str, ImageList
 
 
 def from_public(name: str) -> dict[str, ImageList]:
-    """List a public data set's parts "train" and "test", which are downloaded if need be."""
+    """List a public data set's "train" and "test" images, which are downloaded if need be."""
     with needs_extra("vision", f"The data set {name}"):
         from torch.hub import get_dir
         from torchvision import datasets
 
     folder = os.path.join(get_dir(), "datasets")
     dataset_class = getattr(datasets, _PUBLIC_DATA_SETS[name])
-    listings = {}
-    for part in ("train", "test"):
+    image_lists = {}
+    for set_name in ("train", "test"):
         try:
             with contextlib.redirect_stdout(sys.stderr):
-                data = dataset_class(folder, train=part == "train", download=True)
+                data = dataset_class(folder, train=set_name == "train", download=True)
         except (OSError, RuntimeError) as error:
             reason = " ".join(str(error).split())
             raise CalmixError(
                 f"Cannot download {name}: {reason}. Check the network, or put torchvision's "
                 f"files in {quote_path(folder)}."
             ) from None
-        listings[part] = from_pixels(
+        image_lists[set_name] = from_pixels(
             name, np.asarray(data.data), np.asarray(data.targets), np.array(data.classes)
         )
-    return listings
+    return image_lists
 
 
-def _public_name(path: Path) -> str | None:
+def _public_data_set_name(path: Path) -> str | None:
     """Return the public data set that a path names, unless a file of that name exists."""
     name = str(path).lower().replace("cifar-", "cifar").replace("_", "-")
     return name if name in _PUBLIC_DATA_SETS and not path.exists() else None

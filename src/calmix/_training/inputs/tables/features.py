@@ -1,16 +1,15 @@
-"""A training table, the columns of it that a model may learn from, and what each of them holds.
+"""A table's feature columns: those that a model may learn from, with the type of each.
 
-`Features` is built when the table is read, before any split. It decides once whether each column
-holds numbers, dates, categories or ids. Fitting the encodings and finding duplicate rows both rely
-on that decision, which is a `ColumnVerdict` for each column.
-
-A *code* is a number that is used as a label, such as a postcode.
+`FeatureColumns` is built when the table is read, before any split. It decides once whether each
+column holds numbers, dates, categories or ids. Fitting the encodings and finding duplicate rows
+both rely on that decision, so that they read a column alike.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from calmix._data.dataset import View
 from calmix._io.columns.kinds import ColumnVerdict, classify_column
 from calmix._io.tables.table import Table
 from calmix._training.inputs.tables.texts import Texts
@@ -25,7 +24,7 @@ class Features:
         names: The columns to learn from.
         categorical: The columns that the user named as categorical.
         left_out: For each column with another role, such as the weight, why it is not used.
-        numbered: Whether the table was an array, whose columns have no names of their own.
+        from_array: Whether the table was an array, whose columns have no names of their own.
         texts: The columns that the user named as text, if there are any.
         typed_categorical: The columns that have a categorical type in a data frame.
     """
@@ -45,10 +44,7 @@ class Features:
 
     @cached_property
     def column_types(self) -> dict[str, ColumnVerdict]:
-        """The type of each column but the texts: numbers, dates, categories or ids.
-
-        Encoding and duplicate detection both go by this, so that they read a column alike.
-        """
+        """The inferred type of each column but the texts: numbers, dates, categories or ids."""
         categorical = {*self.categorical, *self.typed_categorical}
         return {
             name: classify_column(self.table, name, categorical=name in categorical)
@@ -58,16 +54,22 @@ class Features:
 
     @cached_property
     def code_columns(self) -> list[str]:
-        """The numeric or date columns that calmix itself decided to read as categories.
+        """The columns that look like numbers or dates, but that calmix takes for category codes.
 
-        Their name, such as zip_code, or their type in a data frame marks them as codes.
+        Their name, such as zip_code, or their type in a data frame marks them as such.
         A column with one value is not listed, because it is encoded alike whatever its kind.
         """
         return [
             name
-            for name, verdict in self.column_types.items()
-            if verdict.is_code
-            and not verdict.identifies_rows  # as a column of unique ids does
+            for name, column_type in self.column_types.items()
+            if column_type.is_code
+            and not column_type.identifies_rows  # as a column of unique ids does
             and name not in self.categorical
-            and len(self.table.text(name).levels) > 1
+            and len(self.table.text(name).levels) > 1  # `levels` are its distinct values.
         ]
+
+
+def feature_columns_of(selection: View) -> Features:
+    """Return the feature columns of the whole table from which these raw rows were selected."""
+    columns: Features = selection.source
+    return columns

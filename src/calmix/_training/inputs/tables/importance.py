@@ -1,9 +1,8 @@
 """Permutation importance: the test loss that shuffling each column adds (Breiman 2001).
 
-The report on a model that was trained on a table shows this ranking. `Tested` holds the model and
-its encoded test rows, and the `Schema` says which encoded features each of the table's columns
-fills. A column's features are shuffled together. Each added loss has a confidence interval, from
-its variation over the rows.
+The report on a model that was trained on a table shows this ranking. One column of the table may
+be encoded as several features, as a one-hot category is, and those are shuffled together. Each
+added loss has a confidence interval, from its variation over the rows.
 """
 
 import numpy as np
@@ -35,13 +34,15 @@ def column_importance(tested: Tested, schema: Schema) -> ColumnImportance | None
     test = tested.encoded
     features_by_column = _features_by_column(schema)
     n_passes = len(features_by_column) + 1  # One pass shuffles nothing.
-    rows_per_pass = int(_PREDICTION_BUDGET * len(tested.data.train) ** 0.5 / n_passes)
+    n_train = len(tested.data.train)
+    rows_per_pass = int(_PREDICTION_BUDGET * n_train**0.5 / n_passes)
     if rows_per_pass < _MIN_ROWS or len(test) < 2:
         return None
 
     order = np.random.default_rng(tested.seed).permutation(len(test))
     sample = test[order[:rows_per_pass]]
-    n_shuffles = int(np.clip(rows_per_pass // len(test), 1, min(_MAX_SHUFFLES, len(test) - 1)))
+    max_shuffles = min(_MAX_SHUFFLES, len(test) - 1)
+    n_shuffles = int(np.clip(rows_per_pass // len(test), 1, max_shuffles))
     # To shuffle a column, each sampled row takes that column's value from another test row, its
     # donor. The donors are the random order rotated by 1, 2, ..., so no row is its own donor.
     donors = np.concatenate(
@@ -49,7 +50,8 @@ def column_importance(tested: Tested, schema: Schema) -> ColumnImportance | None
     )
 
     predictor = tested.predictor
-    metric = predictor.postprocessor.task.importance_metric
+    task = predictor.postprocessor.task
+    metric = task.importance_metric  # the name of a loss that is a mean over the rows
     unshuffled_losses = _row_losses(predictor, metric, sample.features, sample)
     added_loss = {}
     for name, feature_indices in features_by_column.items():
@@ -65,8 +67,8 @@ def column_importance(tested: Tested, schema: Schema) -> ColumnImportance | None
 def _features_by_column(schema: Schema) -> dict[str, list[int]]:
     """Map each column to its features. A category with many levels has two encodings."""
     indices: dict[str, list[int]] = {}
-    for column, span in zip(schema.columns, schema.spans, strict=True):
-        indices.setdefault(column.name, []).extend(range(span.start, span.stop))
+    for encoding, feature_slice in zip(schema.columns, schema.spans, strict=True):
+        indices.setdefault(encoding.name, []).extend(range(feature_slice.start, feature_slice.stop))
     return indices
 
 
@@ -77,6 +79,7 @@ def _row_losses(predictor: Predictor, metric: str, features: Array, sample: Data
     """
     labels = np.resize(sample.y, len(features))  # repeated for each version
     uncalibrated = predict_uncalibrated(predictor, [features], outliers=False, y=labels)
-    estimate = METRICS[metric].estimate(predictor.postprocessor.calibrate(uncalibrated))
+    calibrated = predictor.postprocessor.calibrate(uncalibrated)
+    estimate = METRICS[metric].estimate(calibrated)
     assert isinstance(estimate, Mean)  # so its `scores` hold each row's loss
     return estimate.scores.reshape(-1, len(sample)).mean(axis=0)

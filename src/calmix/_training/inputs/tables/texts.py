@@ -1,17 +1,13 @@
-"""Choosing a frozen encoder for a table's text columns, and embedding each text only once.
+"""Embedding a table's free-text columns with a frozen, pretrained language model.
 
-A user may name columns of free text with the option `text`. A pretrained language model, the
-*encoder*, turns each text into a vector, and is not trained further. The vectors are standardised,
-and join the table's other features.
+A user names such columns with the option `text`. The language model turns each text into a vector,
+and is not trained further. The vectors are standardised, and join the table's other features.
 
 Embedding is slow, so there are two caches: one in memory, which every split of the rows shares, and
 one in the output folder, which outlasts an interrupted run.
-
-`Texts.of` is called when a table is read, and `Texts.fit` for each split. `table.text(name)` gives
-a column's distinct texts (`levels`), and each row's index among them (`codes`).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -39,7 +35,7 @@ MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v
 _SAMPLE_TEXTS = 500
 # ...and this many characters of each.
 _SAMPLE_CHARACTERS = 1000
-# A warning is given if the encoder's vocabulary lacks more than this fraction of the tokens.
+# A warning is given if the language model's vocabulary lacks more than this fraction of the tokens.
 _MAX_UNKNOWN_TOKEN_FRACTION = 0.3
 
 
@@ -49,7 +45,7 @@ class Texts:
 
     Attributes:
         names: The columns that the user named as text.
-        options: The options that name the encoder and the output folder.
+        options: The options that name the language model and the output folder.
         table: The table.
     """
 
@@ -60,7 +56,7 @@ class Texts:
     _cache: dict[str, tuple[Array, bool]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: Table, features: Sequence[str], options: DataOptions) -> "Texts | None":
+    def of(cls, table: Table, feature_names: Sequence[str], options: DataOptions) -> "Texts | None":
         """Check the options about text against the feature columns, and return any text columns."""
         names = sorted({table.resolve(name, "text column") for name in options.text})
         if not names:
@@ -72,7 +68,7 @@ class Texts:
             return None
         categorical = {table.resolve(name) for name in options.categorical}
         for name in names:
-            if name not in features or name in categorical:
+            if name not in feature_names or name in categorical:
                 raise CalmixError(
                     f"The column {quote(name)} is named in {option('text')}, but has another role "
                     "too, such as the target or a categorical column. Give it only one role."
@@ -87,65 +83,74 @@ class Texts:
 
     @cached_property
     def embedder(self) -> "TextEmbedder":
-        """The encoder, which is loaded when it is first needed."""
-        from calmix._models.networks.languages import need_multilingual
-        from calmix._models.networks.text import TextEmbedder
+        """The language model, which is chosen and loaded when it is first needed."""
+        from calmix._models.networks.text import TextEmbedder  # This loads torch, which is slow.
 
-        samples = {name: self._sample(name) for name in self.names}
-        model = self.options.text_model
-        if not model:
-            is_multilingual = any(
-                need_multilingual(sample, DEFAULT_MODEL, MULTILINGUAL_MODEL)
-                for sample in samples.values()
-            )
-            model = MULTILINGUAL_MODEL if is_multilingual else DEFAULT_MODEL
+        samples = {name: self._sample_texts(name) for name in self.names}
+        model = self.options.text_model or _default_model(samples.values())
         embedder = TextEmbedder.load(str(model))
         for name, sample in samples.items():
-            unknown_fraction = embedder.unknown_token_fraction(sample)
-            if unknown_fraction > _MAX_UNKNOWN_TOKEN_FRACTION:
-                warn(
-                    f"The encoder does not know {unknown_fraction:.0%} of the tokens in "
-                    f"{quote(name)}, so it can learn little from them. Name one for their language "
-                    f"with {option('text_model')}."
-                )
+            _warn_of_unknown_tokens(name, embedder.unknown_token_fraction(sample))
         return embedder
 
-    def fit(self, training_rows: Array) -> list[Text]:
+    def fit(self, train_positions: Array) -> list[Text]:
         """Return each column's encoding: its embedding, standardised by the training rows."""
-        columns = []
+        encodings = []
         for name in self.names:
-            if len(np.unique(self.table.text(name).codes[training_rows])) < 2:
+            text_ids = self.table.text(name).codes[train_positions]  # Equal texts share an id.
+            if len(np.unique(text_ids)) < 2:
                 raise CalmixError(
                     f"The column {quote(name)} is the same in every row. "
                     f"Leave it out of {option('text')}."
                 )
             embeddings = embed_column(self.table, name, self._embed_with_cache)
-            mean, std = fit_standardisation(embeddings[training_rows])
-            columns.append(Text(name, mean.tolist(), std.tolist(), self._embed_with_cache))
-        return columns
+            mean, std = fit_standardisation(embeddings[train_positions])
+            encodings.append(Text(name, mean.tolist(), std.tolist(), self._embed_with_cache))
+        return encodings
 
-    def _sample(self, name: str) -> list[str]:
+    def _sample_texts(self, name: str) -> list[str]:
         """Return the beginnings of some evenly spaced distinct texts of a column."""
-        texts = self.table.text(name).levels
-        step = len(texts) // _SAMPLE_TEXTS + 1
-        return [text[:_SAMPLE_CHARACTERS] for text in texts[::step]]
+        distinct_texts = self.table.text(name).levels
+        step = len(distinct_texts) // _SAMPLE_TEXTS + 1
+        return [text[:_SAMPLE_CHARACTERS] for text in distinct_texts[::step]]
 
     def _embed_with_cache(self, texts: Sequence[str]) -> tuple[Array, Array]:
         """Return the embeddings (n, d), and whether each text was truncated (n,)."""
         new_texts = [text for text in texts if text not in self._cache]
         if new_texts:
-            results = embed_texts(
+            new_embeddings, new_truncated = embed_texts(
                 self.embedder,
                 new_texts,
                 forward=self._disk_cached_embedder,
                 verbose=self.options.verbose,
             )
-            for text, embedding, was_truncated in zip(new_texts, *results, strict=True):
+            for text, embedding, was_truncated in zip(
+                new_texts, new_embeddings, new_truncated, strict=True
+            ):
                 self._cache[text] = (embedding, was_truncated)
         embeddings, truncated = zip(*(self._cache[text] for text in texts), strict=True)
         return np.stack(embeddings), np.array(truncated)
 
     @cached_property
     def _disk_cached_embedder(self) -> CachedEmbedder:
-        """The encoder, with a cache in the output folder that outlasts an interrupted run."""
+        """The language model, with a cache of its embeddings in the output folder."""
         return CachedEmbedder(self.embedder, self.options.folder)
+
+
+def _default_model(samples: Iterable[list[str]]) -> str:
+    """Return the multilingual model if any column's sample of texts needs it, else the default."""
+    from calmix._models.networks.languages import need_multilingual
+
+    if any(need_multilingual(sample, DEFAULT_MODEL, MULTILINGUAL_MODEL) for sample in samples):
+        return MULTILINGUAL_MODEL
+    return DEFAULT_MODEL
+
+
+def _warn_of_unknown_tokens(column: str, unknown_fraction: float) -> None:
+    """Warn if much of a column's text is outside the language model's vocabulary."""
+    if unknown_fraction > _MAX_UNKNOWN_TOKEN_FRACTION:
+        warn(
+            f"The encoder does not know {unknown_fraction:.0%} of the tokens in "
+            f"{quote(column)}, so it can learn little from them. Name one for their language "
+            f"with {option('text_model')}."
+        )

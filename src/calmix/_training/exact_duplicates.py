@@ -1,0 +1,201 @@
+"""Telling duplicate rows from rows that are equal by chance.
+
+Oversampling or a careless merge leaves duplicates. But in a table of a few coarse columns, such as
+sex and region, independent rows are often equal too. `find_duplicates` separates the two cases:
+
+1. Group the rows with equal features. Estimate each group's size by chance, if the columns were
+   independent: the number of rows times the product of its values' frequencies.
+2. If every distinct row occurs a multiple of k times, the whole file was written out k times. Its
+   repeats are duplicates, however coarse the columns are, and the counts are divided by k.
+3. Dependent columns make equal features likelier than step 1 estimates. That shows when rows with
+   equal features often have different targets, and the observed counts then replace the estimate.
+4. Take the rows that chance would hardly produce at all. If they repeat clearly more often than
+   chance explains, by a Poisson test, their repeats are duplicates.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from pandas import factorize
+
+from calmix._data.splits import dense_rank
+from calmix._utils.arrays import Array
+from calmix._utils.notes import Doubt, warn_of_doubt
+
+# Step 2 needs this many distinct rows. With fewer, their counts could share a factor by chance.
+_MIN_ROWS_FOR_COMMON_FACTOR = 50
+# Step 3. Rows with equal features are taken to be independent if their targets differ more often
+# than this fraction of the rate at which the targets of two random rows differ.
+_MAX_RELATIVE_DISAGREEMENT = 0.2
+# Step 4. A row is rare if chance would produce fewer than this many rows like it.
+_RARE_EXPECTED_COUNT = 0.05
+# The test's null hypothesis allows this many times the repeats that chance is estimated to give.
+_CHANCE_ALLOWANCE = 3
+# The significance level of the test.
+_SIGNIFICANCE = 0.01
+# With fewer distinct rows than this, repeats are not treated as duplicates, and get a warning.
+_MIN_DISTINCT_ROWS = 20
+
+
+@dataclass(frozen=True)
+class _FeatureGroups:
+    """The rows, grouped by their features.
+
+    Attributes:
+        ids: An id for each row, which it shares with all rows that have equal features.
+        probability: The probability of each row's features, if the columns were independent.
+    """
+
+    ids: Array
+    probability: Array
+
+
+@dataclass(frozen=True)
+class _DistinctRows:
+    """The distinct combinations of features and target, in one copy of the file.
+
+    Attributes:
+        counts: How many rows have each combination.
+        feature_ids: An id for the combination's features alone.
+        expected_feature_counts: How many rows would have those features by chance.
+        target_ids: An id for the combination's target alone.
+    """
+
+    counts: Array
+    feature_ids: Array
+    expected_feature_counts: Array
+    target_ids: Array
+
+
+def find_duplicates(
+    columns: Iterable[Array], y: Array, repeats_by_chance: bool = True
+) -> Array | None:
+    """Return a cluster id for each row, shared with its duplicates, or None if no row has any.
+
+    Args:
+        columns: The features, as values or as hashes. They are consumed only until all rows differ.
+        y: The targets.
+        repeats_by_chance: Whether independent rows can be equal. Photos, for example, cannot.
+    """
+    n_rows = len(y)
+    groups = _group_by_features(columns, n_rows)
+    if groups is None:
+        return None
+    target_ids, _ = factorize(y, use_na_sentinel=False)
+    row_ids = _pair_ids(groups.ids, target_ids)  # Equal in both the features and the target.
+    counts = np.bincount(row_ids)  # the occurrences of each distinct row
+    n_file_copies = _count_file_copies(counts)
+
+    if repeats_by_chance:
+        _, first_rows = np.unique(row_ids, return_index=True)
+        distinct = _DistinctRows(
+            counts=counts / n_file_copies,
+            feature_ids=groups.ids[first_rows],
+            expected_feature_counts=groups.probability[first_rows] * n_rows / n_file_copies,
+            target_ids=target_ids[first_rows],
+        )
+        is_duplicated = _repeats_beyond_chance(distinct, np.bincount(target_ids) / n_rows)
+    else:
+        is_duplicated = counts > 1
+
+    if is_duplicated.any() and len(counts) < _MIN_DISTINCT_ROWS:
+        _warn_of_few_distinct_rows(len(counts), n_rows)
+        return None
+    if n_file_copies == 1 and not is_duplicated.any():
+        return None
+    # Count the independent observations among the occurrences of each distinct row.
+    n_originals = np.where(is_duplicated, 1, counts // n_file_copies)
+    return _assign_to_originals(row_ids, counts, n_originals)
+
+
+def _group_by_features(columns: Iterable[Array], n_rows: int) -> _FeatureGroups | None:
+    """Group the rows with equal features, or return None if all rows differ (step 1)."""
+    group_ids = np.zeros(n_rows, np.int64)
+    probability = np.ones(n_rows)
+    for column in columns:  # Each column divides the groups further.
+        value_ids, _ = factorize(column, use_na_sentinel=False)
+        group_ids = _pair_ids(group_ids, value_ids)
+        probability = probability * np.bincount(value_ids)[value_ids] / n_rows
+        if group_ids.max() == n_rows - 1:
+            return None
+    return _FeatureGroups(group_ids, probability)
+
+
+def _pair_ids(first_ids: Array, second_ids: Array) -> Array:
+    """Number the distinct pairs of ids from 0, in order of appearance."""
+    pair_ids, _ = factorize(first_ids * (second_ids.max() + 1) + second_ids)
+    return pair_ids
+
+
+def _count_file_copies(counts: Array) -> int:
+    """Return how many times the whole file was written out, which is usually 1 (step 2)."""
+    if len(counts) < _MIN_ROWS_FOR_COMMON_FACTOR:
+        return 1
+    return int(np.gcd.reduce(counts))
+
+
+def _repeats_beyond_chance(rows: _DistinctRows, target_frequencies: Array) -> Array:
+    """Return whether each distinct row's repeats are duplicates (step 4)."""
+    from scipy.special import pdtrc
+
+    expected = _expected_counts(rows, target_frequencies)
+    # Test whether the rare rows, taken together, repeat more often than chance explains.
+    is_rare = expected < _RARE_EXPECTED_COUNT
+    n_repeats = (rows.counts[is_rare] - 1).sum()
+    # Each pair of equal rows is one repeat, and is counted from both of its rows.
+    expected_repeats = _CHANCE_ALLOWANCE * expected[is_rare].sum() / 2
+    # pdtrc(k, mean) is the chance that a Poisson count exceeds k.
+    is_significant = n_repeats > 0 and pdtrc(n_repeats - 1, expected_repeats) < _SIGNIFICANCE
+    return is_rare & (rows.counts > 1) & is_significant
+
+
+def _expected_counts(rows: _DistinctRows, target_frequencies: Array) -> Array:
+    """Estimate how often chance alone would produce each distinct row (step 3)."""
+    target_frequency = target_frequencies[rows.target_ids]
+    expected_if_independent = rows.expected_feature_counts * target_frequency
+    observed_feature_counts = np.bincount(rows.feature_ids, rows.counts)[rows.feature_ids]
+    # A row is suspect if it should be rare, and yet its features occur more than once.
+    is_suspect = (expected_if_independent < _RARE_EXPECTED_COUNT) & (observed_feature_counts > 1)
+    if is_suspect.any():
+        disagreement = _target_disagreement(rows, np.unique(rows.feature_ids[is_suspect]))
+        # This is the probability that two random rows have different targets.
+        chance_disagreement = 1 - target_frequencies @ target_frequencies
+        # Duplicates would share their target. If these rows do not, their features repeat because
+        # the columns depend on each other.
+        if disagreement > _MAX_RELATIVE_DISAGREEMENT * chance_disagreement:
+            return observed_feature_counts * target_frequency
+    return expected_if_independent
+
+
+def _target_disagreement(rows: _DistinctRows, feature_ids: Array) -> float:
+    """Return how often two rows with equal features differ in target, averaged over these ids."""
+    # Of the size·(size − 1) ordered pairs with equal features, size² − Σ count² differ in target.
+    sizes = np.bincount(rows.feature_ids, rows.counts)[feature_ids]
+    squared_counts = np.bincount(rows.feature_ids, rows.counts**2)[feature_ids]
+    return float(np.mean((sizes**2 - squared_counts) / (sizes * (sizes - 1))))
+
+
+def _assign_to_originals(row_ids: Array, counts: Array, n_originals: Array) -> Array:
+    """Return cluster ids that divide each distinct row's occurrences into `n_originals` clusters.
+
+    For example, a row that occurs twice by chance, in a file that was written out three times, has
+    six occurrences. They form two clusters of three.
+    """
+    n_rows = len(row_ids)
+    order = np.argsort(row_ids, kind="stable")
+    # Number each distinct row's occurrences 0, 1, 2, ..., and assign them to clusters in rotation.
+    first_slots = np.cumsum(counts) - counts
+    occurrence = np.empty(n_rows, np.int64)
+    occurrence[order] = np.arange(n_rows) - np.repeat(first_slots, counts)
+    return dense_rank(row_ids * n_rows + occurrence % n_originals[row_ids])
+
+
+def _warn_of_few_distinct_rows(n_distinct: int, n_rows: int) -> None:
+    """Warn that there are too few distinct rows for their repeats to be treated as duplicates."""
+    observation = (
+        f"Only {n_distinct} of the {n_rows:,} rows are distinct, and their repeats are "
+        "treated as independent observations."
+    )
+    advice = "If they are duplicates, the results are too optimistic: give each row only once."
+    warn_of_doubt(Doubt(observation, advice))

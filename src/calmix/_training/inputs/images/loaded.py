@@ -1,0 +1,92 @@
+"""The images for training as they were read, with the network that was chosen for them.
+
+`read.py` builds one `LoadedImages`, from which every split of the images is prepared. It holds no
+pixels: a set of images is only a selection from a list of paths or arrays, until `images_of` pairs
+it with a decoder.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from calmix._data.dataset import Dataset, View
+from calmix._models.images.decode import MAX_SIZE, Decoder
+from calmix._models.images.frozen import EmbeddingCache
+from calmix._models.images.images import Images
+from calmix._models.images.listing import ImageList
+from calmix._training.inputs.base import Source
+from calmix._training.options import DataOptions
+from calmix._training.setup import ModelChoice
+
+if TYPE_CHECKING:
+    from calmix._models.networks.backbones import Backbone
+
+# The number of images from which their typical size is estimated.
+SIZE_SAMPLE = 200
+
+
+@dataclass
+class LazyPretrained:
+    """A pretrained network, which is loaded when it is first needed, because that is slow.
+
+    Attributes:
+        name: Its name, such as "hf/facebook/dinov2-small".
+        options: The user's options, which give any image size and the folder for the cache.
+    """
+
+    name: str
+    options: DataOptions
+
+    @cached_property
+    def backbone(self) -> "Backbone":
+        """The pretrained network, with the preprocessing that it expects."""
+        from calmix._models.networks.backbones import load_backbone
+
+        return load_backbone(self.name, self.options.size, MAX_SIZE)
+
+    @cached_property
+    def cache(self) -> EmbeddingCache:
+        """The network without its output layer, and the embeddings that it has computed so far."""
+        from calmix._models.networks.images import saved_weights, start_from
+        from calmix._models.networks.pixel_scorer import ImageEmbedder
+
+        architecture = self.backbone.architecture | {"outputs": 0}
+        headless_network = start_from(self.backbone, outputs=0)
+        embedder = ImageEmbedder(architecture, saved_weights(headless_network))
+        return EmbeddingCache(embedder, self.options.folder, self.options.verbose)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadedImages(Source):
+    """The images as they were read, with the network that was chosen for them.
+
+    Attributes:
+        network: The network's name, and whether it is frozen or trained.
+        pretrained: The pretrained model and its embeddings, which all splits share. It is never
+            loaded if the network is trained from scratch.
+    """
+
+    network: ModelChoice
+    pretrained: LazyPretrained
+
+
+def image_list_of(selection: View) -> ImageList:
+    """Return the whole list from which these images were selected."""
+    image_list: ImageList = selection.source
+    return image_list
+
+
+def images_of(dataset: Dataset, decoder: Decoder) -> Images:
+    """Return a set's images, which `decoder` will decode and resize when they are read."""
+    image_list = image_list_of(dataset.features)
+    return Images.of(image_list.items[dataset.position], decoder)
+
+
+def unused_columns(loaded: LoadedImages, image_list: ImageList) -> list[str]:
+    """Return the columns beside the images' paths that no option names, for the report."""
+    options = loaded.request.options
+    table = image_list.table
+    groups = options.reporting.group or ()
+    named = [image_list.column, loaded.task.target, *groups, options.weight]
+    used = [table.find(name) for name in named if name]
+    return [name for name in table.columns if name not in used]

@@ -1,0 +1,160 @@
+"""Encoding one split of a table as numeric matrices, and setting up the training on them.
+
+Each column of the table becomes one or more columns of the matrix, which are called features. For
+example, a column of three colours becomes three one-hot features. The `Schema` holds these
+encodings, which are fitted on the training rows alone.
+
+Encoding takes two steps. `schema.read` parses the cells of a whole table once, and `schema.encode`
+then builds the matrix for the rows of each set.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from calmix._data.dataset import Dataset, Datasets
+from calmix._models.tables.columns import Number, Text
+from calmix._models.tables.encoder import TableEncoder
+from calmix._models.tables.schema import ColumnValues, Schema
+from calmix._models.tables.texts import embed_texts
+from calmix._training.inputs.base import Prepared, Source
+from calmix._training.inputs.tables.encodings import fit_schema, number_styles
+from calmix._training.inputs.tables.features import Features, feature_columns_of
+from calmix._training.inputs.tables.fitting import TrainingRows
+from calmix._training.inputs.tables.leaks import check_leaks
+from calmix._training.inputs.tables.profile import fit_profile
+from calmix._training.inputs.tables.target_encoding import cross_fit_target_encodings
+from calmix._training.inputs.tables.texts import MULTILINGUAL_MODEL, Texts
+from calmix._training.options import DataOptions
+from calmix._training.setup import TextEncoderSetup
+from calmix._utils.arrays import Array
+from calmix._utils.notes import suppress_warnings
+
+if TYPE_CHECKING:
+    from calmix._training.learners.base import Learner
+
+# Whether a feature has more than two values is judged from this many rows, to save time.
+_ROWS_CHECKED_FOR_BINARY = 2000
+
+
+def prepare_table(loaded: Source, sets: Datasets) -> Prepared:
+    """Fit the encodings on the training rows, encode every set, and check for label leakage."""
+    request = loaded.request
+    task = loaded.task
+    columns = feature_columns_of(sets.train.features)
+    table = columns.table
+
+    targets = _standardise(task.target_matrix(sets.train.y))
+    training = TrainingRows(sets.train.position, targets, sets.train.cluster)
+    # With na="", the user says that a value such as -999 is real, and does not mean missing.
+    detect_markers = "" not in request.options.na
+    schema = fit_schema(columns, training, detect_markers=detect_markers)
+    is_regression = not task.classes
+    if is_regression and sets.test is not None:
+        # New rows may come with a target. Save its number format, so that it is read as here.
+        schema = replace(schema, styles=schema.styles | number_styles(table, [task.target]))
+
+    with suppress_warnings():  # Other rows may have categories or empty cells that training lacks.
+        parsed = schema.read(table)
+    train = _encode(schema, parsed, sets.train)
+    cross_fit_target_encodings(schema, train.features, table, training, sets.folds)
+    validation = _encode(schema, parsed, sets.validation) if sets.validation else None
+
+    test = None
+    covariates = None  # the test rows' columns, to be searched for miscalibrated subgroups
+    if sets.test:
+        test_table = feature_columns_of(sets.test.features).table
+        is_separate = test_table is not table
+        parsed_test = schema.read(schema.with_styles(test_table)) if is_separate else parsed
+        test = _encode(schema, parsed_test, sets.test)
+        covariates = schema.covariates(parsed_test)[test.position]
+    check_leaks(schema, table, parsed, train, task, request)
+
+    encoded_sets = Datasets(train, sets.folds, validation, test=None)
+    learner = _build_learner(loaded, encoded_sets, schema, columns.texts)
+    encoder = _build_encoder(schema, columns, parsed, training.positions, request.options)
+    details = _text_encoder_setup(columns.texts) if columns.texts else None
+    return Prepared(encoder, learner, test, covariates=covariates, details=details)
+
+
+def _standardise(targets: Array) -> Array:
+    return (targets - targets.mean(axis=0)) / targets.std(axis=0).clip(1e-12)
+
+
+def _encode(schema: Schema, parsed: ColumnValues, rows: Dataset) -> Dataset:
+    """Return the rows with a numeric matrix as their `features`, in place of the raw table."""
+    return replace(rows, features=schema.encode(parsed, rows.position))
+
+
+def _build_learner(
+    loaded: Source, sets: Datasets, schema: Schema, texts: Texts | None
+) -> "Learner":
+    """Build the object that will train the model. With text, it trains networks only."""
+    # This imports torch, which is slow, so it waits until the input has passed its checks.
+    from calmix._training.learners.vectors.learner import VectorLearner
+
+    request = loaded.request
+    options = request.options
+    learner = VectorLearner(
+        task=loaded.task,
+        data=sets,
+        epochs=options.epochs,
+        numbers=_continuous_features(schema, sets.train.features),
+        model="mlp" if request.networks_only else options.model or "auto",
+    )
+    if texts is None:
+        return learner
+    # The texts' embeddings are the last features, and the "backbone" is the model that made them.
+    _, first_text_slice = schema.with_spans(Text)[0]
+    backbone = {"text_model": texts.embedder.architecture["name"], "text": texts.names}
+    return replace(learner, model="mlp", backbone=backbone, first_embedded=first_text_slice.start)
+
+
+def _continuous_features(schema: Schema, encoded: Array) -> Array:
+    """Return the indices of the encoded numbers and dates that have more than two values."""
+    candidates = []
+    for column, feature_slice in schema.with_spans(Number):
+        indices = list(range(feature_slice.start, feature_slice.stop))
+        if column.flag_missing:
+            del indices[1]  # The second feature only says whether the value is missing.
+        candidates += indices
+    sample = encoded[:_ROWS_CHECKED_FOR_BINARY]
+    continuous = [index for index in candidates if len(np.unique(sample[:, index])) > 2]
+    return np.array(continuous, np.int64)
+
+
+def _build_encoder(
+    schema: Schema,
+    columns: Features,
+    parsed: ColumnValues,
+    train_positions: Array,
+    options: DataOptions,
+) -> TableEncoder:
+    """Build the encoder that is saved with the model, to encode new rows at prediction.
+
+    It includes a profile of the training rows, against which distribution shift is detected.
+    """
+    embedder = columns.texts.embedder if columns.texts else None
+    if embedder:
+        # The training schema caches embeddings in memory and on disk. Rebuild it without the cache.
+        schema = Schema.from_json(schema.to_json(), partial(embed_texts, embedder))
+    return TableEncoder(
+        schema=schema,
+        array_columns=len(columns.names) if columns.numbered else None,
+        na=tuple(options.na),
+        profile=fit_profile(schema, columns.table, parsed, train_positions),
+        embedder=embedder,
+    )
+
+
+def _text_encoder_setup(texts: Texts) -> TextEncoderSetup:
+    """Describe the language model that embeds the text columns, for the report."""
+    architecture = texts.embedder.architecture
+    is_multilingual = architecture["name"] == MULTILINGUAL_MODEL
+    return TextEncoderSetup(
+        name=architecture["name"],
+        max_tokens=architecture["tokens"],
+        chosen_for_language=is_multilingual and not texts.options.text_model,
+    )

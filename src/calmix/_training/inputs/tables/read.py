@@ -1,0 +1,154 @@
+"""Reading the training table, and any separate test table, before the rows are split.
+
+Every column is a feature unless it has another role, such as the target or the sample weight, or
+the user dropped it. The cells stay as they are: `prepare.py` encodes them after the split, so that
+the encodings are fitted on the training rows alone.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from calmix._data.dataset import Dataset, View
+from calmix._io.tables.memory import category_columns
+from calmix._io.tables.read import read_table
+from calmix._io.tables.table import Table
+from calmix._models.ensemble import MEMBERS
+from calmix._models.tasks.base import Task
+from calmix._training.inputs.base import Source
+from calmix._training.inputs.read_dataset import read_dataset
+from calmix._training.inputs.request import Request
+from calmix._training.inputs.tables.features import Features, feature_columns_of
+from calmix._training.inputs.tables.row_hashes import RowHasher
+from calmix._training.inputs.tables.row_points import rows_to_points
+from calmix._training.inputs.tables.texts import Texts
+from calmix._training.options import DataOptions
+from calmix._training.split import check_enough
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import option, plural, quote, quote_all
+from calmix._utils.notes import Doubt
+
+
+def read_tables(request: Request, table: Table) -> Source:
+    """Choose the task and the feature columns, and read the targets of each table."""
+    options = request.options
+    _refuse_image_options(request, table)
+    check_enough(len(table), table.source)
+    task = request.choose_task_from(table)
+    train_columns = _choose_feature_columns(table, task.target, options)
+
+    columns_by_set = {"train": train_columns}
+    if options.test is not None:
+        test_table = _read_test_table(request, task, train_columns)
+        columns_by_set["test"] = replace(train_columns, table=test_table)
+
+    given_sets = {}
+    for set_name, columns in columns_by_set.items():
+        given_sets[set_name] = read_dataset(
+            columns.table, task, options, set_name, raw_data=columns, line=columns.table.positions
+        )
+    return replace(table_source(request, task, given_sets), locate=_locate)
+
+
+def table_source(request: Request, task: Task, parts: dict[str, Dataset]) -> Source:
+    """Bundle the rows with their task, and with the functions that compare them for duplicates.
+
+    Rows are compared by the feature columns that all the tables have.
+    """
+    columns = feature_columns_of(parts["train"].features)
+    tables = [feature_columns_of(dataset.features).table for dataset in parts.values()]
+    shared_names = [name for name in columns.names if all(table.find(name) for table in tables)]
+    hasher = RowHasher(columns, sorted(shared_names))
+    return Source(
+        request=request,
+        task=task,
+        parts=parts,
+        hash_columns=hasher.hash_columns,
+        hash_columns_loosely=partial(hasher.hash_columns, loose_text=True),
+        to_points=partial(rows_to_points, hasher),
+        embedded=columns.texts is not None,
+        code_columns=columns.code_columns,
+    )
+
+
+def _refuse_image_options(request: Request, table: Table) -> None:
+    """Raise an error if an option shows that the user meant to train on images."""
+    refused = []
+    if request.resumes:
+        refused.append(option("resume"))
+    if request.layout.size > 1:  # Several processes would train together.
+        refused.append(option("devices"))
+    refused += request.image_options
+    if not refused:
+        return
+    message = (
+        f"{refused[0]} is for images, and {table.source} was read as a table: none of its columns "
+        "names images that exist. Paths are taken from the table's folder."
+    )
+    if refused[0] == option("model"):
+        message += f" A table's models are {quote_all(['auto', *MEMBERS])}."
+    raise CalmixError(message)
+
+
+def _choose_feature_columns(table: Table, target: str, options: DataOptions) -> Features:
+    """Take every column that has no other role, and that the user did not drop."""
+    # Map each column that has another role to the reason that the report gives for not using it.
+    left_out = {name: "a data frame's index" for name in table.index if name != target}
+    if options.split_by:
+        left_out[table.resolve(options.split_by)] = "it divides the rows"
+    if options.weight:
+        left_out[table.resolve(options.weight)] = "it weighs the rows"
+    unused = {target, *map(table.resolve, options.drop), *left_out}
+    names = [table.resolve(name) for name in table.columns if name not in unused]
+    return Features(
+        table=table,
+        names=names,
+        categorical={table.resolve(name) for name in options.categorical},
+        left_out=left_out,
+        texts=Texts.of(table, names, options),
+        typed_categorical={table.find(name) or name for name in category_columns(options.data)},
+    )
+
+
+def _read_test_table(request: Request, task: Task, columns: Features) -> Table:
+    """Read and check the separate test table, whose numbers are read as in the training table."""
+    test = request.drop_totals(read_table(request.options.test, request.options))
+    # A column's `style` is how it writes numbers, such as whether the comma in "1,234" is a decimal
+    # mark. Categories have none, even if their values are digits, as postcodes are.
+    quantity_names = [
+        name
+        for name, column_type in columns.column_types.items()
+        if not (column_type.is_code or name in columns.categorical)
+    ]
+    is_regression = not task.classes
+    if is_regression:
+        quantity_names.append(task.target)
+    styles = {test.find(name) or name: columns.table.style(name) for name in quantity_names}
+    test = replace(test, styles=styles)
+    request.check_missing_value_markers(test, task)
+    _check_shared_clusters(request, columns.table, test)
+    return test
+
+
+def _check_shared_clusters(request: Request, train: Table, test: Table) -> None:
+    """Raise an error if a cluster, such as one patient, has rows in both tables."""
+    name = request.options.split_by
+    if not (name and test.find(name)):
+        return
+    train_clusters = train.text(train.resolve(name)).levels
+    test_clusters = test.text(test.resolve(name)).levels
+    n_shared = len(set(train_clusters) & set(test_clusters))
+    if n_shared:
+        observation = (
+            f"The training and test rows share {plural(n_shared, 'value')} of {quote(name)}."
+        )
+        advice = (
+            "If those are the same clusters, the results would be too optimistic, so put each "
+            "cluster in only one of the tables. If they are not, give them different names."
+        )
+        request.raise_or_warn(Doubt(observation, advice))
+
+
+def _locate(selection: View) -> list[str]:
+    """Say where each of these rows is in its table, as in "line 7", for a message."""
+    table = feature_columns_of(selection).table
+    return [f"{table.unit} {number}" for number in table.positions[selection.rows]]

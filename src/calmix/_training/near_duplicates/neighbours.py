@@ -1,0 +1,94 @@
+"""The nearest neighbours of a random sample of rows, found by brute force.
+
+`radius.py` decides whether a data set has near-duplicates from how many pairs of rows lie within
+each distance, and from how often those pairs agree on the target. A sample of a thousand or two
+rows, each compared with all rows, is enough to estimate both.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calmix._training.near_duplicates.points import TARGET_TOLERANCE
+from calmix._utils.arrays import Array
+
+# Each sampled row is compared with all rows. The sample's size aims at this many comparisons...
+_SAMPLED_PAIRS = 2 * 10**7
+# ...but stays within these limits.
+_MIN_SAMPLE_ROWS = 1000
+_MAX_SAMPLE_ROWS = 2000
+# The number of neighbours that are kept for each sampled row.
+N_NEIGHBOURS = 128
+# To bound the memory, distances are computed in blocks of about this many pairs...
+_PAIRS_PER_BLOCK = 2**22
+# ...but of no fewer sampled rows than this.
+_MIN_ROWS_PER_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """The nearest neighbours of a sample of rows. Each array is (sampled rows, neighbours).
+
+    Attributes:
+        distances: The distance to each neighbour, the nearest first.
+        targets_disagree: Whether the neighbour's target is beyond the tolerance of the row's.
+        targets_differ: Whether the two targets differ at all. For classes, that is the same.
+        chance_disagreement: How often the targets of two random rows disagree.
+    """
+
+    distances: Array
+    targets_disagree: Array
+    targets_differ: Array
+    chance_disagreement: float
+
+    def count_close_rows(self, radius: float) -> int:
+        """Count the sampled rows that have a neighbour within the radius."""
+        return int(np.count_nonzero(self.distances[:, 0] <= radius))
+
+    def count_pairs(self, radius: float) -> int:
+        """Count the pairs within the radius."""
+        return int(np.count_nonzero(self.distances <= radius))
+
+
+def sample_neighbours(values: Array, targets: Array, rng: np.random.Generator) -> Neighbours:
+    """Draw a sample of the rows, and compare each with its nearest neighbours.
+
+    Args:
+        values: The rows' coordinates, (rows, dimensions).
+        targets: Their targets, as `scale_targets` returns them.
+        rng: The source of the random sample.
+    """
+    sample_size = np.clip(_SAMPLED_PAIRS // len(values), _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS)
+    sample = rng.permutation(len(values))[:sample_size]
+    neighbours, distances = _nearest_neighbours(values, sample)
+    target_gaps = np.abs(targets[neighbours] - targets[sample, None])
+    random_gaps = np.abs(targets - rng.permutation(targets))
+    return Neighbours(
+        distances=distances,
+        targets_disagree=target_gaps > TARGET_TOLERANCE,
+        targets_differ=target_gaps > 0,
+        chance_disagreement=float(np.mean(random_gaps > TARGET_TOLERANCE)),
+    )
+
+
+def _nearest_neighbours(values: Array, sample: Array) -> tuple[Array, Array]:
+    """Return each sampled row's nearest other rows and their distances, the nearest first."""
+    n_neighbours = min(N_NEIGHBOURS, len(values) - 1)
+    squared_norms = np.square(values).sum(axis=1)
+    n_pairs = len(sample) * len(values)
+    n_blocks = 1 + min(len(sample) // _MIN_ROWS_PER_BLOCK, n_pairs // _PAIRS_PER_BLOCK)
+    nearest = []
+    for rows in np.array_split(sample, n_blocks):
+        # |b|² - 2 a·b ranks the rows b by their distance from a, with one matrix product.
+        ranking = -2 * values[rows] @ values.T
+        ranking += squared_norms
+        ranking[np.arange(len(rows)), rows] = np.inf  # A row is not its own neighbour.
+        for row_ranking in ranking:
+            # Without the copy, the slice would keep the whole partition in memory.
+            nearest.append(np.argpartition(row_ranking, n_neighbours - 1)[:n_neighbours].copy())
+    neighbours = np.array(nearest)
+    # That product rounds small distances badly, so they are computed again directly.
+    distances = np.linalg.norm(values[neighbours] - values[sample, None], axis=2)
+    order = distances.argsort(axis=1)
+    neighbours = np.take_along_axis(neighbours, order, axis=1)
+    return neighbours, np.take_along_axis(distances, order, axis=1)

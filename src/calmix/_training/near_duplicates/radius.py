@@ -1,0 +1,72 @@
+"""Estimating the distance within which two rows are near-duplicates.
+
+1. Find the nearest neighbours of a sample of the rows.
+2. Try a range of radii that are so small that two random rows seldom lie within them. Look for one
+   at which the near-duplicates evidently end (`boundary.py`). That takes many close pairs.
+3. In high-dimensional data, such as photos, even a single very close pair is no accident. So for
+   those, the radius is at least a small fraction of the usual distance between neighbours.
+
+Distances are on the scale of `Points`: table rows that differ by one standard deviation in every
+numeric column lie 1 apart. The constants are heuristic, and are not derived from a model.
+"""
+
+import numpy as np
+
+from calmix._training.near_duplicates.boundary import boundary_radius
+from calmix._training.near_duplicates.linking import MAX_LINKS
+from calmix._training.near_duplicates.neighbours import Neighbours, sample_neighbours
+from calmix._training.near_duplicates.points import Points
+from calmix._utils.arrays import Array
+
+# Step 2.
+# The largest radius that is tried.
+_MAX_RADIUS = 0.4
+# The radii rise from about 2e-6 to that, by a factor of 1.5 in every four steps.
+_RADII = _MAX_RADIUS * 1.5 ** (np.arange(-120, 1) / 4)
+# A radius is tried only if two random rows lie within it with less than this probability.
+_MAX_CHANCE_OF_CLOSE_PAIR = 0.05
+# That probability is estimated from this many random pairs.
+_N_RANDOM_PAIRS = 5000
+
+# Step 3.
+# This rule applies if the median distance to the nearest neighbour exceeds this.
+_MIN_MEDIAN_NEIGHBOUR_DISTANCE = 0.2
+# The radius is then at least that median distance, divided by this.
+_MEDIAN_DIVISOR = 6
+# The densest neighbourhoods have this quantile of the distances to the ninth-nearest neighbour.
+_DENSE_QUANTILE = 0.01
+# The radius is also at least that quantile, divided by this.
+_DENSE_DIVISOR = 3
+
+
+def estimate_radius(points: Points, targets: Array) -> float:
+    """Return the distance within which rows are near-duplicates, or 0 if there seem to be none."""
+    rng = np.random.default_rng(0)
+    max_radius = _chance_distance(points, rng)
+    neighbours = sample_neighbours(points.values, targets, rng)
+    radius = boundary_radius(neighbours, _RADII[max_radius > _RADII])
+    if points.high_dimensional:
+        return max(radius, _min_radius_in_high_dimensions(neighbours))
+    return radius
+
+
+def _chance_distance(points: Points, rng: np.random.Generator) -> float:
+    """Return a distance within which two random rows seldom lie, ignoring their categories."""
+    n_rows, n_dimensions = points.values.shape
+    numeric_coordinates = points.values[:, : n_dimensions - points.hashed_dimensions]
+    first, second = rng.integers(n_rows, size=(2, _N_RANDOM_PAIRS))
+    distances = np.linalg.norm(numeric_coordinates[first] - numeric_coordinates[second], axis=1)
+    if not distances.any():
+        return 0.0
+    return float(np.quantile(distances[distances > 0], _MAX_CHANCE_OF_CLOSE_PAIR))
+
+
+def _min_radius_in_high_dimensions(neighbours: Neighbours) -> float:
+    """Return a radius so far below the usual distances that one pair within it suffices, or 0."""
+    median_distance = float(np.median(neighbours.distances[:, 0]))
+    if median_distance <= _MIN_MEDIAN_NEIGHBOUR_DISTANCE:
+        return 0.0
+    # A row can be linked to `MAX_LINKS` (8) near-duplicates. Take the next neighbour after those.
+    ninth_nearest = neighbours.distances[:, MAX_LINKS]
+    dense_distance = float(np.quantile(ninth_nearest, _DENSE_QUANTILE))
+    return max(median_distance / _MEDIAN_DIVISOR, dense_distance / _DENSE_DIVISOR)
