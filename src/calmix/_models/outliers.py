@@ -49,8 +49,8 @@ class TrainedModel(NamedTuple):
         folds: The fold of each row, if the same rows serve as the reference and as held-out rows.
             That is valid for a frozen encoder, whose embeddings do not depend on what was learned.
         logits: The logits of the held-out rows, if the entropy is to count in the score.
-        sharpening: A factor on the logits of new rows, which training applies to the calibrator.
-            The detector does not use it.
+        sharpening: The factor by which its logits for new rows are scaled up, relative to the scale
+            that suits its out-of-fold predictions. Training uses this, and the detector does not.
     """
 
     rows: int

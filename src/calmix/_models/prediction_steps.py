@@ -1,7 +1,7 @@
 """The steps from rows that have been read to a predictor's output columns.
 
-`Predictor`'s methods, the command `calmix predict` and training share these functions. Each of the
-first three builds on the next:
+`Predictor`'s methods, the command `calmix predict` and training share these functions. Of the three
+main ones, each calls the next:
 
 1. `predict_and_decide` adds the decisions that the user asked for, such as abstention.
 2. `predict_calibrated` encodes the rows, and calibrates the model's predictions.
@@ -115,7 +115,8 @@ def _lift_extreme_scores(scores: Array, extremeness: Array | None, threshold: fl
     """
     if extremeness is None:
         return scores
-    min_scores = np.where(extremeness > 1, extremeness.clip(max=_MAX_EXTREMENESS) * threshold, 0)
+    capped = extremeness.clip(max=_MAX_EXTREMENESS)
+    min_scores = np.where(extremeness > 1, capped * threshold, 0)
     return np.maximum(scores, min_scores)
 
 

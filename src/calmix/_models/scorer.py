@@ -28,9 +28,9 @@ class Scorer(ABC):
         kind: The name under which the class is saved, and by which `_runs/load.py` finds it.
         device: The device that it computes on.
         unit_length: Whether its embeddings are compared by their direction alone.
-        layers: The width of each block of extra columns at the start of an embedding. An image
-            network may put statistics of its earlier layers there, such as each channel's std.
-            They let the outlier detector see changes of colour and texture that the last layer
+        early_layer_widths: The width of each block of extra columns at the start of an embedding.
+            An image network may put statistics of its earlier layers there, such as each channel's
+            std. They let the outlier detector see changes of colour and texture that the last layer
             ignores. For example, (24, 24) means two blocks of 24 columns.
     """
 

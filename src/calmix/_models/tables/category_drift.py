@@ -18,19 +18,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from calmix._data.drift import (
-    Difference,
-    NewLevels,
-    ShiftedLevel,
-)
+from calmix._data.drift import Difference, NewLevels, ShiftedLevel
 from calmix._models.tables.columns import Category, TargetEncoding
 from calmix._models.tables.rising_rates import RiseTest
 from calmix._models.tables.schema import ColumnValues, Schema
 from calmix._utils.arrays import Array
-from calmix.metrics._drift import (
-    MIN_SHIFT,
-    hoeffding_bound,
-)
+from calmix.metrics._drift import MIN_SHIFT, hoeffding_bound
 
 
 class _TargetEncoded(NamedTuple):

@@ -17,23 +17,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from calmix._data.drift import (
-    Difference,
-    Reference,
-    largest_first,
-)
+from calmix._data.drift import Difference, Reference, largest_first
 from calmix._models.tables.category_drift import CategoryProfile, LevelLayout
 from calmix._models.tables.columns import Category, Date, Number, undo_soft_clip
 from calmix._models.tables.rising_rates import RiseTest
 from calmix._models.tables.schema import ColumnValues, Schema
 from calmix._utils.arrays import Array
 from calmix._utils.files import Tensors
-from calmix.metrics._drift import (
-    FALSE_ALARMS,
-    QUANTILES,
-    Distributions,
-    distance_outside_range,
-)
+from calmix.metrics._drift import FALSE_ALARMS, QUANTILES, Distributions, distance_outside_range
 
 # Each column is tested for values that training lacked, for a shift, and for missing values.
 _TESTS_PER_COLUMN = 3

@@ -52,7 +52,7 @@ class Classification(Task):
     """Classification. A model's outputs are a logit for each class."""
 
     kind = "classification"  # The name under which a saved model records this class.
-    name = "classification"  # The family of losses and metrics, which multi-label tasks share.
+    name = "classification"  # This decides the losses and metrics. Multi-label tasks share it.
     scaling = "Temperature"  # `losses` fits temperature scaling.
     importance_metric = "nll"  # The metric for column importance.
     min_leak_r2 = 0.88  # A feature that explains this much of the variance is a likely leak.
