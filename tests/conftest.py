@@ -41,8 +41,8 @@ def prompt_progress(monkeypatch):
 @pytest.fixture
 def narrow_networks(monkeypatch):
     """For tests of what happens round training on images, in which nothing need be learned."""
-    monkeypatch.setattr("calmix._training.learners.pixels.recipe._CONVNET_WIDTH", 4)
-    monkeypatch.setattr("calmix._training.learners.pixels.recipe._WIDTHS", (4, 4, 4))
+    monkeypatch.setattr("calmix._training.learners.pixels.classic_recipe._CONVNET_WIDTH", 4)
+    monkeypatch.setattr("calmix._training.learners.pixels.fast_recipe._WIDTHS", (4, 4, 4))
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])

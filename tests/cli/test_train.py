@@ -233,7 +233,7 @@ def test_nothing_is_lost(table, tmp_path, monkeypatch):
     )
     with monkeypatch.context() as patch:
         patch.setattr(
-            "calmix._training.learners.vectors.loop.Loop.fit",
+            "calmix._training.learners.vectors.loop.NetworkTrainer.fit",
             lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt),
         )
         run("train", table, *KIND, "--out", out, "--overwrite", status=130)

@@ -251,7 +251,7 @@ def test_images_start_each_run_with_an_empty_memory_and_resume_within_one(tmp_pa
         ).to_dict()
 
     def interrupt(self, history, planned):
-        if len(history.raw) == 2:
+        if len(history.raw_nlls) == 2:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

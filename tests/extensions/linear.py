@@ -39,10 +39,10 @@ class LinearCandidate(Candidate):
     variant = "least squares"
 
     def saved(self):
-        return {}, self.weights
+        return {}, self.best_parameters
 
     def features_used(self):
-        return np.arange(len(self.weights["coefficients"]) - 1)
+        return np.arange(len(self.best_parameters["coefficients"]) - 1)
 
 
 def train_linear(search):

@@ -66,7 +66,7 @@ def test_an_earlier_epoch_is_kept_only_if_clearly_better(tolerance, kept):
         for epoch, loss in enumerate([1, 0.5, 0.5, 0.52, 0.6], start=1)
         if history.record_losses(9, loss)
     ]
-    assert saved[-1] == history.kept_epoch == kept
+    assert saved[-1] == history.best_epoch == kept
 
 
 @dataclass
@@ -82,7 +82,7 @@ class ProcessIds:
 
 
 def test_workers_outlive_an_epoch():
-    loader = Loader(ProcessIds(), Augment(), torch.device("cpu"), steps=4, processes=1)
+    loader = Loader(ProcessIds(), Augment(), torch.device("cpu"), steps_per_epoch=4, n_processes=1)
     first, second = ([int(one) for one in loader.epoch([np.arange(2)] * steps)] for steps in (4, 3))
     assert (len(first), len(second)) == (4, 3)
     assert set(second) <= set(first) - {os.getpid()}

@@ -12,11 +12,12 @@ from calmix._models.ensemble import EnsembleScorer
 from calmix._models.tasks import TASKS
 from calmix._training.learners.base import Callback
 from calmix._training.learners.methods import build_method, method_title
-from calmix._training.learners.vectors import networks
-from calmix._training.learners.vectors.candidates import HeldOut
-from calmix._training.learners.vectors.loop import Loop, NetworkCandidate
-from calmix._training.learners.vectors.mlp import FoldMLP, PiecewiseLinear
-from calmix._training.learners.vectors.search import Search
+from calmix._training.learners.vectors import mixing_trial
+from calmix._training.learners.vectors.candidates import HeldOut, NetworkCandidate
+from calmix._training.learners.vectors.loop import NetworkTrainer
+from calmix._training.learners.vectors.mlp import FoldMLP
+from calmix._training.learners.vectors.piecewise_linear import PiecewiseLinear
+from calmix._training.learners.vectors.search import EnsembleSearch
 from calmix._training.settings import parse_settings
 from calmix.mixing import MIT, CMixup, ManifoldMixup, Mixup, NoMixup, RegMixup, SKMixup
 from calmix.report._training import describe_training
@@ -32,24 +33,24 @@ def learner_for(target, **options):
     ).prepared.learner
 
 
-def loop_of(learner):
-    return Loop(learner, HeldOut.choose(learner.data, learner.task.outputs), Callback())
+def trainer_of(learner):
+    return NetworkTrainer(learner, HeldOut.choose(learner.data, learner.task.outputs), Callback())
 
 
 def fit_network(learner, method, recipe):
     network = NetworkCandidate(method, recipe=recipe)
-    loop_of(learner).fit(network)
+    trainer_of(learner).fit(network)
     return network
 
 
 def judge_mixing(learner, control_outputs, mixed_outputs):
     """The search, after a mixed network with these held-out outputs has met its control."""
     recipe = learner.recipes[0]
-    control = NetworkCandidate(NoMixup(), scaled=[1], recipe=recipe, outputs=control_outputs)
-    mixed = NetworkCandidate(SKMixup(), scaled=[1], recipe=recipe, outputs=mixed_outputs)
-    search = Search(learner, HeldOut.choose(learner.data, 3), None, 0, Callback())
+    control = NetworkCandidate(NoMixup(), scaled_nlls=[1], recipe=recipe, outputs=control_outputs)
+    mixed = NetworkCandidate(SKMixup(), scaled_nlls=[1], recipe=recipe, outputs=mixed_outputs)
+    search = EnsembleSearch(learner, HeldOut.choose(learner.data, 3), None, 0, Callback())
     search.add([control])
-    networks.judge_mixing(search, control, [mixed])
+    mixing_trial.judge_mixing(search, control, [mixed])
     return search
 
 
@@ -102,7 +103,7 @@ def test_a_kernel_that_mixes_nothing_gains_exactly_nothing(monkeypatch, epochs):
     class Idle(NoMixup):
         pass
 
-    monkeypatch.setattr(networks, "SKMixup", lambda **_: Idle())
+    monkeypatch.setattr(mixing_trial, "SKMixup", lambda **_: Idle())
     run = calmix.train(flowers(300), "kind", drop="price", model="mlp", epochs=epochs)
     summary = run.report.to_dict()
     scores, (*unmixed, mixed) = summary["out_of_fold_nll"], summary["candidates"]
@@ -141,11 +142,11 @@ def test_a_mixed_head_that_is_no_better_may_still_share_the_ensemble():
     mixed = truth + rng.normal(0, 1.2, truth.shape)
     control = truth + rng.normal(0, 1, truth.shape)
     search = judge_mixing(learner, control, mixed)
-    assert search.mixing.ensemble_mixed > search.mixing.ensemble_unmixed > search.best.score
+    assert search.mixing.ensemble_mixed > search.mixing.ensemble_unmixed > search.best.nll
 
 
 def test_a_trailing_kernel_is_dropped_early(monkeypatch):
-    monkeypatch.setattr(networks, "SKMixup", lambda **_: Mixup(alpha=50))
+    monkeypatch.setattr(mixing_trial, "SKMixup", lambda **_: Mixup(alpha=50))
     x = np.random.default_rng(0).uniform(-3, 3, 400)
     learner = prepare({"x": x, "y": np.cos(3 * x)}, "y", model="mlp").prepared.learner
     summary = learner.fit(None, 0, Callback()).summary
@@ -168,11 +169,13 @@ def test_a_trailing_kernel_is_dropped_early(monkeypatch):
 )
 def test_patience_is_short_only_on_a_noisy_table(scaled, stalls):
     learner = learner_for("kind")
-    loop = loop_of(learner)
-    losses = [fraction * loop.constant_loss for fraction in scaled]
-    network = NetworkCandidate(NoMixup(), raw=losses, scaled=losses, recipe=learner.recipes[0])
-    assert loop.constant_loss == pytest.approx(np.log(3), abs=0.05)
-    assert loop.has_stalled(network) is stalls
+    stopping = trainer_of(learner).early_stopping
+    losses = [fraction * stopping.constant_nll for fraction in scaled]
+    network = NetworkCandidate(
+        NoMixup(), raw_nlls=losses, scaled_nlls=losses, recipe=learner.recipes[0]
+    )
+    assert stopping.constant_nll == pytest.approx(np.log(3), abs=0.05)
+    assert stopping.has_stalled(network) is stalls
 
 
 @pytest.mark.parametrize(

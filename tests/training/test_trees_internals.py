@@ -11,7 +11,14 @@ import calmix
 from calmix._models.ensemble import EnsembleScorer
 from calmix._models.forest import Forest
 from calmix._training.learners.base import Callback
-from calmix._training.learners.vectors import boosting, candidates, networks, recipes, search
+from calmix._training.learners.vectors import (
+    boosting,
+    candidates,
+    catboost_files,
+    networks,
+    recipes,
+    search,
+)
 from calmix._training.learners.vectors import learner as learners
 
 
@@ -24,7 +31,7 @@ def test_a_forest_gives_what_catboost_does(loss, classes, outputs):
     x = rng.integers(3, size=(200, 2)).astype(np.float32)
     settings = {"loss_function": loss, "iterations": 30, "boost_from_average": False}
     model = CatBoost(settings | {"logging_level": "Silent", "allow_writing_files": False})
-    forest = boosting.forest_from_catboost(
+    forest = catboost_files.forest_from_catboost(
         model.fit(x, (x.sum(axis=1) + rng.integers(2, size=200)) % classes), 6, outputs
     )
     new = rng.integers(-1, 6, size=(4200, 2)).astype(np.float32) / 2
@@ -109,10 +116,12 @@ def test_a_member_that_adds_next_to_nothing_is_left_out():
     learner = prepare(flowers(4000), "kind", drop="price").prepared.learner
     truth = np.eye(3)[learner.data.train.y]
     common, own = np.random.default_rng(0).normal(size=(2, *truth.shape))
-    found = search.Search(learner, candidates.HeldOut.choose(learner.data, 3), None, 0, Callback())
+    found = search.EnsembleSearch(
+        learner, candidates.HeldOut.choose(learner.data, 3), None, 0, Callback()
+    )
     for apart, members in ((0.02, 1), (1, 2)):
         pair = [
-            SimpleNamespace(dropped=False, outputs=truth + common + sign * apart * own)
+            SimpleNamespace(abandoned=False, outputs=truth + common + sign * apart * own)
             for sign in (1, -1)
         ]
         assert len(found.select(pair).members) == members

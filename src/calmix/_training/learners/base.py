@@ -1,12 +1,8 @@
-"""The interface between the code that sets up training and the two learners that do it.
+"""The interface of a learner, which trains a model on data that are already split and encoded.
 
-A *learner* trains a model on one split of encoded data: `VectorLearner` on tables and embeddings,
-and `PixelLearner` on images. The caller passes `Learner.fit` a *mixing method* (mixup or one of its
-variants, which train on blends of two examples), and gets back a `Trained`, which it then
-calibrates and reports on.
-
-Losses are negative log-likelihoods (NLL), both *raw* and *scaled*: after temperature scaling, or
-variance scaling for a regression.
+There are two: `VectorLearner` for tables and embeddings, and `PixelLearner` for images. The caller
+passes `Learner.fit` a `Method`, which is mixup or one of its variants, and gets back a `Trained`.
+It then calibrates that model and reports on it.
 """
 
 from abc import ABC, abstractmethod
@@ -46,8 +42,10 @@ class Callback:
     # Called as progress(model_label, done, planned), counting epochs or boosting rounds.
     progress: TrainingProgress = lambda *_: None
 
-    def step(self, history: History, network: nn.Module, rows: int) -> AbstractContextManager[None]:
-        """Return a context that surrounds one optimizer step on a batch of `rows` examples."""
+    def step(
+        self, history: History, network: nn.Module, batch_size: int
+    ) -> AbstractContextManager[None]:
+        """Return a context that surrounds one optimizer step of `network`."""
         return nullcontext()
 
     def epoch(self, history: History, planned: int) -> None:
@@ -58,7 +56,7 @@ class Trained(NamedTuple):
     """A trained model, with what is needed to calibrate and describe it."""
 
     scorer: Scorer  # the model, which maps features to uncalibrated outputs
-    held_out: Dataset  # rows to calibrate on; their `features` are the out-of-sample outputs
+    held_out: Dataset  # the calibration set, with the model's outputs as its `features`
     network: TrainedModel  # embeddings for the outlier detector, and facts for the calibrator
     summary: TrainingSummary  # for the report
 
@@ -108,6 +106,10 @@ class Learner(ABC):
         """
 
     def losses(self, outputs: Array, rows: Dataset) -> Losses:
-        """Return the mean NLL of a model's `outputs` for these rows, both raw and scaled."""
+        """Return the mean negative log-likelihood of a model's `outputs` for these rows.
+
+        It is given both as it is (`raw`), and after fitting a temperature to the same rows, or a
+        factor on the variance in a regression (`scaled`).
+        """
         raw, scaled = self.task.losses(outputs, rows.y, rows.weight)
         return Losses(rows.average(raw), rows.average(scaled))

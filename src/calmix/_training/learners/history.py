@@ -1,11 +1,10 @@
-"""The record of one model's training: its losses, its best weights, and the pairs that it mixed.
+"""The record of one model's training: its validation losses, its best weights and its cost.
 
-A training loop updates a `History` after each epoch. The history decides which epoch's weights are
-*kept*, is saved in checkpoints, and supplies the report's learning curve and its plots of mixing.
-*Mixing* (mixup and its variants) trains on blends of pairs of examples. Each pair has a distance,
-and a *mixing weight*, which is 1 if the example was left unmixed.
+A training loop updates a `History` after each epoch. The history picks the best epoch, is saved in
+checkpoints, and supplies the report's learning curve. For the report's plots of mixup, it also
+records which pairs of examples were blended, and how strongly.
 
-The kept epoch is chosen by the validation negative log-likelihood (NLL) *after* temperature
+The best epoch is chosen by the validation negative log-likelihood (NLL) *after* temperature
 scaling, or variance scaling for a regression. The raw NLL starts to rise when the model becomes
 overconfident, which scaling can correct after training. Stopping at that point would give up
 accuracy for no benefit (Berta et al. 2025, arXiv 2501.19195).
@@ -20,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calmix._training.learners.methods import summarise_method
+from calmix._training.learners.method_descriptions import summarise_method
 from calmix._training.summary import LearningCurve, MixedPairs, TrainingCost
 from calmix._utils.arrays import Array
 from calmix._utils.files import Tensors, add_prefix, strip_prefix
@@ -40,10 +39,10 @@ class Losses(NamedTuple):
     scaled: float
 
 
-class SchedulerEpoch(NamedTuple):
+class AdaptiveMixingEpoch(NamedTuple):
     """One epoch's mixing strength, `tau_max`, and its mean training loss.
 
-    It is recorded under *adaptive mixing*, where a scheduler adjusts the strength after each epoch.
+    It is recorded only if a `MixingScheduler` adjusts the strength after each epoch.
     """
 
     tau_max: float
@@ -55,8 +54,8 @@ class MixedExamples:
     """A few mixed inputs of one batch, from the nearest pair to the farthest."""
 
     inputs: Array
-    distance: Array
-    weight: Array
+    distance: Array  # between the two examples that each input blends
+    weight: Array  # of the first of the two; 1 means unmixed
 
 
 def _no_pairs() -> Array:
@@ -67,18 +66,19 @@ def _no_pairs() -> Array:
 class History:
     """The state of one model's training, which a loop updates after each epoch."""
 
-    method: Method  # the mixing method that the model trains with
-    weights: Tensors = field(default_factory=dict)  # the model's parameters at the kept epoch
-    raw: list[float] = field(default_factory=list)  # the validation NLL after each epoch
-    scaled: list[float] = field(default_factory=list)  # the same after scaling
-    # The kept epoch is the latest one whose scaled NLL is within this of the lowest.
+    method: Method  # mixup, one of its variants, or `NoMixup`
+    best_parameters: Tensors = field(default_factory=dict)  # the state dict at `best_epoch`
+    raw_nlls: list[float] = field(default_factory=list)  # the validation NLL after each epoch
+    scaled_nlls: list[float] = field(default_factory=list)  # the same after scaling
+    # Scaled NLLs within this of the lowest count as a tie, which the latest epoch wins.
     tolerance: float = 0.0
 
-    # The distance and the mixing weight of each pair of examples in each epoch's last batch.
+    # Mixup blends a pair of examples into weight · first + (1 − weight) · second. These hold the
+    # distance within each pair, and its weight, for the last batch of every epoch.
     pair_distances: Array = field(default_factory=_no_pairs)
     pair_weights: Array = field(default_factory=_no_pairs)
     examples: MixedExamples | None = None  # a few blended inputs, for the report's gallery
-    schedule: list[SchedulerEpoch] = field(default_factory=list)  # if mixing is adaptive
+    schedule: list[AdaptiveMixingEpoch] = field(default_factory=list)  # if mixing is adaptive
 
     seconds: float = 0.0  # of all epochs, validation and checkpoints included
     # The cost of one step. Both stay 0 unless the callback `CostMeter` measures them.
@@ -87,27 +87,27 @@ class History:
 
     @property
     def epochs_done(self) -> int:
-        return len(self.raw)
+        return len(self.raw_nlls)
 
     @property
-    def kept_epoch(self) -> int:
+    def best_epoch(self) -> int:
         """The epoch whose weights are kept, counted from 1."""
-        lowest = min(self.scaled)
+        lowest = min(self.scaled_nlls)
         nearly_best = [
-            index for index, loss in enumerate(self.scaled) if loss < lowest + self.tolerance
+            index for index, loss in enumerate(self.scaled_nlls) if loss < lowest + self.tolerance
         ]
-        return max(nearly_best, default=self.scaled.index(lowest)) + 1
+        return max(nearly_best, default=self.scaled_nlls.index(lowest)) + 1
 
     @property
-    def score(self) -> float:
-        """The scaled validation NLL of the kept epoch."""
-        return self.scaled[self.kept_epoch - 1] if self.scaled else math.inf
+    def best_nll(self) -> float:
+        """The scaled validation NLL of the best epoch."""
+        return self.scaled_nlls[self.best_epoch - 1] if self.scaled_nlls else math.inf
 
     def record_losses(self, raw: float, scaled: float) -> bool:
-        """Add an epoch's validation losses, and return whether it is the one to keep so far."""
-        self.raw.append(raw)
-        self.scaled.append(scaled)
-        return self.kept_epoch == self.epochs_done
+        """Add an epoch's validation losses, and return whether it is the best epoch so far."""
+        self.raw_nlls.append(raw)
+        self.scaled_nlls.append(scaled)
+        return self.best_epoch == self.epochs_done
 
     def record_pairs(self, mix: Mix, inputs: Tensor, keep_examples: bool = True) -> None:
         """Record the pairs that `mix` drew for a batch of unmixed `inputs`.
@@ -125,9 +125,9 @@ class History:
         self.pair_distances = np.concatenate([self.pair_distances, distance])
         self.pair_weights = np.concatenate([self.pair_weights, weight])
         if keep_examples:
-            rows = _evenly_spaced_by_distance(distance)
-            mixed = mix(inputs)[rows.tolist()].cpu().numpy()
-            self.examples = MixedExamples(mixed, distance[rows], weight[rows])
+            shown = _evenly_spaced_by_distance(distance)
+            mixed = mix(inputs)[shown.tolist()].cpu().numpy()
+            self.examples = MixedExamples(mixed, distance[shown], weight[shown])
 
     @property
     def has_mixed(self) -> bool:
@@ -136,11 +136,14 @@ class History:
 
     def sampled_pairs(self) -> MixedPairs:
         """Return an evenly spaced sample of the recorded pairs, or none if nothing was mixed."""
-        rows = np.flatnonzero(np.isfinite(self.pair_distances) & self.has_mixed)
-        rows = rows[:: max(1, len(rows) // _PLOTTED_PAIRS)]
+        plottable = np.empty(0, int)
+        if self.has_mixed:
+            plottable = np.flatnonzero(np.isfinite(self.pair_distances))
+        stride = max(1, len(plottable) // _PLOTTED_PAIRS)
+        sample = plottable[::stride]
         return MixedPairs(
-            distance=self.pair_distances[rows],
-            weight=self.pair_weights[rows],
+            distance=self.pair_distances[sample],
+            weight=self.pair_weights[sample],
             method=summarise_method(self.method),
         )
 
@@ -151,15 +154,15 @@ class History:
         target's own units.
         """
         return LearningCurve(
-            raw=np.add(self.raw, nll_offset).tolist(),
-            scaled=np.add(self.scaled, nll_offset).tolist(),
-            kept=self.kept_epoch,
+            raw=np.add(self.raw_nlls, nll_offset).tolist(),
+            scaled=np.add(self.scaled_nlls, nll_offset).tolist(),
+            kept=self.best_epoch,
         )
 
-    def state(self) -> Tensors:
+    def state_dict(self) -> Tensors:
         """Return the arrays for a checkpoint. Their names and shapes are a saved format."""
         state = {
-            "losses": np.array([self.raw, self.scaled]),
+            "losses": np.array([self.raw_nlls, self.scaled_nlls]),
             "pairs": np.stack([self.pair_distances, self.pair_weights]),
             "cost": np.array([self.seconds, self.forward_passes, self.peak_bytes]),
             # The schedule of adaptive mixing, (epochs, 2). It is empty if the strength is fixed.
@@ -168,15 +171,15 @@ class History:
         if self.examples:
             state["examples.inputs"] = self.examples.inputs
             state["examples.pairs"] = np.stack([self.examples.distance, self.examples.weight])
-        return state | add_prefix("weights", self.weights)
+        return state | add_prefix("weights", self.best_parameters)
 
-    def load(self, state: Tensors) -> None:
-        """Restore what `state` returned."""
-        self.raw, self.scaled = state["losses"].tolist()
+    def load_state_dict(self, state: Tensors) -> None:
+        """Restore what `state_dict` returned."""
+        self.raw_nlls, self.scaled_nlls = state["losses"].tolist()
         self.pair_distances, self.pair_weights = state["pairs"]
         self.seconds, self.forward_passes, self.peak_bytes = state["cost"].tolist()
-        self.schedule = [SchedulerEpoch(*epoch) for epoch in state["steering"].tolist()]
-        self.weights = strip_prefix("weights", state)
+        self.schedule = [AdaptiveMixingEpoch(*epoch) for epoch in state["steering"].tolist()]
+        self.best_parameters = strip_prefix("weights", state)
         if "examples.inputs" in state:
             self.examples = MixedExamples(state["examples.inputs"], *state["examples.pairs"])
 

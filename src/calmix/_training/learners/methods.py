@@ -1,28 +1,23 @@
-"""Building a mixing method from what the user asked for, and describing one as JSON or as a title.
+"""Building mixup or one of its variants (a `Method`) from the user's choice and settings.
 
-A *method* is mixup or one of its variants, an object from `calmix.mixing`. The user gives a name or
-an object, and a dict of settings. For example, `build_method("sk", {"tau_max": 0.1}, task)` returns
-an `SKMixup`. `describe_method` turns that into a dict for saved files, and `method_title` into "sk
-(tau_max=0.1)" for reports. In the code, `described` is always such a dict: the method's "name" and
-its settings.
+For example, `build_method("sk", {"tau_max": 0.1}, task)` returns `SKMixup(tau_max=0.1)`. The user
+may also pass a `Method` object, which is copied.
 
-A wrapper such as RegMixup holds another method, its *mixer*. Among the settings, the key `mixer`
-names that mixer, and a key such as `mixer.tau_max` is one of the mixer's own settings.
+A wrapper such as RegMixup holds another method in its setting `mixer`. So the settings
+{"mixer": "sk", "mixer.tau_max": 0.1} give `RegMixup(mixer=SKMixup(tau_max=0.1))`.
 """
 
 import copy
 from dataclasses import fields, replace
 
-import numpy as np
-
 from calmix._models.tasks.base import Task
+from calmix._training.learners.method_descriptions import describe_method, is_built_in, method_title  # noqa: F401 MOVED
 from calmix._training.learners.task_settings import settings_for
-from calmix._training.summary import MethodSummary
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json
 from calmix._utils.messages import option, quote
 from calmix._utils.validation import check_choice
-from calmix.mixing import Method, NoMixup
+from calmix.mixing import Method
 from calmix.mixing._names import METHODS, from_dict
 from calmix.mixing._spaces import DistanceMixer
 
@@ -53,18 +48,23 @@ def build_method(method: str | Method, settings: Json, task: Task) -> Method | N
     if "name" in own_settings:
         raise CalmixError(f"'name' is not a setting. Name the method with {option('method')}.")
 
-    if isinstance(mixer_settings.get("name"), Method):  # The mixer was given as an object.
-        wrapper = from_dict({"name": method, "mixer": mixer_settings.pop("name")} | own_settings)
+    return _build_by_name(method, own_settings, mixer_settings, task)
+
+
+def _build_by_name(name: str, own_settings: Json, mixer_settings: Json, task: Task) -> Method:
+    """Build a built-in method. Its mixer may be an object, a name, or left to its default."""
+    if isinstance(mixer_settings.get("name"), Method):
+        mixer = mixer_settings.pop("name")
+        wrapper = from_dict({"name": name, "mixer": mixer} | own_settings)
         return _copy_with(wrapper, own_settings={}, mixer_settings=mixer_settings)
 
-    described = _with_task_distance({"name": method} | own_settings, task)
+    config = _with_task_distance({"name": name} | own_settings, task)
     if mixer_settings:
-        # Unless the user named a mixer, the settings apply to the wrapper's default one.
-        default_mixer = (
-            {} if "name" in mixer_settings else METHODS[method]().to_dict().get("mixer", {})
-        )
-        described["mixer"] = _with_task_distance(default_mixer | mixer_settings, task)
-    return from_dict(described)
+        if "name" not in mixer_settings:  # The settings apply to the wrapper's default mixer.
+            default_config = METHODS[name]().to_dict()
+            mixer_settings = default_config.get("mixer", {}) | mixer_settings
+        config["mixer"] = _with_task_distance(mixer_settings, task)
+    return from_dict(config)
 
 
 def _split_settings(settings: Json) -> tuple[Json, Json]:
@@ -84,18 +84,18 @@ def _split_settings(settings: Json) -> tuple[Json, Json]:
     return own_settings, mixer_settings
 
 
-def _with_task_distance(described: Json, task: Task) -> Json:
+def _with_task_distance(config: Json, task: Task) -> Json:
     """Add the task's default for where distances are measured, such as between the labels.
 
     Nothing is added if the method measures no distances, or if the user has already chosen where
     they are measured, by naming a layer in the setting `head`.
     """
-    method_class = METHODS.get(str(described.get("name")), Method)
-    if issubclass(method_class, DistanceMixer) and "head" not in described:
-        task_defaults = settings_for(task).distance  # {"space": "label"} for a regression
-        # The last operand lets the user's values win, and the first keeps the order of the keys.
-        return described | task_defaults | described
-    return described
+    method_class = METHODS.get(str(config.get("name")), Method)
+    if issubclass(method_class, DistanceMixer) and "head" not in config:
+        task_defaults = settings_for(task).distance_arguments  # {"space": "label"} for a regression
+        missing = {key: value for key, value in task_defaults.items() if key not in config}
+        return config | missing
+    return config
 
 
 def _copy_with(method: Method, own_settings: Json, mixer_settings: Json) -> Method:
@@ -106,7 +106,7 @@ def _copy_with(method: Method, own_settings: Json, mixer_settings: Json) -> Meth
         if key not in known:
             raise CalmixError(f"The method {quote(method.name)} has no setting {quote(key)}.")
 
-    if not _is_built_in(method):
+    if not is_built_in(method):
         # A user's class may keep attributes that `replace` would not carry over.
         method = copy.deepcopy(method)
         if not changed:
@@ -116,73 +116,3 @@ def _copy_with(method: Method, own_settings: Json, mixer_settings: Json) -> Meth
         new_mixer = _copy_with(mixer, own_settings=mixer_settings, mixer_settings={})
         own_settings = own_settings | {"mixer": new_mixer}
     return replace(method, **own_settings)
-
-
-def _is_built_in(method: Method) -> bool:
-    return type(method) in METHODS.values()
-
-
-def describe_method(method: Method) -> Json:
-    """Return `method.to_dict()` as strict JSON.
-
-    A user's own class also gets its name under "class", and its public attributes.
-    """
-    described = method.to_dict()
-    if not _is_built_in(method):
-        public = {key: value for key, value in vars(method).items() if not key.startswith("_")}
-        described = public | described | {"class": type(method).__qualname__}
-    if "mixer" in described:
-        described["mixer"] = getattr(method, "mixer", described["mixer"])
-    return {key: _as_json(value) for key, value in described.items()}
-
-
-def _as_json(value: object) -> object:
-    """Convert a setting for JSON. What JSON cannot hold is replaced by the name of its type."""
-    if isinstance(value, Method):
-        return describe_method(value)
-    if isinstance(value, np.generic):
-        return _as_json(value.item())
-    if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    if isinstance(value, float) and not np.isfinite(value):
-        return str(value)
-    if isinstance(value, str | int | float | None):
-        return value
-    return f"<{type(value).__name__}>"
-
-
-def method_title(method: Method | Json) -> str:
-    """Return a method's name and the settings that are not defaults: "sk (tau_max=0.1)"."""
-    described = describe_method(method) if isinstance(method, Method) else method
-    changed = _changed_settings(described)
-    if not changed:
-        return _name_of(described)
-    return f"{_name_of(described)} ({', '.join(changed)})"
-
-
-def _name_of(described: Json) -> str:
-    return str(described.get("class", described["name"]))
-
-
-def _changed_settings(described: Json, prefix: str = "") -> list[str]:
-    """List the settings that differ from their defaults, each as KEY=VALUE."""
-    # Only a user's own method has "class". Its defaults are unknown, so every setting is listed.
-    defaults = {} if "class" in described else METHODS[described["name"]]().to_dict()
-    changed = []
-    for key, value in described.items():
-        if key in ("name", "class") or (key in defaults and value == defaults[key]):
-            continue
-        if isinstance(value, dict):  # a wrapper's mixer
-            changed.append(f"{prefix}{key}={_name_of(value)}")
-            changed += _changed_settings(value, f"{prefix}{key}.")
-        elif isinstance(value, list):
-            changed.append(f"{prefix}{key}={','.join(map(str, value))}")
-        else:
-            changed.append(f"{prefix}{key}={value}")
-    return changed
-
-
-def summarise_method(method: Method) -> MethodSummary:
-    """Return a method's title and settings, and whether it mixes at all, for the report."""
-    settings = describe_method(method)
-    return MethodSummary(method_title(settings), settings, mixes=type(method) is not NoMixup)

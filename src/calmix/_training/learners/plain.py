@@ -26,9 +26,9 @@ _CPU = torch.device("cpu")
 
 
 def plain_logits(
-    x: Array, y: Array, train: Array, validation: Array, name: str, seed: int, epochs: int
+    x: Array, y: Array, train: Array, validation: Array, method_name: str, seed: int, epochs: int
 ) -> Array:
-    """Train with the mixing method called `name`, and return the logits of all rows of `x`.
+    """Train with a method such as "mixup" or "none", and return the logits of all rows of `x`.
 
     `train` and `validation` index the training and validation rows. The epoch with the lowest
     validation loss after temperature scaling is kept. For SK Mixup, a scheduler adapts the mixing
@@ -37,12 +37,12 @@ def plain_logits(
     """
     inputs = torch.tensor(x).float()
     labels = torch.tensor(y)
-    method = from_dict({"name": name})
+    method = from_dict({"name": method_name})
     scheduler = MixingScheduler(method, epochs=epochs) if isinstance(method, SKMixup) else None
 
     with isolate(_CPU, threads=1), suppress_warnings():
         reseed(_CPU, seed)
-        model = _two_layer_mlp(x.shape[1], int(y.max()) + 1)
+        model = _two_layer_mlp(n_features=x.shape[1], n_classes=int(y.max()) + 1)
         optimizer = torch.optim.AdamW(model.parameters(), _LEARNING_RATE, fused=True)
         # All orders are drawn first, so that a method's own draws cannot change them.
         orders = [torch.tensor(train)[torch.randperm(len(train))] for _ in range(epochs)]
@@ -68,13 +68,13 @@ def plain_logits(
         return best_model(inputs).detach().numpy()
 
 
-def _two_layer_mlp(features: int, classes: int) -> nn.Sequential:
+def _two_layer_mlp(n_features: int, n_classes: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Linear(features, _WIDTH),
+        nn.Linear(n_features, _WIDTH),
         nn.ReLU(),
         nn.Linear(_WIDTH, _WIDTH),
         nn.ReLU(),
-        nn.Linear(_WIDTH, classes),
+        nn.Linear(_WIDTH, n_classes),
     )
 
 

@@ -26,7 +26,8 @@ def cosine_schedule(progress: float, warm_up: float) -> float:
 
     It is a linear rise over the first `warm_up` of the run, times a cosine decay to 0.
     """
-    return min(progress / warm_up, 1) * (1 + math.cos(math.pi * progress)) / 2
+    rise = min(progress / warm_up, 1)
+    return rise * (1 + math.cos(math.pi * progress)) / 2
 
 
 def check_finite(epoch: int, *values: Array | float) -> None:
@@ -39,13 +40,13 @@ def check_finite(epoch: int, *values: Array | float) -> None:
         )
 
 
-def reseed(device: torch.device, *parts: int) -> None:
+def reseed(device: torch.device, *entropy: int) -> None:
     """Seed the CPU and one device from several integers, such as a seed and an epoch.
 
     Unlike `torch.manual_seed`, this leaves other GPUs' generators alone.
     """
-    # Without the count of parts, (1, 0) and (1,) would give the same seed.
-    seed = int(np.random.SeedSequence([*parts, len(parts)]).generate_state(1)[0])
+    # Without their count at the end, (1, 0) and (1,) would give the same seed.
+    seed = int(np.random.SeedSequence([*entropy, len(entropy)]).generate_state(1)[0])
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)

@@ -1,13 +1,11 @@
 """The loss and the default hyperparameters for training networks on classification and regression.
 
-The learners call `settings_for(task)`, so that their own code is the same for both. The choice goes
-by `Task.name`, which says what a network's outputs mean, so a task that is derived from
-classification or regression is trained as its parent is.
+The learners call `settings_for(task)`, so that their own code is the same for both. The MLPs'
+values were chosen on the training rows of the benchmark tables; see docs/benchmarks.md.
 
-Several settings are for *mixing*, which trains on blends of pairs of examples. `SKMixup`
-(similarity kernel mixup) blends near pairs more strongly than distant ones: `tau_max` is its
-strength, `tau_std` says how slowly that falls with distance, and `space` says where distance is
-measured. `FeatureSwap` exchanges features between the two examples. "std" is a standard deviation.
+Some settings are arguments of mixup variants. `SKMixup` (similarity kernel mixup) blends near pairs
+of examples more strongly than distant ones: `tau_max` is its strength, `tau_std` says how slowly
+that falls with distance, and `space` says where distance is measured.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,8 +19,8 @@ from calmix._utils.files import Json
 if TYPE_CHECKING:
     from torch import Tensor
 
-# The weight of the std's term in the regression loss. It is small, so that learning the std hardly
-# disturbs learning the mean.
+# The weight of the standard deviation's (std) term in the regression loss. It is small, so that
+# learning the std hardly disturbs learning the mean.
 _STD_LOSS_WEIGHT = 0.02
 
 
@@ -50,10 +48,10 @@ def mean_and_std_loss(output: "Tensor", targets: "Tensor") -> "Tensor":
     return squared_error + _STD_LOSS_WEIGHT * squared_error.detach().mean(dim=0) * std_nll
 
 
-class MLPSettings(NamedTuple):
+class MLPHyperparameters(NamedTuple):
     """The hyperparameters of one kind of multilayer perceptron (MLP)."""
 
-    depth: int
+    depth: int  # the number of hidden layers
     activation: str
     learning_rate: float
     weight_decay: float
@@ -61,12 +59,19 @@ class MLPSettings(NamedTuple):
     dropout: float = 0.0
 
 
-class MLPs(NamedTuple):
-    """The two kinds of MLP that are tried on a table, and their epochs for a number of rows."""
+class EpochRule(NamedTuple):
+    """A number of epochs that is constant on small tables, and falls as a power law on larger ones.
 
-    piecewise_linear: MLPSettings  # It also gets each numeric feature encoded in quantile bins.
-    plain: MLPSettings
-    epochs: Callable[[int], float]  # constant on small tables, and falling on larger ones
+    With an exponent below 1, a larger table still gets more optimizer steps in all.
+    """
+
+    max_epochs: int
+    small_table_rows: int  # up to this size, a table gets `max_epochs`
+    exponent: float
+
+    def for_table(self, n_rows: int) -> float:
+        """Return the epochs for a table with this many training rows, before rounding."""
+        return self.max_epochs * min(1, (self.small_table_rows / n_rows) ** self.exponent)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,69 +82,76 @@ class TaskSettings:
         criterion: The loss for each sample, and for each ensemble member if there are several.
         bounded_gradient: Whether the loss has a bounded gradient, as cross-entropy does. If not,
             SGD can diverge, so image networks use smaller steps or AdamW.
-        mlps: The MLPs that are tried on a table.
-        distance: Default arguments of any mixing method that measures the distance within a pair.
-        kernels: The arguments of each `SKMixup` to try on a table, from mild to strong.
-        swap: The arguments of the `FeatureSwap` that is tried on a pretrained model's embeddings.
-        image_kernel: The arguments of `SKMixup` for images, or None to leave them to the learner.
+        piecewise_linear_mlp: The MLP for tables that also gets numeric features in quantile bins.
+        plain_mlp: The MLP for tables that gets the features as they are.
+        mlp_epochs: The number of epochs for both.
+        distance_arguments: Defaults for any mixup variant that measures distances between examples.
+        sk_mixup_for_tables: The arguments of each `SKMixup` to try, from mild to strong.
+        sk_mixup_for_images: The arguments of `SKMixup`, or None to leave them to the learner.
+        feature_swap_for_embeddings: The arguments of the mixup variant `FeatureSwap`, which is
+            tried on a pretrained model's embeddings.
     """
 
     criterion: Callable[["Tensor", "Tensor"], "Tensor"]
     bounded_gradient: bool
-    mlps: MLPs
-    distance: Json
-    kernels: Sequence[Json]
-    swap: Json
-    image_kernel: Json | None
+    piecewise_linear_mlp: MLPHyperparameters
+    plain_mlp: MLPHyperparameters
+    mlp_epochs: EpochRule
+    distance_arguments: Json
+    sk_mixup_for_tables: Sequence[Json]
+    sk_mixup_for_images: Json | None
+    feature_swap_for_embeddings: Json
 
 
 _CLASSIFICATION = TaskSettings(
     criterion=cross_entropy,
     bounded_gradient=True,
-    mlps=MLPs(
-        piecewise_linear=MLPSettings(
-            depth=2,
-            activation="relu",
-            learning_rate=0.02,
-            weight_decay=0.6,
-            input_dropout=0.25,
-            dropout=0.1,
-        ),
-        plain=MLPSettings(
-            depth=2, activation="silu", learning_rate=0.02, weight_decay=0.2, dropout=0.1
-        ),
-        epochs=lambda rows: 60 * min(1, (3000 / rows) ** 0.35),
+    piecewise_linear_mlp=MLPHyperparameters(
+        depth=2,
+        activation="relu",
+        learning_rate=0.02,
+        weight_decay=0.6,
+        input_dropout=0.25,
+        dropout=0.1,
     ),
-    distance={},
-    # The last entry, {}, means SKMixup's defaults, with the paper's tau_max of 1. That blends half
-    # of a batch's pairs almost evenly, which harms tables with little noise, so it is tried last.
-    kernels=({"tau_max": 0.03, "tau_std": 1.0}, {"tau_max": 0.3, "tau_std": 0.5}, {}),
-    swap={},
-    image_kernel=None,
+    plain_mlp=MLPHyperparameters(
+        depth=2, activation="silu", learning_rate=0.02, weight_decay=0.2, dropout=0.1
+    ),
+    mlp_epochs=EpochRule(max_epochs=60, small_table_rows=3000, exponent=0.35),  # 27 on 30,000 rows
+    distance_arguments={},
+    sk_mixup_for_tables=(
+        {"tau_max": 0.03, "tau_std": 1.0},
+        {"tau_max": 0.3, "tau_std": 0.5},
+        # SKMixup's defaults, with the paper's tau_max of 1, blend half of a batch's pairs almost
+        # evenly. That harms tables with little noise, so they are tried last.
+        {},
+    ),
+    sk_mixup_for_images=None,
+    feature_swap_for_embeddings={},
 )
 
-# In a regression, SK Mixup measures the distance between two rows' targets.
-_LABEL_KERNELS = tuple(
-    {"space": "label", "tau_max": tau_max, "tau_std": 0.5} for tau_max in (0.01, 0.1, 1.0)
-)
+
+def _by_label_distance(tau_max: float) -> Json:
+    """Return the arguments for mixing two examples more strongly the closer their targets are."""
+    return {"space": "label", "tau_max": tau_max, "tau_std": 0.5}
+
+
 _REGRESSION = TaskSettings(
     criterion=mean_and_std_loss,
     bounded_gradient=False,
     # Fitting a numeric target precisely takes more epochs, and no dropout, whose noise prevents it.
-    mlps=MLPs(
-        piecewise_linear=MLPSettings(
-            depth=3, activation="silu", learning_rate=0.01, weight_decay=0.1
-        ),
-        plain=MLPSettings(depth=3, activation="relu", learning_rate=0.02, weight_decay=0.2),
-        epochs=lambda rows: 160 * min(1, (1500 / rows) ** 0.45),
+    piecewise_linear_mlp=MLPHyperparameters(
+        depth=3, activation="silu", learning_rate=0.01, weight_decay=0.1
     ),
-    distance={"space": "label"},
-    kernels=_LABEL_KERNELS,
-    swap=_LABEL_KERNELS[1],  # tau_max=0.1
-    image_kernel=_LABEL_KERNELS[0],  # tau_max=0.01
+    plain_mlp=MLPHyperparameters(depth=3, activation="relu", learning_rate=0.02, weight_decay=0.2),
+    mlp_epochs=EpochRule(max_epochs=160, small_table_rows=1500, exponent=0.45),  # 42 on 30,000 rows
+    distance_arguments={"space": "label"},
+    sk_mixup_for_tables=[_by_label_distance(tau_max) for tau_max in (0.01, 0.1, 1.0)],
+    sk_mixup_for_images=_by_label_distance(tau_max=0.01),
+    feature_swap_for_embeddings=_by_label_distance(tau_max=0.1),
 )
 
 
 def settings_for(task: Task) -> TaskSettings:
-    """Return the loss and the hyperparameters for a task."""
+    """Return the loss and the hyperparameters for a task, or for the one it derives from."""
     return {"classification": _CLASSIFICATION, "regression": _REGRESSION}[task.name]

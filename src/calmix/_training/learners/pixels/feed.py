@@ -10,7 +10,7 @@ when `read()` is called. `Augment` says which augmentations the run uses.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,8 +26,12 @@ from calmix.mixing._tensors import to_device
 # blend each image with a partner from the whole training set, and not only from its batch.
 _MAX_DEVICE_BYTES = 256 * 2**20
 
-# The indices of a batch's images, and the seed for augmenting them.
-_Job: TypeAlias = tuple[Array, int]
+
+class _BatchRequest(NamedTuple):
+    """The images to load for one batch, and the seed for augmenting them."""
+
+    indices: Array
+    seed: int
 
 
 def all_images_if_small(images: Pixels, device: torch.device) -> Tensor | None:
@@ -46,24 +50,30 @@ class Loader:
     """A source of batches, after any augmentation of single images. Its workers last all epochs."""
 
     def __init__(
-        self, images: Pixels, augment: Augment, device: torch.device, steps: int, processes: int
+        self,
+        images: Pixels,
+        augment: Augment,
+        device: torch.device,
+        steps_per_epoch: int,
+        n_processes: int,
     ) -> None:
-        """Prepare for `steps` batches in each epoch.
+        """Set up the loader, with worker processes if there is slow work for them.
 
-        `processes` is the number of training processes on this machine, which share its cores.
+        `n_processes` is the number of training processes on this machine, which share its cores.
         """
         transform = augment.per_image_transform(images.size)
         workers = 0
         if transform or not images.in_memory:
-            workers = min(MAX_WORKERS, max(1, available_cores() // processes), steps)
+            cores_per_process = max(1, available_cores() // n_processes)
+            workers = min(MAX_WORKERS, cores_per_process, steps_per_epoch)
         self._device = device
         # This list is the loader's sampler. The loader reads it afresh in each epoch, in the main
         # process, so refilling it changes the batches without restarting the workers.
-        self._jobs: list[_Job] = []
+        self._requests: list[_BatchRequest] = []
         self._loader = DataLoader(
             _Batches(images, transform),
             batch_size=None,
-            sampler=self._jobs,
+            sampler=self._requests,
             num_workers=workers,
             persistent_workers=workers > 0,
             pin_memory=workers > 0 and device.type == "cuda",
@@ -71,10 +81,10 @@ class Loader:
         )
 
     def epoch(self, batches: Sequence[Array]) -> Iterator[Tensor]:
-        """Yield the images of each batch of rows, as uint8 (B, H, W, 3) on the device."""
+        """Yield the images of each batch of indices, as uint8 (B, H, W, 3) on the device."""
         # With a seed for each batch, the number of workers does not change the result.
         seeds = torch.randint(2**62, (len(batches),)).tolist()
-        self._jobs[:] = zip(batches, seeds, strict=True)
+        self._requests[:] = map(_BatchRequest, batches, seeds)
         for pixels in self._loader:
             if isinstance(pixels, CalmixError):
                 raise pixels
@@ -88,10 +98,9 @@ class _Batches(Dataset[Tensor | CalmixError]):
     images: Pixels
     transform: Callable[[Tensor], Tensor] | None
 
-    def __getitem__(self, job: _Job) -> Tensor | CalmixError:
-        rows, seed = job
+    def __getitem__(self, request: _BatchRequest) -> Tensor | CalmixError:
         try:
-            pixels = torch.from_numpy(self.images[rows].read())
+            pixels = torch.from_numpy(self.images[request.indices].read())
         except CalmixError as error:
             # A file has changed since it was checked. If a worker raised the error, torch would
             # add a traceback to its message.
@@ -99,6 +108,6 @@ class _Batches(Dataset[Tensor | CalmixError]):
         if self.transform is None:
             return pixels
         # A transform always runs in a worker, so this leaves the main process's generator alone.
-        torch.default_generator.manual_seed(seed)
+        torch.default_generator.manual_seed(request.seed)
         augmented = [self.transform(image.permute(2, 0, 1)).permute(1, 2, 0) for image in pixels]
         return torch.stack(augmented)

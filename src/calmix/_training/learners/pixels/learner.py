@@ -1,34 +1,30 @@
 """Training or fine-tuning one network on images, in one process or several.
 
 `PixelLearner.fit` runs the training loop, keeps the best epoch, and returns the model with its
-outputs for the validation set, on which the caller fits a calibrator. The *recipe* supplies the
-network and its hyperparameters.
+outputs for the validation set, on which the caller fits a calibrator.
 
-Training uses *mixing*: it blends pairs of images. The default is SK Mixup (similarity kernel
-mixup), which blends near pairs more strongly than distant ones. `tau_max` sets its overall
-strength. Training on images takes too long to repeat for several strengths, as the learner for
-tables does. So a scheduler adapts the strength during the one run, or a fixed setting is used; see
+By default it trains with SK Mixup (similarity kernel mixup), which blends near pairs of images more
+strongly than distant ones. Its strength is `tau_max`. Training on images takes too long to repeat
+for several strengths, so the strength is either adapted during the run or set by a rule; see
 `default_method`.
 """
 
-import math
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
 
 from calmix._data.dataset import Dataset
-from calmix._models.networks.batches import in_order
-from calmix._models.networks.images import has_batch_norm, saved_weights
 from calmix._models.networks.pixel_scorer import PixelScorer
 from calmix._models.networks.pretrained import model_title
 from calmix._models.outliers import TrainedModel
 from calmix._training.learners.base import Callback, CheckpointStore, Learner, Trained
 from calmix._training.learners.history import History, total_cost
-from calmix._training.learners.methods import summarise_method
+from calmix._training.learners.method_descriptions import summarise_method
+from calmix._training.learners.pixels.base_recipe import ImageRecipe
+from calmix._training.learners.pixels.batch_norm import final_weights
 from calmix._training.learners.pixels.loop import PixelLoop
 from calmix._training.learners.pixels.processes import Processes
-from calmix._training.learners.pixels.recipe import ImageRecipe
 from calmix._training.learners.task_settings import settings_for
 from calmix._training.summary import (
     AdaptiveMixing,
@@ -39,7 +35,7 @@ from calmix._training.summary import (
 )
 from calmix._utils.devices import ProcessLayout
 from calmix._utils.errors import CalmixError
-from calmix._utils.files import Json, Tensors
+from calmix._utils.files import Json
 from calmix.mixing import ManifoldMixup, Method, MixingScheduler, SKMixup
 
 # With space="memory", SK Mixup measures distances between embeddings that it remembers from the
@@ -51,8 +47,6 @@ _PAPER_EPOCHS = 200
 # Each process needs at least this many training images, and this many places in a batch.
 _MIN_IMAGES_PER_PROCESS = 4
 _MIN_BATCH_SIZE_PER_PROCESS = 16
-# BatchNorm's statistics are refreshed on this many training images.
-_BATCH_NORM_IMAGES = 2048
 # The outlier detector gets at most this many training images as its reference.
 _MAX_REFERENCE_IMAGES = 2560
 
@@ -61,7 +55,7 @@ _MAX_REFERENCE_IMAGES = 2560
 class PixelLearner(Learner):
     """A learner that trains or fine-tunes a network on images, and stops by a validation set."""
 
-    recipe: ImageRecipe
+    recipe: ImageRecipe  # the network, its optimizer and its schedule
     layout: ProcessLayout  # the machines and devices that train together
 
     @property
@@ -72,13 +66,13 @@ class PixelLearner(Learner):
     def batch_size(self) -> int:
         """The number of images in a step, over all processes."""
         n_images = len(self.data.train)
-        processes = self.layout.size
-        if n_images < _MIN_IMAGES_PER_PROCESS * processes:
+        n_processes = self.layout.size
+        if n_images < _MIN_IMAGES_PER_PROCESS * n_processes:
             raise CalmixError(
-                f"{n_images} training images are too few to share among {processes} processes. "
+                f"{n_images} training images are too few to share among {n_processes} processes. "
                 "Use fewer."
             )
-        return max(self.recipe.batch_size(n_images), _MIN_BATCH_SIZE_PER_PROCESS * processes)
+        return max(self.recipe.batch_size(n_images), _MIN_BATCH_SIZE_PER_PROCESS * n_processes)
 
     @property
     def settings(self) -> Json:
@@ -94,13 +88,14 @@ class PixelLearner(Learner):
 
         None means that a scheduler adapts the mixing strength, `tau_max`, during training.
         """
-        regression_settings = settings_for(self.task).image_kernel  # None for a classification
+        regression_settings = settings_for(self.task).sk_mixup_for_images
         if regression_settings is not None:
             return SKMixup(**regression_settings)
         if not self.recipe.pretrained:
             return None
         # A short run underfits, and strong mixing then costs accuracy. So the strength falls from
-        # the paper's value with the cube of the run's length.
+        # the paper's value with the cube of the run's length: 0.12 for 100 epochs, and
+        # the floor of 0.01 for 43 or fewer.
         tau_max = float(np.clip((self.planned_epochs / _PAPER_EPOCHS) ** 3, 0.01, 1))
         space = "memory" if self.planned_epochs >= _MIN_EPOCHS_FOR_MEMORY else "embedding"
         return SKMixup(space=space, tau_max=round(tau_max, 2))
@@ -113,16 +108,9 @@ class PixelLearner(Learner):
         checkpoint: CheckpointStore | None = None,
     ) -> Trained:
         """Train the network. Every process but the first only helps to train, and then exits."""
-        validation = self.data.validation
-        assert validation is not None
-        shuffled = np.random.default_rng(seed).permutation(len(validation))
-        # Only this sample of the validation set is scored after each epoch, to choose the best.
-        n_stopping_rows = self.recipe.stopping_rows
-        stopping_rows = validation[shuffled[:n_stopping_rows]]
-
         # A Hugging Face model may have layers, such as a pooler, that get no gradient.
         has_unused_weights = self.recipe.architecture["kind"] == "hf"
-        processes = Processes.start(self.layout, unused_weights=has_unused_weights)
+        processes = Processes.start(self.layout, has_unused_weights)
         method = method or self.default_method()
         scheduler = None
         if method is None:  # No fixed setting applies, so adapt the mixing strength while training.
@@ -132,7 +120,7 @@ class PixelLearner(Learner):
             learner=self,
             recipe=self.recipe,
             batch_size=self.batch_size,
-            stopping_rows=stopping_rows,
+            monitored_images=self._monitored_images(seed),
             processes=processes,
             seed=seed,
             callback=callback,
@@ -143,8 +131,20 @@ class PixelLearner(Learner):
         processes.stop()
         if not is_main_process:
             raise SystemExit(0)
+        return self._trained_model(loop, history)
 
-        weights, batch_norm = self._final_weights(loop, history)
+    def _monitored_images(self, seed: int) -> Dataset:
+        """Return the random sample of the validation set that is scored after each epoch."""
+        validation = self.data.validation
+        assert validation is not None
+        shuffled = np.random.default_rng(seed).permutation(len(validation))
+        return validation[shuffled[: self.recipe.n_monitored_images]]
+
+    def _trained_model(self, loop: PixelLoop, history: History) -> Trained:
+        """Build the final model, and run it for the calibrator and the outlier detector."""
+        validation = self.data.validation
+        assert validation is not None
+        weights, batch_norm = final_weights(loop, history)
         scorer = PixelScorer(self.recipe.architecture, weights)
         # The outlier detector compares the embeddings of unseen images with those of training
         # images. If they come in many clusters, such as patients, one image of each is taken.
@@ -165,39 +165,6 @@ class PixelLearner(Learner):
         held_out = replace(validation, features=outputs)
         summary = self._summarise(history, held_out, batch_norm)
         return Trained(scorer=scorer, held_out=held_out, network=outlier_data, summary=summary)
-
-    @torch.no_grad()
-    def _final_weights(
-        self, loop: PixelLoop, history: History
-    ) -> tuple[Tensors, BatchNormRefresh | None]:
-        """Return the best epoch's weights, with refreshed BatchNorm statistics if those are better.
-
-        BatchNorm learned its statistics from augmented and mixed images, but will see clean ones.
-        So they are recomputed on clean images, and used if that lowers the validation loss. The
-        second result holds both losses for the report, and is None if there is no BatchNorm.
-        """
-        with torch.random.fork_rng(devices=[]):
-            network = loop.new_network().eval()
-        state = {name: torch.tensor(array) for name, array in history.weights.items()}
-        network.load_state_dict(state)
-        as_trained = saved_weights(network)
-        if not has_batch_norm(network):
-            return as_trained, None
-
-        fabric = loop.processes.fabric
-        clean_images = self.data.train.features[:_BATCH_NORM_IMAGES]
-        with fabric.autocast(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(loop.seed)  # for any dropout
-            torch.optim.swa_utils.update_bn(in_order(clean_images, fabric.device), network)
-            parts = [network(x) for x in in_order(loop.stopping_rows.features, fabric.device)]
-        outputs = torch.cat(parts).cpu().double().numpy()
-
-        # Like `history.score`, this is the validation loss after temperature or variance scaling.
-        refreshed_loss = math.inf
-        if np.isfinite(outputs).all():
-            refreshed_loss = self.losses(outputs, loop.stopping_rows).scaled
-        refresh = BatchNormRefresh(refreshed=refreshed_loss, as_trained=history.score)
-        return (saved_weights(network) if refresh.helped else as_trained), refresh
 
     def _summarise(
         self, history: History, held_out: Dataset, batch_norm: BatchNormRefresh | None
@@ -230,7 +197,7 @@ def _adaptive_mixing(history: History) -> AdaptiveMixing | None:
     return AdaptiveMixing(
         tau_max=[epoch.tau_max for epoch in history.schedule],
         training_loss=[epoch.training_loss for epoch in history.schedule],
-        validation_loss=history.raw,
+        validation_loss=history.raw_nlls,
     )
 
 

@@ -1,8 +1,8 @@
 """The training loop for images, on one device or several, with a checkpoint after each epoch.
 
 `PixelLearner` builds a `PixelLoop` and calls `fit`, which returns a `History`: the validation
-losses and the best epoch's weights. The *recipe* supplies the network, the optimizer and the
-learning rates. The *mixing method* (mixup or a variant) blends pairs of images and computes each
+losses and the best epoch's weights. The recipe supplies the network, the optimizer and the
+learning rates. A `Method` (mixup or a variant) blends pairs of images and computes each
 step's loss, so the loop is the same for every method.
 
 With several processes, each takes its part of every batch and of the validation images, and all
@@ -23,11 +23,11 @@ from calmix._data.dataset import Dataset
 from calmix._models.networks.batches import as_input, in_order
 from calmix._models.networks.devices import image_layout, weights_of
 from calmix._training.learners.base import Callback, CheckpointStore, Learner
-from calmix._training.learners.history import History, Losses, SchedulerEpoch
-from calmix._training.learners.methods import summarise_method
+from calmix._training.learners.history import AdaptiveMixingEpoch, History, Losses
+from calmix._training.learners.method_descriptions import summarise_method
+from calmix._training.learners.pixels.base_recipe import ImageRecipe
 from calmix._training.learners.pixels.feed import Loader, all_images_if_small
 from calmix._training.learners.pixels.processes import Processes
-from calmix._training.learners.pixels.recipe import ImageRecipe
 from calmix._training.learners.pixels.state import TrainingState
 from calmix._training.learners.steps import check_finite, isolate, reseed
 from calmix._training.learners.task_settings import settings_for
@@ -39,8 +39,8 @@ from calmix.mixing._tensors import to_device
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Setup:
-    """The objects that the steps need, on their device."""
+class _PreparedRun:
+    """The model and the data of a run, ready on their device."""
 
     model: nn.Module  # the network and its optimizer, as Fabric wraps them
     optimizer: Optimizer
@@ -67,7 +67,7 @@ class PixelLoop:
     learner: Learner  # supplies the data, the task (classification or regression) and the epochs
     recipe: ImageRecipe
     batch_size: int
-    stopping_rows: Dataset  # the validation images that are scored after each epoch
+    monitored_images: Dataset  # the validation images that are scored after each epoch
     processes: Processes
     seed: int
     callback: Callback  # hooks for showing progress and measuring a step's cost
@@ -78,8 +78,12 @@ class PixelLoop:
         return self.processes.fabric.device
 
     @property
+    def _train_set(self) -> Dataset:
+        return self.learner.data.train
+
+    @property
     def _steps_per_epoch(self) -> int:
-        return math.ceil(len(self.learner.data.train) / self.batch_size)
+        return math.ceil(len(self._train_set) / self.batch_size)
 
     def new_network(self) -> nn.Module:
         """Return the recipe's untrained network, on the device."""
@@ -90,7 +94,7 @@ class PixelLoop:
         """Train for the planned epochs, or for those that remain after a checkpoint."""
         self._check_same_split()
         epochs = self.learner.planned_epochs
-        history = History(method, tolerance=self.recipe.tolerance)
+        history = History(method, tolerance=self.recipe.nll_tolerance)
         if not self.processes.is_main_process:
             checkpoint = None  # Only the main process reads and writes it.
 
@@ -101,23 +105,23 @@ class PixelLoop:
             state = TrainingState(network, optimizer, history, self.scheduler)
             saved_state = self.processes.broadcast(checkpoint.read() if checkpoint else None)
             if saved_state:
-                state.load(saved_state)  # This restores `history` too.
-            setup = self._set_up(state)
+                state.load_state_dict(saved_state)  # This restores `history` too.
+            run = self._prepare_run(state)
 
             start = time.perf_counter()
             for epoch in range(history.epochs_done + 1, epochs + 1):
-                result = self._train_epoch(state, setup, epoch)
+                result = self._train_epoch(state, run, epoch)
                 self._finish_epoch(state, result, epoch)
                 history.seconds += time.perf_counter() - start
                 start = time.perf_counter()  # the checkpoint counts toward the next epoch
                 if checkpoint:
-                    checkpoint.write(state.tensors())
+                    checkpoint.write(state.state_dict())
                 self.callback.epoch(history, epochs)
         return history
 
     def _check_same_split(self) -> None:
         """Raise an error unless all processes have the same training images."""
-        train_indices = self.learner.data.train.position  # among the images before the split
+        train_indices = self._train_set.position  # among the images before the split
         splits = self.processes.gather(train_indices.tobytes())
         if len(set(splits)) > 1:
             raise CalmixError(
@@ -125,9 +129,9 @@ class PixelLoop:
                 "Give each the same images and checkpoint."
             )
 
-    def _set_up(self, state: TrainingState) -> _Setup:
+    def _prepare_run(self, state: TrainingState) -> _PreparedRun:
         """Wrap the network with Fabric, move the targets to the device, and start the loader."""
-        train = self.learner.data.train
+        train = self._train_set
         device = self._device
         peak_rates = [group["lr"] for group in state.optimizer.param_groups]
         model, optimizer = self.processes.fabric.setup(state.network, state.optimizer)
@@ -150,10 +154,10 @@ class PixelLoop:
             train.features,
             self.recipe.augment,
             device,
-            steps=self._steps_per_epoch,
-            processes=self.processes.n_on_this_machine,
+            steps_per_epoch=self._steps_per_epoch,
+            n_processes=self.processes.n_on_this_machine,
         )
-        return _Setup(
+        return _PreparedRun(
             model=model,
             optimizer=optimizer,
             peak_rates=peak_rates,
@@ -165,12 +169,12 @@ class PixelLoop:
         )
 
     def _shuffled_batches(self, epoch: int) -> list[Array]:
-        """Return this process's rows of each batch. All processes shuffle alike."""
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.learner.data.train))
+        """Return this process's image indices for each batch. All processes shuffle alike."""
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self._train_set))
         batches = np.array_split(order, self._steps_per_epoch)
         return [batch[self.processes.rank :: self.processes.size].copy() for batch in batches]
 
-    def _train_epoch(self, state: TrainingState, setup: _Setup, epoch: int) -> _EpochResult:
+    def _train_epoch(self, state: TrainingState, run: _PreparedRun, epoch: int) -> _EpochResult:
         """Take a step on each batch of an epoch, counted from 1."""
         # Each process augments and mixes differently.
         reseed(self._device, self.seed, epoch, self.processes.rank)
@@ -178,29 +182,29 @@ class PixelLoop:
         criterion = settings_for(self.learner.task).criterion
         batches = self._shuffled_batches(epoch)
         total_loss = torch.zeros((), device=self._device)
-        setup.model.train()
+        run.model.train()
 
-        for batch_index, pixels in enumerate(setup.loader.epoch(batches)):
+        for batch_index, pixels in enumerate(run.loader.epoch(batches)):
             epochs_done = epoch - 1 + (batch_index + 0.5) / len(batches)
-            for group, peak in zip(state.optimizer.param_groups, setup.peak_rates, strict=True):
+            for group, peak in zip(state.optimizer.param_groups, run.peak_rates, strict=True):
                 group["lr"] = peak * self.recipe.learning_rate_factor(epochs_done / epochs)
 
             # A method may remember each image's embedding, under the image's id.
             ids = torch.from_numpy(batches[batch_index])
-            index = to_device(ids, self._device)
-            weight = None if setup.sample_weight is None else setup.sample_weight[index]
-            inputs = as_input(self.recipe.augmented(pixels, index, epoch))
+            device_ids = to_device(ids, self._device)
+            weight = None if run.sample_weight is None else run.sample_weight[device_ids]
+            inputs = as_input(self.recipe.augmented(pixels, device_ids, epoch))
             with self.callback.step(state.history, state.network, len(ids)):
-                targets = setup.targets[index]
+                targets = run.targets[device_ids]
                 # The method mixes the batch, runs the forward pass, and computes the loss.
-                step = setup.method.step(
-                    setup.model, inputs, targets, criterion, ids=ids, sample_weight=weight
+                step = run.method.step(
+                    run.model, inputs, targets, criterion, ids=ids, sample_weight=weight
                 )
-                setup.optimizer.zero_grad()
+                run.optimizer.zero_grad()
                 self.processes.fabric.backward(step.loss)
-                setup.optimizer.step()
+                run.optimizer.step()
             total_loss += step.loss.detach()
-            self.callback.progress(setup.label, epochs_done, epochs)
+            self.callback.progress(run.label, epochs_done, epochs)
         return _EpochResult(total_loss.item() / len(batches), step.mix, inputs)
 
     def _finish_epoch(self, state: TrainingState, result: _EpochResult, epoch: int) -> None:
@@ -209,7 +213,7 @@ class PixelLoop:
         training_loss, losses = self._validate(state.network, result.loss, epoch)
         is_best_epoch = history.record_losses(*losses)
         if is_best_epoch:
-            history.weights = weights_of(state.network)
+            history.best_parameters = weights_of(state.network)
         if self.scheduler is None:
             history.record_pairs(result.last_mix, result.last_inputs)
             return
@@ -218,7 +222,7 @@ class PixelLoop:
         # The report shows blended images from the epoch with the strongest mixing.
         is_strongest = all(earlier.tau_max <= tau_max for earlier in history.schedule)
         history.record_pairs(result.last_mix, result.last_inputs, keep_examples=is_strongest)
-        history.schedule.append(SchedulerEpoch(tau_max, training_loss))
+        history.schedule.append(AdaptiveMixingEpoch(tau_max, training_loss))
         self.scheduler.step(losses.raw, training_loss=training_loss)
 
     @torch.no_grad()
@@ -231,15 +235,20 @@ class PixelLoop:
         """
         processes = self.processes
         network.eval()
-        processes.share_buffers(network)  # such as BatchNorm's statistics, so that all score alike
-        rows_by_process = np.array_split(np.arange(len(self.stopping_rows)), processes.size)
-        rows = rows_by_process[processes.rank]
+        processes.broadcast_buffers(
+            network
+        )  # such as BatchNorm's statistics, so that all score alike
+        indices_by_process = np.array_split(np.arange(len(self.monitored_images)), processes.size)
+        own_images = self.monitored_images.features[indices_by_process[processes.rank]]
         with processes.fabric.autocast():
-            batches = in_order(self.stopping_rows.features[rows], self._device)
-            parts = [network(inputs).cpu().double().numpy() for inputs in batches]
+            batches = in_order(own_images, self._device)
+            own_outputs = [network(inputs).cpu().double().numpy() for inputs in batches]
 
-        gathered = processes.gather((training_loss, parts))  # one pair from each process
-        training_losses, all_parts = zip(*gathered, strict=True)
-        outputs = np.concatenate([part for process_parts in all_parts for part in process_parts])
+        training_losses = []
+        batch_outputs = []
+        for process_loss, process_outputs in processes.gather((training_loss, own_outputs)):
+            training_losses.append(process_loss)
+            batch_outputs += process_outputs
+        outputs = np.concatenate(batch_outputs)
         check_finite(epoch, *training_losses, outputs)
-        return float(np.mean(training_losses)), self.learner.losses(outputs, self.stopping_rows)
+        return float(np.mean(training_losses)), self.learner.losses(outputs, self.monitored_images)

@@ -1,8 +1,8 @@
 """The Muon optimizer (Jordan et al. 2024) for the filters of convolutions.
 
 Muon is SGD with momentum whose update of a weight matrix is first orthogonalised.
-`FastRecipe` in `recipe.py` trains the default image network with it. `torch.optim.Muon` is not
-used, because it takes only matrices, and it iterates in bfloat16, which many CPUs emulate slowly.
+`FastRecipe` in `fast_recipe.py` trains the default image network with it. `torch.optim.Muon` is
+not used, because it takes only matrices, and iterates in bfloat16, which many CPUs emulate slowly.
 """
 
 from typing import Any
@@ -16,7 +16,10 @@ _NEWTON_SCHULZ_STEPS = 3
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
-    """Return a matrix with the same singular vectors, and singular values near 1."""
+    """Return a matrix with the same singular vectors, and singular values near 1.
+
+    It uses the Newton-Schulz iteration, which needs only matrix products and no decomposition.
+    """
     rows, columns = matrix.shape
     if rows > columns:
         # The Gram matrix of the transpose is smaller.

@@ -34,10 +34,10 @@ class Processes:
     n_on_this_machine: int
 
     @classmethod
-    def start(cls, layout: ProcessLayout, unused_weights: bool = False) -> Self:
+    def start(cls, layout: ProcessLayout, has_unused_weights: bool = False) -> Self:
         """Start or join the group. For each further device, Fabric runs the whole command again.
 
-        `unused_weights` says that some of the network's weights may get no gradient.
+        `has_unused_weights` says that some of the network's weights may get no gradient.
         """
         logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
         device_type = best_device().type
@@ -46,7 +46,7 @@ class Processes:
         is_distributed = layout.size > 1
         strategy = "auto"
         if is_distributed:
-            strategy = "ddp_find_unused_parameters_true" if unused_weights else "ddp"
+            strategy = "ddp_find_unused_parameters_true" if has_unused_weights else "ddp"
         # Naming the environment keeps Fabric from joining a SLURM or MPI job that this process
         # merely runs inside.
         under_torchrun = is_distributed and layout.launched
@@ -88,7 +88,7 @@ class Processes:
         """Return the first process's value."""
         return self.fabric.broadcast(value) if self.size > 1 else value
 
-    def share_buffers(self, network: torch.nn.Module) -> None:
+    def broadcast_buffers(self, network: torch.nn.Module) -> None:
         """Give every process the BatchNorm statistics of the main one, which saves the model."""
         if self.size > 1:
             for buffer in network.buffers():

@@ -1,12 +1,12 @@
-"""Everything that changes while a network trains on pixels, and its form in a checkpoint.
+"""Everything that changes while a network trains on images, and its form in a checkpoint.
 
-The training loop in `loop.py` saves `TrainingState.tensors()` after each epoch, and passes them to
-`TrainingState.load` to resume an interrupted run.
+The training loop saves `TrainingState.state_dict()` after each epoch, and loads it to resume an
+interrupted run. The prefixes of its keys are part of the file format, so they must not change:
 
-The tensors' names are part of the checkpoint's file format, so they must not change. They start
-with "network.", "optimizer.", "method.", "scheduler." or "fit.". The *method* is mixup or a
-variant, the *scheduler* adapts its strength, and "fit." holds the `History`: the losses so far and
-the best weights.
+- "network." and "optimizer." are as in torch.
+- "method." is the state of mixup or its variant, such as remembered embeddings.
+- "scheduler." is the state of the scheduler that adapts the mixing strength.
+- "fit." is the `History`: the losses so far and the best weights.
 
 No random state is saved, because every epoch is seeded afresh.
 """
@@ -31,7 +31,7 @@ class TrainingState:
     history: History
     scheduler: MixingScheduler | None
 
-    def tensors(self) -> dict[str, Tensor]:
+    def state_dict(self) -> dict[str, Tensor]:
         """Return the state as named tensors."""
         tensors = add_prefix("network", self.network.state_dict())
         tensors |= add_prefix("method", self.history.method.state_dict())
@@ -40,22 +40,19 @@ class TrainingState:
         if self.scheduler:
             for name, number in self.scheduler.state_dict().items():
                 tensors[f"scheduler.{name}"] = torch.tensor(number, dtype=torch.float64)
-        for name, array in self.history.state().items():
+        for name, array in self.history.state_dict().items():
             tensors[f"fit.{name}"] = torch.tensor(array)
         return tensors
 
-    def load(self, tensors: dict[str, Tensor]) -> None:
-        """Restore what `tensors` returned."""
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        """Restore what `state_dict` returned."""
         self.network.load_state_dict(strip_prefix("network", tensors))
         self.history.method.load_state_dict(strip_prefix("method", tensors))
-        self.history.load(
-            {name: tensor.numpy() for name, tensor in strip_prefix("fit", tensors).items()}
-        )
+        history = strip_prefix("fit", tensors)
+        self.history.load_state_dict({name: value.numpy() for name, value in history.items()})
         if self.scheduler:
-            numbers = {
-                name: tensor.item() for name, tensor in strip_prefix("scheduler", tensors).items()
-            }
-            self.scheduler.load_state_dict(numbers)
+            scalars = strip_prefix("scheduler", tensors)
+            self.scheduler.load_state_dict({name: value.item() for name, value in scalars.items()})
         self._load_optimizer(tensors)
 
     def _load_optimizer(self, tensors: dict[str, Tensor]) -> None:

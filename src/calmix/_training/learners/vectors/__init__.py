@@ -1,5 +1,5 @@
-"""The learner for vectors: a table's encoded columns, or a frozen backbone's embeddings.
+"""The learner for vectors: a table's encoded columns, or a frozen pretrained model's embeddings.
 
-It trains several *candidates*, each with one *fold model* for every cross-validation fold, and
-selects a weighted ensemble of them by their out-of-fold predictions. Start with `learner.py`.
+It cross-validates several MLPs and boosted trees, and selects a weighted ensemble of them by their
+out-of-fold predictions. Start with `learner.py`.
 """

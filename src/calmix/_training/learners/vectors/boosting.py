@@ -1,11 +1,14 @@
 """Cross-validated gradient boosting with CatBoost.
 
-`trees.py` uses this for the ensemble's boosted trees, and `spread.py` for a model of a regression's
-error size. Each describes its data in a `BoostingProblem`, and iterates over `Booster.grow`, which
-yields the held-out predictions as rounds (one tree each) are added. It then takes the best round's
-trees from `Booster.forest`, as a `Forest`: plain arrays that predict without CatBoost.
+`trees.py` uses this for the ensemble's boosted trees, and `std_correction.py` for a model of a
+regression's error size. A caller:
 
-Each fold has a *fold model*, which learns from the other folds. All of them grow in step, so that
+1. Describes its data in a `BoostingProblem`.
+2. Iterates over `Booster.grow`, which yields the held-out predictions as rounds (one tree each) are
+   added.
+3. Takes the best round's trees from `Booster.forest`, as arrays that predict without CatBoost.
+
+Each fold has its own model, which learns from the other folds. All of them grow in step, so that
 one number of rounds serves them all. If each stopped early by its own fold, its results on those
 few rows would be too optimistic, and the calibrator would be misled.
 
@@ -13,26 +16,21 @@ To keep them in step, boosting runs in *stages*. Each stage is a new CatBoost fi
 the outputs so far, and its trees are copied into a `Forest` at once.
 """
 
-import json
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from calmix._models.forest import Forest
-from calmix._training.learners.vectors.thresholds import split_thresholds
+from calmix._training.learners.vectors.catboost_files import forest_from_catboost, quantized_pool
 from calmix._utils.arrays import Array
-from calmix._utils.errors import needs_extra, temporary_space_error
 from calmix._utils.files import Json
 
 if TYPE_CHECKING:
-    from catboost import CatBoost, Pool
+    from catboost import Pool
 
 # The held-out loss is computed after every so many rounds. Stages are multiples of this.
 ROUNDS_PER_EVALUATION = 10
@@ -40,10 +38,9 @@ ROUNDS_PER_EVALUATION = 10
 ROUNDS_PER_EPOCH = 2 * ROUNDS_PER_EVALUATION
 
 _MIN_STAGE_ROUNDS = 3 * ROUNDS_PER_EVALUATION
-# A later stage adds this fraction of the rounds so far.
+# A later stage adds this fraction of the rounds so far. Longer stages need fewer CatBoost fits, but
+# run further past the best round before boosting can stop.
 _STAGE_GROWTH = 0.4
-# With fewer rows for each output, CatBoost's packing of binary features costs more than it saves.
-_MIN_ROWS_FOR_PACKING = 5000
 # A stage is applied to this many training rows at a time, which bounds the copy of their features.
 _CHUNK_ROWS = 2**16
 
@@ -70,7 +67,7 @@ class _FoldModel:
     rows: Array  # the indices of its training rows
     pool: "Pool"  # those rows as CatBoost holds them, each value binned by the thresholds
     outputs: Array  # the current predictions for those rows
-    stages: list[Forest] = field(default_factory=list)
+    stages: list[Forest] = field(default_factory=list)  # the trees that each stage added
 
 
 class Booster:
@@ -128,32 +125,23 @@ class Booster:
             rows: slice | Array
             if problem.held_out_folds is None:  # A validation row gets the mean of all fold models.
                 rows = slice(None)
-                weight = 1 / len(stages)
+                model_weight = 1 / len(stages)
             else:  # A training row gets the one model that did not learn from it.
                 rows = problem.held_out_folds == model.fold
-                weight = 1
+                model_weight = 1
             x = problem.held_out_x[rows]
             for index, increment in enumerate(increments):
                 first = index * ROUNDS_PER_EVALUATION
                 trees = stage.part(slice(first, first + ROUNDS_PER_EVALUATION))
-                increment[rows] += weight * trees(x)
+                increment[rows] += model_weight * trees(x)
         return increments
 
     def _new_model(self, fold: int) -> _FoldModel:
-        """Quantize the rows outside a fold, by thresholds that come from those rows alone."""
-        with needs_extra(None, "Boosting trees"):
-            from catboost import Pool
-
+        """Prepare a model without trees, whose training rows are those outside `fold`."""
         problem = self._problem
         rows = np.flatnonzero(problem.folds != fold)
-        x = problem.x[rows]
-        labels = problem.labels[rows]
         weight = None if problem.weight is None else problem.weight[rows]
-        pool = Pool(x, labels, weight=weight, thread_count=1)
-        thresholds = _thresholds_file(x, labels, outputs=len(problem.bias))
-        with _temporary_file() as path:
-            path.write_text(thresholds)
-            pool.quantize(input_borders=str(path))
+        pool = quantized_pool(problem.x[rows], problem.labels[rows], weight, len(problem.bias))
         return _FoldModel(fold, rows, pool, outputs=np.tile(problem.bias, (len(rows), 1)))
 
     def _fit_stage(self, model: _FoldModel, rounds: int) -> Forest:
@@ -199,53 +187,3 @@ def _with_every_class(problem: BoostingProblem, folds: list[int]) -> BoostingPro
         # These rows are in no fold, so every fold model gets them.
         folds=np.concatenate([problem.folds, np.full(len(classes), -1)]),
     )
-
-
-def _thresholds_file(x: Array, labels: Array, outputs: int) -> str:
-    """Return the text of CatBoost's borders file: a feature's index and a threshold on each line.
-
-    CatBoost packs binary features (those with one threshold) in groups of eight, and evaluates 256
-    bins for each group, leaf and output. On few rows that is up to eight times slower. To prevent
-    the packing, each binary feature then gets a second threshold, above all of its values.
-    """
-    avoid_packing = len(x) < _MIN_ROWS_FOR_PACKING * outputs
-    is_classification = labels.dtype.kind == "i"
-    lines = []
-    for feature, thresholds in enumerate(split_thresholds(x, labels, is_classification)):
-        if avoid_packing and len(thresholds) == 1:
-            thresholds = np.append(thresholds, x[:, feature].max() + 1)
-        lines += [f"{feature}\t{float(threshold)}\n" for threshold in thresholds]
-    return "".join(lines)
-
-
-@contextmanager
-def _temporary_file() -> Iterator[Path]:
-    """Yield a path for CatBoost, which takes thresholds and gives its splits only in files."""
-    from catboost import CatBoostError
-
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder, "trees")
-    except (OSError, CatBoostError, json.JSONDecodeError) as error:
-        raise temporary_space_error("the trees", error) from None
-
-
-def forest_from_catboost(model: "CatBoost", depth: int, outputs: int) -> Forest:
-    """Copy a fitted model's trees into arrays.
-
-    CatBoost's trees are *oblivious*: all nodes of one level share a feature and a threshold. A tree
-    that is shallower than `depth` is padded with infinite thresholds, which no row passes.
-    """
-    with _temporary_file() as path:
-        model.save_model(str(path), format="json")
-        trees = json.loads(path.read_bytes())["oblivious_trees"]
-
-    features = np.zeros((len(trees), depth), np.int32)
-    thresholds = np.full((len(trees), depth), np.inf, np.float32)
-    leaves = np.zeros((len(trees), 2**depth, outputs), np.float32)
-    for index, tree in enumerate(trees):
-        for level, split in enumerate(tree["splits"] or ()):
-            features[index, level] = split["float_feature_index"]
-            thresholds[index, level] = split["border"]
-        leaves[index].flat[: len(tree["leaf_values"])] = tree["leaf_values"]
-    return Forest(features, thresholds, leaves, np.zeros(outputs))

@@ -1,21 +1,22 @@
 """A model that competes for a place in the ensemble, and the held-out rows that judge it.
 
-A *candidate* is one kind of model, an MLP or boosted trees, with one set of hyperparameters. It
-consists of a *fold model* for each cross-validation fold, which learns from all the other folds.
-`loop.py` and `trees.py` define the two subclasses, and `search.py` weights the candidates by their
-outputs for the same `HeldOut` rows.
+A `Candidate` is an MLP or boosted trees with one set of hyperparameters. It is cross-validated, so
+it consists of one model for each fold (a fold model), which learns from all the other folds.
+`search.py` weights the candidates by their outputs for the same `HeldOut` rows.
 """
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import ClassVar, Self
 
 import numpy as np
 
 from calmix._data.dataset import Dataset, Datasets
+from calmix._models.mlp import MLPMember
 from calmix._training.learners.history import History
-from calmix._training.learners.methods import summarise_method
+from calmix._training.learners.method_descriptions import summarise_method
+from calmix._training.learners.vectors.recipes import Recipe
 from calmix._training.summary import ModelLabel
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json, Tensors
@@ -39,16 +40,16 @@ class HeldOut:
     train_indices: Array  # each row's place among the training rows; empty for a validation set
 
     @classmethod
-    def choose(cls, data: Datasets, outputs: int, fewest_folds: bool = False) -> Self:
+    def choose(cls, data: Datasets, n_outputs: int, fewest_folds: bool = False) -> Self:
         """Take all the rows that can serve, or a sample if they are too many.
 
         Args:
             data: The training set, its folds, and the validation set if there is one.
-            outputs: The number of the model's outputs for each row, such as the number of classes.
+            n_outputs: The model's number of outputs for a row, such as the number of classes.
             fewest_folds: Whether a sample should consist of the first few folds, instead of rows
                 from every fold. Boosted trees then need to be grown for those folds only.
         """
-        limit = min(_MAX_ROWS, _MAX_OUTPUT_VALUES // outputs)
+        limit = min(_MAX_ROWS, _MAX_OUTPUT_VALUES // n_outputs)
         if data.validation is not None:
             stride = math.ceil(len(data.validation) / limit)
             return cls(data.validation[::stride], folds=None, train_indices=np.empty(0, int))
@@ -58,8 +59,9 @@ class HeldOut:
             rows = data.train[:limit]
             return cls(rows, data.folds[:limit], np.arange(len(rows)))
 
-        folds_within_limit = np.count_nonzero(np.bincount(data.folds).cumsum() <= limit)
-        indices = np.flatnonzero(data.folds < max(1, folds_within_limit))[:limit]
+        cumulative_fold_sizes = np.bincount(data.folds).cumsum()
+        n_folds_used = max(1, np.count_nonzero(cumulative_fold_sizes <= limit))
+        indices = np.flatnonzero(data.folds < n_folds_used)[:limit]
         return cls(data.train[indices], data.folds[indices], indices)
 
 
@@ -67,8 +69,8 @@ class HeldOut:
 class Candidate(History, ABC):
     """A cross-validated model that may get a weight in the ensemble.
 
-    From its base class `History`, it has a mixing `method` (mixup, a variant or none), its held-out
-    loss after each epoch, and the `weights` of its best ("kept") epoch.
+    From its base class `History`, it has its `method` (mixup, a variant or none), its held-out loss
+    after each epoch, and its `best_parameters`.
     """
 
     kind: ClassVar[str]  # "mlp" or "trees"
@@ -76,9 +78,9 @@ class Candidate(History, ABC):
     predicts_std: ClassVar[bool] = False
     has_embedding: ClassVar[bool] = False  # whether it has a hidden layer to detect outliers in
 
-    seed: tuple[int, ...] = (0,)
-    outputs: Array = field(default_factory=lambda: np.empty(0))  # held-out, at the kept epoch
-    dropped: bool = False  # whether it was abandoned for trailing other candidates
+    seed: tuple[int, ...] = (0,)  # the run's seed, and any index that tells candidates apart
+    outputs: Array = field(default_factory=lambda: np.empty(0))  # held-out, at the best epoch
+    abandoned: bool = False  # whether training was cut short because it trailed other candidates
     is_control: bool = False  # whether it is the unmixed network that mixing is compared with
 
     @property
@@ -105,3 +107,25 @@ class Candidate(History, ABC):
     def features_used(self) -> Array:
         """Return a feature's index once for each use of it, such as each split of a tree."""
         return np.empty(0, int)
+
+
+@dataclass
+class NetworkCandidate(Candidate):
+    """An MLP whose `recipe` gives its architecture and hyperparameters."""
+
+    kind = "mlp"
+    predicts_std = True
+    has_embedding = True
+
+    recipe: Recipe = field(kw_only=True)
+
+    @property
+    def variant(self) -> str:
+        return self.recipe.name
+
+    def saved(self) -> tuple[Json, Tensors]:
+        return asdict(self.recipe.architecture), self.best_parameters
+
+    def outputs_by_fold(self, x: Array, fold_count: int) -> Array:
+        outputs, _ = MLPMember(*self.saved(), np.float32).by_fold(x)
+        return outputs

@@ -52,7 +52,7 @@ class AveragingAdamW:
         self.steps += 1
         # Early on, a rate of 2 / (t + 1) weights each step t in proportion to t, so the initial
         # weights are forgotten. Later the rate is constant, which gives an exponential average.
-        rate = max(2 / (self.steps + 1), self._min_averaging_rate)
-        torch._foreach_lerp_(self._averages, self._weights, rate)
+        averaging_rate = max(2 / (self.steps + 1), self._min_averaging_rate)
+        torch._foreach_lerp_(self._averages, self._weights, averaging_rate)
         for weight in self._weights:
             weight.grad = None

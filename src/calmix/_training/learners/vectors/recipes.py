@@ -1,15 +1,14 @@
 """The default MLPs for feature vectors: their sizes, their optimizer settings and their epochs.
 
-A `Recipe` describes one network that is trained as a candidate for the ensemble. `table_recipes` is
-for a table's columns. `head_recipes` is for the embeddings that a frozen pretrained model, the
-*backbone*, gave to texts or images; a small network on those is called a *head*. Both take the
-numbers of training `rows` and of cross-validation `folds`, and the `epochs` that the user asked
-for, if any.
+A `Recipe` describes one network that is trained as a candidate for the ensemble.
 
-A *piecewise-linear encoding* cuts a numeric feature into bins at its quantiles, and gives the
-network one input for each bin.
+- `table_recipes` is for a table's columns. Its values were chosen on the training rows of the
+  benchmark tables; see docs/benchmarks.md.
+- `head_recipes` is for small networks (heads) on a frozen pretrained model's embeddings of texts or
+  images. Its formulas are rules of thumb.
 
-The defaults were chosen on the training rows of the benchmark tables; see docs/benchmarks.md.
+Both take the numbers of training rows, of numeric features and of cross-validation folds, and the
+epochs that the user asked for, if any. With `user_epochs`, there is no early stopping.
 """
 
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ import numpy as np
 
 from calmix._models.mlp import MLPArchitecture
 from calmix._models.tasks.base import Task
-from calmix._training.learners.task_settings import MLPSettings, settings_for
+from calmix._training.learners.task_settings import MLPHyperparameters, settings_for
 
 # The piecewise-linear encoding has at most this many bins for one numeric feature...
 _MAX_BINS = 16
@@ -30,8 +29,12 @@ _LARGE_WIDTH = 128
 # With more outputs than this, a table's networks get the large width.
 _MAX_OUTPUTS_FOR_WIDTH = 16
 
-# On this many rows a head gets 40 epochs. On more rows it gets fewer, and less weight decay.
+# The batch size aims at this many steps in an epoch, within limits.
+_STEPS_PER_EPOCH = 10
+
+# On this many rows a head gets the epochs below. On more it gets fewer, and less weight decay.
 _HEAD_REFERENCE_ROWS = 1200
+_HEAD_REFERENCE_EPOCHS = 40
 
 
 @dataclass(frozen=True)
@@ -48,31 +51,31 @@ class Recipe:
 
 
 def table_recipes(
-    task: Task, rows: int, numeric_features: int, folds: int, epochs: int | None
+    task: Task, n_rows: int, n_numeric: int, n_folds: int, user_epochs: int | None
 ) -> list[Recipe]:
     """Return an MLP with piecewise-linear encodings, named "stepped", and a plain one, "smooth".
 
-    The encodings let the first change its prediction abruptly at a threshold, as a tree does.
-    If the user gave `epochs`, the patience equals `epochs`, so there is no early stopping.
+    The encoding cuts each numeric feature into bins at its quantiles. That lets the first MLP
+    change its prediction abruptly at a threshold, as a tree does.
     """
-    mlps = settings_for(task).mlps  # the hyperparameters for classification, or for regression
-    planned = max(4, round(mlps.epochs(rows)))
+    defaults = settings_for(task)  # for classification, or for regression
+    default_epochs = max(4, round(defaults.mlp_epochs.for_table(n_rows)))
     width = _LARGE_WIDTH if task.outputs > _MAX_OUTPUTS_FOR_WIDTH else _WIDTH
 
-    def recipe(name: str, settings: MLPSettings, encoded_features: int) -> Recipe:
+    def recipe(name: str, hyperparameters: MLPHyperparameters, n_numeric_encoded: int) -> Recipe:
         return Recipe(
             name=name,
-            architecture=_architecture(settings, folds, width, encoded_features),
-            epochs=epochs or planned,
-            patience=epochs or max(3, planned // 6),
-            batch_size=int(np.clip(rows / 10, 32, 512)),
-            learning_rate=settings.learning_rate,
-            weight_decay=settings.weight_decay,
+            architecture=_architecture(hyperparameters, n_folds, width, n_numeric_encoded),
+            epochs=user_epochs or default_epochs,
+            patience=user_epochs or max(3, default_epochs // 6),
+            batch_size=int(np.clip(n_rows / _STEPS_PER_EPOCH, 32, 512)),
+            learning_rate=hyperparameters.learning_rate,
+            weight_decay=hyperparameters.weight_decay,
         )
 
     return [
-        recipe("stepped", mlps.piecewise_linear, numeric_features),
-        recipe("smooth", mlps.plain, encoded_features=0),
+        recipe("stepped", defaults.piecewise_linear_mlp, n_numeric),
+        recipe("smooth", defaults.plain_mlp, n_numeric_encoded=0),
     ]
 
 
@@ -89,34 +92,39 @@ def larger_recipe(plain: Recipe) -> Recipe:
     )
 
 
-def head_recipes(rows: int, numeric_features: int, folds: int, epochs: int | None) -> list[Recipe]:
+def head_recipes(
+    n_rows: int, n_numeric: int, n_folds: int, user_epochs: int | None
+) -> list[Recipe]:
     """Return two heads for a backbone's embeddings: one with a hidden layer, and a linear one.
 
     Weight decay falls in proportion to the rows, as the influence of a fixed prior would. With many
     rows there are few epochs, so the head with a hidden layer gets a higher learning rate.
     """
-    planned = int(np.clip(40 * (_HEAD_REFERENCE_ROWS / rows) ** 0.35, 8, 60))
-    decay_factor = min(1, _HEAD_REFERENCE_ROWS / rows)
+    # Ten times the rows get a little under half the epochs: 17 on 12,000 rows.
+    unclipped_epochs = _HEAD_REFERENCE_EPOCHS * (_HEAD_REFERENCE_ROWS / n_rows) ** 0.35
+    default_epochs = int(np.clip(unclipped_epochs, 8, 60))
+    decay_factor = min(1, _HEAD_REFERENCE_ROWS / n_rows)
 
-    def recipe(name: str, settings: MLPSettings) -> Recipe:
+    def recipe(name: str, hyperparameters: MLPHyperparameters) -> Recipe:
         return Recipe(
             name=name,
-            architecture=_architecture(settings, folds, _LARGE_WIDTH, numeric_features),
-            epochs=epochs or planned,
-            patience=epochs or max(3, planned // 3),
-            batch_size=int(np.clip(rows / 10, 16, 256)),
-            learning_rate=settings.learning_rate,
-            weight_decay=settings.weight_decay,
+            architecture=_architecture(hyperparameters, n_folds, _LARGE_WIDTH, n_numeric),
+            epochs=user_epochs or default_epochs,
+            patience=user_epochs or max(3, default_epochs // 3),
+            batch_size=int(np.clip(n_rows / _STEPS_PER_EPOCH, 16, 256)),
+            learning_rate=hyperparameters.learning_rate,
+            weight_decay=hyperparameters.weight_decay,
         )
 
-    hidden = MLPSettings(
+    hidden = MLPHyperparameters(
         depth=1,
         activation="relu",
-        learning_rate=float(np.clip(1.5e-6 * rows, 0.003, 0.008)),
+        # 0.003 up to 2,000 rows, and then in proportion to the rows, up to 0.008 at about 5,300.
+        learning_rate=float(np.clip(1.5e-6 * n_rows, 0.003, 0.008)),
         weight_decay=3 * decay_factor,
         dropout=0.1,
     )
-    linear = MLPSettings(
+    linear = MLPHyperparameters(
         depth=0,
         activation="relu",
         learning_rate=0.005,
@@ -127,19 +135,19 @@ def head_recipes(rows: int, numeric_features: int, folds: int, epochs: int | Non
 
 
 def _architecture(
-    settings: MLPSettings, folds: int, width: int, numeric_features: int
+    hyperparameters: MLPHyperparameters, n_folds: int, width: int, n_numeric: int
 ) -> MLPArchitecture:
-    """Describe one MLP for each fold, with a piecewise-linear encoding of `numeric_features`."""
-    bins = min(_MAX_BINS, _MAX_TOTAL_BINS // numeric_features) if numeric_features else 0
+    """Describe one MLP for each fold, with a piecewise-linear encoding of any numeric features."""
+    n_bins = min(_MAX_BINS, _MAX_TOTAL_BINS // n_numeric) if n_numeric else 0
     # A single bin would only repeat its feature.
-    is_encoded = bins > 1
+    is_encoded = n_bins > 1
     return MLPArchitecture(
-        members=folds,  # the number of copies of the MLP
+        members=n_folds,  # the number of copies of the MLP
         width=width,
-        numbers=numeric_features if is_encoded else 0,  # how many features are encoded
-        bins=bins if is_encoded else 0,
-        depth=settings.depth,
-        activation=settings.activation,
-        input_dropout=settings.input_dropout,
-        dropout=settings.dropout,
+        numbers=n_numeric if is_encoded else 0,  # how many features are encoded
+        bins=n_bins if is_encoded else 0,
+        depth=hyperparameters.depth,
+        activation=hyperparameters.activation,
+        input_dropout=hyperparameters.input_dropout,
+        dropout=hyperparameters.dropout,
     )

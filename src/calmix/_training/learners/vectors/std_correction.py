@@ -2,14 +2,13 @@
 
 The ensemble consists of networks and boosted trees. The networks learn a std from their own
 training errors, and the trees predict none. So once the ensemble is chosen, `VectorLearner` calls
-`fit_spread` to correct the std for the whole of it:
+`fit_std_correction` to correct the std of the whole ensemble:
 
     log std = power · (the networks' log std) + forest(features, predicted mean)
 
 `power`, from 0 to 1, says how far the networks' std is trusted. The forest is boosted on the size
-of the errors, and is itself cross-validated, with one *fold model* for each fold. So the calibrator
-sees each row's std from one fold model that did not learn that row's error, while new rows get the
-mean of all fold models. The two agree on average, and the mean is slightly less noisy.
+of the errors, and is itself cross-validated, so that the calibrator sees each row's std from a
+model that did not learn that row's error. New rows get the mean of all the folds' models.
 """
 
 from dataclasses import dataclass
@@ -41,15 +40,17 @@ _MIN_NLL_GAIN = 0.001
 
 
 @dataclass(frozen=True)
-class Spread:
-    """The fitted correction: the `power` and the `forest` of the module's formula."""
+class StdCorrection:
+    """A fitted correction of the ensemble's std. Saved runs call it "spread"."""
 
-    power: float
-    forest: Forest
+    power: float  # the networks' std is raised to this power
+    forest: Forest  # its prediction is added to the log std
     held_out_log_std: Array  # out of fold
 
 
-def fit_spread(learner: Learner, rows: Dataset, outputs: Array, seed: int) -> Spread | None:
+def fit_std_correction(
+    learner: Learner, rows: Dataset, outputs: Array, seed: int
+) -> StdCorrection | None:
     """Fit the correction, or return None if the rows are too few or it does not help.
 
     `outputs` holds the ensemble's mean and log std for each of the held-out `rows`. The `learner`
@@ -88,7 +89,7 @@ def fit_spread(learner: Learner, rows: Dataset, outputs: Array, seed: int) -> Sp
     # Add a constant to the log std, so that error / std has a mean square of 1 before calibration.
     shift = np.log(rows.average(errors**2 / np.exp(2 * log_stds[best]))) / 2
     forest = booster.forest(ROUNDS_PER_EVALUATION * best, shift)
-    return Spread(power, forest, log_stds[best] + shift)
+    return StdCorrection(power, forest, log_stds[best] + shift)
 
 
 def _problem(rows: Dataset, mean: Array, error_sizes: Array, seed: int) -> BoostingProblem | None:

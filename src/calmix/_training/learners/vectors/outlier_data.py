@@ -1,0 +1,96 @@
+"""Gathering the embeddings to which an ensemble's outlier detector is fitted.
+
+The detector flags a new row if its embedding is far from those of the training rows. It needs:
+
+- Reference embeddings, among which it looks for a row's nearest neighbours.
+- Embeddings of unseen rows, which the embedding model was not trained on. They show how far
+  ordinary new rows lie from the reference, and so set the detector's threshold.
+
+The embedding comes from a frozen pretrained model (the backbone) if there is one. Otherwise it
+comes from the ensemble itself, usually from a network's hidden layer.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from calmix._data.dataset import Dataset, Datasets
+from calmix._models.ensemble import EnsembleScorer
+from calmix._models.outliers import TrainedModel
+from calmix._training.learners.vectors.candidates import HeldOut
+from calmix._utils.arrays import Array
+
+if TYPE_CHECKING:
+    from calmix._training.learners.vectors.learner import VectorLearner
+
+# These limits bound the detector's size, and the time to fit it.
+_MAX_REFERENCE_ROWS = 5120
+_MAX_UNSEEN_ROWS = 20_000
+# For texts with at least this many classes, low confidence counts toward the outlier score. With
+# fewer classes, low confidence more often comes from an ordinary text than from an outlier.
+_MIN_CLASSES_FOR_CONFIDENCE = 20
+
+
+def gather_outlier_data(
+    learner: "VectorLearner", scorer: EnsembleScorer, held_out: HeldOut, held_out_outputs: Array
+) -> TrainedModel:
+    """Return the reference and unseen embeddings, in the record that the detector takes.
+
+    Args:
+        learner: It supplies the data, the task and any backbone.
+        scorer: The trained ensemble, which maps features to outputs and embeddings.
+        held_out: The rows on which the ensemble was selected.
+        held_out_outputs: The ensemble's outputs for those rows.
+    """
+    data = learner.data
+    n_rows = len(data.train) + len(data.validation or ())
+    is_text = "text" in (learner.backbone or {})
+    uses_confidence = is_text and learner.task.outputs >= _MIN_CLASSES_FOR_CONFIDENCE
+
+    if learner.backbone and held_out.folds is not None:
+        # A frozen backbone was trained on none of the rows, so the same rows can serve as both.
+        # If rows come in many clusters, such as patients, one row of each is taken.
+        indices = held_out.rows.one_row_per_person()[:_MAX_REFERENCE_ROWS]
+        _, embeddings = scorer(held_out.rows.features[indices])
+        return TrainedModel(
+            rows=n_rows,
+            reference=embeddings,
+            unseen=embeddings,
+            unseen_rows=held_out.rows[indices],
+            unit_length=True,  # Embeddings are compared by their direction alone.
+            folds=held_out.folds[indices],
+            logits=held_out_outputs[indices] if uses_confidence else None,
+        )
+
+    unseen_rows = _unseen_rows(data)
+    _, reference_embeddings = scorer(_reference_features(data))
+    unseen_logits, unseen_embeddings = scorer(unseen_rows.features)
+    return TrainedModel(
+        rows=n_rows,
+        reference=reference_embeddings,
+        unseen=unseen_embeddings,
+        unseen_rows=unseen_rows,
+        unit_length=scorer.unit_length,
+        logits=unseen_logits if uses_confidence else None,
+    )
+
+
+def _reference_features(data: Datasets) -> Array:
+    """Return the features of some training rows outside cross-validation fold 0.
+
+    A network has one model for each fold. The embedding comes from the first of them, which was
+    trained on all folds but fold 0.
+    """
+    indices = data.train.one_row_per_person()
+    outside_first_fold = indices[data.folds[indices] > 0]
+    return data.train.features[outside_first_fold[:_MAX_REFERENCE_ROWS]]
+
+
+def _unseen_rows(data: Datasets) -> Dataset:
+    """Return a sample of the validation set if there is one, and otherwise of fold 0."""
+    if data.validation:
+        stride = math.ceil(len(data.validation) / _MAX_UNSEEN_ROWS)
+        return data.validation[::stride]
+    first_fold = np.flatnonzero(data.folds == 0)
+    return data.train[first_fold[:_MAX_UNSEEN_ROWS]]
