@@ -1,35 +1,29 @@
-"""The search for calibration errors in all rows, in ranges of the predictions, groups and segments.
+"""The search for calibration errors, on which an audit's verdict (verdict.py) rests.
 
-An audit's verdict (verdict.py) rests on this search. A curve is a predicted quantity that is
-compared with the outcomes, such as one class's probability. Each is tested in all rows, in ranges
-("risks above 0.8") and in groups that the user names (each hospital). The features are searched for
-segments ("age ≥ 65"). A significant error is a finding. The full glossary is in `calmix._audit`.
+Each predicted quantity, such as one class's probability, is compared with the outcomes: in all
+rows, in ranges of the predictions ("risks above 0.8"), in groups that the user names (each
+hospital), and in segments of the features ("age ≥ 65"). The search answers two questions.
 
-The search answers two questions.
+1. Is there an error? The null hypothesis is that the predictions are exactly calibrated. All the
+   tests share one false-alarm rate, usually 5%. A significant error is a `Finding`.
+2. Can an error that matters, by default one of 5 percentage points, be ruled out? This is an
+   equivalence test. A confidence interval that fails it is an `OpenQuestion`, which keeps the
+   verdict from being "calibrated".
 
-Is there an error? The null hypothesis is that the predictions are exactly calibrated. A weighted
-Bonferroni correction divides one false-alarm rate α, usually 5%, among these families of tests:
+Start reading at search.py. The steps that it runs for every task are in:
 
-    Family                          Weight  Divided equally among       Module
-    mean confidence, or coverage    3       (one test)                  cells.py
-    class counts, or bias           2       the classes                 cells.py
-    ECE, or ENCE                    1       (one test)                  classes.py, regression.py
-    ranges                          3       the scanned curves and axes ranges.py
-    groups, if there are any        2       two tests per group, curve  search.py
+- alphas.py: the division of the false-alarm rate among the tests.
+- stats.py: the sums that describe a subset of rows, and their p-value.
+- curve_bins.py and ranges.py: ranges of the predictions.
+- groups.py: groups.
+- conditions.py, segment_screen.py and segments.py: segments.
+- equivalence.py: the second question.
 
-ECE is a classifier's expected calibration error, and ENCE is its analogue for a regression.
+Each task implements two interfaces:
 
-If there are features, segments (segments.py) get 80% of α, and the families above share the rest.
-Within a scan of ranges, and among segments, the tests have unequal weights. Rules that merge
-findings with one cause (classes.py, regression.py) then choose what is reported.
-
-Can an error beyond the tolerances (by default, 5 percentage points, among others) be ruled out?
-This is an equivalence test: the 95% confidence interval must lie within the tolerances for each
-curve in all rows and in each group, for each quintile of a curve that is scanned for ranges, and
-for a classifier's ECE. Since all must pass, no correction is needed (an intersection-union test).
-Each interval that fails is called an open question, and so is a range with a large, nearly
-significant error. An open question keeps the verdict from being "calibrated".
-
-search.py runs both for any task, through the interface in measure.py. class_measure.py and
-classes.py implement that interface for classifiers, and regression.py for regressions.
+- curve_set.py supplies the sums to test, and describes each error. For a classifier, see
+  class_curves.py, class_sums.py and event_stats.py. For a regression, see regression_curve.py,
+  coverage.py and bias.py.
+- task_checks.py chooses among findings that have the same cause. For a classifier, see classes.py
+  and confidence.py. For a regression, see regression.py.
 """

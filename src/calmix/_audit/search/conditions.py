@@ -5,9 +5,7 @@ A segment is the rows that meet one or two conditions, such as "age ≥ 65" or "
 tests for calibration errors.
 
 A feature is binned without looking at the labels, and each condition is a set of its bins: one
-level (category) of a categorical feature, or a range of consecutive bins of a numeric one. `Cuts`
-holds a numeric feature's sorted values (`ordered`), and the number of them below each cut
-(`places`).
+category of a categorical feature, or a range of consecutive bins of a numeric one.
 
 Each condition has a Bonferroni weight, which sets its fraction of the significance level. Broad
 conditions (one category, or a third of the rows) get most of the weight, so that testing the many
@@ -37,16 +35,17 @@ _QUANTILES = (0.03, 0.1, 0.2, 1 / 3, 1 / 2, 2 / 3, 0.8, 0.9, 0.97)
 # A numeric feature with at most this many distinct values gets a bin for each.
 _MAX_SEPARATE_VALUES = 12
 
-# With at most this many distinct values, each also has the weight of a categorical level.
-_MAX_LEVEL_LIKE_VALUES = 5
+# With at most this many distinct values, each also has the weight of a category.
+_MAX_CATEGORY_LIKE_VALUES = 5
 
-# Only this many of a categorical feature's most frequent levels are searched.
-_MAX_LEVELS = 200
+# Only this many of a categorical feature's most frequent categories are searched.
+_MAX_CATEGORIES = 200
 
-# The relative Bonferroni weights of the kinds of condition.
-_FULL_WEIGHT = 1.0  # a level, a third of the rows, or the missing values
-_HALF_WEIGHT = 0.06  # the lower or the upper half of the rows
-_FINE_WEIGHT = 0.004  # any other bin, or range of bins from one end
+# The relative Bonferroni weights of the kinds of condition. Any fixed weights keep the false-alarm
+# rate. They decide only which segments the search is most sensitive to.
+_BROAD_WEIGHT = 1.0  # a category, a third of the rows, or the missing values
+_MEDIUM_WEIGHT = 0.06  # the lower or the upper half of the rows
+_NARROW_WEIGHT = 0.004  # any other bin, or range of bins from one end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,13 +54,13 @@ class FeatureConditions(ABC):
 
     Attributes:
         column: The feature's name.
-        bins: Each row's bin, (rows,).
+        bin_of_row: Each row's bin, (rows,).
         membership: 1 where a condition holds in a bin, (conditions, bins).
         weights: Each condition's Bonferroni weight, (conditions,).
     """
 
     column: str
-    bins: Array
+    bin_of_row: Array
     membership: Array
     weights: Array
 
@@ -71,7 +70,7 @@ class FeatureConditions(ABC):
 
     def holds(self, index: int, rows: slice) -> Array:
         """Return whether one condition holds in each of these rows."""
-        return (self.membership[index] > 0)[self.bins[rows]]
+        return (self.membership[index] > 0)[self.bin_of_row[rows]]
 
     @abstractmethod
     def describe(self, index: int) -> Condition:
@@ -79,13 +78,13 @@ class FeatureConditions(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _LevelConditions(FeatureConditions):
-    """One condition, such as "region = north", for each of a categorical feature's `levels`."""
+class _CategoryConditions(FeatureConditions):
+    """One condition, such as "region = north", for each of a feature's `categories`."""
 
-    levels: Sequence[str]
+    categories: Sequence[str]
 
     def describe(self, index: int) -> Condition:
-        return LevelCondition(self.column, self.levels[index])
+        return LevelCondition(self.column, self.categories[index])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +106,7 @@ class _RangeConditions(FeatureConditions):
         bin_range = self.bin_ranges[index]
         missing_bin = self.n_bins - 1
         if bin_range.start == missing_bin:
-            return LevelCondition(self.column, "")  # the empty level stands for "missing"
+            return LevelCondition(self.column, "")  # the empty string stands for "missing"
         has_low_end = bin_range.start > 0
         has_high_end = bin_range.stop < missing_bin
         exact_ends = self.cuts.ends()  # (bins, 2): the least and the greatest value in each bin
@@ -126,29 +125,29 @@ def feature_conditions(features: Covariates | None) -> list[FeatureConditions]:
     columns = features.columns if features else {}
     for column, feature in columns.items():
         if feature.kind == ColumnKind.CATEGORY:
-            conditions.append(_level_conditions(column, feature))
+            conditions.append(_category_conditions(column, feature))
         elif not np.isnan(feature.values).all():
             conditions.append(_range_conditions(column, feature))
     return [feature for feature in conditions if len(feature.weights)]
 
 
-def _level_conditions(column: str, feature: Covariate) -> _LevelConditions:
-    """Make a condition of each level that is frequent enough. Other levels share the last bin."""
+def _category_conditions(column: str, feature: Covariate) -> _CategoryConditions:
+    """Make a condition of each category that is frequent enough. The others share the last bin."""
     codes = feature.values  # each row's index into `feature.levels`, or -1
     counts = np.bincount(codes[codes >= 0], minlength=len(feature.levels))
-    # Search the most frequent levels, except any that is too rare or that every row has.
-    searched = np.argsort(-counts, kind="stable")[:_MAX_LEVELS]
+    # Search the most frequent categories, except any that is too rare or that every row has.
+    searched = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]
     searched = searched[(counts[searched] >= MIN_SEGMENT_ROWS) & (counts[searched] < len(codes))]
-    # Map each code to its bin. Unsearched levels go to the last bin, and so does the code -1, which
+    # Map each code to its bin. Unsearched categories go to the last bin. So does the code -1, which
     # indexes the extra entry at the end.
     bin_of_code = np.full(len(counts) + 1, len(searched), np.uint8)
     bin_of_code[searched] = np.arange(len(searched))
-    return _LevelConditions(
+    return _CategoryConditions(
         column=column,
-        bins=bin_of_code[codes],
+        bin_of_row=bin_of_code[codes],
         membership=np.eye(len(searched), len(searched) + 1),
-        weights=np.full(len(searched), _FULL_WEIGHT),
-        levels=[feature.levels[code] for code in searched],
+        weights=np.full(len(searched), _BROAD_WEIGHT),
+        categories=[feature.levels[code] for code in searched],
     )
 
 
@@ -160,22 +159,24 @@ def _range_conditions(column: str, feature: Covariate) -> _RangeConditions:
     is_missing = np.isnan(values)
     cuts = Cuts.of(values[~is_missing])
     # The positions in the sorted values at which a new distinct value begins.
-    value_changes = 1 + np.flatnonzero(cuts.ordered[1:] > cuts.ordered[:-1])
+    sorted_values = cuts.ordered
+    value_changes = 1 + np.flatnonzero(sorted_values[1:] > sorted_values[:-1])
     n_values = len(value_changes) + 1
     if n_values <= _MAX_SEPARATE_VALUES:
         cuts = cuts.at(value_changes)
     else:
         cuts = cuts.at_quantiles(_QUANTILES).rounded()
 
-    missing_bin = len(cuts.places) + 1
+    n_cuts = len(cuts.places)
+    missing_bin = n_cuts + 1
     weights = _range_weights(cuts, n_values)
     if is_missing.any():
-        weights[range(missing_bin, missing_bin + 1)] = _FULL_WEIGHT  # the value is missing
-        weights[range(missing_bin)] = _FINE_WEIGHT  # the value is present
+        weights[range(missing_bin, missing_bin + 1)] = _BROAD_WEIGHT  # the value is missing
+        weights[range(missing_bin)] = _NARROW_WEIGHT  # the value is present
     membership = [[index in bin_range for index in range(missing_bin + 1)] for bin_range in weights]
     return _RangeConditions(
         column=column,
-        bins=np.where(is_missing, missing_bin, cuts.index(values)).astype(np.uint8),
+        bin_of_row=np.where(is_missing, missing_bin, cuts.index(values)).astype(np.uint8),
         membership=np.array(membership, float),
         weights=np.array(list(weights.values())),
         cuts=cuts,
@@ -194,22 +195,24 @@ def _range_weights(cuts: Cuts, n_values: int) -> dict[range, float]:
     if n_bins == 1:
         return {}
 
+    fraction_below_cut = cuts.places / len(cuts.ordered)
+
     def bins_below(quantile: float) -> int:
         """Count the bins below the cut that is nearest to this quantile."""
-        return 1 + int(np.abs(cuts.places / len(cuts.ordered) - quantile).argmin())
+        return 1 + int(np.abs(fraction_below_cut - quantile).argmin())
 
     weights = {}
     for index in range(1, n_bins):
         for bin_range in (range(index), range(index, n_bins), range(index, index + 1)):
-            weights[bin_range] = _FINE_WEIGHT
+            weights[bin_range] = _NARROW_WEIGHT
     for bin_range in (range(bins_below(1 / 2)), range(bins_below(1 / 2), n_bins)):
-        weights[bin_range] = _HALF_WEIGHT
+        weights[bin_range] = _MEDIUM_WEIGHT
     lower = bins_below(1 / 3)
     upper = bins_below(2 / 3)
     for bin_range in (range(lower), range(lower, upper), range(upper, n_bins)):
         if bin_range:
-            weights[bin_range] = _FULL_WEIGHT
-    if n_values <= _MAX_LEVEL_LIKE_VALUES:
+            weights[bin_range] = _BROAD_WEIGHT
+    if n_values <= _MAX_CATEGORY_LIKE_VALUES:
         for index in range(n_bins):
-            weights[range(index, index + 1)] = _FULL_WEIGHT
+            weights[range(index, index + 1)] = _BROAD_WEIGHT
     return weights

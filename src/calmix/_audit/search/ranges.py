@@ -1,148 +1,64 @@
 """The scan along a calibration curve, for ranges of the predictions that are miscalibrated.
 
 A model can be right on average and still wrong in part of its range: "where it predicts a risk of
-0.8 to 1, the observed rate is 0.6". An audit finds such ranges in three steps:
+0.8 to 1, the observed rate is 0.6". To find such ranges, the rows are binned by their predictions
+(curve_bins.py), and each bin is summed into `Stats`, such as "200 rows, 31.5 events expected, 44
+observed". `RangeScan` adds up every range of consecutive bins, and tests it.
 
-1. `cut_curve` sorts the rows by their predictions, and cuts them at fixed quantiles into 14 bins
-   (18 for a classifier), some of which may be empty. `CurveBins` records where the bins lie.
-2. The caller sums each bin's rows into a cell, such as "200 rows, 31.5 events expected, 44
-   observed". `CellsT` is an array of cells, which can be added up and tested.
-3. `RangeScan` tests every range of consecutive bins, and returns the clearest as `BinRange`s.
-
-A curve is a predicted quantity that is compared with the outcomes, such as one class's probability.
 The ranges of one curve share its significance level α by a weighted Bonferroni correction: range i
 is significant if pᵢ < α wᵢ / Σ w. The ranges that reach one end of the curve get most of the
 weight, because that is where models go wrong.
 
-An error "in tolerances" is divided by the largest error that does not matter. Above 1, it is called
-material. A group is a set of rows that the user names, such as one hospital's. `Cuts` holds sorted
-predictions, and the number of them below each cut (`places`).
+A significant error need not matter. It does if it exceeds a tolerance, such as 5 percentage points.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Enum
 from functools import cache, cached_property
-from typing import Generic, NamedTuple, Self
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from calmix._audit.findings import Axis, PredictionRange
-from calmix._audit.search.cells import CellsT, SignificanceTest
-from calmix._data.bands import QUINTILES, Cuts
+from calmix._audit.search.curve_bins import CurveBins, Partition
+from calmix._audit.search.stats import SignificanceTest, StatsT
 from calmix._utils.arrays import Array
 
-N_QUINTILES = 5
-
-# The index on the axis of groups, in an array of cells that has all rows as its only group.
+# The index on the axis of groups, in `Stats` that have all rows as their only group.
 ONLY_GROUP = 0
 
-# The quantiles of the rows at which a curve is cut. `Partition` depends on their order.
-_QUANTILES = (*QUINTILES, 0.1, 0.9, 0.01, 0.02, 0.05, 0.5, 0.95, 0.98, 0.99)
 
 # The Bonferroni weight of a range that reaches one end of the curve. Other ranges have 1.
 _TAIL_WEIGHT = 10
+
 
 # A range is a near miss if its p-value is within this factor of being significant.
 _NEAR_MISS_FACTOR = 5
 
 
-class Partition(Enum):
-    """A coarse division of a curve into parts, each of which is a range of its bins.
-
-    Each value lists the indices of the partition's cuts, in the order in which `cut_curve` makes
-    them: first `_QUANTILES`, then the quintiles of the expected count. For example, (4, 5) selects
-    the quantiles 0.1 and 0.9.
-    """
-
-    ROW_QUINTILES = (0, 1, 2, 3)  # each part has a fifth of the rows
-    OUTER_DECILES = (4, 5)  # the lowest tenth, the middle, and the highest tenth
-    # Each part has a fifth of the expected count, so parts with a low risk have more rows.
-    COUNT_QUINTILES = tuple(range(len(_QUANTILES), len(_QUANTILES) + len(QUINTILES)))
-
-
-def cut_curve(cuts: Cuts, expected: Array | None = None) -> Cuts:
-    """Cut sorted predictions into bins.
-
-    Args:
-        cuts: The predictions, with no cut yet.
-        expected: Each sorted row's expected number of events, such as its predicted probability.
-            If it is given, the curve is also cut into five parts that expect equally many events.
-    """
-    cuts = cuts.at_quantiles(_QUANTILES)
-    return cuts if expected is None else cuts.at_quantiles(QUINTILES, expected)
-
-
 @dataclass(frozen=True)
-class CurveBins:
-    """The bins into which several curves are cut.
-
-    Attributes:
-        ends: The least and the greatest prediction in each bin, (curves, bins, 2).
-        bins_below: The number of bins below each cut, (curves, cuts).
-    """
-
-    ends: Array
-    bins_below: Array
-
-    @classmethod
-    def of(cls, cuts: Cuts) -> Self:
-        """Describe one curve that `cut_curve` has cut."""
-        # The cuts are in the order of `_QUANTILES`, not sorted. The cut of rank r has r + 1 bins
-        # below it. Indexing with None adds the axis of curves.
-        rank = np.argsort(np.argsort(cuts.places, kind="stable"))
-        return cls(ends=cuts.ends()[None], bins_below=1 + rank[None])
-
-    @classmethod
-    def concatenate(cls, curves: Sequence["CurveBins"]) -> Self:
-        """Join several curves that have the same number of bins."""
-        return cls(
-            np.concatenate([curve.ends for curve in curves]),
-            np.concatenate([curve.bins_below for curve in curves]),
-        )
-
-    def __len__(self) -> int:
-        """Return the number of bins in each curve."""
-        return self.ends.shape[1]
-
-    def part_index(self, partition: Partition) -> Array:
-        """Return the part of the partition that each bin lies in, (curves, bins)."""
-        boundaries = self.bins_below[:, None, partition.value]
-        return (np.arange(len(self))[:, None] >= boundaries).sum(axis=-1)
-
-    def coarsen(self, partition: Partition) -> "CurveBins":
-        """Return the larger bins that only this partition's cuts make."""
-        boundaries = self.bins_below[:, partition.value]
-        # The first and the last of the present bins in each larger bin, (curves, parts).
-        first = np.pad(boundaries, ((0, 0), (1, 0)))
-        last = np.pad(boundaries, ((0, 0), (0, 1)), constant_values=len(self)) - 1
-        ends = np.take_along_axis(self.ends, np.stack([first, last], axis=-1), axis=1)
-        return CurveBins(ends, boundaries)
-
-
-@dataclass(frozen=True)
-class BinRange(Generic[CellsT]):
+class BinRange(Generic[StatsT]):
     """A range of consecutive bins of one curve.
 
     Attributes:
-        cell: The sums over its rows.
+        stats: The sums over its rows.
         range: Its limits, as predicted values and as fractions of the rows.
-        level: The level for its confidence interval. If a scan selected the range, this is above
+        ci_level: The level for its confidence interval. If a scan selected the range, this is above
             95%, to allow for that selection.
     """
 
-    cell: CellsT
+    stats: StatsT
     range: PredictionRange
-    level: float = 0.95
+    ci_level: float = 0.95
 
-    def shows_more_than(self, total: CellsT) -> bool:
-        """Say whether this range is worth reporting beside `total`, its whole curve's cell."""
-        errs_the_other_way = self.cell.z * total.z < 0
-        total_error = total.max_error_in_tolerances()
-        is_clearly_larger = self.cell.min_error_in_tolerances(self.level) > total_error
-        estimated_error = self.cell.error_in_tolerances(self.cell.observed)
-        is_only_material_error = estimated_error > 1 and total_error <= 1
-        return bool(errs_the_other_way or is_clearly_larger or is_only_material_error)
+    def shows_more_than(self, whole_curve: StatsT) -> bool:
+        """Say whether this range is worth reporting beside the error of its whole curve."""
+        errs_the_other_way = self.stats.z * whole_curve.z < 0
+        whole_curve_error = whole_curve.max_error_over_tolerance()
+        is_clearly_larger = self.stats.min_error_over_tolerance(self.ci_level) > whole_curve_error
+        estimated_error = self.stats.error_over_tolerance(self.stats.observed)
+        is_alone_beyond_tolerance = estimated_error > 1 and whole_curve_error <= 1
+        return bool(errs_the_other_way or is_clearly_larger or is_alone_beyond_tolerance)
 
 
 class _AllRanges(NamedTuple):
@@ -162,17 +78,18 @@ def _all_ranges(n_bins: int) -> _AllRanges:
 
 
 @dataclass(frozen=True)
-class RangeScan(Generic[CellsT]):
+class RangeScan(Generic[StatsT]):
     """The tests of all ranges of several curves, in each of several groups of rows.
 
     Attributes:
-        bin_cells: The cells, (groups, curves, bins). All rows together count as one group.
+        bin_stats: The sums in each bin, (groups, curves, bins). A group is a set of rows that the
+            user names, such as a hospital. All rows together count as one group.
         bins: Where the bins begin and end.
         axis: The predicted value that the curves follow.
-        test: The significance test that gives a cell its p-value.
+        test: The significance test that gives a range its p-value.
     """
 
-    bin_cells: CellsT
+    bin_stats: StatsT
     bins: CurveBins
     axis: Axis
     test: SignificanceTest
@@ -182,9 +99,9 @@ class RangeScan(Generic[CellsT]):
         return _all_ranges(len(self.bins))
 
     @cached_property
-    def range_cells(self) -> CellsT:
-        """The cells, (groups, curves, ranges)."""
-        return self.bin_cells.apply(lambda sums: sums @ self._ranges.membership)
+    def range_stats(self) -> StatsT:
+        """The sums in each range, (groups, curves, ranges)."""
+        return self.bin_stats.apply(lambda sums: sums @ self._ranges.membership)
 
     @cached_property
     def _weights(self) -> Array:
@@ -194,7 +111,7 @@ class RangeScan(Generic[CellsT]):
         that begins or ends with an empty bin, because it has the same rows as a shorter range.
         """
         first, last, _ = self._ranges
-        is_filled = self.bin_cells.weighted_rows > 0
+        is_filled = self.bin_stats.weighted_rows > 0
         filled_so_far = np.cumsum(is_filled, axis=-1)
         # Whether each range begins at the first nonempty bin, and whether it ends at the last.
         is_lowest = filled_so_far[..., first] == 1
@@ -207,12 +124,12 @@ class RangeScan(Generic[CellsT]):
     @cached_property
     def adjusted_p_value(self) -> Array:
         """The p-value of each range over its Bonferroni weight, (groups, curves, ranges)."""
-        adjusted = self.test.p_value(self.range_cells) / self._weights.clip(1e-300)
+        adjusted = self.test.p_value(self.range_stats) / self._weights.clip(1e-300)
         return np.where(self._weights > 0, adjusted, np.inf)
 
-    def clearest_ranges(
+    def strongest_ranges(
         self, group: int, curve: int, significant: Array
-    ) -> Iterator[BinRange[CellsT]]:
+    ) -> Iterator[BinRange[StatsT]]:
         """Yield at most two significant ranges: one where predictions are too low, one too high.
 
         In each direction, the ranges are ranked by these criteria in turn:
@@ -230,21 +147,23 @@ class RangeScan(Generic[CellsT]):
         candidates = np.flatnonzero(significant[group, curve])
         if not len(candidates):
             return
-        cells = self.range_cells[group, curve][candidates]
+        stats = self.range_stats[group, curve][candidates]
         weights = self._weights[group, curve][candidates]
-        levels = 1 - 0.05 * weights  # simultaneous 95% confidence intervals
-        is_clearly_material = cells.min_error_in_tolerances(levels) > 1
-        seems_material = cells.error_in_tolerances(cells.observed) > 1
-        evidence = cells.log_likelihood_ratio + np.log(weights)
+        ci_levels = 1 - 0.05 * weights  # simultaneous 95% confidence intervals
+        is_interval_beyond = stats.min_error_over_tolerance(ci_levels) > 1
+        is_estimate_beyond = stats.error_over_tolerance(stats.observed) > 1
+        log_evidence = stats.log_likelihood_ratio + np.log(weights)
         # lexsort sorts by its last key first.
-        ascending = np.lexsort([cells.weighted_rows, evidence, seems_material, is_clearly_material])
-        for has_direction in (cells.z > 0, cells.z < 0):  # predictions too low, too high
+        ascending = np.lexsort(
+            [stats.weighted_rows, log_evidence, is_estimate_beyond, is_interval_beyond]
+        )
+        for has_direction in (stats.z > 0, stats.z < 0):  # predictions too low, too high
             ranked = ascending[has_direction[ascending]]
             if len(ranked):
                 best = ranked[-1]
-                yield self._range_at(group, curve, candidates[best], levels[best])
+                yield self._range_at(group, curve, candidates[best], ci_levels[best])
 
-    def near_miss(self, alpha: float, n_curves: int) -> tuple[int, BinRange[CellsT]] | None:
+    def near_miss(self, alpha: float, n_curves: int) -> tuple[int, BinRange[StatsT]] | None:
         """Find a nearly significant range whose plain 95% interval is wholly beyond a tolerance.
 
         Args:
@@ -259,40 +178,40 @@ class RangeScan(Generic[CellsT]):
         is_near[:, n_curves:] = False
         if not is_near.any():
             return None
-        errors = self.range_cells[is_near].min_error_in_tolerances()
+        errors = self.range_stats[is_near].min_error_over_tolerance()
         if errors.max() <= 1:
             return None
         group, curve, index = np.argwhere(is_near)[errors.argmax()].tolist()
         return curve, self._range_at(group, curve, index)
 
-    def part_cells(self, partition: Partition) -> CellsT:
-        """Return the cells of a partition's parts, (groups, curves, parts)."""
+    def part_stats(self, partition: Partition) -> StatsT:
+        """Return the sums in a partition's parts, (groups, curves, parts)."""
         parts = np.arange(len(partition.value) + 1)
         membership = self.bins.part_index(partition)[..., None] == parts
-        return self.bin_cells.apply(lambda sums: (sums[..., None] * membership).sum(axis=-2))
+        return self.bin_stats.apply(lambda sums: (sums[..., None] * membership).sum(axis=-2))
 
-    def part(self, curve: int, partition: Partition, index: int) -> BinRange[CellsT] | None:
+    def part(self, curve: int, partition: Partition, index: int) -> BinRange[StatsT] | None:
         """Return one part of a curve in the first group, or None if that part has no rows."""
         is_in_part = self.bins.part_index(partition)[curve] == index
-        filled = np.flatnonzero(is_in_part & (self.bin_cells.weighted_rows[ONLY_GROUP, curve] > 0))
+        filled = np.flatnonzero(is_in_part & (self.bin_stats.weighted_rows[ONLY_GROUP, curve] > 0))
         if not len(filled):
             return None
         return self._range_between(ONLY_GROUP, curve, first=filled[0], last=filled[-1])
 
     def _range_at(
-        self, group: int, curve: int, index: int, level: float = 0.95
-    ) -> BinRange[CellsT]:
+        self, group: int, curve: int, index: int, ci_level: float = 0.95
+    ) -> BinRange[StatsT]:
         """Return the range at position `index` on the axis of ranges."""
         first = self._ranges.first[index]
         last = self._ranges.last[index]
-        return self._range_between(group, curve, first, last, level)
+        return self._range_between(group, curve, first, last, ci_level)
 
     def _range_between(
-        self, group: int, curve: int, first: int, last: int, level: float = 0.95
-    ) -> BinRange[CellsT]:
+        self, group: int, curve: int, first: int, last: int, ci_level: float = 0.95
+    ) -> BinRange[StatsT]:
         """Return the range from bin `first` to bin `last`, inclusive. Both must have rows."""
-        cells = self.bin_cells[group, curve]
-        fractions = cells.weighted_rows / cells.weighted_rows.sum()
+        stats = self.bin_stats[group, curve]
+        fractions = stats.weighted_rows / stats.weighted_rows.sum()
         prediction_range = PredictionRange(
             axis=self.axis,
             low=float(self.bins.ends[curve, first, 0]),
@@ -300,4 +219,4 @@ class RangeScan(Generic[CellsT]):
             fraction_below=float(fractions[:first].sum()),
             fraction_above=float(fractions[last + 1 :].sum()),
         )
-        return BinRange(cells[first : last + 1].merge(), prediction_range, level)
+        return BinRange(stats[first : last + 1].merge(), prediction_range, ci_level)

@@ -1,0 +1,150 @@
+"""A classifier's calibration curves, each reduced to sums of expected and observed events.
+
+`curve_forecasts` turns the labelled predictions into yes-or-no forecasts, one set for each curve:
+
+- Each class has a one-vs-rest curve, whose event is that the label is that class. With two classes,
+  one probability determines the other, so only the positive class has a curve.
+- The top label, the most probable class, has a curve whose event is that the prediction is correct.
+  Its probability is the confidence.
+
+`sum_curve` then bins one curve's rows by their probability, and sums each bin ("200 rows, 31.5
+events expected, 44 observed"), in all rows and within each group, such as a hospital.
+class_curves.py hands those sums to the search for calibration errors.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from calmix._audit.findings import Quantity
+from calmix._audit.search.curve_bins import N_QUINTILES, CurveBins, Partition, cut_curve
+from calmix._audit.search.curve_set import Curve
+from calmix._audit.search.event_stats import EventStats
+from calmix._data.bands import Cuts
+from calmix._data.predictions import Answers, BinaryForecasts, Probabilities, TopLabels
+from calmix._utils.arrays import Array
+from calmix.metrics._counts import sum_by_cell
+
+# Top labels may be free text, with as many classes as rows. Only the most predicted get a curve.
+_MAX_PREDICTED_CLASSES = 1000
+
+
+# A wide array is slow to read one column at a time, so this many values are transposed at once.
+_TRANSPOSED_VALUES = 2**21
+
+
+def binary_class(rows: TopLabels) -> int | None:
+    """Return the positive class if there are probabilities for just two, and otherwise None."""
+    if isinstance(rows, Probabilities) and len(rows.classes) == 2:
+        return 1 if rows.positive is None else rows.positive
+    return None
+
+
+@dataclass(frozen=True)
+class CurveForecasts:
+    """The yes-or-no forecasts behind one curve, and the rows that they are for."""
+
+    curve: Curve
+    events: BinaryForecasts
+    row_indices: Array | slice
+
+
+def curve_forecasts(rows: TopLabels) -> Iterator[CurveForecasts]:
+    """Yield each class's forecasts, and then the top label's.
+
+    `rows` may be `Probabilities` of every class, plain `TopLabels` with a predicted class and its
+    confidence, or `Answers`, which have a confidence but no classes.
+    """
+    every_row = slice(None)
+    top_label = rows.events()
+    positive = binary_class(rows)
+    if positive is not None:
+        curve = Curve(Quantity.CLASS_PROBABILITY, rows.classes[positive])
+        yield CurveForecasts(curve, rows.events(positive), every_row)
+    elif isinstance(rows, Probabilities):
+        for index, probability in enumerate(_class_columns(rows.probs)):
+            events = BinaryForecasts(
+                y=rows.y == index, probability=probability, weight=rows.weight, cluster=rows.cluster
+            )
+            curve = Curve(Quantity.CLASS_PROBABILITY, rows.classes[index])
+            yield CurveForecasts(curve, events, every_row)
+    elif not isinstance(rows, Answers) and np.ptp(rows.prediction) > 0:
+        # With top labels alone, a class has a probability only where it is predicted. If only one
+        # class is ever predicted, its curve would repeat the top label's.
+        for index, row_indices in _rows_by_predicted_class(rows.prediction):
+            curve = Curve(Quantity.CLASS_CONFIDENCE, rows.classes[index])
+            yield CurveForecasts(curve, top_label[row_indices], row_indices)
+    yield CurveForecasts(Curve(Quantity.CONFIDENCE), top_label, every_row)
+
+
+def _rows_by_predicted_class(prediction: Array) -> Iterator[tuple[int, Array]]:
+    """Yield each class and the indices of the rows that predict it, the most predicted first."""
+    sizes = np.bincount(prediction)
+    rows_by_class = np.argsort(prediction, kind="stable")
+    ends = np.cumsum(sizes)
+    starts = ends - sizes
+    n_curves = min(_MAX_PREDICTED_CLASSES, np.count_nonzero(sizes))
+    for index in np.argsort(-sizes, kind="stable")[:n_curves].tolist():
+        yield index, rows_by_class[starts[index] : ends[index]]
+
+
+def _class_columns(probs: Array) -> Iterator[Array]:
+    """Yield each class's probabilities as a contiguous array."""
+    n_rows, n_classes = probs.shape
+    step = max(1, _TRANSPOSED_VALUES // n_rows)
+    for start in range(0, n_classes, step):
+        yield from np.minimum(probs[:, start : start + step].T, 1, order="C")
+
+
+@dataclass(frozen=True)
+class CurveSums:
+    """The sums of one curve's expected and observed events.
+
+    Attributes:
+        curve: Which curve this is.
+        bins: The bins of its probabilities.
+        overall: The sums of all rows as one group, (sums, 1, bins).
+        by_group_column: The sums for each column of groups, (sums, groups, 5). A group has only
+            five bins, which expect equally many events over all rows.
+    """
+
+    curve: Curve
+    bins: CurveBins
+    overall: Array
+    by_group_column: dict[str, Array]
+
+
+def sum_curve(forecast: CurveForecasts, rows: TopLabels) -> CurveSums:
+    """Cut one curve into bins, and sum its rows in each bin and in each group."""
+    events = forecast.events
+    cuts = Cuts.of(events.probability, events.weight)
+    # Some cuts divide the expected count into five. They count the rarer of events and non-events.
+    sorted_probability = cuts.ordered
+    expected_events = cuts.weight @ sorted_probability
+    is_common = expected_events > cuts.weight.sum() / 2
+    cuts = cut_curve(cuts, expected=1 - sorted_probability if is_common else sorted_probability)
+    bins = CurveBins.of(cuts)
+    bin_of_row = cuts.index(events.probability)  # (rows,)
+    contributions = EventStats.row_contributions(events)
+    overall = sum_by_cell(contributions, len(bin_of_row), bin_of_row, len(bins))[
+        :, None
+    ]  # as one group
+
+    by_group_column = {}
+    if rows.group:
+        quintile_of_bin = bins.part_index(Partition.COUNT_QUINTILES)[0]  # of the only curve
+        quintile_of_row = quintile_of_bin[bin_of_row]
+        for column, (group_of_row, group_names) in rows.group.columns.items():
+            if events.follow_up:
+                # Time-to-event labels: estimate each group's own Kaplan-Meier censoring weights.
+                contributions = EventStats.row_contributions(
+                    events.reweight_for_censoring(group_of_row)
+                )
+            n_groups = len(group_names)
+            subset_of_row = group_of_row[forecast.row_indices] * N_QUINTILES + quintile_of_row
+            sums = sum_by_cell(
+                contributions, len(subset_of_row), subset_of_row, n_groups * N_QUINTILES
+            )
+            by_group_column[column] = sums.reshape(-1, n_groups, N_QUINTILES)
+    return CurveSums(forecast.curve, bins, overall, by_group_column)

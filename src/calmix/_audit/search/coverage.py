@@ -1,0 +1,163 @@
+"""The test of a regression's coverage: do its 90% prediction intervals hold 90% of the targets?
+
+Each interval is treated as a forecast, with probability 0.9 in this example, of the event "the
+target lies inside". Coverage can then be tested just as a classifier's event rate is.
+
+`CoverageCurve` prepares those forecasts for the search for calibration errors (search.py), and
+describes each significant error as a `Finding`. `CoverageStats` holds the counts in each subset of
+rows that the search tests: all rows, a range of the predictions, a group or a segment.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from calmix._audit.findings import SLIGHT_GAP, Finding, Group, Place, Quantity, SubsetMeans
+from calmix._audit.search.alphas import Alphas
+from calmix._audit.search.curve_set import Curve
+from calmix._audit.search.event_stats import EventStats
+from calmix._audit.search.regression_curve import RegressionCurve
+from calmix._audit.search.segments import SegmentData
+from calmix._audit.search.stats import CILevel
+from calmix._audit.tolerances import DEFAULT_GAP, Tolerances
+from calmix._data.predictions import BinaryForecasts, Gaussians
+from calmix._utils.arrays import Array
+from calmix.metrics._counts import Counts
+from calmix.metrics._regression import error_ratio
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoverageEvents(BinaryForecasts):
+    """A regression's intervals, each as a forecast that it will contain its target.
+
+    Attributes:
+        probability: The stated coverage, such as 0.9.
+        y: Whether low ≤ target ≤ high.
+        strictly_inside: Whether low < target < high.
+    """
+
+    strictly_inside: Array
+
+
+class CoverageStats(EventStats):
+    """The coverage of a regression's intervals.
+
+    Discrete targets, such as counts, often fall exactly on an interval's end, and then no interval
+    has exactly the stated coverage. So intervals are too narrow only if they cover too little with
+    their ends included, and too wide only if they cover too much with their ends excluded.
+    """
+
+    is_classifier = False
+
+    @staticmethod
+    def row_contributions(rows: BinaryForecasts) -> Sequence[Array | None]:
+        """Count twice: first with a target on an interval's end as covered, then as missed."""
+        assert isinstance(rows, CoverageEvents)
+        inclusive = Counts.terms(rows)
+        if np.array_equal(rows.y, rows.strictly_inside):
+            return [*inclusive, *inclusive]
+        return [*inclusive, *Counts.terms(replace(rows, y=rows.strictly_inside))]
+
+    @cached_property
+    def counts(self) -> Counts:
+        """The counts in which a target on an interval's end is covered."""
+        inclusive, _ = np.split(self.sums, 2)
+        return Counts.from_sums(inclusive)
+
+    @cached_property
+    def _strict_counts(self) -> Counts:
+        """The counts in which a target on an interval's end is not covered."""
+        _, strict = np.split(self.sums, 2)
+        return Counts.from_sums(strict)
+
+    @property
+    def z(self) -> Array:
+        # At most one term is nonzero: too few covered with the ends, or too many without them.
+        return np.minimum(self.counts.z, 0) + np.maximum(self._strict_counts.z, 0)
+
+    def max_error_over_tolerance(self, ci_level: CILevel = 0.95) -> Array:
+        # Undercoverage is measured with the intervals' ends included, and overcoverage with them
+        # excluded.
+        low, _ = self.counts.bounds(ci_level)
+        _, high = self._strict_counts.bounds(ci_level)
+        furthest = np.maximum(self.predicted - low, high - self.predicted)
+        return np.where(self.weighted_rows > 0, furthest / self.tolerances.gap, 0)
+
+    def min_error_over_tolerance(self, ci_level: CILevel = 0.95) -> Array:
+        # Any coverage from the lower bound with the ends excluded to the upper bound with the ends
+        # included is plausible. The error is 0 if the stated level lies in that span.
+        low, _ = self._strict_counts.bounds(ci_level)
+        _, high = self.counts.bounds(ci_level)
+        return self.error_over_tolerance(np.clip(self.predicted, low, high))
+
+
+class CoverageCurve(RegressionCurve[CoverageStats]):
+    """The fraction of the targets that lie inside their intervals, against the stated level."""
+
+    curves = (Curve(Quantity.COVERAGE),)
+
+    def __init__(self, rows: Gaussians, tolerances: Tolerances) -> None:
+        self._events = CoverageEvents(
+            y=rows.inside(),
+            strictly_inside=rows.inside(ends=False),
+            probability=np.full(len(rows), rows.level),
+            weight=rows.weight,
+            cluster=rows.cluster,
+        )
+        super().__init__(rows, tolerances, CoverageStats, self._events)
+
+    def whole_curve_alphas(self, alphas: Alphas) -> Array:
+        """Return the significance level for all rows, the same as for a classifier's confidence."""
+        return np.array([alphas.confidence_or_coverage])
+
+    @property
+    def segment_data(self) -> SegmentData[CoverageStats]:
+        """Whether each target was covered, for the search for segments."""
+        return SegmentData(
+            rows=self._events,
+            all_rows_stats=self._whole_curve,
+            recalibrate_by=list(self._values_by_axis.values()),
+        )
+
+    def _finding(self, stats: CoverageStats, place: Place, ci_level: float = 0.95) -> Finding:
+        """Describe an error in the coverage.
+
+        The reported `size` is the gap from the stated level for a group or a segment, and the
+        observed coverage itself for all rows or a range.
+        """
+        comparison = stats.compare(ci_level)
+        error_over_tolerance = float(stats.max_error_over_tolerance(ci_level))
+        material = error_over_tolerance > 1  # the error may exceed the tolerance
+        # A slight error, one too small to matter to most uses, is within `SLIGHT_GAP`. Under a
+        # stricter tolerance than the default, that limit shrinks in proportion.
+        is_small = error_over_tolerance * max(self._tolerances.gap, DEFAULT_GAP) <= SLIGHT_GAP
+        return Finding(
+            quantity=Quantity.COVERAGE,
+            direction=comparison.direction,
+            place=place,
+            size=comparison.gap if place.group or place.segment else comparison.observed,
+            material=material,
+            severity=float(stats.min_error_over_tolerance(ci_level)),
+            slight=is_small and not material,
+            comparison=comparison,
+        )
+
+    def whole_curve_finding(
+        self, curve: int, stats: CoverageStats, group: Group | None = None
+    ) -> Finding:
+        """Describe the coverage. For all rows, add the ratio of observed to predicted errors."""
+        finding = super().whole_curve_finding(curve, stats, group)
+        if group:
+            return finding
+        rows = self._rows
+        has_own_intervals = rows.low is not None  # otherwise they follow from the mean and the std
+        has_only_intervals = rows.implied
+        ratio = None if has_own_intervals else error_ratio(rows).value
+        return replace(finding, correctable=not has_only_intervals, error_ratio=ratio)
+
+    def _subset_means(self, inside: Array) -> SubsetMeans:
+        events = self._events[inside]
+        coverage = events.average(events.y)
+        return SubsetMeans(rows=len(events), predicted=self._rows.level, observed=coverage)

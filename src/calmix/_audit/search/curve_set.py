@@ -1,0 +1,211 @@
+"""The interface through which the search for calibration errors tests any kind of prediction.
+
+A calibration curve compares a predicted quantity with the outcomes. A classifier of cats, dogs and
+birds has four: one for each class's probability, and one for the confidence in the predicted class.
+A regression has two: the coverage of its intervals, and its bias.
+
+The search (search.py) tests each curve as a whole, in ranges ("risks above 0.8"), in groups
+("hospital A") and in segments ("age ≥ 65"). A `CurveSet` gives it the sums to test, such as "200
+rows, 31.5 cats expected, 44 observed", and describes the two kinds of result:
+
+- A `Finding` is an error that is statistically significant.
+- An `OpenQuestion` is an error that cannot be ruled out: its confidence interval reaches beyond the
+  tolerance, the largest error that does not matter.
+
+The subclasses are `ClassCurves`, `CoverageCurve` and `BiasCurve`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Generic, NamedTuple
+
+import numpy as np
+
+from calmix._audit.findings import (
+    Comparison,
+    Finding,
+    Group,
+    OpenQuestion,
+    Place,
+    Quantity,
+    SegmentSensitivity,
+)
+from calmix._audit.search.alphas import Alphas
+from calmix._audit.search.curve_bins import Partition
+from calmix._audit.search.ranges import BinRange, RangeScan
+from calmix._audit.search.segments import Segment, SegmentData
+from calmix._audit.search.stats import SignificanceTest, StatsT
+from calmix._utils.arrays import Array
+
+# Ties can leave a quintile nearly empty. A verdict ignores a quintile that has less than this
+# fraction of its curve's rows or expected events.
+_MIN_QUINTILE_FRACTION = 0.1
+
+
+class Curve(NamedTuple):
+    """One calibration curve: a predicted quantity that is compared with the outcomes.
+
+    Attributes:
+        quantity: What is predicted, such as a class's probability, the confidence or the coverage.
+        class_name: The class that the curve is about, if any.
+    """
+
+    quantity: Quantity
+    class_name: str | None = None
+
+
+@dataclass(frozen=True)
+class GroupedStats(Generic[StatsT]):
+    """The sums to test for each group of one column, or for all rows as a single group.
+
+    Attributes:
+        whole_curves: The sums over each whole curve, (groups, curves).
+        scans: The ranges of the probability, or of a regression's mean and of its std.
+    """
+
+    whole_curves: StatsT
+    scans: Sequence[RangeScan[StatsT]] = ()
+
+    @property
+    def group_sizes(self) -> Array:
+        """The weighted number of rows in each group, (groups,).
+
+        It is read from the last curve, because that curve always has every row.
+        """
+        return self.whole_curves.weighted_rows[:, -1]
+
+
+class CurveSet(ABC, Generic[StatsT]):
+    """One or more calibration curves that take the same statistical test.
+
+    All of a classifier's curves form one set. A regression has two sets of one curve each.
+
+    Attributes:
+        curves: The curves. The last one has every row; an earlier one may have only the rows in
+            which its class is predicted. Methods take a curve as its index in this sequence.
+        n_scanned_curves: How many curves, from the first, are searched for ranges. All are, except
+            the confidence of a binary classifier, which follows from the positive class's curve.
+        test: The significance test that gives a subset its p-value.
+        overall: The sums of all rows.
+        by_group_column: The sums for each column of groups that has more than one group.
+    """
+
+    curves: Sequence[Curve]
+    n_scanned_curves: int
+    test: SignificanceTest
+    overall: GroupedStats[StatsT]
+    by_group_column: Mapping[str, GroupedStats[StatsT]]
+
+    # If all rows have an error, a significant group is reported only if it also passes the contrast
+    # test, `has_larger_error_than_rest`. For a whole curve, that test's α is the group's times this
+    # factor. The contrast only removes findings, so a larger α adds no false alarms.
+    contrast_alpha_factor: ClassVar[float] = 1
+
+    # An inconclusive verdict recommends a sample size. This says whether that size must also rule
+    # out the error in a "near miss": a range whose error is large and nearly significant.
+    near_miss_counts_in_rows_needed: ClassVar[bool] = False
+
+    @abstractmethod
+    def whole_curve_alphas(self, alphas: Alphas) -> Array:
+        """Return the significance level for each whole curve in all rows, (curves,)."""
+
+    @abstractmethod
+    def scan_alpha(self, alphas: Alphas) -> float:
+        """Return the significance level that the ranges of one curve along one axis share."""
+
+    @abstractmethod
+    def whole_curve_finding(self, curve: int, stats: StatsT, group: Group | None = None) -> Finding:
+        """Describe the error of a whole curve, in all rows or in one group."""
+
+    @abstractmethod
+    def range_finding(
+        self, curve: int, bin_range: BinRange[StatsT], whole_curve: StatsT
+    ) -> Finding:
+        """Describe the error in a range of a curve, given the sums over the whole curve too."""
+
+    @abstractmethod
+    def segment_finding(self, segment: Segment[StatsT]) -> Finding:
+        """Describe the error in a segment."""
+
+    @abstractmethod
+    def has_larger_error_than_rest(self, stats: StatsT, candidates: Array, alpha: float) -> Array:
+        """Test whether groups err clearly more than the other rows do.
+
+        Args:
+            stats: The sums of every group in a column, (groups, ...).
+            candidates: A mask of the entries of `stats` to test.
+            alpha: The significance level.
+
+        Returns:
+            One boolean for each true entry of `candidates`.
+        """
+
+    @property
+    @abstractmethod
+    def segment_data(self) -> SegmentData[StatsT]:
+        """The rows in which to search for segments."""
+
+    def segment_sensitivity(self, error: float) -> SegmentSensitivity:
+        """Pair `error`, the size that the segment search could miss, with its quantity."""
+        return SegmentSensitivity(self.curves[-1].quantity, error)
+
+    def compare(self, stats: StatsT, ci_level: float = 0.95) -> Comparison:
+        """Describe a single subset of rows in the units that are reported."""
+        return stats.compare(ci_level)
+
+    def quintiles(self, scan: RangeScan[StatsT]) -> Iterator[tuple[Partition, StatsT]]:
+        """Yield the quintiles in which a verdict must rule an error out, with their sums.
+
+        Each item is a way to divide the rows into five, and its sums, (groups, curves, quintiles).
+        By default the only way is by equal numbers of rows. The tolerance on the ratio of observed
+        to expected events (`factor`) is then switched off, because the quintile with the lowest
+        risk may expect less than one event.
+        """
+        stats = scan.part_stats(Partition.ROW_QUINTILES)
+        stats = replace(stats, tolerances=replace(stats.tolerances, factor=np.inf))
+        yield Partition.ROW_QUINTILES, without_small_quintiles(stats, stats.weighted_rows)
+
+    def significant_ranges(self, scan: RangeScan[StatsT], alpha: float) -> Array:
+        """Return a mask of the significant ranges, (groups, curves, ranges).
+
+        All the ranges of one curve in one group share `alpha`.
+        """
+        is_significant = scan.adjusted_p_value < alpha
+        is_significant[:, self.n_scanned_curves :] = False
+        return is_significant
+
+    def distinct_group_findings(self, findings: list[Finding]) -> list[Finding]:
+        """Drop redundant findings among one group's whole curves. By default, keep them all."""
+        return findings
+
+    def distinct_questions(self, questions: list[OpenQuestion]) -> list[OpenQuestion]:
+        """Drop redundant questions among the whole curves. At least one must be kept."""
+        return questions
+
+    def open_question(
+        self, curve: int, stats: StatsT, place: Place, largest_error: float, group_rows: float = 0.0
+    ) -> OpenQuestion:
+        """Describe a subset of rows whose confidence interval reaches beyond a tolerance.
+
+        Args:
+            curve: The index of the curve.
+            stats: The sums over the rows in question.
+            place: Which rows those are: all rows, a range or a group.
+            largest_error: The largest error in the confidence interval, divided by the tolerance.
+            group_rows: The weighted number of rows in the group, for a question on a whole curve.
+        """
+        return OpenQuestion(
+            quantity=self.curves[curve].quantity,
+            class_name=self.curves[curve].class_name,
+            place=place,
+            comparison=self.compare(stats),
+            largest_error=float(largest_error),
+            group_rows=float(group_rows),
+        )
+
+
+def without_small_quintiles(quintiles: StatsT, mass: Array) -> StatsT:
+    """Empty each quintile that has too little of its curve's `mass`: rows or expected events."""
+    is_large = mass >= _MIN_QUINTILE_FRACTION * mass.sum(axis=-1, keepdims=True)
+    return quintiles.apply(lambda sums: sums * is_large)
