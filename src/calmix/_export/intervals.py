@@ -2,22 +2,20 @@
 
 This repeats the NumPy code of `calibrators/_intervals.py`, with the operations that ONNX has.
 
-An interval has two *ends*. The target has two *bounds*, which may be infinite: a price has 0 and ∞.
-To keep an end within its bound, the target's distance from that bound is modelled as log-normal,
-with room = |bound − mean| as its median. A *score* s then maps to a target value by
+A target may have bounds: a price lies between 0 and ∞. A plain interval, mean ± s · std, could
+cross one. So each end of the interval is skewed, by treating the target's distance from the bound
+on that side as log-normal:
 
-    σ² = log(1 + (std / room)²)        end = mean ± room · (1 − exp(−|s| · σ))
+    room = |bound − mean|
+    σ² = log(1 + (std / room)²)
+    end = mean ± room · (1 − exp(−|s| · σ))
 
-This skews an interval near a bound. With no bound it tends to mean ± |s| · std, so a score is
-roughly a signed error in predicted standard deviations.
+Far from the bound this is the plain mean ± |s| · std. Near it, the end approaches the bound.
 
-Each calibration row has the score that maps to its true target. Those rows are grouped into *bands*
-by their predicted mean. For a coverage `level` such as 0.9, each band has two *score quantiles*
-between which that fraction of its scores lies: a lower one ≤ 0 and an upper one ≥ 0. The ends of a
-new row's interval are the values to which its band's two quantiles map.
-
-The ratio std / room is clipped, to keep σ finite and above 0. Clipping overstates a tiny room, so
-an end could pass its bound. The ends are therefore clipped to the bounds too.
+The multiplier s comes from split conformal prediction. Each calibration row has a score: the s at
+which the end reaches its true target. The rows are divided into bands by their predicted mean, and
+each band has a lower and an upper quantile of its scores, with 90% (say) of them in between. A new
+row uses the two quantiles of its band as s.
 """
 
 import numpy as np
@@ -33,35 +31,36 @@ from calmix.calibrators._thresholds import Thresholds
 _SERIES_LIMIT = 1e-5
 
 
-def intervals(mean: Tensor, std: Tensor, thresholds: Thresholds, level: float) -> list[Tensor]:
+def intervals(mean: Tensor, std: Tensor, calibration: Thresholds, coverage: float) -> list[Tensor]:
     """Return the low and high end of each row's interval, as `Thresholds.intervals` does.
 
-    `thresholds` holds what was saved of the calibration set: its scores, bands and bounds.
+    `calibration` holds what was saved of the calibration set: its scores, bands and bounds.
     """
-    bounds = thresholds.bounds
-    bands = thresholds.bands
-    score_quantiles = bands.limits(level) if bands else None  # (bands, 2): lower and upper.
+    bounds = calibration.bounds
+    bands = calibration.bands
+    score_quantiles = bands.limits(coverage) if bands else None  # (bands, 2): lower and upper.
     if bands is None or score_quantiles is None:
         # No bands were saved, or they have too few rows to give each side its own quantile.
         # The interval is then symmetric: mean ± (one conformal quantile for all rows) · std.
-        half_width = as_float64(thresholds.conformal(level)) * std
+        half_width = as_float64(calibration.conformal(coverage)) * std
         return [clip(mean - half_width, *bounds), clip(mean + half_width, *bounds)]
 
     # The edges are the predicted means between bands. ONNX has no searchsorted, so a row's band is
     # the number of edges below its mean. An infinite edge keeps the list from being empty.
     edges = as_float64(np.append(bands.edges, np.inf))
     band = (mean[:, None] > edges).long().sum(dim=1)
-    centre = clip(mean, *bounds)
+    bounded_mean = clip(mean, *bounds)
     lower_quantiles, upper_quantiles = score_quantiles.T
-    low = _interval_end(lower_quantiles, band, centre, std, bounds.low, direction=-1.0)
-    high = _interval_end(upper_quantiles, band, centre, std, bounds.high, direction=1.0)
+    low = _interval_end(lower_quantiles, band, bounded_mean, std, bounds.low, direction=-1.0)
+    high = _interval_end(upper_quantiles, band, bounded_mean, std, bounds.high, direction=1.0)
+    # `_interval_end` overstates a tiny room, so an end could still pass its bound.
     return [clip(low, *bounds), clip(high, *bounds)]
 
 
 def _interval_end(
     score_quantiles: Array,
     band: Tensor,
-    centre: Tensor,
+    bounded_mean: Tensor,
     std: Tensor,
     bound: float,
     direction: float,
@@ -71,7 +70,7 @@ def _interval_end(
     Args:
         score_quantiles: Each band's quantile on this side, (bands,). Infinity means the bound.
         band: Each row's band, (n,).
-        centre: Each row's predicted mean, clipped to the bounds, (n,).
+        bounded_mean: Each row's predicted mean, clipped to the bounds, (n,).
         std: Each row's predicted standard deviation, (n,).
         bound: The target's bound on this side.
         direction: -1 for the lower end and 1 for the upper. Each quantile has this sign or is 0.
@@ -80,13 +79,15 @@ def _interval_end(
     abs_score = as_float64(np.where(is_infinite, 0, np.abs(score_quantiles)))[band]
     reaches_bound = as_float64(is_infinite.astype(float))[band] > 0
 
-    room = (as_float64(bound) - centre).abs()
+    room = (as_float64(bound) - bounded_mean).abs()
     relative_std = clip(std / room, MIN_RELATIVE_STD, MAX_RELATIVE_STD)
     sigma = _log1p(relative_std * relative_std).sqrt()
     # std / relative_std is the room. For an infinite bound it is huge but finite, because
     # relative_std was clipped above 0. σ is then about relative_std, so distance ≈ |s| · std.
     distance = _one_minus_exp_minus(abs_score * sigma) * std / relative_std
-    return torch.where(reaches_bound, as_float64(bound), centre + as_float64(direction) * distance)
+    return torch.where(
+        reaches_bound, as_float64(bound), bounded_mean + as_float64(direction) * distance
+    )
 
 
 def _log1p(x: Tensor) -> Tensor:

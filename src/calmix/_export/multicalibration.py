@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from calmix._data.covariates import ColumnKind
 from calmix._export.float64 import as_float64
-from calmix._export.scorers import ForestModule
+from calmix._export.forest import ForestModule
 from calmix._models.multicalibration.corrections import MAX_LOG_ODDS, MAX_SEPARATE_CLASSES
 from calmix._models.multicalibration.multicalibrator import MAX_MAGNITUDE, Multicalibrator
 from calmix.nn._stages import log_odds

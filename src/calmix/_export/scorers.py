@@ -1,13 +1,14 @@
-"""The scorers of `_models` as torch modules, which can be exported to ONNX.
+"""Trained models as torch modules, so that they can be exported to ONNX.
 
-A saved calmix model encodes its input, scores it, and calibrates the scores. The *scorer* is the
-trained model in the middle. It predicts tables in NumPy, which ONNX cannot trace. A scorer maps
-features to logits (n, K) or, for a regression, to the standardised mean and log std (n, 2). For
-tables, it is an ensemble whose members are boosted trees and multilayer perceptrons (MLPs).
+A scorer is the trained model between the input's encoding and the calibration. It maps features to
+logits (n, classes) or, for a regression, to the standardised mean and log std (n, 2).
 
-Each module is built from what a saved model holds: its `architecture` or `settings` (JSON) and its
-`weights` (arrays by name). It must compute the same as the class that its docstring names, which
-the export checks on synthetic rows. `graph.py` uses `EnsembleModule` and `PixelScorerModule`.
+- For tables, a weighted ensemble of boosted trees and multilayer perceptrons (MLPs). It predicts in
+  NumPy, which ONNX cannot trace, so `EnsembleModule` repeats it in torch.
+- For images, a network that is averaged over augmented copies of each image: `PixelScorerModule`.
+
+Each module is built from what a saved model holds: a JSON description, and its weights by name. It
+must compute the same as the class that its docstring names. Every export checks that it does.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from calmix._export.float64 import as_float64
+from calmix._export.forest import ForestModule
 from calmix._models.mlp import MLPArchitecture
 from calmix._models.networks.images import restore_network
 from calmix._models.networks.pixel_scorer import views_of
@@ -24,98 +26,47 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json, Tensors, strip_prefix
 from calmix._utils.messages import quote
 
-# This many trees are summed at a time, which bounds the memory that a large batch takes.
-_TREES_AT_ONCE = 500
-
-
-class ForestModule(nn.Module):
-    """The torch version of `Forest`: a bias plus the sum of oblivious trees.
-
-    An oblivious tree, as CatBoost grows them, uses the same split in all nodes of one depth.
-    """
-
-    def __init__(self, tensors: Tensors) -> None:
-        super().__init__()
-        self._features = torch.tensor(tensors["features"])
-        self._thresholds = torch.tensor(tensors["borders"])
-        self._leaves = torch.tensor(tensors["leaves"])
-        self._bias = torch.tensor(tensors["bias"])
-
-    def forward(self, x: Tensor) -> Tensor:
-        total = self._bias.double()
-        for features, thresholds, leaves in zip(
-            self._features.split(_TREES_AT_ONCE),
-            self._thresholds.split(_TREES_AT_ONCE),
-            self._leaves.split(_TREES_AT_ONCE),
-            strict=True,
-        ):
-            total = total + _sum_of_trees(x, features, thresholds, leaves)
-        return total
-
-
-def _sum_of_trees(x: Tensor, features: Tensor, thresholds: Tensor, leaves: Tensor) -> Tensor:
-    """Return the sum of the trees' leaf values for each row, (n, outputs).
-
-    The outcomes of a tree's splits are the bits of the leaf's index.
-
-    Args:
-        x: The encoded features, (n, columns).
-        features: The column of each split, (trees, depth).
-        thresholds: The threshold of each split, (trees, depth).
-        leaves: The value of each leaf, (trees, 2**depth, outputs).
-    """
-    n_trees, n_leaves, n_outputs = leaves.shape
-    is_above = x.index_select(1, features.flatten().long()) > thresholds.flatten()
-    bit_values = 2.0 ** torch.arange(features.shape[1])
-    leaf_indices = is_above.float().unflatten(1, features.shape) @ bit_values  # (rows, trees)
-    # All trees' leaves are stacked in one table, in which `embedding` looks up rows.
-    flat_indices = leaf_indices.long() + n_leaves * torch.arange(n_trees)
-    values = nn.functional.embedding(flat_indices, leaves.reshape(-1, n_outputs))
-    return values.double().sum(dim=1)
-
 
 class TreesModule(ForestModule):
-    """The torch version of `TreesMember`: a forest, and the link from its sums to the outputs.
-
-    The link is "logits" for a classifier. For a regression it is "identity", or "log" if the trees
-    predict the logarithm of the mean.
-    """
+    """The torch version of `TreesMember`: boosted trees, and the link from their sum to outputs."""
 
     def __init__(self, settings: Json, weights: Tensors) -> None:
         super().__init__(weights)
-        self._link = settings["link"]
-        self._offset = settings["offset"]
+        self._is_classifier = settings["link"] == "logits"
+        self._predicts_log_mean = settings["link"] == "log"
+        self._mean_offset = settings["offset"]
 
     def forward(self, x: Tensor) -> Tensor:
         sums = super().forward(x)
-        if self._link == "logits":
+        if self._is_classifier:
             # With two classes, the trees give one log-odds, which is split between two logits.
             is_binary = sums.shape[1] == 1
             return sums * as_float64([-0.5, 0.5]) if is_binary else sums
-        mean = (sums.exp() if self._link == "log" else sums) + as_float64(self._offset)
+        mean = (sums.exp() if self._predicts_log_mean else sums) + as_float64(self._mean_offset)
         # Broadcast (n, 1) to the columns [mean, 0]. The 0 is the log std, which trees lack.
         return mean * as_float64([1, 0])
 
 
 class MLPModule(nn.Module):
-    """The torch version of `MLPMember`, in float64."""
+    """The torch version of `MLPMember`: the mean of one MLP for each training fold, in float64."""
 
     def __init__(self, settings: Json, weights: Tensors) -> None:
         super().__init__()
         architecture = MLPArchitecture(**settings)
+        n_folds = architecture.members
+        n_numeric_features = architecture.numbers
         # The numbers of features and outputs are not saved, so they are read off the weights. The
-        # first layer takes the features, and `bins` more inputs for each of the `numbers` numeric
-        # features. The network holds `members` models side by side, one for each training fold.
-        # "block1.0.centre" is subtracted from the first layer's input, so it has that length.
-        n_first_layer_inputs = len(weights["block1.0.centre"])
-        n_features = n_first_layer_inputs - architecture.numbers * architecture.bins
-        n_outputs = len(weights["head.bias"]) // architecture.members
+        # first layer takes the features, and one more input for each bin of each numeric feature.
+        first_layer_input_means = weights["block1.0.centre"]
+        n_features = len(first_layer_input_means) - n_numeric_features * architecture.bins
+        n_outputs = len(weights["head.bias"]) // n_folds
         self.network = FoldMLP(n_features, n_outputs, architecture)
         self.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
         self.network.double()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.network(x.double()).mean(dim=1)  # The mean over the folds' models.
+        outputs_by_fold = self.network(x.double())  # (n, folds, outputs)
+        return outputs_by_fold.mean(dim=1)
 
 
 # The kinds of ensemble member that can be exported. Each is built from its settings and weights.
@@ -126,44 +77,51 @@ MEMBER_MODULES: dict[str, Callable[[Json, Tensors], nn.Module]] = {
 
 
 class EnsembleModule(nn.Module):
-    """The torch version of `EnsembleScorer`, in float64.
+    """The torch version of `EnsembleScorer`: the weighted mean of its members, in float64.
 
-    The output is the weighted sum of the members' outputs. The saved `architecture` has these keys:
-
-    - "members": each one's kind, its settings, and its weight, which is called "share".
-    - "divisors": what to divide each output by. Trees predict no log std, so that output is divided
-      by the MLPs' total weight, and the mean by 1.
-    - "spread": present if a regression has a forest that corrects its std, from the features and
-      the predicted mean. Then log std = power × the ensemble's log std + the forest's output.
+    A regression may also have a forest that corrects its std. Then the log std becomes
+    exponent × the ensemble's log std + forest(features, predicted mean).
     """
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
         super().__init__()
-        self._architecture = architecture
         self.members = nn.ModuleList()
+        self._member_weights: list[float] = []
         for index, saved in enumerate(architecture["members"]):
-            if saved["kind"] not in MEMBER_MODULES:
-                raise CalmixError(
-                    f"An ensemble member of the kind {quote(saved['kind'])} cannot be exported to "
-                    "ONNX. Serve this run with calmix.load."
-                )
-            build = MEMBER_MODULES[saved["kind"]]
-            self.members.append(build(saved["settings"], strip_prefix(f"members.{index}", weights)))
-        has_spread_forest = "spread" in architecture
-        self.spread = ForestModule(strip_prefix("spread", weights)) if has_spread_forest else None
+            member_tensors = strip_prefix(f"members.{index}", weights)
+            self.members.append(_member_module(saved["kind"], saved["settings"], member_tensors))
+            self._member_weights.append(saved["share"])
+        # The total weight of the members that predict each output. That is 1, except for a
+        # regression's log std, which only the MLPs predict.
+        self._weight_by_output = architecture.get("divisors", 1)
+
+        self.std_forest: ForestModule | None = None
+        if "spread" in architecture:  # the name under which that forest is saved
+            self.std_forest = ForestModule(strip_prefix("spread", weights))
+            self._std_exponent = architecture["spread"]["power"]
 
     def forward(self, x: Tensor) -> Tensor:
         total = as_float64(0)
-        for saved, member in zip(self._architecture["members"], self.members, strict=True):
-            total = total + as_float64(saved["share"]) * member(x)
-        outputs = total / as_float64(self._architecture.get("divisors", 1))
-        if self.spread is None:
+        for weight, member in zip(self._member_weights, self.members, strict=True):
+            total = total + as_float64(weight) * member(x)
+        outputs = total / as_float64(self._weight_by_output)
+        if self.std_forest is None:
             return outputs
 
         mean = outputs[:, :1]
-        correction = self.spread(torch.cat([x, mean.float()], dim=1))
-        log_std = as_float64(self._architecture["spread"]["power"]) * outputs[:, 1:] + correction
+        correction = self.std_forest(torch.cat([x, mean.float()], dim=1))
+        log_std = as_float64(self._std_exponent) * outputs[:, 1:] + correction
         return torch.cat([mean, log_std], dim=1)
+
+
+def _member_module(kind: str, settings: Json, weights: Tensors) -> nn.Module:
+    """Build one member of an ensemble, or raise an error if its kind has no torch version."""
+    if kind not in MEMBER_MODULES:
+        raise CalmixError(
+            f"An ensemble member of the kind {quote(kind)} cannot be exported to "
+            "ONNX. Serve this run with calmix.load."
+        )
+    return MEMBER_MODULES[kind](settings, weights)
 
 
 class PixelScorerModule(nn.Module):
@@ -174,9 +132,9 @@ class PixelScorerModule(nn.Module):
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
         super().__init__()
-        self._views = architecture.get("views", {})
+        self._view_options = architecture.get("views", {})
         self.network = restore_network(architecture, weights, torch.device("cpu"))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        outputs = [self.network(view) for view in views_of(pixels, **self._views)]
+        outputs = [self.network(view) for view in views_of(pixels, **self._view_options)]
         return torch.stack(outputs).mean(dim=0).double()
