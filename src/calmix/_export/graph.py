@@ -22,20 +22,15 @@ from calmix._models.predictor import Predictor
 # "low" and "high" are the ends of the prediction interval, and are left out if there is none.
 REGRESSION_OUTPUTS = ("mean", "std", "low", "high")
 
-
 # A prefix for the graph's inner names, so that none can clash with a column's name.
 _INNER_PREFIX = "calmix/"
-
 
 # The size of the batch that is traced. torch would treat a size of 0 or 1 as a constant, and the
 # graph would then accept no other batch size.
 _TRACED_ROWS = 3
 
-
 # The ONNX operator set, and its version, that has `LabelEncoder`, which maps strings to integers.
 _ML_DOMAIN = "ai.onnx.ml"
-
-
 _ML_VERSION = 2
 
 

@@ -31,7 +31,6 @@ from calmix.metrics._estimates import Interval
 # tends to be reported before its effect.
 _BIAS_PRIORITY = 1.5
 
-
 # A bias that is shown to be within this many predicted stds is too small to matter to most uses.
 _SLIGHT_BIAS = 0.1
 

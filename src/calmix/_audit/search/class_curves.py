@@ -46,7 +46,6 @@ from calmix.metrics._risk import ObservedExpectedRatio
 # the severity of an error in the mean confidence is multiplied by this, to report it earlier.
 _CONFIDENCE_PRIORITY = 1.5
 
-
 # With two classes, the positive class's gap explains the top label's gap if it is at least this
 # fraction as large.
 _EXPLAINED_FRACTION = 0.8

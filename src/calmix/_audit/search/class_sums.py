@@ -29,7 +29,6 @@ from calmix.metrics._counts import sum_by_cell
 # Top labels may be free text, with as many classes as rows. Only the most predicted get a curve.
 _MAX_PREDICTED_CLASSES = 1000
 
-
 # A wide array is slow to read one column at a time, so this many values are transposed at once.
 _TRANSPOSED_VALUES = 2**21
 

@@ -38,8 +38,6 @@ from calmix.metrics._noise import NoiseFloor
 
 # The parts of `Partition.OUTER_DECILES` that are the tails. The part between them is the middle.
 _LOWEST_DECILE = 0
-
-
 _HIGHEST_DECILE = 2
 
 
@@ -132,8 +130,8 @@ class ClassChecks(TaskChecks):
                 return []
             return [ranked_after(most_severe, count)]
         if ranges and most_severe.status is Status.MISCALIBRATED:
-            # The error is neither plain over- nor underconfidence, so the class's ranges, which say
-            # where it lies, describe it better.
+            # This status means neither plain over- nor underconfidence. The class's ranges say
+            # where the error lies, so they describe it better.
             return [finding for finding in confidence if is_only_material(finding, ranges)]
         return confidence
 
@@ -145,17 +143,16 @@ class ClassChecks(TaskChecks):
         With top labels alone, a class's curve is the confidence in the rows where it is predicted.
         A general error in the confidence then shows in every class.
         """
-        curve_sums = self._class_curves.overall.whole_curves[ONLY_GROUP]  # (curves,)
-        all_rows = curve_sums[self._class_curves.confidence_curve, np.newaxis]
-        other_rows = all_rows.without(curve_sums)  # for each class, the rows that predict another
-        critical_z = two_sided_z(1 - self._class_curves.class_alpha(alphas))
-        has_larger_error_than_rest = (
-            excess_log_odds_z(curve_sums.counts, other_rows.counts) > critical_z
-        )
+        curves = self._class_curves
+        by_curve = curves.overall.whole_curves[ONLY_GROUP]  # the event counts, (curves,)
+        all_rows = by_curve[curves.confidence_curve, np.newaxis]
+        other_rows = all_rows.without(by_curve)  # for each class, the rows that predict another
+        z = excess_log_odds_z(by_curve.counts, other_rows.counts)
+        critical_z = two_sided_z(1 - curves.class_alpha(alphas))
         return {
             index: finding
             for index, finding in counts.items()
-            if has_larger_error_than_rest[index] or is_only_material(finding, [confidence])
+            if z[index] > critical_z or is_only_material(finding, [confidence])
         }
 
     def add_open_questions(self, evidence: Evidence) -> None:
@@ -169,17 +166,15 @@ class ClassChecks(TaskChecks):
 
     def _tail_question(self) -> OpenQuestion | None:
         """Describe the lowest or highest decile, if an error that matters is possible there."""
-        curve_set = self._class_curves
-        [scan] = curve_set.overall.scans  # the ranges of the predicted probability
+        curves = self._class_curves
+        [scan] = curves.overall.scans  # the ranges of the predicted probability
         questions = []
         for part in (_LOWEST_DECILE, _HIGHEST_DECILE):
-            tail = scan.part(curve_set.main_curve, Partition.OUTER_DECILES, part)
+            tail = scan.part(curves.main_curve, Partition.OUTER_DECILES, part)
             if tail and tail.stats.max_error_over_tolerance() > 1:
                 error = float(tail.stats.max_error_over_tolerance())
                 place = Place(range=tail.range)
-                questions.append(
-                    curve_set.open_question(curve_set.main_curve, tail.stats, place, error)
-                )
+                questions.append(curves.open_question(curves.main_curve, tail.stats, place, error))
         return max(questions, key=lambda question: question.largest_error, default=None)
 
     def distinct_segments(self, segments: Sequence[tuple[Finding, Array]]) -> list[Finding]:

@@ -32,13 +32,12 @@ from calmix._audit.search.task_checks import CurveFindings
 from calmix._audit.tolerances import Tolerances
 from calmix._data.predictions import TopLabels
 from calmix.metrics._estimates import MONTE_CARLO_DRAWS, Interval
-from calmix.metrics._table import METRICS
 from calmix.metrics._noise import NoiseFloor, simulate_noise_floor
+from calmix.metrics._table import METRICS
 
 # The upper end of a calibrated model's ECE interval lies about this many standard errors from 0.
 # This converts that end to a standard error, for the sample size that a verdict recommends.
 _ECE_STANDARD_ERRORS = 3
-
 
 # A finding with this fraction of another's severity is reported just after it.
 _JUST_BELOW = 0.99

@@ -21,7 +21,6 @@ from calmix._utils.arrays import Array
 
 N_QUINTILES = 5
 
-
 # The quantiles of the rows at which a curve is cut. `Partition` depends on their order.
 _CUT_QUANTILES = (*QUINTILES, 0.1, 0.9, 0.01, 0.02, 0.05, 0.5, 0.95, 0.98, 0.99)
 

@@ -18,6 +18,7 @@ import numpy as np
 from calmix._audit.findings import Evidence, Finding, Group, scale_severity, severity_order
 from calmix._audit.search.curve_set import CurveSet, GroupedStats
 from calmix._audit.search.equivalence import add_whole_curve_questions
+from calmix._audit.search.ranges import RangeScan
 from calmix._audit.search.stats import StatsT
 from calmix._audit.search.task_checks import TaskChecks
 from calmix._utils.arrays import Array
@@ -34,11 +35,12 @@ def search_groups(
         alpha: The significance level that all groups share.
         has_overall_error: Whether an error was found in all rows.
     """
-    assert checks.rows.group is not None
+    group_labels = checks.rows.group
+    assert group_labels is not None
     alpha_per_test = alpha / _count_group_tests(checks)
     # Every set of curves has the same groups, so the first supplies the columns and the sizes.
     for column, first_grouped in checks.curve_sets[0].by_group_column.items():
-        _, group_names = checks.rows.group.columns[column]
+        _, group_names = group_labels.columns[column]
         groups = [Group(column, name) for name in group_names]
         findings_by_group: dict[int, list[Finding]] = defaultdict(list)
         for curve_set in checks.curve_sets:
@@ -64,12 +66,15 @@ def search_groups(
 def _count_group_tests(checks: TaskChecks) -> int:
     """Return the Bonferroni divisor for the groups: two tests for each curve in each group.
 
-    A classifier tests a group's curve as a whole, and in one scan, which counts as one test because
-    its p-values are adjusted. A regression scans no group, and has at most two curves. So
-    the divisor is never less than the number of tests.
+    A classifier tests a group's curve as a whole, and in its ranges. The ranges count as one test,
+    because their p-values are already adjusted. A regression tests no ranges in a group, and has at
+    most two curves. So the divisor is never less than the number of tests.
     """
-    columns = checks.curve_sets[0].by_group_column.values()
-    return 2 * sum(int(np.count_nonzero(grouped.whole_curves.weighted_rows)) for grouped in columns)
+    n_curves_in_groups = 0
+    for grouped in checks.curve_sets[0].by_group_column.values():
+        n_rows = grouped.whole_curves.weighted_rows  # (groups, curves)
+        n_curves_in_groups += int(np.count_nonzero(n_rows))
+    return 2 * n_curves_in_groups
 
 
 def _test_groups(
@@ -120,10 +125,21 @@ def _test_groups(
         findings = curve_set.distinct_group_findings(findings)
         if not any(finding.material for finding in findings):
             for scan, is_significant in zip(grouped.scans, range_masks, strict=True):
-                has_significant_range = is_significant[index].any(axis=-1)  # (curves,)
-                for curve in np.flatnonzero(has_significant_range).tolist():
-                    whole_curve = grouped.whole_curves[index, curve]
-                    for bin_range in scan.strongest_ranges(index, curve, is_significant):
-                        findings.append(curve_set.range_finding(curve, bin_range, whole_curve))
+                findings += _range_findings(curve_set, grouped, scan, index, is_significant)
         if findings:
             yield index, findings
+
+
+def _range_findings(
+    curve_set: CurveSet[StatsT],
+    grouped: GroupedStats[StatsT],
+    scan: RangeScan[StatsT],
+    group_index: int,
+    is_significant: Array,
+) -> Iterator[Finding]:
+    """Describe one group's strongest ranges, given the mask (groups, curves, ranges)."""
+    has_significant_range = is_significant[group_index].any(axis=-1)  # (curves,)
+    for curve in np.flatnonzero(has_significant_range).tolist():
+        whole_curve = grouped.whole_curves[group_index, curve]
+        for bin_range in scan.strongest_ranges(group_index, curve, is_significant):
+            yield curve_set.range_finding(curve, bin_range, whole_curve)

@@ -27,10 +27,8 @@ from calmix._utils.arrays import Array
 # The index on the axis of groups, in `Stats` that have all rows as their only group.
 ONLY_GROUP = 0
 
-
 # The Bonferroni weight of a range that reaches one end of the curve. Other ranges have 1.
 _TAIL_WEIGHT = 10
-
 
 # A range is a near miss if its p-value is within this factor of being significant.
 _NEAR_MISS_FACTOR = 5

@@ -46,6 +46,7 @@ def search(checks: TaskChecks, alpha: float) -> Evidence:
     alphas = Alphas.divide(alpha, has_groups=has_groups, has_features=bool(features))
     evidence = Evidence()
 
+    # Step 1. A classifier has one set of curves. A regression has one for coverage, one for bias.
     curve_findings: list[CurveFindings] = []
     for curve_set in checks.curve_sets:
         curve_findings += _test_curves_in_all_rows(curve_set, alphas)
@@ -56,6 +57,7 @@ def search(checks: TaskChecks, alpha: float) -> Evidence:
     evidence.findings += checks.overall_findings(curve_findings, alphas)
     checks.add_open_questions(evidence)
 
+    # Steps 2 and 3.
     has_overall_error = bool(evidence.findings)
     if has_groups:
         search_groups(evidence, checks, alphas.groups, has_overall_error)
@@ -68,29 +70,26 @@ def _test_curves_in_all_rows(
     curve_set: CurveSet[StatsT], alphas: Alphas
 ) -> Iterator[CurveFindings]:
     """Yield each curve's significant errors: that of the whole curve, and those in its ranges."""
-    whole_curves = curve_set.overall.whole_curves[ONLY_GROUP]  # (curves,)
-    scans = curve_set.overall.scans
-    is_curve_significant = curve_set.test.p_value(whole_curves) < curve_set.whole_curve_alphas(
-        alphas
-    )
+    whole_curves = curve_set.overall.whole_curves[ONLY_GROUP]  # sums over all rows, (curves,)
+    scans = curve_set.overall.scans  # each holds the sums of all ranges along one predicted value
+    p_values = curve_set.test.p_value(whole_curves)
+    is_curve_significant = p_values < curve_set.whole_curve_alphas(alphas)
     range_masks = [
         curve_set.significant_ranges(scan, curve_set.scan_alpha(alphas)) for scan in scans
     ]
     for curve in range(len(curve_set.curves)):
         whole_curve = whole_curves[curve]
         range_findings = []
-        further_ranges = []
+        further_ranges = []  # those that say more than the whole curve's error does
         for scan, is_significant in zip(scans, range_masks, strict=True):
             for bin_range in scan.strongest_ranges(ONLY_GROUP, curve, is_significant):
                 finding = curve_set.range_finding(curve, bin_range, whole_curve)
                 range_findings.append(finding)
                 if bin_range.shows_more_than(whole_curve):
                     further_ranges.append(finding)
-        whole_curve_finding = (
-            curve_set.whole_curve_finding(curve, whole_curve)
-            if is_curve_significant[curve]
-            else None
-        )
+        whole_curve_finding = None
+        if is_curve_significant[curve]:
+            whole_curve_finding = curve_set.whole_curve_finding(curve, whole_curve)
         yield CurveFindings(whole_curve_finding, range_findings, further_ranges)
 
 
@@ -111,10 +110,10 @@ def _search_segments(
         data = curve_set.segment_data
         for segment in find_segments(data, features, alpha_per_curve_set, has_overall_error):
             row_fraction = segment.stats.weighted_rows / data.all_rows_stats.weighted_rows
+            # The same error ranks lower in a small segment than in a large one.
             finding = scale_severity(curve_set.segment_finding(segment), row_fraction)
             segments.append((finding, segment.inside))
-        error = detectable_error(
-            float(data.all_rows_stats.standard_error), features, alpha_per_curve_set
-        )
+        standard_error = float(data.all_rows_stats.standard_error)
+        error = detectable_error(standard_error, features, alpha_per_curve_set)
         evidence.segment_sensitivity = curve_set.segment_sensitivity(error)
     evidence.findings += checks.distinct_segments(segments)

@@ -31,11 +31,9 @@ SINGLE_FEATURE_WEIGHT = 0.08
 # correction still counts all pairs.
 _MAX_PAIRED_FEATURES = 40
 
-
 # The screen passes p-values up to this many times the significance level, because the test from
 # sums is more conservative than the one from rows that confirms a segment.
 _SCREEN_LENIENCY = 50
-
 
 # The most candidates that are passed for one feature, or for one pair. This saves time.
 _MAX_CANDIDATES_PER_FEATURE_SET = 4

@@ -37,30 +37,24 @@ from calmix.metrics._estimates import two_sided_z
 # The most segments that one search reports.
 _MAX_SEGMENTS = 3
 
-# The most candidates that one round tries to confirm.
+# The most candidates that one round tries to confirm. This limits the time, and may miss a segment.
 _MAX_CANDIDATES_TRIED = 60
-
 
 # A candidate is skipped if more than this fraction of its rows lie in segments already found.
 _MAX_OVERLAP = 0.25
 
-
 # For speed, the overlap is estimated from about this many rows at most.
 _OVERLAP_SAMPLE_ROWS = 20_000
 
-
 # For speed, later rounds screen about this many rows at most.
 _REPEATED_SCREEN_ROWS = 200_000
-
 
 # Recalibrating removes some of a segment's own error. So if the model has no overall error, the
 # critical z for the test after recalibration is lowered by this much.
 _RECALIBRATION_SLACK = 1.0
 
-
 # Beyond this z, the test from sums is decisive, and the slower saddlepoint test is not needed.
 _MAX_SADDLEPOINT_Z = 8
-
 
 # A real segment does not fit the cuts exactly, so its error must be this many times larger to be
 # found. The value comes from simulation.

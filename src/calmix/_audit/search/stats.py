@@ -30,7 +30,6 @@ CILevel: TypeAlias = Array | float
 # Keeps a logarithm or a quotient finite where a subset is empty.
 TINY = 1e-300
 
-
 # Exact tail probabilities are slow, so a subset within this many standard errors of its
 # prediction is not tested.
 _MIN_TESTED_Z = 1.5
