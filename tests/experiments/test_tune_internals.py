@@ -1,6 +1,6 @@
 """The settings that tuning searches."""
 
-from calmix._training.tuning import SearchSpace, flatten_settings
+from calmix._training.search_space import SearchSpace, flatten_settings
 from calmix.mixing._names import METHODS
 
 

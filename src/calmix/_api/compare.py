@@ -2,7 +2,7 @@
 
 A mixing method is a variant of Mixup. A *run* is one method trained with one seed, and a *label* is
 the name under which the user lists a method. Each run is compared with its *baseline*: the run with
-the same seed and no mixing. `_training/comparison.py` computes the statistics.
+the same seed and no mixing. `_training/paired_differences.py` computes the statistics.
 
 Every finished run is kept in the output folder, so a second call trains only what is missing. The
 folder's *plan* records the options and a digest of the data, and a second call must match it.
@@ -22,12 +22,14 @@ from calmix._runs.migrate.unfinished import repeat_method
 from calmix._runs.plans import SavedPlan
 from calmix._runs.run import trained_run
 from calmix._runs.stopped import EARLIER_DATA, cannot_continue
-from calmix._training.comparison import ComparisonPlan, FailedRun, compare_runs, score_run
+from calmix._training.compared_methods import parse_compared_methods
+from calmix._training.comparison import ComparisonPlan, FailedRun
 from calmix._training.experiment import Experiment, TrainingData
-from calmix._training.labels import label_methods
 from calmix._training.learners.cost import CostMeter
 from calmix._training.learners.methods import AUTO, describe_method, method_title
 from calmix._training.options import MAX_SEEDS, CompareOptions
+from calmix._training.paired_differences import compare_runs
+from calmix._training.run_scores import score_run
 from calmix._training.settings import MethodSpec, parse_settings
 from calmix._utils.arguments import expand_options
 from calmix._utils.devices import on_accelerator
@@ -49,7 +51,7 @@ from calmix.report._training import with_titles
 @expand_options(CompareOptions)
 def compare(options: CompareOptions) -> Comparison:
     """Train each method on several splits, and pair it with no mixing. A second call continues."""
-    specs = label_methods(options.methods, parse_settings(options.settings))
+    specs = parse_compared_methods(options.methods, parse_settings(options.settings))
     check_count(option("seeds"), options.seeds, 1, MAX_SEEDS)
     with on_accelerator(options.accelerator), collect_warnings() as notes:
         folder = ExperimentFolder.open(options)
@@ -166,7 +168,7 @@ class _Trainer:
             meter = CostMeter(with_titles(show_progress))
             model = experiment.fit(experiment.method(*spec), meter, checkpoint)
             all_notes = [*self.split_notes, *notes]
-            evaluation = experiment.evaluate(model, repeated=True)  # Skips slow diagnostics.
+            evaluation = experiment.evaluate(model, skip_slow_diagnostics=True)
             report = report_on_run(evaluation, all_notes)
         if self.runs.keeps_models:
             trained_run(evaluation, report).save(path, overwrite=True)

@@ -2,7 +2,7 @@
 
 A mixing method is a variant of Mixup, and its *settings* are hyperparameters such as `alpha`. Each
 *trial* trains a model with one choice of them. The trials form an Optuna *study*, which is kept in
-a database, so that later calls and parallel workers can add to it. `_training/studies.py` runs the
+a database, so that later calls and parallel workers can add to it. `_training/tuner.py` runs the
 trials. This module checks the output folder, and writes the report.
 
 The folder's *plan* records the options and a digest of the data. A second call, or another worker,
@@ -19,8 +19,8 @@ from calmix._runs.plans import SavedPlan
 from calmix._runs.stopped import EARLIER_DATA, cannot_continue
 from calmix._training.experiment import TrainingData
 from calmix._training.options import MAX_TRIALS, TuneOptions
+from calmix._training.search_space import SearchSpace
 from calmix._training.settings import MethodSpec, parse_settings
-from calmix._training.tuning import SearchSpace
 from calmix._utils.arguments import expand_options
 from calmix._utils.devices import on_accelerator
 from calmix._utils.errors import CalmixError, needs_extra
@@ -41,17 +41,17 @@ from calmix.report._tuning import (
 )
 
 if TYPE_CHECKING:
-    from calmix._training.studies import Tuner
+    from calmix._training.tuner import Tuner
 
 
 @expand_options(TuneOptions)
 def tune(options: TuneOptions) -> Tuning:
     """Search a method's settings with Optuna, scoring no test row. A second call adds trials."""
     with needs_extra("tune", "Tuning"):
-        from calmix._training import studies
+        from calmix._training import studies, study_database
     spec = MethodSpec(options.method, parse_settings(options.settings))
     check_count(option("trials"), options.trials, 0, MAX_TRIALS)
-    studies.check_storage(options.storage)
+    study_database.check_storage(options.storage)
     with on_accelerator(options.accelerator):
         folder = ExperimentFolder.open(options)
         # If an earlier version began the study, keep the defaults that it chose.
@@ -71,7 +71,7 @@ def tune(options: TuneOptions) -> Tuning:
         setup = tuner.experiment.setup
         description = describe_setup(setup) | describe_search(tuner.space, study_name)
 
-        with studies.shared_study(options.storage, folder.path, study_name) as study:
+        with studies.open_study(options.storage, folder.path, study_name) as study:
             if options.verbose:
                 print_description(description)
             with progress_bar(options.verbose) as progress:
@@ -101,7 +101,7 @@ def _start(folder: ExperimentFolder, spec: MethodSpec, seed: int) -> tuple["Tune
 
     Return the `Tuner`, which runs the trials, and the name of the Optuna study.
     """
-    from calmix._training.studies import Tuner
+    from calmix._training.tuner import Tuner
 
     data = TrainingData.read(folder.request, [spec])
     experiment, plan = folder.first_experiment(data, seed)

@@ -21,15 +21,8 @@ import safetensors
 import safetensors.numpy
 
 from calmix._runs.plans import EarlierRelease
-from calmix._training.comparison import (
-    ComparedRun,
-    Cost,
-    MetricScore,
-    RunScores,
-    Stage,
-    StageScores,
-)
-from calmix._training.settings import folder_name
+from calmix._training.comparison import ComparedRun, folder_name
+from calmix._training.run_scores import Cost, MetricScore, RunScores, Stage, StageScores
 from calmix._utils.files import Tensors, strip_prefix, write_file
 from calmix._utils.run_folder import is_run
 from calmix.metrics._estimates import Interval
@@ -138,7 +131,7 @@ def _to_tensors(scores: RunScores) -> Tensors:
     for stage, stage_scores in scores.stages.items():
         for name, score in stage_scores.metrics.items():
             tensors[f"{stage}.{name}"] = np.array([*score.interval, *score.jackknife_values], float)
-        tensors[f"{stage}.rows"] = stage_scores.per_row
+        tensors[f"{stage}.rows"] = stage_scores.diagram_data
     return tensors
 
 
@@ -147,12 +140,12 @@ def _from_tensors(tensors: Tensors) -> RunScores:
     stages = {}
     for stage in Stage:
         saved = strip_prefix(stage, tensors)
-        per_row = saved.pop("rows")
+        diagram_data = saved.pop("rows")
         # The first three numbers are the value and its interval, and the rest are the jackknife's.
         metrics = {
             name: MetricScore(Interval(*values[:3]), values[3:]) for name, values in saved.items()
         }
-        stages[stage] = StageScores(metrics, per_row)
+        stages[stage] = StageScores(metrics, diagram_data)
     cost = Cost(*(float(tensors[f"cost.{field.name}"]) for field in fields(Cost)))
     return RunScores(
         block_sizes=tensors["blocks"],

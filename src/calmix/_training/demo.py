@@ -4,7 +4,8 @@ A small network learns few examples, some with wrong labels, so that it overfits
 without mixing, with Mixup and with adaptive SK Mixup, on several seeds. Mixup trains on weighted
 averages of pairs of examples, and SK (Similarity Kernel) Mixup mixes similar pairs more strongly.
 
-`_api/demo.py` calls this module, and reports the results. NLL is the negative log-likelihood.
+`train_methods` trains the networks, and scores them before and after temperature scaling.
+`sample_mixes` picks a few mixed digits for the report's pictures. `_api/demo.py` calls both.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -22,10 +23,13 @@ from calmix.metrics._estimates import Interval
 
 # The methods that are compared: no mixing, Mixup and SK Mixup.
 METHODS = ("none", "mixup", "sk")
+# Of the 1,797 digits, few are used for training, so that the network overfits. The 997 that are
+# left after these two sets form the test set.
 TRAIN_ROWS = 300
 CALIBRATION_ROWS = 500
 # The fraction of the training labels that are replaced by random ones.
 LABEL_NOISE = 0.2
+_N_CLASSES = 10
 _EPOCHS = 100
 # The number of mixed digits that are shown as examples.
 _SHOWN_MIXES = 6
@@ -59,7 +63,8 @@ class NoisySplit:
         order = rng.permutation(len(y))
         train, calibration, test = np.split(order, [TRAIN_ROWS, TRAIN_ROWS + CALIBRATION_ROWS])
         is_replaced = rng.random(len(train)) < LABEL_NOISE
-        y[train] = np.where(is_replaced, rng.integers(10, size=len(train)), y[train])
+        random_labels = rng.integers(_N_CLASSES, size=len(train))
+        y[train] = np.where(is_replaced, random_labels, y[train])
         return cls(y, train, calibration, test)
 
 
@@ -68,7 +73,7 @@ class Scores:
     """Test metrics before and after temperature scaling."""
 
     uncalibrated: Metrics
-    calibrated: Metrics
+    calibrated: Metrics  # Each maps a metric's name to its value and confidence interval.
 
 
 @dataclass(frozen=True)
@@ -88,9 +93,13 @@ class MethodRuns:
 
     @property
     def calibrated_nll(self) -> Array:
-        """The NLL after temperature scaling, for each seed."""
-        intervals = np.array([scores.calibrated["nll"] for scores in self.scores])
-        return intervals[:, 0]  # The columns are the value, and its interval's two ends.
+        """The negative log-likelihood after temperature scaling, for each seed."""
+        values = []
+        for scores in self.scores:
+            nll = scores.calibrated["nll"]
+            assert nll is not None
+            values.append(nll.value)
+        return np.array(values)
 
 
 @dataclass(frozen=True)
@@ -111,6 +120,7 @@ class SampleMix:
 
     @property
     def mixed(self) -> Array:
+        """The pixels of the weighted average of the two digits."""
         return self.weight * self.first + (1 - self.weight) * self.second
 
 
@@ -125,14 +135,20 @@ def train_methods(
 
     results = {}
     for method in METHODS:
-        logits = []
+        logits_by_seed = []
         for seed, split in enumerate(splits):
             on_run(method, seed)
-            scaled = (x - x[split.train].mean(axis=0)) / x[split.train].std()
-            logits.append(
-                plain_logits(scaled, split.y, split.train, split.calibration, method, seed, _EPOCHS)
+            train_pixels = x[split.train]
+            # One standard deviation serves all pixels, because some are blank in every image.
+            standardised = (x - train_pixels.mean(axis=0)) / train_pixels.std()
+            logits = plain_logits(
+                standardised, split.y, split.train, split.calibration, method, seed, _EPOCHS
             )
-        results[method] = MethodRuns(logits, list(map(_score, logits, splits)))
+            logits_by_seed.append(logits)
+        scores = [
+            _score(logits, split) for logits, split in zip(logits_by_seed, splits, strict=True)
+        ]
+        results[method] = MethodRuns(logits_by_seed, scores)
     return results
 
 
@@ -140,16 +156,22 @@ def sample_mixes(images: Array) -> list[SampleMix]:
     """Return a few of SK Mixup's mixes of these digits, from the nearest pair to the farthest."""
     from calmix._training.learners.plain import draw_sk_mixup_pairs
 
+    # Image i is mixed as weight[i] * images[i] + (1 - weight[i]) * images[partner[i]].
     partner, weight, distance = draw_sk_mixup_pairs(images)
-    by_distance = np.argsort(distance)
-    by_distance = by_distance[distance[by_distance] > 0]  # An image may be paired with itself.
+    nearest_first = np.argsort(distance)
+    nearest_first = nearest_first[
+        distance[nearest_first] > 0
+    ]  # Drop images paired with themselves.
+    shown_ranks = np.linspace(0, len(nearest_first) - 1, _SHOWN_MIXES).astype(int)
+
     mixes = []
-    evenly_spaced = np.linspace(0, len(by_distance) - 1, _SHOWN_MIXES).astype(int)
-    for row in by_distance[evenly_spaced]:
-        heavier_first = [partner[row], row] if weight[row] < 0.5 else [row, partner[row]]
-        first, second = images[heavier_first] / _FULL_INK
-        larger_weight = float(max(weight[row], 1 - weight[row]))
-        mixes.append(SampleMix(first, second, larger_weight, float(distance[row])))
+    for index in nearest_first[shown_ranks]:
+        first = images[index] / _FULL_INK
+        second = images[partner[index]] / _FULL_INK
+        if weight[index] < 0.5:  # Show the digit with the larger weight first.
+            first, second = second, first
+        larger_weight = float(max(weight[index], 1 - weight[index]))
+        mixes.append(SampleMix(first, second, larger_weight, float(distance[index])))
     return mixes
 
 
@@ -159,14 +181,15 @@ def _score(logits: Array, split: NoisySplit) -> Scores:
         scaling = Temperature("logits").fit(logits[split.calibration], split.y[split.calibration])
         probs = scaling.predict_proba(logits[split.test])
     uncalibrated = Probabilities.from_scores(logits[split.test], "logits", y=split.y[split.test])
-    return Scores(
-        measure_metrics(uncalibrated), measure_metrics(uncalibrated.with_calibrated(probs))
-    )
+    calibrated = uncalibrated.with_calibrated(probs)
+    return Scores(measure_metrics(uncalibrated), measure_metrics(calibrated))
 
 
 def _mean_metrics(by_seed: Sequence[Metrics]) -> Metrics:
-    """Average each metric's `Interval`, a tuple (value, low, high), over the seeds."""
-    return {
-        name: Interval(*np.array([metrics[name] for metrics in by_seed]).mean(axis=0).tolist())
-        for name in by_seed[0]
-    }
+    """Average each metric's value, and each end of its confidence interval, over the seeds."""
+    means = {}
+    for name in by_seed[0]:
+        intervals = np.array([metrics[name] for metrics in by_seed])  # (seeds, 3)
+        value, low, high = intervals.mean(axis=0).tolist()
+        means[name] = Interval(value, low, high)
+    return means

@@ -1,11 +1,8 @@
-"""The results of the extra checks on a trained model, which its report shows beside the audit.
+"""The results of the extra checks that a trained model's report shows beside its calibration.
 
 For a table, they are the importance of each column. For images, they are the robustness to noise
-and blur, and the most confident mistakes. These classes are plain data:
-`inputs/tables/importance.py` and `inputs/images/diagnose.py` compute them on the test set.
-
-The *audit* is the report's main analysis of calibration. An `Interval` is a value with its
-confidence interval, and `Metrics` maps each metric's name to an `Interval`.
+and blur, and the most confident mistakes. These classes are plain data, which the package `inputs`
+computes on the test set.
 """
 
 from collections.abc import Mapping, Sequence
@@ -25,7 +22,8 @@ class ColumnImportance:
     Attributes:
         metric: The name of the loss.
         rows: The number of test rows on which it was measured.
-        columns: The loss that shuffling each column adds. The most important column comes first.
+        columns: The loss that shuffling each column adds, with its confidence interval, by the
+            column's name. The most important column comes first.
     """
 
     metric: str
@@ -50,7 +48,7 @@ class CorruptionResult:
 
     Attributes:
         level: The strength of the corruption. It is 0 for the clean images.
-        metrics: The headline metrics, after calibration.
+        metrics: The main metrics after calibration, by name, with their confidence intervals.
         outlier_rate: The fraction of the images that were flagged as out of distribution.
     """
 

@@ -1,19 +1,16 @@
 """The one path from data to a tested model, which `train`, `compare` and `tune` all take.
 
-    data = TrainingData.read(request)                  # Read and check the input.
+    data = TrainingData.read(request)                  # Read and check the user's table or images.
     experiment = data.prepare(data.split(seed), seed)  # Split the rows, and encode them.
+    method = experiment.build_method("mixup", {})      # Choose a variant of Mixup.
     model = experiment.fit(method, callback)           # Train, and then calibrate.
-    evaluation = experiment.evaluate(model)            # Audit the test predictions.
+    evaluation = experiment.evaluate(model)            # Measure the predictions for the test rows.
 
-*Held-out* predictions are those on which a model is calibrated: of a validation set, or out of
-fold. They never include the test rows. A *method* is a mixing method: mixup or a variant. The
-*encoder* turns rows into a model's inputs, the *learner* trains the model, and the *postprocessor*
-turns its outputs into calibrated predictions. A `Predictor` bundles the encoder, the trained model
-and the postprocessor.
+The steps are separate so that slow ones can be shared: `compare` reads the data once for all its
+seeds, and `tune` encodes one split for all its trials.
 
-The *task* is classification or regression, with what it knows of the target, such as the classes.
-An *audit* measures the predictions' metrics and tests their calibration. Its *tolerances* say how
-much miscalibration is acceptable. A `Request` holds the user's options.
+Nothing leaks from the test rows. The preprocessing and the model are fitted on the training rows,
+and the calibrator on held-out predictions: those of a validation set, or out of fold.
 """
 
 from collections.abc import Iterable
@@ -22,33 +19,29 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from calmix._audit.audit import audit_single_label
 from calmix._audit.groups import check_groups
-from calmix._audit.results import AuditResult
-from calmix._audit.settings import AuditSettings
 from calmix._audit.tolerances import parse_tolerances
 from calmix._data.dataset import Datasets
 from calmix._data.predictions import Predictions
 from calmix._models.calibrator_summary import calibrator_name
 from calmix._models.postprocessor import check_calibrator, fit_postprocessor
 from calmix._models.predictor import Predictor, predict_uncalibrated
-from calmix._training.diagnostics import Diagnostics
+from calmix._training.data_options import DataOptions
 from calmix._training.duplicates import Duplicates
+from calmix._training.evaluation import Evaluation, FittedModel, evaluate_predictions
 from calmix._training.inputs import read_source
 from calmix._training.inputs.base import InputKind, Prepared, Request, Source, Tested
-from calmix._training.options import DataOptions
-from calmix._training.settings import MethodSpec, find_pixel_method
+from calmix._training.pixel_methods import find_pixel_method
+from calmix._training.settings import MethodSpec
 from calmix._training.setup import Setup
 from calmix._training.split import Split
-from calmix._training.summary import TrainingSummary
 from calmix._utils.files import Json
 from calmix._utils.notes import suppress_warnings
-from calmix._utils.options import Settings
 from calmix.calibrators._base import Identity
 
 # The learners load torch, so they are imported only once the input has passed its checks.
 if TYPE_CHECKING:
-    from calmix._training.learners.base import Callback, CheckpointStore
+    from calmix._training.learners.base import Callback, CheckpointStore, Trained
     from calmix.mixing._method import Method
 
 
@@ -58,7 +51,8 @@ class TrainingData:
 
     Attributes:
         kind: The reader and encoder for this kind of input: tables or images.
-        source: All the rows that it read, with the task and the user's options.
+        source: All the rows as they were read, with the user's options and the task (classification
+            or regression of a target column).
         duplicates: The repeated rows, which every split keeps together.
     """
 
@@ -68,14 +62,19 @@ class TrainingData:
 
     @classmethod
     def read(cls, request: Request, methods: Iterable[MethodSpec] = ()) -> Self:
-        """Read and check the data. The `methods` that will be used help to choose the model."""
+        """Read and check the data.
+
+        Args:
+            request: The user's options, which include the data or their path.
+            methods: The variants of Mixup that will be trained, which affect the choice of model.
+        """
         options = request.options
         specs = list(methods)
         check_calibrator(options.calibration.calibrator)
         # Some methods, such as CutMix, mix pixels. The reader must know of one, so that it does not
         # choose a frozen network, with which training would see only embeddings.
         kind, source = read_source(replace(request, pixel_method=find_pixel_method(specs)))
-        parse_tolerances(options.reporting.tolerances, source.task.name)  # only to check them
+        parse_tolerances(options.reporting.tolerances, source.task.name)  # Raises if invalid.
         if source.embedded:  # A frozen pretrained model will embed the texts or images.
             # Embedding all the rows is slow, so build each method first to find any mistake in it.
             from calmix._training.learners.methods import build_method
@@ -90,33 +89,40 @@ class TrainingData:
         return self.source.request.options
 
     def split(self, seed: int, test: bool = True) -> Split:
-        """Draw the split of this seed. With `test=False`, no rows are set aside for testing."""
+        """Draw the split of this seed. The same seed always gives the same split."""
         return Split.draw(self.source, self.duplicates, seed, test)
 
     def prepare(self, split: Split, seed: int) -> "Experiment":
-        """Fit the task and the encoder on a split's training rows, and encode all its rows."""
+        """Fit the preprocessing on a split's training rows, and encode all its rows."""
+        options = self.options
         datasets = split.apply(self.duplicates.parts_with_clusters(self.source))
         self.duplicates.warn_about_duplicates(self.source, split.train, split.test)
-        task = self.source.task.fit(datasets.train, self.options.reporting.positive)
+        # Facts about the target, such as the positive class, come from the training rows alone.
+        task = self.source.task.fit(datasets.train, options.reporting.positive)
+
+        # These checks need the split, and come before the slow step of encoding.
         is_weighted = datasets.train.weight is not None
-        check_calibrator(self.options.calibration.calibrator, task.name, weighted=is_weighted)
+        check_calibrator(options.calibration.calibrator, task.name, weighted=is_weighted)
         if datasets.test and datasets.test.group is not None:
-            check_groups(datasets.test.group)
+            check_groups(datasets.test.group)  # the subgroups for which the report gives results
+
         prepared = self.kind.prepare(replace(self.source, task=task), datasets)
-        setup = self._setup(datasets, prepared)
+        setup = self._record_setup(datasets, prepared)
         return Experiment(
             data=self, split=split, datasets=datasets, seed=seed, prepared=prepared, setup=setup
         )
 
-    def _setup(self, datasets: Datasets, prepared: Prepared) -> Setup:
+    def _record_setup(self, datasets: Datasets, prepared: Prepared) -> Setup:
         """Record the sizes of the sets and calmix's choices, for the report."""
         from calmix._models.networks.devices import device_title
 
+        learner = prepared.learner
+        n_folds = int(datasets.folds.max()) + 1 if len(datasets.folds) else 0
         return Setup(
             data_name=self.source.request.name,
-            task=prepared.learner.task,
+            task=learner.task,
             train_rows=len(datasets.train),
-            folds=int(datasets.folds.max()) + 1 if len(datasets.folds) else 0,
+            folds=n_folds,
             validation_rows=len(datasets.validation or ()),
             test_rows=len(datasets.test or ()),
             time_column=self.options.time,
@@ -124,52 +130,9 @@ class TrainingData:
             weight_column=self.options.weight,
             encoder=prepared.encoder,
             details=prepared.details,
-            device=prepared.learner.device.type,
-            device_title=device_title(prepared.learner.device),
+            device=learner.device.type,
+            device_title=device_title(learner.device),
         )
-
-
-@dataclass(frozen=True, kw_only=True)
-class FittedModel:
-    """A calibrated model that has not seen a test row, and how it was made.
-
-    Attributes:
-        predictor: The encoder, the trained model and the postprocessor.
-        held_out: The validation or out-of-fold predictions, before calibration.
-        setup: The sizes of the sets and calmix's choices, for the report.
-        training: The learner's summary of the training, which includes its cost.
-    """
-
-    predictor: Predictor
-    held_out: Predictions
-    setup: Setup
-    training: TrainingSummary
-    seed: int
-
-    def evaluate_held_out(self) -> "Evaluation":
-        """Audit the held-out predictions, for a model that has no test rows."""
-        calibrated = self.predictor.postprocessor.calibrate(self.held_out)
-        return _evaluate(self, calibrated, self.held_out)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    """A model's results on its test rows, or on its held-out rows if it has none.
-
-    Attributes:
-        calibrated: The predictions that were audited. A regression's have prediction intervals.
-        uncalibrated: The same rows before calibration.
-        audit: The metrics, and the results of the tests of calibration.
-        outlier_rate: The fraction of the test rows that were flagged as out of distribution.
-        diagnostics: The importance of a table's columns, or an image model's robustness.
-    """
-
-    model: FittedModel
-    calibrated: Predictions
-    uncalibrated: Predictions
-    audit: AuditResult
-    outlier_rate: float | None = None
-    diagnostics: Diagnostics | None = None
 
 
 @dataclass(frozen=True)
@@ -180,8 +143,9 @@ class Experiment:
         data: All the rows, as they were read.
         split: The choice of training, validation and test rows.
         datasets: Those sets of rows, not encoded.
-        prepared: The fitted encoder, the encoded test rows, and the learner, which holds the
-            encoded training and validation rows.
+        seed: The random seed for training.
+        prepared: The fitted preprocessing (`encoder`), the encoded test rows, and the object that
+            trains models (`learner`), which holds the encoded training and validation rows.
         setup: The sizes of the sets and calmix's choices, for the report.
     """
 
@@ -194,6 +158,7 @@ class Experiment:
 
     @property
     def planned_epochs(self) -> int:
+        """The number of epochs that are run unless training stops early."""
         return self.prepared.learner.planned_epochs
 
     def with_epochs(self, epochs: int) -> Self:
@@ -202,7 +167,10 @@ class Experiment:
         return replace(self, prepared=replace(self.prepared, learner=learner))
 
     def method(self, method: "str | Method", settings: Json) -> "Method | None":
-        """Build a new mixing method. Return None if the learner will choose one while it trains."""
+        """Build a variant of Mixup, from its name or an object, with these hyperparameters.
+
+        The name "auto" gives the learner's default, or None if it will choose while it trains.
+        """
         from calmix._training.learners.methods import build_method
 
         learner = self.prepared.learner
@@ -223,18 +191,8 @@ class Experiment:
         """
         learner = self.prepared.learner
         trained = learner.fit(method, self.seed, callback, checkpoint)
+        held_out = self._held_out_predictions(trained)
         calibrator = self.data.options.calibration.calibrator
-        # The learner returns the held-out rows with the model's outputs, such as logits, stored in
-        # `features`. Their `metadata()` is the other fields, such as the targets and weights.
-        outputs = trained.held_out.features
-        will_calibrate = calibrator_name(calibrator) != Identity.name
-        if will_calibrate:
-            # In cross-validation, each held-out row is predicted by one fold's model. A new row is
-            # predicted by the mean of all folds' models, whose logits should be scaled up by the
-            # factor `sharpening` (1 or more). Dividing the held-out outputs by that factor makes
-            # the calibrator learn to apply it.
-            outputs = outputs / trained.network.sharpening
-        held_out = learner.task.predictions(outputs, **trained.held_out.metadata())
         postprocessor, _ = fit_postprocessor(learner.task, held_out, calibrator, trained.network)
         return FittedModel(
             predictor=Predictor(self.prepared.encoder, trained.scorer, postprocessor),
@@ -244,48 +202,49 @@ class Experiment:
             seed=self.seed,
         )
 
-    def evaluate(self, model: FittedModel, repeated: bool = False) -> Evaluation:
-        """Predict and audit the test rows, which neither training nor calibration has seen.
+    def _held_out_predictions(self, trained: "Trained") -> Predictions:
+        """Return the validation or out-of-fold predictions, on which to fit the calibrator."""
+        outputs = trained.held_out.features  # Here these are the model's outputs, such as logits.
+        calibration = self.data.options.calibration
+        will_calibrate = calibrator_name(calibration.calibrator) != Identity.name
+        if will_calibrate:
+            # In cross-validation, each held-out row is predicted by one fold's model. A new row is
+            # predicted by the mean of all folds' models, whose logits should be scaled up by the
+            # factor `sharpening` (1 or more). Dividing the held-out outputs by that factor makes
+            # the calibrator learn to apply it.
+            outputs = outputs / trained.network.sharpening
+        task = self.prepared.learner.task
+        labels_and_weights = trained.held_out.metadata()
+        return task.predictions(outputs, **labels_and_weights)
+
+    def evaluate(self, model: FittedModel, skip_slow_diagnostics: bool = False) -> Evaluation:
+        """Predict and measure the test rows, which neither training nor calibration has seen.
 
         Args:
             model: A model from `fit`.
-            repeated: Whether this is one of a comparison's many runs, which skip slow diagnostics.
+            skip_slow_diagnostics: Whether to do less, as each of a comparison's many runs does.
         """
         test = self.prepared.test
         assert test is not None
-        uncalibrated = predict_uncalibrated(model.predictor, [test.features], **test.metadata())
-        calibrated = model.predictor.postprocessor.calibrate(uncalibrated)
+        predictor = model.predictor
+        uncalibrated = predict_uncalibrated(predictor, [test.features], **test.metadata())
+        calibrated = predictor.postprocessor.calibrate(uncalibrated)
+
         tested = Tested(
-            predictor=model.predictor,
+            predictor=predictor,
             data=self.datasets,
             encoded=test,
             predictions=calibrated,
             seed=self.seed,
-            repeated=repeated,
+            repeated=skip_slow_diagnostics,
         )
         with suppress_warnings():  # Encoding the test rows has issued these warnings already.
             diagnostics = self.data.kind.diagnose(tested)
-        # The audit searches the test rows' own columns for segments that are miscalibrated.
+
+        # The evaluation searches the test rows' own columns for segments that are miscalibrated.
         with_covariates = replace(calibrated, features=self.prepared.covariates)
         tolerances = self.data.options.reporting.tolerances
-        evaluation = _evaluate(model, with_covariates, uncalibrated, tolerances)
-        outlier_rate = uncalibrated.average(np.asarray(uncalibrated.outlier))
+        evaluation = evaluate_predictions(model, with_covariates, uncalibrated, tolerances)
+        is_out_of_distribution = np.asarray(uncalibrated.outlier)
+        outlier_rate = uncalibrated.average(is_out_of_distribution)
         return replace(evaluation, outlier_rate=outlier_rate, diagnostics=diagnostics)
-
-
-def _evaluate(
-    model: FittedModel,
-    calibrated: Predictions,
-    uncalibrated: Predictions,
-    tolerances: Settings = None,
-) -> Evaluation:
-    """Audit the predictions, with the decision thresholds that the model learned."""
-    postprocessor = model.predictor.postprocessor
-    calibrated = postprocessor.with_intervals(calibrated)
-    settings = AuditSettings(tolerances=tolerances, decision_thresholds=postprocessor.thresholds)
-    return Evaluation(
-        model=model,
-        calibrated=replace(calibrated, features=None),
-        uncalibrated=uncalibrated,
-        audit=audit_single_label(calibrated, settings, uncalibrated=uncalibrated),
-    )

@@ -1,6 +1,6 @@
 """A record of how training was set up: the task, the sizes of the sets, and the chosen networks.
 
-A `Setup` is filled in once the data are split and encoded, before any training. It is plain data.
+A `TrainingSetup` is filled in once the data are split and encoded, before any training.
 `calmix.report` turns it into the description that a verbose call prints and that the report shows.
 """
 
@@ -36,13 +36,14 @@ class ModelChoice:
     """A network for images, and how it is used.
 
     Attributes:
-        model: Its name, or None for the default network that is trained from scratch.
+        model: Its name, such as "resnet18", "hf/NAME" (Hugging Face) or "timm/NAME", where NAME may
+            be a local folder. None means the default network, which is trained from scratch.
         frozen: Whether its weights stay fixed. It then only embeds the images, and a smaller model
             is trained on the embeddings.
-        unfrozen_by: The option or Mixup variant, such as CutMix, that forces fine-tuning because it
-            works on pixels and not on embeddings. None if there is none.
-        unfrozen_as_timm: Whether it is fine-tuned only because that is the default for models from
-            the library timm.
+        fine_tuning_forced_by: The option or Mixup variant, such as CutMix, that rules out freezing
+            because it works on pixels and not on embeddings. None if there is none.
+        fine_tuned_as_timm_default: Whether it is fine-tuned only because that is calmix's default
+            for models from the library timm.
     """
 
     model: str | None
@@ -59,7 +60,8 @@ class ModelChoice:
         library, _, name = (self.model or "").partition("/")
         if self.frozen or library == "hf":
             return True
-        return library == "timm" and os.path.isfile(os.path.expanduser(f"{name}/config.json"))
+        local_config = os.path.expanduser(f"{name}/config.json")
+        return library == "timm" and os.path.isfile(local_config)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,9 +93,14 @@ class Setup:
     Attributes:
         data_name: What to call the data in a title.
         task: The target column, and whether it is a class or a number.
-        folds: The number of cross-validation folds, or 0.
+        train_rows: The size of the training set.
+        n_folds: The number of cross-validation folds, or 0.
+        validation_rows: The size of the validation set, or 0 if the folds serve instead.
+        test_rows: The size of the test set, or 0.
+        time_column: The column of times by which the rows were split, if any.
         cluster_column: A column, such as a patient id, whose rows with the same value all go into
             the same set or fold.
+        weight_column: The column of sample weights, if any.
         encoder: The fitted preprocessing, which turns raw input into the model's features.
         details: The text encoder or the image network, if there is one.
         device: The type of the device that trains, such as "cuda".

@@ -1,16 +1,18 @@
 """The record of a model's training, as plain data: learning curves, choices and costs.
 
-Training returns one `TrainingSummary`, the last class here, and the others are its parts.
-`report/_training.py` turns it into words and JSON. Every negative log-likelihood (NLL) here is in
-the target's own units and, unless it is called raw, is measured after temperature scaling (for a
-regression, variance scaling).
+Training returns a `TrainingSummary`, which `report/_training.py` turns into words and JSON. Its
+`details` depend on what was trained:
 
-*Mixing* is training on weighted averages of pairs of examples, and a *method* is Mixup or one of
-its variants, such as SK (Similarity Kernel) Mixup.
+- For a table or embeddings, several candidate models are trained, and the best are combined into
+  an ensemble. `EnsembleDetails` lists them, and says whether Mixup helped.
+- For images, one network is trained on the pixels, and `ImageDetails` describes that.
 
-A table's model is an ensemble. A *candidate* is any model that was trained for it, and a *member*
-is a candidate that was selected. `tau_max` is SK Mixup's mixing strength.
+A "method" is Mixup or one of its variants, which train on weighted averages of pairs of examples.
+Each loss is a negative log-likelihood (NLL) in the target's own units. Unless it is called raw, it
+is measured after temperature scaling or, for a regression, variance scaling.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,6 +22,24 @@ from calmix._utils.arrays import Array
 from calmix._utils.files import Json
 
 
+@dataclass(frozen=True, kw_only=True)
+class TrainingSummary:
+    """All that a report shows about training.
+
+    For an ensemble, `method` and `curve` are those of the network with the largest weight, or of
+    the leading ensemble member if no network was selected.
+    """
+
+    score: float  # the final model's validation NLL
+    method: MethodSummary
+    curve: LearningCurve
+    scaling: str  # what was fitted for the scaled NLL: "Temperature" or "Variance"
+    mixed_pairs: MixedPairs
+    cost: TrainingCost
+    versions: dict[str, str]  # of the libraries, such as {"torch": "2.5.1"}
+    details: EnsembleDetails | ImageDetails
+
+
 @dataclass(frozen=True)
 class MethodSummary:
     """A mixing method and its settings."""
@@ -27,20 +47,6 @@ class MethodSummary:
     label: str  # its name and changed settings, such as "sk (tau_max=0.1)"
     settings: Json = field(compare=False)  # all of them, as a run saves them
     mixes: bool  # false for the method "none"
-
-
-@dataclass(frozen=True)
-class ModelLabel:
-    """The identity of a model that is trained."""
-
-    kind: str  # a kind of ensemble member, such as "mlp" or "trees", or "pixels" for images
-    variant: str  # within that kind, such as "smooth" or "log-trees"
-    method: MethodSummary
-    adaptive: bool = False  # whether a scheduler sets the mixing strength
-
-
-# Called with the model in training, the epochs or boosting rounds done, and those planned.
-TrainingProgress: TypeAlias = Callable[[ModelLabel, float, int], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,38 +82,21 @@ class TrainingCost:
     peak_memory_mb: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class CandidateSummary:
-    """A model that was trained for an ensemble."""
-
-    label: ModelLabel
-    curve: LearningCurve
-    seed: tuple[int, ...]
-    weight: float  # in the ensemble; 0 if it was not selected
-    dropped: bool  # whether its training was stopped early, as it was far behind the others
-    is_control: bool  # whether it is the unmixed network that mixing was compared with
-
-
 @dataclass(frozen=True)
-class Gain:
-    """The amount by which one model's NLL is lower than another's on the same validation rows."""
+class ModelLabel:
+    """The facts by which a progress bar or a report names a model."""
 
-    value: float
-    margin: float = 0.0  # a smaller gain or loss could be chance
+    kind: str  # a kind of ensemble member, such as "mlp" or "trees", or "pixels" for images
+    variant: str  # within that kind, such as "smooth" or "log-trees"
+    method: MethodSummary
+    adaptive: bool = False  # whether a scheduler sets the mixing strength
 
 
-@dataclass(frozen=True, kw_only=True)
-class MixingComparison:
-    """The best mixed network against its control: the same network and seed without mixing."""
+# Called with the model in training, the epochs or boosting rounds done, and those planned.
+TrainingProgress: TypeAlias = Callable[[ModelLabel, float, int], None]
 
-    # Validation NLLs with and without mixing: of the single network, and of the whole ensemble.
-    network_mixed: float
-    network_unmixed: float
-    ensemble_mixed: float
-    ensemble_unmixed: float
-    network_gain: Gain
-    ensemble_gain: Gain | None  # None if the mixed network was dropped
-    epochs: int  # the number for which the mixed network was trained
+
+# The details of an ensemble, for tables and embeddings.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,23 +109,73 @@ class EnsembleDetails:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CandidateSummary:
+    """A model that was trained for an ensemble, whether or not it was selected as a member."""
+
+    label: ModelLabel
+    curve: LearningCurve
+    seed: tuple[int, ...]  # the run's seed and, for a network, its place in the search
+    weight: float  # in the ensemble; 0 if it was not selected
+    dropped: bool  # whether its training was stopped early, as it was far behind the others
+    is_control: bool  # whether it is the unmixed network that mixing was compared with
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixingComparison:
+    """The best mixed network against its control: the same network and seed without mixing."""
+
+    network_mixed: float  # the validation NLL of the mixed network
+    network_unmixed: float  # that of the control
+    ensemble_mixed: float  # that of the whole ensemble, with mixing
+    ensemble_unmixed: float  # and without
+    network_gain: Gain
+    ensemble_gain: Gain | None  # None if the mixed network was stopped early
+    epochs: int  # the number for which the mixed network was trained
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The amount by which one model's NLL is lower than another's on the same validation rows."""
+
+    value: float
+    margin: float = 0.0  # a smaller gain or loss could be chance
+
+
+# The details of a network that was trained on pixels.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageDetails:
+    """The details of training one network directly on images, and not on their embeddings."""
+
+    images_per_second: float
+    adaptive_mixing: AdaptiveMixing | None  # None if the mixing strength was fixed
+    batch_norm: BatchNormRefresh | None  # None if the network has no BatchNorm
+    mixed_images: MixedImages | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class AdaptiveMixing:
     """The mixing strength in each epoch, and the losses from which a scheduler adapted it."""
 
-    tau_max: list[float]
+    tau_max: list[float]  # the mixing strength of Similarity Kernel Mixup
     training_loss: list[float]
     validation_loss: list[float]
 
 
 @dataclass(frozen=True, kw_only=True)
 class BatchNormRefresh:
-    """The validation NLL with and without recomputing BatchNorm statistics on clean images."""
+    """The validation NLL with and without recomputing BatchNorm statistics on clean images.
+
+    Training gathers those statistics from mixed and augmented images, which differ from real ones.
+    """
 
     refreshed: float
     as_trained: float
 
     @property
     def helped(self) -> bool:
+        """Whether recomputing the statistics lowered the NLL."""
         return self.refreshed < self.as_trained
 
 
@@ -147,31 +186,3 @@ class MixedImages:
     images: Array  # uint8 (n, H, W, 3)
     distance: Array  # between the two images of each pair
     weight: Array  # of the pair's first image in the mix
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageDetails:
-    """The details of training one network directly on images, and not on their embeddings."""
-
-    images_per_second: float
-    adaptive_mixing: AdaptiveMixing | None
-    batch_norm: BatchNormRefresh | None  # None if the network has no BatchNorm
-    mixed_images: MixedImages | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainingSummary:
-    """All that a report shows about training.
-
-    For an ensemble, `method` and `curve` are those of the network with the largest weight, or of
-    the leading member if no network was selected.
-    """
-
-    score: float  # the final model's validation NLL
-    method: MethodSummary
-    curve: LearningCurve
-    scaling: str  # what was fitted for the scaled NLL: "Temperature" or "Variance"
-    mixed_pairs: MixedPairs
-    cost: TrainingCost
-    versions: dict[str, str]
-    details: EnsembleDetails | ImageDetails

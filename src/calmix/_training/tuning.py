@@ -1,9 +1,11 @@
-"""The search space and the results of `calmix.tune`, a hyperparameter search for a mixing method.
+"""The results of `calmix.tune`, a hyperparameter search for a variant of Mixup.
 
-A mixing method is a variant of Mixup, and its *settings* are its hyperparameters. A *trial* trains
-a model with one choice of settings, and a *study* is all the trials of one search. `studies.py`
-runs the search with Optuna. This module holds only plain data, so reports can use it without
-Optuna.
+As in Optuna, a trial trains a model with one choice of hyperparameters ("settings"), and a study is
+all the trials of one search. Trials are ranked by `SCORE`, and compared with a model that was
+trained without mixing.
+
+`tuner.py` runs the trials. The classes here are plain data, so that a report can use them without
+importing Optuna.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,8 +13,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self, TypeAlias
 
+from calmix._training.search_space import SearchSpace, flatten_settings  # noqa: F401 MOVED
 from calmix._utils.errors import CalmixError
-from calmix._utils.files import Json
 from calmix._utils.messages import option
 from calmix.metrics._table import METRICS
 
@@ -26,63 +28,10 @@ ValidationMetrics: TypeAlias = Mapping[str, float | None]
 
 
 @dataclass(frozen=True)
-class SettingRange:
-    """The values of a setting that are searched, and whether they are drawn on a log scale."""
-
-    low: float
-    high: float
-    log: bool
-
-
-# The range of each setting, and the methods that have it.
-_RANGES = {
-    "tau_max": SettingRange(1e-4, 10, log=True),  # SK Mixup
-    "tau_std": SettingRange(0.1, 2, log=True),  # SK Mixup
-    "alpha": SettingRange(0.01, 10, log=True),  # Mixup and most of its variants
-    "bandwidth": SettingRange(0.01, 10, log=True),  # C-Mixup
-    "eta": SettingRange(0.1, 3, log=True),  # RegMixup
-    "weight": SettingRange(0.01, 1, log=True),  # RankMixup
-    "margin": SettingRange(0.1, 0.9, log=False),  # the method "mit"
-    "low": SettingRange(0, 0.45, log=False),  # the method "quantile"
-    "high": SettingRange(0.5, 1, log=False),  # the method "quantile"
-}
-
-
-@dataclass(frozen=True)
-class SearchSpace:
-    """The settings to search.
-
-    Attributes:
-        method: The method's name and its settings before tuning, as JSON.
-        ranges: The range of each setting that is searched.
-    """
-
-    method: Json
-    ranges: Mapping[str, SettingRange]
-
-    @classmethod
-    def of(cls, method: Json, keys: Sequence[str]) -> "SearchSpace":
-        """Return the space of the settings in `keys`, ignoring any that has no known range."""
-        ranges = {key: _RANGES.get(key.removeprefix("mixer.")) for key in keys}
-        return cls(method, {key: span for key, span in ranges.items() if span})
-
-
-def flatten_settings(method: Json) -> Json:
-    """Return a method's settings under the keys that the user writes.
-
-    Some methods wrap another, their *mixer*. Its settings come first, with a prefix: {"eta": 1,
-    "mixer": {"alpha": 2}} becomes {"mixer.alpha": 2, "eta": 1}.
-    """
-    mixer = flatten_settings(method["mixer"]) if "mixer" in method else {}
-    settings = {f"mixer.{key}": value for key, value in mixer.items()}
-    return settings | {key: value for key, value in method.items() if key != "mixer"}
-
-
-@dataclass(frozen=True)
 class Validation:
-    """The results of one model on the validation rows."""
+    """The results of one model on the validation set."""
 
-    rows: int
+    rows: int  # the size of the validation set
     metrics: ValidationMetrics
 
 
@@ -97,7 +46,15 @@ class TrialState(StrEnum):
 
 @dataclass(frozen=True)
 class Trial:
-    """One choice of settings. Only a complete trial has metrics."""
+    """One choice of settings, and how the model that was trained with it did.
+
+    Attributes:
+        number: The trial's position in the study, from 0.
+        state: Whether it ran to the end.
+        settings: The values that were drawn, such as {"alpha": 0.4}.
+        metrics: The validation metrics, or None unless the trial is complete.
+        error: The reason for which it failed, if it did.
+    """
 
     number: int
     state: TrialState
@@ -116,8 +73,10 @@ class TuningResult:
 
     Attributes:
         task: "classification" or "regression".
-        study: The study's name in its database.
+        study_name: The study's name in its database.
+        space: The method, and the ranges in which its settings were searched.
         unmixed: The results of a model trained without mixing, as the baseline for the trials.
+        trials: All the trials, in any state.
         best_by_metric: The best trial for each metric that every complete trial has.
     """
 
@@ -160,13 +119,17 @@ def best_trials(trials: Sequence[Trial]) -> dict[str, Trial]:
         if errors:
             advice = f"The first error was: {errors[0]}"
         raise CalmixError(f"The study has no finished trial. {advice}")
-    best = {}
-    for name in complete[0].metrics or ():
+
+    best_by_metric = {}
+    metric_names = complete[0].metrics or ()
+    for name in metric_names:
         values = [trial.value(name) for trial in complete]
         losses = [_as_loss(name, value) for value in values if value is not None]
-        if len(losses) == len(complete):
-            best[name] = complete[losses.index(min(losses))]
-    return best
+        every_trial_has_it = len(losses) == len(complete)
+        if every_trial_has_it:
+            best_index = losses.index(min(losses))
+            best_by_metric[name] = complete[best_index]
+    return best_by_metric
 
 
 def _as_loss(metric: str, value: float) -> float:

@@ -1,0 +1,198 @@
+"""The options that `train`, `compare` and `tune` share, for Python and the command line alike.
+
+Each field of these dataclasses becomes both a function's argument and a command's flag. It is
+declared as `Annotated[type, flag, help]`:
+
+    epochs: Annotated[int | None, COUNT_FLAG, "The number of epochs."] = None
+
+That gives `train(..., epochs=10)` and `calmix train --epochs 10`. The flag says how the command
+line parses the value, and is absent if only Python takes the option. The help text serves both
+`--help` and the function's docstring. `options.py` adds the fields that one command alone has.
+"""
+
+import os
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from calmix._io.options import GroupColumns, Positive, ReadOptions, ToleranceSettings, WeightColumn
+from calmix._models.options import Accelerator
+from calmix._utils.arguments import Flag
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import option, quote
+from calmix._utils.options import (
+    COLUMN_FLAG,
+    COLUMNS_FLAG,
+    COUNT_FLAG,
+    FOLDER_FLAG,
+    NAME_FLAG,
+    PATH_ARGUMENT,
+    SWITCH_FLAG,
+    Names,
+    PathLike,
+)
+from calmix._utils.validation import check_count
+
+if TYPE_CHECKING:
+    from calmix.calibrators import Calibrator, VarianceScaling
+
+MAX_EPOCHS = 100_000  # only a guard against mistaken input
+
+# The longer help texts.
+_CALIBRATOR_HELP = (
+    "The calibrator: auto, none, temperature, capped, platt, quadratic, spline, isotonic, "
+    "structured-vector, structured-matrix or variance. In Python, it may also be a calibrator "
+    "object, of which a copy is fitted."
+)
+_DATA_HELP = (
+    "A table; a folder with a folder of images for each class; an .npz file of x and y; or "
+    "cifar10, cifar100 or fashion-mnist. In Python, a table may be a data frame or a dict of "
+    "columns."
+)
+_MODEL_HELP = (
+    "For a table: mlp, trees, or auto, which is an ensemble of both unless a method is named. "
+    "For images: fastnet, convnet, resnet18 or resnet34; or a pretrained hf/NAME or timm/NAME, "
+    "where NAME may be a folder."
+)
+
+# Declarations of fields that other commands use too.
+CalibratorChoice = Annotated["str | Calibrator | VarianceScaling", NAME_FLAG, _CALIBRATOR_HELP]
+RunFolder = Annotated[PathLike | None, FOLDER_FLAG, "The folder to save the run and its report in."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibratorOptions:
+    """The option of the commands that calibrate what they train."""
+
+    calibrator: CalibratorChoice = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions:
+    """The options that shape the report on one trained model."""
+
+    group: GroupColumns = None
+    positive: Positive = None
+    tolerances: ToleranceSettings = None
+
+
+@dataclass(frozen=True)
+class DataOptions(ReadOptions):
+    """The options for the data and the model, which `train`, `compare` and `tune` share.
+
+    `ReadOptions` adds those for parsing a file. A command that also calibrates its model, or
+    reports on it, inherits from `CalibratorOptions` or `ReportOptions` as well.
+    """
+
+    data: Annotated[Any, PATH_ARGUMENT, _DATA_HELP]
+    target: Annotated[
+        str | None,
+        COLUMN_FLAG,
+        "The column to predict. Folders of images and .npz files need none.",
+    ] = None
+    _: KW_ONLY
+    out: RunFolder = None
+    task: Annotated[
+        str | None,
+        NAME_FLAG,
+        "The task, if the target leaves it unclear: classification or regression.",
+    ] = None
+    drop: Annotated[Names, COLUMNS_FLAG, "A column to leave out of the model."] = ()
+    allow_leak: Annotated[
+        Names, COLUMNS_FLAG, "A column to use even though it appears to leak the target."
+    ] = ()
+    categorical: Annotated[Names, COLUMNS_FLAG, "A numeric column to treat as categorical."] = ()
+    text: Annotated[
+        Names, COLUMNS_FLAG, "A column of free text, to be embedded by a pretrained text encoder."
+    ] = ()
+    text_model: Annotated[
+        PathLike | None, NAME_FLAG, "The text encoder: a name on Hugging Face, or a folder."
+    ] = None
+    weight: WeightColumn = None
+    test: Annotated[
+        Any,
+        Flag(Path, "DATA"),
+        "A separate test set. By default, 20% of the data are held out for testing.",
+    ] = None
+    split_by: Annotated[
+        str | None,
+        COLUMN_FLAG,
+        "A column, such as a patient ID, whose rows with the same value stay in the same split.",
+    ] = None
+    time: Annotated[
+        str | None,
+        COLUMN_FLAG,
+        "A column of times. The earliest rows are used for training, later rows for calibration, "
+        "and the latest for testing.",
+    ] = None
+    epochs: Annotated[
+        int | None,
+        COUNT_FLAG,
+        "The number of epochs. For a table, setting it turns early stopping off.",
+    ] = None
+    model: Annotated[str | None, NAME_FLAG, _MODEL_HELP] = None
+    freeze: Annotated[
+        bool | None,
+        SWITCH_FLAG,
+        "Whether to freeze a pretrained image model and train only a head, instead of "
+        "fine-tuning it.",
+    ] = None
+    size: Annotated[int | None, COUNT_FLAG, "The longer side of scaled images, in pixels."] = None
+    augment: Annotated[
+        str | None,
+        NAME_FLAG,
+        "The image augmentation: auto, none, crop, crop-flip, jitter, autoaugment or randaugment.",
+    ] = None
+    accelerator: Accelerator = None
+    verbose: Annotated[bool, "Whether to print how the data were read, and show progress."] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model == "auto":
+            object.__setattr__(self, "model", None)  # The dataclass is frozen.
+        if self.epochs is not None:
+            check_count(option("epochs"), self.epochs, 1, MAX_EPOCHS)
+        if not isinstance(self.freeze, bool | None):
+            raise CalmixError(f"{option('freeze')} takes True or False, not {quote(self.freeze)}.")
+        for name in ("target", "weight", "split_by", "time"):
+            value = getattr(self, name)
+            if not isinstance(value, str | None):
+                raise CalmixError(
+                    f"{option(name)} takes the name of a column as text, "
+                    f"not a {type(value).__name__}."
+                )
+        if self.split_by is not None and self.time is not None:
+            raise CalmixError(
+                f"{option('split_by')} and {option('time')} ask for different splits. "
+                "Keep the one that matches later use."
+            )
+
+    @property
+    def path(self) -> Path | None:
+        """The path of the data, or None if they are in memory."""
+        return Path(self.data) if isinstance(self.data, str | os.PathLike) else None
+
+    @property
+    def folder(self) -> Path | None:
+        """The folder to write to, if there is one."""
+        return None if self.out is None else Path(self.out)
+
+    @property
+    def reporting(self) -> ReportOptions:
+        """The options for the report, or their defaults if this command does not offer them.
+
+        This and `calibration` let shared code read these options whichever command is running.
+        """
+        return self if isinstance(self, ReportOptions) else ReportOptions()
+
+    @property
+    def calibration(self) -> CalibratorOptions:
+        """The choice of calibrator, or its default if this command does not offer one."""
+        return self if isinstance(self, CalibratorOptions) else CalibratorOptions()
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The columns to which an option gives a role other than that of a feature."""
+        groups = self.reporting.group or ()
+        names = (self.target, *groups, self.weight, self.split_by, self.time, *self.drop)
+        return [name for name in names if name]
