@@ -222,7 +222,8 @@ class Experiment:
 
         Args:
             model: A model from `fit`.
-            skip_slow_diagnostics: Whether to do less, as each of a comparison's many runs does.
+            skip_slow_diagnostics: Whether to leave out slow checks, such as the importance of each
+                column. A comparison does, because it evaluates many models.
         """
         test = self.prepared.test
         assert test is not None

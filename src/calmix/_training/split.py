@@ -3,8 +3,8 @@
 `Split.draw` chooses the row numbers for a seed, and `Split.apply` selects those rows. The two are
 separate so that a split can be saved, and used again when interrupted work continues.
 
-The user's data come in `parts`: always "train", and "validation" or "test" if those were given
-separately. `Split.draw` takes whatever is missing from "train":
+The user always gives a set "train", and may also give the sets "validation" and "test".
+`Split.draw` takes those that were not given out of "train":
 
 1. Leave out the rows that have a duplicate in a given validation or test set.
 2. Hold out 20% as the test set.
@@ -37,7 +37,7 @@ if TYPE_CHECKING:  # Importing these at run time would be circular.
 # The fewest labelled rows that are accepted. It is a rule of thumb, and a lenient one.
 MIN_ROWS = 20
 MAX_SEED = 2**32 - 1  # the same limit as in scikit-learn
-_TEST_FRACTION = 0.2
+_TEST_FRACTION = 0.2  # the customary 80/20 split
 
 # The validation set aims at this size. With fewer rows, chance moves a calibrated confidence by a
 # percentage point or more.
@@ -62,11 +62,11 @@ class Split:
     """The row numbers of each set. A set that is not used is empty.
 
     Attributes:
-        train: Rows of the part "train", in random order.
+        train: Rows of the given set "train", in random order.
         folds: The fold of each training row, if the model is cross-validated.
-        validation: Rows of the part "train".
-        test: Rows of the part "train". If there are none, the whole part "test" serves.
-        given_validation: Rows of the part "validation", which serve in place of `validation`.
+        validation: Rows of the given set "train".
+        test: Rows of the given set "train". If there are none, the given set "test" serves.
+        given_validation: Rows of the given set "validation", in place of `validation`.
     """
 
     train: Array
@@ -83,7 +83,7 @@ class Split:
 
         Args:
             source: The data as they were read, which also say whether to cross-validate.
-            duplicates: The rows that duplicate one another, within a part or between parts.
+            duplicates: The rows that duplicate one another, within a given set or between two.
             seed: The random seed.
             with_test_set: Whether to set rows aside for testing.
         """
@@ -94,14 +94,14 @@ class Split:
             _check_divisible(source.parts["train"])
         # In `data`, a row and its duplicates form one cluster, which no division separates.
         data = duplicates.parts_with_clusters(source)["train"]
-        usable_by_part = _rows_without_leaks(source, duplicates)
+        usable_rows = _rows_without_leaks(source, duplicates)
         rng = np.random.default_rng(seed)
 
         no_rows = np.empty(0, int)
-        train_rows = usable_by_part["train"]
-        given_validation = usable_by_part.get("validation", no_rows)
+        train_rows = usable_rows["train"]
+        given_validation = usable_rows.get("validation", no_rows)
         test_rows = validation_rows = folds = no_rows
-        if with_test_set and "test" not in usable_by_part:
+        if with_test_set and "test" not in usable_rows:
             train_rows, test_rows = set_aside(data, train_rows, _TEST_FRACTION, source.task, rng)
         # The validation set is used to fit the calibrator. With cross-validation, out-of-fold
         # predictions serve instead, unless the rows have times: the calibration rows must then be
@@ -124,14 +124,14 @@ class Split:
         portable_rows = rows.astype("<i8")  # little-endian int64: the same bytes on any machine
         return hashlib.sha256(portable_rows.data).hexdigest()
 
-    def apply(self, parts: Mapping[str, Dataset]) -> Datasets:
-        """Select each set's rows from the parts of the data."""
-        data = parts["train"]
+    def apply(self, given_sets: Mapping[str, Dataset]) -> Datasets:
+        """Select each set's rows from the data that the user gave."""
+        data = given_sets["train"]
         if len(self.given_validation):
-            validation = parts["validation"][self.given_validation]
+            validation = given_sets["validation"][self.given_validation]
         else:
             validation = data[self.validation]
-        test = data[self.test] if len(self.test) else parts.get("test")
+        test = data[self.test] if len(self.test) else given_sets.get("test")
         # An empty validation set becomes None.
         return Datasets(data[self.train], self.folds, validation or None, test)
 
@@ -169,9 +169,9 @@ def _check_target_varies(y: Array, target_name: str) -> None:
 
 
 def _rows_without_leaks(source: "Source", duplicates: "Duplicates") -> dict[str, Array]:
-    """Map each part to its rows that have no duplicate in a later part.
+    """Map each given set's name to its rows that have no duplicate in a later set.
 
-    The order is train, validation, test. If that leaves hardly any training rows, the later parts
+    The order is train, validation, test. If that leaves hardly any training rows, the later sets
     are ignored instead, and only "train" is returned.
     """
     is_leaked = duplicates.recurs_in_later_part
