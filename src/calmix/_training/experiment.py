@@ -51,7 +51,7 @@ class TrainingData:
 
     Attributes:
         kind: The reader and encoder for this kind of input: tables or images.
-        source: All the rows as they were read, with the user's options and the task (classification
+        loaded: All the rows as they were read, with the user's options and the task (classification
             or regression of a target column).
         duplicates: The repeated rows, which every split keeps together.
     """
