@@ -1,0 +1,19 @@
+"""Wrappers that calibrate any scikit-learn estimator by cross-validation, without importing torch.
+
+classifier.py   `CalibratedClassifier`.
+scores.py       Its log-probabilities, made finite and comparable between folds.
+regressor.py    `CalibratedRegressor`.
+base.py         What both share: checking the input, and describing the fit in the report.
+folds.py        Fitting a model on each fold, and collecting the out-of-fold predictions.
+splits.py       Choosing each fold's rows.
+clones.py       Passing the sample weights to each fold's model.
+"""
+
+from calmix.estimators._calibrated.classifier import CalibratedClassifier
+from calmix.estimators._calibrated.regressor import CalibratedRegressor
+from calmix.estimators._calibrated.scores import ScoreFloor
+
+# Existing pickles refer to the class by this name.
+_ScoreFloor = ScoreFloor
+
+__all__ = ["CalibratedClassifier", "CalibratedRegressor"]

@@ -1,0 +1,119 @@
+"""The part of `CalibratedClassifier` and `CalibratedRegressor` that does not depend on the task.
+
+Both wrap a scikit-learn estimator. They fit a copy of it on each cross-validation fold, fit one
+calibrator to all the out-of-fold predictions, and keep a report on the result. This base class
+checks the input and follows scikit-learn's conventions. A subclass does the fitting, in `_fit`.
+"""
+
+from dataclasses import replace
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import check_array, column_or_1d, get_tags, indexable
+
+from calmix._models.postprocessor import (
+    PostProcessor,
+)
+from calmix._utils.arrays import Array, ArrayLike
+from calmix._utils.errors import CalmixError
+from calmix._utils.notes import Note, collect_warnings
+from calmix.report import Report
+from calmix.report._calibrator import calibrator_json, describe_calibrator
+from calmix.report._context import ReportContext
+
+
+class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+    """The base class of a wrapper that calibrates an estimator by cross-validation."""
+
+    # Set by a subclass's constructor:
+    estimator: BaseEstimator
+    cv: Any  # a number of folds, a splitter or a list of splits
+
+    # Set by a subclass's `_fit`:
+    estimators_: list[BaseEstimator]  # one for each fold
+    _postprocessor: PostProcessor  # holds the fitted calibrator
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit a copy of the estimator on each fold, calibrate out of fold, and return self.
+
+        Args:
+            X: Whatever the estimator takes.
+            y: The target, (n,).
+            sample_weight: Sampling weights, (n,). They are also passed to the estimator or, in a
+                pipeline, to each step whose `fit` accepts `sample_weight`.
+            groups: Any labels, (n,). Rows that share one, such as a patient's, stay in one fold and
+                are treated as correlated in confidence intervals.
+        """
+        self.__dict__.pop("report_", None)  # so that a fit that fails leaves it unfitted
+        if y is None:
+            raise CalmixError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        y = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
+        X, y = indexable(X, y)
+        with collect_warnings() as notes:
+            self.report_ = self._fit(X, y, sample_weight, groups, notes)
+        self._copy_feature_attributes(self.estimators_[0])
+        return self
+
+    def _fit(
+        self,
+        X: Any,
+        y: Array,
+        weight: ArrayLike | None,
+        groups: ArrayLike | None,
+        notes: list[Note],
+    ) -> Report:
+        """Fit the models and the calibrator, and return the report on them.
+
+        `notes` collects the warnings that are issued meanwhile, so that the report can list them.
+        """
+        raise NotImplementedError
+
+    def _copy_feature_attributes(self, model: BaseEstimator) -> None:
+        """Take the number and the names of the features from a fitted model, if it has them."""
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)  # An earlier fit may have set it.
+            if hasattr(model, name):
+                setattr(self, name, getattr(model, name))
+
+    def _report_context(self, notes: list[Note], caveat: str) -> ReportContext:
+        """Return the title and the description of the fit that the report shows.
+
+        Args:
+            notes: The warnings that were issued during `fit`.
+            caveat: A sentence that says what was fitted or chosen on the rows that the report
+                evaluates, since that makes its results optimistic.
+        """
+        calibrator = self._postprocessor.summarize()
+        return ReportContext(
+            title=f"Calibration of {type(unwrap_frozen(self.estimator)).__name__}",
+            rows_label="rows, cross-validated",
+            description={
+                "Calibrator": describe_calibrator(calibrator),
+                "Checked by": f"Cross-validation, by one fold's model for each row. {caveat}",
+            },
+            notes=notes,
+            calibrator=calibrator_json(calibrator),
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "report_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # Accept whatever input the estimator accepts, except a precomputed kernel.
+        tags.input_tags = replace(get_tags(self.estimator).input_tags, pairwise=False)
+        return tags
+
+
+def unwrap_frozen(estimator: BaseEstimator) -> BaseEstimator:
+    """Return the estimator inside a `FrozenEstimator`. Any other is returned as it is."""
+    return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
