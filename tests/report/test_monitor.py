@@ -11,8 +11,8 @@ from scipy.special import expit, logit
 from support import refusal, run, run_json, softmax, write_csv
 
 import calmix
-from calmix._audit.monitor.alarm import watch
-from calmix._audit.monitor.monitor import Outcome
+from calmix._audit.monitor.result import Outcome
+from calmix._audit.monitor.sequential import run_sequential_test
 from calmix._audit.tolerances import Tolerances
 from calmix._data.predictions import Gaussians, Probabilities
 from calmix._io.predictions import log as reader
@@ -40,7 +40,7 @@ def frame(given):
 def alarm_row(rows, **tolerances):
     """Run the detector alone, because hundreds of whole reports would be slow."""
     tolerances = Tolerances(**tolerances or {"factor": 1.25})
-    trigger = watch(rows, np.arange(len(rows)) // 10, tolerances).trigger
+    trigger = run_sequential_test(rows, np.arange(len(rows)) // 10, tolerances).trigger
     return trigger.rows.stop if trigger else np.inf
 
 

@@ -1,22 +1,17 @@
-"""A test that may be repeated as a log grows: an e-detector (Shin, Ramdas and Rinaldo 2022).
+"""Sequential change detection: the evidence that a deployed model has become miscalibrated.
 
-The monitor uses it to watch a deployed model's predictions for miscalibration. An ordinary test
-that is repeated daily would sooner or later raise a false alarm. `detect` takes the bets that
-bets.py makes, and returns the evidence over time, which alarm.py compares with `ALARM_THRESHOLD`.
+An ordinary test that is repeated as a log of predictions grows would sooner or later raise a false
+alarm. This one, an e-detector (Shin, Ramdas and Rinaldo 2022), may be repeated without limit.
 
-The tolerances are the largest calibration errors that the user accepts. A hypothesis is a kind and
-direction of miscalibration, such as "the risks are too low". A bet adds a size beyond the
-tolerance. For each row, it gives the likelihood ratio of that size against the largest tolerated
-one. The evidence after t rows is the weighted mean of the products of these ratios, over all bets b
-and starting rows s:
+The null hypothesis is that the model's calibration error is tolerably small. An alternative is one
+particular error that is larger. If alternative a holds from row s on, the likelihood ratio of the
+first t rows is the product of the ratios of rows s to t. Neither a nor the change point s is known,
+so the evidence averages over both:
 
-    Eₜ = Σ_b weight(b) Σ_s prior(s) Π_{i = s..t} ratio(b, i)
+    evidence(t) = Σ_a weight(a) Σ_s prior(s) Π_{i = s..t} ratio(a, i)
 
-While a model stays within the tolerances, each ratio has a conditional expectation of at most 1. By
-Ville's inequality, the chance that Eₜ ever reaches 20 is then at most 5%.
-
-A look is a point at which Eₜ is evaluated, as in an interim analysis. `ends`, of shape (looks,),
-holds each look's t. Miscalibration is assumed to begin at the first row, or just after a look.
+Under the null hypothesis, each ratio has a conditional expectation of at most 1. By Ville's
+inequality, the chance that the evidence ever reaches 20 is then at most 1/20.
 """
 
 from collections.abc import Iterable
@@ -25,32 +20,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from calmix._audit.findings import Direction, Kind
+from calmix._audit.monitor.checkpoints import Checkpoints
 from calmix._utils.arrays import Array
 
-# The evidence at which the alarm is raised: 1 / the false-alarm rate.
+# The evidence at which the monitor raises an alarm, for a false-alarm rate of at most 5%.
 ALARM_THRESHOLD = 20.0
 
-# The prior probability that an error was there from the first row.
-_PRIOR_AT_START = 0.1
-
-# The scale, in rows, of the prior on later starts: P(start > s) = 0.9 / √(1 + s / scale). This tail
-# is heavy, so that a late change takes little more evidence than an early one.
+# These two set the prior of the change point. Any prior keeps the false-alarm rate, so they affect
+# only how soon an error is detected. This is the probability of an error from the first row.
+_PRIOR_OF_FIRST_ROW = 0.1
+# A change after row s has the probability 0.9 / √(1 + s / _PRIOR_SCALE_ROWS). This falls slowly, so
+# that a late change needs little more evidence than an early one.
 _PRIOR_SCALE_ROWS = 10_000
-
-# After t rows, about one look is kept in every 1 + t / _LOOK_RESOLUTION rows: one in 21 after a
-# million rows. The number of looks therefore grows only with log t.
-_LOOK_RESOLUTION = 50_000
 
 
 @dataclass(frozen=True)
-class Hypothesis:
-    """An error to watch for.
+class ErrorType:
+    """A kind and direction of miscalibration, such as "class 1's probability is too low".
 
     Attributes:
-        kind: What is miscalibrated, such as the confidence or a regression's coverage.
+        kind: What is miscalibrated, such as a classifier's confidence or an interval's coverage.
         direction: Whether the predictions are too high or too low. For `Kind.CLASS_CURVE`, a wrong
             calibration slope, `TOO_HIGH` means that they are too extreme.
-        class_index: The class whose probability errs, or None for the top label or a regression.
+        class_index: The class whose probability is wrong, if the error concerns one class.
     """
 
     kind: Kind
@@ -59,79 +51,82 @@ class Hypothesis:
 
 
 @dataclass(frozen=True)
-class Bet:
-    """A bet on one size of an error.
+class Alternative:
+    """An alternative hypothesis: that the model has an error of one type and one size.
 
     Attributes:
-        hypothesis: The error.
-        weight: This bet's part of the evidence. The weights of all bets sum to 1.
-        log_ratios: Each row's log likelihood ratio, (rows,).
+        error_type: The type of the error.
+        weight: The alternative's prior probability. The weights of all alternatives sum to 1.
+        log_ratios: Each row's log likelihood ratio of this alternative against the null hypothesis.
     """
 
-    hypothesis: Hypothesis
+    error_type: ErrorType
     weight: float
     log_ratios: Array
 
 
 @dataclass(frozen=True)
 class Detection:
-    """The evidence over time, and the error that best explains it.
+    """The evidence over time, and the error that best explains all the rows.
 
     Attributes:
-        log_evidence: log Eₜ at each look, (looks,).
-        leader: The hypothesis of the bet that contributes most to the evidence at the last look.
-        start: The row at which the leader's error began, as the median of its posterior.
+        log_evidence: The logarithm of the evidence at each checkpoint.
+        error_type: The type of the alternative that contributes most to the final evidence.
+        change_point: The row at which that error probably began: the median of its posterior.
     """
 
     log_evidence: Array
-    leader: Hypothesis
-    start: int
+    error_type: ErrorType
+    change_point: int
 
 
-def look_ends(time: Array) -> Array:
-    """Choose the looks for sorted times, and return the number of rows seen at each.
+def detect(alternatives: Iterable[Alternative], checkpoints: Checkpoints) -> Detection:
+    """Compute the evidence of the formula above, in logarithms.
 
-    Rows with the same time enter together: the times [1, 1, 2, 3, 3] give [2, 3, 5].
+    Args:
+        alternatives: The errors to test for. There must be at least one.
+        checkpoints: The values of t at which the evidence is computed.
     """
-    ends = np.append(1 + np.flatnonzero(time[1:] > time[:-1]), len(time))
-    # Thin out the looks of a long log: keep only the first in each step of a grid. The grid is
-    # linear in the number of rows at first, and then logarithmic.
-    grid_position = np.ceil(_LOOK_RESOLUTION * np.log1p(ends / _LOOK_RESOLUTION))
-    return ends[np.diff(grid_position, prepend=0) > 0]
+    # A change is assumed to occur at the first row, or just after a checkpoint.
+    change_points = checkpoints.first_new_rows
+    log_prior = _log_prior(change_points)
 
-
-def cumulative_sums(values: Array, ends: Array) -> Array:
-    """Return the sum of `values`, (rows,), up to each look, (looks,)."""
-    return np.cumsum(np.add.reduceat(values, _look_starts(ends), dtype=float))
-
-
-def detect(bets: Iterable[Bet], ends: Array) -> Detection:
-    """Compute log Eₜ at each look, by the formula above. Each bet has `ends[-1]` log ratios."""
-    starts = _look_starts(ends)
-    # A start's prior depends only on the rows before it, so that more rows cannot move an alarm.
-    prob_start_after = (1 - _PRIOR_AT_START) / np.sqrt(1 + starts / _PRIOR_SCALE_ROWS)
-    # P(start = s) is the fall in P(start > s) from the previous start, or from 1.
-    prior = -np.diff(prob_start_after, prepend=1)
-    log_prior = np.log(prior)
-
-    log_evidence = np.full(len(ends), -np.inf)
-    largest_contribution = -np.inf
-    for bet in bets:
-        # The product from s to t is the product up to t, over the product before s.
-        log_product = cumulative_sums(bet.log_ratios, ends)
-        log_product_before = np.append(0, log_product[:-1])
-        # log Σ prior(s) / (the product before s), over the starts s up to each look.
-        log_start_sum = np.logaddexp.accumulate(log_prior - log_product_before)
-        log_contribution = np.log(bet.weight) + log_product + log_start_sum
+    log_evidence = np.full(len(checkpoints), -np.inf)
+    largest_log_contribution = -np.inf
+    for alternative in alternatives:
+        # Let L(t) be the product of the ratios of rows 1 to t. The product from s to t is then
+        # L(t) / L(s − 1), so the sum over s is L(t) × Σ_s prior(s) / L(s − 1). That last sum is a
+        # running sum, which serves every t at once.
+        log_product = checkpoints.cumulative_sums(alternative.log_ratios)
+        log_product_before_change = np.append(0, log_product[:-1])
+        log_running_sum = np.logaddexp.accumulate(log_prior - log_product_before_change)
+        log_contribution = np.log(alternative.weight) + log_product + log_running_sum
         log_evidence = np.logaddexp(log_evidence, log_contribution)
-        if log_contribution[-1] > largest_contribution:
-            largest_contribution = log_contribution[-1]
-            leader = bet.hypothesis
-            # The posterior median of the start is where the running sum reaches half its total.
-            median_start = np.searchsorted(log_start_sum, log_start_sum[-1] - np.log(2))
-    return Detection(log_evidence, leader, int(starts[median_start]))
+
+        if log_contribution[-1] > largest_log_contribution:
+            largest_log_contribution = log_contribution[-1]
+            error_type = alternative.error_type
+            change_point = _posterior_median(change_points, log_running_sum)
+    return Detection(log_evidence, error_type, change_point)
 
 
-def _look_starts(ends: Array) -> Array:
-    """Return the first row that is new to each look."""
-    return np.append(0, ends[:-1])
+def _log_prior(change_points: Array) -> Array:
+    """Return the log prior probability of each change point.
+
+    It does not depend on the length of the log, so later rows cannot alter an earlier alarm.
+    """
+    prob_of_later_change = (1 - _PRIOR_OF_FIRST_ROW) / np.sqrt(
+        1 + change_points / _PRIOR_SCALE_ROWS
+    )
+    # The probability of a change at s is the amount by which that of a later change falls at s.
+    prior = -np.diff(prob_of_later_change, prepend=1)
+    return np.log(prior)
+
+
+def _posterior_median(change_points: Array, log_running_sum: Array) -> int:
+    """Return the change point at which the running sum reaches half of its total.
+
+    Each term of that sum is proportional to one change point's posterior probability.
+    """
+    log_half_total = log_running_sum[-1] - np.log(2)
+    return int(change_points[np.searchsorted(log_running_sum, log_half_total)])

@@ -1,61 +1,36 @@
-"""Dividing a log of predictions into periods, and computing the metrics of each.
+"""The metrics of each period, such as a week, in a deployed model's log of predictions.
 
-The monitor's report has a table with a line for each period, such as a week, to show how a deployed
-model has fared over time. These metrics are only descriptive, and raise no alarm.
-
-A `Log` has the predictions (`rows`) and their `time`s, in ascending order. A dated log has times in
-seconds since 1970, and calendar periods. Other times are plain numbers, such as batch numbers. The
-argument `period` is the user's choice: "auto", or a key of `_CALENDAR`. A row's score is its
-predicted value, and its risk is its probability of the positive class.
+The monitor's report has a line for each period, to show how the model has fared over time. These
+metrics raise no alarm. Each period is also checked for drift: whether the distribution of its
+predictions differs from that at the start of the log. Drift can be seen before any labels arrive.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import pairwise
 
 import numpy as np
 
 from calmix._audit.groups import SubsetMetrics, measure_subsets
 from calmix._audit.metrics import Metrics, interval_or_none
+from calmix._audit.monitor.sequential import SequentialResult
 from calmix._audit.risk import positive_class
-from calmix._data.covariates import SECONDS_PER_DAY
+from calmix._data.drift import Difference, Reference
 from calmix._data.log import Log
 from calmix._data.predictions import Predictions
 from calmix._utils.arrays import Array
-from calmix._utils.errors import CalmixError
-from calmix._utils.messages import option
+from calmix.metrics._drift import MIN_SHIFT, ScoreProfile
 from calmix.metrics._table import RISK_METRICS
 
-MAX_PERIODS = 5000
+# Drift is measured against this fraction of the rows, from the start of the log. It is a rule of
+# thumb: more rows would be less noisy, but could include the drift itself.
+_REFERENCE_FRACTION = 0.2
 
-# "auto" chooses the shortest calendar period of which the log has at most this many.
-_MAX_AUTO_PERIODS = 40
-
-# Plain numbers with over `_MAX_AUTO_PERIODS` distinct values are cut into this many equal periods.
-_EQUAL_PERIODS = 20
-
-# Numbers strictly between these are taken for Unix time in seconds: the years 1985 to 2128.
-_MIN_UNIX_SECONDS = 5e8
-_MAX_UNIX_SECONDS = 5e9
-
-# The metrics of the positive class's risk that each period gets.
+# The metrics of the positive class's probability (the risk) that each period gets.
 _RISK_METRICS = ("calibration_slope", "auroc")
 
-
-class _CalendarPeriod(NamedTuple):
-    """A period of `length` NumPy date units. 1970-01-01 lies `offset` units into its period."""
-
-    unit: str
-    length: int
-    offset: int = 0
-
-
-_CALENDAR = {
-    "day": _CalendarPeriod("datetime64[D]", 1),
-    "week": _CalendarPeriod("datetime64[D]", 7, offset=3),  # 1970-01-01 was a Thursday
-    "month": _CalendarPeriod("datetime64[M]", 1),
-    "quarter": _CalendarPeriod("datetime64[M]", 3),
-    "year": _CalendarPeriod("datetime64[Y]", 1),
-}
+# The log of the evidence is capped at this, below where its exponential overflows.
+_MAX_LOG_EVIDENCE = 700
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +41,9 @@ class Period:
         start: The time at which it starts.
         rows: Its number of rows.
         labelled: How many of them have a label.
-        mean_score: The mean risk, confidence or predicted mean of all its rows.
-        has_moved: Whether its scores have drifted from those at the start of the log.
+        mean_score: The mean prediction of all its rows: the positive class's probability if there
+            is one, or else a classifier's confidence or a regression's predicted value.
+        has_moved: Whether its predictions have drifted from those at the start of the log.
         metrics: Summary metrics, such as the accuracy or the RMSE, if any row has a label.
         risk_metrics: The calibration slope and the AUROC, if there is also a positive class.
         evidence: The sequential test's largest evidence for an error beyond the tolerances, if the
@@ -84,72 +60,48 @@ class Period:
     evidence: float | None = None
 
 
-def with_calendar_times(log: Log, period: str) -> Log:
-    """Return a log whose times can be divided into the calendar period that the user chose.
+def measure_periods(log: Log, period_starts: Array) -> tuple[list[Period], list[Difference]]:
+    """Measure each period of a log, and check for drift.
 
-    Plain numbers are accepted if they look like Unix time in seconds or milliseconds, which is
-    converted to a dated log, or like years (such as 2024) when `period` is "year".
+    Args:
+        log: The predictions (`rows`), and their ascending `time`.
+        period_starts: The time at which each period starts.
+
+    Returns:
+        The periods, and the ways in which the newest predictions differ from the earliest.
     """
-    first = log.time[0]
-    last = log.time[-1]
-    are_years = period == "year" and first >= 1000 and last < 3000
-    if log.is_dated or period == "auto" or are_years:
-        return log
-    for per_second in (1, 1000):  # seconds, or milliseconds
-        if first / per_second > _MIN_UNIX_SECONDS and last / per_second < _MAX_UNIX_SECONDS:
-            return Log(log.rows, log.time / per_second, is_dated=True)
-    raise CalmixError(
-        f"{option('period', period)} needs dates, and the times are numbers, from {first:.15g} to "
-        f"{last:.15g}. Leave it out, or write them as dates such as 2024-03-31."
-    )
+    n_rows = len(log.time)
+    reference_end = log.time[int(_REFERENCE_FRACTION * n_rows)]
+    n_reference_rows = int(np.searchsorted(log.time, reference_end, "right"))
+    reference = ScoreProfile.fit(log.rows[:n_reference_rows])
+
+    def drift_between(first: int, stop: int) -> list[Difference]:
+        """Compare rows[first:stop] with the reference, leaving out the reference's own rows."""
+        rows = log.rows[max(first, n_reference_rows) : stop]
+        return reference.differences(rows, Reference.EARLIEST, MIN_SHIFT) if len(rows) else []
+
+    periods = []
+    boundaries = np.append(np.searchsorted(log.time, period_starts), n_rows)
+    for start_time, (first, stop) in zip(period_starts.tolist(), pairwise(boundaries), strict=True):
+        latest_drift = drift_between(first, stop)
+        periods.append(_measure_period(log.rows[first:stop], start_time, bool(latest_drift)))
+    if latest_drift:
+        return periods, latest_drift
+    # The unlabelled rows at the end may span several periods, and show a drift only together.
+    is_labelled = log.rows.is_labelled()
+    n_trailing_unlabelled = int(is_labelled[::-1].argmax())  # 0 if no row has a label
+    return periods, drift_between(n_rows - n_trailing_unlabelled, n_rows)
 
 
-def period_starts(log: Log, period: str) -> tuple[str | None, Array]:
-    """Return the name of the period, if it has one, and the start of each period that has rows."""
-    if log.is_dated:
-        return _calendar_starts(log.time, period)
-    if period == "year":  # the times are themselves years, such as 2024
-        return period, np.unique(np.floor(log.time))
-    starts = np.unique(log.time)
-    if len(starts) > _MAX_AUTO_PERIODS:
-        first_rows = np.arange(_EQUAL_PERIODS) * len(log.time) // _EQUAL_PERIODS
-        starts = np.unique(log.time[first_rows])
-    return None, starts
-
-
-def _calendar_starts(seconds: Array, period: str) -> tuple[str, Array]:
-    """Return the period's name, with "auto" resolved, and each period's start in Unix seconds."""
-    days = np.unique(seconds // SECONDS_PER_DAY).astype("datetime64[D]")
-    candidates = list(_CALENDAR) if period == "auto" else [period]
-    for name in candidates:
-        unit, length, offset = _CALENDAR[name]
-        # Number the periods from 1970, keep those that have rows, and convert them back to dates.
-        numbers = np.unique((days.astype(unit).astype(int) + offset) // length)
-        starts = (numbers * length - offset).astype(unit)
-        if len(starts) <= _MAX_AUTO_PERIODS:
-            break
-    if len(starts) > MAX_PERIODS:
-        raise CalmixError(
-            f"The log has {len(starts):,} {name}s, and the limit is {MAX_PERIODS:,}. "
-            f"Choose a longer {option('period')}."
-        )
-    return name, starts.astype("datetime64[s]").astype(float)
-
-
-def measure_period(rows: Predictions, start: float, has_moved: bool) -> Period:
+def _measure_period(rows: Predictions, start: float, has_moved: bool) -> Period:
     """Measure one period's rows, with or without labels."""
     positive = positive_class(rows)
-    if positive is None:
-        # The first score is a classifier's confidence, or a regression's predicted mean.
-        scores = next(iter(rows.drift_scores().values()))
-    else:
-        scores = rows.probabilities()[:, positive]
     is_labelled = rows.is_labelled()
     period = Period(
         start=start,
         rows=len(rows),
         labelled=int(is_labelled.sum()),
-        mean_score=float(scores.mean(dtype=float)),
+        mean_score=_mean_prediction(rows, positive),
         has_moved=has_moved,
     )
     if not period.labelled:
@@ -166,3 +118,28 @@ def measure_period(rows: Predictions, start: float, has_moved: bool) -> Period:
         for name in _RISK_METRICS
     }
     return replace(period, risk_metrics=risk_metrics)
+
+
+def _mean_prediction(rows: Predictions, positive: int | None) -> float:
+    """Return the mean probability of the positive class, confidence, or predicted value."""
+    if positive is None:
+        # The first drift score is a classifier's confidence, or a regression's predicted value.
+        predictions = next(iter(rows.drift_scores().values()))
+    else:
+        predictions = rows.probabilities()[:, positive]
+    return float(predictions.mean(dtype=float))
+
+
+def with_peak_evidence(
+    periods: Sequence[Period], period_starts: Array, test: SequentialResult
+) -> list[Period]:
+    """Give each period the largest evidence that the sequential test reached during it."""
+    # The test was evaluated at ascending times, so each period's evaluations are consecutive.
+    period_of_evaluation = np.searchsorted(period_starts, test.times, "right") - 1
+    evaluated_periods, first_evaluations = np.unique(period_of_evaluation, return_index=True)
+    log_peaks = np.maximum.reduceat(test.log_evidence, first_evaluations)
+    periods = list(periods)
+    for index, log_peak in zip(evaluated_periods.tolist(), log_peaks, strict=True):
+        evidence = float(np.exp(min(log_peak, _MAX_LOG_EVIDENCE)))
+        periods[index] = replace(periods[index], evidence=evidence)
+    return periods

@@ -1,0 +1,119 @@
+"""Running the monitor's sequential test on a log of a deployed model's labelled predictions.
+
+The test (detector.py) gathers evidence that the model's calibration error exceeds the tolerances,
+which are the largest errors that the user accepts. It is evaluated at checkpoints as rows arrive.
+The first checkpoint at which the evidence reaches `ALARM_THRESHOLD` raises an alarm, and this
+module then works out which error caused it, and since when.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calmix._audit.findings import Direction, Kind
+from calmix._audit.monitor.alternatives import make_alternatives
+from calmix._audit.monitor.checkpoints import Checkpoints
+from calmix._audit.monitor.detector import ALARM_THRESHOLD, Detection, ErrorType, detect
+from calmix._audit.tolerances import Tolerances
+from calmix._data.predictions import Gaussians, Predictions, TopLabels
+from calmix._utils.arrays import Array
+from calmix.metrics._counts import Counts
+
+# A wrong calibration slope is reported as over- or underconfidence if the mean confidence differs
+# from the accuracy by more than this many standard errors: about the usual 5% significance level.
+_SIGNIFICANT_Z = 2
+
+# A regression's standardized errors are capped at this, so that their squares cannot overflow.
+_MAX_Z = 1e6
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """The error that raised an alarm, and the rows from its likely start up to the alarm."""
+
+    error_type: ErrorType
+    rows: slice
+
+
+@dataclass(frozen=True)
+class SequentialResult:
+    """The result of the sequential test on a log.
+
+    Attributes:
+        times: The time of each checkpoint.
+        log_evidence: The logarithm of the evidence at each checkpoint.
+        trigger: The cause of the first alarm, or None if the evidence never reached the threshold.
+    """
+
+    times: Array
+    log_evidence: Array
+    trigger: Trigger | None
+
+
+def run_sequential_test(
+    rows: Predictions, times: Array, tolerances: Tolerances
+) -> SequentialResult:
+    """Test labelled rows, whose `times` are in ascending order."""
+    checkpoints = Checkpoints.from_times(times)
+    log_evidence = _detect_errors(rows, checkpoints, tolerances).log_evidence
+    is_over_threshold = log_evidence >= np.log(ALARM_THRESHOLD)
+    trigger = None
+    if is_over_threshold.any():
+        # Run the test again on the rows up to the alarm only, so that the reported error and its
+        # start do not change as later rows arrive.
+        until_alarm = checkpoints.through(int(is_over_threshold.argmax()))
+        detection = _detect_errors(rows, until_alarm, tolerances)
+        affected = slice(detection.change_point, until_alarm.total_rows)
+        trigger = Trigger(_root_cause(detection.error_type, rows[affected], tolerances), affected)
+    return SequentialResult(times[checkpoints.rows_seen - 1], log_evidence, trigger)
+
+
+def _detect_errors(
+    rows: Predictions, checkpoints: Checkpoints, tolerances: Tolerances
+) -> Detection:
+    """Run the detector on the rows up to the last checkpoint. Later rows are ignored."""
+    alternatives = make_alternatives(rows[: checkpoints.total_rows], checkpoints, tolerances)
+    return detect(alternatives, checkpoints)
+
+
+def _root_cause(detected: ErrorType, rows: Predictions, tolerances: Tolerances) -> ErrorType:
+    """Return the detected error, or a simpler error that would have caused it."""
+    if isinstance(rows, Gaussians):
+        return _regression_root_cause(detected, rows, tolerances)
+    assert isinstance(rows, TopLabels)
+    return _classifier_root_cause(detected, rows)
+
+
+def _regression_root_cause(
+    detected: ErrorType, rows: Gaussians, tolerances: Tolerances
+) -> ErrorType:
+    """Blame a biased mean for intervals that cover too few targets, if it is the main cause."""
+    covers_too_few = detected == ErrorType(Kind.COVERAGE, Direction.TOO_HIGH)
+    has_mean = not rows.implied  # A model may give only intervals.
+    if not (covers_too_few and has_mean):
+        return detected
+    # z is (target − mean) / std, so the mean of z² should be 1. It exceeds 1 by
+    # bias² + (variance − 1), and the larger of these two terms is taken as the cause.
+    z = rows.z.clip(-_MAX_Z, _MAX_Z)
+    bias = z.mean()
+    if abs(bias) > tolerances.bias and bias**2 > z.var() - 1:
+        return ErrorType(Kind.BIAS, _direction(bias))
+    return detected
+
+
+def _classifier_root_cause(detected: ErrorType, rows: TopLabels) -> ErrorType:
+    """Blame significant over- or underconfidence for a wrong calibration slope."""
+    is_slope_of_confidence = detected.kind is Kind.CLASS_CURVE and detected.class_index is None
+    if not is_slope_of_confidence:
+        return detected
+    # Compare the observed number of correct predictions with the sum of the confidences.
+    correct_predictions = Counts.of(rows.events())[0]  # All the rows are in bin 0.
+    z = float(correct_predictions.z)
+    if abs(z) > _SIGNIFICANT_Z:
+        return ErrorType(Kind.CONFIDENCE, _direction(z))
+    return detected
+
+
+def _direction(observed_minus_predicted: float) -> Direction:
+    """Return whether the predictions are too low or too high."""
+    return Direction.TOO_LOW if observed_minus_predicted > 0 else Direction.TOO_HIGH
