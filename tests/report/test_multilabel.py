@@ -7,7 +7,7 @@ from support import read_csv, refusal, run, run_json, write_csv
 
 import calmix
 from calmix import CalmixError, calibrators, metrics
-from calmix._audit.audit import judge_labels
+from calmix._audit.multilabel import judge_labels
 from calmix._audit.settings import AuditSettings
 
 NAMES = ["calm", "<b>sad</b>", "loud"]
@@ -122,8 +122,8 @@ def test_among_very_many_labels_only_the_worst_get_every_figure(monkeypatch):
     y, logits = labelled(600, 25)
     probs = expit(logits + (np.arange(25) == 7))
     whole = calmix.audit(y, probs, multilabel=True).to_dict()
-    monkeypatch.setattr("calmix._audit.audit._MAX_FULLY_MEASURED_LABELS", 24)
-    monkeypatch.setattr("calmix._audit.audit._WORST_LABELS", 2)
+    monkeypatch.setattr("calmix._audit.multilabel._MAX_FULLY_MEASURED_LABELS", 24)
+    monkeypatch.setattr("calmix._audit.multilabel._WORST_LABELS", 2)
     report = calmix.audit(y, probs, multilabel=True)
     labels = report.to_dict()["labels"]
     assert (report.verdict, labels[0], labels[-1]["risk"]["ici"]) == (

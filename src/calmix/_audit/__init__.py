@@ -8,8 +8,11 @@ HTML.
 
     audit.py          The entry points. Start here.
     search/           The hypothesis tests. Its `__init__.py` outlines them.
-    verdict.py        The conclusion from the tests, and the sample size needed if it is unclear.
+    findings/         The records in which the tests describe an error.
+    verdict.py        The conclusion from the tests.
+    sample_size.py    The number of rows needed, if that conclusion is unclear.
     measurements.py   The descriptive statistics beside the verdict, which do not affect it.
+    multilabel.py     The audit of several labels at once.
     monitor/          The sequential test of a growing log.
 
 Glossary:

@@ -1,14 +1,9 @@
 """Observed against predicted values in quantile bands of the predictions, for a report's tables.
 
-A band is a bin of rows between two quantiles of their predictions. `measure_bands` gives a
-classifier's reliability diagram as a table: "in the decile with risks of 0.4 to 0.6, 50 events were
-expected and 43 observed". `measure_intervals` gives how often a regression's prediction intervals
-contain the target, in each quintile of the predicted means.
-
-`BinaryForecasts` holds each row's predicted `probability` of an event, and in `y` whether it
-occurred. With time-to-event labels (`follow_up`), some rows are censored: lost before the horizon,
-the time that the prediction covers. The others are then weighted by the inverse of their
-Kaplan-Meier probability of being followed up.
+A band is the rows between two quantiles of their predictions. `measure_bands` gives a classifier's
+reliability diagram as a table: "in the decile with risks of 0.4 to 0.6, 50 events were expected and
+43 observed". `measure_intervals` gives how often a regression's prediction intervals contain the
+target, in each quintile of the predicted means.
 """
 
 from collections.abc import Sequence
@@ -27,10 +22,9 @@ _DECILES = np.arange(1, 10) / 10
 # The further cuts that give the lowest and highest predictions bands of their own.
 _TAIL_QUANTILES = (0.05, 0.95, 0.99)
 
-# With fewer rows than this, the bands are quintiles.
+# The rows needed for deciles instead of quintiles, and for the tails' bands. These rules of thumb
+# leave about 20 rows or more in a decile, and 50 in the top percentile.
 _MIN_ROWS_FOR_DECILES = 200
-
-# From this many rows on, the tails get bands of their own.
 _MIN_ROWS_FOR_TAILS = 5000
 
 
@@ -60,7 +54,10 @@ class CoverageBand:
 
 @dataclass(frozen=True, kw_only=True)
 class IntervalResult:
-    """The intervals that a regression gave, in all rows and in each quintile of its means."""
+    """The coverage of a regression's intervals, overall and in each quintile of its means.
+
+    `level` is the coverage that the intervals claim, such as 0.9.
+    """
 
     level: float
     overall: CoverageBand
@@ -68,19 +65,23 @@ class IntervalResult:
 
 
 def measure_bands(events: BinaryForecasts) -> list[Band]:
-    """Compare the observed with the predicted rate in each band that has rows."""
+    """Compare the observed with the predicted rate in each band that has rows.
+
+    Args:
+        events: Each row's predicted `probability` of an event, and in `y` whether it occurred.
+    """
     quantiles = _band_quantiles(len(events))
     cuts = Cuts.of(events.probability, events.weight).at_quantiles(quantiles)
-    band = cuts.index(events.probability)  # (rows,): the number of each row's band
-    ends = cuts.ends()  # (bands, 2): the least and the greatest probability in each band
-    if events.follow_up:
-        events = _reweight_within_bands(events, band)
-    counts = Counts.of(events, index=band, cells=len(ends))  # the event totals of each band
-    sizes = np.bincount(band)
+    band_of_row = cuts.index(events.probability)
+    lowest, highest = cuts.ends().T  # the extreme probabilities in each band
+    if events.follow_up:  # The labels are times to an event, and some may be censored.
+        events = _reweight_within_bands(events, band_of_row)
+    counts = Counts.of(events, index=band_of_row, cells=len(lowest))  # totals by band
+    sizes = np.bincount(band_of_row)
     return [
         Band(
-            low=float(ends[index, 0]),
-            high=float(ends[index, 1]),
+            low=float(lowest[index]),
+            high=float(highest[index]),
             rows=int(sizes[index]),
             expected_events=float(counts.expected[index]),
             observed_events=float(counts.observed[index]),
@@ -100,16 +101,18 @@ def _band_quantiles(n_rows: int) -> Array:
     return np.concatenate([_DECILES, _TAIL_QUANTILES])  # `Cuts` takes them in any order
 
 
-def _reweight_within_bands(events: BinaryForecasts, band: Array) -> BinaryForecasts:
-    """Give each band its own Kaplan-Meier weights.
+def _reweight_within_bands(events: BinaryForecasts, band_of_row: Array) -> BinaryForecasts:
+    """Correct for censoring within each band, since its rate may differ between bands.
 
-    If that would leave none of a band's rows with any weight, it keeps the overall weights.
+    A censored row was lost before its outcome was known. The other rows make up for it, with
+    weights that are the inverse of their Kaplan-Meier probability of being followed up. If that
+    would leave none of a band's rows with any weight, the band keeps the overall weights.
     """
     ones = np.ones(len(events))  # `weigh(ones)` gives each row's weight, or 1 if unweighted
     overall_weight = events.weigh(ones)
-    within_band_weight = events.reweight_for_censoring(band).weigh(ones)
-    band_has_weight = np.bincount(band, within_band_weight) > 0
-    weight = np.where(band_has_weight[band], within_band_weight, overall_weight)
+    within_band_weight = events.reweight_for_censoring(band_of_row).weigh(ones)
+    band_has_weight = np.bincount(band_of_row, within_band_weight) > 0
+    weight = np.where(band_has_weight[band_of_row], within_band_weight, overall_weight)
     return replace(events, weight=weight)
 
 
@@ -143,11 +146,12 @@ def measure_intervals(rows: Gaussians) -> IntervalResult:
             mean_width=covered[in_band].average(width[in_band]),
         )
 
-    quintile = Cuts.of(rows.mean, rows.weight).at_quantiles(QUINTILES).index(rows.mean)
+    cuts = Cuts.of(rows.mean, rows.weight).at_quantiles(QUINTILES)
+    quintile_of_row = cuts.index(rows.mean)
     return IntervalResult(
         level=rows.level,
         overall=measure(np.ones(len(rows), bool)),
-        quintiles=[measure(quintile == index) for index in np.unique(quintile)],
+        quintiles=[measure(quintile_of_row == index) for index in np.unique(quintile_of_row)],
     )
 
 

@@ -1,24 +1,28 @@
-"""What abstaining and conformal prediction achieve on the audited rows.
+"""How well two ways of acting on a model's uncertainty work, for two tables in an audit's report.
 
-To abstain is to answer only when the confidence reaches a threshold, which is chosen to keep the
-error rate of the answers below a target. Conformal prediction gives a set of classes, or an
-interval, that holds the label with a stated probability (the level).
+- Abstention: answer only when the confidence reaches a threshold, which is chosen to keep the error
+  rate of the answers below a target.
+- Conformal prediction: give a set of classes, or an interval, that holds the label with a stated
+  probability (the coverage level).
 
-Both are tables in an audit's report. `Thresholds` holds the fitted cut-offs, which are only applied
-here. `rows` is the labelled predictions: a regression's `Gaussians`, or a classifier's `TopLabels`
-(a predicted class and its confidence), whose subclass `Probabilities` has a probability for every
-class.
+The cut-offs of both are fitted elsewhere, and passed in as `Thresholds`. This module applies them
+to labelled predictions (`rows`), and measures the outcome.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from calmix._audit.settings import CONFORMAL_LEVELS, ERROR_RATES
 from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
-from calmix._utils.arrays import row_chunks
+from calmix._utils.arrays import Array, row_chunks
 from calmix.calibrators._conformal import conformal_sets
 from calmix.calibrators._thresholds import Thresholds
+
+# The target error rates of abstention that the report shows.
+ERROR_RATES = (0.01, 0.05, 0.1, 0.2)
+
+# The coverage levels of conformal prediction that the report shows.
+CONFORMAL_LEVELS = (0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,23 +111,30 @@ def _measure_intervals(rows: Gaussians, thresholds: Thresholds, level: float) ->
 
 def _measure_sets(rows: Probabilities, thresholds: Thresholds, level: float) -> ConformalResult:
     """Measure the prediction sets, each of which holds at least the top label."""
-    # A class's nonconformity score is its negated probability, so a set holds the classes whose
-    # probability is at least `-max_score`. `true_probability` is the probability of the label.
+    # A class's nonconformity score is its negated probability.
     max_score = thresholds.conformal(level)
-    is_covered = (rows.true_probability >= -max_score) | (rows.prediction == rows.y)
-    n_classes = len(rows.classes)
-    ones = np.ones(n_classes, np.float32)  # a product with these is quicker than a sum of booleans
-    sizes = [
-        conformal_sets(rows.probs[part], rows.prediction[part], max_score) @ ones
-        for part in row_chunks(rows.probs)
+    min_probability = -max_score
+    is_covered = (rows.true_probability >= min_probability) | (rows.prediction == rows.y)
+
+    # Work in chunks to save memory. A product with ones is quicker than a sum of booleans.
+    ones = np.ones(len(rows.classes), np.float32)
+    set_sizes = [
+        conformal_sets(rows.probs[chunk], rows.prediction[chunk], max_score) @ ones
+        for chunk in row_chunks(rows.probs)
     ]
-    covered = np.bincount(rows.y, weights=rows.weigh(is_covered), minlength=n_classes)
-    totals = np.bincount(rows.y, weights=rows.weight, minlength=n_classes)
-    # A class without rows gets an infinite coverage, so that it is never the worst.
-    by_class = np.divide(covered, totals, out=np.full(n_classes, np.inf), where=totals > 0)
     return ConformalResult(
         level=level,
         coverage=rows.average(is_covered),
-        size=rows.average(np.concatenate(sizes)),
-        worst_class=ClassCoverage(rows.classes[by_class.argmin()], float(by_class.min())),
+        size=rows.average(np.concatenate(set_sizes)),
+        worst_class=_least_covered_class(rows, is_covered),
     )
+
+
+def _least_covered_class(rows: Probabilities, is_covered: Array) -> ClassCoverage:
+    """Return the class whose rows' prediction sets least often contain it."""
+    n_classes = len(rows.classes)
+    covered = np.bincount(rows.y, weights=rows.weigh(is_covered), minlength=n_classes)
+    totals = np.bincount(rows.y, weights=rows.weight, minlength=n_classes)
+    # A class without rows gets an infinite coverage, so that it is never the worst.
+    coverages = np.divide(covered, totals, out=np.full(n_classes, np.inf), where=totals > 0)
+    return ClassCoverage(rows.classes[coverages.argmin()], float(coverages.min()))

@@ -1,13 +1,8 @@
-"""The metrics of each group of rows, and the limits on the number of groups.
+"""The metrics of each group of rows, for the table by group in an audit's report.
 
-A group is the rows that share one value of a column that the user names, such as a hospital.
-`measure_groups` computes the audit's table by group, and the monitor uses `measure_subsets` for
-each period of a log. The significance tests of groups are elsewhere, in search/.
-
-Each column is stored as a pair: every row's index into the column's values, and those values. The
-predictions, `rows`, are a regression's `Gaussians` or a classifier's `TopLabels`, whose subclass
-`Probabilities` has a probability for every class. An event is a row of the positive class. With
-time-to-event labels, a row is censored if it was lost before its outcome was known.
+A group is the rows that share one value of a column that the user names, such as a hospital. These
+metrics are descriptive: the significance tests of groups are in search/. The monitor reuses
+`measure_subsets` for each period of a log.
 """
 
 from collections.abc import Container
@@ -29,16 +24,21 @@ from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import Interval, Mean
 from calmix.metrics._risk import ObservedExpectedRatio
 
+# The most groups in one column, and the most group columns. Each group is tested and gets a line in
+# the report, so more raise an error.
 MAX_GROUPS = 100
 MAX_COLUMNS = 50
 
 
 @dataclass(frozen=True, kw_only=True)
 class EventTotals:
-    """The positive class's events in some rows.
+    """The number of events (rows of the positive class) in some rows.
 
-    `observed` and `observed_expected` are None if outcomes are censored, and too few of the
-    rows were followed for the whole horizon of the prediction.
+    Attributes:
+        observed: The number that occurred. With time-to-event labels, it is None if too few of the
+            rows were followed for long enough to know.
+        expected: The sum of the predicted probabilities.
+        observed_expected: The ratio of the two, with its confidence interval, if it is defined.
     """
 
     observed: float | None
@@ -51,8 +51,8 @@ class SubsetMetrics:
     """The metrics by which groups, or the periods of a log, are compared.
 
     Attributes:
-        metrics: A classifier's "accuracy", "ece", "confidence" and "gap" (confidence less
-            accuracy), or a regression's "rmse", "coverage" and "bias" (prediction less target).
+        metrics: A classifier's "accuracy", "ece", "confidence" and "gap" (confidence minus
+            accuracy), or a regression's "rmse", "coverage" and "bias" (prediction minus target).
         events: The positive class's events, if there is a positive class.
     """
 
@@ -101,7 +101,7 @@ def measure_groups(
     """
     results = []
     columns = rows.group.columns if rows.group else {}
-    for column, (group_of_row, values) in columns.items():
+    for column, (group_of_row, values) in columns.items():  # `group_of_row` indexes `values`.
         # With time-to-event labels, estimate the censoring weights within each group.
         reweighted = rows.reweight_for_censoring(group_of_row)
         metrics_by_index = measure_subsets(reweighted, group_of_row, bins)
@@ -129,7 +129,7 @@ def measure_subsets(
     if isinstance(rows, Probabilities):
         if rows.positive is not None:
             counts = Counts.of(rows.events(rows.positive), group_of_row, len(sizes))
-        rows = rows.top_labels()  # the other probabilities would only be slow to index
+        rows = rows.top_labels()  # Drop the other classes' probabilities, which are slow to index.
 
     results = {}
     for index in np.flatnonzero(sizes).tolist():
@@ -147,9 +147,9 @@ def measure_subsets(
 
 
 def _mean_error(rows: Predictions) -> Metrics:
-    """Return the mean of predicted less observed, as "bias" or as "gap".
+    """Return the mean of predicted minus observed, as "bias" or as "gap".
 
-    `error` and `residual` are observed less predicted, which is why they are negated.
+    `error` and `residual` are observed minus predicted, which is why they are negated.
     """
     if isinstance(rows, Gaussians):
         return {"bias": Mean(-rows.error, rows).interval()}

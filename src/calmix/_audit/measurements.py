@@ -1,20 +1,16 @@
 """The descriptive statistics that an audit reports beside its verdict.
 
 The verdict says whether a model is calibrated. `measure_all` adds everything else that a report
-shows, such as the metrics, the tables by group and the comparison with a baseline model, and
-returns the whole `AuditResult`. None of this affects the verdict.
-
-What applies depends on the form of the predictions: a regression's `Gaussians`, or a classifier's
-`TopLabels` (a predicted class and its confidence), whose subclass `Probabilities` has a probability
-for every class. The risk is the probability of the positive class, if there is one. `uncalibrated`
-is the same model's predictions before calibration.
+shows, such as the metrics, the tables by group and the comparison with a baseline model. None of
+this affects the verdict. Each statistic is computed in a module of its own, and this one only
+decides which of them apply to the predictions at hand.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from calmix._audit.bands import measure_bands, measure_intervals
-from calmix._audit.baseline import compare_with_baseline, pair_baseline
+from calmix._audit.baseline import compare_with_baseline
 from calmix._audit.decisions import (
     AbstentionResult,
     ConformalResult,
@@ -23,6 +19,7 @@ from calmix._audit.decisions import (
 )
 from calmix._audit.groups import measure_groups
 from calmix._audit.metrics import measure_metrics
+from calmix._audit.pairing import pair_baseline
 from calmix._audit.results import AuditedRows, AuditResult, ClassifierResult, SearchedFeatures
 from calmix._audit.review import Review
 from calmix._audit.risk import measure_risk, positive_class
@@ -41,27 +38,6 @@ _MAX_DECOMPOSED_VALUES = 10_000_000
 
 # The metrics that a brief audit leaves out, as for one of very many labels.
 _SLOW_METRICS = ("adaptive_ece", "smooth_ece", "classwise_ece", "mce", "ici")
-
-
-def labelled_rows(
-    predictions: Predictions, uncalibrated: Predictions | None, baseline: Predictions | None
-) -> AuditedRows:
-    """Select the labelled rows of each model. Only the audited model keeps its features."""
-    model = predictions.labelled()
-    if uncalibrated is not None:
-        uncalibrated = replace(uncalibrated.labelled(), features=None)
-    if baseline is not None:
-        baseline = pair_baseline(baseline, predictions)
-        with suppress_warnings():  # selecting the model's rows has issued the same warnings
-            baseline = baseline.labelled()
-    return AuditedRows(model=model, uncalibrated=uncalibrated, baseline=baseline)
-
-
-def searched_features(features: Covariates | None) -> SearchedFeatures | None:
-    """List the features in which the audit looked for miscalibrated subsets of the rows."""
-    if features is None:
-        return None
-    return SearchedFeatures(list(features.columns), dict(features.passed_over))
 
 
 def measure_all(
@@ -84,27 +60,34 @@ def measure_all(
     # The result keeps these rows for its plots. It may be shared, so it must not hold the features.
     model = replace(rows.model, features=None)
     bins = settings.bins
-    skip = _SLOW_METRICS if brief else ()
+    skipped_metrics = _SLOW_METRICS if brief else ()
+
     uncalibrated_metrics = None
     if rows.uncalibrated is not None:
-        uncalibrated_metrics = measure_metrics(rows.uncalibrated, bins, skip)
+        uncalibrated_metrics = measure_metrics(rows.uncalibrated, bins, skipped_metrics)
+
     classifier = None
-    if isinstance(model, TopLabels):
-        classifier = _measure_classifier(model, rows.uncalibrated, bins, risk_thresholds, skip)
+    if isinstance(model, TopLabels):  # any classifier
+        classifier = _measure_classifier(
+            model, rows.uncalibrated, bins, risk_thresholds, skipped_metrics
+        )
         if not brief:
             classifier = _with_slow_statistics(classifier, model, verdict)
+
     intervals = None
-    if isinstance(model, Gaussians) and model.low is not None:
+    if isinstance(model, Gaussians) and model.low is not None:  # a regression with intervals
         intervals = measure_intervals(model)
+
     baseline = None
     if rows.baseline is not None:
         baseline = compare_with_baseline(model, rows.baseline, bins, risk_thresholds)
+
     abstention, conformal = ([], []) if brief else _measure_decisions(model, settings)
     miscalibrated_groups = {finding.place.group for finding in verdict.material_findings}
     return AuditResult(
         rows=replace(rows, model=model),
         verdict=verdict,
-        metrics=measure_metrics(model, bins, skip),
+        metrics=measure_metrics(model, bins, skipped_metrics),
         uncalibrated_metrics=uncalibrated_metrics,
         classifier=classifier,
         intervals=intervals,
@@ -122,22 +105,23 @@ def _measure_classifier(
     uncalibrated: Predictions | None,
     bins: int,
     risk_thresholds: Sequence[float],
-    skip: Collection[str],
+    skipped_metrics: Collection[str],
 ) -> ClassifierResult:
     """Compute the quick statistics that this form of predictions allows."""
     # Without a positive class, the event is that the predicted class is right.
     bands = measure_bands(rows.events(positive_class(rows)))
     result = ClassifierResult(classes=rows.classes, bins=bins, bands=bands)
-    if not isinstance(rows, Probabilities):
+    if not isinstance(rows, Probabilities):  # Only the predicted class has a probability.
         return result
     # Count the rows whose label has probability 0, among those whose outcome is known.
     n_zeros = int((rows.uncensored().true_probability == 0).sum())
     result = replace(result, zero_probability_rows=n_zeros)
     if rows.positive is None:
         return result
-    result = replace(result, risk=measure_risk(rows, risk_thresholds, skip))
+    # The risk is the probability of the positive class.
+    result = replace(result, risk=measure_risk(rows, risk_thresholds, skipped_metrics))
     if isinstance(uncalibrated, Probabilities):
-        result = replace(result, uncalibrated_risk=measure_risk(uncalibrated, skip=skip))
+        result = replace(result, uncalibrated_risk=measure_risk(uncalibrated, skip=skipped_metrics))
     return result
 
 
@@ -164,3 +148,24 @@ def _measure_decisions(
     with suppress_warnings():
         thresholds = settings.decision_thresholds or Thresholds.fit(rows, by_class=False)
         return measure_abstention(rows, thresholds), measure_conformal(rows, thresholds)
+
+
+def labelled_rows(
+    predictions: Predictions, uncalibrated: Predictions | None, baseline: Predictions | None
+) -> AuditedRows:
+    """Select the labelled rows of each model. Only the audited model keeps its features."""
+    model = predictions.labelled()
+    if uncalibrated is not None:
+        uncalibrated = replace(uncalibrated.labelled(), features=None)
+    if baseline is not None:
+        baseline = pair_baseline(baseline, predictions)
+        with suppress_warnings():  # selecting the model's rows has issued the same warnings
+            baseline = baseline.labelled()
+    return AuditedRows(model=model, uncalibrated=uncalibrated, baseline=baseline)
+
+
+def searched_features(features: Covariates | None) -> SearchedFeatures | None:
+    """List the features in which the audit looked for miscalibrated subsets of the rows."""
+    if features is None:
+        return None
+    return SearchedFeatures(list(features.columns), dict(features.passed_over))

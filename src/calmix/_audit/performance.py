@@ -56,10 +56,9 @@ def classes_by_recall(rows: TopLabels) -> list[int]:
 
 def measure_class(rows: TopLabels, index: int) -> ClassResult:
     """Compute the results of the class with this index, with 95% confidence intervals."""
-    # `probability` is the confidence, and `y` whether the row is correct.
-    events = rows.events()
-    with_label = events[rows.y == index]
-    predicted = events[rows.prediction == index]
+    answers = rows.events()  # `probability` is the confidence, and `y` whether the row is correct.
+    with_label = answers[rows.y == index]
+    predicted = answers[rows.prediction == index]
     has_labels = len(with_label) > 0 and with_label.total_weight > 0
     has_predictions = len(predicted) > 0 and predicted.total_weight > 0
     return ClassResult(
@@ -71,10 +70,10 @@ def measure_class(rows: TopLabels, index: int) -> ClassResult:
     )
 
 
-def _fraction_correct(events: BinaryForecasts) -> Interval:
+def _fraction_correct(answers: BinaryForecasts) -> Interval:
     """Return the accuracy, with an interval that allows for the rows' weights and clusters."""
-    is_correct = events.y
-    return Proportion(is_correct, events).interval()
+    is_correct = answers.y
+    return Proportion(is_correct, answers).interval()
 
 
 def majority_class_accuracy(rows: TopLabels) -> float:
@@ -85,4 +84,5 @@ def majority_class_accuracy(rows: TopLabels) -> float:
 
 def mean_prediction_rmse(rows: Gaussians) -> float:
     """Return the root mean squared error of always predicting the mean of these rows' targets."""
-    return math.sqrt(rows.average((rows.y - rows.average(rows.y)) ** 2))
+    errors = rows.y - rows.average(rows.y)
+    return math.sqrt(rows.average(errors**2))

@@ -27,7 +27,7 @@ class ReviewedRow:
         row: Its position among the rows as they were given.
         line: Its line in the input file, if there was one.
         file: The path of its image, if it is one.
-        values: Its label and prediction, as `Predictions.describe` gives them.
+        values: Its label and its prediction, by the names under which the report shows them.
         priority: What the list is sorted by. The largest comes first.
     """
 
@@ -74,6 +74,7 @@ def _top_rows(rows: Predictions, priority: Array) -> tuple[ReviewedRow, ...]:
         cutoff = np.partition(priority[candidates], -REVIEW_ROWS)[-REVIEW_ROWS]
         candidates = candidates[priority[candidates] >= cutoff]
     order = np.argsort(-priority[candidates], kind="stable")
+    top_indices = candidates[order[:REVIEW_ROWS]].tolist()
 
     def reviewed(index: int) -> ReviewedRow:
         # `rows.row` holds the original positions, if some rows have been left out.
@@ -86,4 +87,4 @@ def _top_rows(rows: Predictions, priority: Array) -> tuple[ReviewedRow, ...]:
             priority=float(priority[index]),
         )
 
-    return tuple(map(reviewed, candidates[order[:REVIEW_ROWS]].tolist()))
+    return tuple(reviewed(index) for index in top_indices)

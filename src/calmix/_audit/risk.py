@@ -6,9 +6,6 @@ for each rule such as "treat if the risk is at least 0.2".
 
 The risk is the predicted probability of the positive class, and an event is a row of that class.
 With weights, every count is a weighted one, scaled so that all rows sum to their number.
-
-`rows.events(k)` gives each row's `probability` of class k, and in `y` whether that is its label.
-With time-to-event labels, a row is censored if it was lost before its outcome was known.
 """
 
 from collections.abc import Collection, Sequence
@@ -28,6 +25,7 @@ from calmix.metrics._recalibration import certain_rows
 from calmix.metrics._risk import net_benefit_of_acting, reaches_threshold
 from calmix.metrics._table import RISK_METRICS
 
+# Each threshold takes a pass over the rows and a line in the report, so more raise an error.
 MAX_THRESHOLDS = 1000
 
 
@@ -66,7 +64,7 @@ class RiskResult:
         counts: The numbers of events.
         certain_rows: The number of rows with a risk of exactly 0 or 1.
         certain_and_wrong: How many of those had the outcome that the model ruled out.
-        metrics: The metrics of `RISK_METRICS`.
+        metrics: Metrics such as the calibration slope and the AUROC, by name.
         thresholds: The result of acting at each threshold.
     """
 
@@ -108,7 +106,11 @@ def positive_class(rows: Predictions) -> int | None:
 
 
 def count_risk(rows: Probabilities) -> RiskCounts:
-    """Count the observed and the expected events. The expected count includes censored rows."""
+    """Count the observed and the expected events.
+
+    With time-to-event labels, a row is censored if it was lost before its outcome was known. The
+    expected count includes such rows.
+    """
     assert rows.positive is not None
     events = rows.events(rows.positive)
     weight = events.sampling_weight  # unlike `events.weight`, this is not 0 for a censored row
@@ -124,7 +126,7 @@ def measure_risk(
     rows: Probabilities, thresholds: Sequence[float] = (), skip: Collection[str] = ()
 ) -> RiskResult:
     """Compute the statistics of the positive class's risk. The metrics in `skip` are None."""
-    events = rows.events(rows.positive)
+    events = rows.events(rows.positive)  # each row's risk, and in `y` whether it is an event
     n_certain, n_certain_and_wrong = certain_rows(events.uncensored())
     metrics = {}
     for name, metric in RISK_METRICS.items():
@@ -142,14 +144,16 @@ def measure_risk(
 def _act_at(events: BinaryForecasts, threshold: float) -> ThresholdResult:
     """Compute the confusion matrix and the net benefit of acting at one risk threshold."""
     is_treated = reaches_threshold(events.probability, threshold)
+    is_event = events.y
+    treats_everyone = np.ones(len(events), bool)
     return ThresholdResult(
         threshold=threshold,
-        true_positives=_count(events, is_treated & events.y),
-        false_positives=_count(events, is_treated & ~events.y),
-        false_negatives=_count(events, ~is_treated & events.y),
-        true_negatives=_count(events, ~is_treated & ~events.y),
+        true_positives=_count(events, is_treated & is_event),
+        false_positives=_count(events, is_treated & ~is_event),
+        false_negatives=_count(events, ~is_treated & is_event),
+        true_negatives=_count(events, ~is_treated & ~is_event),
         net_benefit=net_benefit_of_acting(events, is_treated, threshold).interval(),
-        treat_all=net_benefit_of_acting(events, np.ones(len(events), bool), threshold).value,
+        treat_all=net_benefit_of_acting(events, treats_everyone, threshold).value,
     )
 
 

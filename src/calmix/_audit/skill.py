@@ -1,19 +1,11 @@
 """Two checks beside calibration: whether predictions are useless, and whether they are too good.
 
-Skill is the fraction by which a model lowers the loss of the best constant prediction. A model
-without skill can be perfectly calibrated, and a nearly perfect model has probably seen the labels.
-Neither changes the verdict's status, but the report mentions both.
+A model that always predicts the base rate is perfectly calibrated, but useless. A nearly perfect
+model has probably seen the labels. Neither changes an audit's verdict, but the report says so.
 
-`check_skill` takes labelled predictions in one of these forms:
-
-- `Gaussians`: a regression's means and standard deviations, judged by their squared error.
-- `TopLabels`: a predicted class and its confidence, judged by the error rate.
-- `Probabilities`, a subclass of `TopLabels`: a probability for every class, judged by the negative
-  log likelihood (NLL).
-- `Answers`, another subclass: a confidence, and whether the answer was right.
-
-In each, `y` holds the labels, and `average` is the mean under the rows' weights. A classifier's
-`prediction` is its predicted class. Base rates are the frequencies of the classes among the labels.
+Skill is the fraction by which a model lowers the loss of the best constant prediction. The loss is
+the squared error for a regression, the log loss for class probabilities, and the error rate for a
+classifier that gives only its predicted class and its confidence.
 """
 
 from dataclasses import dataclass
@@ -22,11 +14,12 @@ from enum import Enum, auto
 import numpy as np
 
 from calmix._audit.findings import Kind
+from calmix._audit.losses import Losses, log_losses, squared_errors, zero_one_losses
 from calmix._data.predictions import Answers, Gaussians, Predictions, Probabilities, TopLabels
-from calmix._utils.arrays import Array
 from calmix.metrics._estimates import Interval, Mean, Proportion, two_sided_z
 from calmix.metrics._risk import auroc_estimate
-from calmix.metrics._scores import nll_estimate
+
+# These limits are rules of thumb. They are strict, so they err towards giving no warning.
 
 # A model lacks skill if the rows rule out that it lowers a constant prediction's loss by this much.
 _MIN_SKILL = 0.05
@@ -42,7 +35,7 @@ _PERFECT_MISTAKE_FRACTION = 0.002
 _PERFECT_VARIANCE_FRACTION = 0.001
 
 # The confidence level at which predictions are reported as reversed: falling as the labels rise.
-_REVERSED_LEVEL = 0.9999
+_REVERSAL_CONFIDENCE = 0.9999
 
 # A covariance smaller than this is a rounding error.
 _ROUNDING = 1e-12
@@ -52,7 +45,7 @@ class Score(Enum):
     """The statistic behind a finding on skill."""
 
     ERROR_RATE = auto()
-    NLL = auto()
+    NLL = auto()  # negative log likelihood, or log loss
     SQUARED_ERROR = auto()
     ACCURACY = auto()
     AUROC = auto()
@@ -79,49 +72,50 @@ class SkillFinding:
     correct_rows: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Losses:
-    """The losses of a model and of the best constant prediction. Each array is (rows,)."""
-
-    score: Score
-    model: Array
-    constant: Array
-    covariance: Array  # each row's term in the covariance of the predictions and the labels
-
-
 def check_skill(rows: Predictions) -> SkillFinding | None:
-    """Return a finding if the predictions are too good or have no skill."""
+    """Return a finding if labelled predictions are too good or have no skill."""
     if isinstance(rows, Gaussians):
-        losses = _squared_errors(rows)
-        perfect = _perfect_regression(rows, losses)
-        if perfect:
-            return perfect
-        return _lack_of_skill(rows, losses, can_rule_out=True)
+        return _check_regression(rows)
     assert isinstance(rows, TopLabels)
-    if isinstance(rows, Answers):  # only right or wrong is known, so treat that as a binary label
+    return _check_classifier(rows)
+
+
+def _check_regression(rows: Gaussians) -> SkillFinding | None:
+    """Judge a regression by its squared errors."""
+    losses = squared_errors(rows)
+    too_good = _perfect_regression(rows, losses)
+    if too_good:
+        return too_good
+    return _lack_of_skill(rows, losses, Score.SQUARED_ERROR, has_enough_events=True)
+
+
+def _check_classifier(rows: TopLabels) -> SkillFinding | None:
+    """Judge a classifier by its probabilities if it gives them all, or else by its mistakes."""
+    if isinstance(rows, Answers):
+        # Only whether each answer was right is known, so treat that as a binary label.
         labels_and_weights = rows.metadata()
         rows = Probabilities.from_scores(rows.confidence, "probs", **labels_and_weights)
     if isinstance(rows, Probabilities) and len(rows.classes) == 2:
-        perfect = _perfect_ranking(rows)
+        too_good = _perfect_ranking(rows)
     else:
-        perfect = _perfect_accuracy(rows)
-    if perfect:
-        return perfect
+        too_good = _perfect_accuracy(rows)
+    if too_good:
+        return too_good
 
-    counts = np.bincount(rows.y, rows.weight, len(rows.classes))
-    base_rates = counts / counts.sum()
     if isinstance(rows, Probabilities):
-        losses = _log_losses(rows, base_rates)
+        score = Score.NLL
+        losses = log_losses(rows)
     else:
-        losses = _error_rates(rows, base_rates)
+        score = Score.ERROR_RATE
+        losses = zero_one_losses(rows)
     # A constant prediction has no skill, however few rows the rarer classes have.
     is_constant = not losses.covariance.any()
-    can_rule_out = is_constant or _minority_rows(rows) >= _MIN_EVENTS
-    return _lack_of_skill(rows, losses, can_rule_out=can_rule_out)
+    has_enough_events = is_constant or _minority_rows(rows) >= _MIN_EVENTS
+    return _lack_of_skill(rows, losses, score, has_enough_events=has_enough_events)
 
 
 def _lack_of_skill(
-    rows: Predictions, losses: _Losses, *, can_rule_out: bool
+    rows: Predictions, losses: Losses, score: Score, *, has_enough_events: bool
 ) -> SkillFinding | None:
     """Test the skill score, 1 − the model's mean loss / a constant prediction's mean loss.
 
@@ -132,7 +126,8 @@ def _lack_of_skill(
     Args:
         rows: The predictions, for their weights and clusters.
         losses: Each row's losses.
-        can_rule_out: Whether there are enough events to conclude that there is no skill. Clearly
+        score: Which loss that is.
+        has_enough_events: Whether the rows suffice to conclude that there is no skill. Clearly
             reversed predictions are reported in any case.
     """
     constant_loss = rows.average(losses.constant)
@@ -140,75 +135,22 @@ def _lack_of_skill(
         return None
     covariance = rows.average(losses.covariance)
     standard_error = rows.standard_error(losses.covariance)
-    if covariance > two_sided_z(0.95) * standard_error + _ROUNDING:
+    has_signal = covariance > two_sided_z(0.95) * standard_error + _ROUNDING
+    if has_signal:
         return None
     skill = Mean((losses.constant - losses.model) / constant_loss, rows).interval()
-    is_negative = covariance < -two_sided_z(_REVERSED_LEVEL) * standard_error - _ROUNDING
-    is_reversed = bool(is_negative and skill.high < -_MIN_SKILL)
-    if is_reversed or (can_rule_out and skill.high < _MIN_SKILL):
-        return SkillFinding(
-            kind=Kind.NO_SKILL, score=losses.score, size=skill, is_reversed=is_reversed
-        )
+    has_negative_signal = (
+        covariance < -two_sided_z(_REVERSAL_CONFIDENCE) * standard_error - _ROUNDING
+    )
+    is_reversed = bool(has_negative_signal and skill.high < -_MIN_SKILL)
+    if is_reversed or (has_enough_events and skill.high < _MIN_SKILL):
+        return SkillFinding(kind=Kind.NO_SKILL, score=score, size=skill, is_reversed=is_reversed)
     return None
 
 
 def _minority_rows(rows: TopLabels) -> int:
     """Count the rows outside the most frequent class."""
     return int(len(rows) - np.bincount(rows.y).max())
-
-
-def _log_losses(rows: Probabilities, base_rates: Array) -> _Losses:
-    """Compare the NLL with that of the base rates. The covariance is Σₖ Cov(pₖ, [y = k])."""
-    predictions_vary = np.ptp(rows.confidence) > 0 or np.ptp(rows.prediction) > 0
-    if predictions_vary:
-        dtype = rows.probs.dtype
-        weights = rows.weigh(np.ones(len(rows))) / rows.total_weight
-        mean_probs = weights.astype(dtype) @ rows.probs
-        # Each row's Σₖ (pₖ − mean_probsₖ) ([y = k] − base_ratesₖ), multiplied out into four terms.
-        covariance = rows.true_probability - rows.probs @ base_rates.astype(dtype)
-        covariance = covariance - mean_probs[rows.y] + mean_probs @ base_rates
-    else:
-        covariance = np.zeros(len(rows))
-    return _Losses(
-        score=Score.NLL,
-        model=nll_estimate(rows, 1e-15).scores,
-        constant=-np.log(base_rates[rows.y]),
-        covariance=covariance,
-    )
-
-
-def _error_rates(rows: TopLabels, base_rates: Array) -> _Losses:
-    """Compare the errors with the majority class's. The covariance is Σₖ Cov(ŷ = k, y = k)."""
-    is_wrong = (rows.prediction != rows.y).astype(float)
-    if np.ptp(rows.prediction):
-        frequency = np.bincount(rows.prediction, rows.weight, len(base_rates)) / rows.total_weight
-        # Each row's Σₖ ([ŷ = k] − frequencyₖ) ([y = k] − base_ratesₖ), multiplied out.
-        covariance = (1 - is_wrong) - base_rates[rows.prediction]
-        covariance = covariance - frequency[rows.y] + frequency @ base_rates
-    else:  # the model always predicts one class, so only its confidence can tell rows apart
-        centred_confidence = rows.confidence - rows.average(rows.confidence)
-        covariance = (rows.average(is_wrong) - is_wrong) * centred_confidence
-    return _Losses(
-        score=Score.ERROR_RATE,
-        model=is_wrong,
-        constant=(rows.y != base_rates.argmax()).astype(float),
-        covariance=covariance,
-    )
-
-
-def _squared_errors(rows: Gaussians) -> _Losses:
-    """Compare the squared errors with those of the targets' mean."""
-    scale = max(np.abs(rows.y).max(), np.abs(rows.mean).max(), 1e-300)  # so no square overflows
-    targets = rows.y / scale
-    predictions = rows.mean / scale
-    centred = targets - rows.average(targets)
-    variance = max(rows.average(centred**2), 1e-100)
-    return _Losses(
-        score=Score.SQUARED_ERROR,
-        model=(targets - predictions) ** 2,
-        constant=centred**2 if np.ptp(targets) else np.zeros(len(rows)),
-        covariance=centred * (predictions - rows.average(predictions)) / variance,
-    )
 
 
 def _perfect_accuracy(rows: TopLabels) -> SkillFinding | None:
@@ -243,7 +185,7 @@ def _perfect_ranking(rows: Probabilities) -> SkillFinding | None:
     return SkillFinding(kind=Kind.TOO_GOOD, score=Score.AUROC, size=auroc_estimate(rows).interval())
 
 
-def _perfect_regression(rows: Gaussians, losses: _Losses) -> SkillFinding | None:
+def _perfect_regression(rows: Gaussians, losses: Losses) -> SkillFinding | None:
     """Return a finding if almost none of the targets' variance is left unexplained."""
     variance = rows.average(losses.constant)
     is_perfect = rows.average(losses.model) < _PERFECT_VARIANCE_FRACTION * variance

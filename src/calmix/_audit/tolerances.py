@@ -21,6 +21,7 @@ from calmix._utils.notes import warn
 from calmix._utils.options import Settings, as_strings
 from calmix._utils.validation import check_choice
 
+# The defaults are judgement calls. Smaller ones need more rows before a model can be confirmed.
 DEFAULT_GAP = 0.05
 DEFAULT_FACTOR = 1.25
 DEFAULT_BIAS = 0.2
@@ -56,9 +57,9 @@ _LIMITS = {
 }
 
 
-def tolerances_for(rows: Predictions, settings: Settings = None) -> Tolerances:
+def tolerances_for(rows: Predictions, overrides: Settings = None) -> Tolerances:
     """Return the tolerances for these predictions: the caller's own, and otherwise the defaults."""
-    chosen = parse_tolerances(settings, rows.task)
+    chosen = parse_tolerances(overrides, rows.task)
     if not isinstance(rows, Gaussians):
         return replace(Tolerances(gap=DEFAULT_GAP, factor=DEFAULT_FACTOR), **chosen)
     # The default gap is at most half the fraction of targets that the intervals should miss. For
@@ -75,10 +76,10 @@ def tolerances_for(rows: Predictions, settings: Settings = None) -> Tolerances:
     return tolerances
 
 
-def parse_tolerances(settings: Settings, task: str | None = None) -> dict[str, float]:
+def parse_tolerances(overrides: Settings, task: str | None = None) -> dict[str, float]:
     """Check and return the tolerances that the caller set, in a dict or as KEY=VALUE strings."""
     parsed = {}
-    for key, value in _key_value_pairs(settings):
+    for key, value in _key_value_pairs(overrides):
         if value is not None:
             name = str(key).strip()
             parsed[name] = _parse_tolerance(name, value)
@@ -91,12 +92,15 @@ def parse_tolerances(settings: Settings, task: str | None = None) -> dict[str, f
     return parsed
 
 
-def _key_value_pairs(settings: Settings) -> list[tuple[str, Any]]:
+def _key_value_pairs(overrides: Settings) -> list[tuple[str, Any]]:
     """Turn {"gap": 0.02} or "gap=0.02" into a list of (key, value) pairs."""
-    if isinstance(settings, Mapping):
-        return list(settings.items())
-    parts = (text.partition("=") for text in as_strings(settings))
-    return [(key, value) for key, _, value in parts]
+    if isinstance(overrides, Mapping):
+        return list(overrides.items())
+    pairs = []
+    for text in as_strings(overrides):
+        key, _, value = text.partition("=")
+        pairs.append((key, value))
+    return pairs
 
 
 def _parse_tolerance(name: str, value: Any) -> float:
@@ -106,7 +110,7 @@ def _parse_tolerance(name: str, value: Any) -> float:
     try:
         number = float(value)
     except (TypeError, ValueError):
-        number = math.nan
+        number = math.nan  # This fails the range check below.
     if not limits.low < number < limits.high:
         raise CalmixError(
             f"The tolerance {quote(name)} is {quote(value)}, and must be {limits.requirement}."

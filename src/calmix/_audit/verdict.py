@@ -1,23 +1,16 @@
-"""The verdict: what the search's evidence amounts to, and how many rows would settle the rest.
+"""The verdict with which an audit's report opens: is the model calibrated?
 
-`judge` takes a model's labelled predictions, searches them for calibration errors, and returns the
-`Verdict` with which a report opens. The search returns findings, which are statistically
-significant errors, and open questions, which are confidence intervals that reach beyond a tolerance
-(the largest error that does not matter). The status is then:
+`judge` runs the hypothesis tests (search/) on a model's labelled predictions. They compare each
+error with a tolerance, the largest error that does not matter, and return two lists:
 
-- "miscalibrated", "overconfident" or "underconfident" if there is a finding;
-- otherwise "inconclusive" if there is an open question;
-- otherwise "calibrated".
+- Findings: errors that are statistically significant. A finding is *material* unless it is shown
+  to be within the tolerances.
+- Open questions: confidence intervals that are too wide to rule out an error beyond a tolerance.
 
-A finding is material unless it is shown to be within the tolerances. A verdict needs none of the
-descriptive metrics, so `judge` is much quicker than a whole audit.
-
-The predictions are a regression's `Gaussians`, or a classifier's `TopLabels` (a predicted class and
-its confidence), whose subclass `Probabilities` has a probability for every class. The ECE is a
-classifier's expected calibration error, and the ENCE is its analogue for a regression.
+The status is "miscalibrated", "overconfident" or "underconfident" if there is a finding. Otherwise
+it is "inconclusive" if there is an open question, and "calibrated" if there is none.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,78 +25,28 @@ from calmix._audit.findings import (
     Status,
     severity_order,
 )
+from calmix._audit.groups import check_groups
 from calmix._audit.risk import RiskCounts, count_risk, positive_class
+from calmix._audit.sample import Sample, summarize_sample
+from calmix._audit.sample_size import rows_needed
 from calmix._audit.search.classes import ClassChecks
 from calmix._audit.search.measure import FALSE_ALARM_RATE
 from calmix._audit.search.regression import RegressionChecks
 from calmix._audit.search.search import search
-from calmix._audit.settings import DEFAULT_BINS
+from calmix._audit.settings import DEFAULT_BINS, AuditSettings
 from calmix._audit.skill import SkillFinding, check_skill
-from calmix._audit.tolerances import Tolerances
+from calmix._audit.tolerances import Tolerances, tolerances_for
 from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
 from calmix._utils.arrays import Array
+from calmix.metrics._binned import check_bins
 from calmix.metrics._counts import Counts
-from calmix.metrics._estimates import Interval, two_sided_z
+from calmix.metrics._estimates import Interval
 from calmix.metrics._noise import NoiseFloor
-
-# The power of the recommended sample size: the chance that a calibrated model is judged calibrated.
-_TARGET_POWER = 0.85
-
-# The smallest sample size that is recommended, as a multiple of the present one.
-_FIRST_GROWTH = 1.5
-
-# Each sample size that is tried is this many times the one before.
-_GROWTH_STEP = 1.1
-
-# Beyond this many rows, no sample size is recommended.
-_MAX_ROWS_NEEDED = 1e12
-
-
-@dataclass(frozen=True, kw_only=True)
-class FollowUpCounts:
-    """The outcomes of time-to-event labels, for a prediction such as "the risk within 5 years".
-
-    Attributes:
-        horizon: The time that the prediction covers.
-        events: The number of rows that had the event by then.
-        reached: The number that reached the horizon without it.
-        censored: The number that were lost earlier, so that their outcome is unknown.
-    """
-
-    horizon: float
-    events: int
-    reached: int
-    censored: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sample:
-    """The rows that a verdict rests on.
-
-    Attributes:
-        task: "classification" or "regression".
-        rows: Their number.
-        effective_rows: How many independent rows of equal weight they are worth.
-        is_weighted: Whether they have weights, for sampling or for censoring.
-        clusters: The number of clusters of dependent rows, such as one patient's visits, if any.
-        has_groups: Whether they have group columns.
-        follow_up: The counts of events and of censored rows, if the labels are times to an event.
-        interval_level: The level of a regression's intervals.
-    """
-
-    task: str
-    rows: int
-    effective_rows: float
-    is_weighted: bool
-    clusters: int | None
-    has_groups: bool
-    follow_up: FollowUpCounts | None
-    interval_level: float | None
 
 
 @dataclass(frozen=True)
 class MeanRates:
-    """The mean confidence and the accuracy, or the level of the intervals and their coverage."""
+    """The mean confidence and the accuracy, or intervals' nominal and observed coverage."""
 
     predicted: float
     observed: float
@@ -130,7 +73,8 @@ class Verdict:
         segment_sensitivity: How large an error the search of the features could have missed.
         rows_needed: How many rows would settle the open questions. It is None if there are none,
             or if no number would.
-        noise_floor: The simulated ECE of a perfectly calibrated model, if the ECE was tested.
+        noise_floor: The expected calibration error (ECE) that chance alone would give a perfectly
+            calibrated model, if the ECE was tested.
     """
 
     sample: Sample
@@ -158,10 +102,8 @@ class Verdict:
             return None
         most_severe = self.findings[0]
         for finding in self.findings:
-            if (
-                finding.status is not Status.MISCALIBRATED
-                and finding.material == most_severe.material
-            ):
+            has_direction = finding.status in (Status.OVERCONFIDENT, Status.UNDERCONFIDENT)
+            if has_direction and finding.material == most_severe.material:
                 return finding
         return most_severe
 
@@ -195,6 +137,16 @@ class Verdict:
         return self.skill is not None and self.skill.kind is Kind.NO_SKILL
 
 
+def judge_with_settings(
+    rows: Predictions, settings: AuditSettings, alpha: float = FALSE_ALARM_RATE
+) -> Verdict:
+    """Check the user's settings, and judge labelled rows at the significance level `alpha`."""
+    check_bins(settings.bins)
+    if rows.group:
+        check_groups(rows.group)
+    return judge(rows, tolerances_for(rows, settings.tolerances), bins=settings.bins, alpha=alpha)
+
+
 def judge(
     rows: Predictions,
     tolerances: Tolerances,
@@ -207,11 +159,11 @@ def judge(
     Args:
         rows: Predictions with one label each, as `Predictions.labelled` returns them.
         tolerances: The largest errors that are not material.
-        bins: The number of bins for the ECE or the ENCE.
+        bins: The number of bins of the expected calibration error, or of its regression analogue.
         alpha: The largest chance of finding an error in a calibrated model.
     """
     noise_floor = None
-    if isinstance(rows, Gaussians):
+    if isinstance(rows, Gaussians):  # a regression
         evidence = search(RegressionChecks(rows, tolerances, bins), alpha)
     else:
         assert isinstance(rows, TopLabels)
@@ -220,7 +172,7 @@ def judge(
         noise_floor = checks.noise_floor
     precisions = np.concatenate(evidence.precisions)
     return Verdict(
-        sample=_describe_sample(rows),
+        sample=summarize_sample(rows),
         tolerances=tolerances,
         averages=_averages(rows),
         observed_rate=_observed_rate(rows),
@@ -232,58 +184,6 @@ def judge(
         segment_sensitivity=evidence.segment_sensitivity,
         rows_needed=rows_needed(precisions, len(rows)) if evidence.open_questions else None,
         noise_floor=noise_floor,
-    )
-
-
-def rows_needed(precisions: Array, n_rows: int) -> int | None:
-    """Return the sample size that would confirm a calibrated model, or None if none would.
-
-    To confirm a model, every 95% confidence interval must lie within its tolerance. Suppose that a
-    tolerance is k standard errors wide now. With m times the rows, the interval lies within it with
-    the chance 2 Φ(k √m − 1.96) − 1, where Φ is the standard normal distribution function.
-    The product of these chances is a lower bound on the power (Šidák 1967). The answer is rounded
-    up to two significant digits.
-
-    Args:
-        precisions: The k of each confidence interval.
-        n_rows: The present number of rows.
-    """
-    from scipy.special import ndtr
-
-    def power(size: float) -> float:
-        margins = precisions * math.sqrt(size / n_rows) - two_sided_z(0.95)
-        return float((2 * ndtr(margins) - 1).clip(0).prod())
-
-    if not precisions.all():
-        return None
-    needed = _FIRST_GROWTH * n_rows
-    while power(needed) < _TARGET_POWER:
-        needed *= _GROWTH_STEP
-        if needed > _MAX_ROWS_NEEDED:
-            return None
-    unit = 10 ** max(0, int(math.log10(needed)) - 1)  # the place of the second digit
-    return math.ceil(needed / unit) * unit
-
-
-def _describe_sample(rows: Predictions) -> Sample:
-    """Count the rows, their clusters and their censoring."""
-    follow_up = None
-    if rows.follow_up:
-        follow_up = FollowUpCounts(
-            horizon=rows.follow_up.horizon,
-            events=int(rows.follow_up.outcome.sum()),
-            reached=int(rows.follow_up.reached.sum()),
-            censored=int(rows.follow_up.censored.sum()),
-        )
-    return Sample(
-        task=rows.task,
-        rows=len(rows),
-        effective_rows=rows.effective_rows(),
-        is_weighted=rows.weight is not None,
-        clusters=None if rows.cluster is None else len(np.unique(rows.cluster)),
-        has_groups=rows.group is not None,
-        follow_up=follow_up,
-        interval_level=rows.level if isinstance(rows, Gaussians) else None,
     )
 
 
@@ -304,4 +204,5 @@ def _observed_rate(rows: Gaussians | TopLabels) -> Interval:
     else:
         is_binary = isinstance(rows, Probabilities) and len(rows.classes) == 2
         events = rows.events(positive_class(rows) if is_binary else None)
-    return rate_interval(Counts.of(events)[0])
+    counts = Counts.of(events)[0]  # All the rows are in bin 0.
+    return rate_interval(counts)

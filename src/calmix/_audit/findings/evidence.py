@@ -1,0 +1,72 @@
+"""What an audit's hypothesis tests collect, and from which its verdict is drawn.
+
+To call a model calibrated, it is not enough to find no significant error. The audit must also rule
+out every error beyond a tolerance, which is the largest error that does not matter. So beside the
+errors that were found, `Evidence` records those that the rows were too few to rule out.
+"""
+
+from dataclasses import dataclass, field
+
+from calmix._audit.findings.comparison import Comparison
+from calmix._audit.findings.finding import Finding
+from calmix._audit.findings.kinds import Quantity
+from calmix._audit.findings.places import ALL_ROWS, Place
+from calmix._utils.arrays import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenQuestion:
+    """An error beyond the tolerances that the rows do not rule out.
+
+    Attributes:
+        quantity: What could be miscalibrated.
+        class_name: The class that `quantity` refers to, if any.
+        place: The rows that could have the error.
+        comparison: The predicted and the observed value, whose confidence interval is too wide.
+        largest_error: The largest error that is still possible, divided by its tolerance.
+        group_rows: The weighted number of rows in the group, if the place is one.
+    """
+
+    quantity: Quantity
+    class_name: str | None = None
+    place: Place = ALL_ROWS
+    comparison: Comparison
+    largest_error: float
+    group_rows: float = 0.0
+
+
+@dataclass(frozen=True)
+class SegmentSensitivity:
+    """The size of error that the search for miscalibrated segments could have missed.
+
+    A segment is a subset of the rows that is defined by the features, such as "age is at least 70".
+
+    Attributes:
+        quantity: What could be miscalibrated.
+        size: The smallest error that is detected with 90% power, in a segment of 10% of the rows.
+            It is a gap in a rate or a coverage, or a bias in predicted standard deviations.
+    """
+
+    quantity: Quantity
+    size: float
+
+
+@dataclass
+class Evidence:
+    """The results of an audit's tests, which fill this in as they run.
+
+    Attributes:
+        findings: The errors that are statistically significant.
+        open_questions: The errors that are not ruled out, among those that a verdict must rule out.
+        precisions: For each set of rows in which a verdict must rule out an error, the tolerance
+            divided by the standard error. The recommended sample size is computed from these.
+        tail_question: An error that is not ruled out in the lowest or highest decile of the
+            probabilities. It is reported, but does not prevent the verdict "calibrated".
+        segment_sensitivity: What the search for segments could have missed, if there was one.
+    """
+
+    findings: list[Finding] = field(default_factory=list)
+    open_questions: list[OpenQuestion] = field(default_factory=list)
+    precisions: list[Array] = field(default_factory=list)
+    tail_question: OpenQuestion | None = None
+    segment_sensitivity: SegmentSensitivity | None = None

@@ -1,0 +1,106 @@
+"""Each row's loss under a model, beside its loss under the best constant prediction.
+
+skill.py uses these to test whether a model is any better than a constant. That test also needs the
+covariance of the predictions with the labels, which is positive if they carry any signal. All three
+are given row by row, so that their means have standard errors.
+
+In the formulas, [·] is 1 if its condition holds and otherwise 0, y is the label, and ŷ the
+predicted class. The base rates are the frequencies of the classes among the labels.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calmix._data.predictions import Gaussians, Probabilities, TopLabels
+from calmix._utils.arrays import Array
+from calmix.metrics._scores import nll_estimate
+
+# Probabilities are raised to this, so that the log loss is finite.
+_MIN_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True, kw_only=True)
+class Losses:
+    """Three arrays with one value for each row.
+
+    Attributes:
+        model: The model's loss.
+        constant: The loss of the best constant prediction.
+        covariance: The row's term in the covariance of the predictions and the labels. The
+            covariance is the mean of these terms.
+    """
+
+    model: Array
+    constant: Array
+    covariance: Array
+
+
+def log_losses(rows: Probabilities) -> Losses:
+    """Return the log losses of the model's probabilities p, and of predicting the base rates.
+
+    The covariance is Σₖ Cov(pₖ, [y = k]), over the classes k.
+    """
+    base_rates = _base_rates(rows)
+    predictions_vary = np.ptp(rows.confidence) > 0 or np.ptp(rows.prediction) > 0
+    if predictions_vary:
+        dtype = rows.probs.dtype
+        weights = rows.weigh(np.ones(len(rows))) / rows.total_weight
+        mean_probs = weights.astype(dtype) @ rows.probs
+        # Each row's Σₖ (pₖ − mean_probsₖ) ([y = k] − base_ratesₖ), multiplied out into four terms.
+        covariance = rows.true_probability - rows.probs @ base_rates.astype(dtype)
+        covariance = covariance - mean_probs[rows.y] + mean_probs @ base_rates
+    else:
+        covariance = np.zeros(len(rows))
+    return Losses(
+        model=nll_estimate(rows, _MIN_PROBABILITY).scores,
+        constant=-np.log(base_rates[rows.y]),
+        covariance=covariance,
+    )
+
+
+def zero_one_losses(rows: TopLabels) -> Losses:
+    """Return the mistakes of the model, and of always predicting the most frequent class.
+
+    The covariance is Σₖ Cov([ŷ = k], [y = k]), over the classes k.
+    """
+    base_rates = _base_rates(rows)
+    is_wrong = (rows.prediction != rows.y).astype(float)
+    predicts_several_classes = np.ptp(rows.prediction) > 0
+    if predicts_several_classes:
+        predicted_counts = np.bincount(rows.prediction, rows.weight, len(base_rates))
+        predicted_rates = predicted_counts / rows.total_weight
+        # Each row's Σₖ ([ŷ = k] − predicted_ratesₖ) ([y = k] − base_ratesₖ), multiplied out.
+        covariance = (1 - is_wrong) - base_rates[rows.prediction]
+        covariance = covariance - predicted_rates[rows.y] + predicted_rates @ base_rates
+    else:
+        # Only the confidence can tell rows apart, so use its covariance with being right.
+        centred_confidence = rows.confidence - rows.average(rows.confidence)
+        covariance = (rows.average(is_wrong) - is_wrong) * centred_confidence
+    return Losses(
+        model=is_wrong,
+        constant=(rows.y != base_rates.argmax()).astype(float),
+        covariance=covariance,
+    )
+
+
+def squared_errors(rows: Gaussians) -> Losses:
+    """Return the squared errors of the model, and of always predicting the targets' mean."""
+    # Only ratios of losses matter, so rescale the values, which keeps squares from overflowing.
+    largest_value = max(np.abs(rows.y).max(), np.abs(rows.mean).max(), 1e-300)
+    targets = rows.y / largest_value
+    predictions = rows.mean / largest_value
+    centred_targets = targets - rows.average(targets)
+    variance = max(rows.average(centred_targets**2), 1e-100)
+    targets_vary = np.ptp(targets) != 0
+    return Losses(
+        model=(targets - predictions) ** 2,
+        constant=centred_targets**2 if targets_vary else np.zeros(len(rows)),
+        covariance=centred_targets * (predictions - rows.average(predictions)) / variance,
+    )
+
+
+def _base_rates(rows: TopLabels) -> Array:
+    """Return the weighted fraction of the rows that have each class as their label."""
+    counts = np.bincount(rows.y, rows.weight, len(rows.classes))
+    return counts / counts.sum()

@@ -1,0 +1,91 @@
+"""Matching a baseline model's predictions to those of the audited model, row by row.
+
+An audit may be given a second model's predictions, such as those of the model now in use. The two
+are compared on paired rows, so they must be of the same form and for the same rows, in the same
+order. Rows have no ids, so their order is checked by comparing their labels.
+
+Labels are in the field `y`, where -1 is an unknown class. Either model may lack some labels.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from calmix._data.predictions import Answers, Predictions, Probabilities, TopLabels
+from calmix._utils.errors import CalmixError
+from calmix._utils.text import match_texts
+
+
+def pair_baseline(baseline: Predictions, model: Predictions) -> Predictions:
+    """Check that a baseline is for the same rows, and copy the model's labels to it."""
+    # `form` identifies the kind of predictions, and `title` describes it, as "a mean and a std".
+    if baseline.form != model.form:
+        raise CalmixError(
+            f"The baseline has {baseline.title}, and the model {model.title}. Give both alike."
+        )
+    if len(baseline) != len(model):
+        raise CalmixError(
+            f"The baseline has {len(baseline):,} rows, and the model {len(model):,}. "
+            "Give the same rows, in order."
+        )
+    with about_baseline():
+        baseline = _align_classes(baseline, model)
+    _check_labels_agree(baseline, model)
+
+    # The baseline takes the model's labels, weights, groups and other per-row data.
+    per_row_data = model.metadata()
+    has_own_outcomes = isinstance(baseline, Answers) and baseline.y is not None
+    per_row_data["y"] = baseline.y if has_own_outcomes else model.y
+    return replace(baseline, **per_row_data)
+
+
+def _check_labels_agree(baseline: Predictions, model: Predictions) -> None:
+    """Raise an error that names the first row whose labels contradict each other."""
+    baseline_labels = model.y if baseline.y is None else baseline.y
+    if isinstance(baseline, Answers):
+        # Here `y` says whether each model's own answer was right. The two models' `y` may differ,
+        # but must be known in the same rows. A baseline without `y` is taken to have given the
+        # model's answers, with other confidences.
+        agrees = (baseline_labels >= 0) == model.is_labelled()
+    else:
+        agrees = np.isclose(baseline_labels, model.y, rtol=1e-6, atol=0)
+        agrees |= ~baseline.is_labelled() | ~model.is_labelled()
+        if model.follow_up:
+            # With time-to-event labels, an event after the prediction's horizon has been relabelled
+            # as no event in the model's rows, but not in the baseline's.
+            agrees |= model.follow_up.late
+    if not agrees.all():
+        row = int(agrees.argmin())
+        place = f"row {row}" if model.line is None else f"line {model.line[row]}"
+        raise CalmixError(
+            f"The baseline's label differs from the model's in {place}. "
+            "Give the same rows in the same order."
+        )
+
+
+def _align_classes(baseline: Any, model: Predictions) -> Predictions:
+    """Renumber the baseline's classes, so that an index means the same class as in `model`."""
+    if isinstance(model, Probabilities):  # a probability for every class
+        return replace(baseline.aligned(model.classes), positive=model.positive, logits=None)
+    if isinstance(model, Answers) or not isinstance(model, TopLabels):
+        return baseline  # graded answers and regressions have no class names to match
+    # Each row has only a predicted class. Those that the model does not know become one extra
+    # class, which is never the label.
+    new_index = np.array(match_texts(baseline.classes, model.classes))  # -1 without a match
+    new_index[new_index < 0] = len(model.classes)
+    labels = None if baseline.y is None else np.where(baseline.y < 0, -1, new_index[baseline.y])
+    return replace(
+        baseline, y=labels, prediction=new_index[baseline.prediction], classes=[*model.classes, ""]
+    )
+
+
+@contextmanager
+def about_baseline() -> Iterator[None]:
+    """Make the errors that a block raises say that they concern the baseline."""
+    try:
+        yield
+    except CalmixError as error:
+        raise CalmixError(f"In the baseline: {error}") from None
