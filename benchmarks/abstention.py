@@ -14,7 +14,7 @@ import numpy as np
 from common import print_table
 
 from calmix._data.predictions import Answers
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 
 TRIALS = 2000
 PROMISED_ERROR_RATE = 0.05
@@ -49,7 +49,7 @@ def fit_answered_fraction(model: Model, rows: int, rng: np.random.Generator) -> 
     uncertainty = rng.random(rows)
     is_correct = rng.random(rows) >= model.error_probability(uncertainty)
     answers = Answers.of(is_correct.astype(np.intp), confidence=1 - uncertainty)
-    min_confidence = Thresholds.fit(answers).abstention(PROMISED_ERROR_RATE)
+    min_confidence = CalibrationStatistics.fit(answers).abstention(PROMISED_ERROR_RATE)
     return 0.0 if min_confidence is None else 1 - min_confidence
 
 

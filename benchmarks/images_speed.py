@@ -21,7 +21,7 @@ from calmix._models.networks.devices import best_device
 from calmix._runs.checkpoint import Checkpoint
 from calmix._runs.plans import SavedPlan
 from calmix._training.experiment import TrainingData
-from calmix._training.inputs.base import Request
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.learners.base import Callback
 from calmix._training.learners.history import History
 from calmix._training.learners.pixels.learner import PixelLearner
@@ -84,7 +84,7 @@ def time_epochs(data: Path, model: str, epochs: int) -> EpochTimer:
         model=model,
         epochs=epochs,
     )
-    training_data = TrainingData.read(Request(options))
+    training_data = TrainingData.read(TrainingRequest(options))
     experiment = training_data.prepare(training_data.split(seed=0), seed=0)
     timer = EpochTimer(BareLoop(experiment.prepared.learner))
     with tempfile.TemporaryDirectory() as out:

@@ -19,11 +19,11 @@ from common import make_parser, print_table
 
 from calmix._data.rows import Rows
 from calmix._models.outliers import TrainedModel
-from calmix._models.postprocessor import fit_postprocessor
+from calmix._models.postprocessor_fitting import fit_postprocessor
 from calmix._models.tasks.classification import Classification
 from calmix._training.duplicates import Duplicates
-from calmix._training.inputs import read_source
-from calmix._training.inputs.base import Request
+from calmix._training.inputs import load_data
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.options import TrainOptions
 from calmix.calibrators._conformal import conformal_sets
 from calmix.calibrators._names import CALIBRATORS
@@ -49,10 +49,10 @@ def measure_coverage(calibrator: str, classes: int) -> str:
     rng = np.random.default_rng(classes)
     # Placeholder embeddings make calmix treat the logits as those of a model that it trained.
     network = TrainedModel(
-        rows=TEST_ROWS,
-        reference=np.eye(9),
-        unseen=np.eye(9),
-        unseen_rows=Rows(y=np.zeros(9)),
+        n_rows=TEST_ROWS,
+        reference_embeddings=np.eye(9),
+        held_out_embeddings=np.eye(9),
+        held_out_rows=Rows(y=np.zeros(9)),
         unit_length=False,
     )
     coverages = []
@@ -63,7 +63,9 @@ def measure_coverage(calibrator: str, classes: int) -> str:
         predictions = task.predictions(OVERCONFIDENCE * true_logits, y=y)
         fitted, _ = fit_postprocessor(task, predictions[:CALIBRATION_ROWS], calibrator, network)
         probs = fitted.calibrate(predictions[CALIBRATION_ROWS:]).probabilities()
-        sets = conformal_sets(probs, probs.argmax(axis=1), fitted.thresholds.conformal(LEVEL))
+        sets = conformal_sets(
+            probs, probs.argmax(axis=1), fitted.calibration_statistics.conformal(LEVEL)
+        )
         coverages.append(sets[np.arange(TEST_ROWS), y[CALIBRATION_ROWS:]].mean())
     return f"{np.mean(coverages):.1%}"
 
@@ -76,10 +78,10 @@ def measure_duplicate_search(repeats: int) -> list[str]:
     x += rng.normal(0, JITTER, x.shape)
     y = rng.integers(2, size=distinct_rows).repeat(repeats)
     frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
-    _, source = read_source(Request(TrainOptions(frame, "y")))
+    _, source = load_data(TrainingRequest(TrainOptions(frame, "y")))
 
     start = time.perf_counter()
-    group_ids = Duplicates.find(source).codes["train"]  # None if there are no duplicates
+    group_ids = Duplicates.find(source).cluster_ids["train"]  # None if there are no duplicates
     seconds = time.perf_counter() - start
     duplicates_found = 0 if group_ids is None else TABLE_ROWS - len(np.unique(group_ids))
     return [f"{TABLE_ROWS - distinct_rows:,}", f"{duplicates_found:,}", f"{seconds:.0f}"]

@@ -10,7 +10,7 @@ from calmix._audit.decisions import measure_abstention
 from calmix._audit.metrics import measure_metrics
 from calmix._audit.settings import AuditSettings
 from calmix._utils.notes import suppress_warnings
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.metrics._table import METRICS
 
 # The number of clusters, their sizes, the correlation within one (1 for copies), and the weights.
@@ -70,7 +70,7 @@ def answered(right, confidence, design):
     labels = np.ones(len(right), int)
     rows = read(labels, prediction=right.astype(int), confidence=confidence, **design).labelled()
     with suppress_warnings():
-        rules = measure_abstention(rows, Thresholds.fit(rows, by_class=False))
+        rules = measure_abstention(rows, CalibrationStatistics.fit(rows, by_class=False))
     return next(rule.answered for rule in rules if rule.error_rate == 0.2)
 
 

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import calmix
 from calmix._training.experiment import TrainingData
-from calmix._training.inputs.base import Request
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.options import TrainOptions
 from calmix.cli import app
 from calmix.report._run import describe_setup
@@ -79,7 +79,7 @@ def saved_encoder(folder):
 
 def prepare(data, target=None, seed=0, **options):
     """Read, split and encode the data as `train` would, without the time that training takes."""
-    read = TrainingData.read(Request(TrainOptions(data, target, **options)))
+    read = TrainingData.read(TrainingRequest(TrainOptions(data, target, **options)))
     return read.prepare(read.split(seed), seed)
 
 

@@ -8,7 +8,7 @@ from scipy.special import bdtr
 
 from calmix._data.drift import Reference
 from calmix._data.predictions import Answers, Probabilities
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.metrics._drift import ScoreProfile
 
 
@@ -26,7 +26,7 @@ def test_like_scores_are_seldom_drift():
 
 
 def fit_thresholds(is_right, confidence):
-    return Thresholds.fit(Answers.of(is_right.astype(int), confidence))
+    return CalibrationStatistics.fit(Answers.of(is_right.astype(int), confidence))
 
 
 def test_the_abstention_threshold_keeps_its_promise():

@@ -8,6 +8,6 @@ def test_every_method_that_mixes_has_something_to_tune():
     found = {}
     for name, method_class in METHODS.items():
         method = method_class().to_dict()
-        found[name] = list(SearchSpace.of(method, list(flatten_settings(method))).ranges)
+        found[name] = list(SearchSpace.for_settings(method, list(flatten_settings(method))).ranges)
     assert [name for name in found if not found[name]] == ["none"]
     assert found["regmixup"] == ["mixer.alpha", "eta"]

@@ -54,7 +54,7 @@ def train_linear(search):
     x = np.column_stack([np.ones(len(rows)), rows.features])
     y = np.column_stack([learner.task.encode(rows.y), np.zeros(len(rows))])  # the log std is 0
 
-    fits = [np.linalg.lstsq(x[folds != k], y[folds != k])[0] for k in range(learner.fold_count)]
+    fits = [np.linalg.lstsq(x[folds != k], y[folds != k])[0] for k in range(learner.n_folds)]
     by_fold = np.array(fits)
     outputs = np.einsum("ij,ijk->ik", x[held_out.train_indices], by_fold[held_out.folds])
     candidate = LinearCandidate(NoMixup(), {"coefficients": by_fold.mean(axis=0)}, outputs=outputs)

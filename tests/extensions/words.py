@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from calmix._data.dataset import Dataset, View
+from calmix._data.dataset import Dataset, RowSelection
 from calmix._models.encoder import Encoder, Input
 from calmix._models.tasks.classification import Classification
-from calmix._training.inputs.base import InputKind, Prepared, Source
+from calmix._training.inputs.base import InputKind, LoadedData, PreparedSplit
 from calmix._training.learners.vectors.learner import VectorLearner
 
 
@@ -44,23 +44,25 @@ class Words(InputKind):
         return path.suffix == ".words"
 
     def read(self, request, table):
-        words, labels = np.array(request.options.path.read_text().split()).reshape(-1, 2).T
+        words, labels = np.array(request.options.data_path.read_text().split()).reshape(-1, 2).T
         classes, y = np.unique(labels, return_inverse=True)
         rows = np.arange(len(words))
-        return Source(
+        return LoadedData(
             request=request,
             task=Classification("label", classes.tolist()),
-            parts={"train": Dataset(features=View(words, rows), y=y, position=rows)},
+            given_sets={"train": Dataset(features=RowSelection(words, rows), y=y, position=rows)},
             hash_columns=lambda view: iter(
-                [pd.util.hash_array(view.source[view.rows].astype(object))]
+                [pd.util.hash_array(view.raw_data[view.indices].astype(object))]
             ),
         )
 
     def prepare(self, source, data):
         train, test = (
-            replace(one, features=vowels(one.features.source[one.position]))
+            replace(one, features=vowels(one.features.raw_data[one.position]))
             for one in (data.train, data.test)
         )
         rows, epochs = data._replace(train=train, test=None), source.request.options.epochs
-        learner = VectorLearner(task=source.task, data=rows, epochs=epochs, numbers=np.arange(5))
-        return Prepared(WordEncoder(), learner, test)
+        learner = VectorLearner(
+            task=source.task, data=rows, epochs=epochs, numeric_columns=np.arange(5)
+        )
+        return PreparedSplit(WordEncoder(), learner, test)

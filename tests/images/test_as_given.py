@@ -54,7 +54,7 @@ def test_parts_under_other_names(tmp_path, train, test):
     write_images(tmp_path / test, 9, seed=1)
     train, test = (tmp_path / part.partition("/seg")[0] for part in (train, test))
     for experiment in (prepare(tmp_path), prepare(train, test=test)):
-        assert (experiment.data.source.task.classes, sizes(experiment)) == (CLASSES, [24, 6, 9])
+        assert (experiment.data.loaded.task.classes, sizes(experiment)) == (CLASSES, [24, 6, 9])
 
 
 def test_classes_a_level_down_are_named(tmp_path):

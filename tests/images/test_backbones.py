@@ -121,7 +121,7 @@ def test_a_saved_run_embeds_as_the_models_own_library_does(photos, tmp_path, kin
         str(tmp_path).encode() in content for content in contents(tmp_path / "run").values()
     )
     image = Image.fromarray(blobs(1, size=3)[0][0]).resize((150, 100), Image.Resampling.BICUBIC)
-    own = loaded.encoder.embedding.embedder(loaded.encoder.decoder(image)[None].copy())
+    own = loaded.encoder.backbone.embedder(loaded.encoder.decoder(image)[None].copy())
     with torch.no_grad():
         theirs = embed(image).numpy()
     assert np.linalg.norm(own - theirs) < 0.03 * np.linalg.norm(theirs)
@@ -131,7 +131,7 @@ def test_a_saved_run_embeds_as_the_models_own_library_does(photos, tmp_path, kin
 def test_fine_tuning(photos, tmp_path, kind):
     name, _ = save_model(kind, tmp_path / "model")
     made = calmix.train(photos, model=name, freeze=False, epochs=2, out=tmp_path / "run")
-    start = prepare(photos, model=name, freeze=True).prepared.encoder.embedding.embedder.weights
+    start = prepare(photos, model=name, freeze=True).prepared.encoder.backbone.embedder.weights
     tuned = made.predictor.scorer.weights
     changed = [key for key in start if not np.array_equal(start[key], tuned[key])]
     assert len(changed) > 5

@@ -30,7 +30,7 @@ def decode(path, size):
 
 def as_pixels(x, name):
     x = as_images(x, name)
-    return Images.of(x, Decoder(x.shape[1:3])).read()
+    return Images.from_raw(x, Decoder(x.shape[1:3])).read()
 
 
 @pytest.mark.parametrize(

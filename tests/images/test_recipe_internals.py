@@ -9,7 +9,7 @@ import torch
 from support import blobs
 
 from calmix._data.rows import Rows
-from calmix._models.networks.batches import as_input
+from calmix._models.networks.batches import to_network_input
 from calmix._models.networks.fastnet import Whitening
 from calmix._models.outliers import OutlierDetector, TrainedModel
 from calmix._training.learners.history import History
@@ -49,7 +49,7 @@ def test_muon_is_torchs_sgd_but_for_filters(device):
 
 
 def test_whitening_decorrelates_patches():
-    pixels = as_input(torch.from_numpy(blobs(300)[0]))
+    pixels = to_network_input(torch.from_numpy(blobs(300)[0]))
     whitening = Whitening(2)
     whitening.fit(pixels)
     with torch.autocast("cpu"):

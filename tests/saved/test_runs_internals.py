@@ -11,7 +11,7 @@ from support import contents, run
 from calmix._runs.folders import read_run
 from calmix._utils import run_folder
 from calmix._utils.files import strip_prefix
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 
 
 @pytest.mark.parametrize("survived", range(8))
@@ -64,7 +64,9 @@ def test_format_1_abstains_by_todays_rule_on_its_saved_rows(path, tmp_path):
     run("predict", path, path / "input.csv", "--out", tmp_path / "out.csv", *options)
 
     weights = safetensors.numpy.load_file(path / "weights.safetensors")
-    threshold = Thresholds(strip_prefix("held_out", weights)).abstention(float(options[-1]))
+    threshold = CalibrationStatistics(strip_prefix("held_out", weights)).abstention(
+        float(options[-1])
+    )
     confidence = pd.read_csv(path / "expected.csv")["confidence"]
     expected = confidence < (np.inf if threshold is None else threshold)
     assert pd.read_csv(tmp_path / "out.csv")["abstain"].tolist() == expected.tolist()

@@ -11,9 +11,9 @@ from support import jittered, noise, prepare
 import calmix
 from calmix import CalmixWarning
 from calmix._io.tables.read import read_table
-from calmix._training.duplicates import find_duplicates
+from calmix._training.exact_duplicates import find_duplicates
 from calmix._training.experiment import TrainingData
-from calmix._training.inputs.base import Request
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.near_duplicates import find_near_duplicates
 from calmix._training.options import TrainOptions
 
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
 
 def read_only(data, target=None):
     """Read the data and search them for duplicates, without the time that training takes."""
-    return TrainingData.read(Request(TrainOptions(data, target)))
+    return TrainingData.read(TrainingRequest(TrainOptions(data, target)))
 
 
 def count_duplicates(frame):
@@ -125,7 +125,9 @@ def test_a_split_in_time_calibrates_on_later_rows():
     )
     assert train.max() < validation.min() <= validation.max() < test.min()
     made = calmix.train(frame, "y", time="day", method="none", epochs=10)
-    assert len(made.predictor.postprocessor.thresholds.tensors["scores"]) == len(validation)
+    assert len(made.predictor.postprocessor.calibration_statistics.tensors["scores"]) == len(
+        validation
+    )
     later = frame[frame.day.isin(validation)]
     assert calmix.metrics.ece(later.y, made.predictor.predict_proba(later)) < 0.06
 
@@ -153,7 +155,7 @@ def test_a_heavy_row_is_one_row_to_the_thresholds():
     model = calmix.MixupClassifier("none", epochs=5, random_state=0).fit(
         frame[["x0", "x1"]], frame.x0 > 0, weight
     )
-    tensors = model._fitted.predictor.postprocessor.thresholds.tensors
+    tensors = model._fitted.predictor.postprocessor.calibration_statistics.tensors
     assert tensors["answered"][-1] <= 10 == len(tensors["scores"])
 
 
@@ -187,7 +189,7 @@ def test_ordinary_neighbours_are_seldom_taken_for_near_duplicates(rows, columns)
         by_sign = frame.assign(y=frame.x0 > 0)
         by_curve = frame.assign(y=np.sin(3 * frame.x0))
         for variant in (frame, by_sign, by_curve, by_word):
-            if read_only(variant, "y").duplicates.codes["train"] is not None:
+            if read_only(variant, "y").duplicates.cluster_ids["train"] is not None:
                 false_alarms += 1
     assert false_alarms <= 1
 
@@ -201,7 +203,7 @@ def test_an_image_stays_with_its_recompressed_copy(size, copied, tmp_path):
         Image.fromarray(image).save(tmp_path / "ab"[number % 2] / f"{number}.bmp")
         if number < copied:
             Image.fromarray(image).save(tmp_path / "ab"[number % 2] / f"{number}.jpg")
-    assert len(set(read_only(tmp_path).duplicates.codes["train"])) == 60
+    assert len(set(read_only(tmp_path).duplicates.cluster_ids["train"])) == 60
 
 
 @pytest.mark.parametrize(("rows", "ages"), [(600, 60), (3000, 60), (3000, 400)])
@@ -210,9 +212,10 @@ def test_the_steps_of_a_whole_number_are_no_near_duplicates(rows, ages):
     plan = rng.integers(20, size=rows)
     age = rng.integers(ages, size=rows)
     frame = pd.DataFrame({"plan": [f"plan {one}" for one in plan], "age": age, "y": plan % 2})
-    source = read_only(frame, "y").source
+    source = read_only(frame, "y").loaded
     assert (
-        find_near_duplicates(source.to_points([source.parts["train"].features]), plan % 2) is None
+        find_near_duplicates(source.to_points([source.given_sets["train"].features]), plan % 2)
+        is None
     )
 
 

@@ -17,8 +17,9 @@ from calmix import CalmixWarning
 from calmix._data.rows import Rows
 from calmix._io.tables.read import read_table
 from calmix._io.tables.totals import without_totals
-from calmix._models.outliers import OutlierDetector, TrainedModel, pool
-from calmix._models.postprocessor import fit_postprocessor
+from calmix._models.distances import pool
+from calmix._models.outliers import OutlierDetector, TrainedModel
+from calmix._models.postprocessor_fitting import fit_postprocessor
 from calmix._models.tasks.classification import Classification
 from calmix._training.learners.vectors.sharpening import sharpening
 from calmix._training.near_duplicates import find_near_duplicates
@@ -34,8 +35,8 @@ def test_no_public_table_is_stopped_or_loses_its_neighbours(data):
         if not file.startswith(("classification", "regression")):
             continue
         experiment = prepare(data / file, entry["target"], drop=entry["drop"], task=entry["task"])
-        source = experiment.data.source
-        rows = source.parts["train"]
+        source = experiment.data.loaded
+        rows = source.given_sets["train"]
         assert len(rows) == entry["rows"]
         points = source.to_points([rows.features])
         if points is not None and not file.endswith("phoneme.csv"):  # Its rows differ by rounding.
@@ -149,7 +150,9 @@ def test_sets_hold_their_level_from_200_rows(classes, calibrator):
             task, task.predictions(logits[:200], y=y[:200]), calibrator, network
         )
         probs = post.calibrate(task.predictions(logits[200:])).probabilities()
-        sets = conformal_sets(probs, probs.argmax(axis=1), post.thresholds.conformal(0.9))
+        sets = conformal_sets(
+            probs, probs.argmax(axis=1), post.calibration_statistics.conformal(0.9)
+        )
         covered.append(sets[np.arange(2000), y[200:]])
     assert np.mean(covered) == pytest.approx(0.9, abs=0.01)
 

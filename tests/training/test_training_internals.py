@@ -11,7 +11,8 @@ import calmix
 from calmix._models.ensemble import EnsembleScorer
 from calmix._models.tasks import TASKS
 from calmix._training.learners.base import Callback
-from calmix._training.learners.methods import build_method, method_title
+from calmix._training.learners.method_descriptions import method_title
+from calmix._training.learners.methods import build_method
 from calmix._training.learners.vectors import mixing_trial
 from calmix._training.learners.vectors.candidates import HeldOut, NetworkCandidate
 from calmix._training.learners.vectors.loop import NetworkTrainer
@@ -34,7 +35,7 @@ def learner_for(target, **options):
 
 
 def trainer_of(learner):
-    return NetworkTrainer(learner, HeldOut.choose(learner.data, learner.task.outputs), Callback())
+    return NetworkTrainer(learner, HeldOut.choose(learner.data, learner.task.n_outputs), Callback())
 
 
 def fit_network(learner, method, recipe):
@@ -93,7 +94,7 @@ def test_settings(name, settings, task, expected):
 
 def test_auto_stops_on_the_scaled_loss():
     curve = learner_for("kind", model="mlp").fit(None, 0, Callback()).summary.curve
-    assert curve.kept == np.argmin(curve.scaled) + 1 <= len(curve.raw)
+    assert curve.kept_point == np.argmin(curve.scaled_nll) + 1 <= len(curve.raw_nll)
 
 
 @pytest.mark.parametrize("epochs", [None, 6])
@@ -200,7 +201,7 @@ def test_the_numpy_scorer_computes_what_the_torch_networks_do(target):
     x = learner.data.train.features
     for recipe in learner.recipes:
         settings, weights = fit_network(learner, NoMixup(), recipe).saved()
-        network = FoldMLP(x.shape[1], learner.task.outputs, recipe.architecture)
+        network = FoldMLP(x.shape[1], learner.task.n_outputs, recipe.architecture)
         network.eval().requires_grad_(False)
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
         architecture = {"members": [{"kind": "mlp", "share": 1, "settings": settings}]}

@@ -39,9 +39,9 @@ def test_a_forest_gives_what_catboost_does(loss, classes, outputs):
     assert forest(new) == pytest.approx(
         model.predict(new, "RawFormulaVal").reshape(4200, -1), abs=1e-5
     )
-    assert Forest.join([forest.part(slice(7)), forest.part(slice(7, None))])(new) == pytest.approx(
-        forest(new)
-    )
+    assert Forest.join([forest.select_trees(slice(7)), forest.select_trees(slice(7, None))])(
+        new
+    ) == pytest.approx(forest(new))
 
 
 def log_std_by_spread_fold(scorer, x, folds=5):
@@ -50,7 +50,7 @@ def log_std_by_spread_fold(scorer, x, folds=5):
     size = len(forest.leaves) // folds
     log_stds = []
     for start in range(0, len(forest.leaves), size):
-        part = forest.part(slice(start, start + size), forest.bias / folds)
+        part = forest.select_trees(slice(start, start + size), forest.bias / folds)
         alone = Forest.join([part], scale=folds)
         weights = {f"spread.{name}": array for name, array in alone.tensors().items()}
         outputs, _ = EnsembleScorer(scorer.architecture, scorer.weights | weights)(x)
@@ -70,7 +70,7 @@ def test_the_scorer_gives_the_outputs_that_were_calibrated(model, task):
     scorer = trained.scorer
     features = learner.data.validation.features
     served, _ = scorer(features)
-    calibrated = trained.held_out.features
+    calibrated = trained.calibration_set.features
     assert "trees" in [member["kind"] for member in scorer.architecture["members"]]
     if learner.task.classes or "spread" not in scorer.architecture:
         assert served == pytest.approx(calibrated, abs=1e-4)
@@ -132,14 +132,16 @@ def test_a_large_table_grows_trees_only_for_the_folds_that_it_scores(monkeypatch
     x, level, _ = rules(600)
     learner = prepare(x | {"y": level}, "y", epochs=4).prepared.learner
     trained = learner.fit(None, 0, Callback())
-    [curve] = [one.curve for one in trained.summary.details.candidates if one.label.kind == "trees"]
-    rounds = curve.rounds_per_point * curve.kept
-    assert len(trained.held_out) == 96
+    [curve] = [one.curve for one in trained.summary.details.candidates if one.title.kind == "trees"]
+    rounds = curve.rounds_per_point * curve.kept_point
+    assert len(trained.calibration_set) == 96
     assert (
         len(next(one for name, one in trained.scorer.weights.items() if name.endswith("leaves")))
         == 2 * rounds
     )
-    assert np.mean(trained.held_out.features.argmax(axis=1) == trained.held_out.y) > 0.9
+    assert (
+        np.mean(trained.calibration_set.features.argmax(axis=1) == trained.calibration_set.y) > 0.9
+    )
 
 
 @pytest.mark.parametrize(("noise", "expected"), [(0, True), (3, False)])

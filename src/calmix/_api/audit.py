@@ -14,7 +14,7 @@ import numpy as np
 
 from calmix._api.options import AuditFileOptions, AuditOptions
 from calmix._audit.audit import audit_predictions
-from calmix._audit.baseline import about_baseline
+from calmix._audit.pairing import about_baseline
 from calmix._audit.settings import AuditSettings
 from calmix._audit.tolerances import parse_tolerances
 from calmix._data.predictions import Predictions, Probabilities

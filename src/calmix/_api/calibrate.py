@@ -21,7 +21,7 @@ from calmix._audit.settings import AuditSettings
 from calmix._audit.tolerances import parse_tolerances
 from calmix._data.predictions import Predictions
 from calmix._io.predictions.read import read_arrays, read_file
-from calmix._models.postprocessor import check_calibrator, fit_postprocessor
+from calmix._models.postprocessor_fitting import check_calibrator, fit_postprocessor
 from calmix._models.tasks import TASKS
 from calmix._runs.run import Run, calibrating_predictor
 from calmix._utils.arguments import expand_options
@@ -112,7 +112,7 @@ def _fit(
     target_name = "label"  # Predictions do not name their target.
     task_class = TASKS[uncalibrated.task]
     task = task_class(target_name, classes, positive)
-    check_calibrator(options.calibrator, task.name, weighted=uncalibrated.weight is not None)
+    check_calibrator(options.calibrator, task.family, weighted=uncalibrated.weight is not None)
     parse_tolerances(options.tolerances, uncalibrated.task)  # fail before a long fit
 
     # The postprocessor wraps the fitted calibrator. `out_of_fold` holds each row's prediction, as

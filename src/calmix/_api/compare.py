@@ -26,7 +26,8 @@ from calmix._training.compared_methods import parse_compared_methods
 from calmix._training.comparison import ComparisonPlan, FailedRun
 from calmix._training.experiment import Experiment, TrainingData
 from calmix._training.learners.cost import CostMeter
-from calmix._training.learners.methods import AUTO, describe_method, method_title
+from calmix._training.learners.method_descriptions import describe_method, method_title
+from calmix._training.learners.methods import AUTO
 from calmix._training.options import MAX_SEEDS, CompareOptions
 from calmix._training.paired_differences import compare_runs
 from calmix._training.run_scores import score_run
@@ -42,10 +43,10 @@ from calmix._utils.validation import check_count
 from calmix.calibrators._base import is_built_in
 from calmix.report import Comparison
 from calmix.report._comparison import ComparisonReport, describe_methods, pairing_notes
+from calmix.report._model_titles import with_titles
 from calmix.report._options import describe_options
 from calmix.report._result import write_result
 from calmix.report._run import describe_setup, report_on_run
-from calmix.report._training import with_titles
 
 
 @expand_options(CompareOptions)
@@ -80,7 +81,7 @@ def compare(options: CompareOptions) -> Comparison:
     warning_texts = [*(note.text for note in notes), *folder.saved_notes()]
     report = ComparisonReport(
         result=result,
-        data_name=folder.request.name,
+        data_name=folder.request.data_name,
         description=trainer.description,
         notes=list(dict.fromkeys(warning_texts)),  # Each warning once, in order.
         options=describe_options(options),
@@ -121,14 +122,14 @@ class _Trainer:
 
         The methods alternate, so that other load on the machine affects their timings equally.
         """
-        for seed in range(self.plan.seeds):
+        for seed in range(self.plan.n_seeds):
             for label in self.specs:
                 self._train_if_missing(label, seed, self.runs.path(label, seed), progress)
             # A run and its baseline must be trained the same way. If an earlier calmix version
             # trained this seed's baseline, train a second baseline for the new runs.
             if self.runs.needs_second_baseline(seed):
                 path = self.runs.second_baseline_path(seed)
-                self._train_if_missing(self.plan.baseline, seed, path, progress)
+                self._train_if_missing(self.plan.baseline_label, seed, path, progress)
 
     def _train_if_missing(self, label: str, seed: int, path: Path, progress: Progress) -> None:
         """Train one run unless it is finished. A failure is recorded, and stops no other run."""
@@ -166,7 +167,7 @@ class _Trainer:
         with collect_warnings() as notes:
             # This training callback measures the cost of the run, and updates the progress bar.
             meter = CostMeter(with_titles(show_progress))
-            model = experiment.fit(experiment.method(*spec), meter, checkpoint)
+            model = experiment.fit(experiment.build_method(*spec), meter, checkpoint)
             all_notes = [*self.split_notes, *notes]
             evaluation = experiment.evaluate(model, skip_slow_diagnostics=True)
             report = report_on_run(evaluation, all_notes)
@@ -202,10 +203,10 @@ def _start(
     method_plans: dict[str, Json] = {}  # Each label's method and settings, as the plan saves them.
     titles = {}
     for label, spec in specs.items():
-        method = experiment.method(*spec)  # None stands for "auto", which training decides.
+        method = experiment.build_method(*spec)  # None stands for "auto", which training decides.
         method_plans[label] = describe_method(method) if method else {"name": AUTO}
         titles[label] = method_title(method) if method else AUTO
-    folder.check(shared_plan, data.source)
+    folder.check(shared_plan, data.loaded)
     _check_nothing_is_dropped(folder, method_plans, seeds)
 
     runs = ComparisonRuns.open(folder.path, list(specs), folder.earlier, keeps_models)
@@ -217,7 +218,7 @@ def _start(
         folder=folder,
         runs=runs,
         plan=ComparisonPlan(
-            task=data.source.task.name, seeds=seeds, epochs=epochs, methods=method_plans
+            task=data.loaded.task.family, n_seeds=seeds, epochs=epochs, methods=method_plans
         ),
         specs=specs,
         description=describe_setup(experiment.setup) | describe_methods(titles, epochs),
@@ -248,17 +249,17 @@ def _compare_finished_runs(folder: ExperimentFolder, reason: CalmixError) -> Com
     saved_plan = folder.saved.plan
     plan = ComparisonPlan(
         task=saved_plan["task"][0],  # The entry holds the task's name, target and classes.
-        seeds=saved_plan["seeds"],
+        n_seeds=saved_plan["seeds"],
         epochs=saved_plan["epochs"],
         methods=saved_plan["methods"],
     )
     runs = ComparisonRuns.open(folder.path, list(plan.methods), folder.earlier, keeps_models=False)
-    finished = runs.finished(plan.seeds)
+    finished = runs.finished(plan.n_seeds)
     n_finished = sum(len(label_runs) for label_runs in finished.values())
     if not n_finished:
         return None
     result = compare_runs(plan, finished, failed=[])
-    n_planned = plan.seeds * len(plan.methods)
+    n_planned = plan.n_seeds * len(plan.methods)
     notes = [
         f"{n_finished} of the {n_planned} runs are finished. A later call could "
         f"not continue: {reason}",

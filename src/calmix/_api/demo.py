@@ -24,8 +24,9 @@ from calmix._api.calibrate import calibrate
 from calmix._io.tables.write import to_csv
 from calmix._runs.run import Run, trained_run
 from calmix._training.demo import NoisySplit, sample_mixes, train_methods
-from calmix._training.experiment import Evaluation, TrainingData
-from calmix._training.inputs.base import Request
+from calmix._training.evaluation import Evaluation
+from calmix._training.experiment import TrainingData
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.options import TrainOptions
 from calmix._utils.arrays import Array
 from calmix._utils.files import METRICS_FILE, write_file
@@ -52,7 +53,7 @@ def demo(out: Path, overwrite: bool) -> tuple[Run, Demo]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    splits = [NoisySplit.of(digits.target, seed) for seed in range(_SEEDS)]
+    splits = [NoisySplit.draw(digits.target, seed) for seed in range(_SEEDS)]
     with collect_warnings() as notes:
         steps = _run_steps(digits, splits)
         evaluation = _train_on_true_labels(digits, splits[0])
@@ -98,12 +99,12 @@ def _train_on_true_labels(digits: Any, split: NoisySplit) -> Evaluation:
 
     table = as_table(np.concatenate([split.train, split.calibration]))
     options = TrainOptions(table, "digit", test=as_table(split.test), model="mlp")
-    data = TrainingData.read(Request(options))
+    data = TrainingData.read(TrainingRequest(options))
     experiment = data.prepare(data.split(seed=0), seed=0)  # the rows, assigned to folds and encoded
     # A table in memory has no file name for the report's title, so give it one.
     setup = replace(experiment.setup, data_name="scikit-learn's handwritten digits")
     experiment = replace(experiment, setup=setup)
-    method = experiment.method("auto", settings={})
+    method = experiment.build_method("auto", settings={})
     model = experiment.fit(method, Callback())  # The base callback shows no progress.
     return experiment.evaluate(model)
 

@@ -22,7 +22,8 @@ from calmix._io.options import (
     SubgroupArrays,
     ToleranceOption,
 )
-from calmix._training.options import CalibratorChoice, Overwrite, RunFolder
+from calmix._training.data_options import CalibratorChoice, RunFolder
+from calmix._training.options import Overwrite
 from calmix._utils.arguments import Flag
 from calmix._utils.options import COUNT_FLAG, FRACTION_FLAG, NAME_FLAG, PATH_ARGUMENT, SWITCH_FLAG
 

@@ -31,7 +31,8 @@ from calmix._io.tables.write import write_table
 from calmix._models.encoder import Input
 from calmix._models.gaps import insert_empty_rows, output_row_positions
 from calmix._models.options import PredictOptions
-from calmix._models.predictor import Predictor, predict_and_decide, with_saved_missing_markers
+from calmix._models.prediction_steps import predict_and_decide, with_saved_missing_markers
+from calmix._models.predictor import Predictor
 from calmix._models.tasks.rules import AppliedRules, Decisions
 from calmix._utils.arrays import Array, available_cores
 from calmix._utils.errors import CalmixError
@@ -89,7 +90,7 @@ def predict_file(predictor: Predictor, options: PredictOptions, out: Path) -> Pr
     encoder = predictor.encoder
     # Also recognize the markers of missing values that were saved with the run.
     options = with_saved_missing_markers(predictor, options)
-    can_read_in_blocks = encoder.streams and not is_npz(options.data)
+    can_read_in_blocks = encoder.can_read_in_blocks and not is_npz(options.data)
     if can_read_in_blocks:
         raw_blocks = read_blocks(options.data, options)
     else:
@@ -146,7 +147,7 @@ def _predict_block(predictor: Predictor, block: Input) -> _BlockResult:
     """
     assert block.table is not None
     with suppress_warnings() as notes:  # The warnings go into `notes`, and are not shown.
-        decisions = _predict_columns(predictor, block._replace(is_complete=False))
+        decisions = _predict_columns(predictor, block._replace(is_whole_input=False))
     return _BlockResult(block.table, decisions, notes)
 
 

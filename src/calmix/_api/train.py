@@ -15,8 +15,9 @@ from calmix._runs.checkpoint import Checkpoint, UnfinishedRun
 from calmix._runs.migrate.unfinished import repeat_method, with_earlier_defaults
 from calmix._runs.plans import SavedPlan
 from calmix._runs.run import Run, trained_run
-from calmix._training.experiment import Experiment, FittedModel, TrainingData
-from calmix._training.inputs.base import Request
+from calmix._training.evaluation import FittedModel
+from calmix._training.experiment import Experiment, TrainingData
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.options import TrainOptions
 from calmix._training.settings import MethodSpec, parse_settings
 from calmix._utils.arguments import expand_options
@@ -45,7 +46,7 @@ def train(options: TrainOptions) -> Run:
     # `layout` is this process's place in distributed training, and `spec` the Mixup variant.
     layout = ProcessLayout.from_options(options.devices, options.nodes)
     spec = MethodSpec(options.method, parse_settings(options.settings))
-    folder = options.folder
+    folder = options.out_folder
     # Of several processes, only the main one warns. The others exit when training ends.
     quiet = nullcontext() if layout.is_main_process else suppress_warnings()
     with on_accelerator(options.accelerator), quiet, collect_warnings() as notes:
@@ -67,22 +68,23 @@ def _fit(
     options: TrainOptions, layout: ProcessLayout, spec: MethodSpec
 ) -> tuple[Experiment, FittedModel]:
     """Read the data and train, from the folder's checkpoint if the call resumes."""
-    folder = options.folder
+    folder = options.out_folder
     unfinished = None  # The interrupted run to resume, if any. Its `saved` is its plan.
     if folder and options.resume and (folder / CHECKPOINT_FILE).exists():
-        unfinished = UnfinishedRun.read(folder, Request(options, layout))
+        unfinished = UnfinishedRun.read(folder, TrainingRequest(options, layout))
         # An earlier calmix version may have written the checkpoint with different defaults. Resume
         # with the options and the mixing method that the interrupted run used.
         options = with_earlier_defaults(options, unfinished.saved)
         spec = repeat_method(spec, unfinished.saved)
-    data = TrainingData.read(Request(options, layout), [spec])
+    data = TrainingData.read(TrainingRequest(options, layout), [spec])
     experiment, plan = _prepare(data, options.seed, unfinished)
 
     # These load torch, so they wait until the input has passed its checks.
     from calmix._training.learners.base import Callback
-    from calmix._training.learners.methods import AUTO, describe_method
+    from calmix._training.learners.method_descriptions import describe_method
+    from calmix._training.learners.methods import AUTO
 
-    method = experiment.method(*spec)  # None stands for "auto", which training decides.
+    method = experiment.build_method(*spec)  # None stands for "auto", which training decides.
     # Complete the plan with the training settings, which a resumed call must also match.
     plan |= experiment.prepared.learner.settings
     plan["method"] = describe_method(method) if method else AUTO
@@ -108,7 +110,7 @@ def _prepare(
 
     Return the experiment, and the first entries of the plan: the seed and the data's digest.
     """
-    source = data.source
+    source = data.loaded
     trains_on_pixels = not source.cross_validated  # Every other model is trained in folds.
     # Only a checkpoint needs the digest, and only training on pixels writes one.
     digest = source.digest("train", "validation") if trains_on_pixels else ""
@@ -126,7 +128,7 @@ def _prepare(
 
 def _check_folder(options: TrainOptions) -> bool:
     """Check that the run can be saved, and return whether it may replace a finished one."""
-    folder = options.folder
+    folder = options.out_folder
     if folder is None:
         if options.resume:
             raise CalmixError(
@@ -136,17 +138,17 @@ def _check_folder(options: TrainOptions) -> bool:
     has_checkpoint = is_unfinished(folder)
     if options.resume and not has_checkpoint:
         # A run with a frozen model has no checkpoint, and resumes from its saved embeddings.
-        has_embeddings = (folder / EMBEDDINGS_FOLDER).exists()
+        has_hidden_layers = (folder / EMBEDDINGS_FOLDER).exists()
         # An interrupted `overwrite` leaves the old, finished run beside the new embeddings.
-        resumes_overwrite = options.overwrite and has_embeddings
+        resumes_overwrite = options.overwrite and has_hidden_layers
         if is_run(folder) and not resumes_overwrite:
             raise CalmixError(
                 f"The run in {quote_path(folder)} is finished, so there is nothing to resume."
             )
-        if not has_embeddings:
+        if not has_hidden_layers:
             warn(f"{quote_path(folder)} has no checkpoint, so training starts from the beginning.")
     check_saveable(options.calibrator)
-    check_outside_data(folder, options.path)
+    check_outside_data(folder, options.data_path)
     may_replace = options.overwrite or (options.resume and has_checkpoint)
     inputs = [Path(data) for data in (options.data, options.test) if isinstance(data, str | Path)]
     check_writable(folder, may_replace, inputs)

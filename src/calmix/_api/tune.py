@@ -29,16 +29,12 @@ from calmix._utils.notes import collect_warnings, warn
 from calmix._utils.progress import print_description, progress_bar
 from calmix._utils.validation import check_count
 from calmix.report import Tuning
+from calmix.report._model_titles import with_titles
 from calmix.report._options import describe_options
 from calmix.report._result import write_result
 from calmix.report._run import describe_setup
-from calmix.report._training import with_titles
-from calmix.report._tuning import (
-    EARLIER_TRIALS_NOTE,
-    TuningReport,
-    describe_search,
-    train_command,
-)
+from calmix.report._train_command import train_command
+from calmix.report._tuning import EARLIER_TRIALS_NOTE, TuningReport, describe_search
 
 if TYPE_CHECKING:
     from calmix._training.tuner import Tuner
@@ -78,7 +74,7 @@ def tune(options: TuneOptions) -> Tuning:
                 tuner.add_trials(study, options.trials, with_titles(progress))
             # `latest_results` yields again if another worker changed the study while the report was
             # being written, so the report on disk ends up current.
-            for result in studies.latest_results(study, setup.task.name, tuner.space):
+            for result in studies.latest_results(study, setup.task.family, tuner.space):
                 # A report normally names the best trial by each secondary metric too. Leave that
                 # out if an earlier calmix version ran some trials: only their tuning score is
                 # comparable with that of new trials.
@@ -106,11 +102,11 @@ def _start(folder: ExperimentFolder, spec: MethodSpec, seed: int) -> tuple["Tune
     data = TrainingData.read(folder.request, [spec])
     experiment, plan = folder.first_experiment(data, seed)
     tuner = Tuner.create(experiment, spec)
-    plan["method"] = tuner.space.method
+    plan["method"] = tuner.space.method_description
     plan["tuned settings"] = list(tuner.space.ranges)
     if folder.saved is None and folder.plan_file.is_file():  # Another worker has just begun.
         folder = replace(folder, saved=folder.read_plan())
-    folder.check(plan, data.source)
+    folder.check(plan, data.loaded)
 
     saved_plan = SavedPlan(plan, folder.earlier)
     folder.save_plan(saved_plan)
@@ -128,7 +124,7 @@ def _report_finished_trials(
 
     assert folder.saved is not None
     plan = folder.saved.plan
-    space = SearchSpace.of(plan["method"], plan["tuned settings"])
+    space = SearchSpace.for_settings(plan["method"], plan["tuned settings"])
     task_name = plan["task"][0]  # The entry holds the task's name, target and classes.
     result = read_finished(storage, folder.path, folder.saved.study, task_name, space)
     if result is None:
@@ -136,7 +132,7 @@ def _report_finished_trials(
     report = TuningReport(
         result=result.ranked_by_score_alone() if folder.earlier else result,
         data_name=EARLIER_DATA,
-        description=describe_search(space, result.study),
+        description=describe_search(space, result.study_name),
         notes=[f"A later call could not add to these trials: {reason}"],
         command=None,
     )

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from calmix._audit.pairing import about_baseline  # noqa: F401 MOVED
 from calmix._audit.risk import positive_class
 from calmix._data.predictions import Predictions, Probabilities
 from calmix.metrics._estimates import Interval

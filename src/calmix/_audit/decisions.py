@@ -5,8 +5,8 @@
 - Conformal prediction: give a set of classes, or an interval, that holds the label with a stated
   probability (the coverage level).
 
-The cut-offs of both are fitted elsewhere, and passed in as `Thresholds`. This module applies them
-to labelled predictions (`rows`), and measures the outcome.
+The cut-offs of both are fitted elsewhere, and passed in as `CalibrationStatistics`. This module
+applies them to labelled predictions (`rows`), and measures the outcome.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ import numpy as np
 from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
 from calmix._utils.arrays import Array, row_chunks
 from calmix.calibrators._conformal import conformal_sets
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 
 # The target error rates of abstention that the report shows.
 ERROR_RATES = (0.01, 0.05, 0.1, 0.2)
@@ -68,7 +68,9 @@ class ConformalResult:
     worst_class: ClassCoverage | None = None
 
 
-def measure_abstention(rows: Predictions, thresholds: Thresholds) -> list[AbstentionResult] | None:
+def measure_abstention(
+    rows: Predictions, thresholds: CalibrationStatistics
+) -> list[AbstentionResult] | None:
     """Measure abstention at each target in `ERROR_RATES`. Return None for a regression."""
     if not isinstance(rows, TopLabels):
         return None
@@ -89,7 +91,9 @@ def measure_abstention(rows: Predictions, thresholds: Thresholds) -> list[Absten
     return results
 
 
-def measure_conformal(rows: Predictions, thresholds: Thresholds) -> list[ConformalResult] | None:
+def measure_conformal(
+    rows: Predictions, thresholds: CalibrationStatistics
+) -> list[ConformalResult] | None:
     """Measure the prediction sets or intervals at each of `CONFORMAL_LEVELS`.
 
     Return None for a classifier that gave only its top class, since sets need every probability.
@@ -101,7 +105,9 @@ def measure_conformal(rows: Predictions, thresholds: Thresholds) -> list[Conform
     return None
 
 
-def _measure_intervals(rows: Gaussians, thresholds: Thresholds, level: float) -> ConformalResult:
+def _measure_intervals(
+    rows: Gaussians, thresholds: CalibrationStatistics, level: float
+) -> ConformalResult:
     """Measure the coverage and the mean width of a regression's conformal intervals."""
     rows = thresholds.with_intervals(rows, level)
     assert rows.low is not None
@@ -109,7 +115,9 @@ def _measure_intervals(rows: Gaussians, thresholds: Thresholds, level: float) ->
     return ConformalResult(level=level, coverage=coverage, size=rows.average(rows.high - rows.low))
 
 
-def _measure_sets(rows: Probabilities, thresholds: Thresholds, level: float) -> ConformalResult:
+def _measure_sets(
+    rows: Probabilities, thresholds: CalibrationStatistics, level: float
+) -> ConformalResult:
     """Measure the prediction sets, each of which holds at least the top label."""
     # A class's nonconformity score is its negated probability.
     max_score = thresholds.conformal(level)

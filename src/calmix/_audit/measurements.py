@@ -28,7 +28,7 @@ from calmix._audit.verdict import Verdict
 from calmix._data.covariates import Covariates
 from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
 from calmix._utils.notes import suppress_warnings
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.metrics._decomposition import decompose_classes
 from calmix.metrics._noise import simulate_noise_floor
 
@@ -146,7 +146,7 @@ def _measure_decisions(
     """Measure abstention and conformal prediction, fitting thresholds if none were given."""
     # Warnings of too few rows are not needed, because the report's tables show the same thing.
     with suppress_warnings():
-        thresholds = settings.decision_thresholds or Thresholds.fit(rows, by_class=False)
+        thresholds = settings.decision_thresholds or CalibrationStatistics.fit(rows, by_class=False)
         return measure_abstention(rows, thresholds), measure_conformal(rows, thresholds)
 
 

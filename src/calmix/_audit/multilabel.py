@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calmix._audit.baseline import about_baseline
 from calmix._audit.findings import Status, severity_order
 from calmix._audit.measurements import labelled_rows, measure_all, searched_features
+from calmix._audit.pairing import about_baseline
 from calmix._audit.results import AuditResult, MultiLabelResult, MultiLabelVerdict
 from calmix._audit.risk import parse_risk_thresholds
 from calmix._audit.sample_size import rows_needed
-from calmix._audit.search.measure import FALSE_ALARM_RATE
+from calmix._audit.search.alphas import FALSE_ALARM_RATE
 from calmix._audit.settings import AuditSettings
 from calmix._audit.verdict import Verdict, judge_with_settings
 from calmix._data.predictions import MultiLabel, Predictions

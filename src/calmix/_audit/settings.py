@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from calmix._audit.decisions import CONFORMAL_LEVELS, ERROR_RATES  # noqa: F401 MOVED
 from calmix._utils.arrays import ArrayLike
-from calmix._utils.options import Settings
-from calmix.calibrators._thresholds import Thresholds
+from calmix._utils.options import KeyValueOptions
+from calmix.calibrators._thresholds import CalibrationStatistics
 
 # The number of bins of the expected calibration error (ECE), as is usual since Guo et al. (2017).
 DEFAULT_BINS = 15
@@ -29,6 +28,6 @@ class AuditSettings:
     """
 
     bins: int = DEFAULT_BINS
-    tolerances: Settings = None
+    tolerances: KeyValueOptions = None
     risk_thresholds: ArrayLike | None = None
-    decision_thresholds: Thresholds | None = None
+    decision_thresholds: CalibrationStatistics | None = None

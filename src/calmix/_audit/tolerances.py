@@ -18,7 +18,7 @@ from calmix._data.predictions import Gaussians, Predictions
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote
 from calmix._utils.notes import warn
-from calmix._utils.options import Settings, as_strings
+from calmix._utils.options import KeyValueOptions, as_strings
 from calmix._utils.validation import check_choice
 
 # The defaults are judgement calls. Smaller ones need more rows before a model can be confirmed.
@@ -57,7 +57,7 @@ _LIMITS = {
 }
 
 
-def tolerances_for(rows: Predictions, overrides: Settings = None) -> Tolerances:
+def tolerances_for(rows: Predictions, overrides: KeyValueOptions = None) -> Tolerances:
     """Return the tolerances for these predictions: the caller's own, and otherwise the defaults."""
     chosen = parse_tolerances(overrides, rows.task)
     if not isinstance(rows, Gaussians):
@@ -76,7 +76,7 @@ def tolerances_for(rows: Predictions, overrides: Settings = None) -> Tolerances:
     return tolerances
 
 
-def parse_tolerances(overrides: Settings, task: str | None = None) -> dict[str, float]:
+def parse_tolerances(overrides: KeyValueOptions, task: str | None = None) -> dict[str, float]:
     """Check and return the tolerances that the caller set, in a dict or as KEY=VALUE strings."""
     parsed = {}
     for key, value in _key_value_pairs(overrides):
@@ -92,7 +92,7 @@ def parse_tolerances(overrides: Settings, task: str | None = None) -> dict[str, 
     return parsed
 
 
-def _key_value_pairs(overrides: Settings) -> list[tuple[str, Any]]:
+def _key_value_pairs(overrides: KeyValueOptions) -> list[tuple[str, Any]]:
     """Turn {"gap": 0.02} or "gap=0.02" into a list of (key, value) pairs."""
     if isinstance(overrides, Mapping):
         return list(overrides.items())

@@ -29,8 +29,8 @@ from calmix._audit.groups import check_groups
 from calmix._audit.risk import RiskCounts, count_risk, positive_class
 from calmix._audit.sample import Sample, summarize_sample
 from calmix._audit.sample_size import rows_needed
+from calmix._audit.search.alphas import FALSE_ALARM_RATE
 from calmix._audit.search.classes import ClassChecks
-from calmix._audit.search.measure import FALSE_ALARM_RATE
 from calmix._audit.search.regression import RegressionChecks
 from calmix._audit.search.search import search
 from calmix._audit.settings import DEFAULT_BINS, AuditSettings

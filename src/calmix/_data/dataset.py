@@ -8,19 +8,19 @@ from calmix._utils.arrays import Array
 
 
 @dataclass(frozen=True)
-class View:
+class RowSelection:
     """A selection of rows from a table or a list of images. Indexing it copies no data.
 
     Attributes:
-        source: The whole table or list.
-        rows: The indices of the selected rows.
+        raw_data: The whole table or list.
+        indices: The indices of the selected rows.
     """
 
-    source: Any
-    rows: Array
+    raw_data: Any
+    indices: Array
 
-    def __getitem__(self, index: Array | slice) -> "View":
-        return View(self.source, self.rows[index])
+    def __getitem__(self, index: Array | slice) -> "RowSelection":
+        return RowSelection(self.raw_data, self.indices[index])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class Dataset(Rows):
     """Examples with their features. Their targets `y`, weights and clusters are fields of `Rows`.
 
     Attributes:
-        features: A `View` of the raw data or, after encoding, the model's input.
+        features: A `RowSelection` of the raw data or, after encoding, the model's input.
         position: Each example's index in the data as it was read.
         time: Each example's time, if the split is by time.
     """

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING
 
 from calmix._data.predictions import DEFAULT_INTERVAL_LEVEL
 from calmix._models.postprocessor import PostProcessor
-from calmix._models.tasks.decisions import require_thresholds
+from calmix._models.tasks.decisions import require_statistics
 from calmix._runs.load import load
 from calmix._utils.errors import CalmixError, needs_extra
 from calmix._utils.files import RUN_FILES, Json, check_replaceable, is_same_file_as_any, write_file
@@ -113,7 +113,7 @@ def _interval_level(postprocessor: PostProcessor, requested_level: float | None)
     """Return the level of the graph's prediction intervals, or None if it gives none."""
     is_regression = postprocessor.task.has_std  # only a regression predicts a std
     if requested_level is None:
-        has_conformal_statistics = bool(postprocessor.thresholds)
+        has_conformal_statistics = bool(postprocessor.calibration_statistics)
         return DEFAULT_INTERVAL_LEVEL if is_regression and has_conformal_statistics else None
     check_fraction(option("level"), requested_level)
     if not is_regression:
@@ -121,5 +121,5 @@ def _interval_level(postprocessor: PostProcessor, requested_level: float | None)
             f"{option('level')} is for a regression, so leave it out. A classifier's graph has the "
             "thresholds for prediction sets in its metadata."
         )
-    require_thresholds(postprocessor.thresholds, "level")
+    require_statistics(postprocessor.calibration_statistics, "level")
     return requested_level

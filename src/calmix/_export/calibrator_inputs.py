@@ -21,7 +21,8 @@ from calmix._export.graph_inputs import (
     outputs_need_float64,
     sample_categories,
 )
-from calmix._models.multicalibration.multicalibrator import MAX_MAGNITUDE, Multicalibrator
+from calmix._models.multicalibration.features import MAX_MAGNITUDE
+from calmix._models.multicalibration.multicalibrator import Multicalibrator
 from calmix._models.postprocessor import PostProcessor
 from calmix._models.predictions_encoder import PredictionsEncoder
 from calmix._models.tasks.regression import Regression
@@ -47,7 +48,7 @@ def calibrator_inputs(
         inputs = _regression_inputs(task, rng)
     else:
         inputs = _score_inputs(encoder, task.classes or [], rng)
-    multicalibrator = postprocessor.repair
+    multicalibrator = postprocessor.multicalibrator
     if multicalibrator:
         _add_features(inputs, multicalibrator, na_values=encoder.na, rng=rng)
     return inputs
@@ -69,7 +70,7 @@ def _score_inputs(
         entry = GraphInput("confidence", "float32 (rows)", confidence)
         return GraphInputs([entry], python_sample=rows)
 
-    score_kind = encoder.inputs  # "logits" or "probs", which is also the input's name.
+    score_kind = encoder.score_kind  # "logits" or "probs", which is also the input's name.
     if score_kind == "logits":
         scores = logits
     elif prediction_type is Probabilities:
@@ -111,7 +112,9 @@ def _add_features(
     all_thresholds = multicalibrator.forest.borders
     thresholds = all_thresholds[np.abs(all_thresholds) < MAX_MAGNITUDE / 2]
     samples: dict[str, Array | list[str | None]] = {}
-    features = multicalibrator.sources  # The name, kind and category values of each feature.
+    features = (
+        multicalibrator.feature_encodings
+    )  # The name, kind and category values of each feature.
     for feature in features:
         name = feature.name
         if any(entry.name == name for entry in inputs.entries):

@@ -24,7 +24,7 @@ from calmix._export.graph_inputs import (
 from calmix._export.table_inputs import table_inputs
 from calmix._models.images.encoder import ImageEncoder
 from calmix._models.images.images import Images
-from calmix._models.networks.batches import as_input
+from calmix._models.networks.batches import to_network_input
 from calmix._models.predictions_encoder import PredictionsEncoder
 from calmix._models.predictor import Predictor
 from calmix._models.tables.encoder import TableEncoder
@@ -64,21 +64,21 @@ def _image_inputs(encoder: ImageEncoder, rng: np.random.Generator) -> GraphInput
     squares = rng.integers(256, size=(_SAMPLE_IMAGES, *grid, 3), dtype=np.uint8)
     enlarged = squares.repeat(_SAMPLE_SQUARE, axis=1).repeat(_SAMPLE_SQUARE, axis=2)
     images = np.ascontiguousarray(enlarged[:, :height, :width])
-    pixels = Images.of(images, encoder.decoder).read()
+    pixels = Images.from_raw(images, encoder.decoder).read()
     inputs = GraphInputs(
         entries=[GraphInput("images", f"uint8 (rows, {height}, {width}, 3): RGB pixels", pixels)],
-        encode=lambda tensors: as_input(tensors[0]),
+        encode=lambda tensors: to_network_input(tensors[0]),
         python_sample=images,
         limitations=[
             NO_OOD_DETECTION,
             f"It decodes no image files. {_describe_decoding(encoder)}.",
         ],
     )
-    if encoder.embedding:  # The frozen network, with the mean and std of its embeddings.
-        network = encoder.embedding.embedder.network
-        mean = torch.tensor(encoder.embedding.mean)
-        std = torch.tensor(encoder.embedding.std)
-        inputs.encode = lambda tensors: (network(as_input(tensors[0])) - mean) / std
+    if encoder.backbone:  # The frozen network, with the mean and std of its embeddings.
+        network = encoder.backbone.embedder.network
+        mean = torch.tensor(encoder.backbone.mean)
+        std = torch.tensor(encoder.backbone.std)
+        inputs.encode = lambda tensors: (network(to_network_input(tensors[0])) - mean) / std
         inputs.networks = [network]
     return inputs
 

@@ -25,13 +25,15 @@ from torch import Tensor
 from calmix._export.float64 import as_float64, clip
 from calmix._utils.arrays import Array
 from calmix.calibrators._intervals import MAX_RELATIVE_STD, MIN_RELATIVE_STD
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 
 # ONNX has no log1p or expm1, so below this, two terms of their Taylor series stand in.
 _SERIES_LIMIT = 1e-5
 
 
-def intervals(mean: Tensor, std: Tensor, calibration: Thresholds, coverage: float) -> list[Tensor]:
+def intervals(
+    mean: Tensor, std: Tensor, calibration: CalibrationStatistics, coverage: float
+) -> list[Tensor]:
     """Return the low and high end of each row's interval, as `Thresholds.intervals` does.
 
     `calibration` holds what was saved of the calibration set: its scores, bands and bounds.

@@ -13,7 +13,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from calmix._audit.settings import CONFORMAL_LEVELS, ERROR_RATES
+from calmix._audit.decisions import CONFORMAL_LEVELS, ERROR_RATES
 from calmix._export.graph_inputs import GraphInputs
 from calmix._models.postprocessor import PostProcessor
 from calmix._models.predictor import Predictor
@@ -73,7 +73,7 @@ def _thresholds_json(postprocessor: PostProcessor, interval_level: float | None)
     class whose risk is acted on, and "level" is the coverage of a regression's intervals.
     """
     task = postprocessor.task
-    thresholds = postprocessor.thresholds
+    thresholds = postprocessor.calibration_statistics
     result: Json = {"positive": None}
     if task.classes and task.positive is not None:
         result["positive"] = task.classes[task.positive]

@@ -17,7 +17,8 @@ from calmix._data.covariates import ColumnKind
 from calmix._export.float64 import as_float64
 from calmix._export.forest import ForestModule
 from calmix._models.multicalibration.corrections import MAX_LOG_ODDS, MAX_SEPARATE_CLASSES
-from calmix._models.multicalibration.multicalibrator import MAX_MAGNITUDE, Multicalibrator
+from calmix._models.multicalibration.features import MAX_MAGNITUDE
+from calmix._models.multicalibration.multicalibrator import Multicalibrator
 from calmix.nn._stages import log_odds
 
 
@@ -30,7 +31,7 @@ class MulticalibrationModule(nn.Module):
 
     def __init__(self, multicalibrator: Multicalibrator) -> None:
         super().__init__()
-        self._feature_encodings = multicalibrator.sources
+        self._feature_encodings = multicalibrator.feature_encodings
         self._n_outputs = len(multicalibrator.forest.bias)
         self.forest = ForestModule(multicalibrator.forest.tensors())
 

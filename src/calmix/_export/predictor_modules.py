@@ -68,7 +68,7 @@ class _PredictorModule(nn.Module):
     def _regression_outputs(self, mean: Tensor, std: Tensor) -> list[Tensor]:
         """Return the calibrated mean and std, followed by the ends of any prediction interval."""
         outputs = [mean, std]
-        conformal_statistics = self._postprocessor.thresholds
+        conformal_statistics = self._postprocessor.calibration_statistics
         if conformal_statistics and self._interval_level:
             outputs += intervals(mean, std, conformal_statistics, self._interval_level)
         if self._inputs.needs_float64_outputs:
@@ -103,7 +103,7 @@ class TrainedModelModule(_PredictorModule):
     def _mean_and_std(self, outputs: Tensor, task: Regression) -> tuple[Tensor, Tensor]:
         """Turn the standardised mean and log std, (n, 2), into a mean and a std in target units."""
         mean = as_float64(task.centre) + as_float64(task.scale) * outputs[:, 0]
-        conformal_statistics = self._postprocessor.thresholds
+        conformal_statistics = self._postprocessor.calibration_statistics
         if conformal_statistics:
             # These include the range that the target cannot leave, such as 0 to ∞ for a price.
             mean = clip(mean, *conformal_statistics.bounds)
@@ -119,7 +119,7 @@ class SavedCalibratorModule(_PredictorModule):
         self, predictor: Predictor, inputs: GraphInputs, interval_level: float | None
     ) -> None:
         super().__init__(predictor, inputs, interval_level)
-        multicalibrator = self._postprocessor.repair
+        multicalibrator = self._postprocessor.multicalibrator
         self.multicalibration = MulticalibrationModule(multicalibrator) if multicalibrator else None
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:

@@ -20,7 +20,7 @@ from calmix._export.float64 import as_float64
 from calmix._export.forest import ForestModule
 from calmix._models.mlp import MLPArchitecture
 from calmix._models.networks.images import restore_network
-from calmix._models.networks.pixel_scorer import views_of
+from calmix._models.networks.pixel_scorer import augmented_views
 from calmix._training.learners.vectors.mlp import FoldMLP
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json, Tensors, strip_prefix
@@ -136,5 +136,5 @@ class PixelScorerModule(nn.Module):
         self.network = restore_network(architecture, weights, torch.device("cpu"))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        outputs = [self.network(view) for view in views_of(pixels, **self._view_options)]
+        outputs = [self.network(view) for view in augmented_views(pixels, **self._view_options)]
         return torch.stack(outputs).mean(dim=0).double()

@@ -21,8 +21,8 @@ from calmix._utils.options import (
     NAME_FLAG,
     PATH_ARGUMENT,
     SWITCH_FLAG,
+    KeyValueOptions,
     Names,
-    Settings,
     as_strings,
     options_of_names,
 )
@@ -57,7 +57,7 @@ Positive = Annotated[
     "predictions refers to, or the rarer of two classes.",
 ]
 ToleranceSettings = Annotated[
-    Settings,
+    KeyValueOptions,
     KEY_VALUE_FLAG,
     "The largest acceptable calibration error: gap (between rates, default 0.05), factor "
     "(between counts, default 1.25) or bias (in predicted standard deviations, default 0.2).",

@@ -42,9 +42,9 @@ class Input(NamedTuple):
     data: Any
     options: PredictOptions
     table: Table | None = None
-    label: str | None = None
+    label_column: str | None = None
     wants_labels: bool = True
-    is_complete: bool = True
+    is_whole_input: bool = True
 
     @property
     def has_named_columns(self) -> bool:
@@ -56,8 +56,8 @@ class Input(NamedTuple):
 
         `table` is this input's own table, or a copy that reads numbers as training did.
         """
-        if self.label and self.wants_labels:
-            return task.read(table, self.label)
+        if self.label_column and self.wants_labels:
+            return task.read(table, self.label_column)
         return None
 
 
@@ -72,7 +72,7 @@ class Encoder(ABC):
     """
 
     kind: ClassVar[str]
-    streams: ClassVar[bool] = False
+    can_read_in_blocks: ClassVar[bool] = False
 
     na: tuple[str, ...] = ()
 

@@ -84,7 +84,7 @@ class Forest:
             "bias": self.bias,
         }
 
-    def part(self, trees: slice, bias: Array | None = None) -> "Forest":
+    def select_trees(self, trees: slice, bias: Array | None = None) -> "Forest":
         """Return some of the trees, with the given bias or with none."""
         if bias is None:
             bias = np.zeros_like(self.bias)

@@ -53,12 +53,12 @@ class TrainedModel(NamedTuple):
             that suits its out-of-fold predictions. Training uses this, and the detector does not.
     """
 
-    rows: int
-    reference: Array
-    unseen: Array
-    unseen_rows: Rows
+    n_rows: int
+    reference_embeddings: Array
+    held_out_embeddings: Array
+    held_out_rows: Rows
     unit_length: bool
-    layers: tuple[int, ...] = ()
+    early_layer_widths: tuple[int, ...] = ()
     folds: Array | None = None
     logits: Array | None = None
     sharpening: float = 1.0
@@ -88,7 +88,9 @@ class OutlierDetector:
     @classmethod
     def fit(cls, model: TrainedModel) -> Self:
         """Fit the score on the reference embeddings, and the threshold on held-out ones."""
-        *earlier_layers, last_layer = _split_layers(model.reference, model.layers)
+        *earlier_layers, last_layer = _split_layers(
+            model.reference_embeddings, model.early_layer_widths
+        )
         if model.unit_length:
             last_layer = to_unit_length(last_layer)
         detector = cls(
@@ -98,10 +100,10 @@ class OutlierDetector:
             uses_entropy=model.logits is not None,
         )
         if model.folds is None:
-            scores = detector.scores(model.unseen, model.logits)
+            scores = detector.scores(model.held_out_embeddings, model.logits)
         else:
             scores = _out_of_fold_scores(detector, last_layer, model.folds, model.logits)
-        return replace(detector, threshold=_conformal_threshold(scores, model.unseen_rows))
+        return replace(detector, threshold=_conformal_threshold(scores, model.held_out_rows))
 
     def scores(self, embeddings: Array, logits: Array | None = None) -> Array:
         """Return each input's OOD score."""

@@ -31,7 +31,7 @@ from calmix._utils.validation import lookup
 from calmix.calibrators import Conformal
 from calmix.calibrators._base import Saveable, dump
 from calmix.calibrators._names import restore
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,10 @@ class PostProcessor:
 
     task: Task
     calibrator: Saveable
-    thresholds: Thresholds | None = None
-    outliers: OutlierDetector | None = None
+    calibration_statistics: CalibrationStatistics | None = None
+    outlier_detector: OutlierDetector | None = None
     n_training_rows: int = 0
-    repair: Multicalibrator | None = None
+    multicalibrator: Multicalibrator | None = None
 
     @property
     def kind(self) -> str:
@@ -69,27 +69,27 @@ class PostProcessor:
                 "not calibrate. Load it with calmix.calibrators.load."
             )
         calibrated = self.task.calibrate(
-            uncalibrated, self.calibrator, self.thresholds, self.n_training_rows
+            uncalibrated, self.calibrator, self.calibration_statistics, self.n_training_rows
         )
-        if self.repair and self.repair.trees:
-            return calibrated.with_calibrated(self.repair.apply(calibrated))
+        if self.multicalibrator and self.multicalibrator.n_trees:
+            return calibrated.with_calibrated(self.multicalibrator.apply(calibrated))
         return calibrated
 
     def with_intervals(self, calibrated: Predictions) -> Predictions:
         """Add prediction intervals to a regression's predictions, for a report to evaluate."""
-        if self.thresholds is None:
+        if self.calibration_statistics is None:
             return calibrated
         with suppress_warnings():
             all_rows = slice(None)
-            return self.task.with_intervals(calibrated, [(all_rows, self.thresholds)])
+            return self.task.with_intervals(calibrated, [(all_rows, self.calibration_statistics)])
 
     def summarize(self) -> CalibratorSummary:
         """Return the facts about the calibrator that a report states."""
         summary = summarize_calibrator(self.calibrator, self.task.classes or ())
-        if self.repair is None:
+        if self.multicalibrator is None:
             return summary
-        features = [encoding.name for encoding in self.repair.sources]
-        multicalibration = MulticalibrationSummary(self.repair.trees, features)
+        features = [encoding.name for encoding in self.multicalibrator.feature_encodings]
+        multicalibration = MulticalibrationSummary(self.multicalibrator.n_trees, features)
         return replace(summary, multicalibration=multicalibration)
 
     def dump(self) -> tuple[Json, Tensors]:
@@ -103,13 +103,13 @@ class PostProcessor:
             "rows": self.n_training_rows,
         }
         tensors = add_prefix("calibrator", calibrator_tensors)
-        if self.thresholds:
-            tensors |= add_prefix("held_out", self.thresholds.tensors)
-        if self.outliers:
-            description["outliers"], outlier_tensors = self.outliers.dump()
+        if self.calibration_statistics:
+            tensors |= add_prefix("held_out", self.calibration_statistics.tensors)
+        if self.outlier_detector:
+            description["outliers"], outlier_tensors = self.outlier_detector.dump()
             tensors |= add_prefix("outliers", outlier_tensors)
-        if self.repair and self.repair.trees:
-            description["repair"], tree_tensors = self.repair.dump()
+        if self.multicalibrator and self.multicalibrator.n_trees:
+            description["repair"], tree_tensors = self.multicalibrator.dump()
             tensors |= add_prefix("repair", tree_tensors)
         return description, tensors
 
@@ -119,7 +119,7 @@ class PostProcessor:
         task = lookup("task", saved["kind"], TASKS)(**saved["task"])
         calibrator = restore(saved["calibrator"], strip_prefix("calibrator", tensors))
         statistics_tensors = strip_prefix("held_out", tensors)
-        statistics = Thresholds(statistics_tensors) if statistics_tensors else None
+        statistics = CalibrationStatistics(statistics_tensors) if statistics_tensors else None
         detector = None
         if saved["outliers"]:
             detector = OutlierDetector.restore(saved["outliers"], strip_prefix("outliers", tensors))
@@ -129,10 +129,3 @@ class PostProcessor:
             multicalibrator = Multicalibrator.restore(saved["repair"], tree_tensors)
         n_training_rows = int(saved["rows"])
         return cls(task, calibrator, statistics, detector, n_training_rows, multicalibrator)
-
-
-from calmix._models.postprocessor_fitting import (  # noqa: E402, F401 MOVED
-    check_calibrator,
-    fit_calibrator_for_trained_model,
-    fit_postprocessor,
-)

@@ -39,7 +39,7 @@ from calmix.calibrators import Auto, Calibrator, Isotonic, PerLabel, VarianceSca
 from calmix.calibrators._auto import FOLDS, MIN_ROWS
 from calmix.calibrators._base import Saveable, check_takes_weights, is_built_in
 from calmix.calibrators._names import CALIBRATORS
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 
 # With more than two classes and fewer rows than this, the smallest probabilities from isotonic
 # regression depend on how many rows it was fitted on. Fits on the usual 80% of the rows would then
@@ -74,15 +74,15 @@ def fit_postprocessor(
         # Unequal weights and clusters of dependent rows, such as one patient's visits, make the
         # effective sample size less than the number of rows.
         effective_fraction = min(1, held_out.effective_rows() / len(held_out))
-        n_training_rows = max(1, round(trained_model.rows * effective_fraction))
+        n_training_rows = max(1, round(trained_model.n_rows * effective_fraction))
         # Training chose the epoch by its loss after temperature or variance scaling, and not by
         # the loss of its raw scores. So "auto" must not choose to leave the raw scores unchanged.
         postprocessor, calibrated = fit_calibrator_for_trained_model(
             task, held_out, calibrator, n_training_rows, allow_identity=False
         )
-        postprocessor = replace(postprocessor, outliers=OutlierDetector.fit(trained_model))
-    statistics = task.thresholds(calibrated, is_trained_by_calmix=trained_model is not None)
-    return replace(postprocessor, thresholds=statistics), calibrated
+        postprocessor = replace(postprocessor, outlier_detector=OutlierDetector.fit(trained_model))
+    statistics = task.fit_statistics(calibrated, is_trained_by_calmix=trained_model is not None)
+    return replace(postprocessor, calibration_statistics=statistics), calibrated
 
 
 def fit_calibrator_for_trained_model(
@@ -106,7 +106,7 @@ def fit_calibrator_for_trained_model(
         a classifier with enough rows. A regression needs no folds: its calibrator fits only one
         scale factor, which can hardly overfit.
     """
-    adjusted = task.adjust(held_out)  # This raises a regression's std to its fitted power.
+    adjusted = task.apply_std_power(held_out)  # This raises a regression's std to its fitted power.
     fitted = _fit_calibrator(task, calibrator, adjusted, allow_identity)
     postprocessor = PostProcessor(task, fitted, n_training_rows=n_training_rows)
     is_classifier = bool(task.classes)
@@ -127,7 +127,7 @@ def check_calibrator(calibrator: Any, task: str | None = None, weighted: bool = 
     if not task or calibrator == Auto.name:
         return
     scales_std = calibrator == VarianceScaling.name or isinstance(calibrator, VarianceScaling)
-    is_regression = task == Regression.name
+    is_regression = task == Regression.family
     if scales_std != is_regression:
         raise CalmixError(
             f"The calibrator {calibrator_name(calibrator)!r} does not apply to {task}. "
@@ -159,7 +159,7 @@ def _fit_for_external_model(
     postprocessor = PostProcessor(task, _fit_calibrator(task, requested, held_out))
     if held_out.features and held_out.features.columns:
         multicalibrator = Multicalibrator.fit(postprocessor.calibrate(held_out))
-        return replace(postprocessor, repair=multicalibrator)
+        return replace(postprocessor, multicalibrator=multicalibrator)
     return postprocessor
 
 
@@ -175,7 +175,7 @@ def _cross_validate_external_fit(
     def fit_and_predict(train: Predictions, test: Predictions) -> Array:
         postprocessor = _fit_for_external_model(task, requested, train)
         values = test.apply(postprocessor.calibrator)
-        multicalibrator = postprocessor.repair
+        multicalibrator = postprocessor.multicalibrator
         return multicalibrator.apply(test.with_calibrated(values)) if multicalibrator else values
 
     folds = _fold_masks(held_out, task, requested)
@@ -183,7 +183,7 @@ def _cross_validate_external_fit(
     with suppress_warnings():
         # Each fold's intervals use the errors in the other folds. This is a generator, so that
         # nothing is fitted for a classification task, whose `with_intervals` ignores it.
-        parts = ((in_fold, Thresholds.fit(calibrated[~in_fold])) for in_fold in folds)
+        parts = ((in_fold, CalibrationStatistics.fit(calibrated[~in_fold])) for in_fold in folds)
         return task.with_intervals(calibrated, parts)
 
 
@@ -212,7 +212,7 @@ def _fold_masks(held_out: Predictions, task: Task, calibrator: str | Saveable) -
     """Return a mask of the rows in each fold, (folds, n). A cluster's rows share a fold."""
     n_folds = FOLDS
     is_isotonic = calibrator_name(calibrator) == Isotonic.name
-    is_multiclass = task.outputs > 2
+    is_multiclass = task.n_outputs > 2
     if is_isotonic and is_multiclass and len(held_out) < _FEW_ISOTONIC_ROWS:
         n_folds = _ISOTONIC_FOLDS
     rng = np.random.default_rng(1)

@@ -45,43 +45,47 @@ def predict_and_decide(predictor: "Predictor", rows: Input) -> Decisions:
         predictions = predict_calibrated(predictor, rows)
     except UnknownLabel as error:
         # Predicting needs no labels, so an unknown one is only worth a warning.
-        if rows.table is None or rows.label is None:
+        if rows.table is None or rows.label_column is None:
             raise
         warn(f"{error.problem_sentence()} The labels were copied as they are.", "unknown_label")
         predictions = predict_calibrated(predictor, rows._replace(wants_labels=False))
-        if rows.is_complete:
-            columns["label"] = rows.table.as_given(rows.label)
+        if rows.is_whole_input:
+            columns["label"] = rows.table.as_given(rows.label_column)
         else:  # This is one block of a long file, whose other blocks write their labels as text.
-            columns["label"] = rows.table.text(rows.label, missing=[""]).strings()
+            columns["label"] = rows.table.text(rows.label_column, missing=[""]).strings()
 
     postprocessor = predictor.postprocessor
-    decisions = postprocessor.task.decide(predictions, postprocessor.thresholds, rows.options)
-    if rows.is_complete:
+    decisions = postprocessor.task.decide(
+        predictions, postprocessor.calibration_statistics, rows.options
+    )
+    if rows.is_whole_input:
         decisions.rules.warn_if_other_population(len(predictions))
     columns |= decisions.predictions.columns() | decisions.columns
     copied_columns = _copied_input_columns(rows, columns)
     return decisions._replace(columns=copied_columns | columns)
 
 
-def predict_calibrated(predictor: "Predictor", rows: Input, outliers: bool = True) -> Predictions:
+def predict_calibrated(
+    predictor: "Predictor", rows: Input, score_outliers: bool = True
+) -> Predictions:
     """Pass rows that have been read through the encoder, the scorer and the calibrator."""
     chunks, row_fields = predictor.encoder.encode(rows, predictor.postprocessor.task)
-    uncalibrated = predict_uncalibrated(predictor, chunks, outliers, **row_fields)
+    uncalibrated = predict_uncalibrated(predictor, chunks, score_outliers, **row_fields)
     return predictor.postprocessor.calibrate(uncalibrated)
 
 
 def predict_uncalibrated(
-    predictor: "Predictor", chunks: Iterable[Any], outliers: bool = True, **row_fields: Any
+    predictor: "Predictor", chunks: Iterable[Any], score_outliers: bool = True, **row_fields: Any
 ) -> Predictions:
     """Return the predictions before calibration.
 
     Args:
         predictor: The model.
         chunks: The encoded features, in chunks of rows.
-        outliers: Whether to compute outlier scores, which takes a sixth of the time.
+        score_outliers: Whether to compute outlier scores, which takes a sixth of the time.
         **row_fields: Further fields of the result, such as the labels `y`.
     """
-    detector = predictor.postprocessor.outliers
+    detector = predictor.postprocessor.outlier_detector
     if detector is None:
         # Only a saved calibrator has no detector. Its encoder gives a single chunk, which is
         # already a `Predictions` object, and its scorer passes that on unchanged.
@@ -95,13 +99,13 @@ def predict_uncalibrated(
         batch_scores = []
         for outputs, embeddings in predictor.scorer.batches(features):
             all_outputs.append(outputs)
-            if outliers:
+            if score_outliers:
                 batch_scores.append(detector.scores(embeddings, outputs))
-        if outliers:
+        if score_outliers:
             extremeness = predictor.encoder.extremeness(features)
             scores = np.concatenate(batch_scores)
             outlier_scores.append(_lift_extreme_scores(scores, extremeness, detector.threshold))
-    if outliers:
+    if score_outliers:
         row_fields["outlier_score"] = np.concatenate(outlier_scores)
         row_fields["outlier"] = row_fields["outlier_score"] > detector.threshold
     return predictor.postprocessor.task.predictions(np.concatenate(all_outputs), **row_fields)
@@ -133,7 +137,7 @@ def _copied_input_columns(rows: Input, outputs: dict[str, Array]) -> dict[str, A
         cells = table.as_given(name)
         # The labels are output anyway, as "label" or, for graded answers, as "correct".
         label_outputs = outputs.keys() & {"label", "correct"}
-        is_label = name == rows.label and name.lower() in label_outputs
+        is_label = name == rows.label_column and name.lower() in label_outputs
         is_already_output = np.array_equal(cells, outputs.get(name, ()))
         if is_label or is_already_output:
             continue

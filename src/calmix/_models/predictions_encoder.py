@@ -62,11 +62,11 @@ class PredictionsEncoder(Encoder):
     """
 
     kind = "predictions"  # The name under which this class is saved.
-    streams = True  # A long input file can be read one block of rows at a time.
+    can_read_in_blocks = True  # A long input file can be read one block of rows at a time.
 
     form: type[Predictions]
-    inputs: str
-    columns: Mapping[str, str] = field(default_factory=dict)
+    score_kind: str
+    column_names: Mapping[str, str] = field(default_factory=dict)
     features: Sequence[FeatureColumn] = ()
     profile: ScoreProfile | None = None
 
@@ -84,13 +84,13 @@ class PredictionsEncoder(Encoder):
         if is_npz(data) or not is_tabular:
             return Input(data, options)
         table = read_table(data, options)
-        names_by_role = {**self.columns, **options.columns()}
+        names_by_role = {**self.column_names, **options.columns()}
         if self.form is Answers:  # Graded answers have the column "correct" in place of a label.
             correct_name = names_by_role.get("correct", "correct")
             label_column = table.find(correct_name) or table.find("correct")
         else:
             label_column = find_named_truth(table, names_by_role)
-        return Input(data=table, options=options, table=table, label=label_column)
+        return Input(data=table, options=options, table=table, label_column=label_column)
 
     def encode(self, new_rows: Input, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
         """Return a list of one `Predictions` object, and an empty dict.
@@ -102,7 +102,7 @@ class PredictionsEncoder(Encoder):
         if self.features:
             features = read_features(self.features, new_rows, len(predictions))
         # Drift is checked only for a whole input, and not for one block of a long file.
-        drift = self._find_drift(predictions) if new_rows.is_complete else None
+        drift = self._find_drift(predictions) if new_rows.is_whole_input else None
         return [replace(predictions, features=features, drift=drift)], {}
 
     def drift(self, table: Table, options: PredictOptions, task: Task) -> list[Difference] | None:
@@ -124,7 +124,7 @@ class PredictionsEncoder(Encoder):
 
     def _read_predictions(self, new_rows: Input, task: Task) -> Predictions:
         """Return the new predictions, in the calibrator's form and order of classes."""
-        expected = Expected(self.form, task.classes, self.columns)
+        expected = Expected(self.form, task.classes, self.column_names)
         if new_rows.has_named_columns:
             request = Request(
                 columns=new_rows.options.columns(),
@@ -154,8 +154,8 @@ class PredictionsEncoder(Encoder):
         if self.form is Answers:
             return PredictionColumns(confidence=array)
         multilabel = self.form is MultiLabel
-        scores = as_named_scores(array, self.inputs, multilabel=multilabel)
-        if self.inputs == "logits":
+        scores = as_named_scores(array, self.score_kind, multilabel=multilabel)
+        if self.score_kind == "logits":
             return PredictionColumns(logits=scores, multilabel=multilabel)
         return PredictionColumns(probs=scores, multilabel=multilabel)
 
@@ -166,7 +166,7 @@ class PredictionsEncoder(Encoder):
     def example(self, task: Task) -> Any:
         """Return one valid input row. Loading predicts it, to detect damaged files early."""
         if self.form in (Probabilities, MultiLabel):
-            return np.full((1, task.outputs), 1 / task.outputs)
+            return np.full((1, task.n_outputs), 1 / task.n_outputs)
         if self.form is Gaussians:
             return {"mean": (1,), "std": (1,)}
         return {"prediction": (1,), "confidence": (1,)}
@@ -175,8 +175,8 @@ class PredictionsEncoder(Encoder):
         """Return the JSON and the arrays to save."""
         saved = {
             "form": self.form.form,  # The name of the class in `FORMS`.
-            "inputs": self.inputs,
-            "columns": self.columns,
+            "inputs": self.score_kind,
+            "columns": self.column_names,
             "features": self.features,
             "na": self.na,
         }
@@ -189,8 +189,8 @@ class PredictionsEncoder(Encoder):
         profile_tensors = strip_prefix("profile", tensors)
         return cls(
             form=lookup("form of predictions", saved["form"], FORMS),
-            inputs=saved["inputs"],
-            columns=dict(saved["columns"]),
+            score_kind=saved["inputs"],
+            column_names=dict(saved["columns"]),
             features=[FeatureColumn(*feature) for feature in saved.get("features", ())],
             na=tuple(saved.get("na", ())),
             profile=ScoreProfile(profile_tensors) if profile_tensors else None,

@@ -20,7 +20,6 @@ from calmix._models.postprocessor import PostProcessor
 from calmix._models.prediction_steps import (
     predict_and_decide,
     predict_calibrated,
-    predict_uncalibrated,  # noqa: F401 MOVED
     with_saved_missing_markers,
 )
 from calmix._models.scorer import Scorer
@@ -52,7 +51,7 @@ class Predictor:
     @property
     def task(self) -> str:
         """Either "classification" or "regression"."""
-        return self.postprocessor.task.name
+        return self.postprocessor.task.family
 
     @property
     def classes(self) -> list[str] | None:
@@ -162,7 +161,7 @@ class Predictor:
                 options = replace(options, data=data, features=features)
             rows = self.encoder.read(data, options, self.postprocessor.task)
             unlabelled = rows._replace(wants_labels=False)
-            predictions = predict_calibrated(self, unlabelled, outliers=score_outliers)
+            predictions = predict_calibrated(self, unlabelled, score_outliers=score_outliers)
             return predictions, output_row_positions(rows.table)
 
     @cached_property

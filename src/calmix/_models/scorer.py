@@ -37,7 +37,7 @@ class Scorer(ABC):
     kind: ClassVar[str]
     device: object = "cpu"
     unit_length = False
-    layers: tuple[int, ...] = ()
+    early_layer_widths: tuple[int, ...] = ()
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
         self.architecture = architecture

@@ -20,7 +20,7 @@ import safetensors
 from calmix._runs.migrate import check_format
 from calmix._runs.migrate.unfinished import upgrade_checkpoint_state, upgrade_plan
 from calmix._runs.plans import SavedPlan
-from calmix._training.inputs.base import Request
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.split import Split
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import CHECKPOINT_FILE, Json, add_prefix, write_file
@@ -87,7 +87,7 @@ class UnfinishedRun:
     validation_losses: list[float]
 
     @classmethod
-    def read(cls, folder: Path, request: Request) -> Self:
+    def read(cls, folder: Path, request: TrainingRequest) -> Self:
         """Read the checkpoint in this folder, for a call that wants to resume it."""
         with _open(folder, framework="np") as (file, header):
             saved = upgrade_plan(header, request, folder)

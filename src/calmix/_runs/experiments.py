@@ -29,9 +29,11 @@ from calmix._models.ensemble import MEMBERS
 from calmix._runs.migrate import check_format
 from calmix._runs.migrate.unfinished import upgrade_plan, with_earlier_defaults
 from calmix._runs.plans import EarlierRelease, SavedPlan
+from calmix._training.data_options import DataOptions
 from calmix._training.experiment import Experiment, TrainingData
-from calmix._training.inputs.base import Request, Source
-from calmix._training.options import CompareOptions, DataOptions, TuneOptions
+from calmix._training.inputs.base import LoadedData
+from calmix._training.inputs.request import TrainingRequest
+from calmix._training.options import CompareOptions, TuneOptions
 from calmix._training.split import Split
 from calmix._utils.errors import Ambiguous, CalmixError, Unavailable
 from calmix._utils.files import Json, to_json, write_file
@@ -62,7 +64,7 @@ class ExperimentFolder:
 
     path: Path
     kind: Literal["comparison", "tuning"]
-    request: Request
+    request: TrainingRequest
     saved: SavedPlan | None = None
 
     @classmethod
@@ -72,7 +74,7 @@ class ExperimentFolder:
         folder = cls(
             path,
             "comparison" if isinstance(options, CompareOptions) else "tuning",
-            Request(options, networks_only=True),
+            TrainingRequest(options, networks_only=True),
         )
         # `MEMBERS` are the kinds of model for a table, of which only the MLP is a network.
         if options.model in MEMBERS and options.model != "mlp":
@@ -80,7 +82,7 @@ class ExperimentFolder:
                 f"A {folder.kind} studies mixing, which only neural networks use, so leave "
                 f"{option('model', options.model)} out."
             )
-        check_outside_data(path, options.path)
+        check_outside_data(path, options.data_path)
         check_folder(path)
         # This is checked before the plan's file. In the other order, a plan that another worker
         # wrote between the two checks would be taken for a foreign file.
@@ -126,8 +128,8 @@ class ExperimentFolder:
         The data are identified by their content, so their file may move.
         """
         options = data.options
-        source = data.source
-        task = [source.task.name, source.task.target, source.task.classes]
+        source = data.loaded
+        task = [source.task.family, source.task.target, source.task.classes]
         plan: Json
         if self.kind == "comparison":
             plan = {"task": task, "data": source.digest("train", "validation", "test")}
@@ -155,11 +157,11 @@ class ExperimentFolder:
         # Images are cross-validated only if the option `freeze` keeps a pretrained model's weights
         # fixed. So a saved split with folds, or without them, fits only one value of that option.
         was_frozen = len(split.folds) > 0
-        if was_frozen != data.source.cross_validated:
+        if was_frozen != data.loaded.cross_validated:
             raise self.refusal(option("freeze", was_frozen))
         return data.prepare(split, seed)
 
-    def check(self, plan: Json, source: Source) -> None:
+    def check(self, plan: Json, source: LoadedData) -> None:
         """Raise an error unless the saved plan, if there is one, has the entries of this one."""
         mismatch = self.saved.first_mismatch(plan) if self.saved else None
         if mismatch is None:

@@ -47,7 +47,7 @@ def load(path: PathLike, *, accelerator: str | None = None) -> Predictor:
         )
         task = postprocessor.task
         # A run that only calibrates another model has no network, and so no "outputs" to check.
-        if model["scorer"]["architecture"].get("outputs", task.outputs) != task.outputs:
+        if model["scorer"]["architecture"].get("outputs", task.n_outputs) != task.n_outputs:
             # `read_run` completes the sentence: "The run ... is damaged: its classes ...".
             raise CalmixError("its classes do not fit its network")
         encoder = _restore_encoder(model["encoder"], strip_prefix("encoder", tensors))

@@ -112,7 +112,7 @@ def _comparable(value: object) -> object:
     A mixing method, which is saved as a dict, becomes its title, such as "sk (tau_max=0.1)".
     """
     if isinstance(value, dict) and "name" in value:
-        from calmix._training.learners.methods import method_title  # This loads torch.
+        from calmix._training.learners.method_descriptions import method_title
 
         return method_title(value)
     return "unset" if value is None else value

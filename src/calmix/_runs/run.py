@@ -40,7 +40,7 @@ from calmix.report import Report
 from calmix.report._result import in_frame
 
 if TYPE_CHECKING:
-    from calmix._training.experiment import Evaluation
+    from calmix._training.evaluation import Evaluation
 
 # With more probabilities than this (rows × classes), a run has no predictions.csv.
 _MAX_WRITTEN_CELLS = 20_000_000
@@ -113,15 +113,15 @@ def calibrating_predictor(
         profile: The quantiles of those predictions, against which later ones are checked for drift.
     """
     features = []
-    if postprocessor.repair:
+    if postprocessor.multicalibrator:
         features = [
             FeatureColumn(encoding.name, encoding.kind, encoding.style)
-            for encoding in postprocessor.repair.sources
+            for encoding in postprocessor.multicalibrator.feature_encodings
         ]
     encoder = PredictionsEncoder(
         form=form,
-        inputs=getattr(postprocessor.calibrator, "inputs", "probs"),
-        columns=columns,
+        score_kind=getattr(postprocessor.calibrator, "inputs", "probs"),
+        column_names=columns,
         features=features,
         na=tuple(na) if features else (),
         profile=profile,

@@ -38,12 +38,12 @@ class ComparisonPlan:
     """
 
     task: str
-    seeds: int
+    n_seeds: int
     epochs: int
     methods: Mapping[str, Json]
 
     @property
-    def baseline(self) -> str:
+    def baseline_label(self) -> str:
         """The label of the method that does not mix."""
         return next(iter(self.methods))
 
@@ -103,7 +103,7 @@ class MethodResult:
 
     runs: Sequence[ComparedRun]
     means: Mapping[Stage, Mapping[str, Interval]]
-    pairs: int
+    n_pairs: int
     differences: Mapping[Stage, Mapping[str, Difference]] | None
     cost: Cost
     time_ratio: float | None
@@ -128,26 +128,26 @@ class ComparisonResult:
     failed: Sequence[FailedRun]
 
     @property
-    def deciding_metric(self) -> str:
+    def primary_metric(self) -> str:
         """The one metric on which the verdict rests: the negative log-likelihood (NLL).
 
         A verdict that tested many metrics would find differences by chance.
         """
         return "gaussian_nll" if self.plan.task == "regression" else "nll"
 
-    def deciding_differences(self, stage: Stage) -> dict[str, Difference]:
+    def primary_differences(self, stage: Stage) -> dict[str, Difference]:
         """Map the label of each method that has a baseline to its difference in NLL."""
         return {
-            label: method.differences[stage][self.deciding_metric]
+            label: method.differences[stage][self.primary_metric]
             for label, method in self.methods.items()
             if method.differences
         }
 
-    def labels_with(self, stage: Stage, outcome: Outcome) -> list[str]:
+    def methods_with_outcome(self, stage: Stage, outcome: Outcome) -> list[str]:
         """Return the labels of the methods with this outcome, the largest fall in NLL first."""
         nll_changes = {
             label: np.nan_to_num(difference.interval.value)
-            for label, difference in self.deciding_differences(stage).items()
+            for label, difference in self.primary_differences(stage).items()
             if difference.outcome is outcome
         }
         return sorted(nll_changes, key=lambda label: nll_changes[label])

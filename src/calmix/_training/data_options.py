@@ -168,12 +168,12 @@ class DataOptions(ReadOptions):
             )
 
     @property
-    def path(self) -> Path | None:
+    def data_path(self) -> Path | None:
         """The path of the data, or None if they are in memory."""
         return Path(self.data) if isinstance(self.data, str | os.PathLike) else None
 
     @property
-    def folder(self) -> Path | None:
+    def out_folder(self) -> Path | None:
         """The folder to write to, if there is one."""
         return None if self.out is None else Path(self.out)
 

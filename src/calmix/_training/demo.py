@@ -56,7 +56,7 @@ class NoisySplit:
     test: Array
 
     @classmethod
-    def of(cls, labels: Array, seed: int) -> Self:
+    def draw(cls, labels: Array, seed: int) -> Self:
         """Split the digits at random, and replace some training labels by random ones."""
         rng = np.random.default_rng(seed)
         y = labels.astype(np.int64)

@@ -16,9 +16,8 @@ from pandas import Index
 
 from calmix._data.dataset import Dataset
 from calmix._data.splits import dense_rank
-from calmix._training.duplicate_weights import merge_duplicates  # noqa: F401 MOVED
 from calmix._training.exact_duplicates import find_duplicates
-from calmix._training.inputs.base import Source
+from calmix._training.inputs.base import LoadedData
 from calmix._training.near_duplicates import find_near_duplicates
 from calmix._utils.arrays import Array
 from calmix._utils.messages import plural
@@ -37,29 +36,29 @@ class Duplicates:
         recurs_in_later_set: Whether each row has a duplicate in a later set, in the order above.
     """
 
-    codes: dict[str, Array | None]
-    recurs_in_later_part: dict[str, Array]
+    cluster_ids: dict[str, Array | None]
+    recurs_in_later_set: dict[str, Array]
 
     @classmethod
-    def find(cls, loaded: Source) -> Self:
+    def find(cls, loaded: LoadedData) -> Self:
         """Search within each set, and between it and the later sets."""
-        names = [name for name in ("train", "validation", "test") if name in loaded.parts]
-        datasets = [loaded.parts[name] for name in names]
-        cluster_ids = {}
-        recurs_in_later_set = {}
+        names = [name for name in ("train", "validation", "test") if name in loaded.given_sets]
+        datasets = [loaded.given_sets[name] for name in names]
+        cluster_ids: dict[str, Array | None] = {}
+        recurs_in_later_set: dict[str, Array] = {}
         for index, (name, dataset) in enumerate(zip(names, datasets, strict=True)):
             cluster_ids[name] = _cluster_duplicates(loaded, [dataset])
             recurs_in_later_set[name] = _has_duplicate_in(loaded, dataset, datasets[index + 1 :])
         return cls(cluster_ids, recurs_in_later_set)
 
-    def parts_with_clusters(self, loaded: Source) -> dict[str, Dataset]:
+    def sets_with_clusters(self, loaded: LoadedData) -> dict[str, Dataset]:
         """Return the given sets, with each row's duplicates added to its cluster."""
         return {
-            name: replace(dataset, cluster=merge_clusters(dataset.cluster, self.codes[name]))
-            for name, dataset in loaded.parts.items()
+            name: replace(dataset, cluster=merge_clusters(dataset.cluster, self.cluster_ids[name]))
+            for name, dataset in loaded.given_sets.items()
         }
 
-    def warn_about_duplicates(self, loaded: Source, train: Array, test: Array) -> None:
+    def warn_about_duplicates(self, loaded: LoadedData, train: Array, test: Array) -> None:
         """Warn how many rows are duplicates, or that a split divides some.
 
         Only a split that an earlier calmix version saved can divide them.
@@ -79,21 +78,21 @@ class Duplicates:
             )
             warn_of_doubt(Doubt(observation, advice))
             return
-        for set_name, cluster_ids in self.codes.items():
+        for set_name, cluster_ids in self.cluster_ids.items():
             if cluster_ids is not None:
                 _warn_of_count(loaded, set_name, cluster_ids)
 
     def _is_divided_by(self, train: Array, test: Array) -> bool:
         """Return whether a training row has a duplicate among the rows that are tested on."""
         if len(test) == 0:  # The user gave a separate test set.
-            return bool(self.recurs_in_later_part["train"][train].any())
-        cluster_ids = self.codes["train"]
+            return bool(self.recurs_in_later_set["train"][train].any())
+        cluster_ids = self.cluster_ids["train"]
         if cluster_ids is None:
             return False
         return bool(np.isin(cluster_ids[test], cluster_ids[train]).any())
 
 
-def _cluster_duplicates(loaded: Source, datasets: list[Dataset]) -> Array | None:
+def _cluster_duplicates(loaded: LoadedData, datasets: list[Dataset]) -> Array | None:
     """Return a cluster id for each row of these sets in turn, or None if none has a duplicate."""
     raw_rows = [dataset.features for dataset in datasets]
     y = np.concatenate([dataset.y for dataset in datasets])
@@ -112,7 +111,7 @@ def _cluster_duplicates(loaded: Source, datasets: list[Dataset]) -> Array | None
     return merge_clusters(exact_ids, near_ids)
 
 
-def _has_duplicate_in(loaded: Source, dataset: Dataset, others: list[Dataset]) -> Array:
+def _has_duplicate_in(loaded: LoadedData, dataset: Dataset, others: list[Dataset]) -> Array:
     """Return whether each row of a set has a duplicate in any of the other sets."""
     n_rows = len(dataset)
     joint_ids = _cluster_duplicates(loaded, [dataset, *others]) if others else None
@@ -136,13 +135,13 @@ def merge_clusters(first: Array | None, second: Array | None) -> Array | None:
     return components[first]
 
 
-def _warn_of_count(loaded: Source, set_name: str, cluster_ids: Array) -> None:
+def _warn_of_count(loaded: LoadedData, set_name: str, cluster_ids: Array) -> None:
     """Warn how many of a set's rows are duplicates, and say where the first one is."""
     duplicates = np.flatnonzero(Index(cluster_ids).duplicated())
     example = ""
     if loaded.locate and len(duplicates):
         first_pair = np.flatnonzero(cluster_ids == cluster_ids[duplicates[0]])[:2]
-        raw_rows = loaded.parts[set_name].features
+        raw_rows = loaded.given_sets[set_name].features
         original, duplicate = loaded.locate(raw_rows[first_pair])
         example = f" For example, {duplicate} repeats {original}."
     rows = (

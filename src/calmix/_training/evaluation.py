@@ -17,9 +17,9 @@ from calmix._audit.settings import AuditSettings
 from calmix._data.predictions import Predictions
 from calmix._models.predictor import Predictor
 from calmix._training.diagnostics import Diagnostics
-from calmix._training.setup import Setup
+from calmix._training.setup import TrainingSetup
 from calmix._training.summary import TrainingSummary
-from calmix._utils.options import Settings
+from calmix._utils.options import KeyValueOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class FittedModel:
 
     predictor: Predictor
     held_out: Predictions
-    setup: Setup
+    setup: TrainingSetup
     training: TrainingSummary
     seed: int
 
@@ -73,7 +73,7 @@ def evaluate_predictions(
     model: FittedModel,
     calibrated: Predictions,
     uncalibrated: Predictions,
-    tolerances: Settings = None,
+    tolerances: KeyValueOptions = None,
 ) -> Evaluation:
     """Audit a model's predictions for labelled rows.
 
@@ -86,7 +86,9 @@ def evaluate_predictions(
     """
     postprocessor = model.predictor.postprocessor
     audited = postprocessor.with_intervals(calibrated)  # A regression gets prediction intervals.
-    settings = AuditSettings(tolerances=tolerances, decision_thresholds=postprocessor.thresholds)
+    settings = AuditSettings(
+        tolerances=tolerances, decision_thresholds=postprocessor.calibration_statistics
+    )
     return Evaluation(
         model=model,
         calibrated=replace(audited, features=None),  # Only the audit needs the features.

@@ -24,16 +24,18 @@ from calmix._audit.tolerances import parse_tolerances
 from calmix._data.dataset import Datasets
 from calmix._data.predictions import Predictions
 from calmix._models.calibrator_summary import calibrator_name
-from calmix._models.postprocessor import check_calibrator, fit_postprocessor
-from calmix._models.predictor import Predictor, predict_uncalibrated
+from calmix._models.postprocessor_fitting import check_calibrator, fit_postprocessor
+from calmix._models.prediction_steps import predict_uncalibrated
+from calmix._models.predictor import Predictor
 from calmix._training.data_options import DataOptions
 from calmix._training.duplicates import Duplicates
 from calmix._training.evaluation import Evaluation, FittedModel, evaluate_predictions
-from calmix._training.inputs import read_source
-from calmix._training.inputs.base import InputKind, Prepared, Request, Source, Tested
+from calmix._training.inputs import load_data
+from calmix._training.inputs.base import InputKind, LoadedData, PreparedSplit, TestedModel
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.pixel_methods import find_pixel_method
 from calmix._training.settings import MethodSpec
-from calmix._training.setup import Setup
+from calmix._training.setup import TrainingSetup
 from calmix._training.split import Split
 from calmix._utils.files import Json
 from calmix._utils.notes import suppress_warnings
@@ -41,7 +43,7 @@ from calmix.calibrators._base import Identity
 
 # The learners load torch, so they are imported only once the input has passed its checks.
 if TYPE_CHECKING:
-    from calmix._training.learners.base import Callback, CheckpointStore, Trained
+    from calmix._training.learners.base import Callback, CheckpointStore, TrainingResult
     from calmix.mixing._method import Method
 
 
@@ -57,11 +59,11 @@ class TrainingData:
     """
 
     kind: InputKind
-    source: Source
+    loaded: LoadedData
     duplicates: Duplicates
 
     @classmethod
-    def read(cls, request: Request, methods: Iterable[MethodSpec] = ()) -> Self:
+    def read(cls, request: TrainingRequest, methods: Iterable[MethodSpec] = ()) -> Self:
         """Read and check the data.
 
         Args:
@@ -73,9 +75,9 @@ class TrainingData:
         check_calibrator(options.calibration.calibrator)
         # Some methods, such as CutMix, mix pixels. The reader must know of one, so that it does not
         # choose a frozen network, with which training would see only embeddings.
-        kind, source = read_source(replace(request, pixel_method=find_pixel_method(specs)))
-        parse_tolerances(options.reporting.tolerances, source.task.name)  # Raises if invalid.
-        if source.embedded:  # A frozen pretrained model will embed the texts or images.
+        kind, source = load_data(replace(request, pixel_method=find_pixel_method(specs)))
+        parse_tolerances(options.reporting.tolerances, source.task.family)  # Raises if invalid.
+        if source.uses_frozen_model:  # A frozen pretrained model will embed the texts or images.
             # Embedding all the rows is slow, so build each method first to find any mistake in it.
             from calmix._training.learners.methods import build_method
 
@@ -86,43 +88,43 @@ class TrainingData:
     @property
     def options(self) -> DataOptions:
         """The user's options."""
-        return self.source.request.options
+        return self.loaded.request.options
 
-    def split(self, seed: int, test: bool = True) -> Split:
+    def split(self, seed: int, with_test_set: bool = True) -> Split:
         """Draw the split of this seed. The same seed always gives the same split."""
-        return Split.draw(self.source, self.duplicates, seed, test)
+        return Split.draw(self.loaded, self.duplicates, seed, with_test_set)
 
     def prepare(self, split: Split, seed: int) -> "Experiment":
         """Fit the preprocessing on a split's training rows, and encode all its rows."""
         options = self.options
-        datasets = split.apply(self.duplicates.parts_with_clusters(self.source))
-        self.duplicates.warn_about_duplicates(self.source, split.train, split.test)
+        datasets = split.apply(self.duplicates.sets_with_clusters(self.loaded))
+        self.duplicates.warn_about_duplicates(self.loaded, split.train, split.test)
         # Facts about the target, such as the positive class, come from the training rows alone.
-        task = self.source.task.fit(datasets.train, options.reporting.positive)
+        task = self.loaded.task.fit(datasets.train, options.reporting.positive)
 
         # These checks need the split, and come before the slow step of encoding.
         is_weighted = datasets.train.weight is not None
-        check_calibrator(options.calibration.calibrator, task.name, weighted=is_weighted)
+        check_calibrator(options.calibration.calibrator, task.family, weighted=is_weighted)
         if datasets.test and datasets.test.group is not None:
             check_groups(datasets.test.group)  # the subgroups for which the report gives results
 
-        prepared = self.kind.prepare(replace(self.source, task=task), datasets)
+        prepared = self.kind.prepare(replace(self.loaded, task=task), datasets)
         setup = self._record_setup(datasets, prepared)
         return Experiment(
             data=self, split=split, datasets=datasets, seed=seed, prepared=prepared, setup=setup
         )
 
-    def _record_setup(self, datasets: Datasets, prepared: Prepared) -> Setup:
+    def _record_setup(self, datasets: Datasets, prepared: PreparedSplit) -> TrainingSetup:
         """Record the sizes of the sets and calmix's choices, for the report."""
         from calmix._models.networks.devices import device_title
 
         learner = prepared.learner
         n_folds = int(datasets.folds.max()) + 1 if len(datasets.folds) else 0
-        return Setup(
-            data_name=self.source.request.name,
+        return TrainingSetup(
+            data_name=self.loaded.request.data_name,
             task=learner.task,
             train_rows=len(datasets.train),
-            folds=n_folds,
+            n_folds=n_folds,
             validation_rows=len(datasets.validation or ()),
             test_rows=len(datasets.test or ()),
             time_column=self.options.time,
@@ -153,8 +155,8 @@ class Experiment:
     split: Split
     datasets: Datasets
     seed: int
-    prepared: Prepared
-    setup: Setup
+    prepared: PreparedSplit
+    setup: TrainingSetup
 
     @property
     def planned_epochs(self) -> int:
@@ -166,7 +168,7 @@ class Experiment:
         learner = replace(self.prepared.learner, epochs=epochs)
         return replace(self, prepared=replace(self.prepared, learner=learner))
 
-    def method(self, method: "str | Method", settings: Json) -> "Method | None":
+    def build_method(self, method: "str | Method", settings: Json) -> "Method | None":
         """Build a variant of Mixup, from its name or an object, with these hyperparameters.
 
         The name "auto" gives the learner's default, or None if it will choose while it trains.
@@ -193,7 +195,9 @@ class Experiment:
         trained = learner.fit(method, self.seed, callback, checkpoint)
         held_out = self._held_out_predictions(trained)
         calibrator = self.data.options.calibration.calibrator
-        postprocessor, _ = fit_postprocessor(learner.task, held_out, calibrator, trained.network)
+        postprocessor, _ = fit_postprocessor(
+            learner.task, held_out, calibrator, trained.outlier_data
+        )
         return FittedModel(
             predictor=Predictor(self.prepared.encoder, trained.scorer, postprocessor),
             held_out=held_out,
@@ -202,9 +206,11 @@ class Experiment:
             seed=self.seed,
         )
 
-    def _held_out_predictions(self, trained: "Trained") -> Predictions:
+    def _held_out_predictions(self, trained: "TrainingResult") -> Predictions:
         """Return the validation or out-of-fold predictions, on which to fit the calibrator."""
-        outputs = trained.held_out.features  # Here these are the model's outputs, such as logits.
+        outputs = (
+            trained.calibration_set.features
+        )  # Here these are the model's outputs, such as logits.
         calibration = self.data.options.calibration
         will_calibrate = calibrator_name(calibration.calibrator) != Identity.name
         if will_calibrate:
@@ -212,9 +218,9 @@ class Experiment:
             # predicted by the mean of all folds' models, whose logits should be scaled up by the
             # factor `sharpening` (1 or more). Dividing the held-out outputs by that factor makes
             # the calibrator learn to apply it.
-            outputs = outputs / trained.network.sharpening
+            outputs = outputs / trained.outlier_data.sharpening
         task = self.prepared.learner.task
-        labels_and_weights = trained.held_out.metadata()
+        labels_and_weights = trained.calibration_set.metadata()
         return task.predictions(outputs, **labels_and_weights)
 
     def evaluate(self, model: FittedModel, skip_slow_diagnostics: bool = False) -> Evaluation:
@@ -231,13 +237,13 @@ class Experiment:
         uncalibrated = predict_uncalibrated(predictor, [test.features], **test.metadata())
         calibrated = predictor.postprocessor.calibrate(uncalibrated)
 
-        tested = Tested(
+        tested = TestedModel(
             predictor=predictor,
-            data=self.datasets,
-            encoded=test,
+            raw_sets=self.datasets,
+            encoded_test=test,
             predictions=calibrated,
             seed=self.seed,
-            repeated=skip_slow_diagnostics,
+            in_comparison=skip_slow_diagnostics,
         )
         with suppress_warnings():  # Encoding the test rows has issued these warnings already.
             diagnostics = self.data.kind.diagnose(tested)

@@ -21,7 +21,7 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote
 
 
-def set_aside(
+def hold_out_rows(
     data: Dataset, rows: Array, fraction: float, task: Task, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Hold out about this fraction of some rows.

@@ -13,12 +13,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated
 
-from calmix._training.data_options import (  # noqa: F401 MOVED
-    CalibratorChoice,
+from calmix._training.data_options import (
     CalibratorOptions,
     DataOptions,
     ReportOptions,
-    RunFolder,
 )
 from calmix._utils.arguments import Flag
 from calmix._utils.options import (
@@ -28,8 +26,8 @@ from calmix._utils.options import (
     KEY_VALUE_FLAG,
     NAME_FLAG,
     SWITCH_FLAG,
+    KeyValueOptions,
     PathLike,
-    Settings,
 )
 
 if TYPE_CHECKING:
@@ -40,9 +38,9 @@ MAX_SEEDS = 1000
 MAX_TRIALS = 10_000
 
 # The least value of the option `size`, in pixels. No side of an image is scaled below it.
-LEAST_SIDE = 8
+MIN_IMAGE_SIDE = 8
 # Up to this side, in pixels, an image counts as small: a network trained from scratch does well.
-SMALL_SIDE = 64
+MAX_SMALL_IMAGE_SIDE = 64
 
 # Pieces of the help texts below. "sk" is Similarity Kernel Mixup.
 _METHOD_NAMES = (
@@ -66,7 +64,7 @@ class TrainOptions(ReportOptions, CalibratorOptions, DataOptions):
         f"The mixing method: auto, {_METHOD_NAMES}. {_METHOD_OBJECT_HELP}",
     ] = "auto"
     settings: Annotated[
-        Settings,
+        KeyValueOptions,
         KEY_VALUE_FLAG,
         "A setting of the method, such as alpha=0.4. For a method that wraps another, mixer.KEY "
         "sets the inner one.",
@@ -104,7 +102,7 @@ class CompareOptions(CalibratorOptions, DataOptions):
         "`calmix.mixing.Method`, and a dict maps labels to methods.",
     ] = ("none", "mixup", "sk")
     settings: Annotated[
-        Settings,
+        KeyValueOptions,
         KEY_VALUE_FLAG,
         "A setting for every method that has it. LABEL.KEY sets it for one method only.",
     ] = None
@@ -123,7 +121,7 @@ class TuneOptions(DataOptions):
     method: Annotated[
         "str | Method", NAME_FLAG, f"The method whose settings to tune. {_METHOD_OBJECT_HELP}"
     ] = "sk"
-    settings: Annotated[Settings, KEY_VALUE_FLAG, "A setting to keep fixed."] = None
+    settings: Annotated[KeyValueOptions, KEY_VALUE_FLAG, "A setting to keep fixed."] = None
     trials: Annotated[int, COUNT_FLAG, "The number of trials to add to the study."] = 20
     storage: Annotated[
         str | None,

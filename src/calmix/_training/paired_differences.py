@@ -93,7 +93,7 @@ def _summarise_method(runs: Sequence[ComparedRun], metric_names: Sequence[str]) 
     return MethodResult(
         runs=runs,
         means=means,
-        pairs=len(pairs),
+        n_pairs=len(pairs),
         differences=differences,
         cost=_median_cost([run.scores.cost for run in runs]),
         time_ratio=_median_time_ratio(pairs) if pairs else None,

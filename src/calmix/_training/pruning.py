@@ -54,7 +54,7 @@ class PruningCallback(Callback):
         if reports_due == reports_made:
             return
 
-        best_loss = min(network_history.score for network_history in self.histories.values())
+        best_loss = min(network_history.best_nll for network_history in self.histories.values())
         n_earlier_networks = len(self.histories) - 1
         step = n_earlier_networks * _REPORTS_PER_NETWORK + reports_due
         self.trial.report(best_loss, step)

@@ -51,11 +51,11 @@ class SearchSpace:
         ranges: The range of each setting that is searched, under its key from `flatten_settings`.
     """
 
-    method: Json
+    method_description: Json
     ranges: Mapping[str, SettingRange]
 
     @classmethod
-    def of(cls, method_description: Json, keys: Sequence[str]) -> Self:
+    def for_settings(cls, method_description: Json, keys: Sequence[str]) -> Self:
         """Return the space of the settings in `keys`, ignoring any that has no known range."""
         ranges = {}
         for key in keys:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json
 from calmix._utils.messages import option, quote
-from calmix._utils.options import Settings
+from calmix._utils.options import KeyValueOptions
 
 if TYPE_CHECKING:
     from calmix.mixing._method import Method
@@ -33,7 +33,7 @@ class MethodSpec(NamedTuple):
     settings: Json
 
 
-def parse_settings(settings: Settings) -> Json:
+def parse_settings(settings: KeyValueOptions) -> Json:
     """Return the settings as a dict, from a dict or from texts of the form KEY=VALUE."""
     if isinstance(settings, Mapping):
         return {str(key): value for key, value in settings.items()}

@@ -13,7 +13,7 @@ from calmix._models.encoder import Encoder
 from calmix._models.tasks.base import Task
 
 if TYPE_CHECKING:
-    from calmix._training.learners.pixels.recipe import ImageRecipe
+    from calmix._training.learners.pixels.base_recipe import ImageRecipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +48,11 @@ class ModelChoice:
 
     model: str | None
     frozen: bool
-    unfrozen_by: str | None = None
-    unfrozen_as_timm: bool = False
+    fine_tuning_forced_by: str | None = None
+    fine_tuned_as_timm_default: bool = False
 
     @property
-    def is_backbone(self) -> bool:
+    def has_own_preprocessing(self) -> bool:
         """Whether the model is loaded together with its own preprocessing.
 
         That holds for a frozen model, a Hugging Face model, and a timm model in a local folder.
@@ -85,7 +85,7 @@ InputSetup: TypeAlias = TextEncoderSetup | ImageSetup
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class TrainingSetup:
     """The setup of training on one split of the data.
 
     It holds no rows of the data, because a fitted scikit-learn estimator keeps this object.
@@ -110,7 +110,7 @@ class Setup:
     data_name: str
     task: Task
     train_rows: int
-    folds: int
+    n_folds: int
     validation_rows: int
     test_rows: int
     time_column: str | None

@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from calmix._data.dataset import Dataset, Datasets
-from calmix._training.holdout import draw_folds, set_aside
+from calmix._training.holdout import draw_folds, hold_out_rows
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, plural, quote
@@ -32,7 +32,7 @@ from calmix._utils.validation import check_count
 
 if TYPE_CHECKING:  # Importing these at run time would be circular.
     from calmix._training.duplicates import Duplicates
-    from calmix._training.inputs.base import Source
+    from calmix._training.inputs.base import LoadedData
 
 # The fewest labelled rows that are accepted. It is a rule of thumb, and a lenient one.
 MIN_ROWS = 20
@@ -77,7 +77,7 @@ class Split:
 
     @classmethod
     def draw(
-        cls, source: "Source", duplicates: "Duplicates", seed: int, with_test_set: bool = True
+        cls, source: "LoadedData", duplicates: "Duplicates", seed: int, with_test_set: bool = True
     ) -> Self:
         """Draw a random split, which the seed determines.
 
@@ -89,11 +89,11 @@ class Split:
         """
         check_count(option("seed"), seed, 0, MAX_SEED)
         if with_test_set:
-            n_rows = len(source.parts["train"]) + len(source.parts.get("validation", ()))
-            check_enough(n_rows, source.request.name)
-            _check_divisible(source.parts["train"])
+            n_rows = len(source.given_sets["train"]) + len(source.given_sets.get("validation", ()))
+            check_enough_rows(n_rows, source.request.data_name)
+            _check_divisible(source.given_sets["train"])
         # In `data`, a row and its duplicates form one cluster, which no division separates.
-        data = duplicates.parts_with_clusters(source)["train"]
+        data = duplicates.sets_with_clusters(source)["train"]
         usable_rows = _rows_without_leaks(source, duplicates)
         rng = np.random.default_rng(seed)
 
@@ -102,19 +102,23 @@ class Split:
         given_validation = usable_rows.get("validation", no_rows)
         test_rows = validation_rows = folds = no_rows
         if with_test_set and "test" not in usable_rows:
-            train_rows, test_rows = set_aside(data, train_rows, _TEST_FRACTION, source.task, rng)
+            train_rows, test_rows = hold_out_rows(
+                data, train_rows, _TEST_FRACTION, source.task, rng
+            )
         # The validation set is used to fit the calibrator. With cross-validation, out-of-fold
         # predictions serve instead, unless the rows have times: the calibration rows must then be
         # later than the training rows.
         needs_validation = not source.cross_validated or data.time is not None
         if needs_validation and not len(given_validation):
             fraction = _validation_fraction(len(train_rows))
-            train_rows, validation_rows = set_aside(data, train_rows, fraction, source.task, rng)
+            train_rows, validation_rows = hold_out_rows(
+                data, train_rows, fraction, source.task, rng
+            )
         _check_target_varies(data.y[train_rows], source.task.target)
 
         train_rows = train_rows[rng.permutation(len(train_rows))]
         if source.cross_validated:
-            n_folds = _number_of_folds(len(train_rows), source.embedded)
+            n_folds = _number_of_folds(len(train_rows), source.uses_frozen_model)
             folds = draw_folds(data[train_rows], n_folds, source.task, rng)
         return cls(train_rows, folds, validation_rows, test_rows, given_validation)
 
@@ -136,7 +140,7 @@ class Split:
         return Datasets(data[self.train], self.folds, validation or None, test)
 
 
-def check_enough(n_rows: int, data_name: str) -> None:
+def check_enough_rows(n_rows: int, data_name: str) -> None:
     """Raise an error if there are too few rows to train, calibrate and test on."""
     if n_rows < MIN_ROWS:
         raise CalmixError(
@@ -168,15 +172,15 @@ def _check_target_varies(y: Array, target_name: str) -> None:
         )
 
 
-def _rows_without_leaks(source: "Source", duplicates: "Duplicates") -> dict[str, Array]:
+def _rows_without_leaks(source: "LoadedData", duplicates: "Duplicates") -> dict[str, Array]:
     """Map each given set's name to its rows that have no duplicate in a later set.
 
     The order is train, validation, test. If that leaves hardly any training rows, the later sets
     are ignored instead, and only "train" is returned.
     """
-    is_leaked = duplicates.recurs_in_later_part
+    is_leaked = duplicates.recurs_in_later_set
     usable = {name: np.flatnonzero(~leaked) for name, leaked in is_leaked.items()}
-    n_rows = len(source.parts["train"])
+    n_rows = len(source.given_sets["train"])
     if len(usable["train"]) < min(MIN_ROWS, n_rows / 2):
         warn_of_exclusion(
             "The rows given to test or validate on are duplicates of the training rows. "

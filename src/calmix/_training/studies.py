@@ -24,7 +24,7 @@ from optuna.trial import TrialState as OptunaState
 from calmix._training.pruning import create_pruner
 from calmix._training.search_space import SearchSpace
 from calmix._training.study_database import DATABASE_FILE, open_database
-from calmix._training.tuning import Trial, TrialState, TuningResult, Validation, best_trials
+from calmix._training.tuning import Trial, TrialState, TuningResult, ValidationResult, best_trials
 from calmix._utils.files import Json
 
 # The names of those three attributes in the database.
@@ -85,7 +85,7 @@ def _read_result(study: optuna.Study, task: str, space: SearchSpace) -> TuningRe
     trials = [_read_trial(trial) for trial in study.trials]
     return TuningResult(
         task=task,
-        study=study.study_name,
+        study_name=study.study_name,
         space=space,
         unmixed=_validation_from_json(study.user_attrs[BASELINE_KEY]),
         trials=trials,
@@ -105,15 +105,15 @@ def _read_trial(trial: FrozenTrial) -> Trial:
     return Trial(trial.number, state, round_settings(trial.params), metrics, error)
 
 
-def validation_to_json(validation: Validation) -> Json:
+def validation_to_json(validation: ValidationResult) -> Json:
     """Return validation results as they are stored, such as {"rows": 500, "nll": 0.31, ...}."""
     return {"rows": validation.rows, **validation.metrics}
 
 
-def _validation_from_json(stored: Json) -> Validation:
+def _validation_from_json(stored: Json) -> ValidationResult:
     """Reverse `validation_to_json`."""
     metrics = {name: value for name, value in stored.items() if name != "rows"}
-    return Validation(stored["rows"], metrics)
+    return ValidationResult(stored["rows"], metrics)
 
 
 def round_settings(settings: Mapping[str, float]) -> dict[str, float]:

@@ -30,10 +30,10 @@ class TrainingSummary:
     the leading ensemble member if no network was selected.
     """
 
-    score: float  # the final model's validation NLL
+    validation_nll: float  # the final model's validation NLL
     method: MethodSummary
     curve: LearningCurve
-    scaling: str  # what was fitted for the scaled NLL: "Temperature" or "Variance"
+    scaling_name: str  # what was fitted for the scaled NLL: "Temperature" or "Variance"
     mixed_pairs: MixedPairs
     cost: TrainingCost
     versions: dict[str, str]  # of the libraries, such as {"torch": "2.5.1"}
@@ -44,7 +44,7 @@ class TrainingSummary:
 class MethodSummary:
     """A mixing method and its settings."""
 
-    label: str  # its name and changed settings, such as "sk (tau_max=0.1)"
+    title: str  # its name and changed settings, such as "sk (tau_max=0.1)"
     settings: Json = field(compare=False)  # all of them, as a run saves them
     mixes: bool  # false for the method "none"
 
@@ -53,15 +53,15 @@ class MethodSummary:
 class LearningCurve:
     """A model's validation NLL in the course of its training."""
 
-    raw: list[float]  # one entry for each evaluation
-    scaled: list[float]  # the same after temperature or variance scaling
-    kept: int  # the entry of the two lists whose weights were kept, counted from 1
+    raw_nll: list[float]  # one entry for each evaluation
+    scaled_nll: list[float]  # the same after temperature or variance scaling
+    kept_point: int  # the entry of the two lists whose weights were kept, counted from 1
     rounds_per_point: int | None = None  # boosting rounds per entry; None if an entry is an epoch
 
     @property
-    def score(self) -> float:
+    def kept_nll(self) -> float:
         """The scaled NLL at the point of training whose weights were kept."""
-        return self.scaled[self.kept - 1]
+        return self.scaled_nll[self.kept_point - 1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +138,7 @@ class Gain:
     """The amount by which one model's NLL is lower than another's on the same validation rows."""
 
     value: float
-    margin: float = 0.0  # a smaller gain or loss could be chance
+    noise_margin: float = 0.0  # a smaller gain or loss could be chance
 
 
 # The details of a network that was trained on pixels.

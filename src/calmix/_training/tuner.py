@@ -22,7 +22,8 @@ from optuna.trial import TrialState as OptunaState
 
 from calmix._training.experiment import Experiment
 from calmix._training.learners.base import Callback
-from calmix._training.learners.methods import AUTO, describe_method
+from calmix._training.learners.method_descriptions import describe_method
+from calmix._training.learners.methods import AUTO
 from calmix._training.pruning import PruningCallback
 from calmix._training.search_space import SearchSpace, flatten_settings
 from calmix._training.settings import MethodSpec
@@ -34,7 +35,7 @@ from calmix._training.studies import (
     validation_to_json,
 )
 from calmix._training.summary import TrainingProgress
-from calmix._training.tuning import SCORE, Validation
+from calmix._training.tuning import SCORE, ValidationResult
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import finite_or_none
 from calmix._utils.messages import option, quote
@@ -65,11 +66,13 @@ class Tuner:
     def create(cls, experiment: Experiment, spec: MethodSpec) -> Self:
         """Find the settings to search, and check that the method accepts their whole ranges."""
         # "auto" names no particular method, so it has nothing to tune and gets the error below.
-        method = None if spec.method == AUTO else experiment.method(spec.method, spec.settings)
+        method = (
+            None if spec.method == AUTO else experiment.build_method(spec.method, spec.settings)
+        )
         description = describe_method(method) if method else {}
         fixed_by_user = {key.replace("-", "_") for key in spec.settings}
         to_search = [key for key in flatten_settings(description) if key not in fixed_by_user]
-        space = SearchSpace.of(description, to_search)
+        space = SearchSpace.for_settings(description, to_search)
         if not space.ranges:
             name = getattr(spec.method, "name", spec.method)
             raise CalmixError(
@@ -80,7 +83,7 @@ class Tuner:
         highest = {key: bounds.high for key, bounds in space.ranges.items()}
         for extremes in (lowest, highest):
             # Building the method raises an error if a setting is invalid.
-            experiment.method(spec.method, spec.settings | extremes)
+            experiment.build_method(spec.method, spec.settings | extremes)
         return cls(experiment, spec, space)
 
     def add_trials(self, study: optuna.Study, n_trials: int, progress: TrainingProgress) -> None:
@@ -139,23 +142,23 @@ class Tuner:
         )
         fixed_values = {}
         if trial_number == 0:
-            defaults = flatten_settings(self.space.method)
+            defaults = flatten_settings(self.space.method_description)
             fixed_values = {key: defaults[key] for key in self.space.ranges}
         return optuna.samplers.PartialFixedSampler(fixed_values, sampler)
 
-    def _train_and_validate(self, spec: MethodSpec, callback: Callback) -> Validation:
+    def _train_and_validate(self, spec: MethodSpec, callback: Callback) -> ValidationResult:
         """Train with this method, and measure the model on the validation rows.
 
         `SCORE` is the negative log-likelihood after temperature (or variance) scaling. The other
         metrics are those of the uncalibrated predictions.
         """
         with suppress_warnings():
-            method = self.experiment.method(spec.method, spec.settings)
+            method = self.experiment.build_method(spec.method, spec.settings)
             model = self.experiment.fit(method, callback)
         predictions = model.held_out
-        metrics: dict[str, float | None] = {SCORE: model.training.score}
+        metrics: dict[str, float | None] = {SCORE: model.training.validation_nll}
         for name, metric in metrics_for(predictions.task, compared=True).items():
             estimate = metric.estimate(predictions)
             if estimate is not None:
                 metrics[name] = finite_or_none(estimate.value)
-        return Validation(len(predictions), metrics)
+        return ValidationResult(len(predictions), metrics)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self, TypeAlias
 
-from calmix._training.search_space import SearchSpace, flatten_settings  # noqa: F401 MOVED
+from calmix._training.search_space import SearchSpace
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option
 from calmix.metrics._table import METRICS
@@ -28,7 +28,7 @@ ValidationMetrics: TypeAlias = Mapping[str, float | None]
 
 
 @dataclass(frozen=True)
-class Validation:
+class ValidationResult:
     """The results of one model on the validation set."""
 
     rows: int  # the size of the validation set
@@ -81,9 +81,9 @@ class TuningResult:
     """
 
     task: str
-    study: str
+    study_name: str
     space: SearchSpace
-    unmixed: Validation
+    unmixed: ValidationResult
     trials: Sequence[Trial]
     best_by_metric: Mapping[str, Trial]
 

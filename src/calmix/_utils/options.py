@@ -14,7 +14,9 @@ from calmix._utils.arguments import Flag, declared_options
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str]  # one name, or several
-Settings: TypeAlias = Mapping[str, Any] | Sequence[str] | None  # a dict, or texts "KEY=VALUE"
+KeyValueOptions: TypeAlias = (
+    Mapping[str, Any] | Sequence[str] | None
+)  # a dict, or texts "KEY=VALUE"
 
 COLUMN_FLAG = Flag(str, "COL")
 COLUMNS_FLAG = Flag(list[str], "COL")

@@ -95,7 +95,7 @@ def _in_whole_rows(curve: RiskCurve) -> RiskCurve:
 
 
 @dataclass(frozen=True)
-class Thresholds:
+class CalibrationStatistics:
     """The statistics of a calibration set, as a run saves them. Only this class reads the keys.
 
     Which `tensors` there are depends on the kind of predictions:

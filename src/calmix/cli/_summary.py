@@ -9,7 +9,7 @@ from calmix._audit.groups import GroupResult
 from calmix._audit.metrics import Metrics
 from calmix._audit.results import AuditResult, MultiLabelResult
 from calmix._audit.risk import RiskResult, ThresholdResult
-from calmix._audit.verdict import Sample
+from calmix._audit.sample import Sample
 from calmix._data.log import format_time
 from calmix._utils.messages import plural, quote
 from calmix.cli._terminal import (
@@ -89,7 +89,7 @@ def say_monitoring(monitoring: Monitoring) -> None:
             f"{period.rows:,}",
             f"{period.labelled:,}",
             *_cells(period_values(period), titles),
-            "distribution shift" if period.has_moved else "",
+            "distribution shift" if period.has_drifted else "",
         ]
         for period in result.periods
     ]

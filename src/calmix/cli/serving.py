@@ -141,7 +141,7 @@ def _guarantee_lines(rules: "AppliedRules") -> list[str]:
     intervals = rules.intervals
     if intervals and math.isfinite(intervals.mean_width):
         lines.append(
-            f"At a level of {intervals.level:g}, the prediction intervals are "
+            f"At a level of {intervals.coverage:g}, the prediction intervals are "
             f"{intervals.mean_width:.4g} wide on average."
         )
     if lines:
@@ -152,8 +152,8 @@ def _guarantee_lines(rules: "AppliedRules") -> list[str]:
 def _set_lines(sets: "SetRule") -> list[str]:
     """Describe the size of the prediction sets, and the class that they cover least."""
     lines = [
-        f"At a level of {sets.level:g}, the prediction sets contain {sets.mean_size:.2f} classes "
-        "on average."
+        f"At a level of {sets.coverage:g}, the prediction sets contain "
+        f"{sets.mean_size:.2f} classes on average."
     ]
     worst = sets.worst_class
     if worst:
@@ -161,7 +161,7 @@ def _set_lines(sets: "SetRule") -> list[str]:
             f"Their worst class is {quote(worst.name)}: they covered {worst.coverage:.1%} of its "
             "rows in the calibration set."
         )
-        if worst.coverage < sets.level - _MAX_COVERAGE_SHORTFALL:
+        if worst.coverage < sets.coverage - _MAX_COVERAGE_SHORTFALL:
             line += " Pass --per-class to cover each class."
         lines.append(line)
     return lines

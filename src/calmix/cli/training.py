@@ -8,13 +8,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from calmix._training.options import (
-    CompareOptions,
-    DataOptions,
-    Overwrite,
-    TrainOptions,
-    TuneOptions,
-)
+from calmix._training.data_options import DataOptions
+from calmix._training.options import CompareOptions, Overwrite, TrainOptions, TuneOptions
 from calmix._utils.arguments import Flag
 from calmix._utils.devices import ProcessLayout
 from calmix._utils.files import CHECKPOINT_FILE, EMBEDDINGS_FOLDER, REPORT_FILE, to_json

@@ -22,14 +22,16 @@ from calmix._data.dataset import Dataset
 from calmix._io.tables.memory import frame_columns
 from calmix._io.tables.read import read_table
 from calmix._models.ensemble import MEMBERS
-from calmix._models.postprocessor import check_calibrator
+from calmix._models.postprocessor_fitting import check_calibrator
 from calmix._models.tables.encoder import number_columns
 from calmix._models.tasks.base import Task
 from calmix._runs.run import trained_run
 from calmix._training.duplicates import Duplicates
-from calmix._training.experiment import FittedModel, TrainingData
-from calmix._training.inputs.base import Request
-from calmix._training.inputs.tables import Tables, table_source
+from calmix._training.evaluation import FittedModel
+from calmix._training.experiment import TrainingData
+from calmix._training.inputs.request import TrainingRequest
+from calmix._training.inputs.tables import Tables
+from calmix._training.inputs.tables.read import as_loaded_data
 from calmix._training.learners.base import Callback
 from calmix._training.learners.steps import TRAINING_LOCK
 from calmix._training.options import TrainOptions
@@ -119,16 +121,16 @@ class MixupEstimator(BaseEstimator):  # type: ignore[misc]
     def _train(self, task: Task, dataset: Dataset, options: TrainOptions) -> FittedModel:
         """Assign the rows to folds, encode them, and train and calibrate a model."""
         # With `lenient`, a column that leaks the target gets a warning instead of an error.
-        request = Request(options, lenient=True)
-        source = table_source(request, task, parts={"train": dataset})
+        request = TrainingRequest(options, lenient=True)
+        source = as_loaded_data(request, task, given_sets={"train": dataset})
         seed = self._seed()
 
         # Near-duplicates, and any duplicates that were not merged, must share a fold.
-        data = TrainingData(kind=Tables(), source=source, duplicates=Duplicates.find(source))
-        folds = data.split(seed, test=False)  # No rows are set aside for testing.
+        data = TrainingData(kind=Tables(), loaded=source, duplicates=Duplicates.find(source))
+        folds = data.split(seed, with_test_set=False)  # No rows are set aside for testing.
         experiment = data.prepare(folds, seed)  # This encodes the features.
 
-        mixing_method = experiment.method(self.method, settings={})  # This resolves a name.
+        mixing_method = experiment.build_method(self.method, settings={})  # This resolves a name.
         no_progress_display = Callback()
         return experiment.fit(mixing_method, no_progress_display)
 

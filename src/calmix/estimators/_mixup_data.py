@@ -13,14 +13,14 @@ import numpy as np
 from pandas.util import hash_array
 from sklearn.utils import column_or_1d
 
-from calmix._data.dataset import Dataset, View
+from calmix._data.dataset import Dataset, RowSelection
 from calmix._data.splits import dense_rank
 from calmix._io.tables.memory import category_columns
 from calmix._io.tables.table import Table
 from calmix._models.tasks.base import Task
-from calmix._training.duplicates import merge_duplicates
-from calmix._training.inputs.tables.features import Features
-from calmix._training.inputs.tables.texts import Texts
+from calmix._training.duplicate_weights import merge_duplicates
+from calmix._training.inputs.tables.features import FeatureColumns
+from calmix._training.inputs.tables.texts import TextColumns
 from calmix._training.options import TrainOptions
 from calmix._utils.arrays import Array, ArrayLike, as_weights
 from calmix._utils.errors import CalmixError
@@ -39,7 +39,7 @@ def describe_features(
     text: ColumnSelection,
     categorical: ColumnSelection,
     has_column_names: bool,
-) -> Features:
+) -> FeatureColumns:
     """Take every column as a feature, and mark those that are texts or categories.
 
     Args:
@@ -52,7 +52,7 @@ def describe_features(
     """
     names = list(table.columns)
     text_columns = _resolve_columns(table, text, "text")
-    texts = Texts.of(table, names, replace(options, text=text_columns))
+    texts = TextColumns.from_options(table, names, replace(options, text=text_columns))
 
     categorical_columns = set(_resolve_columns(table, categorical, "categorical"))
     # A frame's columns are renamed in the table unless all their names are strings, so match them
@@ -61,12 +61,12 @@ def describe_features(
     for frame_name, name in zip(getattr(X, "columns", ()), names, strict=False):
         if str(frame_name) in typed_as_category:
             categorical_columns.add(name)
-    return Features(
+    return FeatureColumns(
         table=table,
         names=names,
         categorical=categorical_columns,
         left_out={},  # No column of X has another role, such as the weight.
-        numbered=not has_column_names,
+        from_array=not has_column_names,
         texts=texts,
     )
 
@@ -98,12 +98,14 @@ def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
 
 
 def build_dataset(
-    features: Features, y: Array, weight: Array | None, groups: ArrayLike | None
+    features: FeatureColumns, y: Array, weight: Array | None, groups: ArrayLike | None
 ) -> Dataset:
     """Join the features with each row's target, weight and group, and drop rows of weight 0."""
     all_rows = np.arange(len(y))
     dataset = Dataset(
-        features=View(features, all_rows),  # A `View` selects rows without copying them.
+        features=RowSelection(
+            features, all_rows
+        ),  # A `RowSelection` selects rows without copying them.
         y=y,
         position=all_rows,  # where the encoder finds each row in the table
         row=all_rows,  # the number by which a report names each row

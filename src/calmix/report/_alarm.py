@@ -9,8 +9,8 @@ have begun, and `time`, when it was detected. For example:
 """
 
 from calmix._audit.findings import Direction, Kind
-from calmix._audit.monitor.alarm import ErrorSize, Statistic
-from calmix._audit.monitor.monitor import Alarm, MonitorResult
+from calmix._audit.monitor.alarm import Alarm, ErrorSize, Statistic
+from calmix._audit.monitor.result import MonitorResult
 from calmix._data.log import format_time
 from calmix.report._clauses import accuracy_clause, coverage_clause, observed_expected_ratio
 from calmix.report._format import confidence_interval, format_number, format_percent

@@ -117,7 +117,7 @@ def _sets_json(rule: SetRule) -> Json:
     if rule.worst_class:
         worst_class = {"class": rule.worst_class.name, "covered": rule.worst_class.coverage}
     return {
-        "level": rule.level,
+        "level": rule.coverage,
         "size": finite_or_none(rule.mean_size),
         "per_class": rule.per_class,
         "worst_class": worst_class,
@@ -126,4 +126,4 @@ def _sets_json(rule: SetRule) -> Json:
 
 def _intervals_json(rule: IntervalRule) -> Json:
     """Convert conformal prediction intervals: their nominal coverage and mean width."""
-    return {"level": rule.level, "size": finite_or_none(rule.mean_width)}
+    return {"level": rule.coverage, "size": finite_or_none(rule.mean_width)}

@@ -11,7 +11,7 @@ The observed values are then estimates, and the clauses say so.
 from dataclasses import dataclass
 
 from calmix._audit.findings import ALL_ROWS, Direction, EventCounts, Finding
-from calmix._audit.verdict import Sample
+from calmix._audit.sample import Sample
 from calmix.metrics._estimates import Interval
 from calmix.report._format import (
     confidence_interval,

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from calmix._training.comparison import ComparisonResult, Stage
+from calmix._training.comparison import ComparisonResult
+from calmix._training.run_scores import Stage
 from calmix._utils.files import Json
 from calmix._utils.messages import plural, quote, quote_all
 from calmix.report._comparison_json import comparison_json
@@ -65,7 +66,7 @@ class Comparison(Result):
         return fill_template(
             "comparison.html",
             f"Methods compared on {self._report.data_name}",
-            f"{plural(result.plan.seeds, 'seed')}, {result.test_rows:,} test rows each",
+            f"{plural(result.plan.n_seeds, 'seed')}, {result.test_rows:,} test rows each",
             _reliability_diagrams(result) | _gain_plots(result),
             report=self._report,
             result=result,
@@ -106,7 +107,7 @@ def pairing_notes(result: ComparisonResult, earlier_runs: Sequence[str]) -> list
         f"seed {run.seed} of {quote(name)}"
         for name, method in result.methods.items()
         for run in method.runs
-        if run.baseline is None and name != result.plan.baseline
+        if run.baseline is None and name != result.plan.baseline_label
     ]
     if unpaired:
         notes.append(
@@ -147,7 +148,7 @@ def _gain_plots(result: ComparisonResult) -> dict[str, Any]:
         # The gain is in the metric that decides the verdict, and the cost is the training time.
         gains = {
             name: Gain(result.methods[name].time_ratio or 0, difference.interval)
-            for name, difference in result.deciding_differences(stage).items()
+            for name, difference in result.primary_differences(stage).items()
         }
         if gains:
             draw = partial(draw_gain, gains=gains)

@@ -23,13 +23,13 @@ def comparison_json(
     plan = result.plan
     return {
         "task": plan.task,
-        "seeds": plan.seeds,
+        "seeds": plan.n_seeds,
         "epochs": plan.epochs,
         "methods": {
             name: {"method": plan.methods[name]} | _method_json(method, result.metrics)
             for name, method in result.methods.items()
         },
-        "baseline": plan.baseline,
+        "baseline": plan.baseline_label,
         "failed": [asdict(failure) for failure in result.failed],
         "notes": list(notes),
         "description": dict(description),

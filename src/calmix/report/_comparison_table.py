@@ -7,7 +7,8 @@ calibration. The terminal and the HTML page show the same cells.
 
 from dataclasses import dataclass
 
-from calmix._training.comparison import ComparisonResult, Difference, Outcome, Stage
+from calmix._training.comparison import ComparisonResult, Difference, Outcome
+from calmix._training.run_scores import Stage
 from calmix._utils.files import finite_or_none
 from calmix.metrics._estimates import Interval
 from calmix.report._format import NO_CLEAR_DIFFERENCE, format_number

@@ -11,7 +11,8 @@ calibration.
 
 import math
 
-from calmix._training.comparison import ComparisonResult, Outcome, Stage
+from calmix._training.comparison import ComparisonResult, Outcome
+from calmix._training.run_scores import Stage
 from calmix._utils.files import finite_or_none
 from calmix._utils.messages import plural, quote, quote_all
 from calmix.metrics._table import METRICS
@@ -33,7 +34,7 @@ _OUTCOME_CLAUSES = {
 
 def comparison_verdict(result: ComparisonResult) -> VerdictText:
     """Say whether any method beats no mixing, going by its NLL after calibration."""
-    if not result.deciding_differences(Stage.CALIBRATED):
+    if not result.primary_differences(Stage.CALIBRATED):
         return VerdictText(
             status="inconclusive",
             headline="Inconclusive: there is nothing to compare yet.",
@@ -42,7 +43,7 @@ def comparison_verdict(result: ComparisonResult) -> VerdictText:
         )
 
     # The methods whose NLL is clearly lower than without mixing, with the largest gain first.
-    winners = result.labels_with(Stage.CALIBRATED, Outcome.BETTER)
+    winners = result.methods_with_outcome(Stage.CALIBRATED, Outcome.BETTER)
     how_to = ""
     if winners:
         best = quote(winners[0])
@@ -53,7 +54,7 @@ def comparison_verdict(result: ComparisonResult) -> VerdictText:
             f"Train with {best}, which gains the most. It takes "
             f"{time_ratio:.2f} times as long as training without mixing."
         )
-    elif result.labels_with(Stage.CALIBRATED, Outcome.UNCLEAR):
+    elif result.methods_with_outcome(Stage.CALIBRATED, Outcome.UNCLEAR):
         status = "inconclusive"
         headline = "Inconclusive: after calibration, no method is clearly better than no mixing."
         action = (
@@ -79,13 +80,13 @@ def comparison_verdict(result: ComparisonResult) -> VerdictText:
 
 def _describe_best_difference(result: ComparisonResult) -> str:
     """Give the size of the largest clear gain after calibration, or else of the best result."""
-    differences = result.deciding_differences(Stage.CALIBRATED)
+    differences = result.primary_differences(Stage.CALIBRATED)
     ranked_methods: list[str] = []
     for outcome in (Outcome.BETTER, Outcome.UNCLEAR, Outcome.WORSE):
-        ranked_methods += result.labels_with(Stage.CALIBRATED, outcome)
+        ranked_methods += result.methods_with_outcome(Stage.CALIBRATED, outcome)
     best_method = ranked_methods[0]
     change = differences[best_method].interval
-    metric = METRICS[result.deciding_metric].full_title
+    metric = METRICS[result.primary_metric].full_title
     return (
         f"Compared with no mixing, {quote(best_method)} changes the test {lower_first(metric)} by "
         f"{_signed(change.value)} {confidence_interval(change, _signed)}; lower is better."
@@ -103,7 +104,7 @@ def _describe_uncertainty(result: ComparisonResult) -> str:
     """Say what the results and their confidence intervals leave out."""
     sentences = []
     # `pairs` counts the seeds on which both the method and the baseline have a run.
-    if any(method.pairs == 1 for method in result.methods.values()):
+    if any(method.n_pairs == 1 for method in result.methods.values()):
         sentences.append(
             "With one seed, the confidence intervals leave out how much training itself varies."
         )
@@ -117,8 +118,8 @@ def _describe_stage(result: ComparisonResult, stage: Stage) -> str:
     """Say, for example, "After calibration, the NLL is clearly lower with 'sk'."."""
     clauses = []
     for outcome, words in _OUTCOME_CLAUSES.items():
-        labels = result.labels_with(stage, outcome)
+        labels = result.methods_with_outcome(stage, outcome)
         if labels:
             clauses.append(f"{words} {quote_all(labels, None)}")
-    metric = METRICS[result.deciding_metric].title
+    metric = METRICS[result.primary_metric].title
     return f"{STAGE_TITLES[stage]}, the {metric} {', and '.join(clauses)}."

@@ -40,11 +40,11 @@ def _describe_candidate(candidate: CandidateSummary) -> str:
     unit = "round" if curve.rounds_per_point else "epoch"
     # A network's learning curve has a point for each epoch, and that of trees for several rounds.
     units_per_point = curve.rounds_per_point or 1
-    n_trained = units_per_point * len(curve.raw)
+    n_trained = units_per_point * len(curve.raw_nll)
     if candidate.dropped:
         return f"dropped after {plural(n_trained, unit)}"
-    kept = units_per_point * curve.kept
-    return f"validation NLL {curve.score:.3f} at {unit} {kept} of {n_trained}"
+    kept = units_per_point * curve.kept_point
+    return f"validation NLL {curve.kept_nll:.3f} at {unit} {kept} of {n_trained}"
 
 
 def _describe_mixing(mixing: MixingComparison, members: list[CandidateSummary]) -> str:
@@ -72,14 +72,14 @@ def _describe_gain(gain: Gain) -> str:
     if size < _MIN_VISIBLE_GAIN:
         return "changed nothing"
     verb = "gained" if gain.value > 0 else "lost"
-    chance = " (within chance)" if size <= gain.margin else ""
+    chance = " (within chance)" if size <= gain.noise_margin else ""
     return f"{verb} {size:.3f} of NLL{chance}"
 
 
 def ensemble_json(summary: TrainingSummary, details: EnsembleDetails) -> Json:
     """Return the JSON of an ensemble's candidates, and of its NLL with and without mixing."""
     # Users' programs rely on these keys, in which the ensemble is called "blend".
-    scores = {"blend": summary.score}
+    scores = {"blend": summary.validation_nll}
     if details.mixing:
         scores |= {
             "one_network": details.mixing.network_mixed,
@@ -98,7 +98,7 @@ def _candidate_json(candidate: CandidateSummary) -> Json:
     curve = candidate.curve
     content: Json = {
         "method": candidate.label.method.settings,
-        "validation_nll": curve.score,
+        "validation_nll": curve.kept_nll,
         "share": candidate.weight,
         "dropped": candidate.dropped,
         "seed": list(candidate.seed),
@@ -106,5 +106,5 @@ def _candidate_json(candidate: CandidateSummary) -> Json:
         "control": candidate.is_control,
     }
     if curve.rounds_per_point:
-        content["rounds"] = curve.rounds_per_point * curve.kept
+        content["rounds"] = curve.rounds_per_point * curve.kept_point
     return content

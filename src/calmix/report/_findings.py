@@ -21,7 +21,7 @@ from calmix._audit.findings import (
     PredictionRange,
     Quantity,
 )
-from calmix._audit.verdict import Sample
+from calmix._audit.sample import Sample
 from calmix.metrics._estimates import Interval
 from calmix.report._clauses import (
     Statement,

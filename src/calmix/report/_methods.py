@@ -5,8 +5,8 @@ tolerances are the largest calibration errors that the user accepts.
 """
 
 from calmix._audit.results import AuditResult, MultiLabelResult
-from calmix._audit.search.measure import FALSE_ALARM_RATE
-from calmix._audit.verdict import Sample
+from calmix._audit.sample import Sample
+from calmix._audit.search.alphas import FALSE_ALARM_RATE
 from calmix._utils.messages import plural
 from calmix.report._clauses import has_censoring, intervals_title
 from calmix.report._format import join_sentences

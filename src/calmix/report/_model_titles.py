@@ -23,11 +23,11 @@ _TITLES = {
 def model_title(label: ModelLabel) -> str:
     """Name a model, such as "plain MLP, unmixed" or "boosted trees"."""
     if label.kind == "pixels":  # a network that is trained on images
-        return "adaptive SK Mixup" if label.adaptive else label.method.label
+        return "adaptive SK Mixup" if label.adaptive else label.method.title
     title = _TITLES.get((label.kind, label.variant), label.variant)
     if label.kind != "mlp":  # Trees are never trained with mixing.
         return title
-    mixing = label.method.label if label.method.mixes else "unmixed"
+    mixing = label.method.title if label.method.mixes else "unmixed"
     return f"{title}, {mixing}"
 
 

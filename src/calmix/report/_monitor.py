@@ -6,7 +6,7 @@ and its HTML from `_monitor_page`. The base class `Result` provides the public m
 reports share, and calls the underscore methods here.
 """
 
-from calmix._audit.monitor.monitor import MonitorResult
+from calmix._audit.monitor.result import MonitorResult
 from calmix._data.log import format_time
 from calmix._utils.files import Json
 from calmix.report._context import ReportContext
@@ -51,9 +51,9 @@ class Monitoring(Result):
                 "start": format_time(period.start, result.is_dated),
                 "rows": period.rows,
                 "labelled": period.labelled,
-                "mean_score": period.mean_score,
+                "mean_score": period.mean_prediction,
                 **metrics_json(period_values(period)),
-                "moved": period.has_moved,
+                "moved": period.has_drifted,
             }
             if period.evidence is not None:
                 content["evidence"] = period.evidence

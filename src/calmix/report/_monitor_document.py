@@ -11,7 +11,8 @@ on an ordinary audit of the latest rows, and `result.outcome` selects the headli
 from dataclasses import dataclass, replace
 from typing import Self
 
-from calmix._audit.monitor.monitor import Alarm, MonitorResult, Outcome, RecentAudit
+from calmix._audit.monitor.alarm import Alarm
+from calmix._audit.monitor.result import MonitorResult, Outcome, RecentAudit
 from calmix._models.drift import describe_difference
 from calmix._utils.messages import plural
 from calmix.report._alarm import alarm_evidence, alarm_headline, summarize_alarm, time_in_words

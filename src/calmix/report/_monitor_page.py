@@ -14,8 +14,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from calmix._audit.monitor.detector import ALARM_THRESHOLD
-from calmix._audit.monitor.monitor import MonitorResult
 from calmix._audit.monitor.periods import Period
+from calmix._audit.monitor.result import MonitorResult
 from calmix._audit.tolerances import Tolerances
 from calmix._data.log import format_time
 from calmix._utils.arrays import Array
@@ -115,7 +115,10 @@ def _plots_over_time(result: MonitorResult, titles: dict[str, str]) -> dict[str,
 
 def _period_value(period: Period, key: str) -> Interval | float | None:
     """Return one plotted quantity for a period, or None if the period lacks it."""
-    values = period_values(period) | {"mean_score": period.mean_score, "evidence": period.evidence}
+    values = period_values(period) | {
+        "mean_score": period.mean_prediction,
+        "evidence": period.evidence,
+    }
     return values.get(key)
 
 

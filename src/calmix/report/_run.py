@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from calmix._models.images.encoder import ImageEncoder
 from calmix._models.tables.columns import Category, Date, Number, Text
 from calmix._models.tables.encoder import TableEncoder
-from calmix._training.experiment import Evaluation, FittedModel
-from calmix._training.setup import ImageSetup, Setup, TextEncoderSetup
+from calmix._training.evaluation import Evaluation, FittedModel
+from calmix._training.setup import ImageSetup, TextEncoderSetup, TrainingSetup
 from calmix._utils.messages import option, quote, quote_all
 from calmix._utils.notes import Note
 from calmix.report._audit import Report
@@ -67,7 +67,7 @@ def report_on_run(
     return Report(evaluation.audit, context)
 
 
-def describe_setup(setup: Setup) -> dict[str, str]:
+def describe_setup(setup: TrainingSetup) -> dict[str, str]:
     """Describe the task, data split, inputs and device, as a dict from heading to text."""
     description = {"Task": describe_task(setup.task), "Rows": _describe_sizes(setup)}
     split_rules = []
@@ -110,10 +110,10 @@ def describe_outcome(model: FittedModel, brief: bool = False) -> dict[str, str]:
     return description
 
 
-def _describe_sizes(setup: Setup) -> str:
+def _describe_sizes(setup: TrainingSetup) -> str:
     """Return the sizes of the data splits, such as "800 for training; ...; 100 for testing"."""
     use = "training" if setup.validation_rows else "training and calibration"
-    folds = f", in {setup.folds} folds" if setup.folds else ""
+    folds = f", in {setup.n_folds} folds" if setup.n_folds else ""
     sizes = [f"{setup.train_rows:,} for {use}{folds}"]
     if setup.validation_rows:
         sizes.append(f"{setup.validation_rows:,} for early stopping and calibration")
@@ -170,7 +170,7 @@ def _describe_images(encoder: ImageEncoder, image_setup: ImageSetup) -> dict[str
     if image_setup.unused_columns:
         description["Left out"] = (
             f"{quote_all(image_setup.unused_columns, None)} "
-            f"(only the images in {quote(encoder.column)} are used)"
+            f"(only the images in {quote(encoder.path_column)} are used)"
         )
     return description
 
@@ -183,10 +183,12 @@ def _describe_origin(image_setup: ImageSetup, is_pretrained: bool) -> str:
         return f"from scratch{hint}"
     text = "pretrained, and fine-tuned"
     # If the user did not ask for fine-tuning, say what led to it.
-    option_needing_pixels = image_setup.choice.unfrozen_by
+    option_needing_pixels = image_setup.choice.fine_tuning_forced_by
     if option_needing_pixels:
         return f"{text} because of {option_needing_pixels}"
-    is_timm_default = image_setup.choice.unfrozen_as_timm  # timm models default to fine-tuning
+    is_timm_default = (
+        image_setup.choice.fine_tuned_as_timm_default
+    )  # timm models default to fine-tuning
     if is_timm_default:
         return f"{text} by default, as timm's models are without {option('freeze', True)}"
     return text

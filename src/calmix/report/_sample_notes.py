@@ -8,7 +8,7 @@ unknown, so the number of events has to be estimated.
 
 from calmix._audit.results import AuditResult
 from calmix._audit.risk import RiskCounts
-from calmix._audit.verdict import Sample
+from calmix._audit.sample import Sample
 from calmix._utils.messages import plural
 from calmix.metrics._recalibration import certain_rows_note
 from calmix.metrics._scores import ZERO_STAND_IN

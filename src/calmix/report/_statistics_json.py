@@ -12,7 +12,7 @@ from calmix._audit.decisions import ConformalResult
 from calmix._audit.groups import GroupResult
 from calmix._audit.results import ClassifierResult
 from calmix._audit.risk import RiskResult
-from calmix._audit.verdict import Sample
+from calmix._audit.sample import Sample
 from calmix._utils.files import Json, finite_or_none
 from calmix.report._json import estimate_json, metrics_json
 from calmix.report._tables import subset_values, threshold_values

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from calmix._training.tuning import TuningResult, flatten_settings
+from calmix._training.search_space import flatten_settings
+from calmix._training.tuning import TuningResult
 from calmix._utils.arguments import declared_options
 from calmix._utils.files import Json
 from calmix._utils.messages import as_flag
@@ -34,10 +35,10 @@ def train_command(options: "TuneOptions", fixed_settings: Json, result: TuningRe
     """
     from calmix.mixing._method import Method
 
-    method = result.space.method
+    method = result.space.method_description
     all_settings = flatten_settings(method)
     # A command line can only name files and built-in methods, not Python objects.
-    is_in_files = options.path and isinstance(options.test, str | os.PathLike | None)
+    is_in_files = options.data_path and isinstance(options.test, str | os.PathLike | None)
     uses_custom_class = any(key.endswith("class") for key in all_settings)
     if not is_in_files or uses_custom_class:
         return None
@@ -57,7 +58,7 @@ def train_command(options: "TuneOptions", fixed_settings: Json, result: TuningRe
 
 def _data_flags(options: "TuneOptions") -> list[str]:
     """Return command-line flags for the data and model options that differ from the defaults."""
-    from calmix._training.options import DataOptions
+    from calmix._training.data_options import DataOptions
 
     words = []
     for parameter, _, flag in declared_options(DataOptions):

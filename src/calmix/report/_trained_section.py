@@ -17,7 +17,7 @@ from calmix._training.diagnostics import (
     Mistake,
     TableDiagnostics,
 )
-from calmix._training.experiment import Evaluation
+from calmix._training.evaluation import Evaluation
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json, finite_or_none
 from calmix.report._calibrator import calibrator_json

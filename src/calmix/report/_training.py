@@ -25,7 +25,6 @@ from calmix._utils.arrays import Array
 from calmix._utils.files import Json
 from calmix._utils.messages import plural
 from calmix.report._ensemble import describe_ensemble, ensemble_json
-from calmix.report._model_titles import with_titles  # noqa: F401 MOVED
 
 # With a tau_max no larger than this, hardly any pair is mixed.
 _NEGLIGIBLE_TAU_MAX = 1e-6
@@ -73,12 +72,12 @@ def describe_training(summary: TrainingSummary) -> TrainingReport:
     curve = summary.curve
     details = summary.details
     # The validation NLL is plotted as it is, and after temperature or variance scaling.
-    curves = {"Validation": curve.raw, f"{summary.scaling}-scaled": curve.scaled}
+    curves = {"Validation": curve.raw_nll, f"{summary.scaling_name}-scaled": curve.scaled_nll}
     json_keys: Json = {
         "method": summary.method.settings,
-        "epochs": {"run": len(curve.raw), "kept": curve.kept},
+        "epochs": {"run": len(curve.raw_nll), "kept": curve.kept_point},
     }
-    pairs_method = summary.mixed_pairs.method.label
+    pairs_method = summary.mixed_pairs.method.title
     tau_max = None
     mixed_images = None
 
@@ -99,7 +98,7 @@ def describe_training(summary: TrainingSummary) -> TrainingReport:
         description=description,
         json_keys=json_keys,
         curves=curves,
-        kept_point=curve.kept,
+        kept_point=curve.kept_point,
         rounds_per_point=curve.rounds_per_point or 0,
         tau_max=tau_max,
         pair_distances=summary.mixed_pairs.distance,
@@ -139,9 +138,9 @@ def _describe_image_training(summary: TrainingSummary, details: ImageDetails) ->
     if details.adaptive_mixing:
         description["Method"] = _describe_adaptive_mixing(details.adaptive_mixing)
     else:
-        description["Method"] = summary.method.label
-    epochs = plural(len(summary.curve.raw), "epoch")
-    description["Stopped"] = f"kept epoch {summary.curve.kept} after {epochs}"
+        description["Method"] = summary.method.title
+    epochs = plural(len(summary.curve.raw_nll), "epoch")
+    description["Stopped"] = f"kept epoch {summary.curve.kept_point} after {epochs}"
     return description
 
 
@@ -166,9 +165,11 @@ def _describe_adaptive_mixing(mixing: AdaptiveMixing) -> str:
 def _image_training_json(summary: TrainingSummary, details: ImageDetails) -> Json:
     """Return the JSON keys on the training of an image network."""
     keys: Json = {
-        "candidates": [{"method": summary.method.settings, "validation_nll": summary.curve.score}],
+        "candidates": [
+            {"method": summary.method.settings, "validation_nll": summary.curve.kept_nll}
+        ],
         "pictures_per_second": details.images_per_second,
-        "validation_nll": summary.score,
+        "validation_nll": summary.validation_nll,
     }
     if details.adaptive_mixing:
         keys["steering"] = asdict(details.adaptive_mixing)  # Users' programs rely on this name.

@@ -18,7 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from calmix._training.tuning import SCORE, SearchSpace, Trial, TrialState, TuningResult
+from calmix._training.search_space import SearchSpace
+from calmix._training.tuning import SCORE, Trial, TrialState, TuningResult
 from calmix._utils.files import Json
 from calmix._utils.messages import plural
 from calmix.metrics._table import METRICS
@@ -26,8 +27,6 @@ from calmix.report._format import format_number
 from calmix.report._options import without_folders
 from calmix.report._result import Result, VerdictText
 from calmix.report._train_command import setting_words
-
-from calmix.report._train_command import train_command  # isort: skip  # noqa: F401 MOVED
 
 # The warning for a study that is resumed after calmix was upgraded.
 EARLIER_TRIALS_NOTE = (
@@ -105,7 +104,7 @@ def metric_title(name: str) -> str:
 def describe_search(space: SearchSpace, study: str) -> dict[str, str]:
     """Describe the method, the searched ranges and the study, as a dict from heading to text."""
     ranges = [f"{key} from {span.low:g} to {span.high:g}" for key, span in space.ranges.items()]
-    return {"Tuning": f"{space.method['name']}: {', '.join(ranges)}", "Study": study}
+    return {"Tuning": f"{space.method_description['name']}: {', '.join(ranges)}", "Study": study}
 
 
 def _command_for_page(command: str) -> str:
@@ -150,8 +149,8 @@ def _report_json(report: TuningReport) -> Json:
     result = report.result
     return {
         "task": result.task,
-        "method": result.space.method,
-        "study": result.study,
+        "method": result.space.method_description,
+        "study": result.study_name,
         "notes": list(report.notes),
         "spans": {key: asdict(span) for key, span in result.space.ranges.items()},
         "rows": result.unmixed.rows,

@@ -16,8 +16,9 @@ from dataclasses import replace
 
 from calmix._audit.findings import ALL_ROWS, Finding, Kind, Quantity, Status
 from calmix._audit.risk import RiskCounts
+from calmix._audit.sample import Sample
 from calmix._audit.skill import SkillFinding
-from calmix._audit.verdict import Sample, Verdict
+from calmix._audit.verdict import Verdict
 from calmix._utils.messages import plural
 from calmix.report._advice import advise
 from calmix.report._clauses import (

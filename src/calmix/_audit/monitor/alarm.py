@@ -16,7 +16,7 @@ from calmix._audit.bands import rate_interval
 from calmix._audit.findings import Direction, EventCounts, Kind, Status
 from calmix._audit.monitor.detector import ErrorType
 from calmix._audit.monitor.sequential import Trigger
-from calmix._audit.search.cells import event_counts
+from calmix._audit.search.event_stats import event_counts
 from calmix._data.log import Log
 from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
 from calmix._utils.arrays import Array

@@ -23,7 +23,7 @@ import numpy as np
 from calmix._audit.findings import Direction, Kind
 from calmix._audit.monitor.checkpoints import Checkpoints
 from calmix._audit.monitor.detector import Alternative, ErrorType
-from calmix._audit.search.class_measure import binary_class
+from calmix._audit.search.class_sums import binary_class
 from calmix._audit.tolerances import Tolerances
 from calmix._data.predictions import (
     BinaryForecasts,

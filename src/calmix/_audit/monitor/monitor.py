@@ -17,10 +17,10 @@ from dataclasses import replace
 import numpy as np
 
 from calmix._audit.audit import judge_predictions
-from calmix._audit.monitor.alarm import Alarm, describe_alarm  # noqa: F401 MOVED
+from calmix._audit.monitor.alarm import describe_alarm
 from calmix._audit.monitor.calendar import find_period_starts, with_calendar_times
 from calmix._audit.monitor.periods import measure_periods, with_peak_evidence
-from calmix._audit.monitor.result import MonitorResult, Outcome, RecentAudit  # noqa: F401 MOVED
+from calmix._audit.monitor.result import MonitorResult, RecentAudit
 from calmix._audit.monitor.sequential import run_sequential_test
 from calmix._audit.risk import positive_class
 from calmix._audit.settings import AuditSettings
@@ -28,7 +28,7 @@ from calmix._audit.tolerances import DEFAULT_FACTOR, Tolerances, parse_tolerance
 from calmix._data.log import Log
 from calmix._data.predictions import Gaussians, Predictions, TopLabels
 from calmix._utils.notes import suppress_warnings
-from calmix._utils.options import Settings
+from calmix._utils.options import KeyValueOptions
 from calmix.metrics._drift import sample_indices
 
 # Without an alarm, this fraction of the labelled rows is audited, from the end of the log. It is a
@@ -40,7 +40,7 @@ _AUDITED_FRACTION = 0.25
 _MAX_AUDITED_ROWS = 100_000
 
 
-def monitor_log(log: Log, period: str, tolerances: Settings = None) -> MonitorResult:
+def monitor_log(log: Log, period: str, tolerances: KeyValueOptions = None) -> MonitorResult:
     """Monitor a log. This overwrites the log's arrays, because a copy would double the memory.
 
     Args:
@@ -76,7 +76,7 @@ def monitor_log(log: Log, period: str, tolerances: Settings = None) -> MonitorRe
     return replace(result, recent_audit=_audit_latest_rows(log, tolerances))
 
 
-def _alarm_tolerances(rows: Predictions, overrides: Settings) -> Tolerances:
+def _alarm_tolerances(rows: Predictions, overrides: KeyValueOptions) -> Tolerances:
     """Return the tolerances for the sequential test, with the user's `overrides` applied.
 
     A regression has the same ones as in an audit. For a classifier, `gap` limits the difference
@@ -97,7 +97,7 @@ def _positive_class_name(rows: Predictions) -> str | None:
     return rows.classes[index]
 
 
-def _audit_latest_rows(log: Log, tolerances: Settings) -> RecentAudit:
+def _audit_latest_rows(log: Log, tolerances: KeyValueOptions) -> RecentAudit:
     """Audit the latest rows of a labelled log, without splitting rows that share a time."""
     n_rows = len(log.time)
     n_wanted = min(_MAX_AUDITED_ROWS, 1 + int(_AUDITED_FRACTION * n_rows))

@@ -41,9 +41,9 @@ class Period:
         start: The time at which it starts.
         rows: Its number of rows.
         labelled: How many of them have a label.
-        mean_score: The mean prediction of all its rows: the positive class's probability if there
-            is one, or else a classifier's confidence or a regression's predicted value.
-        has_moved: Whether its predictions have drifted from those at the start of the log.
+        mean_prediction: The mean prediction of all its rows: the positive class's probability if
+            there is one, or else a classifier's confidence or a regression's predicted value.
+        has_drifted: Whether its predictions have drifted from those at the start of the log.
         metrics: Summary metrics, such as the accuracy or the RMSE, if any row has a label.
         risk_metrics: The calibration slope and the AUROC, if there is also a positive class.
         evidence: The sequential test's largest evidence for an error beyond the tolerances, if the
@@ -53,8 +53,8 @@ class Period:
     start: float
     rows: int
     labelled: int
-    mean_score: float
-    has_moved: bool
+    mean_prediction: float
+    has_drifted: bool
     metrics: SubsetMetrics | None = None
     risk_metrics: Metrics | None = None
     evidence: float | None = None
@@ -101,8 +101,8 @@ def _measure_period(rows: Predictions, start: float, has_moved: bool) -> Period:
         start=start,
         rows=len(rows),
         labelled=int(is_labelled.sum()),
-        mean_score=_mean_prediction(rows, positive),
-        has_moved=has_moved,
+        mean_prediction=_mean_prediction(rows, positive),
+        has_drifted=has_moved,
     )
     if not period.labelled:
         return period

@@ -178,7 +178,7 @@ class Stats(ABC):
         )
 
 
-StatsT = TypeVar("CellsT", bound=Stats)
+StatsT = TypeVar("StatsT", bound=Stats)
 
 
 @dataclass(frozen=True)

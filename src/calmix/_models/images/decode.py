@@ -16,7 +16,6 @@ from PIL import Image, ImageOps
 from calmix._models.images.files import (
     RawImage,
     Size,
-    is_image,  # noqa: F401 MOVED
     open_image,
 )
 from calmix._models.images.high_bit_depth import (

@@ -43,19 +43,19 @@ class ImageEncoder(Encoder):
     kind = "images"
 
     decoder: Decoder
-    column: str | None
-    embedding: FrozenBackbone | None = None
+    path_column: str | None
+    backbone: FrozenBackbone | None = None
 
     def read(self, data: Any, options: PredictOptions, task: Task) -> Input:
         """List the images without decoding them, and find their labels."""
-        images = list_new_images(data, self.column, task.classes, options)
+        images = list_new_images(data, self.path_column, task.classes, options)
         warn_of_pages(images)
         label_column = self._label_column(images.table, options, task)
-        is_users_table = images.column is not None
+        is_users_table = images.path_column is not None
         if not is_users_table:  # calmix made the table, and put any labels in the column `LABEL`.
             # The labels of files are their subfolders' names. Those may also stand for days or
             # cameras, so they are used only if one of them is a class of the model.
-            are_files = images.files is not None
+            are_files = images.display_paths is not None
             is_labelled = not are_files or _has_model_class(images, task)
             label_column = images.table.find(LABEL) if is_labelled else None
         return Input(images, options, images.table, label_column)
@@ -64,22 +64,22 @@ class ImageEncoder(Encoder):
         """Return the model's input in chunks, and each image's index, file and label ("y")."""
         image_list: ImageList = new_rows.data
         per_image = image_list.origins() | {"y": new_rows.read_labels(image_list.table, task)}
-        images = Images.of(image_list.items, self.decoder)
+        images = Images.from_raw(image_list.items, self.decoder)
         return self.features(images), per_image
 
     def features(self, images: Images) -> Iterable[Any]:
         """Return batches of embeddings or, without a backbone, the images as one chunk."""
-        return self.embedding(images) if self.embedding else [images]
+        return self.backbone(images) if self.backbone else [images]
 
     @property
     def device(self) -> str | None:
         """The type of device on which the backbone runs, or None if there is no backbone."""
-        return self.embedding.embedder.device.type if self.embedding else None
+        return self.backbone.embedder.device.type if self.backbone else None
 
     def sources(self, new_rows: Input) -> Iterable[object]:
         """Return the paths of the image files, so that no output overwrites one."""
         image_list: ImageList = new_rows.data
-        return image_list.items if image_list.files is not None else ()
+        return image_list.items if image_list.display_paths is not None else ()
 
     def example(self, task: Task) -> Array:
         """Return one black image, with which a model is tested when it is loaded."""
@@ -89,15 +89,15 @@ class ImageEncoder(Encoder):
         """Return the decoder's settings as JSON, and any backbone's weights as tensors."""
         saved: Json = {
             "decoder": asdict(self.decoder),
-            "column": self.column,
+            "column": self.path_column,
             "na": self.na,  # The user's markers of a missing value.
             "backbone": None,
         }
-        if self.embedding is None:
+        if self.backbone is None:
             return saved, {}
-        embedder = self.embedding.embedder
+        embedder = self.backbone.embedder
         saved["backbone"] = embedder.architecture
-        tensors = {"mean": self.embedding.mean, "std": self.embedding.std}
+        tensors = {"mean": self.backbone.mean, "std": self.backbone.std}
         return saved, tensors | add_prefix("backbone", embedder.weights)
 
     @classmethod
@@ -111,7 +111,7 @@ class ImageEncoder(Encoder):
             embedder = ImageEmbedder(saved["backbone"], strip_prefix("backbone", tensors))
             backbone = FrozenBackbone(embedder, tensors["mean"], tensors["std"])
         return cls(
-            decoder=decoder, column=saved["column"], embedding=backbone, na=tuple(saved["na"])
+            decoder=decoder, path_column=saved["column"], backbone=backbone, na=tuple(saved["na"])
         )
 
 

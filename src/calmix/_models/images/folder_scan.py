@@ -44,7 +44,7 @@ def from_folder(folder: Path, label_depth: int = 0) -> ImageList:
     return ImageList(
         items=np.array(image_paths, dtype=object),
         table=label_table(quote_path(folder), labels if any(labels) else None, len(image_paths)),
-        files=np.array(relative_paths, dtype=object),
+        display_paths=np.array(relative_paths, dtype=object),
         classes=sorted(set(labels) - {""}, key=natural_sort_key),
     )
 

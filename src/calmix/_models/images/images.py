@@ -20,7 +20,6 @@ from PIL import Image
 from calmix._models.images.decode import Decoder
 from calmix._models.images.files import RawImage, Size, size_of
 from calmix._models.images.high_bit_depth import high_bit_depth_values
-from calmix._models.images.inspection import inspect_images  # noqa: F401 MOVED
 from calmix._models.images.levels import levels_of_array, robust_range, warn_of_clipping
 from calmix._models.images.threads import decoding_threads, map_images
 from calmix._utils.arrays import Array
@@ -46,7 +45,7 @@ class Images:
     decoder: Decoder
 
     @classmethod
-    def of(cls, items: Array, decoder: Decoder) -> Self:
+    def from_raw(cls, items: Array, decoder: Decoder) -> Self:
         """Pair images with a decoder, and check that their values suit its black and white levels.
 
         `decoder.levels` are the values that became black and white in training, if those images

@@ -78,7 +78,9 @@ def inspect_images(images: ImageList, rows: Array) -> ImageList:
     value_ranges[rows] = [inspection.value_ranges for inspection in inspections]
     projections[rows] = [inspection.projection for inspection in inspections]
     warn_of_pages(images, rows)
-    return replace(images, fingerprints=fingerprints, ranges=value_ranges, points=projections)
+    return replace(
+        images, fingerprints=fingerprints, value_ranges=value_ranges, projections=projections
+    )
 
 
 def inspect(raw_image: RawImage, white: float = 255) -> Inspection:
@@ -127,10 +129,10 @@ def _projection_matrix() -> Array:
 
 def warn_of_pages(images: ImageList, rows: Array | slice = slice(None)) -> None:
     """Warn about files with several pages or frames, of which only the first is read."""
-    if images.files is None:
+    if images.display_paths is None:
         return
     has_several_pages = map_images(has_pages, images.items[rows])
-    paged_files = images.files[rows][has_several_pages]
+    paged_files = images.display_paths[rows][has_several_pages]
     if len(paged_files):
         warn(
             f"Only the first page was read of {plural(len(paged_files), 'file')} with several "

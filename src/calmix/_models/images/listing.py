@@ -42,19 +42,19 @@ class ImageList:
 
     items: Array
     table: Table
-    files: Array | None = None
-    column: str | None = None
+    display_paths: Array | None = None
+    path_column: str | None = None
     classes: list[str] | None = None
     fingerprints: Any = None
-    ranges: Any = None
-    points: Any = None
+    value_ranges: Any = None
+    projections: Any = None
 
     def origins(self) -> dict[str, Any]:
         """Return each image's index ("row") and, if known, its "file" and its table's "line"."""
         origins = {"row": np.arange(len(self.items))}
-        if self.files is not None:
-            origins["file"] = self.files
-        if self.column is not None:
+        if self.display_paths is not None:
+            origins["file"] = self.display_paths
+        if self.path_column is not None:
             origins["line"] = self.table.positions
         return origins
 

@@ -36,7 +36,7 @@ class ImageFinder:
         self._table = table
         self._search = FileSearch(table_file)
 
-    def column(self, ignored: Sequence[str], allow_no_extension: bool) -> str | None:
+    def find_path_column(self, ignored: Sequence[str], allow_no_extension: bool) -> str | None:
         """Return the column that names images, if there is one.
 
         The `ignored` columns, such as the target, are not considered. Of the others:
@@ -46,13 +46,13 @@ class ImageFinder:
         2. Failing that, a column of ids such as "cat_17" qualifies if they match images. This is
            tried only with `allow_no_extension`, or if there is no other column.
         """
-        candidates = self.candidates(ignored)
+        candidates = self.candidate_columns(ignored)
         has_one_candidate = len(candidates) == 1
-        columns = [name for name in candidates if self.has_suffixes(name)]
+        columns = [name for name in candidates if self.has_image_extensions(name)]
         if not has_one_candidate:
             columns = [name for name in columns if self._names_existing_file(name)]
         if not columns and (allow_no_extension or has_one_candidate):
-            columns = [name for name in candidates if self.has_ids(name)]
+            columns = [name for name in candidates if self.has_image_ids(name)]
         if len(columns) > 1:
             raise CalmixError(
                 f"The columns {quote_all(columns)} all name images. Leave all but one out with "
@@ -60,17 +60,17 @@ class ImageFinder:
             )
         return columns[0] if columns else None
 
-    def candidates(self, ignored: Sequence[str]) -> list[str]:
+    def candidate_columns(self, ignored: Sequence[str]) -> list[str]:
         """Return the table's columns, except those named in `ignored`."""
         excluded = {self._table.find(name) for name in ignored}
         return [name for name in self._table.columns if name not in excluded]
 
-    def has_suffixes(self, column: str) -> bool:
+    def has_image_extensions(self, column: str) -> bool:
         """Return whether most of a column's first cells end in an image's extension."""
         cells = self._first_cells(column)
         return sum(map(is_image, cells)) > len(cells) / 2
 
-    def has_ids(self, column: str) -> bool:
+    def has_image_ids(self, column: str) -> bool:
         """Return whether a column's first cells are mostly distinct, and all match an image."""
         cells = self._first_cells(column)
         is_numeric = all(_NUMBER.fullmatch(cell) for cell in cells)
@@ -79,7 +79,7 @@ class ImageFinder:
         is_mostly_distinct = len(set(cells)) > len(cells) / 2
         return is_mostly_distinct and all(self._matches_an_image(cell) for cell in cells)
 
-    def listing(self, column: str) -> ImageList:
+    def list_images(self, column: str) -> ImageList:
         """List the images that a column names. Each cell must match exactly one file."""
         cells = self._table.text(column, missing=[""]).strings()
         is_empty = cells == ""
@@ -107,7 +107,9 @@ class ImageFinder:
                 f"below {quote_path(self._search.root)}: {quote_some(not_found)}. Put the table "
                 "beside the images' folder, or write their paths in that column."
             )
-        return ImageList(np.array(paths, dtype=object), self._table, files=cells, column=column)
+        return ImageList(
+            np.array(paths, dtype=object), self._table, display_paths=cells, path_column=column
+        )
 
     def _names_existing_file(self, column: str) -> bool:
         """Return whether any of a column's first cells matches a file."""

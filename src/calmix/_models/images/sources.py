@@ -23,7 +23,6 @@ from calmix._io.tables.table import Table
 from calmix._models.images.arrays import (
     from_memory,
     from_npz,
-    from_pixels,  # noqa: F401 MOVED
 )
 from calmix._models.images.files import is_image
 from calmix._models.images.folder_scan import from_folder, skip_wrapper_folder
@@ -79,9 +78,9 @@ def _from_table(table: Table, path_column: str | None, table_file: Path | None) 
     """
     finder = ImageFinder(table, table_file)
     column = table.find(path_column) if path_column else None
-    column = column or finder.column(ignored=(), allow_no_extension=True)
+    column = column or finder.find_path_column(ignored=(), allow_no_extension=True)
     if column is None:
         raise CalmixError(
             f"This model takes images, and no column of {table.source} holds the paths of any."
         )
-    return finder.listing(column)
+    return finder.list_images(column)

@@ -26,7 +26,6 @@ from calmix._models.forest import Forest
 from calmix._models.multicalibration.boosting import Booster, empty_forest
 from calmix._models.multicalibration.corrections import correction_of
 from calmix._models.multicalibration.features import (
-    MAX_MAGNITUDE,  # noqa: F401 MOVED
     FeatureEncoding,
     clip_to_float32,
     fit_encodings,
@@ -63,7 +62,7 @@ class Multicalibrator:
         forest: The trees. Their input is the predicted values, and then those encoded features.
     """
 
-    sources: Sequence[FeatureEncoding]
+    feature_encodings: Sequence[FeatureEncoding]
     forest: Forest
 
     @classmethod
@@ -100,14 +99,14 @@ class Multicalibrator:
         return cls(encodings, forest)
 
     @property
-    def trees(self) -> int:
+    def n_trees(self) -> int:
         """The number of trees."""
         return len(self.forest.leaves)
 
     def apply(self, calibrated: Predictions) -> Array:
         """Return the corrected probabilities or, for a regression, the columns [mean, std]."""
         columns = [_prediction_columns(calibrated)]
-        for encoding in self.sources:
+        for encoding in self.feature_encodings:
             assert calibrated.features is not None
             columns.append(encoding.encode(calibrated.features))
         adjustments = self.forest(np.hstack(columns, dtype=np.float32))
@@ -115,7 +114,9 @@ class Multicalibrator:
 
     def dump(self) -> tuple[Json, Tensors]:
         """Return the features as JSON, and the trees as tensors."""
-        return {"features": [asdict(encoding) for encoding in self.sources]}, self.forest.tensors()
+        return {
+            "features": [asdict(encoding) for encoding in self.feature_encodings]
+        }, self.forest.tensors()
 
     @classmethod
     def restore(cls, saved: Json, tensors: Tensors) -> Self:

@@ -28,7 +28,6 @@ from calmix._models.networks.pretrained import (
     short_reason,
 )
 from calmix._models.networks.timm_registry import (
-    timm_config,  # noqa: F401 MOVED
     timm_module,
 )
 from calmix._utils.errors import CalmixError, needs_extra
@@ -50,7 +49,7 @@ class Backbone(NamedTuple):
 
     architecture: Json  # the description from which `images.build_network` rebuilds the network
     module: nn.Module  # maps standardised pixels to embeddings
-    framing: ResizeSettings
+    resize_settings: ResizeSettings
 
 
 class _LibraryModel(NamedTuple):

@@ -46,7 +46,7 @@ class Pixels(Protocol):
         """Return all the images as uint8 (n, H, W, 3)."""
 
 
-def as_input(pixels: Tensor) -> Tensor:
+def to_network_input(pixels: Tensor) -> Tensor:
     """Convert uint8 (B, H, W, 3) to a network's input.
 
     On Apple's MPS, networks use the ordinary memory layout: see `devices.image_layout`.
@@ -55,7 +55,7 @@ def as_input(pixels: Tensor) -> Tensor:
     return channels_last.contiguous() if pixels.is_mps else channels_last
 
 
-def in_order(images: Pixels, device: torch.device) -> Iterator[Tensor]:
+def evaluation_batches(images: Pixels, device: torch.device) -> Iterator[Tensor]:
     """Yield the images without augmentation, in batches whose sizes differ by one at most."""
     if not len(images):
         return
@@ -65,4 +65,4 @@ def in_order(images: Pixels, device: torch.device) -> Iterator[Tensor]:
     n_batches = math.ceil(len(images) / batch_size)
     for rows in np.array_split(np.arange(len(images)), n_batches):
         pixels = torch.from_numpy(images[rows].read(threads))
-        yield as_input(pixels.to(device))
+        yield to_network_input(pixels.to(device))

@@ -42,7 +42,7 @@ def build_network(architecture: Json, **initialisation: Any) -> nn.Module:
     return build(**arguments, **initialisation)
 
 
-def start_from(backbone: Backbone, outputs: int) -> nn.Sequential:
+def network_from_backbone(backbone: Backbone, outputs: int) -> nn.Sequential:
     """Return a network with a copy of a loaded backbone, and a new head."""
     architecture = backbone.architecture
     return _with_head(

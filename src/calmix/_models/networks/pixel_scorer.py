@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from calmix._models.networks.batches import Pixels, as_input, in_order
+from calmix._models.networks.batches import Pixels, evaluation_batches, to_network_input
 from calmix._models.networks.devices import best_device, image_layout
 from calmix._models.networks.images import restore_network
 from calmix._models.scorer import Scorer
@@ -52,14 +52,16 @@ class PixelScorer(Scorer):
             # the OOD detector reads the number of columns in each from `layers`.
             whitening_channels = len(weights["stem.0.weight"])
             stage2_channels = architecture["widths"][1]
-            self.layers = (whitening_channels, whitening_channels, stage2_channels)
+            self.early_layer_widths = (whitening_channels, whitening_channels, stage2_channels)
 
     @torch.no_grad()
     def batches(self, features: Pixels) -> Iterator[tuple[Array, Array]]:
         """Yield the outputs (n, outputs) and the embeddings (n, width) of each chunk of images."""
         n_chunks = math.ceil(len(features) / _IMAGES_PER_CHUNK)
         for rows in np.array_split(np.arange(len(features)), n_chunks):
-            results = [self._score(pixels) for pixels in in_order(features[rows], self.device)]
+            results = [
+                self._score(pixels) for pixels in evaluation_batches(features[rows], self.device)
+            ]
             outputs = torch.cat([batch_outputs for batch_outputs, _ in results])
             embeddings = torch.cat([batch_embeddings for _, batch_embeddings in results])
             yield outputs.cpu().double().numpy(), embeddings.cpu().float().numpy()
@@ -73,7 +75,7 @@ class PixelScorer(Scorer):
             embedding = self._body(pixels)
         view_options = self.architecture.get("views", {})  # "mirror" and "shift"
         # The first view is the unchanged image, whose embedding has been computed already.
-        _, *changed_views = views_of(pixels, **view_options)
+        _, *changed_views = augmented_views(pixels, **view_options)
         outputs = [self._head(embedding), *(self._network(view) for view in changed_views)]
         return torch.stack(outputs).mean(dim=0), torch.cat([*statistics, embedding], dim=1)
 
@@ -98,7 +100,7 @@ def _channel_std(x: Tensor) -> Tensor:
     return (x - x.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt_()
 
 
-def views_of(pixels: Tensor, mirror: bool = False, shift: int = 0) -> list[Tensor]:
+def augmented_views(pixels: Tensor, mirror: bool = False, shift: int = 0) -> list[Tensor]:
     """Return the views of a batch for test-time augmentation.
 
     They are the batch itself, its mirror image if `mirror`, and then a copy of each that is moved
@@ -126,5 +128,5 @@ class ImageEmbedder:
     @torch.no_grad()
     def __call__(self, pixels: Array) -> Array:
         """Return float32 embeddings (n, width) of uint8 images (n, H, W, 3)."""
-        inputs = as_input(torch.from_numpy(pixels).to(self.device))
+        inputs = to_network_input(torch.from_numpy(pixels).to(self.device))
         return self.network(inputs).cpu().numpy()

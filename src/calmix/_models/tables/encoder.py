@@ -48,7 +48,7 @@ class TableEncoder(Encoder):
     """
 
     kind = "table"  # The name under which a run saves this class.
-    streams = True  # A long input file can be read one block of rows at a time.
+    can_read_in_blocks = True  # A long input file can be read one block of rows at a time.
 
     schema: Schema
     array_columns: int | None = None
@@ -70,7 +70,7 @@ class TableEncoder(Encoder):
             "y": new_rows.read_labels(table, task),
             "line": table.positions,
             # One block of a long file is not checked for drift.
-            "drift": self._find_drift(values) if new_rows.is_complete else None,
+            "drift": self._find_drift(values) if new_rows.is_whole_input else None,
         }
         rows = np.arange(len(table))
         batch_size = _CELLS_PER_BATCH // self.schema.width

@@ -47,7 +47,7 @@ def choose_task(table: "Table", column: str, asked: str | None) -> Task:
             f"The target {quote(column)} has {content}. There must be at least two to tell apart."
         )
     kind = _infer_kind(table, column) if asked is None else asked
-    return lookup("task", kind, TASKS).of(table, column)
+    return lookup("task", kind, TASKS).from_column(table, column)
 
 
 def _infer_kind(table: "Table", column: str) -> str:

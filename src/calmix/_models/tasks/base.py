@@ -21,14 +21,13 @@ from calmix._data.predictions import Predictions
 from calmix._data.rows import Rows
 from calmix._models.options import PredictOptions
 from calmix._models.tasks.objectives import (
-    Link,  # noqa: F401 MOVED
     Objective,
 )
 from calmix._models.tasks.rules import Decisions
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json
 from calmix.calibrators._base import Saveable
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 
 if TYPE_CHECKING:
     from calmix._io.tables.table import Table
@@ -48,9 +47,9 @@ class Task(ABC):
     kind: ClassVar[str]
     # "classification" or "regression", which decides the loss, the metrics and the checks. The
     # multi-label task belongs to "classification".
-    name: ClassVar[str]
+    family: ClassVar[str]
     # What a report calls the scaling that `losses` fits: "Temperature" or "Variance".
-    scaling: ClassVar[str]
+    scaling_name: ClassVar[str]
     # The metric by which a column's importance is measured.
     importance_metric: ClassVar[str]
     # A column that explains this fraction of the target's variance is reported as likely to leak
@@ -64,7 +63,7 @@ class Task(ABC):
     positive: int | None = None
 
     @classmethod
-    def of(cls, table: "Table", column: str) -> Self:
+    def from_column(cls, table: "Table", column: str) -> Self:
         """Return the task of predicting a table's column."""
         return cls(column)
 
@@ -112,7 +111,7 @@ class Task(ABC):
 
     @property
     @abstractmethod
-    def outputs(self) -> int:
+    def n_outputs(self) -> int:
         """The number of values that a model outputs for each row."""
 
     @abstractmethod
@@ -136,7 +135,7 @@ class Task(ABC):
         return 0.0
 
     @abstractmethod
-    def gain(self, before: float, after: float) -> float:
+    def relative_gain(self, before: float, after: float) -> float:
         """Return the relative improvement from one mean NLL to another."""
 
     # Methods for calibration and decisions.
@@ -155,7 +154,7 @@ class Task(ABC):
         """
         return self
 
-    def adjust(self, uncalibrated: Predictions) -> Predictions:
+    def apply_std_power(self, uncalibrated: Predictions) -> Predictions:
         """Apply a regression's fitted exponent to its std. This comes before the calibrator."""
         return uncalibrated
 
@@ -176,7 +175,7 @@ class Task(ABC):
         self,
         uncalibrated: Predictions,
         calibrator: Saveable,
-        statistics: Thresholds | None,
+        statistics: CalibrationStatistics | None,
         n_training_rows: int,
     ) -> Predictions:
         """Apply a fitted calibrator.
@@ -185,12 +184,14 @@ class Task(ABC):
         away from 0 and 1. It is 0 for a model that calmix did not train.
         """
 
-    def thresholds(self, calibrated: Predictions, is_trained_by_calmix: bool) -> Thresholds | None:
+    def fit_statistics(
+        self, calibrated: Predictions, is_trained_by_calmix: bool
+    ) -> CalibrationStatistics | None:
         """Summarise calibrated predictions, for later abstention and conformal prediction."""
-        return Thresholds.fit(calibrated)
+        return CalibrationStatistics.fit(calibrated)
 
     def with_intervals(
-        self, calibrated: Predictions, parts: Iterable[tuple[Array | slice, Thresholds]]
+        self, calibrated: Predictions, parts: Iterable[tuple[Array | slice, CalibrationStatistics]]
     ) -> Predictions:
         """Add prediction intervals for a report to evaluate. Only a regression has any.
 
@@ -201,6 +202,9 @@ class Task(ABC):
 
     @abstractmethod
     def decide(
-        self, calibrated: Predictions, statistics: Thresholds | None, options: PredictOptions
+        self,
+        calibrated: Predictions,
+        statistics: CalibrationStatistics | None,
+        options: PredictOptions,
     ) -> Decisions:
         """Apply the decision rules that the options ask for to calibrated predictions."""

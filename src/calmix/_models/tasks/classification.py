@@ -31,7 +31,7 @@ from calmix.calibrators._auto import Auto
 from calmix.calibrators._base import Identity, Saveable, shrink_toward_uniform
 from calmix.calibrators._names import CALIBRATORS
 from calmix.calibrators._temperature import fit_temperature
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.metrics._scores import row_nll
 
 if TYPE_CHECKING:
@@ -52,8 +52,8 @@ class Classification(Task):
     """Classification. A model's outputs are a logit for each class."""
 
     kind = "classification"  # The name under which a saved model records this class.
-    name = "classification"  # This decides the losses and metrics. Multi-label tasks share it.
-    scaling = "Temperature"  # `losses` fits temperature scaling.
+    family = "classification"  # This decides the losses and metrics. Multi-label tasks share it.
+    scaling_name = "Temperature"  # `losses` fits temperature scaling.
     importance_metric = "nll"  # The metric for column importance.
     min_leak_r2 = 0.88  # A feature that explains this much of the variance is a likely leak.
 
@@ -64,7 +64,7 @@ class Classification(Task):
             check_count("positive", self.positive, 0, len(self.classes) - 1)
 
     @classmethod
-    def of(cls, table: "Table", column: str) -> Self:
+    def from_column(cls, table: "Table", column: str) -> Self:
         """Take the classes from the column, and check that each can be learned."""
         codes, classes = table.text(column)  # A row's code is its class's index, or -1 if missing.
         labels = codes[codes >= 0]
@@ -132,7 +132,7 @@ class Classification(Task):
         return float(len(y) - (squared_counts / group_sizes).sum())
 
     @property
-    def outputs(self) -> int:
+    def n_outputs(self) -> int:
         """The number of logits for each row, which is the number of classes."""
         return len(self.classes)
 
@@ -147,14 +147,14 @@ class Classification(Task):
         labels = self.encode(rows.y)
         weight = None if rows.weight is None else rows.weight / rows.weight.mean()
         # Adding 0.5 to each count keeps the logit of an absent class finite.
-        log_counts = np.log(np.bincount(labels, weights=weight, minlength=self.outputs) + 0.5)
-        if self.outputs == 2:
+        log_counts = np.log(np.bincount(labels, weights=weight, minlength=self.n_outputs) + 0.5)
+        if self.n_outputs == 2:
             log_odds = np.diff(log_counts)
             yield Objective(
                 Link("logits"), labels, bias=log_odds, settings={"loss_function": "Logloss"}
             )
         else:
-            settings = {"loss_function": "MultiClass", "classes_count": self.outputs}
+            settings = {"loss_function": "MultiClass", "classes_count": self.n_outputs}
             yield Objective(Link("logits"), labels, bias=log_counts, settings=settings)
 
     def losses(self, outputs: Array, y: Array, weight: Array | None) -> tuple[Array, Array]:
@@ -163,7 +163,7 @@ class Classification(Task):
             temperature = fit_temperature(outputs, y, weight)
         return row_nll(softmax(outputs), y), row_nll(softmax(outputs, 1 / temperature), y)
 
-    def gain(self, before: float, after: float) -> float:
+    def relative_gain(self, before: float, after: float) -> float:
         """Return the fraction by which the mean NLL fell."""
         return 1 - after / max(before, 1e-12)
 
@@ -181,7 +181,7 @@ class Classification(Task):
         self,
         uncalibrated: Predictions,
         calibrator: Saveable,
-        statistics: Thresholds | None,
+        statistics: CalibrationStatistics | None,
         n_training_rows: int,
     ) -> Predictions:
         """Apply the calibrator. `n_training_rows` is 0 for a model that calmix did not train."""
@@ -192,7 +192,10 @@ class Classification(Task):
         return uncalibrated.with_calibrated(probs)
 
     def decide(
-        self, calibrated: Predictions, statistics: Thresholds | None, options: PredictOptions
+        self,
+        calibrated: Predictions,
+        statistics: CalibrationStatistics | None,
+        options: PredictOptions,
     ) -> Decisions:
         """Add any decision, abstention and prediction set that the options ask for."""
         assert isinstance(calibrated, TopLabels)

@@ -36,13 +36,13 @@ from calmix._utils.scores import log_probabilities
 from calmix._utils.text import binary_class_pair, find_positive
 from calmix.calibrators._conformal import conformal_sets
 from calmix.calibrators._prior import shift_prior
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.metrics._risk import reaches_threshold
 
 
 def decide_classes(
     predictions: TopLabels,
-    statistics: Thresholds | None,
+    statistics: CalibrationStatistics | None,
     options: PredictOptions,
     saved_positive: int | None,
 ) -> Decisions:
@@ -61,7 +61,7 @@ def decide_classes(
     elif options.prevalence or risk_threshold or options.positive is not None:
         positive = _choose_positive(predictions.classes, options.positive, saved_positive)
         if options.prevalence:
-            statistics = require_thresholds(statistics, "prevalence")
+            statistics = require_statistics(statistics, "prevalence")
             shifted, shift = _shift_prevalence(
                 statistics, predictions, positive, options.prevalence
             )
@@ -69,11 +69,11 @@ def decide_classes(
             columns["decision"], decision = _decide_by_risk(shifted, positive, risk_threshold)
 
     if options.error_rate:
-        statistics = require_thresholds(statistics, "error_rate")
+        statistics = require_statistics(statistics, "error_rate")
         columns["abstain"], abstention = _abstain(statistics, predictions, options.error_rate)
 
     if options.level:
-        statistics = require_thresholds(statistics, "level")
+        statistics = require_statistics(statistics, "level")
         in_set, sets = _predict_sets(
             statistics, predictions, shifted, options.level, options.per_class
         )
@@ -97,7 +97,9 @@ def refuse_class_options(options: PredictOptions) -> None:
         )
 
 
-def require_thresholds(statistics: Thresholds | None, option_name: str) -> Thresholds:
+def require_statistics(
+    statistics: CalibrationStatistics | None, option_name: str
+) -> CalibrationStatistics:
     """Return the statistics, or raise an error that names the option that needs them."""
     if statistics is None:
         raise CalmixError(
@@ -127,7 +129,7 @@ def _choose_positive(classes: list[str], named: object, saved_positive: int | No
 
 
 def _shift_prevalence(
-    statistics: Thresholds, predictions: Probabilities, positive: int, prevalence: float
+    statistics: CalibrationStatistics, predictions: Probabilities, positive: int, prevalence: float
 ) -> tuple[Probabilities, PrevalenceShift]:
     """Move the positive class to a new prevalence. The other classes keep their proportions."""
     name = predictions.classes[positive]
@@ -163,7 +165,7 @@ def _decide_by_risk(
 
 
 def _abstain(
-    statistics: Thresholds, predictions: TopLabels, error_rate: float
+    statistics: CalibrationStatistics, predictions: TopLabels, error_rate: float
 ) -> tuple[Array, AbstentionRule]:
     """Mark the rows whose confidence is too low to keep the answers within the error rate."""
     min_confidence = statistics.abstention(error_rate)
@@ -180,7 +182,7 @@ def _abstain(
 
 
 def _predict_sets(
-    statistics: Thresholds,
+    statistics: CalibrationStatistics,
     predictions: TopLabels,
     shifted: TopLabels,
     coverage: float,

@@ -16,7 +16,7 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option
 from calmix.calibrators._base import Calibrator, Saveable
 from calmix.calibrators._per_label import PerLabel
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.metrics._risk import reaches_threshold
 
 
@@ -26,7 +26,7 @@ class MultiLabelTask(Classification):
     kind = "multilabel"  # The name under which a saved model records this class.
 
     @classmethod
-    def of(cls, table: object, column: str) -> Self:
+    def from_column(cls, table: object, column: str) -> Self:
         """Raise an error. Only training calls this, to make a task from a target column."""
         raise CalmixError(
             "calmix can audit and calibrate a multi-label model, but cannot train one. "
@@ -47,12 +47,15 @@ class MultiLabelTask(Classification):
         # The cast is safe, because `PerLabel` raises an error for anything but a `Calibrator`.
         return PerLabel(cast(Calibrator, template))
 
-    def thresholds(self, calibrated: Predictions, is_trained_by_calmix: bool) -> None:
+    def fit_statistics(self, calibrated: Predictions, is_trained_by_calmix: bool) -> None:
         """Return None. The statistics serve abstention and prediction sets, which do not apply."""
         return None
 
     def decide(
-        self, calibrated: Predictions, statistics: Thresholds | None, options: PredictOptions
+        self,
+        calibrated: Predictions,
+        statistics: CalibrationStatistics | None,
+        options: PredictOptions,
     ) -> Decisions:
         """Add a yes-or-no column "decision_<label>" for each label, if a risk threshold is given.
 

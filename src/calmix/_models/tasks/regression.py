@@ -24,7 +24,7 @@ from calmix._data.predictions import DEFAULT_INTERVAL_LEVEL, Gaussians, Predicti
 from calmix._data.rows import Rows
 from calmix._models.options import PredictOptions
 from calmix._models.tasks.base import Task
-from calmix._models.tasks.decisions import refuse_class_options, require_thresholds
+from calmix._models.tasks.decisions import refuse_class_options, require_statistics
 from calmix._models.tasks.objectives import Link, Objective
 from calmix._models.tasks.rules import AppliedRules, Decisions, IntervalRule
 from calmix._models.tasks.std_power import fit_std_power
@@ -33,7 +33,7 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option
 from calmix.calibrators._base import Saveable
 from calmix.calibrators._intervals import Bounds
-from calmix.calibrators._thresholds import Thresholds
+from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.calibrators._variance import VarianceScaling
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 # A network's log std is clipped to plus or minus this, so that its exponential stays finite.
 LOG_STD_BOUND = 12.0
 # CatBoost's loss for the logarithm of a mean. Unlike a fit to log(y), it takes targets of 0.
-TWEEDIE = "Tweedie:variance_power=1.5"
+TWEEDIE_LOSS = "Tweedie:variance_power=1.5"
 # Trees also try the log link on a target that is never negative and has more skewness than this.
 _MIN_SKEWNESS = 1.0
 
@@ -60,8 +60,8 @@ class Regression(Task):
     """
 
     kind = "regression"
-    name = "regression"
-    scaling = "Variance"  # The report's name for the correction of the std that `losses` fits.
+    family = "regression"
+    scaling_name = "Variance"  # The report's name for the correction of the std that `losses` fits.
     # Permutation importance is measured by the continuous ranked probability score (CRPS).
     importance_metric = "crps"
     min_leak_r2 = 0.98  # A feature that explains this much of the variance is a likely leak.
@@ -100,7 +100,7 @@ class Regression(Task):
         return float(((y - group_means[group]) ** 2).sum())
 
     @property
-    def outputs(self) -> int:
+    def n_outputs(self) -> int:
         return 2  # the mean and the log std
 
     def predictions(self, outputs: Array, **row_fields: Any) -> Gaussians:
@@ -126,7 +126,9 @@ class Regression(Task):
             link = Link("log", offset=-self.centre / self.scale)
             uncentred = (labels - link.offset).clip(0)
             log_mean = np.log([rows.average(uncentred)])
-            yield Objective(link, uncentred, bias=log_mean, settings={"loss_function": TWEEDIE})
+            yield Objective(
+                link, uncentred, bias=log_mean, settings={"loss_function": TWEEDIE_LOSS}
+            )
 
     def losses(self, outputs: Array, y: Array, weight: Array | None) -> tuple[Array, Array]:
         """Return each row's NLL in standardised units, before and after `fit_std_power`."""
@@ -141,7 +143,7 @@ class Regression(Task):
         """The constant that turns `losses` into an NLL in the target's own units."""
         return math.log(self.scale)
 
-    def gain(self, before: float, after: float) -> float:
+    def relative_gain(self, before: float, after: float) -> float:
         """Return the relative improvement from one mean NLL to another.
 
         A Gaussian NLL has no natural zero, but equals log(std) plus a constant. So the improvement
@@ -167,7 +169,7 @@ class Regression(Task):
         power, _ = fit_std_power(error, log_std, held_out.weight)
         return replace(self, std_power=power, bounds=self.bounds.widened(held_out.y))
 
-    def adjust(self, uncalibrated: Predictions) -> Gaussians:
+    def apply_std_power(self, uncalibrated: Predictions) -> Gaussians:
         """Raise the standardised std to `std_power`."""
         assert isinstance(uncalibrated, Gaussians)
         if self.std_power == 1:
@@ -188,23 +190,27 @@ class Regression(Task):
         self,
         uncalibrated: Predictions,
         calibrator: Saveable,
-        statistics: Thresholds | None,
+        statistics: CalibrationStatistics | None,
         n_training_rows: int,
     ) -> Predictions:
         """Calibrate the std. If calmix trained the model, also clip the mean to the bounds."""
-        adjusted = self.adjust(uncalibrated)
+        adjusted = self.apply_std_power(uncalibrated)
         mean = adjusted.mean
         is_trained_by_calmix = n_training_rows > 0
         if statistics and is_trained_by_calmix:
             mean = mean.clip(*statistics.bounds)
         return replace(adjusted, mean=mean, std=adjusted.apply(calibrator))
 
-    def thresholds(self, calibrated: Predictions, is_trained_by_calmix: bool) -> Thresholds:
+    def fit_statistics(
+        self, calibrated: Predictions, is_trained_by_calmix: bool
+    ) -> CalibrationStatistics:
         """Record the errors for conformal intervals, and the bounds if training found them."""
-        return Thresholds.fit(calibrated, bounds=self.bounds if is_trained_by_calmix else None)
+        return CalibrationStatistics.fit(
+            calibrated, bounds=self.bounds if is_trained_by_calmix else None
+        )
 
     def with_intervals(
-        self, calibrated: Predictions, parts: Iterable[tuple[Array | slice, Thresholds]]
+        self, calibrated: Predictions, parts: Iterable[tuple[Array | slice, CalibrationStatistics]]
     ) -> Predictions:
         """Add conformal prediction intervals with the default coverage.
 
@@ -219,7 +225,10 @@ class Regression(Task):
         return replace(calibrated, low=low, high=high)
 
     def decide(
-        self, calibrated: Predictions, statistics: Thresholds | None, options: PredictOptions
+        self,
+        calibrated: Predictions,
+        statistics: CalibrationStatistics | None,
+        options: PredictOptions,
     ) -> Decisions:
         """Add the interval columns "low" and "high", if the options ask for a coverage."""
         assert isinstance(calibrated, Gaussians)
@@ -232,7 +241,7 @@ class Regression(Task):
         coverage = options.level
         if not coverage:
             return Decisions(calibrated, {})
-        statistics = require_thresholds(statistics, "level")
+        statistics = require_statistics(statistics, "level")
         low, high = statistics.intervals(calibrated, coverage)
         rule = IntervalRule(coverage, mean_width=float(np.mean(high - low)))
         return Decisions(calibrated, {"low": low, "high": high}, AppliedRules(intervals=rule))

@@ -70,7 +70,7 @@ class ClassCoverage:
 class SetRule:
     """Conformal prediction sets, whose coverage holds overall or in each class."""
 
-    level: float  # The coverage that was asked for, such as 0.9.
+    coverage: float  # The coverage that was asked for, such as 0.9.
     per_class: bool
     mean_size: float  # The mean number of classes in a set.
     # The class with the lowest coverage, or None if no conformal scores were saved by class.
@@ -81,7 +81,7 @@ class SetRule:
 class IntervalRule:
     """Conformal prediction intervals."""
 
-    level: float  # The coverage that was asked for, such as 0.9.
+    coverage: float  # The coverage that was asked for, such as 0.9.
     mean_width: float  # Infinite if the calibration rows are too few for that coverage.
 
 

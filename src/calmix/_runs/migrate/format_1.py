@@ -30,10 +30,12 @@ from calmix._data.splits import assign_folds, time_folds
 from calmix._models.images.encoder import ImageEncoder
 from calmix._models.images.images import Images
 from calmix._runs.plans import SavedPlan
-from calmix._training.inputs import read_source
-from calmix._training.inputs.base import Prepared, Request, Source
+from calmix._training.holdout import hold_out_rows
+from calmix._training.inputs import load_data
+from calmix._training.inputs.base import LoadedData, PreparedSplit
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.settings import parse_settings
-from calmix._training.split import Split, set_aside
+from calmix._training.split import Split
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json
 from calmix._utils.messages import quote
@@ -67,7 +69,7 @@ def convert_plan(old: Json) -> Json:
     return plan
 
 
-def recognise_data(saved: SavedPlan, request: Request, seeds: Iterable[int]) -> SavedPlan:
+def recognise_data(saved: SavedPlan, request: TrainingRequest, seeds: Iterable[int]) -> SavedPlan:
     """Add the splits and the current digests to a converted plan, if the data are the same.
 
     Args:
@@ -84,9 +86,9 @@ def recognise_data(saved: SavedPlan, request: Request, seeds: Iterable[int]) -> 
     # data as they were read, and `prepared` holds them encoded.
     try:
         with suppress_warnings():
-            input_kind, source = read_source(request)
+            input_kind, source = load_data(request)
             splits = {seed: _draw_split(source, seed) for seed in {first_seed, *seeds}}
-            datasets = splits[first_seed].apply(source.parts)
+            datasets = splits[first_seed].apply(source.given_sets)
             task = source.task.fit(datasets.train)
             prepared = input_kind.prepare(replace(source, task=task), datasets)
     except CalmixError:
@@ -94,9 +96,9 @@ def recognise_data(saved: SavedPlan, request: Request, seeds: Iterable[int]) -> 
 
     if "task" in plan:
         old_name, old_target = plan["task"]  # Such as "regression" and "'price'".
-        if old_name != task.name or not old_target.startswith(quote(task.target)):
+        if old_name != task.family or not old_target.startswith(quote(task.target)):
             return saved
-    plan["task"] = [task.name, task.target, task.classes]
+    plan["task"] = [task.family, task.target, task.classes]
 
     encoded = prepared.learner.data
     training_digest = _digest(prepared, [encoded.train, encoded.validation])
@@ -117,23 +119,23 @@ def recognise_data(saved: SavedPlan, request: Request, seeds: Iterable[int]) -> 
     return replace(saved, plan=prepared.learner.settings | plan, splits=splits)
 
 
-def _draw_split(source: Source, seed: int) -> Split:
+def _draw_split(source: LoadedData, seed: int) -> Split:
     """Draw the split that format 1 drew for this seed.
 
     This is a frozen copy of the old rules, so its constants and its order of draws must not change.
     """
     # `parts` are the sets that the user gave: always "train", and perhaps "validation" or "test".
-    data = source.parts["train"]
+    data = source.given_sets["train"]
     rng = np.random.default_rng(seed)
     train_rows = np.arange(len(data))
     test_rows = validation_rows = folds = np.empty(0, int)
-    given_validation = np.arange(len(source.parts.get("validation", ())))
-    if "test" not in source.parts:
-        train_rows, test_rows = set_aside(data, train_rows, 0.2, source.task, rng)
+    given_validation = np.arange(len(source.given_sets.get("validation", ())))
+    if "test" not in source.given_sets:
+        train_rows, test_rows = hold_out_rows(data, train_rows, 0.2, source.task, rng)
     if not len(given_validation) and not source.cross_validated:
         # The validation set aims at 2,000 rows, within 10% to 20% of those that are left.
         fraction = float(np.clip(2000 / len(train_rows), 0.1, 0.2))
-        train_rows, validation_rows = set_aside(data, train_rows, fraction, source.task, rng)
+        train_rows, validation_rows = hold_out_rows(data, train_rows, fraction, source.task, rng)
     train_rows = train_rows[rng.permutation(len(train_rows))]
 
     if source.cross_validated:
@@ -147,7 +149,7 @@ def _draw_split(source: Source, seed: int) -> Split:
     return Split(train_rows, folds, validation_rows, test_rows, given_validation)
 
 
-def _digest(prepared: Prepared, parts: Iterable[Dataset | None]) -> str:
+def _digest(prepared: PreparedSplit, parts: Iterable[Dataset | None]) -> str:
     """Hash the features and targets of these encoded sets, byte for byte as format 1 did."""
     data = prepared.learner.data
     is_images = isinstance(data.train.features, Images)
@@ -175,7 +177,7 @@ def _image_bytes(images: Images) -> Iterator[bytes]:
             yield replace(images.decoder, size=item.shape[:2])(item).tobytes()
 
 
-def _rescales_pixels(prepared: Prepared) -> bool:
+def _rescales_pixels(prepared: PreparedSplit) -> bool:
     """Return whether pixel values are now rescaled, which format 1 never did.
 
     For images that are not 8-bit, `levels` are the values that are mapped to black and white.

@@ -27,15 +27,15 @@ from typing import Any, TypeVar
 from calmix._runs.comparison_runs import SCORES
 from calmix._runs.migrate import format_1
 from calmix._runs.plans import EarlierRelease, SavedPlan, study_name
-from calmix._training.inputs.base import Request
-from calmix._training.options import DataOptions
+from calmix._training.data_options import DataOptions
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.settings import MethodSpec
 from calmix._utils.files import Json
 
 Options = TypeVar("Options", bound=DataOptions)
 
 
-def upgrade_plan(saved: Json, request: Request, folder: Path) -> SavedPlan:
+def upgrade_plan(saved: Json, request: TrainingRequest, folder: Path) -> SavedPlan:
     """Return a saved plan in the current format, noting what an earlier release has done.
 
     Args:

@@ -7,9 +7,9 @@ To add a kind, write a package that defines an `InputKind`, and list it in `KIND
 """
 
 from calmix._io.tables.read import read_table
-from calmix._training.inputs.base import InputKind, Source
+from calmix._training.inputs.base import InputKind, LoadedData
 from calmix._training.inputs.images import ImageFiles
-from calmix._training.inputs.request import Request
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.inputs.tables import Tables
 
 # The first kind that claims the data reads them. The last kind claims any table.
@@ -19,11 +19,11 @@ KINDS: list[InputKind] = [
 ]
 
 
-def read_source(request: Request) -> tuple[InputKind, Source]:
+def load_data(request: TrainingRequest) -> tuple[InputKind, LoadedData]:
     """Read the data with the first kind that claims their path or, failing that, their table."""
     options = request.options
     for kind in KINDS:
-        if options.path and kind.claims_path(options.path):
+        if options.data_path and kind.claims_path(options.data_path):
             return kind, kind.read(request, None)
     # Read the data as a table, and drop any row of totals, which is not an example. The table may
     # hold features or the paths of images, so ask each kind again.

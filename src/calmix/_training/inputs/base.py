@@ -18,15 +18,15 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from calmix._data.covariates import Covariates
-from calmix._data.dataset import Dataset, Datasets, View
+from calmix._data.dataset import Dataset, Datasets, RowSelection
 from calmix._data.predictions import Predictions
 from calmix._io.tables.table import Table
 from calmix._models.encoder import Encoder
 from calmix._models.predictor import Predictor
 from calmix._models.tasks.base import Task
 from calmix._training.diagnostics import Diagnostics
-from calmix._training.inputs.request import Request
-from calmix._training.near_duplicates import Points
+from calmix._training.inputs.request import TrainingRequest
+from calmix._training.near_duplicates.points import Points
 from calmix._training.setup import InputSetup
 from calmix._utils.arrays import Array
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class LoadedData:
     """The data as an `InputKind` read them, not yet split or encoded.
 
     The four functions let the search for duplicates compare rows of any kind. They take the raw
@@ -60,16 +60,16 @@ class Source:
             such as zip_code, or their type in a data frame.
     """
 
-    request: Request
+    request: TrainingRequest
     task: Task
-    parts: dict[str, Dataset]
-    hash_columns: Callable[[View], Iterator[Array]]
-    hash_columns_loosely: Callable[[View], Iterator[Array]] | None = None
-    to_points: Callable[[list[View]], Points | None] | None = None
-    locate: Callable[[View], list[str]] | None = None
+    given_sets: dict[str, Dataset]
+    hash_columns: Callable[[RowSelection], Iterator[Array]]
+    hash_columns_loosely: Callable[[RowSelection], Iterator[Array]] | None = None
+    to_points: Callable[[list[RowSelection]], Points | None] | None = None
+    locate: Callable[[RowSelection], list[str]] | None = None
     repeats_by_chance: bool = True
     cross_validated: bool = True
-    embedded: bool = False
+    uses_frozen_model: bool = False
     code_columns: Sequence[str] = ()
 
     def digest(self, *set_names: str) -> str:
@@ -79,9 +79,9 @@ class Source:
         """
         digest = hashlib.sha256()
         for name in set_names:
-            if name not in self.parts:
+            if name not in self.given_sets:
                 continue
-            dataset = self.parts[name]
+            dataset = self.given_sets[name]
             weight = None if dataset.weight is None else dataset.weight.astype(np.float32)
             feature_hashes = self.hash_columns(dataset.features)
             for values in (dataset.y, weight, dataset.cluster, dataset.time, *feature_hashes):
@@ -90,7 +90,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedSplit:
     """One split, encoded and ready for training.
 
     Attributes:
@@ -109,7 +109,7 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Tested:
+class TestedModel:
     """A trained model, with its test rows.
 
     Attributes:
@@ -123,11 +123,11 @@ class Tested:
     """
 
     predictor: Predictor
-    data: Datasets
-    encoded: Dataset
+    raw_sets: Datasets
+    encoded_test: Dataset
     predictions: Predictions
     seed: int
-    repeated: bool
+    in_comparison: bool
 
 
 class InputKind(ABC):
@@ -139,18 +139,18 @@ class InputKind(ABC):
         """Return whether this kind reads the file or folder directly, and not as a table."""
         return False
 
-    def claims_table(self, table: Table, request: Request) -> bool:
+    def claims_table(self, table: Table, request: TrainingRequest) -> bool:
         """Return whether this kind should read the table, as images do if it lists their paths."""
         return False
 
     @abstractmethod
-    def read(self, request: Request, table: Table | None) -> Source:
+    def read(self, request: TrainingRequest, table: Table | None) -> LoadedData:
         """Read the data. `table` is None for a path that this kind claimed."""
 
     @abstractmethod
-    def prepare(self, loaded: Source, sets: Datasets) -> Prepared:
+    def prepare(self, loaded: LoadedData, sets: Datasets) -> PreparedSplit:
         """Fit the encoder on the training rows, encode all the rows, and choose the learner."""
 
-    def diagnose(self, tested: Tested) -> Diagnostics | None:
+    def diagnose(self, tested: TestedModel) -> Diagnostics | None:
         """Compute any results that are specific to this kind, such as the importance of columns."""
         return None

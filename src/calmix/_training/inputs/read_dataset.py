@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from calmix._data.dataset import Dataset, View
+from calmix._data.dataset import Dataset, RowSelection
 from calmix._data.rows import Rows
 from calmix._data.splits import dense_rank
 from calmix._io.tables.roles import read_clusters, read_groups, read_times, read_weights
 from calmix._io.tables.table import Table
 from calmix._models.tasks.base import Task
-from calmix._training.options import DataOptions
+from calmix._training.data_options import DataOptions
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import plural, quote
@@ -56,7 +56,7 @@ def read_dataset(
 
     dataset = Dataset(
         y=y,
-        features=View(raw_data, np.arange(len(y))),
+        features=RowSelection(raw_data, np.arange(len(y))),
         position=np.arange(len(y)),
         weight=weight,
         cluster=cluster,

@@ -17,7 +17,8 @@ from calmix._io.tables.totals import without_totals
 from calmix._models.ensemble import MEMBERS
 from calmix._models.tasks import choose_task
 from calmix._models.tasks.base import Task
-from calmix._training.options import DataOptions, TrainOptions
+from calmix._training.data_options import DataOptions
+from calmix._training.options import TrainOptions
 from calmix._utils.devices import ProcessLayout
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote, quote_all, quote_some
@@ -30,7 +31,7 @@ _MAX_LISTED_COLUMNS = 30
 
 
 @dataclass(frozen=True)
-class Request:
+class TrainingRequest:
     """The options, and what else is known before the data are read.
 
     Attributes:
@@ -51,9 +52,9 @@ class Request:
     lenient: bool = False
 
     @property
-    def name(self) -> str:
+    def data_name(self) -> str:
         """The name of the data in a message or a title."""
-        path = self.options.path
+        path = self.options.data_path
         return quote(path.absolute().name) if path else "the table"
 
     @property

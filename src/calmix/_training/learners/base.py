@@ -1,8 +1,8 @@
 """The interface of a learner, which trains a model on data that are already split and encoded.
 
 There are two: `VectorLearner` for tables and embeddings, and `PixelLearner` for images. The caller
-passes `Learner.fit` a `Method`, which is mixup or one of its variants, and gets back a `Trained`.
-It then calibrates that model and reports on it.
+passes `Learner.fit` a `Method`, which is mixup or one of its variants, and gets back a
+`TrainingResult`. It then calibrates that model and reports on it.
 """
 
 from abc import ABC, abstractmethod
@@ -52,12 +52,12 @@ class Callback:
         """React to the end of one of the `planned` epochs. Its losses are already in `history`."""
 
 
-class Trained(NamedTuple):
+class TrainingResult(NamedTuple):
     """A trained model, with what is needed to calibrate and describe it."""
 
     scorer: Scorer  # the model, which maps features to uncalibrated outputs
-    held_out: Dataset  # the calibration set, with the model's outputs as its `features`
-    network: TrainedModel  # embeddings for the outlier detector, and facts for the calibrator
+    calibration_set: Dataset  # the calibration set, with the model's outputs as its `features`
+    outlier_data: TrainedModel  # embeddings for the outlier detector, and facts for the calibrator
     summary: TrainingSummary  # for the report
 
 
@@ -95,7 +95,7 @@ class Learner(ABC):
         seed: int,
         callback: Callback,
         checkpoint: CheckpointStore | None = None,
-    ) -> Trained:
+    ) -> TrainingResult:
         """Train a model.
 
         Args:

@@ -154,9 +154,9 @@ class History:
         target's own units.
         """
         return LearningCurve(
-            raw=np.add(self.raw_nlls, nll_offset).tolist(),
-            scaled=np.add(self.scaled_nlls, nll_offset).tolist(),
-            kept=self.best_epoch,
+            raw_nll=np.add(self.raw_nlls, nll_offset).tolist(),
+            scaled_nll=np.add(self.scaled_nlls, nll_offset).tolist(),
+            kept_point=self.best_epoch,
         )
 
     def state_dict(self) -> Tensors:

@@ -11,7 +11,7 @@ import copy
 from dataclasses import fields, replace
 
 from calmix._models.tasks.base import Task
-from calmix._training.learners.method_descriptions import describe_method, is_built_in, method_title  # noqa: F401 MOVED
+from calmix._training.learners.method_descriptions import is_built_in
 from calmix._training.learners.task_settings import settings_for
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json

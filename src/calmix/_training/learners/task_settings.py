@@ -154,4 +154,4 @@ _REGRESSION = TaskSettings(
 
 def settings_for(task: Task) -> TaskSettings:
     """Return the loss and the hyperparameters for a task, or for the one it derives from."""
-    return {"classification": _CLASSIFICATION, "regression": _REGRESSION}[task.name]
+    return {"classification": _CLASSIFICATION, "regression": _REGRESSION}[task.family]

@@ -11,9 +11,5 @@ clones.py       Passing the sample weights to each fold's model.
 
 from calmix.estimators._calibrated.classifier import CalibratedClassifier
 from calmix.estimators._calibrated.regressor import CalibratedRegressor
-from calmix.estimators._calibrated.scores import ScoreFloor
-
-# Existing pickles refer to the class by this name.
-_ScoreFloor = ScoreFloor
 
 __all__ = ["CalibratedClassifier", "CalibratedRegressor"]

@@ -21,10 +21,7 @@ from calmix._data.predictions import (
     Probabilities,
     rarer_class,
 )
-from calmix._models.postprocessor import (
-    check_calibrator,
-    fit_calibrator_for_trained_model,
-)
+from calmix._models.postprocessor_fitting import check_calibrator, fit_calibrator_for_trained_model
 from calmix._models.tasks.classification import Classification
 from calmix._utils.arrays import Array, ArrayLike
 from calmix._utils.errors import CalmixError
@@ -103,7 +100,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratedEstimator):  # type: ignor
     ) -> Report:
         """Fit a model on each fold, calibrate the out-of-fold scores, and report on them."""
         check_classification_targets(y)
-        check_calibrator(self.calibrator, Classification.name, weighted=weight is not None)
+        check_calibrator(self.calibrator, Classification.family, weighted=weight is not None)
         self.classes_ = self._find_classes(y)
         class_ids = np.searchsorted(self.classes_, y)
         folds = Folds.fit(

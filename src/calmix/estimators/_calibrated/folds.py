@@ -25,7 +25,9 @@ from calmix._data.predictions import Predictions
 from calmix._io.tables.covariates import feature_table, read_covariates
 from calmix._io.tables.memory import category_columns
 from calmix._io.tables.table import Table
-from calmix._training.duplicates import find_duplicates, merge_clusters, merge_duplicates
+from calmix._training.duplicate_weights import merge_duplicates
+from calmix._training.duplicates import merge_clusters
+from calmix._training.exact_duplicates import find_duplicates
 from calmix._utils.arrays import Array, ArrayLike, as_clusters, as_weights
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import plural

@@ -27,9 +27,7 @@ from calmix._data.predictions import (
     DEFAULT_INTERVAL_LEVEL,
     Gaussians,
 )
-from calmix._models.postprocessor import (
-    fit_postprocessor,
-)
+from calmix._models.postprocessor_fitting import fit_postprocessor
 from calmix._models.tasks.regression import Regression
 from calmix._utils.arrays import Array, ArrayLike
 from calmix._utils.notes import Note
@@ -98,7 +96,7 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
         """
         predictions = self._predict(X)
         check_fraction("level", level)
-        conformal_thresholds = self._postprocessor.thresholds
+        conformal_thresholds = self._postprocessor.calibration_statistics
         assert conformal_thresholds is not None
         intervals = conformal_thresholds.with_intervals(predictions, level)
         assert intervals.low is not None

@@ -17,14 +17,14 @@ from calmix._io.tables.table import Table
 from calmix._models.images.encoder import ImageEncoder
 from calmix._models.images.levels import fit_levels
 from calmix._training.diagnostics import ImageDiagnostics
-from calmix._training.inputs.base import InputKind, Prepared, Source, Tested
+from calmix._training.inputs.base import InputKind, LoadedData, PreparedSplit, TestedModel
 from calmix._training.inputs.images.diagnose import diagnose_images
 from calmix._training.inputs.images.embeddings import prepare_embeddings
 from calmix._training.inputs.images.loaded import LoadedImages, image_list_of
 from calmix._training.inputs.images.pixels import prepare_pixels
 from calmix._training.inputs.images.read import read_images
 from calmix._training.inputs.images.sources import holds_images, lists_image_paths
-from calmix._training.inputs.request import Request
+from calmix._training.inputs.request import TrainingRequest
 
 
 class ImageFiles(InputKind):
@@ -36,24 +36,26 @@ class ImageFiles(InputKind):
         """Return whether the path is a folder, an .npz file, an image or a public data set."""
         return holds_images(path)
 
-    def claims_table(self, table: Table, request: Request) -> bool:
+    def claims_table(self, table: Table, request: TrainingRequest) -> bool:
         """Return whether the table lists the paths of images to learn from."""
         return lists_image_paths(table, request)
 
-    def read(self, request: Request, table: Table | None) -> Source:
+    def read(self, request: TrainingRequest, table: Table | None) -> LoadedData:
         """List and check the images, and choose the task and the network."""
         return read_images(request, table)
 
-    def prepare(self, loaded: Source, sets: Datasets) -> Prepared:
+    def prepare(self, loaded: LoadedData, sets: Datasets) -> PreparedSplit:
         """Decode or embed the images of one split, and build the learner that trains on them."""
         assert isinstance(loaded, LoadedImages)
         # For images that are not 8-bit, find the pixel values that count as black and as white.
         image_list = image_list_of(sets.train.features)
-        pixel_levels = fit_levels(image_list.ranges[sets.train.position], image_list.items.dtype)
+        pixel_levels = fit_levels(
+            image_list.value_ranges[sets.train.position], image_list.items.dtype
+        )
         if loaded.network.frozen:
             return prepare_embeddings(loaded, sets, pixel_levels)
         return prepare_pixels(loaded, sets, pixel_levels)
 
-    def diagnose(self, tested: Tested) -> ImageDiagnostics:
+    def diagnose(self, tested: TestedModel) -> ImageDiagnostics:
         """Score the model on noisy and blurred test images, and collect its worst mistakes."""
         return diagnose_images(tested)

@@ -17,9 +17,9 @@ from calmix._data.predictions import Predictions
 from calmix._models.images.decode import Decoder
 from calmix._models.images.encoder import ImageEncoder
 from calmix._models.images.images import Images
-from calmix._models.predictor import predict_uncalibrated
+from calmix._models.prediction_steps import predict_uncalibrated
 from calmix._training.diagnostics import CorruptionResult, ImageDiagnostics, Mistake
-from calmix._training.inputs.base import Tested
+from calmix._training.inputs.base import TestedModel
 from calmix._training.inputs.images.loaded import images_of
 from calmix._utils.arrays import Array, available_cores
 
@@ -67,18 +67,18 @@ _CORRUPTIONS = {
 }
 
 
-def diagnose_images(tested: Tested) -> ImageDiagnostics:
+def diagnose_images(tested: TestedModel) -> ImageDiagnostics:
     """Score a sample of the test images under each corruption, and collect the worst mistakes."""
     predictor = tested.predictor
     encoder = predictor.encoder
-    test = tested.data.test
+    test = tested.raw_sets.test
     assert isinstance(encoder, ImageEncoder)
     assert test is not None
-    has_frozen_backbone = encoder.embedding is not None
+    has_frozen_backbone = encoder.backbone is not None
 
     rng = np.random.default_rng(tested.seed)
     if has_frozen_backbone:
-        sample_size = _sample_size_for_embedding(len(tested.data.train))
+        sample_size = _sample_size_for_embedding(len(tested.raw_sets.train))
     else:
         sample_size = _sample_size_for_pixels(encoder.decoder)
     chosen = rng.permutation(len(test))[:sample_size]
@@ -95,7 +95,7 @@ def diagnose_images(tested: Tested) -> ImageDiagnostics:
 
     robustness = {name: [clean_result] for name in _CORRUPTIONS}
     # `calmix.compare` tests many models. Embedding the corrupted images for each takes too long.
-    is_too_slow = tested.repeated and has_frozen_backbone
+    is_too_slow = tested.in_comparison and has_frozen_backbone
     if not is_too_slow:
         for name, corruption in _CORRUPTIONS.items():
             for strength in corruption.strengths:

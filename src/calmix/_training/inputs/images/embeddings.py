@@ -17,7 +17,7 @@ from calmix._models.images.decode import Decoder
 from calmix._models.images.encoder import ImageEncoder
 from calmix._models.images.frozen import FrozenBackbone
 from calmix._models.images.levels import Levels
-from calmix._training.inputs.base import Prepared
+from calmix._training.inputs.base import PreparedSplit
 from calmix._training.inputs.images.loaded import (
     LoadedImages,
     image_list_of,
@@ -30,7 +30,7 @@ from calmix._utils.arrays import Array
 
 def prepare_embeddings(
     loaded: LoadedImages, sets: Datasets, pixel_levels: Levels | None
-) -> Prepared:
+) -> PreparedSplit:
     """Embed the images, and build the learner that trains a small model on the embeddings.
 
     Args:
@@ -45,7 +45,7 @@ def prepare_embeddings(
     options = loaded.request.options
     pretrained = loaded.pretrained
     # The network prescribes how its images must be scaled and cropped.
-    decoder = Decoder(levels=pixel_levels, **pretrained.backbone.framing)
+    decoder = Decoder(levels=pixel_levels, **pretrained.backbone.resize_settings)
     all_embeddings = _Embeddings(loaded, decoder)
     # This pairs the network with the mean and standard deviation of the training embeddings.
     backbone = FrozenBackbone.fit(pretrained.cache.embedder, all_embeddings.of(sets.train))
@@ -64,7 +64,7 @@ def prepare_embeddings(
     )
     image_list = image_list_of(sets.train.features)
     encoder = ImageEncoder(
-        decoder=decoder, column=image_list.column, embedding=backbone, na=tuple(options.na)
+        decoder=decoder, path_column=image_list.path_column, backbone=backbone, na=tuple(options.na)
     )
     details = ImageSetup(
         model=title,
@@ -72,7 +72,7 @@ def prepare_embeddings(
         recipe=None,
         unused_columns=unused_columns(loaded, image_list),
     )
-    return Prepared(encoder, learner, test, details=details)
+    return PreparedSplit(encoder, learner, test, details=details)
 
 
 class _Embeddings:
@@ -83,7 +83,7 @@ class _Embeddings:
     """
 
     def __init__(self, loaded: LoadedImages, decoder: Decoder) -> None:
-        self._given_sets = {self._key(dataset): dataset for dataset in loaded.parts.values()}
+        self._given_sets = {self._key(dataset): dataset for dataset in loaded.given_sets.values()}
         images = {key: images_of(dataset, decoder) for key, dataset in self._given_sets.items()}
         self._embeddings = loaded.pretrained.cache.embed(images)
 

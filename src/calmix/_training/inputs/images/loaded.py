@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from calmix._data.dataset import Dataset, View
+from calmix._data.dataset import Dataset, RowSelection
 from calmix._models.images.decode import MAX_SIZE, Decoder
 from calmix._models.images.frozen import EmbeddingCache
 from calmix._models.images.images import Images
 from calmix._models.images.listing import ImageList
-from calmix._training.inputs.base import Source
-from calmix._training.options import DataOptions
+from calmix._training.data_options import DataOptions
+from calmix._training.inputs.base import LoadedData
 from calmix._training.setup import ModelChoice
 
 if TYPE_CHECKING:
@@ -47,17 +47,17 @@ class LazyPretrained:
     @cached_property
     def cache(self) -> EmbeddingCache:
         """The network without its output layer, and the embeddings that it has computed so far."""
-        from calmix._models.networks.images import saved_weights, start_from
+        from calmix._models.networks.images import network_from_backbone, saved_weights
         from calmix._models.networks.pixel_scorer import ImageEmbedder
 
         architecture = self.backbone.architecture | {"outputs": 0}
-        headless_network = start_from(self.backbone, outputs=0)
+        headless_network = network_from_backbone(self.backbone, outputs=0)
         embedder = ImageEmbedder(architecture, saved_weights(headless_network))
-        return EmbeddingCache(embedder, self.options.folder, self.options.verbose)
+        return EmbeddingCache(embedder, self.options.out_folder, self.options.verbose)
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoadedImages(Source):
+class LoadedImages(LoadedData):
     """The images as they were read, with the network that was chosen for them.
 
     Attributes:
@@ -70,16 +70,16 @@ class LoadedImages(Source):
     pretrained: LazyPretrained
 
 
-def image_list_of(selection: View) -> ImageList:
+def image_list_of(selection: RowSelection) -> ImageList:
     """Return the whole list from which these images were selected."""
-    image_list: ImageList = selection.source
+    image_list: ImageList = selection.raw_data
     return image_list
 
 
 def images_of(dataset: Dataset, decoder: Decoder) -> Images:
     """Return a set's images, which `decoder` will decode and resize when they are read."""
     image_list = image_list_of(dataset.features)
-    return Images.of(image_list.items[dataset.position], decoder)
+    return Images.from_raw(image_list.items[dataset.position], decoder)
 
 
 def unused_columns(loaded: LoadedImages, image_list: ImageList) -> list[str]:
@@ -87,6 +87,6 @@ def unused_columns(loaded: LoadedImages, image_list: ImageList) -> list[str]:
     options = loaded.request.options
     table = image_list.table
     groups = options.reporting.group or ()
-    named = [image_list.column, loaded.task.target, *groups, options.weight]
+    named = [image_list.path_column, loaded.task.target, *groups, options.weight]
     used = [table.find(name) for name in named if name]
     return [name for name in table.columns if name not in used]

@@ -8,9 +8,10 @@ A pretrained model is named "hf/NAME" if it is from Hugging Face, or "timm/NAME"
 library timm. A timm model is fine-tuned unless the user asks to freeze it.
 """
 
-from calmix._models.images.decode import MAX_SIZE, Size
-from calmix._training.inputs.request import Request
-from calmix._training.options import LEAST_SIDE, SMALL_SIDE
+from calmix._models.images.decode import MAX_SIZE
+from calmix._models.images.files import Size
+from calmix._training.inputs.request import TrainingRequest
+from calmix._training.options import MAX_SMALL_IMAGE_SIDE, MIN_IMAGE_SIDE
 from calmix._training.setup import ModelChoice
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option
@@ -21,7 +22,7 @@ _DEFAULT_FINE_TUNED_MODEL = "timm/resnet18.a1_in1k"
 _PRETRAINED_PREFIXES = ("hf/", "timm/")
 
 
-def choose_model(request: Request, native_size: Size) -> ModelChoice:
+def choose_model(request: TrainingRequest, native_size: Size) -> ModelChoice:
     """Choose the network for images of this typical (height, width), given the user's options.
 
     A result whose `model` is None stands for the default network that is trained from scratch.
@@ -29,9 +30,9 @@ def choose_model(request: Request, native_size: Size) -> ModelChoice:
     options = request.options
     model = options.model
     if options.size is not None:
-        check_count(option("size"), options.size, LEAST_SIDE, MAX_SIZE)
-    # Up to `SMALL_SIDE` (64) pixels, a network that is trained from scratch does well.
-    is_large = max(native_size) > SMALL_SIDE
+        check_count(option("size"), options.size, MIN_IMAGE_SIDE, MAX_SIZE)
+    # Up to `MAX_SMALL_IMAGE_SIDE` (64) pixels, a network that is trained from scratch does well.
+    is_large = max(native_size) > MAX_SMALL_IMAGE_SIDE
     pixel_option = _what_needs_pixels(request)
 
     # `freeze` is True or False if the user chose, and None if the choice is made here.
@@ -48,13 +49,15 @@ def choose_model(request: Request, native_size: Size) -> ModelChoice:
     # the report. Any `augment` that was given is such a reason, even "none".
     if pixel_option or options.augment:
         reason = pixel_option or option("augment", options.augment)
-        return ModelChoice(model or _DEFAULT_FINE_TUNED_MODEL, frozen=False, unfrozen_by=reason)
+        return ModelChoice(
+            model or _DEFAULT_FINE_TUNED_MODEL, frozen=False, fine_tuning_forced_by=reason
+        )
     if model and model.startswith("timm/"):
-        return ModelChoice(model, frozen=False, unfrozen_as_timm=True)
+        return ModelChoice(model, frozen=False, fine_tuned_as_timm_default=True)
     return ModelChoice(model or _DEFAULT_FROZEN_MODEL, frozen=True)
 
 
-def _what_needs_pixels(request: Request) -> str | None:
+def _what_needs_pixels(request: TrainingRequest) -> str | None:
     """Name the first option or method that cannot work on embeddings."""
     if request.options.augment not in (None, "none"):
         return option("augment", request.options.augment)

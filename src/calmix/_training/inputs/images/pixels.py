@@ -15,7 +15,7 @@ from calmix._models.images.decode import Decoder
 from calmix._models.images.encoder import ImageEncoder
 from calmix._models.images.images import load_if_small, typical_size
 from calmix._models.images.levels import Levels
-from calmix._training.inputs.base import Prepared
+from calmix._training.inputs.base import PreparedSplit
 from calmix._training.inputs.images.loaded import (
     SIZE_SAMPLE,
     LoadedImages,
@@ -32,7 +32,9 @@ _SAMPLE_PIXELS = 2**22
 _MIN_SAMPLE_IMAGES = 32
 
 
-def prepare_pixels(loaded: LoadedImages, sets: Datasets, pixel_levels: Levels | None) -> Prepared:
+def prepare_pixels(
+    loaded: LoadedImages, sets: Datasets, pixel_levels: Levels | None
+) -> PreparedSplit:
     """Decode the images, and choose the augmentation and the recipe for training on them.
 
     Args:
@@ -50,9 +52,9 @@ def prepare_pixels(loaded: LoadedImages, sets: Datasets, pixel_levels: Levels | 
     image_list = image_list_of(sets.train.features)
     model = loaded.network.model or "fastnet"  # the default network to train from scratch
     # Some pretrained networks prescribe how their images must be scaled and cropped.
-    backbone = loaded.pretrained.backbone if loaded.network.is_backbone else None
+    backbone = loaded.pretrained.backbone if loaded.network.has_own_preprocessing else None
     if backbone:
-        decoder = Decoder(levels=pixel_levels, **backbone.framing)
+        decoder = Decoder(levels=pixel_levels, **backbone.resize_settings)
     else:
         native_size = typical_size(image_list.items[sets.train.position[:SIZE_SAMPLE]])
         decoder = Decoder(levels=pixel_levels, size=image_size(model, native_size, options.size))
@@ -71,14 +73,16 @@ def prepare_pixels(loaded: LoadedImages, sets: Datasets, pixel_levels: Levels | 
         recipe=recipe,
         layout=loaded.request.layout,
     )
-    encoder = ImageEncoder(decoder=decoder, column=image_list.column, na=tuple(options.na))
+    encoder = ImageEncoder(
+        decoder=decoder, path_column=image_list.path_column, na=tuple(options.na)
+    )
     details = ImageSetup(
         model=model_title(model),
         choice=loaded.network,
         recipe=recipe,
         unused_columns=unused_columns(loaded, image_list),
     )
-    return Prepared(encoder, learner, test, details=details)
+    return PreparedSplit(encoder, learner, test, details=details)
 
 
 def _with_images(sets: Datasets, decoder: Decoder) -> list[Dataset]:

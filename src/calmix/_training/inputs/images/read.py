@@ -13,9 +13,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from calmix._data.dataset import Dataset, View
+from calmix._data.dataset import Dataset, RowSelection
 from calmix._io.tables.table import Table
-from calmix._models.images.images import inspect_images, typical_size
+from calmix._models.images.images import typical_size
+from calmix._models.images.inspection import inspect_images
 from calmix._models.images.listing import LABEL, ImageList
 from calmix._models.images.sources import list_new_images
 from calmix._models.tasks import choose_task
@@ -29,14 +30,14 @@ from calmix._training.inputs.images.loaded import (
 from calmix._training.inputs.images.models import choose_model
 from calmix._training.inputs.images.sources import list_image_sets
 from calmix._training.inputs.read_dataset import read_dataset
-from calmix._training.inputs.request import Request
-from calmix._training.near_duplicates import Points
+from calmix._training.inputs.request import TrainingRequest
+from calmix._training.near_duplicates.points import Points
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote_all
 
 
-def read_images(request: Request, table: Table | None) -> LoadedImages:
+def read_images(request: TrainingRequest, table: Table | None) -> LoadedImages:
     """List and check the images of each set, and choose the task and the network.
 
     Args:
@@ -51,7 +52,9 @@ def read_images(request: Request, table: Table | None) -> LoadedImages:
     stride = math.ceil(len(train.items) / SIZE_SAMPLE)
     network = choose_model(request, typical_size(train.items[::stride]))
     if options.test is not None:
-        image_lists["test"] = list_new_images(options.test, train.column, task.classes, options)
+        image_lists["test"] = list_new_images(
+            options.test, train.path_column, task.classes, options
+        )
     given_sets = {
         set_name: _read_set(images, task, request, set_name)
         for set_name, images in image_lists.items()
@@ -59,7 +62,7 @@ def read_images(request: Request, table: Table | None) -> LoadedImages:
     return LoadedImages(
         request=request,
         task=task,
-        parts=given_sets,
+        given_sets=given_sets,
         # The next three serve the search for duplicates and near-duplicates.
         hash_columns=_fingerprints,
         to_points=_thumbnail_points,
@@ -67,13 +70,13 @@ def read_images(request: Request, table: Table | None) -> LoadedImages:
         # A frozen network only embeds the images, and small models learn from the embeddings in
         # folds. A network that is trained on the pixels uses one validation set instead.
         cross_validated=network.frozen,
-        embedded=network.frozen,
+        uses_frozen_model=network.frozen,
         network=network,
         pretrained=LazyPretrained(str(network.model), options),
     )
 
 
-def _choose_task(images: ImageList, request: Request) -> Task:
+def _choose_task(images: ImageList, request: TrainingRequest) -> Task:
     """Choose the task from the labels, and refuse options that do not apply to these images."""
     table = images.table
     options = request.options
@@ -81,12 +84,12 @@ def _choose_task(images: ImageList, request: Request) -> Task:
         raise CalmixError(
             f"{option('text')} is for a table, and {table.source} was read as images. Leave it out."
         )
-    if images.column is not None:  # The user's table lists the paths, beside a target column.
+    if images.path_column is not None:  # The user's table lists the paths, beside a target column.
         return request.choose_task_from(table)
     return _choose_task_from_labels(images, request)
 
 
-def _choose_task_from_labels(images: ImageList, request: Request) -> Task:
+def _choose_task_from_labels(images: ImageList, request: TrainingRequest) -> Task:
     """Choose the task for images in folders or arrays, which have labels and no other columns."""
     table = images.table
     options = request.options
@@ -117,10 +120,10 @@ def _choose_task_from_labels(images: ImageList, request: Request) -> Task:
     return replace(task, classes=sorted(task.classes, key=order.index))
 
 
-def _read_set(images: ImageList, task: Task, request: Request, set_name: str) -> Dataset:
+def _read_set(images: ImageList, task: Task, request: TrainingRequest, set_name: str) -> Dataset:
     """Read one set's labels, and decode each labelled image once to check and fingerprint it."""
     table = images.table
-    is_users_table = images.column is not None  # Only such a table has a column of paths.
+    is_users_table = images.path_column is not None  # Only such a table has a column of paths.
     if not is_users_table:
         # Folders and arrays call their labels `label`, whatever the training table called them.
         if LABEL not in table.columns:
@@ -132,21 +135,21 @@ def _read_set(images: ImageList, task: Task, request: Request, set_name: str) ->
     dataset = read_dataset(table, task, request.options, set_name, raw_data=images, **origins)
     kept_rows = dataset.position  # the indices of the images that have a label and no weight of 0
     inspected = inspect_images(images, kept_rows)  # the same list, with hashes and thumbnails
-    return replace(dataset, features=View(inspected, kept_rows))
+    return replace(dataset, features=RowSelection(inspected, kept_rows))
 
 
-def _fingerprints(selection: View) -> Iterator[Array]:
+def _fingerprints(selection: RowSelection) -> Iterator[Array]:
     """Yield the images' hashes as a single column, by which exact duplicates are found."""
-    yield image_list_of(selection).fingerprints[selection.rows]
+    yield image_list_of(selection).fingerprints[selection.indices]
 
 
-def _thumbnail_points(selections: list[View]) -> Points:
+def _thumbnail_points(selections: list[RowSelection]) -> Points:
     """Return a point for each image, such that near-duplicate images lie close together.
 
     The points are the thumbnails as vectors, centred and scaled to a median length of 1.
     """
     values = np.concatenate(
-        [image_list_of(selection).points[selection.rows] for selection in selections]
+        [image_list_of(selection).projections[selection.indices] for selection in selections]
     ).astype(float)
     values -= values.mean(axis=0)
     median_length = np.median(np.linalg.norm(values, axis=1))

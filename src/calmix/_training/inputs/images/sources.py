@@ -18,13 +18,13 @@ import numpy as np
 from calmix._io.tables.formats import is_parquet_folder
 from calmix._io.tables.paths import is_npz
 from calmix._io.tables.table import Table
-from calmix._models.images.decode import is_image
+from calmix._models.images.arrays import from_npz, from_pixels
+from calmix._models.images.files import is_image
 from calmix._models.images.folders import from_split_folders
 from calmix._models.images.listing import ImageList
 from calmix._models.images.paths import ImageFinder
-from calmix._models.images.sources import from_npz, from_pixels
-from calmix._training.inputs.request import Request
-from calmix._training.options import DataOptions
+from calmix._training.data_options import DataOptions
+from calmix._training.inputs.request import TrainingRequest
 from calmix._utils.errors import CalmixError, needs_extra
 from calmix._utils.messages import option, quote, quote_path
 from calmix._utils.notes import warn
@@ -42,23 +42,27 @@ def holds_images(path: Path) -> bool:
     )
 
 
-def lists_image_paths(table: Table, request: Request) -> bool:
+def lists_image_paths(table: Table, request: TrainingRequest) -> bool:
     """Return whether to learn from the images whose paths a table lists, and not from its columns.
 
     A data frame with other features beside its paths is a table, unless an option for images says
     otherwise.
     """
     options = request.options
-    if options.path and options.path.is_dir():  # A folder of Parquet files.
+    if options.data_path and options.data_path.is_dir():  # A folder of Parquet files.
         return False
-    is_in_memory = options.path is None  # as a data frame is
+    is_in_memory = options.data_path is None  # as a data frame is
     asked_for_images = bool(request.image_options)  # by an option such as `size` or `freeze`
-    finder = ImageFinder(table, options.path)  # It looks for files in and below the table's folder.
+    finder = ImageFinder(
+        table, options.data_path
+    )  # It looks for files in and below the table's folder.
     # A column that an option names, such as the target, cannot be the one with the paths.
-    candidates = finder.candidates(options.named_columns)
+    candidates = finder.candidate_columns(options.named_columns)
     if is_in_memory and not asked_for_images and len(candidates) > 1:
         return False
-    path_column = finder.column(options.named_columns, allow_no_extension=asked_for_images)
+    path_column = finder.find_path_column(
+        options.named_columns, allow_no_extension=asked_for_images
+    )
     if path_column is not None:
         return True
     if not is_in_memory and not asked_for_images:
@@ -70,9 +74,9 @@ def lists_image_paths(table: Table, request: Request) -> bool:
 def list_image_sets(options: DataOptions, table: Table | None) -> dict[str, ImageList]:
     """List the images of the set "train", and of "validation" and "test" if the data have them."""
     if table is not None:
-        finder = ImageFinder(table, options.path)
-        path_column = finder.column(options.named_columns, allow_no_extension=True)
-        return {"train": finder.listing(str(path_column))}
+        finder = ImageFinder(table, options.data_path)
+        path_column = finder.find_path_column(options.named_columns, allow_no_extension=True)
+        return {"train": finder.list_images(str(path_column))}
     path = Path(options.data)
     if path.is_dir():
         return from_split_folders(path)
@@ -119,13 +123,13 @@ def _public_data_set_name(path: Path) -> str | None:
 
 def _warn_of_unused_images(finder: ImageFinder, column: str) -> None:
     """Warn if a column of a table that is read as features seems to refer to images."""
-    if finder.has_suffixes(column):
+    if finder.has_image_extensions(column):
         warn(
             f"Column {quote(column)} names images that are not in or below the table's folder, so "
             "they are not used. To learn from them, put the table beside their folder, or write "
             "their paths in that column."
         )
-    elif finder.has_ids(column):
+    elif finder.has_image_ids(column):
         warn(
             f"Column {quote(column)} matches the names of images near the table, which are not "
             "used. To learn from them, and not from the other columns, name a network with "

@@ -11,11 +11,11 @@ from calmix._data.dataset import Datasets
 from calmix._io.tables.table import Table
 from calmix._models.tables.encoder import TableEncoder
 from calmix._training.diagnostics import TableDiagnostics
-from calmix._training.inputs.base import InputKind, Prepared, Source, Tested
-from calmix._training.inputs.request import Request
+from calmix._training.inputs.base import InputKind, LoadedData, PreparedSplit, TestedModel
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.inputs.tables.importance import column_importance
 from calmix._training.inputs.tables.prepare import prepare_table
-from calmix._training.inputs.tables.read import read_tables, table_source  # noqa: F401 MOVED
+from calmix._training.inputs.tables.read import read_tables
 
 
 class Tables(InputKind):
@@ -23,22 +23,22 @@ class Tables(InputKind):
 
     encoder = TableEncoder
 
-    def claims_table(self, table: Table, request: Request) -> bool:
+    def claims_table(self, table: Table, request: TrainingRequest) -> bool:
         """Accept any table. This kind is asked last, after the other kinds have declined."""
         return True
 
-    def read(self, request: Request, table: Table | None) -> Source:
+    def read(self, request: TrainingRequest, table: Table | None) -> LoadedData:
         """Choose the task and the feature columns, and read any separate test table."""
         assert table is not None
         return read_tables(request, table)
 
-    def prepare(self, loaded: Source, sets: Datasets) -> Prepared:
+    def prepare(self, loaded: LoadedData, sets: Datasets) -> PreparedSplit:
         """Fit the encodings on the training rows, encode every set, and check for leaks."""
         return prepare_table(loaded, sets)
 
-    def diagnose(self, tested: Tested) -> TableDiagnostics | None:
+    def diagnose(self, tested: TestedModel) -> TableDiagnostics | None:
         """Rank the columns by importance, except in a comparison, where that takes too long."""
-        if tested.repeated:
+        if tested.in_comparison:
             return None
         encoder = tested.predictor.encoder
         assert isinstance(encoder, TableEncoder)

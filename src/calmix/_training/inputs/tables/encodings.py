@@ -21,7 +21,7 @@ from calmix._io.tables.table import Table
 from calmix._models.tables.columns import Column, Number
 from calmix._models.tables.schema import FREE_TEXT, Schema
 from calmix._training.inputs.tables.categorical import fit_categorical_column
-from calmix._training.inputs.tables.features import Features
+from calmix._training.inputs.tables.features import FeatureColumns
 from calmix._training.inputs.tables.fitting import (
     ID_REASON,
     RARE_VALUES_REASON,
@@ -37,7 +37,7 @@ from calmix._utils.notes import warn
 MAX_FEATURES = 25_000
 
 
-def fit_schema(columns: Features, training: TrainingRows, detect_markers: bool) -> Schema:
+def fit_schema(columns: FeatureColumns, training: TrainingRows, detect_markers: bool) -> Schema:
     """Fit an encoding to each column. Text columns come last.
 
     Args:
@@ -111,7 +111,7 @@ def _check_left_out(table: Table, left_out: dict[str, str], has_usable_column: b
         )
 
 
-def _warn_of_numbers_left_out_by_name(columns: Features, left_out: dict[str, str]) -> None:
+def _warn_of_numbers_left_out_by_name(columns: FeatureColumns, left_out: dict[str, str]) -> None:
     """Warn if a numeric column was taken for a category because of its name, and then left out.
 
     A name such as sales_store suggests that the numbers are labels, like postcodes, though the

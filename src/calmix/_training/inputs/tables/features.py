@@ -9,14 +9,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from calmix._data.dataset import View
+from calmix._data.dataset import RowSelection
 from calmix._io.columns.kinds import ColumnVerdict, classify_column
 from calmix._io.tables.table import Table
-from calmix._training.inputs.tables.texts import Texts
+from calmix._training.inputs.tables.texts import TextColumns
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureColumns:
     """The feature columns of a table, before they are encoded.
 
     Attributes:
@@ -33,8 +33,8 @@ class Features:
     names: Sequence[str]
     categorical: Collection[str]
     left_out: dict[str, str]
-    numbered: bool = False
-    texts: Texts | None = None
+    from_array: bool = False
+    texts: TextColumns | None = None
     typed_categorical: Collection[str] = ()
 
     @property
@@ -69,7 +69,7 @@ class Features:
         ]
 
 
-def feature_columns_of(selection: View) -> Features:
+def feature_columns_of(selection: RowSelection) -> FeatureColumns:
     """Return the feature columns of the whole table from which these raw rows were selected."""
-    columns: Features = selection.source
+    columns: FeatureColumns = selection.raw_data
     return columns

@@ -8,10 +8,11 @@ added loss has a confidence interval, from its variation over the rows.
 import numpy as np
 
 from calmix._data.dataset import Dataset
-from calmix._models.predictor import Predictor, predict_uncalibrated
+from calmix._models.prediction_steps import predict_uncalibrated
+from calmix._models.predictor import Predictor
 from calmix._models.tables.schema import Schema
 from calmix._training.diagnostics import ColumnImportance
-from calmix._training.inputs.base import Tested
+from calmix._training.inputs.base import TestedModel
 from calmix._utils.arrays import Array
 from calmix.metrics._estimates import Mean
 from calmix.metrics._table import METRICS
@@ -25,16 +26,16 @@ _MIN_ROWS = 20
 _MAX_SHUFFLES = 5
 
 
-def column_importance(tested: Tested, schema: Schema) -> ColumnImportance | None:
+def column_importance(tested: TestedModel, schema: Schema) -> ColumnImportance | None:
     """Rank the columns on the test rows, or on a sample of them.
 
     Returns:
         The ranking, or None if there are so many columns that too few rows are left for each.
     """
-    test = tested.encoded
+    test = tested.encoded_test
     features_by_column = _features_by_column(schema)
     n_passes = len(features_by_column) + 1  # One pass shuffles nothing.
-    n_train = len(tested.data.train)
+    n_train = len(tested.raw_sets.train)
     rows_per_pass = int(_PREDICTION_BUDGET * n_train**0.5 / n_passes)
     if rows_per_pass < _MIN_ROWS or len(test) < 2:
         return None
@@ -78,7 +79,7 @@ def _row_losses(predictor: Predictor, metric: str, features: Array, sample: Data
     `features` is (versions × sampled rows, features), with one whole version after another.
     """
     labels = np.resize(sample.y, len(features))  # repeated for each version
-    uncalibrated = predict_uncalibrated(predictor, [features], outliers=False, y=labels)
+    uncalibrated = predict_uncalibrated(predictor, [features], score_outliers=False, y=labels)
     calibrated = predictor.postprocessor.calibrate(uncalibrated)
     estimate = METRICS[metric].estimate(calibrated)
     assert isinstance(estimate, Mean)  # so its `scores` hold each row's loss

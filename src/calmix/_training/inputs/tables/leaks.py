@@ -21,7 +21,7 @@ from calmix._io.tables.table import Table
 from calmix._models.tables.columns import Category, Number, Text
 from calmix._models.tables.schema import ColumnValues, Schema
 from calmix._models.tasks.base import Task
-from calmix._training.inputs.request import Request
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.inputs.tables.relabelling import find_relabellings
 from calmix._utils.arrays import Array
 from calmix._utils.messages import option, quote, quote_all
@@ -45,7 +45,12 @@ _MIN_ROWS_PER_BIN = 8
 
 
 def check_leaks(
-    schema: Schema, table: Table, parsed: ColumnValues, train: Dataset, task: Task, request: Request
+    schema: Schema,
+    table: Table,
+    parsed: ColumnValues,
+    train: Dataset,
+    task: Task,
+    request: TrainingRequest,
 ) -> None:
     """Refuse a disguised target unless the user allows it, and warn of very strong columns.
 

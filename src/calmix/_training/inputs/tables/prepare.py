@@ -19,15 +19,15 @@ from calmix._models.tables.columns import Number, Text
 from calmix._models.tables.encoder import TableEncoder
 from calmix._models.tables.schema import ColumnValues, Schema
 from calmix._models.tables.texts import embed_texts
-from calmix._training.inputs.base import Prepared, Source
+from calmix._training.data_options import DataOptions
+from calmix._training.inputs.base import LoadedData, PreparedSplit
 from calmix._training.inputs.tables.encodings import fit_schema, number_styles
-from calmix._training.inputs.tables.features import Features, feature_columns_of
+from calmix._training.inputs.tables.features import FeatureColumns, feature_columns_of
 from calmix._training.inputs.tables.fitting import TrainingRows
 from calmix._training.inputs.tables.leaks import check_leaks
 from calmix._training.inputs.tables.profile import fit_profile
 from calmix._training.inputs.tables.target_encoding import cross_fit_target_encodings
-from calmix._training.inputs.tables.texts import MULTILINGUAL_MODEL, Texts
-from calmix._training.options import DataOptions
+from calmix._training.inputs.tables.texts import MULTILINGUAL_MODEL, TextColumns
 from calmix._training.setup import TextEncoderSetup
 from calmix._utils.arrays import Array
 from calmix._utils.notes import suppress_warnings
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _ROWS_CHECKED_FOR_BINARY = 2000
 
 
-def prepare_table(loaded: Source, sets: Datasets) -> Prepared:
+def prepare_table(loaded: LoadedData, sets: Datasets) -> PreparedSplit:
     """Fit the encodings on the training rows, encode every set, and check for label leakage."""
     request = loaded.request
     task = loaded.task
@@ -76,7 +76,7 @@ def prepare_table(loaded: Source, sets: Datasets) -> Prepared:
     learner = _build_learner(loaded, encoded_sets, schema, columns.texts)
     encoder = _build_encoder(schema, columns, parsed, training.positions, request.options)
     details = _text_encoder_setup(columns.texts) if columns.texts else None
-    return Prepared(encoder, learner, test, covariates=covariates, details=details)
+    return PreparedSplit(encoder, learner, test, covariates=covariates, details=details)
 
 
 def _standardise(targets: Array) -> Array:
@@ -89,7 +89,7 @@ def _encode(schema: Schema, parsed: ColumnValues, rows: Dataset) -> Dataset:
 
 
 def _build_learner(
-    loaded: Source, sets: Datasets, schema: Schema, texts: Texts | None
+    loaded: LoadedData, sets: Datasets, schema: Schema, texts: TextColumns | None
 ) -> "Learner":
     """Build the object that will train the model. With text, it trains networks only."""
     # This imports torch, which is slow, so it waits until the input has passed its checks.
@@ -101,7 +101,7 @@ def _build_learner(
         task=loaded.task,
         data=sets,
         epochs=options.epochs,
-        numbers=_continuous_features(schema, sets.train.features),
+        numeric_columns=_continuous_features(schema, sets.train.features),
         model="mlp" if request.networks_only else options.model or "auto",
     )
     if texts is None:
@@ -127,7 +127,7 @@ def _continuous_features(schema: Schema, encoded: Array) -> Array:
 
 def _build_encoder(
     schema: Schema,
-    columns: Features,
+    columns: FeatureColumns,
     parsed: ColumnValues,
     train_positions: Array,
     options: DataOptions,
@@ -142,14 +142,14 @@ def _build_encoder(
         schema = Schema.from_json(schema.to_json(), partial(embed_texts, embedder))
     return TableEncoder(
         schema=schema,
-        array_columns=len(columns.names) if columns.numbered else None,
+        array_columns=len(columns.names) if columns.from_array else None,
         na=tuple(options.na),
         profile=fit_profile(schema, columns.table, parsed, train_positions),
         embedder=embedder,
     )
 
 
-def _text_encoder_setup(texts: Texts) -> TextEncoderSetup:
+def _text_encoder_setup(texts: TextColumns) -> TextEncoderSetup:
     """Describe the language model that embeds the text columns, for the report."""
     architecture = texts.embedder.architecture
     is_multilingual = architecture["name"] == MULTILINGUAL_MODEL

@@ -13,8 +13,9 @@ import numpy as np
 
 from calmix._data.rows import MIN_POOLED_ROWS
 from calmix._io.tables.table import Table
+from calmix._models.tables.category_drift import LevelLayout
 from calmix._models.tables.columns import Category, Date, Number, TargetEncoding
-from calmix._models.tables.drift import LevelLayout, Profile
+from calmix._models.tables.drift import Profile
 from calmix._models.tables.schema import ColumnValues, Schema
 from calmix._utils.arrays import Array
 from calmix.metrics._drift import MIN_MARGIN, distance_outside_range, stored_quantiles

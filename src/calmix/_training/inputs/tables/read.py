@@ -8,31 +8,31 @@ the encodings are fitted on the training rows alone.
 from dataclasses import replace
 from functools import partial
 
-from calmix._data.dataset import Dataset, View
+from calmix._data.dataset import Dataset, RowSelection
 from calmix._io.tables.memory import category_columns
 from calmix._io.tables.read import read_table
 from calmix._io.tables.table import Table
 from calmix._models.ensemble import MEMBERS
 from calmix._models.tasks.base import Task
-from calmix._training.inputs.base import Source
+from calmix._training.data_options import DataOptions
+from calmix._training.inputs.base import LoadedData
 from calmix._training.inputs.read_dataset import read_dataset
-from calmix._training.inputs.request import Request
-from calmix._training.inputs.tables.features import Features, feature_columns_of
+from calmix._training.inputs.request import TrainingRequest
+from calmix._training.inputs.tables.features import FeatureColumns, feature_columns_of
 from calmix._training.inputs.tables.row_hashes import RowHasher
 from calmix._training.inputs.tables.row_points import rows_to_points
-from calmix._training.inputs.tables.texts import Texts
-from calmix._training.options import DataOptions
-from calmix._training.split import check_enough
+from calmix._training.inputs.tables.texts import TextColumns
+from calmix._training.split import check_enough_rows
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, plural, quote, quote_all
 from calmix._utils.notes import Doubt
 
 
-def read_tables(request: Request, table: Table) -> Source:
+def read_tables(request: TrainingRequest, table: Table) -> LoadedData:
     """Choose the task and the feature columns, and read the targets of each table."""
     options = request.options
     _refuse_image_options(request, table)
-    check_enough(len(table), table.source)
+    check_enough_rows(len(table), table.source)
     task = request.choose_task_from(table)
     train_columns = _choose_feature_columns(table, task.target, options)
 
@@ -46,31 +46,33 @@ def read_tables(request: Request, table: Table) -> Source:
         given_sets[set_name] = read_dataset(
             columns.table, task, options, set_name, raw_data=columns, line=columns.table.positions
         )
-    return replace(table_source(request, task, given_sets), locate=_locate)
+    return replace(as_loaded_data(request, task, given_sets), locate=_locate)
 
 
-def table_source(request: Request, task: Task, parts: dict[str, Dataset]) -> Source:
+def as_loaded_data(
+    request: TrainingRequest, task: Task, given_sets: dict[str, Dataset]
+) -> LoadedData:
     """Bundle the rows with their task, and with the functions that compare them for duplicates.
 
     Rows are compared by the feature columns that all the tables have.
     """
-    columns = feature_columns_of(parts["train"].features)
-    tables = [feature_columns_of(dataset.features).table for dataset in parts.values()]
+    columns = feature_columns_of(given_sets["train"].features)
+    tables = [feature_columns_of(dataset.features).table for dataset in given_sets.values()]
     shared_names = [name for name in columns.names if all(table.find(name) for table in tables)]
     hasher = RowHasher(columns, sorted(shared_names))
-    return Source(
+    return LoadedData(
         request=request,
         task=task,
-        parts=parts,
+        given_sets=given_sets,
         hash_columns=hasher.hash_columns,
         hash_columns_loosely=partial(hasher.hash_columns, loose_text=True),
         to_points=partial(rows_to_points, hasher),
-        embedded=columns.texts is not None,
+        uses_frozen_model=columns.texts is not None,
         code_columns=columns.code_columns,
     )
 
 
-def _refuse_image_options(request: Request, table: Table) -> None:
+def _refuse_image_options(request: TrainingRequest, table: Table) -> None:
     """Raise an error if an option shows that the user meant to train on images."""
     refused = []
     if request.resumes:
@@ -89,7 +91,7 @@ def _refuse_image_options(request: Request, table: Table) -> None:
     raise CalmixError(message)
 
 
-def _choose_feature_columns(table: Table, target: str, options: DataOptions) -> Features:
+def _choose_feature_columns(table: Table, target: str, options: DataOptions) -> FeatureColumns:
     """Take every column that has no other role, and that the user did not drop."""
     # Map each column that has another role to the reason that the report gives for not using it.
     left_out = {name: "a data frame's index" for name in table.index if name != target}
@@ -99,17 +101,17 @@ def _choose_feature_columns(table: Table, target: str, options: DataOptions) -> 
         left_out[table.resolve(options.weight)] = "it weighs the rows"
     unused = {target, *map(table.resolve, options.drop), *left_out}
     names = [table.resolve(name) for name in table.columns if name not in unused]
-    return Features(
+    return FeatureColumns(
         table=table,
         names=names,
         categorical={table.resolve(name) for name in options.categorical},
         left_out=left_out,
-        texts=Texts.of(table, names, options),
+        texts=TextColumns.from_options(table, names, options),
         typed_categorical={table.find(name) or name for name in category_columns(options.data)},
     )
 
 
-def _read_test_table(request: Request, task: Task, columns: Features) -> Table:
+def _read_test_table(request: TrainingRequest, task: Task, columns: FeatureColumns) -> Table:
     """Read and check the separate test table, whose numbers are read as in the training table."""
     test = request.drop_totals(read_table(request.options.test, request.options))
     # A column's `style` is how it writes numbers, such as whether the comma in "1,234" is a decimal
@@ -129,7 +131,7 @@ def _read_test_table(request: Request, task: Task, columns: Features) -> Table:
     return test
 
 
-def _check_shared_clusters(request: Request, train: Table, test: Table) -> None:
+def _check_shared_clusters(request: TrainingRequest, train: Table, test: Table) -> None:
     """Raise an error if a cluster, such as one patient, has rows in both tables."""
     name = request.options.split_by
     if not (name and test.find(name)):
@@ -148,7 +150,7 @@ def _check_shared_clusters(request: Request, train: Table, test: Table) -> None:
         request.raise_or_warn(Doubt(observation, advice))
 
 
-def _locate(selection: View) -> list[str]:
+def _locate(selection: RowSelection) -> list[str]:
     """Say where each of these rows is in its table, as in "line 7", for a message."""
     table = feature_columns_of(selection).table
-    return [f"{table.unit} {number}" for number in table.positions[selection.rows]]
+    return [f"{table.unit} {number}" for number in table.positions[selection.indices]]

@@ -17,9 +17,9 @@ from functools import cached_property
 
 import numpy as np
 
-from calmix._data.dataset import View
+from calmix._data.dataset import RowSelection
 from calmix._io.tables.table import Table
-from calmix._training.inputs.tables.features import Features, feature_columns_of
+from calmix._training.inputs.tables.features import FeatureColumns, feature_columns_of
 from calmix._utils.arrays import Array
 
 
@@ -32,7 +32,7 @@ class RowHasher:
         shared_names: The feature columns that all the tables have, in sorted order.
     """
 
-    columns: Features
+    columns: FeatureColumns
     shared_names: list[str]
 
     @cached_property
@@ -48,7 +48,7 @@ class RowHasher:
                 is_text[name] = name in always_text or not columns.table.has_digits(name)
         return is_text
 
-    def hash_columns(self, selection: View, loose_text: bool = False) -> Iterator[Array]:
+    def hash_columns(self, selection: RowSelection, loose_text: bool = False) -> Iterator[Array]:
         """Yield the hashes of the rows' cells, one column at a time.
 
         Args:
@@ -58,7 +58,7 @@ class RowHasher:
         for name in self.is_text_by_column:
             yield self.hash_column(selection, name, loose_text)
 
-    def hash_column(self, selection: View, name: str, loose_text: bool) -> Array:
+    def hash_column(self, selection: RowSelection, name: str, loose_text: bool) -> Array:
         """Return a 64-bit hash of each of these rows' cells in one column."""
         table = feature_columns_of(selection).table
         column = table.resolve(name)  # the name as this table spells it
@@ -67,7 +67,7 @@ class RowHasher:
             hashes = _hash_texts(table, column, loosely=loose_text and is_free_text)
         else:
             hashes = _hash_numbers_and_text(table, column)
-        return hashes[selection.rows]
+        return hashes[selection.indices]
 
 
 def _hash_texts(table: Table, column: str, loosely: bool = False) -> Array:

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from calmix._data.dataset import View
+from calmix._data.dataset import RowSelection
 from calmix._data.projection import PROJECTED_DIMENSIONS, random_projection
 from calmix._io.tables.dates import Dates, UnclearDates, holds_dates
 from calmix._io.tables.suspects import find_markers
@@ -22,7 +22,7 @@ from calmix._models.tables.columns import HARD_CLIP_BOUND
 from calmix._training.inputs.tables.features import feature_columns_of
 from calmix._training.inputs.tables.numeric import fit_number
 from calmix._training.inputs.tables.row_hashes import RowHasher
-from calmix._training.near_duplicates import Points
+from calmix._training.near_duplicates.points import Points
 from calmix._utils.arrays import Array
 
 # A 64-bit hash is cut into this many coordinates.
@@ -40,7 +40,7 @@ _ROWS_SEARCHED_FOR_MARKERS = 100_000
 _LINEAR_RANGE = 10
 
 
-def rows_to_points(hasher: RowHasher, selections: list[View]) -> Points | None:
+def rows_to_points(hasher: RowHasher, selections: list[RowSelection]) -> Points | None:
     """Return a point for each row of all the selections, or None if no column is numeric.
 
     Args:
@@ -50,7 +50,7 @@ def rows_to_points(hasher: RowHasher, selections: list[View]) -> Points | None:
     from pandas.util import hash_array  # pandas is slow to import.
 
     numeric_columns = []
-    n_rows = sum(len(selection.rows) for selection in selections)
+    n_rows = sum(len(selection.indices) for selection in selections)
     exact_hash = np.zeros(n_rows, np.uint64)
     for name, is_text in hasher.is_text_by_column.items():
         standardised = None
@@ -72,7 +72,7 @@ def rows_to_points(hasher: RowHasher, selections: list[View]) -> Points | None:
     return Points(np.ascontiguousarray(coordinates, np.float32), hashed_dimensions=_HASH_DIMENSIONS)
 
 
-def _read_numbers(selection: View, name: str) -> Array:
+def _read_numbers(selection: RowSelection, name: str) -> Array:
     """Return the rows' numbers, or their dates as seconds, with NaN for all other cells."""
     table = feature_columns_of(selection).table
     column = table.resolve(name)
@@ -80,7 +80,7 @@ def _read_numbers(selection: View, name: str) -> Array:
     if is_text_cell.any() and holds_dates(table, column):
         with suppress(UnclearDates):
             values = Dates.read(table, column).seconds
-    return values[selection.rows]
+    return values[selection.indices]
 
 
 def _standardise(values: Array) -> Array | None:

@@ -19,7 +19,7 @@ from calmix._models.embeddings import CachedEmbedder, fit_standardisation
 from calmix._models.ensemble import MEMBERS
 from calmix._models.tables.columns import Text, embed_column
 from calmix._models.tables.texts import embed_texts
-from calmix._training.options import DataOptions
+from calmix._training.data_options import DataOptions
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote
@@ -40,7 +40,7 @@ _MAX_UNKNOWN_TOKEN_FRACTION = 0.3
 
 
 @dataclass
-class Texts:
+class TextColumns:
     """The text columns of a table. All splits share their embeddings.
 
     Attributes:
@@ -56,7 +56,9 @@ class Texts:
     _cache: dict[str, tuple[Array, bool]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: Table, feature_names: Sequence[str], options: DataOptions) -> "Texts | None":
+    def from_options(
+        cls, table: Table, feature_names: Sequence[str], options: DataOptions
+    ) -> "TextColumns | None":
         """Check the options about text against the feature columns, and return any text columns."""
         names = sorted({table.resolve(name, "text column") for name in options.text})
         if not names:
@@ -134,7 +136,7 @@ class Texts:
     @cached_property
     def _disk_cached_embedder(self) -> CachedEmbedder:
         """The language model, with a cache of its embeddings in the output folder."""
-        return CachedEmbedder(self.embedder, self.options.folder)
+        return CachedEmbedder(self.embedder, self.options.out_folder)
 
 
 def _default_model(samples: Iterable[list[str]]) -> str:

@@ -10,7 +10,7 @@ import math
 import numpy as np
 import torch
 
-from calmix._models.networks.batches import in_order
+from calmix._models.networks.batches import evaluation_batches
 from calmix._models.networks.images import has_batch_norm, saved_weights
 from calmix._training.learners.history import History
 from calmix._training.learners.pixels.loop import PixelLoop
@@ -41,11 +41,11 @@ def final_weights(loop: PixelLoop, history: History) -> tuple[Tensors, BatchNorm
     fabric = loop.processes.fabric  # Lightning Fabric, which holds the device and the precision
     train = loop.learner.data.train
     validation = loop.monitored_images
-    clean_batches = in_order(train.features[:_CLEAN_IMAGES], fabric.device)
+    clean_batches = evaluation_batches(train.features[:_CLEAN_IMAGES], fabric.device)
     with fabric.autocast(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(loop.seed)  # for any dropout
         torch.optim.swa_utils.update_bn(clean_batches, network)
-        batch_outputs = [network(x) for x in in_order(validation.features, fabric.device)]
+        batch_outputs = [network(x) for x in evaluation_batches(validation.features, fabric.device)]
     outputs = torch.cat(batch_outputs).cpu().double().numpy()
 
     # Both losses are negative log-likelihoods (NLL) after temperature or variance scaling.

@@ -13,13 +13,14 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from calmix._models.networks.backbones import Backbone, timm_config
-from calmix._models.networks.images import build_network, has_batch_norm, start_from
+from calmix._models.networks.backbones import Backbone
+from calmix._models.networks.images import build_network, has_batch_norm, network_from_backbone
+from calmix._models.networks.timm_registry import timm_config
 from calmix._models.tasks.base import Task
 from calmix._training.learners.pixels.base_recipe import ImageRecipe, stem_stride
 from calmix._training.learners.steps import cosine_schedule
 from calmix._training.learners.task_settings import settings_for
-from calmix._training.options import SMALL_SIDE
+from calmix._training.options import MAX_SMALL_IMAGE_SIDE
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json
 
@@ -52,12 +53,12 @@ class ClassicRecipe(ImageRecipe):
         return _FROM_SCRATCH_EPOCHS
 
     def batch_size(self, n_images: int) -> int:
-        has_many_small_images = max(self.size) <= SMALL_SIDE and n_images >= 4000
+        has_many_small_images = max(self.size) <= MAX_SMALL_IMAGE_SIDE and n_images >= 4000
         return 128 if has_many_small_images and not self.pretrained else 32
 
     def network(self) -> nn.Module:
         if self.loaded_backbone:
-            return start_from(self.loaded_backbone, self.architecture["outputs"])
+            return network_from_backbone(self.loaded_backbone, self.architecture["outputs"])
         if self.pretrained:
             return build_network(self.architecture, pretrained=True)
         return build_network(self.architecture)

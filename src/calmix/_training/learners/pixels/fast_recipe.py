@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from calmix._models.networks.batches import as_input
+from calmix._models.networks.batches import to_network_input
 from calmix._models.networks.devices import best_device
 from calmix._models.networks.images import build_network
 from calmix._models.tasks.base import Task
@@ -78,7 +78,7 @@ class FastRecipe(ImageRecipe):
         return int(np.clip(n_images // _MIN_STEPS_PER_EPOCH, _MIN_BATCH_SIZE, _MAX_BATCH_SIZE))
 
     def network(self) -> nn.Module:
-        sample = as_input(torch.from_numpy(self.whitening_images))
+        sample = to_network_input(torch.from_numpy(self.whitening_images))
         return build_network(self.architecture, sample=sample)
 
     def optimizer(self, network: nn.Module, task: Task, batch_size: int) -> Optimizer:

@@ -18,7 +18,7 @@ from calmix._data.dataset import Dataset
 from calmix._models.networks.pixel_scorer import PixelScorer
 from calmix._models.networks.pretrained import model_title
 from calmix._models.outliers import TrainedModel
-from calmix._training.learners.base import Callback, CheckpointStore, Learner, Trained
+from calmix._training.learners.base import Callback, CheckpointStore, Learner, TrainingResult
 from calmix._training.learners.history import History, total_cost
 from calmix._training.learners.method_descriptions import summarise_method
 from calmix._training.learners.pixels.base_recipe import ImageRecipe
@@ -106,7 +106,7 @@ class PixelLearner(Learner):
         seed: int,
         callback: Callback,
         checkpoint: CheckpointStore | None = None,
-    ) -> Trained:
+    ) -> TrainingResult:
         """Train the network. Every process but the first only helps to train, and then exits."""
         # A Hugging Face model may have layers, such as a pooler, that get no gradient.
         has_unused_weights = self.recipe.architecture["kind"] == "hf"
@@ -140,7 +140,7 @@ class PixelLearner(Learner):
         shuffled = np.random.default_rng(seed).permutation(len(validation))
         return validation[shuffled[: self.recipe.n_monitored_images]]
 
-    def _trained_model(self, loop: PixelLoop, history: History) -> Trained:
+    def _trained_model(self, loop: PixelLoop, history: History) -> TrainingResult:
         """Build the final model, and run it for the calibrator and the outlier detector."""
         validation = self.data.validation
         assert validation is not None
@@ -154,17 +154,19 @@ class PixelLearner(Learner):
         outputs, validation_embeddings = scorer(validation.features)
         # `TrainedModel` holds no weights, only what the outlier detector and calibrator need.
         outlier_data = TrainedModel(
-            rows=len(train) + len(validation),
-            reference=train_embeddings,
-            unseen=validation_embeddings,
-            unseen_rows=validation,
+            n_rows=len(train) + len(validation),
+            reference_embeddings=train_embeddings,
+            held_out_embeddings=validation_embeddings,
+            held_out_rows=validation,
             unit_length=scorer.unit_length,
-            layers=scorer.layers,
+            early_layer_widths=scorer.early_layer_widths,
         )
         # The calibrator's input is the validation set, with the outputs in place of the images.
         held_out = replace(validation, features=outputs)
         summary = self._summarise(history, held_out, batch_norm)
-        return Trained(scorer=scorer, held_out=held_out, network=outlier_data, summary=summary)
+        return TrainingResult(
+            scorer=scorer, calibration_set=held_out, outlier_data=outlier_data, summary=summary
+        )
 
     def _summarise(
         self, history: History, held_out: Dataset, batch_norm: BatchNormRefresh | None
@@ -179,10 +181,10 @@ class PixelLearner(Learner):
         scaled_nll = self.losses(held_out.features, held_out).scaled
         return TrainingSummary(
             # A regression's target was standardised, and the offset restores its own units.
-            score=scaled_nll + self.task.nll_offset,
+            validation_nll=scaled_nll + self.task.nll_offset,
             method=summarise_method(history.method),
             curve=history.curve(self.task.nll_offset),
-            scaling=self.task.scaling,
+            scaling_name=self.task.scaling_name,
             mixed_pairs=history.sampled_pairs(),
             cost=total_cost([history]),
             versions={"torch": str(torch.__version__)},

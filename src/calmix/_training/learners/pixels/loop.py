@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from calmix._data.dataset import Dataset
-from calmix._models.networks.batches import as_input, in_order
+from calmix._models.networks.batches import evaluation_batches, to_network_input
 from calmix._models.networks.devices import image_layout, weights_of
 from calmix._training.learners.base import Callback, CheckpointStore, Learner
 from calmix._training.learners.history import AdaptiveMixingEpoch, History, Losses
@@ -193,7 +193,7 @@ class PixelLoop:
             ids = torch.from_numpy(batches[batch_index])
             device_ids = to_device(ids, self._device)
             weight = None if run.sample_weight is None else run.sample_weight[device_ids]
-            inputs = as_input(self.recipe.augmented(pixels, device_ids, epoch))
+            inputs = to_network_input(self.recipe.augmented(pixels, device_ids, epoch))
             with self.callback.step(state.history, state.network, len(ids)):
                 targets = run.targets[device_ids]
                 # The method mixes the batch, runs the forward pass, and computes the loss.
@@ -241,7 +241,7 @@ class PixelLoop:
         indices_by_process = np.array_split(np.arange(len(self.monitored_images)), processes.size)
         own_images = self.monitored_images.features[indices_by_process[processes.rank]]
         with processes.fabric.autocast():
-            batches = in_order(own_images, self._device)
+            batches = evaluation_batches(own_images, self._device)
             own_outputs = [network(inputs).cpu().double().numpy() for inputs in batches]
 
         training_losses = []

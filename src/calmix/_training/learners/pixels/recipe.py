@@ -10,7 +10,8 @@ sample to `choose_recipe`. That returns one of two kinds:
 
 import math
 
-from calmix._models.networks.backbones import Backbone, timm_config
+from calmix._models.networks.backbones import Backbone
+from calmix._models.networks.timm_registry import timm_config
 from calmix._models.tasks.base import Task
 from calmix._training.learners.pixels.augment import Augment
 from calmix._training.learners.pixels.base_recipe import ImageRecipe
@@ -21,7 +22,7 @@ from calmix._training.learners.pixels.classic_recipe import (
     has_pretrained_tag,
 )
 from calmix._training.learners.pixels.fast_recipe import FastRecipe, fastnet_architecture
-from calmix._training.options import LEAST_SIDE, SMALL_SIDE
+from calmix._training.options import MAX_SMALL_IMAGE_SIDE, MIN_IMAGE_SIDE
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote, suggestion
@@ -53,7 +54,7 @@ def choose_recipe(
         return FastRecipe(
             model=model,
             size=size,
-            architecture=architecture | {"outputs": task.outputs},
+            architecture=architecture | {"outputs": task.n_outputs},
             augment=augment,
             whitening_images=sample_images,
         )
@@ -65,7 +66,7 @@ def choose_recipe(
     return ClassicRecipe(
         model=model,
         size=size,
-        architecture=architecture | {"outputs": task.outputs},
+        architecture=architecture | {"outputs": task.n_outputs},
         augment=augment,
         pretrained=loaded_backbone is not None or has_pretrained_tag(model),
         loaded_backbone=loaded_backbone,
@@ -78,7 +79,8 @@ def image_size(
     """Return the height and width to train at.
 
     The images keep their aspect ratio, except for a timm model, which takes squares. Unless the
-    user asked for a longer side, a built-in network shrinks them to at most `SMALL_SIDE` pixels.
+    user asked for a longer side, a built-in network shrinks them to at most `MAX_SMALL_IMAGE_SIDE`
+    pixels.
     """
     if model.startswith("timm/"):
         return _timm_image_size(model, original_size, requested_side)
@@ -87,10 +89,10 @@ def image_size(
             f"Unknown model {quote(model)}. {suggestion(model, _BUILT_IN_MODELS)} "
             "A pretrained one, or its folder, is hf/NAME or timm/NAME."
         )
-    longer_side = requested_side or min(SMALL_SIDE, max(original_size))
+    longer_side = requested_side or min(MAX_SMALL_IMAGE_SIDE, max(original_size))
     scale = longer_side / max(original_size)
     height, width = original_size
-    return max(LEAST_SIDE, round(height * scale)), max(LEAST_SIDE, round(width * scale))
+    return max(MIN_IMAGE_SIDE, round(height * scale)), max(MIN_IMAGE_SIDE, round(width * scale))
 
 
 def _timm_image_size(
@@ -105,7 +107,7 @@ def _timm_image_size(
                 f"{model} takes images of {width}×{height} pixels only. Leave {option('size')} out."
             )
         return height, width
-    min_side = max(SMALL_SIDE, *(config.min_input_size or (0,)))
+    min_side = max(MAX_SMALL_IMAGE_SIDE, *(config.min_input_size or (0,)))
     rounded_side = math.ceil(max(original_size) / 32) * 32  # rounded up to a multiple of 32
     # By default, use the images' own size, kept between the model's smallest and its usual size.
     side = requested_side or min(height, max(min_side, rounded_side))

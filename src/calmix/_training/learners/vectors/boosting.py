@@ -108,7 +108,9 @@ class Booster:
         """Return the mean of the fold models after so many rounds, plus a constant `shift`."""
         bias = self._problem.bias + shift
         first_trees = slice(rounds)
-        forests = [Forest.join(model.stages).part(first_trees, bias) for model in self._models]
+        forests = [
+            Forest.join(model.stages).select_trees(first_trees, bias) for model in self._models
+        ]
         return Forest.join(forests, scale=1 / len(forests))
 
     def _next_stage_rounds(self) -> int:
@@ -132,7 +134,7 @@ class Booster:
             x = problem.held_out_x[rows]
             for index, increment in enumerate(increments):
                 first = index * ROUNDS_PER_EVALUATION
-                trees = stage.part(slice(first, first + ROUNDS_PER_EVALUATION))
+                trees = stage.select_trees(slice(first, first + ROUNDS_PER_EVALUATION))
                 increment[rows] += model_weight * trees(x)
         return increments
 

@@ -76,7 +76,7 @@ class Candidate(History, ABC):
     kind: ClassVar[str]  # "mlp" or "trees"
     # Whether it predicts a standard deviation (std) in a regression. If not, its log std is 0.
     predicts_std: ClassVar[bool] = False
-    has_embedding: ClassVar[bool] = False  # whether it has a hidden layer to detect outliers in
+    has_hidden_layer: ClassVar[bool] = False  # whether it has a hidden layer to detect outliers in
 
     seed: tuple[int, ...] = (0,)  # the run's seed, and any index that tells candidates apart
     outputs: Array = field(default_factory=lambda: np.empty(0))  # held-out, at the best epoch
@@ -115,7 +115,7 @@ class NetworkCandidate(Candidate):
 
     kind = "mlp"
     predicts_std = True
-    has_embedding = True
+    has_hidden_layer = True
 
     recipe: Recipe = field(kw_only=True)
 

@@ -59,7 +59,10 @@ class EarlyStopping:
 
         is_noisy = _NOISY_MIN_EXPLAINED < self.explained_fraction(network) < _NOISY_MAX_EXPLAINED
         earlier_best_nll = min(network.scaled_nlls[:-_NOISY_PATIENCE])
-        return is_noisy and self._task.gain(earlier_best_nll, network.best_nll) < _NOISY_MIN_GAIN
+        return (
+            is_noisy
+            and self._task.relative_gain(earlier_best_nll, network.best_nll) < _NOISY_MIN_GAIN
+        )
 
     def trails(
         self, network: NetworkCandidate, rivals: Sequence[NetworkCandidate], min_lead: float
@@ -75,11 +78,11 @@ class EarlyStopping:
         if epochs_done < _GRACE_PERIOD * network.recipe.epochs:
             return False
         rival_nll = min(min(rival.scaled_nlls[:epochs_done]) for rival in rivals)
-        return self._task.gain(rival_nll, network.best_nll) < min_lead
+        return self._task.relative_gain(rival_nll, network.best_nll) < min_lead
 
     def explained_fraction(self, network: NetworkCandidate) -> float:
         """Return the fraction of a constant prediction's loss that a network has removed."""
-        return self._task.gain(self.constant_nll, network.best_nll)
+        return self._task.relative_gain(self.constant_nll, network.best_nll)
 
     @cached_property
     def constant_nll(self) -> float:

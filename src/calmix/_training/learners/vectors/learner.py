@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from calmix._models.ensemble import EnsembleScorer
-from calmix._training.learners.base import Callback, CheckpointStore, Learner, Trained
+from calmix._training.learners.base import Callback, CheckpointStore, Learner, TrainingResult
 from calmix._training.learners.vectors.candidates import HeldOut
 from calmix._training.learners.vectors.networks import train_networks
 from calmix._training.learners.vectors.outlier_data import gather_outlier_data
@@ -51,7 +51,7 @@ class VectorLearner(Learner):
     """A learner that cross-validates MLPs and boosted trees, and ensembles them."""
 
     # The indices of the numeric features, which get a piecewise-linear encoding.
-    numbers: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    numeric_columns: Array = field(default_factory=lambda: np.empty(0, np.int64))
     model: str = "mlp"  # a kind in `TRAINERS`, or "auto" for all of them
     # The settings of the pretrained model that embedded the texts or images; None if there is none.
     backbone: Json | None = None
@@ -59,17 +59,17 @@ class VectorLearner(Learner):
     first_embedded: int = 0
 
     @property
-    def fold_count(self) -> int:
+    def n_folds(self) -> int:
         return int(self.data.folds.max()) + 1
 
     @property
     def recipes(self) -> list[Recipe]:
         """The architecture and hyperparameters of each network that is always tried."""
         n_rows = len(self.data.train)
-        n_numeric = len(self.numbers)
+        n_numeric = len(self.numeric_columns)
         if self.backbone:
-            return head_recipes(n_rows, n_numeric, self.fold_count, self.epochs)
-        return table_recipes(self.task, n_rows, n_numeric, self.fold_count, self.epochs)
+            return head_recipes(n_rows, n_numeric, self.n_folds, self.epochs)
+        return table_recipes(self.task, n_rows, n_numeric, self.n_folds, self.epochs)
 
     @property
     def settings(self) -> Json:
@@ -93,10 +93,10 @@ class VectorLearner(Learner):
         seed: int,
         callback: Callback,
         checkpoint: CheckpointStore | None = None,
-    ) -> Trained:
+    ) -> TrainingResult:
         """Train the candidates and return their best ensemble. `checkpoint` is not used."""
         kinds = self._kinds_to_train(method)
-        held_out = HeldOut.choose(self.data, self.task.outputs, fewest_folds="trees" in kinds)
+        held_out = HeldOut.choose(self.data, self.task.n_outputs, fewest_folds="trees" in kinds)
         search = EnsembleSearch(self, held_out, method, seed, callback)
         for kind in kinds:
             TRAINERS[kind](search)
@@ -120,11 +120,11 @@ class VectorLearner(Learner):
 
         outlier_data = gather_outlier_data(self, scorer, held_out, ensemble.outputs)
         outlier_data = outlier_data._replace(sharpening=self._sharpening(ensemble, held_out))
-        return Trained(
+        return TrainingResult(
             scorer=scorer,
             # The calibrator's input: the held-out rows, with outputs in place of their features.
-            held_out=replace(held_out.rows, features=ensemble.outputs),
-            network=outlier_data,
+            calibration_set=replace(held_out.rows, features=ensemble.outputs),
+            outlier_data=outlier_data,
             summary=summarise_search(search, ensemble),
         )
 
@@ -134,7 +134,7 @@ class VectorLearner(Learner):
             if method:
                 # Trees cannot mix, so they would hide the effect of the user's method.
                 return ["mlp"]
-            can_train_trees = self.task.outputs <= MAX_TREE_CLASSES
+            can_train_trees = self.task.n_outputs <= MAX_TREE_CLASSES
             return [kind for kind in TRAINERS if kind != "trees" or can_train_trees]
         if self.model != "mlp" and not isinstance(method, NoMixup | None):
             raise CalmixError(
@@ -152,7 +152,7 @@ class VectorLearner(Learner):
         if held_out.folds is None or not self.task.classes:
             return 1.0
         x = self.data.train.features[:_DISAGREEMENT_ROWS]
-        by_member = [member.outputs_by_fold(x, self.fold_count) for member in ensemble.members]
+        by_member = [member.outputs_by_fold(x, self.n_folds) for member in ensemble.members]
         if any(outputs is None for outputs in by_member):
             return 1.0
         # The weighted sum over the members is (folds, rows, outputs).

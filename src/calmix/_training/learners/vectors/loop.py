@@ -55,9 +55,9 @@ class NetworkTrainer:
         self._callback = callback
         self._device = learner.device
         self._task_criterion = settings_for(learner.task).criterion
-        self._data = FoldData(learner.data, learner.task, learner.fold_count, self._device)
+        self._data = FoldData(learner.data, learner.task, learner.n_folds, self._device)
         self._n_features = self._data.x.shape[1]
-        self._n_outputs = learner.task.outputs
+        self._n_outputs = learner.task.n_outputs
         self.early_stopping = EarlyStopping(learner, held_out.rows)
 
     def fit(
@@ -112,7 +112,7 @@ class NetworkTrainer:
     def _new_network(self, recipe: Recipe) -> FoldMLP:
         """Build an untrained network, with quantile bins fitted to its numeric features."""
         network = FoldMLP(self._n_features, self._n_outputs, recipe.architecture)
-        numeric_columns = self._learner.numbers
+        numeric_columns = self._learner.numeric_columns
         n_encoded = recipe.architecture.numbers  # either all of them or none
         encoded_columns = torch.from_numpy(numeric_columns[:n_encoded])
         # The rows are in random order, so the first ones are a fair sample.

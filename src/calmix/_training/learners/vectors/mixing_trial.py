@@ -61,7 +61,7 @@ def try_mixing(
         network = NetworkCandidate(method, recipe=control.recipe, seed=control.seed)
         trainer.fit(network, rivals=[previous], min_lead=min_lead)
         mixed.append(network)
-        gain = task.gain(previous.best_nll, network.best_nll)
+        gain = task.relative_gain(previous.best_nll, network.best_nll)
         if network.abandoned or gain < _MIN_GAIN_FOR_STRONGER_MIXING:
             break
         previous = network
@@ -72,7 +72,9 @@ def _choose_control(task: Task, unmixed: Sequence[NetworkCandidate]) -> NetworkC
     """Return the first network, unless another is clearly better."""
     first = unmixed[0]
     best = min(unmixed, key=lambda network: network.best_nll)
-    return best if task.gain(first.best_nll, best.best_nll) > _MIN_LEAD_FOR_CONTROL else first
+    return (
+        best if task.relative_gain(first.best_nll, best.best_nll) > _MIN_LEAD_FOR_CONTROL else first
+    )
 
 
 def judge_mixing(
@@ -97,7 +99,7 @@ def judge_mixing(
         with_mixing = search.select(control_replaced)
         ensemble_gain = search.paired_gain(without_mixing.outputs, with_mixing.outputs)
         # `margin` is the largest gain that chance could explain.
-        is_significant = ensemble_gain.value > ensemble_gain.margin
+        is_significant = ensemble_gain.value > ensemble_gain.noise_margin
         # A network on a pretrained model's embeddings needs no such gain. It costs little compared
         # with that model, and helps because its errors differ from those of the other networks.
         may_join = is_significant or bool(search.learner.backbone)

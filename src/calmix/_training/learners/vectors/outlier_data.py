@@ -46,7 +46,7 @@ def gather_outlier_data(
     data = learner.data
     n_rows = len(data.train) + len(data.validation or ())
     is_text = "text" in (learner.backbone or {})
-    uses_confidence = is_text and learner.task.outputs >= _MIN_CLASSES_FOR_CONFIDENCE
+    uses_confidence = is_text and learner.task.n_outputs >= _MIN_CLASSES_FOR_CONFIDENCE
 
     if learner.backbone and held_out.folds is not None:
         # A frozen backbone was trained on none of the rows, so the same rows can serve as both.
@@ -54,10 +54,10 @@ def gather_outlier_data(
         indices = held_out.rows.one_row_per_person()[:_MAX_REFERENCE_ROWS]
         _, embeddings = scorer(held_out.rows.features[indices])
         return TrainedModel(
-            rows=n_rows,
-            reference=embeddings,
-            unseen=embeddings,
-            unseen_rows=held_out.rows[indices],
+            n_rows=n_rows,
+            reference_embeddings=embeddings,
+            held_out_embeddings=embeddings,
+            held_out_rows=held_out.rows[indices],
             unit_length=True,  # Embeddings are compared by their direction alone.
             folds=held_out.folds[indices],
             logits=held_out_outputs[indices] if uses_confidence else None,
@@ -67,10 +67,10 @@ def gather_outlier_data(
     _, reference_embeddings = scorer(_reference_features(data))
     unseen_logits, unseen_embeddings = scorer(unseen_rows.features)
     return TrainedModel(
-        rows=n_rows,
-        reference=reference_embeddings,
-        unseen=unseen_embeddings,
-        unseen_rows=unseen_rows,
+        n_rows=n_rows,
+        reference_embeddings=reference_embeddings,
+        held_out_embeddings=unseen_embeddings,
+        held_out_rows=unseen_rows,
         unit_length=scorer.unit_length,
         logits=unseen_logits if uses_confidence else None,
     )

@@ -23,7 +23,7 @@ _MAX_EMBEDDING_FEATURES = 64
 def pack_ensemble(ensemble: Ensemble, learner: "VectorLearner") -> tuple[Json, Tensors]:
     """Return the ensemble's description and its members' parameters."""
     # Networks come first, because the outlier detector reads the first member's hidden layer.
-    members = sorted(ensemble.members, key=lambda member: not member.has_embedding)
+    members = sorted(ensemble.members, key=lambda member: not member.has_hidden_layer)
     member_descriptions = []
     parameters: Tensors = {}
     for index, member in enumerate(members):
@@ -35,7 +35,7 @@ def pack_ensemble(ensemble: Ensemble, learner: "VectorLearner") -> tuple[Json, T
     n_features = learner.data.train.features.shape[1]
     architecture: Json = {
         "inputs": n_features,
-        "outputs": learner.task.outputs,
+        "outputs": learner.task.n_outputs,
         "members": member_descriptions,
     }
     if learner.task.has_std:
@@ -49,7 +49,7 @@ def pack_ensemble(ensemble: Ensemble, learner: "VectorLearner") -> tuple[Json, T
     # Two keys can tell the outlier detector to read input features in place of a hidden layer.
     if learner.backbone:  # The features from this index on are a pretrained model's embedding.
         architecture["first_embedded"] = learner.first_embedded
-    elif not members[0].has_embedding:  # There are only trees, which have no hidden layer.
+    elif not members[0].has_hidden_layer:  # There are only trees, which have no hidden layer.
         architecture["embedding"] = _most_used_features(members, n_features).tolist()
     return architecture, parameters
 

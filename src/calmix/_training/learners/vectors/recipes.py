@@ -60,7 +60,7 @@ def table_recipes(
     """
     defaults = settings_for(task)  # for classification, or for regression
     default_epochs = max(4, round(defaults.mlp_epochs.for_table(n_rows)))
-    width = _LARGE_WIDTH if task.outputs > _MAX_OUTPUTS_FOR_WIDTH else _WIDTH
+    width = _LARGE_WIDTH if task.n_outputs > _MAX_OUTPUTS_FOR_WIDTH else _WIDTH
 
     def recipe(name: str, hyperparameters: MLPHyperparameters, n_numeric_encoded: int) -> Recipe:
         return Recipe(

@@ -115,7 +115,7 @@ class EnsembleSearch:
         if len(ensemble.members) == 1:
             return ensemble
         smaller = self.select(ensemble.members[:-1])  # without the member of least weight
-        if self.learner.task.gain(smaller.nll, ensemble.nll) > _MIN_MEMBER_GAIN:
+        if self.learner.task.relative_gain(smaller.nll, ensemble.nll) > _MIN_MEMBER_GAIN:
             return ensemble
         return smaller
 

@@ -28,7 +28,7 @@ def summarise_search(search: EnsembleSearch, ensemble: Ensemble) -> TrainingSumm
     """Describe the search that ended in this ensemble."""
     task = search.learner.task
     nll_offset = task.nll_offset
-    networks = [member for member in ensemble.members if member.has_embedding]
+    networks = [member for member in ensemble.members if member.has_hidden_layer]
     # The report shows one learning curve: that of the network with the most weight, if any.
     main_member = networks[0] if networks else ensemble.members[0]
     # It plots the pairs that mixup blended for the best member that was trained with it.
@@ -42,10 +42,10 @@ def summarise_search(search: EnsembleSearch, ensemble: Ensemble) -> TrainingSumm
         mixing=mixing,
     )
     return TrainingSummary(
-        score=ensemble.nll + nll_offset,
+        validation_nll=ensemble.nll + nll_offset,
         method=summarise_method(main_member.method),
         curve=main_member.curve(nll_offset),
-        scaling=task.scaling,
+        scaling_name=task.scaling_name,
         mixed_pairs=best_mixed.sampled_pairs(),
         cost=total_cost(search.tried),
         versions={"torch": str(torch.__version__)},

@@ -19,7 +19,8 @@ import torch
 from calmix._data.dataset import Dataset
 from calmix._data.splits import assign_folds
 from calmix._models.forest import Forest
-from calmix._models.tasks.regression import TWEEDIE, fit_std_power
+from calmix._models.tasks.regression import TWEEDIE_LOSS
+from calmix._models.tasks.std_power import fit_std_power
 from calmix._training.learners.base import Learner
 from calmix._training.learners.vectors.boosting import (
     ROUNDS_PER_EPOCH,
@@ -34,7 +35,7 @@ _FOLDS = 5
 _MIN_ROWS = 200
 _MAX_ROUNDS = 200
 # The Tweedie loss predicts the logarithm of a mean, here the mean size of the errors.
-_CATBOOST_SETTINGS = {"loss_function": TWEEDIE, "depth": 4, "learning_rate": 0.1}
+_CATBOOST_SETTINGS = {"loss_function": TWEEDIE_LOSS, "depth": 4, "learning_rate": 0.1}
 # Boosting goes on while the last two evaluations have lowered the loss by more than this.
 _MIN_NLL_GAIN = 0.001
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from calmix._models.forest import Forest
-from calmix._models.tasks.base import Link
+from calmix._models.tasks.objectives import Link
 from calmix._training.learners.vectors.boosting import (
     ROUNDS_PER_EVALUATION,
 )
@@ -64,7 +64,7 @@ class TreesCandidate(Candidate):
         first_trees = np.resize(first_trees, fold_count)
         outputs = []
         for first in first_trees:
-            model = self.forest.part(slice(first, first + trees_per_model))
+            model = self.forest.select_trees(slice(first, first + trees_per_model))
             # The forest's leaves were divided by the number of models, which is undone here.
             leaf_sums = model(x) * n_trees / trees_per_model
             outputs.append(self.link(leaf_sums + self.forest.bias))

@@ -16,7 +16,8 @@ import time
 import numpy as np
 import torch
 
-from calmix._models.tasks.base import Link, Objective, Task
+from calmix._models.tasks.base import Task
+from calmix._models.tasks.objectives import Link, Objective
 from calmix._training.learners.vectors.boosting import (
     ROUNDS_PER_EPOCH,
     Booster,
@@ -95,7 +96,7 @@ def _is_improving(candidate: TreesCandidate, task: Task) -> bool:
     """Return whether the latest rounds have lowered the held-out loss by enough to go on."""
     n_recent_evaluations = max(2, round(_PATIENCE_FRACTION * candidate.epochs_done))
     earlier_best_nll = min(candidate.scaled_nlls[:-n_recent_evaluations])
-    return task.gain(earlier_best_nll, candidate.best_nll) > _MIN_GAIN
+    return task.relative_gain(earlier_best_nll, candidate.best_nll) > _MIN_GAIN
 
 
 def _is_hopeless(search: EnsembleSearch, candidate: TreesCandidate, outputs: Array) -> bool:
@@ -132,7 +133,7 @@ def _max_rounds(search: EnsembleSearch, n_outputs: int) -> int:
     # Trees are grown for each fold that has held-out rows, or for all folds with a validation set.
     scored_folds = data.folds if search.held_out.folds is None else search.held_out.folds
     trees_per_round = len(np.unique(scored_folds)) * n_outputs
-    rounds = round_limit(n_rows, n_features, len(learner.numbers), trees_per_round)
+    rounds = round_limit(n_rows, n_features, len(learner.numeric_columns), trees_per_round)
     if learner.epochs:
         return min(rounds, ROUNDS_PER_EPOCH * learner.epochs)
     return rounds
