@@ -81,8 +81,10 @@ class Source(ABC):
         return False
 
     @abstractmethod
-    def read_numbers(self, columns: Sequence[str], allow_infinite: bool = False) -> Array:
-        """Read predicted numbers, which no row may lack: (n,), or (n, K) for several in a row."""
+    def read_numbers(
+        self, columns: Sequence[str], allow_infinite: bool = False, allow_missing: bool = False
+    ) -> Array:
+        """Read predicted numbers: (n,), or (n, K) for several in a row. A missing one is NaN."""
 
     @abstractmethod
     def read_targets(self, column: str) -> Array:
@@ -180,7 +182,9 @@ class NpzSource(Source):
     def has_rows_of(self, column: str, other: str) -> bool:
         return self._array(column).shape == self._array(other).shape[:1]
 
-    def read_numbers(self, columns: Sequence[str], allow_infinite: bool = False) -> Array:
+    def read_numbers(
+        self, columns: Sequence[str], allow_infinite: bool = False, allow_missing: bool = False
+    ) -> Array:
         arrays = [self._array(column) for column in columns]
         return arrays[0] if len(arrays) == 1 else np.column_stack(arrays)
 
@@ -276,13 +280,15 @@ class TableSource(Source):
     def stores_text(self, column: str) -> bool:
         return self._table.stores_text(column)
 
-    def read_numbers(self, columns: Sequence[str], allow_infinite: bool = False) -> Array:
+    def read_numbers(
+        self, columns: Sequence[str], allow_infinite: bool = False, allow_missing: bool = False
+    ) -> Array:
         """Read one column as (n,), or several columns or one column of lists as (n, K)."""
         if len(columns) == 1:
-            return self._read_number_column(columns[0], allow_infinite)
+            return self._read_number_column(columns[0], allow_infinite, allow_missing)
         matrix = np.empty((len(self._table), len(columns)))
         for index, column in enumerate(columns):
-            values = self._read_number_column(column, allow_infinite)
+            values = self._read_number_column(column, allow_infinite, allow_missing)
             if values.ndim > 1:
                 raise CalmixError(
                     f"Column {quote(column)} holds a list of scores in each row. Name only that "
@@ -291,7 +297,7 @@ class TableSource(Source):
             matrix[:, index] = values
         return matrix
 
-    def _read_number_column(self, column: str, allow_infinite: bool) -> Array:
+    def _read_number_column(self, column: str, allow_infinite: bool, allow_missing: bool) -> Array:
         values, is_word = self._parse(column)
         if values.ndim > 1:
             return values
@@ -301,7 +307,8 @@ class TableSource(Source):
             cell = self._table.cell(column, row)
             problem = f"Column {quote(column)} must hold numbers, but has {quote(cell)}"
             raise RowError(problem, row, "Correct or remove the row.")
-        self._require_present(column, np.isnan(values))
+        if not allow_missing:
+            self._require_present(column, np.isnan(values))
         return values
 
     def _require_present(self, column: str, is_missing: Array) -> None:
