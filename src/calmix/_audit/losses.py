@@ -28,7 +28,8 @@ class Losses:
         model: The model's loss.
         constant: The loss of the best constant prediction.
         covariance: The row's term in the covariance of the predictions and the labels. The
-            covariance is the mean of these terms.
+            covariance is the mean of these terms. A regression's is divided by the targets'
+            variance, so that it does not depend on their units.
     """
 
     model: Array

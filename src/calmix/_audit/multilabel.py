@@ -95,8 +95,10 @@ def _combine_verdicts(verdicts: dict[str, Verdict], n_rows: int) -> MultiLabelVe
     if not any(verdict.status is Status.INCONCLUSIVE for verdict in verdicts.values()):
         return MultiLabelVerdict(verdicts, rows_needed=None)
     # The recommended sample size must narrow every label's confidence intervals at once.
-    precisions = np.concatenate([verdict.precisions for verdict in verdicts.values()])
-    return MultiLabelVerdict(verdicts, rows_needed(precisions, n_rows))
+    standard_errors_per_tolerance = np.concatenate(
+        [verdict.standard_errors_per_tolerance for verdict in verdicts.values()]
+    )
+    return MultiLabelVerdict(verdicts, rows_needed(standard_errors_per_tolerance, n_rows))
 
 
 def _check_known_labels(predictions: MultiLabel) -> int:

@@ -5,6 +5,10 @@ are compared on paired rows, so they must be of the same form and for the same r
 order. Rows have no ids, so their order is checked by comparing their labels.
 
 Labels are in the field `y`, where -1 is an unknown class. Either model may lack some labels.
+
+`Answers` are the exception. They are graded answers, such as a language model's to a test: each row
+has a confidence, and `y` says whether that model's own answer was right. So each model keeps its
+own `y`, and the only check of the order is that both have a grade in the same rows.
 """
 
 from collections.abc import Iterator
@@ -37,25 +41,25 @@ def pair_baseline(baseline: Predictions, model: Predictions) -> Predictions:
 
     # The baseline takes the model's labels, weights, groups and other per-row data.
     per_row_data = model.metadata()
-    has_own_outcomes = isinstance(baseline, Answers) and baseline.y is not None
-    per_row_data["y"] = baseline.y if has_own_outcomes else model.y
+    has_own_grades = isinstance(baseline, Answers) and baseline.y is not None
+    per_row_data["y"] = baseline.y if has_own_grades else model.y
     return replace(baseline, **per_row_data)
 
 
 def _check_labels_agree(baseline: Predictions, model: Predictions) -> None:
     """Raise an error that names the first row whose labels contradict each other."""
+    # A baseline without `y` takes the model's. For graded answers, this means that it gave the same
+    # answers, with other confidences.
     baseline_labels = model.y if baseline.y is None else baseline.y
     if isinstance(baseline, Answers):
-        # Here `y` says whether each model's own answer was right. The two models' `y` may differ,
-        # but must be known in the same rows. A baseline without `y` is taken to have given the
-        # model's answers, with other confidences.
-        agrees = (baseline_labels >= 0) == model.is_labelled()
+        baseline_is_graded = baseline_labels >= 0
+        agrees = baseline_is_graded == model.is_labelled()
     else:
         agrees = np.isclose(baseline_labels, model.y, rtol=1e-6, atol=0)
         agrees |= ~baseline.is_labelled() | ~model.is_labelled()
         if model.follow_up:
-            # With time-to-event labels, an event after the prediction's horizon has been relabelled
-            # as no event in the model's rows, but not in the baseline's.
+            # The labels are times to an event. `late` marks events after the prediction's horizon,
+            # which were relabelled as no event in the model's rows, but not in the baseline's.
             agrees |= model.follow_up.late
     if not agrees.all():
         row = int(agrees.argmin())
@@ -69,11 +73,18 @@ def _check_labels_agree(baseline: Predictions, model: Predictions) -> None:
 def _align_classes(baseline: Any, model: Predictions) -> Predictions:
     """Renumber the baseline's classes, so that an index means the same class as in `model`."""
     if isinstance(model, Probabilities):  # a probability for every class
+        # Any logits are dropped, so that the baseline is judged by its probabilities alone.
         return replace(baseline.aligned(model.classes), positive=model.positive, logits=None)
-    if isinstance(model, Answers) or not isinstance(model, TopLabels):
-        return baseline  # graded answers and regressions have no class names to match
-    # Each row has only a predicted class. Those that the model does not know become one extra
-    # class, which is never the label.
+    if isinstance(model, TopLabels) and model.form == TopLabels.form:  # only a predicted class
+        return _align_predicted_classes(baseline, model)
+    return baseline  # Graded answers and regressions have no class names to match.
+
+
+def _align_predicted_classes(baseline: TopLabels, model: TopLabels) -> TopLabels:
+    """Renumber the baseline's labels and predicted classes.
+
+    The classes that the model does not know become one extra class, which is never the label.
+    """
     new_index = np.array(match_texts(baseline.classes, model.classes))  # -1 without a match
     new_index[new_index < 0] = len(model.classes)
     labels = None if baseline.y is None else np.where(baseline.y < 0, -1, new_index[baseline.y])

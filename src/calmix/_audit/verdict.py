@@ -1,18 +1,25 @@
 """The verdict with which an audit's report opens: is the model calibrated?
 
-`judge` runs the hypothesis tests (search/) on a model's labelled predictions. They compare each
-error with a tolerance, the largest error that does not matter, and return two lists:
+`judge` runs the hypothesis tests (search/) on a model's labelled predictions. They look for errors
+in all the rows, in ranges of the predictions, in the user's groups, and in *segments*: subsets that
+are defined by features, such as "age is at least 70". Each error is compared with a tolerance, the
+largest error that the user accepts. This gives two lists:
 
 - Findings: errors that are statistically significant. A finding is *material* unless it is shown
-  to be within the tolerances.
+  to be within the tolerances, such as a gap of 0.05. It is *slight* if it is shown to be within a
+  stricter, fixed limit: a gap of 0.02.
 - Open questions: confidence intervals that are too wide to rule out an error beyond a tolerance.
 
 The status is "miscalibrated", "overconfident" or "underconfident" if there is a finding. Otherwise
 it is "inconclusive" if there is an open question, and "calibrated" if there is none.
+
+A *binary risk* is a two-class model with a positive class, such as "fraud". It is described by that
+class's predicted and observed counts. Other classifiers are described by confidence and accuracy.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
@@ -26,7 +33,7 @@ from calmix._audit.findings import (
     severity_order,
 )
 from calmix._audit.groups import check_groups
-from calmix._audit.risk import RiskCounts, count_risk, positive_class
+from calmix._audit.risk import RiskCounts, count_risk
 from calmix._audit.sample import Sample, summarize_sample
 from calmix._audit.sample_size import rows_needed
 from calmix._audit.search.alphas import FALSE_ALARM_RATE
@@ -66,11 +73,11 @@ class Verdict:
         findings: The calibration errors, the most severe first.
         skill: A finding that the predictions are no better than a constant, or suspiciously good.
         open_questions: The errors beyond the tolerances that are not ruled out.
-        precisions: The tolerance divided by the standard error, for each confidence interval that
-            must lie within the tolerances. `rows_needed` is computed from these.
+        standard_errors_per_tolerance: The tolerance divided by the standard error, for each
+            confidence interval that must lie within the tolerances. It determines `rows_needed`.
         tail_question: What is not ruled out in the lowest or highest tenth of the probabilities.
-            It does not affect the status.
-        segment_sensitivity: How large an error the search of the features could have missed.
+            It does not affect the status, since so few rows could seldom settle it.
+        segment_sensitivity: How large an error in a segment could have been missed.
         rows_needed: How many rows would settle the open questions. It is None if there are none,
             or if no number would.
         noise_floor: The expected calibration error (ECE) that chance alone would give a perfectly
@@ -84,7 +91,7 @@ class Verdict:
     findings: Sequence[Finding]
     skill: SkillFinding | None
     open_questions: Sequence[OpenQuestion]
-    precisions: Array
+    standard_errors_per_tolerance: Array
     tail_question: OpenQuestion | None
     segment_sensitivity: SegmentSensitivity | None
     rows_needed: int | None
@@ -121,7 +128,7 @@ class Verdict:
 
     @property
     def is_negligible(self) -> bool:
-        """Whether errors were found, but all are shown to be too small to matter to most uses."""
+        """Whether errors were found, but all are slight, and no question is open."""
         if not self.findings or self.material_findings or self.open_questions:
             return False
         return all(finding.slight for finding in self.findings)
@@ -170,7 +177,10 @@ def judge(
         checks = ClassChecks(rows, tolerances, bins)
         evidence = search(checks, alpha)
         noise_floor = checks.noise_floor
-    precisions = np.concatenate(evidence.precisions)
+    standard_errors_per_tolerance = np.concatenate(evidence.precisions)
+    needed = None
+    if evidence.open_questions:
+        needed = rows_needed(standard_errors_per_tolerance, len(rows))
     return Verdict(
         sample=summarize_sample(rows),
         tolerances=tolerances,
@@ -179,19 +189,24 @@ def judge(
         findings=sorted(evidence.findings, key=severity_order, reverse=True),
         skill=check_skill(rows),
         open_questions=evidence.open_questions,
-        precisions=precisions,
+        standard_errors_per_tolerance=standard_errors_per_tolerance,
         tail_question=evidence.tail_question,
         segment_sensitivity=evidence.segment_sensitivity,
-        rows_needed=rows_needed(precisions, len(rows)) if evidence.open_questions else None,
+        rows_needed=needed,
         noise_floor=noise_floor,
     )
+
+
+def _is_binary_risk(rows: Predictions) -> TypeGuard[Probabilities]:
+    """Return whether the rows have probabilities for two classes, of which one is positive."""
+    return isinstance(rows, Probabilities) and len(rows.classes) == 2 and rows.positive is not None
 
 
 def _averages(rows: Gaussians | TopLabels) -> RiskCounts | MeanRates:
     """Return the event counts of a binary risk, or else the mean predicted and observed rates."""
     if isinstance(rows, Gaussians):
         return MeanRates(predicted=rows.level, observed=rows.average(rows.inside()))
-    if isinstance(rows, Probabilities) and len(rows.classes) == 2 and rows.positive is not None:
+    if _is_binary_risk(rows):
         return count_risk(rows)
     accuracy = rows.average(rows.prediction == rows.y)
     return MeanRates(predicted=rows.average(rows.confidence), observed=accuracy)
@@ -201,8 +216,9 @@ def _observed_rate(rows: Gaussians | TopLabels) -> Interval:
     """Estimate the coverage, the event rate of a binary risk, or else the accuracy."""
     if isinstance(rows, Gaussians):
         events = coverage_events(rows)
+    elif _is_binary_risk(rows):
+        events = rows.events(rows.positive)
     else:
-        is_binary = isinstance(rows, Probabilities) and len(rows.classes) == 2
-        events = rows.events(positive_class(rows) if is_binary else None)
-    counts = Counts.of(events)[0]  # All the rows are in bin 0.
+        events = rows.events()  # The event is that the prediction is correct.
+    counts = Counts.of(events)[0]  # `Counts` sums by bin. No bins are given, so there is only one.
     return rate_interval(counts)

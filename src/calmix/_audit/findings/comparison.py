@@ -58,12 +58,12 @@ class Comparison:
 
     @property
     def direction(self) -> Direction:
-        """Whether the predicted value is too high or too low."""
+        """Whether the predicted value is too high or too low. An ECE or ENCE has no direction."""
         return Direction.TOO_HIGH if self.gap.value > 0 else Direction.TOO_LOW
 
     @property
     def is_slight(self) -> bool:
-        """Whether the gap's whole confidence interval lies within ±`SLIGHT_GAP`."""
+        """Whether the gap's whole confidence interval lies within ±`SLIGHT_GAP`, for a rate."""
         return max(abs(limit) for limit in self.gap) <= SLIGHT_GAP
 
 

@@ -3,8 +3,14 @@
 For example: "where age is at least 70, the predicted risk of class 1 is too low". The audit's
 hypothesis tests create findings, the most severe decides the verdict, and the report words them.
 
-Significant need not mean important. A tolerance is the largest error that does not matter, such as
-a gap of 0.05 between a predicted and an observed rate, and findings are ranked by how they compare.
+Significant need not mean important. An error is compared with a *tolerance*, the largest error that
+the user accepts. With the default tolerance of 0.05 for the gap between a predicted and an observed
+rate, and the fixed `SLIGHT_GAP` of 0.02, there are three grades:
+
+    gap's confidence interval    grade
+    0.03 to 0.08                 material: it may exceed the tolerance
+    0.03 to 0.04                 neither material nor slight
+    0.005 to 0.015               slight: a report words it as "slightly" wrong
 """
 
 from dataclasses import dataclass, replace
@@ -19,23 +25,29 @@ from calmix.metrics._estimates import Interval
 class Finding:
     """A calibration error that is statistically significant.
 
+    The ECE is a classifier's expected calibration error. The ENCE, the expected normalised
+    calibration error, is its analogue for a regression's predicted standard deviations.
+
     Attributes:
         quantity: What is miscalibrated.
         class_name: The class that `quantity` refers to, if any.
         direction: Whether the predictions are too high or too low.
-        place: The rows that have the error.
-        size: The error's size, with its confidence interval. The statistic depends on the `kind`,
-            as docs/reports.md lists.
+        place: The rows that have the error. It is all rows; a range of the predictions ("risk 0.6
+            to 0.8"); a group that the user named ("hospital B"); or a segment that the audit
+            discovered among the features ("age at least 70").
+        size: The error's size, with its confidence interval. It is usually the predicted minus the
+            observed value. But it is observed ÷ expected for `Kind.CLASS_RATE`, the coverage for
+            `Kind.COVERAGE`, and the ECE or ENCE for those two quantities.
         material: Whether the error may exceed a tolerance. It is False only if the rows show that
             the error is within the tolerances.
-        severity: A lower bound on the error, divided by its tolerance. Findings are sorted by it.
-        slight: Whether the error is shown to be too small to matter to most uses.
+        severity: The score by which findings are ranked. It starts as a lower bound on the error,
+            divided by its tolerance, and may then be adjusted, as by `scale_severity`.
+        slight: Whether the error is shown to be very small: for a rate, within `SLIGHT_GAP`.
         correctable: Whether one calibrator for all rows could remove it.
         comparison: The predicted and the observed value in those rows.
         subset: The size and the means of the range or segment, if the place is one.
         observed_expected: In a finding about a class's count, the observed over the expected count.
-        ece: In a finding about the mean confidence, the expected calibration error (ECE), if that
-            is significant too.
+        ece: In a finding about the mean confidence, the ECE, if that is significant too.
         predicted_std: In a finding about a bias in the target's units, the mean predicted std.
         error_ratio: In a finding about the coverage of all rows, the size of the observed errors
             over that of the predicted errors.
@@ -91,5 +103,9 @@ def severity_order(finding: Finding) -> tuple[bool, float]:
 
 
 def scale_severity(finding: Finding, row_fraction: float) -> Finding:
-    """Scale by √fraction the severity of an error that affects only that fraction of the rows."""
+    """Lower the severity of an error that affects only a fraction of the rows.
+
+    An error e in a fraction f of the rows has a root mean square of e √f over all the rows. So the
+    factor √f makes it comparable with an error that affects them all.
+    """
     return replace(finding, severity=finding.severity * float(row_fraction) ** 0.5)

@@ -11,8 +11,10 @@ For a yes-or-no outcome, an error is a shift of the log odds:
 For example, if an odds ratio of 1.25 is tolerated, one alternative is a shift of log(1.25) + 0.2,
 against the null hypothesis of a shift of log(1.25).
 
-The sizes and weights below are tuning choices. They affect how soon each error is detected, but
-not the false-alarm rate, as long as the weights sum to 1.
+Each alternative has a prior weight, and the weights sum to 1. While the model is within the
+tolerances, each ratio has an expectation of at most 1. So does their weighted mean, which therefore
+seldom grows large (Ville's inequality). The sizes and weights below are only tuning choices: they
+affect how soon each error is detected, but not the false-alarm rate.
 """
 
 from collections.abc import Iterator, Sequence
@@ -67,9 +69,9 @@ _MAX_LOG_ODDS = 14.0
 # The cap on the shift that a slope gives one row, so that a few extreme rows cannot decide.
 _MAX_SLOPE_SHIFT = 2.0
 
-# The values of λ in the ratio 1 + λ × excess_error, which tests a regression for bias. A larger λ
-# suits a larger bias. Capping the excess error at ±3 stds keeps every ratio above 0.
-_BIAS_LAMBDAS = (0.03, 0.1, 0.3)
+# The stakes λ of the bets in `_bias_alternatives`. A larger stake suits a larger bias. Capping the
+# excess error at ±3 stds keeps every payoff above 0.
+_BIAS_STAKES = (0.03, 0.1, 0.3)
 _MAX_EXCESS_ERROR = 3.0
 
 # The sign of the shift from the predictions to the truth, for each direction of error.
@@ -146,6 +148,8 @@ def _slope_alternatives(
     highest_tolerated = _tolerated_shift(events.probability, sign=1, tolerances=tolerances)
     for slope in _SLOPES:
         shift = ((slope - 1) * centred_log_odds).clip(-_MAX_SLOPE_SHIFT, _MAX_SLOPE_SHIFT)
+        # The null is the same shift, cut back to what is tolerated. Where the shift is tolerated
+        # anyway, the two hypotheses agree, and the row gives no evidence.
         null_shift = shift.clip(lowest_tolerated, highest_tolerated)
         log_ratios = _log_ratios(events.y, events.probability, shift, null_shift)
         # Predictions that are too extreme are reported as `TOO_HIGH`.
@@ -158,7 +162,8 @@ def _centred_log_odds(probability: Array, checkpoints: Checkpoints) -> Array:
     """Return each row's log odds, minus their mean over the rows that had arrived by then.
 
     The mean is weighted by p (1 − p). A change of slope about that centre leaves the expected
-    number of events nearly as it is.
+    number of events nearly as it is, so a wrong slope is not confused with a shift. It is a running
+    mean so that the test never looks ahead.
     """
     from scipy.special import logit
 
@@ -172,29 +177,48 @@ def _centred_log_odds(probability: Array, checkpoints: Checkpoints) -> Array:
 
 def _regression_alternatives(rows: Gaussians, tolerances: Tolerances) -> Iterator[Alternative]:
     """Yield the alternatives that the intervals have the wrong coverage, or the mean is biased."""
-    has_mean = not rows.implied  # A model may give only intervals.
+    has_only_intervals = rows.implied  # The model then made no claim about the mean.
     # Each type of error has the same weight: two directions for the coverage, two for the bias.
-    weight = 1 / 4 if has_mean else 1 / 2
+    weight = 1 / 2 if has_only_intervals else 1 / 4
+    for direction in _SIGNS:
+        yield from _coverage_alternatives(rows, direction, weight, tolerances)
+        if not has_only_intervals:
+            yield from _bias_alternatives(rows, direction, weight, tolerances)
+
+
+def _coverage_alternatives(
+    rows: Gaussians, direction: Direction, total_weight: float, tolerances: Tolerances
+) -> Iterator[Alternative]:
+    """Yield the alternatives that the nominal coverage, such as 90%, is too high or too low."""
+    sign = _SIGNS[direction]
     nominal_coverage = np.array(rows.level)
-    for direction, sign in _SIGNS.items():
-        # A target exactly on an interval's end counts in the model's favour: as covered when
-        # testing for too little coverage, and as not covered when testing for too much.
-        is_covered = rows.inside(ends=direction is Direction.TOO_HIGH)
-        null_shift = _tolerated_shift(nominal_coverage, sign, tolerances)
-        for size in _SHIFT_SIZES:
-            shift = null_shift + sign * size.extra_shift
-            log_ratios = _log_ratios(is_covered, nominal_coverage, shift, null_shift)
-            yield Alternative(ErrorType(Kind.COVERAGE, direction), weight * size.weight, log_ratios)
-        if not has_mean:
-            continue
-        # z is (target − mean) / std. If the bias is tolerable, the excess error has a mean of at
-        # most 0, so 1 + λ × excess_error can serve as a likelihood ratio, whatever the noise is.
-        excess_error = (sign * rows.z - tolerances.bias).clip(-_MAX_EXCESS_ERROR, _MAX_EXCESS_ERROR)
-        for lam in _BIAS_LAMBDAS:
-            log_ratios = np.log1p(lam * excess_error)
-            yield Alternative(
-                ErrorType(Kind.BIAS, direction), weight / len(_BIAS_LAMBDAS), log_ratios
-            )
+    tests_undercoverage = direction is Direction.TOO_HIGH
+    # A target exactly on an interval's end counts in the model's favour: as covered when testing
+    # for too little coverage, and as not covered when testing for too much.
+    is_covered = rows.inside(ends=tests_undercoverage)
+    null_shift = _tolerated_shift(nominal_coverage, sign, tolerances)
+    error_type = ErrorType(Kind.COVERAGE, direction)
+    for size in _SHIFT_SIZES:
+        shift = null_shift + sign * size.extra_shift
+        log_ratios = _log_ratios(is_covered, nominal_coverage, shift, null_shift)
+        yield Alternative(error_type, total_weight * size.weight, log_ratios)
+
+
+def _bias_alternatives(
+    rows: Gaussians, direction: Direction, total_weight: float, tolerances: Tolerances
+) -> Iterator[Alternative]:
+    """Yield the alternatives that the predicted mean is too high or too low.
+
+    The noise's distribution is unknown, so this is testing by betting. A row's *excess error* is
+    its error in this direction, in stds, minus the tolerated bias. A bet on it pays 1 + λ × excess.
+    If the mean excess is at most 0, so that the mean payoff is at most 1, the payoff can stand in
+    for a likelihood ratio. The excess is capped, which can move its mean if the noise is skewed.
+    """
+    error_in_stds = _SIGNS[direction] * rows.z  # z is (target − mean) / std.
+    excess_error = (error_in_stds - tolerances.bias).clip(-_MAX_EXCESS_ERROR, _MAX_EXCESS_ERROR)
+    weight = total_weight / len(_BIAS_STAKES)
+    for stake in _BIAS_STAKES:
+        yield Alternative(ErrorType(Kind.BIAS, direction), weight, np.log1p(stake * excess_error))
 
 
 def _tolerated_shift(probability: Array, sign: int, tolerances: Tolerances) -> Array:

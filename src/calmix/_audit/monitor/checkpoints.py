@@ -23,6 +23,8 @@ class Checkpoints:
 
     Attributes:
         rows_seen: The number of rows that have arrived by each checkpoint, in ascending order.
+            A log's last few rows may come after the last checkpoint, so cut it to `total_rows`
+            before passing its values to `cumulative_sums`.
     """
 
     rows_seen: Array

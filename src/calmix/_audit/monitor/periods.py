@@ -93,7 +93,7 @@ def measure_periods(log: Log, period_starts: Array) -> tuple[list[Period], list[
     return periods, drift_between(n_rows - n_trailing_unlabelled, n_rows)
 
 
-def _measure_period(rows: Predictions, start: float, has_moved: bool) -> Period:
+def _measure_period(rows: Predictions, start: float, has_drifted: bool) -> Period:
     """Measure one period's rows, with or without labels."""
     positive = positive_class(rows)
     is_labelled = rows.is_labelled()
@@ -102,7 +102,7 @@ def _measure_period(rows: Predictions, start: float, has_moved: bool) -> Period:
         rows=len(rows),
         labelled=int(is_labelled.sum()),
         mean_prediction=_mean_prediction(rows, positive),
-        has_drifted=has_moved,
+        has_drifted=has_drifted,
     )
     if not period.labelled:
         return period

@@ -1,9 +1,14 @@
 """Running the monitor's sequential test on a log of a deployed model's labelled predictions.
 
-The test (detector.py) gathers evidence that the model's calibration error exceeds the tolerances,
-which are the largest errors that the user accepts. It is evaluated at checkpoints as rows arrive.
-The first checkpoint at which the evidence reaches `ALARM_THRESHOLD` raises an alarm, and this
-module then works out which error caused it, and since when.
+The null hypothesis is that the model's calibration error is within the tolerances, which are the
+largest errors that the user accepts. The *evidence* against it (detector.py) is an e-value: an
+average of likelihood ratios, one for each alternative hypothesis and each row at which it may have
+begun. Under the null, the chance that it ever reaches `ALARM_THRESHOLD` (20) is at most 1 in 20,
+however often it is looked at.
+
+It is evaluated at checkpoints as rows arrive. The first to reach the threshold raises an alarm, and
+this module then works out which error caused it, and since when. An error's `Direction` is always
+that of the prediction: `TOO_HIGH` means that the model predicts more than is observed.
 """
 
 from dataclasses import dataclass
@@ -72,6 +77,7 @@ def _detect_errors(
     rows: Predictions, checkpoints: Checkpoints, tolerances: Tolerances
 ) -> Detection:
     """Run the detector on the rows up to the last checkpoint. Later rows are ignored."""
+    # These are the alternative hypotheses: one for each kind, direction and size of error.
     alternatives = make_alternatives(rows[: checkpoints.total_rows], checkpoints, tolerances)
     return detect(alternatives, checkpoints)
 
@@ -88,9 +94,12 @@ def _regression_root_cause(
     detected: ErrorType, rows: Gaussians, tolerances: Tolerances
 ) -> ErrorType:
     """Blame a biased mean for intervals that cover too few targets, if it is the main cause."""
-    covers_too_few = detected == ErrorType(Kind.COVERAGE, Direction.TOO_HIGH)
-    has_mean = not rows.implied  # A model may give only intervals.
-    if not (covers_too_few and has_mean):
+    # The promised coverage is too high, so the intervals contain too few targets.
+    is_undercoverage = detected == ErrorType(Kind.COVERAGE, Direction.TOO_HIGH)
+    # If a model gave only intervals, `rows` holds a mean and std that are implied by their ends.
+    # The model made no claim about that mean, so it cannot be blamed.
+    has_only_intervals = rows.implied
+    if not is_undercoverage or has_only_intervals:
         return detected
     # z is (target − mean) / std, so the mean of z² should be 1. It exceeds 1 by
     # bias² + (variance − 1), and the larger of these two terms is taken as the cause.
@@ -106,12 +115,17 @@ def _classifier_root_cause(detected: ErrorType, rows: TopLabels) -> ErrorType:
     is_slope_of_confidence = detected.kind is Kind.CLASS_CURVE and detected.class_index is None
     if not is_slope_of_confidence:
         return detected
-    # Compare the observed number of correct predictions with the sum of the confidences.
-    correct_predictions = Counts.of(rows.events())[0]  # All the rows are in bin 0.
-    z = float(correct_predictions.z)
+    z = _accuracy_z_score(rows)
     if abs(z) > _SIGNIFICANT_Z:
         return ErrorType(Kind.CONFIDENCE, _direction(z))
     return detected
+
+
+def _accuracy_z_score(rows: TopLabels) -> float:
+    """Return the accuracy minus the mean confidence, in standard errors."""
+    events = rows.events()  # The event is "the prediction is correct", forecast by the confidence.
+    totals = Counts.of(events)[0]  # `Counts` sums by bin. No bins are given, so there is only one.
+    return float(totals.z)
 
 
 def _direction(observed_minus_predicted: float) -> Direction:
