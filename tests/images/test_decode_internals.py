@@ -102,7 +102,7 @@ def test_the_batched_crop_and_flip_is_torchvisions(device):
 
 def test_an_array_from_0_to_1_is_a_near_duplicate_of_its_8_bit_version():
     pixels = np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8)
-    as_floats = inspect(pixels / 255, white=1)
+    as_floats = inspect(pixels / 255, array_max=1)
     assert as_floats.fingerprint == inspect(pixels).fingerprint
     assert as_floats.projection == pytest.approx(inspect(pixels).projection)
 

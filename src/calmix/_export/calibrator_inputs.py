@@ -5,7 +5,8 @@ mean and standard deviation (std). A calibrator may also use multicalibration, w
 trees that correct the predictions within subgroups. The features of those trees are further inputs.
 
 Each input gets synthetic values, on which the export checks that the graph agrees with the Python
-model. `GraphInput.sample` holds them for the graph, and `GraphInputs` for the Python model.
+model. `GraphInput.sample` holds them for the graph. `GraphInputs.python_sample` and
+`GraphInputs.subgroup_features` hold them for the Python model.
 """
 
 import numpy as np

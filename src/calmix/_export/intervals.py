@@ -34,7 +34,7 @@ _SERIES_LIMIT = 1e-5
 def intervals(
     mean: Tensor, std: Tensor, calibration: CalibrationStatistics, coverage: float
 ) -> list[Tensor]:
-    """Return the low and high end of each row's interval, as `Thresholds.intervals` does.
+    """Return the two ends of each row's interval, as `CalibrationStatistics.intervals` does.
 
     `calibration` holds what was saved of the calibration set: its scores, bands and bounds.
     """

@@ -81,6 +81,8 @@ def pool(points: Array) -> Array:
     the means of groups of `MIN_POOLED_ROWS` (5). The method is microaggregation (Domingo-Ferrer
     and Mateo-Sanz 2002): the ungrouped point furthest from the centre forms a group with its
     nearest ungrouped neighbours, and this repeats until too few points are left for a group.
+
+    Fewer than 5 points in all give one mean, which protects them less.
     """
     n_groups = len(points) // MIN_POOLED_ROWS
     centred = points - points.mean(axis=0)

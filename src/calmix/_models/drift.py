@@ -44,7 +44,10 @@ _REFERENCE_NAMES = {
 
 
 def warn_of_drift(differences: Sequence[Difference], reference: Reference) -> None:
-    """Warn that new rows differ from the training or calibration rows, if they do."""
+    """Warn that new rows differ from the training or calibration rows, if they do.
+
+    `reference` is never `EARLIEST`, because the monitor's report states its differences itself.
+    """
     if not differences:
         return
     if reference is Reference.TRAINING:

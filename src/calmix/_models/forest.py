@@ -5,6 +5,8 @@ split, so the outcomes of its splits are the bits of a leaf's index:
 
     leaf = sum over levels d of 2**d · (x[feature of level d] > threshold of level d)
 
+That index is held in one byte, so the depth must be at most 8. calmix trains depths of 3 and 6.
+
 A block of rows is predicted in three steps:
 
 1. `_split_outcomes` evaluates each distinct split once, because many trees share a split.

@@ -48,6 +48,7 @@ class TrainedModel(NamedTuple):
             (24, 24), an embedding has two blocks of 24 columns, and then the last layer's values.
         folds: The fold of each row, if the same rows serve as the reference and as held-out rows.
             That is valid for a frozen encoder, whose embeddings do not depend on what was learned.
+            It cannot be combined with `early_layer_widths`.
         logits: The logits of the held-out rows, if the entropy is to count in the score.
         sharpening: The factor by which its logits for new rows are scaled up, relative to the scale
             that suits its out-of-fold predictions. Training uses this, and the detector does not.

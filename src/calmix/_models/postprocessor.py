@@ -93,7 +93,10 @@ class PostProcessor:
         return replace(summary, multicalibration=multicalibration)
 
     def dump(self) -> tuple[Json, Tensors]:
-        """Return the JSON and the arrays to save. Some keys differ from the fields' names."""
+        """Return the JSON and the arrays to save. Some keys differ from the fields' names.
+
+        A multicalibrator without trees is not saved, so that the loaded model needs no features.
+        """
         calibrator, calibrator_tensors = dump(self.calibrator)
         description: Json = {
             "task": self.task.dump(),

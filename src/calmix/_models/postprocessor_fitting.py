@@ -1,14 +1,15 @@
 """Fitting a `PostProcessor` on a model's predictions for labelled rows that it did not learn from.
 
-`fit_postprocessor` fits the calibrator, and then one more step that depends on the model:
+`fit_postprocessor` has a path for each kind of model:
 
-- For a model that calmix trained: an out-of-distribution detector, on the model's embeddings.
-- For an external model whose predictions come with features such as age: multicalibration, which
-  corrects the calibrated predictions within subgroups.
+- A model that calmix trained gets a calibrator and an out-of-distribution detector. A regression's
+  std first becomes std**p, where a fitted p below 1 evens out stds that vary too much between rows.
+- An external model gets a calibrator. If its predictions come with features such as age, it also
+  gets multicalibration, which corrects the calibrated predictions within subgroups.
 
-Last, it records the statistics for abstention and conformal prediction. A calibrator looks too good
-on the rows that it was fitted on, so guarantees from those rows would not hold for new ones. The
-statistics therefore come from out-of-fold predictions, each by a calibrator that never saw its row.
+Both paths then record the statistics for abstention and conformal prediction. A calibrator looks
+too good on the rows that it was fitted on, so these come from out-of-fold predictions, each by a
+calibrator that never saw its row. `fit_calibrator_for_trained_model` describes two exceptions.
 
 A calibrator is given as an object (`Saveable` is their base class) or by name. The name "auto"
 chooses a method by cross-validation.
@@ -64,17 +65,17 @@ def fit_postprocessor(
         trained_model: Its embeddings and number of training rows, or None for an external model.
 
     Returns:
-        The post-processor, and the rows' out-of-fold calibrated predictions.
+        The post-processor, and the calibrated predictions from which its statistics were recorded.
     """
     if trained_model is None:
-        postprocessor = _fit_for_external_model(task.with_units_of(held_out), calibrator, held_out)
+        # A regression saves its target's typical size, which only the ONNX export reads. The fits
+        # in the folds are thrown away, and so do not need it.
+        task_to_save = task.with_units_of(held_out)
+        postprocessor = _fit_for_external_model(task_to_save, calibrator, held_out)
         calibrated = _cross_validate_external_fit(task, calibrator, held_out)
     else:
-        task = task.fit_held_out(held_out)  # A regression fits an exponent for its std here.
-        # Unequal weights and clusters of dependent rows, such as one patient's visits, make the
-        # effective sample size less than the number of rows.
-        effective_fraction = min(1, held_out.effective_rows() / len(held_out))
-        n_training_rows = max(1, round(trained_model.n_rows * effective_fraction))
+        task = task.fit_held_out(held_out)  # A regression fits the p of std**p.
+        n_training_rows = _effective_training_rows(trained_model, held_out)
         # Training chose the epoch by its loss after temperature or variance scaling, and not by
         # the loss of its raw scores. So "auto" must not choose to leave the raw scores unchanged.
         postprocessor, calibrated = fit_calibrator_for_trained_model(
@@ -83,6 +84,12 @@ def fit_postprocessor(
         postprocessor = replace(postprocessor, outlier_detector=OutlierDetector.fit(trained_model))
     statistics = task.fit_statistics(calibrated, is_trained_by_calmix=trained_model is not None)
     return replace(postprocessor, calibration_statistics=statistics), calibrated
+
+
+def _effective_training_rows(trained_model: TrainedModel, held_out: Predictions) -> int:
+    """Discount the training rows for unequal weights and clusters, such as one patient's visits."""
+    effective_fraction = min(1, held_out.effective_rows() / len(held_out))
+    return max(1, round(trained_model.n_rows * effective_fraction))
 
 
 def fit_calibrator_for_trained_model(
@@ -98,16 +105,18 @@ def fit_calibrator_for_trained_model(
         task: The model's task.
         held_out: Its raw predictions for labelled rows that it did not learn from.
         calibrator: A calibrator, of which a copy is fitted, or its name.
-        n_training_rows: The training set's size, which limits how near to 0 or 1 a probability is.
+        n_training_rows: The training set's size n. No n rows justify certainty, so each calibrated
+            probability p of K classes becomes (n·p + 1/K) / (n + 1).
         allow_identity: Whether "auto" may choose to leave the scores unchanged.
 
     Returns:
-        The post-processor, and the calibrated predictions for `held_out`. These are out-of-fold for
-        a classifier with enough rows. A regression needs no folds: its calibrator fits only one
-        scale factor, which can hardly overfit.
+        The post-processor, and the calibrated predictions for `held_out`. These are out-of-fold,
+        with two exceptions. A regression fits only a power and a factor, which can hardly overfit.
+        A classifier with fewer than `MIN_ROWS` rows, or only one cluster, cannot be split into
+        folds, so any guarantee from its predictions is optimistic.
     """
-    adjusted = task.apply_std_power(held_out)  # This raises a regression's std to its fitted power.
-    fitted = _fit_calibrator(task, calibrator, adjusted, allow_identity)
+    # `PostProcessor.calibrate` applies std**p by itself, but the fit needs it done beforehand.
+    fitted = _fit_calibrator(task, calibrator, task.apply_std_power(held_out), allow_identity)
     postprocessor = PostProcessor(task, fitted, n_training_rows=n_training_rows)
     is_classifier = bool(task.classes)
     if is_classifier and len(held_out) >= MIN_ROWS:
@@ -166,10 +175,10 @@ def _fit_for_external_model(
 def _cross_validate_external_fit(
     task: Task, requested: str | Saveable, held_out: Predictions
 ) -> Predictions:
-    """Return out-of-fold predictions and intervals. Each fold repeats the whole fit.
+    """Return out-of-fold predictions, with conformal prediction intervals for a regression.
 
-    That includes the choice of a calibrator by "auto", and any multicalibration. The rows must form
-    at least two clusters.
+    Each fold repeats the whole fit, including the choice of a calibrator by "auto" and any
+    multicalibration. The rows must form at least two clusters.
     """
 
     def fit_and_predict(train: Predictions, test: Predictions) -> Array:
@@ -180,11 +189,14 @@ def _cross_validate_external_fit(
 
     folds = _fold_masks(held_out, task, requested)
     calibrated = _predict_out_of_fold(held_out, folds, fit_and_predict)
+    if task.classes:  # A classifier has no intervals.
+        return calibrated
     with suppress_warnings():
-        # Each fold's intervals use the errors in the other folds. This is a generator, so that
-        # nothing is fitted for a classification task, whose `with_intervals` ignores it.
-        parts = ((in_fold, CalibrationStatistics.fit(calibrated[~in_fold])) for in_fold in folds)
-        return task.with_intervals(calibrated, parts)
+        # Each fold's intervals are computed from the errors in the other folds.
+        statistics_by_fold = [
+            (in_fold, CalibrationStatistics.fit(calibrated[~in_fold])) for in_fold in folds
+        ]
+        return task.with_intervals(calibrated, statistics_by_fold)
 
 
 def _refit_and_predict(

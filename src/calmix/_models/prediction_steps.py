@@ -6,6 +6,11 @@ main ones, each calls the next:
 1. `predict_and_decide` adds the decisions that the user asked for, such as abstention.
 2. `predict_calibrated` encodes the rows, and calibrates the model's predictions.
 3. `predict_uncalibrated` runs the model, and scores how far each row is out of distribution.
+
+A predictor's *encoder* turns rows into features, and its *scorer* is the trained model. A predictor
+may instead hold only a calibrator, whose input rows are another model's predictions.
+
+`rows` is either the whole input, or one block of a long file that is predicted block by block.
 """
 
 from collections.abc import Iterable
@@ -26,6 +31,7 @@ from calmix._utils.notes import warn
 from calmix._utils.text import UnknownLabel
 
 if TYPE_CHECKING:
+    from calmix._io.tables.table import Table
     from calmix._models.predictor import Predictor
 
 # A cap on `Encoder.extremeness` (how far a row's numbers lie outside their training ranges), which
@@ -49,26 +55,33 @@ def predict_and_decide(predictor: "Predictor", rows: Input) -> Decisions:
             raise
         warn(f"{error.problem_sentence()} The labels were copied as they are.", "unknown_label")
         predictions = predict_calibrated(predictor, rows._replace(wants_labels=False))
-        if rows.is_whole_input:
-            columns["label"] = rows.table.as_given(rows.label_column)
-        else:  # This is one block of a long file, whose other blocks write their labels as text.
-            columns["label"] = rows.table.text(rows.label_column, missing=[""]).strings()
+        columns["label"] = _unparsed_labels(rows.table, rows.label_column, rows.is_whole_input)
 
     postprocessor = predictor.postprocessor
     decisions = postprocessor.task.decide(
         predictions, postprocessor.calibration_statistics, rows.options
     )
     if rows.is_whole_input:
+        # If the user named a prevalence, check that the mean risk is within chance of it. A file
+        # in blocks is checked by the caller, after its last block.
         decisions.rules.warn_if_other_population(len(predictions))
     columns |= decisions.predictions.columns() | decisions.columns
     copied_columns = _copied_input_columns(rows, columns)
     return decisions._replace(columns=copied_columns | columns)
 
 
+def _unparsed_labels(table: "Table", column: str, is_whole_input: bool) -> Array:
+    """Return a column of labels without matching them to the model's classes."""
+    if is_whole_input:
+        return table.as_given(column)
+    # The file's other blocks write their labels as text, so this block must too.
+    return table.text(column, missing=[""]).strings()
+
+
 def predict_calibrated(
     predictor: "Predictor", rows: Input, score_outliers: bool = True
 ) -> Predictions:
-    """Pass rows that have been read through the encoder, the scorer and the calibrator."""
+    """Encode the rows, run the model on them, and calibrate its predictions."""
     chunks, row_fields = predictor.encoder.encode(rows, predictor.postprocessor.task)
     uncalibrated = predict_uncalibrated(predictor, chunks, score_outliers, **row_fields)
     return predictor.postprocessor.calibrate(uncalibrated)
@@ -86,12 +99,8 @@ def predict_uncalibrated(
         **row_fields: Further fields of the result, such as the labels `y`.
     """
     detector = predictor.postprocessor.outlier_detector
-    if detector is None:
-        # Only a saved calibrator has no detector. Its encoder gives a single chunk, which is
-        # already a `Predictions` object, and its scorer passes that on unchanged.
-        only_chunk = next(iter(chunks))
-        predictions, _ = next(predictor.scorer.batches(only_chunk))
-        return predictions
+    if detector is None:  # Every model that calmix trained has one, so this is a calibrator alone.
+        return _given_predictions(predictor, chunks)
 
     all_outputs = []
     outlier_scores = []
@@ -109,6 +118,16 @@ def predict_uncalibrated(
         row_fields["outlier_score"] = np.concatenate(outlier_scores)
         row_fields["outlier"] = row_fields["outlier_score"] > detector.threshold
     return predictor.postprocessor.task.predictions(np.concatenate(all_outputs), **row_fields)
+
+
+def _given_predictions(predictor: "Predictor", chunks: Iterable[Any]) -> Predictions:
+    """Return the other model's predictions, for a predictor that holds only a calibrator.
+
+    Its encoder gives them as one chunk, labels included, and its scorer passes that on unchanged.
+    """
+    only_chunk = next(iter(chunks))
+    predictions, _ = next(predictor.scorer.batches(only_chunk))
+    return predictions
 
 
 def _lift_extreme_scores(scores: Array, extremeness: Array | None, threshold: float) -> Array:
@@ -135,11 +154,12 @@ def _copied_input_columns(rows: Input, outputs: dict[str, Array]) -> dict[str, A
             )
         name = table.resolve(wanted)
         cells = table.as_given(name)
-        # The labels are output anyway, as "label" or, for graded answers, as "correct".
+        # Skip the label column if it is output under its own name, even with reformatted values.
+        # That name is "label", or "correct" if the labels only say whether the model was right.
         label_outputs = outputs.keys() & {"label", "correct"}
-        is_label = name == rows.label_column and name.lower() in label_outputs
+        is_output_as_label = name == rows.label_column and name.lower() in label_outputs
         is_already_output = np.array_equal(cells, outputs.get(name, ()))
-        if is_label or is_already_output:
+        if is_output_as_label or is_already_output:
             continue
         if is_prediction_column(name) or name.lower() in outputs:
             raise CalmixError(

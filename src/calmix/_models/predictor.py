@@ -5,7 +5,8 @@ predictions, and the post-processor calibrates those. `prediction_steps.py` runs
 methods here return the result in the forms that scikit-learn and pandas users expect.
 
 A predictor holds either a model that calmix trained, or only a calibrator of another model's
-predictions. An empty row of an input file gets an empty prediction, so that the two line up.
+predictions. An empty row of an input file gets an empty prediction, so that the two line up. Empty
+rows at the end of the file are ignored.
 """
 
 from dataclasses import dataclass, replace

@@ -54,8 +54,9 @@ class Decoder:
             return self._to_resized_rgb(_array_to_image(raw_image, self.levels))
         with open_image(raw_image) as image:
             if isinstance(raw_image, str):
+                # Only a file can be read again in full. Pillow holds colour in 8 bits.
                 if self.levels and is_16_bit_colour(image):
-                    values = read_16_bit_colour(raw_image)
+                    values = read_16_bit_colour(raw_image)  # This also rotates the image.
                     return self._to_resized_rgb(_array_to_image(values, self.levels))
                 # A JPEG decodes far quicker at a reduced size. Twice the final size is kept.
                 min_side = 2 * max(self.size)

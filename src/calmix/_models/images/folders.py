@@ -75,7 +75,7 @@ def from_split_folders(folder: Path) -> dict[str, ImageList]:
 def _find_split_folders(folders: list[Path]) -> dict[str, Path]:
     """Map each split to its folder.
 
-    A folder named exactly "train", "val" and so on is always a split. A name that only contains
+    A folder named exactly "train", "val" and so on always matches here. A name that only contains
     such a word may be a split (seg_train) or a class (steam_train). It is taken for a split only if
     no other folder names the same split, and at least two different splits are found.
     """

@@ -2,9 +2,12 @@
 
 A broken file is thus reported at once, and not an hour into training. Each image gets:
 
-- its range of values, from which `levels.fit_levels` scales images that are not 8-bit;
+- its range of values, from which the whole dataset's brightness scale is fitted later;
 - a fingerprint, the hash of a thumbnail, by which exact duplicates are found;
 - a random projection of its brightness, by which near-duplicates are found.
+
+The thumbnail has 8 bits. An image with more is scaled by its *levels*: the two raw values that
+become black and white, such as (100, 4000) for a 12-bit scanner.
 """
 
 import hashlib
@@ -68,8 +71,8 @@ def inspect_images(images: ImageList, rows: Array) -> ImageList:
     The other images are not read. Their entries are zeros, or NaN for the ranges.
     """
     items = images.items
-    white = 1 if is_on_unit_scale(items) else 255
-    inspections = map_images(lambda row: inspect(items[row], white), rows)
+    array_max = 1 if is_on_unit_scale(items) else 255
+    inspections = map_images(lambda row: inspect(items[row], array_max), rows)
 
     fingerprints = np.zeros(len(items), np.uint64)
     value_ranges = np.full((len(items), len(ValueRanges._fields)), np.nan)
@@ -83,11 +86,16 @@ def inspect_images(images: ImageList, rows: Array) -> ImageList:
     )
 
 
-def inspect(raw_image: RawImage, white: float = 255) -> Inspection:
-    """Summarise one image.
+def inspect(raw_image: RawImage, array_max: float = 255) -> Inspection:
+    """Summarise one image, which is a file, a Pillow image or an array of pixels.
 
-    `white` is the top of an array's scale, 1 or 255. An array within that scale is converted to 8
-    bits, so that it gets the same fingerprint and projection as its 8-bit version.
+    There are three cases:
+
+    1. An 8-bit image is summarised as it is.
+    2. An array of another type with values from 0 to `array_max` (1 or 255) is an ordinary image.
+       It is converted to 8 bits, so that it counts as a duplicate of its 8-bit version.
+    3. Any other image, such as a 16-bit scan, is scaled by its own range, because the dataset's
+       scale is not known until all images have been inspected.
     """
     values = high_bit_depth_values(raw_image)
     if values is None:  # The image is 8-bit.
@@ -96,10 +104,13 @@ def inspect(raw_image: RawImage, white: float = 255) -> Inspection:
     extremes = np.array([ranges.minimum, ranges.maximum])
     if not np.isfinite(extremes).all():
         raise Unreadable(str(raw_image), "some of its values are not finite")
-    if isinstance(raw_image, np.ndarray) and 0 <= ranges.minimum <= ranges.maximum <= white:
-        return _summarise(to_8_bits(values, (0.0, white)), ranges, levels=(0, 255))
-    # Any other image is scaled by its own range, which gives a uniformly brighter version the same
-    # thumbnail. The extremes are hashed too, so that the two do not count as exact duplicates.
+    is_ordinary_array = (
+        isinstance(raw_image, np.ndarray) and 0 <= ranges.minimum <= ranges.maximum <= array_max
+    )
+    if is_ordinary_array:
+        return _summarise(to_8_bits(values, (0.0, array_max)), ranges, levels=(0, 255))
+    # Scaling by its own range gives a uniformly brighter version the same thumbnail. The extremes
+    # are hashed too, so that the two do not count as exact duplicates.
     levels = ranges.robust_low, ranges.robust_high
     return _summarise(values, ranges, levels, also_hashed=extremes.tobytes())
 
@@ -115,7 +126,7 @@ def _summarise(
     squares = (thumbnail @ _LUMA_WEIGHTS).reshape(_BRIGHTNESS_MAP_SIDE, 2, _BRIGHTNESS_MAP_SIDE, 2)
     black, white = levels
     brightness_8_bit = squares.mean(axis=(1, 3)).ravel()
-    # Images may have been scaled by different levels, so they are compared in their own units.
+    # Convert back to raw pixel values, which are comparable between images with different levels.
     brightness = brightness_8_bit * (white - black) / 255 + black
     projection = (brightness @ _projection_matrix()).astype(np.float32)
     return Inspection(int.from_bytes(digest), ranges, projection)

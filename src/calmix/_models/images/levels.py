@@ -1,4 +1,4 @@
-"""Scale images that are not 8-bit, such as a scanner's or a microscope's, to 8 bits.
+"""Scale images that are not 8-bit (uint8), such as a scanner's or a microscope's, to 8 bits.
 
 Such images often use a small part of their type's range: a 12-bit scanner may save 16-bit files
 whose values run from 100 to 4000. So a black level and a white level are fitted on the training
@@ -48,23 +48,28 @@ def fit_levels(ranges: Array, dtype: np.dtype) -> Levels | None:
     """Fit the levels on the training images.
 
     Args:
-        ranges: Each image's minimum, maximum and the two ends of its `robust_range`, (n, 4). An
-            8-bit image has NaN.
+        ranges: Each image's minimum, maximum and the two ends of its `robust_range`, (n, 4). A
+            uint8 image has NaN.
         dtype: The type of the array of images, or object for files.
 
     Returns:
-        The levels, or None if all images are 8-bit or run from 0 to 1.
+        - None if the images need no levels, because they are uint8 or run from 0 to 1.
+        - (0, 255) for 8-bit values in an array of a general type, such as int64 or float32.
+        - Otherwise, the range of the images' values without outliers.
     """
-    is_8_bit = np.isnan(ranges[:, 0])
-    if is_8_bit.all():
+    is_uint8 = np.isnan(ranges[:, 0])
+    if is_uint8.all():
         return None
-    minima, maxima, robust_lows, robust_highs = ranges[~is_8_bit].T
+    minima, maxima, robust_lows, robust_highs = ranges[~is_uint8].T
+    is_from_files = dtype.kind == "O"
     if minima.min() >= 0:
-        # Booleans ("b"), floats ("f") and files ("O") from 0 to 1 are on a standard scale already.
-        if maxima.max() <= 1 and dtype.kind in "bfO":
+        is_bool_or_float = dtype.kind in "bf"
+        if maxima.max() <= 1 and (is_bool_or_float or is_from_files):
             return None
-        # An array up to 255 is taken to hold 8-bit values, unless its type is uint16.
-        if maxima.max() <= 255 and dtype not in (np.uint16, object):
+        # A uint16 array or a high-bit-depth file is a device's output. If its values are small,
+        # the images are dark, and are stretched like any others.
+        is_device_output = dtype == np.uint16 or is_from_files
+        if maxima.max() <= 255 and not is_device_output:
             return 0, 255
     return _without_outliers(
         low=float(robust_lows.min()),
@@ -77,9 +82,9 @@ def fit_levels(ranges: Array, dtype: np.dtype) -> Levels | None:
 def robust_range(values: Array) -> tuple[float, float]:
     """Return the range of one image (H, W, C), ignoring hot or dead pixels and lines.
 
-    The bulk of the values is taken to run from the darkest value that a whole 2×2 square of pixels
-    reaches to the brightest such value. A single pixel, or a line one pixel wide, cannot move it.
-    The image's minimum and maximum are returned, unless they lie far outside that bulk.
+    The bulk of the values runs from the darkest level at which some 2×2 square is entirely that
+    dark, to the brightest at which one is entirely that bright. A single pixel, or a line one pixel
+    wide, fills no square. The minimum and maximum are returned, unless they lie far outside that.
     """
     low = float(values.min())
     high = float(values.max())
@@ -107,19 +112,20 @@ def _without_outliers(
 
 
 def levels_of_array(images: Array, fitted: Levels | None) -> Levels:
-    """Return the levels for an array of new images.
+    """Return the levels for an array of new images, given those `fitted` in training, if any."""
+    if fitted:
+        return (0, 1) if _is_clearly_on_unit_scale(images) else fitted
+    return _standard_levels(images)
 
-    They are the `fitted` ones, unless the array clearly runs from 0 to 1. Without fitted levels,
-    they are those of the standard scale that holds the values: 0 to 1, 8-bit or 16-bit.
+
+def _standard_levels(images: Array) -> Levels:
+    """Return the smallest standard scale that holds the values: 0 to 1, 8-bit or 16-bit.
+
+    This is for a model that was trained on ordinary images. New images should be like those, so
+    small uint16 values are read as 8-bit here, and not as dark images as in `fit_levels`.
     """
     if is_on_unit_scale(images):
-        # Floats that are all exactly 0 or 1 may instead be very dark images on the fitted scale.
-        may_be_dark = fitted and images.dtype != bool and not _has_fractional_values(images)
-        if not may_be_dark:
-            return 0, 1
-    if fitted:
-        return fitted
-
+        return 0, 1
     low = images.min()
     high = images.max()
     if images.dtype == np.uint16:
@@ -138,12 +144,19 @@ def levels_of_array(images: Array, fitted: Levels | None) -> Levels:
 
 
 def is_on_unit_scale(images: Array) -> bool:
-    """Return whether an array holds booleans, or floats that are at most 1."""
+    """Return whether an array holds booleans, or floats from 0 to 1.
+
+    Negative floats are not checked for, because `arrays.as_images` has already refused them.
+    """
     return bool(images.dtype.kind in "bf" and images.max() <= 1)
 
 
-def _has_fractional_values(images: Array) -> bool:
-    return any((image % 1).any() for image in images)
+def _is_clearly_on_unit_scale(images: Array) -> bool:
+    """Return whether an array runs from 0 to 1, and cannot be nearly black on a larger scale."""
+    if not is_on_unit_scale(images):
+        return False
+    # Floats that are all exactly 0 or 1 could be either, but a fraction such as 0.5 settles it.
+    return images.dtype == bool or any((image % 1).any() for image in images)
 
 
 def warn_of_clipping(ranges: Array, levels: Levels) -> None:

@@ -21,9 +21,8 @@ from calmix._utils.notes import ignore_warning
 T = TypeVar("T")
 
 _MAX_DECODING_THREADS = 8
-_IMAGES_PER_BATCH = (
-    64  # A thread takes this many at once, so that tiny images cost little overhead.
-)
+# A thread takes this many at once, so that tiny images cost little overhead.
+_IMAGES_PER_BATCH = 64
 _MAX_FAILURES_IN_MESSAGE = 10
 
 
@@ -33,7 +32,10 @@ def decoding_threads() -> int:
 
 
 def map_images(function: Callable[[Any], T], items: Array) -> list[T]:
-    """Return `function(item)` for every item, in order. An item is an image, or an index of one."""
+    """Return `function(item)` for every item, in order.
+
+    An item is an image, or an index of one. There must be at least one.
+    """
 
     def run_batch(batch: Array) -> tuple[list[T], list[Unreadable]]:
         results = []

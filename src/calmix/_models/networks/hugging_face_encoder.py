@@ -34,7 +34,7 @@ class HuggingFaceEncoder(nn.Module):
             model.config.mask_ratio = 0.0
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """Return the embeddings (B, width)."""
+        """Return the embeddings: (B, channels), or (B, 2 × width) for a transformer."""
         if self._is_masked_autoencoder:
             output = self.model(pixel_values=pixels, noise=self._unshuffled_noise(pixels))
         else:

@@ -49,7 +49,7 @@ class PixelScorer(Scorer):
         self._is_fastnet = architecture["kind"] == "fastnet"
         if self._is_fastnet:
             # Its embeddings start with three blocks of statistics (see `_run_fastnet_body`), and
-            # the OOD detector reads the number of columns in each from `layers`.
+            # the OOD detector reads the number of columns in each from `early_layer_widths`.
             whitening_channels = len(weights["stem.0.weight"])
             stage2_channels = architecture["widths"][1]
             self.early_layer_widths = (whitening_channels, whitening_channels, stage2_channels)

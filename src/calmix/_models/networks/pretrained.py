@@ -104,7 +104,7 @@ def restore_model(config: Json, weights: Tensors, pip_extra: str) -> Any:
 
 
 def _safe_config(config: Json) -> Json:
-    """Return a configuration without its unsafe and unused keys, at any depth."""
+    """Return a configuration without its unsafe and unused keys, or those of its dict values."""
     return {
         key: _safe_config(value) if isinstance(value, dict) else value
         for key, value in config.items()

@@ -27,7 +27,11 @@ from calmix.metrics._drift import MIN_SHIFT, hoeffding_bound
 
 
 class _TargetEncoded(NamedTuple):
-    """A column with many levels, whose rarer ones are represented by their mean training target."""
+    """A column with too many levels to give each a one-hot feature.
+
+    It is in the schema twice: as a `Category` for its commonest levels, and as a `TargetEncoding`,
+    which represents each rarer level by the mean target of its training rows.
+    """
 
     column_index: int  # Its index among the categorical columns.
     schema_position: int  # The position of its `TargetEncoding` in the schema.
@@ -91,19 +95,29 @@ class LevelLayout(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class CategoryProfile:
-    """The training frequencies of the categorical columns, against which new rows are tested."""
+    """The training frequencies of the categorical columns, against which new rows are tested.
+
+    Attributes:
+        layout: The slots of the columns.
+        training_fractions: The fraction of the training rows in each slot.
+        unknown_fractions: For each target-encoded column, the fraction of new rows that are
+            expected, without any shift, to have a level with neither a slot nor a mean target.
+        n_training_rows: The size of the training set.
+        significance: The false-alarm rate of one test on one column.
+    """
 
     layout: LevelLayout
-    training_fractions: Array  # The fraction of the training rows in each slot.
-    unknown_fractions: Array  # The expected fraction of unknown levels, by target-encoded column.
+    training_fractions: Array
+    unknown_fractions: Array
     n_training_rows: float
-    significance: float  # The false-alarm rate of one test on one column.
+    significance: float
 
     def compare(self, values: ColumnValues) -> Iterator[Difference]:
         """Yield the columns with new or shifted levels, and then those that are newly missing."""
         layout = self.layout
-        n_rows = values.levels.shape[1]
-        counts = layout.count_rows(values.levels)
+        codes = values.levels  # (columns, rows): each value's slot, counted within its column
+        n_rows = codes.shape[1]
+        counts = layout.count_rows(codes)
 
         # Each column gets one of these findings. New levels take precedence over a shifted level.
         by_column = self._find_shifted_levels(counts, n_rows)
@@ -127,14 +141,11 @@ class CategoryProfile:
 
         # A target-encoded column also knows each level for which it saved a mean target.
         for encoded, fraction in zip(layout.target_encoded, self.unknown_fractions, strict=True):
-            index = encoded.column_index
-            other_code = len(layout.columns[index].levels)
-            is_other = values.levels[index] == other_code
-            target_features = values.blocks[encoded.schema_position]  # All 0 if none was saved.
-            has_mean_target = target_features.any(axis=1)
-            n_unknown[index] = np.sum(is_other & ~has_mean_target)
-            expected_fractions[index] = fraction
+            n_unknown[encoded.column_index] = self._count_without_slot_or_mean(values, encoded)
+            expected_fractions[encoded.column_index] = fraction
 
+        # If every training level has a slot, "other" never occurred in training. A few such rows
+        # then prove a change, and the test need not allow for chance.
         has_risen = self._rise_test.has_risen(
             n_unknown, n_rows, expected_fractions, zero_means_never=layout.has_all_levels
         )
@@ -143,6 +154,16 @@ class CategoryProfile:
             name = layout.columns[index].name
             findings[index] = NewLevels(column=name, count=int(n_unknown[index]), n_rows=n_rows)
         return findings
+
+    def _count_without_slot_or_mean(self, values: ColumnValues, encoded: _TargetEncoded) -> int:
+        """Count the rows whose level in a target-encoded column is unknown to the model."""
+        codes = values.levels[encoded.column_index]
+        other_code = len(self.layout.columns[encoded.column_index].levels)
+        # These are the column's encoded features, (rows, width). A level with no saved mean gets
+        # zeros. A saved mean is hardly ever exactly 0, and would then tell the model nothing.
+        mean_targets = values.blocks[encoded.schema_position]
+        has_mean_target = mean_targets.any(axis=1)
+        return int(np.sum((codes == other_code) & ~has_mean_target))
 
     def _find_shifted_levels(self, counts: Array, n_rows: int) -> dict[int, Difference]:
         """Return the level whose frequency changed most, by the index of each shifted column."""

@@ -5,9 +5,10 @@ prediction can share their code with classification. Its steps are:
 
 1. A network or boosted trees learn the standardised target, (y − centre) / scale. Models are
    compared by their Gaussian negative log-likelihood (NLL).
-2. On held-out rows, the predicted std is corrected. It is raised to a power (`std_power.py`), and
-   then multiplied by a calibrator's factor.
-3. Conformal prediction intervals are computed from the calibration set's errors.
+2. On held-out rows, the predicted std is corrected to factor × std**power. A power below 1 evens
+   out stds that vary too much between rows. The task keeps the power, and a calibrator the factor.
+3. Conformal prediction intervals are computed from the errors on those rows. The errors are saved
+   in a `CalibrationStatistics`.
 
 A user's own model, which calmix only calibrates, skips step 1 and the power.
 """
@@ -55,12 +56,13 @@ class Regression(Task):
         centre: A typical value of the target.
         scale: A typical deviation of the target. With `centre`, it defines the standardised units.
         std_power: The power to which the standardised std is raised.
-        bounds: The range that the target cannot leave, such as 0 to ∞ for a price. It is saved with
-            the calibration statistics, and not with the task.
+        bounds: The range that the target cannot leave, such as 0 to ∞ for a price. This field is
+            not saved. It only carries the range from `fit` to `fit_statistics`, and predictions
+            read it from the `CalibrationStatistics`.
     """
 
-    kind = "regression"
-    family = "regression"
+    kind = "regression"  # The name under which this class is saved.
+    family = "regression"  # A subclass has its own `kind`, but shares this family's metrics.
     scaling_name = "Variance"  # The report's name for the correction of the std that `losses` fits.
     # Permutation importance is measured by the continuous ranked probability score (CRPS).
     importance_metric = "crps"
@@ -71,6 +73,8 @@ class Regression(Task):
     scale: float = 1.0
     std_power: float = 1.0
     bounds: Bounds = field(default=Bounds(), repr=False)
+
+    # Before step 1: read and encode the target.
 
     def read(self, table: "Table", column: str) -> Array:
         """Read the target column as numbers, with NaN where a value is missing."""
@@ -91,13 +95,21 @@ class Regression(Task):
         return ((y - self.centre) / self.scale).astype(np.float32)
 
     def target_matrix(self, y: Array) -> Array:
-        """Return the targets as (rows, 1) for target encoding, scaled to avoid overflow."""
+        """Return the targets as (rows, 1), scaled to avoid overflow.
+
+        Target encoding represents each level of a categorical feature by its mean of these.
+        """
         return y[:, None] / np.abs(y).max()
 
     def within_group_sum_of_squares(self, y: Array, group: Array) -> float:
-        """Return the variation that the groups leave unexplained. `group` numbers them from 0."""
+        """Return the targets' variation within groups, which `group` numbers from 0.
+
+        The check for target leakage groups the rows by one feature, to see how much that explains.
+        """
         group_means = np.bincount(group, y) / np.bincount(group)
         return float(((y - group_means[group]) ** 2).sum())
+
+    # Step 1: train a model, and score its outputs.
 
     @property
     def n_outputs(self) -> int:
@@ -131,7 +143,10 @@ class Regression(Task):
             )
 
     def losses(self, outputs: Array, y: Array, weight: Array | None) -> tuple[Array, Array]:
-        """Return each row's NLL in standardised units, before and after `fit_std_power`."""
+        """Return each row's NLL in standardised units, before and after correcting the std.
+
+        The second previews step 2: `fit_std_power` fits both the power and the factor.
+        """
         error = self.encode(y) - outputs[:, 0]
         log_std = _log_std(outputs)
         raw_nll = log_std + (error**2 * np.exp(-2 * log_std) + math.log(2 * math.pi)) / 2
@@ -151,6 +166,8 @@ class Regression(Task):
         """
         return 1 - math.exp(min(after - before, 50))  # The limit prevents overflow.
 
+    # Step 2: correct the std.
+
     def with_units_of(self, predictions: Predictions) -> Self:
         """Take the units from an external model's predictions, as its training rows are unknown.
 
@@ -166,6 +183,7 @@ class Regression(Task):
         assert isinstance(held_out, Gaussians)
         error = held_out.error / self.scale
         log_std = np.log(held_out.std / self.scale)
+        # The factor is not kept, because the calibrator fits it again.
         power, _ = fit_std_power(error, log_std, held_out.weight)
         return replace(self, std_power=power, bounds=self.bounds.widened(held_out.y))
 
@@ -201,6 +219,8 @@ class Regression(Task):
             mean = mean.clip(*statistics.bounds)
         return replace(adjusted, mean=mean, std=adjusted.apply(calibrator))
 
+    # Step 3: compute prediction intervals.
+
     def fit_statistics(
         self, calibrated: Predictions, is_trained_by_calmix: bool
     ) -> CalibrationStatistics:
@@ -214,7 +234,8 @@ class Regression(Task):
     ) -> Predictions:
         """Add conformal prediction intervals with the default coverage.
 
-        `parts` pairs each selection of rows with the statistics to use for those rows.
+        `parts` pairs each selection of rows with the statistics to use for those rows. In
+        cross-validation, each fold is paired with the other folds' errors.
         """
         assert isinstance(calibrated, Gaussians)
         low = np.empty(len(calibrated))
