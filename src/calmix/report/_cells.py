@@ -30,6 +30,7 @@ def metric_table(
 
     Args:
         *columns: The estimates by metric name, such as those before and those after calibration.
+            They have the same keys, with None for a metric that is undefined.
         only: The names of the metrics to show. By default, all are shown.
         metrics: The definitions of the metrics by name, in the order of the table's rows.
     """

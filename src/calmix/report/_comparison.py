@@ -146,6 +146,7 @@ def _gain_plots(result: ComparisonResult) -> dict[str, Any]:
     figures = {}
     for stage, title in STAGE_TITLES.items():
         # The gain is in the metric that decides the verdict, and the cost is the training time.
+        # A method with a difference has paired runs, so its `time_ratio` is known.
         gains = {
             name: Gain(result.methods[name].time_ratio or 0, difference.interval)
             for name, difference in result.primary_differences(stage).items()

@@ -103,7 +103,7 @@ def _signed(change: float) -> str:
 def _describe_uncertainty(result: ComparisonResult) -> str:
     """Say what the results and their confidence intervals leave out."""
     sentences = []
-    # `pairs` counts the seeds on which both the method and the baseline have a run.
+    # `n_pairs` counts the seeds on which both the method and the baseline have a run.
     if any(method.n_pairs == 1 for method in result.methods.values()):
         sentences.append(
             "With one seed, the confidence intervals leave out how much training itself varies."

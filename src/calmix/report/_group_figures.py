@@ -73,18 +73,18 @@ def group_figures(result: AuditResult) -> list[GroupFigure]:
 
 
 def _batches_of_groups(groups: Sequence[GroupResult]) -> list[list[GroupResult]]:
-    """Divide the groups among plots. If they are too many, the miscalibrated ones come first."""
+    """Divide the groups among plots. If they are too many, those served worse come first."""
     batches = []
     for _, in_column in groupby(groups, lambda result: result.group.column):
         drawable = [result for result in in_column if _has_outcomes(result)]
         for start in range(0, len(drawable), _GROUPS_PER_PLOT):
             batches.append(drawable[start : start + _GROUPS_PER_PLOT])
     if len(batches) > _MAX_GROUP_PLOTS:
-        batches.sort(key=_has_miscalibrated_group, reverse=True)  # Ties keep their order.
+        batches.sort(key=_has_worse_served_group, reverse=True)  # Ties keep their order.
     return batches[:_MAX_GROUP_PLOTS]
 
 
-def _has_miscalibrated_group(batch: Sequence[GroupResult]) -> bool:
+def _has_worse_served_group(batch: Sequence[GroupResult]) -> bool:
     return any(result.is_served_worse for result in batch)
 
 

@@ -6,6 +6,9 @@ outcome. The report still needs a single headline, so `word_label_verdicts` take
 1. Word each label's verdict, and start from the text of the worst label.
 2. Add how the other labels fared: "Calibration errors were found in 2 of the 5 labels: ...".
 3. Add a warning if any label's predictions are useless (lack skill) or too good to be true.
+
+A verdict's `findings` are its statistically significant errors. A finding is *material* unless it
+is shown to be within the tolerances. Labels with findings rank as worse than those without.
 """
 
 from dataclasses import replace
@@ -33,7 +36,7 @@ def word_label_verdicts(verdict: MultiLabelVerdict, *, has_calibrator: bool) -> 
         for label, worded in worded_labels.items()
         for finding in worded.findings
     ]
-    # First the errors that may exceed the tolerances, then smaller ones, then findings on skill.
+    # First the material errors, then smaller ones, then findings on skill.
     findings.sort(key=lambda finding: (not finding.is_material, finding.is_about_skill))
     worst = next(iter(worded_labels.values()))  # The labels are ordered with the worst first.
     summary = replace(worst, findings=findings, rows_needed=verdict.rows_needed)
@@ -74,11 +77,11 @@ def _extend_to_all_labels(worst: WordedVerdict, verdict: MultiLabelVerdict) -> W
     if not _headline_opens_with_label(verdict.worst):
         headline = _for_label(worst_label, headline)
     names = quote_all(miscalibrated_labels, None)
-    found = (
+    errors_found = (
         f"{worst.found} Calibration errors were found in {len(miscalibrated_labels):,} "
         f"{of_all_labels}: {names}."
     )
-    worded = replace(worst, headline=headline, found=found)
+    worded = replace(worst, headline=headline, found=errors_found)
     if n_inconclusive:
         more = f"The audit is inconclusive for {plural(n_inconclusive, 'other label')}."
         worded = replace(worded, uncertain=join_sentences(worst.uncertain, more))
@@ -91,25 +94,27 @@ def _extend_to_all_labels(worst: WordedVerdict, verdict: MultiLabelVerdict) -> W
 def _add_skill_warnings(worded: WordedVerdict, verdict: MultiLabelVerdict) -> WordedVerdict:
     """Add to the headline how many labels have useless or suspiciously good predictions.
 
-    A sentence is skipped if it would count only the label that the headline is already about.
+    A headline about a calibration error is taken from the worst label, and already has any such
+    warning for that label. So a sentence is added only if it concerns some other label too.
     """
-    labels_in_headline = _labels_with_errors(verdict)[:1]  # the worst label with an error, if any
+    already_warned = set(_labels_with_errors(verdict)[:1])  # the worst label, if it has an error
     without_skill = [
         label for label, label_verdict in verdict.labels.items() if label_verdict.lacks_skill
     ]
     too_good = [
         label for label, label_verdict in verdict.labels.items() if label_verdict.is_too_good
     ]
-    if without_skill and without_skill != labels_in_headline:
+    if set(without_skill) - already_warned:
         labels = plural(len(without_skill), "label")
         sentence = f"For {labels}, the model is no better than always predicting the base rate."
         advice = f"For {quote_all(without_skill)}, {lower_first(NO_SKILL_ADVICE)}"
         worded = replace(
             worded, headline=f"{worded.headline} {sentence}", action=f"{advice} {worded.action}"
         )
-    if too_good and too_good != labels_in_headline:
+    if set(too_good) - already_warned:
         labels = plural(len(too_good), "label")
         sentence = f"For {labels}, the predictions are almost perfect. {TOO_GOOD_QUESTION}"
+        # A suspected leak puts the whole audit in doubt, so its advice replaces all the rest.
         worded = replace(worded, headline=f"{worded.headline} {sentence}", action=TOO_GOOD_ADVICE)
     return worded
 
@@ -119,14 +124,20 @@ def _labels_with_errors(verdict: MultiLabelVerdict) -> list[str]:
 
 
 def _headline_opens_with_label(verdict: Verdict) -> bool:
-    """Return whether a label's headline opens with a finding that names the label."""
-    opens_with_skill = verdict.is_too_good or (verdict.skill and verdict.skill.is_reversed)
-    first = verdict.findings[0]
-    return first.material and first.class_name is not None and not opens_with_skill
+    """Return whether the headline for a label with findings needs no "For LABEL," in front."""
+    is_reversed = verdict.skill is not None and verdict.skill.is_reversed
+    if verdict.is_too_good or is_reversed:
+        return False  # It opens with a warning about the predictions, which names no label.
+    most_serious = verdict.findings[0]
+    if not most_serious.material:
+        return False  # It opens with "A small calibration error was found".
+    # It states this finding. One about a class's probability names that class, which is the label.
+    return most_serious.class_name is not None
 
 
 def _with_label(label: str, worded: WordedFinding) -> WordedFinding:
     """Attach a label to a finding, and prefix "For LABEL," unless the text already names it."""
+    # The other kind is a finding on skill, whose text never names the label.
     names_label = isinstance(worded.finding, Finding) and worded.finding.class_name is not None
     text = worded.text if names_label else _for_label(label, worded.text)
     return replace(worded, text=text, label=label)

@@ -88,7 +88,10 @@ def _append_range(predicate: str, place: Place) -> str:
 
 
 def _detail_sentence(clause: str, place: Place) -> str:
-    """Turn a clause into a sentence, which refers to any rows that the headline singled out."""
+    """Turn a clause into a sentence, which refers to the headline's range or segment, if any.
+
+    For a group, `state_finding` adds "In that group".
+    """
     if place.range or place.segment:
         return f"In those rows, {clause}."
     return f"{upper_first(clause)}."

@@ -117,7 +117,7 @@ def _describe_subgroup_power(sensitivity: SegmentSensitivity) -> str:
     if is_bias:
         error = f"a bias of up to {format_number(detectable_error)} predicted standard deviations"
     else:
-        error = f"a gap of up to {format_points(min(detectable_error, 1))} percentage points"
+        error = f"a gap of up to {format_points(detectable_error)} percentage points"
     if sensitivity.quantity is Quantity.COVERAGE:
         error += " in coverage"
     return f"{upper_first(error)} could be missed in a subgroup with a tenth of the rows."

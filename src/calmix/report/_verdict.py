@@ -8,8 +8,17 @@
     - What to do: Do not rely on the predicted probabilities. Recalibrate the model ...
 
 The wording follows the strength of the evidence. The verdict's `findings` are the statistically
-significant errors, of which the `material_findings` may exceed the tolerances that the user set.
-Its `open_questions` are errors beyond the tolerances that are neither detected nor ruled out.
+significant errors. A finding is *material* unless it is shown to be within the tolerances that the
+user set. The `open_questions` are errors beyond the tolerances that are neither detected nor ruled
+out. There are four cases:
+
+    A material finding        "The model is overconfident, by 7.0 percentage points."
+    Only other findings       "A small calibration error was found, ..."
+    Only open questions       "Inconclusive: 686 rows are too few to confirm calibration."
+    None of these             "The model is well calibrated."
+
+The last two have the statuses INCONCLUSIVE and CALIBRATED. With any finding, the status is
+OVERCONFIDENT, UNDERCONFIDENT or MISCALIBRATED.
 """
 
 from dataclasses import replace
@@ -87,9 +96,9 @@ def word_verdict(
 def _headline(verdict: Verdict, rows_label: str) -> str:
     """Return the report's headline, which names the most serious error if any is material.
 
-    A second sentence names `verdict.deciding_finding`, the error that sets the status, if that is a
-    different error. For example, the most serious error may lie in one group, while the status is
-    "overconfident" because of a smaller error over all rows.
+    The status prefers a finding with a direction (over- or underconfident) to one without. If that
+    `deciding_finding` is not the most serious one, a second sentence names it. For example, the
+    most serious error may lie in one group, while the model as a whole is overconfident.
     """
     if verdict.status is Status.CALIBRATED:
         return "The model is well calibrated."
@@ -108,8 +117,9 @@ def _headline(verdict: Verdict, rows_label: str) -> str:
         return headline
     is_in_subgroup = most_serious.place.group or most_serious.place.segment
     if _has_positive_class(verdict) and not is_in_subgroup:
-        # Overestimating a rare event is also underconfidence in its absence. In one headline, the
-        # two would read as a contradiction.
+        # Here `most_serious` is about the risk of an event, and `deciding` about confidence. They
+        # can be one error: overestimating a rare event is underconfidence in its absence. But "The
+        # model overestimates the risk. It is underconfident." would read as a contradiction.
         return headline
     return _append_statement(headline, state_finding(deciding, verdict.sample), verdict)
 
@@ -129,11 +139,11 @@ def _finding_text(finding: Finding, verdict: Verdict) -> str:
 
 def _append_statement(headline: str, statement: Statement, verdict: Verdict) -> str:
     """Append a sentence about the whole model, with a subject that fits after the headline."""
-    if not verdict.material_findings:
+    if not verdict.material_findings:  # after "A small calibration error was found ..."
         subject = "The model"
-    elif verdict.findings[0].place == ALL_ROWS:
+    elif verdict.findings[0].place == ALL_ROWS:  # after "The model is ..."
         subject = "It"
-    else:
+    else:  # after a headline about some of the rows, such as "In the group ..."
         subject = "Overall it"
     return f"{headline} {statement.headline(subject)}"
 
@@ -141,25 +151,26 @@ def _append_statement(headline: str, statement: Statement, verdict: Verdict) -> 
 def _what_was_found(verdict: Verdict) -> str:
     """Give the size of the most serious error, or the averages if there is no error."""
     if verdict.findings:
-        statement = state_finding(verdict.findings[0], verdict.sample)
-        # The headline names the error only if it is material.
-        detail = statement.detail if verdict.material_findings else statement.text
-        sentences = [detail, compare_with_tolerance(verdict), _affected_groups(verdict)]
+        sentences = _describe_most_serious_error(verdict)
+    elif verdict.open_questions:
+        sentences = [_describe_averages(verdict), _describe_lack_of_evidence(verdict.sample)]
     else:
         sentences = [_describe_averages(verdict)]
-    follow_up = verdict.sample.follow_up
-    if follow_up:
-        sentences.insert(0, f"The risk is that of an event by time {follow_up.horizon:g}.")
-    if verdict.material_findings:
-        return join_sentences(*sentences)
 
-    if verdict.findings:
-        sentences.append("This error is within the tolerances.")
-    elif verdict.open_questions:
-        sentences.append(_describe_lack_of_evidence(verdict.sample))
-    if not verdict.open_questions:
+    if not verdict.material_findings and not verdict.open_questions:
         sentences.append(f"{upper_first(describe_what_is_ruled_out(verdict))}.")
-    return join_sentences(*sentences)
+    follow_up = verdict.sample.follow_up
+    horizon = f"The risk is that of an event by time {follow_up.horizon:g}." if follow_up else ""
+    return join_sentences(horizon, *sentences)
+
+
+def _describe_most_serious_error(verdict: Verdict) -> list[str]:
+    """Return sentences on the first finding's size, the tolerance, and the groups affected."""
+    statement = state_finding(verdict.findings[0], verdict.sample)
+    context = [compare_with_tolerance(verdict), _affected_groups(verdict)]
+    if verdict.material_findings:  # The headline has already named the error.
+        return [statement.detail, *context]
+    return [statement.text, *context, "This error is within the tolerances."]
 
 
 def _describe_averages(verdict: Verdict) -> str:

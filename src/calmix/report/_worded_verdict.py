@@ -69,6 +69,7 @@ class WordedVerdict(VerdictText):
         """The status whose colour the page uses.
 
         A calibrated model with a finding on skill or a data warning must not look like a pass.
+        Any other finding would have given it another status.
         """
         if self.status is Status.CALIBRATED and (self.findings or self.has_data_warning):
             return Status.INCONCLUSIVE
