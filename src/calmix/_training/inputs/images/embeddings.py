@@ -1,4 +1,7 @@
-"""Preparing one split of images as the embeddings of a frozen pretrained network (the backbone).
+"""Preparing images as the embeddings of a frozen pretrained network (the backbone).
+
+A split is one division of the images into training, validation and test sets. A comparison of
+methods draws a split for each seed, and they all share the same embeddings.
 
 Each image passes through the backbone once, and becomes a vector. The vectors are standardised by
 the training set, and a small model then learns from them as it would from a table's features.
@@ -47,24 +50,30 @@ def prepare_embeddings(
     # The network prescribes how its images must be scaled and cropped.
     decoder = Decoder(levels=pixel_levels, **pretrained.backbone.resize_settings)
     all_embeddings = _Embeddings(loaded, decoder)
-    # This pairs the network with the mean and standard deviation of the training embeddings.
-    backbone = FrozenBackbone.fit(pretrained.cache.embedder, all_embeddings.of(sets.train))
+    # This wraps the embedder with the mean and standard deviation of the training embeddings.
+    scaled_embedder = FrozenBackbone.fit(
+        pretrained.embedding_cache.embedder, all_embeddings.of(sets.train)
+    )
 
     def encode(dataset: Dataset) -> Dataset:
-        return replace(dataset, features=backbone.standardise(all_embeddings.of(dataset)))
+        return replace(dataset, features=scaled_embedder.standardise(all_embeddings.of(dataset)))
 
     validation = encode(sets.validation) if sets.validation else None
     test = encode(sets.test) if sets.test else None
     title = model_title(pretrained.name)
+    backbone_settings = {"model": title, "size": decoder.size}  # for the report
     learner = VectorLearner(
         task=loaded.task,
         data=Datasets(encode(sets.train), sets.folds, validation, test=None),
         epochs=options.epochs,
-        backbone={"model": title, "size": decoder.size},
+        backbone=backbone_settings,
     )
     image_list = image_list_of(sets.train.features)
     encoder = ImageEncoder(
-        decoder=decoder, path_column=image_list.path_column, backbone=backbone, na=tuple(options.na)
+        decoder=decoder,
+        path_column=image_list.path_column,
+        backbone=scaled_embedder,
+        na=tuple(options.na),  # markers of a missing value, for reading later tables of paths
     )
     details = ImageSetup(
         model=title,
@@ -78,22 +87,24 @@ def prepare_embeddings(
 class _Embeddings:
     """The embeddings of all the images, from which those of any split can be selected.
 
-    Each set that the user gave is embedded whole and in its own order, and not split by split, so
-    that the cached batches are the same for every split.
+    A source is a collection of images as the user gave it, such as a folder "train" or "test". Each
+    is embedded whole and in its own order, so that every split finds the same batches in the cache.
     """
 
     def __init__(self, loaded: LoadedImages, decoder: Decoder) -> None:
-        self._given_sets = {self._key(dataset): dataset for dataset in loaded.given_sets.values()}
-        images = {key: images_of(dataset, decoder) for key, dataset in self._given_sets.items()}
-        self._embeddings = loaded.pretrained.cache.embed(images)
+        self._sources = {_source_id(source): source for source in loaded.given_sets.values()}
+        images = {key: images_of(source, decoder) for key, source in self._sources.items()}
+        self._embeddings = loaded.pretrained.embedding_cache.embed(images)
 
     def of(self, dataset: Dataset) -> Array:
-        """Return the embeddings of these images, which were drawn from one of the given sets."""
-        key = self._key(dataset)
-        indices = np.searchsorted(self._given_sets[key].position, dataset.position)
+        """Return the embeddings of these images, which all come from one source."""
+        key = _source_id(dataset)
+        # `position` holds each image's index in the list as it was read. A source's positions
+        # ascend, with gaps where images were skipped: in [0, 2, 3], position 2 has embedding 1.
+        indices = np.searchsorted(self._sources[key].position, dataset.position)
         return self._embeddings[key][indices]
 
-    @staticmethod
-    def _key(dataset: Dataset) -> int:
-        """Identify a given set by its `ImageList` object, which all subsets of it share."""
-        return id(image_list_of(dataset.features))
+
+def _source_id(dataset: Dataset) -> int:
+    """Identify a dataset's source by its `ImageList` object, which all subsets of it share."""
+    return id(image_list_of(dataset.features))

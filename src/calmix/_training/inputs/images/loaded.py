@@ -1,8 +1,13 @@
 """The images for training as they were read, with the network that was chosen for them.
 
-`read.py` builds one `LoadedImages`, from which every split of the images is prepared. It holds no
-pixels: a set of images is only a selection from a list of paths or arrays, until `images_of` pairs
-it with a decoder.
+`read.py` builds one `LoadedImages`, from which every train/test split is prepared. The images are
+not yet decoded or resized. An `ImageList` holds the file paths (or raw arrays) of one source, and
+a `Dataset` refers to some of them by index:
+
+- `dataset.features` is a `RowSelection`, which points to the whole `ImageList`.
+- `dataset.position` is an array with each example's index in that list.
+
+The functions at the end follow those references, to the images and to the table that lists them.
 """
 
 from dataclasses import dataclass
@@ -21,7 +26,7 @@ from calmix._training.setup import ModelChoice
 if TYPE_CHECKING:
     from calmix._models.networks.backbones import Backbone
 
-# The number of images from which their typical size is estimated.
+# `read.py` and `pixels.py` estimate the images' typical size from this many of them.
 SIZE_SAMPLE = 200
 
 
@@ -45,11 +50,13 @@ class LazyPretrained:
         return load_backbone(self.name, self.options.size, MAX_SIZE)
 
     @cached_property
-    def cache(self) -> EmbeddingCache:
-        """The network without its output layer, and the embeddings that it has computed so far."""
+    def embedding_cache(self) -> EmbeddingCache:
+        """An embedder that remembers its results. It is used only if the network is frozen."""
         from calmix._models.networks.images import network_from_backbone, saved_weights
         from calmix._models.networks.pixel_scorer import ImageEmbedder
 
+        # With 0 outputs, the network ends at its embedding. The embedder rebuilds the network from
+        # an architecture and weights, so both must leave the output layer out.
         architecture = self.backbone.architecture | {"outputs": 0}
         headless_network = network_from_backbone(self.backbone, outputs=0)
         embedder = ImageEmbedder(architecture, saved_weights(headless_network))
@@ -59,6 +66,8 @@ class LazyPretrained:
 @dataclass(frozen=True, kw_only=True)
 class LoadedImages(LoadedData):
     """The images as they were read, with the network that was chosen for them.
+
+    It inherits the user's options (`request`), the `task` and the labelled images (`given_sets`).
 
     Attributes:
         network: The network's name, and whether it is frozen or trained.

@@ -1,11 +1,15 @@
 """Choosing the network for a set of images, and whether it is trained or frozen.
 
-By default, small images get a network that is trained from scratch. Larger ones are embedded once
-by a frozen pretrained model, unless an option needs their pixels in training, as augmentation does.
-A pretrained model is then fine-tuned instead.
+A frozen model embeds each image once, which is fast. A network that is trained sees the pixels in
+every epoch. Unless the user sets `freeze`, the choice is:
 
-A pretrained model is named "hf/NAME" if it is from Hugging Face, or "timm/NAME" if it is from the
-library timm. A timm model is fine-tuned unless the user asks to freeze it.
+    Small images, no model named      a built-in network, trained from scratch
+    Large images, no model named      a frozen pretrained model
+    "hf/NAME" (from Hugging Face)     frozen
+    "timm/NAME" (the library timm)    trained, since a timm name need not have pretrained weights
+    A built-in network's name         trained from scratch
+
+An option that needs the pixels in training, such as augmentation, turns "frozen" into fine-tuned.
 """
 
 from calmix._models.images.decode import MAX_SIZE
@@ -33,22 +37,30 @@ def choose_model(request: TrainingRequest, native_size: Size) -> ModelChoice:
         check_count(option("size"), options.size, MIN_IMAGE_SIDE, MAX_SIZE)
     # Up to `MAX_SMALL_IMAGE_SIDE` (64) pixels, a network that is trained from scratch does well.
     is_large = max(native_size) > MAX_SMALL_IMAGE_SIDE
-    pixel_option = _what_needs_pixels(request)
 
     # `freeze` is True or False if the user chose, and None if the choice is made here.
     if options.freeze:
-        _check_can_freeze(model, pixel_option)
+        _check_can_freeze(model, _what_needs_pixels(request))
         return ModelChoice(model or _DEFAULT_FROZEN_MODEL, frozen=True)
+    if model and not model.startswith(_PRETRAINED_PREFIXES):  # a built-in network
+        return ModelChoice(model, frozen=False)
+    if not model and not is_large:
+        return ModelChoice(None, frozen=False)
+    if options.freeze is False:
+        return ModelChoice(model or _DEFAULT_FINE_TUNED_MODEL, frozen=False)
+    return _freeze_or_fine_tune(request)
 
-    uses_pretrained = model.startswith(_PRETRAINED_PREFIXES) if model else is_large
-    if options.freeze is False or not uses_pretrained:
-        default = _DEFAULT_FINE_TUNED_MODEL if is_large else None
-        return ModelChoice(model or default, frozen=False)
 
-    # A pretrained model is frozen unless there is a reason to fine-tune it, which is recorded for
-    # the report. Any `augment` that was given is such a reason, even "none".
-    if pixel_option or options.augment:
-        reason = pixel_option or option("augment", options.augment)
+def _freeze_or_fine_tune(request: TrainingRequest) -> ModelChoice:
+    """Decide how to use a pretrained model, and record any reason to fine-tune for the report."""
+    options = request.options
+    model = options.model
+    reason = _what_needs_pixels(request)
+    if not reason and options.augment:
+        # This is augment="none". It needs no pixels, but a frozen model has no augmentation to turn
+        # off, so the option shows that the user expects fine-tuning.
+        reason = option("augment", options.augment)
+    if reason:
         return ModelChoice(
             model or _DEFAULT_FINE_TUNED_MODEL, frozen=False, fine_tuning_forced_by=reason
         )
@@ -61,20 +73,21 @@ def _what_needs_pixels(request: TrainingRequest) -> str | None:
     """Name the first option or method that cannot work on embeddings."""
     if request.options.augment not in (None, "none"):
         return option("augment", request.options.augment)
-    if request.layout.size > 1:  # Several processes train together.
+    # Only the training loop for pixels can run in several processes.
+    if request.layout.size > 1:
         return option("devices" if request.layout.devices > 1 else "nodes")
     return request.pixel_method  # a mixing method such as CutMix, or None
 
 
-def _check_can_freeze(model: str | None, pixel_option: str | None) -> None:
+def _check_can_freeze(model: str | None, needs_pixels: str | None) -> None:
     """Raise an error if the model is not pretrained, or if an option needs training on pixels."""
     if model and not model.startswith(_PRETRAINED_PREFIXES):
         raise CalmixError(
             f"{option('freeze', True)} needs a pretrained model, hf/NAME or timm/NAME, and not "
             f"{option('model', model)}. Leave one of them out."
         )
-    if pixel_option:
+    if needs_pixels:
         raise CalmixError(
-            f"{pixel_option} needs the pixels in training, and {option('freeze', True)} embeds "
+            f"{needs_pixels} needs the pixels in training, and {option('freeze', True)} embeds "
             "each image once. Leave one of them out."
         )

@@ -90,7 +90,10 @@ def _with_images(sets: Datasets, decoder: Decoder) -> list[Dataset]:
 
     All the images are decoded now if they fit in memory. Otherwise each is decoded when it is read.
     """
-    datasets = [dataset for dataset in (sets.train, sets.validation, sets.test) if dataset]
+    # A split for training on pixels always has all three sets.
+    assert sets.validation is not None
+    assert sets.test is not None
+    datasets = [sets.train, sets.validation, sets.test]
     images_by_set = load_if_small([images_of(dataset, decoder) for dataset in datasets])
     return [
         replace(dataset, features=images)

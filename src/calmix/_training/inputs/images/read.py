@@ -1,8 +1,9 @@
 """Reading labelled images for training, before they are split.
 
 `read_images` chooses the task from the labels, and the network from the images' size. It decodes
-every image once, to check that it can be read, and to compute the hash and the thumbnail by which
-duplicates are found. The pixels themselves are not kept.
+every image once, to check that it can be read, and to compute two summaries. Its hash finds exact
+duplicates. Its projection, a short vector that resizing and compression hardly change, finds
+near-duplicates. The pixels themselves are not kept.
 
 An `ImageList` holds the paths or arrays of one set's images, with a table of their labels.
 """
@@ -52,6 +53,8 @@ def read_images(request: TrainingRequest, table: Table | None) -> LoadedImages:
     stride = math.ceil(len(train.items) / SIZE_SAMPLE)
     network = choose_model(request, typical_size(train.items[::stride]))
     if options.test is not None:
+        # The option `test` replaces any test set that came with the training images. It is listed
+        # like new images at prediction time, so that its labels are matched to the task's classes.
         image_lists["test"] = list_new_images(
             options.test, train.path_column, task.classes, options
         )
@@ -65,7 +68,7 @@ def read_images(request: TrainingRequest, table: Table | None) -> LoadedImages:
         given_sets=given_sets,
         # The next three serve the search for duplicates and near-duplicates.
         hash_columns=_fingerprints,
-        to_points=_thumbnail_points,
+        to_points=_projection_points,
         repeats_by_chance=False,  # Equal images are always duplicates.
         # A frozen network only embeds the images, and small models learn from the embeddings in
         # folds. A network that is trained on the pixels uses one validation set instead.
@@ -93,6 +96,8 @@ def _choose_task_from_labels(images: ImageList, request: TrainingRequest) -> Tas
     """Choose the task for images in folders or arrays, which have labels and no other columns."""
     table = images.table
     options = request.options
+    # Options that name a column, `target` among them, are mistakes here. The exception is a target
+    # of "label" or "y", which names the labels that these images already have.
     named_columns = [*options.named_columns, *options.categorical]
     if options.target in (LABEL, "y"):
         named_columns.remove(options.target)
@@ -115,7 +120,8 @@ def _choose_task_from_labels(images: ImageList, request: TrainingRequest) -> Tas
         raise CalmixError(
             f"The class {quote_all(empty)} in {table.source} has no images. Remove it."
         )
-    # Keep the source's own order of the classes, to which its class ids refer.
+    # Keep the source's own order of the classes, to which its class ids refer. Any label that the
+    # source does not name as a class goes last.
     order = images.classes + task.classes
     return replace(task, classes=sorted(task.classes, key=order.index))
 
@@ -134,7 +140,7 @@ def _read_set(images: ImageList, task: Task, request: TrainingRequest, set_name:
     origins = images.origins()  # where a user would find each image: its row, file and line
     dataset = read_dataset(table, task, request.options, set_name, raw_data=images, **origins)
     kept_rows = dataset.position  # the indices of the images that have a label and no weight of 0
-    inspected = inspect_images(images, kept_rows)  # the same list, with hashes and thumbnails
+    inspected = inspect_images(images, kept_rows)  # the same list, with hashes and projections
     return replace(dataset, features=RowSelection(inspected, kept_rows))
 
 
@@ -143,10 +149,10 @@ def _fingerprints(selection: RowSelection) -> Iterator[Array]:
     yield image_list_of(selection).fingerprints[selection.indices]
 
 
-def _thumbnail_points(selections: list[RowSelection]) -> Points:
+def _projection_points(selections: list[RowSelection]) -> Points:
     """Return a point for each image, such that near-duplicate images lie close together.
 
-    The points are the thumbnails as vectors, centred and scaled to a median length of 1.
+    The points are the images' projections, centred and scaled to a median length of 1.
     """
     values = np.concatenate(
         [image_list_of(selection).projections[selection.indices] for selection in selections]
@@ -157,5 +163,6 @@ def _thumbnail_points(selections: list[RowSelection]) -> Points:
         scaled = values.astype(np.float32)
     else:
         scaled = (values / median_length).astype(np.float32)
-    # Independent images are almost never very close, so even one such pair counts as duplicates.
+    # `high_dimensional` tells the search that unrelated images are almost never very close, so that
+    # even a single close pair counts as near-duplicates.
     return Points(scaled, high_dimensional=True)

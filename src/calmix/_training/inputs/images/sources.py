@@ -45,28 +45,31 @@ def holds_images(path: Path) -> bool:
 def lists_image_paths(table: Table, request: TrainingRequest) -> bool:
     """Return whether to learn from the images whose paths a table lists, and not from its columns.
 
-    A data frame with other features beside its paths is a table, unless an option for images says
-    otherwise.
+    A table may have other columns beside the paths. A file is still read as images if they exist in
+    or below its folder. A data frame has no folder to show that the images belong to it, so it is
+    then read as images only if an option for images is given.
     """
     options = request.options
-    if options.data_path and options.data_path.is_dir():  # A folder of Parquet files.
-        return False
-    is_in_memory = options.data_path is None  # as a data frame is
+    if options.data_path and options.data_path.is_dir():
+        return False  # A folder of Parquet files is not supported as a list of images.
+    is_data_frame = options.data_path is None
     asked_for_images = bool(request.image_options)  # by an option such as `size` or `freeze`
-    finder = ImageFinder(
-        table, options.data_path
-    )  # It looks for files in and below the table's folder.
+    finder = ImageFinder(table, options.data_path)
+
     # A column that an option names, such as the target, cannot be the one with the paths.
-    candidates = finder.candidate_columns(options.named_columns)
-    if is_in_memory and not asked_for_images and len(candidates) > 1:
+    feature_columns = finder.candidate_columns(ignored=options.named_columns)
+    has_several_features = len(feature_columns) > 1
+    if is_data_frame and has_several_features and not asked_for_images:
         return False
     path_column = finder.find_path_column(
-        options.named_columns, allow_no_extension=asked_for_images
+        ignored=options.named_columns, allow_no_extension=asked_for_images
     )
     if path_column is not None:
         return True
-    if not is_in_memory and not asked_for_images:
-        for column in candidates:
+
+    # If the user asked for images, no warning is needed: the reader of tables raises an error.
+    if not is_data_frame and not asked_for_images:
+        for column in feature_columns:
             _warn_of_unused_images(finder, column)
     return False
 
