@@ -87,7 +87,9 @@ def evaluate_predictions(
     postprocessor = model.predictor.postprocessor
     audited = postprocessor.with_intervals(calibrated)  # A regression gets prediction intervals.
     settings = AuditSettings(
-        tolerances=tolerances, decision_thresholds=postprocessor.calibration_statistics
+        tolerances=tolerances,
+        # These statistics give the thresholds for abstention and for prediction sets.
+        decision_thresholds=postprocessor.calibration_statistics,
     )
     return Evaluation(
         model=model,

@@ -29,7 +29,8 @@ def hold_out_rows(
     Args:
         data: All the rows, with their targets and any clusters or times.
         rows: The indices in `data` of the rows to divide.
-        fraction: The fraction of them to hold out.
+        fraction: The fraction of them to hold out, at most 0.5. A division by time rounds it to
+            1/2, 1/3, 1/4 and so on.
         task: Classification, which is stratified by class, or regression, which is not.
         rng: The source of randomness. A division by time does not use it.
 

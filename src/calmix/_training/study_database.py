@@ -27,7 +27,7 @@ DATABASE_FILE = "study.sqlite"
 # The counts and times below are rules of thumb.
 # Workers that start together race to create the tables, so opening is tried this often.
 _OPEN_ATTEMPTS = 5
-# The pause after the first failed attempt. It is twice as long after the second, and so on.
+# The pause after the first failed attempt. Each later pause is longer by this much.
 _OPEN_PAUSE_SECONDS = 0.1
 # How long a worker waits for another's lock on a SQLite file.
 _LOCK_TIMEOUT_SECONDS = 60

@@ -52,10 +52,14 @@ def build_method(method: str | Method, settings: Json, task: Task) -> Method | N
 
 
 def _build_by_name(name: str, own_settings: Json, mixer_settings: Json, task: Task) -> Method:
-    """Build a built-in method. Its mixer may be an object, a name, or left to its default."""
-    if isinstance(mixer_settings.get("name"), Method):
-        mixer = mixer_settings.pop("name")
-        wrapper = from_dict({"name": name, "mixer": mixer} | own_settings)
+    """Build a built-in method. Its mixer may be an object, a name, or left to its default.
+
+    `from_dict` takes a config such as {"name": "regmixup", "mixer": {"name": "sk", "tau_max": 1}}.
+    """
+    chosen_mixer = mixer_settings.get("name")
+    if isinstance(chosen_mixer, Method):
+        del mixer_settings["name"]
+        wrapper = from_dict({"name": name, "mixer": chosen_mixer} | own_settings)
         return _copy_with(wrapper, own_settings={}, mixer_settings=mixer_settings)
 
     config = _with_task_distance({"name": name} | own_settings, task)
@@ -71,6 +75,7 @@ def _split_settings(settings: Json) -> tuple[Json, Json]:
     """Separate a method's own settings from its mixer's.
 
     For example, {"mixer": "sk", "mixer.tau-max": 0.1} gives {} and {"name": "sk", "tau_max": 0.1}.
+    The value of "mixer" goes under "name" even if it is a `Method` object.
     """
     own_settings: Json = {}
     mixer_settings: Json = {}
@@ -85,10 +90,11 @@ def _split_settings(settings: Json) -> tuple[Json, Json]:
 
 
 def _with_task_distance(config: Json, task: Task) -> Json:
-    """Add the task's default for where distances are measured, such as between the labels.
+    """Add the task's default for how a method measures the similarity of two examples.
 
-    Nothing is added if the method measures no distances, or if the user has already chosen where
-    they are measured, by naming a layer in the setting `head`.
+    Methods such as SK Mixup mix similar examples more strongly. Their setting `space` says whether
+    they compare inputs, labels or embeddings. The setting `head` names the layer whose input is the
+    embedding, so a user who sets it has already chosen, and nothing is added.
     """
     method_class = METHODS.get(str(config.get("name")), Method)
     if issubclass(method_class, DistanceMixer) and "head" not in config:
@@ -99,7 +105,10 @@ def _with_task_distance(config: Json, task: Task) -> Json:
 
 
 def _copy_with(method: Method, own_settings: Json, mixer_settings: Json) -> Method:
-    """Copy a method, with changes to its own settings and to its mixer's."""
+    """Copy a method, with changes to its own settings and to its mixer's.
+
+    `replace` builds a new object from the dataclass's fields, and so drops any state of a past run.
+    """
     known = {field.name for field in fields(method)}
     changed = [*own_settings, "mixer"] if mixer_settings else list(own_settings)
     for key in changed:
@@ -107,7 +116,8 @@ def _copy_with(method: Method, own_settings: Json, mixer_settings: Json) -> Meth
             raise CalmixError(f"The method {quote(method.name)} has no setting {quote(key)}.")
 
     if not is_built_in(method):
-        # A user's class may keep attributes that `replace` would not carry over.
+        # A user's class may hold attributes that are not fields. A deep copy keeps them if nothing
+        # is changed. Otherwise it only keeps the new object from sharing values with the original.
         method = copy.deepcopy(method)
         if not changed:
             return method

@@ -31,7 +31,7 @@ _MIN_IMAGES_FOR_WIDE_NETWORK = 20_000
 _WIDE_WIDTHS = (64, 256, 256)
 
 # By default, the network sees about this many images over all epochs. So training takes a similar
-# time on most datasets: 5,000 images get 44 epochs, and 20,000 get 11.
+# time on most datasets: 5,000 images get 44 epochs, and 16,000 get 14.
 _IMAGE_BUDGET = 224_000
 _MIN_EPOCHS = 8
 _MIN_EPOCHS_OF_WIDE_NETWORK = 20

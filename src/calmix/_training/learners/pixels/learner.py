@@ -53,7 +53,7 @@ _MAX_REFERENCE_IMAGES = 2560
 
 @dataclass(frozen=True, kw_only=True)
 class PixelLearner(Learner):
-    """A learner that trains or fine-tunes a network on images, and stops by a validation set."""
+    """A learner that trains or fine-tunes a network on images."""
 
     recipe: ImageRecipe  # the network, its optimizer and its schedule
     layout: ProcessLayout  # the machines and devices that train together
@@ -131,7 +131,7 @@ class PixelLearner(Learner):
         processes.stop()
         if not is_main_process:
             raise SystemExit(0)
-        return self._trained_model(loop, history)
+        return self._training_result(loop, history)
 
     def _monitored_images(self, seed: int) -> Dataset:
         """Return the random sample of the validation set that is scored after each epoch."""
@@ -140,7 +140,7 @@ class PixelLearner(Learner):
         shuffled = np.random.default_rng(seed).permutation(len(validation))
         return validation[shuffled[: self.recipe.n_monitored_images]]
 
-    def _trained_model(self, loop: PixelLoop, history: History) -> TrainingResult:
+    def _training_result(self, loop: PixelLoop, history: History) -> TrainingResult:
         """Build the final model, and run it for the calibrator and the outlier detector."""
         validation = self.data.validation
         assert validation is not None

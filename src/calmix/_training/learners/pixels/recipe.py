@@ -1,8 +1,9 @@
 """Choosing the image size and the training recipe for the model that the user named.
 
 A recipe is a network with its optimizer, learning rate schedule, epochs and batch size. The caller
-first gets the size from `image_size`, reads a sample of the images at that size, and passes the
-sample to `choose_recipe`. That returns one of two kinds:
+first gets the size from `image_size`, unless the model prescribes its own, as Hugging Face's do. It
+reads a sample of the images at that size, and passes the sample to `choose_recipe`. That returns
+one of two kinds:
 
 - `FastRecipe` for "fastnet", the default: a small convolutional network that trains quickly.
 - `ClassicRecipe` for "convnet", the ResNets, and models from timm or Hugging Face.
@@ -78,9 +79,9 @@ def image_size(
 ) -> tuple[int, int]:
     """Return the height and width to train at.
 
-    The images keep their aspect ratio, except for a timm model, which takes squares. Unless the
-    user asked for a longer side, a built-in network shrinks them to at most `MAX_SMALL_IMAGE_SIDE`
-    pixels.
+    The images keep their aspect ratio, except for a timm model, which takes squares. The longer
+    side is `requested_side` if that is given. Otherwise a built-in network shrinks it to at most
+    `MAX_SMALL_IMAGE_SIDE` pixels.
     """
     if model.startswith("timm/"):
         return _timm_image_size(model, original_size, requested_side)

@@ -90,7 +90,8 @@ class Booster:
     def grow(self, max_rounds: int, should_continue: Callable[[], bool]) -> Iterator[Array]:
         """Boost, and yield the held-out outputs after every `ROUNDS_PER_EVALUATION` rounds.
 
-        `should_continue` is asked before each stage but the first.
+        `max_rounds` must be a multiple of that. `should_continue` is asked before each stage but
+        the first, and so after at least three evaluations.
         """
         outputs = np.tile(self._problem.bias, (len(self._problem.held_out_x), 1))
         with ThreadPoolExecutor(self._workers) as executor:

@@ -7,9 +7,10 @@ held-out rows, on which the caller fits a calibrator. The steps are:
 1. Cross-validate some MLPs (`networks.py`), and then boosted trees (`trees.py`). After each kind,
    select the best ensemble of the candidates so far (`search.py`).
 2. Unless the user named mixup or a variant, try whether it helps (`mixing_trial.py`).
-3. For a regression, correct the standard deviation (std) with small trees (`std_correction.py`).
-4. Pack the ensemble for serving (`packing.py`), and gather embeddings for the outlier detector
-   (`outlier_data.py`).
+3. Pack the ensemble for serving (`packing.py`).
+4. For a regression, correct the standard deviation (std) with small trees (`std_correction.py`),
+   unless the user's options rule trees out.
+5. Gather embeddings for the outlier detector (`outlier_data.py`).
 """
 
 from collections.abc import Callable
@@ -21,6 +22,7 @@ import torch
 from calmix._models.ensemble import EnsembleScorer
 from calmix._training.learners.base import Callback, CheckpointStore, Learner, TrainingResult
 from calmix._training.learners.vectors.candidates import HeldOut
+from calmix._training.learners.vectors.mixing_trial import try_mixing
 from calmix._training.learners.vectors.networks import train_networks
 from calmix._training.learners.vectors.outlier_data import gather_outlier_data
 from calmix._training.learners.vectors.packing import pack_ensemble
@@ -32,7 +34,7 @@ from calmix._training.learners.vectors.std_correction import fit_std_correction
 from calmix._training.learners.vectors.trees import MAX_TREE_CLASSES, train_trees
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
-from calmix._utils.files import Json, add_prefix
+from calmix._utils.files import Json, Tensors, add_prefix
 from calmix._utils.messages import option
 from calmix.mixing import Method, NoMixup
 
@@ -61,6 +63,11 @@ class VectorLearner(Learner):
     @property
     def n_folds(self) -> int:
         return int(self.data.folds.max()) + 1
+
+    @property
+    def has_text_backbone(self) -> bool:
+        """Whether a pretrained model embedded texts, as opposed to images or nothing."""
+        return self.backbone is not None and "text" in self.backbone
 
     @property
     def recipes(self) -> list[Recipe]:
@@ -96,28 +103,25 @@ class VectorLearner(Learner):
     ) -> TrainingResult:
         """Train the candidates and return their best ensemble. `checkpoint` is not used."""
         kinds = self._kinds_to_train(method)
-        held_out = HeldOut.choose(self.data, self.task.n_outputs, fewest_folds="trees" in kinds)
+        uses_trees = "trees" in kinds
+        # Candidates are scored on the validation set if there is one, and otherwise out of fold. A
+        # large table is sampled. Trees are grown fold by fold, so they gain if it spans few folds.
+        held_out = HeldOut.choose(self.data, self.task.n_outputs, fewest_folds=uses_trees)
         search = EnsembleSearch(self, held_out, method, seed, callback)
         for kind in kinds:
             TRAINERS[kind](search)
-        # Run what a trainer postponed until all kinds were trained, such as the trial of mixing.
-        for step in search.final_steps:
-            step()
+        if method is None and "mlp" in kinds:
+            # Whether mixup helps depends on the rest of the ensemble, so it is tried last.
+            try_mixing(search)
         ensemble = search.best
         assert ensemble is not None
 
         architecture, parameters = pack_ensemble(ensemble, self)
-        if "trees" in kinds and self.task.has_std:
-            # A regression's two outputs are the mean and the log std.
-            outputs = np.column_stack([ensemble.outputs[:, 0], ensemble.log_std()])
-            correction = fit_std_correction(self, held_out.rows, outputs, seed)
-            if correction is not None:
-                outputs[:, 1] = correction.held_out_log_std
-                architecture["spread"] = {"power": correction.power}
-                parameters |= add_prefix("spread", correction.forest.tensors())
-            ensemble = replace(ensemble, outputs=outputs, nll=search.nll_of(outputs))
+        if uses_trees and self.task.has_std:
+            ensemble = _correct_std(search, ensemble, architecture, parameters)
         scorer = EnsembleScorer(architecture, parameters)
 
+        # Besides the detector's embeddings, this record carries what calibration needs to know.
         outlier_data = gather_outlier_data(self, scorer, held_out, ensemble.outputs)
         outlier_data = outlier_data._replace(sharpening=self._sharpening(ensemble, held_out))
         return TrainingResult(
@@ -146,8 +150,9 @@ class VectorLearner(Learner):
     def _sharpening(self, ensemble: Ensemble, held_out: HeldOut) -> float:
         """Return the factor by which calibration should scale up the logits of new rows.
 
-        A new row gets the mean of all the folds' models, which is less noisy than the single model
-        that predicts a held-out row. `sharpening.py` derives the factor.
+        The temperature is fitted to held-out rows, each of which a single fold's model predicts. A
+        new row gets the mean of all those models, which is less noisy, and so would be left
+        underconfident by that temperature. `sharpening.py` derives the factor.
         """
         if held_out.folds is None or not self.task.classes:
             return 1.0
@@ -158,3 +163,22 @@ class VectorLearner(Learner):
         # The weighted sum over the members is (folds, rows, outputs).
         by_fold = np.tensordot(ensemble.weights, np.array(by_member), axes=1)
         return sharpening(by_fold, ensemble.outputs, held_out.rows)
+
+
+def _correct_std(
+    search: EnsembleSearch, ensemble: Ensemble, architecture: Json, parameters: Tensors
+) -> Ensemble:
+    """Return a regression's ensemble with a corrected std in its held-out outputs.
+
+    The correction is also added, in place, to the packed `architecture` and `parameters`.
+    """
+    # The two outputs are the mean and the log std. `log_std` averages only the members that predict
+    # a std, whereas `ensemble.outputs[:, 1]` also includes the trees' placeholder.
+    outputs = np.column_stack([ensemble.outputs[:, 0], ensemble.log_std()])
+    correction = fit_std_correction(search.learner, search.held_out.rows, outputs, search.seed)
+    if correction is not None:
+        outputs[:, 1] = correction.held_out_log_std
+        # Saved models call the correction "spread".
+        architecture["spread"] = {"power": correction.power}
+        parameters.update(add_prefix("spread", correction.forest.tensors()))
+    return replace(ensemble, outputs=outputs, nll=search.nll_of(outputs))

@@ -4,9 +4,10 @@
 weights and its out-of-fold outputs. The candidate's `recipe` gives the architecture and
 hyperparameters. Its `method` is mixup, a variant or none, and computes each step's loss.
 
-The network is a `FoldMLP`, which holds one model for each fold. Each batch comes from a single
-fold, and all the other folds' models learn from it. After each epoch, a moving average of the
-weights is scored on the held-out rows.
+The network is a `FoldMLP`: one independent MLP for each fold, which share no weights but run side
+by side. Each batch comes from a single fold. That fold's own model is left out of the loss, so the
+rows stay unseen by it, and all the other models learn from them. After each epoch, a moving average
+of the weights is scored on the held-out rows.
 
 A step has too little arithmetic to gain from bfloat16 or more processes, so neither is used.
 """
@@ -71,8 +72,8 @@ class NetworkTrainer:
         Args:
             candidate: The network to train.
             rivals: Trained networks with which it is compared after each epoch.
-            min_lead: It is abandoned unless its loss is below theirs by this fraction. A negative
-                value allows it to trail by that much.
+            min_lead: The candidate is abandoned unless its loss is lower, by this fraction, than
+                the best that any rival had after as many epochs. With -0.2, it may be 20% higher.
         """
         recipe = candidate.recipe
         with isolate(self._device, self._thread_count(recipe)):
@@ -112,11 +113,11 @@ class NetworkTrainer:
     def _new_network(self, recipe: Recipe) -> FoldMLP:
         """Build an untrained network, with quantile bins fitted to its numeric features."""
         network = FoldMLP(self._n_features, self._n_outputs, recipe.architecture)
-        numeric_columns = self._learner.numeric_columns
-        n_encoded = recipe.architecture.numbers  # either all of them or none
-        encoded_columns = torch.from_numpy(numeric_columns[:n_encoded])
+        # A recipe bins either all the numeric columns or none. `numbers` is how many it bins.
+        has_bins = recipe.architecture.numbers > 0
+        binned_columns = self._learner.numeric_columns if has_bins else np.empty(0, np.int64)
         # The rows are in random order, so the first ones are a fair sample.
-        network.encoding.fit(self._data.x[:_QUANTILE_ROWS].cpu(), encoded_columns)
+        network.encoding.fit(self._data.x[:_QUANTILE_ROWS].cpu(), torch.from_numpy(binned_columns))
         return network.to(self._device)
 
     def _methods_by_fold(self, method: Method) -> list[Method]:
@@ -126,7 +127,8 @@ class NetworkTrainer:
         Its `with_dataset` returns a new method that holds that fold's rows alone. Any other method
         ignores the rows, and returns itself.
         """
-        # A method may remember embeddings, which must not carry over to the next candidate.
+        # SK Mixup can measure the similarity of two rows between their embeddings (hidden
+        # activations), which it remembers. Those must not carry over to the next candidate.
         method = copy.deepcopy(method)
         methods = []
         for indices in self._data.indices_by_fold:
@@ -149,7 +151,7 @@ class NetworkTrainer:
             epochs_done = (optimizer.steps + 0.5) / len(batches)
             rate = recipe.learning_rate * cosine_schedule(epochs_done / recipe.epochs, _WARM_UP)
             network.head.active_models = self._data.models_that_learn_from[batch.fold]
-            # A method uses the ids only as keys under which it remembers each row's embedding.
+            # The ids are the keys under which SK Mixup remembers each row's embedding.
             ids = torch.from_numpy(batch.indices)
             x, y, sample_weight = self._data.take(ids)
             with self._callback.step(candidate, network, len(ids)):
@@ -166,6 +168,6 @@ class NetworkTrainer:
 
     def _criterion(self, output: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
         """Return each row's loss, averaged over the fold models that learn from it."""
-        # In training, the network returns the fold models' mean output and their separate outputs.
-        _, output_by_model = output  # (rows, fold models, outputs)
+        # The first item is the models' mean output, for methods that read the prediction.
+        _, output_by_model = output  # (rows, active models, outputs)
         return self._task_criterion(output_by_model, targets[:, None]).mean(dim=1)

@@ -9,8 +9,11 @@ Mixing (mixup or a variant) trains on blends of pairs of examples, and helps on 
    improves the ensemble by more than chance would. Simply adding that network would prove nothing,
    since any further network tends to help.
 
+If the features are embeddings from a pretrained model (the backbone), step 3 is waived. A network
+costs little beside that model, and helps because its errors differ from those of the others.
+
 Networks are compared by their negative log-likelihood (NLL) on held-out rows, after temperature or
-variance scaling. A gain or a lead is the fraction by which one NLL improves on another.
+variance scaling. The thresholds below are fractions of an NLL, and a `Gain` is a difference of two.
 """
 
 from collections.abc import Sequence
@@ -29,14 +32,14 @@ from calmix.mixing import FeatureSwap, Method, SKMixup
 _MIN_LEAD_FOR_CONTROL = 0.05
 # Stronger mixing is tried only if the previous strength improved the NLL by this fraction.
 _MIN_GAIN_FOR_STRONGER_MIXING = 0.02
-# If the ensemble so far has no network, a mixed one is abandoned unless it leads by this fraction.
+# A mixed network is abandoned unless it beats the previous network of the trial. If the ensemble so
+# far has no network, a small gain would not earn one a place, so it must win by this fraction.
 _MIN_LEAD_WITHOUT_NETWORKS = 0.1
 
 
-def try_mixing(
-    search: EnsembleSearch, trainer: NetworkTrainer, unmixed: Sequence[NetworkCandidate]
-) -> None:
-    """Run the trial, and add the mixed networks and its result to the search."""
+def try_mixing(search: EnsembleSearch) -> None:
+    """Run the trial, and add its networks and its result to a search that has unmixed networks."""
+    unmixed = [candidate for candidate in search.tried if isinstance(candidate, NetworkCandidate)]
     task = search.learner.task
     defaults = settings_for(task)
     methods: list[Method]
@@ -55,6 +58,7 @@ def try_mixing(
     has_network = any(isinstance(member, NetworkCandidate) for member in search.best.members)
     min_lead = 0.0 if has_network else _MIN_LEAD_WITHOUT_NETWORKS
 
+    trainer = NetworkTrainer(search.learner, search.held_out, search.callback)
     mixed = []
     previous = control
     for method in methods:
@@ -72,9 +76,9 @@ def _choose_control(task: Task, unmixed: Sequence[NetworkCandidate]) -> NetworkC
     """Return the first network, unless another is clearly better."""
     first = unmixed[0]
     best = min(unmixed, key=lambda network: network.best_nll)
-    return (
-        best if task.relative_gain(first.best_nll, best.best_nll) > _MIN_LEAD_FOR_CONTROL else first
-    )
+    if task.relative_gain(first.best_nll, best.best_nll) > _MIN_LEAD_FOR_CONTROL:
+        return best
+    return first
 
 
 def judge_mixing(
@@ -83,34 +87,34 @@ def judge_mixing(
     """Compare the best mixed network with the control, and add the mixed networks to the search."""
     # Networks that finished training rank before any that were abandoned.
     challenger = min(mixed, key=lambda network: (network.abandoned, network.best_nll))
-    without_mixing = search.select(search.eligible)
+    # `search.eligible` lists the possible members, and `select` finds their best ensemble.
+    unmixed_ensemble = search.select(search.eligible)
 
     if challenger.abandoned:
         # It stopped early, so for the report it is compared with the control at the same epoch.
         control_nll = min(control.scaled_nlls[: challenger.epochs_done])
         network_gain = Gain(control_nll - challenger.best_nll)
-        with_mixing = without_mixing
+        mixed_ensemble = unmixed_ensemble
         ensemble_gain = None
         may_join = False
     else:
         control_nll = control.best_nll
         network_gain = search.paired_gain(control.outputs, challenger.outputs)
         control_replaced = [challenger if each is control else each for each in search.eligible]
-        with_mixing = search.select(control_replaced)
-        ensemble_gain = search.paired_gain(without_mixing.outputs, with_mixing.outputs)
-        # `margin` is the largest gain that chance could explain.
+        mixed_ensemble = search.select(control_replaced)
+        ensemble_gain = search.paired_gain(unmixed_ensemble.outputs, mixed_ensemble.outputs)
+        # `noise_margin` is the largest gain that chance could explain.
         is_significant = ensemble_gain.value > ensemble_gain.noise_margin
-        # A network on a pretrained model's embeddings needs no such gain. It costs little compared
-        # with that model, and helps because its errors differ from those of the other networks.
         may_join = is_significant or bool(search.learner.backbone)
 
     search.mixing = MixingComparison(
         network_mixed=challenger.best_nll,
         network_unmixed=control_nll,
-        ensemble_mixed=with_mixing.nll,
-        ensemble_unmixed=without_mixing.nll,
+        ensemble_mixed=mixed_ensemble.nll,
+        ensemble_unmixed=unmixed_ensemble.nll,
         network_gain=network_gain,
         ensemble_gain=ensemble_gain,
         epochs=challenger.epochs_done,
     )
+    # The report lists the mixed networks even if they may not join the ensemble.
     search.add(mixed, eligible=may_join)

@@ -1,18 +1,14 @@
 """Which MLPs are trained as candidates for the ensemble.
 
-`VectorLearner` calls `train_networks`, which does three things:
+`VectorLearner` calls `train_networks`, which does two things:
 
 1. It trains one network for each of the learner's recipes (an architecture with its
    hyperparameters). They use mixup or a variant only if the user named one.
 2. If those networks underfit a table with little noise, it also trains a larger one.
-3. If the user named no method, it schedules a trial of whether mixup helps (`mixing_trial.py`).
 """
-
-from functools import partial
 
 from calmix._training.learners.vectors.candidates import NetworkCandidate
 from calmix._training.learners.vectors.loop import NetworkTrainer
-from calmix._training.learners.vectors.mixing_trial import try_mixing
 from calmix._training.learners.vectors.recipes import larger_recipe
 from calmix._training.learners.vectors.search import EnsembleSearch
 from calmix.mixing import NoMixup
@@ -48,10 +44,6 @@ def train_networks(search: EnsembleSearch) -> None:
         trainer.fit(network)
         networks.append(network)
     search.add(networks)
-
-    if search.method is None:
-        # Whether mixup helps depends on the rest of the ensemble, so it is tried after the trees.
-        search.final_steps.append(partial(try_mixing, search, trainer, networks))
 
 
 def _needs_larger_network(

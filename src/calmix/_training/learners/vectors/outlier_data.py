@@ -8,6 +8,12 @@ The detector flags a new row if its embedding is far from those of the training 
 
 The embedding comes from a frozen pretrained model (the backbone) if there is one. Otherwise it
 comes from the ensemble itself, usually from a network's hidden layer.
+
+If the rows come in many clusters, such as patients, the reference takes one row of each. A saved
+detector holds only averages of a few rows, and an average of one person's rows would reveal them.
+
+The result is a `TrainedModel`, the detector's input. That record describes a trained model by its
+embeddings, and holds no weights. Its `held_out_*` fields take the unseen rows.
 """
 
 import math
@@ -33,34 +39,36 @@ _MIN_CLASSES_FOR_CONFIDENCE = 20
 
 
 def gather_outlier_data(
-    learner: "VectorLearner", scorer: EnsembleScorer, held_out: HeldOut, held_out_outputs: Array
+    learner: "VectorLearner", scorer: EnsembleScorer, scored: HeldOut, scored_outputs: Array
 ) -> TrainedModel:
-    """Return the reference and unseen embeddings, in the record that the detector takes.
+    """Return the reference embeddings and the unseen ones.
 
     Args:
         learner: It supplies the data, the task and any backbone.
         scorer: The trained ensemble, which maps features to outputs and embeddings.
-        held_out: The rows on which the ensemble was selected.
-        held_out_outputs: The ensemble's outputs for those rows.
+        scored: The rows on which the ensemble was selected. They are training rows with their
+            cross-validation `folds`, or a validation set, for which `folds` is None.
+        scored_outputs: The ensemble's outputs for those rows.
     """
     data = learner.data
     n_rows = len(data.train) + len(data.validation or ())
-    is_text = "text" in (learner.backbone or {})
-    uses_confidence = is_text and learner.task.n_outputs >= _MIN_CLASSES_FOR_CONFIDENCE
+    has_many_classes = learner.task.n_outputs >= _MIN_CLASSES_FOR_CONFIDENCE
+    uses_confidence = learner.has_text_backbone and has_many_classes
 
-    if learner.backbone and held_out.folds is not None:
-        # A frozen backbone was trained on none of the rows, so the same rows can serve as both.
-        # If rows come in many clusters, such as patients, one row of each is taken.
-        indices = held_out.rows.one_row_per_person()[:_MAX_REFERENCE_ROWS]
-        _, embeddings = scorer(held_out.rows.features[indices])
+    if learner.backbone and scored.folds is not None:
+        # A frozen backbone was trained on none of the rows, so the same rows can be both reference
+        # and unseen. Given `folds`, the detector scores each fold against the other folds, so that
+        # no row is its own nearest neighbour.
+        indices = scored.rows.one_row_per_person()[:_MAX_REFERENCE_ROWS]
+        _, embeddings = scorer(scored.rows.features[indices])
         return TrainedModel(
             n_rows=n_rows,
             reference_embeddings=embeddings,
             held_out_embeddings=embeddings,
-            held_out_rows=held_out.rows[indices],
+            held_out_rows=scored.rows[indices],
             unit_length=True,  # Embeddings are compared by their direction alone.
-            folds=held_out.folds[indices],
-            logits=held_out_outputs[indices] if uses_confidence else None,
+            folds=scored.folds[indices],
+            logits=scored_outputs[indices] if uses_confidence else None,
         )
 
     unseen_rows = _unseen_rows(data)

@@ -80,7 +80,10 @@ def table_recipes(
 
 
 def larger_recipe(plain: Recipe) -> Recipe:
-    """Return a wider, deeper and slower network, for a table on which the first ones underfit."""
+    """Return a larger and slower network, for a table on which the first ones underfit.
+
+    It doubles the epochs, so it is not used if the user set them.
+    """
     depth = plain.architecture.depth + 1
     return replace(
         plain,

@@ -9,7 +9,7 @@ selection with replacement (Caruana et al. 2004, "Ensemble selection from librar
 minimises the negative log-likelihood (NLL) on held-out rows, after temperature or variance scaling.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -78,9 +78,7 @@ class EnsembleSearch:
     tried: list[Candidate] = field(default_factory=list)  # all of them, for the report
     eligible: list[Candidate] = field(default_factory=list)  # those that may be selected
     best: Ensemble | None = None  # the ensemble of the eligible candidates so far
-    mixing: MixingComparison | None = None  # the result of that trial, if it was run
-    # Work that must wait until every kind of model has been added, such as the trial of mixup.
-    final_steps: list[Callable[[], None]] = field(default_factory=list)
+    mixing: MixingComparison | None = None  # the result of the trial of mixup, if it was run
 
     def add(self, candidates: Sequence[Candidate], eligible: bool = True) -> None:
         """Record trained candidates and, if they are eligible, select the ensemble again.
@@ -99,8 +97,8 @@ class EnsembleSearch:
     def paired_gain(self, before: Array, after: Array) -> Gain:
         """Return the fall in held-out NLL from one set of outputs to another.
 
-        The result's `margin` is the largest fall that chance could explain: two standard errors of
-        the row-by-row differences.
+        The result's `noise_margin` is the largest fall that chance could explain: two standard
+        errors of the row-by-row differences.
         """
         rows = self.held_out.rows
         _, losses_before = self.learner.task.losses(before, rows.y, rows.weight)

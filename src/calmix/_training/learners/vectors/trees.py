@@ -7,6 +7,9 @@ The trees are cross-validated by `boosting.py`, which runs CatBoost. They stop a
 (`tree_settings.py`), or when their held-out loss levels off. They are abandoned if they neither
 improve the ensemble nor are likely to overtake it.
 
+A round adds one tree to each fold's model, and the held-out loss is evaluated every few rounds. A
+candidate records each evaluation as a network records an epoch, so `epochs_done` counts them.
+
 Losses are negative log-likelihoods (NLL) after temperature or variance scaling. The limits below
 were chosen on the benchmark tables; see docs/benchmarks.md.
 """
@@ -58,18 +61,23 @@ def _fit(search: EnsembleSearch, objective: Objective) -> TreesCandidate:
     """Boost until the held-out loss levels off, and keep the best number of rounds."""
     start = time.perf_counter()
     task = search.learner.task
-    max_rounds = _max_rounds(search, n_outputs=len(objective.bias))
-    # Every candidate records a Mixup variant. Trees train on unmixed rows, hence `NoMixup`.
+    n_outputs = len(objective.bias)  # The bias holds each output's starting value.
+    max_rounds = _max_rounds(search, n_outputs)
+    # Every candidate records a Mixup variant. Trees train on unmixed rows, hence `NoMixup`. Its
+    # seed is a tuple, to which networks add an index that tells them apart.
     candidate = TreesCandidate(
         NoMixup(), link=objective.link, max_rounds=max_rounds, seed=(search.seed,)
     )
     label = candidate.label
     booster = Booster(_problem(search, objective, max_rounds), search.seed, torch.get_num_threads())
-    outputs = np.empty(0)  # for the held-out rows, after the latest evaluation
+    outputs = np.empty(0)  # for the held-out rows; the loop below updates them at each evaluation
     best_shift = 0.0  # what was added to the leaf sums at the best evaluation so far
 
     def should_continue() -> bool:
-        """Return whether to go on boosting, and mark a hopeless candidate as abandoned."""
+        """Return whether to go on boosting, and mark a hopeless candidate as abandoned.
+
+        `grow` calls this between stages of boosting, and first after three evaluations.
+        """
         candidate.abandoned = _is_hopeless(search, candidate, outputs)
         return not candidate.abandoned and _is_improving(candidate, task)
 
@@ -94,7 +102,8 @@ def _fit(search: EnsembleSearch, objective: Objective) -> TreesCandidate:
 
 def _is_improving(candidate: TreesCandidate, task: Task) -> bool:
     """Return whether the latest rounds have lowered the held-out loss by enough to go on."""
-    n_recent_evaluations = max(2, round(_PATIENCE_FRACTION * candidate.epochs_done))
+    n_evaluations = candidate.epochs_done  # at least 3
+    n_recent_evaluations = max(2, round(_PATIENCE_FRACTION * n_evaluations))
     earlier_best_nll = min(candidate.scaled_nlls[:-n_recent_evaluations])
     return task.relative_gain(earlier_best_nll, candidate.best_nll) > _MIN_GAIN
 
@@ -104,7 +113,7 @@ def _is_hopeless(search: EnsembleSearch, candidate: TreesCandidate, outputs: Arr
     ensemble = search.best
     if ensemble is None or candidate.rounds_done < _GRACE_ROUNDS:
         return False
-    # The smallest weight that selection can give a candidate is 1 / SELECTION_STEPS.
+    # An ensemble is built from up to `SELECTION_STEPS` equal shares. Try giving the trees one.
     with_smallest_weight = ensemble.outputs + (outputs - ensemble.outputs) / SELECTION_STEPS
     adds_nothing = search.nll_of(with_smallest_weight) >= ensemble.nll
     return adds_nothing and candidate.extrapolated_nll() > ensemble.nll
@@ -130,8 +139,10 @@ def _max_rounds(search: EnsembleSearch, n_outputs: int) -> int:
     learner = search.learner
     data = learner.data
     n_rows, n_features = data.train.features.shape
-    # Trees are grown for each fold that has held-out rows, or for all folds with a validation set.
-    scored_folds = data.folds if search.held_out.folds is None else search.held_out.folds
+    if search.held_out.folds is None:  # A separate validation set is scored by every fold's model.
+        scored_folds = data.folds
+    else:  # Only the folds whose rows are scored need a model.
+        scored_folds = search.held_out.folds
     trees_per_round = len(np.unique(scored_folds)) * n_outputs
     rounds = round_limit(n_rows, n_features, len(learner.numeric_columns), trees_per_round)
     if learner.epochs:
