@@ -13,17 +13,17 @@ hospital), and in segments of the features ("age ≥ 65"). The search answers tw
 Start reading at search.py. The steps that it runs for every task are in:
 
 - alphas.py: the division of the false-alarm rate among the tests.
-- stats.py: the sums that describe a subset of rows, and their p-value.
+- stats.py and significance.py: the sums that describe a subset of rows, and their p-value.
 - curve_bins.py and ranges.py: ranges of the predictions.
 - groups.py: groups.
-- conditions.py, segment_screen.py and segments.py: segments.
+- conditions.py, segment_screen.py, segments.py and segment_power.py: segments.
 - equivalence.py: the second question.
 
 Each task implements two interfaces:
 
 - curve_set.py supplies the sums to test, and describes each error. For a classifier, see
-  class_curves.py, class_sums.py and event_stats.py. For a regression, see regression_curve.py,
-  coverage.py and bias.py.
-- task_checks.py chooses among findings that have the same cause. For a classifier, see classes.py
-  and confidence.py. For a regression, see regression.py.
+  class_curves.py, class_sums.py, class_stacks.py and event_stats.py. For a regression, see
+  regression_curve.py, coverage.py, bias.py and bias_stats.py.
+- task_checks.py chooses among findings that have the same cause. For a classifier, see classes.py,
+  confidence.py, class_comparisons.py and tails.py. For a regression, see regression.py.
 """

@@ -89,7 +89,7 @@ def _rows_by_predicted_class(prediction: Array) -> Iterator[tuple[int, Array]]:
 
 
 def _class_columns(probs: Array) -> Iterator[Array]:
-    """Yield each class's probabilities as a contiguous array."""
+    """Yield each class's probabilities as a contiguous array, capped at 1 against rounding."""
     n_rows, n_classes = probs.shape
     step = max(1, _TRANSPOSED_VALUES // n_rows)
     for start in range(0, n_classes, step):
@@ -100,12 +100,15 @@ def _class_columns(probs: Array) -> Iterator[Array]:
 class CurveSums:
     """The sums of one curve's expected and observed events.
 
+    The first axis of each array lists the sums: the rows, the observed events, the expected events,
+    and some terms for their variance.
+
     Attributes:
         curve: Which curve this is.
         bins: The bins of its probabilities.
-        overall: The sums of all rows as one group, (sums, 1, bins).
-        by_group_column: The sums for each column of groups, (sums, groups, 5). A group has only
-            five bins, which expect equally many events over all rows.
+        overall: The sums in each bin, with all rows as one group, (n_sums, 1, bins).
+        by_group_column: For each column of the table that groups the rows, such as "hospital", the
+            sums in each group and quintile, (n_sums, groups, 5).
     """
 
     curve: Curve
@@ -117,33 +120,38 @@ class CurveSums:
 def sum_curve(forecast: CurveForecasts, rows: TopLabels) -> CurveSums:
     """Cut one curve into bins, and sum its rows in each bin and in each group."""
     events = forecast.events
-    cuts = Cuts.of(events.probability, events.weight)
-    # Some cuts divide the expected count into five. They count the rarer of events and non-events.
-    sorted_probability = cuts.ordered
-    expected_events = cuts.weight @ sorted_probability
-    is_common = expected_events > cuts.weight.sum() / 2
-    cuts = cut_curve(cuts, expected=1 - sorted_probability if is_common else sorted_probability)
+    cuts = _cut_probabilities(events)
     bins = CurveBins.of(cuts)
     bin_of_row = cuts.index(events.probability)  # (rows,)
-    contributions = EventStats.row_contributions(events)
-    overall = sum_by_cell(contributions, len(bin_of_row), bin_of_row, len(bins))[
-        :, None
-    ]  # as one group
+    contributions = EventStats.row_contributions(events)  # what each row adds to each sum
+    bin_sums = sum_by_cell(contributions, len(events), bin_of_row, len(bins))
 
     by_group_column = {}
     if rows.group:
-        quintile_of_bin = bins.part_index(Partition.COUNT_QUINTILES)[0]  # of the only curve
+        # A group has fewer rows, so its bins are merged into quintiles of the expected events.
+        [quintile_of_bin] = bins.part_index(Partition.COUNT_QUINTILES)
         quintile_of_row = quintile_of_bin[bin_of_row]
         for column, (group_of_row, group_names) in rows.group.columns.items():
             if events.follow_up:
                 # Time-to-event labels: estimate each group's own Kaplan-Meier censoring weights.
-                contributions = EventStats.row_contributions(
-                    events.reweight_for_censoring(group_of_row)
-                )
+                reweighted = events.reweight_for_censoring(group_of_row)
+                contributions = EventStats.row_contributions(reweighted)
             n_groups = len(group_names)
-            subset_of_row = group_of_row[forecast.row_indices] * N_QUINTILES + quintile_of_row
-            sums = sum_by_cell(
-                contributions, len(subset_of_row), subset_of_row, n_groups * N_QUINTILES
-            )
+            cell_of_row = group_of_row[forecast.row_indices] * N_QUINTILES + quintile_of_row
+            sums = sum_by_cell(contributions, len(events), cell_of_row, n_groups * N_QUINTILES)
             by_group_column[column] = sums.reshape(-1, n_groups, N_QUINTILES)
-    return CurveSums(forecast.curve, bins, overall, by_group_column)
+    return CurveSums(forecast.curve, bins, bin_sums[:, np.newaxis], by_group_column)
+
+
+def _cut_probabilities(events: BinaryForecasts) -> Cuts:
+    """Choose the edges of a curve's bins.
+
+    Most edges are fixed quantiles of the rows. Four more divide the expected events into fifths, so
+    that a ratio of observed to expected events is about equally precise in each. That precision
+    depends on the rarer outcome, so if events are the majority, non-events are counted instead.
+    """
+    sorted_rows = Cuts.of(events.probability, events.weight)
+    probability = sorted_rows.ordered
+    are_events_common = sorted_rows.weight @ probability > sorted_rows.weight.sum() / 2
+    rarer_outcome_probability = 1 - probability if are_events_common else probability
+    return cut_curve(sorted_rows, expected=rarer_outcome_probability)

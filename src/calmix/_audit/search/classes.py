@@ -10,35 +10,33 @@ error, or `Finding`:
 
 General overconfidence distorts every class's curve, and a wrong base rate shifts the confidence
 too. The rules here keep the findings that name the cause, so that a report says "overconfident"
-once, and not once for each class. Many make an exception for the only `material` finding: the only
-one whose error may exceed the tolerance.
+once, and not once for each class.
+
+A finding is `material` if its error may exceed the tolerance. Most rules do not drop a material
+finding in favour of ones that are not (`is_only_material`), as that could soften the verdict.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from calmix._audit.findings import Evidence, Finding, OpenQuestion, Place, Status, severity_order
+from calmix._audit.findings import Evidence, Finding, Status, severity_order
 from calmix._audit.search.alphas import Alphas
-from calmix._audit.search.class_curves import (
-    ClassCurves,
+from calmix._audit.search.class_comparisons import (
     absolute_mean_gap,
     excess_log_odds_z,
     explains_confidence,
 )
+from calmix._audit.search.class_curves import ClassCurves
 from calmix._audit.search.confidence import ConfidenceChecks, is_only_material, ranked_after
-from calmix._audit.search.curve_bins import Partition
 from calmix._audit.search.ranges import ONLY_GROUP
+from calmix._audit.search.tails import tail_question
 from calmix._audit.search.task_checks import CurveFindings, TaskChecks
 from calmix._audit.tolerances import Tolerances
 from calmix._data.predictions import Probabilities, TopLabels
 from calmix._utils.arrays import Array
 from calmix.metrics._estimates import two_sided_z
 from calmix.metrics._noise import NoiseFloor
-
-# The parts of `Partition.OUTER_DECILES` that are the tails. The part between them is the middle.
-_LOWEST_DECILE = 0
-_HIGHEST_DECILE = 2
 
 
 class ClassChecks(TaskChecks):
@@ -58,6 +56,8 @@ class ClassChecks(TaskChecks):
         self._confidence = ConfidenceChecks(rows, tolerances, n_bins)
         self._class_curves = ClassCurves(rows, tolerances)
         self.curve_sets = [self._class_curves]
+        # Each curve's expected and observed events. All rows count as a single group here.
+        self._stats_by_curve = self._class_curves.overall.whole_curves[ONLY_GROUP]
 
     @property
     def noise_floor(self) -> NoiseFloor | None:
@@ -70,27 +70,32 @@ class ClassChecks(TaskChecks):
         An error in the confidence shows in the classes' curves too. With two classes, the positive
         class's findings are preferred. With more, a class's range is kept only if it is more severe
         than the error in the confidence.
+
+        Args:
+            curves: The significant errors of each class's curve, and last, of the confidence's.
+            alphas: The significance levels.
         """
-        *classes, top_label = curves
-        # The count findings, by the index of their class's curve.
-        counts = {
-            index: curve.whole_curve for index, curve in enumerate(classes) if curve.whole_curve
-        }
-        ranges = [
-            ranked_after(finding, curve.whole_curve)
-            for curve in classes
-            for finding in curve.informative_ranges
-        ]
+        *class_curves, confidence_curve = curves
+        count_findings = {}  # by the index of the class's curve
+        ranges = []
+        for index, curve in enumerate(class_curves):
+            count_finding = curve.whole_curve_finding
+            if count_finding:
+                count_findings[index] = count_finding
+            # Ranges that do not just repeat the error in the count are listed below it.
+            ranges += [
+                ranked_after(finding, count_finding) for finding in curve.nonredundant_ranges
+            ]
         confidence_findings = self._confidence.merge_findings(
-            top_label, self._mean_confidence(), ece_alpha=alphas.ece_or_ence
+            confidence_curve, self._mean_confidence(), ece_alpha=alphas.ece_or_ence
         )
         if not confidence_findings:
-            return [*counts.values(), *ranges]
+            return [*count_findings.values(), *ranges]
 
         most_severe = max(confidence_findings, key=severity_order)
         if self._class_curves.is_binary:
-            confidence_findings = self._unexplained_confidence(
-                confidence_findings, most_severe, count=classes[0].whole_curve, ranges=ranges
+            confidence_findings = self._binary_confidence_findings(
+                confidence_findings, most_severe, count=count_findings.get(0), ranges=ranges
             )
         else:
             ranges = [
@@ -100,23 +105,23 @@ class ClassChecks(TaskChecks):
             ]
             has_only_top_labels = not isinstance(self.rows, Probabilities)
             if has_only_top_labels:
-                counts = self._counts_beyond_confidence(counts, most_severe, alphas)
-        return [*counts.values(), *ranges, *confidence_findings]
+                count_findings = self._counts_beyond_confidence(count_findings, most_severe, alphas)
+        return [*count_findings.values(), *ranges, *confidence_findings]
 
     def _mean_confidence(self) -> Finding:
         """Describe the gap between the mean confidence and the accuracy, significant or not."""
         curves = self._class_curves
-        stats = curves.overall.whole_curves[ONLY_GROUP, curves.confidence_curve]
-        return curves.whole_curve_finding(curves.confidence_curve, stats)
+        stats = self._stats_by_curve[curves.confidence_index]
+        return curves.whole_curve_finding(curves.confidence_index, stats)
 
-    def _unexplained_confidence(
+    def _binary_confidence_findings(
         self,
         confidence: list[Finding],
         most_severe: Finding,
         count: Finding | None,
         ranges: Sequence[Finding],
     ) -> list[Finding]:
-        """Keep the findings on the confidence that the positive class's findings do not explain.
+        """Choose which findings on the confidence to report beside those of the positive class.
 
         Args:
             confidence: The findings on a binary classifier's confidence.
@@ -125,6 +130,8 @@ class ClassChecks(TaskChecks):
             ranges: The findings in ranges of the positive class's probability.
         """
         if count and explains_confidence(count, most_severe):
+            # The count names the cause. The confidence is still listed, once and below the count,
+            # if its error is large or is the only material one.
             is_small = absolute_mean_gap(most_severe) < self._tolerances.gap
             if is_small and not is_only_material(most_severe, [count]):
                 return []
@@ -136,7 +143,7 @@ class ClassChecks(TaskChecks):
         return confidence
 
     def _counts_beyond_confidence(
-        self, counts: dict[int, Finding], confidence: Finding, alphas: Alphas
+        self, count_findings: dict[int, Finding], confidence: Finding, alphas: Alphas
     ) -> dict[int, Finding]:
         """Keep the count findings of the predicted classes that err more than the rest.
 
@@ -144,39 +151,26 @@ class ClassChecks(TaskChecks):
         A general error in the confidence then shows in every class.
         """
         curves = self._class_curves
-        by_curve = curves.overall.whole_curves[ONLY_GROUP]  # the event counts, (curves,)
-        all_rows = by_curve[curves.confidence_curve, np.newaxis]
+        by_curve = self._stats_by_curve
+        all_rows = by_curve[curves.confidence_index, np.newaxis]
         other_rows = all_rows.without(by_curve)  # for each class, the rows that predict another
         z = excess_log_odds_z(by_curve.counts, other_rows.counts)
         critical_z = two_sided_z(1 - curves.class_alpha(alphas))
         return {
             index: finding
-            for index, finding in counts.items()
+            for index, finding in count_findings.items()
             if z[index] > critical_z or is_only_material(finding, [confidence])
         }
 
     def add_open_questions(self, evidence: Evidence) -> None:
-        """Record in `evidence`, the search's results, which further errors are not ruled out.
+        """Record in `evidence`, the search's results, two large errors that may not be ruled out.
 
-        An ECE that could exceed the tolerated gap is an open question. A possible error in the
-        lowest or highest tenth of the probabilities is only mentioned in the verdict.
+        One is in the lowest or highest tenth of the probabilities, which the verdict only mentions.
+        The other is in the ECE, which prevents the verdict "calibrated".
         """
-        evidence.tail_question = self._tail_question()
+        evidence.tail_question = tail_question(self._class_curves)
         self._confidence.add_ece_question(evidence)
 
-    def _tail_question(self) -> OpenQuestion | None:
-        """Describe the lowest or highest decile, if an error that matters is possible there."""
-        curves = self._class_curves
-        [scan] = curves.overall.scans  # the ranges of the predicted probability
-        questions = []
-        for part in (_LOWEST_DECILE, _HIGHEST_DECILE):
-            tail = scan.part(curves.main_curve, Partition.OUTER_DECILES, part)
-            if tail and tail.stats.max_error_over_tolerance() > 1:
-                error = float(tail.stats.max_error_over_tolerance())
-                place = Place(range=tail.range)
-                questions.append(curves.open_question(curves.main_curve, tail.stats, place, error))
-        return max(questions, key=lambda question: question.largest_error, default=None)
-
     def distinct_segments(self, segments: Sequence[tuple[Finding, Array]]) -> list[Finding]:
-        """Keep every segment. They come from a single search, so they hardly overlap."""
+        """Keep every segment, such as "age ≥ 65". They come from one search, so hardly overlap."""
         return [finding for finding, _ in segments]

@@ -27,7 +27,7 @@ from calmix._audit.findings import (
     OpenQuestion,
     Quantity,
 )
-from calmix._audit.search.class_curves import absolute_mean_gap
+from calmix._audit.search.class_comparisons import absolute_mean_gap
 from calmix._audit.search.task_checks import CurveFindings
 from calmix._audit.tolerances import Tolerances
 from calmix._data.predictions import TopLabels
@@ -35,8 +35,7 @@ from calmix.metrics._estimates import MONTE_CARLO_DRAWS, Interval
 from calmix.metrics._noise import NoiseFloor, simulate_noise_floor
 from calmix.metrics._table import METRICS
 
-# The upper end of a calibrated model's ECE interval lies about this many standard errors from 0.
-# This converts that end to a standard error, for the sample size that a verdict recommends.
+# For a calibrated model, the upper end of the ECE's interval is about this many standard errors.
 _ECE_STANDARD_ERRORS = 3
 
 # A finding with this fraction of another's severity is reported just after it.
@@ -57,33 +56,42 @@ class ConfidenceChecks:
         self.noise_floor: NoiseFloor | None = None
 
     def merge_findings(
-        self, confidence: CurveFindings, mean_confidence: Finding, ece_alpha: float
+        self, curve_findings: CurveFindings, mean_finding: Finding, ece_alpha: float
     ) -> list[Finding]:
         """Test the ECE, and return the errors in the confidence that are worth reporting.
 
         Args:
-            confidence: The significant errors in the mean confidence and in its ranges.
-            mean_confidence: The gap between mean confidence and accuracy, significant or not.
+            curve_findings: What the search found to be significant: the mean gap between confidence
+                and accuracy (`whole_curve_finding`), and the gaps in ranges (`range_findings`).
+            mean_finding: The mean gap, described as a finding even if it is not significant.
             ece_alpha: The significance level for the ECE.
         """
-        is_mean_significant = confidence.whole_curve is not None
-        ece = self._ece_finding() if self._test_ece(ece_alpha) else None
-        if ece or confidence.ranges:
-            # The ECE is at least the absolute mean gap, and equals it if all bins err in the same
-            # direction. So a mean gap of at least half the ECE counts as one direction.
-            has_one_direction = absolute_mean_gap(mean_confidence) >= self._ece.value / 2
-        else:
-            has_one_direction = is_mean_significant
-        if has_one_direction:
-            return self._one_direction_findings(mean_confidence, ece, confidence.further_ranges)
+        ece_finding = self._ece_finding() if self._test_ece(ece_alpha) else None
+        is_mean_significant = curve_findings.whole_curve_finding is not None
+        if not ece_finding and not curve_findings.range_findings:
+            return self._summarise(mean_finding, None, []) if is_mean_significant else []
 
-        # The ranges say where the errors lie. Add a summary only if it tells the reader more.
-        findings = list(confidence.ranges)
-        if ece and (not findings or is_only_material(ece, findings)):
-            findings.append(ece)
-        if is_mean_significant and is_only_material(mean_confidence, findings):
-            findings.append(replace(mean_confidence, slight=False))
+        # The ECE or a range has shown that there is an error. If it has one direction, the mean gap
+        # describes it best, and need not be significant itself.
+        if self._has_one_direction(mean_finding):
+            ranges = curve_findings.ranges_beyond_whole_curve
+            return self._summarise(mean_finding, ece_finding, ranges)
+
+        # Otherwise the ranges say where the errors lie. Add a summary only if it tells more.
+        findings = list(curve_findings.range_findings)
+        if ece_finding and (not findings or is_only_material(ece_finding, findings)):
+            findings.append(ece_finding)
+        if is_mean_significant and is_only_material(mean_finding, findings):
+            # A gap below `SLIGHT_GAP` can be material, as when it doubles the rate of mistakes.
+            findings.append(replace(mean_finding, slight=False))
         return findings
+
+    def _has_one_direction(self, mean_finding: Finding) -> bool:
+        """Say whether the mean gap is at least half the ECE.
+
+        The two are equal if all bins err in the same direction. Opposite errors cancel in the mean.
+        """
+        return absolute_mean_gap(mean_finding) >= self._ece.value / 2
 
     @cached_property
     def _ece(self) -> Interval:
@@ -105,18 +113,18 @@ class ConfidenceChecks:
         self.noise_floor = simulate_noise_floor(self._rows.events(), self._n_bins)
         return self.noise_floor.p_value < alpha
 
-    def _one_direction_findings(
-        self, mean_confidence: Finding, ece: Finding | None, ranges: Sequence[Finding]
+    def _summarise(
+        self, mean_finding: Finding, ece_finding: Finding | None, ranges: Sequence[Finding]
     ) -> list[Finding]:
-        """Report over- or underconfidence, followed by the ranges that show a further error."""
-        ranges = [ranked_after(finding, mean_confidence) for finding in ranges]
-        if ece:
-            mean_confidence = replace(
-                mean_confidence, material=mean_confidence.material or ece.material, ece=ece.size
-            )
-        is_any_material = any(finding.material for finding in (mean_confidence, *ranges))
-        slight = mean_confidence.slight and self._ece.high <= SLIGHT_GAP and not is_any_material
-        return [replace(mean_confidence, slight=slight), *ranges]
+        """Report plain over- or underconfidence, and after it the `ranges` it does not explain."""
+        ranges = [ranked_after(finding, mean_finding) for finding in ranges]
+        summary = mean_finding
+        if ece_finding:  # it is reported as part of the summary
+            material = summary.material or ece_finding.material
+            summary = replace(summary, material=material, ece=ece_finding.size)
+        is_any_material = any(finding.material for finding in (summary, *ranges))
+        slight = summary.slight and self._ece.high <= SLIGHT_GAP and not is_any_material
+        return [replace(summary, slight=slight), *ranges]
 
     def _ece_finding(self) -> Finding:
         """Describe a significant ECE as a finding."""
@@ -133,7 +141,7 @@ class ConfidenceChecks:
         )
 
     def add_ece_question(self, evidence: Evidence) -> None:
-        """Record an open question if an ECE beyond the tolerance cannot be ruled out."""
+        """If the ECE may be large, record an open question, which prevents "calibrated"."""
         tolerance = self._tolerances.gap
         if self._ece.high > tolerance:
             question = OpenQuestion(
@@ -142,6 +150,7 @@ class ConfidenceChecks:
                 largest_error=self._ece.high / tolerance,
             )
             evidence.open_questions.append(question)
+            # The recommended number of rows is computed from tolerance / standard error.
             tolerance_in_standard_errors = _ECE_STANDARD_ERRORS * tolerance / self._ece.high
             evidence.precisions.append(np.array([tolerance_in_standard_errors]))
 

@@ -5,7 +5,9 @@ target lies inside". Coverage can then be tested just as a classifier's event ra
 
 `CoverageCurve` prepares those forecasts for the search for calibration errors (search.py), and
 describes each significant error as a `Finding`. `CoverageStats` holds the counts in each subset of
-rows that the search tests: all rows, a range of the predictions, a group or a segment.
+rows that the search tests: all rows, a range of the predictions, a group (such as a hospital) or a
+segment (such as "age ≥ 65"). Their `predicted` rate is the stated coverage. An error matters if it
+exceeds the tolerance, `tolerances.gap`, which is 5 percentage points for 90% intervals by default.
 """
 
 from collections.abc import Sequence
@@ -74,23 +76,29 @@ class CoverageStats(EventStats):
 
     @property
     def z(self) -> Array:
-        # At most one term is nonzero: too few covered with the ends, or too many without them.
+        """The test statistic: negative if the intervals are too narrow, positive if too wide."""
+        # At most one of the two terms is nonzero.
         return np.minimum(self.counts.z, 0) + np.maximum(self._strict_counts.z, 0)
 
-    def max_error_over_tolerance(self, ci_level: CILevel = 0.95) -> Array:
-        # Undercoverage is measured with the intervals' ends included, and overcoverage with them
-        # excluded.
+    def max_error_in_tolerances(self, ci_level: CILevel = 0.95) -> Array:
+        """Return the largest error within the confidence interval, divided by the tolerance.
+
+        Undercoverage is measured with the intervals' ends included, and overcoverage without them.
+        """
         low, _ = self.counts.bounds(ci_level)
         _, high = self._strict_counts.bounds(ci_level)
         furthest = np.maximum(self.predicted - low, high - self.predicted)
         return np.where(self.weighted_rows > 0, furthest / self.tolerances.gap, 0)
 
-    def min_error_over_tolerance(self, ci_level: CILevel = 0.95) -> Array:
-        # Any coverage from the lower bound with the ends excluded to the upper bound with the ends
-        # included is plausible. The error is 0 if the stated level lies in that span.
+    def min_error_in_tolerances(self, ci_level: CILevel = 0.95) -> Array:
+        """Return the smallest error within the confidence interval, divided by the tolerance.
+
+        A coverage is plausible from the lower bound without the ends to the upper bound with them.
+        The error is 0 if the stated coverage lies in that span.
+        """
         low, _ = self._strict_counts.bounds(ci_level)
         _, high = self.counts.bounds(ci_level)
-        return self.error_over_tolerance(np.clip(self.predicted, low, high))
+        return self.error_in_tolerances(np.clip(self.predicted, low, high))
 
 
 class CoverageCurve(RegressionCurve[CoverageStats]):
@@ -115,47 +123,46 @@ class CoverageCurve(RegressionCurve[CoverageStats]):
     @property
     def segment_data(self) -> SegmentData[CoverageStats]:
         """Whether each target was covered, for the search for segments."""
-        return SegmentData(
-            rows=self._events,
-            all_rows_stats=self._whole_curve,
-            recalibrate_by=list(self._values_by_axis.values()),
-        )
+        return self._segment_data_of(self._events, self._whole_curve)
 
     def _finding(self, stats: CoverageStats, place: Place, ci_level: float = 0.95) -> Finding:
-        """Describe an error in the coverage.
-
-        The reported `size` is the gap from the stated level for a group or a segment, and the
-        observed coverage itself for all rows or a range.
-        """
+        """Describe an error in the coverage of the rows at `place`."""
         comparison = stats.compare(ci_level)
-        error_over_tolerance = float(stats.max_error_over_tolerance(ci_level))
-        material = error_over_tolerance > 1  # the error may exceed the tolerance
-        # A slight error, one too small to matter to most uses, is within `SLIGHT_GAP`. Under a
-        # stricter tolerance than the default, that limit shrinks in proportion.
-        is_small = error_over_tolerance * max(self._tolerances.gap, DEFAULT_GAP) <= SLIGHT_GAP
+        largest_error = float(stats.max_error_in_tolerances(ci_level))
+        may_exceed_tolerance = largest_error > 1
+        # A slight error is too small to matter to most uses: within `SLIGHT_GAP`. A tolerance that
+        # is stricter than the default counts as the default here, which magnifies the error.
+        tolerance = max(self._tolerances.gap, DEFAULT_GAP)
+        is_small = largest_error * tolerance <= SLIGHT_GAP
+        # The report's JSON defines the size of every group's or segment's finding as a gap, for
+        # classifiers too. The size of any other finding on coverage is the coverage itself.
+        size = comparison.gap if place.group or place.segment else comparison.observed
         return Finding(
             quantity=Quantity.COVERAGE,
             direction=comparison.direction,
             place=place,
-            size=comparison.gap if place.group or place.segment else comparison.observed,
-            material=material,
-            severity=float(stats.min_error_over_tolerance(ci_level)),
-            slight=is_small and not material,
+            size=size,
+            material=may_exceed_tolerance,
+            severity=float(stats.min_error_in_tolerances(ci_level)),
+            slight=is_small and not may_exceed_tolerance,
             comparison=comparison,
         )
 
     def whole_curve_finding(
         self, curve: int, stats: CoverageStats, group: Group | None = None
     ) -> Finding:
-        """Describe the coverage. For all rows, add the ratio of observed to predicted errors."""
+        """Describe the coverage. For all rows, also say whether scaling the stds could fix it."""
         finding = super().whole_curve_finding(curve, stats, group)
         if group:
             return finding
         rows = self._rows
-        has_own_intervals = rows.low is not None  # otherwise they follow from the mean and the std
-        has_only_intervals = rows.implied
-        ratio = None if has_own_intervals else error_ratio(rows).value
-        return replace(finding, correctable=not has_only_intervals, error_ratio=ratio)
+        if rows.low is None:
+            # The model gave means and stds, from which the intervals follow. The ratio says by how
+            # much the stds should be scaled.
+            return replace(finding, correctable=True, error_ratio=error_ratio(rows).value)
+        # The model gave its own intervals. If it gave nothing else, its stds are only implied by
+        # their ends, and there are none for a calibrator to scale.
+        return replace(finding, correctable=not rows.implied)
 
     def _subset_means(self, inside: Array) -> SubsetMeans:
         events = self._events[inside]

@@ -1,18 +1,19 @@
 """The interface through which the search for calibration errors tests any kind of prediction.
 
-A calibration curve compares a predicted quantity with the outcomes. A classifier of cats, dogs and
-birds has four: one for each class's probability, and one for the confidence in the predicted class.
-A regression has two: the coverage of its intervals, and its bias.
+A curve compares one predicted quantity with the outcomes. A classifier has one for each class, and
+last, one for its confidence in the predicted class. A regression has one for the coverage of its
+intervals, and one for its bias. So the subclasses are `ClassCurves`, `CoverageCurve`, `BiasCurve`.
 
 The search (search.py) tests each curve as a whole, in ranges ("risks above 0.8"), in groups
-("hospital A") and in segments ("age ≥ 65"). A `CurveSet` gives it the sums to test, such as "200
-rows, 31.5 cats expected, 44 observed", and describes the two kinds of result:
+("hospital A") and in segments ("age ≥ 65"). A `CurveSet` supplies `Stats` for those subsets of
+rows: sums such as "200 rows, 31.5 events expected, 44 observed". One `Stats` object holds an array
+of subsets, and indexing it selects some or one. The `CurveSet` then describes the results:
 
 - A `Finding` is an error that is statistically significant.
-- An `OpenQuestion` is an error that cannot be ruled out: its confidence interval reaches beyond the
-  tolerance, the largest error that does not matter.
-
-The subclasses are `ClassCurves`, `CoverageCurve` and `BiasCurve`.
+- An `OpenQuestion` is an error that cannot be ruled out: its confidence interval reaches beyond a
+  tolerance. The tolerances limit the difference (`gap`) and the ratio (`factor`) of the observed
+  and the predicted rate. A model is called calibrated only if there is no open question: in any
+  whole curve, in any group, or in any quintile of the predictions.
 """
 
 from abc import ABC, abstractmethod
@@ -35,7 +36,8 @@ from calmix._audit.search.alphas import Alphas
 from calmix._audit.search.curve_bins import Partition
 from calmix._audit.search.ranges import BinRange, RangeScan
 from calmix._audit.search.segments import Segment, SegmentData
-from calmix._audit.search.stats import SignificanceTest, StatsT
+from calmix._audit.search.significance import SignificanceTest
+from calmix._audit.search.stats import StatsT
 from calmix._utils.arrays import Array
 
 # Ties can leave a quintile nearly empty. A verdict ignores a quintile that has less than this
@@ -61,7 +63,8 @@ class GroupedStats(Generic[StatsT]):
 
     Attributes:
         whole_curves: The sums over each whole curve, (groups, curves).
-        scans: The ranges of the probability, or of a regression's mean and of its std.
+        scans: Each holds the sums in every range of one predicted value. A classifier has a scan of
+            the probability, and a regression one of the mean and one of the standard deviation.
     """
 
     whole_curves: StatsT
@@ -71,7 +74,8 @@ class GroupedStats(Generic[StatsT]):
     def group_sizes(self) -> Array:
         """The weighted number of rows in each group, (groups,).
 
-        It is read from the last curve, because that curve always has every row.
+        It is read from the last curve, which always has every row. If a classifier gives only its
+        top labels, a class's curve has just the rows in which that class is predicted.
         """
         return self.whole_curves.weighted_rows[:, -1]
 
@@ -82,8 +86,7 @@ class CurveSet(ABC, Generic[StatsT]):
     All of a classifier's curves form one set. A regression has two sets of one curve each.
 
     Attributes:
-        curves: The curves. The last one has every row; an earlier one may have only the rows in
-            which its class is predicted. Methods take a curve as its index in this sequence.
+        curves: The curves. Methods take a curve as its index in this sequence.
         n_scanned_curves: How many curves, from the first, are searched for ranges. All are, except
             the confidence of a binary classifier, which follows from the positive class's curve.
         test: The significance test that gives a subset its p-value.
@@ -97,14 +100,12 @@ class CurveSet(ABC, Generic[StatsT]):
     overall: GroupedStats[StatsT]
     by_group_column: Mapping[str, GroupedStats[StatsT]]
 
-    # If all rows have an error, a significant group is reported only if it also passes the contrast
-    # test, `has_larger_error_than_rest`. For a whole curve, that test's α is the group's times this
-    # factor. The contrast only removes findings, so a larger α adds no false alarms.
-    contrast_alpha_factor: ClassVar[float] = 1
+    # For a group's whole curve, `exceeds_overall_error` runs at this multiple of the usual α.
+    excess_test_leniency: ClassVar[float] = 1
 
-    # An inconclusive verdict recommends a sample size. This says whether that size must also rule
-    # out the error in a "near miss": a range whose error is large and nearly significant.
-    near_miss_counts_in_rows_needed: ClassVar[bool] = False
+    # An inconclusive verdict recommends a number of rows. This says whether they must be enough to
+    # settle a "near miss" too: a range whose error is large and nearly significant.
+    rows_needed_covers_near_misses: ClassVar[bool] = False
 
     @abstractmethod
     def whole_curve_alphas(self, alphas: Alphas) -> Array:
@@ -112,7 +113,7 @@ class CurveSet(ABC, Generic[StatsT]):
 
     @abstractmethod
     def scan_alpha(self, alphas: Alphas) -> float:
-        """Return the significance level that the ranges of one curve along one axis share."""
+        """Return the significance level that the ranges of one curve in one scan share."""
 
     @abstractmethod
     def whole_curve_finding(self, curve: int, stats: StatsT, group: Group | None = None) -> Finding:
@@ -129,8 +130,10 @@ class CurveSet(ABC, Generic[StatsT]):
         """Describe the error in a segment."""
 
     @abstractmethod
-    def has_larger_error_than_rest(self, stats: StatsT, candidates: Array, alpha: float) -> Array:
-        """Test whether groups err clearly more than the other rows do.
+    def exceeds_overall_error(self, stats: StatsT, candidates: Array, alpha: float) -> Array:
+        """Test whether groups have a larger error than the data as a whole.
+
+        An overall error shows in every large group. This keeps it from being reported for each.
 
         Args:
             stats: The sums of every group in a column, (groups, ...).
@@ -154,13 +157,11 @@ class CurveSet(ABC, Generic[StatsT]):
         """Describe a single subset of rows in the units that are reported."""
         return stats.compare(ci_level)
 
-    def quintiles(self, scan: RangeScan[StatsT]) -> Iterator[tuple[Partition, StatsT]]:
-        """Yield the quintiles in which a verdict must rule an error out, with their sums.
+    def quintile_partitions(self, scan: RangeScan[StatsT]) -> Iterator[tuple[Partition, StatsT]]:
+        """Yield each way to divide a scan into quintiles, and its sums, (groups, curves, 5).
 
-        Each item is a way to divide the rows into five, and its sums, (groups, curves, quintiles).
-        By default the only way is by equal numbers of rows. The tolerance on the ratio of observed
-        to expected events (`factor`) is then switched off, because the quintile with the lowest
-        risk may expect less than one event.
+        The default way is by equal numbers of rows, and only the `gap` applies to it. A ratio
+        could not be estimated in the lowest quintile, which may expect less than one event.
         """
         stats = scan.part_stats(Partition.ROW_QUINTILES)
         stats = replace(stats, tolerances=replace(stats.tolerances, factor=np.inf))

@@ -6,11 +6,12 @@ interval of the error must lie within the tolerance: in all rows, in each group 
 hospital), and in each quintile of the predictions. Since all must pass, no correction for multiple
 tests is needed (an intersection-union test).
 
-The functions here add their results to `evidence`, from which the verdict is made:
+These tests apply to every curve: a predicted quantity, such as one class's probability, compared
+with the outcomes. They add their results to `evidence`, from which the verdict is made:
 
 - `open_questions` gets the intervals that fail. One is enough to withhold the verdict "calibrated".
-- `precisions` gets each tolerance divided by the standard error, from which an inconclusive
-  verdict estimates how many rows are needed.
+- `precisions` gets each test's `tolerance_in_standard_errors`, from which an inconclusive verdict
+  estimates how many rows are needed.
 """
 
 from collections import defaultdict
@@ -31,19 +32,24 @@ def add_whole_curve_questions(
     grouped: GroupedStats[StatsT],
     groups: Sequence[Group | None],
 ) -> None:
-    """Add open questions for whole curves whose confidence intervals reach beyond a tolerance.
+    """Test each curve's mean error in each group, over all its predicted values.
 
-    One open question is enough to withhold the verdict "calibrated". So only the largest possible
-    error is recorded for each `Quantity`, or kind of curve: for example, one for all the classes'
-    probabilities in all the groups. `groups` is [None] if `grouped` holds all rows as one group.
+    One open question is enough to withhold the verdict "calibrated". So only the worst is recorded
+    for each `Quantity`, or kind of curve: for example, one for all the classes' probabilities.
+
+    Args:
+        evidence: The results so far, which this adds to.
+        curve_set: The curves, which describe each question.
+        grouped: The sums of predictions and outcomes, for each group and curve.
+        groups: The groups in the same order, or [None] if all rows form one group.
     """
     whole_curves = grouped.whole_curves  # (groups, curves)
-    evidence.precisions.append(whole_curves.standard_errors_per_tolerance())
+    evidence.precisions.append(whole_curves.tolerance_in_standard_errors())
     curves_by_quantity: dict[Quantity, list[int]] = defaultdict(list)
     for curve, description in enumerate(curve_set.curves):
         curves_by_quantity[description.quantity].append(curve)
 
-    max_errors = whole_curves.max_error_over_tolerance()
+    max_errors = whole_curves.max_error_in_tolerances()
     questions = []
     for curves in curves_by_quantity.values():
         errors = max_errors[:, curves]
@@ -64,15 +70,18 @@ def add_whole_curve_questions(
 def add_quintile_questions(
     evidence: Evidence, curve_set: CurveSet[StatsT], scan: RangeScan[StatsT]
 ) -> None:
-    """Add an open question for the quintile with the largest possible error beyond a tolerance.
+    """Test each quintile of the predictions, and add an open question for the worst that fails.
 
-    A classifier has quintiles of the rows and quintiles of the expected events. Each of these two
-    partitions can give a question.
+    `scan` holds the sums of all rows in bins of a predicted value. Every task divides those into
+    five ranges with equally many rows. A classifier also divides them into five with equal sums of
+    probabilities, which suits rare events. Each of these partitions can give a question.
     """
-    for partition, quintile_stats in curve_set.quintiles(scan):
-        stats = quintile_stats[ONLY_GROUP, : curve_set.n_scanned_curves]  # (curves, quintiles)
-        evidence.precisions.append(stats.standard_errors_per_tolerance())
-        errors = stats.max_error_over_tolerance()
+    for partition, quintile_stats in curve_set.quintile_partitions(scan):
+        # Of (groups, curves, quintiles), take the one group that has all rows. Leave out a binary
+        # classifier's last curve, its confidence, which follows from its positive class's curve.
+        stats = quintile_stats[ONLY_GROUP, : curve_set.n_scanned_curves]
+        evidence.precisions.append(stats.tolerance_in_standard_errors())
+        errors = stats.max_error_in_tolerances()
         if errors.max() > 1:
             curve, index = _argmax_2d(errors)
             quintile = scan.part(curve, partition, index)
@@ -97,10 +106,11 @@ def add_near_miss_question(
     curve, bin_range = near_miss
     stats = bin_range.stats
     place = Place(range=bin_range.range)
-    error = float(stats.max_error_over_tolerance())
+    error = float(stats.max_error_in_tolerances())
     evidence.open_questions.append(curve_set.open_question(curve, stats, place, error))
-    if curve_set.near_miss_counts_in_rows_needed:
-        evidence.precisions.append(stats[np.newaxis].standard_errors_per_tolerance())
+    if curve_set.rows_needed_covers_near_misses:  # true for a regression, false for a classifier
+        array_of_one_subset = stats[np.newaxis]
+        evidence.precisions.append(array_of_one_subset.tolerance_in_standard_errors())
 
 
 def _argmax_2d(matrix: Array) -> tuple[int, int]:

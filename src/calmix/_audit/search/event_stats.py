@@ -5,8 +5,8 @@ with the number observed, for an array of such subsets at once. The audit uses i
 subset is miscalibrated, and to judge whether the error is large enough to matter.
 
 `Counts` does the statistics: the exact binomial test and the confidence interval, allowing for
-sample weights and clustered rows. This module adapts it to `Stats`, the interface that the search
-for calibration errors uses for classifiers and regressions alike.
+sample weights and clustered rows. This module adapts it to `Stats`, the interface for classifiers
+and regressions alike. A `Stats` stores `sums`, each subset's totals of the `row_contributions`.
 """
 
 from collections.abc import Sequence
@@ -31,12 +31,13 @@ _MAX_EXACT_Z = 30
 class EventStats(Stats):
     """Observed against expected events, by the exact binomial test of `Counts`.
 
-    With a predicted rate p and a true rate r, the error over its tolerance is the largest of
-    |r − p| / gap, |log(r / p)| / log(factor) and |log((1 − r) / (1 − p))| / log(factor). Here gap
-    and factor are the tolerances for a difference of rates and for their ratio.
+    Two tolerances say how large an error may be before it matters. `gap` limits the difference of
+    the true and the predicted rate, and `factor` limits their ratio, which matters for rare events.
 
     Attributes:
-        limits_non_event_ratio: Whether the third of these applies.
+        limits_non_event_ratio: Whether `factor` also limits the ratio of the rates of non-events,
+            so that 98% against 99% counts like 2% against 1%. It is False where the caller has
+            already chosen the rarer outcome as the event.
     """
 
     is_classifier: ClassVar[bool] = True
@@ -45,13 +46,15 @@ class EventStats(Stats):
 
     @staticmethod
     def row_contributions(rows: BinaryForecasts) -> Sequence[Array | None]:
+        """Return each row's weight, outcome, probability and variance terms. None stands for 1."""
         return Counts.terms(rows)
 
     @staticmethod
     def recalibrate(rows: BinaryForecasts, bin_of_row: Array) -> BinaryForecasts:
         """Scale each bin's probabilities toward 0 or toward 1, until they match its event rate.
 
-        Half an event is added to each count, so that no rate is exactly 0 or 1.
+        This removes the error that all rows share, so that the audit can test whether a subset has
+        an error of its own. Half an event is added to each count, so that no rate is 0 or 1.
         """
         counts = Counts.of(rows, bin_of_row, bin_of_row.max() + 1)
         observed = ((counts.observed + 0.5) / (counts.rows + 1))[bin_of_row]
@@ -81,17 +84,23 @@ class EventStats(Stats):
 
     @property
     def z(self) -> Array:
+        """The exact binomial p-value as a normal deviate. It is positive for too many events."""
         return self.counts.z
 
     @property
     def log_likelihood_ratio(self) -> Array:
-        """The evidence against the predictions: z² / 2, or n KL(observed ‖ predicted) at huge z."""
+        """The evidence against the predictions, by which significant subsets are ranked.
+
+        It is z² / 2. If z is too large to compute, it is the binomial n KL(observed ‖ predicted),
+        where n is the effective sample size.
+        """
         from scipy.special import rel_entr
 
         predicted = self.predicted.clip(TINY, 1 - 1e-16)
         divergence = rel_entr(self.observed, predicted) + rel_entr(1 - self.observed, 1 - predicted)
         is_z_too_large = np.abs(self.z) > _MAX_EXACT_Z
-        return np.where(is_z_too_large, self.counts.size * divergence, self.z**2 / 2)
+        effective_size = self.counts.size
+        return np.where(is_z_too_large, effective_size * divergence, self.z**2 / 2)
 
     @property
     def standard_error(self) -> Array:
@@ -101,17 +110,25 @@ class EventStats(Stats):
     def bounds(self, ci_level: CILevel = 0.95) -> tuple[Array, Array]:
         return self.counts.bounds(ci_level)
 
-    def error_over_tolerance(self, value: Array, smoothing: Array | float = TINY) -> Array:
+    def error_in_tolerances(self, true_mean: Array, smoothing: Array | float = TINY) -> Array:
+        """Return the error divided by the stricter tolerance, if the true rate were `true_mean`.
+
+        For example, 2% against a predicted 1% is 0.2 times a `gap` of 0.05. But with a `factor` of
+        1.25 it is log 2 / log 1.25 = 3.1 tolerances, which is returned. `smoothing` is added to
+        both rates in a ratio, to keep it finite.
+        """
+
         def log_ratio(rate: Array, predicted: Array) -> Array:
             return np.abs(np.log(rate.clip(0) + smoothing) - np.log(predicted + smoothing))
 
-        relative = log_ratio(value, self.predicted)
+        relative = log_ratio(true_mean, self.predicted)
         if self.limits_non_event_ratio:
-            relative = np.maximum(relative, log_ratio(1 - value, 1 - self.predicted))
-        absolute = np.abs(value - self.predicted)
+            relative = np.maximum(relative, log_ratio(1 - true_mean, 1 - self.predicted))
+        absolute = np.abs(true_mean - self.predicted)
         return np.maximum(absolute / self.tolerances.gap, relative / np.log(self.tolerances.factor))
 
     def compare(self, ci_level: float = 0.95) -> Comparison:
+        """Describe one subset for a report: its rates, its counts, and if all rows are censored."""
         return replace(
             super().compare(ci_level),
             counts=event_counts(self.counts),

@@ -1,12 +1,15 @@
 """The search for calibration errors in the groups that the user names, such as each hospital.
 
-In every group, each calibration curve (such as one class's probability against its outcomes) is
-tested as a whole. For a classifier, so are its ranges, such as "risks above 0.8". The tests share
-one significance level equally, by a Bonferroni correction. A significant error is a `Finding`, and
-each group reports only its most severe one.
+A curve compares a predicted quantity, such as one class's probability, with the outcomes. A
+classifier's curves form one `CurveSet`. A regression has two sets: coverage and bias. Each set has
+already summed every group into statistics such as "200 rows, 31.5 events expected, 44 observed".
 
-If all rows already show an error, every large group would show it too. A group must then also pass
-a contrast test, which asks whether its error is larger than that of the other rows.
+In every group, each curve is tested as a whole. For a classifier, so are its ranges, such as "risks
+above 0.8". The tests share one significance level equally, by a Bonferroni correction. The results:
+
+- A significant error is a `Finding`. Each group reports only its most severe one. If the data as a
+  whole has an error, every large group would show it too, so a group's error must then exceed it.
+- A confidence interval that is too wide to rule out a large error is an open question.
 """
 
 from collections import defaultdict
@@ -27,11 +30,11 @@ from calmix._utils.arrays import Array
 def search_groups(
     evidence: Evidence, checks: TaskChecks, alpha: float, has_overall_error: bool
 ) -> None:
-    """Add each group's most severe error to `evidence`, and the errors that are not ruled out.
+    """Add the groups' findings and open questions to `evidence`.
 
     Args:
         evidence: The search's results so far.
-        checks: The labelled predictions, and the sums of their curves.
+        checks: The labelled predictions, and their sets of curves.
         alpha: The significance level that all groups share.
         has_overall_error: Whether an error was found in all rows.
     """
@@ -64,11 +67,11 @@ def search_groups(
 
 
 def _count_group_tests(checks: TaskChecks) -> int:
-    """Return the Bonferroni divisor for the groups: two tests for each curve in each group.
+    """Return the Bonferroni divisor: two tests for each curve of the first set, in each group.
 
-    A classifier tests a group's curve as a whole, and in its ranges. The ranges count as one test,
-    because their p-values are already adjusted. A regression tests no ranges in a group, and has at
-    most two curves. So the divisor is never less than the number of tests.
+    For a classifier, the two are the whole curve and its ranges. The ranges count as one test,
+    because their p-values are already adjusted. For a regression, whose first set is the single
+    curve of coverage, the two are the coverage and the bias. It tests no ranges in a group.
     """
     n_curves_in_groups = 0
     for grouped in checks.curve_sets[0].by_group_column.values():
@@ -91,43 +94,43 @@ def _test_groups(
 
     Args:
         curve_set: The curves and their test.
-        grouped: The sums for one column of groups.
+        grouped: The statistics of each group in one column, such as "hospital".
         groups: That column's groups, in the order of `grouped`.
         alpha: The significance level for one test of one curve in one group.
         has_overall_error: Whether an error was found in all rows.
     """
+    whole_curves = grouped.whole_curves  # (groups, curves)
+    whole_curve_mask = curve_set.test.p_value(whole_curves) < alpha
+    range_masks = [curve_set.significant_ranges(scan, alpha) for scan in grouped.scans]
+    if has_overall_error:
+        # This second test only removes findings, so a more lenient α keeps the false-alarm rate.
+        # Ranges get none, because α is not divided among a curve's many ranges in this test.
+        lenient_alpha = curve_set.excess_test_leniency * alpha
+        _keep_excess_errors(whole_curve_mask, curve_set, whole_curves, lenient_alpha)
+        for scan, range_mask in zip(grouped.scans, range_masks, strict=True):
+            _keep_excess_errors(range_mask, curve_set, scan.range_stats, alpha)
 
-    def keep_if_worse_than_rest(
-        is_significant: Array, stats: StatsT, contrast_alpha: float
-    ) -> Array:
-        """Return the mask `is_significant`, without groups that err no more than the rest."""
-        passes = is_significant.copy()
-        if has_overall_error and is_significant.any():
-            passes[is_significant] = curve_set.has_larger_error_than_rest(
-                stats, is_significant, contrast_alpha
-            )
-        return passes
-
-    whole_curve_mask = curve_set.test.p_value(grouped.whole_curves) < alpha  # (groups, curves)
-    # The contrast can only remove findings, so a more lenient level for it adds no false alarms.
-    whole_curve_mask = keep_if_worse_than_rest(
-        whole_curve_mask, grouped.whole_curves, curve_set.contrast_alpha_factor * alpha
-    )
-    range_masks = [
-        keep_if_worse_than_rest(curve_set.significant_ranges(scan, alpha), scan.range_stats, alpha)
-        for scan in grouped.scans
-    ]
     for index, group in enumerate(groups):
         findings = [
-            curve_set.whole_curve_finding(curve, grouped.whole_curves[index, curve], group)
+            curve_set.whole_curve_finding(curve, whole_curves[index, curve], group)
             for curve in np.flatnonzero(whole_curve_mask[index]).tolist()
         ]
+        # A binary classifier's positive class and its confidence can show the same error.
         findings = curve_set.distinct_group_findings(findings)
         if not any(finding.material for finding in findings):
             for scan, is_significant in zip(grouped.scans, range_masks, strict=True):
                 findings += _range_findings(curve_set, grouped, scan, index, is_significant)
         if findings:
             yield index, findings
+
+
+def _keep_excess_errors(
+    is_significant: Array, curve_set: CurveSet[StatsT], stats: StatsT, alpha: float
+) -> None:
+    """Clear, in place, each entry of the mask whose error is no larger than the overall error."""
+    candidates = is_significant.copy()
+    if candidates.any():
+        is_significant[candidates] = curve_set.exceeds_overall_error(stats, candidates, alpha)
 
 
 def _range_findings(
@@ -137,7 +140,10 @@ def _range_findings(
     group_index: int,
     is_significant: Array,
 ) -> Iterator[Finding]:
-    """Describe one group's strongest ranges, given the mask (groups, curves, ranges)."""
+    """Describe at most two ranges of each curve in one group: one too high, and one too low.
+
+    `scan` holds the statistics of all ranges, and `is_significant` is (groups, curves, ranges).
+    """
     has_significant_range = is_significant[group_index].any(axis=-1)  # (curves,)
     for curve in np.flatnonzero(has_significant_range).tolist():
         whole_curve = grouped.whole_curves[group_index, curve]

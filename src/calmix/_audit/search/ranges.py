@@ -1,15 +1,18 @@
-"""The scan along a calibration curve, for ranges of the predictions that are miscalibrated.
+"""The search for ranges of the predictions in which a model is miscalibrated.
 
 A model can be right on average and still wrong in part of its range: "where it predicts a risk of
 0.8 to 1, the observed rate is 0.6". To find such ranges, the rows are binned by their predictions
 (curve_bins.py), and each bin is summed into `Stats`, such as "200 rows, 31.5 events expected, 44
-observed". `RangeScan` adds up every range of consecutive bins, and tests it.
+observed". `RangeScan` adds up every range of consecutive bins, and tests it. It does so at once for
+several calibration curves (one for each class) in several groups of rows (one for each hospital).
 
 The ranges of one curve share its significance level α by a weighted Bonferroni correction: range i
 is significant if pᵢ < α wᵢ / Σ w. The ranges that reach one end of the curve get most of the
 weight, because that is where models go wrong.
 
-A significant error need not matter. It does if it exceeds a tolerance, such as 5 percentage points.
+`Stats` give each range a test statistic `z`, which is positive if the predictions are too low. They
+also give its error in tolerances: divided by the largest error that does not matter, so that above
+1 it matters. The `min_` and `max_` errors are the extremes within a confidence interval.
 """
 
 from collections.abc import Iterator
@@ -21,10 +24,11 @@ import numpy as np
 
 from calmix._audit.findings import Axis, PredictionRange
 from calmix._audit.search.curve_bins import CurveBins, Partition
-from calmix._audit.search.stats import SignificanceTest, StatsT
+from calmix._audit.search.significance import SignificanceTest
+from calmix._audit.search.stats import StatsT
 from calmix._utils.arrays import Array
 
-# The index on the axis of groups, in `Stats` that have all rows as their only group.
+# `Stats` have the shape (groups, curves, ...). All rows together are one group, at this index.
 ONLY_GROUP = 0
 
 # The Bonferroni weight of a range that reaches one end of the curve. Other ranges have 1.
@@ -52,9 +56,9 @@ class BinRange(Generic[StatsT]):
     def shows_more_than(self, whole_curve: StatsT) -> bool:
         """Say whether this range is worth reporting beside the error of its whole curve."""
         errs_the_other_way = self.stats.z * whole_curve.z < 0
-        whole_curve_error = whole_curve.max_error_over_tolerance()
-        is_clearly_larger = self.stats.min_error_over_tolerance(self.ci_level) > whole_curve_error
-        estimated_error = self.stats.error_over_tolerance(self.stats.observed)
+        whole_curve_error = whole_curve.max_error_in_tolerances()
+        is_clearly_larger = self.stats.min_error_in_tolerances(self.ci_level) > whole_curve_error
+        estimated_error = self.stats.error_in_tolerances(self.stats.observed)
         is_alone_beyond_tolerance = estimated_error > 1 and whole_curve_error <= 1
         return bool(errs_the_other_way or is_clearly_larger or is_alone_beyond_tolerance)
 
@@ -80,10 +84,9 @@ class RangeScan(Generic[StatsT]):
     """The tests of all ranges of several curves, in each of several groups of rows.
 
     Attributes:
-        bin_stats: The sums in each bin, (groups, curves, bins). A group is a set of rows that the
-            user names, such as a hospital. All rows together count as one group.
+        bin_stats: The sums in each bin, (groups, curves, bins).
         bins: Where the bins begin and end.
-        axis: The predicted value that the curves follow.
+        axis: What the rows are binned by: a probability, or a regression's mean or its std.
         test: The significance test that gives a range its p-value.
     """
 
@@ -148,8 +151,8 @@ class RangeScan(Generic[StatsT]):
         stats = self.range_stats[group, curve][candidates]
         weights = self._weights[group, curve][candidates]
         ci_levels = 1 - 0.05 * weights  # simultaneous 95% confidence intervals
-        is_interval_beyond = stats.min_error_over_tolerance(ci_levels) > 1
-        is_estimate_beyond = stats.error_over_tolerance(stats.observed) > 1
+        is_interval_beyond = stats.min_error_in_tolerances(ci_levels) > 1
+        is_estimate_beyond = stats.error_in_tolerances(stats.observed) > 1
         log_evidence = stats.log_likelihood_ratio + np.log(weights)
         # lexsort sorts by its last key first.
         ascending = np.lexsort(
@@ -166,7 +169,8 @@ class RangeScan(Generic[StatsT]):
 
         Args:
             alpha: The significance level of one curve's scan.
-            n_curves: How many curves to look at, from the first.
+            n_curves: How many curves to look at. Later ones are redundant, as the confidence of a
+                binary classifier is: it follows from the probability of the positive class.
 
         Returns:
             The curve's index and the range with the largest such error, or None if there is none.
@@ -176,20 +180,24 @@ class RangeScan(Generic[StatsT]):
         is_near[:, n_curves:] = False
         if not is_near.any():
             return None
-        errors = self.range_stats[is_near].min_error_over_tolerance()
+        errors = self.range_stats[is_near].min_error_in_tolerances()
         if errors.max() <= 1:
             return None
         group, curve, index = np.argwhere(is_near)[errors.argmax()].tolist()
         return curve, self._range_at(group, curve, index)
 
     def part_stats(self, partition: Partition) -> StatsT:
-        """Return the sums in a partition's parts, (groups, curves, parts)."""
-        parts = np.arange(len(partition.value) + 1)
+        """Return the sums in each part, (groups, curves, parts).
+
+        A partition is a fixed division into ranges, such as the quintiles. The verdict "calibrated"
+        requires a small error in each of its parts.
+        """
+        parts = np.arange(partition.n_parts)
         membership = self.bins.part_index(partition)[..., None] == parts
         return self.bin_stats.apply(lambda sums: (sums[..., None] * membership).sum(axis=-2))
 
     def part(self, curve: int, partition: Partition, index: int) -> BinRange[StatsT] | None:
-        """Return one part of a curve in the first group, or None if that part has no rows."""
+        """Return one part of a partition of all rows, or None if that part is empty."""
         is_in_part = self.bins.part_index(partition)[curve] == index
         filled = np.flatnonzero(is_in_part & (self.bin_stats.weighted_rows[ONLY_GROUP, curve] > 0))
         if not len(filled):

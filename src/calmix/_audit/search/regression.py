@@ -8,8 +8,9 @@ three checks:
 - The expected normalized calibration error (ENCE; Levi et al. 2022): in each bin of the std, the
   root mean squared error should equal the std.
 
-search.py runs the first two in many subsets of the rows. It hands each significant error, a
-`Finding`, to `RegressionChecks`, which drops those that repeat another.
+search.py treats coverage and bias as two curves over the predictions. It tests each as a whole, in
+ranges ("predicted means above 100") and in segments of the features ("age ≥ 65"). It hands each
+significant error, a `Finding`, to `RegressionChecks`, which drops those that repeat another.
 """
 
 from collections.abc import Sequence
@@ -66,9 +67,10 @@ class RegressionChecks(TaskChecks):
         """Report the errors in coverage and bias. Test the ENCE only if there are none."""
         findings = []
         for curve in curves:
-            if curve.whole_curve:
-                findings.append(curve.whole_curve)
-            findings += curve.informative_ranges
+            if curve.whole_curve_finding:
+                findings.append(curve.whole_curve_finding)
+            # A range is left out if it shows only the error of the whole curve again.
+            findings += curve.nonredundant_ranges
         if findings or self._has_only_intervals:
             return findings
         return self._ence_findings(alphas.ece_or_ence)
@@ -85,18 +87,23 @@ class RegressionChecks(TaskChecks):
         if not is_significant:
             return []
         ence = estimate.interval()
+        # The ENCE is measured in predicted stds, like the bias, so they share a tolerance.
+        tolerance = self._tolerances.bias
         finding = Finding(
             quantity=Quantity.ENCE,
             direction=Direction.MIXED,
             size=ence,
-            material=bool(ence.high > self._tolerances.bias),
-            severity=ence.low / self._tolerances.bias,
+            material=bool(ence.high > tolerance),  # it may be large enough to matter
+            severity=ence.low / tolerance,  # findings are ranked by the error that is certain
             comparison=Comparison(predicted=0, observed=ence),
         )
         return [finding]
 
     def add_open_questions(self, evidence: Evidence) -> None:
-        """Add nothing: a verdict does not wait for the ENCE to be within a tolerance."""
+        """Add no open question: an error that is not ruled out, and makes the verdict inconclusive.
+
+        search.py adds those for coverage and bias. The ENCE counts only when it is significant.
+        """
 
     def distinct_segments(self, segments: Sequence[tuple[Finding, Array]]) -> list[Finding]:
         """Keep the more severe of two overlapping segments, since a bias shows in coverage too.

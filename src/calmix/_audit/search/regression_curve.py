@@ -1,10 +1,15 @@
 """What the tests of a regression's coverage (coverage.py) and its bias (bias.py) have in common.
 
-A regression predicts a mean and a standard deviation (std) for each row. It can be right on the
-whole and still wrong where its mean is high, where its std is small, or in one group of rows, such
-as a hospital. So `RegressionCurve` sums the rows in total, in bins of the mean, in bins of the std,
-and by group. The search for calibration errors (search.py) tests those sums, and calls the
-`*_finding` methods to describe each significant error.
+A regression predicts a mean and a standard deviation (std) for each row. Its coverage, or its mean
+error, forms a curve over those predictions. It can be right on the whole and still wrong in:
+
+- a range of the means or of the stds, such as "predicted means above 100";
+- a group that the user names, such as a hospital;
+- a segment of the features, such as "age ≥ 65".
+
+`RegressionCurve` sums the rows into `Stats`: in total, in bins of the mean and of the std, and by
+group. The search for calibration errors (search.py) tests those sums, and calls the `*_finding`
+methods to describe each significant error. A report ranks the findings by their severity.
 """
 
 from abc import abstractmethod
@@ -17,8 +22,9 @@ from calmix._audit.search.alphas import Alphas
 from calmix._audit.search.curve_bins import CurveBins, cut_curve
 from calmix._audit.search.curve_set import CurveSet, GroupedStats
 from calmix._audit.search.ranges import BinRange, RangeScan
-from calmix._audit.search.segments import Segment
-from calmix._audit.search.stats import SignificanceTest, StatsT
+from calmix._audit.search.segments import Segment, SegmentData
+from calmix._audit.search.significance import SignificanceTest
+from calmix._audit.search.stats import Stats, StatsT
 from calmix._audit.tolerances import Tolerances
 from calmix._data.bands import Cuts
 from calmix._data.predictions import Gaussians
@@ -28,14 +34,15 @@ from calmix.metrics._estimates import two_sided_z
 
 
 class RegressionCurve(CurveSet[StatsT]):
-    """One curve, which is searched along the predicted means and along the predicted stds.
+    """The coverage or the bias, searched along the predicted means and along the predicted stds.
 
     Its methods ignore their argument `curve`, the index that tells a classifier's curves apart.
     """
 
     n_scanned_curves = 1
-    # The recommended sample size must also be enough to settle a nearly significant range.
-    near_miss_counts_in_rows_needed = True
+    # When an inconclusive audit recommends more rows, they must also be enough to settle any range
+    # whose error was nearly significant.
+    rows_needed_covers_near_misses = True
 
     def __init__(
         self, rows: Gaussians, tolerances: Tolerances, stats_type: type[StatsT], rows_to_sum: Rows
@@ -82,9 +89,12 @@ class RegressionCurve(CurveSet[StatsT]):
         """Return the count and the predicted and observed means of the rows marked `inside`."""
 
     def scan_alpha(self, alphas: Alphas) -> float:
-        """Divide the ranges' level equally among the axes, and between coverage and bias."""
-        alpha_per_axis = alphas.ranges / len(self.overall.scans)
-        return alpha_per_axis / 2
+        """Return the significance level for the ranges of the mean, or for those of the std.
+
+        The search calls this once for each scan, so there is at least one.
+        """
+        alpha_per_scan = alphas.ranges / len(self.overall.scans)
+        return alpha_per_scan / 2  # half for the coverage, and half for the bias
 
     def whole_curve_finding(self, curve: int, stats: StatsT, group: Group | None = None) -> Finding:
         """Describe the error in all rows, or in one group."""
@@ -93,7 +103,7 @@ class RegressionCurve(CurveSet[StatsT]):
     def range_finding(
         self, curve: int, bin_range: BinRange[StatsT], whole_curve: StatsT
     ) -> Finding:
-        """Describe the error in a range, with its severity scaled by its fraction of the rows."""
+        """Describe the error in a range. The fewer rows it has, the lower its severity."""
         values = self._values_by_axis[bin_range.range.axis]
         inside = (bin_range.range.low <= values) & (values <= bin_range.range.high)
         finding = self._finding(bin_range.stats, Place(range=bin_range.range), bin_range.ci_level)
@@ -101,22 +111,38 @@ class RegressionCurve(CurveSet[StatsT]):
         return scale_severity(finding, bin_range.range.fraction)
 
     def segment_finding(self, segment: Segment[StatsT]) -> Finding:
-        """Describe the error in a segment."""
+        """Describe the error in a segment. The search lowers its severity, as it does a group's."""
         finding = self._finding(segment.stats, Place(segment=segment.rule), segment.ci_level)
         return replace(finding, subset=self._subset_means(segment.inside))
 
-    def has_larger_error_than_rest(self, stats: StatsT, candidates: Array, alpha: float) -> Array:
-        """Compare each group's error with that of all rows by a z-test, in tolerance units."""
+    def _segment_data_of(self, rows_to_sum: Rows, all_rows_stats: StatsT) -> SegmentData[StatsT]:
+        """Prepare rows for the search for segments.
 
-        def signed_error(subset: StatsT) -> Array:
-            return np.sign(subset.observed - subset.predicted) * subset.error_over_tolerance(
-                subset.observed
-            )
+        That search first removes any error that depends only on the predicted mean or std, since
+        such an error is reported as a range.
+        """
+        return SegmentData(
+            rows=rows_to_sum,
+            all_rows_stats=all_rows_stats,
+            recalibrate_by=[self._rows.mean, self._rows.std],
+        )
 
+    def exceeds_overall_error(self, stats: StatsT, candidates: Array, alpha: float) -> Array:
+        """Return, for each group in the mask `candidates`, whether it errs more than all rows do.
+
+        This z-test keeps an overall error from being reported again for each group. Errors are
+        divided by their tolerance, because that of the bias depends on a group's predicted stds.
+        """
         groups = stats[candidates]
-        error = signed_error(groups)
+        error = _signed_error_in_tolerances(groups)
+        overall_error = _signed_error_in_tolerances(self._whole_curve)
         # This is positive if a group errs further, in its own direction, than all rows do.
-        excess = np.sign(error) * (error - signed_error(self._whole_curve))
-        # An error of one standard error, converted to tolerances like the excess.
-        standard_error = groups.error_over_tolerance(groups.predicted + groups.standard_error)
-        return excess > two_sided_z(1 - alpha) * standard_error
+        excess = np.sign(error) * (error - overall_error)
+        one_standard_error_away = groups.predicted + groups.standard_error
+        standard_error_in_tolerances = groups.error_in_tolerances(one_standard_error_away)
+        return excess > two_sided_z(1 - alpha) * standard_error_in_tolerances
+
+
+def _signed_error_in_tolerances(stats: Stats) -> Array:
+    """Return (observed − predicted) / tolerance."""
+    return np.sign(stats.observed - stats.predicted) * stats.error_in_tolerances(stats.observed)

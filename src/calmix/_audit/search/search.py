@@ -28,7 +28,8 @@ from calmix._audit.search.equivalence import (
 )
 from calmix._audit.search.groups import search_groups
 from calmix._audit.search.ranges import ONLY_GROUP
-from calmix._audit.search.segments import detectable_error, find_segments
+from calmix._audit.search.segment_power import detectable_error
+from calmix._audit.search.segments import find_segments
 from calmix._audit.search.stats import StatsT
 from calmix._audit.search.task_checks import CurveFindings, TaskChecks
 
@@ -80,17 +81,17 @@ def _test_curves_in_all_rows(
     for curve in range(len(curve_set.curves)):
         whole_curve = whole_curves[curve]
         range_findings = []
-        further_ranges = []  # those that say more than the whole curve's error does
+        ranges_beyond_whole_curve = []
         for scan, is_significant in zip(scans, range_masks, strict=True):
             for bin_range in scan.strongest_ranges(ONLY_GROUP, curve, is_significant):
                 finding = curve_set.range_finding(curve, bin_range, whole_curve)
                 range_findings.append(finding)
                 if bin_range.shows_more_than(whole_curve):
-                    further_ranges.append(finding)
+                    ranges_beyond_whole_curve.append(finding)
         whole_curve_finding = None
         if is_curve_significant[curve]:
             whole_curve_finding = curve_set.whole_curve_finding(curve, whole_curve)
-        yield CurveFindings(whole_curve_finding, range_findings, further_ranges)
+        yield CurveFindings(whole_curve_finding, range_findings, ranges_beyond_whole_curve)
 
 
 def _search_segments(

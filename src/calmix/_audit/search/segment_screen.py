@@ -7,10 +7,10 @@ the sums of every segment. `SegmentScreen` tests those sums, and returns the mos
 segments as candidates. segments.py confirms or rejects them.
 
 The segments share the significance level α by a weighted Bonferroni correction. Each has a weight
-w, the weights add up to at most 1, and a segment is significant if p / w < α.
+w, the weights add up to at most 1, and a segment is significant if its adjusted p-value, p / w, is
+below α. The weights follow priors that favour broad conditions ("age ≥ 50") over narrow ones.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -18,7 +18,8 @@ from itertools import combinations
 import numpy as np
 
 from calmix._audit.search.conditions import FeatureConditions
-from calmix._audit.search.stats import SignificanceTest, Stats
+from calmix._audit.search.significance import SignificanceTest
+from calmix._audit.search.stats import Stats
 from calmix._data.covariates import MIN_SEGMENT_ROWS
 from calmix._data.rows import Rows
 from calmix._utils.arrays import Array
@@ -63,7 +64,7 @@ class Candidate:
 class _Screening:
     """The result of screening one feature, or one pair."""
 
-    smallest_p_value: float
+    smallest_adjusted_p_value: float
     candidates: list[Candidate]
 
 
@@ -72,20 +73,22 @@ class SegmentScreen:
 
     Args:
         rows: The labelled predictions.
-        all_rows_stats: The sums over all rows. The segments get the same class and tolerances.
+        stats_template: Any `Stats` for these rows. It supplies the tolerances and the quantities to
+            sum, such as the expected and the observed events. Its own sums are not used.
         test: The significance test that suits these rows.
         alpha: The significance level that all segments share.
         row_step: For speed, only one row in this many is read.
     """
 
     def __init__(
-        self, rows: Rows, all_rows_stats: Stats, test: SignificanceTest, alpha: float, row_step: int
+        self, rows: Rows, stats_template: Stats, test: SignificanceTest, alpha: float, row_step: int
     ) -> None:
-        self._all_rows_stats = all_rows_stats
+        self._stats_template = stats_template
         self._test = test
         self._alpha = alpha
         self._screened_rows = slice(None, None, row_step)
-        self._row_contributions = all_rows_stats.row_contributions(rows[self._screened_rows])
+        # What each row adds to each of the sums.
+        self._row_contributions = stats_template.row_contributions(rows[self._screened_rows])
 
     def find_candidates(self, features: Sequence[FeatureConditions]) -> list[Candidate]:
         """Return the candidates of all features and pairs, with the strongest evidence first."""
@@ -93,7 +96,9 @@ class SegmentScreen:
         single_weight = (SINGLE_FEATURE_WEIGHT if n_features > 1 else 1) / n_features
         screenings = [self._screen([feature], single_weight) for feature in features]
 
-        ranking = np.argsort([single.smallest_p_value for single in screenings], kind="stable")
+        ranking = np.argsort(
+            [single.smallest_adjusted_p_value for single in screenings], kind="stable"
+        )
         paired = [features[index] for index in np.sort(ranking[:_MAX_PAIRED_FEATURES])]
         for pair in combinations(paired, 2):
             # The pairs' weight is divided among all n (n − 1) / 2 pairs, screened or not.
@@ -106,17 +111,12 @@ class SegmentScreen:
     def _screen(self, features: Sequence[FeatureConditions], total_weight: float) -> _Screening:
         """Test every segment of one feature, or of one pair, which share `total_weight` of α."""
         stats = self._sum_segments(features)
-        if len(features) == 1:
-            # One feature has far fewer tests than a pair, so it can afford more equal weights. The
-            # square root turns a broad and a narrow condition's 1 : 0.004 into 1 : 0.06.
-            weights = features[0].weights ** 0.5
-        else:
-            weights = np.outer(features[0].weights, features[1].weights)
         is_tested = stats.weighted_rows >= MIN_SEGMENT_ROWS
         if not is_tested.any():
             return _Screening(np.inf, [])
         # Keep the segments with enough rows, as flat arrays, and divide the weight among them.
-        weights = total_weight * weights[is_tested] / np.where(is_tested, weights, 0).sum()
+        priors = np.where(is_tested, _segment_priors(features), 0)
+        weights = total_weight * priors[is_tested] / priors.sum()
         stats = stats[is_tested]
         condition_indices = np.argwhere(is_tested)  # (segments, features)
 
@@ -136,18 +136,32 @@ class SegmentScreen:
         return _Screening(adjusted_p_values.min(), candidates)
 
     def _sum_segments(self, features: Sequence[FeatureConditions]) -> Stats:
-        """Return each segment's sums: (conditions,), or (conditions, conditions) for a pair."""
-        # Sum the rows by bin. For two features, each pair of bins counts as one bin.
-        shape = [feature.n_bins for feature in features]
-        bin_of_row = features[0].bin_of_row[self._screened_rows].astype(np.intp)
-        if len(features) == 2:
-            bin_of_row = (
-                bin_of_row * features[1].n_bins + features[1].bin_of_row[self._screened_rows]
-            )
-        n_rows = len(bin_of_row)
-        bin_sums = sum_by_cell(self._row_contributions, n_rows, bin_of_row, math.prod(shape))
-        # Add up each condition's bins, which `membership` (conditions, bins) marks with 1.
-        sums = bin_sums.reshape(-1, *shape) @ features[-1].membership.T
-        if len(features) == 2:
-            sums = features[0].membership @ sums
-        return replace(self._all_rows_stats, sums=sums)
+        """Return the `Stats` of each segment: (conditions,), or (conditions, conditions)."""
+        # `membership` is (conditions, bins), and 1 where a condition holds in a bin.
+        if len(features) == 1:
+            [feature] = features
+            bin_sums = self._sum_rows(self._bin_of_row(feature), feature.n_bins)
+            sums = bin_sums @ feature.membership.T  # (n_sums, conditions)
+        else:
+            first, second = features
+            bin_pair_of_row = self._bin_of_row(first) * second.n_bins + self._bin_of_row(second)
+            bin_sums = self._sum_rows(bin_pair_of_row, first.n_bins * second.n_bins)
+            bin_sums = bin_sums.reshape(-1, first.n_bins, second.n_bins)
+            sums = first.membership @ (bin_sums @ second.membership.T)
+        return replace(self._stats_template, sums=sums)
+
+    def _bin_of_row(self, feature: FeatureConditions) -> Array:
+        return feature.bin_of_row[self._screened_rows].astype(np.intp)
+
+    def _sum_rows(self, bin_of_row: Array, n_bins: int) -> Array:
+        """Sum the screened rows in each bin, (n_sums, bins)."""
+        return sum_by_cell(self._row_contributions, len(bin_of_row), bin_of_row, n_bins)
+
+
+def _segment_priors(features: Sequence[FeatureConditions]) -> Array:
+    """Return each segment's relative weight, from the prior `weights` of its conditions."""
+    if len(features) == 2:
+        return np.outer(features[0].weights, features[1].weights)
+    # One feature has far fewer tests than a pair, so it can afford more equal weights. The square
+    # root raises a narrow condition from 0.004 to 0.06 times the weight of a broad one.
+    return features[0].weights ** 0.5

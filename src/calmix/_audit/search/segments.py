@@ -12,27 +12,25 @@ A model can be calibrated on the whole, and still be wrong for "age ≥ 65 and r
    round its rows are recalibrated separately.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from statistics import NormalDist
 from typing import Generic
 
 import numpy as np
 
 from calmix._audit.findings import Condition
 from calmix._audit.search.conditions import FeatureConditions
-from calmix._audit.search.segment_screen import SINGLE_FEATURE_WEIGHT, Candidate, SegmentScreen
-from calmix._audit.search.stats import SignificanceTest, StatsT
+from calmix._audit.search.segment_screen import Candidate, SegmentScreen
+from calmix._audit.search.significance import SignificanceTest, critical_z
+from calmix._audit.search.stats import StatsT
 from calmix._data.bands import Cuts
 from calmix._data.covariates import MIN_SEGMENT_ROWS
 from calmix._data.predictions import BinaryForecasts
 from calmix._data.rows import Rows
 from calmix._utils.arrays import Array
 from calmix.metrics._counts import saddlepoint_z
-from calmix.metrics._estimates import two_sided_z
 
 # The most segments that one search reports.
 _MAX_SEGMENTS = 3
@@ -49,16 +47,13 @@ _OVERLAP_SAMPLE_ROWS = 20_000
 # For speed, later rounds screen about this many rows at most.
 _REPEATED_SCREEN_ROWS = 200_000
 
-# Recalibrating removes some of a segment's own error. So if the model has no overall error, the
-# critical z for the test after recalibration is lowered by this much.
+# Recalibrating removes some of a segment's own error too, which costs power. If the model has no
+# overall error, the test before recalibration already keeps the false-alarm rate. The test after it
+# is then only a safeguard, and its critical z is lowered by this much.
 _RECALIBRATION_SLACK = 1.0
 
 # Beyond this z, the test from sums is decisive, and the slower saddlepoint test is not needed.
 _MAX_SADDLEPOINT_Z = 8
-
-# A real segment does not fit the cuts exactly, so its error must be this many times larger to be
-# found. The value comes from simulation.
-_MISFIT_FACTOR = 1.3
 
 
 @dataclass(frozen=True)
@@ -68,7 +63,6 @@ class SegmentData(Generic[StatsT]):
     Attributes:
         rows: A classifier's forecasts and outcomes, or a regression's coverage or errors.
         all_rows_stats: The sums over all those rows, such as their expected and observed events.
-            Its class says how to sum and recalibrate this kind of rows.
         recalibrate_by: The values by which rows are binned for recalibration, each (rows,): a
             classifier's probabilities, or a regression's means and its standard deviations.
     """
@@ -77,9 +71,14 @@ class SegmentData(Generic[StatsT]):
     all_rows_stats: StatsT
     recalibrate_by: Sequence[Array]
 
+    @property
+    def stats_type(self) -> type[StatsT]:
+        """The subclass of `Stats` that can sum and recalibrate this kind of rows."""
+        return type(self.all_rows_stats)
+
     def stats_of(self, subset: Rows) -> StatsT:
         """Return the sums over a subset of the rows."""
-        return self.all_rows_stats.of(subset, self.all_rows_stats.tolerances)
+        return self.stats_type.of(subset, self.all_rows_stats.tolerances)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +126,9 @@ def find_segments(
             return segments
         # Start a new round, in which this segment's rows are recalibrated separately.
         search = replace(search, in_earlier_segment=search.in_earlier_segment | segment.inside)
-        if has_overall_error:  # only then does the screen depend on the recalibration
+        if has_overall_error:
+            # The screen then reads the recalibrated rows, which have changed, so it is repeated. It
+            # may read only a sample this time, so the earlier candidates are kept as a fallback.
             row_step = 1 + n_rows // _REPEATED_SCREEN_ROWS
             candidates = search.screen(features, row_step) + candidates
 
@@ -146,6 +147,7 @@ class _SearchRound(Generic[StatsT]):
         """The rows after histogram recalibration in about √n / 2 bins of equal size.
 
         Each bin is split in two, so that the rows of earlier segments are recalibrated separately.
+        A regression is recalibrated twice in turn: in bins of its means, and then of its stds.
         """
         rows = self.data.rows
         n_bins = int(len(rows) ** 0.5 / 2) + 1
@@ -153,7 +155,7 @@ class _SearchRound(Generic[StatsT]):
         for predicted in self.data.recalibrate_by:
             bin_of_row = Cuts.of(predicted).at_quantiles(quantiles).index(predicted)
             split_bin_of_row = np.where(self.in_earlier_segment, 2 * bin_of_row + 1, 2 * bin_of_row)
-            rows = self.data.all_rows_stats.recalibrate(rows, split_bin_of_row)
+            rows = self.data.stats_type.recalibrate(rows, split_bin_of_row)
         return rows
 
     def screen(self, features: Sequence[FeatureConditions], row_step: int) -> list[Candidate]:
@@ -191,9 +193,9 @@ class _SearchRound(Generic[StatsT]):
 
     def _is_significant(self, row_indices: Array, alpha: float) -> bool:
         """Say whether these rows err in the same direction before and after recalibration."""
-        critical_z = _critical_z(alpha)
+        threshold = critical_z(alpha)
         z = self._z_statistic(self.data.rows[row_indices])
-        if abs(z) <= critical_z:
+        if abs(z) <= threshold:
             return False
         recalibrated_z = self._z_statistic(self._recalibrated_rows[row_indices])
         # The recalibration was fitted to these rows too, so their remaining error has less variance
@@ -202,7 +204,7 @@ class _SearchRound(Generic[StatsT]):
         variance_left = max(1 - len(row_indices) / len(self.data.rows), 0.5)
         z_in_same_direction = np.sign(z) * recalibrated_z / variance_left**0.5
         slack = 0 if self.has_overall_error else _RECALIBRATION_SLACK
-        return bool(z_in_same_direction > critical_z - slack)
+        return bool(z_in_same_direction > threshold - slack)
 
     def _z_statistic(self, rows: Rows) -> float:
         """Return the signed z statistic of the calibration error in these rows alone."""
@@ -222,28 +224,3 @@ class _SearchRound(Generic[StatsT]):
         [p_value] = SignificanceTest.of(rows).p_value(stats[np.newaxis])
         # Convert the two-sided p-value back to a signed z.
         return float(np.sign(stats.z) * -ndtri(max(p_value / 2, 1e-300)))
-
-
-def detectable_error(
-    standard_error: float, features: Sequence[FeatureConditions], alpha: float
-) -> float:
-    """Return the error that a segment with a tenth of the rows needs, to be found 9 times in 10.
-
-    This is the usual power calculation, (z(α w) + z(0.9)) × √10 × `standard_error` of all rows,
-    times `_MISFIT_FACTOR`. Here w is the Bonferroni weight of a typical segment on two features,
-    each restricted to one category or to a third of its values.
-    """
-    n_pairs = max(1, math.comb(len(features), 2))
-    typical_weight = np.median(
-        [feature.weights.max() / feature.weights.sum() for feature in features]
-    )
-    pair_weight = typical_weight**2 * (1 - SINGLE_FEATURE_WEIGHT) / n_pairs
-    power_z = two_sided_z(0.8)  # the 90% quantile of the normal distribution
-    z = _critical_z(alpha * pair_weight) + power_z
-    # A tenth of the rows has √10 times the standard error.
-    return float(z * _MISFIT_FACTOR * 10**0.5 * standard_error)
-
-
-def _critical_z(alpha: float) -> float:
-    """Return the two-sided critical z, from the lower tail because 1 − α can round to 1."""
-    return -NormalDist().inv_cdf(alpha / 2)

@@ -1,12 +1,16 @@
-"""Sufficient statistics for subsets of rows, and the tests and intervals that follow from them.
+"""Sufficient statistics for subsets of rows: the sums from which a calibration error is estimated.
 
 To find where a model is miscalibrated, an audit tests thousands of overlapping subsets of rows,
 such as "hospital A", "risks above 0.8" or "age ≥ 65". A few sums describe each subset well enough
 to test it: for example, "200 rows, 31.5 events expected, 44 observed". The sums of small subsets
 add up to those of larger ones, so one pass over the rows serves all the tests.
 
-`Stats` holds those sums for a whole array of subsets, and `SignificanceTest` gives their p-values.
-Each kind of prediction has its own subclass: `EventStats`, `CoverageStats` and `BiasStats`.
+`Stats` holds those sums for a whole array of subsets. Its subclasses are `EventStats` for a
+classifier, and `CoverageStats` and `BiasStats` for a regression.
+
+A tolerance is the largest error that does not matter. Errors are measured in tolerances, so that
+different kinds can be compared: if 5 percentage points are tolerated, an error of 8 points is 1.6
+tolerances. A classifier has a second tolerance, on the ratio of the observed to the predicted rate.
 """
 
 from abc import ABC, abstractmethod
@@ -18,7 +22,7 @@ import numpy as np
 
 from calmix._audit.findings import Comparison
 from calmix._audit.tolerances import Tolerances
-from calmix._data.rows import Rows, kish_effective_size
+from calmix._data.rows import Rows
 from calmix._utils.arrays import Array
 from calmix.metrics._counts import sum_by_cell
 from calmix.metrics._estimates import Interval
@@ -30,22 +34,20 @@ CILevel: TypeAlias = Array | float
 # Keeps a logarithm or a quotient finite where a subset is empty.
 TINY = 1e-300
 
-# Exact tail probabilities are slow, so a subset within this many standard errors of its
-# prediction is not tested.
-_MIN_TESTED_Z = 1.5
+# Sets the step of a finite difference, small enough for the error to be linear in it.
+_STEPS_PER_STANDARD_ERROR = 1000
 
 
 @dataclass(frozen=True)
 class Stats(ABC):
     """The sums that compare a predicted with an observed mean, for an array of subsets of rows.
 
-    It is indexed like a NumPy array. Every property and method gives one value for each subset,
-    unless it says otherwise.
+    It is indexed like an array of subsets. With 3 hospitals and 14 bins of risk, `sums` has the
+    shape (n_sums, 3, 14), `observed` has the shape (3, 14), and `stats[0]` is the first hospital.
 
     Attributes:
-        sums: The sums over each subset, (sums, *subsets). Only a subclass knows what each sum is.
-            Other code transforms them all alike, through `apply`.
-        tolerances: The largest errors that do not matter, such as 5 percentage points.
+        sums: The sums, (n_sums, *subset_shape). The subclass defines what each of them is.
+        tolerances: The largest errors that do not matter.
     """
 
     sums: Array
@@ -65,7 +67,10 @@ class Stats(ABC):
     @staticmethod
     @abstractmethod
     def recalibrate(rows: Any, bin_of_row: Array) -> Rows:
-        """Correct the rows' predictions so that they are right on average in each bin."""
+        """Correct the rows' predictions so that they are right on average in each bin.
+
+        segments.py uses this to remove the error that all rows share, before it tests a subset.
+        """
 
     @classmethod
     def of(
@@ -80,7 +85,7 @@ class Stats(ABC):
         return cls(sums[:, 0] if subset_of_row is None else sums, tolerances)
 
     def apply(self, transform: Callable[[Array], Array]) -> Self:
-        """Transform the sums, (sums, *subsets), by a linear function that leaves axis 0 alone."""
+        """Transform `sums` by a linear function that leaves its first axis alone."""
         return replace(self, sums=transform(self.sums))
 
     def __getitem__(self, index: Any) -> Self:
@@ -89,7 +94,7 @@ class Stats(ABC):
         return replace(self, sums=self.sums[(all_sums, *np.index_exp[index])])
 
     def merge(self, axis: int = -1) -> Self:
-        """Pool the subsets along one of their axes, not counting the axis of the sums."""
+        """Pool the subsets along one axis of `subset_shape`."""
         return replace(self, sums=self.sums.sum(axis if axis < 0 else axis + 1))
 
     @property
@@ -122,10 +127,11 @@ class Stats(ABC):
         """Return the confidence interval of the true mean that `observed` estimates."""
 
     @abstractmethod
-    def error_over_tolerance(self, value: Array, smoothing: Array | float = TINY) -> Array:
-        """Return |error| / tolerance if the true mean were `value`. Above 1, the error matters.
+    def error_in_tolerances(self, true_mean: Array, smoothing: Array | float = TINY) -> Array:
+        """Return |error| / tolerance for a supposed true mean. Above 1, the error matters.
 
-        `smoothing` is added to two rates before their ratio is taken.
+        For a classifier's tolerance on the ratio of the true to the predicted rate, `smoothing` is
+        added to both rates, so that the ratio stays moderate when one of them is near 0.
         """
 
     @property
@@ -133,37 +139,38 @@ class Stats(ABC):
         """The evidence against the predictions, z² / 2."""
         return self.z**2 / 2
 
-    def max_error_over_tolerance(self, ci_level: CILevel = 0.95) -> Array:
+    def max_error_in_tolerances(self, ci_level: CILevel = 0.95) -> Array:
         """Return the largest error within the confidence interval, divided by the tolerance."""
         low, high = self.bounds(ci_level)
         return np.where(
             self.weighted_rows > 0,
-            np.maximum(self.error_over_tolerance(low), self.error_over_tolerance(high)),
+            np.maximum(self.error_in_tolerances(low), self.error_in_tolerances(high)),
             0,
         )
 
-    def min_error_over_tolerance(self, ci_level: CILevel = 0.95) -> Array:
+    def min_error_in_tolerances(self, ci_level: CILevel = 0.95) -> Array:
         """Return the smallest error within the confidence interval, divided by the tolerance."""
         low, high = self.bounds(ci_level)
         nearest_to_predicted = np.clip(self.predicted, low, high)
-        # Add one event to both the observed and the expected count. Otherwise the ratio of 2 events
-        # to almost 0 would count as a larger error than the ratio of 100 to 300.
+        # Smooth by one event. Otherwise 2 events where almost 0 were expected would be a larger
+        # error, as a ratio, than 300 events where 100 were expected.
         rate_of_one_event = 1 / np.maximum(self.weighted_rows, 1)
-        return self.error_over_tolerance(nearest_to_predicted, smoothing=rate_of_one_event)
+        return self.error_in_tolerances(nearest_to_predicted, smoothing=rate_of_one_event)
 
-    def standard_errors_per_tolerance(self) -> Array:
+    def tolerance_in_standard_errors(self) -> Array:
         """Return tolerance / standard error for each nonempty subset, as a flat array.
 
-        The sample size that a verdict recommends is computed from this. It is 0 where no sample
-        size would do. `error_over_tolerance` is not linear, so its slope at the predicted value is
-        taken by a finite difference, over a thousandth of a standard error.
+        The smaller this is, the more rows are needed to rule out an error. It is 0 if it is
+        undefined: the standard error is 0, or the tolerance is infinite.
         """
-        step = 1e-3 * self.standard_error
-        above = self.error_over_tolerance(self.predicted + step)
-        below = self.error_over_tolerance(self.predicted - step)
-        slope = 1e3 * np.maximum(above, below)  # in tolerances per standard error
-        precision = np.where(slope > 0, 1 / slope.clip(1e-100), 0)
-        return precision[self.weighted_rows > 0]
+        # Convert one standard error to tolerances. A tolerance on a ratio is not linear in the
+        # error, so a small step from the prediction is converted, and the result is scaled up.
+        step = (1 / _STEPS_PER_STANDARD_ERROR) * self.standard_error
+        above = self.error_in_tolerances(self.predicted + step)
+        below = self.error_in_tolerances(self.predicted - step)
+        one_standard_error = _STEPS_PER_STANDARD_ERROR * np.maximum(above, below)
+        reciprocal = np.where(one_standard_error > 0, 1 / one_standard_error.clip(1e-100), 0)
+        return reciprocal[self.weighted_rows > 0]
 
     def compare(self, ci_level: float = 0.95) -> Comparison:
         """Return a single subset's predicted and observed values, as a report shows them.
@@ -179,43 +186,3 @@ class Stats(ABC):
 
 
 StatsT = TypeVar("StatsT", bound=Stats)
-
-
-@dataclass(frozen=True)
-class SignificanceTest:
-    """The two-sided test of each subset's observed mean against its predicted one.
-
-    Without clusters, p = 2 Φ(−|z|). A few clusters estimate their own variance poorly, so with
-    clusters the tail is that of Student's t, with one degree of freedom fewer than Kish's
-    effective number of clusters.
-    """
-
-    degrees_of_freedom: float | None
-
-    @classmethod
-    def of(cls, rows: Rows) -> Self:
-        """Choose the test that suits the clusters of these rows."""
-        if rows.cluster is None:
-            return cls(degrees_of_freedom=None)
-        cluster_weights = np.bincount(rows.cluster, rows.weight)
-        return cls(degrees_of_freedom=kish_effective_size(cluster_weights) - 1)
-
-    def p_value(self, stats: Stats) -> Array:
-        """Return each subset's p-value, or 1 where the difference is too small to test."""
-        from scipy.special import ndtr, stdtr, stdtrit
-
-        p_value = np.ones(stats.weighted_rows.shape)
-        tested = np.abs(stats.observed - stats.predicted) > _MIN_TESTED_Z * stats.standard_error
-        if not tested.any():
-            return p_value
-        z = np.abs(stats[tested].z)
-        dof = self.degrees_of_freedom
-        if dof is None:
-            p_value[tested] = 2 * ndtr(-z)
-        elif dof >= 1:  # fewer than two clusters allow no test, so their p-values stay at 1
-            # `Rows.variance_weights` has already widened the standard error by the ratio of the
-            # t and normal 97.5% quantiles. Undo that, or the correction for having few clusters
-            # would be applied twice.
-            t = z * stdtrit(dof, 0.975) / 1.96
-            p_value[tested] = 2 * stdtr(dof, -t)
-        return p_value

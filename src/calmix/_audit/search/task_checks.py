@@ -1,9 +1,12 @@
 """The interface through which a task, classification or regression, chooses what to report.
 
 The search for calibration errors (search.py) tests each calibration curve separately, such as each
-class's probability against how often that class occurs. Every significant error is a `Finding`.
-One cause can give many: general overconfidence distorts the curve of every class. Which findings
-repeat each other depends on the task, so the search leaves that choice to a `TaskChecks`.
+class's probability against how often that class occurs. It tests the whole curve, ranges of the
+predicted value ("risks above 0.8") and segments of the features ("age ≥ 65").
+
+Every significant error is a `Finding`. One cause can give many: general overconfidence distorts the
+curve of every class. Which findings repeat each other depends on the task, so the search leaves
+that choice to a `TaskChecks`.
 
 The subclasses are `ClassChecks` (classes.py) and `RegressionChecks` (regression.py).
 """
@@ -22,23 +25,23 @@ from calmix._utils.arrays import Array
 
 @dataclass(frozen=True)
 class CurveFindings:
-    """The significant errors of one curve in all rows.
+    """The significant errors of one curve, in the data as a whole.
 
     Attributes:
-        whole_curve: The error of the whole curve, if that is significant.
-        ranges: The ranges with the strongest evidence of predictions that are too high or too low.
-        further_ranges: The subset of `ranges` whose error is opposite to the whole curve's, or
-            clearly larger, or the only one beyond a tolerance.
+        whole_curve_finding: The mean error over all predicted values, if it is significant.
+        range_findings: The errors in ranges of the predicted value.
+        ranges_beyond_whole_curve: Those of `range_findings` that the mean error does not explain,
+            such as one in the opposite direction, or a clearly larger one.
     """
 
-    whole_curve: Finding | None
-    ranges: Sequence[Finding]
-    further_ranges: Sequence[Finding]
+    whole_curve_finding: Finding | None
+    range_findings: Sequence[Finding]
+    ranges_beyond_whole_curve: Sequence[Finding]
 
     @property
-    def informative_ranges(self) -> Sequence[Finding]:
-        """The ranges that are worth reporting beside `whole_curve`."""
-        return self.further_ranges if self.whole_curve else self.ranges
+    def nonredundant_ranges(self) -> Sequence[Finding]:
+        """The range findings, except those that only repeat a significant mean error."""
+        return self.ranges_beyond_whole_curve if self.whole_curve_finding else self.range_findings
 
 
 class TaskChecks(ABC):
@@ -46,7 +49,8 @@ class TaskChecks(ABC):
 
     Attributes:
         rows: The labelled predictions.
-        curve_sets: The curves to search. A classifier has one set, and a regression up to two.
+        curve_sets: The curves to search. A classifier's form one set. A regression has a set for
+            the coverage of its intervals and, if it predicts a mean, one for its bias.
     """
 
     rows: Predictions
@@ -54,11 +58,20 @@ class TaskChecks(ABC):
 
     @abstractmethod
     def overall_findings(self, curves: Sequence[CurveFindings], alphas: Alphas) -> list[Finding]:
-        """Choose which errors in all rows to report, given the findings of every curve."""
+        """Choose which errors to report for the data as a whole.
+
+        Args:
+            curves: The findings of each curve, in the order of `curve_sets`.
+            alphas: The significance levels, for any further test that the task runs itself.
+        """
 
     @abstractmethod
     def add_open_questions(self, evidence: Evidence) -> None:
-        """Add the open questions that only this task has to `evidence`, the search's results."""
+        """Record in `evidence`, the search's results, what this task's own tests cannot rule out.
+
+        An open question is a confidence interval that allows an error large enough to matter. One
+        example is a classifier's expected calibration error, when there are few rows.
+        """
 
     @abstractmethod
     def distinct_segments(self, segments: Sequence[tuple[Finding, Array]]) -> list[Finding]:

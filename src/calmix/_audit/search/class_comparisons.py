@@ -1,0 +1,46 @@
+"""Comparisons of two calibration errors of a classifier, to tell whether one explains the other.
+
+An audit reports each significant error as a `Finding`, and one cause can give several. If a binary
+classifier overestimates the risk, its confidence is wrong too, and so is the risk in each hospital.
+These functions help to report such an error only once.
+"""
+
+import numpy as np
+
+from calmix._audit.findings import Finding, Quantity
+from calmix._utils.arrays import Array
+from calmix.metrics._counts import Counts
+
+# With two classes, the positive class's gap explains the top label's gap if it is at least this
+# fraction as large.
+_EXPLAINED_FRACTION = 0.8
+
+
+def absolute_mean_gap(finding: Finding) -> float:
+    """Return the absolute gap between the mean predicted and observed rates. An ECE has none."""
+    return 0.0 if finding.quantity is Quantity.ECE else abs(finding.comparison.gap.value)
+
+
+def explains_confidence(class_count: Finding, confidence: Finding) -> bool:
+    """Say whether an error in the positive class's count accounts for one in the confidence."""
+    return absolute_mean_gap(class_count) >= _EXPLAINED_FRACTION * absolute_mean_gap(confidence)
+
+
+def excess_log_odds_z(subset: Counts, others: Counts) -> Array:
+    """Return a z statistic that is positive if `subset` is more miscalibrated than `others`.
+
+    This is a Wald test of two log odds ratios, d = logit(observed) − logit(predicted), with half
+    an event added to each count: z = sign(d₁) (d₁ − d₂) / √(Var d₁ + Var d₂).
+    In `Counts`, `rate` is observed, `forecast` is predicted, and `size` is the effective rows.
+    """
+
+    def log_odds_error(counts: Counts) -> tuple[Array, Array]:
+        observed = (counts.rate * counts.size + 0.5) / (counts.size + 1)
+        predicted = (counts.forecast * counts.size + 0.5) / (counts.size + 1)
+        error = np.log(observed / (1 - observed) * (1 - predicted) / predicted)
+        variance = 1 / ((counts.size + 1) * observed * (1 - observed))
+        return error, variance
+
+    error, variance = log_odds_error(subset)
+    other_error, other_variance = log_odds_error(others)
+    return np.sign(error) * (error - other_error) / np.sqrt(variance + other_variance)
