@@ -30,7 +30,7 @@ _SPLIT_BY_WORD = {
     "testing": "test",
 }
 # One word of a name in snake_case, CamelCase or capitals. Digits separate words too.
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 def from_split_folders(folder: Path) -> dict[str, ImageList]:
