@@ -42,12 +42,10 @@ class FileSearch:
                 if os.path.isfile(path):
                     return [path]
 
-        # The cell "train/cat_17" matches any image named cat_17 whose folder ends in "train".
+        # The cell "train/cat_17" matches any image named cat_17 in a folder named "train".
         folder, _, name = _normalise_accents(cell).rpartition("/")
         matches = [
-            path
-            for path in self._paths_by_name.get(name, ())
-            if _normalise_accents(Path(path).parent.as_posix()).endswith(folder)
+            path for path in self._paths_by_name.get(name, ()) if _is_in_folder(path, folder)
         ]
         if len(matches) > 1 and self._table_split:
             # Prefer the files in the table's own split. If there are none, keep all the matches.
@@ -68,6 +66,12 @@ class FileSearch:
             for name in (entry.name, stem):
                 paths_by_name.setdefault(_normalise_accents(name), []).append(entry.path)
         return paths_by_name
+
+
+def _is_in_folder(path: str, folder: str) -> bool:
+    """Return whether a file's folder ends with these whole names. Any folder ends with ""."""
+    parent = _normalise_accents(Path(path).parent.as_posix())
+    return not folder or f"/{parent}".endswith("/" + folder.lstrip("/"))
 
 
 def _images_below(root: Path) -> Iterator[os.DirEntry[str]]:
