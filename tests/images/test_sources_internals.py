@@ -2,8 +2,10 @@
 
 import pytest
 
+from calmix._io.tables.read import read_table
 from calmix._models.images.file_search import FileSearch
 from calmix._models.images.folders import split_in_name
+from calmix._models.images.paths import ImageFinder
 
 
 @pytest.mark.parametrize("name", ["CIFARTrain", "CIFAR_TRAIN", "cifarTrain", "TRAIN2017"])
@@ -18,3 +20,13 @@ def test_a_cell_matches_whole_folder_names(tmp_path):
     search = FileSearch(tmp_path / "labels.csv")
     assert search.matching_files("cat/17") == [str(tmp_path / "images" / "cat" / "17.jpg")]
     assert len(search.matching_files("17")) == 2
+
+
+def test_numbers_are_image_ids_only_under_a_name_for_ids(tmp_path):
+    for number in (1, 2, 3):
+        (tmp_path / f"{number}.png").touch()
+    ids = ["id", "patientid", "PatientID", "profile_id", "filename"]
+    others = ["amount_paid", "valid", "Grid", "profile"]
+    table = read_table({name: [1, 2, 3] for name in ids + others})
+    finder = ImageFinder(table, tmp_path / "labels.csv")
+    assert [name for name in table.columns if finder.has_image_ids(name)] == ids

@@ -23,6 +23,8 @@ _SAMPLED_CELLS = 20  # This many cells at the top of a column decide whether it 
 _NUMBER = re.compile(r"[-+\d.,e]*")  # such as "42", "-1.5" or "1e6"
 # A column of plain numbers is taken for image ids only if its name matches this.
 _IMAGE_ID_COLUMN = re.compile(r"id(_|\b)|index|image|img|photo|picture|file|name", re.IGNORECASE)
+# These words match that only by accident. Requiring "id" to start a word would miss "patientid".
+_ORDINARY_WORD = re.compile(r"(?<![a-z])((un|pre)?paid|(in)?valid|grid|profile)", re.IGNORECASE)
 
 
 class ImageFinder:
@@ -74,7 +76,8 @@ class ImageFinder:
         """Return whether a column's first cells are mostly distinct, and all match an image."""
         cells = self._first_cells(column)
         is_numeric = all(_NUMBER.fullmatch(cell) for cell in cells)
-        if is_numeric and not _IMAGE_ID_COLUMN.search(column):
+        is_named_like_ids = _IMAGE_ID_COLUMN.search(_ORDINARY_WORD.sub("", column))
+        if is_numeric and not is_named_like_ids:
             return False  # an age of 42 would match 42.png by chance
         is_mostly_distinct = len(set(cells)) > len(cells) / 2
         return is_mostly_distinct and all(self._matches_an_image(cell) for cell in cells)
