@@ -127,15 +127,27 @@ def _any_label_is_a_class(y: Array, classes: list[str]) -> bool:
     return any(index >= 0 for index in class_indices)
 
 
+def _holds_class_indices(y: Array, classes: list[str]) -> bool:
+    """Return whether the labels are integers, or whole floats that are not themselves classes."""
+    if y.dtype.kind != "f":
+        return y.dtype.kind in "iu"
+    known = y[~np.isnan(y)]  # A missing label forces the others to be floats.
+    are_whole = known.size > 0 and np.array_equal(known, known.round())
+    return are_whole and not _any_label_is_a_class(known, classes)
+
+
 def _labels_as_text(y: Array, classes: list[str] | None, data_name: str) -> list[str]:
     """Return each label as text, with "" for NaN."""
-    if classes is not None and y.dtype.kind in "iu":  # Integers are indices into the classes.
-        if not 0 <= y.min() <= y.max() < len(classes):
+    if classes is not None and _holds_class_indices(y, classes):
+        is_missing = np.isnan(y)
+        indices = y[~is_missing]
+        if not 0 <= indices.min() <= indices.max() < len(classes):
             raise CalmixError(
-                f"y in {data_name} runs from {y.min()} to {y.max()}, but the classes are "
-                f"{quote_all(classes)}."
+                f"y in {data_name} runs from {indices.min()} to {indices.max()}, but the classes "
+                f"are {quote_all(classes)}."
             )
-        y = np.array(classes)[y]
+        y = np.full(len(y), "", object)
+        y[~is_missing] = np.array(classes)[indices.astype(int)]
     if y.dtype.kind == "S":  # Byte strings.
         y = y.astype(str)
     return ["" if is_null(value) else to_text(value) for value in y.tolist()]
