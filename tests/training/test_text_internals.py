@@ -70,3 +70,15 @@ def test_an_encoder_keeps_its_own_pooling(encoder, tmp_path, pooling):
         (folder / "1_Pooling/config.json").unlink()
         with pytest.raises(calmix.CalmixError, match=r"1_Pooling/config\.json', which is missing"):
             TextEmbedder.load(str(folder))
+
+
+def test_unknown_tokens_are_counted_for_wordpiece_and_unigram_tokenizers(encoder):
+    from tokenizers import Tokenizer, models
+
+    wordpiece = TextEmbedder.load(str(encoder))
+    assert wordpiece.unknown_token_fraction(["中"]) == 1
+
+    tokenizer = Tokenizer(models.Unigram([("<unk>", 0.0), ("a", -1.0)], unk_id=0))
+    weights = wordpiece.weights | {"tokenizer": np.frombuffer(tokenizer.to_str().encode(), "uint8")}
+    unigram = TextEmbedder(wordpiece.architecture, weights)
+    assert unigram.unknown_token_fraction(["a中aa"]) == 0.25

@@ -158,10 +158,14 @@ class TextEmbedder:
 
     def unknown_token_fraction(self, texts: Sequence[str]) -> float:
         """Return the fraction of the texts' tokens that are not in the tokenizer's vocabulary."""
-        unknown = json.loads(self.tokenizer_json)["model"].get("unk_token")
+        model = json.loads(self.tokenizer_json)["model"]
+        # A Unigram (SentencePiece) tokenizer gives the unknown token's id, and the others its text.
+        unknown_id = model.get("unk_id")
+        if model.get("unk_token"):
+            unknown_id = self._tokenizer.token_to_id(model["unk_token"])
         encodings = self._tokenizer.encode_batch(list(texts), add_special_tokens=False)
-        tokens = [token for encoding in encodings for token in encoding.tokens]
-        return tokens.count(unknown) / len(tokens) if tokens else 0.0
+        token_ids = [token_id for encoding in encodings for token_id in encoding.ids]
+        return token_ids.count(unknown_id) / len(token_ids) if token_ids else 0.0
 
     @property
     def tokenizer_json(self) -> str:
