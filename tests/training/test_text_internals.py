@@ -82,3 +82,10 @@ def test_unknown_tokens_are_counted_for_wordpiece_and_unigram_tokenizers(encoder
     weights = wordpiece.weights | {"tokenizer": np.frombuffer(tokenizer.to_str().encode(), "uint8")}
     unigram = TextEmbedder(wordpiece.architecture, weights)
     assert unigram.unknown_token_fraction(["a中aa"]) == 0.25
+
+
+def test_a_broken_folder_in_the_working_directory_is_no_failed_download(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine").mkdir()
+    with pytest.raises(calmix.CalmixError, match="Cannot load hf/mine"):
+        TextEmbedder.load("mine")

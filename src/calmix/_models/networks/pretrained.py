@@ -142,9 +142,7 @@ def explain_load_errors(model_name: str, further_advice: str = "") -> Iterator[N
     except CalmixError:
         raise
     except Exception as error:  # the hub's client raises types of its own and of its HTTP library
-        # `model_title` changes a name only if it is the path of a local folder.
-        is_folder = model_title(model_name) != model_name
-        if is_folder:
+        if _local_folder(model_name):
             raise CalmixError(
                 f"Cannot load {model_name}: {short_reason(error)}. Give a folder that its library "
                 "saved."
@@ -162,9 +160,16 @@ def explain_backbone_errors(model_name: str) -> AbstractContextManager[None]:
 
 def model_title(model_name: str) -> str:
     """Return "hf/NAME" or "timm/NAME" for a report. If NAME is a folder, its path is left out."""
-    library, _, name = model_name.partition("/")
+    library, _, _ = model_name.partition("/")
+    folder = _local_folder(model_name)
+    return f"{library}/{folder.resolve().name}" if folder else model_name
+
+
+def _local_folder(model_name: str) -> Path | None:
+    """Return the NAME of "hf/NAME" or "timm/NAME" as a path, if it is an existing folder."""
+    _, _, name = model_name.partition("/")
     folder = Path(os.path.expanduser(name))
-    return f"{library}/{folder.resolve().name}" if name and folder.is_dir() else model_name
+    return folder if name and folder.is_dir() else None
 
 
 def short_reason(error: Exception) -> str:
