@@ -72,9 +72,9 @@ class Classification(Task):
         max_classes = min(MAX_CLASSES, max(FEW_CLASSES, len(labels) / 2))
         if len(classes) > max_classes:
             raise CalmixError(
-                f"The target {quote(column)} has {len(classes):,} classes in {len(table):,} rows. "
-                f"The limit is {MAX_CLASSES:,}, with at least two rows per class on average. "
-                f"Check {option('target')}, or use {option('task', 'regression')}."
+                f"The target {quote(column)} has {len(classes):,} classes in {len(labels):,} rows "
+                f"with a label. The limit is {MAX_CLASSES:,}, with at least two rows per class on "
+                f"average. Check {option('target')}, or use {option('task', 'regression')}."
             )
         rare = np.flatnonzero(np.bincount(labels) < _MIN_CLASS_ROWS)
         if len(rare):
