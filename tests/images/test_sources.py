@@ -76,7 +76,7 @@ def test_a_table_of_paths(tmp_path):
         {"photo": files, "colour": np.array(["r", "g", "b"])[y], "grams": y + np.arange(30) / 99},
     )
     assert colours(prepared(table, "colour")) == ["r", "g", "b"]
-    assert prepared(table, "grams").learner.task.name == "regression"
+    assert prepared(table, "grams").learner.task.family == "regression"
     assert prepare(table, "colour", drop="photo").prepared.encoder.kind == "table"
     paths[4].unlink()
     with pytest.raises(CalmixError, match=r"Cannot find 1 image of column 'photo' .*4.png"):
