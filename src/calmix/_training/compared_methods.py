@@ -64,8 +64,10 @@ def parse_compared_methods(methods: _MethodsOption, settings: Json) -> dict[str,
     baselines = [entry for entry in entries if entry.is_baseline]
     others = [entry for entry in entries if not entry.is_baseline]
     specs = {entry.label: MethodSpec(entry.method, settings={}) for entry in baselines + others}
-    for key, value in settings.items():
-        _assign_setting(key, value, specs)
+    # A setting for one method (LABEL.KEY) goes last, so that it overrides one for all (KEY).
+    labelled_last = sorted(settings, key=lambda key: "." in key and key.split(".")[0] in specs)
+    for key in labelled_last:
+        _assign_setting(key, settings[key], specs)
     return specs
 
 
