@@ -3,6 +3,8 @@
 import pytest
 
 from calmix._training.compared_methods import parse_compared_methods
+from calmix._training.pixel_methods import find_pixel_method
+from calmix._training.settings import MethodSpec
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -11,3 +13,8 @@ def test_a_labelled_setting_overrides_a_general_one_in_any_order(order):
     specs = parse_compared_methods({"mild": "sk", "strong": "sk"}, settings)
     assert specs["mild"].settings == {"tau_max": 0.1}
     assert specs["strong"].settings == {"tau_max": 0.5}
+
+
+@pytest.mark.parametrize("layers", ["head", ["head"], ("head",)])
+def test_mixing_at_the_head_needs_no_pixels(layers):
+    assert find_pixel_method([MethodSpec("manifold", settings={"layers": layers})]) is None

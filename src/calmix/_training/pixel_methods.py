@@ -19,7 +19,7 @@ from calmix._training.settings import MethodSpec
 # The settings `layers` and `head` can name layers of the network. These values name none inside the
 # image network: they are empty, leave the choice to calmix, or name the final layer.
 _LAYER_SETTINGS = ("layers", "head")
-_NO_INNER_LAYER: tuple[object, ...] = (None, (), [], "", "auto", "head", ["head"])
+_NO_INNER_LAYER: tuple[object, ...] = (None, (), [], "", "auto", "head", ["head"], ("head",))
 
 
 def find_pixel_method(specs: Iterable[MethodSpec]) -> str | None:
