@@ -35,6 +35,10 @@ def build_method(method: str | Method, settings: Json, task: Task) -> Method | N
     """
     own_settings, mixer_settings = _split_settings(settings)
     if isinstance(method, Method):
+        if "name" in mixer_settings:  # The user replaces the object's mixer.
+            return _copy_with(
+                method, own_settings | {"mixer": _new_mixer(mixer_settings, task)}, {}
+            )
         return _copy_with(method, own_settings, mixer_settings)
 
     check_choice("method", method, [AUTO, *METHODS])
@@ -56,19 +60,25 @@ def _build_by_name(name: str, own_settings: Json, mixer_settings: Json, task: Ta
 
     `from_dict` takes a config such as {"name": "regmixup", "mixer": {"name": "sk", "tau_max": 1}}.
     """
-    chosen_mixer = mixer_settings.get("name")
-    if isinstance(chosen_mixer, Method):
-        del mixer_settings["name"]
-        wrapper = from_dict({"name": name, "mixer": chosen_mixer} | own_settings)
-        return _copy_with(wrapper, own_settings={}, mixer_settings=mixer_settings)
-
     config = _with_task_distance({"name": name} | own_settings, task)
     if mixer_settings:
         if "name" not in mixer_settings:  # The settings apply to the wrapper's default mixer.
             default_config = METHODS[name]().to_dict()
             mixer_settings = default_config.get("mixer", {}) | mixer_settings
-        config["mixer"] = _with_task_distance(mixer_settings, task)
+        if isinstance(mixer_settings.get("name"), Method):
+            config["mixer"] = _new_mixer(mixer_settings, task)
+        else:
+            config["mixer"] = _with_task_distance(mixer_settings, task)
     return from_dict(config)
+
+
+def _new_mixer(mixer_settings: Json, task: Task) -> Method:
+    """Build the mixer whose name or object is under "name", with the other settings applied."""
+    chosen = mixer_settings["name"]
+    if isinstance(chosen, Method):
+        changes = {key: value for key, value in mixer_settings.items() if key != "name"}
+        return _copy_with(chosen, own_settings=changes, mixer_settings={})
+    return from_dict(_with_task_distance(mixer_settings, task))
 
 
 def _split_settings(settings: Json) -> tuple[Json, Json]:
@@ -122,7 +132,7 @@ def _copy_with(method: Method, own_settings: Json, mixer_settings: Json) -> Meth
         if not changed:
             return method
     mixer = getattr(method, "mixer", None)
-    if isinstance(mixer, Method):
+    if isinstance(mixer, Method) and "mixer" not in own_settings:
         new_mixer = _copy_with(mixer, own_settings=mixer_settings, mixer_settings={})
         own_settings = own_settings | {"mixer": new_mixer}
     return replace(method, **own_settings)
