@@ -92,10 +92,11 @@ def images_of(dataset: Dataset, decoder: Decoder) -> Images:
 
 
 def unused_columns(loaded: LoadedImages, image_list: ImageList) -> list[str]:
-    """Return the columns beside the images' paths that no option names, for the report."""
+    """Return the columns beside the images' paths that have no role in training, for the report."""
     options = loaded.request.options
     table = image_list.table
     groups = options.reporting.group or ()
-    named = [image_list.path_column, loaded.task.target, *groups, options.weight]
+    roles = [options.weight, options.split_by, options.time]
+    named = [image_list.path_column, loaded.task.target, *groups, *roles]
     used = [table.find(name) for name in named if name]
     return [name for name in table.columns if name not in used]
