@@ -68,8 +68,10 @@ def open_database(storage: str | None, folder: Path) -> Iterator[RDBStorage]:
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         try:
             database = _connect(storage, folder)
-            yield database
-            database.engine.dispose()
+            try:
+                yield database
+            finally:
+                database.engine.dispose()
         except (exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
             # SQLAlchemy keeps the driver's own error, which has the shorter message, in `orig`.
             cause = getattr(error, "orig", None) or error
