@@ -106,11 +106,13 @@ def _check_devices(layout: ProcessLayout, device_type: str) -> None:
     if device_type == "cpu":
         return
     present = torch.cuda.device_count() if device_type == "cuda" else 1
-    if layout.devices > present or (device_type == "mps" and layout.size > 1):
+    if layout.devices > present:
         raise CalmixError(
             f"{layout.devices} devices were asked for, "
             f"but this machine has {plural(present, f'{device_type} device')}. Ask for fewer."
         )
+    if device_type == "mps" and layout.size > 1:
+        raise CalmixError("An mps device cannot train together with other nodes. Ask for one node.")
 
 
 def gains_from_bf16(device_type: str) -> bool:
