@@ -166,3 +166,6 @@ class MonitorOptions(IntervalArrays, PredictionArrays, ToleranceOption, ClassOpt
         "has not arrived yet.",
     ]
     period: Period = "auto"
+    date_order: Annotated[
+        str | None, "The order of day, month and year in ambiguous dates: dmy, mdy or ymd."
+    ] = None
