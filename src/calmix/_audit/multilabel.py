@@ -95,10 +95,10 @@ def _combine_verdicts(verdicts: dict[str, Verdict], n_rows: int) -> MultiLabelVe
     if not any(verdict.status is Status.INCONCLUSIVE for verdict in verdicts.values()):
         return MultiLabelVerdict(verdicts, rows_needed=None)
     # The recommended sample size must narrow every label's confidence intervals at once.
-    standard_errors_per_tolerance = np.concatenate(
-        [verdict.standard_errors_per_tolerance for verdict in verdicts.values()]
+    tolerance_in_standard_errors = np.concatenate(
+        [verdict.tolerance_in_standard_errors for verdict in verdicts.values()]
     )
-    return MultiLabelVerdict(verdicts, rows_needed(standard_errors_per_tolerance, n_rows))
+    return MultiLabelVerdict(verdicts, rows_needed(tolerance_in_standard_errors, n_rows))
 
 
 def _check_known_labels(predictions: MultiLabel) -> int:

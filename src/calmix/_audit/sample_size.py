@@ -29,17 +29,17 @@ _GROWTH_STEP = 1.1
 _MAX_ROWS_NEEDED = 1e12
 
 
-def rows_needed(standard_errors_per_tolerance: Array, n_rows: int) -> int | None:
+def rows_needed(tolerance_in_standard_errors: Array, n_rows: int) -> int | None:
     """Return the sample size with enough power, rounded up to two digits, or None if none has it.
 
     Args:
-        standard_errors_per_tolerance: The k above, for each confidence interval.
+        tolerance_in_standard_errors: The k above, for each confidence interval.
         n_rows: The present number of rows.
     """
-    if not standard_errors_per_tolerance.all():
+    if not tolerance_in_standard_errors.all():
         return None  # No number of rows narrows an infinite standard error.
     needed = _MIN_GROWTH * n_rows
-    while _power(standard_errors_per_tolerance, growth=needed / n_rows) < _TARGET_POWER:
+    while _power(tolerance_in_standard_errors, growth=needed / n_rows) < _TARGET_POWER:
         needed *= _GROWTH_STEP
         if needed > _MAX_ROWS_NEEDED:
             return None
@@ -47,10 +47,10 @@ def rows_needed(standard_errors_per_tolerance: Array, n_rows: int) -> int | None
     return math.ceil(needed / second_digit_place) * second_digit_place
 
 
-def _power(standard_errors_per_tolerance: Array, growth: float) -> float:
+def _power(tolerance_in_standard_errors: Array, growth: float) -> float:
     """Return the lower bound on the power, with `growth` times the present number of rows."""
     from scipy.special import ndtr
 
-    margins = standard_errors_per_tolerance * math.sqrt(growth) - two_sided_z(0.95)
+    margins = tolerance_in_standard_errors * math.sqrt(growth) - two_sided_z(0.95)
     chance_within_tolerance = (2 * ndtr(margins) - 1).clip(0)
     return float(chance_within_tolerance.prod())

@@ -73,7 +73,7 @@ class Verdict:
         findings: The calibration errors, the most severe first.
         skill: A finding that the predictions are no better than a constant, or suspiciously good.
         open_questions: The errors beyond the tolerances that are not ruled out.
-        standard_errors_per_tolerance: The tolerance divided by the standard error, for each
+        tolerance_in_standard_errors: The tolerance divided by the standard error, for each
             confidence interval that must lie within the tolerances. It determines `rows_needed`.
         tail_question: What is not ruled out in the lowest or highest tenth of the probabilities.
             It does not affect the status, since so few rows could seldom settle it.
@@ -91,7 +91,7 @@ class Verdict:
     findings: Sequence[Finding]
     skill: SkillFinding | None
     open_questions: Sequence[OpenQuestion]
-    standard_errors_per_tolerance: Array
+    tolerance_in_standard_errors: Array
     tail_question: OpenQuestion | None
     segment_sensitivity: SegmentSensitivity | None
     rows_needed: int | None
@@ -177,10 +177,10 @@ def judge(
         checks = ClassChecks(rows, tolerances, bins)
         evidence = search(checks, alpha)
         noise_floor = checks.noise_floor
-    standard_errors_per_tolerance = np.concatenate(evidence.precisions)
+    tolerance_in_standard_errors = np.concatenate(evidence.precisions)
     needed = None
     if evidence.open_questions:
-        needed = rows_needed(standard_errors_per_tolerance, len(rows))
+        needed = rows_needed(tolerance_in_standard_errors, len(rows))
     return Verdict(
         sample=summarize_sample(rows),
         tolerances=tolerances,
@@ -189,7 +189,7 @@ def judge(
         findings=sorted(evidence.findings, key=severity_order, reverse=True),
         skill=check_skill(rows),
         open_questions=evidence.open_questions,
-        standard_errors_per_tolerance=standard_errors_per_tolerance,
+        tolerance_in_standard_errors=tolerance_in_standard_errors,
         tail_question=evidence.tail_question,
         segment_sensitivity=evidence.segment_sensitivity,
         rows_needed=needed,
