@@ -11,6 +11,7 @@ import typer
 
 from calmix._version import __version__
 from calmix.cli._help import CommandWithSections
+from calmix.cli._terminal import reporting_crashes
 from calmix.cli.auditing import audit, calibrate, monitor
 from calmix.cli.serving import export, predict
 from calmix.cli.training import compare, demo, train, tune
@@ -50,6 +51,7 @@ def main() -> None:
     # cycles would take seconds. So collect garbage less often, and not at all at exit.
     gc.set_threshold(200_000)
     try:
-        app(prog_name="calmix")
+        with reporting_crashes():
+            app(prog_name="calmix")
     finally:
         gc.freeze()

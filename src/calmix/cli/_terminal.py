@@ -7,11 +7,13 @@ markup.
 import functools
 import inspect
 import io
+import os
 import sys
 import textwrap
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import TYPE_CHECKING, Annotated, Any, get_origin
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from calmix.report._result import VerdictText
 
 _BAD_INPUT_STATUS = 2
+_CRASH_STATUS = 3
+_BROKEN_PIPE_STATUS = 141  # what a shell reports for a program that SIGPIPE ended
 _TEXT_WIDTH = 100
 
 
@@ -102,7 +106,7 @@ def command(
                 changed = {**values, "json": json, **changes}
                 return _command_line(function.__name__, options, changed)
 
-            with _reporting_problems(changed_command):
+            with reporting_crashes(), _reporting_problems(changed_command):
                 function(options_class(**values), json)
 
         signature = inspect.Signature([option.typer_parameter() for option in options])
@@ -154,6 +158,30 @@ def _reporting_problems(changed_command: Callable[[Mapping[str, object]], str]) 
         except CalmixError as error:
             _say_problem(f"Error: {printable(error)}")
             raise typer.Exit(_BAD_INPUT_STATUS) from None
+
+
+@contextmanager
+def reporting_crashes() -> Iterator[None]:
+    """Give an unexpected error its own exit status.
+
+    Python and Typer would exit with 1, which tells a script that the model failed a check.
+    """
+    try:
+        yield
+    except (typer.Exit, SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # A panic in a Rust extension is not an Exception.
+        is_broken_pipe = isinstance(error, BrokenPipeError)
+        with suppress(OSError):  # Even stderr may be closed, or on a full disk.
+            if is_broken_pipe:
+                # The reader has gone, as after `| head`. Python's last flush must not fail again.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            else:
+                traceback.print_exc()
+                _say_problem(
+                    "Error: calmix failed unexpectedly. This says nothing about the model."
+                )
+        sys.exit(_BROKEN_PIPE_STATUS if is_broken_pipe else _CRASH_STATUS)
 
 
 def _say_problem(text: str) -> None:
