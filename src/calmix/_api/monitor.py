@@ -9,7 +9,7 @@ way (`notes`), and the options.
 from calmix._api.options import MonitorFileOptions, MonitorOptions
 from calmix._audit.monitor.monitor import monitor_log
 from calmix._audit.tolerances import parse_tolerances
-from calmix._io.options import PERIODS
+from calmix._io.options import PERIODS, ReadOptions
 from calmix._utils.arguments import expand_options
 from calmix._utils.files import file_digests
 from calmix._utils.messages import quote
@@ -37,7 +37,8 @@ def monitor(options: MonitorOptions) -> Monitoring:
 
     _check_options(options)
     with collect_warnings() as notes:
-        log, reading = read_log_arrays(options, options.time)
+        read_options = ReadOptions(date_order=options.date_order)
+        log, reading = read_log_arrays(options, options.time, read_options)
     context = ReportContext(
         title="Calibration over time",
         reading=describe_reading(reading),

@@ -11,6 +11,7 @@ import numpy as np
 
 from calmix._data.covariates import SECONDS_PER_DAY
 from calmix._data.log import Log
+from calmix._io.tables.digit_dates import read_digit_dates
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option
@@ -56,20 +57,24 @@ _CALENDAR = {
 def with_calendar_times(log: Log, period: str) -> Log:
     """Return a log whose times can be divided into the calendar period that the user chose.
 
-    Plain numbers are accepted if they look like Unix time in seconds or milliseconds, which is
-    converted to a dated log, or like years (such as 2024) when `period` is "year".
+    Plain numbers are accepted if they look like Unix time or like months (such as 202403), which
+    are converted to a dated log, or like years (such as 2024) when `period` is "year".
     """
     first = log.time[0]
     last = log.time[-1]
     are_years = period == "year" and first >= 1000 and last < 3000
     if log.is_dated or period == "auto" or are_years:
         return log
-    for ticks_per_second in (1, 1000):  # seconds, or milliseconds
+    for ticks_per_second in (1, 1e3, 1e6, 1e9):  # from seconds to nanoseconds
         if (
             first / ticks_per_second > _MIN_UNIX_SECONDS
             and last / ticks_per_second < _MAX_UNIX_SECONDS
         ):
             return Log(log.rows, log.time / ticks_per_second, is_dated=True)
+    # These stay in order: the log's reader has converted any numbers whose dates would not.
+    seconds = read_digit_dates(log.time, needs_dates=True)
+    if seconds is not None:
+        return Log(log.rows, seconds, is_dated=True)
     raise CalmixError(
         f"{option('period', period)} needs dates, and the times are numbers, from {first:.15g} to "
         f"{last:.15g}. Leave it out, or write them as dates such as 2024-03-31."

@@ -22,10 +22,10 @@ from calmix._io.predictions.read import read_predictions
 from calmix._io.predictions.reading import Reading
 from calmix._io.predictions.roles import Expected, Request
 from calmix._io.predictions.sources import NpzSource
-from calmix._io.tables.dates import holds_dates, iso_seconds
+from calmix._io.tables.digit_dates import read_digit_dates
 from calmix._io.tables.paths import is_npz, opened_npz
 from calmix._io.tables.read import read_blocks, read_table
-from calmix._io.tables.roles import read_times
+from calmix._io.tables.roles import read_time_cells
 from calmix._io.tables.table import Table, concatenate
 from calmix._io.tables.totals import without_totals
 from calmix._utils.arrays import Array, ArrayLike, as_array, check_rows
@@ -46,13 +46,17 @@ class _Part:
     Attributes:
         arrays: The arrays of their `Predictions` by field, and their times under "time".
         is_dated: Whether the times are dates, and not the user's own numbers.
+        origin: If they are numbers, the table without its columns, to name a row in a message.
     """
 
     arrays: dict[str, Array]
     is_dated: bool
+    origin: Table | None = None
 
 
-def read_log_arrays(arguments: PredictionArrays, time: ArrayLike) -> tuple[Log, Reading]:
+def read_log_arrays(
+    arguments: PredictionArrays, time: ArrayLike, options: ReadOptions
+) -> tuple[Log, Reading]:
     """Read a log from a caller's arrays. A label that is NaN, None or masked has not arrived."""
     columns = columns_of_arguments(arguments)
     role = "label" if columns.correct is None else "correct"
@@ -69,7 +73,7 @@ def read_log_arrays(arguments: PredictionArrays, time: ArrayLike) -> tuple[Log, 
     if is_missing.any() and predictions.y is not None:
         blank = np.nan if predictions.y.dtype.kind == "f" else -1
         predictions = replace(predictions, y=np.where(is_missing, blank, predictions.y))
-    log = _log_of_array(predictions, "time", time)
+    log = _log_of_array(predictions, "time", time, options)
     return log, Reading.of(predictions, columns.names)
 
 
@@ -119,7 +123,7 @@ def read_log_file(
     predictions, reading = read_predictions(path, request)
     with opened_npz(path) as arrays:
         times = arrays[NpzSource(quote_path(path), arrays).resolve(time)]
-    return _log_of_array(predictions, time, times), reading
+    return _log_of_array(predictions, time, times, options), reading
 
 
 def _read_in_parts(
@@ -176,7 +180,9 @@ def _part_tables(path: Path, options: ReadOptions) -> Iterator[Table]:
     yield without_totals(concatenate(current + following))
 
 
-def _log_of_array(predictions: Predictions, name: str, times: ArrayLike) -> Log:
+def _log_of_array(
+    predictions: Predictions, name: str, times: ArrayLike, options: ReadOptions
+) -> Log:
     """Make a log of predictions whose times are an array, and not a table's column."""
     if str(getattr(times, "dtype", "")).startswith("period"):  # Arrow cannot read pandas's periods
         times = times.astype(str)
@@ -186,7 +192,8 @@ def _log_of_array(predictions: Predictions, name: str, times: ArrayLike) -> Log:
     else:
         times = as_array(times, name)
         check_rows(times, name, len(predictions))
-    return _join([_compact(predictions, read_table({name: times}), name)], predictions)
+    table = read_table({name: times}, options)
+    return _join([_compact(predictions, table, name)], predictions)
 
 
 def _compact(predictions: Predictions, table: Table, time: str) -> _Part:
@@ -204,12 +211,10 @@ def _compact(predictions: Predictions, table: Table, time: str) -> _Part:
         for name, values in arrays.items():
             arrays[name] = values.astype(np.float32 if values.dtype.kind == "f" else class_type)
 
-    column = table.resolve(time)
-    seconds = iso_seconds(table, column)  # much quicker than the general parser
-    if seconds is not None:
-        return _Part({**arrays, "time": seconds}, is_dated=True)
-    times = read_times(table, column, needed=np.ones(len(table), bool))
-    return _Part({**arrays, "time": times}, is_dated=holds_dates(table, column))
+    every_row = np.ones(len(table), bool)
+    times, is_dated = read_time_cells(table, table.resolve(time), every_row, fast=True)
+    origin = None if is_dated else replace(table, columns={})
+    return _Part({**arrays, "time": times}, is_dated, origin)
 
 
 def _as_answers(predictions: TopLabels) -> Answers:
@@ -230,6 +235,7 @@ def _join(parts: list[_Part], template: Predictions) -> Log:
             f"{option('time')} has dates in some rows, and numbers in others. "
             "Write all of them in the same way."
         )
+    is_dated = parts[0].is_dated or _convert_digit_dates(parts)
     arrays = _merge_by_time(parts)
     times = arrays.pop("time")
     if type(template) is TopLabels:
@@ -237,7 +243,6 @@ def _join(parts: list[_Part], template: Predictions) -> Log:
     dropped = dict.fromkeys(_DROPPED_FIELDS.intersection(vars(template)))
     predictions = replace(template, **arrays, **dropped)  # type: ignore[arg-type]
 
-    is_dated = parts[0].is_dated
     if times[0] == times[-1]:
         raise CalmixError(
             f"Every row has the same time, {quote(format_time(times[0], is_dated))}, so there is "
@@ -245,6 +250,20 @@ def _join(parts: list[_Part], template: Predictions) -> Log:
             "audit."
         )
     return Log(predictions, times, is_dated)
+
+
+def _convert_digit_dates(parts: list[_Part]) -> bool:
+    """Replace numeric times such as 31032025 by seconds since 1970. Return whether they were."""
+    origin = concatenate([part.origin for part in parts if part.origin is not None])
+    times = np.concatenate([part.arrays["time"] for part in parts])
+    seconds = read_digit_dates(times, origin.options.date_order, origin.place)
+    if seconds is None:
+        return False
+    for part in parts:
+        n_rows = len(part.arrays["time"])
+        part.arrays["time"] = seconds[:n_rows]
+        seconds = seconds[n_rows:]
+    return True
 
 
 def _merge_by_time(parts: list[_Part]) -> dict[str, Array]:

@@ -8,8 +8,6 @@ equally well and disagree, the user must choose.
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import date, datetime
-from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -18,42 +16,35 @@ import pyarrow.compute as pc
 
 from calmix._data.covariates import SECONDS_PER_DAY
 from calmix._io.options import DATE_ORDERS
-from calmix._io.tables.cells import is_numeric
+from calmix._io.tables.cells import any_matches, is_numeric
+from calmix._io.tables.days import parse_day
 from calmix._io.tables.numbers import group_numbers
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote
 
-_DATE_AND_TIME = (
-    r"(?i)^(?P<day>\w{1,9}[-/., ]+\w{1,9}(?:[-/., ]+\d{1,4})?)"
-    r"(?:[T ,]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:\.\d+)?))?"
-    r" ?(?P<am_pm>[ap]m)?"
-    r" ?(?:z|utc|(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_DAY = (
+    r"\d{0,2}[a-z]{3,9}\d{2,4}"  # SAS's 31MAR2025
+    r"|\d{4}[qmw]\d{1,3}"  # 2025Q1
+    r"|\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d"  # a week of pandas
+    r"|\w{1,9}[-/., ]+\w{1,9}(?:[-/., ]+\d{1,4})??"  # 2025-03-31, March 31, 2025 or 2025-W14
 )
+_DATE_AND_TIME = (
+    rf"(?i)^(?:{_WEEKDAY})?(?P<day>{_DAY})"
+    r"(?:[T ,:_]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-6]\d(?:\.\d+)?))? ?(?P<am_pm>[ap]m)?"
+    r" ?(?:z|utc|gmt|(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+)
+# Two forms of ISO 8601 are rewritten first: 20250331T140500 and 14:05:00,123.
+_REPLACEMENTS = {
+    r"^(\d{4})(\d\d)(\d\d)[T _-](\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3T\4:\5:\6",
+    r"(:\d\d:\d\d),(\d)": r"\1.\2",
+}
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?", re.ASCII)
-_YEAR_AND_MONTH = re.compile(r"\d{4}-\d\d")
-# A text such as 1.2.10, which would otherwise pass for a date.
-_VERSION_NUMBER = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 # A spreadsheet's count of days since 1900.
 _SERIAL_NUMBER = re.compile(r"\d{5}([.,]\d+)?")
-
-# Formats for `strptime`, once every separator has been replaced by a space.
-_UNAMBIGUOUS_FORMATS = (
-    "%Y %m %d",
-    "%d %b %Y",
-    "%d %B %Y",
-    "%b %d %Y",
-    "%B %d %Y",
-    "%d %b %y",
-    "%b %Y",
-    "%B %Y",
-)
-_FORMATS_BY_ORDER = {
-    "dmy": ("%d %m %Y", "%d %m %y"),
-    "mdy": ("%m %d %Y", "%m %d %y"),
-    "ymd": ("%y %m %d",),
-}
 
 # This many cells at the top of a column decide whether it holds dates.
 _SAMPLE_ROWS = 100
@@ -72,7 +63,7 @@ class Dates:
     Attributes:
         seconds: The seconds since 1970, or NaN for what is not a date. Zoned times are in UTC.
         is_invalid: Whether each row is neither a date nor missing.
-        order: The order of day, month and year, or None if no cell depends on it.
+        order: The order of day, month and year, or None if nothing shows it or depends on it.
     """
 
     seconds: Array
@@ -91,15 +82,14 @@ class Dates:
 
         cells = table.present(name)
         split = _SplitDates.of(cells)
-        order_matters = any(np.isnan(_parse_day(text, order=None)) for text in split.day_texts)
-        order = (
-            table.options.date_order
-            or trained_order
-            or _infer_order(table, name, split, order_matters)
-        )
-        seconds = split.days(order) * SECONDS_PER_DAY + split.time_of_day()
+        order_matters = any(np.isnan(parse_day(text, order=None)) for text in split.day_texts)
+        named_order = table.options.date_order or trained_order
+        orders = [named_order] if named_order else _infer_orders(table, name, split, order_matters)
+        seconds = split.days(orders[0]) * SECONDS_PER_DAY + split.time_of_day()
         is_invalid = np.isnan(seconds) & np.array(cells.is_valid())
-        return cls(seconds, is_invalid, order if order_matters else None)
+        # Days such as 01/01/2024 are the same in two orders, and say nothing about later files.
+        is_order_known = order_matters and len(orders) == 1
+        return cls(seconds, is_invalid, orders[0] if is_order_known else None)
 
     def checked(self, table: Table, name: str) -> Array:
         """Return the seconds, or raise an error that names the first cell that is not a date."""
@@ -129,12 +119,17 @@ def holds_dates(table: Table, name: str) -> bool:
     A few words among them are tolerated, so that reading the column names the first of those.
     """
     sample = table.present(name).drop_null()[:_SAMPLE_ROWS].to_pylist()
-    n_dates = 0
-    for cell in sample:
-        parts = re.match(_DATE_AND_TIME, cell)
-        if parts and any(np.isfinite(_parse_day(parts["day"], order)) for order in DATE_ORDERS):
-            n_dates += 1
-    return n_dates > _MIN_DATE_FRACTION * len(sample)
+    return sum(map(is_date_text, sample)) > _MIN_DATE_FRACTION * len(sample)
+
+
+def is_date_text(text: str) -> bool:
+    """Return whether a trimmed text is a date in any order of day, month and year."""
+    for pattern, replacement in _REPLACEMENTS.items():
+        text = re.sub(pattern, replacement, text)
+    parts = re.match(_DATE_AND_TIME, text)
+    if not parts:
+        return False
+    return any(np.isfinite(parse_day(parts["day"], order)) for order in DATE_ORDERS)
 
 
 def iso_seconds(table: Table, name: str) -> Array | None:
@@ -175,6 +170,9 @@ class _SplitDates:
 
     @classmethod
     def of(cls, cells: pa.ChunkedArray) -> Self:
+        for pattern, replacement in _REPLACEMENTS.items():
+            if any_matches(cells, pattern):
+                cells = pc.replace_substring_regex(cells, pattern, replacement)
         groups = pc.extract_regex(cells.combine_chunks(), _DATE_AND_TIME)
         days = pc.dictionary_encode(pc.struct_field(groups, "day"))
         return cls(groups, days.dictionary.to_pylist(), days.indices.fill_null(-1).to_numpy())
@@ -189,7 +187,7 @@ class _SplitDates:
 
     def _distinct_days(self, order: str) -> Array:
         if order not in self._days_by_order:
-            days = [_parse_day(text, order) for text in self.day_texts]
+            days = [parse_day(text, order) for text in self.day_texts]
             self._days_by_order[order] = np.array(days, float)
         return self._days_by_order[order]
 
@@ -209,43 +207,32 @@ class _SplitDates:
         return np.array(pc.equal(group, text).fill_null(False))
 
 
-def _infer_order(table: Table, name: str, split: _SplitDates, order_matters: bool) -> str:
-    """Return the order that reads the most days, in the whole file if the table is a block."""
+def _infer_orders(table: Table, name: str, split: _SplitDates, order_matters: bool) -> list[str]:
+    """Return the orders that read the most days, in the whole file if the table is a block.
+
+    If there are several, they give the same dates.
+    """
     if table.file and order_matters:
         counts = list(table.file.total(_count_readable_in_block, name))
     else:
         counts = split.count_readable()
     count_by_order = dict(zip(DATE_ORDERS, counts, strict=True))
-    best, *rivals = [order for order in DATE_ORDERS if count_by_order[order] == max(counts)]
-    for rival in rivals:
-        differs = np.abs(split.days(rival) - split.days(best)) > 0  # NaN does not count.
+    orders = [order for order in DATE_ORDERS if count_by_order[order] == max(counts)]
+    for rival in orders[1:]:
+        differs = np.abs(split.days(rival) - split.days(orders[0])) > 0  # NaN does not count.
         if differs.any():
             row = int(differs.argmax())
+            offers = " or ".join(option("date_order", order) for order in orders)
             raise UnclearDates(
                 f"Column {quote(name)} has {quote(table.cell(name, row))} in {table.place(row)}, "
-                "and no cell shows which part is the day. "
-                f"Pass {option('date_order', best)} or {option('date_order', rival)}."
+                f"and no cell shows which part is the day. Pass {offers}, or write the dates as "
+                "in 2024-03-31."
             )
-    return best
+    return orders
 
 
 def _count_readable_in_block(block: Table, name: str) -> list[int]:
     return _SplitDates.of(block.present(name)).count_readable()
-
-
-@lru_cache(4096)
-def _parse_day(text: str, order: str | None) -> float:
-    """Return the days since 1970, or NaN. Without an order, only unambiguous formats are tried."""
-    if _VERSION_NUMBER.fullmatch(text):
-        return np.nan
-    if _YEAR_AND_MONTH.fullmatch(text):
-        text += "-01"
-    spaced = re.sub(r"[-/., ]+", " ", text)
-    ordered_formats = _FORMATS_BY_ORDER[order] if order else ()
-    for date_format in (*ordered_formats, *_UNAMBIGUOUS_FORMATS):
-        with suppress(ValueError):
-            return (datetime.strptime(spaced, date_format).date() - date(1970, 1, 1)).days
-    return np.nan
 
 
 def _epoch_seconds(dates: Array) -> Array:

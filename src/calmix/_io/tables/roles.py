@@ -10,9 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from calmix._data.rows import Groups
+from calmix._data.splits import dense_rank
 from calmix._io.columns.groups import band_group
-from calmix._io.tables.dates import Dates, holds_dates
+from calmix._io.tables.dates import holds_dates
+from calmix._io.tables.digit_dates import read_digit_dates
 from calmix._io.tables.table import Table
+from calmix._io.tables.times import parse_times
 from calmix._utils.arrays import Array, as_weights
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote
@@ -51,15 +54,30 @@ def read_follow_up(table: Table, name: str, needed: Array) -> Array:
 
 
 def read_times(table: Table, name: str, needed: Array) -> Array:
-    """Read each row's time, as a number or as seconds since 1970."""
+    """Read a number for each row that puts the rows in order of time."""
     column = table.resolve(name, "time column")
-    if holds_dates(table, column):
-        values = Dates.read(table, column).checked(table, column)
-    else:
-        remedy = f" {option('time')} takes numbers, or dates such as 2024-03-31."
-        values = table.numbers(column, remedy)
+    values, is_dated = read_time_cells(table, column, needed)
+    if is_dated:
+        return values
+    rows = np.flatnonzero(needed)
+    seconds = read_digit_dates(
+        values[rows], table.options.date_order, lambda row: table.place(rows[row])
+    )
+    # Only the order matters, and a resumed run recognises its data by their exact values.
+    if seconds is None or np.array_equal(dense_rank(seconds), dense_rank(values[rows])):
+        return values
+    times = np.full(len(table), np.nan)
+    times[rows] = seconds
+    return times
+
+
+def read_time_cells(
+    table: Table, column: str, needed: Array, *, fast: bool = False
+) -> tuple[Array, bool]:
+    """Return what `parse_times` does, which still takes 20250331 for a plain number."""
+    values, is_dated = parse_times(table, column, needed, fast)
     _require_filled(table, column, np.isnan(values) & needed, "time")
-    return values
+    return values, is_dated
 
 
 def read_groups(table: Table, names: Sequence[str], categorical: Sequence[str]) -> Groups | None:

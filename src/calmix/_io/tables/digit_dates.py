@@ -1,0 +1,227 @@
+"""Dates that are written as one number, such as 20250331, 31032025, 033125 or 03.2025.
+
+A time column may hold any numbers that increase over time. But 31032025 is larger than 01042025, so
+dates must not be sorted as numbers. Each *layout* of digits is therefore tried on the column:
+
+- If no layout fits, the times are plain numbers.
+- If one with a four-digit year fits, they are dates. The user must choose between two that fit.
+- Shorter layouts, such as ddmmyy, may fit a batch number by chance. The times stay numbers if that
+  leaves the rows in the same order. Otherwise the user must name the order of day, month and year.
+
+The layouts are tried on values, not on texts, because most formats drop a leading zero. Features
+are never read in this way. The monitor imports this module, so it must not import pyarrow.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from calmix._data.covariates import SECONDS_PER_DAY
+from calmix._data.log import format_time
+from calmix._utils.arrays import Array
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import option, quote
+
+# A layout fits if it reads more than this fraction of the rows. The others then cause an error.
+_MIN_DATE_FRACTION = 0.9
+# A layout is first tried on this many rows, which rules it out quickly for ordinary numbers.
+_SAMPLE_ROWS = 200
+_FIRST_YEAR = 1900
+_LAST_YEAR = 2099
+# As in `strptime`, two digits stand for one of the hundred years from this one.
+_FIRST_SHORT_YEAR = 1969
+# Read as dates, a counter's last two digits jump between 2068 and 1969. Few logs span this long.
+_MAX_SHORT_YEAR_SPAN = 60 * 365 * SECONDS_PER_DAY
+# Read as mmyy, the days 0101 to 1231 of one year would span 31 years. This is 20 years.
+_MAX_SHORT_MONTHS = 240
+_SECONDS_PER_MONTH = 365.25 / 12 * SECONDS_PER_DAY
+# In float32, 12.2025 is off by up to 0.005 of its last digit.
+_LAST_DIGIT_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """A way to write a date as a number.
+
+    Attributes:
+        pattern: A letter for each digit, as in "ddmmyyyyHHMM", and any decimal point.
+        orders: The values of `date_order` that select it. The first is offered in messages.
+    """
+
+    pattern: str
+    orders: tuple[str, ...]
+
+    @property
+    def has_full_year(self) -> bool:
+        return "yyyy" in self.pattern
+
+    def allows(self, order: str | None) -> bool:
+        """Return whether the user's order permits this layout. A leading yyyy needs no order."""
+        return order is None or order in self.orders or self.pattern.startswith("yyyy")
+
+    def read(self, numbers: Array) -> Array:
+        """Return the seconds since 1970, or NaN for a number that is not a date in this layout."""
+        n_digits = len(self.pattern.replace(".", ""))
+        n_decimals = len(self.pattern.partition(".")[2])
+        scaled = numbers.clip(0, 10.0**n_digits) * 10**n_decimals
+        is_valid = np.abs(scaled - scaled.round()) < _LAST_DIGIT_TOLERANCE
+        digits = scaled.round().astype(np.int64)
+        parts = {"dd": np.ones_like(digits)}
+        for name in reversed(re.findall("yyyy|yy|mm|dd|HH|MM|SS", self.pattern)):
+            digits, parts[name] = np.divmod(digits, 10 ** len(name))
+        is_valid &= digits == 0  # No digits are left over.
+
+        if self.has_full_year:
+            year = parts["yyyy"]
+        else:
+            year = _FIRST_SHORT_YEAR + (parts["yy"] - _FIRST_SHORT_YEAR) % 100
+        is_valid &= (year >= _FIRST_YEAR) & (year <= _LAST_YEAR)
+        is_valid &= (parts["mm"] >= 1) & (parts["mm"] <= 12)
+        month = np.datetime64("1970-01") + 12 * (year - 1970) + parts["mm"] - 1
+        day = month.astype("datetime64[D]") + parts["dd"] - 1
+        is_valid &= day.astype("datetime64[M]") == month
+
+        seconds = day.astype(float) * SECONDS_PER_DAY
+        for name, limit, unit in (("HH", 24, 3600), ("MM", 60, 60), ("SS", 60, 1)):
+            if name in parts:
+                is_valid &= parts[name] < limit
+                seconds += unit * parts[name]
+        return np.where(is_valid, seconds, np.nan)
+
+
+_LAYOUTS = (
+    *(
+        _Layout(day + clock, (order,))
+        for day, order in (("yyyymmdd", "ymd"), ("ddmmyyyy", "dmy"), ("mmddyyyy", "mdy"))
+        for clock in ("", "HH", "HHMM", "HHMMSS")
+    ),
+    _Layout("yyyymm", ("ymd",)),
+    _Layout("yyyy.mm", ("ymd",)),
+    _Layout("mmyyyy", ("dmy", "mdy")),
+    _Layout("mm.yyyy", ("dmy", "mdy")),
+    _Layout("ddmmyy", ("dmy",)),
+    _Layout("mmddyy", ("mdy",)),
+    _Layout("yymmdd", ("ymd",)),
+    _Layout("mmyy", ("dmy", "mdy")),
+    _Layout("mm.yy", ("dmy", "mdy")),
+)
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """A column's distinct numbers, in ascending order, as the seconds that one layout gives."""
+
+    layout: _Layout
+    seconds: Array
+
+    @property
+    def dates(self) -> Array:
+        """The seconds of the numbers that are dates."""
+        return self.seconds[~np.isnan(self.seconds)]
+
+    @property
+    def reorders_rows(self) -> bool:
+        return bool((np.diff(self.dates) < 0).any())
+
+    @property
+    def is_evident(self) -> bool:
+        """Whether numbers that are not dates would hardly fit in this way."""
+        if self.layout.pattern.startswith("yyyy"):
+            return "dd" in self.layout.pattern  # 202503 could be the third week or quarter.
+        # The counter 10012001, 10012002, ... differs only in what would be the year.
+        months = self.dates.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12
+        is_yearly = np.ptp(months) == 0 and np.ptp(self.dates) > _SECONDS_PER_MONTH
+        return self.layout.has_full_year and not is_yearly
+
+    def is_coincidence(self, numbers: Array) -> bool:
+        """Return whether a layout with a two-digit year fits only as it would fit a counter."""
+        if self.layout.has_full_year:
+            return False
+        span = np.ptp(self.dates)
+        if "dd" not in self.layout.pattern:
+            # Very many numbers fit four digits, so they must be nearly consecutive as months.
+            n_months = span / _SECONDS_PER_MONTH
+            return bool(n_months > min(1.5 * len(self.dates), _MAX_SHORT_MONTHS))
+        leading_digits = numbers[~np.isnan(self.seconds)] // 10_000
+        return bool(span > _MAX_SHORT_YEAR_SPAN and np.ptp(leading_digits) == 0)
+
+
+def read_digit_dates(
+    times: Array,
+    order: str | None = None,
+    place: Callable[[int], str] = lambda row: "one of the rows",
+    *,
+    needs_dates: bool = False,
+) -> Array | None:
+    """Return the seconds since 1970 if the times are dates, and None if they are plain numbers.
+
+    Args:
+        times: Every row's time, as a finite number.
+        order: The order of day, month and year that the user named.
+        place: A function that says where a row is, for a message.
+        needs_dates: Whether the user asked for something that only dates allow.
+    """
+    sample = times[:: max(1, len(times) // _SAMPLE_ROWS)]
+    layouts = [layout for layout in _LAYOUTS if np.isfinite(layout.read(sample)).mean() > 0.5]
+    if not layouts:
+        return None
+    numbers, row_counts = np.unique(times, return_counts=True)
+    readings = _fitting_readings(layouts, numbers, row_counts)
+    if not readings:
+        return None
+    allowed = [reading for reading in readings if reading.layout.allows(order)]
+    readings = _best_readings(allowed or readings)
+    best = readings[0]
+    is_named = order in best.layout.orders
+    matters = any(reading.is_evident or reading.reorders_rows for reading in readings)
+    if not (matters or is_named or needs_dates):
+        return None
+
+    is_unanimous = all(
+        np.array_equal(other.seconds, best.seconds, equal_nan=True) for other in readings
+    )
+    is_clear = allowed and is_unanimous and best.layout.has_full_year
+    if not (is_named or is_clear):
+        raise _unclear_layout_error(readings, numbers)
+    seconds = best.seconds[np.searchsorted(numbers, times)]
+    if np.isnan(seconds).any():
+        row = int(np.isnan(seconds).argmax())
+        raise CalmixError(
+            f"The times are dates written as {best.layout.pattern}, but "
+            f"{quote(f'{times[row]:.15g}')} in {place(row)} is not a date from {_FIRST_YEAR} to "
+            f"{_LAST_YEAR}. Correct the cell, or remove the row."
+        )
+    return seconds
+
+
+def _fitting_readings(layouts: list[_Layout], numbers: Array, row_counts: Array) -> list[_Reading]:
+    """Return the reading of each layout that fits nearly all rows, and not by coincidence."""
+    readings = []
+    for layout in layouts:
+        reading = _Reading(layout, layout.read(numbers))
+        date_fraction = np.average(np.isfinite(reading.seconds), weights=row_counts)
+        if date_fraction > _MIN_DATE_FRACTION and not reading.is_coincidence(numbers):
+            readings.append(reading)
+    return readings
+
+
+def _best_readings(readings: list[_Reading]) -> list[_Reading]:
+    """Keep the readings with the most dates, and of those, any with a four-digit year."""
+    ranks = [(len(reading.dates), reading.layout.has_full_year) for reading in readings]
+    return [reading for reading, rank in zip(readings, ranks, strict=True) if rank == max(ranks)]
+
+
+def _unclear_layout_error(readings: list[_Reading], numbers: Array) -> CalmixError:
+    """Return an error that gives the option for each reading, with the dates that it leads to."""
+    offers = []
+    for reading in readings:
+        first = format_time(reading.dates.min(), is_dated=True)
+        last = format_time(reading.dates.max(), is_dated=True)
+        order = option("date_order", reading.layout.orders[0])
+        offers.append(f"{order} for {reading.layout.pattern} ({first} to {last})")
+    return CalmixError(
+        f"The times look like dates without separators, such as {quote(f'{numbers[-1]:.15g}')}. "
+        f"Pass {', or '.join(offers)}. If they are not dates, number them from 1."
+    )

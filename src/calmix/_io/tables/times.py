@@ -1,0 +1,87 @@
+"""Parsing the time column, by which `monitor` orders a log and `train` splits a table.
+
+Its cells are dates, or any numbers that increase over time. Numbers such as 01022025 may be dates
+too. Only the whole column shows that, so callers then pass all of it to `digit_dates`.
+"""
+
+import numpy as np
+
+from calmix._data.covariates import SECONDS_PER_DAY
+from calmix._io.tables.dates import Dates, holds_dates, is_date_text, iso_seconds
+from calmix._io.tables.table import Table
+from calmix._utils.arrays import Array
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import option, quote
+
+# Databases write a date such as 0001-01-01, 2999-12-31 or 9999-12-31 where the real one is unknown.
+# The range is generous, because anonymised records are often shifted by a century or two.
+_EARLIEST = np.datetime64("1001-01-01", "s").astype(float)
+_LATEST = np.datetime64("2500-01-01", "s").astype(float)
+# The zeros and limits of SQL Server, Excel, SAS, Unix and pandas, and other common placeholders.
+# Each could also be a real date, so it is refused only if it lies far from all the other times.
+_PLACEHOLDER_DAYS = np.array(
+    [
+        *("1677-09-21", "1753-01-01", "1800-01-01", "1899-12-30", "1899-12-31", "1900-01-01"),
+        *("1960-01-01", "1969-12-31", "1970-01-01", "2099-01-01", "2099-12-31", "2262-04-11"),
+    ],
+    "datetime64[D]",
+).astype(float)
+_MIN_PLACEHOLDER_GAP = 25 * 365 * SECONDS_PER_DAY
+
+
+def parse_times(table: Table, column: str, needed: Array, fast: bool) -> tuple[Array, bool]:
+    """Return the times, with NaN for an empty cell, and whether they are seconds since 1970.
+
+    Args:
+        table: The table.
+        column: The column's name, as the table spells it.
+        needed: Whether each row will be used. Any other row may have a placeholder.
+        fast: Whether the result of `iso_seconds` is acceptable.
+    """
+    seconds = iso_seconds(table, column) if fast else None
+    if seconds is None:
+        if not holds_dates(table, column):
+            return _read_numbers(table, column), False
+        seconds = Dates.read(table, column).checked(table, column)
+    _refuse_placeholders(table, column, np.where(needed, seconds, np.nan))
+    return seconds, True
+
+
+def _read_numbers(table: Table, column: str) -> Array:
+    """Return a column that is not dates as numbers, or raise an error that names a cell."""
+    remedy = f"{option('time')} takes numbers, or dates such as 2024-03-31."
+    values, is_word = table.parse(column)
+    if is_word.sum() > np.isfinite(values).sum():
+        # Some cells may be dates, so name the first that is not.
+        rows = np.flatnonzero(is_word | np.isfinite(values))
+        row = next((r for r in rows if not is_date_text(table.cell(column, r).strip())), rows[0])
+        raise CalmixError(
+            f"Column {quote(column)} has {quote(table.cell(column, row))} in {table.place(row)}, "
+            f"which cannot be read as a time. {remedy}"
+        )
+    if is_word.any() or np.isinf(values).any():
+        return table.numbers(column, f" {remedy}")  # This raises an error that names the cell.
+    return values
+
+
+def _refuse_placeholders(table: Table, column: str, seconds: Array) -> None:
+    """Raise an error if the earliest or the latest date only stands for an unknown one."""
+    if np.isnan(seconds).all():
+        return
+    for row in (int(np.nanargmin(seconds)), int(np.nanargmax(seconds))):
+        if _is_placeholder(seconds[row], seconds):
+            day = np.datetime64(int(seconds[row] // SECONDS_PER_DAY), "D")
+            raise CalmixError(
+                f"Column {quote(column)} has the date {day} in {table.place(row)}, which looks "
+                "like a placeholder for an unknown time. Correct the cell, or remove the row."
+            )
+
+
+def _is_placeholder(time: float, all_times: Array) -> bool:
+    if not _EARLIEST <= time < _LATEST:
+        return True
+    if time // SECONDS_PER_DAY not in _PLACEHOLDER_DAYS:
+        return False
+    distances = np.abs(all_times - time)
+    distances = distances[distances >= SECONDS_PER_DAY]
+    return bool(len(distances) and distances.min() > _MIN_PLACEHOLDER_GAP)
