@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from calmix._api.misplaced_arguments import misplaced_arguments
 from calmix._api.options import AuditFileOptions, AuditOptions
 from calmix._audit.audit import audit_predictions
 from calmix._audit.pairing import about_baseline
@@ -35,7 +36,8 @@ from calmix.report._reading import describe_reading
 _MODEL_ONLY_ARGUMENTS = ("groups", "features", "low", "high", "level", "follow_up", "horizon")
 
 
-@expand_options(AuditOptions)  # Callers pass the fields of AuditOptions as arguments.
+# Callers pass the fields of AuditOptions as arguments.
+@expand_options(AuditOptions, refused=misplaced_arguments("audit"))
 def audit(options: AuditOptions) -> Report:
     """Check whether a model is calibrated, on data that it was not trained on.
 
@@ -76,7 +78,8 @@ def _read_baseline_arrays(options: AuditOptions) -> Predictions:
     changes: dict[str, Any] = dict.fromkeys(_MODEL_ONLY_ARGUMENTS, None)
     changes.update(zip(argument_names, arrays, strict=True))
     with about_baseline():  # An error then says that it is about the baseline.
-        baseline, _ = read_arrays(replace(options, **changes))
+        has_follow_up = options.follow_up is not None
+        baseline, _ = read_arrays(replace(options, **changes), has_follow_up=has_follow_up)
     return baseline
 
 
@@ -92,7 +95,7 @@ def audit_file(options: AuditFileOptions) -> Report:
         bins=options.bins, tolerances=options.tolerances, risk_thresholds=options.threshold
     )
     with collect_warnings() as notes:
-        predictions, reading = read_file(options, can_judge_intervals=True, level=options.level)
+        predictions, reading = read_file(options, is_audit=True, level=options.level)
         if isinstance(predictions, Probabilities):
             predictions = replace(predictions, logits=None)  # free memory: an audit needs no logits
 

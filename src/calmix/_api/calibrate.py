@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from calmix._api.misplaced_arguments import misplaced_arguments
 from calmix._api.options import CalibrateFileOptions, CalibrateOptions, CalibratorOptions
 from calmix._audit.audit import audit_calibration
 from calmix._audit.groups import check_groups
@@ -42,7 +43,8 @@ from calmix.report._reading import describe_reading
 _CHECKED_BY = f"{FOLDS}-fold cross-validation: each row was calibrated by a fit that did not see it"
 
 
-@expand_options(CalibrateOptions)  # Callers pass the fields of CalibrateOptions as arguments.
+# Callers pass the fields of CalibrateOptions as arguments.
+@expand_options(CalibrateOptions, refused=misplaced_arguments("calibrate"))
 def calibrate(options: CalibrateOptions) -> Run:
     """Fit a calibrator to a model's predictions for data that it was not trained on.
 

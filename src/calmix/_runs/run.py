@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from calmix._data.predictions import Gaussians, Predictions
+from calmix._data.predictions import Gaussians, Predictions, Probabilities
 from calmix._io.predictions.conventions import DESIGN_COLUMNS, is_prediction_column
 from calmix._io.tables.write import to_csv
 from calmix._models.postprocessor import PostProcessor
@@ -35,6 +35,7 @@ from calmix._utils.files import (
 )
 from calmix._utils.options import PathLike
 from calmix._utils.run_folder import write_run
+from calmix._utils.text import parse_boolean
 from calmix.metrics._drift import ScoreProfile
 from calmix.report import Report
 from calmix.report._result import in_frame
@@ -144,7 +145,8 @@ def _dump(predictor: Predictor) -> tuple[Json, Tensors]:
 def _prediction_columns(rows: Predictions) -> dict[str, Any]:
     """Return the columns of predictions.csv, on which `calmix audit` gives the report's results."""
     # A prediction is identified by its line in the input file if that is known, or else by its row.
-    location = {"row": rows.row} if rows.line is None else {"line": rows.line}
+    row_numbers = np.arange(len(rows)) if rows.row is None else rows.row
+    location = {"row": row_numbers} if rows.line is None else {"line": rows.line}
     candidates = location | rows.columns() | _design_columns(rows)
     columns = {name: values for name, values in candidates.items() if values is not None}
     for name, cells in rows.group.texts() if rows.group else ():
@@ -168,6 +170,10 @@ def _design_columns(rows: Predictions) -> dict[str, Array | None]:
         columns["weight"] = follow_up.sampling_weight if is_weighted else None
         columns["follow_up"] = follow_up.time
         columns["horizon"] = np.full(len(rows), follow_up.horizon)
+    if follow_up and isinstance(rows, Probabilities) and rows.positive is not None:
+        event = rows.classes[rows.positive]
+        if parse_boolean(event) != 1:  # an audit takes 1, true or yes for the event by itself
+            columns["event_class"] = np.full(len(rows), event, dtype=object)
     if isinstance(rows, Gaussians) and rows.low is not None:
         columns["low"] = rows.low
         columns["high"] = rows.high

@@ -8,10 +8,12 @@ if only Python offers it. `expand_options` makes the Python function from those 
 import functools
 import inspect
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, Field, fields
 from inspect import Parameter
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from calmix._utils.errors import CalmixError
 
 P = ParamSpec("P")
 Options = TypeVar("Options")
@@ -74,13 +76,19 @@ def _declaration(field: Field[Any]) -> Declared:
 
 
 def expand_options(
-    options_class: Callable[P, Options],
+    options_class: Callable[P, Options], refused: Mapping[str, str] | None = None
 ) -> Callable[[Callable[[Options], Result]], Callable[P, Result]]:
-    """Decorate a function of one options object, so that callers pass that object's fields."""
+    """Decorate a function of one options object, so that callers pass that object's fields.
+
+    `refused` maps arguments that callers may expect, but that do not exist, to an error message.
+    """
 
     def decorate(function: Callable[[Options], Result]) -> Callable[P, Result]:
         @functools.wraps(function)
         def wrapper(*args: P.args, **kwargs: P.kwargs) -> Result:
+            for name in kwargs:
+                if refused and name in refused:
+                    raise CalmixError(refused[name])
             return function(options_class(*args, **kwargs))
 
         _document_options(wrapper, options_class)

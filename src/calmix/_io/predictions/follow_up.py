@@ -1,4 +1,4 @@
-"""Apply the length of follow-up to predicted risks, and notice a column of it that is not used.
+"""Apply the length of follow-up to predicted risks.
 
 A risk by some horizon is judged against the events by that horizon. Rows that left earlier without
 the event are censored, and the others are weighted to stand for them (inverse probability of
@@ -6,8 +6,6 @@ censoring weighting). `_data.follow_up` computes those weights.
 """
 
 import math
-import re
-from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Real
 
@@ -17,6 +15,7 @@ from calmix._data.bands import QUINTILES, Cuts
 from calmix._data.covariates import ColumnKind, Covariate, Covariates
 from calmix._data.follow_up import FollowUp
 from calmix._data.predictions import Predictions, Probabilities
+from calmix._io.predictions.event import event_class
 from calmix._utils.arrays import (
     Array,
     ArrayLike,
@@ -28,29 +27,14 @@ from calmix._utils.arrays import (
 )
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, plural, quote, quote_all
-from calmix._utils.notes import Doubt, warn, warn_of_doubt
-from calmix._utils.text import binary_class_pair
+from calmix._utils.notes import warn
 
-# Classes that mean that the event did not occur.
-_NO_EVENT_CLASS = re.compile(
-    r"alive|living|censor|surviv|free\b|^no(t|ne)?(\b|_)|good|paid|current|active|stay",
-    re.IGNORECASE,
-)
-# Names that clearly mean a length of follow-up.
-_FOLLOW_UP_NAME = re.compile(
-    r"follow.?up|(?<![a-z])fu(?![a-z])|(fu|surv[a-z]*|event|obs[a-z]*).?time|to.?event"
-    r"|^(day|week|month|year)s$",
-    re.IGNORECASE,
-)
-# Names of any duration, such as a loan's term.
-_DURATION_NAME = re.compile(
-    r"time|duration|tenure|(?<![a-z])(t|tte|mob|yrs|(day|week|month|year)s)(?![a-z])",
-    re.IGNORECASE,
-)
-# A vague name counts as follow-up if the outcomes show it by this many standard errors.
-_MIN_Z_SCORE = 3
-# A column of follow-up must have a valid time in this fraction of the labelled rows.
-_MIN_FILLED_FRACTION = 0.9
+# The smallest ratio of two units of time that are easily confused: weeks and days.
+_MIN_UNIT_RATIO = 7
+# With such a mistake, at most about this fraction of the events comes by the horizon.
+_MAX_EARLY_FRACTION = 1 / 4
+# With fewer predicted events than this, so small a fraction of them could occur by chance.
+_MIN_EXPECTED_EVENTS = 15
 # A numeric feature is cut at these quantiles, to estimate the censoring in each band.
 _DECILES = np.arange(1, 10) / 10
 # The band of the rows in which the feature is missing.
@@ -82,18 +66,18 @@ def with_follow_up(
     if not is_used.any():
         return predictions
 
-    event = None if positive is None else predictions.positive
-    if event is None:
-        event = _event_class(predictions)
+    times = _check_times(times, is_used)
+    event = event_class(predictions[is_used], times[is_used], is_named=positive is not None)
     follow_up = FollowUp(
         horizon,
-        _check_times(times, is_used),
+        times,
         predictions.y == event,
         sampling_weight / sampling_weight[is_used].mean(),
         _censoring_strata(predictions, event),
     )
     used_follow_up = follow_up[is_used]
     _check_horizon_is_reached(used_follow_up)
+    _check_horizon_is_not_early(used_follow_up, predictions.probs[is_used, event])
 
     # The latest entrants never reach the horizon, so nobody in their stratum could stand for them.
     # A column such as the date of entry is therefore reduced to a single stratum.
@@ -107,7 +91,7 @@ def with_follow_up(
         censoring_weight = np.zeros(len(predictions))
         censoring_weight[is_used] = used_follow_up.weights()
         weight = as_weights(censoring_weight, len(predictions))
-    # An event after the horizon is_used as no event.
+    # An event after the horizon counts as no event.
     y = np.where(follow_up.late, 1 - event, predictions.y)
     return replace(
         predictions, y=y, positive=event, weight=weight, features=features, follow_up=follow_up
@@ -125,34 +109,16 @@ def _check_horizon_option(times: ArrayLike, horizon: object) -> float:
     return float(horizon)
 
 
-def _event_class(predictions: Probabilities) -> int:
-    """Return which of the two classes is the event, if the user did not say.
-
-    The event need not be the rarer class, and a lone column may be the chance of surviving. So the
-    classes' names come first.
-    """
-    classes = predictions.classes
-    no_yes = binary_class_pair(classes)
-    if no_yes:
-        return classes.index(no_yes[1])
-    means_no_event = [bool(_NO_EVENT_CLASS.search(name)) for name in classes]
-    if means_no_event.count(True) == 1:
-        return means_no_event.index(False)
-    has_lone_column = predictions.sources and "" in predictions.sources
-    if has_lone_column and predictions.positive is not None:
-        return predictions.positive
-    raise CalmixError(
-        f"Cannot tell which of {quote_all(classes)} is the event, and which means that the "
-        f"follow-up ended without it. Name the event with {option('positive')}."
-    )
-
-
 def _check_times(values: ArrayLike, is_used: Array) -> Array:
     """Return the checked lengths of follow-up, with 0 in the rows that are not used."""
-    if as_array(values, "follow_up").dtype.kind in "mM":
+    array = as_array(values, "follow_up")
+    if array.dtype.kind == "M":
+        raise CalmixError("follow_up holds dates. Give the time that passed, as a number.")
+    if array.dtype.kind == "m":
+        days = array / np.timedelta64(1, "D")
         raise CalmixError(
-            "follow_up takes numbers in the unit of horizon, not dates or timedeltas. "
-            "Divide by that unit."
+            f"follow_up holds timedeltas, from {_short(np.nanmin(days))} to "
+            f"{_short(np.nanmax(days))} days. Divide them by the unit of horizon."
         )
     times = as_floats(values, "follow_up")
     check_rows(times, "follow_up", len(is_used))
@@ -199,73 +165,56 @@ def _without_entry_dates(features: Covariates | None, positions: list[int]) -> C
     return Covariates(kept, {**features.passed_over, **dict.fromkeys(dropped, _ENTRY_DATE_REASON)})
 
 
-def _check_horizon_is_reached(follow_up: FollowUp) -> None:
-    """Check the horizon against the times. The usual mistake is that their units differ."""
-    span = (
-        f"The follow-up has a median of {np.median(follow_up.time):.4g}, "
-        f"and lasts at most {follow_up.time.max():.4g}"
+def _describe_times(follow_up: FollowUp) -> str:
+    time = follow_up.time
+    return (
+        f"The follow-up runs from {_short(time.min())} to {_short(time.max())}, with a median of "
+        f"{_short(np.median(time))}"
     )
-    if not follow_up.is_long_enough():
-        censored = plural(int(follow_up.censored.sum()), "censored row")
-        raise CalmixError(
-            f"Too few rows reach the horizon of {follow_up.horizon:g}: "
-            f"{follow_up.reached.sum():,} without the event, to stand for {censored}. {span}. "
-            f"Check that {option('horizon')} is in the same unit, or judge a risk by an earlier "
-            "time."
-        )
-    if follow_up.event.any() and not follow_up.outcome.any():
-        warn(
-            f"All events came after the horizon of {follow_up.horizon:g}. "
-            f"{span}: check that the two are in the same unit."
-        )
 
 
-def may_be_duration(column: str) -> bool:
-    """Return whether a column's name suggests a length of time."""
-    return bool(_FOLLOW_UP_NAME.search(column) or _DURATION_NAME.search(column))
+def _short(number: float) -> str:
+    """Format a number with four digits, or in full if it has more before the point."""
+    return f"{number:.4g}" if number < 10_000 else f"{number:,.0f}"
 
 
-def warn_about_unused_follow_up(
-    predictions: Predictions, durations: Iterable[tuple[str, Array]]
-) -> None:
-    """Warn about the first of these named columns that looks like a length of follow-up."""
-    if not isinstance(predictions, Probabilities) or len(predictions.classes) != 2:
+def _check_horizon_is_reached(follow_up: FollowUp) -> None:
+    """Raise an error if the horizon is too late, as one in days is for times in years."""
+    if follow_up.is_long_enough():
         return
-    for name, times in durations:
-        if times.ndim == 1 and _looks_like_follow_up(predictions, name, times):
-            observation = (
-                f"The column {quote(name)} looks like a length of follow-up, and rows that were "
-                "not followed for long count as having no event."
-            )
-            options = f"{option('follow_up', name)} {option('horizon', 'T')}"
-            advice = f"If the risk is that of the event by some time T, add {options}."
-            warn_of_doubt(Doubt(observation, advice))
-            return
+    censored = plural(int(follow_up.censored.sum()), "censored row")
+    raise CalmixError(
+        f"Too few rows reach the horizon of {follow_up.horizon:g}: {follow_up.reached.sum():,} "
+        f"without the event, to stand for {censored}. {_describe_times(follow_up)}. Check that "
+        f"{option('horizon')} is in the same unit, or judge a risk by an earlier time."
+    )
 
 
-def _looks_like_follow_up(predictions: Probabilities, name: str, times: Array) -> bool:
-    """Return whether some rows without the event seem to have been followed only briefly.
+def _check_horizon_is_not_early(follow_up: FollowUp, risk: Array) -> None:
+    """Raise an error if the horizon is too early, as one in years is for times in days.
 
-    A loan's term is a duration too. So a vague name counts only if there are fewer events than
-    predicted, or if they come where the time is short, as they do when an event ends the follow-up.
+    A 30-day risk may well be judged in a study of ten years. So the events by the horizon must be
+    a small part of the predicted events too, and not only of all that were observed.
     """
-    is_labelled = predictions.is_labelled()
-    is_filled = is_labelled & (times >= 0) & (times < np.inf)
-    if is_labelled.sum() < 2 or is_filled.sum() < _MIN_FILLED_FRACTION * is_labelled.sum():
-        return False
-    no_yes = binary_class_pair(predictions.classes)
-    event = predictions.classes.index(no_yes[1]) if no_yes else predictions.positive
-    events = predictions.events(event)[is_filled]
-    times = times[is_filled]
-    if not (times[~events.y] < times.max() / 2).any():
-        return False
-    if _FOLLOW_UP_NAME.search(name):
-        return True
-    residuals = events.residual
-    covariance_terms = (residuals - residuals.mean()) * (times - times.mean())
-    return _is_clearly_negative(residuals) or _is_clearly_negative(covariance_terms)
-
-
-def _is_clearly_negative(terms: Array) -> bool:
-    """Test whether the sum is far below 0. For terms of mean 0, its standard error is √Σ term²."""
-    return bool(terms.sum() < -_MIN_Z_SCORE * np.linalg.norm(terms))
+    n_early = int(follow_up.outcome.sum())
+    n_events = int(follow_up.event.sum())
+    if n_early >= _MAX_EARLY_FRACTION * n_events:
+        return
+    if follow_up.time.max() < _MIN_UNIT_RATIO * follow_up.horizon:
+        if not n_early:
+            warn(
+                f"All events came after the horizon of {follow_up.horizon:g}. "
+                f"{_describe_times(follow_up)}: check that the two are in the same unit."
+            )
+        return
+    expected = follow_up.sampling_weight @ risk
+    observed = follow_up.weights(depth=0) @ follow_up.outcome
+    are_too_few = expected >= _MIN_EXPECTED_EVENTS and observed < _MAX_EARLY_FRACTION * expected
+    if are_too_few or not n_early:
+        raise CalmixError(
+            f"Only {n_early:,} of {plural(n_events, 'event')} came by the horizon of "
+            f"{follow_up.horizon:g}, where the model predicts {expected:,.0f}. "
+            f"{_describe_times(follow_up)}. Give {option('horizon')} in the same unit, which is "
+            "seconds for a column of durations. If the units do agree, end each longer follow-up "
+            "at the horizon, with no event."
+        )

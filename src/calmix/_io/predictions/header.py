@@ -64,17 +64,37 @@ class Header:
             name = self.recognised[column]
             # SAS's I_BAD is a prediction only beside a column BAD, or one such as P_BAD1.
             needs_target = name.target and name.role in ("label", "prediction")
-            if not needs_target or self._has_target(name.target):
+            if not needs_target or self._has_target(name.target, column):
                 self._columns_by_role[name.role].append(column)
 
     def _calmix_names_first(self, column: str) -> tuple[bool, str]:
         return self.recognised[column].convention is not CALMIX, column
 
-    def _has_target(self, target: str) -> bool:
+    def _has_target(self, target: str, class_column: str) -> bool:
         """Return whether a column has the target's name, or a column of scores mentions it."""
         if target.casefold() in self._folded_names:
             return True
-        return any(mentions(column, target) for column in self._columns_with_class)
+        return any(
+            self.are_named_for([column], target, class_column)
+            for column in self._columns_with_class
+        )
+
+    def are_named_for(self, columns: Sequence[str], target: str, class_column: str) -> bool:
+        """Return whether these columns are named for the target, as P_LateNo is for Late.
+
+        Only one of the values in `class_column` may continue the word, so p_male is not named for
+        a column m. SAS cuts a long name short, so the start of such a value counts too.
+        """
+        endings = [_text_after(target, column) for column in columns]
+        if None in endings:
+            return False
+        words = [
+            _letters_and_digits(ending) for ending in endings if ending and ending[0].isalpha()
+        ]
+        if len(words) < len(endings):
+            return True
+        classes = map(_letters_and_digits, self.levels([class_column]))
+        return any(name.startswith(tuple(words)) for name in classes)
 
     @cached_property
     def _folded_names(self) -> set[str]:
@@ -156,6 +176,11 @@ class Header:
         return readings
 
 
-def mentions(column: str, target: str) -> bool:
-    """Return whether a column's name mentions the target, as P_BAD1 mentions BAD."""
-    return is_non_numeric(target) and f"_{target.casefold()}" in column.casefold()
+def _letters_and_digits(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
+def _text_after(target: str, column: str) -> str | None:
+    """Return the rest of a name that has the target after an underscore, as 1 is of P_BAD1."""
+    _, match, ending = column.casefold().partition(f"_{target.casefold()}")
+    return ending if match and is_non_numeric(target) else None

@@ -14,11 +14,13 @@ from calmix._data.predictions import MultiLabel, Predictions
 from calmix._io.options import FileOptions, PredictionArrays, ReadOptions
 from calmix._io.predictions.build import build_predictions, check_multilabel_options
 from calmix._io.predictions.columns import columns_of_arguments, load_context, load_predictions
-from calmix._io.predictions.follow_up import warn_about_unused_follow_up
+from calmix._io.predictions.event import check_event_labels
 from calmix._io.predictions.reading import Reading
 from calmix._io.predictions.resolve import find_named_truth, resolve_roles
 from calmix._io.predictions.roles import Expected, Request, UnusedColumns
+from calmix._io.predictions.run_file import is_run_file, with_run_options
 from calmix._io.predictions.sources import NpzSource, Source, TableSource
+from calmix._io.predictions.unused_follow_up import check_unused_follow_up
 from calmix._io.tables.paths import is_npz, opened_npz
 from calmix._utils.errors import Ambiguous, CalmixError
 from calmix._utils.messages import option, quote, quote_path
@@ -29,22 +31,29 @@ if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
 
-def read_arrays(arguments: PredictionArrays) -> tuple[Predictions, Reading]:
-    """Read the arrays or data frames that a caller passed."""
+def read_arrays(
+    arguments: PredictionArrays, *, has_follow_up: bool = False
+) -> tuple[Predictions, Reading]:
+    """Read the arrays or data frames that a caller passed.
+
+    `has_follow_up` says that a baseline's labels go with the model's follow-up.
+    """
     columns = columns_of_arguments(arguments)
+    if has_follow_up or columns.follow_up is not None:
+        columns = check_event_labels(columns)
     predictions = build_predictions(columns, Expected())
     return predictions, Reading.of(predictions, columns.names)
 
 
 def read_file(
-    options: FileOptions, *, can_judge_intervals: bool = False, level: float | None = None
+    options: FileOptions, *, is_audit: bool = False, level: float | None = None
 ) -> tuple[Predictions, Reading]:
     """Read the file of `audit` or `calibrate`, with its weights, clusters, groups and features.
 
     Args:
         options: The command's options.
-        can_judge_intervals: Whether the command judges a regression's prediction intervals.
-        level: Their level, if the user gave it.
+        is_audit: Whether the command is `audit`, which fits nothing and judges intervals too.
+        level: The level of a regression's prediction intervals, if the user gave it.
     """
     if options.multilabel:
         check_multilabel_options({**vars(options), "level": level})
@@ -56,10 +65,12 @@ def read_file(
         level=level,
         study=options,
         subgroups=options,
-        can_judge_intervals=can_judge_intervals,
+        can_judge_intervals=is_audit,
         can_be_multilabel=True,
     )
-    predictions, reading = read_predictions(_open(options.predictions, options), request)
+    predictions, reading = read_predictions(
+        _open(options.predictions, options), request, is_audit=is_audit
+    )
     pyarrow = sys.modules.get("pyarrow")
     if pyarrow:  # its pool keeps the table's memory, which NumPy could not otherwise reuse
         pyarrow.default_memory_pool().release_unused()
@@ -78,7 +89,7 @@ def read_baseline(
     # A file's own labels tell which class each of its columns is for.
     if not isinstance(data, Path) and find_named_truth(data, columns):
         expected = Expected(type(model), classes=None, columns=columns)
-        request = Request(expected=expected, positive=options.positive)
+        request = Request(expected=expected, positive=options.positive, study=options)
     else:
         request = Request(expected=Expected(type(model), getattr(model, "classes", None), columns))
     try:
@@ -101,27 +112,35 @@ def _open(path: Path, options: ReadOptions) -> "Path | Table":
     return without_totals(read_table(path, options))
 
 
-def read_predictions(data: "PathLike | Table", request: Request) -> tuple[Predictions, Reading]:
-    """Read the predictions in a table, or in the .npz file at a path."""
+def read_predictions(
+    data: "PathLike | Table", request: Request, *, is_audit: bool = False
+) -> tuple[Predictions, Reading]:
+    """Read the predictions in a table, or in the .npz file at a path.
+
+    A column that is clearly an unnamed follow-up raises an error, unless this `is_audit`.
+    """
     if isinstance(data, str | os.PathLike):
         with opened_npz(data) as arrays:
-            return _read_source(NpzSource(quote_path(data), arrays), request)
+            return _read_source(NpzSource(quote_path(data), arrays), request, is_audit)
     with data.locate_errors():
-        predictions, reading = _read_source(TableSource(data), request)
+        predictions, reading = _read_source(TableSource(data), request, is_audit)
     return replace(predictions, line=data.positions), reading
 
 
-def _read_source(source: Source, request: Request) -> tuple[Predictions, Reading]:
+def _read_source(source: Source, request: Request, is_audit: bool) -> tuple[Predictions, Reading]:
     """Decide what each column holds, load the columns, and check their values."""
+    if request.is_judged and is_run_file(source):
+        request = with_run_options(source, request)
     roles = resolve_roles(source, request)
     columns = load_predictions(source, roles, request)
     if request.is_judged and roles.has_truth:
         _warn_about_unused(roles.unused, has_options=request.study is not None)
         columns = load_context(source, roles, columns)
+    if request.study and request.study.follow_up:
+        columns = check_event_labels(columns)
     predictions = build_predictions(columns, request.expected)
 
-    durations = ((column, source.numbers(column)) for column in roles.unused.durations)
-    warn_about_unused_follow_up(predictions, durations)
+    check_unused_follow_up(predictions, source, roles.unused.durations, request, only_warn=is_audit)
     return predictions, Reading.of(predictions, columns.names, roles.features.unsearched)
 
 

@@ -1,7 +1,7 @@
 """Decide which column of a source has which role. No other module gives a column a role.
 
 A *source* is a table or an .npz file. A *role* is what a column holds, such as "label" (the
-observed *truth*), "probs" or "weight". A *run* is the folder that `calmix train` writes.
+observed *truth*), "probs" or "weight".
 
 The user's options come first, then the names that an earlier file had, and then the conventions
 of known tools. If that leaves two readings, the error offers the options for each.
@@ -9,9 +9,7 @@ of known tools. If that leaves two readings, the error offers the options for ea
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from calmix._io.options import OUTPUT_ROLES, StudyOptions
 from calmix._io.predictions.choose import choose_predictions
@@ -19,18 +17,11 @@ from calmix._io.predictions.classes import in_class_order
 from calmix._io.predictions.contradictions import check_against_predicted_classes
 from calmix._io.predictions.conventions import LABEL_PREFIX, SCORE_ROLES, names_truth
 from calmix._io.predictions.features import find_features
-from calmix._io.predictions.follow_up import may_be_duration
 from calmix._io.predictions.header import Header
-from calmix._io.predictions.roles import (
-    ANSWERS,
-    GAUSSIANS,
-    TOP_LABELS,
-    Request,
-    Roles,
-    UnusedColumns,
-)
+from calmix._io.predictions.roles import Request, Roles, UnusedColumns
 from calmix._io.predictions.sources import NpzSource, Source
 from calmix._io.predictions.truth import TruthFinder
+from calmix._io.predictions.unused_follow_up import may_be_duration
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote_all
 from calmix._utils.notes import warn
@@ -40,10 +31,6 @@ from calmix._utils.scores import class_of_column
 if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
-Value = TypeVar("Value")
-
-# A run's predictions.csv has one of these sets of columns, and a column `line` or `row`.
-_RUN_HEADERS = (("label", *TOP_LABELS), ("label", *GAUSSIANS), ANSWERS)
 # Names that suggest a role which only the user can give. caret repeats rowIndex over resamples.
 _WEIGHT_NAMES = ("weight", "sample_weight")
 _CLUSTER_NAMES = ("cluster", "rowIndex")
@@ -52,11 +39,6 @@ _CLUSTER_NAMES = ("cluster", "rowIndex")
 def resolve_roles(source: Source, request: Request) -> Roles:
     """Return the role of each column that the request needs."""
     named = _named_columns(source, request)
-    if request.is_judged and _is_from_run(source, request):
-        request = _with_run_options(source, request)
-        label = source.find("label")
-        if label and not request.expected.is_multilabel:
-            named.setdefault("label", [label])  # one of the run's groups may be called "outcome"
     header = Header(source, named, _reserved_columns(source, request), request.expected)
 
     roles = _find_predictions(header, request.level)
@@ -110,54 +92,6 @@ def _reserved_columns(source: Source, request: Request) -> list[str]:
     if request.subgroups:
         names += [*as_strings(request.subgroups.group), *as_strings(request.subgroups.features)]
     return [source.find(name) or name for name in names if name]
-
-
-def _is_from_run(source: Source, request: Request) -> bool:
-    """Return whether the source has the header of a run's own predictions.csv."""
-    if not (source.find("line") or source.find("row")):
-        return False
-    if request.expected.is_multilabel:
-        return True
-    return any(all(map(source.find, columns)) for columns in _RUN_HEADERS)
-
-
-def _with_run_options(source: Source, request: Request) -> Request:
-    """Fill in the options with which a run was judged, so that an audit gives the run's results."""
-    groups = as_strings(request.subgroups.group) if request.subgroups else ()
-
-    def find(name: str) -> str | None:
-        column = source.find(name)
-        return None if column in groups else column
-
-    lacks_level = request.can_judge_intervals and request.level is None
-    if lacks_level and find("low") and find("high"):
-        level = _constant_value(source, find("level"))
-        if level is not None and 0 < level < 1:
-            request = replace(request, level=level)
-
-    study = request.study
-    if study is None:
-        return request
-    horizon = _constant_value(source, find("horizon")) if find("follow_up") else None
-    follow_up = None if horizon is None else find("follow_up")
-    completed = StudyOptions(
-        weight=_or_default(study.weight, find("weight")),
-        cluster=_or_default(study.cluster, find("cluster")),
-        follow_up=_or_default(study.follow_up, follow_up),
-        horizon=_or_default(study.horizon, horizon),
-    )
-    return replace(request, study=completed)
-
-
-def _or_default(value: Value | None, default: Value | None) -> Value | None:
-    return default if value is None else value
-
-
-def _constant_value(source: Source, column: str | None) -> float | None:
-    if column is None:
-        return None
-    values = np.unique(source.numbers(column))
-    return float(values[0]) if len(values) == 1 else None
 
 
 def _find_predictions(header: Header, level: float | None) -> Roles:
@@ -251,7 +185,7 @@ def _find_unused(header: Header, roles: Roles, request: Request) -> UnusedColumn
     weights = [] if study.weight else find_all(_WEIGHT_NAMES)
     clusters = [] if study.cluster else find_all(_CLUSTER_NAMES)
     durations = []
-    if request.study and not study.follow_up and roles.label:
+    if not study.follow_up and roles.label:
         for column in header.other_columns(roles):
             if may_be_duration(column) and source.has_rows_of(column, roles.label):
                 durations.append(column)

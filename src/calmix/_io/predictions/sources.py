@@ -298,6 +298,7 @@ class TableSource(Source):
         return matrix
 
     def _read_number_column(self, column: str, allow_infinite: bool, allow_missing: bool) -> Array:
+        """Read one column of numbers, or of lists of them."""
         values, is_word = self._parse(column)
         if values.ndim > 1:
             return values

@@ -8,7 +8,6 @@ A column *fits* if its values could be the truth for these predictions. *Scores*
 or logits. A *convention* is the way in which the tool that wrote the file names its columns.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,15 +16,19 @@ import numpy as np
 from calmix._io.columns.ids import name_suggests_row_id
 from calmix._io.predictions.classes import classes_in, count_matches
 from calmix._io.predictions.evidence import are_associated, class_above_threshold
-from calmix._io.predictions.header import MIN_FITTING_FRACTION, Header, mentions
+from calmix._io.predictions.header import MIN_FITTING_FRACTION, Header
 from calmix._io.predictions.roles import Roles
 from calmix._io.predictions.sources import Source
 from calmix._utils.errors import Ambiguous
 from calmix._utils.messages import option, quote, quote_all
 from calmix._utils.text import Categorical, binary_class_pair, is_non_numeric, numbered_classes
 
-# Names that always mean the truth. Some tools use others, such as "label", for their own answer.
-_UNMISTAKABLE_NAME = re.compile("true|truth|actual|obs|^f_|from", re.IGNORECASE)
+# The conventions' names that always mean the truth. Some tools use the others, such as "label",
+# for their own answer.
+_UNMISTAKABLE_TEMPLATES = frozenset(
+    {"y_true", "true", "true_label", "true_class", "truth", "ground_truth"}
+    | {"actual", "observed", "obs", "F_@", "_FROM_"}
+)
 
 
 @dataclass(frozen=True)
@@ -120,17 +123,17 @@ class TruthFinder:
             if column in self.predictions.used or column.lower() in answer_names:
                 continue
             target = self.header.recognised[column].target
-            if not target or self._predictions_mention(target):
+            if not target or self._predictions_mention(target, column):
                 columns.append(column)
         for column in self.header.other_columns(self.predictions, columns):
-            if self._predictions_mention(column) and self._fits(column):
+            if self._predictions_mention(column, column) and self._fits(column):
                 columns.append(column)
         return columns
 
-    def _predictions_mention(self, target: str) -> bool:
+    def _predictions_mention(self, target: str, class_column: str) -> bool:
         """Return whether the predictions are named for this target, as P_BAD1 is for BAD."""
         columns = self.predictions.scores or self.predictions.used[:1]
-        return all(mentions(column, target) for column in columns)
+        return self.header.are_named_for(columns, target, class_column)
 
     def _class_count(self) -> int:
         """Return how many classes the predictions appear to have."""
@@ -232,7 +235,10 @@ class TruthFinder:
 
     def _could_name_answer(self, column: str) -> bool:
         """Return whether a name such as "label" could stand for the model's answer here."""
-        if _UNMISTAKABLE_NAME.search(column) or self.header.predicted_class_columns:
+        name = self.header.recognised.get(column)
+        if (
+            name and name.template in _UNMISTAKABLE_TEMPLATES
+        ) or self.header.predicted_class_columns:
             return False
         return bool(self.predictions.scores)
 

@@ -1,0 +1,95 @@
+"""Recognise a run's own predictions.csv, and read it with the options that the run had.
+
+A *run* is the folder that `calmix train` or `calmix calibrate` writes. In its predictions.csv, the
+columns `weight`, `cluster`, `follow_up`, `low` and `high` need no option. In any other file they
+do, since a factory's `weight` is no sampling weight.
+"""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from calmix._io.options import StudyOptions
+from calmix._io.predictions.conventions import LABEL_PREFIX
+from calmix._io.predictions.roles import ANSWERS, GAUSSIANS, TOP_LABELS, Request
+from calmix._io.predictions.sources import Source
+from calmix._utils.options import as_strings
+
+Value = TypeVar("Value")
+
+# The file starts with the column `line` or `row`, and any `file`. Then comes one of these.
+_FIRST_OUTPUTS = (("label", *TOP_LABELS), ("label", *GAUSSIANS), ANSWERS)
+# Weights that were scaled to a mean of 1 keep it this closely, even if a spreadsheet rounds them.
+_MEAN_WEIGHT_TOLERANCE = 1e-4
+
+
+def is_run_file(source: Source) -> bool:
+    """Return whether the source is laid out as a run writes it, and could not be another file."""
+    names = [name for name in source.columns if name != "file"]
+    position_column = next((name for name in names if name in ("line", "row")), None)
+    if position_column is None:
+        return False
+    outputs = tuple(names[names.index(position_column) + 1 :])
+    if not _starts_as_in_run(outputs):
+        return False
+    positions = source.numbers(position_column)
+    if not (positions % 1 == 0).all() or len(np.unique(positions)) < len(positions):
+        return False
+    # Only a trained model writes outlier_score. A calibrator's weights have a mean of 1.
+    if "weight" not in outputs or "outlier_score" in outputs:
+        return True
+    return bool(abs(source.numbers("weight").mean() - 1) < _MEAN_WEIGHT_TOLERANCE)
+
+
+def _starts_as_in_run(outputs: tuple[str, ...]) -> bool:
+    if any(outputs[: len(first)] == first for first in _FIRST_OUTPUTS):
+        return True
+    # With several labels, the columns of each one's truth and probability stand together.
+    label = outputs[0].removeprefix(LABEL_PREFIX) if outputs else ""
+    return outputs[:2] == (LABEL_PREFIX + label, f"p_{label}")
+
+
+def with_run_options(source: Source, request: Request) -> Request:
+    """Fill in the options with which a run was judged, so that an audit gives the run's results."""
+    groups = as_strings(request.subgroups.group) if request.subgroups else ()
+
+    def find(name: str) -> str | None:
+        return name if name in source.columns and name not in groups else None
+
+    if "label" in source.columns and not request.expected.is_multilabel:
+        # One of the run's groups may be called "outcome".
+        request = replace(request, columns={"label": "label", **request.columns})
+
+    lacks_level = request.can_judge_intervals and request.level is None
+    if lacks_level and find("low") and find("high"):
+        level = _constant_value(source, find("level"))
+        if level is not None and 0 < level < 1:
+            request = replace(request, level=level)
+
+    study = request.study
+    if study is None:
+        return request
+    horizon = _constant_value(source, find("horizon")) if find("follow_up") else None
+    follow_up = None if horizon is None else find("follow_up")
+    if follow_up and find("event_class") and request.positive is None:
+        event = next(iter(source.text("event_class").levels), None)
+        request = replace(request, positive=event, reserved=[*request.reserved, "event_class"])
+    completed = StudyOptions(
+        weight=_or_default(study.weight, find("weight")),
+        cluster=_or_default(study.cluster, find("cluster")),
+        follow_up=_or_default(study.follow_up, follow_up),
+        horizon=_or_default(study.horizon, horizon),
+    )
+    return replace(request, study=completed)
+
+
+def _or_default(value: Value | None, default: Value | None) -> Value | None:
+    return default if value is None else value
+
+
+def _constant_value(source: Source, column: str | None) -> float | None:
+    if column is None:
+        return None
+    values = np.unique(source.numbers(column))
+    return float(values[0]) if len(values) == 1 else None

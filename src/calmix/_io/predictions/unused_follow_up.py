@@ -1,0 +1,143 @@
+"""Notice a column that holds the length of follow-up, though the user did not name it.
+
+Without it, rows that were followed only briefly count as having no event, and the model seems to
+overstate the risk. The patterns here never give a column that role. They only lead to a warning or
+an error that asks the user.
+"""
+
+import re
+from collections.abc import Sequence
+from enum import IntEnum, auto
+
+import numpy as np
+
+from calmix._data.predictions import Predictions, Probabilities
+from calmix._io.predictions.roles import Request
+from calmix._io.predictions.sources import Source
+from calmix._utils.arrays import Array
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import option, quote
+from calmix._utils.notes import Doubt, warn_of_doubt
+from calmix._utils.text import binary_class_pair
+
+_UNIT = "(?:day|week|month|year|yr)s"
+_TIME = f"(?:time|duration|{_UNIT})"
+# Whole names, without their punctuation, that can only mean a length of follow-up.
+_FOLLOW_UP_NAME = re.compile(
+    f"(?:{_TIME}(?:of)?)?(?:followup|fu|toevent|tte){_TIME}*|(?:surv|survival|[dpr]fs|os){_TIME}+"
+)
+# Names of any duration, such as a loan's term.
+_DURATION_NAME = re.compile(
+    rf"time|duration|tenure|follow.?up|to.?event|(?<![a-z])(t|fu|mob|{_UNIT})(?![a-z])",
+    re.IGNORECASE,
+)
+# How many standard errors from 0 make a sign of follow-up possible, and clear. By chance alone,
+# these occur once in 740 and once in 32,000 columns.
+_POSSIBLE_Z_SCORE = 3
+_CLEAR_Z_SCORE = 4
+# A column of follow-up must have a valid time in this fraction of the labelled rows.
+_MIN_FILLED_FRACTION = 0.9
+
+
+class _Evidence(IntEnum):
+    """The strength of the signs that a column is a length of follow-up."""
+
+    NONE = auto()
+    POSSIBLE = auto()
+    CLEAR = auto()
+
+
+def may_be_duration(column: str) -> bool:
+    """Return whether a column's name suggests a length of time."""
+    return _is_named_follow_up(column) or bool(_DURATION_NAME.search(column))
+
+
+def _is_named_follow_up(column: str) -> bool:
+    return bool(_FOLLOW_UP_NAME.fullmatch(re.sub(r"[\W_]", "", column.casefold())))
+
+
+def check_unused_follow_up(
+    predictions: Predictions,
+    source: Source,
+    columns: Sequence[str],
+    request: Request,
+    only_warn: bool,
+) -> None:
+    """Raise an error if one of these columns is clearly a follow-up, or warn if one may be.
+
+    Args:
+        predictions: The rows, which were read with no follow-up.
+        source: Their table or .npz file.
+        columns: Its unused columns that are named like a duration.
+        request: What the command asked for.
+        only_warn: Whether a warning is enough, as in an audit, whose verdict repeats it.
+    """
+    if not isinstance(predictions, Probabilities) or len(predictions.classes) != 2:
+        return
+    evidence = {
+        column: _weigh_evidence(predictions, column, source.numbers(column))
+        for column in columns
+        if np.isfinite(source.sample.numbers(column)).any()  # a long column of dates is slow
+    }
+    column = max(evidence, key=evidence.__getitem__, default=None)
+    if column is None or evidence[column] is _Evidence.NONE:
+        return
+
+    observation = (
+        f"The column {quote(column)} looks like a length of follow-up, and rows that were "
+        "not followed for long count as having no event."
+    )
+    options = f"{option('follow_up', column)} {option('horizon', 'T')}"
+    if request.study:
+        advice = f"If the risk is that of the event by some time T, add {options}."
+    else:
+        advice = (
+            "The monitor does not allow for censoring. If the risk is that of the event by some "
+            f"time T, run an audit with {options} instead."
+        )
+    if only_warn or evidence[column] is _Evidence.POSSIBLE:
+        warn_of_doubt(Doubt(observation, advice))
+        return
+    raise CalmixError(
+        f"{observation} {advice} If the column is no follow-up, or every label is final, pass "
+        f"{option('drop', column)}."
+    )
+
+
+def _weigh_evidence(predictions: Probabilities, name: str, times: Array) -> _Evidence:
+    """Judge whether some rows without the event were followed only briefly.
+
+    A loan's term is a duration too, so a vague name needs a sign in the outcomes. An event ends the
+    follow-up, so events come where the time is short. There are also fewer events than predicted,
+    but a miscalibrated model shows that too, so it is a weaker sign.
+    """
+    if times.ndim > 1:
+        return _Evidence.NONE
+    is_labelled = predictions.is_labelled()
+    is_filled = is_labelled & (times >= 0) & (times < np.inf)
+    if is_labelled.sum() < 2 or is_filled.sum() < _MIN_FILLED_FRACTION * is_labelled.sum():
+        return _Evidence.NONE
+    no_yes = binary_class_pair(predictions.classes)
+    event = predictions.classes.index(no_yes[1]) if no_yes else predictions.positive
+    events = predictions.events(event)[is_filled]
+    times = times[is_filled]
+    is_flag = np.isin(times, (0, 1)).all()  # as in "needs a follow-up"
+    if is_flag or not (times[~events.y] < times.max() / 2).any():
+        return _Evidence.NONE
+    if _is_named_follow_up(name):
+        return _Evidence.CLEAR
+
+    residuals = events.residual
+    too_few_events = -_z_score(residuals)
+    events_come_early = -_z_score((residuals - residuals.mean()) * (times - times.mean()))
+    is_bare_unit = bool(re.fullmatch(_UNIT, name.casefold()))
+    if events_come_early > _CLEAR_Z_SCORE or (is_bare_unit and too_few_events > _CLEAR_Z_SCORE):
+        return _Evidence.CLEAR
+    if is_bare_unit or max(too_few_events, events_come_early) > _POSSIBLE_Z_SCORE:
+        return _Evidence.POSSIBLE
+    return _Evidence.NONE
+
+
+def _z_score(terms: Array) -> float:
+    """Return the sum in standard errors. For terms of mean 0, its standard error is √Σ term²."""
+    return float(terms.sum() / (np.linalg.norm(terms) or 1))
