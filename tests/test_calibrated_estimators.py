@@ -16,7 +16,7 @@ from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC, LinearSVC
+from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from calmix import CalibratedClassifier, CalibratedRegressor, CalmixError, CalmixWarning
@@ -163,9 +163,3 @@ def test_a_probability_of_zero_in_a_new_row_is_not_taken_for_impossible():
     assert neighbours.predict_proba([[50]]).min() == 0
     fitted = CalibratedClassifier(FrozenEstimator(neighbours), calibrator="temperature").fit(x, y)
     assert fitted.predict_proba([[50]]).min() > 0.01
-
-
-def test_a_precomputed_kernel_must_be_frozen():
-    x, y, _ = sample(200)
-    with pytest.raises(CalmixError, match="FrozenEstimator"):
-        CalibratedClassifier(SVC(kernel="precomputed")).fit(x @ x.T, y)

@@ -6,18 +6,18 @@ checks the input and follows scikit-learn's conventions. A subclass does the fit
 """
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_array, column_or_1d, get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from calmix._models.postprocessor import (
-    PostProcessor,
-)
+from calmix._models.postprocessor import PostProcessor
 from calmix._utils.arrays import Array, ArrayLike
 from calmix._utils.errors import CalmixError
 from calmix._utils.notes import Note, collect_warnings
+from calmix.estimators._calibrated.metadata import Metadata, route_metadata
 from calmix.report import Report
 from calmix.report._calibrator import calibrator_json, describe_calibrator
 from calmix.report._context import ReportContext
@@ -25,6 +25,9 @@ from calmix.report._context import ReportContext
 
 class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """The base class of a wrapper that calibrates an estimator by cross-validation."""
+
+    # Like scikit-learn's group splitters, a wrapper requests routed groups by default.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     # Set by a subclass's constructor:
     estimator: BaseEstimator
@@ -40,8 +43,12 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        **fit_params: Any,
     ) -> Self:
         """Fit a copy of the estimator on each fold, calibrate out of fold, and return self.
+
+        If scikit-learn's metadata routing is enabled, the estimator and the splitter get only the
+        arguments that they have requested.
 
         Args:
             X: Whatever the estimator takes.
@@ -49,7 +56,10 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
             sample_weight: Sampling weights, (n,). They are also passed to the estimator or, in a
                 pipeline, to each step whose `fit` accepts `sample_weight`.
             groups: Any labels, (n,). Rows that share one, such as a patient's, stay in one fold and
-                are treated as correlated in confidence intervals.
+                are treated as correlated in confidence intervals. They are also passed to the
+                splitter, and to an estimator that takes them, such as a search with `GroupKFold`.
+            **fit_params: Further arguments of the estimator's `fit`. Of one that has a value for
+                each row, a fold's model gets the values of its training rows.
         """
         self.__dict__.pop("report_", None)  # so that a fit that fails leaves it unfitted
         if y is None:
@@ -59,18 +69,21 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
         y = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
         X, y = indexable(X, y)
         with collect_warnings() as notes:
-            self.report_ = self._fit(X, y, sample_weight, groups, notes)
+            metadata = route_metadata(self, len(y), sample_weight, groups, fit_params)
+            self.report_ = self._fit(X, y, metadata, notes)
         self._copy_feature_attributes(self.estimators_[0])
         return self
 
-    def _fit(
-        self,
-        X: Any,
-        y: Array,
-        weight: ArrayLike | None,
-        groups: ArrayLike | None,
-        notes: list[Note],
-    ) -> Report:
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return how scikit-learn routes the arguments of `fit` to the estimator and splitter."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        fit_to_fit = MethodMapping().add(caller="fit", callee="fit")
+        fit_to_split = MethodMapping().add(caller="fit", callee="split")
+        router.add(estimator=self.estimator, method_mapping=fit_to_fit)
+        router.add(splitter=self.cv, method_mapping=fit_to_split)
+        return router
+
+    def _fit(self, X: Any, y: Array, metadata: Metadata, notes: list[Note]) -> Report:
         """Fit the models and the calibrator, and return the report on them.
 
         `notes` collects the warnings that are issued meanwhile, so that the report can list them.
@@ -84,21 +97,25 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
             if hasattr(model, name):
                 setattr(self, name, getattr(model, name))
 
-    def _report_context(self, notes: list[Note], caveat: str) -> ReportContext:
+    def _report_context(self, notes: list[Note], caveat: str | None) -> ReportContext:
         """Return the title and the description of the fit that the report shows.
 
         Args:
             notes: The warnings that were issued during `fit`.
             caveat: A sentence that says what was fitted or chosen on the rows that the report
-                evaluates, since that makes its results optimistic.
+                evaluates, since that makes its results optimistic. None if nothing was.
         """
         calibrator = self._postprocessor.summarize()
+        if isinstance(self.estimator, FrozenEstimator):
+            checked_by = "The frozen model's predictions, assuming it did not train on these rows"
+        else:
+            checked_by = "Cross-validation, by one fold's model for each row"
         return ReportContext(
             title=f"Calibration of {type(unwrap_frozen(self.estimator)).__name__}",
             rows_label="rows, cross-validated",
             description={
                 "Calibrator": describe_calibrator(calibrator),
-                "Checked by": f"Cross-validation, by one fold's model for each row. {caveat}",
+                "Checked by": f"{checked_by}. {caveat}" if caveat else checked_by,
             },
             notes=notes,
             calibrator=calibrator_json(calibrator),
@@ -109,8 +126,10 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        # Accept whatever input the estimator accepts, except a precomputed kernel.
-        tags.input_tags = replace(get_tags(self.estimator).input_tags, pairwise=False)
+        tags.input_tags = get_tags(self.estimator).input_tags
+        if isinstance(self.estimator, FrozenEstimator):
+            # A kernel's columns are then other rows than these, so they must not be split.
+            tags.input_tags = replace(tags.input_tags, pairwise=False)
         return tags
 
 

@@ -23,15 +23,17 @@ from calmix._data.predictions import (
 )
 from calmix._models.postprocessor_fitting import check_calibrator, fit_calibrator_for_trained_model
 from calmix._models.tasks.classification import Classification
-from calmix._utils.arrays import Array, ArrayLike
+from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote
 from calmix._utils.notes import Note
 from calmix._utils.scores import log_probabilities, softmax
 from calmix._utils.text import to_text
 from calmix.calibrators import Calibrator
+from calmix.calibrators._auto import MIN_ROWS
 from calmix.estimators._calibrated.base import CalibratedEstimator
 from calmix.estimators._calibrated.folds import Folds
+from calmix.estimators._calibrated.metadata import Metadata
 from calmix.estimators._calibrated.scores import ScoreFloor, estimate_fold_shifts, predict_scores
 from calmix.report import Report
 
@@ -90,22 +92,14 @@ class CalibratedClassifier(ClassifierMixin, CalibratedEstimator):  # type: ignor
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
 
-    def _fit(
-        self,
-        X: Any,
-        y: Array,
-        weight: ArrayLike | None,
-        groups: ArrayLike | None,
-        notes: list[Note],
-    ) -> Report:
+    def _fit(self, X: Any, y: Array, metadata: Metadata, notes: list[Note]) -> Report:
         """Fit a model on each fold, calibrate the out-of-fold scores, and report on them."""
         check_classification_targets(y)
-        check_calibrator(self.calibrator, Classification.family, weighted=weight is not None)
+        is_weighted = metadata.weight is not None
+        check_calibrator(self.calibrator, Classification.family, weighted=is_weighted)
         self.classes_ = self._find_classes(y)
         class_ids = np.searchsorted(self.classes_, y)
-        folds = Folds.fit(
-            self.estimator, self.cv, X, y, strata=class_ids, weight=weight, groups=groups
-        )
+        folds = Folds.fit(self.estimator, self.cv, X, y, strata=class_ids, metadata=metadata)
         self.estimators_ = folds.models
         scores = self._fit_score_corrections(folds)
 
@@ -127,8 +121,15 @@ class CalibratedClassifier(ClassifierMixin, CalibratedEstimator):  # type: ignor
         self.calibrator_ = self._postprocessor.calibrator
 
         audit = audit_calibration(folds.attach_features(calibrated), uncalibrated, AuditSettings())
-        caveat = "These rows also chose the kind of calibrator"
-        return Report(audit, self._report_context(notes, caveat))
+        return Report(audit, self._report_context(notes, self._caveat(len(uncalibrated))))
+
+    def _caveat(self, n_rows: int) -> str | None:
+        """Say what else the report's rows were used for, if anything."""
+        if n_rows < MIN_ROWS:  # With so few rows, the calibrator is not cross-fitted.
+            return "These rows also fitted the calibrator, so the results are optimistic"
+        if self._postprocessor.summarize().cross_validated:
+            return "These rows also chose the kind of calibrator"
+        return None
 
     def _fit_score_corrections(self, folds: Folds) -> Array:
         """Fit two corrections of the scores, and return the corrected out-of-fold scores (n, K).

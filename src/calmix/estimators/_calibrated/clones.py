@@ -1,58 +1,47 @@
-"""Fitting a clone of a scikit-learn estimator on each fold, with its rows' sample weights.
-
-Estimators take weights in different ways: as `sample_weight`, under the name of a pipeline's step,
-or not at all. Most of this module finds out which arguments of `fit` should get them.
-"""
+"""Fitting a clone of a scikit-learn estimator on each fold's training rows."""
 
 from typing import Any
 
-from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
-from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
-from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils.validation import _check_method_params
 
 from calmix._utils.arrays import Array
-from calmix._utils.notes import warn
-from calmix.estimators._calibrated.splits import Split
+from calmix._utils.errors import CalmixError
 
 
-def fit_clones(
-    estimator: BaseEstimator, X: Any, y: Array, weights: Array | None, splits: list[Split]
-) -> list[BaseEstimator]:
-    """Fit a clone of the estimator to each split's training rows."""
-    weights_by_argument = {}
-    if weights is not None:
-        weights_by_argument = dict.fromkeys(_weight_arguments(estimator), weights)
-    models = []
-    for train, _ in splits:
-        arguments = {name: values[train] for name, values in weights_by_argument.items()}
-        models.append(clone(estimator).fit(_safe_indexing(X, train), y[train], **arguments))
-    return models
+def fit_clone(
+    estimator: BaseEstimator, X: Any, y: Array, train: Array, params: dict[str, Any]
+) -> BaseEstimator:
+    """Return a clone of the estimator that is fitted to the rows at the positions `train`.
 
-
-def _weight_arguments(estimator: BaseEstimator, is_final: bool = True) -> list[str]:
-    """Return the arguments of `fit` that take sample weights, and warn if the final step has none.
-
-    Each step of a pipeline gets the weights if it takes them, as in "svc__sample_weight". With
-    scikit-learn's metadata routing, the one argument "sample_weight" serves all the steps.
-    Without routing, the parts of a `ColumnTransformer` or a `FeatureUnion` get no weights.
-    `is_final` is false for a step that only transforms the features.
+    Those of `params` that have a value for each row are cut down to the same rows. The others, such
+    as a booster's `eval_set`, are passed whole.
     """
-    if has_fit_parameter(estimator, "sample_weight") or get_config()["enable_metadata_routing"]:
-        return ["sample_weight"]
-    if isinstance(estimator, GridSearchCV | RandomizedSearchCV):
-        return _weight_arguments(estimator.estimator, is_final)
-    if isinstance(estimator, Pipeline):
-        return [
-            f"{step_name}__{argument}"
-            for step_name, step in estimator.steps
-            for argument in _weight_arguments(step, is_final and step is estimator[-1])
-        ]
-    if is_final:
-        warn(
-            f"{type(estimator).__name__} takes no sample_weight, "
-            "so the weights serve only to calibrate it."
+    model = clone(estimator)
+    train_x = _safe_indexing(X, train)
+    train_params = _check_method_params(X, params, indices=train)
+    if not is_pairwise(estimator):
+        model.fit(train_x, y[train], **train_params)
+        return model
+
+    # The model can use only the columns of its own training rows. A first step selects them, so
+    # that every fold's model takes the same X.
+    selector = FunctionTransformer(
+        _safe_indexing, kw_args={"indices": train, "axis": 1}, validate=True, accept_sparse=True
+    )
+    selector.fit(train_x)
+    if selector.n_features_in_ != len(y):
+        raise CalmixError(
+            f"{type(estimator).__name__} takes a precomputed kernel or distance matrix, so X must "
+            f"be square, but its shape is ({len(y)}, {selector.n_features_in_})."
         )
-    return []
+    model.fit(selector.transform(train_x), y[train], **train_params)
+    return make_pipeline(selector, model)
+
+
+def is_pairwise(estimator: BaseEstimator) -> bool:
+    """Return whether X is a kernel or distance matrix, with a column for each training row."""
+    return bool(get_tags(estimator).input_tags.pairwise)

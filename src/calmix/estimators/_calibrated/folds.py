@@ -18,7 +18,7 @@ from pandas.util import hash_array
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import _safe_indexing
 
 from calmix._data.covariates import Covariates
 from calmix._data.predictions import Predictions
@@ -28,11 +28,12 @@ from calmix._io.tables.table import Table
 from calmix._training.duplicate_weights import merge_duplicates
 from calmix._training.duplicates import merge_clusters
 from calmix._training.exact_duplicates import find_duplicates
-from calmix._utils.arrays import Array, ArrayLike, as_clusters, as_weights
+from calmix._utils.arrays import Array, as_clusters, as_weights
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import plural
 from calmix._utils.notes import suppress_warnings
-from calmix.estimators._calibrated.clones import fit_clones
+from calmix.estimators._calibrated.clones import fit_clone, is_pairwise
+from calmix.estimators._calibrated.metadata import Metadata
 from calmix.estimators._calibrated.splits import Split, make_splits
 
 PredictionsT = TypeVar("PredictionsT", bound=Predictions)
@@ -54,6 +55,7 @@ class Folds:
         cluster: Each row's cluster id, or None if all rows are independent.
         splits: For each fold, the positions of its training rows and of its held-out rows.
         models: For each fold, the fitted estimator.
+        is_pairwise: Whether X is a kernel or distance matrix, whose columns are not features.
     """
 
     X: Any
@@ -62,6 +64,7 @@ class Folds:
     cluster: Array | None
     splits: list[Split]
     models: list[BaseEstimator]
+    is_pairwise: bool
 
     @classmethod
     def fit(
@@ -71,8 +74,7 @@ class Folds:
         X: Any,
         y: Array,
         strata: Array | None,
-        weight: ArrayLike | None,
-        groups: ArrayLike | None,
+        metadata: Metadata,
     ) -> Self:
         """Fit a clone of the estimator for each fold.
 
@@ -85,26 +87,26 @@ class Folds:
             X: The features.
             y: The targets.
             strata: The class ids by which folds are stratified, or None in a regression.
-            weight: The sample weights, or None.
-            groups: Labels for the rows that must stay in one fold, or None.
+            metadata: The weights, the groups, and the arguments for the estimator and the splitter.
         """
         all_rows = np.arange(len(y))
         table = _as_table(X, len(y))
-        weights = _check_weights(weight, len(y))
         duplicates = None
         if table is not None:
             duplicates = find_duplicates(_hash_columns(table, all_rows), y)
-        cluster = merge_clusters(as_clusters(groups, len(y), "groups"), duplicates)
+        cluster = merge_clusters(as_clusters(metadata.groups, len(y), "groups"), duplicates)
 
         if isinstance(estimator, FrozenEstimator):
             no_rows = all_rows[:0]
             splits = [Split(train=no_rows, held_out=all_rows)]
             models = [estimator]
         else:
-            _refuse_pairwise(estimator)
-            splits = make_splits(cv, X, y, groups=groups, strata=strata, cluster=cluster)
-            models = fit_clones(estimator, X, y, weights, splits)
-        return cls(X, table, weights, cluster, splits, models)
+            splits = make_splits(cv, X, y, metadata.splitter_params, strata=strata, cluster=cluster)
+            models = [
+                fit_clone(estimator, X, y, split.train, metadata.estimator_params)
+                for split in splits
+            ]
+        return cls(X, table, metadata.weight, cluster, splits, models, is_pairwise(estimator))
 
     @property
     def held_out_indices(self) -> Array:
@@ -183,7 +185,7 @@ class Folds:
 
     def _read_features(self) -> Covariates | None:
         """Return X as columns of numbers and categories, or None if it cannot be read so."""
-        if self.table is None:
+        if self.table is None or self.is_pairwise:
             return None
         try:
             with suppress_warnings():
@@ -202,25 +204,6 @@ def _as_table(X: Any, n_rows: int) -> Table | None:
         return feature_table(X, n_rows)
     except CalmixError:
         return None
-
-
-def _check_weights(weight: ArrayLike | None, n_rows: int) -> Array | None:
-    """Return valid weights as an array, not rescaled: the estimator may depend on the scale."""
-    if weight is None:
-        return None
-    weights = np.full(n_rows, weight) if np.isscalar(weight) else np.asarray(weight)
-    as_weights(weights, n_rows)  # This raises an error if they are invalid.
-    return weights
-
-
-def _refuse_pairwise(estimator: BaseEstimator) -> None:
-    """Raise an error for a precomputed kernel, whose columns would have to be split too."""
-    if get_tags(estimator).input_tags.pairwise:
-        raise CalmixError(
-            f"{type(estimator).__name__} takes a precomputed kernel or distance matrix, which "
-            "calmix cannot cross-validate. Fit it yourself, wrap it in FrozenEstimator, and "
-            "calibrate it on other rows."
-        )
 
 
 def _hash_columns(table: Table, rows: Array) -> list[Array]:

@@ -15,6 +15,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
@@ -29,11 +30,13 @@ from calmix._data.predictions import (
 )
 from calmix._models.postprocessor_fitting import fit_postprocessor
 from calmix._models.tasks.regression import Regression
-from calmix._utils.arrays import Array, ArrayLike
+from calmix._utils.arrays import Array
+from calmix._utils.errors import CalmixError
 from calmix._utils.notes import Note
 from calmix._utils.validation import check_fraction
 from calmix.estimators._calibrated.base import CalibratedEstimator, unwrap_frozen
 from calmix.estimators._calibrated.folds import Folds
+from calmix.estimators._calibrated.metadata import Metadata
 from calmix.report import Report
 
 # Rules of thumb for the bins of the predicted mean. With 150 rows in a bin (or with weights, that
@@ -115,20 +118,13 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
 
         `fit` found one factor for each bin of predicted means. Between bins it is interpolated.
         """
-        factor = np.interp(predictions.mean, self._band_means, self._band_scales)
+        factor = np.interp(predictions.mean, self._bin_means, self._bin_factors)
         return replace(predictions, std=predictions.std * factor)
 
-    def _fit(
-        self,
-        X: Any,
-        y: Array,
-        weight: ArrayLike | None,
-        groups: ArrayLike | None,
-        notes: list[Note],
-    ) -> Report:
+    def _fit(self, X: Any, y: Array, metadata: Metadata, notes: list[Note]) -> Report:
         """Fit the folds' models, and then the std and the intervals to their out-of-fold errors."""
         y = check_array(y.astype(float), ensure_2d=False, input_name="y")
-        folds = Folds.fit(self.estimator, self.cv, X, y, strata=None, weight=weight, groups=groups)
+        folds = Folds.fit(self.estimator, self.cv, X, y, strata=None, metadata=metadata)
         self.estimators_ = folds.models
 
         mean, std = np.hstack(
@@ -138,7 +134,7 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
             ]
         )
         out_of_fold = folds.to_calibration_set(Gaussians(mean=mean, std=std), y)
-        self._band_means, self._band_scales = _fit_std_factors(out_of_fold)
+        self._bin_means, self._bin_factors = _fit_std_factors(out_of_fold)
         rescaled = self._rescale_by_bin(out_of_fold)
         # This adds an overall factor for the std, and the thresholds of the conformal intervals.
         self._postprocessor, calibrated = fit_postprocessor(Regression("y"), rescaled, "auto")
@@ -182,9 +178,17 @@ def _means_and_stds(model: BaseEstimator, X: Any) -> Array:
     while isinstance(final_step, Pipeline):
         _, final_step = final_step.steps[-1]
     if "return_std" in inspect.signature(final_step.predict).parameters:
-        mean, std = model.predict(X, return_std=True)
+        # With metadata routing, a pipeline would refuse `return_std` unless the user requested it.
+        with config_context(enable_metadata_routing=False):
+            mean, std = model.predict(X, return_std=True)
     else:
         mean = model.predict(X)
         std = 1.0
+    if np.size(mean) != len(mean):
+        raise CalmixError(
+            f"{type(final_step).__name__} predicts {np.size(mean) // len(mean)} values for each "
+            "row, but CalibratedRegressor needs one. Use a model of one target that predicts "
+            "only its mean."
+        )
     std = np.maximum(np.ravel(std), _MIN_STD)
     return np.array(np.broadcast_arrays(np.ravel(mean), std), float)

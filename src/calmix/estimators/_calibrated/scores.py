@@ -17,11 +17,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
+from sklearn.utils.multiclass import _ovr_decision_function
 
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.scores import log_probabilities
+from calmix.estimators._calibrated.base import unwrap_frozen
 from calmix.estimators._calibrated.folds import Folds
 
 # Log-probabilities are clipped to this, which keeps sums of them finite.
@@ -57,12 +60,30 @@ def _log_probabilities(model: BaseEstimator, X: Any) -> Array:
         return log_probs
     if hasattr(model, "decision_function"):
         logits = np.asarray(model.decision_function(X), float)
-        if logits.ndim == 1:  # A binary classifier gives only the second class's score.
+        if logits.size == len(logits):  # A binary classifier gives only the second class's score.
             logits = np.column_stack([np.zeros(len(logits)), logits])
+        elif _scores_pairs_of_classes(model):
+            # This is how `SVC` itself turns them into one score for each class.
+            logits = _ovr_decision_function(logits < 0, -logits, len(model.classes_))
         return log_softmax(logits, axis=1)
     raise CalmixError(
         f"{type(model).__name__} has neither predict_proba nor decision_function to calibrate."
     )
+
+
+def _scores_pairs_of_classes(model: BaseEstimator) -> bool:
+    """Return whether the decision function comes from a one-vs-one support vector machine.
+
+    The number of columns cannot show this, because three classes also form three pairs.
+    """
+    model = unwrap_frozen(model)
+    if isinstance(model, Pipeline):
+        return _scores_pairs_of_classes(model[-1])
+    # A search, a stack and a feature eliminator each delegate to one fitted model.
+    for attribute in ("best_estimator_", "final_estimator_", "estimator_"):
+        if hasattr(model, attribute):
+            return _scores_pairs_of_classes(getattr(model, attribute))
+    return getattr(model, "decision_function_shape", None) == "ovo"
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from calmix._data.splits import assign_folds
-from calmix._utils.arrays import Array, ArrayLike
+from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import plural
 from calmix._utils.notes import Doubt, warn_of_doubt
@@ -31,8 +31,8 @@ def make_splits(
     cv: Any,
     X: Any,
     y: Array,
+    params: dict[str, Any],
     *,
-    groups: ArrayLike | None,
     strata: Array | None,
     cluster: Array | None,
 ) -> list[Split]:
@@ -43,14 +43,18 @@ def make_splits(
             scikit-learn, a number gives shuffled folds, with a fixed seed.
         X: The features.
         y: The targets.
-        groups: The user's group labels, which are passed to the user's splitter.
+        params: The keyword arguments of a splitter's `split`, such as `groups`.
         strata: The class ids by which folds are stratified, or None in a regression.
         cluster: Each row's cluster id, or None if all rows are independent.
     """
     if isinstance(cv, numbers.Integral):
         return _draw_splits(len(y), int(cv), strata, cluster)
     splitter = check_cv(cv, y, classifier=strata is not None)
-    splits = [Split(train, held_out) for train, held_out in splitter.split(X, y, groups)]
+    positions = np.arange(len(y))  # Indexing this turns lists and boolean masks into positions.
+    splits = [
+        Split(positions[train], positions[held_out])
+        for train, held_out in splitter.split(X, y, **params)
+    ]
     _warn_if_clusters_are_divided(splits, cluster)
     return splits
 
