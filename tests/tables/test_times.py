@@ -21,9 +21,8 @@ RISKS = np.linspace(0.2, 0.8, 120)
 
 
 def periods(time, **options):
-    """Return each period's start and size, and a value that depends on which rows it has."""
-    result = calmix.monitor(np.full(120, np.nan), RISKS, time=time, **options)
-    return result.periods
+    """Return the periods of a log without labels, which is quick to monitor."""
+    return calmix.monitor(np.full(120, np.nan), RISKS, time=time, **options).periods
 
 
 def log(time):
@@ -87,6 +86,7 @@ def test_digits_with_a_full_year_are_dates(dates, spelling):
         (DAYS, "%m%d%y", "mdy"),
         (DAYS, "%d%m%y", "dmy"),
         (DAYS, "%y%m%d", "ymd"),
+        (DAYS, "%d%m%y1030", "dmy"),
         (MONTHS, "%d%m%Y", "dmy"),
         (MONTHS, "%d%m%y", "dmy"),
         (MONTHS, "%m%y", "dmy"),
@@ -98,6 +98,14 @@ def test_unclear_digits_need_an_order(dates, spelling, order):
     with pytest.raises(CalmixError, match=f"date_order='{order}'"):
         periods(texts)
     assert periods(texts, date_order=order) == periods(dates)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["{0.day}{0.month}{0.year}", "{0.year}.{0.month}", "{0:%V.%G}"]
+)
+def test_digits_that_cannot_be_ordered_are_refused(spelling):
+    with pytest.raises(CalmixError, match="cannot be put in order"):
+        periods([spelling.format(day) for day in DAYS])
 
 
 def test_an_order_that_the_digits_contradict_is_refused():

@@ -12,7 +12,6 @@ The layouts are tried on values, not on texts, because most formats drop a leadi
 are never read in this way. The monitor imports this module, so it must not import pyarrow.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,6 +19,7 @@ import numpy as np
 
 from calmix._data.covariates import SECONDS_PER_DAY
 from calmix._data.log import format_time
+from calmix._io.tables.digit_layouts import FIRST_YEAR, LAST_YEAR, LAYOUTS, Layout, has_other_layout
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote
@@ -28,92 +28,18 @@ from calmix._utils.messages import option, quote
 _MIN_DATE_FRACTION = 0.9
 # A layout is first tried on this many rows, which rules it out quickly for ordinary numbers.
 _SAMPLE_ROWS = 200
-_FIRST_YEAR = 1900
-_LAST_YEAR = 2099
-# As in `strptime`, two digits stand for one of the hundred years from this one.
-_FIRST_SHORT_YEAR = 1969
 # Read as dates, a counter's last two digits jump between 2068 and 1969. Few logs span this long.
 _MAX_SHORT_YEAR_SPAN = 60 * 365 * SECONDS_PER_DAY
 # Read as mmyy, the days 0101 to 1231 of one year would span 31 years. This is 20 years.
 _MAX_SHORT_MONTHS = 240
 _SECONDS_PER_MONTH = 365.25 / 12 * SECONDS_PER_DAY
-# In float32, 12.2025 is off by up to 0.005 of its last digit.
-_LAST_DIGIT_TOLERANCE = 0.01
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """A way to write a date as a number.
-
-    Attributes:
-        pattern: A letter for each digit, as in "ddmmyyyyHHMM", and any decimal point.
-        orders: The values of `date_order` that select it. The first is offered in messages.
-    """
-
-    pattern: str
-    orders: tuple[str, ...]
-
-    @property
-    def has_full_year(self) -> bool:
-        return "yyyy" in self.pattern
-
-    def allows(self, order: str | None) -> bool:
-        """Return whether the user's order permits this layout. A leading yyyy needs no order."""
-        return order is None or order in self.orders or self.pattern.startswith("yyyy")
-
-    def read(self, numbers: Array) -> Array:
-        """Return the seconds since 1970, or NaN for a number that is not a date in this layout."""
-        n_digits = len(self.pattern.replace(".", ""))
-        n_decimals = len(self.pattern.partition(".")[2])
-        scaled = numbers.clip(0, 10.0**n_digits) * 10**n_decimals
-        is_valid = np.abs(scaled - scaled.round()) < _LAST_DIGIT_TOLERANCE
-        digits = scaled.round().astype(np.int64)
-        parts = {"dd": np.ones_like(digits)}
-        for name in reversed(re.findall("yyyy|yy|mm|dd|HH|MM|SS", self.pattern)):
-            digits, parts[name] = np.divmod(digits, 10 ** len(name))
-        is_valid &= digits == 0  # No digits are left over.
-
-        if self.has_full_year:
-            year = parts["yyyy"]
-        else:
-            year = _FIRST_SHORT_YEAR + (parts["yy"] - _FIRST_SHORT_YEAR) % 100
-        is_valid &= (year >= _FIRST_YEAR) & (year <= _LAST_YEAR)
-        is_valid &= (parts["mm"] >= 1) & (parts["mm"] <= 12)
-        month = np.datetime64("1970-01") + 12 * (year - 1970) + parts["mm"] - 1
-        day = month.astype("datetime64[D]") + parts["dd"] - 1
-        is_valid &= day.astype("datetime64[M]") == month
-
-        seconds = day.astype(float) * SECONDS_PER_DAY
-        for name, limit, unit in (("HH", 24, 3600), ("MM", 60, 60), ("SS", 60, 1)):
-            if name in parts:
-                is_valid &= parts[name] < limit
-                seconds += unit * parts[name]
-        return np.where(is_valid, seconds, np.nan)
-
-
-_LAYOUTS = (
-    *(
-        _Layout(day + clock, (order,))
-        for day, order in (("yyyymmdd", "ymd"), ("ddmmyyyy", "dmy"), ("mmddyyyy", "mdy"))
-        for clock in ("", "HH", "HHMM", "HHMMSS")
-    ),
-    _Layout("yyyymm", ("ymd",)),
-    _Layout("yyyy.mm", ("ymd",)),
-    _Layout("mmyyyy", ("dmy", "mdy")),
-    _Layout("mm.yyyy", ("dmy", "mdy")),
-    _Layout("ddmmyy", ("dmy",)),
-    _Layout("mmddyy", ("mdy",)),
-    _Layout("yymmdd", ("ymd",)),
-    _Layout("mmyy", ("dmy", "mdy")),
-    _Layout("mm.yy", ("dmy", "mdy")),
-)
 
 
 @dataclass(frozen=True)
 class _Reading:
     """A column's distinct numbers, in ascending order, as the seconds that one layout gives."""
 
-    layout: _Layout
+    layout: Layout
     seconds: Array
 
     @property
@@ -144,7 +70,7 @@ class _Reading:
             # Very many numbers fit four digits, so they must be nearly consecutive as months.
             n_months = span / _SECONDS_PER_MONTH
             return bool(n_months > min(1.5 * len(self.dates), _MAX_SHORT_MONTHS))
-        leading_digits = numbers[~np.isnan(self.seconds)] // 10_000
+        leading_digits = numbers[~np.isnan(self.seconds)] // 10 ** (len(self.layout.pattern) - 2)
         return bool(span > _MAX_SHORT_YEAR_SPAN and np.ptp(leading_digits) == 0)
 
 
@@ -164,12 +90,13 @@ def read_digit_dates(
         needs_dates: Whether the user asked for something that only dates allow.
     """
     sample = times[:: max(1, len(times) // _SAMPLE_ROWS)]
-    layouts = [layout for layout in _LAYOUTS if np.isfinite(layout.read(sample)).mean() > 0.5]
-    if not layouts:
-        return None
-    numbers, row_counts = np.unique(times, return_counts=True)
-    readings = _fitting_readings(layouts, numbers, row_counts)
+    layouts = [layout for layout in LAYOUTS if np.isfinite(layout.read(sample)).mean() > 0.5]
+    readings = []
+    if layouts:
+        numbers, row_counts = np.unique(times, return_counts=True)
+        readings = _fitting_readings(layouts, numbers, row_counts)
     if not readings:
+        _refuse_other_layouts(times)
         return None
     allowed = [reading for reading in readings if reading.layout.allows(order)]
     readings = _best_readings(allowed or readings)
@@ -190,13 +117,22 @@ def read_digit_dates(
         row = int(np.isnan(seconds).argmax())
         raise CalmixError(
             f"The times are dates written as {best.layout.pattern}, but "
-            f"{quote(f'{times[row]:.15g}')} in {place(row)} is not a date from {_FIRST_YEAR} to "
-            f"{_LAST_YEAR}. Correct the cell, or remove the row."
+            f"{quote(f'{times[row]:.15g}')} in {place(row)} is not a date from {FIRST_YEAR} to "
+            f"{LAST_YEAR}. Correct the cell, or remove the row."
         )
     return seconds
 
 
-def _fitting_readings(layouts: list[_Layout], numbers: Array, row_counts: Array) -> list[_Reading]:
+def _refuse_other_layouts(times: Array) -> None:
+    if has_other_layout(times):
+        raise CalmixError(
+            f"The times look like dates, such as {quote(f'{times.max():.15g}')}, in a form that "
+            "cannot be put in order. Write them as in 2024-03-31, 2024-03 or 2024-W13. If they are "
+            "not dates, number them from 1."
+        )
+
+
+def _fitting_readings(layouts: list[Layout], numbers: Array, row_counts: Array) -> list[_Reading]:
     """Return the reading of each layout that fits nearly all rows, and not by coincidence."""
     readings = []
     for layout in layouts:

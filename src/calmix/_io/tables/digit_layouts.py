@@ -1,0 +1,104 @@
+"""The ways to write a date as one number. `digit_dates` chooses among them."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from calmix._data.covariates import SECONDS_PER_DAY
+from calmix._utils.arrays import Array
+
+FIRST_YEAR = 1900
+LAST_YEAR = 2099
+# As in `strptime`, two digits stand for one of the hundred years from this one.
+_FIRST_SHORT_YEAR = 1969
+# In float32, 12.2025 is off by up to 0.005 of its last digit.
+_LAST_DIGIT_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A way to write a date as a number.
+
+    Attributes:
+        pattern: A letter for each digit, as in "ddmmyyyyHHMM", and any decimal point.
+        orders: The values of `date_order` that select it. The first is offered in messages.
+    """
+
+    pattern: str
+    orders: tuple[str, ...]
+
+    @property
+    def has_full_year(self) -> bool:
+        return "yyyy" in self.pattern
+
+    def allows(self, order: str | None) -> bool:
+        """Return whether the user's order permits this layout. A leading yyyy needs no order."""
+        return order is None or order in self.orders or self.pattern.startswith("yyyy")
+
+    def read(self, numbers: Array) -> Array:
+        """Return the seconds since 1970, or NaN for a number that is not a date in this layout."""
+        n_digits = len(self.pattern.replace(".", ""))
+        n_decimals = len(self.pattern.partition(".")[2])
+        scaled = numbers.clip(0, 10.0**n_digits) * 10**n_decimals
+        is_valid = np.abs(scaled - scaled.round()) < _LAST_DIGIT_TOLERANCE
+        digits = scaled.round().astype(np.int64)
+        parts = {"dd": np.ones_like(digits)}
+        for name in reversed(re.findall("yyyy|yy|mm|dd|HH|MM|SS", self.pattern)):
+            digits, parts[name] = np.divmod(digits, 10 ** len(name))
+        is_valid &= digits == 0  # No digits are left over.
+
+        if self.has_full_year:
+            year = parts["yyyy"]
+        else:
+            year = _FIRST_SHORT_YEAR + (parts["yy"] - _FIRST_SHORT_YEAR) % 100
+        is_valid &= (year >= FIRST_YEAR) & (year <= LAST_YEAR)
+        is_valid &= (parts["mm"] >= 1) & (parts["mm"] <= 12)
+        month = np.datetime64("1970-01") + 12 * (year - 1970) + parts["mm"] - 1
+        day = month.astype("datetime64[D]") + parts["dd"] - 1
+        is_valid &= day.astype("datetime64[M]") == month
+
+        seconds = day.astype(float) * SECONDS_PER_DAY
+        for name, limit, unit in (("HH", 24, 3600), ("MM", 60, 60), ("SS", 60, 1)):
+            if name in parts:
+                is_valid &= parts[name] < limit
+                seconds += unit * parts[name]
+        return np.where(is_valid, seconds, np.nan)
+
+
+_ORDER_BY_DAY = {
+    "yyyymmdd": "ymd",
+    "ddmmyyyy": "dmy",
+    "mmddyyyy": "mdy",
+    "ddmmyy": "dmy",
+    "mmddyy": "mdy",
+    "yymmdd": "ymd",
+}
+_CLOCKS = ("", "HH", "HHMM", "HHMMSS")
+LAYOUTS = (
+    *(Layout(day + clock, (order,)) for day, order in _ORDER_BY_DAY.items() for clock in _CLOCKS),
+    Layout("yyyymm", ("ymd",)),
+    Layout("yyyy.mm", ("ymd",)),
+    Layout("mmyyyy", ("dmy", "mdy")),
+    Layout("mm.yyyy", ("dmy", "mdy")),
+    Layout("mmyy", ("dmy", "mdy")),
+    Layout("mm.yy", ("dmy", "mdy")),
+)
+
+
+def has_other_layout(numbers: Array) -> bool:
+    """Return whether numbers that fit no layout still look like dates, and would sort wrongly.
+
+    That is so for weeks such as 52.2024, and for parts without a leading zero: 1112025 could be the
+    1st of November or the 11th of January, and 2025.1 could be January or October.
+    """
+    if ((numbers >= FIRST_YEAR) & (numbers < LAST_YEAR + 1)).all():
+        hundredths = set(np.unique((100 * (numbers % 1)).round(1)))
+        return {20, 11} <= hundredths <= {10, 20, 30, 40, 50, 60, 70, 80, 90, 11, 12}
+    for scale in (1, 10_000):  # The year is the last four digits, or four decimals.
+        if not FIRST_YEAR <= round(numbers[0] % (10_000 / scale) * scale) <= LAST_YEAR:
+            continue  # This spares most columns the sorting.
+        years = (np.sort(numbers) % (10_000 / scale) * scale).round()
+        if ((years >= FIRST_YEAR) & (years <= LAST_YEAR)).all():
+            return bool((np.diff(years) < 0).any())
+    return False
