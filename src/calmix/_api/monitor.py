@@ -6,6 +6,7 @@ returned joins that result with a `ReportContext`: the columns that were read, t
 way (`notes`), and the options.
 """
 
+from calmix._api.misplaced_arguments import misplaced_arguments
 from calmix._api.options import MonitorFileOptions, MonitorOptions
 from calmix._audit.monitor.monitor import monitor_log
 from calmix._audit.tolerances import parse_tolerances
@@ -21,7 +22,8 @@ from calmix.report._options import describe_options
 from calmix.report._reading import describe_reading
 
 
-@expand_options(MonitorOptions)  # Callers pass the fields of MonitorOptions as arguments.
+# Callers pass the fields of MonitorOptions as arguments.
+@expand_options(MonitorOptions, refused=misplaced_arguments("monitor"))
 def monitor(options: MonitorOptions) -> Monitoring:
     """Detect whether a deployed model has become miscalibrated, and since when.
 
