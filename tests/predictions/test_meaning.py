@@ -163,3 +163,10 @@ def test_another_functions_argument_gets_advice():
                 function(EVENT, RISK, **{name: 1})
     with pytest.raises(calmix.CalmixError, match="needs mean= and std="):
         calmix.calibrate(YEARS, low=RISK, high=RISK + 1)
+
+
+def test_train_takes_the_name_of_a_model():
+    import torch
+
+    with pytest.raises(calmix.CalmixError, match=r"calmix\.nn\.Calibrated"):
+        calmix.train({"x": RISK, "y": EVENT}, "y", model=torch.nn.Linear(1, 2))

@@ -148,6 +148,13 @@ class DataOptions(ReadOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not isinstance(self.model, str | None):
+            raise CalmixError(
+                f"{option('model')} takes a name, such as 'mlp' or 'resnet18', not a "
+                f"{type(self.model).__name__}. To calibrate your own model, wrap it in "
+                "calmix.nn.Calibrated, or in calmix.CalibratedClassifier if it follows "
+                "scikit-learn. To train it with Mixup, use calmix.mixing in your own loop."
+            )
         if self.model == "auto":
             object.__setattr__(self, "model", None)  # The dataclass is frozen.
         if self.epochs is not None:
