@@ -157,7 +157,7 @@ def test_a_column_whose_name_starts_a_class_is_not_the_label(csv):
 def test_another_functions_argument_gets_advice():
     functions = calmix.audit, calmix.calibrate, calmix.monitor
     known = {function: set(inspect.signature(function).parameters) for function in functions}
-    for function in functions[:2]:
+    for function in functions:
         for name in set.union(*known.values()) - known[function]:
             with pytest.raises(calmix.CalmixError, match=f"does not take {name}="):
                 function(EVENT, RISK, **{name: 1})
