@@ -6,7 +6,7 @@ import pytest
 from support import describe, flowers, prepare, read_csv, refusal, run, write_csv
 
 import calmix
-from calmix import CalmixError, CalmixWarning
+from calmix import CalmixError
 
 QUICK = ["--target", "kind", "--drop", "price", "--method", "none", "--epochs", 2]
 DAYS = pd.date_range("2023-01-01", periods=200, freq="3D")
@@ -67,11 +67,10 @@ def test_every_format_gives_the_same_inputs(tmp_path):
 
 def test_an_unclear_order_or_a_stray_word_is_named():
     unclear = [f"{day % 12 + 1}/{day % 5 + 1}/2024" for day in range(200)]
-    with pytest.warns(CalmixWarning, match="date_order='dmy' or date_order='mdy'"):
-        assert (
-            "when"
-            in prepare(flowers() | {"when": unclear}, "price").prepared.encoder.schema.left_out
-        )
+    with pytest.raises(CalmixError, match=r"date_order='dmy' or date_order='mdy'.*drop='when'"):
+        prepare(flowers() | {"when": unclear}, "price")
+    assert "Dates" in describe(flowers() | {"when": unclear}, "price", date_order="dmy")
+    assert "Dates" not in describe(flowers() | {"when": ["01/07/2024"] * 200}, "price")
     with pytest.raises(CalmixError, match="holds dates, but has 'soon' in row 199"):
         prepare(flowers() | {"when": [*DAYS.astype(str)[1:], "soon"]}, "price")
 

@@ -10,11 +10,11 @@ from support import jittered, noise, prepare
 
 import calmix
 from calmix import CalmixWarning
+from calmix._io.checks.duplicates.exact import find_duplicates
+from calmix._io.checks.duplicates.near import find_near_duplicates
 from calmix._io.tables.read import read_table
-from calmix._training.exact_duplicates import find_duplicates
 from calmix._training.experiment import TrainingData
 from calmix._training.inputs.request import TrainingRequest
-from calmix._training.near_duplicates import find_near_duplicates
 from calmix._training.options import TrainOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")

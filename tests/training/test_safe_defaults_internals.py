@@ -15,6 +15,7 @@ from support import (
 import calmix
 from calmix import CalmixWarning
 from calmix._data.rows import Rows
+from calmix._io.checks.duplicates.near import find_near_duplicates
 from calmix._io.tables.read import read_table
 from calmix._io.tables.totals import without_totals
 from calmix._models.distances import pool
@@ -22,7 +23,6 @@ from calmix._models.outliers import OutlierDetector, TrainedModel
 from calmix._models.postprocessor_fitting import fit_postprocessor
 from calmix._models.tasks.classification import Classification
 from calmix._training.learners.vectors.sharpening import sharpening
-from calmix._training.near_duplicates import find_near_duplicates
 from calmix.calibrators._conformal import conformal_sets
 from calmix.calibrators._temperature import fit_temperature
 

@@ -132,7 +132,7 @@ def test_a_large_table_grows_trees_only_for_the_folds_that_it_scores(monkeypatch
     x, level, _ = rules(600)
     learner = prepare(x | {"y": level}, "y", epochs=4).prepared.learner
     trained = learner.fit(None, 0, Callback())
-    [curve] = [one.curve for one in trained.summary.details.candidates if one.title.kind == "trees"]
+    [curve] = [one.curve for one in trained.summary.details.candidates if one.label.kind == "trees"]
     rounds = curve.rounds_per_point * curve.kept_point
     assert len(trained.calibration_set) == 96
     assert (

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from calmix._data.scaling import HARD_CLIP_BOUND
 from calmix._export.float64 import as_float64
 from calmix._models.tables.columns import (
     CYCLE_DECIMALS,
     CYCLES,
-    HARD_CLIP_BOUND,
     SOFT_CLIP_BOUND,
     Category,
     Date,

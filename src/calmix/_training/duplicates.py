@@ -4,8 +4,8 @@ A model that is tested on a duplicate of a training row looks better than it is.
 careless merge of files leaves such rows. So before the data are split, a row and its duplicates are
 put in one cluster: a group of dependent rows, such as one patient's, which no split divides.
 
-`Duplicates.find` joins the results of two searches, `exact_duplicates` and `near_duplicates`. If
-the user gave a separate validation or test set, it also finds the rows that recur there.
+`Duplicates.find` runs the search of `_io/checks/duplicates` on each set of rows. If the user gave a
+separate validation or test set, it also finds the training rows that recur there.
 """
 
 from dataclasses import dataclass, replace
@@ -14,14 +14,12 @@ from typing import Self
 import numpy as np
 from pandas import Index
 
+from calmix._data.clusters import merge_clusters
 from calmix._data.dataset import Dataset
-from calmix._data.splits import dense_rank
-from calmix._training.exact_duplicates import find_duplicates
+from calmix._io.checks.duplicates import cluster_duplicates, warn_of_duplicates
 from calmix._training.inputs.base import LoadedData
-from calmix._training.near_duplicates import find_near_duplicates
 from calmix._utils.arrays import Array
-from calmix._utils.messages import plural
-from calmix._utils.notes import Doubt, warn, warn_of_doubt
+from calmix._utils.notes import Doubt, warn_of_doubt
 
 
 @dataclass(frozen=True)
@@ -99,16 +97,11 @@ def _cluster_duplicates(loaded: LoadedData, datasets: list[Dataset]) -> Array | 
 
     # Near-duplicates are found among points: one vector for each row, close for similar rows.
     points = loaded.to_points(raw_rows) if loaded.to_points else None
-    near_ids = None if points is None else find_near_duplicates(points, y)
-    if near_ids is not None:
-        near_ids = dense_rank(near_ids)  # Renumber them 0, 1, 2, ...
-
     # Exact duplicates are found by hashes. Loose hashes ignore differences such as a text's case.
     hash_columns = loaded.hash_columns_loosely or loaded.hash_columns
     columns_by_set = [hash_columns(rows) for rows in raw_rows]
     columns = (np.concatenate(pieces) for pieces in zip(*columns_by_set, strict=True))
-    exact_ids = find_duplicates(columns, y, loaded.repeats_by_chance)
-    return merge_clusters(exact_ids, near_ids)
+    return cluster_duplicates(columns, y, points, loaded.repeats_by_chance)
 
 
 def _has_duplicate_in(loaded: LoadedData, dataset: Dataset, others: list[Dataset]) -> Array:
@@ -120,21 +113,6 @@ def _has_duplicate_in(loaded: LoadedData, dataset: Dataset, others: list[Dataset
     return np.isin(joint_ids[:n_rows], joint_ids[n_rows:])
 
 
-def merge_clusters(first: Array | None, second: Array | None) -> Array | None:
-    """Return clusters that join any two rows that share a cluster in either argument."""
-    if first is None or second is None:
-        return second if first is None else first
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    # In this graph the clusters are the nodes, and each row links its two clusters.
-    n_first = first.max() + 1
-    n_nodes = n_first + second.max() + 1
-    graph = coo_array((np.ones(len(first)), (first, n_first + second)), shape=(n_nodes, n_nodes))
-    _, components = connected_components(graph, directed=False)
-    return components[first]
-
-
 def _warn_of_count(loaded: LoadedData, set_name: str, cluster_ids: Array) -> None:
     """Warn how many of a set's rows are duplicates, and say where the first one is."""
     duplicates = np.flatnonzero(Index(cluster_ids).duplicated())
@@ -143,14 +121,5 @@ def _warn_of_count(loaded: LoadedData, set_name: str, cluster_ids: Array) -> Non
         first_pair = np.flatnonzero(cluster_ids == cluster_ids[duplicates[0]])[:2]
         raw_rows = loaded.given_sets[set_name].features
         original, duplicate = loaded.locate(raw_rows[first_pair])
-        example = f" For example, {duplicate} repeats {original}."
-    rows = (
-        f"{len(cluster_ids):,} rows"
-        if set_name == "train"
-        else f"{len(cluster_ids):,} {set_name} rows"
-    )
-    warn(
-        f"Found {plural(len(duplicates), 'duplicate row')} among the {rows}.{example} A row and "
-        "its duplicates or near-duplicates stay on the same side of every split, and do not count "
-        "as independent. Nothing needs to be done."
-    )
+        example = f"For example, {duplicate} repeats {original}."
+    warn_of_duplicates(cluster_ids, "rows" if set_name == "train" else f"{set_name} rows", example)

@@ -208,17 +208,25 @@ def as_clusters(clusters: ArrayLike | None, n_rows: int, name: str = "clusters")
         return None
     ids = as_array(clusters, name)
     check_rows(ids, name, n_rows)
+    is_missing = is_missing_value(ids)
     if ids.dtype == object:
         ids = ids.astype(str)
-        is_missing = np.isin(ids, ("None", *NULL_TEXTS))
-    else:
-        is_missing = ids != ids  # NaN and NaT differ from themselves
     if is_missing.any():
         raise RowError(
             f"{name} is missing", int(is_missing.argmax()), "Give that row a cluster of its own."
         )
     distinct, codes = np.unique(ids, return_inverse=True)
     return codes if len(distinct) < n_rows else None
+
+
+def is_missing_value(values: Array) -> Array:
+    """Return whether each value is None, NaN, NaT, pandas' NA, or a blank text."""
+    if values.dtype.kind in "OSU":
+        is_null_text = np.isin(np.strings.strip(values.astype(str)), ("", *NULL_TEXTS))
+        if values.dtype != object:
+            return is_null_text
+        return is_null_text | [value is None for value in values]  # The text "None" is a value.
+    return values != values  # NaN and NaT differ from themselves
 
 
 def as_frame(data: object) -> "nw.DataFrame[Any] | None":

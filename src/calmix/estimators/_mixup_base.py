@@ -15,10 +15,11 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calmix._data.dataset import Dataset
+from calmix._io.checks.policy import CheckPolicy
 from calmix._io.tables.memory import frame_columns
 from calmix._io.tables.read import read_table
 from calmix._models.ensemble import MEMBERS
@@ -50,8 +51,11 @@ from calmix.estimators._mixup_data import (
     check_enough_rows,
     describe_features,
     merge_duplicate_rows,
+    read_groups,
     read_weights,
+    use_repeated_ids,
 )
+from calmix.estimators._target import check_target, read_target
 from calmix.mixing._method import Method
 from calmix.report._run import report_on_run
 
@@ -70,6 +74,7 @@ class MixupEstimator(BaseEstimator):  # type: ignore[misc]
         text: str | int | Sequence[str | int] | None = None,
         text_model: PathLike | None = None,
         random_state: int | np.random.RandomState | None = None,
+        allow_markers: bool = False,
     ) -> None:
         self.method = method
         self.model = model
@@ -79,6 +84,7 @@ class MixupEstimator(BaseEstimator):  # type: ignore[misc]
         self.text = text
         self.text_model = text_model
         self.random_state = random_state
+        self.allow_markers = allow_markers
 
     def fit(
         self,
@@ -100,9 +106,10 @@ class MixupEstimator(BaseEstimator):  # type: ignore[misc]
         # The lock lets one thread train at a time. `spell_options` makes messages name options as
         # this estimator's arguments.
         with TRAINING_LOCK, spell_options(self._spell_option), collect_warnings() as notes:
-            options = self._training_options()
-            task, dataset = self._read_dataset(X, y, sample_weight, groups, options)
-            self._fitted = self._train(task, dataset, options)
+            policy = CheckPolicy.for_estimator(self.allow_markers)
+            request = TrainingRequest(self._training_options(), estimator_policy=policy)
+            task, dataset = self._read_dataset(X, y, sample_weight, groups, request)
+            self._fitted = self._train(task, dataset, request)
         self._fit_notes = notes  # `save` lists these warnings in the report.
         return self
 
@@ -118,10 +125,8 @@ class MixupEstimator(BaseEstimator):  # type: ignore[misc]
             text_model=self.text_model,
         )
 
-    def _train(self, task: Task, dataset: Dataset, options: TrainOptions) -> FittedModel:
+    def _train(self, task: Task, dataset: Dataset, request: TrainingRequest) -> FittedModel:
         """Assign the rows to folds, encode them, and train and calibrate a model."""
-        # With `lenient`, a column that leaks the target gets a warning instead of an error.
-        request = TrainingRequest(options, lenient=True)
         source = as_loaded_data(request, task, given_sets={"train": dataset})
         seed = self._seed()
 
@@ -164,30 +169,28 @@ class MixupEstimator(BaseEstimator):  # type: ignore[misc]
         y: ArrayLike,
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None,
-        options: TrainOptions,
+        request: TrainingRequest,
     ) -> tuple[Task, Dataset]:
         """Check the arguments of `fit`, and turn them into a task and its rows."""
-        if y is None:
-            raise CalmixError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
+        target_name, y = read_target(self, y)
         table = read_table(self._read_columns(X, reset=True))
-        series_name = getattr(y, "name", None)
-        target_name = series_name if series_name and isinstance(series_name, str) else "target"
-        y = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
         check_consistent_length(table.positions, y, groups)
         task, y = self._encode_target(target_name, y)
+        check_target(target_name, y, task.classes, request.policy)
         weight = read_weights(sample_weight, len(y))
 
         features = describe_features(
             X,
             table,
-            options,
+            request.options,
             text=self.text,
             categorical=self.categorical,
             has_column_names=hasattr(self, "feature_names_in_"),
         )
-        dataset = build_dataset(features, y, weight, groups)
+        cluster = None if groups is None else read_groups(groups, len(y))
+        if groups is None:
+            features, cluster = use_repeated_ids(request, features, y)
+        dataset = build_dataset(features, y, weight, cluster)
         if is_built_in(self.calibrator):  # A custom calibrator may not accept weights.
             dataset = merge_duplicate_rows(dataset, table)
         check_enough_rows(dataset, task)

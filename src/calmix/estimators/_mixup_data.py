@@ -18,14 +18,16 @@ from calmix._data.splits import dense_rank
 from calmix._io.tables.memory import category_columns
 from calmix._io.tables.table import Table
 from calmix._models.tasks.base import Task
-from calmix._training.duplicate_weights import merge_duplicates
+from calmix._training.inputs.repeated_ids import check_repeated_ids
+from calmix._training.inputs.request import TrainingRequest
 from calmix._training.inputs.tables.features import FeatureColumns
 from calmix._training.inputs.tables.texts import TextColumns
 from calmix._training.options import TrainOptions
-from calmix._utils.arrays import Array, ArrayLike, as_weights
+from calmix._utils.arrays import Array, ArrayLike, as_clusters, as_weights
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import plural
 from calmix._utils.validation import check_count
+from calmix.estimators._duplicate_weights import merge_duplicates
 
 # One column or several, each given by its name or its position.
 ColumnSelection: TypeAlias = str | int | Sequence[str | int] | None
@@ -97,20 +99,38 @@ def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
     return as_weights(np.asarray(sample_weight), n_rows)
 
 
+def read_groups(groups: ArrayLike, n_rows: int) -> Array:
+    """Check that no row lacks a group, and number the groups from 0."""
+    cluster = as_clusters(groups, n_rows, "groups")  # None if no two rows share a group
+    return dense_rank(column_or_1d(groups)) if cluster is None else cluster
+
+
+def use_repeated_ids(
+    request: TrainingRequest, features: FeatureColumns, y: Array
+) -> tuple[FeatureColumns, Array | None]:
+    """Take any repeated id, such as a patient's, out of the features, and return its clusters."""
+    declared = {*features.categorical, *features.text_names}
+    candidates = [name for name in features.names if name not in declared]
+    ids = check_repeated_ids(
+        request, features.table, y, candidates=candidates, categories=features.category_names
+    )
+    if not ids:
+        return features, None
+    return features.without_ids([column.name for column in ids]), ids[0].cluster
+
+
 def build_dataset(
-    features: FeatureColumns, y: Array, weight: Array | None, groups: ArrayLike | None
+    features: FeatureColumns, y: Array, weight: Array | None, cluster: Array | None
 ) -> Dataset:
-    """Join the features with each row's target, weight and group, and drop rows of weight 0."""
+    """Join the features with each row's target, weight and cluster, and drop rows of weight 0."""
     all_rows = np.arange(len(y))
     dataset = Dataset(
-        features=RowSelection(
-            features, all_rows
-        ),  # A `RowSelection` selects rows without copying them.
+        features=RowSelection(features, all_rows),
         y=y,
         position=all_rows,  # where the encoder finds each row in the table
         row=all_rows,  # the number by which a report names each row
         weight=weight,
-        cluster=None if groups is None else dense_rank(column_or_1d(groups)),
+        cluster=cluster,
     )
     return dataset if weight is None else dataset[np.flatnonzero(weight)]
 

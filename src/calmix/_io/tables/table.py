@@ -241,6 +241,22 @@ class Table:
         codes = np.array([code_by_level.get(text, -1) for text in texts])
         return Categorical(codes[text_of_row], levels)
 
+    def filled(self, name: str, rows: Array | None = None) -> pa.ChunkedArray:
+        """Return the column, or some of its rows, with null where a text marks a missing value."""
+        cells = self.arrow(name)
+        if rows is not None and len(rows) < len(cells):
+            cells = cells.take(rows)
+        return without_missing(cells, self.missing) if is_text(cells) else cells
+
+    def codes(self, name: str, rows: Array | None = None) -> Array:
+        """Number a column's distinct values from 0, with -1 for a missing one.
+
+        Unlike `text`, this builds no list of the values, and so is quick for a million ids. `rows`
+        selects rows, in increasing order.
+        """
+        encoded = self.filled(name, rows).combine_chunks().dictionary_encode()
+        return encoded.indices.fill_null(-1).to_numpy().astype(np.int64)
+
     def among(self, name: str, known: Matcher, unknown: int, absent: int) -> Array:
         """Return each row's position among the known levels.
 

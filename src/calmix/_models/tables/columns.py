@@ -19,6 +19,7 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 
 from calmix._data.covariates import SECONDS_PER_DAY, ColumnKind
+from calmix._data.scaling import HARD_CLIP_BOUND
 from calmix._io.tables.dates import Dates
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array
@@ -28,8 +29,6 @@ from calmix._utils.text import Matcher
 
 # Softly clipped features approach this many standard deviations, and never reach it.
 SOFT_CLIP_BOUND = 3.0
-# Standardised values are first cut off here, so that their squares cannot overflow.
-HARD_CLIP_BOUND = 1e9
 # The length in seconds of each cycle that a date can be placed in.
 CYCLES = {
     "day": SECONDS_PER_DAY,

@@ -52,9 +52,6 @@ class Task(ABC):
     scaling_name: ClassVar[str]
     # The metric by which a column's importance is measured.
     importance_metric: ClassVar[str]
-    # A column that explains this fraction of the target's variance is reported as likely to leak
-    # the target.
-    min_leak_r2: ClassVar[float]
     # Whether the second output is a log std, which only networks predict.
     has_std: ClassVar[bool] = False
 
@@ -98,13 +95,6 @@ class Task(ABC):
         """Return the target as a matrix (rows, a few columns), for target encoding.
 
         That encoding represents each value of a categorical feature by the means of these columns.
-        """
-
-    @abstractmethod
-    def within_group_sum_of_squares(self, y: Array, group: Array) -> float:
-        """Return the targets' within-group sum of squares. `group` numbers the groups from 0.
-
-        The check for leaks uses this to measure how much of the target one feature explains.
         """
 
     # Methods for training a model and scoring its outputs.

@@ -55,7 +55,6 @@ class Classification(Task):
     family = "classification"  # This decides the losses and metrics. Multi-label tasks share it.
     scaling_name = "Temperature"  # `losses` fits temperature scaling.
     importance_metric = "nll"  # The metric for column importance.
-    min_leak_r2 = 0.88  # A feature that explains this much of the variance is a likely leak.
 
     classes: list[str] = field()  # `field()` removes the base class's default of None.
 
@@ -119,17 +118,6 @@ class Classification(Task):
         n_columns = 1 if len(self.classes) == 2 else _MAX_ENCODED_CLASSES
         most_frequent = np.argsort(-np.bincount(y), kind="stable")[:n_columns]
         return (y[:, None] == most_frequent).astype(float)
-
-    def within_group_sum_of_squares(self, y: Array, group: Array) -> float:
-        """Return the within-group sum of squares of the one-hot labels, for the check for leaks.
-
-        It is n − Σ count² / group size, where each count is that of one class in one group.
-        """
-        counts = np.zeros((group.max() + 1, y.max() + 1))
-        np.add.at(counts, (group, y), 1)
-        group_sizes = counts.sum(axis=1)
-        squared_counts = (counts**2).sum(axis=1)
-        return float(len(y) - (squared_counts / group_sizes).sum())
 
     @property
     def n_outputs(self) -> int:

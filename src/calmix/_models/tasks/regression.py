@@ -66,7 +66,6 @@ class Regression(Task):
     scaling_name = "Variance"  # The report's name for the correction of the std that `losses` fits.
     # Permutation importance is measured by the continuous ranked probability score (CRPS).
     importance_metric = "crps"
-    min_leak_r2 = 0.98  # A feature that explains this much of the variance is a likely leak.
     has_std = True  # The second output is a log std.
 
     centre: float = 0.0
@@ -100,14 +99,6 @@ class Regression(Task):
         Target encoding represents each level of a categorical feature by its mean of these.
         """
         return y[:, None] / np.abs(y).max()
-
-    def within_group_sum_of_squares(self, y: Array, group: Array) -> float:
-        """Return the targets' variation within groups, which `group` numbers from 0.
-
-        The check for target leakage groups the rows by one feature, to see how much that explains.
-        """
-        group_means = np.bincount(group, y) / np.bincount(group)
-        return float(((y - group_means[group]) ** 2).sum())
 
     # Step 1: train a model, and score its outputs.
 

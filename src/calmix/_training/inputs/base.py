@@ -20,13 +20,13 @@ import numpy as np
 from calmix._data.covariates import Covariates
 from calmix._data.dataset import Dataset, Datasets, RowSelection
 from calmix._data.predictions import Predictions
+from calmix._io.checks.duplicates.near.points import Points
 from calmix._io.tables.table import Table
 from calmix._models.encoder import Encoder
 from calmix._models.predictor import Predictor
 from calmix._models.tasks.base import Task
 from calmix._training.diagnostics import Diagnostics
 from calmix._training.inputs.request import TrainingRequest
-from calmix._training.near_duplicates.points import Points
 from calmix._training.setup import InputSetup
 from calmix._utils.arrays import Array
 

@@ -26,7 +26,13 @@ from calmix._utils.notes import warn, warn_of_exclusion
 
 
 def read_dataset(
-    table: Table, task: Task, options: DataOptions, set_name: str, raw_data: object, **origin: Any
+    table: Table,
+    task: Task,
+    options: DataOptions,
+    set_name: str,
+    raw_data: object,
+    id_column: str | None = None,
+    **origin: Any,
 ) -> Dataset:
     """Read the rows of a table as a `Dataset`, leaving out any with no target or zero weight.
 
@@ -36,6 +42,7 @@ def read_dataset(
         options: The options that name those columns.
         set_name: "train", "validation" or "test". The last two may lack weights and clusters.
         raw_data: Whatever is needed to encode the rows later, such as a list of images.
+        id_column: A repeated id, which defines the clusters if the user named none.
         origin: Arrays that say where a user would find each row: its `line`, `row` or `file`.
     """
     y = task.read(table, table.resolve(task.target, "target column"))
@@ -43,7 +50,11 @@ def read_dataset(
     _check_labelled(labelled, table, task.target)
 
     weight = _read_weight(table, options.weight, set_name, labelled)
-    cluster = _read_cluster(table, options.split_by, set_name, labelled)
+    cluster: Array | None
+    if options.split_by and set_name == "train":
+        cluster = read_clusters(table, options.split_by, labelled, "split_by")
+    else:
+        cluster = _read_optional_clusters(table, options.split_by or id_column)
     time = None
     if options.time and set_name == "train":
         time = read_times(table, options.time, labelled)
@@ -91,16 +102,11 @@ def _read_weight(table: Table, column: str | None, set_name: str, labelled: Arra
     return None
 
 
-def _read_cluster(table: Table, column: str | None, set_name: str, labelled: Array) -> Array | None:
-    """Return the cluster ids, or None if none are named or this set lacks their column."""
-    if not column:
-        return None
-    if set_name == "train":
-        return read_clusters(table, column, labelled, "split_by")
-    name = table.find(column)
+def _read_optional_clusters(table: Table, column: str | None) -> Array | None:
+    """Return the cluster ids if the table has their column. An empty cell is a cluster alone."""
+    name = table.find(column) if column else None
     if not name:
         return None
-    # These rows are not split, so one with an empty cell can be a cluster of its own.
     cluster_ids = table.text(name).codes  # an id for each distinct value, and -1 for an empty cell
     unique_negative_ids = -1 - np.arange(len(cluster_ids))
     return dense_rank(np.where(cluster_ids < 0, unique_negative_ids, cluster_ids))

@@ -7,11 +7,11 @@ Messages name options through `option`, which spells them as the user would: `op
 gives `seed=1` in Python, and `--seed 1` in a shell.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from calmix._io.tables.suspects import describe_markers, find_markers
+from calmix._io.checks.labels import check_class_markers, check_markers
+from calmix._io.checks.policy import CheckPolicy
 from calmix._io.tables.table import Table
 from calmix._io.tables.totals import without_totals
 from calmix._models.ensemble import MEMBERS
@@ -22,10 +22,9 @@ from calmix._training.options import TrainOptions
 from calmix._utils.devices import ProcessLayout
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote, quote_all, quote_some
-from calmix._utils.notes import Doubt, warn_of_doubt
-from calmix._utils.text import lookalikes, to_text
+from calmix._utils.notes import Doubt
+from calmix._utils.text import lookalikes
 
-_NUMERAL = re.compile(r"[-\d.]+")
 # A message that asks for the target lists at most this many columns.
 _MAX_LISTED_COLUMNS = 30
 
@@ -41,15 +40,19 @@ class TrainingRequest:
             cannot work on embeddings, if any.
         networks_only: Whether to leave out tree models, which would hide the effect of mixing when
             mixing methods are compared or tuned.
-        lenient: Whether suspicious data, such as a column that leaks the target, get a warning and
-            not an error. The scikit-learn estimators are lenient, as they report no test results.
+        estimator_policy: For a scikit-learn estimator, how it responds to suspicious data.
     """
 
     options: DataOptions
     layout: ProcessLayout = field(default_factory=ProcessLayout)
     pixel_method: str | None = None
     networks_only: bool = False
-    lenient: bool = False
+    estimator_policy: CheckPolicy | None = None
+
+    @property
+    def policy(self) -> CheckPolicy:
+        """How the data checks respond to suspicious data."""
+        return self.estimator_policy or CheckPolicy.from_options(self.options)
 
     @property
     def data_name(self) -> str:
@@ -100,30 +103,14 @@ class TrainingRequest:
         return task
 
     def check_missing_value_markers(self, table: Table, task: Task) -> None:
-        """Refuse a numeric target with a value such as -999, which may mark a missing value.
-
-        In a feature, such a marker is read as missing. In the target, that guess would drop rows.
-        """
-        is_numeric = not task.classes or all(_NUMERAL.fullmatch(label) for label in task.classes)
-        # With na="", the user says that a value such as -999 is real, and does not mean missing.
-        if "" in self.options.na or not is_numeric:
-            return
+        """Refuse a numeric target with a value such as -999, which may mark a missing value."""
         target = table.resolve(task.target)
-        values, _ = table.parse(target)  # numbers, with NaN for all other cells
-        markers = find_markers(values, only_nines=bool(task.classes))
-        if markers:
-            flags = " and ".join(option("na", to_text(marker)) for marker in markers)
-            advice = (
-                f"If that means missing, pass {flags}; if it is real, pass {option('na', '')}, "
-                "with which only empty cells and the markers that you give are missing."
-            )
-            self.raise_or_warn(Doubt(describe_markers(target, values, markers), advice))
-
-    def raise_or_warn(self, doubt: Doubt) -> None:
-        """Raise an error about suspicious data or, if `lenient`, only warn about them."""
-        if not self.lenient:
-            raise CalmixError(str(doubt))
-        warn_of_doubt(doubt)
+        if task.classes:
+            y, classes = table.text(target)
+            check_class_markers(target, y, classes, self.policy)
+        else:
+            values, _ = table.parse(target)  # numbers, with NaN for all other cells
+            check_markers(target, values, self.policy)
 
     def _check_lookalike_classes(self, target: str, classes: Sequence[str]) -> None:
         """Refuse classes such as "Yes" and "yes", which may be one class that is spelled twice."""
@@ -136,4 +123,4 @@ class TrainingRequest:
                 "If they mean the same, spell them alike; to keep them apart, "
                 f"pass {option('task', 'classification')}."
             )
-            self.raise_or_warn(Doubt(observation, advice))
+            self.policy.raise_or_warn(Doubt(observation, advice))

@@ -20,14 +20,13 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing
 
+from calmix._data.clusters import merge_clusters
 from calmix._data.covariates import Covariates
 from calmix._data.predictions import Predictions
+from calmix._io.checks.duplicates.exact import find_duplicates
 from calmix._io.tables.covariates import feature_table, read_covariates
 from calmix._io.tables.memory import category_columns
 from calmix._io.tables.table import Table
-from calmix._training.duplicate_weights import merge_duplicates
-from calmix._training.duplicates import merge_clusters
-from calmix._training.exact_duplicates import find_duplicates
 from calmix._utils.arrays import Array, as_clusters, as_weights
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import plural
@@ -35,6 +34,7 @@ from calmix._utils.notes import suppress_warnings
 from calmix.estimators._calibrated.clones import fit_clone, is_pairwise
 from calmix.estimators._calibrated.metadata import Metadata
 from calmix.estimators._calibrated.splits import Split, make_splits
+from calmix.estimators._duplicate_weights import merge_duplicates
 
 PredictionsT = TypeVar("PredictionsT", bound=Predictions)
 

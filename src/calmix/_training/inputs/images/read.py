@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from calmix._data.dataset import Dataset, RowSelection
+from calmix._io.checks.duplicates.near.points import Points
 from calmix._io.tables.table import Table
 from calmix._models.images.images import typical_size
 from calmix._models.images.inspection import inspect_images
@@ -31,8 +32,8 @@ from calmix._training.inputs.images.loaded import (
 from calmix._training.inputs.images.models import choose_model
 from calmix._training.inputs.images.sources import list_image_sets
 from calmix._training.inputs.read_dataset import read_dataset
+from calmix._training.inputs.repeated_ids import check_repeated_ids
 from calmix._training.inputs.request import TrainingRequest
-from calmix._training.near_duplicates.points import Points
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote_all
@@ -138,7 +139,15 @@ def _read_set(images: ImageList, task: Task, request: TrainingRequest, set_name:
             )
         table = replace(table, columns={task.target: table.columns[LABEL]})
     origins = images.origins()  # where a user would find each image: its row, file and line
-    dataset = read_dataset(table, task, request.options, set_name, raw_data=images, **origins)
+    id_column = None
+    if is_users_table and set_name == "train":
+        other_columns = set(table.columns) - {images.path_column, task.target}
+        y = task.read(table, task.target)
+        ids = check_repeated_ids(request, table, y, candidates=sorted(other_columns))
+        id_column = ids[0].name if ids else None
+    dataset = read_dataset(
+        table, task, request.options, set_name, raw_data=images, id_column=id_column, **origins
+    )
     kept_rows = dataset.position  # the indices of the images that have a label and no weight of 0
     inspected = inspect_images(images, kept_rows)  # the same list, with hashes and projections
     return replace(dataset, features=RowSelection(inspected, kept_rows))

@@ -6,12 +6,15 @@ both rely on that decision, so that they read a column alike.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
+from calmix._data.covariates import ColumnKind
 from calmix._data.dataset import RowSelection
 from calmix._io.columns.kinds import ColumnVerdict, classify_column
 from calmix._io.tables.table import Table
+from calmix._training.inputs.tables.fitting import ID_REASON
 from calmix._training.inputs.tables.texts import TextColumns
 
 
@@ -51,6 +54,23 @@ class FeatureColumns:
             for name in sorted(self.names)
             if name not in self.text_names
         }
+
+    @property
+    def category_names(self) -> list[str]:
+        """The columns that hold categories."""
+        types = self.column_types
+        return [name for name in types if types[name].kind == ColumnKind.CATEGORY]
+
+    def without_ids(self, id_names: Sequence[str]) -> Self:
+        """Return these columns without some that turned out to be ids."""
+        removed = [name for name in self.names if name in id_names]
+        if not removed:
+            return self
+        return replace(
+            self,
+            names=[name for name in self.names if name not in removed],
+            left_out=self.left_out | dict.fromkeys(removed, ID_REASON),
+        )
 
     @cached_property
     def code_columns(self) -> list[str]:

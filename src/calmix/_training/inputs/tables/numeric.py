@@ -10,18 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from calmix._data.covariates import ColumnKind
+from calmix._data.scaling import robust_centre_and_scale
 from calmix._io.columns.ids import classify_numbers
 from calmix._io.tables.dates import Dates, UnclearDates
 from calmix._io.tables.suspects import check_serial_dates, describe_markers, find_markers
 from calmix._io.tables.table import Table
 from calmix._models.tables.columns import CYCLES, Date, Number
 from calmix._training.inputs.tables.fitting import ID_REASON, LeftOut
-from calmix._utils.arrays import Array, mean_and_std
+from calmix._utils.arrays import Array
 from calmix._utils.messages import option, quote
 from calmix._utils.notes import Doubt, warn, warn_of_doubt
-
-# Numbers are clipped to these quantiles before their mean and standard deviation are taken.
-_WINSOR_QUANTILES = (0.01, 0.99)
 
 
 def fit_numeric_column(
@@ -77,8 +75,9 @@ def fit_date_column(table: Table, name: str, train_positions: Array) -> Date | N
     try:
         dates = Dates.read(table, name)
     except UnclearDates as error:
-        warn(f"{error} Until then it is left out.")
-        raise LeftOut("dates in an unclear order") from None
+        if len(table.text(name).levels) == 1:  # It is constant in any order.
+            return None
+        raise UnclearDates(f"{error} To leave it out, pass {option('drop', name)}.") from None
     seconds = dates.checked(table, name)[train_positions]
     if not _varies(seconds):
         return None
@@ -95,8 +94,7 @@ def fit_date_column(table: Table, name: str, train_positions: Array) -> Date | N
 def fit_number(name: str, values: Array, markers: Sequence[float] = ()) -> Number:
     """Standardise by the winsorised mean and standard deviation, which outliers cannot distort."""
     known = values[~np.isnan(values)]
-    low, high = np.quantile(known, _WINSOR_QUANTILES)
-    centre, scale = mean_and_std(np.clip(known, low, high) if low < high else known)
+    centre, scale = robust_centre_and_scale(known)
     flag_missing = len(known) < len(values)
     return Number(name, centre, scale, flag_missing, markers=list(markers))
 

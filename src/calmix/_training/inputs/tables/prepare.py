@@ -14,8 +14,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from calmix._data.covariates import Covariates
 from calmix._data.dataset import Dataset, Datasets
-from calmix._models.tables.columns import Number, Text
+from calmix._io.checks.leaks import MAX_LEAK_ROWS, check_leaks
+from calmix._io.checks.policy import CheckPolicy
+from calmix._io.tables.table import Table
+from calmix._models.tables.columns import Category, Number, Text
 from calmix._models.tables.encoder import TableEncoder
 from calmix._models.tables.schema import ColumnValues, Schema
 from calmix._models.tables.texts import embed_texts
@@ -24,7 +28,6 @@ from calmix._training.inputs.base import LoadedData, PreparedSplit
 from calmix._training.inputs.tables.encodings import fit_schema, number_styles
 from calmix._training.inputs.tables.features import FeatureColumns, feature_columns_of
 from calmix._training.inputs.tables.fitting import TrainingRows
-from calmix._training.inputs.tables.leaks import check_leaks
 from calmix._training.inputs.tables.profile import fit_profile
 from calmix._training.inputs.tables.target_encoding import cross_fit_target_encodings
 from calmix._training.inputs.tables.texts import MULTILINGUAL_MODEL, TextColumns
@@ -40,43 +43,72 @@ _ROWS_CHECKED_FOR_BINARY = 2000
 
 
 def prepare_table(loaded: LoadedData, sets: Datasets) -> PreparedSplit:
-    """Fit the encodings on the training rows, encode every set, and check for label leakage."""
+    """Fit the encodings on the training rows, encode every set, and check for label leakage.
+
+    The `features` of `sets` are selections of raw rows. In the result, they are matrices.
+    """
     request = loaded.request
     task = loaded.task
     columns = feature_columns_of(sets.train.features)
     table = columns.table
 
-    targets = _standardise(task.target_matrix(sets.train.y))
-    training = TrainingRows(sets.train.position, targets, sets.train.cluster)
+    # A category with many levels is encoded by the mean of these targets in each level.
+    targets_to_average = _standardise(task.target_matrix(sets.train.y))
+    training = TrainingRows(sets.train.position, targets_to_average, sets.train.cluster)
     # With na="", the user says that a value such as -999 is real, and does not mean missing.
     detect_markers = "" not in request.options.na
     schema = fit_schema(columns, training, detect_markers=detect_markers)
-    is_regression = not task.classes
-    if is_regression and sets.test is not None:
+    # Only an estimator has no test set, and its target is not a column of the table.
+    has_numeric_target_column = not task.classes and sets.test is not None
+    if has_numeric_target_column:
         # New rows may come with a target. Save its number format, so that it is read as here.
         schema = replace(schema, styles=schema.styles | number_styles(table, [task.target]))
 
     with suppress_warnings():  # Other rows may have categories or empty cells that training lacks.
         parsed = schema.read(table)
     train = _encode(schema, parsed, sets.train)
+    # Overwrite the rows' target encodings with out-of-fold ones, so that none sees its own target.
     cross_fit_target_encodings(schema, train.features, table, training, sets.folds)
     validation = _encode(schema, parsed, sets.validation) if sets.validation else None
-
-    test = None
-    covariates = None  # the test rows' columns, to be searched for miscalibrated subgroups
-    if sets.test:
-        test_table = feature_columns_of(sets.test.features).table
-        is_separate = test_table is not table
-        parsed_test = schema.read(schema.with_styles(test_table)) if is_separate else parsed
-        test = _encode(schema, parsed_test, sets.test)
-        covariates = schema.covariates(parsed_test)[test.position]
-    check_leaks(schema, table, parsed, train, task, request)
+    test, covariates = _encode_test_set(schema, table, parsed, sets.test)
+    _check_leaks(schema, table, parsed, train, request.policy)
 
     encoded_sets = Datasets(train, sets.folds, validation, test=None)
     learner = _build_learner(loaded, encoded_sets, schema, columns.texts)
     encoder = _build_encoder(schema, columns, parsed, training.positions, request.options)
     details = _text_encoder_setup(columns.texts) if columns.texts else None
     return PreparedSplit(encoder, learner, test, covariates=covariates, details=details)
+
+
+def _encode_test_set(
+    schema: Schema, training_table: Table, parsed: ColumnValues, test: Dataset | None
+) -> tuple[Dataset | None, Covariates | None]:
+    """Return the encoded test rows, and their columns, which the audit searches for subgroups."""
+    if not test:
+        return None, None
+    test_table = feature_columns_of(test.features).table
+    if test_table is not training_table:
+        # An ambiguous number such as 1,234 must be read as it was in the training table.
+        test_table = schema.with_styles(test_table)
+        parsed = schema.read(test_table)
+    return _encode(schema, parsed, test), schema.covariates(parsed)[test.position]
+
+
+def _check_leaks(
+    schema: Schema, table: Table, parsed: ColumnValues, train: Dataset, policy: CheckPolicy
+) -> None:
+    """Check the columns that the model uses against the targets of some training rows."""
+    for name in policy.allow_leak:
+        table.resolve(name)  # This raises an error if the name is misspelled.
+    sample = train[:MAX_LEAK_ROWS]  # The rows are in random order.
+    columns = {
+        column.name: numbers[sample.position]
+        for column, numbers in zip(schema.of_kind(Number), parsed.numbers, strict=True)
+    }
+    for column in schema.columns:
+        if isinstance(column, Category | Text):
+            columns[column.name] = table.codes(column.name)[sample.position]
+    check_leaks(columns, sample.y, policy)
 
 
 def _standardise(targets: Array) -> Array:
@@ -89,7 +121,7 @@ def _encode(schema: Schema, parsed: ColumnValues, rows: Dataset) -> Dataset:
 
 
 def _build_learner(
-    loaded: LoadedData, sets: Datasets, schema: Schema, texts: TextColumns | None
+    loaded: LoadedData, encoded_sets: Datasets, schema: Schema, texts: TextColumns | None
 ) -> "Learner":
     """Build the object that will train the model. With text, it trains networks only."""
     # This imports torch, which is slow, so it waits until the input has passed its checks.
@@ -99,9 +131,9 @@ def _build_learner(
     options = request.options
     learner = VectorLearner(
         task=loaded.task,
-        data=sets,
+        data=encoded_sets,
         epochs=options.epochs,
-        numeric_columns=_continuous_features(schema, sets.train.features),
+        numeric_columns=_continuous_features(schema, encoded_sets.train.features),
         model="mlp" if request.networks_only else options.model or "auto",
     )
     if texts is None:

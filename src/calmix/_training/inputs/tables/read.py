@@ -17,6 +17,7 @@ from calmix._models.tasks.base import Task
 from calmix._training.data_options import DataOptions
 from calmix._training.inputs.base import LoadedData
 from calmix._training.inputs.read_dataset import read_dataset
+from calmix._training.inputs.repeated_ids import check_repeated_ids
 from calmix._training.inputs.request import TrainingRequest
 from calmix._training.inputs.tables.features import FeatureColumns, feature_columns_of
 from calmix._training.inputs.tables.row_hashes import RowHasher
@@ -25,7 +26,6 @@ from calmix._training.inputs.tables.texts import TextColumns
 from calmix._training.split import check_enough_rows
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, plural, quote, quote_all
-from calmix._utils.notes import Doubt
 
 
 def read_tables(request: TrainingRequest, table: Table) -> LoadedData:
@@ -35,16 +35,36 @@ def read_tables(request: TrainingRequest, table: Table) -> LoadedData:
     check_enough_rows(len(table), table.source)
     task = request.choose_task_from(table)
     train_columns = _choose_feature_columns(table, task.target, options)
+    ids = check_repeated_ids(
+        request,
+        table,
+        task.read(table, task.target),
+        candidates=[
+            name for name in table.columns if name not in (task.target, *train_columns.text_names)
+        ],
+        features=train_columns.names,
+        categories=train_columns.category_names,
+    )
+    train_columns = train_columns.without_ids([column.name for column in ids])
+    id_column = ids[0].name if ids else None
 
     columns_by_set = {"train": train_columns}
     if options.test is not None:
         test_table = _read_test_table(request, task, train_columns)
+        _check_shared_clusters(options.split_by or id_column, table, test_table)
         columns_by_set["test"] = replace(train_columns, table=test_table)
 
+    # Until they are encoded, a dataset's features are a selection of the rows of `raw_data`.
     given_sets = {}
     for set_name, columns in columns_by_set.items():
         given_sets[set_name] = read_dataset(
-            columns.table, task, options, set_name, raw_data=columns, line=columns.table.positions
+            columns.table,
+            task,
+            options,
+            set_name,
+            raw_data=columns,
+            id_column=id_column,
+            line=columns.table.positions,
         )
     return replace(as_loaded_data(request, task, given_sets), locate=_locate)
 
@@ -66,9 +86,9 @@ def as_loaded_data(
         given_sets=given_sets,
         hash_columns=hasher.hash_columns,
         hash_columns_loosely=partial(hasher.hash_columns, loose_text=True),
-        to_points=partial(rows_to_points, hasher),
-        uses_frozen_model=columns.texts is not None,
-        code_columns=columns.code_columns,
+        to_points=partial(rows_to_points, hasher),  # for near-duplicates
+        uses_frozen_model=columns.texts is not None,  # A pretrained model embeds the texts.
+        code_columns=columns.code_columns,  # numbers that are read as categories, such as zip
     )
 
 
@@ -104,16 +124,18 @@ def _choose_feature_columns(table: Table, target: str, options: DataOptions) -> 
     return FeatureColumns(
         table=table,
         names=names,
-        categorical={table.resolve(name) for name in options.categorical},
+        categorical={table.resolve(name) for name in options.categorical},  # named by the user
         left_out=left_out,
         texts=TextColumns.from_options(table, names, options),
+        # These have the categorical dtype in a data frame.
         typed_categorical={table.find(name) or name for name in category_columns(options.data)},
     )
 
 
 def _read_test_table(request: TrainingRequest, task: Task, columns: FeatureColumns) -> Table:
     """Read and check the separate test table, whose numbers are read as in the training table."""
-    test = request.drop_totals(read_table(request.options.test, request.options))
+    test = read_table(request.options.test, request.options)
+    test = request.drop_totals(test)  # A spreadsheet may end in a row "Total".
     # A column's `style` is how it writes numbers, such as whether the comma in "1,234" is a decimal
     # mark. Categories have none, even if their values are digits, as postcodes are.
     quantity_names = [
@@ -127,13 +149,11 @@ def _read_test_table(request: TrainingRequest, task: Task, columns: FeatureColum
     styles = {test.find(name) or name: columns.table.style(name) for name in quantity_names}
     test = replace(test, styles=styles)
     request.check_missing_value_markers(test, task)
-    _check_shared_clusters(request, columns.table, test)
     return test
 
 
-def _check_shared_clusters(request: TrainingRequest, train: Table, test: Table) -> None:
+def _check_shared_clusters(name: str | None, train: Table, test: Table) -> None:
     """Raise an error if a cluster, such as one patient, has rows in both tables."""
-    name = request.options.split_by
     if not (name and test.find(name)):
         return
     train_clusters = train.text(train.resolve(name)).levels
@@ -147,7 +167,7 @@ def _check_shared_clusters(request: TrainingRequest, train: Table, test: Table) 
             "If those are the same clusters, the results would be too optimistic, so put each "
             "cluster in only one of the tables. If they are not, give them different names."
         )
-        request.raise_or_warn(Doubt(observation, advice))
+        raise CalmixError(f"{observation} {advice}")
 
 
 def _locate(selection: RowSelection) -> list[str]:

@@ -9,6 +9,8 @@ true, or a column "cancellation date" may be filled in exactly then.
 3. If none does so alone, but they do together, as a one-hot code of the class would, return all.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from calmix._data.splits import dense_rank
@@ -22,7 +24,7 @@ _MIN_ROWS_PER_CLASS = 5
 _MAX_CHANCE_OF_MATCH = 1e-3
 
 
-def find_relabellings(columns: dict[str, Array], labels: Array) -> list[str]:
+def find_relabellings(columns: Mapping[str, Array], labels: Array) -> list[str]:
     """Return the names of the columns that are a relabelling of the class.
 
     Args:

@@ -13,7 +13,7 @@ The constants are heuristic, and are not derived from a model.
 
 import numpy as np
 
-from calmix._training.near_duplicates.neighbours import Neighbours
+from calmix._io.checks.duplicates.near.neighbours import Neighbours
 from calmix._utils.arrays import Array
 
 # The ring usually ends at this multiple of the radius.

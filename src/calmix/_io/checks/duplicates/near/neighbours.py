@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calmix._training.near_duplicates.points import TARGET_TOLERANCE
+from calmix._io.checks.duplicates.near.points import TARGET_TOLERANCE
 from calmix._utils.arrays import Array
 
 # Each sampled row is compared with all rows. The sample's size aims at this many comparisons...

@@ -12,10 +12,10 @@ numeric column lie 1 apart. The constants are heuristic, and are not derived fro
 
 import numpy as np
 
-from calmix._training.near_duplicates.boundary import boundary_radius
-from calmix._training.near_duplicates.linking import MAX_LINKS
-from calmix._training.near_duplicates.neighbours import Neighbours, sample_neighbours
-from calmix._training.near_duplicates.points import Points
+from calmix._io.checks.duplicates.near.boundary import boundary_radius
+from calmix._io.checks.duplicates.near.linking import MAX_LINKS
+from calmix._io.checks.duplicates.near.neighbours import Neighbours, sample_neighbours
+from calmix._io.checks.duplicates.near.points import Points
 from calmix._utils.arrays import Array
 
 # Step 2.

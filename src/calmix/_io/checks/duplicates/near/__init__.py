@@ -17,11 +17,11 @@ seldom mistakes ordinary neighbours for them. Run those tests after changing any
 
 import numpy as np
 
-from calmix._training.near_duplicates.boundary import MIN_CLOSE_ROWS
-from calmix._training.near_duplicates.linking import link_close_pairs
-from calmix._training.near_duplicates.neighbours import N_NEIGHBOURS
-from calmix._training.near_duplicates.points import Points, scale_targets
-from calmix._training.near_duplicates.radius import estimate_radius
+from calmix._io.checks.duplicates.near.boundary import MIN_CLOSE_ROWS
+from calmix._io.checks.duplicates.near.linking import link_close_pairs
+from calmix._io.checks.duplicates.near.neighbours import N_NEIGHBOURS
+from calmix._io.checks.duplicates.near.points import Points, scale_targets
+from calmix._io.checks.duplicates.near.radius import estimate_radius
 from calmix._utils.arrays import Array
 
 # A group may be at most this fraction of its class.

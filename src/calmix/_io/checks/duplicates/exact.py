@@ -7,27 +7,30 @@ sex and region, independent rows are often equal too. `find_duplicates` separate
    independent: the number of rows times the product of its values' frequencies.
 2. If every distinct row occurs a multiple of k times, the whole file was written out k times. Its
    repeats are duplicates, however coarse the columns are, and the counts are divided by k.
-3. Dependent columns make equal features likelier than step 1 estimates. That shows when rows with
-   equal features often have different targets, and the observed counts then replace the estimate.
+3. True duplicates share their target. If rows with equal features often do not, they are
+   coincidences, and step 1 underestimated those because the columns are correlated. Each group's
+   observed size then replaces its estimate.
 4. Take the rows that chance would hardly produce at all. If they repeat clearly more often than
    chance explains, by a Poisson test, their repeats are duplicates.
+
+If only a handful of distinct rows would be left, the repeats get a warning and stay as they are.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from pandas import factorize
 
+from calmix._data.clusters import ids_by_appearance, split_clusters
 from calmix._data.splits import dense_rank
 from calmix._utils.arrays import Array
 from calmix._utils.notes import Doubt, warn_of_doubt
 
 # Step 2 needs this many distinct rows. With fewer, their counts could share a factor by chance.
 _MIN_ROWS_FOR_COMMON_FACTOR = 50
-# Step 3. Rows with equal features are taken to be independent if their targets differ more often
-# than this fraction of the rate at which the targets of two random rows differ.
-_MAX_RELATIVE_DISAGREEMENT = 0.2
+# Step 3. Rows with equal features are coincidences if their targets differ more often than this,
+# relative to two random rows. With two equally common classes, that is in over 10% of the pairs.
+MAX_RELATIVE_DISAGREEMENT = 0.2
 # Step 4. A row is rare if chance would produce fewer than this many rows like it.
 _RARE_EXPECTED_COUNT = 0.05
 # The test's null hypothesis allows this many times the repeats that chance is estimated to give.
@@ -82,10 +85,11 @@ def find_duplicates(
     groups = _group_by_features(columns, n_rows)
     if groups is None:
         return None
-    target_ids, _ = factorize(y, use_na_sentinel=False)
-    row_ids = _pair_ids(groups.ids, target_ids)  # Equal in both the features and the target.
+    target_ids = dense_rank(y)
+    # Rows share an id if they are equal in both the features and the target.
+    row_ids = ids_by_appearance(split_clusters(groups.ids, target_ids))
     counts = np.bincount(row_ids)  # the occurrences of each distinct row
-    n_file_copies = _count_file_copies(counts)
+    n_file_copies = count_file_copies(counts)
 
     if repeats_by_chance:
         _, first_rows = np.unique(row_ids, return_index=True)
@@ -95,7 +99,8 @@ def find_duplicates(
             expected_feature_counts=groups.probability[first_rows] * n_rows / n_file_copies,
             target_ids=target_ids[first_rows],
         )
-        is_duplicated = _repeats_beyond_chance(distinct, np.bincount(target_ids) / n_rows)
+        expected_counts = _expected_counts(distinct, np.bincount(target_ids) / n_rows)
+        is_duplicated = _repeats_beyond_chance(distinct.counts, expected_counts)
     else:
         is_duplicated = counts > 1
 
@@ -104,7 +109,7 @@ def find_duplicates(
         return None
     if n_file_copies == 1 and not is_duplicated.any():
         return None
-    # Count the independent observations among the occurrences of each distinct row.
+    # A duplicated row has one original. Any other has as many as it occurs in one copy of the file.
     n_originals = np.where(is_duplicated, 1, counts // n_file_copies)
     return _assign_to_originals(row_ids, counts, n_originals)
 
@@ -114,40 +119,19 @@ def _group_by_features(columns: Iterable[Array], n_rows: int) -> _FeatureGroups 
     group_ids = np.zeros(n_rows, np.int64)
     probability = np.ones(n_rows)
     for column in columns:  # Each column divides the groups further.
-        value_ids, _ = factorize(column, use_na_sentinel=False)
-        group_ids = _pair_ids(group_ids, value_ids)
+        value_ids = dense_rank(column)
+        group_ids = split_clusters(group_ids, value_ids)
         probability = probability * np.bincount(value_ids)[value_ids] / n_rows
         if group_ids.max() == n_rows - 1:
             return None
     return _FeatureGroups(group_ids, probability)
 
 
-def _pair_ids(first_ids: Array, second_ids: Array) -> Array:
-    """Number the distinct pairs of ids from 0, in order of appearance."""
-    pair_ids, _ = factorize(first_ids * (second_ids.max() + 1) + second_ids)
-    return pair_ids
-
-
-def _count_file_copies(counts: Array) -> int:
+def count_file_copies(counts: Array) -> int:
     """Return how many times the whole file was written out, which is usually 1 (step 2)."""
     if len(counts) < _MIN_ROWS_FOR_COMMON_FACTOR:
         return 1
     return int(np.gcd.reduce(counts))
-
-
-def _repeats_beyond_chance(rows: _DistinctRows, target_frequencies: Array) -> Array:
-    """Return whether each distinct row's repeats are duplicates (step 4)."""
-    from scipy.special import pdtrc
-
-    expected = _expected_counts(rows, target_frequencies)
-    # Test whether the rare rows, taken together, repeat more often than chance explains.
-    is_rare = expected < _RARE_EXPECTED_COUNT
-    n_repeats = (rows.counts[is_rare] - 1).sum()
-    # Each pair of equal rows is one repeat, and is counted from both of its rows.
-    expected_repeats = _CHANCE_ALLOWANCE * expected[is_rare].sum() / 2
-    # pdtrc(k, mean) is the chance that a Poisson count exceeds k.
-    is_significant = n_repeats > 0 and pdtrc(n_repeats - 1, expected_repeats) < _SIGNIFICANCE
-    return is_rare & (rows.counts > 1) & is_significant
 
 
 def _expected_counts(rows: _DistinctRows, target_frequencies: Array) -> Array:
@@ -163,7 +147,7 @@ def _expected_counts(rows: _DistinctRows, target_frequencies: Array) -> Array:
         chance_disagreement = 1 - target_frequencies @ target_frequencies
         # Duplicates would share their target. If these rows do not, their features repeat because
         # the columns depend on each other.
-        if disagreement > _MAX_RELATIVE_DISAGREEMENT * chance_disagreement:
+        if disagreement > MAX_RELATIVE_DISAGREEMENT * chance_disagreement:
             return observed_feature_counts * target_frequency
     return expected_if_independent
 
@@ -174,6 +158,22 @@ def _target_disagreement(rows: _DistinctRows, feature_ids: Array) -> float:
     sizes = np.bincount(rows.feature_ids, rows.counts)[feature_ids]
     squared_counts = np.bincount(rows.feature_ids, rows.counts**2)[feature_ids]
     return float(np.mean((sizes**2 - squared_counts) / (sizes * (sizes - 1))))
+
+
+def _repeats_beyond_chance(counts: Array, expected_counts: Array) -> Array:
+    """Return whether each distinct row's repeats are duplicates (step 4)."""
+    is_rare = expected_counts < _RARE_EXPECTED_COUNT
+    n_repeats = (counts[is_rare] - 1).sum()
+    if n_repeats == 0:
+        return np.zeros(len(counts), bool)
+    from scipy.special import pdtrc  # slow to import
+
+    # A rare row's expected count is also the chance that some other row equals it. The sum counts
+    # each such pair from both of its rows, and a pair makes one repeat.
+    expected_repeats = _CHANCE_ALLOWANCE * expected_counts[is_rare].sum() / 2
+    # pdtrc(k, mean) is the chance that a Poisson count exceeds k.
+    is_significant = pdtrc(n_repeats - 1, expected_repeats) < _SIGNIFICANCE
+    return is_rare & (counts > 1) & is_significant
 
 
 def _assign_to_originals(row_ids: Array, counts: Array, n_originals: Array) -> Array:

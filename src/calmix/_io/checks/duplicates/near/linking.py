@@ -8,7 +8,7 @@ candidate's true distance, so it may miss a close pair, but never links a distan
 import numpy as np
 
 from calmix._data.projection import random_projection
-from calmix._training.near_duplicates.points import TARGET_TOLERANCE
+from calmix._io.checks.duplicates.near.points import TARGET_TOLERANCE
 from calmix._utils.arrays import Array
 
 # Each row is linked to at most this many others.

@@ -1,0 +1,56 @@
+"""Finding duplicate rows, such as oversampling or a careless merge of files leaves.
+
+A model that is tested on a duplicate of a training row looks better than it is, and an audit that
+counts each copy is too sure of itself. So a row and its duplicates are put in one cluster: a group
+of rows that no split divides, and that confidence intervals do not treat as independent.
+
+Three searches find three kinds:
+
+- `exact`: rows that are equal in every column, more often than chance explains;
+- `stacked`: rows that are equal apart from a column such as the source file or an export date;
+- `near`: rows that differ by a little noise, or images that were resized or recompressed.
+"""
+
+from collections.abc import Iterable
+from itertools import tee
+
+import numpy as np
+
+from calmix._data.clusters import merge_clusters
+from calmix._data.splits import dense_rank
+from calmix._io.checks.duplicates.exact import find_duplicates
+from calmix._io.checks.duplicates.near import find_near_duplicates
+from calmix._io.checks.duplicates.near.points import Points
+from calmix._io.checks.duplicates.stacked import find_stacked_duplicates
+from calmix._utils.arrays import Array
+from calmix._utils.messages import plural
+from calmix._utils.notes import warn
+
+
+def cluster_duplicates(
+    columns: Iterable[Array], y: Array, points: Points | None, repeats_by_chance: bool = True
+) -> Array | None:
+    """Return a cluster id for each row, shared with its duplicates, or None if no row has any.
+
+    Args:
+        columns: The features, as values or as hashes. Only as many are consumed as are needed.
+        y: The targets: integer class ids, or floats in a regression.
+        points: The rows as vectors that are close for similar rows, or None to skip that search.
+        repeats_by_chance: Whether independent rows can be equal. Photos, for example, cannot.
+    """
+    for_exact, for_stacked = tee(columns)
+    cluster = find_duplicates(for_exact, y, repeats_by_chance)
+    cluster = merge_clusters(cluster, find_stacked_duplicates(for_stacked, y))
+    near = None if points is None else find_near_duplicates(points, y)
+    return cluster if near is None else merge_clusters(cluster, dense_rank(near))
+
+
+def warn_of_duplicates(cluster: Array, noun: str = "rows", example: str = "") -> None:
+    """Warn how many of the rows are duplicates. `example` is a sentence that locates one."""
+    n_duplicates = len(cluster) - len(np.unique(cluster))
+    count = f"Found {plural(n_duplicates, 'duplicate row')} among the {len(cluster):,} {noun}."
+    consequence = (
+        "A row and its duplicates or near-duplicates stay on the same side of every split, and do "
+        "not count as independent. Nothing needs to be done."
+    )
+    warn(" ".join(filter(None, [count, example, consequence])))

@@ -1,0 +1,118 @@
+"""Finding duplicates that differ only in a bookkeeping column, such as `source` or an export date.
+
+When three exports of one table are stacked, each row occurs three times, but no two rows are equal:
+a column says which export each came from, or each got a new id. This search leaves such columns
+out.
+
+1. Set aside the columns whose values hardly repeat, such as ids. Duplicates cannot share them.
+2. Try leaving out each other column too, and take the choice that makes the most rows equal.
+   Columns that divide the rows alike, as a file's name and its date do, are left out together.
+3. Leaving a column out of any coarse table makes some rows equal. So accept the choice only if the
+   equal rows also have equal targets, and either share a fine measurement or come in whole copies.
+4. Search the remaining columns for exact duplicates.
+
+The constants are rules of thumb. They err toward finding nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from calmix._data.clusters import count_disagreements, ids_by_appearance
+from calmix._data.splits import dense_rank
+from calmix._io.checks.duplicates.exact import (
+    MAX_RELATIVE_DISAGREEMENT,
+    count_file_copies,
+    find_duplicates,
+)
+from calmix._utils.arrays import Array
+
+# Duplicates are found this way only if they make up at least this fraction of the rows.
+_MIN_DUPLICATE_FRACTION = 0.1
+# Steps 1 and 2 each leave out at most this many columns.
+_MAX_LEFT_OUT_COLUMNS = 3
+# A fine measurement has at least this many distinct values for each distinct row.
+_MIN_VALUES_PER_DISTINCT_ROW = 0.25
+
+
+def find_stacked_duplicates(columns: Iterable[Array], y: Array) -> Array | None:
+    """Return a cluster id for each row, shared with its duplicates, or None if there are none."""
+    min_duplicates = _MIN_DUPLICATE_FRACTION * len(y)
+
+    # Step 1.
+    repeating = []
+    n_set_aside = 0
+    for column in columns:
+        value_ids = ids_by_appearance(column)
+        n_repeats = len(y) - (value_ids.max() + 1)
+        if n_repeats >= min_duplicates:
+            repeating.append(value_ids)
+            continue
+        n_set_aside += 1
+        if n_set_aside > _MAX_LEFT_OUT_COLUMNS:
+            return None  # These are measurements, and not ids. Most tables end here.
+    if not repeating:
+        return None
+
+    # Step 2.
+    kept = _without_bookkeeping(repeating, y, min_duplicates)
+    if len(kept) == len(repeating) and n_set_aside == 0:
+        return None  # Nothing is left out, so the search for exact duplicates covers this.
+
+    # Steps 3 and 4.
+    if not _look_like_copies(kept, y, min_duplicates):
+        return None
+    return find_duplicates(kept, y)
+
+
+def _without_bookkeeping(columns: list[Array], y: Array, min_duplicates: float) -> list[Array]:
+    """Leave out the columns whose removal makes the most rows equal, if it makes enough."""
+    alike_columns = defaultdict(list)
+    for index, value_ids in enumerate(columns):
+        alike_columns[hash(value_ids.tobytes())].append(index)
+
+    # A row's hash is a sum over the columns, so that one column can be subtracted again.
+    row_hashes = _hash_rows([*columns, dense_rank(y)])
+    n_distinct_to_beat = len(np.unique(row_hashes)) - min_duplicates
+    left_out: list[int] = []
+    for indices in alike_columns.values():
+        if len(indices) > _MAX_LEFT_OUT_COLUMNS or len(indices) == len(columns):
+            continue
+        remaining_hashes = row_hashes.copy()
+        for index in indices:
+            remaining_hashes -= _hash_column(columns[index], seed=index)
+        n_distinct = len(np.unique(remaining_hashes))
+        if n_distinct < n_distinct_to_beat:
+            n_distinct_to_beat = n_distinct
+            left_out = indices
+    return [column for index, column in enumerate(columns) if index not in left_out]
+
+
+def _look_like_copies(columns: list[Array], y: Array, min_duplicates: float) -> bool:
+    """Return whether the rows that are equal in these columns are copies, and no coincidence."""
+    row_hashes = _hash_rows(columns)
+    _, counts = np.unique(row_hashes, return_counts=True)
+    if len(y) - len(counts) < min_duplicates:
+        return False
+    n_differing, n_expected = count_disagreements(row_hashes, y)
+    if n_differing > MAX_RELATIVE_DISAGREEMENT * n_expected:
+        return False
+    most_values = max(value_ids.max() + 1 for value_ids in columns)
+    has_fine_measurement = most_values >= _MIN_VALUES_PER_DISTINCT_ROW * len(counts)
+    return bool(has_fine_measurement or count_file_copies(counts) > 1)
+
+
+def _hash_rows(columns: list[Array]) -> Array:
+    row_hashes = np.zeros(len(columns[0]), np.uint64)
+    for index, value_ids in enumerate(columns):
+        row_hashes += _hash_column(value_ids, seed=index)
+    return row_hashes
+
+
+def _hash_column(value_ids: Array, seed: int) -> Array:
+    """Replace each value by a random 64-bit number, which is fixed by the seed."""
+    random_numbers = np.random.default_rng(seed).integers(
+        2**64, size=value_ids.max() + 1, dtype=np.uint64
+    )
+    return random_numbers[value_ids]

@@ -1,0 +1,93 @@
+"""Passing the predictions that were read, from a file or from arrays, through the data checks.
+
+The checks are in `_io/checks`. This module tells them which other columns came with the rows: those
+that could be ids, and those in which a duplicate row would be equal.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from calmix._data.predictions import Predictions
+from calmix._io.checks.policy import CheckPolicy
+from calmix._io.checks.predictions import (
+    OtherColumns,
+    check_prediction_labels,
+    check_prediction_rows,
+)
+from calmix._io.predictions.reading import Reading
+from calmix._io.predictions.roles import Request, Roles
+from calmix._io.predictions.sources import Source
+from calmix._utils.arrays import ArrayLike
+from calmix._utils.options import as_strings
+
+
+def check_file(
+    predictions: Predictions, reading: Reading, source: Source, roles: Roles, request: Request
+) -> tuple[Predictions, Reading]:
+    """Check a file's predictions. The reading then names any id that became the cluster."""
+    assert request.subgroups is not None
+    taken = {*roles.used, *roles.groups, *map(source.find, request.reserved)}
+    free = [
+        name
+        for name in source.columns
+        if name not in taken and source.has_rows_of(name, roles.used[0])
+    ]
+    features = roles.features
+    compared = {*features.chosen, *features.unsearched, *roles.groups}
+    if roles.follow_up:
+        compared.add(roles.follow_up)
+    others = OtherColumns()
+    if free or compared:
+        others = OtherColumns(
+            table=source.feature_table(sorted({*free, *compared})),
+            id_candidates=free,
+            compared=sorted(compared),
+            named_features=[
+                source.resolve(name) for name in as_strings(request.subgroups.features)
+            ],
+        )
+    return _check(predictions, reading, others, request.policy)
+
+
+def check_arrays(
+    predictions: Predictions, reading: Reading, features: ArrayLike, policy: CheckPolicy
+) -> tuple[Predictions, Reading]:
+    """Check a caller's arrays. `features` is the argument of that name, as it was passed."""
+    others = OtherColumns()
+    if features is not None:
+        from calmix._io.tables.covariates import feature_table  # It imports pyarrow, which is slow.
+
+        table = feature_table(features, len(predictions))
+        assert predictions.features is not None
+        names = list(table.columns)
+        # A frame may hold anything, but the user has named each column of a dict.
+        named: Sequence[str] = names if isinstance(features, Mapping) else ()
+        others = OtherColumns(
+            table=table,
+            id_candidates=names,
+            compared=list(predictions.features.columns),
+            named_features=named,
+        )
+    return _check(predictions, reading, others, policy)
+
+
+def check_labels(predictions: Predictions, reading: Reading, policy: CheckPolicy) -> Predictions:
+    """Check the labels and any follow-up times for markers of a missing value."""
+    return check_prediction_labels(
+        predictions,
+        policy,
+        label_name=reading.single_column("label") or "y",
+        follow_up_name=reading.single_column("follow_up") or "follow_up",
+    )
+
+
+def _check(
+    predictions: Predictions, reading: Reading, others: OtherColumns, policy: CheckPolicy
+) -> tuple[Predictions, Reading]:
+    predictions = check_labels(predictions, reading, policy)
+    predictions, id_column = check_prediction_rows(predictions, others, policy)
+    if id_column is None:
+        return predictions, reading
+    unsearched = [name for name in reading.unsearched if name != id_column]
+    columns = {**reading.columns, "cluster": [id_column]}
+    return predictions, replace(reading, columns=columns, unsearched=unsearched)
