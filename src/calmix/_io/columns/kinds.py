@@ -13,8 +13,9 @@ import numpy as np
 
 from calmix._data.covariates import ColumnKind
 from calmix._io.columns.ids import are_codes, classify_numbers, name_suggests_code
-from calmix._io.tables.cells import without_missing
+from calmix._io.tables.cells import any_matches, without_missing
 from calmix._io.tables.dates import holds_dates
+from calmix._io.tables.numbers import LIMIT
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
@@ -34,6 +35,8 @@ _MAX_STRAY_WORD_FRACTION = 0.02
 _MAX_DISTINCT_MARKERS = 5
 # Words are taken for such markers only in a column with at least this many distinct numbers.
 _MIN_DISTINCT_NUMBERS = 21
+# A cell such as the diagnosis V45.81 shows that the numbers around it may be codes too.
+_LETTERED_CODE = r"^\s*\pL+\d"
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,8 @@ def classify_column(table: Table, name: str, *, categorical: bool = False) -> Co
             raise
         return ColumnVerdict(_text_or_category(table, name), is_code=True)
 
+    if is_word.any() and not is_declared_categorical:
+        values, is_word = _with_limits_as_numbers(table, name, values, is_word)
     if _holds_numbers(table, name, values, is_word):
         is_code = categorical or are_codes(name, values)
         if is_code and is_word.any():
@@ -104,6 +109,20 @@ def warn_if_mostly_numbers(table: Table, name: str, column_class: ColumnVerdict)
         )
 
 
+def _with_limits_as_numbers(
+    table: Table, name: str, values: Array, is_word: Array
+) -> tuple[Array, Array]:
+    """Parse a column again with limits such as <7.0 as numbers, unless they are categories.
+
+    Among few values, such as 0, 1, 2 and >2, a limit is a category of its own.
+    """
+    if np.isnan(values).all() or not any_matches(table.arrow(name), LIMIT):
+        return values, is_word
+    if len(table.text(name).levels) < _MIN_DISTINCT_NUMBERS:
+        return values, is_word
+    return table.parse(name, limits=True)
+
+
 def _holds_numbers(table: Table, name: str, values: Array, is_word: Array) -> bool:
     """Return whether the cells are numbers, apart from typing mistakes and unknown markers.
 
@@ -118,7 +137,11 @@ def _holds_numbers(table: Table, name: str, values: Array, is_word: Array) -> bo
     if len(np.unique(numbers)) < _MIN_DISTINCT_NUMBERS:
         return False
     distinct_words = np.unique(table.text(name).codes[is_word])
-    return len(distinct_words) <= _MAX_DISTINCT_MARKERS
+    if len(distinct_words) <= _MAX_DISTINCT_MARKERS:
+        return True
+    # Numbers with decimals are measurements, whatever notes such as "7.1*" stand among them.
+    has_mostly_decimals = np.count_nonzero(numbers != np.floor(numbers)) > len(table) / 2
+    return bool(has_mostly_decimals and not any_matches(table.arrow(name), _LETTERED_CODE))
 
 
 def _kind_of_numbers(name: str, values: Array, is_code: bool) -> ColumnKind:

@@ -31,6 +31,10 @@ def is_text(cells: pa.ChunkedArray) -> bool:
     return bool(cells.type == TEXT)
 
 
+def is_string_type(data_type: pa.DataType) -> bool:
+    return data_type in _STRING_TYPES
+
+
 def is_numeric(cells: pa.ChunkedArray) -> bool:
     data_type = cells.type
     return data_type in _FLOAT_TYPES or pa.types.is_integer(data_type)
@@ -79,9 +83,11 @@ def _to_arrow(values: Any) -> pa.ChunkedArray:
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return the cells as they would stand in a CSV file."""
     data_type = cells.type
-    if pa.types.is_dictionary(data_type):
-        data_type = data_type.value_type
-    if data_type in _STRING_TYPES:
+    if pa.types.is_dictionary(data_type) and is_string_type(data_type.value_type):
+        # Arrow cannot decode a dictionary of string views, which is what polars has.
+        chunks = [chunk.dictionary.cast(TEXT).take(chunk.indices) for chunk in cells.chunks]
+        return pa.chunked_array(chunks, TEXT)
+    if is_string_type(data_type):
         return cells.cast(TEXT)
     return pa.chunked_array([pa.array(map(to_text, cells.to_pylist()), TEXT)])
 

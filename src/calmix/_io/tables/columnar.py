@@ -10,26 +10,29 @@ Throughout, `source` is how messages name the file.
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calmix._io.tables.cells import is_string_type
 from calmix._io.tables.formats import max_unpacked_bytes, too_large
 from calmix._utils.errors import CalmixError
 
 if TYPE_CHECKING:
-    from pyarrow import dataset, parquet
+    from pyarrow import parquet
+
+# Spark stores times as INT96. In Arrow's default of nanoseconds, the year 9999 overflows to 1816.
+INT96_UNIT = "us"
 
 _BATCH_ROWS = 8192
 _READ_BUFFER_BYTES = 2**16
 # What a cell takes in memory at the least: a float64, or the offset of a text.
 _MIN_CELL_BYTES = 8
-_UNREAD_MARK = {b"calmix": b"unread"}
-# The name in a folder such as `shop=007/`, whose value has a leading zero.
-_ZERO_PADDED_KEY = re.compile(r"([^/=]+)=(?:-?0[^/]+|-0)/")
+_UNREAD_KEY = b"calmix.unread"
+# Arrow's stream format starts with these bytes, and its file format, Feather, does not.
+_STREAM_START = b"\xff\xff\xff\xff"
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -38,35 +41,17 @@ def read_parquet(stream: IO[bytes], source: str, whole: bool) -> Iterator[pa.Tab
     from pyarrow import parquet
 
     file_bytes = stream.seek(0, os.SEEK_END)
-    oversized = _oversized_parquet_columns([stream], file_bytes, source)
+    oversized = oversized_parquet_columns([stream], file_bytes, source)
     buffer_size = 0 if whole else _READ_BUFFER_BYTES
-    file = parquet.ParquetFile(stream, buffer_size=buffer_size, pre_buffer=False)
-    names = _without(file.schema_arrow.names, oversized) if oversized else None
+    file = parquet.ParquetFile(
+        stream, buffer_size=buffer_size, pre_buffer=False, coerce_int96_timestamp_unit=INT96_UNIT
+    )
+    names = None
+    if oversized:
+        names = [name for name in file.schema_arrow.names if name not in oversized]
     parts = [file.read(names)] if whole else file.iter_batches(_BATCH_ROWS, columns=names)
     for part in parts:
-        yield _with_unread(pa.table(part), oversized)
-
-
-def read_parquet_folder(path: Path, source: str, whole: bool) -> Iterator[pa.Table]:
-    """Yield a folder of Parquet files as one table if `whole` is set, and otherwise by row group.
-
-    Subfolders such as `year=2024` become a column. A column that only some files have is missing in
-    the rows of the others.
-    """
-    from pyarrow import dataset
-
-    schema = _common_schema(dataset.dataset(path, partitioning="hive"))
-    folder = dataset.dataset(path, schema, partitioning="hive")
-    folder_bytes = sum(Path(file).stat().st_size for file in folder.files)
-    oversized = _oversized_parquet_columns(folder.files, folder_bytes, source)
-    names = _without(schema.names, oversized)
-    if whole:
-        yield _with_unread(folder.to_table(names), oversized)
-        return
-    # One scanner for the whole folder would read ahead without bound.
-    for file in folder.get_fragments():
-        for row_group in file.split_by_row_group():
-            yield _with_unread(row_group.to_table(schema, names), oversized)
+        yield with_unread(pa.table(part), dict.fromkeys(oversized, ""))
 
 
 def read_feather(stream: IO[bytes], whole: bool) -> Iterator[pa.Table]:
@@ -74,20 +59,28 @@ def read_feather(stream: IO[bytes], whole: bool) -> Iterator[pa.Table]:
     from pyarrow import feather
 
     max_bytes = max_unpacked_bytes(stream.seek(0, os.SEEK_END))
-    if whole:
-        parts: Iterable[pa.Table | pa.RecordBatch] = [feather.read_table(stream)]
+    stream.seek(0)
+    is_stream_format = stream.read(len(_STREAM_START)) == _STREAM_START
+    stream.seek(0)
+    parts: Iterable[pa.Table | pa.RecordBatch]
+    if is_stream_format:  # Hugging Face's data sets are .arrow files of this kind.
+        batches = pa.ipc.open_stream(stream)
+        parts = [batches.read_all()] if whole else batches
+    elif whole:
+        parts = [feather.read_table(stream)]
     else:
         reader = pa.ipc.open_file(stream)
         parts = map(reader.get_batch, range(reader.num_record_batches))
     for part in map(pa.table, parts):
         columns = zip(part.column_names, part.columns, strict=True)
         oversized = [name for name, cells in columns if _decoded_text_bytes(cells) > max_bytes]
-        yield _with_unread(part.drop_columns(oversized), oversized)
+        yield with_unread(part.drop_columns(oversized), dict.fromkeys(oversized, ""))
 
 
-def unread_columns(table: pa.Table) -> list[str]:
-    """Return the columns that were too large to read."""
-    return [field.name for field in table.schema if field.metadata == _UNREAD_MARK]
+def unread_columns(table: pa.Table) -> dict[str, str]:
+    """Return the columns that were not read, as `with_unread` took them."""
+    marked = [field for field in table.schema if _UNREAD_KEY in (field.metadata or {})]
+    return {field.name: field.metadata[_UNREAD_KEY].decode() for field in marked}
 
 
 def index_columns(table: pa.Table) -> list[str]:
@@ -96,21 +89,7 @@ def index_columns(table: pa.Table) -> list[str]:
     return [name for name in table.column_names if name in stored or _UNNAMED_INDEX.fullmatch(name)]
 
 
-def _common_schema(folder: "dataset.FileSystemDataset") -> pa.Schema:
-    """Return a schema that holds every file's columns. Arrow's own comes from the first file."""
-    file_schemas = [file.physical_schema for file in folder.get_fragments()]
-    # Arrow would read the folder `shop=007` as the number 7.
-    text_keys = {key for file in folder.files for key in _ZERO_PADDED_KEY.findall(file)}
-    text_keys -= {name for schema in file_schemas for name in schema.names}
-    fields = [
-        field.with_type(pa.string()) if field.name in text_keys else field
-        for field in folder.schema
-    ]
-    first_schema = pa.schema(fields, folder.schema.metadata)
-    return pa.unify_schemas([first_schema, *file_schemas], promote_options="permissive")
-
-
-def _oversized_parquet_columns(
+def oversized_parquet_columns(
     files: Iterable[str | IO[bytes]], packed_bytes: int, source: str
 ) -> list[str]:
     """Return the columns that would unpack beyond the limit, without unpacking them."""
@@ -157,8 +136,9 @@ def _decoded_text_bytes(cells: pa.Array | pa.ChunkedArray) -> int:
     """Return the size of the dictionary-encoded texts, once each row has its own copy."""
     if isinstance(cells, pa.ChunkedArray):
         return sum(map(_decoded_text_bytes, cells.chunks))
-    if isinstance(cells, pa.DictionaryArray) and not pa.types.is_primitive(cells.dictionary.type):
-        lengths = pc.binary_length(cells.dictionary).take(cells.indices)
+    if isinstance(cells, pa.DictionaryArray) and _holds_bytes(cells.dictionary.type):
+        # `binary_length` does not take the string views that polars writes.
+        lengths = pc.binary_length(cells.dictionary.cast(pa.large_binary())).take(cells.indices)
         return int(pc.sum(lengths, min_count=0).as_py())
     if isinstance(cells, pa.StructArray):
         return sum(map(_decoded_text_bytes, cells.flatten()))
@@ -167,13 +147,19 @@ def _decoded_text_bytes(cells: pa.Array | pa.ChunkedArray) -> int:
     return 0
 
 
-def _without(names: list[str], excluded: list[str]) -> list[str]:
-    return [name for name in names if name not in excluded]
+def _holds_bytes(data_type: pa.DataType) -> bool:
+    is_binary = data_type in (pa.binary(), pa.large_binary(), pa.binary_view())
+    return is_binary or is_string_type(data_type) or pa.types.is_fixed_size_binary(data_type)
 
 
-def _with_unread(table: pa.Table, names: list[str]) -> pa.Table:
-    """Append a marked column of nulls for each column that was not read."""
-    for name in names:
-        field = pa.field(name, pa.int8(), metadata=_UNREAD_MARK)
+def with_unread(table: pa.Table, unread: Mapping[str, str]) -> pa.Table:
+    """Append a marked column of nulls for each column that was not read.
+
+    Args:
+        table: The columns that were read.
+        unread: For each other column, a list of its conflicting types, or "" if it is too large.
+    """
+    for name, types in unread.items():
+        field = pa.field(name, pa.int8(), metadata={_UNREAD_KEY: types})
         table = table.append_column(field, pa.nulls(len(table), pa.int8()))
     return table

@@ -9,8 +9,6 @@ added here:
   quote or the end of the file, and reports no error.
 """
 
-import csv
-import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -25,19 +23,16 @@ from calmix._io.options import ReadOptions
 from calmix._io.tables.cells import TEXT, any_contains
 from calmix._io.tables.formats import MAX_LINE_CHARACTERS, rows_per_block
 from calmix._io.tables.layout import HEAD_ROWS, RowGroup, check_width, empty_cells
+from calmix._io.tables.partial_lines import LastRow, has_line_ending, warn_of_partial_line
+from calmix._io.tables.separators import find_separator, without_quotes
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
-from calmix._utils.messages import option, quote_all
 
 MAX_CELL_CHARACTERS = 2**17
 _MAX_BLOCK_LINES = 16_384
 
-_USUAL_SEPARATORS = ",;\t|"
 # Excel reads a first line such as "sep=;" as the name of the separator.
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\W*')
-# R's write.table and numpy.savetxt put a space between cells, which are quoted ("x") or numbers.
-_BARE_VALUE = r"x|NA|TRUE|FALSE|-?Inf|-?\d+(\.\d+)?(e[+-]\d+)?"
-_SPACE_SEPARATED_ROW = re.compile(rf"({_BARE_VALUE})( ({_BARE_VALUE}))+\s*", re.IGNORECASE)
 # Arrow's separator must be an ASCII character. Any other is swapped for this control character.
 _UNIT_SEPARATOR = "\x1f"
 
@@ -56,6 +51,7 @@ class DelimitedText:
         head: The first lines, after any that are skipped.
         tail: All later lines.
         first_line: The number of the first line of `head`.
+        is_log: Whether a partial last row is left out. Otherwise it raises an error.
     """
 
     source: str
@@ -63,9 +59,12 @@ class DelimitedText:
     head: list[str]
     tail: Iterator[str]
     first_line: int
+    is_log: bool
 
     @classmethod
-    def open(cls, lines: Iterator[str], source: str, options: ReadOptions) -> "DelimitedText":
+    def open(
+        cls, lines: Iterator[str], source: str, options: ReadOptions, is_log: bool = False
+    ) -> "DelimitedText":
         """Skip the lines that the user named, and find the separator."""
         n_skipped = sum(1 for _ in islice(lines, options.skip_rows))
         head = list(islice(lines, HEAD_ROWS))
@@ -75,10 +74,12 @@ class DelimitedText:
             separator = separator or declaration[1]
             head = head[1:]
             n_skipped += 1
-        separator = separator or _find_separator(head, source)
+        may_end_in_partial_line = is_log and len(head) > 1 and not has_line_ending(head[-1])
+        whole_lines = head[:-1] if may_end_in_partial_line else head
+        separator = separator or find_separator(whole_lines, source)
         if separator == " " and head:
             head[0] = head[0].removeprefix("# ")  # numpy.savetxt marks its header so.
-        return cls(source, separator, head, lines, n_skipped + 1)
+        return cls(source, separator, head, lines, n_skipped + 1, is_log)
 
     @property
     def commas_may_split_cells(self) -> bool:
@@ -92,10 +93,11 @@ class DelimitedText:
         first_line = self.first_line
         # Rows with the expected number of cells are parsed fastest. Each block is expected to have
         # the commonest width of the block before it.
-        widths = Counter(line.count(self.separator) + 1 for line in _without_quotes(self.head))
+        widths = Counter(line.count(self.separator) + 1 for line in without_quotes(self.head))
         width = max(widths, key=widths.__getitem__, default=1)
         # These are the lines of a row whose quoted cell goes on in the next block.
         unfinished: list[str] = []
+        previous: list[RowGroup] = []
         while True:
             n_lines = max(rows_per_block(width, _MAX_BLOCK_LINES), len(unfinished))
             new_lines = list(islice(lines, n_lines))
@@ -105,18 +107,42 @@ class DelimitedText:
             groups, n_finished = self._parse_block(block, first_line, width)
             unfinished = block[n_finished:]
             first_line += n_finished
+            if not unfinished and not has_line_ending(block[-1]) and block[-1].strip():
+                groups = self._without_partial_row(groups, previous, block[-1])
             if groups:
                 width = max(groups, key=lambda group: len(group) * group.width).width
+                previous = groups
                 yield groups
         if unfinished:
-            raise self._quote_error(first_line, "unexpected end of data")
+            if not self._is_partial_quoted_row(unfinished, width):
+                raise self._quote_error(first_line, "unexpected end of data")
+            warn_of_partial_line(first_line, self.source)
+
+    def _is_partial_quoted_row(self, lines: list[str], width: int) -> bool:
+        """Return whether a log ends inside a quoted cell, which has swallowed no other row."""
+        has_other_rows = any(line.count(self.separator) >= width - 1 for line in lines[1:])
+        return self.is_log and not has_line_ending(lines[-1]) and not has_other_rows
+
+    def _without_partial_row(
+        self, groups: list[RowGroup], previous: list[RowGroup], last_line: str
+    ) -> list[RowGroup]:
+        """Check the last block of a file that has no final line ending."""
+        row = LastRow.of([*previous, *groups], is_quoted=last_line.endswith('"'))
+        if not self.is_log:
+            row.check_number_is_complete(self.source)
+            return groups
+        if not row.may_be_partial():
+            return groups
+        warn_of_partial_line(row.line, self.source)
+        kept = [group.select(group.lines != row.line) for group in groups]
+        return list(filter(len, kept))
 
     def _parse_block(
         self, lines: list[str], first_line: int, usual_width: int
     ) -> tuple[list[RowGroup], int]:
         """Return the block's finished rows, and the number of lines that they take up."""
         text = "".join(lines)
-        if not text.endswith(("\r", "\n")):
+        if not has_line_ending(text):
             text += "\n"
         # The added blank line is the last row, unless a quote is still open and swallows it.
         # Either way, the last row is not a finished row of the file.
@@ -267,33 +293,3 @@ def _has_leading_space(text: str, separator: str, before: str = "") -> bool:
         return False
     text = "\n" + text
     return any(re.search(f"{re.escape(start)} +{before}", text) for start in (separator, *"\r\n"))
-
-
-def _without_quotes(lines: list[str]) -> list[str]:
-    """Return the lines that are not blank, with "x" in place of each quoted cell."""
-    text = re.sub(r'"[^"]*"', "x", "".join(lines))
-    return [line for line in io.StringIO(text, newline=None) if line.strip()]
-
-
-def _find_separator(head: list[str], source: str) -> str:
-    """Return the separator that the first lines of a file use."""
-    lines = _without_quotes(head)
-    text = "".join(lines)
-    candidates = [separator for separator in _USUAL_SEPARATORS if separator in text]
-    if not candidates:
-        has_spaced_header = len(lines) > 1 and " " in lines[0].strip()
-        if has_spaced_header and all(map(_SPACE_SEPARATED_ROW.fullmatch, lines[1:])):
-            return " "
-        return ","
-    if len(candidates) == 1:
-        return candidates[0]
-    # The sniffer looks for a character that each line has equally often. Other text misleads it.
-    skeleton = re.sub(rf"[^{_USUAL_SEPARATORS}\n]+", "x", text)
-    try:
-        return csv.Sniffer().sniff(skeleton, _USUAL_SEPARATORS).delimiter
-    except csv.Error:
-        raise CalmixError(
-            f"Cannot tell whether {quote_all(candidates)} separates the columns of {source}, "
-            f"because its first rows differ in length. Name the separator with {option('sep')}, "
-            f"and skip any notes above the header with {option('skip_rows')}."
-        ) from None

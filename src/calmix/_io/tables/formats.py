@@ -13,6 +13,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from calmix._io.tables.table_formats import find_table_format
 from calmix._utils.errors import CalmixError, temporary_space_error
 from calmix._utils.messages import quote, quote_all
 
@@ -47,6 +48,14 @@ _TEXT_CHUNK_CHARACTERS = 2**16
 # A block of a long file has about this many cells, so that a wide table's blocks have fewer rows.
 _BLOCK_CELLS = 2**20
 _MIN_BLOCK_ROWS = 100
+
+_ALLOW_CUT_CHARACTER = "calmix.allow_cut_character"
+# What Python's decoders say if the input ends inside a character.
+_CUT_CHARACTER_REASONS = (
+    "unexpected end of data",
+    "truncated data",
+    "incomplete multibyte sequence",
+)
 
 
 def rows_per_block(n_columns: int, max_rows: int) -> int:
@@ -135,13 +144,27 @@ def seekable(stream: IO[bytes]) -> IO[bytes]:
     return stream if stream.seekable() else io.BytesIO(stream.read())
 
 
-def read_lines(stream: IO[bytes], source: str, encoding: str | None) -> Iterator[str]:
-    """Decode a text file, and return its lines with their line endings as they are."""
+def _replace_cut_character(error: UnicodeError) -> tuple[str, int]:
+    """Decode the start of a character at the end of a file as U+FFFD, and raise other errors."""
+    if isinstance(error, UnicodeDecodeError) and error.reason in _CUT_CHARACTER_REASONS:
+        return "\N{REPLACEMENT CHARACTER}", error.end
+    raise error
+
+
+codecs.register_error(_ALLOW_CUT_CHARACTER, _replace_cut_character)
+
+
+def read_lines(stream: IO[bytes], source: str, encoding: str | None, is_log: bool) -> Iterator[str]:
+    """Decode a text file, and return its lines with their line endings as they are.
+
+    A log may end in the middle of a character.
+    """
+    errors = _ALLOW_CUT_CHARACTER if is_log else "strict"
     encoding = encoding or "utf-8"
     try:
         if codecs.lookup(encoding).name == "utf-8":
             encoding = "utf-8-sig"  # It drops the byte order mark that Excel writes.
-        file = io.TextIOWrapper(stream, encoding, newline="")
+        file = io.TextIOWrapper(stream, encoding, errors, newline="")
     except LookupError:
         raise CalmixError(
             f"Unknown encoding {quote(encoding)}. Try utf-8, cp1252 or utf-16."
@@ -164,7 +187,7 @@ def _chunks_of_lines(file: IO[str], source: str) -> Iterator[list[str]]:
 
 
 def is_parquet_folder(path: Path) -> bool:
-    """Return whether the path is a folder that holds Parquet files and nothing else.
+    """Return whether the path is a folder with only Parquet files, or in a table format.
 
     Arrow ignores names that start with a point or an underscore, such as Spark's _SUCCESS.
     """
@@ -175,6 +198,6 @@ def is_parquet_folder(path: Path) -> bool:
         is_ignored = any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
         if file.is_file() and not is_ignored:
             if file.suffix.lower() not in PARQUET:
-                return False
+                return find_table_format([path]) is not None
             has_parquet = True
     return has_parquet

@@ -25,6 +25,7 @@ import pyarrow.compute as pc
 
 from calmix._io.tables.cells import TEXT, as_text
 from calmix._io.tables.formats import MAX_COLUMNS, MAX_SPOOLED_BYTES
+from calmix._io.tables.partial_lines import is_partial_record, warn_of_partial_line
 from calmix._utils.errors import CalmixError, temporary_space_error
 from calmix._utils.text import to_text
 
@@ -74,12 +75,15 @@ _TYPES: list[tuple[pa.DataType, set[_Kind]]] = [
 ]
 
 
-def read_json_lines(lines: Iterator[str], source: str) -> Iterator[pa.Table]:
-    """Yield the records in blocks that all have the same columns and types."""
+def read_json_lines(lines: Iterator[str], source: str, is_log: bool = False) -> Iterator[pa.Table]:
+    """Yield the records in blocks that all have the same columns and types.
+
+    If `is_log` is set, a partial last record is left out.
+    """
     parser = _Parser(source)
     n_blocks = 0
     with SpooledTemporaryFile(MAX_SPOOLED_BYTES) as waiting:
-        for block in parser.blocks(lines):
+        for block in parser.blocks(lines, is_log):
             try:
                 pickle.dump(block, waiting, pickle.HIGHEST_PROTOCOL)
                 waiting.flush()
@@ -107,10 +111,13 @@ class _Parser:
         self._n_records = 0
         self._n_filled = 0
 
-    def blocks(self, lines: Iterator[str]) -> Iterator[pa.Table]:
+    def blocks(self, lines: Iterator[str], is_log: bool) -> Iterator[pa.Table]:
         """Yield blocks of records, each with the schema as it was at the time."""
         first_line = 1
         for block in iter(lambda: list(islice(lines, _BLOCK_LINES)), []):
+            if is_log and is_partial_record(block[-1]):
+                block.pop()
+                warn_of_partial_line(first_line + len(block), self._source)
             records = [line for line in block if not line.isspace()]
             if records:
                 self._n_records += len(records)

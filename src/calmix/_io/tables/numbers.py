@@ -38,6 +38,14 @@ _DURATION = (
 )
 _SECONDS_PER_DAY = 86_400
 
+# A laboratory reports a value beyond its range of measurement as a limit, such as <7.0 or ≥ 90.
+LIMIT = r"^\s*(?:[<>]=?|[≤≥＜＞])\s*([-+−]?\p{Sc}?[.,]?\d)"  # noqa: RUF001
+
+
+def split_limits(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, Array]:
+    """Return the texts without the signs that make numbers limits, and which rows had one."""
+    return pc.replace_substring_regex(cells, LIMIT, r"\1"), matches(cells, LIMIT)
+
 
 def plain_numbers(cells: pa.ChunkedArray) -> Array | None:
     """Return the values, with NaN for null, if every cell is a number as a program writes it."""

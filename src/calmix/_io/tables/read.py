@@ -23,6 +23,7 @@ from calmix._io.tables.delimited import DelimitedText
 from calmix._io.tables.json_lines import read_json_lines
 from calmix._io.tables.layout import DataRows, data_rows
 from calmix._io.tables.memory import columns_in, is_column
+from calmix._io.tables.parquet_folders import read_parquet_folder
 from calmix._io.tables.paths import existing_file
 from calmix._io.tables.table import Table, WholeFile
 from calmix._io.tables.workbooks import read_sheet
@@ -50,13 +51,14 @@ def read_table(data: Any, options: ReadOptions | None = None) -> Table:
     return _from_memory(data, options)
 
 
-def read_blocks(path: PathLike, options: ReadOptions) -> Iterator[Table]:
+def read_blocks(path: PathLike, options: ReadOptions, *, is_log: bool = False) -> Iterator[Table]:
     """Yield a file's rows in blocks of bounded size.
 
     Each block refers to the `WholeFile`, so that all blocks read ambiguous dates and decimal marks
-    in the same way.
+    in the same way. A log may still be being written, so a partial last line is left out of it,
+    with a warning. In any other file, such a line raises an error.
     """
-    read = partial(_read_file, path, options, whole=False)
+    read = partial(_read_file, path, options, whole=False, is_log=is_log)
     can_read_again = Path(path).is_file() or Path(path).is_dir()  # A pipe cannot be.
     file = None
     for block in read():
@@ -65,16 +67,18 @@ def read_blocks(path: PathLike, options: ReadOptions) -> Iterator[Table]:
         yield replace(block, file=file)
 
 
-def _read_file(path: PathLike, options: ReadOptions, whole: bool) -> Iterator[Table]:
+def _read_file(
+    path: PathLike, options: ReadOptions, whole: bool, is_log: bool = False
+) -> Iterator[Table]:
     """Yield the file as one table if `whole` is set, and otherwise in blocks."""
     source = quote_path(path)
     try:
         if formats.is_parquet_folder(Path(path)):
-            parts = columnar.read_parquet_folder(Path(path), source, whole)
+            parts = read_parquet_folder(Path(path), source, whole)
             yield from _typed_tables(parts, source, options, whole)
         else:
             with formats.open_table(existing_file(path), source) as (stream, suffix):
-                yield from _read_stream(stream, suffix, source, options, whole)
+                yield from _read_stream(stream, suffix, source, options, whole, is_log)
     except UnicodeError:
         raise CalmixError(
             f"{source} is not {options.encoding or 'UTF-8'} text. Name its encoding with "
@@ -88,7 +92,7 @@ def _read_file(path: PathLike, options: ReadOptions, whole: bool) -> Iterator[Ta
 
 
 def _read_stream(
-    stream: IO[bytes], suffix: str, source: str, options: ReadOptions, whole: bool
+    stream: IO[bytes], suffix: str, source: str, options: ReadOptions, whole: bool, is_log: bool
 ) -> Iterator[Table]:
     """Pass the stream to the parser of its format. An unknown suffix means delimited text."""
     if suffix in formats.PARQUET:
@@ -99,10 +103,10 @@ def _read_stream(
         return _typed_tables(parts, source, options, whole)
     if suffix in formats.WORKBOOKS:
         return _sheet_tables(formats.seekable(stream), source, options)
-    lines = formats.read_lines(stream, source, options.encoding)
+    lines = formats.read_lines(stream, source, options.encoding, is_log)
     if suffix in formats.JSON_LINES:
-        return _typed_tables(read_json_lines(lines, source), source, options, whole)
-    return _text_tables(DelimitedText.open(lines, source, options), options, whole)
+        return _typed_tables(read_json_lines(lines, source, is_log), source, options, whole)
+    return _text_tables(DelimitedText.open(lines, source, options, is_log), options, whole)
 
 
 def _text_tables(text: DelimitedText, options: ReadOptions, whole: bool) -> Iterator[Table]:
@@ -166,7 +170,7 @@ def _from_arrow(stored: pa.Table, source: str, options: ReadOptions, positions: 
     _check_names_and_length(names, len(stored) if names else 0, source)
     columns = dict(zip(names, map(to_column, stored.columns), strict=True))
     index = [clean_text(name) for name in columnar.index_columns(stored)]
-    unread = [clean_text(name) for name in columnar.unread_columns(stored)]
+    unread = {clean_text(name): types for name, types in columnar.unread_columns(stored).items()}
     return Table(source, columns, positions, "row", options, index=index, unread=unread)
 
 

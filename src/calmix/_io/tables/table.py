@@ -4,7 +4,8 @@ Nothing is inferred when a table is read. A column becomes numbers or categories
 asks for it as such, so the label `007` is never turned into 7.
 
 A *marker* is a text that means a missing value, such as NA. A *word* is a cell that is neither a
-number nor missing. A *block* is a table that holds some consecutive rows of a long file.
+number nor missing. A *limit* is a cell such as <7.0. A *block* is a table that holds some
+consecutive rows of a long file.
 """
 
 import re
@@ -37,11 +38,11 @@ from calmix._io.tables.decimal_marks import (
 from calmix._io.tables.formats import too_large
 from calmix._io.tables.lists import as_matrix
 from calmix._io.tables.memory import FEW_ROWS
-from calmix._io.tables.numbers import Durations, WrittenNumbers, plain_numbers
+from calmix._io.tables.numbers import Durations, WrittenNumbers, plain_numbers, split_limits
 from calmix._utils.arrays import Array, RowError
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote, suggestion
-from calmix._utils.notes import suppress_warnings
+from calmix._utils.notes import suppress_warnings, warn
 from calmix._utils.text import (
     Categorical,
     Matcher,
@@ -96,7 +97,8 @@ class Table:
         styles: How each column wrote its numbers in training, as `style` returned it.
         index: The columns that were a data frame's index.
         semicolons: Whether semicolons separated the cells, as is usual with decimal commas.
-        unread: The columns that were left empty, because they are too large.
+        unread: The columns that were left empty. Each maps to its conflicting types in a folder's
+            files, or to "" if it is too large.
         gaps: For each row that follows skipped rows, how many those were.
         file: The whole file, if this table is one of its blocks.
     """
@@ -109,7 +111,7 @@ class Table:
     styles: Mapping[str, str] = field(default_factory=dict)
     index: Sequence[str] = ()
     semicolons: bool = False
-    unread: Sequence[str] = ()
+    unread: Mapping[str, str] = field(default_factory=dict)
     gaps: Mapping[int, int] = field(default_factory=dict)
     file: WholeFile | None = None
 
@@ -154,15 +156,17 @@ class Table:
         return suggestion(name, self.columns)
 
     def _require_dropped(self, unread_column: str) -> None:
-        """Raise an error for a column that was too large to read, unless the user drops it."""
+        """Raise an error for a column that was not read, unless the user drops it."""
         dropped = getattr(self.options, "drop", None)  # Only the options for training have it.
+        types = self.unread[unread_column]
         if dropped is None:
-            remedy = "Shorten it"
+            remedy = "Give it one type" if types else "Shorten it"
         elif unread_column in map(self.find, dropped):
             return
         else:
             remedy = f"Leave it out with {option('drop', unread_column)}"
-        problem = too_large(f"Column {quote(unread_column)} of {self.source}")
+        subject = f"Column {quote(unread_column)} of {self.source}"
+        problem = f"{subject} changes its type: it is {types}." if types else too_large(subject)
         raise CalmixError(f"{problem} {remedy}.")
 
     def place(self, row: int) -> str:
@@ -303,15 +307,21 @@ class Table:
 
     # A column as numbers
 
-    def numbers(self, name: str, remedy: str = "", truths: bool = False) -> Array:
+    def numbers(
+        self, name: str, remedy: str = "", truths: bool = False, limits: bool = False
+    ) -> Array:
         """Return the column as finite float64, with NaN where it is missing.
 
         Args:
             name: The column.
             remedy: Further advice for the error that any other cell raises.
             truths: Whether a column that is all true and false, or yes and no, is read as 1 and 0.
+            limits: Whether <7.0 is read as 7.0, with a warning. That suits a feature, whose effect
+                a model learns, but would bias a label or a prediction.
         """
         values, is_word = self.parse(name)
+        if limits and is_word.any():
+            values, is_word = self._parse_and_warn_of_limits(name, is_word)
         is_bad = is_word | np.isinf(values)
         row = int(is_bad.argmax())
         if not is_bad[row]:
@@ -327,11 +337,29 @@ class Table:
             f"Correct the cell, or pass {option('na', cell)} if it means missing.{remedy}"
         )
 
-    def parse(self, name: str) -> tuple[Array, Array]:
-        """Return the column as float64 with NaN for other cells, and which rows hold words."""
+    def _parse_and_warn_of_limits(self, name: str, is_word_or_limit: Array) -> tuple[Array, Array]:
+        values, is_word = self.parse(name, limits=True)
+        if not is_word.any():
+            row = int(is_word_or_limit.argmax())
+            warn(
+                f"Column {quote(name)} has limits, such as {quote(self.cell(name, row))} in "
+                f"{self.place(row)}. Each is read as the number at its limit.",
+                "limits",
+                name,
+            )
+        return values, is_word
+
+    def parse(self, name: str, limits: bool = False) -> tuple[Array, Array]:
+        """Return the column as float64 with NaN for other cells, and which rows hold words.
+
+        A limit is a word, unless `limits` is set.
+        """
         values = self._plain_numbers(name)
+        is_limit: Array | bool = False
         if values is None:
             cells = self.present(name)
+            if limits:
+                cells, is_limit = split_limits(cells)
             values = self._written_numbers(name, cells)
             is_word = np.isnan(values) & np.array(cells.is_valid())
         else:
@@ -339,7 +367,8 @@ class Table:
         # A numeric marker such as -999 also matches its other spellings, such as -999.0.
         markers = [key for key in map(matching_key, self.options.na) if isinstance(key, float)]
         if markers:
-            values = np.where(np.isin(values, markers), np.nan, values)
+            is_marker = np.isin(values, markers) & np.logical_not(is_limit)
+            values = np.where(is_marker, np.nan, values)
         return values, is_word
 
     def _plain_numbers(self, name: str) -> Array | None:

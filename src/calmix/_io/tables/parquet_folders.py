@@ -1,0 +1,141 @@
+"""Reading a folder of Parquet files as one table.
+
+The files may have been written over years, so their columns and types need not agree. Subfolders
+such as `year=2024` become a column, which is called a partition key.
+
+Throughout, `source` is how messages name the folder.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from calmix._io.tables.cells import TEXT, is_string_type
+from calmix._io.tables.columnar import INT96_UNIT, oversized_parquet_columns, with_unread
+from calmix._io.tables.table_formats import refuse_table_format
+from calmix._utils.messages import quote
+
+if TYPE_CHECKING:
+    from pyarrow.dataset import Fragment
+
+# A key's values are numbers only if none would change, as `shop=007` would.
+_INTEGER_OR_NULL = re.compile(r"0|-?[1-9]\d{0,17}|__HIVE_DEFAULT_PARTITION__")
+
+
+def read_parquet_folder(path: Path, source: str, whole: bool) -> Iterator[pa.Table]:
+    """Yield the folder as one table if `whole` is set, and otherwise by row group.
+
+    A column that only some files have is missing in the rows of the others. A column whose values
+    no one type can hold is not read.
+    """
+    from pyarrow import dataset
+
+    file_format = dataset.ParquetFileFormat(coerce_int96_timestamp_unit=INT96_UNIT)
+    # Given a schema, Arrow only lists the files, and opens none.
+    files = list(dataset.dataset(path, pa.schema([]), file_format).get_fragments())
+    paths = [Path(file.path) for file in files]
+    refuse_table_format([path, *(file.parent for file in paths)], source)
+    folder_bytes = sum(file.stat().st_size for file in paths)
+    oversized = oversized_parquet_columns([file.path for file in files], folder_bytes, source)
+    schema, unread = _common_schema(files, oversized)
+
+    keys = []
+    for key in _partition_keys(file.relative_to(path) for file in paths):
+        if key.name in schema.names:
+            if not all(key.name in file.physical_schema.names for file in files):
+                keys.append(schema.field(key.name))
+        elif key.name not in unread:
+            keys.append(key)
+            schema = schema.append(key)
+    partitioning = dataset.partitioning(pa.schema(keys), flavor="hive")
+    folder = dataset.dataset(path, schema, file_format, partitioning=partitioning)
+
+    if whole:
+        yield with_unread(folder.to_table(), unread)
+        return
+    # One scanner for the whole folder would read ahead without bound.
+    for file in folder.get_fragments():
+        for row_group in file.split_by_row_group():
+            yield with_unread(row_group.to_table(schema), unread)
+
+
+def _partition_keys(relative_paths: Iterable[Path]) -> list[pa.Field]:
+    """Return a field of integers or of text for each partition key."""
+    values_by_key = defaultdict(set)
+    for path in relative_paths:
+        for folder in path.parent.parts:
+            key, equals_sign, value = folder.partition("=")
+            if equals_sign:
+                values_by_key[unquote(key)].add(value)
+    return [
+        pa.field(key, pa.int64() if all(map(_INTEGER_OR_NULL.fullmatch, values)) else pa.string())
+        for key, values in values_by_key.items()
+    ]
+
+
+def _common_schema(
+    files: Sequence["Fragment"], oversized: Sequence[str]
+) -> tuple[pa.Schema, dict[str, str]]:
+    """Return a schema for all the files, and the unread columns as `with_unread` takes them."""
+    files_by_type: dict[str, dict[pa.DataType, list[Fragment]]] = {}
+    for file in files:
+        for field in file.physical_schema:
+            files_by_type.setdefault(field.name, defaultdict(list))[field.type].append(file)
+
+    fields = []
+    unread = dict.fromkeys(oversized, "")
+    for name, stored in files_by_type.items():
+        if name in unread:
+            continue
+        common_type = _common_type(name, stored)
+        if common_type is None:
+            unread[name] = " and ".join(
+                f"{data_type} in {quote(Path(typed_files[0].path).name)}"
+                for data_type, typed_files in stored.items()
+            )
+        else:
+            fields.append(pa.field(name, common_type))
+    return pa.schema(fields, files[0].physical_schema.metadata), unread
+
+
+def _common_type(name: str, stored: dict[pa.DataType, list["Fragment"]]) -> pa.DataType | None:
+    """Return a type that holds a column's values in all files, or None if there is none."""
+    if len(stored) == 1:
+        return next(iter(stored))
+    for candidate in _wider_types(stored):
+        changed = [file for old in stored if old != candidate for file in stored[old]]
+        try:  # Only the values show whether a float can hold every integer, for example.
+            for file in changed:
+                file.to_table(pa.schema({name: candidate}))
+        except pa.ArrowException:
+            continue
+        return candidate
+    return None
+
+
+def _wider_types(stored: Iterable[pa.DataType]) -> Iterator[pa.DataType]:
+    """Yield the types in which the values would keep their meaning, the best first."""
+    types = {old.value_type if pa.types.is_dictionary(old) else old for old in stored}
+    not_text = [old for old in types - {pa.null()} if not is_string_type(old)]
+    if any(map(_is_number_type, types)) and not any(map(is_string_type, types)):
+        types.discard(pa.bool_())  # True and false become 1 and 0.
+    schemas = [pa.schema({"cells": data_type}) for data_type in types]
+    with suppress(pa.ArrowException):
+        yield pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    if all(map(_is_number_type, not_text)) or all(map(_is_date_type, not_text)):
+        yield TEXT
+
+
+def _is_number_type(data_type: pa.DataType) -> bool:
+    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    return any(check(data_type) for check in checks)
+
+
+def _is_date_type(data_type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(data_type) or pa.types.is_date(data_type))

@@ -1,0 +1,114 @@
+"""Recognising a last line that was only partly written.
+
+A log may be read while its writer is in the middle of a line. Such a line has no line ending, but
+neither has the last line of many complete files. A record of JSON shows whether it is complete. A
+row of CSV that was cut in its last cell does not, since 0.7 may be the start of 0.73. That cell is
+compared with the cells above it, by their *shapes*: their texts with 0 in place of every digit.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from calmix._io.tables.layout import RowGroup
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import quote
+from calmix._utils.notes import warn_of_exclusion
+
+# The last cell is compared with up to this many cells above it.
+_COMPARED_ROWS = 5000
+# Outside a log, a number counts as cut only if it is shorter than at least this many others.
+_MIN_LONGER_CELLS = 200
+_NUMBER_SHAPE = re.compile(r"[+-]?0+([.,]0*)?")
+_DIGITS_TO_ZERO = str.maketrans("123456789", "000000000")
+
+
+def has_line_ending(line: str) -> bool:
+    return line.endswith(("\n", "\r"))
+
+
+def is_partial_record(line: str) -> bool:
+    """Return whether a line of JSON Lines stops before the end of its record."""
+    if has_line_ending(line) or line.isspace():
+        return False
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return True
+    return False
+
+
+@dataclass(frozen=True)
+class LastRow:
+    """The last row of a CSV file that has no final line ending.
+
+    Attributes:
+        line: Its line number.
+        n_absent_cells: How many cells fewer it has than most rows above it.
+        cell: Its last cell.
+        is_quoted: Whether that cell ends in a closing quote.
+        cells_above: The last cells of some of the rows above.
+    """
+
+    line: int
+    n_absent_cells: int
+    cell: str
+    is_quoted: bool
+    cells_above: list[str]
+
+    @classmethod
+    def of(cls, groups: Sequence[RowGroup], is_quoted: bool) -> Self:
+        """Find the last row among the final rows of a file."""
+        last = max(groups, key=lambda group: group.lines[-1])
+        line = int(last.lines[-1])
+        earlier = [group.select(group.lines != line) for group in groups]
+        usual = max(earlier, key=lambda group: len(group) * group.width)
+        return cls(
+            line,
+            n_absent_cells=usual.width - last.width,
+            cell=last.cells.columns[-1][-1].as_py(),
+            is_quoted=is_quoted,
+            cells_above=usual.cells.columns[-1][-_COMPARED_ROWS:].to_pylist(),
+        )
+
+    def may_be_partial(self) -> bool:
+        """Return False only if the row shows that it is complete, or is too long."""
+        if self.n_absent_cells or self.is_quoted:
+            return self.n_absent_cells > 0
+        shape = _shape(self.cell)
+        shapes = set(map(_shape, self.cells_above))
+        if shape.isdigit():
+            numbers = [cell for cell in self.cells_above if cell[:1].isdigit()]
+            has_fixed_width = set(map(_shape, numbers)) == {shape}
+            # A counter gains a digit after 999, and 1000 is then cut to 100.
+            return not has_fixed_width or (len(shape) > 1 and self.cell < min(numbers))
+        could_continue = any(other != shape and other.startswith(shape) for other in shapes)
+        return could_continue or shape not in shapes
+
+    def check_number_is_complete(self, source: str) -> None:
+        """Raise an error if the row ends in a number that is shorter than all of many above it."""
+        shape = _shape(self.cell)
+        if self.n_absent_cells or self.is_quoted or not _NUMBER_SHAPE.fullmatch(shape):
+            return
+        shapes = [other for other in map(_shape, self.cells_above) if _NUMBER_SHAPE.match(other)]
+        if len(shapes) < _MIN_LONGER_CELLS or min(map(len, shapes)) <= len(shape):
+            return
+        if any(other.startswith(shape) for other in shapes):
+            raise CalmixError(
+                f"{source} may be cut short: line {self.line} has no line ending, and its last "
+                f"cell, {quote(self.cell)}, is shorter than the numbers above it. Complete or "
+                "remove the row; or, if it is complete, add a line ending."
+            )
+
+
+def warn_of_partial_line(line: int, source: str) -> None:
+    warn_of_exclusion(
+        f"Left out 1 partial line: line {line} of {source} has no line ending, and may have been "
+        "only half written."
+    )
+
+
+def _shape(cell: str) -> str:
+    return cell.translate(_DIGITS_TO_ZERO)

@@ -1,0 +1,61 @@
+"""Finding the character that separates the cells of a text file, from its first lines."""
+
+import csv
+import io
+import re
+
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import option, quote_all
+
+_USUAL_SEPARATORS = ",;\t|"
+# R's write.table and numpy.savetxt put a space between cells, which are quoted ("x"), numbers or
+# dates.
+_BARE_VALUE = r"x|NA|TRUE|FALSE|NaN|-?Inf|-?\d+([.,]\d+)?(e[+-]\d+)?|\d{4}-\d\d-\d\d"
+_SPACE_SEPARATED_ROW = re.compile(rf"({_BARE_VALUE})( ({_BARE_VALUE}))+\s*", re.IGNORECASE)
+
+
+def without_quotes(lines: list[str]) -> list[str]:
+    """Return the lines that are not blank, with "x" in place of each quoted cell."""
+    text = re.sub(r'"[^"]*"', "x", "".join(lines))
+    return [line for line in io.StringIO(text, newline=None) if line.strip()]
+
+
+def find_separator(head: list[str], source: str) -> str:
+    """Return the separator that the first lines of a file use."""
+    lines = without_quotes(head)
+    text = "".join(lines)
+    candidates = [separator for separator in _USUAL_SEPARATORS if separator in text]
+    if _is_space_separated(lines, candidates):
+        return " "
+    if len(candidates) <= 1:
+        return candidates[0] if candidates else ","
+    for separator in candidates:
+        if separator != "," and _header_lacks_one(lines, separator):
+            return separator
+    # The sniffer looks for a character that each line has equally often. Other text misleads it.
+    skeleton = re.sub(rf"[^{_USUAL_SEPARATORS}\n]+", "x", text)
+    try:
+        return csv.Sniffer().sniff(skeleton, _USUAL_SEPARATORS).delimiter
+    except csv.Error:
+        raise CalmixError(
+            f"Cannot tell whether {quote_all(candidates)} separates the columns of {source}, "
+            f"because its first rows differ in length. Name the separator with {option('sep')}, "
+            f"and skip any notes above the header with {option('skip_rows')}."
+        ) from None
+
+
+def _is_space_separated(lines: list[str], candidates: list[str]) -> bool:
+    if len(lines) < 2 or " " not in lines[0].strip():
+        return False
+    # "1 234,5" may be one number, so decimal commas are accepted only under R's quoted names.
+    has_quoted_names = set(lines[0].split()) == {"x"}
+    if candidates and not (has_quoted_names and candidates == [","]):
+        return False
+    return all(map(_SPACE_SEPARATED_ROW.fullmatch, lines[1:]))
+
+
+def _header_lacks_one(lines: list[str], separator: str) -> bool:
+    """Return whether each row has one cell more than the header, as R's row names make it."""
+    in_header = lines[0].count(separator)
+    in_rows = {line.count(separator) for line in lines[1:]}
+    return in_header > 0 and in_rows == {in_header + 1}
