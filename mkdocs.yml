@@ -61,6 +61,7 @@ nav:
           - how-to/check-subgroups.md
           - how-to/compare-two-models.md
           - how-to/regression-intervals.md
+          - how-to/llm-logprobs.md
           - how-to/llm-confidence.md
           - how-to/multi-label.md
           - how-to/gate-a-release.md

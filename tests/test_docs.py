@@ -69,6 +69,16 @@ def write_sample_files(page):
             "p_1": softmax(logits / 2)[:, 2],
         },
     }
+    logprobs = np.log(0.9 * softmax(np.column_stack([logits, logits.min(axis=1) - 1])))
+    choices = {"label": np.array(list("ABCD"))[np.append(3, y[1:])]}
+    choices |= {f"logprob_{name}": logprobs[:, k] for k, name in enumerate("ABCD")}
+    tables["choices.csv"] = choices
+    tables["new_choices.csv"] = choices
+    tables["verdicts.csv"] = {
+        "human": np.where(y, "no", "yes"),
+        "yes": np.log(risk),
+        "no": np.log1p(-risk),
+    }
     text = page.read_text(encoding="utf-8")
     if "--correct" in text:  # Other pages write their own answers.csv, with `calmix predict`.
         tables["answers.csv"] = {"correct": y == 0, "stated": risk}

@@ -5,11 +5,14 @@ notice if the two disagreed. So before a graph is written, both predict the same
 `largest_difference` measures how far apart their results are.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 
 from calmix._export.graph import REGRESSION_OUTPUTS
 from calmix._export.graph_inputs import GraphInputs
+from calmix._models.predictions_encoder import PredictionsEncoder
 from calmix._models.predictor import Predictor
 from calmix._utils.arrays import Array
 
@@ -29,6 +32,9 @@ def largest_difference(
         interval_level: The coverage of a regression's prediction intervals, or None for none.
     """
     graph_outputs = _run_graph(graph, inputs)
+    if isinstance(predictor.encoder, PredictionsEncoder):
+        # A calibrator that reads log-probabilities is exported as a graph that takes probabilities.
+        predictor = replace(predictor, encoder=replace(predictor.encoder, n_logprob_columns=0))
     rows = inputs.python_sample
     features = inputs.subgroup_features
     is_regression = predictor.classes is None

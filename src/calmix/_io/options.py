@@ -31,7 +31,7 @@ from calmix._utils.validation import check_choice, check_count
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 PERIODS = ("auto", "day", "week", "month", "quarter", "year")
 # The options that name columns of a model's output, as opposed to the label.
-OUTPUT_ROLES = ("logits", "probs", "prediction", "confidence", "mean", "std")
+OUTPUT_ROLES = ("logits", "logprobs", "probs", "prediction", "confidence", "mean", "std")
 
 _FEATURES_HELP = (
     "An audit searches the features for miscalibrated subgroups, and a calibrator may use them."
@@ -128,6 +128,11 @@ class ColumnOptions(ReadOptions):
         str | None,
         COMMA_LIST_FLAG,
         "The columns of logits, separated by commas, or the column of one class.",
+    ] = None
+    logprobs: Annotated[
+        str | None,
+        COMMA_LIST_FLAG,
+        "The columns of log-probabilities, separated by commas, or the column of one class.",
     ] = None
     prediction: Annotated[str | None, COLUMN_FLAG, "The column with the predicted class."] = None
     confidence: Annotated[
@@ -259,6 +264,11 @@ class PredictionArrays:
     ] = None
     _: KW_ONLY
     logits: Annotated[Any, "Logits of the same shape, in place of `probs`."] = None
+    logprobs: Annotated[
+        Any,
+        "Natural logarithms of probabilities, in place of `probs`. Each row is renormalised, and "
+        "NaN marks an option outside a language model's top k.",
+    ] = None
     prediction: Annotated[Any, "The predicted classes, (n,), in place of `probs`."] = None
     confidence: Annotated[Any, "Each predicted class's probability, (n,)."] = None
     correct: Annotated[

@@ -30,6 +30,7 @@ from calmix._data.predictions import (
 from calmix._io.predictions.build import build_predictions
 from calmix._io.predictions.columns import PredictionColumns, as_named_scores
 from calmix._io.predictions.read import read_predictions
+from calmix._io.predictions.reading import Reading
 from calmix._io.predictions.resolve import find_named_truth
 from calmix._io.predictions.roles import Expected, Request
 from calmix._io.tables.memory import are_records
@@ -44,6 +45,7 @@ from calmix._models.tasks.base import Task
 from calmix._utils.arrays import ArrayLike
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json, Tensors, add_prefix, strip_prefix
+from calmix._utils.messages import plural
 from calmix._utils.notes import suppress_warnings
 from calmix._utils.validation import check_choice, lookup
 from calmix.metrics._drift import ScoreProfile
@@ -54,9 +56,15 @@ class PredictionsEncoder(Encoder):
     """The reader of new predictions, which must be like those that the calibrator was fitted on.
 
     Attributes:
-        form: The subclass of `Predictions` that the calibrator was fitted on.
-        score_kind: What a bare array of scores holds: "probs" or "logits".
-        column_names: The columns' names in that fit, by what they held: {"label": "outcome"}, say.
+        form: The subclass of `Predictions` that the calibrator was fitted on. `Probabilities` has
+            a score for each class, and `MultiLabel` one for each of several labels. `TopLabels` has
+            the predicted class with its confidence, and `Answers` a confidence whose label is only
+            whether the answer was right. `Gaussians` has a regression's mean and std.
+        score_kind: What the calibrator takes, and so what a bare array holds: "probs" or "logits".
+        n_logprob_columns: The number of columns of log-probabilities in that fit, or 0 if it had
+            other predictions. If there were any, a bare array holds log-probabilities instead.
+        column_names: The columns' names in that fit, by role (what they held), such as
+            {"label": "outcome"}.
         features: The columns that multicalibration needs, if any.
         profile: The distribution of the scores in that fit, against which drift is measured.
     """
@@ -66,6 +74,7 @@ class PredictionsEncoder(Encoder):
 
     form: type[Predictions]
     score_kind: str
+    n_logprob_columns: int = 0
     column_names: Mapping[str, str] = field(default_factory=dict)
     features: Sequence[FeatureColumn] = ()
     profile: ScoreProfile | None = None
@@ -87,15 +96,16 @@ class PredictionsEncoder(Encoder):
         names_by_role = {**self.column_names, **options.columns()}
         if self.form is Answers:  # Graded answers have the column "correct" in place of a label.
             correct_name = names_by_role.get("correct", "correct")
+            # The name that was saved at the fit may be absent from this table.
             label_column = table.find(correct_name) or table.find("correct")
         else:
             label_column = find_named_truth(table, names_by_role)
         return Input(data=table, options=options, table=table, label_column=label_column)
 
     def encode(self, new_rows: Input, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
-        """Return a list of one `Predictions` object, and an empty dict.
+        """Return the chunks of rows to calibrate, and extra fields, as every encoder does.
 
-        Other encoders return the labels and drift in the dict. Here, the object holds them.
+        Here there is one chunk, which already holds the labels and drift, so no field is extra.
         """
         predictions = self._read_predictions(new_rows, task)
         features = None
@@ -126,15 +136,19 @@ class PredictionsEncoder(Encoder):
         """Return the new predictions, in the calibrator's form and order of classes."""
         expected = Expected(self.form, task.classes, self.column_names)
         if new_rows.has_named_columns:
+            # Columns that the user names now take precedence over those saved at the fit.
             request = Request(
                 columns=new_rows.options.columns(),
                 expected=expected,
                 reserved=self._feature_names,  # `read_features` reads these columns.
                 reads_truth=new_rows.wants_labels,
             )
-            predictions, _ = read_predictions(new_rows.data, request)
+            predictions, reading = read_predictions(new_rows.data, request)
         else:
-            predictions = build_predictions(self._columns_of_array(new_rows.data), expected)
+            columns = self._columns_of_array(new_rows.data)
+            predictions = build_predictions(columns, expected)
+            reading = Reading.of(predictions, columns.names)
+        self._check_logprob_columns(reading)
 
         if self.form is TopLabels and isinstance(predictions, Probabilities):
             predictions = predictions.top_labels()
@@ -145,8 +159,19 @@ class PredictionsEncoder(Encoder):
             )
         return predictions.aligned(task.classes or [])
 
+    def _check_logprob_columns(self, reading: Reading) -> None:
+        """Require as many log-probabilities as in the fit, since they are normalised together."""
+        n_fitted = self.n_logprob_columns
+        n_given = reading.n_logprob_columns
+        if n_fitted and n_given and n_given != n_fitted:
+            raise CalmixError(
+                f"The calibrator was fitted on {plural(n_fitted, 'column')} of log-probabilities, "
+                f"and these rows have {n_given}. Give the same columns, with an empty cell for an "
+                "option that the model did not list."
+            )
+
     def _columns_of_array(self, array: ArrayLike) -> PredictionColumns:
-        """Interpret a bare array as confidences, logits or probabilities, as in the fit."""
+        """Interpret a bare array as confidences, or as the kind of scores that the fit had."""
         if self.form in (TopLabels, Gaussians):
             raise CalmixError(
                 f"This run needs {self.form.title}. Pass them as a dict or a data frame."
@@ -154,8 +179,11 @@ class PredictionsEncoder(Encoder):
         if self.form is Answers:
             return PredictionColumns(confidence=array)
         multilabel = self.form is MultiLabel
-        scores = as_named_scores(array, self.score_kind, multilabel=multilabel)
-        if self.score_kind == "logits":
+        role = "logprobs" if self.n_logprob_columns else self.score_kind
+        scores = as_named_scores(array, role, multilabel=multilabel)
+        if role == "logprobs":
+            return PredictionColumns(names={role: []}, logprobs=scores, multilabel=multilabel)
+        if role == "logits":
             return PredictionColumns(logits=scores, multilabel=multilabel)
         return PredictionColumns(probs=scores, multilabel=multilabel)
 
@@ -165,6 +193,8 @@ class PredictionsEncoder(Encoder):
 
     def example(self, task: Task) -> Any:
         """Return one valid input row. Loading predicts it, to detect damaged files early."""
+        if self.n_logprob_columns:
+            return np.full((1, self.n_logprob_columns), -np.log(2 * task.n_outputs))
         if self.form in (Probabilities, MultiLabel):
             return np.full((1, task.n_outputs), 1 / task.n_outputs)
         if self.form is Gaussians:
@@ -173,13 +203,15 @@ class PredictionsEncoder(Encoder):
 
     def dump(self) -> tuple[Json, Tensors]:
         """Return the JSON and the arrays to save."""
-        saved = {
+        saved: Json = {
             "form": self.form.form,  # The name of the class in `FORMS`.
-            "inputs": self.score_kind,
+            "inputs": self.score_kind,  # A calibrator's own name for it.
             "columns": self.column_names,
             "features": self.features,
             "na": self.na,
         }
+        if self.n_logprob_columns:
+            saved["logprob_columns"] = self.n_logprob_columns
         return saved, add_prefix("profile", self.profile.tensors if self.profile else {})
 
     @classmethod
@@ -190,6 +222,7 @@ class PredictionsEncoder(Encoder):
         return cls(
             form=lookup("form of predictions", saved["form"], FORMS),
             score_kind=saved["inputs"],
+            n_logprob_columns=int(saved.get("logprob_columns", 0)),
             column_names=dict(saved["columns"]),
             features=[FeatureColumn(*feature) for feature in saved.get("features", ())],
             na=tuple(saved.get("na", ())),

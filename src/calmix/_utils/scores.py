@@ -31,7 +31,7 @@ _MAX_SMALL_TABLE_VALUES = 512
 
 def class_of_column(column: object) -> str:
     """Return the class that a column such as `p_cat` or `logit_cat` scores."""
-    return re.sub("(?i)^(p|logit)_", "", str(column))
+    return re.sub("(?i)^(p|logit|logprob)_", "", str(column))
 
 
 def class_id_order(columns: Sequence[object]) -> list[int]:
@@ -71,11 +71,17 @@ def as_scores(values: ArrayLike, name: str) -> Array:
 def check_range(probs: Array, name: str = "A probability") -> None:
     """Require every value to lie from 0 to 1, within the tolerance."""
     check_elements(~np.isnan(probs), probs, name, "Drop the row or predict it again.")
-    remedy = (
-        "Probabilities lie between 0 and 1. If these are logits, pass them as logits or apply "
-        "softmax; if they are percentages, divide by 100."
-    )
-    check_elements((probs >= 0) & (probs <= 1 + PROBABILITY_TOLERANCE), probs, name, remedy)
+    is_valid = (probs >= 0) & (probs <= 1 + PROBABILITY_TOLERANCE)
+    if is_valid.all():
+        return
+    if probs.max() <= 0:
+        remedy = "If these are log-probabilities, take their exponential; if logits, apply softmax."
+    else:
+        remedy = (
+            "If these are logits, pass them as logits or apply softmax; if they are percentages, "
+            "divide by 100."
+        )
+    check_elements(is_valid, probs, name, f"Probabilities lie between 0 and 1. {remedy}")
 
 
 def as_probabilities(probs: ArrayLike) -> tuple[Array, Array, Array]:
@@ -142,7 +148,7 @@ def _check_row_sums(probs: Array, row_sum: Array) -> None:
     if row_sum.min() >= 1 - PROBABILITY_TOLERANCE and row_sum.max() <= 1 + PROBABILITY_TOLERANCE:
         return
     is_valid = abs(row_sum - 1) <= PROBABILITY_TOLERANCE
-    is_valid[~is_valid] = _summed_to_one_before_rounding(probs[~is_valid])
+    is_valid[~is_valid] = summed_to_one_before_rounding(probs[~is_valid])
     remedy = "Each row must sum to 1: include every class, and keep enough decimals."
     check_elements(is_valid, row_sum, "The sum of the probabilities", remedy)
     if row_sum.min() < 1 - _MAX_SILENT_SHORTFALL:
@@ -153,7 +159,7 @@ def _check_row_sums(probs: Array, row_sum: Array) -> None:
         )
 
 
-def _summed_to_one_before_rounding(probs: Array) -> Array:
+def summed_to_one_before_rounding(probs: Array) -> Array:
     """Return whether rounding to two, three or four decimals can explain each row's sum."""
     explained = np.zeros(len(probs), bool)
     for chunk in row_chunks(probs):

@@ -24,9 +24,10 @@ from calmix._utils.arrays import Array, ArrayLike, as_array, as_labels, as_weigh
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json, Tensors, add_prefix
 from calmix._utils.messages import quote_all
+from calmix._utils.mistaken_logits import check_not_probabilities
 from calmix._utils.notes import warn
 from calmix._utils.options import PathLike
-from calmix._utils.scores import as_logits, as_probabilities, log_probabilities, softmax
+from calmix._utils.scores import as_logits, as_probabilities, as_scores, log_probabilities, softmax
 from calmix._utils.validation import check_choice
 from calmix.calibrators._saving import write_calibrator
 from calmix.calibrators._stages import MaskStage, OffsetStage, Stage, TemperatureStage
@@ -36,6 +37,8 @@ from calmix.metrics._drift import sample_indices
 _MAX_REFERENCE_ROWS = 2000
 # With many classes, that sample is smaller still, so that it has about this many values.
 _MAX_REFERENCE_VALUES = 2**17
+# What to do when a calibrator of logits is given probabilities.
+PROBABILITIES_REMEDY = 'This calibrator takes logits. Pass those, or fit one with inputs="probs".'
 
 
 @dataclass(eq=False)
@@ -267,7 +270,9 @@ class Calibrator(Saveable, ABC):
     def _to_logits(self, scores: ArrayLike) -> Array:
         """Check the scores, and return them as logits (n, K)."""
         if self.inputs == "logits":
-            return as_logits(scores)
+            logits = as_scores(scores, "logits")
+            check_not_probabilities(logits, PROBABILITIES_REMEDY)
+            return as_logits(logits)
         probs, _, _ = as_probabilities(scores)
         return log_probabilities(probs)
 

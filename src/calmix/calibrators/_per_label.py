@@ -18,10 +18,11 @@ from calmix._utils.arrays import (
 )
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote_all
+from calmix._utils.mistaken_logits import check_not_probabilities
 from calmix._utils.notes import suppress_warnings, warn
-from calmix._utils.scores import as_multilabel_scores, as_multilabel_targets
+from calmix._utils.scores import as_logits, as_multilabel_scores, as_multilabel_targets
 from calmix.calibrators._auto import Auto
-from calmix.calibrators._base import Calibrator, Saveable, sample_for_drift
+from calmix.calibrators._base import PROBABILITIES_REMEDY, Calibrator, Saveable, sample_for_drift
 
 
 @dataclass(eq=False)
@@ -74,7 +75,7 @@ class PerLabel(Saveable):
         from scipy.special import expit
 
         check_same_order(y=y, scores=scores, sample_weight=sample_weight, clusters=clusters)
-        scores = as_multilabel_scores(scores, self.inputs)
+        scores = self._checked(scores)
         outcomes = as_multilabel_targets(y, scores.shape)  # It has -1 where a label is unknown.
         weight = as_weights(sample_weight, len(scores))
 
@@ -94,7 +95,9 @@ class PerLabel(Saveable):
             calibrator = copy.deepcopy(self.calibrator)
             # `_check_labels` has warned about a constant label, so its fit need not warn again.
             with suppress_warnings() if is_constant[k] else nullcontext():
-                fitted = calibrator.fit(scores[known, k], outcomes[known, k], **arguments)
+                fitted = calibrator.fit(
+                    self._of_label(scores[known, k]), outcomes[known, k], **arguments
+                )
             calibrators.append(fitted)
         self.calibrators_ = tuple(calibrators)
         self.n_classes_ = scores.shape[1]
@@ -111,17 +114,30 @@ class PerLabel(Saveable):
             scores: Each label's probability or logit, (n, L).
         """
         self._check_fitted()
-        scores = as_multilabel_scores(scores, self.inputs)
+        scores = self._checked(scores)
         if scores.shape[1] != self.n_classes_:
             raise CalmixError(
                 f"The scores have {scores.shape[1]} labels, but the calibrator was fitted on "
                 f"{self.n_classes_}. Pass scores from the same model."
             )
         risks = [
-            calibrator.predict_proba(scores[:, k])[:, 1]
+            calibrator.predict_proba(self._of_label(scores[:, k]))[:, 1]
             for k, calibrator in enumerate(self.calibrators_)
         ]
         return np.column_stack(risks)
+
+    def _checked(self, scores: ArrayLike) -> Array:
+        table = as_multilabel_scores(scores, self.inputs)
+        if self.inputs == "logits":
+            check_not_probabilities(table.reshape(-1), PROBABILITIES_REMEDY)
+        return table
+
+    def _of_label(self, column: Array) -> Array:
+        """Return one label's scores for its calibrator.
+
+        Logits become two columns, since one label's alone may look like probabilities by chance.
+        """
+        return as_logits(column) if self.inputs == "logits" else column
 
     def _prediction_form(self) -> type[Predictions]:
         return MultiLabel

@@ -14,6 +14,7 @@ _PREDICTION_COLUMNS = (
     "label",
     "probs",
     "logits",
+    "logprobs",
     "prediction",
     "confidence",
     "correct",

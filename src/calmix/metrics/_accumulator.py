@@ -8,7 +8,8 @@ from calmix._data.dense import IGNORE_INDEX, NoLabels, flatten_positions
 from calmix._data.predictions import Probabilities
 from calmix._utils.arrays import ArrayLike, as_vector
 from calmix._utils.errors import CalmixError
-from calmix._utils.scores import as_logits, softmax
+from calmix._utils.mistaken_logits import check_not_probabilities
+from calmix._utils.scores import as_logits, as_scores, softmax
 from calmix.metrics._binned import Bins, check_bins
 from calmix.metrics._table import METRICS
 
@@ -94,7 +95,10 @@ class Accumulator:
         weight = None if flat.weight is None else as_vector(flat.weight, "sample_weight")
         if weight is not None and not weight.any():
             return self
-        scores = softmax(as_logits(flat.scores)) if probs is None else flat.scores
+        scores = flat.scores
+        if probs is None:
+            check_not_probabilities(as_scores(scores, "logits"), "Pass them as probs.")
+            scores = softmax(as_logits(scores))
         rows = Probabilities.of(
             flat.y, scores, weight, ignore_index=ignore_index, class_dim=class_dim
         )

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from calmix._data.dense import IGNORE_INDEX
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import strip_prefix
+from calmix._utils.mistaken_logits import check_not_probabilities
+from calmix._utils.scores import as_scores
 from calmix._utils.validation import lookup
 from calmix.calibrators import Auto, Calibrator
 from calmix.calibrators._base import is_built_in, list_stages
@@ -92,6 +94,10 @@ class Calibrated(nn.Module):
         collected = concatenate(_subsample_positions(outputs))
         logits, y = collected
         _check_class_ids(y)
+        check_not_probabilities(
+            as_scores(logits, "logits"),
+            "Remove the softmax or sigmoid at the end of the model, so that it returns logits.",
+        )
 
         calibrator = copy.deepcopy(self._unfitted_calibrator)
         calibrator.inputs = "logits"

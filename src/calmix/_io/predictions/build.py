@@ -3,7 +3,7 @@
 Every file, data frame and array of predictions passes through `build_predictions`. A *role* is what
 a column holds, such as "label" or "probs". A *form* is a set of roles that make up predictions:
 
-- "probs" or "logits": *scores* for each class. A *lone* column scores one of two classes.
+- "probs", "logits" or "logprobs": *scores* for each class. A *lone* column scores one of two.
 - `TOP_LABELS`: the predicted class, and the confidence in it.
 - `ANSWERS`: whether each answer was right (its *grade*), and the confidence in it.
 - `GAUSSIANS`: a regression's mean and standard deviation.
@@ -34,6 +34,11 @@ from calmix._io.predictions.evidence import looks_like_risk
 from calmix._io.predictions.follow_up import with_follow_up
 from calmix._io.predictions.intervals import check_intervals, with_implied_normal, with_intervals
 from calmix._io.predictions.labels import as_categorical, as_class_labels, as_grades, shared_classes
+from calmix._io.predictions.logprobs import (
+    check_not_logprobs,
+    class_probabilities,
+    event_probabilities,
+)
 from calmix._io.predictions.roles import ANSWERS, FORMS, GAUSSIANS, TOP_LABELS, Expected, Form
 from calmix._io.tables.memory import category_columns
 from calmix._utils.arrays import (
@@ -51,6 +56,8 @@ from calmix._utils.arrays import (
 )
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote_all
+from calmix._utils.mistaken_logits import check_not_probabilities, look_like_probabilities
+from calmix._utils.notes import warn
 from calmix._utils.scores import (
     as_logits,
     as_multilabel_scores,
@@ -80,7 +87,8 @@ def build_predictions(columns: PredictionColumns, expected: Expected) -> Predict
         columns: The unchecked values of each role.
         expected: The form and the classes, if a saved calibrator or earlier rows have fixed them.
     """
-    predictions = _multilabel(columns) if columns.multilabel else _single_label(columns, expected)
+    build = _multilabel if columns.multilabel else _single_label
+    predictions = build(columns, expected)
     n_rows = len(predictions)
     predictions = replace(
         predictions,
@@ -102,8 +110,9 @@ def form_of(values: Mapping[str, object]) -> Form:
         if set(form) == needed:
             return form
     raise CalmixError(
-        "Give probs, or logits, or prediction with confidence, or correct with confidence, or mean "
-        f"with std; got {quote_all(sorted(present, reverse=True)) or 'none of them'}."
+        "Give probs, or logits, or logprobs, or prediction with confidence, or correct with "
+        "confidence, or mean with std; "
+        f"got {quote_all(sorted(present, reverse=True)) or 'none of them'}."
     )
 
 
@@ -140,6 +149,7 @@ def _probabilities(columns: PredictionColumns, expected: Expected) -> Probabilit
     """Decide each score column's class, and convert the labels to positions among the classes."""
     scores = columns.scores
     assert scores is not None
+    _check_kind(scores, expected)
     listed = _listed_classes(columns)
     if listed and not len(set(listed)) == len(listed) == scores.class_count:
         raise CalmixError(
@@ -162,10 +172,36 @@ def _probabilities(columns: PredictionColumns, expected: Expected) -> Probabilit
     else:
         classes = name_classes(scores, labels, expected.classes, columns.positive)
 
-    values = as_logits(scores.values) if scores.role == "logits" else scores.values
-    predictions = Probabilities.from_scores(values, scores.role, classes)
+    if scores.role == "logits":
+        predictions = Probabilities.from_scores(as_logits(scores.values), "logits", classes)
+    elif scores.role == "logprobs":
+        predictions = Probabilities.from_scores(
+            class_probabilities(scores.values), "probs", classes
+        )
+    else:
+        predictions = Probabilities.from_scores(scores.values, "probs", classes)
     predictions = _with_sources(predictions, scores, classes_are_listed=bool(listed))
     return replace(predictions, y=labels.class_ids(classes) if labels else None)
+
+
+def _check_kind(scores: Scores, expected: Expected) -> None:
+    """Raise an error if the values contradict the kind of scores that they were given as."""
+    if scores.role == "probs":
+        check_not_logprobs(scores.values, scores.columns)
+    if scores.role != "logits":
+        return
+    remedy = _remedy_for_probabilities(scores, expected)
+    if not (scores.is_lone and scores.is_from_source):
+        check_not_probabilities(scores.values, remedy)
+    elif not expected.classes and look_like_probabilities(scores.values):
+        # The user named this column as a logit, and one column has no sum that could disprove it.
+        warn(f"Every logit lies from 0 to 1, so they may be probabilities. {remedy}")
+
+
+def _remedy_for_probabilities(scores: Scores, expected: Expected) -> str:
+    if expected.classes and not scores.columns:
+        return "Pass logits, as before, or give probabilities in columns named p_<class>."
+    return f"Pass probabilities with {option('probs')}, in place of {option('logits')}."
 
 
 def _listed_classes(columns: PredictionColumns) -> list[str]:
@@ -265,15 +301,19 @@ def _gaussians(columns: PredictionColumns) -> Gaussians:
     return Gaussians(y=y, mean=mean, std=as_std(columns.std, len(mean)))
 
 
-def _multilabel(columns: PredictionColumns) -> MultiLabel:
+def _multilabel(columns: PredictionColumns, expected: Expected) -> MultiLabel:
     """Build a risk for each of several labels. Two data frames' columns are matched by name."""
     from scipy.special import expit  # slow to import
 
     check_multilabel_options(vars(columns))
-    form_of(vars(columns))  # This raises an error unless there are either probabilities or logits.
+    form_of(vars(columns))  # This raises an error unless there is one kind of scores.
     scores = columns.scores
     assert scores is not None
-    values = as_multilabel_scores(scores.values, scores.role)
+    if scores.role == "logprobs":
+        values = as_multilabel_scores(event_probabilities(scores.values), "probs")
+    else:
+        _check_kind(replace(scores, values=scores.values.reshape(-1)), expected)
+        values = as_multilabel_scores(scores.values, scores.role)
     count = values.shape[1]
     if count > MAX_LABELS:
         raise CalmixError(

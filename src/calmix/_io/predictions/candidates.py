@@ -3,9 +3,10 @@
 A file often has several: probabilities for every class, say, beside the predicted class and its
 confidence. Each such set is a *candidate*. The best rank wins, and a tie makes the file ambiguous.
 
-*Scores* are probabilities or logits. A *convention* is the way in which one tool names its columns,
-and `CALMIX` is calmix's own. A *family* is a set of score columns whose names differ only in the
-class, such as prob_a and prob_b. A *lone* score is a single column, for one of two classes.
+*Scores* are probabilities, logits or log-probabilities. A *convention* is the way in which one tool
+names its columns, and `CALMIX` is calmix's own. A *family* is a set of score columns whose names
+differ only in the class, such as prob_a and prob_b. A *lone* score is a single column, for one of
+two classes.
 """
 
 import re
@@ -19,7 +20,14 @@ import numpy as np
 
 from calmix._data.predictions import Gaussians, Probabilities, TopLabels
 from calmix._io.predictions.classes import classes_in, count_matches
-from calmix._io.predictions.conventions import BARE_CLASS_NAMES, CALMIX, SCORE_ROLES, Convention
+from calmix._io.predictions.conventions import (
+    BARE_CLASS_NAMES,
+    CALMIX,
+    LABEL_PREFIX,
+    P_VALUE_NAMES,
+    Convention,
+    class_in,
+)
 from calmix._io.predictions.evidence import looks_like_confidence
 from calmix._io.predictions.header import Header
 from calmix._io.predictions.roles import Roles
@@ -42,6 +50,7 @@ class Rank(IntEnum):
     CALMIX_TOP_LABEL = auto()  # the columns `prediction` and `confidence`
     MEAN_AND_STD = auto()
     NAMED_CLASS = auto()  # one score, whose name gives one of the labels
+    LOGPROBS = auto()  # columns logprob_<class> that name the labels
     LIKELY = auto()  # a lone score beside a label column, or another tool's top label
     LOOSE_PAIR = auto()  # `correct` with a confidence, or a prediction with a std
     POSSIBLE = auto()  # a lone score with no label column, or other weak evidence
@@ -70,7 +79,7 @@ class CandidateFinder:
 
     def best(self) -> list[Roles]:
         """Return the candidates of the best rank, in an order that does not depend on the file."""
-        ranked = [*self._score_candidates(), *self._pair_candidates()]
+        ranked = [*self._score_candidates(), *self._logprob_candidates(), *self._pair_candidates()]
         has_strong_candidate = any(rank < Rank.LIKELY for rank, _ in ranked)  # Lower is stronger.
         if not has_strong_candidate:
             ranked += self._scores_named_for_labels()
@@ -114,7 +123,7 @@ class CandidateFinder:
         header = self.header
         families: dict[tuple[Convention, str, str], list[str]] = defaultdict(list)
         for column, name in header.recognised.items():
-            if name.role in SCORE_ROLES:
+            if name.role in ("probs", "logits") and column not in self._p_values:
                 pattern = name.template if name.class_name else column
                 families[name.convention, name.role, pattern].append(column)
 
@@ -123,7 +132,9 @@ class CandidateFinder:
                 columns = list(filter(header.is_in_unit_range, columns)) or columns
             family = Roles.of({role: columns}, convention)
             if len(columns) == 1:
-                yield self._rank_one_score(family)
+                ranked = self._rank_one_score(family)
+                yield ranked
+                yield from self._rivals(ranked)
             elif convention is CALMIX and len(families) == 1:
                 yield _Ranked(Rank.EVERY_CLASS, family)
             else:
@@ -133,6 +144,54 @@ class CandidateFinder:
             # A column such as y_pred often holds a risk.
             for column in filter(header.holds_fractions, header.columns_for("prediction")):
                 yield _Ranked(Rank.POSSIBLE, Roles(probs=[column], convention=CALMIX))
+
+    @cached_property
+    def _p_values(self) -> list[str]:
+        """The columns such as p_value or p_adj, unless "value" or "adj" is really a class."""
+        header = self.header
+        family = [
+            column
+            for column in header.columns_for("probs")
+            if header.recognised[column].convention is CALMIX
+        ]
+        columns = [column for column in family if column.lower() in P_VALUE_NAMES]
+        others = [column for column in family if column not in columns]
+        if (
+            columns
+            and others
+            and self._sum_error(family) < min(_MAX_SUM_ERROR, self._sum_error(others))
+        ):
+            return []
+        return [
+            column
+            for column in columns
+            if not self._count_named_labels([column])
+            and not self.source.find(LABEL_PREFIX + class_in(column))
+        ]
+
+    def _rivals(self, lone: _Ranked) -> Iterator[_Ranked]:
+        """Yield the column `score` as the equal of a lone p_<name> whose name is not a label."""
+        header = self.header
+        score = self.source.find("score")
+        is_weakly_named = lone.rank is self._lone_score_rank and lone.candidate.convention is CALMIX
+        if is_weakly_named and score and score in header.free and header.holds_fractions(score):
+            yield _Ranked(lone.rank, Roles(probs=[score], convention=CALMIX))
+
+    def _logprob_candidates(self) -> Iterator[_Ranked]:
+        """Yield the columns logprob_<class>.
+
+        A language model's log also has columns such as logprob_sum, so the names must give labels.
+        """
+        header = self.header
+        columns = header.columns_for("logprobs")
+        # The bare name "logprobs" counts only for a list in each row, as an .npz file has.
+        by_class = [column for column in columns if header.recognised[column].class_name]
+        if by_class:
+            rank = Rank.LOGPROBS if self._count_named_labels(by_class) else Rank.UNLIKELY
+            yield _Ranked(rank, Roles(logprobs=by_class, convention=CALMIX))
+        for column in columns:
+            if column not in by_class and self.source.sample.numbers(column).ndim > 1:
+                yield _Ranked(Rank.UNLIKELY, Roles(logprobs=[column], convention=CALMIX))
 
     def _rank_one_score(self, family: Roles) -> _Ranked:
         """Rank a family of one column, which holds a lone score or a list of scores in each row."""

@@ -115,8 +115,9 @@ def _no_predictions_error(header: Header) -> CalmixError:
         )
     problem = (
         f"Cannot tell which columns of {source.name} hold predictions; it has {columns}. "
-        "Name them p_<class>, logit_<class>, prediction and confidence, or mean and std; or point "
-        f"to them with {option('probs')}, {option('logits')}, {option('prediction')} or "
+        "Name them p_<class>, logit_<class>, logprob_<class>, prediction and confidence, or mean "
+        f"and std; or point to them with {option('probs')}, {option('logits')}, "
+        f"{option('logprobs')}, {option('prediction')} or "
         f"{option('correct')} and {option('confidence')}, or {option('mean')} and {option('std')}. "
         f"Notes above the header need {option('skip_rows')}."
     )

@@ -3,9 +3,10 @@
 A name that gives a class always wins over the column's position. Columns that name no class go to
 the labels in sorted order, as scikit-learn writes them. docs/files.md lists the rules.
 
-*Scores* are probabilities or logits. A *lone* column scores one of two classes. `labels` are the
-distinct values among the observed labels (the *truth*), and `known` are classes that were fixed
-beforehand, by a saved calibrator or by the caller. A *convention* is a tool's way to name columns.
+*Scores* are probabilities, logits or log-probabilities. A *lone* column scores one of two classes.
+`labels` are the distinct values among the observed labels (the *truth*), and `known` are classes
+that were fixed beforehand, by a saved calibrator or by the caller. A *convention* is a tool's way
+to name columns.
 """
 
 import os
@@ -14,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from calmix._io.predictions.conventions import class_in
+from calmix._io.predictions.conventions import CALMIX, class_in
 from calmix._io.predictions.evidence import are_higher_in
 from calmix._utils.arrays import Array
 from calmix._utils.errors import Ambiguous, CalmixError
@@ -38,18 +39,19 @@ _MAX_SHARED_CHARACTERS = 24
 _MIN_HINT_LENGTH = 3
 # The position of a text that is not among the classes.
 _NO_MATCH = -1
-_NEGATIONS = ("no", "non", "not")
+_NEGATIONS = frozenset({"no", "non", "not", "never", "without"})
 _WORD = re.compile(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")  # it splits camelCase too
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Probabilities or logits, with all that can show which class each column is for.
+    """A classifier's scores, with all that can show which class each column is for.
 
     Attributes:
         values: The scores: (n, K), or (n,) for one of two classes.
-        role: "probs" or "logits".
+        role: "probs", "logits" or "logprobs".
         columns: The columns' names, if each has one.
+        is_from_source: Whether they were read from a table or an .npz file, and not passed.
         found_by_name: Whether a convention found the columns, so that nobody chose their order.
         shown_class: The class that a lone column scores, if the predicted classes show it.
         target: The name of the truth's column.
@@ -59,6 +61,7 @@ class Scores:
     values: Array
     role: str
     columns: Sequence[str] = ()
+    is_from_source: bool = False
     found_by_name: bool = False
     shown_class: str | None = None
     target: str = ""
@@ -145,6 +148,12 @@ def _respell_as_labels(names: list[str], labels: Sequence[str]) -> list[str]:
     return respelled
 
 
+def _name_template(scores: Scores) -> str:
+    """Return calmix's own name for a column of these scores, such as "p_<class>"."""
+    template: str = getattr(CALMIX, scores.role)
+    return template.replace("*", "<class>")
+
+
 def _words(text: str) -> list[str]:
     return [word.casefold() for word in _WORD.findall(text)]
 
@@ -217,7 +226,7 @@ def _classes_of_named_columns(
         return names
     raise CalmixError(
         f"Cannot pair the columns {quote_all(columns)} with the labels {quote_all(labels)}. Name "
-        "each column p_<class> or logit_<class>, or number the labels from 0 to "
+        f"each column {_name_template(scores)}, or number the labels from 0 to "
         f"{len(names) - 1} in the columns' order."
     )
 
@@ -286,14 +295,15 @@ def _flag_pairing_by_position(scores: Scores, labels: list[str], paired: list[st
     if scores.found_by_name:
         raise Ambiguous(
             f"The columns {quote_all(columns)} are not named for the labels {quote_all(labels)}. "
-            "Name each p_<class>.",
+            f"Name each {_name_template(scores)}.",
             {f"Or, if {pairs}": {scores.role: ",".join(columns)}},
         )
     class_ids = numbered_classes(len(paired))
     if set(paired) != set(class_ids) and list(columns) != class_ids:
         warn(
             "The columns are not named for the labels, so they are taken in the labels' sorted "
-            f"order, as scikit-learn writes them: {pairs}. To say otherwise, name each p_<class>."
+            f"order, as scikit-learn writes them: {pairs}. To say otherwise, name each "
+            f"{_name_template(scores)}."
         )
 
 
@@ -320,8 +330,8 @@ def _classes_of_unnamed_columns(
         raise CalmixError(
             "The labels are numbers stored as text, so the columns may be in the order "
             f"{quote_all(classes, 4)}, or in scikit-learn's: {quote_all(sorted(classes), 4)}. "
-            "Name each column p_<class>; or give their order, with classes= in Python or an array "
-            "'classes' in an .npz file."
+            f"Name each column {_name_template(scores)}; or give their order, with classes= in "
+            "Python or an array 'classes' in an .npz file."
         )
     return classes
 
@@ -359,7 +369,9 @@ def _classes_of_lone_column(
     if ending:
         is_distinctive = is_non_numeric(ending) and not binary_class_pair(classes)
         if is_distinctive or (known and names_a_class):
-            return _with_other_class(ending, classes)
+            ordered = _with_other_class(ending, classes)
+            _check_not_reversed(scores, None if known else truth, ordered)
+            return ordered
 
     event = None
     if positive is not None and len(classes) > 1:
@@ -369,10 +381,10 @@ def _classes_of_lone_column(
     # The default order holds, unless the name ends in the class that it would not score. If the
     # user or the name mentions that class, the values must confirm the order.
     if default_order and (event or ending != default_order[0]):
-        if truth and default_order[0] in (event, ending):
+        if default_order[0] in (event, ending):
             _check_not_reversed(scores, truth, default_order)
         return default_order
-    raise _unknown_class_error(column, classes, can_choose=not known)
+    raise _unknown_class_error(scores, classes, can_choose=not known)
 
 
 def _check_two_classes(column: str, labels: list[str], known: list[str] | None) -> None:
@@ -413,26 +425,26 @@ def _label_at_end(column: str, labels: list[str]) -> str | None:
         label_words = _words(label)
         if label_words and words[-len(label_words) :] == label_words:
             preceding = words[: -len(label_words)]
-            is_negated = preceding and preceding[-1] in _NEGATIONS
+            is_negated = not _NEGATIONS.isdisjoint(preceding)
             return None if is_negated else label
     return None
 
 
-def _check_not_reversed(scores: Scores, truth: Categorical, classes: list[str]) -> None:
+def _check_not_reversed(scores: Scores, truth: Categorical | None, classes: list[str]) -> None:
     """Raise an error if scores that are taken for the second class rise with the first."""
-    if are_higher_in(scores.values, truth.among(classes) == 0):
+    if truth and are_higher_in(scores.values, truth.among(classes) == 0):
         raise CalmixError(
             f"One column of scores is taken for the class {quote(classes[1])}, but these are "
-            f"higher in the rows of {quote(classes[0])}. Name the column p_<class> or "
-            "logit_<class>, or give a column for each class."
+            f"higher in the rows of {quote(classes[0])}. Name the column "
+            f"{_name_template(scores)}, or give a column for each class."
         )
 
 
-def _unknown_class_error(column: str, classes: list[str], can_choose: bool) -> Ambiguous:
-    subject = quote(column) if column else "the one column of scores"
+def _unknown_class_error(scores: Scores, classes: list[str], can_choose: bool) -> Ambiguous:
+    subject = quote(scores.columns[0]) if scores.columns else "the one column of scores"
     choices = classes if can_choose and len(classes) == 2 else []
     return Ambiguous(
         f"Cannot tell which class {subject} is for; the labels are {quote_all(classes)}. "
-        "Name it p_<class> or logit_<class>.",
+        f"Name it {_name_template(scores)}.",
         {f"If it is for {quote(name)}": {"positive": name} for name in choices},
     )

@@ -3,7 +3,7 @@
 A *role* is what a column holds, such as "label", "probs" or "weight". `columns_of_arguments` takes
 the roles from a Python call. `load_predictions` and `load_context` read a `Source`, which is a
 table or an .npz file, once its columns have been given their `Roles`. The *truth* is the observed
-labels or targets, and *scores* are probabilities or logits.
+labels or targets, and *scores* are probabilities, logits or log-probabilities.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,6 +21,7 @@ from calmix._io.options import (
     SubgroupArrays,
 )
 from calmix._io.predictions.classes import Scores, in_class_order
+from calmix._io.predictions.logprobs import check_not_logprobs
 from calmix._io.predictions.roles import MEANINGS, Request, Roles
 from calmix._io.predictions.sources import Source
 from calmix._utils.arrays import Array, ArrayLike, as_floats, as_frame, check_same_order
@@ -56,6 +57,7 @@ class PredictionColumns:
     confidence: ArrayLike = None
     probs: Scores | None = None
     logits: Scores | None = None
+    logprobs: Scores | None = None
     classes: ArrayLike = None
     positive: object = None
     multilabel: bool = False
@@ -76,8 +78,8 @@ class PredictionColumns:
 
     @property
     def scores(self) -> Scores | None:
-        """The probabilities or the logits."""
-        return self.probs or self.logits
+        """The probabilities, the logits or the log-probabilities."""
+        return self.probs or self.logits or self.logprobs
 
 
 def columns_of_arguments(arguments: PredictionArrays) -> PredictionColumns:
@@ -92,6 +94,7 @@ def columns_of_arguments(arguments: PredictionArrays) -> PredictionColumns:
         confidence=arguments.confidence,
         probs=as_named_scores(arguments.probs, "probs", arguments.y, multilabel),
         logits=as_named_scores(arguments.logits, "logits", arguments.y, multilabel),
+        logprobs=as_named_scores(arguments.logprobs, "logprobs", arguments.y, multilabel),
         multilabel=multilabel,
         mean=arguments.mean,
         std=arguments.std,
@@ -151,7 +154,7 @@ def _series_name(values: ArrayLike) -> str:
 def as_named_scores(
     values: ArrayLike, role: str, truth: ArrayLike = None, multilabel: bool = False
 ) -> Scores | None:
-    """Convert a caller's probabilities or logits, if there are any, and keep their names."""
+    """Convert a caller's scores, if there are any, and keep their names."""
     if values is None:
         return None
     array = as_scores(as_floats(values, role), role)
@@ -177,6 +180,7 @@ def load_predictions(source: Source, roles: Roles, request: Request) -> Predicti
     correct = source.read_labels(roles.correct) if roles.correct else None
     truth = _load_truth(source, roles, class_hints)
     scores = _load_scores(source, roles, known_classes or _levels_of(truth))
+    scores_by_role = {roles.score_role: scores}
 
     def load(column: str | None, allow_infinite: bool = False) -> Array | None:
         return source.read_numbers([column], allow_infinite) if column else None
@@ -187,8 +191,9 @@ def load_predictions(source: Source, roles: Roles, request: Request) -> Predicti
         prediction=predicted,
         correct=correct,
         confidence=load(roles.confidence),
-        probs=scores if roles.probs else None,
-        logits=scores if roles.logits else None,
+        probs=scores_by_role.get("probs"),
+        logits=scores_by_role.get("logits"),
+        logprobs=scores_by_role.get("logprobs"),
         classes=source.classes,
         positive=request.positive,
         multilabel=request.expected.is_multilabel,
@@ -222,12 +227,18 @@ def _load_scores(source: Source, roles: Roles, labels: Sequence[str]) -> Scores 
         return None
     found_by_name = roles.convention is not None
     columns = in_class_order(roles.scores, labels) if found_by_name else roles.scores
-    values = source.read_numbers(columns, allow_infinite=bool(roles.logits))
+    if roles.probs and not found_by_name:
+        # This comes first, because their empty or infinite cells would get a less helpful error.
+        check_not_logprobs(source.sample.stacked_numbers(columns), columns)
+    values = source.read_numbers(
+        columns, allow_infinite=not roles.probs, allow_missing=bool(roles.logprobs)
+    )
     holds_lists = len(columns) == 1 and values.ndim > 1
     return Scores(
         as_scores(values, roles.score_role),
         roles.score_role,
         columns=() if holds_lists else columns,
+        is_from_source=True,
         found_by_name=found_by_name,
         shown_class=roles.shown_class,
         target=roles.label or "",

@@ -49,6 +49,9 @@ def check_against_predicted_classes(
     Returns:
         The class that a lone risk is for, if the predicted classes show it.
     """
+    if predictions.logprobs:
+        _check_logprobs_are_for_classes(header, predictions, truth)
+        return None
     columns = [predictions.confidence] if predictions.confidence else predictions.probs
     if len(columns) != 1:
         return None
@@ -74,6 +77,25 @@ def check_against_predicted_classes(
         _check_name_is_not_confidence(column, values)
         return None
     return _check_risk(header, column, predicted, labels)
+
+
+def _check_logprobs_are_for_classes(header: Header, predictions: Roles, truth: str | None) -> None:
+    """Raise an error if a single log-probability is that of whichever answer the model gave."""
+    column, *other_columns = predictions.logprobs
+    if other_columns or header.source.numbers(column).ndim > 1:
+        return
+    values = np.exp(np.minimum(header.source.numbers(column), 0))
+    labels = _class_labels(header, truth)
+    predicted = _find_predicted_classes(header, predictions, truth, values)
+    if predicted is None or (labels and not count_matches(predicted.classes.levels, labels)):
+        return
+    if looks_like_confidence(values, predicted.classes, labels):
+        raise CalmixError(
+            f"{quote(column)} looks like the log-probability of the predicted class, and not of "
+            f"one class: {quote(predicted.column)} shows that it is high whichever class is "
+            f"predicted. Give {option('logprobs')} a column for each class, or give this column's "
+            f"exponential with {option('confidence')}."
+        )
 
 
 def _class_labels(header: Header, truth: str | None) -> list[str]:

@@ -8,13 +8,15 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-SCORE_ROLES = ("probs", "logits")
+SCORE_ROLES = ("probs", "logits", "logprobs")
 # With several labels for each row, the truth of the label <name> is in the column label_<name>.
 LABEL_PREFIX = "label_"
 # What a run's predictions.csv may have beside the labels and the predictions.
 DESIGN_COLUMNS = ("weight", "cluster", "low", "high", "level", "follow_up", "horizon")
+# The usual names of a statistical test's p-value, which resemble p_<class>.
+P_VALUE_NAMES = ("p_value", "p_values", "p_val", "p_vals", "p_adj", "p_adjusted", "p_val_adj")
 
-_NAMED_ROLES = ("label", "prediction", "probs", "confidence", "logits", "mean", "std")
+_NAMED_ROLES = ("label", "prediction", "probs", "confidence", "logits", "logprobs", "mean", "std")
 _WILDCARDS = {
     "*": "(?P<class_name>.+)",
     "#": r"(?P<class_name>-?\d+)",
@@ -38,6 +40,7 @@ class Convention:
     prediction: str = ""
     confidence: str = ""
     logits: str = ""
+    logprobs: str = ""
     mean: str = ""
     std: str = ""
 
@@ -63,6 +66,7 @@ CALMIX = Convention(
     probs="p_*",
     confidence="confidence",
     logits="logit_*",
+    logprobs="logprob_*",
     mean="mean",
     std="std",
 )
@@ -80,6 +84,7 @@ CONVENTIONS = (
         probs=" ".join([*_PROBABILITY_TEMPLATES, "*_prob *_proba *_probability"]),
         confidence="conf @_confidence",
         logits="logit logits",
+        logprobs="logprobs",
         std="y_std",
     ),
     Convention(
@@ -180,7 +185,7 @@ def names_truth(column: str) -> bool:
 def is_prediction_column(column: str) -> bool:
     """Return whether the name is one that calmix gives to a column of its own predictions."""
     name = recognise(column)
-    return name is not None and name.convention is CALMIX
+    return name is not None and name.convention is CALMIX and name.role != "logprobs"
 
 
 def class_in(column: str) -> str:

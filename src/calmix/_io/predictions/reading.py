@@ -1,6 +1,7 @@
 """A record of which column was read as what, for a report to show and a calibrator to remember.
 
-A *role* is what a column holds, such as "label" or "probs". *Scores* are probabilities or logits.
+A *role* is what a column holds, such as "label" or "probs". *Scores* are probabilities, logits or
+log-probabilities.
 """
 
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from calmix._data.predictions import MultiLabel, Predictions, Probabilities
-from calmix._io.predictions.conventions import SCORE_ROLES, names_truth
+from calmix._io.predictions.conventions import SCORE_ROLES, names_truth, recognise
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ class Reading:
             if "" in predictions.sources:  # the other class has no column
                 lone_class = predictions.classes[1 - predictions.sources.index("")]
             else:
-                columns[predictions.inputs] = predictions.sources
+                columns["logprobs" if "logprobs" in columns else predictions.inputs] = (
+                    predictions.sources
+                )
         classes = predictions.classes if isinstance(predictions, Probabilities | MultiLabel) else []
         return cls(columns, classes, lone_class, unsearched)
 
@@ -58,11 +61,18 @@ class Reading:
         return names[0] if len(names) == 1 else None
 
     @property
+    def n_logprob_columns(self) -> int:
+        """The number of columns of log-probabilities, which is 0 for other predictions."""
+        if "logprobs" not in self.columns:
+            return 0
+        return len(self.classes) if self.lone_class is None else 1
+
+    @property
     def remembered(self) -> dict[str, str]:
         """The column names, by role, that a calibrator saves in order to read later files.
 
-        They are those that could not be worked out again: a label column with an unusual name, and
-        a single column of scores.
+        They are those that could not be worked out again: a label column with an unusual name, a
+        single column of scores, and log-probabilities with names such as A and B.
         """
         remembered = {}
         label = self.single_column("label")
@@ -72,4 +82,12 @@ class Reading:
             column = self.single_column(role)
             if column:
                 remembered[role] = column
+        logprobs = self.columns.get("logprobs", ())
+        if not all(map(_is_logprob_name, logprobs)):
+            remembered["logprobs"] = ",".join(logprobs)
         return remembered
+
+
+def _is_logprob_name(column: str) -> bool:
+    name = recognise(column)
+    return name is not None and name.role == "logprobs"

@@ -2,8 +2,8 @@
 
 A *role* is what a column holds; `MEANINGS` lists them. `resolve.resolve_roles` takes a caller's
 `Request` and a *source*, which is a table or an .npz file, and returns `Roles`. The *truth* is the
-observed labels or targets. *Scores* are probabilities or logits, and a *lone* column scores one of
-two classes.
+observed labels or targets. *Scores* are probabilities, logits or log-probabilities, and a *lone*
+column scores one of two classes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,6 +22,7 @@ MEANINGS = {
     "confidence": "the confidence",
     "probs": "the probability",
     "logits": "the logit",
+    "logprobs": "the log-probability",
     "mean": "the predicted mean",
     "std": "the standard deviation",
     "low": "the lower end",
@@ -30,16 +31,21 @@ MEANINGS = {
     "cluster": "the cluster",
     "follow_up": "the length of follow-up",
 }
-PLURAL_MEANINGS = {"probs": "the probabilities", "logits": "the logits"}
+PLURAL_MEANINGS = {
+    "probs": "the probabilities",
+    "logits": "the logits",
+    "logprobs": "the log-probabilities",
+}
 
 # The forms that predictions can take, each as the roles that make it up.
 Form: TypeAlias = tuple[str, ...]
 LOGITS: Form = ("logits",)
+LOGPROBS: Form = ("logprobs",)
 PROBS: Form = ("probs",)
 TOP_LABELS: Form = ("prediction", "confidence")
 GAUSSIANS: Form = ("mean", "std")
 ANSWERS: Form = ("correct", "confidence")
-FORMS = (LOGITS, PROBS, TOP_LABELS, GAUSSIANS, ANSWERS)
+FORMS = (LOGITS, LOGPROBS, PROBS, TOP_LABELS, GAUSSIANS, ANSWERS)
 
 
 @dataclass(frozen=True)
@@ -154,6 +160,7 @@ class Roles:
     confidence: str | None = None
     probs: Sequence[str] = ()
     logits: Sequence[str] = ()
+    logprobs: Sequence[str] = ()
     mean: str | None = None
     std: str | None = None
     convention: Convention | None = None
@@ -198,13 +205,13 @@ class Roles:
 
     @property
     def scores(self) -> Sequence[str]:
-        """The columns of probabilities or of logits."""
-        return self.probs or self.logits
+        """The columns of probabilities, of logits or of log-probabilities."""
+        return self.probs or self.logits or self.logprobs
 
     @property
     def score_role(self) -> str:
         """The role of the `scores`."""
-        return "logits" if self.logits else "probs"
+        return next((role for role in SCORE_ROLES if getattr(self, role)), "probs")
 
     @property
     def is_regression(self) -> bool:

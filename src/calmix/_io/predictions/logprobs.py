@@ -1,0 +1,106 @@
+"""Convert log-probabilities, as a language model gives them, to probabilities.
+
+Such a model spreads its probability over all tokens, so the options (the classes) sum to less than
+1. Each row is therefore renormalised, which conditions on the answer being one of the options.
+
+An API lists only the k most likely tokens, so an option may be *unlisted*: its value is NaN. It is
+no more likely than the least likely listed option, and all unlisted options together have at most
+the probability that is left over. Each gets half of the most that these two bounds allow. For
+example, the probabilities (0.7, 0.2, NaN, NaN) become (0.7, 0.2, 0.025, 0.025), and are then
+divided by their sum.
+
+A row's result depends on no other row, so a saved calibrator reads one new row as it read many.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calmix._utils.arrays import Array, RowError, check_elements
+from calmix._utils.errors import Ambiguous
+from calmix._utils.messages import option
+from calmix._utils.scores import softmax
+
+# Some APIs write this in place of the log-probability of an unlisted token.
+_UNLISTED_MARKER = -9999
+# A log-probability may exceed 0 by this much, through rounding in float32.
+_MAX_LOGPROB = 1e-5
+# The least probability that counts as left over. A very sure answer is often rounded to exactly 1.
+_MIN_LEFTOVER = 1e-6
+# Scores are examined in full only if this many of their first rows could be log-probabilities.
+_FIRST_ROWS = 50
+
+
+def class_probabilities(logprobs: Array) -> Array:
+    """Return probabilities (n, K) from log-probabilities (n, K), or (n,) for class 1 of two."""
+    if logprobs.ndim == 1:
+        event = _checked_events(logprobs)
+        # Unlike 1 - exp(x), this keeps the other class's probability when it is tiny.
+        return np.column_stack([np.abs(np.expm1(event)), np.exp(event)])
+
+    _check_at_most_zero(logprobs)
+    is_unlisted = np.isnan(logprobs) | (logprobs == _UNLISTED_MARKER)
+    listed = np.where(is_unlisted, -np.inf, logprobs).astype(float, copy=False)
+    has_option = (listed > -np.inf).any(axis=1)
+    if not has_option.all():
+        remedy = "Predict the row again, or remove it."
+        raise RowError("No class has a log-probability", int(has_option.argmin()), remedy)
+    if is_unlisted.any():
+        fill = _unlisted_logprob(listed, is_unlisted.sum(axis=1))
+        return softmax(np.where(is_unlisted, fill[:, None], listed))
+    return softmax(listed)
+
+
+def event_probabilities(logprobs: Array) -> Array:
+    """Return the probabilities of separate events, such as the labels of a multi-label task."""
+    return np.exp(_checked_events(logprobs))
+
+
+def check_not_logprobs(probs: Array, columns: Sequence[str]) -> None:
+    """Raise an error if scores that were given as probabilities are negative, and none above 0."""
+    if (probs[:_FIRST_ROWS] > _MAX_LOGPROB).any() or (probs > _MAX_LOGPROB).any():
+        return
+    if not (probs < 0).any():
+        return
+    names = ",".join(columns) or "..."
+    raise Ambiguous(
+        "The probabilities are negative, and a probability lies between 0 and 1.",
+        {
+            "If they are log-probabilities, as a language model gives": {
+                "probs": None,
+                "logprobs": names,
+            },
+            "If they are log-odds": {"probs": None, "logits": names},
+        },
+    )
+
+
+def _unlisted_logprob(listed: Array, n_unlisted: Array) -> Array:
+    """Return the log-probability for each row's unlisted options, which are -inf in `listed`."""
+    least_likely = listed.min(axis=1, where=listed > -np.inf, initial=0)
+    leftover = np.maximum(1 - np.exp(listed).sum(axis=1), _MIN_LEFTOVER)
+    equal_part = np.log(leftover / np.maximum(n_unlisted, 1))
+    return np.minimum(least_likely, equal_part) - np.log(2)
+
+
+def _checked_events(logprobs: Array) -> Array:
+    """Check log-probabilities that are not normalised together, and return them as float64."""
+    _check_at_most_zero(logprobs)
+    # With no other option beside it, an empty cell may just as well be a request that failed.
+    is_empty = np.isnan(logprobs).reshape(len(logprobs), -1).any(axis=1)
+    if is_empty.any():
+        remedy = (
+            f"If the model did not list this option, write {_UNLISTED_MARKER}. Otherwise predict "
+            "the row again, or remove it."
+        )
+        raise RowError("A log-probability is missing", int(is_empty.argmax()), remedy)
+    capped = np.minimum(logprobs, 0, dtype=float)
+    return np.where(logprobs == _UNLISTED_MARKER, np.log(_MIN_LEFTOVER), capped)
+
+
+def _check_at_most_zero(logprobs: Array) -> None:
+    remedy = (
+        f"Log-probabilities are at most 0. Pass probabilities with {option('probs')}, and logits "
+        f"with {option('logits')}."
+    )
+    check_elements(~(logprobs > _MAX_LOGPROB), logprobs, "A log-probability", remedy)
