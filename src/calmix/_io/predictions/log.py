@@ -170,7 +170,7 @@ def _part_tables(path: Path, options: ReadOptions) -> Iterator[Table]:
     The last blocks join the part before them, since a few rows by themselves can seem to contradict
     what the columns mean.
     """
-    blocks = read_blocks(path, options)
+    blocks = read_blocks(path, options, is_log=True)
     current = list(islice(blocks, _BLOCKS_PER_PART))
     following = list(islice(blocks, _BLOCKS_PER_PART))
     while len(following) == _BLOCKS_PER_PART:
