@@ -89,7 +89,10 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
         return pa.chunked_array(chunks, TEXT)
     if is_string_type(data_type):
         return cells.cast(TEXT)
-    return pa.chunked_array([pa.array(map(to_text, cells.to_pylist()), TEXT)])
+    try:
+        return pa.chunked_array([pa.array(map(to_text, cells.to_pylist()), TEXT)])
+    except OverflowError:  # Python's dates end with the year 9999, and Arrow's do not.
+        return cells.cast(TEXT)
 
 
 def without_missing(cells: pa.ChunkedArray, markers: Collection[str]) -> pa.ChunkedArray:

@@ -43,7 +43,7 @@ def read_parquet_folder(path: Path, source: str, whole: bool) -> Iterator[pa.Tab
     refuse_table_format([path, *(file.parent for file in paths)], source)
     folder_bytes = sum(file.stat().st_size for file in paths)
     oversized = oversized_parquet_columns([file.path for file in files], folder_bytes, source)
-    schema, unread = _common_schema(files, oversized)
+    schema, unread = _common_schema(path, files, oversized)
 
     keys = []
     for key in _partition_keys(file.relative_to(path) for file in paths):
@@ -80,7 +80,7 @@ def _partition_keys(relative_paths: Iterable[Path]) -> list[pa.Field]:
 
 
 def _common_schema(
-    files: Sequence["Fragment"], oversized: Sequence[str]
+    folder: Path, files: Sequence["Fragment"], oversized: Sequence[str]
 ) -> tuple[pa.Schema, dict[str, str]]:
     """Return a schema for all the files, and the unread columns as `with_unread` takes them."""
     files_by_type: dict[str, dict[pa.DataType, list[Fragment]]] = {}
@@ -95,10 +95,11 @@ def _common_schema(
             continue
         common_type = _common_type(name, stored)
         if common_type is None:
-            unread[name] = " and ".join(
-                f"{data_type} in {quote(Path(typed_files[0].path).name)}"
-                for data_type, typed_files in stored.items()
-            )
+            examples = []
+            for data_type, typed_files in stored.items():
+                example = Path(typed_files[0].path).relative_to(folder).as_posix()
+                examples.append(f"{data_type} in {quote(example)}")
+            unread[name] = " and ".join(examples)
         else:
             fields.append(pa.field(name, common_type))
     return pa.schema(fields, files[0].physical_schema.metadata), unread

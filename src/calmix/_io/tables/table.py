@@ -184,7 +184,7 @@ class Table:
 
     def cell(self, name: str, row: int) -> str:
         """Return one cell's text, for a message."""
-        return to_text(self.columns[name][row].as_py())
+        return to_text(self.arrow(name)[row].as_py())
 
     # A column as it was given
 

@@ -79,7 +79,8 @@ class Number:
 
     def read(self, table: Table, column: str) -> Array:
         """Return the column's numbers, with NaN where they are missing."""
-        values = table.numbers(column, truths=True)  # True and false count as 1 and 0.
+        # True and false count as 1 and 0, and <7.0 counts as 7.0.
+        values = table.numbers(column, truths=True, limits=True)
         if self.markers:
             return np.where(np.isin(values, self.markers), np.nan, values)
         return values
