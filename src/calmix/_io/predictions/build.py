@@ -187,7 +187,7 @@ def _probabilities(columns: PredictionColumns, expected: Expected) -> Probabilit
 def _check_kind(scores: Scores, expected: Expected) -> None:
     """Raise an error if the values contradict the kind of scores that they were given as."""
     if scores.role == "probs":
-        check_not_logprobs(scores.values, scores.columns)
+        check_not_logprobs(scores.values, scores.columns if scores.is_from_source else ())
     if scores.role != "logits":
         return
     remedy = _remedy_for_probabilities(scores, expected)

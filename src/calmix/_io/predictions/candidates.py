@@ -24,6 +24,7 @@ from calmix._io.predictions.conventions import (
     BARE_CLASS_NAMES,
     CALMIX,
     LABEL_PREFIX,
+    LOGPROB_SUMMARIES,
     P_VALUE_NAMES,
     Convention,
     class_in,
@@ -178,20 +179,22 @@ class CandidateFinder:
             yield _Ranked(lone.rank, Roles(probs=[score], convention=CALMIX))
 
     def _logprob_candidates(self) -> Iterator[_Ranked]:
-        """Yield the columns logprob_<class>.
-
-        A language model's log also has columns such as logprob_sum, so the names must give labels.
-        """
+        """Yield the columns logprob_<class>, and any column "logprobs" with a list in each row."""
         header = self.header
         columns = header.columns_for("logprobs")
-        # The bare name "logprobs" counts only for a list in each row, as an .npz file has.
-        by_class = [column for column in columns if header.recognised[column].class_name]
+        by_class = list(filter(self._is_logprob_of_class, columns))
         if by_class:
             rank = Rank.LOGPROBS if self._count_named_labels(by_class) else Rank.UNLIKELY
             yield _Ranked(rank, Roles(logprobs=by_class, convention=CALMIX))
         for column in columns:
             if column not in by_class and self.source.sample.numbers(column).ndim > 1:
                 yield _Ranked(Rank.UNLIKELY, Roles(logprobs=[column], convention=CALMIX))
+
+    def _is_logprob_of_class(self, column: str) -> bool:
+        class_name = self.header.recognised[column].class_name
+        if class_name.lower() in LOGPROB_SUMMARIES:
+            return self._count_named_labels([column]) > 0
+        return bool(class_name)
 
     def _rank_one_score(self, family: Roles) -> _Ranked:
         """Rank a family of one column, which holds a lone score or a list of scores in each row."""

@@ -15,6 +15,10 @@ LABEL_PREFIX = "label_"
 DESIGN_COLUMNS = ("weight", "cluster", "low", "high", "level", "follow_up", "horizon")
 # The usual names of a statistical test's p-value, which resemble p_<class>.
 P_VALUE_NAMES = ("p_value", "p_values", "p_val", "p_vals", "p_adj", "p_adjusted", "p_val_adj")
+# In a name such as logprob_sum, these words describe a whole answer, unless they are labels.
+LOGPROB_SUMMARIES = frozenset(
+    {"sum", "total", "mean", "avg", "min", "max", "answer", "chosen", "pred", "prediction", "top"}
+)
 
 _NAMED_ROLES = ("label", "prediction", "probs", "confidence", "logits", "logprobs", "mean", "std")
 _WILDCARDS = {

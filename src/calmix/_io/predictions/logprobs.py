@@ -17,7 +17,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from calmix._utils.arrays import Array, RowError, check_elements
-from calmix._utils.errors import Ambiguous
+from calmix._utils.errors import Ambiguous, CalmixError
 from calmix._utils.messages import option
 from calmix._utils.scores import softmax
 
@@ -57,14 +57,23 @@ def event_probabilities(logprobs: Array) -> Array:
 
 
 def check_not_logprobs(probs: Array, columns: Sequence[str]) -> None:
-    """Raise an error if scores that were given as probabilities are negative, and none above 0."""
+    """Raise an error if scores that were given as probabilities are negative, and none above 0.
+
+    `columns` are their names in a file, and are empty if the caller passed the values.
+    """
     if (probs[:_FIRST_ROWS] > _MAX_LOGPROB).any() or (probs > _MAX_LOGPROB).any():
         return
     if not (probs < 0).any():
         return
-    names = ",".join(columns) or "..."
+    problem = "The probabilities are negative, and a probability lies between 0 and 1."
+    if not columns:
+        raise CalmixError(
+            f"{problem} Pass log-probabilities with {option('logprobs')}, and log-odds with "
+            f"{option('logits')}."
+        )
+    names = ",".join(columns)
     raise Ambiguous(
-        "The probabilities are negative, and a probability lies between 0 and 1.",
+        problem,
         {
             "If they are log-probabilities, as a language model gives": {
                 "probs": None,
