@@ -104,7 +104,7 @@ def run_batches(
             inputs = map_tensors(lambda tensor: tensor.to(device), inputs)
             with _evaluating(model):
                 logits = as_logits(call_model(model, inputs))
-            yield _flatten(logits, y.to(logits.device), n_examples, ignore_index, class_dim)
+            yield _flatten(logits, y, n_examples, ignore_index, class_dim)
             n_examples += len(y)
             progress("the logits", n_done, n_batches)
 
@@ -146,7 +146,7 @@ def _flatten(
     """
     if y.is_floating_point():
         return BatchOutput(logits.to("cpu", copy=True), y.to("cpu", copy=True))
-    y = y.long()
+    y = y.long().to(logits.device)  # Float targets stay off the device: MPS has no float64.
     if y.shape[1:] == (1,) and logits.ndim <= 2:  # A column (B, 1) has one label per example.
         y = y[:, 0]
     axis = class_axis(logits, y, class_dim)  # None means one logit for each binary label.
