@@ -42,7 +42,7 @@ def awkward_columns():
         "id": (UNUSED, row),
         "Unnamed: 0": (UNUSED, 3 * row),
         "customerID": (UNUSED, 7 * row),
-        "patient_id": (UNUSED, row // 2),
+        "device_id": (UNUSED, row // 2),
         "name": (UNUSED, [f"person{number}" for number in row]),
         "note": (UNUSED, [f"call {number // 2} went well" for number in row]),
         "site": (UNUSED, np.ones(ROWS, int)),

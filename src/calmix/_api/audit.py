@@ -20,7 +20,7 @@ from calmix._audit.settings import AuditSettings
 from calmix._audit.tolerances import parse_tolerances
 from calmix._data.predictions import Predictions, Probabilities
 from calmix._io.predictions.build import form_of
-from calmix._io.predictions.read import read_arrays, read_baseline, read_file
+from calmix._io.predictions.read import read_arrays, read_baseline, read_file, read_unchecked_arrays
 from calmix._io.predictions.roles import ANSWERS
 from calmix._utils.arguments import expand_options
 from calmix._utils.errors import CalmixError
@@ -79,7 +79,9 @@ def _read_baseline_arrays(options: AuditOptions) -> Predictions:
     changes.update(zip(argument_names, arrays, strict=True))
     with about_baseline():  # An error then says that it is about the baseline.
         has_follow_up = options.follow_up is not None
-        baseline, _ = read_arrays(replace(options, **changes), has_follow_up=has_follow_up)
+        baseline, _ = read_unchecked_arrays(
+            replace(options, **changes), has_follow_up=has_follow_up
+        )
     return baseline
 
 

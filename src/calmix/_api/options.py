@@ -17,6 +17,7 @@ from calmix._io.options import (
     FileOptions,
     IntervalArrays,
     LogOptions,
+    MarkerOption,
     PredictionArrays,
     StudyArrays,
     SubgroupArrays,
@@ -104,6 +105,7 @@ class AuditOptions(
     ToleranceOption,
     ClassOptions,
     StudyArrays,
+    MarkerOption,
 ):
     """The arguments of `calmix.audit`."""
 
@@ -130,6 +132,7 @@ class CalibrateOptions(
     ToleranceOption,
     ClassOptions,
     StudyArrays,
+    MarkerOption,
 ):
     """The arguments of `calmix.calibrate`."""
 
@@ -157,7 +160,7 @@ class MonitorFileOptions(LogOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MonitorOptions(IntervalArrays, PredictionArrays, ToleranceOption, ClassOptions):
+class MonitorOptions(IntervalArrays, PredictionArrays, ToleranceOption, ClassOptions, MarkerOption):
     """The arguments of `calmix.monitor`."""
 
     time: Annotated[

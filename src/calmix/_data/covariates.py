@@ -4,7 +4,7 @@ A segment is a set of rows that conditions on these features define, such as "ag
 searches for miscalibrated segments, and multicalibration corrects the predictions within them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -56,6 +56,11 @@ class Covariates:
 
     columns: Mapping[str, Covariate]
     passed_over: Mapping[str, str] = field(default_factory=dict)
+
+    def without(self, names: Collection[str], reason: str) -> "Covariates":
+        """Return these features with some passed over, for the reason given."""
+        kept = {name: column for name, column in self.columns.items() if name not in names}
+        return Covariates(kept, {**self.passed_over, **dict.fromkeys(names, reason)})
 
     def __getitem__(self, index: Array | slice) -> "Covariates":
         columns = {

@@ -39,6 +39,9 @@ _FEATURES_HELP = (
 _FOLLOW_UP_HELP = "The label then says whether it ended in the event, or was censored."
 
 # Single options that more than one group has.
+AllowLeak = Annotated[
+    Names, COLUMNS_FLAG, "A column to use even though it appears to leak the target."
+]
 GroupColumns = Annotated[
     Names | None,
     COLUMNS_FLAG,
@@ -191,6 +194,15 @@ class MultiLabelOption:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DropOption:
+    """The columns of a file of predictions that have no role, whatever their names suggest."""
+
+    drop: Annotated[
+        Names, COLUMNS_FLAG, "A column to ignore: it is not a feature, an id or a follow-up time."
+    ] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class SubgroupOptions:
     """The columns that divide the rows into subgroups, in which the model is judged too."""
 
@@ -206,6 +218,7 @@ class SubgroupOptions:
     categorical: Annotated[
         Names, COLUMNS_FLAG, "A numeric feature or group column to treat as categorical."
     ] = ()
+    allow_leak: AllowLeak = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,6 +243,7 @@ class FileOptions(
     SubgroupOptions,
     ToleranceOption,
     StudyOptions,
+    DropOption,
     GradedColumnOptions,
     MultiLabelOption,
     ColumnOptions,
@@ -245,7 +259,7 @@ class FileOptions(
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogOptions(PositiveOption, ToleranceOption, GradedColumnOptions):
+class LogOptions(PositiveOption, ToleranceOption, DropOption, GradedColumnOptions):
     """The options that the command `monitor` shares with those two."""
 
 
@@ -317,6 +331,19 @@ class SubgroupArrays:
     features: Annotated[
         Any, f"A data frame or a dict of columns known before the outcome. {_FEATURES_HELP}"
     ] = None
+    drop: Annotated[Names, COLUMNS_FLAG, "A column of `features` to ignore."] = ()
+    allow_leak: AllowLeak = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarkerOption:
+    """The values among a caller's numeric labels that mean missing."""
+
+    na: Annotated[
+        Names,
+        Flag(list[str], "TEXT"),
+        'A number, such as -999, that marks a missing target. With "", all numbers are real.',
+    ] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,14 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from calmix._io.options import GroupColumns, Positive, ReadOptions, ToleranceSettings, WeightColumn
+from calmix._io.options import (
+    AllowLeak,
+    GroupColumns,
+    Positive,
+    ReadOptions,
+    ToleranceSettings,
+    WeightColumn,
+)
 from calmix._models.options import Accelerator
 from calmix._utils.arguments import Flag
 from calmix._utils.errors import CalmixError
@@ -98,9 +105,7 @@ class DataOptions(ReadOptions):
         "The task, if the target leaves it unclear: classification or regression.",
     ] = None
     drop: Annotated[Names, COLUMNS_FLAG, "A column to leave out of the model."] = ()
-    allow_leak: Annotated[
-        Names, COLUMNS_FLAG, "A column to use even though it appears to leak the target."
-    ] = ()
+    allow_leak: AllowLeak = ()
     categorical: Annotated[Names, COLUMNS_FLAG, "A numeric column to treat as categorical."] = ()
     text: Annotated[
         Names, COLUMNS_FLAG, "A column of free text, to be embedded by a pretrained text encoder."

@@ -21,6 +21,7 @@ _PREDICTION_COLUMNS = (
     "mean",
     "std",
     "multilabel",
+    "drop",
 )
 
 _AUDITING: Sections = {
@@ -28,7 +29,7 @@ _AUDITING: Sections = {
     "Time": ("time", "period"),
     "Calibration": ("calibrator",),
     "What to measure": ("positive", "threshold", "baseline", "level", "tolerances", "bins"),
-    "Groups and subgroups": ("group", "features", "all_features", "categorical"),
+    "Groups and subgroups": ("group", "features", "all_features", "categorical", "allow_leak"),
     "Study design": ("weight", "cluster", "follow_up", "horizon"),
     "Exit status, for scripts": ("fail_if_miscalibrated", "fail_unless_calibrated", "max_ece"),
     "Columns (needed only if their names are not recognised)": _PREDICTION_COLUMNS,

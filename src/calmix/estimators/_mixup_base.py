@@ -19,6 +19,7 @@ from sklearn.utils import check_array, check_consistent_length, check_random_sta
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calmix._data.dataset import Dataset
+from calmix._io.checks.labels import check_class_markers, check_markers
 from calmix._io.checks.policy import CheckPolicy
 from calmix._io.tables.memory import frame_columns
 from calmix._io.tables.read import read_table
@@ -55,7 +56,7 @@ from calmix.estimators._mixup_data import (
     read_weights,
     use_repeated_ids,
 )
-from calmix.estimators._target import check_target, read_target
+from calmix.estimators._target import read_target
 from calmix.mixing._method import Method
 from calmix.report._run import report_on_run
 
@@ -176,7 +177,10 @@ class MixupEstimator(BaseEstimator):  # type: ignore[misc]
         table = read_table(self._read_columns(X, reset=True))
         check_consistent_length(table.positions, y, groups)
         task, y = self._encode_target(target_name, y)
-        check_target(target_name, y, task.classes, request.policy)
+        if task.classes:
+            check_class_markers(target_name, y, task.classes, request.policy)
+        else:
+            check_markers(target_name, y, request.policy)
         weight = read_weights(sample_weight, len(y))
 
         features = describe_features(

@@ -1,13 +1,10 @@
-"""Reading and checking the argument `y` of `fit`, in the same way for all four estimators."""
-
-from collections.abc import Sequence
+"""Reading the argument `y` of `fit`, in the same way for all four estimators."""
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 
-from calmix._io.checks.labels import check_class_markers, check_markers, refuse_missing_labels
-from calmix._io.checks.policy import CheckPolicy
+from calmix._io.checks.labels import refuse_missing_labels
 from calmix._utils.arrays import Array, ArrayLike
 from calmix._utils.errors import CalmixError
 
@@ -25,11 +22,3 @@ def read_target(estimator: BaseEstimator, y: ArrayLike) -> tuple[str, Array]:
     return name, column_or_1d(
         check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True
     )
-
-
-def check_target(name: str, y: Array, classes: Sequence[str] | None, policy: CheckPolicy) -> None:
-    """Check for a marker such as -999. `y` holds positions in `classes`, or else numbers."""
-    if classes:
-        check_class_markers(name, y, classes, policy)
-    else:
-        check_markers(name, y, policy)

@@ -45,7 +45,8 @@ class Examples:
         id_candidates: The columns of the table that may turn out to be ids.
         compared: The columns of the table in which duplicates are equal.
         features: The columns that a model will be fitted to, or that an audit will search.
-        named_features: Those that the user named one by one. They are used even if they are ids.
+        has_real_features: False if they only stand for the rows, as random projections do.
+        named_features: The features that the user named one by one. They are kept even if ids.
         scores: For predictions, a number that is equal in rows with equal predictions.
         time: For a log of predictions, each row's time, which duplicates share too.
         residuals: For predictions, a function that returns some rows' errors, less their mean.
@@ -58,6 +59,7 @@ class Examples:
     id_candidates: Sequence[str] = ()
     compared: Sequence[str] = ()
     features: Covariates | None = None
+    has_real_features: bool = True
     named_features: Sequence[str] = ()
     scores: Array | None = None
     time: Array | None = None
@@ -93,7 +95,7 @@ def check_examples(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
         warn_of_duplicates(duplicates[labelled_rows])
         checked = replace(checked, cluster=merge_clusters(checked.cluster, duplicates))
 
-    if checked.features:
+    if checked.features and examples.has_real_features:
         sample = sample_for_leaks(labelled_rows)
         columns = {name: column.values[sample] for name, column in checked.features.columns.items()}
         check_leaks(columns, examples.y[sample], policy)
@@ -127,7 +129,7 @@ def _check_ids(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
             for name, n_levels in n_levels_by_category.items()
             if n_levels > MANY_CLUSTERS and _is_named_like_id(name, policy)
         ]
-        features = _without_ids(features, id_names)
+        features = _without_ids(features, id_names, policy)
     if examples.cluster is not None or not ids:
         return CheckedExamples(examples.cluster, None, features)
     warn(f"{ids[0].describe()} Rows with the same value are treated as one cluster.")
@@ -138,13 +140,13 @@ def _is_named_like_id(name: str, policy: CheckPolicy) -> bool:
     return ends_in_id(name) and not names_category(name) and name not in policy.categorical
 
 
-def _without_ids(features: Covariates, id_names: list[str]) -> Covariates:
+def _without_ids(features: Covariates, id_names: list[str], policy: CheckPolicy) -> Covariates:
     removed = [name for name in features.columns if name in id_names]
     if not removed:
         return features
-    warn(f"These columns are ids, and so are not used as features: {quote_all(removed, None)}.")
-    kept = {name: column for name, column in features.columns.items() if name not in removed}
-    return Covariates(kept, {**features.passed_over, **dict.fromkeys(removed, "an id")})
+    if not policy.is_estimator:  # A wrapped estimator still gets every column.
+        warn(f"These columns are ids, and so are not used as features: {quote_all(removed, None)}.")
+    return features.without(removed, "an id")
 
 
 def find_duplicate_rows(examples: Examples, rows: Array) -> Array | None:

@@ -4,7 +4,7 @@ The checks are in `_io/checks`. This module tells them which other columns came 
 that could be ids, and those in which a duplicate row would be equal.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from calmix._data.predictions import Predictions
@@ -14,10 +14,11 @@ from calmix._io.checks.predictions import (
     check_prediction_labels,
     check_prediction_rows,
 )
+from calmix._io.options import PredictionArrays, SubgroupArrays
 from calmix._io.predictions.reading import Reading
 from calmix._io.predictions.roles import Request, Roles
+from calmix._io.predictions.run_file import is_run_file
 from calmix._io.predictions.sources import Source
-from calmix._utils.arrays import ArrayLike
 from calmix._utils.options import as_strings
 
 
@@ -26,6 +27,7 @@ def check_file(
 ) -> tuple[Predictions, Reading]:
     """Check a file's predictions. The reading then names any id that became the cluster."""
     assert request.subgroups is not None
+    assert request.policy is not None
     taken = {*roles.used, *roles.groups, *map(source.find, request.reserved)}
     free = [
         name
@@ -46,29 +48,33 @@ def check_file(
                 source.resolve(name) for name in as_strings(request.subgroups.features)
             ],
         )
-    return _check(predictions, reading, others, request.policy)
+    policy = request.policy
+    if is_run_file(source):  # The run has checked its labels, and perhaps been told they are real.
+        policy = replace(policy, na=[*policy.na, ""])
+    return _check(predictions, reading, others, policy)
 
 
 def check_arrays(
-    predictions: Predictions, reading: Reading, features: ArrayLike, policy: CheckPolicy
+    predictions: Predictions, reading: Reading, arguments: PredictionArrays
 ) -> tuple[Predictions, Reading]:
-    """Check a caller's arrays. `features` is the argument of that name, as it was passed."""
-    others = OtherColumns()
-    if features is not None:
-        from calmix._io.tables.covariates import feature_table  # It imports pyarrow, which is slow.
+    """Check a caller's arrays, and leave out the features that the caller dropped."""
+    policy = CheckPolicy.from_options(arguments)
+    if not isinstance(arguments, SubgroupArrays) or predictions.features is None:
+        return _check(predictions, reading, OtherColumns(), policy)
+    from calmix._io.tables.covariates import feature_table  # It imports pyarrow, which is slow.
 
-        table = feature_table(features, len(predictions))
-        assert predictions.features is not None
-        names = list(table.columns)
+    table = feature_table(arguments.features, len(predictions))
+    dropped = [table.resolve(name) for name in as_strings(arguments.drop)]
+    features = predictions.features.without(dropped, "dropped")
+    names = [name for name in table.columns if name not in dropped]
+    others = OtherColumns(
+        table=table,
+        id_candidates=names,
+        compared=list(features.columns),
         # A frame may hold anything, but the user has named each column of a dict.
-        named: Sequence[str] = names if isinstance(features, Mapping) else ()
-        others = OtherColumns(
-            table=table,
-            id_candidates=names,
-            compared=list(predictions.features.columns),
-            named_features=named,
-        )
-    return _check(predictions, reading, others, policy)
+        named_features=names if isinstance(arguments.features, Mapping) else (),
+    )
+    return _check(replace(predictions, features=features), reading, others, policy)
 
 
 def check_labels(predictions: Predictions, reading: Reading, policy: CheckPolicy) -> Predictions:

@@ -161,8 +161,7 @@ def _without_entry_dates(features: Covariates | None, positions: list[int]) -> C
     if not dropped:
         return features
     warn(f"Ignored as a feature, because {_ENTRY_DATE_REASON}: {quote_all(dropped, None)}.")
-    kept = {name: feature for name, feature in features.columns.items() if name not in dropped}
-    return Covariates(kept, {**features.passed_over, **dict.fromkeys(dropped, _ENTRY_DATE_REASON)})
+    return features.without(dropped, _ENTRY_DATE_REASON)
 
 
 def _describe_times(follow_up: FollowUp) -> str:

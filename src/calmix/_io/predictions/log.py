@@ -5,17 +5,20 @@ which is a few of the table reader's blocks. Only the numbers that the monitor n
 small types. Beside the log comes a `Reading`, which records the columns that were used.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from calmix._data.log import Log, format_time
 from calmix._data.predictions import Answers, Predictions, TopLabels
+from calmix._io.checks.log import find_id_columns, hash_ids, without_repeats
+from calmix._io.checks.policy import CheckPolicy
 from calmix._io.options import LogOptions, PredictionArrays, ReadOptions
 from calmix._io.predictions.build import build_predictions
+from calmix._io.predictions.check import check_labels
 from calmix._io.predictions.columns import ARGUMENT_NAMES, columns_of_arguments
 from calmix._io.predictions.labels import as_categorical
 from calmix._io.predictions.read import read_predictions
@@ -37,6 +40,8 @@ from calmix._utils.notes import suppress_warnings
 _BLOCKS_PER_PART = 8
 # The fields of `Predictions` that the monitor does not use.
 _DROPPED_FIELDS = frozenset({"logits", "line"})
+# In a part's arrays, the hashes of a column of ids are kept under this and the column's name.
+_ID_PREFIX = "id:"
 
 
 @dataclass(frozen=True)
@@ -73,8 +78,9 @@ def read_log_arrays(
     if is_missing.any() and predictions.y is not None:
         blank = np.nan if predictions.y.dtype.kind == "f" else -1
         predictions = replace(predictions, y=np.where(is_missing, blank, predictions.y))
+    reading = Reading.of(predictions, columns.names)
     log = _log_of_array(predictions, "time", time, options)
-    return log, Reading.of(predictions, columns.names)
+    return _checked(log, {}, reading, CheckPolicy.from_options(arguments)), reading
 
 
 def _is_missing(truth: ArrayLike, name: str) -> Array:
@@ -113,23 +119,35 @@ def read_log_file(
     request = Request(
         columns=options.columns(),
         positive=options.positive,
-        reserved=[time],
+        reserved=[time, *options.drop],
         is_judged=True,
         level=level,
         can_judge_intervals=True,
     )
+    policy = CheckPolicy.from_options(options)
     if not is_npz(path):
-        return _read_in_parts(path, options, time, request)
+        log, id_hashes, reading = _read_in_parts(path, options, time, request)
+        return _checked(log, id_hashes, reading, policy), reading
     predictions, reading = read_predictions(path, request)
     with opened_npz(path) as arrays:
         times = arrays[NpzSource(quote_path(path), arrays).resolve(time)]
-    return _log_of_array(predictions, time, times, options), reading
+    log = _log_of_array(predictions, time, times, options)
+    return _checked(log, {}, reading, policy), reading
+
+
+def _checked(log: Log, id_hashes: dict[str, Array], reading: Reading, policy: CheckPolicy) -> Log:
+    """Check the labels for markers such as -999, and leave out the rows that were logged twice."""
+    log = replace(log, rows=check_labels(log.rows, reading, policy))
+    return without_repeats(log, id_hashes)
 
 
 def _read_in_parts(
     path: Path, options: ReadOptions, time: str, request: Request
-) -> tuple[Log, Reading]:
-    """Read a table's parts in turn. The first that has labels settles what the columns mean."""
+) -> tuple[Log, dict[str, Array], Reading]:
+    """Read a table's parts in turn. The first that has labels settles what the columns mean.
+
+    The second result has the hashes of each column of ids, in the order of the log's rows.
+    """
     tables = _part_tables(path, options)
     tables_read = 0
     for table in tables:
@@ -139,9 +157,12 @@ def _read_in_parts(
         if first.is_labelled().any():
             break
 
+    taken = {*map(table.find, request.reserved), *chain(*reading.columns.values())}
+    id_columns = find_id_columns(table, [name for name in table.columns if name not in taken])
+
     parts = []
     if tables_read == 1:
-        parts.append(_compact(first, table, time))
+        parts.append(_compact(first, table, time, id_columns))
     else:  # the earlier parts were read without knowing the classes
         tables = _part_tables(path, options)
 
@@ -150,8 +171,10 @@ def _read_in_parts(
     for table in tables:
         with suppress_warnings():  # The first part has already given the same warnings.
             predictions, _ = read_predictions(table, request)
-        parts.append(_compact(predictions.aligned(expected.classes or []), table, time))
-    return _join(parts, first), reading
+        predictions = predictions.aligned(expected.classes or [])
+        parts.append(_compact(predictions, table, time, id_columns))
+    log, id_hashes = _join(parts, first)
+    return log, id_hashes, reading
 
 
 def _expected_after(first: Predictions, reading: Reading) -> Expected:
@@ -193,11 +216,14 @@ def _log_of_array(
         times = as_array(times, name)
         check_rows(times, name, len(predictions))
     table = read_table({name: times}, options)
-    return _join([_compact(predictions, table, name)], predictions)
+    log, _ = _join([_compact(predictions, table, name)], predictions)
+    return log
 
 
-def _compact(predictions: Predictions, table: Table, time: str) -> _Part:
-    """Keep only the arrays that the monitor uses, with the times from the table."""
+def _compact(
+    predictions: Predictions, table: Table, time: str, id_columns: Sequence[str] = ()
+) -> _Part:
+    """Keep only the arrays that the monitor uses, with the table's times and ids."""
     if type(predictions) is TopLabels:
         predictions = _as_answers(predictions)
     arrays = {}
@@ -211,6 +237,8 @@ def _compact(predictions: Predictions, table: Table, time: str) -> _Part:
         for name, values in arrays.items():
             arrays[name] = values.astype(np.float32 if values.dtype.kind == "f" else class_type)
 
+    for name in id_columns:
+        arrays[_ID_PREFIX + name] = hash_ids(table, name)
     every_row = np.ones(len(table), bool)
     times, is_dated = read_time_cells(table, table.resolve(time), every_row, fast=True)
     origin = None if is_dated else replace(table, columns={})
@@ -225,10 +253,11 @@ def _as_answers(predictions: TopLabels) -> Answers:
     return Answers.of(grades, predictions.confidence)
 
 
-def _join(parts: list[_Part], template: Predictions) -> Log:
+def _join(parts: list[_Part], template: Predictions) -> tuple[Log, dict[str, Array]]:
     """Merge the parts in order of time, into predictions of the same kind as `template`.
 
-    This empties the parts' arrays, to free their memory.
+    The hashes of each column of ids are returned too. This empties the parts' arrays, to free their
+    memory.
     """
     if len({part.is_dated for part in parts}) > 1:
         raise CalmixError(
@@ -238,6 +267,8 @@ def _join(parts: list[_Part], template: Predictions) -> Log:
     is_dated = parts[0].is_dated or _convert_digit_dates(parts)
     arrays = _merge_by_time(parts)
     times = arrays.pop("time")
+    id_keys = [key for key in arrays if key.startswith(_ID_PREFIX)]
+    id_hashes = {key.removeprefix(_ID_PREFIX): arrays.pop(key) for key in id_keys}
     if type(template) is TopLabels:
         template = Answers.of(None, np.ones(0))
     dropped = dict.fromkeys(_DROPPED_FIELDS.intersection(vars(template)))
@@ -249,7 +280,7 @@ def _join(parts: list[_Part], template: Predictions) -> Log:
             f"no change to watch for. Name another {option('time')}, or judge these rows with an "
             "audit."
         )
-    return Log(predictions, times, is_dated)
+    return Log(predictions, times, is_dated), id_hashes
 
 
 def _convert_digit_dates(parts: list[_Part]) -> bool:

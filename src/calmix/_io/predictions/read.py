@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from calmix._data.predictions import MultiLabel, Predictions
+from calmix._io.checks.policy import CheckPolicy
 from calmix._io.options import FileOptions, PredictionArrays, ReadOptions
 from calmix._io.predictions.build import build_predictions, check_multilabel_options
+from calmix._io.predictions.check import check_arrays, check_file
 from calmix._io.predictions.columns import columns_of_arguments, load_context, load_predictions
 from calmix._io.predictions.event import check_event_labels
 from calmix._io.predictions.reading import Reading
@@ -31,10 +33,16 @@ if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
 
-def read_arrays(
+def read_arrays(arguments: PredictionArrays) -> tuple[Predictions, Reading]:
+    """Read the arrays or data frames that a caller passed, and run the data checks on them."""
+    predictions, reading = read_unchecked_arrays(arguments)
+    return check_arrays(predictions, reading, arguments)
+
+
+def read_unchecked_arrays(
     arguments: PredictionArrays, *, has_follow_up: bool = False
 ) -> tuple[Predictions, Reading]:
-    """Read the arrays or data frames that a caller passed.
+    """Read a caller's arrays without the data checks, which a baseline shares with its model.
 
     `has_follow_up` says that a baseline's labels go with the model's follow-up.
     """
@@ -67,6 +75,8 @@ def read_file(
         subgroups=options,
         can_judge_intervals=is_audit,
         can_be_multilabel=True,
+        reserved=options.drop,
+        policy=CheckPolicy.from_options(options),
     )
     predictions, reading = read_predictions(
         _open(options.predictions, options), request, is_audit=is_audit
@@ -131,6 +141,8 @@ def _read_source(source: Source, request: Request, is_audit: bool) -> tuple[Pred
     """Decide what each column holds, load the columns, and check their values."""
     if request.is_judged and is_run_file(source):
         request = with_run_options(source, request)
+    for name in request.reserved:
+        source.resolve(name)  # This raises an error if the name is misspelled.
     roles = resolve_roles(source, request)
     columns = load_predictions(source, roles, request)
     if request.is_judged and roles.has_truth:
@@ -141,7 +153,10 @@ def _read_source(source: Source, request: Request, is_audit: bool) -> tuple[Pred
     predictions = build_predictions(columns, request.expected)
 
     check_unused_follow_up(predictions, source, roles.unused.durations, request, only_warn=is_audit)
-    return predictions, Reading.of(predictions, columns.names, roles.features.unsearched)
+    reading = Reading.of(predictions, columns.names, roles.features.unsearched)
+    if request.policy is None or not roles.has_truth:
+        return predictions, reading
+    return check_file(predictions, reading, source, roles, request)
 
 
 def _warn_about_unused(unused: UnusedColumns, has_options: bool) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
 from calmix._data.predictions import MultiLabel, Predictions
+from calmix._io.checks.policy import CheckPolicy
 from calmix._io.options import StudyOptions, SubgroupOptions
 from calmix._io.predictions.conventions import SCORE_ROLES, Convention
 
@@ -79,7 +80,8 @@ class Request:
         columns: The columns that the user named, by role.
         expected: What is known of the predictions beforehand.
         positive: The class that the user named as the event.
-        reserved: Columns that the caller reads by itself, such as a log's time.
+        reserved: Columns that the caller reads by itself, such as a log's time, or that the user
+            dropped.
         reads_truth: Whether to read the truth, if the source has it.
         is_judged: Whether the model will be judged on these rows. The truth is then searched for
             harder, and columns that could change the verdict get a warning if they are not used.
@@ -88,6 +90,7 @@ class Request:
         subgroups: The user's groups and features, or None if the command takes none.
         can_judge_intervals: Whether the command has the option `level`.
         can_be_multilabel: Whether the command has the option `multilabel`.
+        policy: The options of the data checks, or None to leave the checks to the caller.
     """
 
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -101,6 +104,7 @@ class Request:
     subgroups: SubgroupOptions | None = None
     can_judge_intervals: bool = False
     can_be_multilabel: bool = False
+    policy: CheckPolicy | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -102,6 +102,11 @@ def without_missing(cells: pa.ChunkedArray, markers: Collection[str]) -> pa.Chun
     return pc.if_else(is_missing, None, trimmed)
 
 
+def mean_length(cells: pa.ChunkedArray) -> float:
+    """Return the mean number of characters in the texts that are not null."""
+    return float(pc.mean(pc.utf8_length(cells)).as_py() or 0)
+
+
 def matches(cells: pa.ChunkedArray, pattern: str) -> Array:
     """Return whether each text contains a match of the regular expression. A null does not."""
     return np.array(pc.match_substring_regex(cells, pattern).fill_null(False))

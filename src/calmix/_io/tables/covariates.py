@@ -6,6 +6,7 @@ miscalibrated. A column that cannot define a large segment, such as an id, is ig
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -50,18 +51,26 @@ def feature_table(features: object, rows: int, options: ReadOptions | None = Non
     return table
 
 
-def _name_columns(features: object) -> dict[str, object]:
+def _name_columns(features: Any) -> dict[str, object]:
     """Return a Series under its own name, or an array's columns under x0, x1 and so on."""
+    series_name = getattr(features, "name", None)
+    if _is_column_of_texts(features):  # NumPy would pad every text to the length of the longest.
+        return {str(series_name or "x0"): list(features)}
     array = None if isinstance(features, str) else as_array(features, "features")
     if array is None or array.ndim > 2:
         raise CalmixError(
             "features must be a data frame, or a dict of columns, with a row for each prediction."
         )
-    series_name = getattr(features, "name", None)
     if series_name:
         return {series_name: features}
     columns = array.reshape(len(array), -1).T
     return {f"x{number}": column for number, column in enumerate(columns)}
+
+
+def _is_column_of_texts(features: Any) -> bool:
+    is_sequence = isinstance(features, list | tuple) or getattr(features, "ndim", None) == 1
+    is_series = is_sequence or hasattr(features, "to_list")  # polars' Series has no ndim.
+    return is_series and isinstance(next(iter(features), None), str)
 
 
 def read_covariates(

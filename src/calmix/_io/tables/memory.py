@@ -71,8 +71,10 @@ def category_columns(data: Any) -> set[str]:
     """Return the columns of a frame, or of a dict of Series, that have a categorical dtype."""
     if isinstance(data, Mapping):
         dtypes = [(name, getattr(values, "dtype", "")) for name, values in data.items()]
-    else:
-        dtypes = list(zip(getattr(data, "columns", ()), getattr(data, "dtypes", ()), strict=False))
+    elif hasattr(data, "columns"):
+        dtypes = list(zip(data.columns, getattr(data, "dtypes", ()), strict=False))
+    else:  # a single Series or an array
+        dtypes = [(getattr(data, "name", None) or "x0", getattr(data, "dtype", ""))]
     return {
         str(name) for name, dtype in dtypes if str(dtype).lower().startswith(("categor", "enum"))
     }

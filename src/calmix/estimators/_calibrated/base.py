@@ -10,14 +10,14 @@ from typing import Any, ClassVar, Self
 
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import check_array, column_or_1d, get_tags, indexable
+from sklearn.utils import get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from calmix._models.postprocessor import PostProcessor
 from calmix._utils.arrays import Array, ArrayLike
-from calmix._utils.errors import CalmixError
 from calmix._utils.notes import Note, collect_warnings
 from calmix.estimators._calibrated.metadata import Metadata, route_metadata
+from calmix.estimators._target import read_target
 from calmix.report import Report
 from calmix.report._calibrator import calibrator_json, describe_calibrator
 from calmix.report._context import ReportContext
@@ -62,14 +62,11 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
                 each row, a fold's model gets the values of its training rows.
         """
         self.__dict__.pop("report_", None)  # so that a fit that fails leaves it unfitted
-        if y is None:
-            raise CalmixError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        y = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
+        target_name, y = read_target(self, y)
         X, y = indexable(X, y)
         with collect_warnings() as notes:
             metadata = route_metadata(self, len(y), sample_weight, groups, fit_params)
+            self._check_target(target_name, y)
             self.report_ = self._fit(X, y, metadata, notes)
         self._copy_feature_attributes(self.estimators_[0])
         return self
@@ -82,6 +79,10 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
         router.add(estimator=self.estimator, method_mapping=fit_to_fit)
         router.add(splitter=self.cv, method_mapping=fit_to_split)
         return router
+
+    def _check_target(self, name: str, y: Array) -> None:
+        """Check the target for a marker of a missing value, such as -999."""
+        raise NotImplementedError
 
     def _fit(self, X: Any, y: Array, metadata: Metadata, notes: list[Note]) -> Report:
         """Fit the models and the calibrator, and return the report on them.

@@ -21,6 +21,8 @@ from calmix._data.predictions import (
     Probabilities,
     rarer_class,
 )
+from calmix._io.checks.labels import check_class_markers
+from calmix._io.checks.policy import CheckPolicy
 from calmix._models.postprocessor_fitting import check_calibrator, fit_calibrator_for_trained_model
 from calmix._models.tasks.classification import Classification
 from calmix._utils.arrays import Array
@@ -92,9 +94,14 @@ class CalibratedClassifier(ClassifierMixin, CalibratedEstimator):  # type: ignor
         chosen = self.predict_proba(X).argmax(axis=1)
         return self.classes_[chosen]
 
+    def _check_target(self, name: str, y: Array) -> None:
+        check_classification_targets(y)
+        classes, class_ids = np.unique(y, return_inverse=True)
+        class_names = [to_text(label) for label in classes.tolist()]
+        check_class_markers(name, class_ids, class_names, CheckPolicy.for_estimator())
+
     def _fit(self, X: Any, y: Array, metadata: Metadata, notes: list[Note]) -> Report:
         """Fit a model on each fold, calibrate the out-of-fold scores, and report on them."""
-        check_classification_targets(y)
         is_weighted = metadata.weight is not None
         check_calibrator(self.calibrator, Classification.family, weighted=is_weighted)
         self.classes_ = self._find_classes(y)

@@ -6,8 +6,8 @@
 2. The caller predicts each fold's held-out rows, which `models_with_held_out_x` gives it.
 3. `to_calibration_set` joins those predictions with their targets and weights.
 
-A *cluster* is a set of rows that are not independent: a group that the user named, or a row and its
-duplicates. Clusters matter both for the splits and for the report's confidence intervals.
+A *cluster* is a set of rows that are not independent: a group that the user named, the rows of a
+repeated id, or a row and its duplicates. They matter for the splits and for confidence intervals.
 """
 
 from dataclasses import dataclass, replace
@@ -15,32 +15,22 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 from pandas.util import hash_array
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing
 
-from calmix._data.clusters import merge_clusters
-from calmix._data.covariates import Covariates
 from calmix._data.predictions import Predictions
-from calmix._io.checks.duplicates.exact import find_duplicates
-from calmix._io.tables.covariates import feature_table, read_covariates
-from calmix._io.tables.memory import category_columns
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array, as_clusters, as_weights
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import plural
-from calmix._utils.notes import suppress_warnings
 from calmix.estimators._calibrated.clones import fit_clone, is_pairwise
+from calmix.estimators._calibrated.data import CheckedData, check_data
 from calmix.estimators._calibrated.metadata import Metadata
 from calmix.estimators._calibrated.splits import Split, make_splits
 from calmix.estimators._duplicate_weights import merge_duplicates
 
 PredictionsT = TypeVar("PredictionsT", bound=Predictions)
-
-# A sparse matrix with up to this many columns is also read as a dense table, which is needed to
-# find duplicates and to search the features. A wider one could take too much memory.
-_MAX_SPARSE_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -49,22 +39,17 @@ class Folds:
 
     Attributes:
         X: The features, as the caller gave them.
-        table: X as named columns, or None if it has no such form. Without a table,
-            duplicates are not detected.
+        data: What the data checks found in X: its columns, and the rows' clusters.
         weight: The sample weights as the caller gave them, not normalised.
-        cluster: Each row's cluster id, or None if all rows are independent.
         splits: For each fold, the positions of its training rows and of its held-out rows.
         models: For each fold, the fitted estimator.
-        is_pairwise: Whether X is a kernel or distance matrix, whose columns are not features.
     """
 
     X: Any
-    table: Table | None
+    data: CheckedData
     weight: Array | None
-    cluster: Array | None
     splits: list[Split]
     models: list[BaseEstimator]
-    is_pairwise: bool
 
     @classmethod
     def fit(
@@ -90,11 +75,9 @@ class Folds:
             metadata: The weights, the groups, and the arguments for the estimator and the splitter.
         """
         all_rows = np.arange(len(y))
-        table = _as_table(X, len(y))
-        duplicates = None
-        if table is not None:
-            duplicates = find_duplicates(_hash_columns(table, all_rows), y)
-        cluster = merge_clusters(as_clusters(metadata.groups, len(y), "groups"), duplicates)
+        targets = y if strata is None else strata
+        data = check_data(X, targets, metadata.groups, is_pairwise=is_pairwise(estimator))
+        cluster = data.cluster
 
         if isinstance(estimator, FrozenEstimator):
             no_rows = all_rows[:0]
@@ -106,7 +89,7 @@ class Folds:
                 fit_clone(estimator, X, y, split.train, metadata.estimator_params)
                 for split in splits
             ]
-        return cls(X, table, metadata.weight, cluster, splits, models, is_pairwise(estimator))
+        return cls(X, data, metadata.weight, splits, models)
 
     @property
     def held_out_indices(self) -> Array:
@@ -142,7 +125,7 @@ class Folds:
         indices = self.held_out_indices
         # Without groups, a row's position is its cluster id, so a row that is held out several
         # times forms one cluster.
-        cluster_ids = indices if self.cluster is None else self.cluster[indices]
+        cluster_ids = indices if self.data.cluster is None else self.data.cluster[indices]
         weight = None if self.weight is None else self.weight[indices].astype(float)
         rows = replace(predicted, y=y[indices], weight=weight, cluster=cluster_ids, row=indices)
         rows = rows[self.has_positive_weight]
@@ -169,10 +152,10 @@ class Folds:
         # duplicates, and multiply its weight.
         indices = self.held_out_indices
         is_held_out_once = len(np.unique(indices)) == len(indices)
-        if self.table is None or not is_held_out_once:
+        if self.data.table is None or not is_held_out_once:
             return rows
         assert rows.row is not None
-        return merge_duplicates(rows, _hash_columns(self.table, rows.row))
+        return merge_duplicates(rows, _hash_columns(self.data.table, rows.row))
 
     def attach_features(self, rows: Predictions) -> Predictions:
         """Add the columns of X to a calibration set, so that the report can search for subgroups.
@@ -180,32 +163,10 @@ class Folds:
         None are added if calmix cannot read X as columns of numbers and categories.
         """
         assert rows.row is not None
-        features = self._read_features()
+        features = self.data.features
         return replace(rows, features=None if features is None else features[rows.row])
-
-    def _read_features(self) -> Covariates | None:
-        """Return X as columns of numbers and categories, or None if it cannot be read so."""
-        if self.table is None or self.is_pairwise:
-            return None
-        try:
-            with suppress_warnings():
-                return read_covariates(self.table, self.table.columns, category_columns(self.X))
-        except CalmixError:
-            return None
-
-
-def _as_table(X: Any, n_rows: int) -> Table | None:
-    """Return the features as a table, or None if they are no table, or are wide and sparse."""
-    if issparse(X):
-        if X.shape[1] > _MAX_SPARSE_COLUMNS:
-            return None
-        X = X.toarray()
-    try:
-        return feature_table(X, n_rows)
-    except CalmixError:
-        return None
 
 
 def _hash_columns(table: Table, rows: Array) -> list[Array]:
-    """Return each column's values in these rows as hashes, by which duplicates are found."""
+    """Return each column's values in these rows as hashes."""
     return [hash_array(table.arrow(name).to_numpy()[rows]) for name in table.columns]

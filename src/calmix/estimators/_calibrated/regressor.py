@@ -28,6 +28,8 @@ from calmix._data.predictions import (
     DEFAULT_INTERVAL_LEVEL,
     Gaussians,
 )
+from calmix._io.checks.labels import check_markers
+from calmix._io.checks.policy import CheckPolicy
 from calmix._models.postprocessor_fitting import fit_postprocessor
 from calmix._models.tasks.regression import Regression
 from calmix._utils.arrays import Array
@@ -65,6 +67,7 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
         estimator: Wrap one that is fitted already in `FrozenEstimator`, and give `fit` rows that it
             did not train on.
         cv: The number of folds, which are shuffled; or a splitter, or a list of splits.
+        allow_markers: Whether a target such as -999, far from all the others, is a real value.
 
     >>> from sklearn.linear_model import Ridge
     >>> x = np.random.default_rng(0).normal(size=(1000, 2))
@@ -73,9 +76,10 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
     [[5.0, 7.0]]
     """
 
-    def __init__(self, estimator: Any, *, cv: Any = 5) -> None:
+    def __init__(self, estimator: Any, *, cv: Any = 5, allow_markers: bool = False) -> None:
         self.estimator = estimator
         self.cv = cv
+        self.allow_markers = allow_markers
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean of each row.
@@ -120,6 +124,9 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
         """
         factor = np.interp(predictions.mean, self._bin_means, self._bin_factors)
         return replace(predictions, std=predictions.std * factor)
+
+    def _check_target(self, name: str, y: Array) -> None:
+        check_markers(name, y.astype(float), CheckPolicy.for_estimator(self.allow_markers))
 
     def _fit(self, X: Any, y: Array, metadata: Metadata, notes: list[Note]) -> Report:
         """Fit the folds' models, and then the std and the intervals to their out-of-fold errors."""
