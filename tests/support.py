@@ -115,7 +115,7 @@ def run(*arguments, status=0):
     result = CliRunner().invoke(
         app, [str(argument) for argument in arguments], catch_exceptions=False
     )
-    assert result.exit_code == status, result.output
+    assert status is None or result.exit_code == status, result.output
     return result
 
 

@@ -5,9 +5,9 @@ a column says which export each came from, or each got a new id. This search lea
 out.
 
 1. Set aside the columns whose values hardly repeat, such as ids. Duplicates cannot share them.
-2. Try leaving out each other column too, and take the choice that makes the most rows equal.
+2. Try leaving out each other column too, and prefer the choices that make the most rows equal.
    Columns that divide the rows alike, as a file's name and its date do, are left out together.
-3. Leaving a column out of any coarse table makes some rows equal. So accept the choice only if the
+3. Leaving a column out of any coarse table makes some rows equal. So accept a choice only if the
    equal rows also have equal targets, and either share a fine measurement or come in whole copies.
 4. Search the remaining columns for exact duplicates.
 
@@ -32,6 +32,8 @@ from calmix._utils.arrays import Array
 _MIN_DUPLICATE_FRACTION = 0.1
 # Steps 1 and 2 each leave out at most this many columns.
 _MAX_LEFT_OUT_COLUMNS = 3
+# Of the choices in step 2, this many of the best are examined.
+_MAX_CHOICES_TRIED = 3
 # A fine measurement has at least this many distinct values for each distinct row.
 _MIN_VALUES_PER_DISTINCT_ROW = 0.25
 
@@ -55,38 +57,39 @@ def find_stacked_duplicates(columns: Iterable[Array], y: Array) -> Array | None:
     if not repeating:
         return None
 
-    # Step 2.
-    kept = _without_bookkeeping(repeating, y, min_duplicates)
-    if len(kept) == len(repeating) and n_set_aside == 0:
-        return None  # Nothing is left out, so the search for exact duplicates covers this.
+    # Steps 2 to 4.
+    choices = _without_one_column(repeating, y, min_duplicates)
+    if n_set_aside:
+        choices.append(repeating)
+    for kept in choices:
+        if n_set_aside < len(kept) and _look_like_copies(kept, y, min_duplicates):
+            return find_duplicates(kept, y)
+    return None
 
-    # Steps 3 and 4.
-    if not _look_like_copies(kept, y, min_duplicates):
-        return None
-    return find_duplicates(kept, y)
 
-
-def _without_bookkeeping(columns: list[Array], y: Array, min_duplicates: float) -> list[Array]:
-    """Leave out the columns whose removal makes the most rows equal, if it makes enough."""
+def _without_one_column(columns: list[Array], y: Array, min_duplicates: float) -> list[list[Array]]:
+    """List the ways to leave a column out that make enough more rows equal, the best first."""
     alike_columns = defaultdict(list)
     for index, value_ids in enumerate(columns):
         alike_columns[hash(value_ids.tobytes())].append(index)
 
     # A row's hash is a sum over the columns, so that one column can be subtracted again.
     row_hashes = _hash_rows([*columns, dense_rank(y)])
-    n_distinct_to_beat = len(np.unique(row_hashes)) - min_duplicates
-    left_out: list[int] = []
-    for indices in alike_columns.values():
-        if len(indices) > _MAX_LEFT_OUT_COLUMNS or len(indices) == len(columns):
+    max_distinct_rows = len(np.unique(row_hashes)) - min_duplicates
+    choices = []
+    for left_out in alike_columns.values():
+        if len(left_out) > _MAX_LEFT_OUT_COLUMNS or len(left_out) == len(columns):
             continue
         remaining_hashes = row_hashes.copy()
-        for index in indices:
+        for index in left_out:
             remaining_hashes -= _hash_column(columns[index], seed=index)
-        n_distinct = len(np.unique(remaining_hashes))
-        if n_distinct < n_distinct_to_beat:
-            n_distinct_to_beat = n_distinct
-            left_out = indices
-    return [column for index, column in enumerate(columns) if index not in left_out]
+        n_distinct_rows = len(np.unique(remaining_hashes))
+        if n_distinct_rows <= max_distinct_rows:
+            choices.append((n_distinct_rows, left_out))
+    return [
+        [column for index, column in enumerate(columns) if index not in left_out]
+        for _, left_out in sorted(choices)[:_MAX_CHOICES_TRIED]
+    ]
 
 
 def _look_like_copies(columns: list[Array], y: Array, min_duplicates: float) -> bool:
