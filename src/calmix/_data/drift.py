@@ -14,6 +14,7 @@ class Reference(Enum):
 
     TRAINING = auto()  # The features that a model was trained on.
     CALIBRATION = auto()  # The scores that a calibrator was fitted on.
+    CALIBRATION_FEATURES = auto()  # The features that its multicalibration was fitted on.
     EARLIEST = auto()  # The scores at the start of a monitored log.
 
 
@@ -51,9 +52,16 @@ class OutOfRange(_AffectedRows):
 
 @dataclass(frozen=True, kw_only=True)
 class NewLevels(_AffectedRows):
-    """Levels of a category that the model does not know."""
+    """Levels of a category that the model does not know.
+
+    Attributes:
+        expected_fraction: The fraction of rows that would have such a level without any drift. It
+            is above 0 if some earlier levels were too rare to be saved.
+    """
 
     kind: ClassVar[str] = "new_levels"
+    expected_fraction: float
+    reference: Reference
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,24 +74,37 @@ class NewlyMissing(_AffectedRows):
 
 @dataclass(frozen=True, kw_only=True)
 class ShiftedNumbers:
-    """A distribution of numbers that has moved.
+    """A distribution of numbers that has moved, or changed its shape.
 
-    `shift` is the signed Kolmogorov-Smirnov statistic: the largest gap between the two distribution
-    functions. It is positive if the new values are larger.
+    Attributes:
+        threshold: The value at which the two distribution functions differ most.
+        fraction_above: The fraction of the new values that exceed `threshold`.
+        earlier_fraction_above: The fraction of the earlier values that did.
+        highest: The largest value, new or earlier.
+        median: The median of the new values.
+        earlier_median: The median of the earlier values.
+        has_median_moved: Whether the two medians clearly differ.
+        is_one_way: Whether all signs point the same way. They do not if, for example, the values
+            have spread out, with more of them at both ends.
     """
 
     kind: ClassVar[str] = "shifted"
     column: str
-    shift: float
+    threshold: float
+    fraction_above: float
+    earlier_fraction_above: float
+    highest: float
     median: float
     earlier_median: float
+    has_median_moved: bool
+    is_one_way: bool
     reference: Reference
     is_date: bool
 
     @property
     def size(self) -> float:
-        """The fraction of the rows that have moved past some value."""
-        return abs(self.shift)
+        """The fraction of the rows that have moved past `threshold`."""
+        return abs(self.fraction_above - self.earlier_fraction_above)
 
 
 @dataclass(frozen=True, kw_only=True)

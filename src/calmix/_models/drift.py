@@ -2,18 +2,21 @@
 
 Such a change is called *drift*. The statistical tests in `_data/drift.py` give a `Difference` for
 each column that changed, and this module puts it into words for warnings and reports. A `Reference`
-says what the new rows were compared with: a model's training rows, the scores that a calibrator was
-fitted on, or the earliest period of a monitored log of predictions. A *level* is one value of a
-categorical column. A warning reads, for example:
+says what the new rows were compared with: a model's training rows, the scores or features that a
+calibrator was fitted on, or the earliest period of a monitored log of predictions. A *level* is one
+value of a categorical column. A warning reads, for example:
 
     These rows differ from the training rows: 'age' has shifted up (median 61, and 48 in training).
     Calibration may not hold for them.
 """
 
+import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from calmix._data.covariates import SECONDS_PER_DAY
 from calmix._data.drift import (
     Difference,
     NewLevels,
@@ -39,22 +42,30 @@ _KIND_NAMES = {
 _REFERENCE_NAMES = {
     Reference.TRAINING: "in training",
     Reference.CALIBRATION: "in the fit",
+    Reference.CALIBRATION_FEATURES: "in the fit",
     Reference.EARLIEST: "at first",
 }
+# How a warning begins. The monitor's report states its differences itself, and gives no warning.
+_OPENINGS = {
+    Reference.TRAINING: "These rows differ from the training rows",
+    Reference.CALIBRATION: "These scores differ from those that the calibrator was fitted on",
+    Reference.CALIBRATION_FEATURES: (
+        "These features differ from those that the calibrator was fitted on"
+    ),
+}
+# The fewest significant digits of a score and of a feature, and the most that a float has.
+_SCORE_DIGITS = 4
+_FEATURE_DIGITS = 6
+_MAX_DIGITS = 17
+# Dates that are closer together than this are given with their time of day.
+_MIN_GAP_FOR_WHOLE_DAYS = 10 * SECONDS_PER_DAY
 
 
 def warn_of_drift(differences: Sequence[Difference], reference: Reference) -> None:
-    """Warn that new rows differ from the training or calibration rows, if they do.
-
-    `reference` is never `EARLIEST`, because the monitor's report states its differences itself.
-    """
-    if not differences:
-        return
-    if reference is Reference.TRAINING:
-        opening = "These rows differ from the training rows"
-    else:
-        opening = "These scores differ from those that the calibrator was fitted on"
-    warn(f"{opening}: {_summarise(differences)}. Calibration may not hold for them.")
+    """Warn that new rows differ from the training or calibration rows, if they do."""
+    if differences:
+        opening = _OPENINGS[reference]
+        warn(f"{opening}: {_summarise(differences)}. Calibration may not hold for them.")
 
 
 def describe_difference(difference: Difference) -> str:
@@ -62,31 +73,53 @@ def describe_difference(difference: Difference) -> str:
     column = quote(difference.column)
     match difference:
         case OutOfRange():
-            low = _format_value(difference.low, difference)
-            high = _format_value(difference.high, difference)
-            farthest = _format_value(difference.farthest, difference)
+            values = [difference.low, difference.high, difference.farthest]
+            low, high, farthest = _format_values(values, difference)
             rows = _count_rows(difference)
             return (
                 f"{column} is outside its range ({low} to {high}) in {rows}, as far as {farthest}"
             )
         case ShiftedNumbers():
-            direction = "up" if difference.shift > 0 else "down"
-            now = _format_value(difference.median, difference)
-            before = _format_value(difference.earlier_median, difference)
-            when = _REFERENCE_NAMES[difference.reference]
-            return f"{column} has shifted {direction} (median {now}, and {before} {when})"
+            return f"{column} {_describe_shift(difference)}"
         case ShiftedLevel():
             return (
-                f"{column} is {quote(difference.level)} in {difference.fraction:.0%}, "
-                f"and was in {difference.earlier_fraction:.0%}"
+                f"{column} is {quote(difference.level)} in "
+                f"{_format_fraction(difference.fraction)}, "
+                f"and was in {_format_fraction(difference.earlier_fraction)}"
             )
         case NewLevels():
-            return f"{column} has levels not seen in training, in {_count_rows(difference)}"
+            rows = _count_rows(difference)
+            if difference.expected_fraction > 0:
+                expected = _format_fraction(difference.expected_fraction)
+                return f"{column} has new or rare levels in {rows}, where {expected} is usual"
+            when = _REFERENCE_NAMES[difference.reference]
+            return f"{column} has levels not seen {when}, in {rows}"
         case NewlyMissing():
             return (
                 f"{column} is missing in {_count_rows(difference)}, "
-                f"and was in {difference.earlier_fraction:.0%}"
+                f"and was in {_format_fraction(difference.earlier_fraction)}"
             )
+
+
+def _describe_shift(shift: ShiftedNumbers) -> str:
+    """Say how a distribution has moved, and quote numbers that show it."""
+    when = _REFERENCE_NAMES[shift.reference]
+    if not shift.is_one_way:
+        change = "has changed shape"
+    elif shift.fraction_above > shift.earlier_fraction_above:
+        change = "has shifted up"
+    else:
+        change = "has shifted down"
+
+    if shift.is_one_way and shift.has_median_moved:
+        now, before = _format_values([shift.median, shift.earlier_median], shift)
+        return f"{change} (median {now}, and {before} {when})"
+    # With the highest value beside it, a threshold such as 0.99997 is not rounded to 1.
+    threshold, _ = _format_values([shift.threshold, shift.highest], shift)
+    now = _format_fraction(shift.fraction_above)
+    before = _format_fraction(shift.earlier_fraction_above)
+    side = "after" if shift.is_date else "above"
+    return f"{change} ({now} of values {side} {threshold}, and {before} {when})"
 
 
 def _summarise(differences: Sequence[Difference]) -> str:
@@ -101,12 +134,30 @@ def _summarise(differences: Sequence[Difference]) -> str:
     return "; ".join(parts)
 
 
-def _format_value(value: float, difference: OutOfRange | ShiftedNumbers) -> str:
-    """Format a date, a value of a model's input column (6 digits), or any other value (4)."""
+def _format_values(values: list[float], difference: OutOfRange | ShiftedNumbers) -> list[str]:
+    """Format numbers or dates that are quoted together, precisely enough to tell them apart."""
+    neighbours = list(pairwise(sorted(set(values))))
     if difference.is_date:  # A date is held as seconds since 1970.
-        return str(np.datetime64(int(value), "s").astype("datetime64[D]"))
-    is_input_column = difference.reference is Reference.TRAINING
-    return f"{value:,.6g}" if is_input_column else f"{value:,.4g}"
+        are_close = any(high - low < _MIN_GAP_FOR_WHOLE_DAYS for low, high in neighbours)
+        dates = np.array(values).astype("datetime64[s]")
+        return np.datetime_as_string(dates, unit="auto" if are_close else "D").tolist()
+
+    is_score = difference.reference in (Reference.CALIBRATION, Reference.EARLIEST)
+    digits = _SCORE_DIGITS if is_score else _FEATURE_DIGITS
+    for low, high in neighbours:
+        shared_digits = math.log10(max(abs(low), abs(high))) - math.log10(high - low)
+        digits = int(np.clip(np.ceil(shared_digits) + 2, digits, _MAX_DIGITS))
+    return [f"{value:,.{digits}g}" for value in values]
+
+
+def _format_fraction(fraction: float) -> str:
+    """Format a percentage. Only none is 0%, and only all is 100%."""
+    fraction = round(fraction, 9)  # This removes floating-point error.
+    if 0 < fraction < 0.01:
+        return "under 1%"
+    if 0.99 < fraction < 1:
+        return "over 99%"
+    return f"{abs(fraction):.0%}"
 
 
 def _count_rows(difference: OutOfRange | NewLevels | NewlyMissing) -> str:

@@ -19,7 +19,8 @@ from calmix._data.drift import Difference, Reference
 from calmix._data.log import Log
 from calmix._data.predictions import Predictions
 from calmix._utils.arrays import Array
-from calmix.metrics._drift import MIN_SHIFT, ScoreProfile
+from calmix.metrics._distributions import MIN_SHIFT
+from calmix.metrics._drift import ScoreProfile
 from calmix.metrics._table import RISK_METRICS
 
 # Drift is measured against this fraction of the rows, from the start of the log. It is a rule of

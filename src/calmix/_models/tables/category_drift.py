@@ -18,12 +18,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from calmix._data.drift import Difference, NewLevels, ShiftedLevel
+from calmix._data.drift import Difference, NewLevels, Reference, ShiftedLevel
 from calmix._models.tables.columns import Category, TargetEncoding
 from calmix._models.tables.rising_rates import RiseTest
 from calmix._models.tables.schema import ColumnValues, Schema
 from calmix._utils.arrays import Array
-from calmix.metrics._drift import MIN_SHIFT, hoeffding_bound
+from calmix.metrics._distributions import MIN_SHIFT, hoeffding_bound
 
 
 class _TargetEncoded(NamedTuple):
@@ -87,10 +87,11 @@ class LevelLayout(NamedTuple):
             is_level_slot=np.arange(len(column_of_slot)) < other_slots[column_of_slot],
         )
 
-    def count_rows(self, codes: Array) -> Array:
+    def count_rows(self, codes: Array, weight: Array | None = None) -> Array:
         """Count the rows in each slot. `codes`, (columns, rows), count from 0 in each column."""
         slots = codes + self.first_slots[:, None]
-        return np.bincount(slots.ravel(), minlength=len(self.column_of_slot))
+        slot_weights = None if weight is None else np.tile(weight, len(codes))
+        return np.bincount(slots.ravel(), slot_weights, minlength=len(self.column_of_slot))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +105,7 @@ class CategoryProfile:
             expected, without any shift, to have a level with neither a slot nor a mean target.
         n_training_rows: The size of the training set.
         significance: The false-alarm rate of one test on one column.
+        reference: Which earlier rows these are, for the messages.
     """
 
     layout: LevelLayout
@@ -111,6 +113,7 @@ class CategoryProfile:
     unknown_fractions: Array
     n_training_rows: float
     significance: float
+    reference: Reference
 
     def compare(self, values: ColumnValues) -> Iterator[Difference]:
         """Yield the columns with new or shifted levels, and then those that are newly missing."""
@@ -151,8 +154,13 @@ class CategoryProfile:
         )
         findings: dict[int, Difference] = {}
         for index in has_risen.nonzero()[0].tolist():
-            name = layout.columns[index].name
-            findings[index] = NewLevels(column=name, count=int(n_unknown[index]), n_rows=n_rows)
+            findings[index] = NewLevels(
+                column=layout.columns[index].name,
+                count=int(n_unknown[index]),
+                n_rows=n_rows,
+                expected_fraction=float(expected_fractions[index]),
+                reference=self.reference,
+            )
         return findings
 
     def _count_without_slot_or_mean(self, values: ColumnValues, encoded: _TargetEncoded) -> int:

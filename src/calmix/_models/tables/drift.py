@@ -8,6 +8,8 @@ training rows, only a `Profile` of each column, which supports two checks:
   enough to matter, and larger than chance allows by Hoeffding's bound. The false-alarm rate is
   divided among all these tests (Bonferroni's correction).
 - `Profile.extremeness` flags single rows with a number far outside its training range.
+
+A calibrator keeps a `Profile` too, of the features that its multicalibration uses.
 """
 
 from collections.abc import Iterator
@@ -24,7 +26,12 @@ from calmix._models.tables.rising_rates import RiseTest
 from calmix._models.tables.schema import ColumnValues, Schema
 from calmix._utils.arrays import Array
 from calmix._utils.files import Tensors
-from calmix.metrics._drift import FALSE_ALARMS, QUANTILES, Distributions, distance_outside_range
+from calmix.metrics._distributions import (
+    FALSE_ALARMS,
+    QUANTILES,
+    Distributions,
+    distance_outside_range,
+)
 
 # Each column is tested for values that training lacked, for a shift, and for missing values.
 _TESTS_PER_COLUMN = 3
@@ -58,6 +65,7 @@ class Profile:
             expected to have a value that the model does not know.
         margin: How far outside its range a number makes a row an outlier, in widths of that range.
             With a range of 10 to 20 and a margin of 0.5, outliers are below 5 or above 25.
+        reference: Which earlier rows these are, for the messages.
     """
 
     schema: Schema
@@ -68,6 +76,7 @@ class Profile:
     level_fractions: Array
     unknown_fractions: Array
     margin: float
+    reference: Reference = Reference.TRAINING
 
     def compare(self, values: ColumnValues) -> list[Difference]:
         """Return the clear differences between new rows and the training rows, largest first."""
@@ -154,6 +163,7 @@ class Profile:
             unknown_fractions=self.unknown_fractions,
             n_training_rows=self.n_rows,
             significance=self._significance,
+            reference=self.reference,
         )
 
     @cached_property
@@ -163,7 +173,7 @@ class Profile:
             quantiles=self.quantiles,
             fractions_below=self.fractions_below,
             counts=(1 - self.missing_fractions) * self.n_rows,
-            reference=Reference.TRAINING,
+            reference=self.reference,
             significance=self._significance,
             far_margin=_WARNING_MARGINS * max(self.margin, _MIN_WARNING_MARGIN),
             date_names={date.name for date in self.schema.of_kind(Date)},

@@ -14,7 +14,7 @@ from calmix._data.drift import NewlyMissing
 from calmix._models.tables.columns import Category, Number
 from calmix._models.tables.schema import MIN_NOTABLE_FRACTION
 from calmix._utils.arrays import Array
-from calmix.metrics._drift import hoeffding_bound
+from calmix.metrics._distributions import hoeffding_bound
 
 # A smaller rise in a fraction is not reported, however many rows show it. This is a rule of thumb.
 _MIN_RISE = 0.05

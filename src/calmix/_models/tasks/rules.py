@@ -17,7 +17,7 @@ from calmix._data.predictions import Predictions
 from calmix._utils.arrays import Array
 from calmix._utils.messages import option, quote
 from calmix._utils.notes import warn
-from calmix.metrics._drift import FALSE_ALARMS
+from calmix.metrics._distributions import FALSE_ALARMS
 
 # After a prevalence shift, the mean risk should be close to the prevalence that the user gave. A
 # warning is issued only if the odds of the two differ by more than this factor.
