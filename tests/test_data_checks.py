@@ -354,7 +354,7 @@ def test_stacked_exports_are_duplicates(bookkeeping):
 
 def test_a_factorial_design_has_no_duplicates():
     grid = np.indices((4, 4, 5, 3, 3)).reshape(5, -1).T
-    table = pd.DataFrame(grid, columns=list("abcde")).assign(label=grid @ [4, 4, 4, 4, 1] > 27)
+    table = pd.DataFrame(grid, columns=list("abcde")).assign(label=grid @ [4, 4, 4, 4, 1] > 24)
     with warnings.catch_warnings():
         warnings.simplefilter("error", calmix.CalmixWarning)
         prepare(table, "label")
