@@ -47,6 +47,7 @@ def check_class_markers(name: str, y: Array, classes: Sequence[str], policy: Che
 
 
 def _find_doubt(name: str, values: Array, policy: CheckPolicy, usual_only: bool) -> Doubt | None:
+    """Describe any markers among the values, with advice in the caller's terms."""
     if "" in policy.na:
         return None
     markers = find_markers(values, only_nines=usual_only)

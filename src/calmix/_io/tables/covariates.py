@@ -125,7 +125,7 @@ def read_as(table: Table, name: str, kind: str, style: str | None = None) -> Cov
         remedy = ""
         if style is None:  # With a style, a saved run has fixed the kind.
             remedy = f" If the values are codes, pass {option('categorical', name)}."
-        values = table.numbers(name, remedy, truths=True)
+        values = table.numbers(name, remedy, truths=True, limits=True)
         return Covariate(ColumnKind.NUMBER, values, style=table.style(name))
     # Missing values form a last level, "".
     codes, levels = table.text(name)
@@ -136,7 +136,7 @@ def read_as(table: Table, name: str, kind: str, style: str | None = None) -> Cov
 def _read_feature(table: Table, name: str, categorical: bool) -> Covariate:
     """Classify and read a column, or raise `_UnusableFeature`."""
     if name in table.unread:
-        raise _UnusableFeature("too large")
+        raise _UnusableFeature("of conflicting types" if table.unread[name] else "too large")
     column_class = classify_column(table, name, categorical=categorical)
     if column_class.identifies_rows:
         raise _UnusableFeature(_ID_OR_TEXT)
