@@ -18,11 +18,11 @@ from calmix._data.splits import dense_rank
 from calmix._io.tables.memory import category_columns
 from calmix._io.tables.table import Table
 from calmix._models.tasks.base import Task
+from calmix._training.data_options import DataOptions
 from calmix._training.inputs.repeated_ids import check_repeated_ids
 from calmix._training.inputs.request import TrainingRequest
 from calmix._training.inputs.tables.features import FeatureColumns
 from calmix._training.inputs.tables.texts import TextColumns
-from calmix._training.options import TrainOptions
 from calmix._utils.arrays import Array, ArrayLike, as_clusters, as_weights
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import plural
@@ -36,7 +36,7 @@ ColumnSelection: TypeAlias = str | int | Sequence[str | int] | None
 def describe_features(
     X: Any,
     table: Table,
-    options: TrainOptions,
+    options: DataOptions,
     *,
     text: ColumnSelection,
     categorical: ColumnSelection,

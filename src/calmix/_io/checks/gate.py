@@ -5,66 +5,22 @@ caller must respect, and the features that are safe to use. `audit`, `calibrate`
 scikit-learn wrappers all pass their data through it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from calmix._data.clusters import design_effect, merge_clusters, split_clusters
+from calmix._data.clusters import merge_clusters, split_clusters
 from calmix._data.covariates import ColumnKind, Covariates
 from calmix._data.rows import MANY_CLUSTERS, Rows
-from calmix._data.splits import dense_rank
-from calmix._io.checks.duplicates import cluster_duplicates, warn_of_duplicates
-from calmix._io.checks.duplicates.near.points import Points
-from calmix._io.checks.duplicates.near.table_points import columns_to_points, standardise
+from calmix._io.checks.duplicate_examples import find_duplicate_rows
+from calmix._io.checks.duplicates import warn_of_duplicates
+from calmix._io.checks.examples import Examples
 from calmix._io.checks.leaks import check_leaks, sample_for_leaks
 from calmix._io.checks.policy import CheckPolicy
 from calmix._io.columns.id_names import ends_in_id, names_category
 from calmix._utils.arrays import Array
 from calmix._utils.messages import quote_all
-from calmix._utils.notes import suppress_warnings, warn
-
-if TYPE_CHECKING:
-    from calmix._io.tables.table import Table
-
-# Among more predictions than this, duplicates are first looked for in about this many.
-_SCREENED_ROWS = 10_000
-# Duplicates among predictions are ignored unless they raise a test's variance by this factor.
-_MIN_DESIGN_EFFECT = 1.05
-
-
-@dataclass(frozen=True, kw_only=True)
-class Examples:
-    """The rows to check.
-
-    Attributes:
-        y: Each row's class id or numeric target, with -1 or NaN where it is missing.
-        cluster: The clusters that the user gave. If there are any, ids define no others.
-        table: The rows' other columns, or None if they have none.
-        id_candidates: The columns of the table that may turn out to be ids.
-        compared: The columns of the table in which duplicates are equal.
-        features: The columns that a model will be fitted to, or that an audit will search.
-        has_real_features: False if they only stand for the rows, as random projections do.
-        named_features: The features that the user named one by one. They are kept even if ids.
-        scores: For predictions, a number that is equal in rows with equal predictions.
-        time: For a log of predictions, each row's time, which duplicates share too.
-        residuals: For predictions, a function that returns some rows' errors, less their mean.
-        repeats_by_chance: Whether independent rows can be equal. Long texts cannot.
-    """
-
-    y: Array
-    cluster: Array | None = None
-    table: "Table | None" = None
-    id_candidates: Sequence[str] = ()
-    compared: Sequence[str] = ()
-    features: Covariates | None = None
-    has_real_features: bool = True
-    named_features: Sequence[str] = ()
-    scores: Array | None = None
-    time: Array | None = None
-    residuals: Callable[[Array], Array] | None = None
-    repeats_by_chance: bool = True
+from calmix._utils.notes import warn
 
 
 @dataclass(frozen=True)
@@ -147,70 +103,3 @@ def _without_ids(features: Covariates, id_names: list[str], policy: CheckPolicy)
     if not policy.is_estimator:  # A wrapped estimator still gets every column.
         warn(f"These columns are ids, and so are not used as features: {quote_all(removed, None)}.")
     return features.without(removed, "an id")
-
-
-def find_duplicate_rows(examples: Examples, rows: Array) -> Array | None:
-    """Search some rows for duplicates, and return a cluster id for every row, or None."""
-    scores = examples.scores
-    if scores is not None and len(rows) > 2 * _SCREENED_ROWS:
-        with suppress_warnings():
-            if _search(examples, _rows_with_middle_scores(scores, rows)) is None:
-                return None
-    searched_cluster = _search(examples, rows)
-    if searched_cluster is None:
-        return None
-    cluster = np.full(len(examples.y), -1)
-    cluster[rows] = searched_cluster
-    is_unsearched = cluster < 0
-    cluster[is_unsearched] = searched_cluster.max() + 1 + np.arange(np.count_nonzero(is_unsearched))
-    return cluster
-
-
-def _rows_with_middle_scores(scores: Array, rows: Array) -> Array:
-    """Return a sample that keeps duplicates together, as a random one would not."""
-    fraction = _SCREENED_ROWS / len(rows)
-    evenly_spaced = rows[:: len(rows) // _SCREENED_ROWS]
-    quantiles = [0.5 - fraction / 2, 0.5 + fraction / 2]
-    low, high = np.quantile(scores[evenly_spaced], quantiles, method="nearest")
-    row_scores = scores if len(rows) == len(scores) else scores[rows]
-    return rows[(row_scores >= low) & (row_scores <= high)]
-
-
-def _search(examples: Examples, rows: Array) -> Array | None:
-    """Return the clusters of duplicates among these rows, or None if there are none that matter."""
-    if not len(rows) or (examples.scores is None and not examples.compared):
-        return None
-    cluster = cluster_duplicates(
-        _compared_columns(examples, rows),
-        examples.y[rows],
-        _points(examples.features, rows),
-        examples.repeats_by_chance,
-    )
-    if cluster is None or examples.residuals is None:
-        return cluster
-    matters = design_effect(cluster, examples.residuals(rows)) >= _MIN_DESIGN_EFFECT
-    return cluster if matters else None
-
-
-def _compared_columns(examples: Examples, rows: Array) -> Iterator[Array]:
-    if examples.scores is not None:
-        yield examples.scores[rows]
-    if examples.time is not None:
-        yield examples.time[rows]
-    for name in sorted(examples.compared):
-        assert examples.table is not None
-        yield examples.table.codes(name, rows)
-
-
-def _points(features: Covariates | None, rows: Array) -> Points | None:
-    """Return the rows as points for the search for near-duplicates, if they have features."""
-    if not features:
-        return None
-    columns = (_for_points(column.values[rows]) for column in features.columns.values())
-    return columns_to_points(columns, len(rows))
-
-
-def _for_points(values: Array) -> Array:
-    """Return a feature as standardised numbers or, if it has too few numbers, as codes."""
-    standardised = standardise(values) if values.dtype.kind == "f" else None
-    return dense_rank(values) if standardised is None else standardised

@@ -29,6 +29,9 @@ from calmix._utils.messages import plural, quote
 # A column with fewer distinct values than this is a category, whatever its name.
 _MIN_DISTINCT_IDS = 10
 
+# In a table of this many rows, a sample shows whether an id repeats.
+_MIN_ROWS_FOR_SAMPLING = 100_000
+
 _EMAIL_ADDRESS = r"^\s*[^@\s]+@[^@\s]+\.[^@\s]+\s*$"
 # A column holds e-mail addresses if, among this many first rows...
 _ROWS_SEARCHED_FOR_ADDRESSES = 200
@@ -93,14 +96,14 @@ def find_repeated_ids(
     for name in sorted(set(names) - exempt - set(table.unread)):
         is_known_id = is_id_column(table, name)
         may_be_id = (ends_in_id(name) or name in categories) and not names_category(name)
-        if not (is_known_id or may_be_id):
+        if not (is_known_id or may_be_id) or _seems_unique(table, name):
             continue
         codes = table.codes(name)
         n_filled = np.count_nonzero(codes >= 0)
         n_distinct = codes.max() + 1
         if not _MIN_DISTINCT_IDS <= n_distinct < n_filled:
             continue
-        cluster = with_own_clusters(codes)
+        cluster = _with_own_clusters(codes)
         has_small_groups = _MIN_ROWS_PER_ID <= n_filled / n_distinct <= _MAX_ROWS_PER_ID
         repeats_like_id = n_distinct >= MANY_CLUSTERS and has_small_groups
         if is_known_id or (repeats_like_id and follows_id(cluster[is_labelled], y[is_labelled])):
@@ -118,7 +121,20 @@ def is_id_column(table: Table, name: str) -> bool:
     return bool(matches(first_cells, _EMAIL_ADDRESS).mean() >= _MIN_ADDRESS_FRACTION)
 
 
-def with_own_clusters(codes: Array) -> Array:
+def _seems_unique(table: Table, name: str) -> bool:
+    """Return whether a long column has no repeat in a random tenth of its rows.
+
+    A pair of rows is in that sample with a chance of 1%, so this overlooks a few hundred repeats at
+    most, which are too few to matter.
+    """
+    if len(table) < _MIN_ROWS_FOR_SAMPLING:
+        return False
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(table)) < 0.1)
+    codes = table.codes(name, rows)
+    return bool(codes.max() + 1 == np.count_nonzero(codes >= 0))
+
+
+def _with_own_clusters(codes: Array) -> Array:
     """Give each row whose code is -1, for an empty cell, a cluster of its own."""
     is_empty = codes < 0
     return np.where(is_empty, codes.max() + np.cumsum(is_empty), codes)

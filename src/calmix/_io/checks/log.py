@@ -16,7 +16,7 @@ import numpy as np
 from calmix._data.clusters import count_disagreements
 from calmix._data.log import Log
 from calmix._data.splits import dense_rank
-from calmix._io.checks.gate import find_duplicate_rows
+from calmix._io.checks.duplicate_examples import find_duplicate_rows
 from calmix._io.checks.ids import MAX_RELATIVE_DISAGREEMENT, RepeatedId, follows_id, is_id_column
 from calmix._io.checks.predictions import as_examples
 from calmix._io.columns.id_names import names_event

@@ -13,7 +13,8 @@ import numpy as np
 
 from calmix._data.predictions import Gaussians, MultiLabel, Predictions, TopLabels
 from calmix._data.splits import dense_rank
-from calmix._io.checks.gate import Examples, check_examples
+from calmix._io.checks.examples import Examples
+from calmix._io.checks.gate import check_examples
 from calmix._io.checks.labels import check_class_markers, check_markers
 from calmix._io.checks.leaks import check_leaks, sample_for_leaks
 from calmix._io.checks.policy import CheckPolicy

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from calmix._data.covariates import Covariates
-from calmix._io.checks.gate import Examples, check_examples
+from calmix._io.checks.examples import Examples
+from calmix._io.checks.gate import check_examples
 from calmix._io.checks.policy import CheckPolicy
 from calmix._io.tables.cells import is_text, mean_length
 from calmix._io.tables.covariates import feature_table, read_covariates

@@ -11,7 +11,7 @@ from calmix._data.projection import random_projection
 from calmix._io.checks.duplicates.near.points import TARGET_TOLERANCE
 from calmix._utils.arrays import Array
 
-# Each row is linked to at most this many others.
+# Each row proposes links to at most this many others.
 MAX_LINKS = 8
 # Projection can lengthen a distance, so candidates are sought within this multiple of the radius.
 _PROJECTION_SLACK = 1.2

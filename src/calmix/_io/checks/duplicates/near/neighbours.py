@@ -31,14 +31,14 @@ class Neighbours:
 
     Attributes:
         distances: The distance to each neighbour, the nearest first.
-        targets_disagree: Whether the neighbour's target is beyond the tolerance of the row's.
-        targets_differ: Whether the two targets differ at all. For classes, that is the same.
+        targets_far_apart: Whether the neighbour's target is beyond the tolerance of the row's.
+        targets_unequal: Whether the two targets differ at all. For classes, that is the same.
         chance_disagreement: How often the targets of two random rows disagree.
     """
 
     distances: Array
-    targets_disagree: Array
-    targets_differ: Array
+    targets_far_apart: Array
+    targets_unequal: Array
     chance_disagreement: float
 
     def count_close_rows(self, radius: float) -> int:
@@ -65,8 +65,8 @@ def sample_neighbours(values: Array, targets: Array, rng: np.random.Generator) -
     random_gaps = np.abs(targets - rng.permutation(targets))
     return Neighbours(
         distances=distances,
-        targets_disagree=target_gaps > TARGET_TOLERANCE,
-        targets_differ=target_gaps > 0,
+        targets_far_apart=target_gaps > TARGET_TOLERANCE,
+        targets_unequal=target_gaps > 0,
         chance_disagreement=float(np.mean(random_gaps > TARGET_TOLERANCE)),
     )
 

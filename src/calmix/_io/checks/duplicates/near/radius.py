@@ -2,7 +2,8 @@
 
 1. Find the nearest neighbours of a sample of the rows.
 2. Try a range of radii that are so small that two random rows seldom lie within them. Look for one
-   at which the near-duplicates evidently end (`boundary.py`). That takes many close pairs.
+   within which many pairs of rows lie and share their target, while just beyond it the pairs are
+   few or have unrelated targets (`boundary.py`). This works only if there are many near-duplicates.
 3. In high-dimensional data, such as photos, even a single very close pair is no accident. So for
    those, the radius is at least a small fraction of the usual distance between neighbours.
 
@@ -42,9 +43,9 @@ _DENSE_DIVISOR = 3
 def estimate_radius(points: Points, targets: Array) -> float:
     """Return the distance within which rows are near-duplicates, or 0 if there seem to be none."""
     rng = np.random.default_rng(0)
-    max_radius = _chance_distance(points, rng)
+    candidate_radii = _RADII[_chance_distance(points, rng) > _RADII]
     neighbours = sample_neighbours(points.values, targets, rng)
-    radius = boundary_radius(neighbours, _RADII[max_radius > _RADII])
+    radius = boundary_radius(neighbours, candidate_radii)
     if points.high_dimensional:
         return max(radius, _min_radius_in_high_dimensions(neighbours))
     return radius
@@ -53,6 +54,7 @@ def estimate_radius(points: Points, targets: Array) -> float:
 def _chance_distance(points: Points, rng: np.random.Generator) -> float:
     """Return a distance within which two random rows seldom lie, ignoring their categories."""
     n_rows, n_dimensions = points.values.shape
+    # The last coordinates are a hash of the categories, which puts most random pairs far apart.
     numeric_coordinates = points.values[:, : n_dimensions - points.hashed_dimensions]
     first, second = rng.integers(n_rows, size=(2, _N_RANDOM_PAIRS))
     distances = np.linalg.norm(numeric_coordinates[first] - numeric_coordinates[second], axis=1)
@@ -66,7 +68,8 @@ def _min_radius_in_high_dimensions(neighbours: Neighbours) -> float:
     median_distance = float(np.median(neighbours.distances[:, 0]))
     if median_distance <= _MIN_MEDIAN_NEIGHBOUR_DISTANCE:
         return 0.0
-    # A row can be linked to `MAX_LINKS` (8) near-duplicates. Take the next neighbour after those.
+    # A row links to up to `MAX_LINKS` (8) near-duplicates, so its next neighbour is taken to be an
+    # ordinary one. Pairs far closer than that, even where rows are densest, are no accident either.
     ninth_nearest = neighbours.distances[:, MAX_LINKS]
     dense_distance = float(np.quantile(ninth_nearest, _DENSE_QUANTILE))
     return max(median_distance / _MEDIAN_DIVISOR, dense_distance / _DENSE_DIVISOR)
