@@ -95,6 +95,7 @@ nav:
   - Reference:
       - cli.md
       - files.md
+      - data-checks.md
       - reports.md
       - calibrators.md
       - training.md

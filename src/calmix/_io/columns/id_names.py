@@ -2,7 +2,7 @@
 
 A name is matched as whole words, in any letter case and with any separators, so `patientID`,
 `Patient Id` and `PATIENT_ID` are the same name. Earlier words may qualify it, as in
-`study_patient_id`. docs/how-to/split-data.md describes these tables for users.
+`study_patient_id`. docs/data-checks.md describes these tables for users.
 """
 
 import re

@@ -53,8 +53,9 @@ def _read_numbers(table: Table, column: str) -> Array:
     values, is_word = table.parse(column)
     if is_word.sum() > np.isfinite(values).sum():
         # Some cells may be dates, so name the first that is not.
-        rows = np.flatnonzero(is_word | np.isfinite(values))
-        row = next((r for r in rows if not is_date_text(table.cell(column, r).strip())), rows[0])
+        rows = np.flatnonzero(is_word | np.isfinite(values)).tolist()
+        not_dates = (row for row in rows if not is_date_text(table.cell(column, row).strip()))
+        row = next(not_dates, rows[0])
         raise CalmixError(
             f"Column {quote(column)} has {quote(table.cell(column, row))} in {table.place(row)}, "
             f"which cannot be read as a time. {remedy}"
