@@ -22,6 +22,7 @@ from calmix._audit.settings import AuditSettings
 from calmix._audit.tolerances import parse_tolerances
 from calmix._data.predictions import Predictions
 from calmix._io.predictions.read import read_arrays, read_file
+from calmix._io.predictions.reading import Reading
 from calmix._models.postprocessor_fitting import check_calibrator, fit_postprocessor
 from calmix._models.tasks import TASKS
 from calmix._runs.run import Run, calibrating_predictor
@@ -59,7 +60,7 @@ def calibrate(options: CalibrateOptions) -> Run:
         predictions, reading = read_arrays(options)
         predictions = predictions.labelled()
         context = ReportContext(title="Calibration", reading=describe_reading(reading), notes=notes)
-        run = _fit(predictions, options, context, reading.remembered)
+        run = _fit(predictions, options, context, reading, reading.remembered)
     return _save_if_asked(run, options)
 
 
@@ -78,7 +79,7 @@ def calibrate_file(options: CalibrateFileOptions) -> Run:
         )
         # Both map a role, such as "label", to a column. The names that the user gave take priority.
         columns = reading.remembered | options.columns()
-        run = _fit(predictions, options, context, columns, missing_markers=options.na)
+        run = _fit(predictions, options, context, reading, columns, missing_markers=options.na)
     return _save_if_asked(run, options)
 
 
@@ -94,6 +95,7 @@ def _fit(
     uncalibrated: Predictions,
     options: CalibrateOptions | CalibrateFileOptions,
     context: ReportContext,
+    reading: Reading,
     columns: Mapping[str, str],
     missing_markers: Sequence[str] = (),
 ) -> Run:
@@ -103,6 +105,7 @@ def _fit(
         uncalibrated: The labelled predictions.
         options: The caller's options.
         context: What the report says about where the predictions came from.
+        reading: Which columns were read as what.
         columns: Maps each role, such as "probs", to the name of its column. The saved calibrator
             looks for new predictions under these names.
         missing_markers: The user's own markers of a missing value, which are saved too.
@@ -135,7 +138,12 @@ def _fit(
     drift_reference = ScoreProfile.fit(replace(uncalibrated, features=None))
     predictions_class = type(uncalibrated)
     predictor = calibrating_predictor(
-        postprocessor, predictions_class, columns, missing_markers, drift_reference
+        postprocessor,
+        predictions_class,
+        columns,
+        missing_markers,
+        drift_reference,
+        reading.n_logprob_columns,
     )
     return Run(predictor, report, replace(out_of_fold, features=None))
 

@@ -101,6 +101,7 @@ def calibrating_predictor(
     columns: Mapping[str, str],
     na: Sequence[str] = (),
     profile: ScoreProfile | None = None,
+    n_logprob_columns: int = 0,
 ) -> Predictor:
     """Return a predictor that calibrates another model's predictions.
 
@@ -112,6 +113,7 @@ def calibrating_predictor(
         columns: The names that their columns had.
         na: The user's markers of missing values, which matter only if there are features.
         profile: The quantiles of those predictions, against which later ones are checked for drift.
+        n_logprob_columns: How many columns they had, if they were log-probabilities.
     """
     features = []
     if postprocessor.multicalibrator:
@@ -122,6 +124,7 @@ def calibrating_predictor(
     encoder = PredictionsEncoder(
         form=form,
         score_kind=getattr(postprocessor.calibrator, "inputs", "probs"),
+        n_logprob_columns=n_logprob_columns,
         column_names=columns,
         features=features,
         na=tuple(na) if features else (),

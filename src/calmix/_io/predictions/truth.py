@@ -289,6 +289,7 @@ def _follows_from_scores(source: Source, column: str, score_columns: Sequence[st
         margin = scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0]
         return class_above_threshold(margin, labels) is not None
 
+    scores = np.where(np.isnan(scores), -np.inf, scores)  # An empty log-probability is the lowest.
     has_no_tie = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) == 1
     top = scores.argmax(axis=1)[has_no_tie]
     pair_codes = top * (len(labels.levels) + 1) + labels.codes[has_no_tie]
