@@ -23,6 +23,7 @@ from calmix._audit.tolerances import parse_tolerances
 from calmix._data.predictions import Predictions
 from calmix._io.predictions.read import read_arrays, read_file
 from calmix._io.predictions.reading import Reading
+from calmix._models.multicalibration.feature_profile import FeatureProfile
 from calmix._models.postprocessor_fitting import check_calibrator, fit_postprocessor
 from calmix._models.tasks import TASKS
 from calmix._runs.run import Run, calibrating_predictor
@@ -134,8 +135,12 @@ def _fit(
     settings = AuditSettings(tolerances=options.tolerances)
     report = Report(audit_calibration(out_of_fold, uncalibrated, settings), context)
 
-    # The run keeps a summary of these scores, to detect when later scores drift from them.
+    # The run keeps a summary of these scores and features, to detect when later ones drift.
     drift_reference = ScoreProfile.fit(replace(uncalibrated, features=None))
+    multicalibrator = postprocessor.multicalibrator
+    feature_profile = None
+    if multicalibrator and multicalibrator.feature_encodings:
+        feature_profile = FeatureProfile.fit(multicalibrator.feature_encodings, uncalibrated)
     predictions_class = type(uncalibrated)
     predictor = calibrating_predictor(
         postprocessor,
@@ -143,6 +148,7 @@ def _fit(
         columns,
         missing_markers,
         drift_reference,
+        feature_profile,
         reading.n_logprob_columns,
     )
     return Run(predictor, report, replace(out_of_fold, features=None))

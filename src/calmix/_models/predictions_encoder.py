@@ -7,7 +7,7 @@ data frame or an array. Its `encode` then takes three steps:
 1. Parse the predictions, and check that they are of the kind that the calibrator was fitted on,
    such as class probabilities, or a regression's means and standard deviations.
 2. Read any features, such as age, by which multicalibration corrects them within subgroups.
-3. Warn of drift: a clear change in the distribution of the scores since the fit.
+3. Warn of drift: a clear change in the distribution of the scores or the features since the fit.
 """
 
 import os
@@ -17,7 +17,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from calmix._data.drift import Difference, Reference
+from calmix._data.drift import Difference, Reference, largest_first
 from calmix._data.predictions import (
     FORMS,
     Answers,
@@ -39,6 +39,7 @@ from calmix._io.tables.read import read_table
 from calmix._io.tables.table import Table
 from calmix._models.drift import warn_of_drift
 from calmix._models.encoder import Encoder, Input
+from calmix._models.multicalibration.feature_profile import FeatureProfile
 from calmix._models.options import PredictOptions
 from calmix._models.subgroup_features import FeatureColumn, read_features
 from calmix._models.tasks.base import Task
@@ -67,6 +68,7 @@ class PredictionsEncoder(Encoder):
             {"label": "outcome"}.
         features: The columns that multicalibration needs, if any.
         profile: The distribution of the scores in that fit, against which drift is measured.
+        feature_profile: The same for `features`. Some older calibrators have none.
     """
 
     kind = "predictions"  # The name under which this class is saved.
@@ -78,6 +80,7 @@ class PredictionsEncoder(Encoder):
     column_names: Mapping[str, str] = field(default_factory=dict)
     features: Sequence[FeatureColumn] = ()
     profile: ScoreProfile | None = None
+    feature_profile: FeatureProfile | None = None
 
     @property
     def _feature_names(self) -> list[str]:
@@ -108,15 +111,12 @@ class PredictionsEncoder(Encoder):
         Here there is one chunk, which already holds the labels and drift, so no field is extra.
         """
         predictions = self._read_predictions(new_rows, task)
-        features = None
-        if self.features:
-            features = read_features(self.features, new_rows, len(predictions))
         # Drift is checked only for a whole input, and not for one block of a long file.
         drift = self._find_drift(predictions) if new_rows.is_whole_input else None
-        return [replace(predictions, features=features, drift=drift)], {}
+        return [replace(predictions, drift=drift)], {}
 
     def drift(self, table: Table, options: PredictOptions, task: Task) -> list[Difference] | None:
-        """Return how a table's scores differ from those that the calibrator was fitted on."""
+        """Return how a table's scores and features differ from those of the fit."""
         # Any warnings about reading these rows were already given when they were predicted.
         with suppress_warnings():
             predictions = self._read_predictions(
@@ -130,10 +130,12 @@ class PredictionsEncoder(Encoder):
             return None
         differences = self.profile.differences(predictions, Reference.CALIBRATION)
         warn_of_drift(differences, Reference.CALIBRATION)
-        return differences
+        if self.feature_profile and predictions.features:
+            differences += self.feature_profile.find_drift(predictions.features)
+        return largest_first(differences)
 
     def _read_predictions(self, new_rows: Input, task: Task) -> Predictions:
-        """Return the new predictions, in the calibrator's form and order of classes."""
+        """Return the predictions, in the calibrator's form and order of classes, with features."""
         expected = Expected(self.form, task.classes, self.column_names)
         if new_rows.has_named_columns:
             # Columns that the user names now take precedence over those saved at the fit.
@@ -157,7 +159,11 @@ class PredictionsEncoder(Encoder):
                 f"The run was fitted on {self.form.title}, and these rows have "
                 f"{predictions.title}. Give predictions of the same kind."
             )
-        return predictions.aligned(task.classes or [])
+        predictions = predictions.aligned(task.classes or [])
+        if not self.features:
+            return predictions
+        features = read_features(self.features, new_rows, len(predictions))
+        return replace(predictions, features=features)
 
     def _check_logprob_columns(self, reading: Reading) -> None:
         """Require as many log-probabilities as in the fit, since they are normalised together."""
@@ -212,13 +218,21 @@ class PredictionsEncoder(Encoder):
         }
         if self.n_logprob_columns:
             saved["logprob_columns"] = self.n_logprob_columns
-        return saved, add_prefix("profile", self.profile.tensors if self.profile else {})
+        tensors = add_prefix("profile", self.profile.tensors if self.profile else {})
+        if self.feature_profile:
+            saved["feature_profile"], feature_tensors = self.feature_profile.dump()
+            tensors |= add_prefix("feature_profile", feature_tensors)
+        return saved, tensors
 
     @classmethod
     def restore(cls, saved: Json, tensors: Tensors) -> Self:
         """Rebuild the encoder from what `dump` returned."""
         check_choice("kind of inputs", saved["inputs"], ("probs", "logits"))
         profile_tensors = strip_prefix("profile", tensors)
+        feature_profile = None
+        if "feature_profile" in saved:
+            feature_tensors = strip_prefix("feature_profile", tensors)
+            feature_profile = FeatureProfile.restore(saved["feature_profile"], feature_tensors)
         return cls(
             form=lookup("form of predictions", saved["form"], FORMS),
             score_kind=saved["inputs"],
@@ -227,4 +241,5 @@ class PredictionsEncoder(Encoder):
             features=[FeatureColumn(*feature) for feature in saved.get("features", ())],
             na=tuple(saved.get("na", ())),
             profile=ScoreProfile(profile_tensors) if profile_tensors else None,
+            feature_profile=feature_profile,
         )

@@ -18,6 +18,7 @@ import numpy as np
 from calmix._data.predictions import Gaussians, Predictions, Probabilities
 from calmix._io.predictions.conventions import DESIGN_COLUMNS, is_prediction_column
 from calmix._io.tables.write import to_csv
+from calmix._models.multicalibration.feature_profile import FeatureProfile
 from calmix._models.postprocessor import PostProcessor
 from calmix._models.predictions_encoder import PredictionsEncoder
 from calmix._models.predictor import Predictor
@@ -101,6 +102,7 @@ def calibrating_predictor(
     columns: Mapping[str, str],
     na: Sequence[str] = (),
     profile: ScoreProfile | None = None,
+    feature_profile: FeatureProfile | None = None,
     n_logprob_columns: int = 0,
 ) -> Predictor:
     """Return a predictor that calibrates another model's predictions.
@@ -113,6 +115,7 @@ def calibrating_predictor(
         columns: The names that their columns had.
         na: The user's markers of missing values, which matter only if there are features.
         profile: The quantiles of those predictions, against which later ones are checked for drift.
+        feature_profile: The same for the features that the multicalibration uses.
         n_logprob_columns: How many columns they had, if they were log-probabilities.
     """
     features = []
@@ -129,6 +132,7 @@ def calibrating_predictor(
         features=features,
         na=tuple(na) if features else (),
         profile=profile,
+        feature_profile=feature_profile,
     )
     return Predictor(encoder, IdentityScorer(architecture={}, weights={}), postprocessor)
 
