@@ -144,6 +144,8 @@ def _read_source(source: Source, request: Request, is_audit: bool) -> tuple[Pred
     for name in request.reserved:
         source.resolve(name)  # This raises an error if the name is misspelled.
     roles = resolve_roles(source, request)
+    for column in roles.used:
+        source.resolve(column)  # It raises an error for a column that could not be read.
     columns = load_predictions(source, roles, request)
     if request.is_judged and roles.has_truth:
         _warn_about_unused(roles.unused, has_options=request.study is not None)
