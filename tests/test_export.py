@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -72,6 +73,12 @@ def test_a_table_by_its_columns(target, tmp_path):
 )
 def test_saved_runs(name, tmp_path):
     assert run_json("export", SAVED / name, "--out", tmp_path / "model.onnx")["difference"] < 1e-4
+    if name == "1-blend-classification":  # It has an MLP with SiLU, which runs in float64.
+        # onnxruntime up to 1.29 fuses these pairs into kernels that exist only for float32.
+        nodes = onnx.load(tmp_path / "model.onnx").graph.node
+        source = {output: node.op_type for node in nodes for output in node.output}
+        pairs = {(source.get(value), node.op_type) for node in nodes for value in node.input}
+        assert not pairs & {("Sigmoid", "Mul"), ("Transpose", "MatMul")}
 
 
 @pytest.mark.parametrize("kind", [calmix.calibrators.Capped, calmix.calibrators.Spline])

@@ -51,7 +51,7 @@ def _sum_of_trees(x: Tensor, split_columns: Tensor, thresholds: Tensor, leaves: 
     """
     n_trees, n_leaves, n_outputs = leaves.shape
     is_above = x.index_select(1, split_columns.flatten().long()) > thresholds.flatten()
-    bit_values = 2.0 ** torch.arange(split_columns.shape[1])
+    bit_values = torch.tensor([2.0**bit for bit in range(split_columns.shape[1])])
     leaf_indices = is_above.float().unflatten(1, split_columns.shape) @ bit_values  # (rows, trees)
     # All trees' leaves are stacked in one table, in which `embedding` looks up rows.
     flat_indices = leaf_indices.long() + n_leaves * torch.arange(n_trees)

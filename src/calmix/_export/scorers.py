@@ -13,15 +13,17 @@ must compute the same as the class that its docstring names. Every export checks
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from calmix._export.float64 import as_float64
 from calmix._export.forest import ForestModule
-from calmix._models.mlp import MLPArchitecture
+from calmix._models.mlp import MLPArchitecture, read_layers
 from calmix._models.networks.images import restore_network
 from calmix._models.networks.pixel_scorer import augmented_views
-from calmix._training.learners.vectors.mlp import FoldMLP
+from calmix._training.learners.vectors.piecewise_linear import PiecewiseLinear
+from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json, Tensors, strip_prefix
 from calmix._utils.messages import quote
@@ -48,26 +50,56 @@ class TreesModule(ForestModule):
 
 
 class MLPModule(nn.Module):
-    """The torch version of `MLPMember`: the mean of one MLP for each training fold, in float64."""
+    """The torch version of `MLPMember`: the mean of one MLP for each training fold, in float64.
+
+    onnxruntime up to 1.29 fuses some pairs of nodes into kernels that exist only for float32, and
+    then cannot load a float64 graph. The network that was trained has two such pairs: a transpose
+    next to a matrix product, and x × sigmoid(x). This module computes the same without them.
+    """
 
     def __init__(self, settings: Json, weights: Tensors) -> None:
         super().__init__()
         architecture = MLPArchitecture(**settings)
-        n_folds = architecture.members
-        n_numeric_features = architecture.numbers
-        # The numbers of features and outputs are not saved, so they are read off the weights. The
-        # first layer takes the features, and one more input for each bin of each numeric feature.
-        first_layer_input_means = weights["block1.0.centre"]
-        n_features = len(first_layer_input_means) - n_numeric_features * architecture.bins
-        n_outputs = len(weights["head.bias"]) // n_folds
-        self.network = FoldMLP(n_features, n_outputs, architecture)
-        self.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-        self.network.double()
+        self._activation = _ACTIVATIONS[architecture.activation]
+        encoding_weights = strip_prefix("block1.0", weights)
+        # The number of features is not saved. The encoding gives the features, and one more output
+        # for each bin of each numeric feature.
+        n_features = len(encoding_weights["centre"]) - architecture.numbers * architecture.bins
+        self.encoding = PiecewiseLinear(n_features, architecture.numbers, architecture.bins)
+        self.encoding.load_state_dict(
+            {name: torch.tensor(array) for name, array in encoding_weights.items()}
+        )
+        self.encoding.double()
+        self.layers = nn.ModuleList(
+            _FoldLayer(layer.weight, layer.bias)
+            for layer in read_layers(architecture, weights, np.float64)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs_by_fold = self.network(x.double())  # (n, folds, outputs)
-        return outputs_by_fold.mean(dim=1)
+        *hidden_layers, head = self.layers
+        hidden = self.encoding(x.double())
+        for layer in hidden_layers:
+            hidden = self._activation(layer(hidden))
+        return head(hidden).mean(dim=0)
 
+
+class _FoldLayer(nn.Module):
+    """A linear layer for each fold model, which gives (folds, rows, outputs)."""
+
+    def __init__(self, weight: Array, bias: Array) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor(weight))  # (folds, inputs, outputs)
+        self.bias = nn.Parameter(torch.tensor(bias, dtype=torch.float64))  # (folds, 1, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x @ self.weight + self.bias
+
+
+def _silu(x: Tensor) -> Tensor:
+    return x / (as_float64(1) + torch.exp(-x))
+
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "silu": _silu}
 
 # The kinds of ensemble member that can be exported. Each is built from its settings and weights.
 MEMBER_MODULES: dict[str, Callable[[Json, Tensors], nn.Module]] = {

@@ -66,7 +66,7 @@ class MLPMember:
         self._piecewise_linear = _PiecewiseLinear(
             input_weights["columns"], input_weights["slope"], input_weights["offset"]
         )
-        first, *self._later_layers = _read_layers(architecture, weights, dtype)
+        first, *self._later_layers = read_layers(architecture, weights, dtype)
         # All fold models read the same input, so one product serves as the first layer of them all.
         self._first_weight = np.hstack(list(first.weight))
         # The bias absorbs the centring: (x − centre) W + b = x W + (b − centre W).
@@ -126,7 +126,7 @@ class _Layer(NamedTuple):
     bias: Array  # (fold models, 1, outputs)
 
 
-def _read_layers(architecture: MLPArchitecture, weights: Tensors, dtype: type) -> list[_Layer]:
+def read_layers(architecture: MLPArchitecture, weights: Tensors, dtype: type) -> list[_Layer]:
     """Return the linear layers in order, from the torch network's state dict."""
     # The linear layer is module 0 of its block, as in "block2.0". In the first block it is module
     # 2, because the piecewise-linear encoding and a dropout come before it.
