@@ -1,6 +1,9 @@
-"""Choosing the device that a network runs on, and copying its weights off that device."""
+"""Choosing the device and the precision that a network runs in, and copying its weights back."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import nn
@@ -9,6 +12,9 @@ from calmix._utils.devices import ACCELERATOR
 from calmix._utils.errors import Unavailable
 from calmix._utils.files import Tensors
 from calmix._utils.messages import option
+
+# The precision of convolutions is one setting for the whole process, so threads take turns.
+_PRECISION_LOCK = threading.RLock()
 
 
 def best_device() -> torch.device:
@@ -43,6 +49,29 @@ def image_layout(device: torch.device) -> torch.memory_format:
     results with that layout.
     """
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+@contextmanager
+def without_tf32(device: torch.device) -> Iterator[None]:
+    """Run CUDA convolutions in full float32 inside a `with` block.
+
+    By default they use TensorFloat-32 (TF32), which keeps about three decimal digits, so a saved
+    model would give other probabilities on a GPU than on a CPU.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn  # Its attributes depend on torch's version.
+    with _PRECISION_LOCK, ExitStack() as on_exit:
+        # From torch 2.9 on, each operation has its own setting, and reading `allow_tf32` raises an
+        # error if the program has used those settings.
+        if hasattr(cudnn, "conv"):
+            on_exit.callback(setattr, cudnn.conv, "fp32_precision", cudnn.conv.fp32_precision)
+            cudnn.conv.fp32_precision = "ieee"
+        else:
+            on_exit.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        yield
 
 
 def weights_of(network: nn.Module) -> Tensors:

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from calmix._models.networks.batches import Pixels, evaluation_batches, to_network_input
-from calmix._models.networks.devices import best_device, image_layout
+from calmix._models.networks.devices import best_device, image_layout, without_tf32
 from calmix._models.networks.images import restore_network
 from calmix._models.scorer import Scorer
 from calmix._utils.arrays import Array
@@ -59,9 +59,10 @@ class PixelScorer(Scorer):
         """Yield the outputs (n, outputs) and the embeddings (n, width) of each chunk of images."""
         n_chunks = math.ceil(len(features) / _IMAGES_PER_CHUNK)
         for rows in np.array_split(np.arange(len(features)), n_chunks):
-            results = [
-                self._score(pixels) for pixels in evaluation_batches(features[rows], self.device)
-            ]
+            results = []
+            for pixels in evaluation_batches(features[rows], self.device):
+                with without_tf32(self.device):
+                    results.append(self._score(pixels))
             outputs = torch.cat([batch_outputs for batch_outputs, _ in results])
             embeddings = torch.cat([batch_embeddings for _, batch_embeddings in results])
             yield outputs.cpu().double().numpy(), embeddings.cpu().float().numpy()
@@ -129,4 +130,6 @@ class ImageEmbedder:
     def __call__(self, pixels: Array) -> Array:
         """Return float32 embeddings (n, width) of uint8 images (n, H, W, 3)."""
         inputs = to_network_input(torch.from_numpy(pixels).to(self.device))
-        return self.network(inputs).cpu().numpy()
+        with without_tf32(self.device):
+            embeddings = self.network(inputs)
+        return embeddings.cpu().numpy()

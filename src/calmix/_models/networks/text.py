@@ -18,7 +18,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
-from calmix._models.networks.devices import best_device
+from calmix._models.networks.devices import best_device, without_tf32
 from calmix._models.networks.pooling import PADDING_ID, PooledEncoder
 from calmix._models.networks.pretrained import (
     explain_load_errors,
@@ -154,7 +154,9 @@ class TextEmbedder:
     @torch.no_grad()
     def __call__(self, token_ids: Array) -> Array:
         """Return float32 embeddings (B, width) for the token ids of one of the `batches`."""
-        return self.network(torch.from_numpy(token_ids).to(self.device)).cpu().numpy()
+        with without_tf32(self.device):  # Some encoders, such as ConvBERT, have convolutions.
+            embeddings = self.network(torch.from_numpy(token_ids).to(self.device))
+        return embeddings.cpu().numpy()
 
     def unknown_token_fraction(self, texts: Sequence[str]) -> float:
         """Return the fraction of the texts' tokens that are not in the tokenizer's vocabulary."""

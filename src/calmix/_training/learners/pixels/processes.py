@@ -22,6 +22,7 @@ with needs_extra(None, "Training on images"):
     from lightning_fabric import Fabric
     from lightning_fabric.plugins.environments.lightning import LightningEnvironment
     from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
+    from lightning_fabric.strategies.ddp import DDPStrategy
 
 T = TypeVar("T")
 
@@ -44,9 +45,14 @@ class Processes:
         _check_devices(layout, device_type)
 
         is_distributed = layout.size > 1
-        strategy = "auto"
+        strategy: DDPStrategy | str = "auto"
         if is_distributed:
-            strategy = "ddp_find_unused_parameters_true" if has_unused_weights else "ddp"
+            # Fabric would choose NCCL for any CUDA device, but torch for Windows has only gloo.
+            uses_nccl = device_type == "cuda" and distributed.is_nccl_available()
+            strategy = DDPStrategy(
+                process_group_backend="nccl" if uses_nccl else "gloo",
+                find_unused_parameters=has_unused_weights,
+            )
         # Naming the environment keeps Fabric from joining a SLURM or MPI job that this process
         # merely runs inside.
         under_torchrun = is_distributed and layout.launched
