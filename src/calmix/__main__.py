@@ -2,5 +2,5 @@
 
 from calmix.cli import main
 
-if __name__ == "__main__":  # loader workers that are spawned import this module again
+if __name__ == "__main__":
     main()

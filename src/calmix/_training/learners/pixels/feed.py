@@ -8,8 +8,11 @@ transform to one image at a time. The loop shifts and mirrors whole batches afte
 when `read()` is called. `Augment` says which augmentations the run uses.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import NamedTuple
 
 import torch
@@ -85,10 +88,28 @@ class Loader:
         # With a seed for each batch, the number of workers does not change the result.
         seeds = torch.randint(2**62, (len(batches),)).tolist()
         self._requests[:] = map(_BatchRequest, batches, seeds)
-        for pixels in self._loader:
+        with _main_module_hidden():
+            loaded_batches = iter(self._loader)  # In the first epoch, this starts the workers.
+        for pixels in loaded_batches:
             if isinstance(pixels, CalmixError):
                 raise pixels
             yield to_device(pixels, self._device)
+
+
+@contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """Keep the processes that start in this block from running the user's script again.
+
+    Where processes are spawned and not forked, as on macOS and Windows, each one first imports the
+    main module. A script with no `__main__` guard would then start training in every worker. The
+    workers need nothing from that script, so they are shown an empty module in its place.
+    """
+    main_module = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main_module
 
 
 @dataclass(frozen=True)
