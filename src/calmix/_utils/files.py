@@ -197,6 +197,7 @@ def reporting_write_errors(path: PathLike) -> Iterator[None]:
         yield
     except OSError as error:
         reason = error.strerror or error
-        raise CalmixError(
-            f"Cannot write {quote_path(path)}: {reason}. Check the path and the free space."
-        ) from error
+        remedy = "Check the path and the free space."
+        if isinstance(error, PermissionError):  # Windows raises this for a file that is open.
+            remedy = "Close any program that has it open, and check its permissions."
+        raise CalmixError(f"Cannot write {quote_path(path)}: {reason}. {remedy}") from error

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import TextIO, TypeAlias
 
 # The arguments are the job's name, the steps that are done, and the steps that are planned.
 Progress: TypeAlias = Callable[[str, float, int], None]
@@ -30,7 +30,13 @@ def print_description(description: Mapping[str, str]) -> None:
     for name, text in description.items():
         if len(text) > _MAX_DESCRIPTION_LENGTH:
             text = f"{text[:_MAX_DESCRIPTION_LENGTH]}... (the report has the rest)"
-        print(printable(f"{name + ':':<12}{text}"))
+        print(_encodable(printable(f"{name + ':':<12}{text}"), sys.stdout))
+
+
+def _encodable(text: str, stream: TextIO | None) -> str:
+    """Escape the characters that the stream's encoding lacks, such as Cyrillic in cp1252."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 class _Display:
@@ -66,7 +72,7 @@ class _Display:
             self._bar.start()
         else:
             self._show_at = time.monotonic() + _LOG_INTERVAL_SECONDS
-            title = self._title_template.format(printable(job))
+            title = self._title_template.format(_encodable(printable(job), sys.stderr))
             print(
                 f"{title}: {self._count_template.format(math.ceil(done), planned)}", file=sys.stderr
             )
@@ -80,7 +86,7 @@ class _Display:
         """Replace the previous job's bar with a hidden one for a new job."""
         for task_id in self._bar.task_ids:
             self._bar.remove_task(task_id)
-        self._bar.add_task(printable(job), total=planned, visible=False)
+        self._bar.add_task(_encodable(printable(job), sys.stderr), total=planned, visible=False)
         self._job = job
         self._show_at = time.monotonic() + _QUIET_SECONDS
 

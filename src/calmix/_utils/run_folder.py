@@ -163,6 +163,18 @@ def check_writable(folder: Path, overwrite: bool, inputs: Iterable[Path | None] 
         raise CalmixError(
             f"{name} holds other files and is not a calmix run. Choose a new or empty folder."
         )
+    _check_files_are_closed(folder)
+
+
+def _check_files_are_closed(folder: Path) -> None:
+    """Raise an error if a program holds one of the run's files so that it cannot be replaced.
+
+    Windows refuses to rename an open file, even to its own name. Elsewhere this changes nothing.
+    """
+    for name in RUN_FILES:
+        path = folder / name
+        with reporting_write_errors(path), suppress(FileNotFoundError):
+            os.replace(path, path)
 
 
 def check_replaceable_report(folder: Path) -> None:
@@ -239,10 +251,14 @@ def _commit(folder: Path, contents: Mapping[str, bytes]) -> None:
 
 
 def _move_in(folder: Path) -> None:
-    """Move any committed files from `.incoming` to their places."""
+    """Move any committed files from `.incoming` to their places.
+
+    The description and the weights go last, so that they still match if another file cannot move.
+    """
     incoming = folder / _INCOMING
     if incoming.is_dir():
-        for path in sorted(incoming.iterdir()):
+        model_files = (MODEL_FILE, WEIGHTS_FILE)
+        for path in sorted(incoming.iterdir(), key=lambda path: path.name in model_files):
             path.replace(folder / path.name)
         incoming.rmdir()
 
