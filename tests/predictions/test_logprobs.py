@@ -194,7 +194,7 @@ def test_a_file_of_probabilities_is_not_silently_read_as_logits():
     with pytest.raises(CalmixError, match="look like probabilities"):
         unchanged(LABELS, logits=LOGITS).predict_proba(path)
     path = saved({"label": IS_A, "score": RISK})
-    assert "may be probabilities" in run("audit", path, "--logits", "score").stderr
+    assert "look like probabilities" in refusal("audit", path, "--logits", "score")
 
 
 def test_several_labels_probabilities_are_refused_as_logits():

@@ -56,8 +56,7 @@ from calmix._utils.arrays import (
 )
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote_all
-from calmix._utils.mistaken_logits import check_not_probabilities, look_like_probabilities
-from calmix._utils.notes import warn
+from calmix._utils.mistaken_logits import check_not_probabilities
 from calmix._utils.scores import (
     as_logits,
     as_multilabel_scores,
@@ -188,14 +187,8 @@ def _check_kind(scores: Scores, expected: Expected) -> None:
     """Raise an error if the values contradict the kind of scores that they were given as."""
     if scores.role == "probs":
         check_not_logprobs(scores.values, scores.columns if scores.is_from_source else ())
-    if scores.role != "logits":
-        return
-    remedy = _remedy_for_probabilities(scores, expected)
-    if not (scores.is_lone and scores.is_from_source):
-        check_not_probabilities(scores.values, remedy)
-    elif not expected.classes and look_like_probabilities(scores.values):
-        # The user named this column as a logit, and one column has no sum that could disprove it.
-        warn(f"Every logit lies from 0 to 1, so they may be probabilities. {remedy}")
+    elif scores.role == "logits":
+        check_not_probabilities(scores.values, _remedy_for_probabilities(scores, expected))
 
 
 def _remedy_for_probabilities(scores: Scores, expected: Expected) -> str:

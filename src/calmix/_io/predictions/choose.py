@@ -18,6 +18,7 @@ from calmix._io.predictions.roles import ANSWERS, FORMS, MEANINGS, TOP_LABELS, F
 from calmix._io.predictions.truth import TruthFinder
 from calmix._utils.errors import Ambiguous, CalmixError
 from calmix._utils.messages import option, quote_all
+from calmix._utils.mistaken_logits import look_like_probabilities
 
 _MAX_LISTED_COLUMNS = 30
 
@@ -130,6 +131,8 @@ def _no_predictions_error(header: Header) -> CalmixError:
 
 def _is_contradicted(header: Header, guess: Roles) -> bool:
     """Return whether following a guess would only lead to another error."""
+    if guess.logits and look_like_probabilities(header.source.numbers(guess.logits[0])):
+        return True
     try:
         truths = TruthFinder(header, guess).search().columns
         check_against_predicted_classes(header, guess, truths[0] if truths else None)
