@@ -141,8 +141,9 @@ def _read_source(source: Source, request: Request, is_audit: bool) -> tuple[Pred
     """Decide what each column holds, load the columns, and check their values."""
     if request.is_judged and is_run_file(source):
         request = with_run_options(source, request)
-    for name in request.reserved:
-        source.resolve(name)  # This raises an error if the name is misspelled.
+    if request.is_judged:  # A saved calibrator's features may be given apart from its predictions.
+        for name in request.reserved:
+            source.resolve(name)  # This raises an error if the name is misspelled.
     roles = resolve_roles(source, request)
     for column in roles.used:
         source.resolve(column)  # It raises an error for a column that could not be read.
