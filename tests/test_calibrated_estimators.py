@@ -163,3 +163,16 @@ def test_a_probability_of_zero_in_a_new_row_is_not_taken_for_impossible():
     assert neighbours.predict_proba([[50]]).min() == 0
     fitted = CalibratedClassifier(FrozenEstimator(neighbours), calibrator="temperature").fit(x, y)
     assert fitted.predict_proba([[50]]).min() > 0.01
+
+
+def test_a_few_stds_of_zero_do_not_widen_every_interval():
+    class SometimesCertain(Ridge):
+        def predict(self, X, return_std=False):
+            mean = super().predict(X)
+            return (mean, np.where(X[:, 1] > 2.5, 0, 1.0)) if return_std else mean
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 2))
+    model = CalibratedRegressor(SometimesCertain()).fit(X, rng.normal(X[:, 0]))
+    _, std = model.predict(X, return_std=True)
+    assert std == pytest.approx(1, abs=0.3)

@@ -43,7 +43,7 @@ class MixupClassifier(ClassifierMixin, MixupEstimator):  # type: ignore[misc]
         text_model: That encoder: a name on Hugging Face, or a folder. By default, a MiniLM for
             their language.
         random_state: Decides the folds, the starting weights and the mixing.
-        allow_markers: Whether a target such as -999, far from all the others, is a real value.
+        allow_markers: Whether to accept a target that looks like a missing-value code (-999).
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
     >>> y = np.where(x.sum(axis=1) > 0, "up", "down")
@@ -100,7 +100,7 @@ class MixupRegressor(RegressorMixin, MixupEstimator):  # type: ignore[misc]
         text_model: That encoder: a name on Hugging Face, or a folder. By default, a MiniLM for
             their language.
         random_state: Decides the folds, the starting weights and the mixing.
-        allow_markers: Whether a target such as -999, far from all the others, is a real value.
+        allow_markers: Whether to accept a target that looks like a missing-value code (-999).
     """
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

@@ -101,14 +101,14 @@ def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
 
 def read_groups(groups: ArrayLike, n_rows: int) -> Array:
     """Check that no row lacks a group, and number the groups from 0."""
-    cluster = as_clusters(groups, n_rows, "groups")  # None if no two rows share a group
-    return dense_rank(column_or_1d(groups)) if cluster is None else cluster
+    as_clusters(groups, n_rows, "groups")  # This raises an error if one is missing.
+    return dense_rank(column_or_1d(groups))
 
 
 def use_repeated_ids(
     request: TrainingRequest, features: FeatureColumns, y: Array
 ) -> tuple[FeatureColumns, Array | None]:
-    """Take any repeated id, such as a patient's, out of the features, and return its clusters."""
+    """Take the repeated ids out of the features, and return the clusters of the outermost one."""
     declared = {*features.categorical, *features.text_names}
     candidates = [name for name in features.names if name not in declared]
     ids = check_repeated_ids(

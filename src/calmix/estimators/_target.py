@@ -17,8 +17,9 @@ def read_target(estimator: BaseEstimator, y: ArrayLike) -> tuple[str, Array]:
         )
     series_name = getattr(y, "name", None)
     name = series_name if series_name and isinstance(series_name, str) else "target"
-    if np.ndim(y) == 1:  # scikit-learn explains any other shape.
-        refuse_missing_labels(np.asarray(y))
+    labels = np.asarray(y)
+    if labels.ndim == 1:  # scikit-learn explains any other shape.
+        refuse_missing_labels(labels)
     return name, column_or_1d(
         check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True
     )

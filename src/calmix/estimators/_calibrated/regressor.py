@@ -49,7 +49,7 @@ _MAX_BINS = 10
 # No bin's factor is below this fraction of the overall factor, even if the bin has no errors.
 _MIN_RELATIVE_FACTOR = 1e-3
 
-# A std of 0 is raised to this, since errors are divided by it.
+# The factor for a model that makes no errors at all, since a std must stay positive.
 _MIN_STD = 1e-12
 
 
@@ -67,7 +67,7 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
         estimator: Wrap one that is fitted already in `FrozenEstimator`, and give `fit` rows that it
             did not train on.
         cv: The number of folds, which are shuffled; or a splitter, or a list of splits.
-        allow_markers: Whether a target such as -999, far from all the others, is a real value.
+        allow_markers: Whether to accept a target that looks like a missing-value code (-999).
 
     >>> from sklearn.linear_model import Ridge
     >>> x = np.random.default_rng(0).normal(size=(1000, 2))
@@ -113,7 +113,10 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
     def _predict(self, X: Any) -> Any:
         """Average the predictions of the folds' models, and calibrate their stds."""
         check_is_fitted(self)
-        mean, std = np.mean([_means_and_stds(model, X) for model in self.estimators_], axis=0)
+        by_model = [_means_and_stds(model, X) for model in self.estimators_]
+        means, stds = np.stack(by_model, axis=1)  # each (models, n)
+        mean = means.mean(axis=0)
+        std = np.where(stds > 0, stds, self._usual_std).mean(axis=0)
         rescaled = self._rescale_by_bin(Gaussians(mean=mean, std=std))
         return self._postprocessor.calibrate(rescaled)
 
@@ -140,6 +143,9 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
                 for model, held_out_x in folds.models_with_held_out_x()
             ]
         )
+        # A std of 0 is belied by any error, and no factor could correct it. It is replaced.
+        self._usual_std = float(np.median(std[std > 0])) if (std > 0).any() else 1.0
+        std = np.where(std > 0, std, self._usual_std)
         out_of_fold = folds.to_calibration_set(Gaussians(mean=mean, std=std), y)
         self._bin_means, self._bin_factors = _fit_std_factors(out_of_fold)
         rescaled = self._rescale_by_bin(out_of_fold)
@@ -197,5 +203,4 @@ def _means_and_stds(model: BaseEstimator, X: Any) -> Array:
             "row, but CalibratedRegressor needs one. Use a model of one target that predicts "
             "only its mean."
         )
-    std = np.maximum(np.ravel(std), _MIN_STD)
-    return np.array(np.broadcast_arrays(np.ravel(mean), std), float)
+    return np.array(np.broadcast_arrays(np.ravel(mean), np.ravel(std)), float)
