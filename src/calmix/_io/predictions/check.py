@@ -32,7 +32,7 @@ def check_file(
     free = [
         name
         for name in source.columns
-        if name not in taken and source.has_rows_of(name, roles.used[0])
+        if name not in taken and source.has_value_per_row(name, reference=roles.used[0])
     ]
     features = roles.features
     compared = {*features.chosen, *features.unsearched, *roles.groups}

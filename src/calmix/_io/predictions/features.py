@@ -1,10 +1,9 @@
-"""Decide which of the other columns in a file of predictions are features.
+"""Decide which columns in a file of predictions are features, such as age or income.
 
 An audit searches the features for *segments*: subsets of the rows in which the model is
-miscalibrated.
-
-Only the user can say that a column was known before the outcome. So a column is a feature only if
-it is named, or with `all_features`. The report lists the others that could have been.
+miscalibrated. A feature must have been known before the outcome, and only the user can say that.
+So the features are the columns that the user names. The option `all_features` adds every unused
+column, except those that are named like labels or like a model's output.
 """
 
 from collections.abc import Sequence
@@ -24,12 +23,18 @@ _WRITTEN_BY_CALMIX = frozenset(
     | {"low", "high", "level", "outlier", "outlier_score"}
     | {"abstain", "set", "set_size", "decision"}
 )
-# Beyond this many unused columns, the rest are listed without a look at their values.
+# To save time on a wide file, unused columns beyond this many are listed without being examined.
 _MAX_EXAMINED_COLUMNS = 100
 
 
 def find_features(header: Header, roles: Roles, options: SubgroupOptions) -> FeatureColumns:
-    """Return the features, given the roles of all other columns."""
+    """Return the features, and the unused columns that could have been features.
+
+    Args:
+        header: All the columns of the file, with what their names suggest.
+        roles: The columns that are already used, as labels, predictions or weights for example.
+        options: The user's options about features.
+    """
     source = header.source
     used = roles.used
     named = [source.resolve(name, "feature column") for name in as_strings(options.features)]
@@ -40,16 +45,14 @@ def find_features(header: Header, roles: Roles, options: SubgroupOptions) -> Fea
                 f"Take it out of {option('features')}."
             )
 
-    unused = sorted(set(header.free).difference(used))
-    others = []
-    outputs = []
-    for name in unused:
-        if not source.has_rows_of(name, used[0]):
-            continue
-        if _is_output(header, name):
-            outputs.append(name)
-        else:
-            others.append(name)
+    # An .npz file may hold arrays of any shape, but a feature needs one value for each row.
+    unused = [
+        name
+        for name in sorted(set(header.free).difference(used))
+        if source.has_value_per_row(name, reference=used[0])
+    ]
+    outputs = [name for name in unused if _is_label_or_output(header, name)]
+    others = sorted(set(unused).difference(outputs))
     if not named and not others:
         return FeatureColumns(none_available=options.all_features)
 
@@ -60,20 +63,30 @@ def find_features(header: Header, roles: Roles, options: SubgroupOptions) -> Fea
     return FeatureColumns(chosen=named, categorical=categorical, unsearched=unsearched)
 
 
-def _is_output(header: Header, column: str) -> bool:
-    """Return whether a column's name marks it as a truth, or as some model's output."""
-    if column.lower() in _WRITTEN_BY_CALMIX:
-        may_be_calmix_output = any(map(header.source.find, ("confidence", "std", "low")))
-        if may_be_calmix_output:
-            return True
+def _is_label_or_output(header: Header, column: str) -> bool:
+    """Return whether an unused column is named like a label, or like a model's output."""
+    # A name such as "level" is common in users' data too, so the rest of the file must agree.
+    if column.lower() in _WRITTEN_BY_CALMIX and _resembles_calmix_output(header.source):
+        return True
     if header.expected.is_multilabel and column.lower().startswith(LABEL_PREFIX):
         return True
-    name = header.recognised.get(column)
-    if name is None:
+    return _has_conventional_name(header, column)
+
+
+def _resembles_calmix_output(source: Source) -> bool:
+    """Return whether the file has a column that calmix's own predictions would have."""
+    return any(map(source.find, ("confidence", "std", "low")))
+
+
+def _has_conventional_name(header: Header, column: str) -> bool:
+    """Return whether a known tool gives this name to labels or predictions, as with y_pred."""
+    meaning = header.recognised.get(column)
+    if meaning is None:
         return False
-    if name.role in ("probs", "confidence"):
-        return header.holds_fractions(column)  # a credit file's p_income is no probability
-    return names_truth(column) or column in header.columns_for(name.role)
+    if meaning.role in ("probs", "confidence"):
+        # The values must agree: p_income is named like a probability, but may hold 52000.
+        return header.holds_fractions(column)
+    return names_truth(column) or column in header.columns_for(meaning.role)
 
 
 def _possible_features(source: Source, columns: Sequence[str]) -> list[str]:

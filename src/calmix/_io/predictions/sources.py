@@ -72,8 +72,8 @@ class Source(ABC):
         """Return the `numbers` of several columns side by side."""
         return np.column_stack([self.numbers(column) for column in columns])
 
-    def has_rows_of(self, column: str, other: str) -> bool:
-        """Return whether a column has exactly one value for each row of the other."""
+    def has_value_per_row(self, column: str, reference: str) -> bool:
+        """Return whether a column has exactly one value for each row of the `reference` column."""
         return True
 
     def stores_text(self, column: str) -> bool:
@@ -179,8 +179,8 @@ class NpzSource(Source):
     def sample(self) -> Source:
         return replace(self, _is_sample=True)
 
-    def has_rows_of(self, column: str, other: str) -> bool:
-        return self._array(column).shape == self._array(other).shape[:1]
+    def has_value_per_row(self, column: str, reference: str) -> bool:
+        return self._array(column).shape == self._array(reference).shape[:1]
 
     def read_numbers(
         self, columns: Sequence[str], allow_infinite: bool = False, allow_missing: bool = False
