@@ -51,7 +51,7 @@ def find_features(header: Header, roles: Roles, options: SubgroupOptions) -> Fea
         for name in sorted(set(header.free).difference(used))
         if source.has_value_per_row(name, reference=used[0])
     ]
-    outputs = [name for name in unused if _is_label_or_output(header, name)]
+    outputs = [name for name in unused if _is_label_or_output(header, roles, name)]
     others = sorted(set(unused).difference(outputs))
     if not named and not others:
         return FeatureColumns(none_available=options.all_features)
@@ -63,19 +63,20 @@ def find_features(header: Header, roles: Roles, options: SubgroupOptions) -> Fea
     return FeatureColumns(chosen=named, categorical=categorical, unsearched=unsearched)
 
 
-def _is_label_or_output(header: Header, column: str) -> bool:
+def _is_label_or_output(header: Header, roles: Roles, column: str) -> bool:
     """Return whether an unused column is named like a label, or like a model's output."""
     # A name such as "level" is common in users' data too, so the rest of the file must agree.
-    if column.lower() in _WRITTEN_BY_CALMIX and _resembles_calmix_output(header.source):
+    if column.lower() in _WRITTEN_BY_CALMIX and _resembles_calmix_output(header.source, roles):
         return True
     if header.expected.is_multilabel and column.lower().startswith(LABEL_PREFIX):
         return True
     return _has_conventional_name(header, column)
 
 
-def _resembles_calmix_output(source: Source) -> bool:
-    """Return whether the file has a column that calmix's own predictions would have."""
-    return any(map(source.find, ("confidence", "std", "low")))
+def _resembles_calmix_output(source: Source, roles: Roles) -> bool:
+    """Return whether the file has a confidence, a std or intervals, under calmix's names."""
+    has_intervals = roles.is_regression and source.find("low") and source.find("high")
+    return bool(source.find("confidence") or source.find("std") or has_intervals)
 
 
 def _has_conventional_name(header: Header, column: str) -> bool:
