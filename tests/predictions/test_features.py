@@ -1,6 +1,7 @@
 """Which columns of a file of predictions `all_features` takes."""
 
 import numpy as np
+import pytest
 
 from calmix._io.options import SubgroupOptions
 from calmix._io.predictions.read import read_predictions
@@ -20,3 +21,9 @@ def read_with_all_features(**other_columns):
 def test_a_classifiers_columns_low_and_high_are_features():
     predictions = read_with_all_features(low=VALUES % 7, high=VALUES % 11)
     assert set(predictions.features.columns) == {"low", "high"}
+
+
+def test_columns_that_are_left_out_are_named_even_if_no_feature_remains():
+    with pytest.warns(UserWarning, match="feature") as caught:
+        read_with_all_features(y_pred=(VALUES > 25).astype(int))
+    assert any("'y_pred'" in str(warning.message) for warning in caught)

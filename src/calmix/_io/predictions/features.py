@@ -54,7 +54,9 @@ def find_features(header: Header, roles: Roles, options: SubgroupOptions) -> Fea
     outputs = [name for name in unused if _is_label_or_output(header, roles, name)]
     others = sorted(set(unused).difference(outputs))
     if not named and not others:
-        return FeatureColumns(none_available=options.all_features)
+        if options.all_features:
+            return FeatureColumns(outputs=outputs, none_available=True)
+        return FeatureColumns()
 
     categorical = [source.resolve(name) for name in options.categorical]
     if options.all_features:
