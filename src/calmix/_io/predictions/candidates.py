@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calmix._data.predictions import Gaussians, Probabilities, TopLabels
-from calmix._io.predictions.classes import classes_in, count_matches
+from calmix._io.predictions.class_names import classes_in, count_matches
 from calmix._io.predictions.conventions import (
     BARE_CLASS_NAMES,
     CALMIX,

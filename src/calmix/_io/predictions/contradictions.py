@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calmix._data.predictions import Answers
-from calmix._io.predictions.classes import classes_in, count_matches
+from calmix._io.predictions.class_names import classes_in, count_matches
 from calmix._io.predictions.conventions import recognise
 from calmix._io.predictions.evidence import (
     are_higher_in,

@@ -13,15 +13,19 @@ from typing import TYPE_CHECKING
 from calmix._data.predictions import MultiLabel, Predictions
 from calmix._io.checks.policy import CheckPolicy
 from calmix._io.options import FileOptions, PredictionArrays, ReadOptions
-from calmix._io.predictions.build import build_predictions, check_multilabel_options
+from calmix._io.predictions.build import build_predictions
 from calmix._io.predictions.check import check_arrays, check_file
-from calmix._io.predictions.columns import columns_of_arguments, load_context, load_predictions
+from calmix._io.predictions.columns import columns_of_arguments
 from calmix._io.predictions.event import check_event_labels
+from calmix._io.predictions.load import load_context, load_predictions
+from calmix._io.predictions.multilabel import check_multilabel_options
+from calmix._io.predictions.npz_source import NpzSource
 from calmix._io.predictions.reading import Reading
 from calmix._io.predictions.resolve import find_named_truth, resolve_roles
 from calmix._io.predictions.roles import Expected, Request, UnusedColumns
 from calmix._io.predictions.run_file import is_run_file, with_run_options
-from calmix._io.predictions.sources import NpzSource, Source, TableSource
+from calmix._io.predictions.sources import Source
+from calmix._io.predictions.table_source import TableSource
 from calmix._io.predictions.unused_follow_up import check_unused_follow_up
 from calmix._io.tables.paths import is_npz, opened_npz
 from calmix._utils.errors import Ambiguous, CalmixError

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING
 
 from calmix._io.options import OUTPUT_ROLES, StudyOptions
 from calmix._io.predictions.choose import choose_predictions
-from calmix._io.predictions.classes import in_class_order
+from calmix._io.predictions.class_names import in_class_order
 from calmix._io.predictions.contradictions import check_against_predicted_classes
 from calmix._io.predictions.conventions import LABEL_PREFIX, SCORE_ROLES, names_truth
 from calmix._io.predictions.features import find_features
 from calmix._io.predictions.header import Header
+from calmix._io.predictions.npz_source import NpzSource
 from calmix._io.predictions.roles import Request, Roles, UnusedColumns
-from calmix._io.predictions.sources import NpzSource, Source
+from calmix._io.predictions.sources import Source
 from calmix._io.predictions.truth import TruthFinder
 from calmix._io.predictions.unused_follow_up import may_be_duration
 from calmix._utils.errors import CalmixError

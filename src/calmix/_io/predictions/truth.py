@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calmix._io.columns.ids import name_suggests_row_id
-from calmix._io.predictions.classes import classes_in, count_matches
+from calmix._io.predictions.class_names import classes_in, count_matches
 from calmix._io.predictions.evidence import are_associated, class_above_threshold
 from calmix._io.predictions.header import MIN_FITTING_FRACTION, Header
 from calmix._io.predictions.roles import Roles

@@ -1,0 +1,153 @@
+"""Hold a long log of predictions in little memory, and put its rows in order of time.
+
+A log is read one *part* at a time. `compact_part` reduces a part to the arrays that the monitor
+needs, in small types, and `join_parts` merges all parts into one `Log`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from calmix._data.log import Log, format_time
+from calmix._data.predictions import Answers, Predictions, TopLabels
+from calmix._io.checks.log import hash_ids
+from calmix._io.tables.digit_dates import read_digit_dates
+from calmix._io.tables.roles import read_time_cells
+from calmix._io.tables.table import Table, concatenate
+from calmix._utils.arrays import Array
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import option, quote
+
+# The fields of `Predictions` that the monitor does not use.
+_DROPPED_FIELDS = frozenset({"logits", "line"})
+
+
+@dataclass(frozen=True)
+class LogPart:
+    """Some rows of a log, in the order of the file.
+
+    Attributes:
+        arrays: The arrays of their `Predictions` by field, and their times under "time".
+        id_hashes: The hashes of each column of ids, by name. They reveal rows logged twice.
+        is_dated: Whether the times are dates, and not the user's own numbers.
+        origin: If the times are numbers, the table without its columns. It lets an error name the
+            line of a number such as 31132025, which looks like a date but is none.
+    """
+
+    arrays: dict[str, Array]
+    id_hashes: dict[str, Array]
+    is_dated: bool
+    origin: Table | None = None
+
+
+def compact_part(
+    predictions: Predictions, table: Table, time: str, id_columns: Sequence[str] = ()
+) -> LogPart:
+    """Keep only the arrays that the monitor uses, with the table's times and ids.
+
+    Args:
+        predictions: The rows of the part.
+        table: The same rows, with all their columns.
+        time: The name of the column of times.
+        id_columns: The names of the columns of ids.
+    """
+    if type(predictions) is TopLabels:  # a top label alone, without a probability for each class
+        predictions = _as_answers(predictions)
+    arrays = {}
+    for field in fields(predictions):
+        values = getattr(predictions, field.name)
+        if isinstance(values, np.ndarray) and field.name not in _DROPPED_FIELDS:
+            arrays[field.name] = values
+    if isinstance(predictions, TopLabels):  # the base class of all single-label classifications
+        # This is the smallest signed type that holds every class id, and -1 for a missing label.
+        class_type = np.min_scalar_type(-len(predictions.classes) - 1)
+        for name, values in arrays.items():
+            arrays[name] = values.astype(np.float32 if values.dtype.kind == "f" else class_type)
+
+    id_hashes = {name: hash_ids(table, name) for name in id_columns}
+    every_row = np.ones(len(table), bool)
+    times, is_dated = read_time_cells(table, table.resolve(time), every_row, fast=True)
+    origin = None if is_dated else replace(table, columns={})
+    return LogPart({**arrays, "time": times}, id_hashes, is_dated, origin)
+
+
+def _as_answers(predictions: TopLabels) -> Answers:
+    """Keep only whether each top label was right, since each part may have other classes."""
+    if predictions.y is None:
+        return Answers.of(None, predictions.confidence)
+    grades = np.where(predictions.y < 0, -1, predictions.events().y)
+    return Answers.of(grades, predictions.confidence)
+
+
+def join_parts(parts: list[LogPart], template: Predictions) -> tuple[Log, dict[str, Array]]:
+    """Merge the parts in order of time, into predictions of the same kind as `template`.
+
+    The hashes of each column of ids are returned too. This empties the parts' arrays, to free their
+    memory.
+    """
+    if len({part.is_dated for part in parts}) > 1:
+        raise CalmixError(
+            f"{option('time')} has dates in some rows, and numbers in others. "
+            "Write all of them in the same way."
+        )
+    is_dated = parts[0].is_dated or _convert_digit_dates(parts)
+    positions = _positions_by_time(parts)
+    arrays = _merge([part.arrays for part in parts], positions)
+    id_hashes = _merge([part.id_hashes for part in parts], positions)
+    del positions  # It takes as much memory as a column of the log.
+    times = arrays.pop("time")
+
+    if type(template) is TopLabels:  # `compact_part` has converted such parts to `Answers`.
+        template = Answers.of(None, np.ones(0))
+    dropped = dict.fromkeys(_DROPPED_FIELDS.intersection(vars(template)))
+    predictions = replace(template, **arrays, **dropped)  # type: ignore[arg-type]
+
+    if times[0] == times[-1]:
+        raise CalmixError(
+            f"Every row has the same time, {quote(format_time(times[0], is_dated))}, so there is "
+            f"no change to watch for. Name another {option('time')}, or judge these rows with an "
+            "audit."
+        )
+    return Log(predictions, times, is_dated), id_hashes
+
+
+def _convert_digit_dates(parts: list[LogPart]) -> bool:
+    """If the times are dates like 31032025, convert them to seconds since 1970 and return True."""
+    origin = concatenate([part.origin for part in parts if part.origin is not None])
+    times = np.concatenate([part.arrays["time"] for part in parts])
+    seconds = read_digit_dates(times, origin.options.date_order, origin.place)
+    if seconds is None:
+        return False
+    for part in parts:
+        n_rows = len(part.arrays["time"])
+        part.arrays["time"] = seconds[:n_rows]
+        seconds = seconds[n_rows:]
+    return True
+
+
+def _positions_by_time(parts: list[LogPart]) -> list[Array]:
+    """Return, for each part, the positions of its rows in the log once that is sorted by time."""
+    order = np.argsort(np.concatenate([part.arrays["time"] for part in parts]), kind="stable")
+    positions = np.empty_like(order)
+    positions[order] = np.arange(len(order))
+    part_ends = np.cumsum([len(part.arrays["time"]) for part in parts])
+    return np.split(positions, part_ends[:-1])
+
+
+def _merge(
+    arrays_by_part: list[dict[str, Array]], positions_by_part: list[Array]
+) -> dict[str, Array]:
+    """Move each part's arrays straight to their rows' positions, which empties the parts' dicts.
+
+    Concatenating the parts and then sorting them would need twice the memory.
+    """
+    n_rows = sum(map(len, positions_by_part))
+    merged = {
+        name: np.empty((n_rows, *values.shape[1:]), values.dtype)
+        for name, values in arrays_by_part[0].items()
+    }
+    for arrays, positions in zip(arrays_by_part, positions_by_part, strict=True):
+        for name, values in merged.items():
+            values[positions] = arrays.pop(name)
+    return merged

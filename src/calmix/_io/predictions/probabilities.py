@@ -1,0 +1,142 @@
+"""Build `Probabilities` from a classifier's scores, for a task with one label in each row.
+
+*Scores* are probabilities, logits or log-probabilities. There is a column for each class, or a
+*lone* column for one of two classes. The *listed* classes are those that the caller passed as
+`classes`, or that an .npz file has in an array of that name.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calmix._data.predictions import (
+    Probabilities,
+)
+from calmix._io.predictions.classes import in_order_of, name_classes
+from calmix._io.predictions.columns import PredictionColumns
+from calmix._io.predictions.labels import as_class_labels
+from calmix._io.predictions.logprobs import (
+    class_probabilities,
+)
+from calmix._io.predictions.roles import Expected
+from calmix._io.predictions.score_kind import check_score_kind
+from calmix._io.predictions.scores import Scores
+from calmix._utils.arrays import (
+    Array,
+    as_array,
+    as_labels,
+)
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import quote_all
+from calmix._utils.scores import (
+    as_logits,
+)
+from calmix._utils.text import (
+    Categorical,
+    is_non_numeric,
+    natural_sort_key,
+)
+
+
+def build_probabilities(columns: PredictionColumns, expected: Expected) -> Probabilities:
+    """Decide each score column's class, and convert the labels to positions among the classes.
+
+    Args:
+        columns: The unchecked scores and labels.
+        expected: The classes and column names that a saved calibrator or earlier rows have fixed.
+    """
+    scores = columns.scores
+    assert scores is not None
+    check_score_kind(scores, expected)
+    listed = columns.listed_classes()
+    if listed and not len(set(listed)) == len(listed) == scores.class_count:
+        raise CalmixError(
+            f"classes must give {scores.class_count} different names, one for each column, "
+            f"not {quote_all(listed)}."
+        )
+
+    truth = columns.label
+    if truth is not None and not isinstance(truth, Categorical):
+        truth = as_array(truth, "y")
+        scores = replace(scores, labels_are_text=isinstance(truth.flat[0], str | bytes))
+        truth = _interpret_numeric_labels(truth, scores, listed)
+    labels = None if truth is None else as_class_labels(truth, "y", len(scores.values))
+
+    if listed:
+        classes = listed
+        scores = in_order_of(listed, scores)
+    elif expected.classes and _is_remembered_column(scores, expected):
+        classes = list(expected.classes)
+    else:
+        classes = name_classes(scores, labels, expected.classes, columns.positive)
+
+    if scores.role == "logits":
+        predictions = Probabilities.from_scores(as_logits(scores.values), "logits", classes)
+    elif scores.role == "logprobs":
+        predictions = Probabilities.from_scores(
+            class_probabilities(scores.values), "probs", classes
+        )
+    else:
+        predictions = Probabilities.from_scores(scores.values, "probs", classes)
+    predictions = _with_sources(predictions, scores, classes_are_listed=bool(listed))
+    return replace(predictions, y=labels.class_ids(classes) if labels else None)
+
+
+def _interpret_numeric_labels(
+    truth: Array, scores: Scores, listed: list[str]
+) -> Categorical | Array:
+    """Read numeric labels as positions if the listed classes are words: 1 is "b" of ["a", "b"].
+
+    With no listed classes, False and True become 0 and 1. Other labels are returned unchanged.
+    """
+    if not listed:
+        return truth.astype(int) if truth.dtype == bool else truth
+    # The classes "False" and "True" are no such words, since they match bool labels by name.
+    classes_are_words = all(map(is_non_numeric, listed)) and "True" not in listed
+    if truth.dtype.kind in "biuf" and classes_are_words:
+        return Categorical(as_labels(truth, len(scores.values), scores.class_count), listed)
+    return truth
+
+
+def _is_remembered_column(scores: Scores, expected: Expected) -> bool:
+    """Return whether a lone column stands for the one that a saved calibrator was fitted on."""
+    fitted_on = expected.columns.get(scores.role)
+    if fitted_on is None or "," in fitted_on:  # Commas join the names of several columns.
+        return False
+    is_binary = len(expected.classes or ()) == 2
+    has_no_other_name = set(scores.columns) <= {fitted_on}
+    return is_binary and scores.is_lone and has_no_other_name
+
+
+def _with_sources(
+    predictions: Probabilities, scores: Scores, classes_are_listed: bool
+) -> Probabilities:
+    """Record the name of each class's column in `sources`, with "" for a class that has none.
+
+    The class of a lone column becomes the positive class.
+    """
+    if not scores.is_lone:
+        if not scores.columns:
+            return predictions
+        top_class = _top_class_by_name(predictions)
+        return replace(predictions, sources=list(scores.columns), prediction=top_class)
+
+    column = scores.columns[0] if scores.columns else ""
+    classes = predictions.classes
+    if classes_are_listed and column:
+        order_by_name = name_classes(scores, truth=None, known=classes, positive=None)
+        if order_by_name != classes:
+            # The column was taken for the second class, but is named for the first. So swap the
+            # classes' names, and then reorder the probabilities to match the listed order.
+            predictions = replace(predictions, classes=classes[::-1]).aligned(classes)
+            return replace(predictions, positive=0, sources=[column, ""])
+    return replace(predictions, positive=1, sources=["", column])
+
+
+def _top_class_by_name(predictions: Probabilities) -> Array:
+    """Return each row's top class, with ties broken by name and not by the columns' order."""
+    classes = predictions.classes
+    order = sorted(range(len(classes)), key=lambda index: natural_sort_key(classes[index]))
+    if order == sorted(order):
+        return predictions.prediction
+    return np.array(order)[predictions.probs[:, order].argmax(axis=1)]
