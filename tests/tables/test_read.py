@@ -116,6 +116,7 @@ def test_another_encoding_is_named_not_guessed(model, save, encoding):
         ("size,y\n", "no rows"),
         ("size,size\n1,2\n", "more than one column named 'size'"),
         ("size,y\n1,a\n2,5,b\n", "Line 3 .* unnamed"),
+        pytest.param(",size\n" + ",1\n" * 70 + "x,2\n", "Line 72 .* unnamed", id="late first cell"),
         ("size,y,z\n1,a,b\n2,a\n", "Line 3 .* 2 cells"),
         ('size,y\n1,"a\n2,b\n3,c\n', "line 2 .* quote"),
         ('size,y\n1,"a\n2,b\n3,"c"\n', "line 2 .* quote"),

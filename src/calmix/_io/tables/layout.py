@@ -278,9 +278,7 @@ def _repeats_header(group: RowGroup, header: _Header) -> Array:
 def _check_alignment(group: RowGroup, header: _Header) -> None:
     """Raise an error if a row fills a column that has no name, or ends before one that has."""
     names = header.names
-    unnamed = [
-        column for column in range(1, group.width) if column >= len(names) or not names[column]
-    ]
+    unnamed = [column for column in range(group.width) if column >= len(names) or not names[column]]
     if unnamed:
         stray_cells = np.argwhere(_is_filled(group.cells.select(unnamed)))
         if len(stray_cells):
