@@ -184,3 +184,14 @@ def test_written_text_is_no_formula_and_reads_back(reader, tmp_path_factory, tex
         assert actual == text or not is_clean(text)
     assert (read_back["mean"] == 0.1 + 0.2).all()
     assert not any(cell.startswith(("=", "@", "+a", "-a")) for cell in read_csv(path)["'=name"])
+
+
+@pytest.mark.parametrize("n_rows", [3, 70])
+@pytest.mark.parametrize(("sep", "size"), [(" ", "1.5"), (",", "1.5"), (";", "1,5")])
+def test_a_repeated_header_above_row_names_is_left_out(model, save, n_rows, sep, size):
+    rows = [f'"{number}"{sep}{size}{sep}"a"\n' for number in range(1, n_rows + 1)]
+    export = f'"size"{sep}"y"\n' + "".join(rows)
+    with pytest.warns(CalmixWarning, match=f"Line {n_rows + 2} .* repeats the header"):
+        predicted = model.predict(save(export * 2))
+    expected = model.predict({"size": [1.5]})[0]
+    assert predicted[np.isfinite(predicted)] == pytest.approx([expected] * 2 * n_rows, rel=1e-4)

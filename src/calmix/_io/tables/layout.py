@@ -11,7 +11,7 @@ each number of cells that its rows have.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -191,10 +191,12 @@ def _find_header(head: list[_Row], source: str, unit: str, commas_may_split_cell
     position = next(index for index, row in enumerate(head) if can_be_header(row))
     line, cells = head[position]
     rows_below = [row.cells for row in head[position + 1 :]]
-    if unit == "line" and _has_row_names(cells, rows_below, commas_may_split_cells):
-        cells = ["", *cells]
-    check_width(len(cells), source)
     names = [clean_text(cell) for cell in cells]
+    # A second export that is pasted below repeats the header, and numbers its rows from 1 again.
+    first_export = list(takewhile(lambda row: row != cells, rows_below))
+    if unit == "line" and _has_row_names(cells, first_export, commas_may_split_cells):
+        names = ["", *names]
+    check_width(len(names), source)
     if not names[0] and any(row[0].strip() for row in rows_below):
         names[0] = _INDEX_COLUMN
     return _Header(source, unit, line, cells, names)
@@ -225,7 +227,7 @@ def _separate_data(block: list[RowGroup], header: _Header) -> tuple[RowGroup, Ar
 
     Skipped rows are counted so that an output file can keep their places.
     """
-    width = len(header.cells)
+    width = len(header.names)
     groups = []
     skipped_lines = []
     for group in block:

@@ -57,5 +57,5 @@ def _is_space_separated(lines: list[str], candidates: list[str]) -> bool:
 def _header_lacks_one(lines: list[str], separator: str) -> bool:
     """Return whether each row has one cell more than the header, as R's row names make it."""
     in_header = lines[0].count(separator)
-    in_rows = {line.count(separator) for line in lines[1:]}
+    in_rows = {line.count(separator) for line in lines[1:] if line != lines[0]}
     return in_header > 0 and in_rows == {in_header + 1}
