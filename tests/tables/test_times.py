@@ -180,6 +180,13 @@ def test_a_placeholder_date_is_refused(tmp_path, placeholder):
     assert f"{placeholder} in line 9" in message
 
 
+def test_two_nearby_placeholders_do_not_hide_each_other():
+    times = list(DAYS.astype(str))
+    times[7:9] = ["1899-12-30", "1900-01-01"]
+    with pytest.raises(CalmixError, match=r"1899-12-30 in row 7 .* placeholder"):
+        periods(times)
+
+
 def test_a_series_may_really_start_on_such_a_date():
     years = pd.date_range("1900-01-01", periods=120, freq="YS")
     assert periods(years)[0]["start"] == "1900-01-01"

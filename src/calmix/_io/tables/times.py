@@ -26,7 +26,8 @@ _PLACEHOLDER_DAYS = np.array(
     ],
     "datetime64[D]",
 ).astype(float)
-_MIN_PLACEHOLDER_GAP = 25 * 365 * SECONDS_PER_DAY
+_SECONDS_PER_YEAR = 365 * SECONDS_PER_DAY
+_MIN_PLACEHOLDER_GAP = 25 * _SECONDS_PER_YEAR
 
 
 def parse_times(table: Table, column: str, needed: Array, fast: bool) -> tuple[Array, bool]:
@@ -84,5 +85,9 @@ def _is_placeholder(time: float, all_times: Array) -> bool:
     if time // SECONDS_PER_DAY not in _PLACEHOLDER_DAYS:
         return False
     distances = np.abs(all_times - time)
-    distances = distances[distances >= SECONDS_PER_DAY]
-    return bool(len(distances) and distances.min() > _MIN_PLACEHOLDER_GAP)
+    # A column may mix placeholders such as 1899-12-30 and 1900-01-01. Neither is evidence that the
+    # other is a real date.
+    is_on_placeholder_day = np.isin(all_times // SECONDS_PER_DAY, _PLACEHOLDER_DAYS)
+    is_nearby_placeholder = is_on_placeholder_day & (distances <= _SECONDS_PER_YEAR)
+    to_other_days = distances[(distances >= SECONDS_PER_DAY) & ~is_nearby_placeholder]
+    return bool(len(to_other_days) and to_other_days.min() > _MIN_PLACEHOLDER_GAP)
