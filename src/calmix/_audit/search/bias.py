@@ -39,7 +39,8 @@ class BiasCurve(RegressionCurve[BiasStats]):
     curves = (Curve(Quantity.BIAS),)
 
     def __init__(self, rows: Gaussians, tolerances: Tolerances) -> None:
-        # The errors are summed in this unit, so that their squares cannot overflow.
+        # Errors are divided by this before they are summed, so that their squares cannot overflow.
+        # Results are multiplied by it again, to return to the target's units.
         self._unit = float(max(np.abs(rows.error).max(), rows.std.max()))
         super().__init__(rows, tolerances, BiasStats, scaled_errors(rows, self._unit))
 
@@ -60,7 +61,7 @@ class BiasCurve(RegressionCurve[BiasStats]):
         return replace(comparison, observed=observed)
 
     def _finding(self, stats: BiasStats, place: Place, ci_level: float = 0.95) -> Finding:
-        """Describe a bias. A segment's errors are already in stds, and the others need `_unit`."""
+        """Describe a bias: in predicted stds for a segment, and elsewhere in the target's units."""
         if place.segment:
             comparison = stats.compare(ci_level)
             predicted_std = None

@@ -62,7 +62,7 @@ class BiasStats(Stats):
     def row_contributions(rows: Gaussians) -> Sequence[Array | None]:
         """Return what each row adds to each of the `_ErrorSums`."""
         errors = rows.y
-        standardised_errors = rows.z
+        standardised_errors = rows.z  # error / std
         variance_weight = rows.variance_weights(standardised_errors)
         return _ErrorSums(
             weight=rows.weight,
@@ -100,12 +100,16 @@ class BiasStats(Stats):
 
     @cached_property
     def standard_error(self) -> Array:
-        """The standard error √max(Σ v (e − ē)², Σ v s²) / Σ w: observed, or predicted if larger."""
+        """The standard error of the mean error ē, which is √max(Σ v (e − ē)², Σ v s²) / Σ w.
+
+        The first term is the observed variance, and the second is the one that the model predicts.
+        """
         sums = self._error_sums
         mean = self.observed
         # Σ v (e − ē)² = Σ v e² − ē (2 Σ v e − ē Σ v)
         centring = mean * (2 * sums.variance_weighted_error - mean * sums.variance_weight)
-        variance = np.maximum(sums.squared_error - centring, sums.predicted_variance)
+        observed_variance = sums.squared_error - centring
+        variance = np.maximum(observed_variance, sums.predicted_variance)
         return (np.sqrt(variance) / self.weighted_rows.clip(TINY)).clip(_MIN_STANDARD_ERROR)
 
     @property
@@ -115,9 +119,10 @@ class BiasStats(Stats):
     def bounds(self, ci_level: CILevel = 0.95) -> tuple[Array, Array]:
         from scipy.special import ndtri
 
-        half_width = -ndtri((1 - ci_level) / 2) * self.standard_error
+        critical_z = -ndtri((1 - ci_level) / 2)  # 1.96 for a level of 95%
+        half_width = critical_z * self.standard_error
         return self.observed - half_width, self.observed + half_width
 
-    def error_in_tolerances(self, true_mean: Array, smoothing: Array | float = TINY) -> Array:
-        """Return |mean error| / tolerance. `smoothing` applies only to rates, so it is unused."""
+    def error_in_tolerances(self, true_mean: Array, rate_offset: Array | float = TINY) -> Array:
+        """Return |mean error| / tolerance. `rate_offset` is unused, since this is not a rate."""
         return np.abs(true_mean) / (self.tolerances.bias * self.predicted_std)

@@ -35,6 +35,7 @@ def excess_log_odds_z(subset: Counts, others: Counts) -> Array:
     """
 
     def log_odds_error(counts: Counts) -> tuple[Array, Array]:
+        """Return d and its variance."""
         observed = (counts.rate * counts.size + 0.5) / (counts.size + 1)
         predicted = (counts.forecast * counts.size + 0.5) / (counts.size + 1)
         error = np.log(observed / (1 - observed) * (1 - predicted) / predicted)

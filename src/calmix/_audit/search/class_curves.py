@@ -6,10 +6,11 @@ class, against how often that class is right.
 
 `ClassCurves` holds the curves' expected and observed events, summed by class_sums.py. The search
 tests them in all rows, in ranges ("risks above 0.8"), in groups ("hospital A") and in segments
-("age ≥ 65"), and calls the `*_finding` methods to describe each significant error.
+("age ≥ 65"). The `*_finding` methods describe each significant error (see class_findings.py).
 
-An error's gap is the predicted rate less the observed rate. Two tolerances say whether it matters:
-`tolerances.gap` limits its size, and `tolerances.factor` limits the ratio of the two rates.
+Two tolerances say whether an error matters: `tolerances.gap` limits the difference between the
+predicted and the observed rate, and `tolerances.factor` limits their ratio. `Alphas` holds the
+significance level of each family of tests, which the `*_alpha` methods divide among the curves.
 """
 
 from collections.abc import Iterator
@@ -18,16 +19,14 @@ from functools import cached_property
 
 import numpy as np
 
-from calmix._audit.findings import (
-    Finding,
-    Group,
-    OpenQuestion,
-    Place,
-    SegmentSensitivity,
-    SubsetMeans,
-)
+from calmix._audit.findings import Finding, Group, OpenQuestion, SegmentSensitivity
 from calmix._audit.search.alphas import Alphas
 from calmix._audit.search.class_comparisons import excess_log_odds_z, explains_confidence
+from calmix._audit.search.class_findings import (
+    describe_range,
+    describe_segment,
+    describe_whole_curve,
+)
 from calmix._audit.search.class_stacks import stack_group_sums, stack_overall_sums
 from calmix._audit.search.class_sums import binary_class, curve_forecasts, sum_curve
 from calmix._audit.search.curve_bins import Partition
@@ -41,11 +40,6 @@ from calmix._data.predictions import TopLabels
 from calmix._utils.arrays import Array
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import two_sided_z
-from calmix.metrics._risk import ObservedExpectedRatio
-
-# General overconfidence causes errors in every class's curve, and is the best summary of them. So
-# the severity of an error in the mean confidence is multiplied by this, to report it earlier.
-_CONFIDENCE_PRIORITY = 1.5
 
 
 class ClassCurves(CurveSet[EventStats]):
@@ -60,8 +54,9 @@ class ClassCurves(CurveSet[EventStats]):
             is not, because its ranges follow from those of the positive class.
     """
 
-    # `exceeds_overall_error` only filters groups that are already significant. So it can run at 10
-    # times their significance level, and still keep the false-alarm rate.
+    # A group is tested twice: for an error, and then by `exceeds_overall_error`. The second test
+    # can only remove findings, so it may use 10 times the significance level without more false
+    # alarms than the first allows.
     excess_test_leniency = 10
 
     def __init__(self, rows: TopLabels, tolerances: Tolerances) -> None:
@@ -82,7 +77,7 @@ class ClassCurves(CurveSet[EventStats]):
 
     def class_alpha(self, alphas: Alphas) -> float:
         """Return the significance level for one class's count."""
-        n_classes = len(self.curves) - 1
+        n_classes = len(self.curves) - 1  # all curves but the confidence's
         return alphas.counts_or_bias / max(1, n_classes)
 
     def whole_curve_alphas(self, alphas: Alphas) -> Array:
@@ -98,116 +93,46 @@ class ClassCurves(CurveSet[EventStats]):
     def quintile_partitions(
         self, scan: RangeScan[EventStats]
     ) -> Iterator[tuple[Partition, EventStats]]:
-        """Yield the quintiles in which the verdict "calibrated" needs a tolerable error.
+        """Yield two divisions into quintiles. "Calibrated" needs a small error in each quintile.
 
-        The `gap` applies in quintiles of the rows. The `factor` applies in quintiles of the
-        expected events, because the rows with the lowest risk may not expect one event.
+        First, each quintile has a fifth of the rows, and `tolerances.gap` applies. Second, each has
+        a fifth of the expected events, and `tolerances.factor` applies. A ratio needs the second
+        division, because the fifth of the rows with the lowest risk may not expect even one event.
         """
         yield from super().quintile_partitions(scan)
-        # Where a curve's event is the more common outcome, its absence is counted instead.
-        is_common = self.overall.whole_curves.predicted[..., None] > 0.5  # (groups, curves, 1)
-        sums = scan.part_stats(Partition.COUNT_QUINTILES).sums
+
+        # The factor applies to the rarer outcome. At a mean risk above ½, that is the non-event.
+        mean_risk = self.overall.whole_curves.predicted[..., np.newaxis]  # (groups, curves, 1)
+        event_sums = scan.part_stats(Partition.COUNT_QUINTILES).sums
+        non_event_sums = Counts.of_absence(event_sums)
         rarer_outcome = EventStats(
-            np.where(is_common, Counts.of_absence(sums), sums),
-            replace(self._tolerances, gap=np.inf),
-            limits_non_event_ratio=False,  # the `factor` is for the rarer outcome alone
+            sums=np.where(mean_risk > 0.5, non_event_sums, event_sums),
+            tolerances=replace(self._tolerances, gap=np.inf),
+            limits_non_event_ratio=False,  # the more common outcome's ratio is not limited
         )
-        stats = without_small_quintiles(rarer_outcome, rarer_outcome.counts.expected)
+        stats = without_small_quintiles(rarer_outcome, mass=rarer_outcome.counts.expected)
         yield Partition.COUNT_QUINTILES, stats
-
-    def _finding(
-        self, curve: int, stats: EventStats, place: Place, ci_level: float = 0.95
-    ) -> Finding:
-        """Describe a subset's error. The callers adjust the result for each kind of place.
-
-        The error is `material` if it may exceed a tolerance, and `slight` if it is certainly small.
-        Its `severity`, by which a report sorts, is its lower bound divided by the tolerance. It is
-        `correctable` if a calibrator, which sees only the probabilities, could remove it.
-        """
-        comparison = stats.compare(ci_level)
-        may_exceed_tolerance = bool(stats.max_error_in_tolerances(ci_level) > 1)
-        return Finding(
-            quantity=self.curves[curve].quantity,
-            class_name=self.curves[curve].class_name,
-            direction=comparison.direction,
-            place=place,
-            size=comparison.gap,
-            material=may_exceed_tolerance,
-            severity=float(stats.min_error_in_tolerances(ci_level)),
-            slight=comparison.is_slight,
-            correctable=True,
-            comparison=comparison,
-        )
 
     def whole_curve_finding(
         self, curve: int, stats: EventStats, group: Group | None = None
     ) -> Finding:
-        """Describe an error in the mean confidence, or in one class's count of events.
-
-        The size of an error in a count is its O:E (observed over expected) ratio in all rows, and
-        its gap in a group.
-        """
-        finding = self._finding(curve, stats, Place(group=group))
-        if curve == self.confidence_index:
-            severity = _CONFIDENCE_PRIORITY * _smallest_gap(finding) / self._tolerances.gap
-            return replace(finding, severity=severity)
-        ratio = ObservedExpectedRatio(stats.counts).interval()
-        return replace(finding, size=finding.size if group else ratio, observed_expected=ratio)
+        return describe_whole_curve(self.curves[curve], stats, group)
 
     def range_finding(
         self, curve: int, bin_range: BinRange[EventStats], whole_curve: EventStats
     ) -> Finding:
-        """Describe the error in a range.
-
-        Findings are ordered by severity. Here that is the range's contribution to the whole curve's
-        gap, divided by the gap that is tolerated there. For example, a gap of at least 0.2 in a
-        tenth of the rows contributes 0.02, which is a severity of 0.4 if 0.05 is tolerated.
-        """
-        finding = self._finding(
-            curve, bin_range.stats, Place(range=bin_range.range), bin_range.ci_level
-        )
-        gap_in_whole_curve = bin_range.range.fraction * _smallest_gap(finding)
-        return replace(
-            finding,
-            severity=gap_in_whole_curve / self._tolerated_gap(whole_curve),
-            subset=_subset_means(round(float(bin_range.stats.weighted_rows)), bin_range.stats),
-        )
-
-    def _tolerated_gap(self, whole_curve: EventStats) -> float:
-        """Return the stricter of the two tolerances as a gap, but never less than one event."""
-        rarer_rate = float(min(whole_curve.predicted, 1 - whole_curve.predicted))
-        gap_from_factor = (self._tolerances.factor - 1) * rarer_rate
-        gap_of_one_event = 1 / float(whole_curve.weighted_rows)
-        return max(min(self._tolerances.gap, gap_from_factor), gap_of_one_event)
+        return describe_range(self.curves[curve], bin_range, whole_curve)
 
     def segment_finding(self, segment: Segment[EventStats]) -> Finding:
-        """Describe a segment's error, with a confidence interval that does not cross zero error."""
-        stats = segment.stats
-        finding = self._finding(
-            self.main_index, stats, Place(segment=segment.rule), segment.ci_level
-        )
-        # The search has shown the error's direction by a more powerful test than this interval's,
-        # so the interval is cut off at the predicted rate.
-        predicted = finding.comparison.predicted
-        observed = finding.comparison.observed
-        if stats.z > 0:  # more events than predicted
-            observed = observed._replace(low=max(observed.low, predicted))
-        else:
-            observed = observed._replace(high=min(observed.high, predicted))
-        comparison = replace(finding.comparison, observed=observed, searched=True)
-        return replace(
-            finding,
-            size=comparison.gap,
-            slight=comparison.is_slight,
-            correctable=False,  # a calibrator does not see the features
-            comparison=comparison,
-            subset=_subset_means(int(segment.inside.sum()), stats),
-        )
+        return describe_segment(self.curves[self.main_index], segment)
 
     def exceeds_overall_error(self, stats: EventStats, candidates: Array, alpha: float) -> Array:
-        """Compare each group's error in log odds with that of all other groups together."""
+        """Test whether each group's error in log odds exceeds that of the other groups together.
+
+        `stats` has the groups on its first axis, and the mask `candidates` selects those to test.
+        """
         all_groups = stats.merge(axis=0)[np.newaxis]
-        others = all_groups.without(stats)
+        others = all_groups.without(stats)  # for each group, the sums of all the other groups
         z = excess_log_odds_z(stats[candidates].counts, others[candidates].counts)
         return z > two_sided_z(1 - alpha)
 
@@ -235,15 +160,3 @@ class ClassCurves(CurveSet[EventStats]):
         An open question is a confidence interval that reaches beyond a tolerance.
         """
         return questions[:1] if self.is_binary else questions
-
-
-def _smallest_gap(finding: Finding) -> float:
-    """Return the smallest absolute gap within the confidence interval."""
-    gap = finding.comparison.gap
-    return abs(float(np.clip(0, gap.low, gap.high)))
-
-
-def _subset_means(n_rows: int, stats: EventStats) -> SubsetMeans:
-    return SubsetMeans(
-        rows=n_rows, predicted=float(stats.predicted), observed=float(stats.observed)
-    )

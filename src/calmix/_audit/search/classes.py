@@ -94,8 +94,9 @@ class ClassChecks(TaskChecks):
 
         most_severe = max(confidence_findings, key=severity_order)
         if self._class_curves.is_binary:
+            positive_count = count_findings.get(0)  # only the positive class has a curve
             confidence_findings = self._binary_confidence_findings(
-                confidence_findings, most_severe, count=count_findings.get(0), ranges=ranges
+                confidence_findings, most_severe, positive_count, ranges
             )
         else:
             ranges = [
@@ -137,8 +138,8 @@ class ClassChecks(TaskChecks):
                 return []
             return [ranked_after(most_severe, count)]
         if ranges and most_severe.status is Status.MISCALIBRATED:
-            # This status means neither plain over- nor underconfidence. The class's ranges say
-            # where the error lies, so they describe it better.
+            # The confidence is wrong, but not simply too high or too low. The class's ranges say
+            # where the error lies, so they replace these findings, unless only these are material.
             return [finding for finding in confidence if is_only_material(finding, ranges)]
         return confidence
 
@@ -152,7 +153,7 @@ class ClassChecks(TaskChecks):
         """
         curves = self._class_curves
         by_curve = self._stats_by_curve
-        all_rows = by_curve[curves.confidence_index, np.newaxis]
+        all_rows = by_curve[curves.confidence_index, np.newaxis]  # this curve has every row
         other_rows = all_rows.without(by_curve)  # for each class, the rows that predict another
         z = excess_log_odds_z(by_curve.counts, other_rows.counts)
         critical_z = two_sided_z(1 - curves.class_alpha(alphas))

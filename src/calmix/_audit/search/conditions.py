@@ -111,9 +111,10 @@ class _RangeConditions(FeatureConditions):
         has_high_end = bin_range.stop < missing_bin
         exact_ends = self.cuts.ends()  # (bins, 2): the least and the greatest value in each bin
         least = float(exact_ends[bin_range.start, 0])
-        if has_low_end and has_high_end and least == exact_ends[bin_range.stop - 1, 1]:
+        greatest = exact_ends[bin_range.stop - 1, 1]
+        if has_low_end and has_high_end and least == greatest:
             return RangeCondition(self.column, least, least, self.is_date)
-        round_ends = self.cuts.round_ends()
+        round_ends = self.cuts.round_ends()  # the same, as round numbers where possible
         low = round_ends[bin_range.start][0] if has_low_end else None
         high = round_ends[bin_range.stop - 1][1] if has_high_end else None
         return RangeCondition(self.column, low, high, self.is_date)
@@ -137,10 +138,11 @@ def _category_conditions(column: str, feature: Covariate) -> _CategoryConditions
     counts = np.bincount(codes[codes >= 0], minlength=len(feature.levels))
     # Search the most frequent categories, except any that is too rare or that every row has.
     searched = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]
-    searched = searched[(counts[searched] >= MIN_SEGMENT_ROWS) & (counts[searched] < len(codes))]
-    # Map each code to its bin. Unsearched categories go to the last bin. So does the code -1, which
-    # indexes the extra entry at the end.
-    bin_of_code = np.full(len(counts) + 1, len(searched), np.uint8)
+    is_searchable = (counts >= MIN_SEGMENT_ROWS) & (counts < len(codes))
+    searched = searched[is_searchable[searched]]
+    other_bin = len(searched)
+    # The array has one extra entry at its end, so that the code -1 also maps to `other_bin`.
+    bin_of_code = np.full(len(counts) + 1, other_bin, np.uint8)
     bin_of_code[searched] = np.arange(len(searched))
     return _CategoryConditions(
         column=column,
@@ -167,7 +169,7 @@ def _range_conditions(column: str, feature: Covariate) -> _RangeConditions:
     else:
         cuts = cuts.at_quantiles(_QUANTILES).rounded()
 
-    n_cuts = len(cuts.places)
+    n_cuts = len(cuts.places)  # `places` holds the number of sorted values below each cut
     missing_bin = n_cuts + 1
     weights = _range_weights(cuts, n_values)
     if is_missing.any():

@@ -35,7 +35,8 @@ from calmix.metrics._estimates import MONTE_CARLO_DRAWS, Interval
 from calmix.metrics._noise import NoiseFloor, simulate_noise_floor
 from calmix.metrics._table import METRICS
 
-# For a calibrated model, the upper end of the ECE's interval is about this many standard errors.
+# The ECE has no simple standard error. For a calibrated model, the upper end of its confidence
+# interval lies about this many standard errors above 0, which gives an estimate.
 _ECE_STANDARD_ERRORS = 3
 
 # A finding with this fraction of another's severity is reported just after it.
@@ -69,7 +70,9 @@ class ConfidenceChecks:
         ece_finding = self._ece_finding() if self._test_ece(ece_alpha) else None
         is_mean_significant = curve_findings.whole_curve_finding is not None
         if not ece_finding and not curve_findings.range_findings:
-            return self._summarise(mean_finding, None, []) if is_mean_significant else []
+            if not is_mean_significant:
+                return []
+            return self._summarise(mean_finding, ece_finding=None, ranges=[])
 
         # The ECE or a range has shown that there is an error. If it has one direction, the mean gap
         # describes it best, and need not be significant itself.
@@ -77,12 +80,14 @@ class ConfidenceChecks:
             ranges = curve_findings.ranges_beyond_whole_curve
             return self._summarise(mean_finding, ece_finding, ranges)
 
-        # Otherwise the ranges say where the errors lie. Add a summary only if it tells more.
+        # The errors have both directions, so report the ranges in which they lie. Add the ECE if
+        # there is no such range. Add the ECE or the mean gap if it alone may exceed the tolerance.
         findings = list(curve_findings.range_findings)
         if ece_finding and (not findings or is_only_material(ece_finding, findings)):
             findings.append(ece_finding)
         if is_mean_significant and is_only_material(mean_finding, findings):
-            # A gap below `SLIGHT_GAP` can be material, as when it doubles the rate of mistakes.
+            # A material gap is never worded as slight, even a tiny one: 98% accuracy at a
+            # confidence of 99% is twice the predicted mistakes.
             findings.append(replace(mean_finding, slight=False))
         return findings
 

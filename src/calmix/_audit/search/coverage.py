@@ -77,8 +77,9 @@ class CoverageStats(EventStats):
     @property
     def z(self) -> Array:
         """The test statistic: negative if the intervals are too narrow, positive if too wide."""
-        # At most one of the two terms is nonzero.
-        return np.minimum(self.counts.z, 0) + np.maximum(self._strict_counts.z, 0)
+        too_narrow_z = np.minimum(self.counts.z, 0)
+        too_wide_z = np.maximum(self._strict_counts.z, 0)
+        return too_narrow_z + too_wide_z  # at most one of the two is nonzero
 
     def max_error_in_tolerances(self, ci_level: CILevel = 0.95) -> Array:
         """Return the largest error within the confidence interval, divided by the tolerance.
@@ -130,10 +131,11 @@ class CoverageCurve(RegressionCurve[CoverageStats]):
         comparison = stats.compare(ci_level)
         largest_error = float(stats.max_error_in_tolerances(ci_level))
         may_exceed_tolerance = largest_error > 1
-        # A slight error is too small to matter to most uses: within `SLIGHT_GAP`. A tolerance that
-        # is stricter than the default counts as the default here, which magnifies the error.
-        tolerance = max(self._tolerances.gap, DEFAULT_GAP)
-        is_small = largest_error * tolerance <= SLIGHT_GAP
+        # A report calls an error "slight" if it is shown to be within 2 points (`SLIGHT_GAP`). With
+        # a stricter tolerance than the default, that limit shrinks in proportion: it is 1 point for
+        # a tolerance of 2.5 points.
+        largest_scaled_gap = largest_error * max(self._tolerances.gap, DEFAULT_GAP)
+        is_small = largest_scaled_gap <= SLIGHT_GAP
         # The report's JSON defines the size of every group's or segment's finding as a gap, for
         # classifiers too. The size of any other finding on coverage is the coverage itself.
         size = comparison.gap if place.group or place.segment else comparison.observed
@@ -156,12 +158,12 @@ class CoverageCurve(RegressionCurve[CoverageStats]):
         if group:
             return finding
         rows = self._rows
-        if rows.low is None:
-            # The model gave means and stds, from which the intervals follow. The ratio says by how
-            # much the stds should be scaled.
+        has_own_intervals = rows.low is not None
+        if not has_own_intervals:
+            # The intervals follow from the model's means and stds, and a calibrator can scale the
+            # stds. `error_ratio`, the observed over the predicted errors, says by how much.
             return replace(finding, correctable=True, error_ratio=error_ratio(rows).value)
-        # The model gave its own intervals. If it gave nothing else, its stds are only implied by
-        # their ends, and there are none for a calibrator to scale.
+        # `implied` means that the model gave intervals alone, and so no stds to scale.
         return replace(finding, correctable=not rows.implied)
 
     def _subset_means(self, inside: Array) -> SubsetMeans:

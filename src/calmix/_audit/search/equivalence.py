@@ -10,8 +10,8 @@ These tests apply to every curve: a predicted quantity, such as one class's prob
 with the outcomes. They add their results to `evidence`, from which the verdict is made:
 
 - `open_questions` gets the intervals that fail. One is enough to withhold the verdict "calibrated".
-- `precisions` gets each test's `tolerance_in_standard_errors`, from which an inconclusive verdict
-  estimates how many rows are needed.
+- `precisions` gets each test's tolerance divided by its standard error (precision.py). From these,
+  an inconclusive verdict estimates how many rows are needed.
 """
 
 from collections import defaultdict
@@ -21,6 +21,7 @@ import numpy as np
 
 from calmix._audit.findings import Evidence, Group, Place, Quantity
 from calmix._audit.search.curve_set import CurveSet, GroupedStats
+from calmix._audit.search.precision import tolerance_in_standard_errors
 from calmix._audit.search.ranges import ONLY_GROUP, RangeScan
 from calmix._audit.search.stats import StatsT
 from calmix._utils.arrays import Array
@@ -44,7 +45,7 @@ def add_whole_curve_questions(
         groups: The groups in the same order, or [None] if all rows form one group.
     """
     whole_curves = grouped.whole_curves  # (groups, curves)
-    evidence.precisions.append(whole_curves.tolerance_in_standard_errors())
+    evidence.precisions.append(tolerance_in_standard_errors(whole_curves))
     curves_by_quantity: dict[Quantity, list[int]] = defaultdict(list)
     for curve, description in enumerate(curve_set.curves):
         curves_by_quantity[description.quantity].append(curve)
@@ -53,7 +54,7 @@ def add_whole_curve_questions(
     questions = []
     for curves in curves_by_quantity.values():
         errors = max_errors[:, curves]
-        if errors.max() > 1:
+        if errors.max() > 1:  # a confidence interval reaches beyond its tolerance
             group, position = _argmax_2d(errors)
             curve = curves[position]
             question = curve_set.open_question(
@@ -77,16 +78,16 @@ def add_quintile_questions(
     probabilities, which suits rare events. Each of these partitions can give a question.
     """
     for partition, quintile_stats in curve_set.quintile_partitions(scan):
-        # Of (groups, curves, quintiles), take the one group that has all rows. Leave out a binary
-        # classifier's last curve, its confidence, which follows from its positive class's curve.
+        # The shape is (groups, curves, quintiles), and all rows form the only group. The slice
+        # drops a binary classifier's confidence, which follows from its positive class's curve.
         stats = quintile_stats[ONLY_GROUP, : curve_set.n_scanned_curves]
-        evidence.precisions.append(stats.tolerance_in_standard_errors())
+        evidence.precisions.append(tolerance_in_standard_errors(stats))
         errors = stats.max_error_in_tolerances()
         if errors.max() > 1:
             curve, index = _argmax_2d(errors)
             quintile = scan.part(curve, partition, index)
             # Ties can put all rows into one quintile. The whole curve's question then covers it.
-            if quintile and quintile.range.fraction < 1:
+            if quintile is not None and quintile.range.fraction < 1:
                 place = Place(range=quintile.range)
                 question = curve_set.open_question(curve, quintile.stats, place, errors.max())
                 evidence.open_questions.append(question)
@@ -110,7 +111,7 @@ def add_near_miss_question(
     evidence.open_questions.append(curve_set.open_question(curve, stats, place, error))
     if curve_set.rows_needed_covers_near_misses:  # true for a regression, false for a classifier
         array_of_one_subset = stats[np.newaxis]
-        evidence.precisions.append(array_of_one_subset.tolerance_in_standard_errors())
+        evidence.precisions.append(tolerance_in_standard_errors(array_of_one_subset))
 
 
 def _argmax_2d(matrix: Array) -> tuple[int, int]:

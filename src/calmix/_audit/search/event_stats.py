@@ -96,7 +96,7 @@ class EventStats(Stats):
         """
         from scipy.special import rel_entr
 
-        predicted = self.predicted.clip(TINY, 1 - 1e-16)
+        predicted = self.predicted.clip(TINY, 1 - 1e-16)  # the divergence is infinite at 0 and 1
         divergence = rel_entr(self.observed, predicted) + rel_entr(1 - self.observed, 1 - predicted)
         is_z_too_large = np.abs(self.z) > _MAX_EXACT_Z
         effective_size = self.counts.size
@@ -110,25 +110,25 @@ class EventStats(Stats):
     def bounds(self, ci_level: CILevel = 0.95) -> tuple[Array, Array]:
         return self.counts.bounds(ci_level)
 
-    def error_in_tolerances(self, true_mean: Array, smoothing: Array | float = TINY) -> Array:
+    def error_in_tolerances(self, true_mean: Array, rate_offset: Array | float = TINY) -> Array:
         """Return the error divided by the stricter tolerance, if the true rate were `true_mean`.
 
         For example, 2% against a predicted 1% is 0.2 times a `gap` of 0.05. But with a `factor` of
-        1.25 it is log 2 / log 1.25 = 3.1 tolerances, which is returned. `smoothing` is added to
+        1.25 it is log 2 / log 1.25 = 3.1 tolerances, which is returned. `rate_offset` is added to
         both rates in a ratio, to keep it finite.
         """
 
         def log_ratio(rate: Array, predicted: Array) -> Array:
-            return np.abs(np.log(rate.clip(0) + smoothing) - np.log(predicted + smoothing))
+            return np.abs(np.log(rate.clip(0) + rate_offset) - np.log(predicted + rate_offset))
 
-        relative = log_ratio(true_mean, self.predicted)
+        log_factor = log_ratio(true_mean, self.predicted)
         if self.limits_non_event_ratio:
-            relative = np.maximum(relative, log_ratio(1 - true_mean, 1 - self.predicted))
-        absolute = np.abs(true_mean - self.predicted)
-        return np.maximum(absolute / self.tolerances.gap, relative / np.log(self.tolerances.factor))
+            log_factor = np.maximum(log_factor, log_ratio(1 - true_mean, 1 - self.predicted))
+        gap = np.abs(true_mean - self.predicted)
+        return np.maximum(gap / self.tolerances.gap, log_factor / np.log(self.tolerances.factor))
 
     def compare(self, ci_level: float = 0.95) -> Comparison:
-        """Describe one subset for a report: its rates, its counts, and if all rows are censored."""
+        """Describe one subset for a report: its rates, counts, and whether it lacks outcomes."""
         return replace(
             super().compare(ci_level),
             counts=event_counts(self.counts),

@@ -43,7 +43,7 @@ def search_groups(
     alpha_per_test = alpha / _count_group_tests(checks)
     # Every set of curves has the same groups, so the first supplies the columns and the sizes.
     for column, first_grouped in checks.curve_sets[0].by_group_column.items():
-        _, group_names = group_labels.columns[column]
+        _group_of_row, group_names = group_labels.columns[column]
         groups = [Group(column, name) for name in group_names]
         findings_by_group: dict[int, list[Finding]] = defaultdict(list)
         for curve_set in checks.curve_sets:
@@ -67,11 +67,14 @@ def search_groups(
 
 
 def _count_group_tests(checks: TaskChecks) -> int:
-    """Return the Bonferroni divisor: two tests for each curve of the first set, in each group.
+    """Count the tests in all groups, which is the divisor of the Bonferroni correction.
 
-    For a classifier, the two are the whole curve and its ranges. The ranges count as one test,
-    because their p-values are already adjusted. For a regression, whose first set is the single
-    curve of coverage, the two are the coverage and the bias. It tests no ranges in a group.
+    - A classifier has two tests for each curve in each group: the whole curve, and its ranges. The
+      ranges count as one test, because their p-values are already adjusted.
+    - A regression has two tests in each group: the coverage, and the bias.
+
+    A regression's first set has just one curve. So for both, the count is twice the number of pairs
+    of a group and a curve of the first set.
     """
     n_curves_in_groups = 0
     for grouped in checks.curve_sets[0].by_group_column.values():
@@ -103,8 +106,9 @@ def _test_groups(
     whole_curve_mask = curve_set.test.p_value(whole_curves) < alpha
     range_masks = [curve_set.significant_ranges(scan, alpha) for scan in grouped.scans]
     if has_overall_error:
-        # This second test only removes findings, so a more lenient α keeps the false-alarm rate.
-        # Ranges get none, because α is not divided among a curve's many ranges in this test.
+        # Keep only the errors that exceed the overall one. This second test can only remove
+        # findings, so whole curves may take it at a larger α. Ranges take it at the plain α, which
+        # is lenient already: each range gets all of it, not a Bonferroni fraction.
         lenient_alpha = curve_set.excess_test_leniency * alpha
         _keep_excess_errors(whole_curve_mask, curve_set, whole_curves, lenient_alpha)
         for scan, range_mask in zip(grouped.scans, range_masks, strict=True):

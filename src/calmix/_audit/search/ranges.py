@@ -25,7 +25,7 @@ import numpy as np
 from calmix._audit.findings import Axis, PredictionRange
 from calmix._audit.search.curve_bins import CurveBins, Partition
 from calmix._audit.search.significance import SignificanceTest
-from calmix._audit.search.stats import StatsT
+from calmix._audit.search.stats import TINY, StatsT
 from calmix._utils.arrays import Array
 
 # `Stats` have the shape (groups, curves, ...). All rows together are one group, at this index.
@@ -59,8 +59,8 @@ class BinRange(Generic[StatsT]):
         whole_curve_error = whole_curve.max_error_in_tolerances()
         is_clearly_larger = self.stats.min_error_in_tolerances(self.ci_level) > whole_curve_error
         estimated_error = self.stats.error_in_tolerances(self.stats.observed)
-        is_alone_beyond_tolerance = estimated_error > 1 and whole_curve_error <= 1
-        return bool(errs_the_other_way or is_clearly_larger or is_alone_beyond_tolerance)
+        only_range_is_too_large = estimated_error > 1 and whole_curve_error <= 1
+        return bool(errs_the_other_way or is_clearly_larger or only_range_is_too_large)
 
 
 class _AllRanges(NamedTuple):
@@ -114,18 +114,20 @@ class RangeScan(Generic[StatsT]):
         first, last, _ = self._ranges
         is_filled = self.bin_stats.weighted_rows > 0
         filled_so_far = np.cumsum(is_filled, axis=-1)
+        n_filled = filled_so_far[..., -1:]
         # Whether each range begins at the first nonempty bin, and whether it ends at the last.
         is_lowest = filled_so_far[..., first] == 1
-        is_highest = filled_so_far[..., last] == filled_so_far[..., -1:]
+        is_highest = filled_so_far[..., last] == n_filled
         weights = np.where(is_lowest | is_highest, _TAIL_WEIGHT, 1)
-        weights[is_lowest & is_highest] = 0
-        weights[~(is_filled[..., first] & is_filled[..., last])] = 0
-        return weights / weights.sum(axis=-1, keepdims=True).clip(1)
+        is_whole_curve = is_lowest & is_highest
+        has_empty_end = ~is_filled[..., first] | ~is_filled[..., last]
+        weights[is_whole_curve | has_empty_end] = 0
+        return weights / weights.sum(axis=-1, keepdims=True).clip(min=1)
 
     @cached_property
     def adjusted_p_value(self) -> Array:
-        """The p-value of each range over its Bonferroni weight, (groups, curves, ranges)."""
-        adjusted = self.test.p_value(self.range_stats) / self._weights.clip(1e-300)
+        """The p-values divided by the ranges' Bonferroni weights, (groups, curves, ranges)."""
+        adjusted = self.test.p_value(self.range_stats) / self._weights.clip(min=TINY)
         return np.where(self._weights > 0, adjusted, np.inf)
 
     def strongest_ranges(
@@ -150,7 +152,8 @@ class RangeScan(Generic[StatsT]):
             return
         stats = self.range_stats[group, curve][candidates]
         weights = self._weights[group, curve][candidates]
-        ci_levels = 1 - 0.05 * weights  # simultaneous 95% confidence intervals
+        # Dividing 5% among the ranges makes all their intervals hold together 95% of the time.
+        ci_levels = 1 - 0.05 * weights
         is_interval_beyond = stats.min_error_in_tolerances(ci_levels) > 1
         is_estimate_beyond = stats.error_in_tolerances(stats.observed) > 1
         log_evidence = stats.log_likelihood_ratio + np.log(weights)
@@ -169,8 +172,8 @@ class RangeScan(Generic[StatsT]):
 
         Args:
             alpha: The significance level of one curve's scan.
-            n_curves: How many curves to look at. Later ones are redundant, as the confidence of a
-                binary classifier is: it follows from the probability of the positive class.
+            n_curves: How many curves to look at, from the first. This leaves out a binary
+                classifier's confidence, which follows from its positive class's probability.
 
         Returns:
             The curve's index and the range with the largest such error, or None if there is none.
@@ -199,7 +202,8 @@ class RangeScan(Generic[StatsT]):
     def part(self, curve: int, partition: Partition, index: int) -> BinRange[StatsT] | None:
         """Return one part of a partition of all rows, or None if that part is empty."""
         is_in_part = self.bins.part_index(partition)[curve] == index
-        filled = np.flatnonzero(is_in_part & (self.bin_stats.weighted_rows[ONLY_GROUP, curve] > 0))
+        has_rows = self.bin_stats.weighted_rows[ONLY_GROUP, curve] > 0
+        filled = np.flatnonzero(is_in_part & has_rows)
         if not len(filled):
             return None
         return self._range_between(ONLY_GROUP, curve, first=filled[0], last=filled[-1])

@@ -14,6 +14,7 @@ from calmix._audit.search.conditions import FeatureConditions
 from calmix._audit.search.segment_screen import SINGLE_FEATURE_WEIGHT
 from calmix._audit.search.significance import critical_z
 
+# The chance that the search finds an error of the reported size.
 _POWER = 0.9
 
 # A real segment does not end exactly at the edges of the features' bins, so its error must be this
@@ -42,4 +43,5 @@ def _typical_segment_weight(features: Sequence[FeatureConditions]) -> float:
     condition_weights = [feature.weights.max() / feature.weights.sum() for feature in features]
     weight_of_all_pairs = 1 - SINGLE_FEATURE_WEIGHT
     n_pairs = max(1, math.comb(len(features), 2))
-    return float(np.median(condition_weights) ** 2 * weight_of_all_pairs / n_pairs)
+    weight_within_pair = np.median(condition_weights) ** 2  # the product of two typical conditions
+    return float(weight_within_pair * weight_of_all_pairs / n_pairs)

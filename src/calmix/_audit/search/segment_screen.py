@@ -93,7 +93,9 @@ class SegmentScreen:
     def find_candidates(self, features: Sequence[FeatureConditions]) -> list[Candidate]:
         """Return the candidates of all features and pairs, with the strongest evidence first."""
         n_features = len(features)
-        single_weight = (SINGLE_FEATURE_WEIGHT if n_features > 1 else 1) / n_features
+        has_pairs = n_features > 1
+        weight_of_all_singles = SINGLE_FEATURE_WEIGHT if has_pairs else 1
+        single_weight = weight_of_all_singles / n_features
         screenings = [self._screen([feature], single_weight) for feature in features]
 
         ranking = np.argsort(

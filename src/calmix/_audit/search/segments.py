@@ -23,14 +23,13 @@ import numpy as np
 from calmix._audit.findings import Condition
 from calmix._audit.search.conditions import FeatureConditions
 from calmix._audit.search.segment_screen import Candidate, SegmentScreen
+from calmix._audit.search.segment_z import segment_z
 from calmix._audit.search.significance import SignificanceTest, critical_z
 from calmix._audit.search.stats import StatsT
 from calmix._data.bands import Cuts
 from calmix._data.covariates import MIN_SEGMENT_ROWS
-from calmix._data.predictions import BinaryForecasts
 from calmix._data.rows import Rows
 from calmix._utils.arrays import Array
-from calmix.metrics._counts import saddlepoint_z
 
 # The most segments that one search reports.
 _MAX_SEGMENTS = 3
@@ -47,13 +46,13 @@ _OVERLAP_SAMPLE_ROWS = 20_000
 # For speed, later rounds screen about this many rows at most.
 _REPEATED_SCREEN_ROWS = 200_000
 
-# Recalibrating removes some of a segment's own error too, which costs power. If the model has no
-# overall error, the test before recalibration already keeps the false-alarm rate. The test after it
-# is then only a safeguard, and its critical z is lowered by this much.
+# A segment must be significant twice: before and after recalibration. If the model has no overall
+# error, the first test alone keeps the false-alarm rate. The critical z of the second is then
+# lowered by this much, because recalibrating also removes some of the segment's own error.
 _RECALIBRATION_SLACK = 1.0
 
-# Beyond this z, the test from sums is decisive, and the slower saddlepoint test is not needed.
-_MAX_SADDLEPOINT_Z = 8
+# The smallest 1 − level of a confidence interval. With less, the level could round to 1.
+_MIN_MISS_RATE = 1e-15
 
 
 @dataclass(frozen=True)
@@ -127,8 +126,8 @@ def find_segments(
         # Start a new round, in which this segment's rows are recalibrated separately.
         search = replace(search, in_earlier_segment=search.in_earlier_segment | segment.inside)
         if has_overall_error:
-            # The screen then reads the recalibrated rows, which have changed, so it is repeated. It
-            # may read only a sample this time, so the earlier candidates are kept as a fallback.
+            # With an overall error, the screen reads the recalibrated rows. They have changed, so
+            # screen again. Only a sample may be read this time, so keep the old candidates too.
             row_step = 1 + n_rows // _REPEATED_SCREEN_ROWS
             candidates = search.screen(features, row_step) + candidates
 
@@ -174,19 +173,26 @@ class _SearchRound(Generic[StatsT]):
             if len(new_indices) < MIN_SEGMENT_ROWS:
                 continue
             if self._is_significant(new_indices, self.alpha * candidate.bonferroni_weight):
-                rows = self.data.rows[np.flatnonzero(inside)].reweight_for_censoring()
-                return Segment(
-                    rule=tuple(feature.describe(index) for feature, index in candidate.conditions),
-                    inside=inside,
-                    stats=self.data.stats_of(rows),
-                    # At this level, the intervals of all segments hold together 95% of the time.
-                    ci_level=1 - max(0.05 * candidate.bonferroni_weight, 1e-15),
-                )
+                return self._describe(candidate, inside)
         return None
+
+    def _describe(self, candidate: Candidate, inside: Array) -> Segment[StatsT]:
+        """Turn a confirmed candidate, and the mask of its rows, into a `Segment`."""
+        # Time-to-event labels are weighted for censoring, which is estimated again in these rows.
+        rows = self.data.rows[np.flatnonzero(inside)].reweight_for_censoring()
+        # Dividing 5% among the segments makes all their intervals hold together 95% of the time.
+        miss_rate = max(0.05 * candidate.bonferroni_weight, _MIN_MISS_RATE)
+        return Segment(
+            rule=tuple(feature.describe(index) for feature, index in candidate.conditions),
+            inside=inside,
+            stats=self.data.stats_of(rows),
+            ci_level=1 - miss_rate,
+        )
 
     def _is_mostly_new(self, candidate: Candidate) -> bool:
         """Say whether at most `_MAX_OVERLAP` of a candidate's rows lie in earlier segments."""
-        sample = slice(None, None, 1 + len(self.in_earlier_segment) // _OVERLAP_SAMPLE_ROWS)
+        row_step = 1 + len(self.data.rows) // _OVERLAP_SAMPLE_ROWS
+        sample = np.s_[::row_step]
         inside = candidate.holds(sample)
         n_overlapping = (inside & self.in_earlier_segment[sample]).sum()
         return bool(n_overlapping <= _MAX_OVERLAP * inside.sum())
@@ -194,33 +200,14 @@ class _SearchRound(Generic[StatsT]):
     def _is_significant(self, row_indices: Array, alpha: float) -> bool:
         """Say whether these rows err in the same direction before and after recalibration."""
         threshold = critical_z(alpha)
-        z = self._z_statistic(self.data.rows[row_indices])
+        z = segment_z(self.data.rows[row_indices], self.data.stats_of)
         if abs(z) <= threshold:
             return False
-        recalibrated_z = self._z_statistic(self._recalibrated_rows[row_indices])
-        # The recalibration was fitted to these rows too, so their remaining error has less variance
-        # than the test assumes, by about their fraction of all rows. z is scaled up to make up for
-        # that. The floor of 0.5 limits the scaling to √2, for a segment with most of the rows.
-        variance_left = max(1 - len(row_indices) / len(self.data.rows), 0.5)
+        recalibrated_z = segment_z(self._recalibrated_rows[row_indices], self.data.stats_of)
+        # The recalibration was fitted to these rows too. If they are 30% of all rows, about 70% of
+        # their error's variance is left, so z is divided by √0.7. The divisor is at least √0.5.
+        row_fraction = len(row_indices) / len(self.data.rows)
+        variance_left = max(1 - row_fraction, 0.5)
         z_in_same_direction = np.sign(z) * recalibrated_z / variance_left**0.5
         slack = 0 if self.has_overall_error else _RECALIBRATION_SLACK
         return bool(z_in_same_direction > threshold - slack)
-
-    def _z_statistic(self, rows: Rows) -> float:
-        """Return the signed z statistic of the calibration error in these rows alone."""
-        from scipy.special import ndtri
-
-        # Time-to-event labels are weighted for censoring, which may differ in this subset. Other
-        # labels are left as they are.
-        rows = rows.reweight_for_censoring()
-        if not rows.total_weight:
-            return 0
-        stats = self.data.stats_of(rows)
-        # The saddlepoint approximation is more accurate, because it uses each row's own probability
-        # and not just their sum. It needs a classifier's unweighted, independent rows.
-        if stats.is_classifier and rows.is_simple_sample and abs(stats.z) < _MAX_SADDLEPOINT_Z:
-            assert isinstance(rows, BinaryForecasts)
-            return saddlepoint_z(rows)
-        [p_value] = SignificanceTest.of(rows).p_value(stats[np.newaxis])
-        # Convert the two-sided p-value back to a signed z.
-        return float(np.sign(stats.z) * -ndtri(max(p_value / 2, 1e-300)))

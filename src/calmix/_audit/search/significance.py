@@ -55,9 +55,9 @@ class SignificanceTest:
         if dof is None:
             p_value[tested] = 2 * ndtr(-z)
         elif dof >= 1:  # fewer than two clusters allow no test, so their p-values stay at 1
-            # With clusters, the standard error behind z has been widened, so that a normal 95%
-            # confidence interval is as wide as Student's (see `Rows.variance_weights`). Student's
-            # tail is used directly here, so the widening is taken out again.
+            # With clusters, `Rows.variance_weights` has multiplied the standard error by
+            # student_quantile / 1.96, so that confidence intervals are as wide as Student's. That
+            # made z smaller by the same factor. Multiplying it back gives the plain t statistic.
             student_quantile = stdtrit(dof, 0.975)
             t = z * student_quantile / _NORMAL_QUANTILE
             p_value[tested] = 2 * stdtr(dof, -t)

@@ -30,12 +30,11 @@ from calmix.metrics._estimates import Interval
 # The level of a confidence interval (CI), such as 0.95: one for all subsets, or one for each.
 CILevel: TypeAlias = Array | float
 
+# The usual level. The worst of many subsets gets a higher one, to allow for having been selected.
+_PLAIN_CI_LEVEL = 0.95
 
 # Keeps a logarithm or a quotient finite where a subset is empty.
 TINY = 1e-300
-
-# Sets the step of a finite difference, small enough for the error to be linear in it.
-_STEPS_PER_STANDARD_ERROR = 1000
 
 
 @dataclass(frozen=True)
@@ -53,15 +52,16 @@ class Stats(ABC):
     sums: Array
     tolerances: Tolerances
 
-    # Whether the rows are a classifier's probabilities of events.
+    # True if the rows are a classifier's predictions, and False if they are a regression's.
     is_classifier: ClassVar[bool] = False
 
     @staticmethod
     @abstractmethod
     def row_contributions(rows: Any) -> Sequence[Array | None]:
-        """Return, for each sum, what each row adds to it, (rows,). None means that each adds 1.
+        """Return one array (rows,) for each sum: what each row adds to that sum.
 
-        Each subclass takes its own subclass of `Rows`. The first sum is that of the rows' weights.
+        The first array holds the rows' weights. None stands for an array of ones.
+        `rows` is the subclass of `Rows` (labelled predictions) that this kind of `Stats` takes.
         """
 
     @staticmethod
@@ -80,12 +80,14 @@ class Stats(ABC):
         subset_of_row: Array | None = None,
         n_subsets: int = 1,
     ) -> Self:
-        """Sum the rows in the subsets that `subset_of_row` assigns them to, or all together."""
+        """Sum each subset. `subset_of_row` numbers them from 0. Without it, sum all the rows."""
         sums = sum_by_cell(cls.row_contributions(rows), len(rows), subset_of_row, n_subsets)
-        return cls(sums[:, 0] if subset_of_row is None else sums, tolerances)
+        if subset_of_row is None:
+            sums = sums[:, 0]  # There is only one subset, so drop the axis of subsets.
+        return cls(sums, tolerances)
 
     def apply(self, transform: Callable[[Array], Array]) -> Self:
-        """Transform `sums` by a linear function that leaves its first axis alone."""
+        """Form new subsets from these, by a function of `sums` that keeps its first axis."""
         return replace(self, sums=transform(self.sums))
 
     def __getitem__(self, index: Any) -> Self:
@@ -95,7 +97,8 @@ class Stats(ABC):
 
     def merge(self, axis: int = -1) -> Self:
         """Pool the subsets along one axis of `subset_shape`."""
-        return replace(self, sums=self.sums.sum(axis if axis < 0 else axis + 1))
+        axis_of_sums = axis if axis < 0 else axis + 1  # `sums` has one more axis, in front
+        return replace(self, sums=self.sums.sum(axis_of_sums))
 
     @property
     def weighted_rows(self) -> Array:
@@ -123,15 +126,17 @@ class Stats(ABC):
         """The standard error of `observed` if the predictions are right."""
 
     @abstractmethod
-    def bounds(self, ci_level: CILevel = 0.95) -> tuple[Array, Array]:
+    def bounds(self, ci_level: CILevel = _PLAIN_CI_LEVEL) -> tuple[Array, Array]:
         """Return the confidence interval of the true mean that `observed` estimates."""
 
     @abstractmethod
-    def error_in_tolerances(self, true_mean: Array, smoothing: Array | float = TINY) -> Array:
-        """Return |error| / tolerance for a supposed true mean. Above 1, the error matters.
+    def error_in_tolerances(self, true_mean: Array, rate_offset: Array | float = TINY) -> Array:
+        """Return |true_mean − predicted| / tolerance. Above 1, the error matters.
 
-        For a classifier's tolerance on the ratio of the true to the predicted rate, `smoothing` is
-        added to both rates, so that the ratio stays moderate when one of them is near 0.
+        Args:
+            true_mean: A value that the true mean might have, such as a confidence limit.
+            rate_offset: A classifier's tolerance on the ratio of the two rates is applied to
+                (true_mean + rate_offset) / (predicted + rate_offset), so a rate may be 0.
         """
 
     @property
@@ -139,49 +144,33 @@ class Stats(ABC):
         """The evidence against the predictions, z² / 2."""
         return self.z**2 / 2
 
-    def max_error_in_tolerances(self, ci_level: CILevel = 0.95) -> Array:
+    def max_error_in_tolerances(self, ci_level: CILevel = _PLAIN_CI_LEVEL) -> Array:
         """Return the largest error within the confidence interval, divided by the tolerance."""
         low, high = self.bounds(ci_level)
-        return np.where(
-            self.weighted_rows > 0,
-            np.maximum(self.error_in_tolerances(low), self.error_in_tolerances(high)),
-            0,
-        )
+        largest = np.maximum(self.error_in_tolerances(low), self.error_in_tolerances(high))
+        return np.where(self.weighted_rows > 0, largest, 0)  # an empty subset has no error
 
-    def min_error_in_tolerances(self, ci_level: CILevel = 0.95) -> Array:
+    def min_error_in_tolerances(self, ci_level: CILevel = _PLAIN_CI_LEVEL) -> Array:
         """Return the smallest error within the confidence interval, divided by the tolerance."""
         low, high = self.bounds(ci_level)
         nearest_to_predicted = np.clip(self.predicted, low, high)
-        # Smooth by one event. Otherwise 2 events where almost 0 were expected would be a larger
-        # error, as a ratio, than 300 events where 100 were expected.
+        # Add one event to both counts of a ratio. Without it, 2 events where 0.01 were expected (a
+        # ratio of 200) would be a larger error than 300 events where 100 were expected.
         rate_of_one_event = 1 / np.maximum(self.weighted_rows, 1)
-        return self.error_in_tolerances(nearest_to_predicted, smoothing=rate_of_one_event)
+        return self.error_in_tolerances(nearest_to_predicted, rate_offset=rate_of_one_event)
 
-    def tolerance_in_standard_errors(self) -> Array:
-        """Return tolerance / standard error for each nonempty subset, as a flat array.
-
-        The smaller this is, the more rows are needed to rule out an error. It is 0 if it is
-        undefined: the standard error is 0, or the tolerance is infinite.
-        """
-        # Convert one standard error to tolerances. A tolerance on a ratio is not linear in the
-        # error, so a small step from the prediction is converted, and the result is scaled up.
-        step = (1 / _STEPS_PER_STANDARD_ERROR) * self.standard_error
-        above = self.error_in_tolerances(self.predicted + step)
-        below = self.error_in_tolerances(self.predicted - step)
-        one_standard_error = _STEPS_PER_STANDARD_ERROR * np.maximum(above, below)
-        reciprocal = np.where(one_standard_error > 0, 1 / one_standard_error.clip(1e-100), 0)
-        return reciprocal[self.weighted_rows > 0]
-
-    def compare(self, ci_level: float = 0.95) -> Comparison:
+    def compare(self, ci_level: float = _PLAIN_CI_LEVEL) -> Comparison:
         """Return a single subset's predicted and observed values, as a report shows them.
 
-        A subset that was picked as the worst of many gets a `ci_level` above 95% to allow for that.
+        Callers raise `ci_level` above 95% only for a subset that a search picked as the worst of
+        many. The result is then marked `searched`, and the report says why its interval is wider.
         """
         low, high = self.bounds(ci_level)
+        is_widened_for_search = bool(ci_level > _PLAIN_CI_LEVEL)
         return Comparison(
             predicted=float(self.predicted),
             observed=Interval(float(self.observed), float(low), float(high)),
-            searched=bool(ci_level > 0.95),
+            searched=is_widened_for_search,
         )
 
 
