@@ -37,7 +37,7 @@ class _CalendarPeriod(NamedTuple):
     Attributes:
         unit: NumPy's type for days, months or years.
         length: The number of those units in a period.
-        offset: How many units of its period had passed before 1970-01-01.
+        offset: How many units before 1970-01-01 a period started. Weeks start on a Monday.
     """
 
     unit: str
@@ -47,7 +47,7 @@ class _CalendarPeriod(NamedTuple):
 
 _CALENDAR = {
     "day": _CalendarPeriod("datetime64[D]", 1),
-    "week": _CalendarPeriod("datetime64[D]", 7, offset=3),  # Monday to Thursday, 1970-01-01
+    "week": _CalendarPeriod("datetime64[D]", 7, offset=3),  # 1970-01-01 was a Thursday
     "month": _CalendarPeriod("datetime64[M]", 1),
     "quarter": _CalendarPeriod("datetime64[M]", 3),
     "year": _CalendarPeriod("datetime64[Y]", 1),
@@ -66,12 +66,12 @@ def with_calendar_times(log: Log, period: str) -> Log:
     if log.is_dated or period == "auto" or are_years:
         return log
     for ticks_per_second in (1, 1e3, 1e6, 1e9):  # from seconds to nanoseconds
-        if (
-            first / ticks_per_second > _MIN_UNIX_SECONDS
-            and last / ticks_per_second < _MAX_UNIX_SECONDS
-        ):
+        first_second = first / ticks_per_second
+        last_second = last / ticks_per_second
+        if first_second > _MIN_UNIX_SECONDS and last_second < _MAX_UNIX_SECONDS:
             return Log(log.rows, log.time / ticks_per_second, is_dated=True)
-    # These stay in order: the log's reader has converted any numbers whose dates would not.
+    # Read numbers such as 202403 as dates. The rows need no new sort, because numbers that sort
+    # differently from their dates were already converted when the log was read.
     seconds = read_digit_dates(log.time, needs_dates=True)
     if seconds is not None:
         return Log(log.rows, seconds, is_dated=True)

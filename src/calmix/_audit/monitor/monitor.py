@@ -80,8 +80,9 @@ def _alarm_tolerances(rows: Predictions, overrides: KeyValueOptions) -> Toleranc
     """Return the tolerances for the sequential test, with the user's `overrides` applied.
 
     A regression has the same ones as in an audit. For a classifier, `gap` limits the difference
-    between a predicted and a true probability, and `factor` their odds ratio. Unlike in an audit,
-    `gap` is unlimited by default, since the default factor allows little more than the default gap.
+    between a predicted and a true probability, and `factor` their odds ratio. By default only the
+    factor applies. An odds ratio of 1.25 moves a probability by at most 0.056, which is close to an
+    audit's default gap of 0.05.
     """
     if isinstance(rows, Gaussians):  # a regression
         return tolerances_for(rows, overrides)

@@ -74,23 +74,27 @@ def measure_periods(log: Log, period_starts: Array) -> tuple[list[Period], list[
     n_rows = len(log.time)
     reference_end = log.time[int(_REFERENCE_FRACTION * n_rows)]
     n_reference_rows = int(np.searchsorted(log.time, reference_end, "right"))
+    # The reference summarises the distribution of the earliest predictions.
     reference = ScoreProfile.fit(log.rows[:n_reference_rows])
 
     def drift_between(first: int, stop: int) -> list[Difference]:
         """Compare rows[first:stop] with the reference, leaving out the reference's own rows."""
         rows = log.rows[max(first, n_reference_rows) : stop]
-        return reference.differences(rows, Reference.EARLIEST, MIN_SHIFT) if len(rows) else []
+        if not len(rows):
+            return []
+        return reference.differences(rows, Reference.EARLIEST, MIN_SHIFT)
 
     periods = []
     boundaries = np.append(np.searchsorted(log.time, period_starts), n_rows)
     for start_time, (first, stop) in zip(period_starts.tolist(), pairwise(boundaries), strict=True):
-        latest_drift = drift_between(first, stop)
-        periods.append(_measure_period(log.rows[first:stop], start_time, bool(latest_drift)))
-    if latest_drift:
-        return periods, latest_drift
+        period_drift = drift_between(first, stop)
+        periods.append(_measure_period(log.rows[first:stop], start_time, bool(period_drift)))
+    if period_drift:  # that of the last period
+        return periods, period_drift
     # The unlabelled rows at the end may span several periods, and show a drift only together.
     is_labelled = log.rows.is_labelled()
-    n_trailing_unlabelled = int(is_labelled[::-1].argmax())  # 0 if no row has a label
+    # This counts back to the last labelled row. It is 0 if no row has a label.
+    n_trailing_unlabelled = int(is_labelled[::-1].argmax())
     return periods, drift_between(n_rows - n_trailing_unlabelled, n_rows)
 
 

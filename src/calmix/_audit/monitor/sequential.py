@@ -16,9 +16,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from calmix._audit.findings import Direction, Kind
-from calmix._audit.monitor.alternatives import make_alternatives
 from calmix._audit.monitor.checkpoints import Checkpoints
+from calmix._audit.monitor.classifier_alternatives import classifier_alternatives
 from calmix._audit.monitor.detector import ALARM_THRESHOLD, Detection, ErrorType, detect
+from calmix._audit.monitor.regression_alternatives import regression_alternatives
 from calmix._audit.tolerances import Tolerances
 from calmix._data.predictions import Gaussians, Predictions, TopLabels
 from calmix._utils.arrays import Array
@@ -77,8 +78,13 @@ def _detect_errors(
     rows: Predictions, checkpoints: Checkpoints, tolerances: Tolerances
 ) -> Detection:
     """Run the detector on the rows up to the last checkpoint. Later rows are ignored."""
-    # These are the alternative hypotheses: one for each kind, direction and size of error.
-    alternatives = make_alternatives(rows[: checkpoints.total_rows], checkpoints, tolerances)
+    rows = rows[: checkpoints.total_rows]
+    # There is one alternative hypothesis for each kind, direction and size of error.
+    if isinstance(rows, Gaussians):  # a regression
+        alternatives = regression_alternatives(rows, tolerances)
+    else:
+        assert isinstance(rows, TopLabels)
+        alternatives = classifier_alternatives(rows, checkpoints, tolerances)
     return detect(alternatives, checkpoints)
 
 
@@ -105,7 +111,8 @@ def _regression_root_cause(
     # bias² + (variance − 1), and the larger of these two terms is taken as the cause.
     z = rows.z.clip(-_MAX_Z, _MAX_Z)
     bias = z.mean()
-    if abs(bias) > tolerances.bias and bias**2 > z.var() - 1:
+    excess_variance = z.var() - 1
+    if abs(bias) > tolerances.bias and bias**2 > excess_variance:
         return ErrorType(Kind.BIAS, _direction(bias))
     return detected
 

@@ -1,0 +1,74 @@
+"""The calibration errors that the monitor tests a regression for, each with its likelihood ratios.
+
+The monitor's sequential test (detector.py) averages the likelihood ratios of many alternative
+hypotheses. Each alternative is one error beyond the tolerances, which are the largest errors that
+the user accepts. A regression can have two kinds of error, each in two directions:
+
+- Coverage: its 90% intervals contain more or fewer than 90% of the targets. This is tested as a
+  shift of the log odds that a target is covered (shifts.py).
+- Bias: its predicted mean is too high or too low, measured in predicted standard deviations (stds).
+
+Each alternative has a prior weight, and the weights sum to 1. They affect how soon each error is
+detected, but not the false-alarm rate.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from calmix._audit.findings import Direction, Kind
+from calmix._audit.monitor.detector import Alternative, ErrorType
+from calmix._audit.monitor.shifts import SHIFT_SIGNS, SHIFT_SIZES, shift_log_ratios, tolerated_shift
+from calmix._audit.tolerances import Tolerances
+from calmix._data.predictions import Gaussians
+
+# The stakes λ of the bets in `_bias_alternatives`. A larger stake suits a larger bias. Capping the
+# excess error at ±3 stds keeps every payoff above 0.
+_BIAS_STAKES = (0.03, 0.1, 0.3)
+_MAX_EXCESS_ERROR = 3.0
+
+
+def regression_alternatives(rows: Gaussians, tolerances: Tolerances) -> Iterator[Alternative]:
+    """Yield the alternatives that the intervals have the wrong coverage, or the mean is biased."""
+    has_only_intervals = rows.implied  # The model then made no claim about the mean.
+    # Each type of error has the same weight: two directions for the coverage, two for the bias.
+    weight = 1 / 2 if has_only_intervals else 1 / 4
+    for direction in SHIFT_SIGNS:
+        yield from _coverage_alternatives(rows, direction, weight, tolerances)
+        if not has_only_intervals:
+            yield from _bias_alternatives(rows, direction, weight, tolerances)
+
+
+def _coverage_alternatives(
+    rows: Gaussians, direction: Direction, total_weight: float, tolerances: Tolerances
+) -> Iterator[Alternative]:
+    """Yield the alternatives that the nominal coverage, such as 90%, is too high or too low."""
+    sign = SHIFT_SIGNS[direction]
+    nominal_coverage = np.array(rows.level)
+    tests_undercoverage = direction is Direction.TOO_HIGH
+    # A target exactly on an interval's end counts in the model's favour: as covered when testing
+    # for too little coverage, and as not covered when testing for too much.
+    is_covered = rows.inside(ends=tests_undercoverage)
+    null_shift = tolerated_shift(nominal_coverage, sign, tolerances)
+    error_type = ErrorType(Kind.COVERAGE, direction)
+    for size in SHIFT_SIZES:
+        shift = null_shift + sign * size.extra_shift
+        log_ratios = shift_log_ratios(is_covered, nominal_coverage, shift, null_shift)
+        yield Alternative(error_type, total_weight * size.weight, log_ratios)
+
+
+def _bias_alternatives(
+    rows: Gaussians, direction: Direction, total_weight: float, tolerances: Tolerances
+) -> Iterator[Alternative]:
+    """Yield the alternatives that the predicted mean is too high or too low.
+
+    The noise's distribution is unknown, so this is testing by betting. A row's *excess error* is
+    its error in this direction, in stds, minus the tolerated bias. A bet on it pays 1 + λ × excess.
+    If the mean excess is at most 0, so that the mean payoff is at most 1, the payoff can stand in
+    for a likelihood ratio. The excess is capped, which can move its mean if the noise is skewed.
+    """
+    error_in_stds = SHIFT_SIGNS[direction] * rows.z  # z is (target − mean) / std.
+    excess_error = (error_in_stds - tolerances.bias).clip(-_MAX_EXCESS_ERROR, _MAX_EXCESS_ERROR)
+    weight = total_weight / len(_BIAS_STAKES)
+    for stake in _BIAS_STAKES:
+        yield Alternative(ErrorType(Kind.BIAS, direction), weight, np.log1p(stake * excess_error))
