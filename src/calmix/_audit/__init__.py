@@ -23,7 +23,6 @@ Glossary:
     range: The rows whose predicted value lies between two limits.
     group: The rows that share one value of a column that the user names, such as a hospital.
     segment: The rows that meet a condition on one or two features, which the search discovers.
-    cell: Any set of rows on one curve, summarized by its sufficient statistics.
     tolerance: The largest error that does not matter. See tolerances.py.
     in tolerances: An error divided by its tolerance. A gap of 0.1 is 2 tolerances of 0.05.
     finding: An error that is statistically significant, after correcting for all the tests.

@@ -103,7 +103,8 @@ def _compare_metric(name: str, model: Any, baseline: Any, bins: int) -> PairedMe
         # The expected calibration error and the integrated calibration index are not means over
         # rows, so they have a paired method of their own.
         events = [model.events(positive), baseline.events(positive)]
-        paired = paired_calibration_error(events, bins if name == "ece" else None)
+        ece_bins = bins if name == "ece" else None  # None selects the ICI, which has no bins
+        paired = paired_calibration_error(events, ece_bins)
     else:
         paired = paired_difference(estimate, [model, baseline])
     # The ICI's smoothed calibration curve is clipped, so `paired.value` can differ a little from

@@ -16,7 +16,7 @@ from calmix._data.predictions import Gaussians, Probabilities, TopLabels
 from calmix._utils.arrays import Array
 from calmix.metrics._scores import nll_estimate
 
-# Probabilities are raised to this, so that the log loss is finite.
+# Smaller probabilities are replaced by this, so that the log loss is finite.
 _MIN_PROBABILITY = 1e-15
 
 
@@ -88,6 +88,7 @@ def zero_one_losses(rows: TopLabels) -> Losses:
 def squared_errors(rows: Gaussians) -> Losses:
     """Return the squared errors of the model, and of always predicting the targets' mean."""
     # Only ratios of losses matter, so rescale the values, which keeps squares from overflowing.
+    # The floors of 1e-300 and 1e-100 only prevent a division by 0.
     largest_value = max(np.abs(rows.y).max(), np.abs(rows.mean).max(), 1e-300)
     targets = rows.y / largest_value
     predictions = rows.mean / largest_value

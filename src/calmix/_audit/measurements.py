@@ -57,7 +57,7 @@ def measure_all(
         risk_thresholds: The checked values of `settings.risk_thresholds`.
         brief: Whether to leave out the slow statistics, as for one of very many labels.
     """
-    # The result keeps these rows for its plots. It may be shared, so it must not hold the features.
+    # The result keeps these rows for its plots. Users share reports, so the features are dropped.
     model = replace(rows.model, features=None)
     bins = settings.bins
     skipped_metrics = _SLOW_METRICS if brief else ()
@@ -83,6 +83,7 @@ def measure_all(
         baseline = compare_with_baseline(model, rows.baseline, bins, risk_thresholds)
 
     abstention, conformal = ([], []) if brief else _measure_decisions(model, settings)
+    # A "material" finding is a significant error that may exceed a tolerance.
     miscalibrated_groups = {finding.place.group for finding in verdict.material_findings}
     return AuditResult(
         rows=replace(rows, model=model),

@@ -42,13 +42,14 @@ def audit_multilabel(
         predictions: The probabilities of all the labels. `predictions.label(index)` gives one
             label's as the predictions of a binary classifier.
         settings: The audit's options.
-        uncalibrated: The same rows before calibration, whose metrics are then given too.
-        baseline: Another model's predictions for the same rows, to compare with.
+        uncalibrated: The predictions from which `predictions` were calibrated, so with the same
+            labels in the same order. Their metrics are then given too.
+        baseline: Another model's predictions for the same rows. Its labels may be in any order.
     """
     n_rows = _check_known_labels(predictions)
     names = predictions.classes
     if baseline is not None:
-        with about_baseline():
+        with about_baseline():  # starts any error message with "In the baseline:"
             baseline = baseline.aligned(names)
     risk_thresholds = parse_risk_thresholds(settings.risk_thresholds, predictions.label(0))
     verdicts = judge_labels(predictions, settings)

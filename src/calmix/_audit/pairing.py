@@ -88,9 +88,8 @@ def _align_predicted_classes(baseline: TopLabels, model: TopLabels) -> TopLabels
     new_index = np.array(match_texts(baseline.classes, model.classes))  # -1 without a match
     new_index[new_index < 0] = len(model.classes)
     labels = None if baseline.y is None else np.where(baseline.y < 0, -1, new_index[baseline.y])
-    return replace(
-        baseline, y=labels, prediction=new_index[baseline.prediction], classes=[*model.classes, ""]
-    )
+    classes = [*model.classes, ""]  # the extra class has no name
+    return replace(baseline, y=labels, prediction=new_index[baseline.prediction], classes=classes)
 
 
 @contextmanager

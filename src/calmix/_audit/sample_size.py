@@ -33,11 +33,11 @@ def rows_needed(tolerance_in_standard_errors: Array, n_rows: int) -> int | None:
     """Return the sample size with enough power, rounded up to two digits, or None if none has it.
 
     Args:
-        tolerance_in_standard_errors: The k above, for each confidence interval.
+        tolerance_in_standard_errors: The k above for each confidence interval, or 0 if undefined.
         n_rows: The present number of rows.
     """
     if not tolerance_in_standard_errors.all():
-        return None  # No number of rows narrows an infinite standard error.
+        return None  # With k = 0, the power is 0 for any number of rows.
     needed = _MIN_GROWTH * n_rows
     while _power(tolerance_in_standard_errors, growth=needed / n_rows) < _TARGET_POWER:
         needed *= _GROWTH_STEP

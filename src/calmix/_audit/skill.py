@@ -19,7 +19,7 @@ from calmix._data.predictions import Answers, Gaussians, Predictions, Probabilit
 from calmix.metrics._estimates import Interval, Mean, Proportion, two_sided_z
 from calmix.metrics._risk import auroc_estimate
 
-# These limits are rules of thumb. They are strict, so they err towards giving no warning.
+# The limits below are rules of thumb, chosen so that a warning is given only in clear cases.
 
 # A model lacks skill if the rows rule out that it lowers a constant prediction's loss by this much.
 _MIN_SKILL = 0.05
@@ -139,9 +139,8 @@ def _lack_of_skill(
     if has_signal:
         return None
     skill = Mean((losses.constant - losses.model) / constant_loss, rows).interval()
-    has_negative_signal = (
-        covariance < -two_sided_z(_REVERSAL_CONFIDENCE) * standard_error - _ROUNDING
-    )
+    reversal_threshold = -two_sided_z(_REVERSAL_CONFIDENCE) * standard_error - _ROUNDING
+    has_negative_signal = covariance < reversal_threshold
     is_reversed = bool(has_negative_signal and skill.high < -_MIN_SKILL)
     if is_reversed or (has_enough_events and skill.high < _MIN_SKILL):
         return SkillFinding(kind=Kind.NO_SKILL, score=score, size=skill, is_reversed=is_reversed)
@@ -157,7 +156,9 @@ def _perfect_accuracy(rows: TopLabels) -> SkillFinding | None:
     """Return a finding if there are almost no mistakes, relative to the minority classes' rows."""
     is_correct = rows.prediction == rows.y
     n_minority = _minority_rows(rows)
-    if n_minority < _MIN_EVENTS or (~is_correct).sum() > _PERFECT_MISTAKE_FRACTION * n_minority:
+    n_mistakes = (~is_correct).sum()
+    # Always predicting the most frequent class would make `n_minority` mistakes.
+    if n_minority < _MIN_EVENTS or n_mistakes > _PERFECT_MISTAKE_FRACTION * n_minority:
         return None
     return SkillFinding(
         kind=Kind.TOO_GOOD,
@@ -179,7 +180,8 @@ def _perfect_ranking(rows: Probabilities) -> SkillFinding | None:
         return None
     # A model without skill puts half of all pairs in the wrong order.
     min_auroc = 1 - _PERFECT_MISTAKE_FRACTION / 2
-    negatives_below = np.searchsorted(negatives, positives)  # for each positive row
+    # The AUROC is the fraction of the negatives that rank below a positive row, on average.
+    negatives_below = np.searchsorted(negatives, positives)
     if negatives_below.mean() < min_auroc * len(negatives):
         return None
     return SkillFinding(kind=Kind.TOO_GOOD, score=Score.AUROC, size=auroc_estimate(rows).interval())

@@ -64,7 +64,8 @@ def tolerances_for(rows: Predictions, overrides: KeyValueOptions = None) -> Tole
         return replace(Tolerances(gap=DEFAULT_GAP, factor=DEFAULT_FACTOR), **chosen)
     # The default gap is at most half the fraction of targets that the intervals should miss. For
     # intervals with a nominal coverage of 95%, it is 0.025.
-    gap = min(DEFAULT_GAP, round((1 - rows.level) / 2, 12))
+    half_miss_rate = round((1 - rows.level) / 2, 12)  # rounding removes floating-point error
+    gap = min(DEFAULT_GAP, half_miss_rate)
     tolerances = replace(Tolerances(gap=gap, bias=DEFAULT_BIAS), **chosen)
     if rows.implied:  # the model gave only intervals, which make no claim about the mean
         if "bias" in chosen:
