@@ -6,7 +6,7 @@ run without Python. A *run* is the folder that training or calibration saves. It
 
 `export_run` takes four steps:
 
-1. Choose the graph's inputs, and draw synthetic rows for them (`inputs.py`).
+1. Build the graph's inputs, and draw synthetic rows for them (`inputs.py`).
 2. Rebuild the predictor in torch, and trace that into a graph (`graph.py`).
 3. Predict the synthetic rows with both the graph and the predictor (`verify.py`).
 4. Write the file with its description (`metadata.py`), but only if the two agree.
@@ -71,7 +71,7 @@ def export_run(
         for module in ("torch", "onnx", "onnxruntime", "onnxscript"):
             import_module(module)
     from calmix._export.graph import to_onnx
-    from calmix._export.inputs import describe_inputs
+    from calmix._export.inputs import build_inputs
     from calmix._export.metadata import add_metadata, is_calmix_graph
     from calmix._export.verify import largest_difference
 
@@ -79,7 +79,7 @@ def export_run(
     level = _interval_level(predictor.postprocessor, level)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with suppress_warnings(), warnings.catch_warnings(action="ignore"):
-        inputs = describe_inputs(predictor)
+        inputs = build_inputs(predictor)
         model = to_onnx(predictor, inputs, level)
         description = add_metadata(model, predictor, inputs, level)
         content = model.SerializeToString()
@@ -113,6 +113,7 @@ def _interval_level(postprocessor: PostProcessor, requested_level: float | None)
     """Return the level of the graph's prediction intervals, or None if it gives none."""
     is_regression = postprocessor.task.has_std  # only a regression predicts a std
     if requested_level is None:
+        # Intervals need the conformal scores that were saved from the calibration set.
         has_conformal_statistics = bool(postprocessor.calibration_statistics)
         return DEFAULT_INTERVAL_LEVEL if is_regression and has_conformal_statistics else None
     check_fraction(option("level"), requested_level)

@@ -19,9 +19,9 @@ from calmix._export.graph_inputs import (
     GraphInputs,
     add_date_input,
     add_string_input,
-    outputs_need_float64,
     sample_categories,
 )
+from calmix._export.precision import outputs_need_float64
 from calmix._models.multicalibration.features import MAX_MAGNITUDE
 from calmix._models.multicalibration.multicalibrator import Multicalibrator
 from calmix._models.postprocessor import PostProcessor
@@ -59,7 +59,8 @@ def _score_inputs(
     encoder: PredictionsEncoder, classes: list[str], rng: np.random.Generator
 ) -> GraphInputs:
     """Return the input of a calibrator of probabilities, logits or confidences."""
-    logits = rng.normal(0, 3, (SAMPLE_ROWS, max(2, len(classes))))
+    n_columns = max(2, len(classes))  # A calibrator of confidences may know no classes.
+    logits = rng.normal(loc=0, scale=3, size=(SAMPLE_ROWS, n_columns))
     binary_probs = 1 / (1 + np.exp(-logits))  # Each column on its own, as for separate labels.
     prediction_type = encoder.form  # The `Predictions` subclass that the calibrator was fitted on.
     if prediction_type not in (Probabilities, MultiLabel):
@@ -109,14 +110,13 @@ def _add_features(
     The synthetic numbers lie within 1% of thresholds that are drawn from all the trees' splits, so
     that they fall on both sides of many splits. `na_values` are the user's words for missing.
     """
-    # Huge thresholds are not real splits: they set missing values apart, or pad a shallow tree.
+    # Features are clipped to ±MAX_MAGNITUDE. A threshold of about that size is not a real split: it
+    # sets missing values apart, or pads a shallow tree.
     all_thresholds = multicalibrator.forest.borders
     thresholds = all_thresholds[np.abs(all_thresholds) < MAX_MAGNITUDE / 2]
     samples: dict[str, Array | list[str | None]] = {}
-    features = (
-        multicalibrator.feature_encodings
-    )  # The name, kind and category values of each feature.
-    for feature in features:
+    # An encoding holds a feature's name, its kind and, for a category, its values (`levels`).
+    for feature in multicalibrator.feature_encodings:
         name = feature.name
         if any(entry.name == name for entry in inputs.entries):
             raise CalmixError(

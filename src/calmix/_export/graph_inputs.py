@@ -7,8 +7,8 @@ Each input comes with synthetic values, on which the graph is traced and then ch
 - `GraphInput.sample` is for the graph. A date, for example, is a number of seconds.
 - `GraphInputs.python_sample` is for the predictor. There, the same date is "2020-01-31T00:00:00".
 
-Dates and categories occur both as a table's columns and as the features of multicalibration, so
-the functions that add them are here.
+The functions at the end add an input of dates or of categories. `table_inputs.py` and
+`calibrator_inputs.py` both use them.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,22 +22,19 @@ from calmix._utils.arrays import Array
 
 # The export is checked on this many synthetic rows.
 SAMPLE_ROWS = 200
-# Synthetic dates stay between these times in seconds, which are in 1906 and 2191.
-_SAMPLE_SECONDS = (-2e9, 7e9)
-# Standard deviations outside this range are too near the limits of float32.
-MIN_FLOAT32_SCALE = 1e-30
-MAX_FLOAT32_SCALE = 1e30
-# A regression's outputs need float64 if a mean is over this many stds from zero. Below that, their
-# rounding is well within the tolerance of the export's check.
-_MAX_FLOAT32_OUTPUT_OFFSET = 250
+# Synthetic dates are random, and could fall outside the years that pandas' timestamps hold (1678 to
+# 2261). So they are clipped to two round numbers of seconds since 1970, well inside those years.
+_EARLIEST_SAMPLE_SECONDS = -2e9  # in 1906
+_LATEST_SAMPLE_SECONDS = 7e9  # in 2191
 
-# The descriptions of two kinds of input, as the user reads them.
-_SECONDS = "float64 (rows): seconds since 1970-01-01 UTC, or NaN"
-_STRINGS = 'string (rows), with "" for missing'
-# Limitations are shown to the user, and "It" in each of them means the graph. This one applies to
-# every model that calmix trained. OOD stands for out-of-distribution.
+# `calmix export` lists a graph's limitations for the user, in sentences such as these. There,
+# "It detects" means "The graph detects". OOD stands for out-of-distribution.
 NO_OOD_DETECTION = (
     "It detects neither out-of-distribution rows nor drift. For those, use calmix predict."
+)
+_NO_DATE_PARSING = "It parses no dates. Pass each as seconds since 1970-01-01 UTC."
+_EXACT_CATEGORIES_ONLY = (
+    "A category must be spelled exactly as in training. Any other string counts as a new level."
 )
 
 
@@ -75,7 +72,7 @@ class GraphInputs:
         limitations: Sentences on what `calmix predict` does and the graph does not.
         networks: The networks that `encode` calls.
         metadata: Further text to store in the ONNX file.
-        needs_float64_outputs: Whether float32 is too coarse for a regression's outputs.
+        needs_float64_outputs: Whether a regression's outputs are float64 (see `precision.py`).
         subgroup_features: The synthetic values, by name, of the columns that multicalibration uses
             to correct predictions within subgroups. None if there is no multicalibration.
     """
@@ -95,18 +92,16 @@ class GraphInputs:
             self.limitations.append(sentence)
 
 
-def outputs_need_float64(mean: Array, std: Array) -> bool:
-    """Return whether float32 would round a regression's outputs too coarsely."""
-    is_far_from_zero = np.max(np.abs(mean) / std) > _MAX_FLOAT32_OUTPUT_OFFSET
-    is_scale_safe = std.min() > MIN_FLOAT32_SCALE and std.max() < MAX_FLOAT32_SCALE
-    return bool(is_far_from_zero or not is_scale_safe)
-
-
 def add_date_input(inputs: GraphInputs, name: str, sample: Array) -> list[str | None]:
-    """Add an input of seconds, and return its sample as the dates that the predictor takes."""
-    seconds = sample.clip(*_SAMPLE_SECONDS).round()
-    inputs.entries.append(GraphInput(name, _SECONDS, seconds))
-    inputs.add_limitation("It parses no dates. Pass each as seconds since 1970-01-01 UTC.")
+    """Add an input of dates, whose synthetic values `sample` are in seconds since 1970.
+
+    Returns:
+        The same dates as text, for the predictor, with None where a date is missing.
+    """
+    seconds = sample.clip(_EARLIEST_SAMPLE_SECONDS, _LATEST_SAMPLE_SECONDS).round()
+    description = "float64 (rows): seconds since 1970-01-01 UTC, or NaN"
+    inputs.entries.append(GraphInput(name, description, seconds))
+    inputs.add_limitation(_NO_DATE_PARSING)
     return [None if np.isnan(time) else str(np.datetime64(int(time), "s")) for time in seconds]
 
 
@@ -119,7 +114,6 @@ def add_string_input(
     inputs: GraphInputs, name: str, sample: Array, code_by_string: dict[str, int], unknown_code: int
 ) -> None:
     """Add an input of strings, which the graph converts to integer codes."""
-    inputs.entries.append(GraphInput(name, _STRINGS, sample, code_by_string, unknown_code))
-    inputs.add_limitation(
-        "A category must be spelled exactly as in training. Any other string counts as a new level."
-    )
+    description = 'string (rows), with "" for missing'
+    inputs.entries.append(GraphInput(name, description, sample, code_by_string, unknown_code))
+    inputs.add_limitation(_EXACT_CATEGORIES_ONLY)

@@ -1,10 +1,10 @@
-"""Choose the inputs of an exported ONNX graph, according to what the saved model takes.
+"""Build the inputs of an exported ONNX graph, according to what the saved model takes.
 
 - A model that was trained on a table has one input for each column (table_inputs.py).
 - A model that was trained on images has one input of decoded pixels (below).
 - A calibrator of another model takes that model's predictions (calibrator_inputs.py).
 
-The model's encoder, the part that reads the user's input, tells these apart. `describe_inputs`
+The model's encoder, the part that reads the user's input, tells these apart. `build_inputs`
 returns the named inputs, the torch version of that encoder, and synthetic rows. The export predicts
 those rows with both the graph and the Python model, to check that they agree.
 """
@@ -15,12 +15,8 @@ import numpy as np
 import torch
 
 from calmix._export.calibrator_inputs import calibrator_inputs
-from calmix._export.graph_inputs import (
-    NO_OOD_DETECTION,
-    GraphInput,
-    GraphInputs,
-    outputs_need_float64,
-)
+from calmix._export.graph_inputs import NO_OOD_DETECTION, GraphInput, GraphInputs
+from calmix._export.precision import outputs_need_float64
 from calmix._export.table_inputs import table_inputs
 from calmix._models.images.encoder import ImageEncoder
 from calmix._models.images.images import Images
@@ -29,15 +25,19 @@ from calmix._models.predictions_encoder import PredictionsEncoder
 from calmix._models.predictor import Predictor
 from calmix._models.tables.encoder import TableEncoder
 from calmix._models.tasks.regression import Regression
+from calmix._utils.arrays import Array
 
 # The export of an image model is checked on this many synthetic images.
 _SAMPLE_IMAGES = 5
-# Synthetic images are made of random squares with this side, in pixels.
+# Synthetic images are made of squares of random colours, with this side in pixels.
 _SAMPLE_SQUARE = 4
 
 
-def describe_inputs(predictor: Predictor) -> GraphInputs:
-    """Return the inputs of the graph for this saved model."""
+def build_inputs(predictor: Predictor) -> GraphInputs:
+    """Return the graph's named inputs, with their torch encoding and their synthetic rows.
+
+    For a regression, the predictions for those rows also decide whether the outputs are float64.
+    """
     encoder = predictor.encoder
     rng = np.random.default_rng(0)
     if isinstance(encoder, PredictionsEncoder):
@@ -60,10 +60,8 @@ def _image_inputs(encoder: ImageEncoder, rng: np.random.Generator) -> GraphInput
     If the model was trained on a frozen network's embeddings, that network joins the graph.
     """
     height, width = encoder.decoder.size
-    grid = (math.ceil(height / _SAMPLE_SQUARE), math.ceil(width / _SAMPLE_SQUARE))
-    squares = rng.integers(256, size=(_SAMPLE_IMAGES, *grid, 3), dtype=np.uint8)
-    enlarged = squares.repeat(_SAMPLE_SQUARE, axis=1).repeat(_SAMPLE_SQUARE, axis=2)
-    images = np.ascontiguousarray(enlarged[:, :height, :width])
+    images = _sample_images(height, width, rng)
+    # The graph takes the pixels as they are after calmix has cropped and scaled the images.
     pixels = Images.from_raw(images, encoder.decoder).read()
     inputs = GraphInputs(
         entries=[GraphInput("images", f"uint8 (rows, {height}, {width}, 3): RGB pixels", pixels)],
@@ -81,6 +79,14 @@ def _image_inputs(encoder: ImageEncoder, rng: np.random.Generator) -> GraphInput
         inputs.encode = lambda tensors: (network(to_network_input(tensors[0])) - mean) / std
         inputs.networks = [network]
     return inputs
+
+
+def _sample_images(height: int, width: int, rng: np.random.Generator) -> Array:
+    """Return synthetic RGB images, uint8 (images, height, width, 3)."""
+    grid = (math.ceil(height / _SAMPLE_SQUARE), math.ceil(width / _SAMPLE_SQUARE))
+    squares = rng.integers(256, size=(_SAMPLE_IMAGES, *grid, 3), dtype=np.uint8)
+    enlarged = squares.repeat(_SAMPLE_SQUARE, axis=1).repeat(_SAMPLE_SQUARE, axis=2)
+    return np.ascontiguousarray(enlarged[:, :height, :width])
 
 
 def _describe_decoding(encoder: ImageEncoder) -> str:

@@ -55,7 +55,8 @@ def intervals(
     lower_quantiles, upper_quantiles = score_quantiles.T
     low = _interval_end(lower_quantiles, band, bounded_mean, std, bounds.low, direction=-1.0)
     high = _interval_end(upper_quantiles, band, bounded_mean, std, bounds.high, direction=1.0)
-    # `_interval_end` overstates a tiny room, so an end could still pass its bound.
+    # `_interval_end` caps std / room. For a mean almost at its bound, that enlarges the room, and
+    # the end could pass the bound.
     return [clip(low, *bounds), clip(high, *bounds)]
 
 

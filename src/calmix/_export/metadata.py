@@ -73,16 +73,17 @@ def _thresholds_json(postprocessor: PostProcessor, interval_level: float | None)
     class whose risk is acted on, and "level" is the coverage of a regression's intervals.
     """
     task = postprocessor.task
-    thresholds = postprocessor.calibration_statistics
+    statistics = postprocessor.calibration_statistics  # saved from the calibration set, or None
     result: Json = {"positive": None}
     if task.classes and task.positive is not None:
         result["positive"] = task.classes[task.positive]
-    if thresholds and thresholds.has_risk_curve:  # needed to call `abstention`
-        result["abstain"] = {f"{rate:g}": thresholds.abstention(rate) for rate in ERROR_RATES}
-    if thresholds and task.classes and thresholds.has_conformal_scores:
-        # `conformal` gives a cut-off on minus the probability, so its sign is reversed.
+    if statistics and statistics.has_risk_curve:  # the error rate at each confidence
+        result["abstain"] = {f"{rate:g}": statistics.abstention(rate) for rate in ERROR_RATES}
+    if statistics and task.classes and statistics.has_conformal_scores:
+        # A class's conformal score is minus its probability. So a cut-off of -0.2 on the score
+        # admits the classes with a probability of at least 0.2.
         result["conformal"] = {
-            f"{level:g}": max(0.0, -thresholds.conformal(level)) for level in CONFORMAL_LEVELS
+            f"{level:g}": max(0.0, -statistics.conformal(level)) for level in CONFORMAL_LEVELS
         }
     if interval_level:
         result["level"] = interval_level

@@ -40,7 +40,7 @@ def predictor_module(
         inputs: The description of the inputs, with the torch function that encodes them.
         interval_level: The coverage of a regression's prediction intervals, or None for none.
     """
-    has_own_model = bool(predictor.scorer.architecture)
+    has_own_model = bool(predictor.scorer.architecture)  # A calibrator's is empty.
     if has_own_model:
         return TrainedModelModule(predictor, inputs, interval_level)
     return SavedCalibratorModule(predictor, inputs, interval_level)
@@ -105,9 +105,10 @@ class TrainedModelModule(_PredictorModule):
         mean = as_float64(task.centre) + as_float64(task.scale) * outputs[:, 0]
         conformal_statistics = self._postprocessor.calibration_statistics
         if conformal_statistics:
-            # These include the range that the target cannot leave, such as 0 to ∞ for a price.
+            # The bounds are the range that the target cannot leave, such as 0 to ∞ for a price.
             mean = clip(mean, *conformal_statistics.bounds)
-        std_exponent = as_float64(task.std_power)  # fitted in training
+        # This exponent was fitted in training. Below 1, it makes the rows' stds more alike.
+        std_exponent = as_float64(task.std_power)
         log_std = std_exponent * outputs[:, 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
         return mean, as_float64(task.scale) * log_std.exp()
 

@@ -61,10 +61,12 @@ class MLPModule(nn.Module):
         super().__init__()
         architecture = MLPArchitecture(**settings)
         self._activation = _ACTIVATIONS[architecture.activation]
-        encoding_weights = strip_prefix("block1.0", weights)
-        # The number of features is not saved. The encoding gives the features, and one more output
-        # for each bin of each numeric feature.
-        n_features = len(encoding_weights["centre"]) - architecture.numbers * architecture.bins
+        encoding_weights = strip_prefix("block1.0", weights)  # the network's first module
+        # The number of features is not saved, so it is worked out from the encoding's outputs. They
+        # are the features themselves, and then one for each bin of each numeric feature.
+        n_encoded = len(encoding_weights["centre"])
+        n_bin_outputs = architecture.numbers * architecture.bins
+        n_features = n_encoded - n_bin_outputs
         self.encoding = PiecewiseLinear(n_features, architecture.numbers, architecture.bins)
         self.encoding.load_state_dict(
             {name: torch.tensor(array) for name, array in encoding_weights.items()}
@@ -96,6 +98,7 @@ class _FoldLayer(nn.Module):
 
 
 def _silu(x: Tensor) -> Tensor:
+    """Return x × sigmoid(x), written as a division so that onnxruntime does not fuse it."""
     return x / (as_float64(1) + torch.exp(-x))
 
 

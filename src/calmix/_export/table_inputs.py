@@ -18,8 +18,6 @@ import torch
 from torch import Tensor
 
 from calmix._export.graph_inputs import (
-    MAX_FLOAT32_SCALE,
-    MIN_FLOAT32_SCALE,
     NO_OOD_DETECTION,
     SAMPLE_ROWS,
     GraphInput,
@@ -28,16 +26,13 @@ from calmix._export.graph_inputs import (
     add_string_input,
     sample_categories,
 )
+from calmix._export.precision import input_needs_float64
 from calmix._export.table_features import category_encoder, encode_number, encode_text
 from calmix._models.tables.columns import Category, Date, Number, TargetEncoding, Text
 from calmix._models.tables.encoder import TableEncoder
 from calmix._utils.arrays import Array
 from calmix._utils.text import missing_markers
 
-# float32 blurs a column whose mean is over this many standard deviations from zero.
-_MAX_FLOAT32_INPUT_OFFSET = 1000
-# Up to this size, float32 holds every whole number exactly.
-_MAX_FLOAT32_INTEGER = 2**24
 # This fraction of the synthetic numbers is NaN, so that the check covers missing values.
 _MISSING_FRACTION = 0.05
 # The synthetic texts differ in length, so that the check covers padding.
@@ -87,9 +82,10 @@ def _add_date(inputs: GraphInputs, column: Date, rng: np.random.Generator) -> _C
 def _add_number(inputs: GraphInputs, column: Number, rng: np.random.Generator) -> _ColumnEncoder:
     """Add a numeric column, as float32 if that is precise enough, and otherwise as float64."""
     sample = _sample_numbers(column, rng)
-    if not _input_needs_float64(column):
+    if not input_needs_float64(column):
         sample = sample.astype(np.float32)
-    # The Python model recognises a marker of missing values only if it has not been rounded.
+    # The sample starts with the column's markers, such as -999.9 for a missing value. The Python
+    # model compares those exactly, so it gets them without the rounding to float32.
     n_markers = len(column.markers)
     inputs.python_sample[column.name] = np.concatenate([column.markers, sample[n_markers:]])
     description = f"{sample.dtype} (rows), with NaN for missing"
@@ -109,15 +105,6 @@ def _sample_numbers(column: Number, rng: np.random.Generator) -> Array:
     sample = np.where(is_missing, np.nan, rng.normal(column.centre, column.scale, SAMPLE_ROWS))
     sample[: len(column.markers)] = column.markers
     return sample
-
-
-def _input_needs_float64(column: Number) -> bool:
-    """Return whether float32 would blur the column's values or its markers of missing values."""
-    return (
-        abs(column.centre) > _MAX_FLOAT32_INPUT_OFFSET * column.scale
-        or not MIN_FLOAT32_SCALE < column.scale < MAX_FLOAT32_SCALE
-        or any(abs(marker) > _MAX_FLOAT32_INTEGER for marker in column.markers)
-    )
 
 
 def _add_category(
@@ -149,6 +136,7 @@ def _add_text(inputs: GraphInputs, column: Text, encoder: TableEncoder) -> _Colu
     """Add a text column as token ids. The server must tokenize, so the tokenizer is saved too."""
     embedder = encoder.embedder  # the frozen pretrained text model, with its tokenizer
     assert embedder is not None
+    # Each batch has the positions of its texts, and their token ids, (texts, tokens).
     batches = list(embedder.batches(_SAMPLE_TEXTS))
     width = max(token_ids.shape[1] for _, token_ids, _ in batches)
     padded_ids = np.full((len(_SAMPLE_TEXTS), width), -1)

@@ -33,7 +33,8 @@ def largest_difference(
     """
     graph_outputs = _run_graph(graph, inputs)
     if isinstance(predictor.encoder, PredictionsEncoder):
-        # A calibrator that reads log-probabilities is exported as a graph that takes probabilities.
+        # A calibrator may read columns of log-probabilities, but its graph takes probabilities. So
+        # the predictor is told to expect no such columns, and can take the same rows as the graph.
         predictor = replace(predictor, encoder=replace(predictor.encoder, n_logprob_columns=0))
     rows = inputs.python_sample
     features = inputs.subgroup_features
