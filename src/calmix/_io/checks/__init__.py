@@ -13,8 +13,12 @@ Each looks for a fault that would make a result confidently wrong:
 A cluster is a set of rows that are not independent. No split divides one, and every confidence
 interval allows for it.
 
-`gate.check_examples` runs the checks on rows that are all at hand. The scikit-learn wrappers call
-it, and so does `predictions`, for `audit` and `calibrate`. Two callers run the same checks at their
-own steps. Training must search for duplicates across its training and test sets, and for leaks
-after it has split the rows. `log` removes repeated rows, since the monitor takes no clusters.
+The checks are run from three places:
+
+- `gate.check_examples` looks for ids, duplicates and leaks in one call. The scikit-learn wrappers
+  use it directly. `audit` and `calibrate` use it through `predictions.py`.
+- Training calls the checks one by one. It searches its training and test sets together for
+  duplicates, and looks for leaks only after it has split the rows.
+- `log.py` checks a log for `calmix monitor`. The monitor cannot allow for clusters, so repeated
+  rows are removed.
 """

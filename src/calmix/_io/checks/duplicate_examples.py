@@ -1,9 +1,12 @@
-"""Searching `Examples` for duplicates, quickly enough for an audit of millions of rows.
+"""Finding duplicate rows among predictions, or in the data that an estimator is fitted to.
 
-Two rows are compared by their predicted scores, their time, and the other columns that came with
-them. Two things differ from the search in a training table. A long file is screened on a sample
-first, so that clean data cost little. And equal scores are common, so duplicates count only if they
-would change a test of calibration.
+Both arrive as `Examples`. Two rows are compared by their predicted scores, their time, and the
+other columns that came with them. The search itself is in the `duplicates` package. This module
+adds two rules for predictions:
+
+- A long file is first screened on a sample, and is searched in full only if the sample has
+  duplicates. An audit of millions of clean rows therefore stays quick.
+- Equal scores are common, so duplicates are ignored unless they would change a test of calibration.
 """
 
 from collections.abc import Iterator
@@ -20,15 +23,21 @@ from calmix._io.checks.examples import Examples
 from calmix._utils.arrays import Array
 from calmix._utils.notes import suppress_warnings
 
-# Among more predictions than this, duplicates are first looked for in about this many.
+# The screening sample has about this many rows.
 _SCREENED_ROWS = 10_000
+# Up to this many rows are searched directly, because a sample would save little time.
+_MAX_UNSCREENED_ROWS = 2 * _SCREENED_ROWS
 # Duplicates among predictions are ignored unless they raise a test's variance by this factor.
 _MIN_DESIGN_EFFECT = 1.05
 
 
 def find_duplicate_rows(examples: Examples, rows: Array) -> Array | None:
-    """Search some rows for duplicates, and return a cluster id for every row, or None."""
-    if examples.scores is not None and len(rows) > 2 * _SCREENED_ROWS:
+    """Return a cluster id for each example, shared with its duplicates, or None if there are none.
+
+    Only the examples at the indices `rows` are searched. Each other one gets a cluster of its own.
+    """
+    are_predictions = examples.scores is not None
+    if are_predictions and len(rows) > _MAX_UNSCREENED_ROWS:
         with suppress_warnings():
             if _search(examples, _sample_keeping_duplicates(examples, rows)) is None:
                 return None
@@ -43,28 +52,35 @@ def find_duplicate_rows(examples: Examples, rows: Array) -> Array | None:
 
 
 def _sample_keeping_duplicates(examples: Examples, rows: Array) -> Array:
-    """Return the rows with middling scores. A random sample would separate the duplicates."""
+    """Return the screening sample: the rows whose scores are nearest to the median score.
+
+    Duplicates have equal scores, so they enter this sample together. A random sample would seldom
+    hold both a row and its duplicate.
+    """
     assert examples.scores is not None
     fraction = _SCREENED_ROWS / len(rows)
     scores = examples.scores[rows]
-    evenly_spaced = scores[:: len(rows) // _SCREENED_ROWS]
+    every_kth_score = scores[:: len(rows) // _SCREENED_ROWS]  # enough to estimate quantiles
     quantiles = [0.5 - fraction / 2, 0.5 + fraction / 2]
-    low, high = np.quantile(evenly_spaced, quantiles, method="nearest")
+    low, high = np.quantile(every_kth_score, quantiles, method="nearest")
     sample = rows[(scores >= low) & (scores <= high)]
-    # If many rows have the same score, narrow them down by the values of other columns too.
+    # If many rows have the same score, the sample is still too large. Then divide its rows into
+    # buckets by another column's value, which duplicates share too, and keep one bucket.
     for name in sorted(examples.compared):
-        if len(sample) <= 2 * _SCREENED_ROWS:
+        if len(sample) <= _MAX_UNSCREENED_ROWS:
             break
         assert examples.table is not None
-        codes = examples.table.codes(name, sample)
+        codes = examples.table.codes(name, sample)  # an integer for each distinct value
         n_buckets = len(sample) // _SCREENED_ROWS
-        sample = sample[codes % n_buckets == codes[0] % n_buckets]
+        buckets = codes % n_buckets
+        sample = sample[buckets == buckets[0]]
     return sample
 
 
 def _search(examples: Examples, rows: Array) -> Array | None:
     """Return the clusters of duplicates among these rows, or None if there are none that matter."""
-    if not len(rows) or (examples.scores is None and not examples.compared):
+    has_columns_to_compare = examples.scores is not None or bool(examples.compared)
+    if not len(rows) or not has_columns_to_compare:
         return None
     cluster = cluster_duplicates(
         _compared_columns(examples, rows),
@@ -79,6 +95,7 @@ def _search(examples: Examples, rows: Array) -> Array | None:
 
 
 def _compared_columns(examples: Examples, rows: Array) -> Iterator[Array]:
+    """Yield the columns in which duplicates are equal. The search may need only the first few."""
     if examples.scores is not None:
         yield examples.scores[rows]
     if examples.time is not None:
@@ -92,11 +109,11 @@ def _points(features: Covariates | None, rows: Array) -> Points | None:
     """Return the rows as points for the search for near-duplicates, if they have features."""
     if not features:
         return None
-    columns = (_for_points(column.values[rows]) for column in features.columns.values())
+    columns = (_as_point_column(column.values[rows]) for column in features.columns.values())
     return columns_to_points(columns, len(rows))
 
 
-def _for_points(values: Array) -> Array:
+def _as_point_column(values: Array) -> Array:
     """Return a feature as standardised numbers or, if it has too few numbers, as codes."""
     standardised = standardise(values) if values.dtype.kind == "f" else None
     return dense_rank(values) if standardised is None else standardised

@@ -1,4 +1,8 @@
-"""The form in which predictions, and the data of an estimator, are given to the data checks."""
+"""The form in which predictions, and the data of an estimator, are given to the data checks.
+
+`gate.check_examples` takes an `Examples`, and looks in it for repeated ids, for duplicate rows, and
+for leaks, which are features that give the label away.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,16 +21,21 @@ class Examples:
 
     Attributes:
         y: Each row's class id or numeric target, with -1 or NaN where it is missing.
-        cluster: The clusters that the user gave. If there are any, ids define no others.
+        cluster: Each row's cluster, if the user said which rows belong together, such as one
+            patient's. A repeated id is then not used to form clusters.
         table: The rows' other columns, or None if they have none.
-        id_candidates: The columns of the table that may turn out to be ids.
-        compared: The columns of the table in which duplicates are equal.
-        features: The columns that a model will be fitted to, or that an audit will search.
-        has_real_features: False if they only stand for the rows, as random projections do.
-        named_features: The features that the user named one by one. They are kept even if ids.
-        scores: For predictions, a number that is equal in rows with equal predictions.
+        id_candidates: The names of the table's columns that are checked for being ids.
+        compared: The names of the table's columns in which two rows must be equal to be duplicates.
+        features: The columns that a model will be fitted to, or in which an audit will look for
+            miscalibrated subgroups.
+        has_real_features: False if `features` are random projections of the data, or a kernel
+            matrix. They then serve to find near-duplicates, and are not checked for leaks.
+        named_features: The features that the user asked for by name. They are kept even if they
+            look like ids.
+        scores: For predictions, one number for each row, which is equal where the predictions are.
         time: For a log of predictions, each row's time, which duplicates share too.
-        residuals: For predictions, a function that returns some rows' errors, less their mean.
+        residuals: For predictions, a function from row indices to those rows' prediction errors,
+            centred on 0. They show whether duplicates would change a test of calibration.
         repeats_by_chance: Whether independent rows can be equal. Long texts cannot.
     """
 

@@ -1,8 +1,8 @@
-"""Running the data checks on a set of examples that are all at hand.
+"""The gate: one function that runs the checks for repeated ids, duplicates and leaks.
 
-`check_examples` looks for repeated ids, duplicates and leaks. It returns the clusters that the
-caller must respect, and the features that are safe to use. `audit`, `calibrate` and the
-scikit-learn wrappers all pass their data through it.
+`audit`, `calibrate` and the scikit-learn wrappers all pass their data through `check_examples`. It
+returns the features that are safe to use, and the clusters. A cluster is a set of rows that are not
+independent, such as one patient's visits, and the caller must not divide it between two splits.
 """
 
 from dataclasses import dataclass, replace
@@ -28,7 +28,8 @@ class CheckedExamples:
     """The outcome of the checks.
 
     Attributes:
-        cluster: The user's clusters, or else those of a repeated id, joined with the duplicates.
+        cluster: Each row's cluster, or None if all rows are independent. These are the user's
+            clusters, or else a repeated id's. A row also shares a cluster with its duplicates.
         id_column: The repeated id that defines the clusters, if there is one.
         features: The features, without any ids.
     """
@@ -47,7 +48,7 @@ def check_examples(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
         return checked
 
     duplicates = find_duplicate_rows(examples, labelled_rows)
-    if duplicates is not None and not _lie_within(duplicates, checked.cluster):
+    if duplicates is not None and not _are_already_clustered(duplicates, checked.cluster):
         warn_of_duplicates(duplicates[labelled_rows])
         checked = replace(checked, cluster=merge_clusters(checked.cluster, duplicates))
 
@@ -58,28 +59,36 @@ def check_examples(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
     return checked
 
 
-def _lie_within(duplicates: Array, cluster: Array | None) -> bool:
+def _are_already_clustered(duplicates: Array, cluster: Array | None) -> bool:
     """Return whether every row already shares a cluster with its duplicates."""
-    return cluster is not None and split_clusters(duplicates, cluster).max() == duplicates.max()
+    if cluster is None:
+        return False
+    # Dividing the groups of duplicates by cluster makes more groups only if one spans two clusters.
+    return bool(split_clusters(duplicates, cluster).max() == duplicates.max())
 
 
 def _check_ids(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
     """Use a repeated id as the cluster, and take all ids out of the features."""
     features = examples.features
     if examples.table is None:
-        return CheckedExamples(examples.cluster, None, features)
+        return CheckedExamples(examples.cluster, id_column=None, features=features)
     from calmix._io.checks.ids import find_repeated_ids  # This imports pyarrow, which is slow.
 
+    # The number of distinct values of each categorical feature that the user did not ask for.
+    feature_columns = features.columns if features else {}
     n_levels_by_category = {
         name: len(column.levels)
-        for name, column in (features.columns if features else {}).items()
+        for name, column in feature_columns.items()
         if column.kind == ColumnKind.CATEGORY and name not in examples.named_features
     }
     candidates = [name for name in examples.id_candidates if name not in examples.named_features]
-    ids = find_repeated_ids(examples.table, candidates, examples.y, policy, n_levels_by_category)
+    ids = find_repeated_ids(
+        examples.table, candidates, examples.y, policy, categories=n_levels_by_category.keys()
+    )
 
     if features:
-        # A column such as device_id may not make its rows dependent, but it is still no feature.
+        # Besides the repeated ids, remove columns such as device_id that have an id's name and many
+        # values. Their rows may be independent, but such a column is still of no use as a feature.
         id_names = [column.name for column in ids] + [
             name
             for name, n_levels in n_levels_by_category.items()
@@ -87,12 +96,14 @@ def _check_ids(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
         ]
         features = _without_ids(features, id_names, policy)
     if examples.cluster is not None or not ids:
-        return CheckedExamples(examples.cluster, None, features)
-    warn(f"{ids[0].describe()} Rows with the same value are treated as one cluster.")
-    return CheckedExamples(ids[0].cluster, ids[0].name, features)
+        return CheckedExamples(examples.cluster, id_column=None, features=features)
+    chosen_id = ids[0]  # `find_repeated_ids` puts the one that should define the clusters first.
+    warn(f"{chosen_id.describe()} Rows with the same value are treated as one cluster.")
+    return CheckedExamples(chosen_id.cluster, chosen_id.name, features)
 
 
 def _is_named_like_id(name: str, policy: CheckPolicy) -> bool:
+    """Return whether a name ends in "id", unless it is a category's, as shop_id is."""
     return ends_in_id(name) and not names_category(name) and name not in policy.categorical
 
 
@@ -101,5 +112,6 @@ def _without_ids(features: Covariates, id_names: list[str], policy: CheckPolicy)
     if not removed:
         return features
     if not policy.is_estimator:  # A wrapped estimator still gets every column.
-        warn(f"These columns are ids, and so are not used as features: {quote_all(removed, None)}.")
+        names = quote_all(removed, limit=None)
+        warn(f"These columns are ids, and so are not used as features: {names}.")
     return features.without(removed, "an id")

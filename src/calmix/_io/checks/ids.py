@@ -6,7 +6,7 @@ feature, the id would also put personal data into the saved model.
 
 A column counts as an id in three cases:
 
-1. Its name is in a closed table, such as `patient_id` or `request_id` (`columns/id_names.py`).
+1. Its name is on a fixed list, as `patient_id` and `request_id` are (`columns/id_names.py`).
 2. It holds e-mail addresses.
 3. It has many values, and all rows with the same value have the same label. This is not tested for
    a column that is named like a category, such as `postcode`.
@@ -29,8 +29,9 @@ from calmix._utils.messages import plural, quote
 # A column with fewer distinct values than this is a category, whatever its name.
 _MIN_DISTINCT_IDS = 10
 
-# In a table of this many rows, a sample shows whether an id repeats.
+# In a table of at least this many rows, repeats are first looked for in this fraction of them.
 _MIN_ROWS_FOR_SAMPLING = 100_000
+_SAMPLED_FRACTION = 0.1
 
 _EMAIL_ADDRESS = r"^\s*[^@\s]+@[^@\s]+\.[^@\s]+\s*$"
 # A column holds e-mail addresses if, among this many first rows...
@@ -38,9 +39,10 @@ _ROWS_SEARCHED_FOR_ADDRESSES = 200
 # ...at least this fraction have one. The others may be empty.
 _MIN_ADDRESS_FRACTION = 0.25
 
-# Values follow an id if they differ within it at most this often, relative to chance...
+# Case 3 counts the rows whose label differs from that of their id's first row. The count may be at
+# most this fraction of what it would be if the labels had nothing to do with the ids...
 MAX_RELATIVE_DISAGREEMENT = 0.05
-# ...and chance would have made at least this many differ, so that there is evidence either way.
+# ...and that count by chance must be at least this, or else a low count would prove nothing.
 _MIN_EXPECTED_DISAGREEMENTS = 20
 # Case 3 needs between these numbers of rows for each value, on average. A column with more rows for
 # each is more likely a finer kind of label, which the check for leaks reports.
@@ -86,22 +88,24 @@ def find_repeated_ids(
         table: The table.
         names: The columns to examine.
         y: Each row's class id or numeric target, with -1 or NaN where it is missing.
-        policy: It names the columns that are not ids.
+        policy: The user's options. Columns in its `categorical` or `allow_leak` are never ids.
         categories: The categorical features. Case 3 is tested on these, and on any column whose
             name ends in "id".
     """
     exempt = {table.find(name) for name in (*policy.categorical, *policy.allow_leak)}
     is_labelled = Rows(y=y).is_labelled()
     repeated = []
-    for name in sorted(set(names) - exempt - set(table.unread)):
-        is_known_id = is_id_column(table, name)
+    unread = set(table.unread)  # columns whose cells could not be loaded
+    for name in sorted(set(names) - exempt - unread):
+        is_known_id = is_id_column(table, name)  # cases 1 and 2
         may_be_id = (ends_in_id(name) or name in categories) and not names_category(name)
         if not (is_known_id or may_be_id) or _seems_unique(table, name):
             continue
-        codes = table.codes(name)
+        codes = table.codes(name)  # the distinct values numbered from 0, with -1 for an empty cell
         n_filled = np.count_nonzero(codes >= 0)
         n_distinct = codes.max() + 1
-        if not _MIN_DISTINCT_IDS <= n_distinct < n_filled:
+        has_repeats = n_distinct < n_filled
+        if n_distinct < _MIN_DISTINCT_IDS or not has_repeats:
             continue
         cluster = _with_own_clusters(codes)
         has_small_groups = _MIN_ROWS_PER_ID <= n_filled / n_distinct <= _MAX_ROWS_PER_ID
@@ -129,7 +133,7 @@ def _seems_unique(table: Table, name: str) -> bool:
     """
     if len(table) < _MIN_ROWS_FOR_SAMPLING:
         return False
-    rows = np.flatnonzero(np.random.default_rng(0).random(len(table)) < 0.1)
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(table)) < _SAMPLED_FRACTION)
     codes = table.codes(name, rows)
     return bool(codes.max() + 1 == np.count_nonzero(codes >= 0))
 
@@ -148,10 +152,11 @@ def follows_id(cluster: Array, values: Array) -> bool:
 
 
 def _outermost_first(ids: Sequence[RepeatedId]) -> list[RepeatedId]:
-    """Put first the id with the most values or, if it lies within another id, that other one.
+    """Order the ids so that the first is the one that should define the clusters.
 
-    Orders lie within customers, so the customer defines the clusters. Customers do not lie within
-    the employees who serve them, and so they still do.
+    That is the id with the most values, unless it is nested in a coarser one. Each order belongs to
+    one customer, so customer_id is chosen over order_id. A customer may be served by several
+    employees, so customer_id is also chosen over the coarser employee_id.
     """
     if not ids:
         return []
@@ -159,6 +164,7 @@ def _outermost_first(ids: Sequence[RepeatedId]) -> list[RepeatedId]:
     chosen = by_size[0]
     for coarser in by_size[1:]:
         n_pairs = split_clusters(chosen.cluster, coarser.cluster).max() + 1
-        if n_pairs == chosen.n_clusters:
+        is_nested = n_pairs == chosen.n_clusters  # Each id occurs with only one coarser id.
+        if is_nested:
             chosen = coarser
     return [chosen, *(column for column in by_size if column is not chosen)]

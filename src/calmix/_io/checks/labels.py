@@ -1,7 +1,8 @@
 """The checks of the labels themselves: markers of a missing value, and labels that are missing.
 
-A marker such as -999 among a regression's targets ruins every result. In a feature, calmix reads it
-as missing. In the label, that guess would drop rows, so the user must say what the value means.
+A marker is a number such as -999 that stands for a missing value. Among a regression's targets, one
+ruins every result. calmix reads a marker in a feature as missing. To guess the same for a label
+would drop rows, so the user must say what the value means.
 """
 
 import re
@@ -28,8 +29,9 @@ def check_markers(
     Args:
         name: The column's name.
         values: Its numbers, with NaN where they are missing.
-        policy: It may say that all values are real.
-        usual_only: Whether to look only for the usual markers, such as runs of nines.
+        policy: The user's options, which can turn this check off.
+        usual_only: Whether to look only for the usual markers, such as -999 or 9999, and not for
+            other values that are far from the rest.
     """
     doubt = _find_doubt(name, values, policy, usual_only)
     if doubt:
@@ -40,6 +42,7 @@ def check_class_markers(name: str, y: Array, classes: Sequence[str], policy: Che
     """Check numbered classes for one such as -999. `y` holds positions in `classes`, or -1."""
     if not all(_NUMERAL.fullmatch(label) for label in classes):
         return
+    # The NaN at the end is what y = -1, a missing label, selects.
     number_by_class = np.array([*map(float, classes), np.nan])
     doubt = _find_doubt(name, number_by_class[y], policy, usual_only=True)
     if doubt:
@@ -48,7 +51,7 @@ def check_class_markers(name: str, y: Array, classes: Sequence[str], policy: Che
 
 def _find_doubt(name: str, values: Array, policy: CheckPolicy, usual_only: bool) -> Doubt | None:
     """Describe any markers among the values, with advice in the caller's terms."""
-    if "" in policy.na:
+    if "" in policy.na:  # With --na "", the user says that such numbers are real values.
         return None
     markers = find_markers(values, only_nines=usual_only)
     if not markers:
@@ -59,7 +62,7 @@ def _find_doubt(name: str, values: Array, policy: CheckPolicy, usual_only: bool)
             f"If that means missing, pass {flags}; if it is real, pass {option('na', '')}, "
             "with which only empty cells and the markers that you give are missing."
         )
-    elif usual_only:  # a classifier
+    elif usual_only:  # Among estimators, only classifiers set this. They have no `allow_markers`.
         advice = "If that means missing, and is not a class, leave those rows out."
     else:
         advice = "If that means missing, leave those rows out; if not, pass allow_markers=True."

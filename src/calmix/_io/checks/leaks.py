@@ -2,7 +2,7 @@
 
 A model that learns from such a column looks perfect in testing, and fails if the column is not
 known at the time of prediction. `check_leaks` makes three tests on a sample of the rows. The first
-two raise errors, and the third is stated in the verdict.
+two raise an error (an estimator only warns). The third gives a warning, which the report repeats.
 
 1. Relabelling: a column names the class in other words, as "refunded" might (`relabelling.py`).
 2. Rescaling: a numeric column is a monotonic function of a numeric target.
@@ -37,7 +37,8 @@ _MIN_RANK_R2 = 0.99
 _MAX_BINS = 50
 # ...of at least this many rows each.
 _MIN_ROWS_PER_BIN = 8
-# A column is very strong if it explains this much of the variance of classes, or of a number.
+# A column is very strong if it explains this much of the variance of a class label (as one-hot
+# rows), or of a numeric target.
 _MIN_CLASS_R2 = 0.88
 _MIN_REGRESSION_R2 = 0.98
 
@@ -55,7 +56,7 @@ def check_leaks(columns: Mapping[str, Array], y: Array, policy: CheckPolicy) -> 
     Args:
         columns: Each feature's values: floats with NaN for missing, or category codes with -1.
         y: The targets, none of them missing: integer class ids, or floats in a regression.
-        policy: It names the columns that are allowed to leak.
+        policy: The user's options. The columns in its `allow_leak` are not refused.
     """
     if not columns:
         return
@@ -65,12 +66,12 @@ def check_leaks(columns: Mapping[str, Array], y: Array, policy: CheckPolicy) -> 
             if name not in leaks and _is_numeric(values) and _is_rescaled_target(values, y):
                 leaks.append(name)
 
-    allowed = {matching_key(name) for name in policy.allow_leak}
+    allowed = {matching_key(name) for name in policy.allow_leak}  # The key ignores letter case.
     refused = [name for name in leaks if matching_key(name) not in allowed]
     if refused:
         policy.raise_or_warn(_leak_doubt(refused, policy))
 
-    # A leak that the user allowed still gets the warning.
+    # The warning about strong columns also covers the leaks that the user allowed.
     min_r2 = _MIN_REGRESSION_R2 if _is_numeric(y) else _MIN_CLASS_R2
     strong = [
         name
@@ -92,12 +93,15 @@ def _is_rescaled_target(values: Array, targets: Array) -> bool:
         return False
     x = values[is_known]
     y = targets[is_known]
+    # With only two distinct targets, this would be a relabelling, which has its own test.
     if len(np.unique(y)) < 3 or x.min() == x.max():
         return False
     rank_r2 = np.corrcoef(_ranks(x), _ranks(y))[0, 1] ** 2
     # Dividing by the largest value keeps the squares from overflowing.
     linear_r2 = np.corrcoef(x / np.abs(x).max(), y / np.abs(y).max())[0, 1] ** 2
-    return bool(rank_r2 > _MIN_RANK_R2 and max(rank_r2, linear_r2) > 1 - _MAX_ROUNDING_LOSS)
+    # A logarithm keeps the ranks exact. Rounding makes ties in the ranks, but keeps the line.
+    is_exact_up_to_rounding = max(rank_r2, linear_r2) > 1 - _MAX_ROUNDING_LOSS
+    return bool(rank_r2 > _MIN_RANK_R2 and is_exact_up_to_rounding)
 
 
 def _ranks(values: Array) -> Array:
@@ -140,8 +144,9 @@ def _sum_of_squares_within(bins: Array, y: Array) -> float:
         return float(np.square(y - bin_means[bins]).sum())
     # For one-hot rows, it is n − Σ count² / bin size, over the count of each class in each bin.
     n_classes = int(y.max()) + 1
-    cells, counts = np.unique(bins * n_classes + y, return_counts=True)
-    return float(len(y) - (counts**2 / bin_sizes[cells // n_classes]).sum())
+    bin_class_pairs, counts = np.unique(bins * n_classes + y, return_counts=True)
+    bin_of_pair = bin_class_pairs // n_classes
+    return float(len(y) - (counts**2 / bin_sizes[bin_of_pair]).sum())
 
 
 def _leak_doubt(names: list[str], policy: CheckPolicy) -> Doubt:

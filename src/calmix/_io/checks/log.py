@@ -1,12 +1,14 @@
 """Removing the rows that a monitored log has recorded more than once.
 
 Retries and replayed messages log one prediction several times. The monitor takes each row as new
-evidence, so such repeats would raise false alarms. It takes no clusters, so the repeats are left
-out, and counted.
+evidence, so such repeats would raise false alarms. An audit would treat them as one cluster, but
+the monitor cannot. So `without_repeats` leaves them out, and a warning gives their number.
 
-- If the log has an id that repeats, and the rows of an id agree, one row is kept for each id.
-- Otherwise, rows are repeats if they have the same time, prediction and label, more often than
-  chance explains.
+1. If an id repeats, and its rows record the same prediction, one row is kept for each id.
+2. Of the remaining rows, those with the same time, prediction and label are repeats, if that
+   happens more often than chance explains.
+
+A long log is read in parts, and its ids are kept only as hashes (`find_id_columns`, `hash_ids`).
 """
 
 from dataclasses import replace
@@ -32,7 +34,7 @@ _NO_ID = np.uint64(0)
 
 
 def find_id_columns(table: Table, names: list[str]) -> list[str]:
-    """Return those of a log's columns that hold ids. An event's, such as request_id, come first."""
+    """Return the columns that hold ids: first those of events (request_id), then of people."""
     ids = [name for name in names if name not in table.unread and is_id_column(table, name)]
     return sorted(ids, key=lambda name: (not names_event(name), name))
 
@@ -41,11 +43,11 @@ def hash_ids(table: Table, name: str) -> Array:
     """Return a 64-bit hash of each id, which is the same in every part of a long file."""
     from pandas.util import hash_array  # pandas is slow to import.
 
-    cells = table.filled(name)
+    cells = table.filled(name)  # a pyarrow array, with null for a missing id
     if is_numeric(cells):
-        hashes = hash_array(cells.fill_null(0).to_numpy()) | np.uint64(
-            1
-        )  # The id 0 has the hash 0.
+        hashes = hash_array(cells.fill_null(0).to_numpy())
+        # The id 0 hashes to 0, which is `_NO_ID`. Setting the lowest bit keeps the two apart.
+        hashes = hashes | np.uint64(1)
     else:
         hashes = hash_array(cells.to_numpy(), categorize=False)
     return np.where(np.array(cells.is_null()), _NO_ID, hashes)
@@ -79,17 +81,23 @@ def _as_repeated_id(name: str, hashes: Array) -> RepeatedId | None:
     ordered = np.sort(hashes)
     if not np.any((ordered[1:] == ordered[:-1]) & (ordered[1:] != _NO_ID)):
         return None
-    unused_hashes = np.arange(len(hashes), dtype=np.uint64)  # one for each empty cell
-    return RepeatedId(name, dense_rank(np.where(hashes == _NO_ID, unused_hashes, hashes)))
+    # An empty cell takes its row number as its hash, and so forms a cluster of its own.
+    row_numbers = np.arange(len(hashes), dtype=np.uint64)
+    return RepeatedId(name, dense_rank(np.where(hashes == _NO_ID, row_numbers, hashes)))
 
 
 def _repeats_predictions(column: RepeatedId, log: Log) -> bool:
-    """Return whether the rows of an id are one prediction. If they are merely related, say so."""
+    """Return whether the rows that share an id are one prediction, logged several times.
+
+    If they are different predictions, such as a patient's visits, they may still depend on each
+    other. That is an error if they clearly share their label, and otherwise gets a warning.
+    """
     is_labelled = log.rows.is_labelled()
     cluster = column.cluster[is_labelled]
     labels = log.rows.y[is_labelled]
     scores = as_examples(log.rows).scores
     assert scores is not None
+    # An event, such as a request, happens once, so its rows are repeats even if the scores differ.
     if _agree(cluster, labels) and (names_event(column.name) or _agree(column.cluster, scores)):
         return True
     if follows_id(cluster, labels):
@@ -104,7 +112,7 @@ def _repeats_predictions(column: RepeatedId, log: Log) -> bool:
 
 
 def _agree(cluster: Array, values: Array) -> bool:
-    """Return whether nothing shows that the rows of a cluster have different values."""
+    """Return whether values differ within a cluster far less often than by chance, or never."""
     n_differing, n_expected = count_disagreements(cluster, values)
     return n_differing <= MAX_RELATIVE_DISAGREEMENT * n_expected
 
@@ -119,6 +127,7 @@ def _one_row_of_each(cluster: Array, log: Log) -> Array:
 
 
 def _leave_out(log: Log, is_kept: Array, shared: str) -> Log:
+    """Drop the repeats, with a warning. `shared` is a phrase such as "the same 'request_id'"."""
     n_repeats = int(np.count_nonzero(~is_kept))
     warn_of_exclusion(f"Left out {plural(n_repeats, 'repeated row')} with {shared} as another.")
     return Log(log.rows[is_kept], log.time[is_kept], log.is_dated)

@@ -1,4 +1,8 @@
-"""What the user has said about suspicious data, and how the checks respond to the rest."""
+"""The user's options for the data checks, and whether a finding is an error or a warning.
+
+The checks look for faults such as a label of -999, or a feature that gives the label away (a leak).
+A command raises an error for those, unless an option says that the data are as intended.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,12 +18,13 @@ class CheckPolicy:
     """The options that bear on the data checks.
 
     Attributes:
-        na: The user's markers of a missing value. If "" is among them, all other values are real.
+        na: The texts that mark a missing value, from `--na`. Including "" turns off the search for
+            other markers, so that a number such as -999 counts as a real value.
         allow_leak: The features that may give the label away.
         categorical: The columns that the user declared to be categories, and so not ids.
-        is_estimator: Whether the caller is a scikit-learn estimator, which has none of these
-            options. Like any estimator, it must fit data in which a feature predicts the label
-            perfectly, so its report states such a finding where a command would raise an error.
+        is_estimator: Whether the caller is a scikit-learn estimator, and not a command. By
+            scikit-learn's rules, an estimator must fit even data in which a feature predicts the
+            label perfectly. So `raise_or_warn` only warns.
     """
 
     na: Collection[str] = ()
@@ -29,7 +34,7 @@ class CheckPolicy:
 
     @classmethod
     def from_options(cls, options: object) -> Self:
-        """Take the fields from a command's options. Those that it lacks are empty."""
+        """Take the fields from a command's options. An option that the command lacks is empty."""
         return cls(
             na=as_strings(getattr(options, "na", None)),
             allow_leak=as_strings(getattr(options, "allow_leak", None)),
@@ -42,7 +47,10 @@ class CheckPolicy:
         return cls(na=[""] if allow_markers else [], is_estimator=True)
 
     def raise_or_warn(self, doubt: Doubt) -> None:
-        """Raise an error about suspicious data or, for an estimator, put them in the verdict."""
+        """Raise an error about suspicious data or, for an estimator, warn of them.
+
+        A `Doubt` is an observation with advice. Its warning is repeated in the report's verdict.
+        """
         if not self.is_estimator:
             raise CalmixError(str(doubt))
         warn_of_doubt(doubt)

@@ -1,7 +1,8 @@
 """The data checks for a model's labelled predictions, as `audit` and `calibrate` read them.
 
-`check_prediction_labels` looks for markers of a missing value. `check_prediction_rows` presents the
-predictions to the gate, which looks for repeated ids, duplicates and leaks.
+`check_prediction_labels` looks for markers: numbers such as -999 that stand for a missing value.
+`check_prediction_rows` looks for repeated ids, duplicate rows, and features that give the label
+away (leaks). It converts the predictions to `Examples`, and passes those to `gate.check_examples`.
 """
 
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ from calmix._utils.text import matching_key
 if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
-# Predictions are compared by this many of their columns of scores.
+# Two predictions count as equal if their first few scores are, such as three probabilities.
 _COMPARED_SCORES = 3
 # In a multi-label task, the features are checked against this many of the labels.
 _MAX_LABELS_CHECKED_FOR_LEAKS = 50
@@ -36,9 +37,9 @@ class OtherColumns:
 
     Attributes:
         table: A table that has them all, or None if there are none.
-        id_candidates: Those that may turn out to be ids.
-        compared: Those in which duplicate rows are equal, as they are in their predictions.
-        named_features: The features that the user named one by one.
+        id_candidates: The names of the columns that are checked for being ids.
+        compared: The names of the columns in which two rows must be equal to be duplicates.
+        named_features: The features that the user asked for by name. They are kept even if ids.
     """
 
     table: "Table | None" = None
@@ -52,24 +53,30 @@ def check_prediction_labels(
 ) -> Predictions:
     """Check the labels, and any follow-up times, for a marker such as -999.
 
+    A follow-up time is how long a row of survival data was observed. The two names are those of
+    the columns, for messages.
+
     Returns:
         The predictions, with no label where a numeric target is one of the user's own markers.
     """
     y = predictions.y
     if y is None:
         return predictions
+    # The numbers among the user's markers. `matching_key` turns the text "-999" into -999.0.
     declared = [key for key in map(matching_key, policy.na) if isinstance(key, float)]
-    if isinstance(predictions, TopLabels):
+    if isinstance(predictions, TopLabels):  # a classifier's, with or without all probabilities
         check_class_markers(label_name, y, predictions.classes, policy)
-    elif isinstance(predictions, Gaussians):
+    elif isinstance(predictions, Gaussians):  # a regression's means and standard deviations
         if declared:
             predictions = replace(predictions, y=np.where(np.isin(y, declared), np.nan, y))
         check_markers(label_name, predictions.y, policy)
     if predictions.follow_up is not None:
         times = predictions.follow_up.time
         remedy = "Each labelled row needs one, so leave out the rows that have none."
-        check_elements(~np.isin(times, declared), times, "The follow-up", remedy)
-        # Many rows share the time at which a study ended, so only 9999 and the like count.
+        has_time = ~np.isin(times, declared)
+        check_elements(has_time, times, "The follow-up", remedy)  # raises unless all are True
+        # Many rows share the time at which a study ended, and that could pass for a marker. So only
+        # the usual markers, such as 9999, are looked for.
         check_markers(follow_up_name, times, policy, usual_only=True)
     return predictions
 
@@ -100,34 +107,48 @@ def check_prediction_rows(
 
 
 def as_examples(predictions: Predictions) -> Examples:
-    """Present labelled predictions to the gate, with one label and one score for each row."""
-    # A weighted sum of the scores is equal only where the predictions are. They count as a single
-    # column, since equal values of p and of 1 − p are one coincidence, and not two.
-    first_scores = islice(predictions.drift_scores().values(), _COMPARED_SCORES)
-    scores = np.zeros(len(predictions))
-    for index, values in enumerate(first_scores):
-        scores += np.sqrt(index + 1) * values
-
-    y = predictions.y
-    if isinstance(predictions, MultiLabel):
-        # Each combination of labels counts as a class.
-        label_weights = np.random.default_rng(0).integers(2**40, size=y.shape[1])
-        combinations = dense_rank((y + 1) @ label_weights)
-        y = np.where(predictions.is_labelled(), combinations, -1)
-    elif predictions.follow_up is not None:  # This is the label as the user gave it.
-        y = np.where(predictions.is_labelled(), predictions.follow_up.event, -1)
+    """Convert labelled predictions to `Examples`, with one label and one score for each row."""
     return Examples(
-        y=y,
+        y=_one_label_per_row(predictions),
         cluster=predictions.cluster,
         features=predictions.features,
-        scores=scores,
+        scores=_one_score_per_row(predictions),
         residuals=lambda rows: _centred_residuals(predictions, rows),
     )
 
 
+def _one_score_per_row(predictions: Predictions) -> Array:
+    """Return a number for each row that is equal where the predictions are equal.
+
+    The scores are combined, because the search for duplicates takes columns to be independent. It
+    would count a match in both p and 1 − p as two coincidences, when it is only one.
+    """
+    score_columns = predictions.drift_scores().values()  # probabilities, or a mean and a std
+    combined = np.zeros(len(predictions))
+    for index, values in enumerate(islice(score_columns, _COMPARED_SCORES)):
+        # With the weights 1, √2 and √3, different scores hardly ever have the same sum.
+        combined += np.sqrt(index + 1) * values
+    return combined
+
+
+def _one_label_per_row(predictions: Predictions) -> Array:
+    """Return each row's class id or numeric target, with -1 or NaN where it is missing."""
+    y = predictions.y
+    if isinstance(predictions, MultiLabel):
+        # Each combination of labels counts as a class. A row of y holds 1, 0, or -1 for missing,
+        # and is hashed to one integer by a sum with large random weights.
+        label_weights = np.random.default_rng(0).integers(2**40, size=y.shape[1])
+        combinations = dense_rank((y + 1) @ label_weights)
+        return np.where(predictions.is_labelled(), combinations, -1)
+    if predictions.follow_up is not None:
+        # In survival data, y is derived from the follow-up. The user's own label is the event.
+        return np.where(predictions.is_labelled(), predictions.follow_up.event, -1)
+    return y
+
+
 def _centred_residuals(predictions: Predictions, rows: Array) -> Array:
     """Return these labelled rows' errors, less their mean."""
-    selected = replace(predictions, features=None)[rows]
+    selected = replace(predictions, features=None)[rows]  # This saves copying the features.
     if isinstance(selected, MultiLabel):
         residuals = np.where(selected.y < 0, 0, selected.y - selected.probs).sum(axis=1)
     else:

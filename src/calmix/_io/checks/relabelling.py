@@ -6,7 +6,8 @@ true, or a column "cancellation date" may be filled in exactly then.
 1. Find the columns that the class determines: nearly all rows of a class have the same value in
    the column, or agree on whether it is missing.
 2. Return those that in turn determine the class.
-3. If none does so alone, but they do together, as a one-hot code of the class would, return all.
+3. If no single column determines the class, but the columns of step 1 do together, return them
+   all. A one-hot code of the class is an example.
 """
 
 from collections.abc import Mapping
@@ -40,7 +41,7 @@ def find_relabellings(columns: Mapping[str, Array], labels: Array) -> list[str]:
     determined = {}  # For each column that the class determines, its value in each class.
     for name, cells in columns.items():
         is_missing = np.isnan(cells) if cells.dtype.kind == "f" else cells < 0
-        for candidate in (cells, is_missing):
+        for candidate in (cells, is_missing):  # Try the values, and then only their presence.
             codes = dense_rank(candidate)  # the distinct values, numbered from 0
             value_by_class = _usual_value_by_class(codes, labels, max_mismatches)
             if value_by_class is not None:
@@ -66,7 +67,8 @@ def _could_match_by_chance(class_sizes: Array, n_columns: int) -> bool:
     n_rows = class_sizes.sum()
     if n_rows < _MIN_ROWS_PER_CLASS * len(class_sizes):
         return True
-    # An unrelated column matches the labels with a chance of about exp(-total_entropy).
+    # An unrelated column matches the labels with a chance of about exp(-total_entropy). So one of
+    # the columns does with n_columns times that chance, which is compared here in logarithms.
     total_entropy = -class_sizes @ np.log(class_sizes / n_rows)
     return bool(total_entropy < np.log(n_columns / _MAX_CHANCE_OF_MATCH))
 
@@ -78,8 +80,11 @@ def _usual_value_by_class(codes: Array, labels: Array, max_mismatches: float) ->
     """
     n_classes = labels.max() + 1
     largest_code = codes.max()
-    if not 0 < largest_code < n_classes + max_mismatches:
-        return None  # The column is constant, or has too many values for the class to determine.
+    is_constant = largest_code == 0
+    # Each class accounts for one value, and each mismatched row for at most one more.
+    has_too_many_values = largest_code >= n_classes + max_mismatches
+    if is_constant or has_too_many_values:
+        return None
     n_codes = largest_code + 1
     # Count the rows with each (class, value) pair.
     counts = np.bincount(labels * n_codes + codes, minlength=n_classes * n_codes)

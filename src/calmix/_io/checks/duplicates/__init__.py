@@ -38,7 +38,7 @@ def cluster_duplicates(
         points: The rows as vectors that are close for similar rows, or None to skip that search.
         repeats_by_chance: Whether independent rows can be equal. Photos, for example, cannot.
     """
-    for_exact, for_stacked = tee(columns)
+    for_exact, for_stacked = tee(columns)  # Both searches read the columns, which may be lazy.
     cluster = find_duplicates(for_exact, y, repeats_by_chance)
     cluster = merge_clusters(cluster, find_stacked_duplicates(for_stacked, y))
     near = None if points is None else find_near_duplicates(points, y)

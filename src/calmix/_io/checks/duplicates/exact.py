@@ -109,7 +109,8 @@ def find_duplicates(
         return None
     if n_file_copies == 1 and not is_duplicated.any():
         return None
-    # A duplicated row has one original. Any other has as many as it occurs in one copy of the file.
+    # Count the independent observations (originals) behind each distinct row. That is 1 if its
+    # repeats are duplicates. If they are chance, it is the row's count in one copy of the file.
     n_originals = np.where(is_duplicated, 1, counts // n_file_copies)
     return _assign_to_originals(row_ids, counts, n_originals)
 

@@ -5,10 +5,11 @@ a column says which export each came from, or each got a new id. This search lea
 out.
 
 1. Set aside the columns whose values hardly repeat, such as ids. Duplicates cannot share them.
-2. Try leaving out each other column too, and prefer the choices that make the most rows equal.
+2. Try leaving out each remaining column in turn. Prefer the choices that make the most rows equal.
    Columns that divide the rows alike, as a file's name and its date do, are left out together.
 3. Leaving a column out of any coarse table makes some rows equal. So accept a choice only if the
-   equal rows also have equal targets, and either share a fine measurement or come in whole copies.
+   equal rows also have equal targets, and there is one more sign of copying: a kept column has many
+   distinct values (a fine measurement), or every row occurs a multiple of k times, for some k > 1.
 4. Search the remaining columns for exact duplicates.
 
 The constants are rules of thumb. They err toward finding nothing.
@@ -43,7 +44,7 @@ def find_stacked_duplicates(columns: Iterable[Array], y: Array) -> Array | None:
     min_duplicates = _MIN_DUPLICATE_FRACTION * len(y)
 
     # Step 1.
-    repeating = []
+    repeating = []  # the columns that are not set aside, each with its values numbered from 0
     n_set_aside = 0
     for column in columns:
         value_ids = ids_by_appearance(column)
@@ -53,22 +54,31 @@ def find_stacked_duplicates(columns: Iterable[Array], y: Array) -> Array | None:
             continue
         n_set_aside += 1
         if n_set_aside > _MAX_LEFT_OUT_COLUMNS:
-            return None  # These are measurements, and not ids. Most tables end here.
+            # So many columns without repeats are measurements, and not ids, so the rows really
+            # differ. Most tables end here.
+            return None
     if not repeating:
         return None
 
     # Steps 2 to 4.
-    choices = _without_one_column(repeating, y, min_duplicates)
-    if n_set_aside:
+    choices = _without_one_column(repeating, y, min_duplicates)  # Each lists the columns to keep.
+    if n_set_aside:  # Leaving out only the columns of step 1 may be enough.
         choices.append(repeating)
     for kept in choices:
-        if n_set_aside < len(kept) and _look_like_copies(kept, y, min_duplicates):
+        # Equal rows mean little if as many columns were set aside as are still compared.
+        keeps_enough_columns = len(kept) > n_set_aside
+        if keeps_enough_columns and _look_like_copies(kept, y, min_duplicates):
             return find_duplicates(kept, y)
     return None
 
 
 def _without_one_column(columns: list[Array], y: Array, min_duplicates: float) -> list[list[Array]]:
-    """List the ways to leave a column out that make enough more rows equal, the best first."""
+    """Return the best choices of step 2, each as the list of the columns that it keeps.
+
+    A choice must lower the number of distinct rows by at least `min_duplicates`. The one that
+    leaves the fewest distinct rows comes first.
+    """
+    # Values are numbered in order of appearance, so columns that divide the rows alike are equal.
     alike_columns = defaultdict(list)
     for index, value_ids in enumerate(columns):
         alike_columns[hash(value_ids.tobytes())].append(index)
@@ -107,6 +117,7 @@ def _look_like_copies(columns: list[Array], y: Array, min_duplicates: float) -> 
 
 
 def _hash_rows(columns: list[Array]) -> Array:
+    """Return a 64-bit hash of each row: the sum of its values' hashes, which may wrap around."""
     row_hashes = np.zeros(len(columns[0]), np.uint64)
     for index, value_ids in enumerate(columns):
         row_hashes += _hash_column(value_ids, seed=index)

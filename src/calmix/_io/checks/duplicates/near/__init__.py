@@ -76,6 +76,7 @@ def _in_plausible_group(groups: Array, y: Array) -> Array:
     group_sizes = np.bincount(groups)[groups]
     is_numeric = y.dtype.kind == "f"
     class_sizes = len(y) / _NUMERIC_TARGET_CLASSES if is_numeric else np.bincount(y)[y]
-    # The radius was estimated from `N_NEIGHBOURS` neighbours of a row, so no group may be larger.
+    # The estimate of the radius saw only `N_NEIGHBOURS` neighbours of each row. It is no evidence
+    # for a group with more members than that.
     max_sizes = np.minimum(_MAX_FRACTION_OF_CLASS * class_sizes, N_NEIGHBOURS)
     return (group_sizes > 1) & (group_sizes <= max_sizes)

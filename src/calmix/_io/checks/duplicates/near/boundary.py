@@ -23,19 +23,30 @@ _MAX_RELATIVE_DISAGREEMENT = 0.2
 # At least this many sampled rows must have a neighbour within a radius for it to be considered.
 MIN_CLOSE_ROWS = 10
 
-# A plateau.
+# Constants for recognising a plateau.
 # The ring may hold at most this many pairs for each close pair.
 _MAX_PLATEAU_RING_RATIO = 0.15
 # A plateau beyond a few close pairs could be chance, so it must be longer: with n close rows, the
 # ring ends at no less than (1 + this / n) times the radius.
 _RING_WIDENING_ROWS = 100
-# The ring's factor for rows that lie on a grid. See `_lies_on_grid`.
+# If the features are integers, rows lie on a grid, and the gap between the distances 1 and 2 would
+# look like a plateau. The ring then ends at this multiple of the radius, beyond that gap.
 _GRID_RING_FACTOR = 2.1
-# At most this many rows may be crowded, for each row that has a close pair.
+# A grid is assumed if over this fraction of the close pairs...
+_MIN_GRID_PAIR_FRACTION = 0.25
+# ...are farther apart than this fraction of the widest close pair's distance.
+_GRID_DISTANCE_FRACTION = 0.97
+# Rows outside the sample may have wider pairs. So a plateau's radius is multiplied by this...
+_RADIUS_SLACK = 1.25
+# ...but ends at no more than this multiple of the widest close pair's distance.
+_WIDEST_PAIR_SLACK = 1.5
+# At most this many rows may be crowded, for each row that has a close pair. A row is crowded if all
+# its stored neighbours lie inside the ring's outer edge, so that some of its pairs go uncounted.
 _MAX_CROWDED_FRACTION = 0.15
 
-# A drop in agreement.
-# This many sampled rows must have a close pair, and as many a different target in their ring.
+# Constants for recognising a drop in agreement.
+# This many sampled rows must have a close pair. The same number must have a neighbour in their ring
+# whose target differs from their own.
 _MIN_ROWS_FOR_DROP = 50
 # In the ring, targets must differ at least this often, relative to random pairs.
 _MIN_RING_DISAGREEMENT = 2 / 3
@@ -53,8 +64,8 @@ def boundary_radius(neighbours: Neighbours, radii: Array) -> float:
     """
     plateau_radius = 0.0
     drop_radius = 0.0
-    # Several consecutive radii may lie on one plateau. That with the emptiest ring stands for it.
-    emptiest_ring = np.inf
+    # Several consecutive radii may lie on one plateau. The radius with the emptiest ring is taken.
+    lowest_ring_ratio = np.inf
     for radius in radii:
         if not _has_enough_agreeing_pairs(neighbours, radius):
             continue
@@ -62,36 +73,28 @@ def boundary_radius(neighbours: Neighbours, radii: Array) -> float:
         ring_ratio = _ring_pairs_per_close_pair(neighbours, radius, close_distances)
         is_plateau = ring_ratio <= _MAX_PLATEAU_RING_RATIO
         if is_plateau:
-            if ring_ratio <= emptiest_ring:
-                emptiest_ring = ring_ratio
-                plateau_radius = _with_slack(radius, widest_pair=float(close_distances.max()))
+            if ring_ratio <= lowest_ring_ratio:
+                lowest_ring_ratio = ring_ratio
+                widest_pair = float(close_distances.max())
+                plateau_radius = min(_RADIUS_SLACK * radius, _WIDEST_PAIR_SLACK * widest_pair)
             continue
-        emptiest_ring = np.inf  # Near-duplicates of another kind may make a plateau further out.
+        # Any plateau has ended. Start afresh, since noisier duplicates may make one further out.
+        lowest_ring_ratio = np.inf
         min_pairs = _MIN_PAIR_GAIN_OVER_PLATEAU * neighbours.count_pairs(plateau_radius)
         if len(close_distances) > min_pairs and _agreement_drops_at(neighbours, radius):
             drop_radius = radius
     return max(plateau_radius, drop_radius)
 
 
-def _with_slack(radius: float, widest_pair: float) -> float:
-    """Widen a plateau's radius a little, since rows outside the sample may have wider pairs."""
-    return min(1.25 * radius, 1.5 * widest_pair)
-
-
 def _lies_on_grid(close_distances: Array) -> bool:
-    """Return whether over a quarter of the close pairs are about as far apart as the widest.
-
-    That happens if the features are integers. The gap between the distances 1 and 2 would then
-    look like a plateau, so the ring must reach beyond it.
-    """
-    return bool(np.mean(close_distances > 0.97 * float(close_distances.max())) > 0.25)
+    """Return whether many close pairs are about as far apart as the widest, as on a grid."""
+    is_about_widest = close_distances > _GRID_DISTANCE_FRACTION * float(close_distances.max())
+    return bool(np.mean(is_about_widest) > _MIN_GRID_PAIR_FRACTION)
 
 
 def _has_enough_agreeing_pairs(neighbours: Neighbours, radius: float) -> bool:
     """Return whether enough pairs lie within the radius, and they mostly agree on the target."""
-    # A row is crowded if even its farthest stored neighbour is no farther than the ring's end. Its
-    # pairs are then undercounted, which could look like a plateau. So crowded rows must be few,
-    # relative to the rows that have a close pair.
+    # Crowded rows must be few, because their uncounted pairs could make the ring look empty.
     n_crowded = np.count_nonzero(neighbours.distances[:, -1] <= _RING_FACTOR * radius)
     min_close_rows = max(MIN_CLOSE_ROWS, n_crowded / _MAX_CROWDED_FRACTION)
     if neighbours.count_close_rows(radius) < min_close_rows:

@@ -31,9 +31,9 @@ class Neighbours:
 
     Attributes:
         distances: The distance to each neighbour, the nearest first.
-        targets_far_apart: Whether the neighbour's target is beyond the tolerance of the row's.
-        targets_unequal: Whether the two targets differ at all. For classes, that is the same.
-        chance_disagreement: How often the targets of two random rows disagree.
+        targets_far_apart: Whether the two targets differ by more than `TARGET_TOLERANCE`.
+        targets_unequal: Whether they differ at all. For classes, this equals `targets_far_apart`.
+        chance_disagreement: How often the targets of two random rows are far apart.
     """
 
     distances: Array
@@ -76,10 +76,12 @@ def _nearest_neighbours(values: Array, sample: Array) -> tuple[Array, Array]:
     n_neighbours = min(N_NEIGHBOURS, len(values) - 1)
     squared_norms = np.square(values).sum(axis=1)
     n_pairs = len(sample) * len(values)
-    n_blocks = 1 + min(len(sample) // _MIN_ROWS_PER_BLOCK, n_pairs // _PAIRS_PER_BLOCK)
+    max_splits = len(sample) // _MIN_ROWS_PER_BLOCK
+    n_blocks = 1 + min(n_pairs // _PAIRS_PER_BLOCK, max_splits)
     nearest = []
     for rows in np.array_split(sample, n_blocks):
-        # |b|² - 2 a·b ranks the rows b by their distance from a, with one matrix product.
+        # |a - b|² = |a|² - 2 a·b + |b|². For a sampled row a, the first term is constant, so the
+        # other two rank all rows b by their distance from a, with one matrix product.
         ranking = -2 * values[rows] @ values.T
         ranking += squared_norms
         ranking[np.arange(len(rows)), rows] = np.inf  # A row is not its own neighbour.

@@ -11,7 +11,8 @@ import numpy as np
 
 from calmix._utils.arrays import Array
 
-# Two targets agree if they differ by at most this. For class ids, that means that they are equal.
+# After `scale_targets`, two targets agree if they differ by at most this. Class ids are integers,
+# so they agree only if they are equal.
 TARGET_TOLERANCE = 0.5
 # Numeric targets are scaled so that they agree within this many standard deviations.
 _NUMERIC_TARGET_TOLERANCE = 0.35
@@ -40,6 +41,7 @@ def scale_targets(y: Array) -> Array:
         # Scaling to [-1, 1] first keeps the variance from overflowing. Each `or 1` avoids a
         # division by 0 when the target is constant.
         targets /= np.abs(targets).max() or 1
+        # Dividing by this unit turns a difference of 0.35 stds into one of `TARGET_TOLERANCE`.
         unit = _NUMERIC_TARGET_TOLERANCE / TARGET_TOLERANCE * targets.std()
         targets /= unit or 1
     return targets

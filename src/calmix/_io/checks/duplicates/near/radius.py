@@ -22,7 +22,7 @@ from calmix._utils.arrays import Array
 # Step 2.
 # The largest radius that is tried.
 _MAX_RADIUS = 0.4
-# The radii rise from about 2e-6 to that, by a factor of 1.5 in every four steps.
+# The 121 radii rise from about 2e-6 to `_MAX_RADIUS`. Each is about 11% larger than the last.
 _RADII = _MAX_RADIUS * 1.5 ** (np.arange(-120, 1) / 4)
 # A radius is tried only if two random rows lie within it with less than this probability.
 _MAX_CHANCE_OF_CLOSE_PAIR = 0.05
@@ -30,20 +30,22 @@ _MAX_CHANCE_OF_CLOSE_PAIR = 0.05
 _N_RANDOM_PAIRS = 5000
 
 # Step 3.
-# This rule applies if the median distance to the nearest neighbour exceeds this.
+# This step applies only if the median distance to a row's nearest neighbour exceeds this.
 _MIN_MEDIAN_NEIGHBOUR_DISTANCE = 0.2
 # The radius is then at least that median distance, divided by this.
 _MEDIAN_DIVISOR = 6
-# The densest neighbourhoods have this quantile of the distances to the ninth-nearest neighbour.
+# The distance between ordinary neighbours, where rows are densest, is taken to be this quantile of
+# the distances to a row's ninth-nearest neighbour. The nearest eight could be its near-duplicates.
 _DENSE_QUANTILE = 0.01
-# The radius is also at least that quantile, divided by this.
+# The radius is also at least that distance, divided by this.
 _DENSE_DIVISOR = 3
 
 
 def estimate_radius(points: Points, targets: Array) -> float:
     """Return the distance within which rows are near-duplicates, or 0 if there seem to be none."""
     rng = np.random.default_rng(0)
-    candidate_radii = _RADII[_chance_distance(points, rng) > _RADII]
+    chance_distance = _chance_distance(points, rng)
+    candidate_radii = _RADII[chance_distance > _RADII]
     neighbours = sample_neighbours(points.values, targets, rng)
     radius = boundary_radius(neighbours, candidate_radii)
     if points.high_dimensional:
@@ -68,8 +70,7 @@ def _min_radius_in_high_dimensions(neighbours: Neighbours) -> float:
     median_distance = float(np.median(neighbours.distances[:, 0]))
     if median_distance <= _MIN_MEDIAN_NEIGHBOUR_DISTANCE:
         return 0.0
-    # A row links to up to `MAX_LINKS` (8) near-duplicates, so its next neighbour is taken to be an
-    # ordinary one. Pairs far closer than that, even where rows are densest, are no accident either.
+    # A row is linked to at most `MAX_LINKS` (8) near-duplicates, so the next neighbour is ordinary.
     ninth_nearest = neighbours.distances[:, MAX_LINKS]
     dense_distance = float(np.quantile(ninth_nearest, _DENSE_QUANTILE))
     return max(median_distance / _MEDIAN_DIVISOR, dense_distance / _DENSE_DIVISOR)
