@@ -23,8 +23,9 @@ from calmix._audit.tolerances import parse_tolerances
 from calmix._data.predictions import Predictions
 from calmix._io.predictions.read import read_arrays, read_file
 from calmix._io.predictions.reading import Reading
+from calmix._models.calibrator_check import check_calibrator
 from calmix._models.multicalibration.feature_profile import FeatureProfile
-from calmix._models.postprocessor_fitting import check_calibrator, fit_postprocessor
+from calmix._models.postprocessor_fitting import fit_postprocessor
 from calmix._models.tasks import TASKS
 from calmix._runs.run import Run, calibrating_predictor
 from calmix._utils.arguments import expand_options

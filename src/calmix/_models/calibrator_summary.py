@@ -56,8 +56,9 @@ class CalibratorSummary:
 def calibrator_name(calibrator: str | Saveable) -> str:
     """Return the name by which reports know a calibrator.
 
-    `Saveable` is the base class of calibrators. A user's subclass does not inherit its parent's
-    name, since it may behave differently. `vars` therefore reads only the subclass's attributes.
+    `Saveable` is the base class of calibrators. A user's subclass may behave differently from its
+    parent, and so must not be reported under the parent's `name`. It gets the `name` that it
+    defines itself (`vars` ignores inherited attributes), or else the name of its class.
     """
     if isinstance(calibrator, str):
         return calibrator

@@ -25,8 +25,9 @@ _MIN_STD = 1e-3
 class NeighbourIndex(NamedTuple):
     """A brute-force search for the nearest reference point, by one matrix product.
 
-    The nearest r to a point x has the least |r|² − 2 x·r. That form cancels digits if the points
-    share a large offset, so both are centred first.
+    The squared distance is |x − r|² = |x|² − 2 x·r + |r|². For a given point x, the nearest
+    reference point r therefore has the least |r|² − 2 x·r. That difference loses precision if the
+    points lie far from the origin, so the mean of the reference points is subtracted first.
     """
 
     reference: Array
@@ -94,9 +95,11 @@ def pool(points: Array) -> Array:
     for row in outermost_first:
         if len(means) == n_groups:
             break
-        if not np.isfinite(squared_norms[row]):
+        is_grouped = not np.isfinite(squared_norms[row])
+        if is_grouped:
             continue
-        # |p − x|² = |p|² − 2 p·x + |x|². The last term is the same for all p, so it is left out.
+        # From this point x to each point p, |p − x|² = |p|² − 2 p·x + |x|². The last term is the
+        # same for all p, so it is left out.
         distances = squared_norms - 2 * products[row]
         group = np.argpartition(distances, MIN_POOLED_ROWS - 1)[:MIN_POOLED_ROWS]
         squared_norms[group] = np.inf

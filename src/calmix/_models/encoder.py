@@ -54,7 +54,8 @@ class Input(NamedTuple):
     def read_labels(self, table: Table, task: Task) -> Array | None:
         """Read the labels, if there are some and they are wanted.
 
-        `table` is this input's own table, or a copy that reads numbers as training did.
+        `table` is normally `self.table`. It is an argument so that an encoder can pass a copy that
+        reads an ambiguous number, such as 1,234, as training did.
         """
         if self.label_column and self.wants_labels:
             return task.read(table, self.label_column)
@@ -67,7 +68,7 @@ class Encoder(ABC):
 
     Attributes:
         kind: The encoder's name in a saved model.
-        can_read_in_blocks: Whether its input files are tables, which can be read in blocks.
+        can_read_in_blocks: Whether a long input file can be read one block of rows at a time.
         na: The markers of a missing value that the user named in training, such as "n/a".
     """
 
@@ -127,10 +128,10 @@ class Encoder(ABC):
         """Return a sample input. It is predicted at load time, to find damaged files early."""
 
     def example_features(self) -> Any:
-        """Return the `features` argument of `Predictor.predict` that goes with `example`.
+        """Return the extra columns that `example` needs, or None if it needs none.
 
-        These are the extra columns, such as age, by which multicalibration corrects predictions
-        within subgroups. They are not the result of `encode`.
+        Only a calibrator with multicalibration needs any: the columns, such as age, that define its
+        subgroups. They are passed as `Predictor.predict(example, features=...)`.
         """
         return None
 

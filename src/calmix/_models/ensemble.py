@@ -72,11 +72,13 @@ class _Ensemble:
     Attributes:
         members: The networks and forests.
         member_weights: Each member's weight in the mean.
-        total_weights: For each output, the total weight of the members that predict it. It is
-            below 1 only for a regression's log std, to which trees contribute 0.
+        total_weights: For each output, the total weight of the members that predict it, by which
+            their weighted sum is divided. Trees predict no log std, so a regression with trees of
+            weight 0.4 has [1, 0.6]. Other outputs have 1.
         std_correction: The last step for a regression's log std, if training fitted one.
         embedding_columns: The features that serve as the embedding: those from a pretrained
-            network, or those that the trees use most. If None, the first member's is used.
+            network, or those that the trees use most. If None, the embedding is instead the
+            hidden layer of the first member, which is then a network.
         has_pretrained_features: Whether those features come from a pretrained network.
     """
 
@@ -106,8 +108,12 @@ class _Ensemble:
 
     @classmethod
     def from_saved(cls, saved: Json, tensors: Tensors, dtype: type) -> Self:
-        """Parse the saved format. The networks will compute in `dtype`."""
-        check_count("The number of members", len(saved["members"]), 1, _MAX_MEMBERS)
+        """Parse the saved format. The networks will compute in `dtype`.
+
+        Some saved keys have other names than the fields: "share" is a member's weight, "divisors"
+        is `total_weights`, and "spread" is `std_correction`.
+        """
+        check_count("The number of members", len(saved["members"]), least=1, most=_MAX_MEMBERS)
         members = []
         for index, member in enumerate(saved["members"]):
             member_class = lookup("kind of member", member["kind"], MEMBERS)
@@ -121,7 +127,8 @@ class _Ensemble:
 
         embedding_columns = saved.get("embedding")
         has_pretrained_features = "first_embedded" in saved
-        if has_pretrained_features:  # They are the last columns, from this index on.
+        if has_pretrained_features:
+            # The pretrained network's features are the last columns, from this index on.
             embedding_columns = slice(saved["first_embedded"], None)
 
         return cls(
@@ -135,9 +142,10 @@ class _Ensemble:
 
 
 class TreesMember:
-    """Boosted trees as a member. Only networks use `dtype`, and have an embedding."""
+    """Boosted trees as a member. They have no embedding, and ignore the networks' `dtype`."""
 
     def __init__(self, settings: Json, weights: Tensors, dtype: type) -> None:
+        # Trees are summed on a scale of their own, such as log-odds, which a `Link` converts.
         self._sums_to_outputs = Link(settings["link"], settings["offset"])
         self._forest = Forest(**weights)
 

@@ -62,7 +62,8 @@ class Forest:
         if not tree_count:
             return total
         split_count = max(1, len(self._distinct_splits.features))
-        block_rows = min(_MAX_BLOCK_ROWS, _MAX_BLOCK_OUTCOMES // split_count + 1)
+        rows_that_fit = _MAX_BLOCK_OUTCOMES // split_count + 1
+        block_rows = min(_MAX_BLOCK_ROWS, rows_that_fit)
         has_several_outputs = self.leaves.shape[2] > 1
         use_scipy = has_several_outputs and len(x) > _MAX_ROWS_WITHOUT_SCIPY
         sum_leaves = self._sum_leaves_sparsely if use_scipy else self._sum_leaves
@@ -134,12 +135,13 @@ class Forest:
     def _sum_leaves(self, leaf_indices: Array, trees: slice) -> Array:
         """Return the sum over some trees of the leaves that the rows reach, (rows, outputs)."""
         n_outputs = self.leaves.shape[2]
+        # With one output, a flat table is quicker to index.
         table = self._leaf_table.ravel() if n_outputs == 1 else self._leaf_table
         table_rows = leaf_indices + self._table_starts[trees, None]
-        # The indices are valid, and "clip" is the quickest mode.
+        # No index is out of range, so "clip" changes nothing. It is only quicker than the default.
         values = table.take(table_rows, axis=0, mode="clip")
         by_tree = values.reshape(len(values), -1)  # (trees, rows × outputs)
-        sum_over_trees = np.ones(len(by_tree)) @ by_tree
+        sum_over_trees = np.ones(len(by_tree)) @ by_tree  # `sum(axis=0)`, as a matrix product.
         return sum_over_trees.reshape(-1, n_outputs)
 
     def _sum_leaves_sparsely(self, leaf_indices: Array, trees: slice) -> Array:
@@ -151,6 +153,7 @@ class Forest:
 
         table_rows = np.add(leaf_indices.T, self._table_starts[trees].astype(np.int32), order="C")
         row_count, tree_count = table_rows.shape
+        # Each row has one entry for each tree, so the rows start at multiples of `tree_count`.
         row_starts = np.arange(0, table_rows.size + 1, tree_count, dtype=np.int32)
         is_reached = csr_array(
             (np.ones(table_rows.size), table_rows.ravel(), row_starts),

@@ -3,8 +3,9 @@
 The reader skips an empty row. If the output skipped it too, all later predictions would be off by
 one for a user who pastes them beside the input.
 
-For example, if a file has the rows A, (empty), B, then `Table.gaps` is {1: 1}: one row was skipped
-just before row 1. The output positions are [0, 2], and the predictions become [a, NaN, b].
+For example, if a file has the rows A, (empty), (empty), B, then the table holds only A and B.
+Its `gaps` are {1: 2}: just before the row with index 1, two rows were skipped. The output positions
+are [0, 3], and the predictions become [a, NaN, NaN, b].
 """
 
 import numpy as np

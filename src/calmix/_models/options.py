@@ -17,6 +17,7 @@ from calmix._utils.messages import option, quote
 from calmix._utils.options import COLUMNS_FLAG, FRACTION_FLAG, NAME_FLAG, SWITCH_FLAG, Names
 from calmix._utils.validation import check_fraction
 
+# The option that picks the device. Training and the command line add it to their own options.
 Accelerator = Annotated[
     str | None, NAME_FLAG, "The device: cpu, cuda or mps. The default is a GPU if there is one."
 ]

@@ -46,12 +46,13 @@ class TrainedModel(NamedTuple):
         unit_length: Whether embeddings are compared by their direction alone.
         early_layer_widths: The width of each block of statistics from earlier layers. With
             (24, 24), an embedding has two blocks of 24 columns, and then the last layer's values.
-        folds: The fold of each row, if the same rows serve as the reference and as held-out rows.
-            That is valid for a frozen encoder, whose embeddings do not depend on what was learned.
-            It cannot be combined with `early_layer_widths`.
+        folds: Each reference row's fold, or None. If given, the threshold comes from scoring each
+            fold against the others, and not from `held_out_embeddings`. This suits a frozen
+            pretrained network, which has learned from none of the rows. It cannot be combined with
+            `early_layer_widths`.
         logits: The logits of the held-out rows, if the entropy is to count in the score.
-        sharpening: The factor by which its logits for new rows are scaled up, relative to the scale
-            that suits its out-of-fold predictions. Training uses this, and the detector does not.
+        sharpening: The factor by which the final model's logits are scaled up, relative to the
+            scale that suits its out-of-fold predictions. Only training reads this.
     """
 
     n_rows: int
@@ -73,8 +74,8 @@ class OutlierDetector:
         reference: Training embeddings from the last layer, averaged in small groups by `pool`, as
             float32 (groups, width). The averaging keeps single rows out of a saved model.
         unit_length: Whether embeddings are first scaled to unit length. This is true for images:
-            an unfamiliar image activates few features, and its short embedding would look close to
-            everything. It is false for tables, where a long embedding reveals an extreme row.
+            an unfamiliar image has an embedding near zero, which would look close to everything.
+            It is false for tables, where an embedding far from zero reveals an extreme row.
         threshold: The highest score that is not flagged.
         early_layer_distances: A Mahalanobis distance for each earlier layer's statistics.
         uses_entropy: Whether the score grows with the entropy of the probabilities.
@@ -178,10 +179,11 @@ def _out_of_fold_scores(
 def _conformal_threshold(scores: Array, rows: Rows) -> float:
     """Return the conformal quantile of held-out scores.
 
-    Of n scores, it is the ⌈(n + 1)(1 − false-alarm rate)⌉-th smallest. With fewer than 99, it is
-    the largest score, which one new row in n + 1 exceeds.
+    Of n scores, it is the ⌈(n + 1)(1 − false-alarm rate)⌉-th smallest. With fewer than 99 scores,
+    that rank exceeds n, so the largest score is used, and more than 1% of rows are flagged.
     """
-    # With weights or clusters, this gives one weighted quantile per effective (independent) row.
+    # This sorts the scores. If weights or clusters make 1,000 rows worth only 400 independent ones,
+    # it returns 400 weighted quantiles of the scores instead.
     sorted_scores = effective_sample(scores, rows)
     n_scores = len(sorted_scores)
     rank = min(n_scores, math.ceil((n_scores + 1) * (1 - _FALSE_ALARM_RATE)))

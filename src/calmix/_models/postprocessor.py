@@ -43,8 +43,9 @@ class PostProcessor:
         calibrator: The fitted calibrator. `Saveable` is the base class of all calibrators.
         calibration_statistics: What abstention and conformal prediction need, if it was fitted.
         outlier_detector: The OOD detector of a model that calmix trained.
-        n_training_rows: The effective sample size on which calmix trained the model, or 0 for an
-            external model. The smaller it is, the further probabilities are kept from 0 and 1.
+        n_training_rows: The effective sample size on which calmix trained the model, such as
+            5,000. The smaller it is, the further probabilities are kept from 0 and 1. The value 0
+            stands for an external model, whose probabilities are not moved.
         multicalibrator: The multicalibration step, if one was fitted. It has no trees, and is
             skipped, if it brought no clear gain.
     """
@@ -63,6 +64,7 @@ class PostProcessor:
 
     def calibrate(self, uncalibrated: Predictions) -> Predictions:
         """Apply the calibrator, and then any multicalibration."""
+        # A `Conformal` is saved in the same format as a calibrator, and so can be loaded as one.
         if isinstance(self.calibrator, Conformal):
             raise CalmixError(
                 "This run holds a Conformal, which makes prediction sets or intervals but does "
@@ -93,7 +95,10 @@ class PostProcessor:
         return replace(summary, multicalibration=multicalibration)
 
     def dump(self) -> tuple[Json, Tensors]:
-        """Return the JSON and the arrays to save. Some keys differ from the fields' names.
+        """Return the JSON and the arrays to save.
+
+        The saved format has its own names for some fields: "held_out" for `calibration_statistics`,
+        "repair" for `multicalibrator`, and "rows" for `n_training_rows`.
 
         A multicalibrator without trees is not saved, so that the loaded model needs no features.
         """
@@ -119,7 +124,8 @@ class PostProcessor:
     @classmethod
     def restore(cls, saved: Json, tensors: Tensors) -> Self:
         """Rebuild a post-processor from its `kind` and what `dump` returned."""
-        task = lookup("task", saved["kind"], TASKS)(**saved["task"])
+        task_class = lookup("task", saved["kind"], TASKS)
+        task = task_class(**saved["task"])
         calibrator = restore(saved["calibrator"], strip_prefix("calibrator", tensors))
         statistics_tensors = strip_prefix("held_out", tensors)
         statistics = CalibrationStatistics(statistics_tensors) if statistics_tensors else None

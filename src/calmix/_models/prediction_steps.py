@@ -62,8 +62,8 @@ def predict_and_decide(predictor: "Predictor", rows: Input) -> Decisions:
         predictions, postprocessor.calibration_statistics, rows.options
     )
     if rows.is_whole_input:
-        # If the user named a prevalence, check that the mean risk is within chance of it. A file
-        # in blocks is checked by the caller, after its last block.
+        # If the user named a prevalence, warn if the mean predicted risk clearly differs from it.
+        # For a file that is read in blocks, the caller does this after the last block.
         decisions.rules.warn_if_other_population(len(predictions))
     columns |= decisions.predictions.columns() | decisions.columns
     copied_columns = _copied_input_columns(rows, columns)
@@ -95,7 +95,7 @@ def predict_uncalibrated(
     Args:
         predictor: The model.
         chunks: The encoded features, in chunks of rows.
-        score_outliers: Whether to compute outlier scores, which takes a sixth of the time.
+        score_outliers: Whether to compute outlier scores. Skipping them saves a sixth of the time.
         **row_fields: Further fields of the result, such as the labels `y`.
     """
     detector = predictor.postprocessor.outlier_detector
@@ -139,6 +139,7 @@ def _lift_extreme_scores(scores: Array, extremeness: Array | None, threshold: fl
     if extremeness is None:
         return scores
     capped = extremeness.clip(max=_MAX_EXTREMENESS)
+    # For example, an extremeness of 3 gives a score of at least 3 times the threshold.
     min_scores = np.where(extremeness > 1, capped * threshold, 0)
     return np.maximum(scores, min_scores)
 
@@ -148,14 +149,15 @@ def _copied_input_columns(rows: Input, outputs: dict[str, Array]) -> dict[str, A
     table = rows.table
     kept = {}
     for wanted in rows.options.keep:
+        # For a folder or an array of images, calmix makes a table of its own, with this unit.
         if table is None or table.unit == "image":
             raise CalmixError(
                 f"{option('keep')} copies a table's columns, and these rows are not a table."
             )
         name = table.resolve(wanted)
         cells = table.as_given(name)
-        # Skip the label column if it is output under its own name, even with reformatted values.
-        # That name is "label", or "correct" if the labels only say whether the model was right.
+        # The output already has the true labels in its column "label" (or "correct", for answers
+        # graded right or wrong). An input column of labels with that name needs no second copy.
         label_outputs = outputs.keys() & {"label", "correct"}
         is_output_as_label = name == rows.label_column and name.lower() in label_outputs
         is_already_output = np.array_equal(cells, outputs.get(name, ()))

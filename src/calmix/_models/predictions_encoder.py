@@ -57,17 +57,20 @@ class PredictionsEncoder(Encoder):
     """The reader of new predictions, which must be like those that the calibrator was fitted on.
 
     Attributes:
-        form: The subclass of `Predictions` that the calibrator was fitted on. `Probabilities` has
-            a score for each class, and `MultiLabel` one for each of several labels. `TopLabels` has
-            the predicted class with its confidence, and `Answers` a confidence whose label is only
-            whether the answer was right. `Gaussians` has a regression's mean and std.
+        form: The subclass of `Predictions` that the calibrator was fitted on:
+
+            - `Probabilities`: a score for each class.
+            - `MultiLabel`: a score for each of several yes-or-no labels.
+            - `TopLabels`: only the predicted class and its confidence.
+            - `Answers`: only a confidence, whose label is whether the answer was right.
+            - `Gaussians`: a regression's mean and std.
         score_kind: What the calibrator takes, and so what a bare array holds: "probs" or "logits".
-        n_logprob_columns: The number of columns of log-probabilities in that fit, or 0 if it had
-            other predictions. If there were any, a bare array holds log-probabilities instead.
-        column_names: The columns' names in that fit, by role (what they held), such as
+        n_logprob_columns: The number of columns in the fit, if they held log-probabilities such as
+            a language model's, and otherwise 0. A bare array then holds log-probabilities too.
+        column_names: The columns' names in the fit, by role (what they held), such as
             {"label": "outcome"}.
         features: The columns that multicalibration needs, if any.
-        profile: The distribution of the scores in that fit, against which drift is measured.
+        profile: The distribution of the scores in the fit, against which drift is measured.
         feature_profile: The same for `features`. Some older calibrators have none.
     """
 
@@ -106,10 +109,7 @@ class PredictionsEncoder(Encoder):
         return Input(data=table, options=options, table=table, label_column=label_column)
 
     def encode(self, new_rows: Input, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
-        """Return the chunks of rows to calibrate, and extra fields, as every encoder does.
-
-        Here there is one chunk, which already holds the labels and drift, so no field is extra.
-        """
+        """Return all predictions as one chunk. It holds any labels, so no other fields follow."""
         predictions = self._read_predictions(new_rows, task)
         # Drift is checked only for a whole input, and not for one block of a long file.
         drift = self._find_drift(predictions) if new_rows.is_whole_input else None
@@ -152,6 +152,7 @@ class PredictionsEncoder(Encoder):
             reading = Reading.of(predictions, columns.names)
         self._check_logprob_columns(reading)
 
+        # Full probabilities also suit a calibrator that was fitted on top labels only.
         if self.form is TopLabels and isinstance(predictions, Probabilities):
             predictions = predictions.top_labels()
         if type(predictions) is not self.form:
@@ -200,7 +201,8 @@ class PredictionsEncoder(Encoder):
     def example(self, task: Task) -> Any:
         """Return one valid input row. Loading predicts it, to detect damaged files early."""
         if self.n_logprob_columns:
-            return np.full((1, self.n_logprob_columns), -np.log(2 * task.n_outputs))
+            log_probability = -np.log(2 * task.n_outputs)  # Any small probability would do.
+            return np.full((1, self.n_logprob_columns), log_probability)
         if self.form in (Probabilities, MultiLabel):
             return np.full((1, task.n_outputs), 1 / task.n_outputs)
         if self.form is Gaussians:
@@ -210,8 +212,8 @@ class PredictionsEncoder(Encoder):
     def dump(self) -> tuple[Json, Tensors]:
         """Return the JSON and the arrays to save."""
         saved: Json = {
-            "form": self.form.form,  # The name of the class in `FORMS`.
-            "inputs": self.score_kind,  # A calibrator's own name for it.
+            "form": self.form.form,  # Each subclass of `Predictions` has its saved name in `form`.
+            "inputs": self.score_kind,
             "columns": self.column_names,
             "features": self.features,
             "na": self.na,

@@ -70,6 +70,7 @@ class Predictor:
 
     @cached_property
     def _typed_classes(self) -> Array:
+        """The classes as an array of integers if possible, and otherwise of strings (objects)."""
         return typed_classes(self.classes or [])
 
     def predict(self, data: Any, *, return_std: bool = False, features: Any = None) -> Any:
@@ -142,7 +143,8 @@ class Predictor:
         if output_positions is None:
             return frame
         # The input file had empty rows. Each gets an empty row in the output, to keep them aligned.
-        return frame.set_axis(output_positions).reindex(range(output_positions[-1] + 1))
+        n_output_rows = output_positions[-1] + 1
+        return frame.set_axis(output_positions).reindex(range(n_output_rows))
 
     def __repr__(self) -> str:
         return f"<calmix.Predictor for {self.task}>"
@@ -154,8 +156,8 @@ class Predictor:
 
         The second result is None unless the input file had empty rows.
         """
-        # An error's remedy may name an argument that only `predict_frame` takes. Within this
-        # block, messages say so.
+        # An error may advise an argument that `predict` lacks, such as `na`. Within this block,
+        # messages add "(an argument of predict_frame)" to such a name.
         with spell_options(_as_argument_of_predict_frame):
             options = self._default_options
             if features is not None:
@@ -167,7 +169,11 @@ class Predictor:
 
     @cached_property
     def _default_options(self) -> PredictOptions:
-        """The options of `predict` and its siblings, built once. They pass the data separately."""
+        """The options for every method but `predict_frame`, built once to keep each call quick.
+
+        `data` is None because the rows go to the encoder directly. `na` holds the markers of a
+        missing value that the user named in training.
+        """
         return PredictOptions(data=None, na=self.encoder.na)
 
 

@@ -23,7 +23,7 @@ class FeatureColumn(NamedTuple):
 
     name: str
     kind: str  # The value of a `ColumnKind`: number, date or category.
-    style: str | None  # How its numbers or dates were written in the fit.
+    style: str | None  # How it was written in the fit, such as with a decimal comma.
 
 
 def read_features(features: Sequence[FeatureColumn], new_rows: Input, n_rows: int) -> Covariates:
@@ -51,6 +51,7 @@ def _find_table(names: list[str], new_rows: Input, n_rows: int) -> Table | None:
     options = new_rows.options
     if options.features is not None:
         # Rows are paired by position, so any pandas indexes must be in the same order.
+        # In a dict, each column may be a pandas series with an index of its own.
         columns = options.features if isinstance(options.features, Mapping) else {}
         named_columns = {f"features[{name!r}]": column for name, column in columns.items()}
         check_same_order(data=options.data, features=options.features, **named_columns)

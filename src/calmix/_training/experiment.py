@@ -23,8 +23,9 @@ from calmix._audit.groups import check_groups
 from calmix._audit.tolerances import parse_tolerances
 from calmix._data.dataset import Datasets
 from calmix._data.predictions import Predictions
+from calmix._models.calibrator_check import check_calibrator
 from calmix._models.calibrator_summary import calibrator_name
-from calmix._models.postprocessor_fitting import check_calibrator, fit_postprocessor
+from calmix._models.postprocessor_fitting import fit_postprocessor
 from calmix._models.prediction_steps import predict_uncalibrated
 from calmix._models.predictor import Predictor
 from calmix._training.data_options import DataOptions

@@ -23,8 +23,8 @@ from calmix._io.checks.labels import check_class_markers, check_markers
 from calmix._io.checks.policy import CheckPolicy
 from calmix._io.tables.memory import frame_columns
 from calmix._io.tables.read import read_table
+from calmix._models.calibrator_check import check_calibrator
 from calmix._models.ensemble import MEMBERS
-from calmix._models.postprocessor_fitting import check_calibrator
 from calmix._models.tables.encoder import number_columns
 from calmix._models.tasks.base import Task
 from calmix._runs.run import trained_run

@@ -1,8 +1,8 @@
 """Read images that are given as pixels: in arrays, in .npz files, or as Pillow images.
 
-Each `from_` function checks the shapes and the labels, and returns an `ImageList`. An array of
-images ends up with shape (n, H, W, C), whichever of the common layouts it came in. Its values are
-not scaled here.
+Each `from_` function checks the shapes and the labels, and returns an `ImageList`: the images,
+with a table that has a row for each. An array of images ends up with shape (n, H, W, C), whichever
+of the common layouts it came in. Its values are not scaled here.
 """
 
 from pathlib import Path
@@ -38,12 +38,13 @@ def from_pixels(
         x: The images, in any shape that `as_images` takes.
         y: One label for each image, if they have labels.
         class_names: The classes that came with the data. Integer labels are indices into them.
-        model_classes: The classes of the trained model, when predicting. They stand in for missing
-            `class_names`, unless some label already is one of them.
+        model_classes: The classes of the trained model, when predicting. Without `class_names`,
+            integer labels are indices into these. The exception is labels that are themselves
+            classes, such as the label 2 for the classes ["1", "2"].
     """
     images = as_images(x, f"x in {data_name}")
     if y is None:
-        return ImageList(images, label_table(data_name, None, len(images)))
+        return ImageList(images, label_table(data_name, labels=None, n_images=len(images)))
     if y.size != len(images):
         raise CalmixError(
             f"{data_name} has {len(images):,} images, but y has shape {y.shape}. Give one label "
@@ -86,12 +87,13 @@ def from_memory(data: Any) -> ImageList:
     if is_list and all(isinstance(image, Image.Image) for image in data):
         # `np.array` would convert each image to its pixels, whereas `fromiter` keeps it whole.
         images = np.fromiter(data, object)
-        return ImageList(images, label_table("the list", None, len(images)))
+        return ImageList(images, label_table("the list", labels=None, n_images=len(images)))
 
     x = as_array(data, "The array")
     # Three axes are ambiguous: they are one image if the last can be its channels, as in
     # (32, 32, 3), and otherwise several grey images, as in (10, 32, 32).
     is_one_image = x.ndim == 2 or (x.ndim == 3 and x.shape[2] in _CHANNEL_COUNTS)
+    # A shape such as (3, 32, 32) could also be one colour image with its channels first.
     may_be_channels_first = x.ndim == 3 and len(x) == 3 and x.shape[2] > max(_CHANNEL_COUNTS)
     if may_be_channels_first:
         warn(
@@ -130,8 +132,9 @@ def _any_label_is_a_class(y: Array, classes: list[str]) -> bool:
 def _holds_class_indices(y: Array, classes: list[str]) -> bool:
     """Return whether the labels are integers, or whole floats that are not themselves classes."""
     if y.dtype.kind != "f":
-        return y.dtype.kind in "iu"
-    known = y[~np.isnan(y)]  # A missing label forces the others to be floats.
+        return y.dtype.kind in "iu"  # Signed or unsigned integers.
+    # Class indices become floats if any label is missing, because NaN is a float.
+    known = y[~np.isnan(y)]
     are_whole = known.size > 0 and np.array_equal(known, known.round())
     return are_whole and not _any_label_is_a_class(known, classes)
 

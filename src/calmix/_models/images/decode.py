@@ -37,8 +37,9 @@ class Decoder:
         size: The height and width of the result.
         levels: The two values that become black and white in an image that is not 8-bit, such as
             (100, 4000). They are fitted on the training images, and are None if those needed none.
-        crop: The fraction of each side that is kept, after any cropping to the aspect ratio.
-        stretch: Whether to distort an image to the aspect ratio, in place of cropping it.
+        crop: The central fraction of each side that is kept: 0.875 trims a border, and 1 none.
+        stretch: Whether to distort an image whose aspect ratio differs from that of `size`. If
+            False, its longer side is cut to that ratio, before `crop` applies.
         resample: Pillow's resampling filter.
     """
 
@@ -53,12 +54,13 @@ class Decoder:
         if isinstance(raw_image, np.ndarray):
             return self._to_resized_rgb(_array_to_image(raw_image, self.levels))
         with open_image(raw_image) as image:
-            if isinstance(raw_image, str):
-                # Only a file can be read again in full. Pillow holds colour in 8 bits.
+            if isinstance(raw_image, str):  # A file's path.
+                # Pillow reduces colour to 8 bits, so 16-bit colour needs a reader of our own.
                 if self.levels and is_16_bit_colour(image):
                     values = read_16_bit_colour(raw_image)  # This also rotates the image.
                     return self._to_resized_rgb(_array_to_image(values, self.levels))
-                # A JPEG decodes far quicker at a reduced size. Twice the final size is kept.
+                # `draft` lets a JPEG decode at a reduced size, which is far quicker. Asking for
+                # twice the final size leaves enough detail for the resize.
                 min_side = 2 * max(self.size)
                 image.draft("RGB", (min_side, min_side))
             image = ImageOps.exif_transpose(image)
@@ -67,7 +69,7 @@ class Decoder:
             return self._to_resized_rgb(image)
 
     def _grey_to_8_bits(self, image: Image.Image) -> Image.Image:
-        """Scale a grey image by `levels`, or else from 0 to 1 (floats) or to 65535 (integers)."""
+        """Scale a grey image to 8 bits. Without `levels`, white is 1.0 or the integer 65535."""
         values = np.asarray(image)[..., None]
         if self.levels:
             return _array_to_image(values, self.levels)

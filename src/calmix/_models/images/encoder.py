@@ -6,7 +6,8 @@ them in one of two ways:
 - A network that was trained on pixels gets the `Images` themselves, and decodes them as it goes.
 - A model that was trained on a frozen pretrained network's embeddings gets those embeddings.
 
-The base class `Encoder`, which tables share, documents the methods.
+The base class `Encoder`, which tables share, documents the methods. An `ImageList` holds images
+that have been found, with a table of their labels. `Images` holds them ready for decoding.
 """
 
 from collections.abc import Iterable
@@ -50,20 +51,18 @@ class ImageEncoder(Encoder):
         """List the images without decoding them, and find their labels."""
         images = list_new_images(data, self.path_column, task.classes, options)
         warn_of_pages(images)
+        # This also refuses options that do not apply to images, so it is called in every case.
         label_column = self._label_column(images.table, options, task)
         is_users_table = images.path_column is not None
-        if not is_users_table:  # calmix made the table, and put any labels in the column `LABEL`.
-            # The labels of files are their subfolders' names. Those may also stand for days or
-            # cameras, so they are used only if one of them is a class of the model.
-            are_files = images.display_paths is not None
-            is_labelled = not are_files or _has_model_class(images, task)
-            label_column = images.table.find(LABEL) if is_labelled else None
+        if not is_users_table:
+            label_column = _generated_label_column(images, task)
         return Input(images, options, images.table, label_column)
 
     def encode(self, new_rows: Input, task: Task) -> tuple[Iterable[Any], dict[str, Any]]:
         """Return the model's input in chunks, and each image's index, file and label ("y")."""
         image_list: ImageList = new_rows.data
-        per_image = image_list.origins() | {"y": new_rows.read_labels(image_list.table, task)}
+        per_image = image_list.origins()
+        per_image["y"] = new_rows.read_labels(image_list.table, task)
         images = Images.from_raw(image_list.items, self.decoder)
         return self.features(images), per_image
 
@@ -115,6 +114,18 @@ class ImageEncoder(Encoder):
         )
 
 
+def _generated_label_column(images: ImageList, task: Task) -> str | None:
+    """Return the column of labels in a table that calmix made for a folder or an array, or None.
+
+    A file's label is its subfolder's name, such as "cat" for cat/1.jpg. Subfolders may also stand
+    for days or cameras, so their names are labels only if at least one is a class of the model.
+    """
+    are_files = images.display_paths is not None
+    if are_files and not _has_model_class(images, task):
+        return None
+    return images.table.find(LABEL)
+
+
 def _has_model_class(images: ImageList, task: Task) -> bool:
     """Return whether any class of these images is one that the model was trained on."""
     class_indices = match_texts(images.classes or [], task.classes or [])  # -1 if unknown
@@ -128,6 +139,6 @@ def _restore_decoder(saved: Json) -> Decoder:
     }
     decoder = Decoder(**arguments)
     for side in decoder.size:
-        check_count("The size", side, 1, MAX_SIZE)
+        check_count("The size", side, least=1, most=MAX_SIZE)
     check_positive("The crop", decoder.crop)
     return decoder

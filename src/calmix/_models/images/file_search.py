@@ -19,7 +19,7 @@ from calmix._models.images.folders import split_in_name
 # They are rules of thumb. An image beyond them is found only if its cell gives its path.
 _MAX_SEARCH_DEPTH = 3
 _MAX_SEARCHED_FOLDERS = 2000
-_MAX_ENTRIES_WITHOUT_IMAGE = 200
+_MAX_ENTRIES_WITHOUT_IMAGE = 200  # The rest of a folder is skipped if these hold no image.
 
 
 class FileSearch:
@@ -38,7 +38,9 @@ class FileSearch:
         cell = cell.replace("\\", "/")
         for normal_form in ("NFC", "NFD"):  # File systems differ in how they store accents.
             spelling = unicodedata.normalize(normal_form, cell)
-            for path in (os.path.join(self.root, spelling), spelling):
+            from_table_folder = os.path.join(self.root, spelling)
+            from_working_directory = spelling
+            for path in (from_table_folder, from_working_directory):
                 if os.path.isfile(path):
                     return [path]
 
@@ -69,7 +71,10 @@ class FileSearch:
 
 
 def _is_in_folder(path: str, folder: str) -> bool:
-    """Return whether a file's folder ends with these whole names. Any folder ends with ""."""
+    """Return whether a file's folder ends with the names in `folder`, or `folder` is empty.
+
+    For example, data/train/1.png is in "train" and in "data/train", but not in "rain".
+    """
     parent = _normalise_accents(Path(path).parent.as_posix())
     return not folder or f"/{parent}".endswith("/" + folder.lstrip("/"))
 

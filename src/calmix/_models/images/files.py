@@ -68,10 +68,11 @@ def open_image(path_or_image: str | Image.Image) -> Iterator[Image.Image]:
         raise Unreadable(path, f"it is over the limit of {limit:,} pixels") from None
     except UnidentifiedImageError:
         raise Unreadable(path, "it is not in a known image format") from None
-    except Unreadable:
+    except Unreadable:  # A nested `open_image` has already explained the error.
         raise
     except Exception as error:  # Pillow's decoders raise many types for a broken file
-        raise Unreadable(path, getattr(error, "strerror", None) or str(error).rstrip(".")) from None
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise Unreadable(path, reason) from None
 
 
 def size_of(path: str) -> Size | None:

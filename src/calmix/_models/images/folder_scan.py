@@ -19,6 +19,7 @@ from calmix._utils.notes import warn_of_exclusion
 from calmix._utils.text import clean_text, natural_sort_key
 
 # macOS, Windows and Synology drives add these to folders. They are compared in lower case.
+# The name of macOS's file for a folder icon really ends in a carriage return.
 _FILE_MANAGER_CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")
 _MAX_FILES_IN_WARNING = 3
 
@@ -71,14 +72,15 @@ def _warn_of_ignored_files(paths: list[str], folder: Path) -> None:
 def skip_wrapper_folder(folder: Path, known_classes: Sequence[str] = ()) -> Path:
     """Step into the extra folder that unpacking an archive often adds, as in test/test/cat.
 
-    A wrapper is a lone subfolder that holds the class folders: any of the `known_classes`, or if
-    none are known, at least two folders. Without a wrapper, `folder` itself is returned.
+    A wrapper is the only subfolder of a folder that has no images of its own. It must hold a folder
+    named after one of the `known_classes` or, if no classes are given, at least two folders.
+    Without a wrapper, `folder` itself is returned.
     """
     subfolders = subfolders_of(folder)
     if len(subfolders) != 1 or any(map(is_image, _visible_entries(folder))):
         return folder
     [only_subfolder] = subfolders
-    if clean_text(only_subfolder.name) in known_classes:
+    if clean_text(only_subfolder.name) in known_classes:  # It is a class, and not a wrapper.
         return folder
     names_inside = [clean_text(subfolder.name) for subfolder in subfolders_of(only_subfolder)]
     if known_classes:

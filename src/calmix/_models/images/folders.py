@@ -35,25 +35,27 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 def from_split_folders(folder: Path) -> dict[str, ImageList]:
     """List the images of "train", and of "validation" and "test" if there are such folders."""
-    folder = skip_wrapper_folder(folder)
+    folder = skip_wrapper_folder(folder)  # Unpacking an archive often leaves pets/pets/cat.
     subfolders = subfolders_of(folder)
     folder_by_split = _find_split_folders(subfolders)
     train_folder = folder_by_split.get("train")
 
-    if train_folder is None or not subfolders_of(train_folder):
+    if train_folder is None or not subfolders_of(train_folder):  # The first layout: no splits.
         has_only_split_folders = len(folder_by_split) == len(subfolders)
         if train_folder and "test" in folder_by_split and has_only_split_folders:
+            # Just "train" and "test" are splits whose images lack labels, and not two classes.
             raise _no_classes_error(train_folder)
         _warn_if_classes_are_deeper(subfolders)
         # Every subfolder is a class. That includes any named "train", as in a set of vehicles.
         return {"train": _from_class_folders(folder)}
 
+    # The second layout: each subfolder is a split.
     unused = [
         subfolder.name for subfolder in subfolders if subfolder not in folder_by_split.values()
     ]
     if unused:
         warn_of_exclusion(
-            f"Ignored the folder {quote_all(unused, None)}: beside train, only val and test are "
+            f"Ignored the folder {quote_all(unused, limit=None)}: beside train, only val and test are "
             "read."
         )
     train = _from_class_folders(skip_wrapper_folder(train_folder))
@@ -92,7 +94,8 @@ def _find_split_folders(folders: list[Path]) -> dict[str, Path]:
             word_matches[split] = folder
 
     all_matches = word_matches | exact_matches
-    return all_matches if len(all_matches) > 1 else exact_matches
+    has_several_splits = len(all_matches) > 1
+    return all_matches if has_several_splits else exact_matches
 
 
 def split_in_name(name: str) -> str | None:
@@ -125,7 +128,7 @@ def _no_classes_error(folder: Path) -> CalmixError:
 
 
 def _warn_if_classes_are_deeper(folders: list[Path]) -> None:
-    """Warn if the folders taken for classes share subfolders, which may be the real classes."""
+    """Warn of a layout such as 2020/cat and 2021/cat, whose real classes may lie one level down."""
     counts: Counter[str] = Counter()
     for folder in folders:
         counts.update(subfolder.name for subfolder in subfolders_of(skip_wrapper_folder(folder)))

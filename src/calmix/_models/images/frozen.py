@@ -23,7 +23,7 @@ from calmix._utils.progress import progress_bar
 if TYPE_CHECKING:
     from calmix._models.networks.pixel_scorer import ImageEmbedder
 
-# This is 16 images of 224×224. On a CPU, larger batches outgrow the cache and are slower.
+# This is 16 images of 224×224. On a CPU, larger batches outgrow its cache and are slower.
 _BATCH_PIXELS = 16 * 224**2
 
 
@@ -77,7 +77,7 @@ class EmbeddingCache:
         """Return the embeddings, (n, width), of each set of images, under the same keys.
 
         The results are cached by key and by decoder (the images' size and crop), so a key must
-        stand for the same images in every call. The caller uses the `id` of each `ImageList`.
+        stand for the same images in every call. Training uses Python's `id()` of their list.
         """
         not_embedded = {
             (key, images.decoder): images
@@ -86,7 +86,9 @@ class EmbeddingCache:
         }
         n_total = sum(len(images) for images in not_embedded.values())
         n_done = 0
-        with progress_bar(self._verbose, "Embedding {}", "image {:,} of {:,}") as progress:
+        with progress_bar(
+            self._verbose, title="Embedding {}", count="image {:,} of {:,}"
+        ) as progress:
             for cache_key, images in not_embedded.items():
                 batches = []
                 for pixels in _batches(images):

@@ -1,11 +1,13 @@
 """`Images`: the collection from which a network reads its batches of pixels.
 
-A data set may be too large to decode into memory. So `Images` holds the images as they were given,
-with the `Decoder` that resizes them, and decodes only the selection that is read:
+To *decode* an image is to open it, crop and resize it, and convert it to 8-bit RGB. A data set may
+be too large to decode into memory. So `Images` holds the images as they were given, together with a
+`Decoder`, and decodes only the selection that is read:
 
     images = Images.from_raw(paths, Decoder(size=(32, 32)))
     pixels = images[:128].read()  # uint8 (128, 32, 32, 3)
 
+Training also uses two functions here. `typical_size` helps to choose the decoder's size, and
 `load_if_small` decodes a small data set once, so that each epoch need not decode it again.
 """
 
@@ -38,7 +40,7 @@ class Images:
 
     Attributes:
         items: An object array (n,) of paths or Pillow images, or an array of pixels (n, H, W, C).
-        decoder: The function that turns one item into 8-bit RGB pixels of the final size.
+        decoder: The final size and other settings. `decoder(item)` decodes one item.
     """
 
     items: Array
@@ -46,19 +48,21 @@ class Images:
 
     @classmethod
     def from_raw(cls, items: Array, decoder: Decoder) -> Self:
-        """Pair images with a decoder, and check that their values suit its black and white levels.
+        """Wrap images as the user gave them, which may be 16-bit or floats as well as 8-bit.
 
-        `decoder.levels` are the values that became black and white in training, if those images
-        were not 8-bit. An array on another scale, such as floats from 0 to 1, gets the levels of
-        that scale. Otherwise there is a warning if the training levels would clip the images.
+        The decoder converts them to 8 bits by its `levels`: the two values that become black and
+        white, such as (100, 4000) for a scanner. These are None if the training images needed none.
         """
         if items.dtype == np.uint8:
             return cls(items, decoder)
         training_levels = decoder.levels
         is_pixel_array = items.dtype != object
         if is_pixel_array:
+            # An array may need levels of its own, such as (0, 1) for floats from 0 to 1.
             decoder = replace(decoder, levels=levels_of_array(items, training_levels))
-        if training_levels and decoder.levels == training_levels:
+        uses_training_levels = decoder.levels == training_levels
+        if training_levels and uses_training_levels:
+            # Values far outside those levels would all be clipped to black or white.
             value_ranges = np.array(map_images(_high_bit_depth_range, items))
             warn_of_clipping(value_ranges, training_levels)
         return cls(items, decoder)
@@ -66,7 +70,7 @@ class Images:
     @classmethod
     def decoded(cls, pixels: Array) -> Self:
         """Wrap pixels that need no further decoding."""
-        return cls(pixels, Decoder(pixels.shape[1:3]))
+        return cls(pixels, Decoder(size=pixels.shape[1:3]))
 
     def __len__(self) -> int:
         return len(self.items)
@@ -81,13 +85,17 @@ class Images:
 
     @property
     def in_memory(self) -> bool:
-        """Whether the items are already 8-bit pixels of the final size."""
-        has_final_shape = self.items.shape[1:] in ((*self.size, 3), (*self.size, 1))
-        return self.items.dtype == np.uint8 and has_final_shape and self.decoder.crop == 1
+        """Whether the items are an array of finished pixels, so that `read` need not decode."""
+        rgb_shape = (*self.size, 3)
+        grey_shape = (*self.size, 1)
+        has_final_shape = self.items.shape[1:] in (rgb_shape, grey_shape)
+        keeps_whole_image = self.decoder.crop == 1  # `crop` is the fraction of each side to keep.
+        return self.items.dtype == np.uint8 and has_final_shape and keeps_whole_image
 
     def read(self, threads: int = 1) -> Array:
         """Return the pixels as uint8 (n, height, width, 3)."""
-        if self.in_memory:  # Only a grey image's single channel is left to be repeated.
+        if self.in_memory:
+            # This repeats a grey image's one channel three times, and leaves RGB as it is.
             rgb = np.broadcast_to(self.items, (len(self), *self.size, 3))
             return np.require(rgb, requirements=["C_CONTIGUOUS", "WRITEABLE"])
         if threads == 1:
@@ -97,7 +105,7 @@ class Images:
 
 
 def _high_bit_depth_range(raw_image: RawImage) -> tuple[float, float]:
-    """Return an image's lowest and highest value, or NaNs if it is 8-bit and needs no scaling."""
+    """Return an image's range of values without outliers, or NaNs for an 8-bit image."""
     values = high_bit_depth_values(raw_image)
     return (np.nan, np.nan) if values is None else robust_range(values)
 

@@ -8,6 +8,9 @@ A broken file is thus reported at once, and not an hour into training. Each imag
 
 The thumbnail has 8 bits. An image with more is scaled by its *levels*: the two raw values that
 become black and white, such as (100, 4000) for a 12-bit scanner.
+
+Inspection also warns about files with several pages, such as TIFF stacks. Prediction repeats only
+that check, through `warn_of_pages`.
 """
 
 import hashlib
@@ -71,6 +74,7 @@ def inspect_images(images: ImageList, rows: Array) -> ImageList:
     The other images are not read. Their entries are zeros, or NaN for the ranges.
     """
     items = images.items
+    # White is 1 in an array of booleans or of floats from 0 to 1, and 255 in other ordinary arrays.
     array_max = 1 if is_on_unit_scale(items) else 255
     inspections = map_images(lambda row: inspect(items[row], array_max), rows)
 
@@ -109,8 +113,8 @@ def inspect(raw_image: RawImage, array_max: float = 255) -> Inspection:
     )
     if is_ordinary_array:
         return _summarise(to_8_bits(values, (0.0, array_max)), ranges, levels=(0, 255))
-    # Scaling by its own range gives a uniformly brighter version the same thumbnail. The extremes
-    # are hashed too, so that the two do not count as exact duplicates.
+    # Two images that differ only in brightness get the same thumbnail when each is scaled by its
+    # own range. Their extremes are hashed too, so that they do not count as exact duplicates.
     levels = ranges.robust_low, ranges.robust_high
     return _summarise(values, ranges, levels, also_hashed=extremes.tobytes())
 

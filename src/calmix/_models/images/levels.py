@@ -6,7 +6,11 @@ images and saved with the model, and every image is mapped linearly from those t
 
 A few hot or dead pixels, or a few faulty images, must not stretch the range so far that all other
 values become one grey. Outliers are therefore dropped twice: among each image's pixels by
-`robust_range`, and then among the images by `fit_levels`.
+`robust_range`, and then among the images by `fit_levels`. The *bulk* is the range of the values
+without their extremes, against which an extreme is judged.
+
+At prediction, `levels_of_array` chooses the levels for an array of new images, and
+`warn_of_clipping` reports images whose values lie far outside the saved levels.
 """
 
 from functools import reduce
@@ -22,8 +26,8 @@ from calmix._utils.notes import warn
 Levels: TypeAlias = tuple[float, float]  # the values that become black and white
 
 # The next three values are rules of thumb.
-# An extreme is an outlier if it lies beyond the bulk of the values by this many times the bulk's
-# width. This errs towards keeping an extreme, which costs contrast but clips nothing.
+# An extreme is an outlier if it lies beyond the bulk by this many times the bulk's width. With a
+# bulk from 100 to 200, that is above 600. Keeping an extreme costs contrast, but clips nothing.
 _OUTLIER_WIDTHS = 4
 # The bulk of a training set's values leaves out this fraction of the images at each end.
 _FAULTY_IMAGE_FRACTION = 0.02
@@ -61,14 +65,14 @@ def fit_levels(ranges: Array, dtype: np.dtype) -> Levels | None:
     if is_uint8.all():
         return None
     minima, maxima, robust_lows, robust_highs = ranges[~is_uint8].T
-    is_from_files = dtype.kind == "O"
+    is_from_files = dtype == np.object_
+    # A uint16 array or a high-bit-depth file comes from a device such as a scanner. Values up to
+    # 255 then mean dark images, whose contrast should be stretched, and not 8-bit images.
+    is_device_output = dtype == np.uint16 or is_from_files
+    may_be_unit_scale = dtype.kind in "bf" or is_from_files  # "b" is boolean, and "f" is float.
     if minima.min() >= 0:
-        is_bool_or_float = dtype.kind in "bf"
-        if maxima.max() <= 1 and (is_bool_or_float or is_from_files):
+        if maxima.max() <= 1 and may_be_unit_scale:
             return None
-        # A uint16 array or a high-bit-depth file is a device's output. If its values are small,
-        # the images are dark, and are stretched like any others.
-        is_device_output = dtype == np.uint16 or is_from_files
         if maxima.max() <= 255 and not is_device_output:
             return 0, 255
     return _without_outliers(
@@ -82,9 +86,9 @@ def fit_levels(ranges: Array, dtype: np.dtype) -> Levels | None:
 def robust_range(values: Array) -> tuple[float, float]:
     """Return the range of one image (H, W, C), ignoring hot or dead pixels and lines.
 
-    The bulk of the values runs from the darkest level at which some 2×2 square is entirely that
-    dark, to the brightest at which one is entirely that bright. A single pixel, or a line one pixel
-    wide, fills no square. The minimum and maximum are returned, unless they lie far outside that.
+    The bulk is measured on squares of 2×2 pixels, because a single faulty pixel, or a line one
+    pixel wide, cannot fill a square. The result is the image's minimum and maximum, except that one
+    which lies far outside the bulk is replaced by the bulk's end.
     """
     low = float(values.min())
     high = float(values.max())
@@ -92,8 +96,10 @@ def robust_range(values: Array) -> tuple[float, float]:
         return low, high
     # These four shifted views hold the four pixels of every 2×2 square.
     corners = values[1:, 1:], values[1:, :-1], values[:-1, 1:], values[:-1, :-1]
-    bulk_low = float(reduce(np.maximum, corners).min())  # Some square is entirely this dark.
-    bulk_high = float(reduce(np.minimum, corners).max())  # Some square is entirely this bright.
+    brightest_of_each_square = reduce(np.maximum, corners)
+    darkest_of_each_square = reduce(np.minimum, corners)
+    bulk_low = float(brightest_of_each_square.min())  # Some square is entirely this dark.
+    bulk_high = float(darkest_of_each_square.max())  # Some square is entirely this bright.
     return _without_outliers(low, high, bulk_low, bulk_high)
 
 
@@ -152,10 +158,11 @@ def is_on_unit_scale(images: Array) -> bool:
 
 
 def _is_clearly_on_unit_scale(images: Array) -> bool:
-    """Return whether an array runs from 0 to 1, and cannot be nearly black on a larger scale."""
+    """Return whether an array is on the scale from 0 to 1, and is not merely very dark."""
     if not is_on_unit_scale(images):
         return False
-    # Floats that are all exactly 0 or 1 could be either, but a fraction such as 0.5 settles it.
+    # Floats that are all exactly 0 or 1 could also be a nearly black 16-bit image. A value with a
+    # fractional part, such as 0.5, rules that out.
     return images.dtype == bool or any((image % 1).any() for image in images)
 
 

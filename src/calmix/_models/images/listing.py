@@ -50,7 +50,11 @@ class ImageList:
     projections: Any = None
 
     def origins(self) -> dict[str, Any]:
-        """Return each image's index ("row") and, if known, its "file" and its table's "line"."""
+        """Return the columns that say in an output where each image came from.
+
+        "row" is the image's index. "file" is its path, if it has one. "line" is its line number in
+        the user's table of paths, if there is such a table.
+        """
         origins = {"row": np.arange(len(self.items))}
         if self.display_paths is not None:
             origins["file"] = self.display_paths

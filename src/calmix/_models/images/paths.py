@@ -23,15 +23,16 @@ _SAMPLED_CELLS = 20  # This many cells at the top of a column decide whether it 
 _NUMBER = re.compile(r"[-+\d.,e]*")  # such as "42", "-1.5" or "1e6"
 # A column of plain numbers is taken for image ids only if its name matches this.
 _IMAGE_ID_COLUMN = re.compile(r"id(_|\b)|index|image|img|photo|picture|file|name", re.IGNORECASE)
-# These words match that only by accident. Requiring "id" to start a word would miss "patientid".
+# These words are removed from the name first, because they only happen to end in "id" or "file".
+# The pattern above cannot simply require "id" to be a whole word, which would miss "patientid".
 _ORDINARY_WORD = re.compile(r"(?<![a-z])((un|pre)?paid|(in)?valid|grid|profile)", re.IGNORECASE)
 
 
 class ImageFinder:
     """A search for the column of a table that names images, and for those images.
 
-    They are looked for in and below the folder of `table_file`. For a data frame that is None, and
-    the search starts in the working directory.
+    The images are looked for in and below the folder of `table_file`. For a data frame,
+    `table_file` is None, and the search starts in the working directory.
     """
 
     def __init__(self, table: Table, table_file: Path | None) -> None:
@@ -84,11 +85,12 @@ class ImageFinder:
 
     def list_images(self, column: str) -> ImageList:
         """List the images that a column names. Each cell must match exactly one file."""
+        # Only an empty cell counts as missing, since an image may be named "NA".
         cells = self._table.text(column, missing=[""]).strings()
         is_empty = cells == ""
         if is_empty.any():
             first_empty_row = int(is_empty.argmax())
-            place = self._table.place(first_empty_row)
+            place = self._table.place(first_empty_row)  # Such as "line 7 of 'data.csv'".
             raise CalmixError(f"Column {quote(column)} names no image in {place}.")
         paths = []
         not_found = []

@@ -48,7 +48,7 @@ class Booster:
         self._training_rows = np.flatnonzero(~is_held_out)
         self._splits = splits
         self._training_bins = splits.bins[self._training_rows]
-        self._ones = np.ones(self._training_bins.size)  # `_sums_going_right` reuses these.
+        self._ones = np.ones(self._training_bins.size)  # The entries of a sparse 0/1 matrix.
 
         training = calibrated[self._training_rows]
         self._training_correction = correction_of(training)
@@ -61,7 +61,8 @@ class Booster:
         # be as informative. The penalty λ is then as strong as for such rows.
         gradient = self._training_correction.loss(self._adjustments[self._training_rows]).gradient
         factor = training.effective_size(gradient) / training.total_weight
-        self._row_weights = training.weigh(np.full(len(training), factor))[:, None]
+        row_weights = training.weigh(np.full(len(training), factor))  # Each sample weight × factor.
+        self._row_weights = row_weights[:, None]
 
     def held_out_nll(self) -> Array:
         """Return each held-out row's loss under the trees so far."""
@@ -70,7 +71,8 @@ class Booster:
     def add_tree(self) -> None:
         """Grow one more tree, a level at a time."""
         loss = self._training_correction.loss(self._adjustments[self._training_rows])
-        # The last axis of this, and of all its sums, holds the gradients and then the Hessians.
+        # Each row holds its gradients and then its Hessians, (rows, 2 × outputs). Sums over rows,
+        # such as `leaf_sums`, keep that layout in their last axis.
         derivatives = np.hstack([loss.gradient, loss.hessian]) * self._row_weights
         leaf_sums = np.zeros((2**_DEPTH, derivatives.shape[1]))
         leaf_sums[0] = derivatives.sum(axis=0)
@@ -86,13 +88,14 @@ class Booster:
             features[level] = self._splits.input_indices[split]
             thresholds[level] = self._splits.thresholds[split]
             leaf_sums[: 2 * n_leaves] = child_sums
-            # The right children are numbered after all the left ones, as `Forest` expects.
+            # Leaf i's left child keeps the number i, and its right child gets i + n_leaves.
             leaf_of_row += np.where(self._splits.rows_going_right(split), n_leaves, 0)
 
         gradients, penalised_hessians = self._gradients_and_hessians(leaf_sums)
         steps = (-gradients / penalised_hessians).clip(-_MAX_STEP, _MAX_STEP)
         leaves = (_LEARNING_RATE * steps).astype(np.float32)
         bias = np.zeros(self._n_outputs)
+        # `[None]` adds the first axis of a forest's arrays, which runs over its trees.
         self.trees.append(Forest(features[None], thresholds[None], leaves[None], bias))
         self._adjustments += leaves[leaf_of_row]
 
@@ -120,12 +123,13 @@ class Booster:
 
         n_splits, n_bins = self._splits.goes_right.shape
         n_rows, n_columns = self._training_bins.shape
-        # For each row, this matrix has a 1 at the (bin, leaf) of each of the row's columns. One
-        # product with it therefore builds the histograms of all columns and leaves.
-        histogram_indices = self._training_bins * n_leaves + leaf_of_row[self._training_rows, None]
+        # A histogram has one cell for each pair of a bin and a leaf. A training row falls into one
+        # cell for each of its columns, and `membership`, (cells, rows), marks those with a 1. Its
+        # product with the derivatives therefore sums them in every cell at once.
+        cells_of_row = self._training_bins * n_leaves + leaf_of_row[self._training_rows, None]
         row_starts = np.arange(0, n_rows * n_columns + 1, n_columns, dtype=np.int32)
         membership = csc_array(
-            (self._ones, histogram_indices.ravel(), row_starts), shape=(n_bins * n_leaves, n_rows)
+            (self._ones, cells_of_row.ravel(), row_starts), shape=(n_bins * n_leaves, n_rows)
         )
         histograms = (membership @ derivatives).reshape(n_bins, -1)
         return (self._splits.goes_right @ histograms).reshape(n_splits, n_leaves, -1)

@@ -25,7 +25,8 @@ from calmix._utils.arrays import Array
 from calmix._utils.scores import log_probabilities, softmax
 from calmix.calibrators._log_odds import log_odds
 
-# With up to this many classes, each has its own bias, and the trees can split on its log-odds.
+# With up to this many classes, each has its own bias, and the trees can split on its log-odds. For
+# a multi-label model, the trees can split on the log-odds of this many labels.
 MAX_SEPARATE_CLASSES = 20
 # Log-odds are clipped to this size, so that a probability of 0 or 1 leaves the loss finite.
 MAX_LOG_ODDS = 30.0
@@ -80,7 +81,9 @@ class RiskCorrection(Correction):
     def _log_odds(self) -> Array:
         """The unadjusted log-odds: (rows, labels) if multi-label, and otherwise (rows, 1)."""
         logits = self.predictions.scores("logits").astype(float)
-        return logits if isinstance(self.predictions, MultiLabel) else log_odds(logits)
+        if isinstance(self.predictions, MultiLabel):
+            return logits  # Each label's logit already is its log-odds.
+        return log_odds(logits)
 
     @cached_property
     def _outcomes(self) -> Array:
@@ -120,9 +123,10 @@ class RiskCorrection(Correction):
 
 @dataclass(frozen=True)
 class ClassCorrection(Correction):
-    """A temperature and biases for over two classes: softmax(exp(a₀) · log p + (a₁, ..., a_K)).
+    """A temperature and class biases, for a classifier with K > 2 classes.
 
-    With many classes there are no biases, and a₀ is the only adjustment.
+    The probabilities p become softmax(exp(a₀) · log p + (a₁, ..., a_K)). With more than
+    `MAX_SEPARATE_CLASSES` classes there are no biases, and a₀ is the only adjustment.
     """
 
     predictions: Probabilities
@@ -154,17 +158,19 @@ class ClassCorrection(Correction):
         probs = self._softmax(scaled, adjustments)
         at_label = (np.arange(len(probs)), self.predictions.y)
 
-        # With s = `scaled`, the gradient in a₀ is E[s] − s[label] and the Hessian is Var[s], both
-        # under `probs`. For a class's bias, they are p − [it is the label] and p (1 − p).
+        # For a₀, the gradient is the mean of `scaled` minus its value at the label, and the Hessian
+        # is its variance. The mean and the variance are over the classes, weighted by `probs`.
         mean = (probs * scaled).sum(axis=1)
         variance = (probs * (scaled - mean[:, None]) ** 2).sum(axis=1)
+        # For a class's bias, the gradient is p − 1 if the class is the label, and otherwise p. The
+        # Hessian is p (1 − p).
         residuals = probs.copy()
         residuals[at_label] -= 1
-        biased_probs = probs[:, : self._n_biases]
+        probs_with_bias = probs[:, : self._n_biases]
         return Loss(
             nll=-np.log(probs[at_label].clip(min=1e-300)),
             gradient=np.column_stack([mean - scaled[at_label], residuals[:, : self._n_biases]]),
-            hessian=np.column_stack([variance, biased_probs * (1 - biased_probs)]),
+            hessian=np.column_stack([variance, probs_with_bias * (1 - probs_with_bias)]),
         )
 
     def _softmax(self, scaled: Array, adjustments: Array) -> Array:

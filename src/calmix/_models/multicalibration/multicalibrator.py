@@ -68,6 +68,7 @@ class Multicalibrator:
     @classmethod
     def fit(cls, calibrated: Predictions) -> Self:
         """Fit to calibrated predictions that have features. With no clear gain, keep no trees."""
+        # The number of adjustments for each row depends only on the form, so one row shows it.
         n_outputs = correction_of(calibrated[:1]).n_outputs
         if n_outputs > _MAX_OUTPUTS:
             raise CalmixError(
@@ -79,6 +80,7 @@ class Multicalibrator:
             sample = rng.permutation(len(calibrated))[:_MAX_ROWS]
             calibrated = calibrated[np.sort(sample)]
         assert calibrated.features is not None
+        # Each cluster counts once here, so that one patient's visits do not make a value common.
         encodings = fit_encodings(calibrated.features, calibrated.one_row_per_person())
         prediction_columns = _prediction_columns(calibrated)
         splits = _possible_splits(prediction_columns, encodings, calibrated.features)
@@ -114,17 +116,16 @@ class Multicalibrator:
 
     def dump(self) -> tuple[Json, Tensors]:
         """Return the features as JSON, and the trees as tensors."""
-        return {
-            "features": [asdict(encoding) for encoding in self.feature_encodings]
-        }, self.forest.tensors()
+        features = [asdict(encoding) for encoding in self.feature_encodings]
+        return {"features": features}, self.forest.tensors()
 
     @classmethod
     def restore(cls, saved: Json, tensors: Tensors) -> Self:
         """Rebuild a multicalibration from `dump`."""
-        encodings = [
-            FeatureEncoding(**feature | {"kind": ColumnKind(feature["kind"])})
-            for feature in saved["features"]
-        ]
+        encodings = []
+        for feature in saved["features"]:
+            arguments = feature | {"kind": ColumnKind(feature["kind"])}  # JSON holds it as text.
+            encodings.append(FeatureEncoding(**arguments))
         return cls(encodings, Forest(**tensors))
 
 
@@ -182,16 +183,19 @@ def _drop_unused_features(
     encodings: list[FeatureEncoding], forest: Forest, n_prediction_columns: int
 ) -> tuple[list[FeatureEncoding], Forest]:
     """Remove the features that no tree splits on, so that new rows need not have them."""
-    is_real_split = np.isfinite(forest.borders)  # An infinite threshold only pads a tree.
+    # A forest's `borders` are its splits' thresholds, and its `features` are their column indices.
+    is_real_split = np.isfinite(forest.borders)  # An infinite threshold only pads a shallow tree.
     split_columns = forest.features[is_real_split]
     used_encodings = []
     is_kept = [True] * n_prediction_columns  # One entry for each column of the forest's input.
     for encoding in encodings:
-        own_columns = len(is_kept) + np.arange(encoding.width)
+        first_column = len(is_kept)
+        own_columns = first_column + np.arange(encoding.width)
         is_used = bool(np.isin(own_columns, split_columns).any())
         is_kept += [is_used] * encoding.width
         if is_used:
             used_encodings.append(encoding)
     # The splits refer to columns by index, so they are renumbered among the kept columns.
+    # For example, if `is_kept` is [True, False, True], then column 2 becomes column 1.
     new_column = (np.cumsum(is_kept) - 1).astype(np.int32)
     return used_encodings, replace(forest, features=new_column[forest.features])

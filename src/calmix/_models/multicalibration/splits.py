@@ -32,7 +32,8 @@ class BinnedColumn(NamedTuple):
     Attributes:
         bins: Each row's bin.
         goes_right: 1 where a split sends a bin to the right, and otherwise 0; (splits, bins).
-        input_indices: For each split, the input entry that it tests, from 0 in this column.
+        input_indices: For each split, which of this column's entries it tests: always 0 for a
+            number, and the index of the one-hot entry for a category.
         thresholds: For each split, the value above which a row goes right.
         width: The number of entries that the column has in the trees' input.
     """
@@ -47,6 +48,7 @@ class BinnedColumn(NamedTuple):
     def of_numbers(cls, values: Array) -> Self:
         """Bin float32 numbers at their quantiles."""
         # `Cuts` holds the sorted values, and the positions at which they are cut into bins.
+        # `rounded` moves each cut by a few rows, to a round number.
         cuts = Cuts.of(values).at_quantiles(_SPLIT_QUANTILES).rounded()
         # Each threshold lies midway between one bin's highest value and the next bin's lowest.
         lowest, highest = cuts.ends().T
@@ -58,7 +60,9 @@ class BinnedColumn(NamedTuple):
         n_splits = len(thresholds)
         # Split i sends every bin after bin i to the right.
         goes_right = np.triu(np.ones((n_splits, n_splits + 1)), k=1)
-        return cls(cuts.index(values), goes_right, np.zeros(n_splits, int), thresholds, width=1)
+        bins = cuts.index(values)
+        input_indices = np.zeros(n_splits, int)
+        return cls(bins, goes_right, input_indices, thresholds, width=1)
 
     @classmethod
     def of_levels(cls, codes: Array, n_levels: int) -> Self:
@@ -74,7 +78,9 @@ class BinnedColumn(NamedTuple):
 
 @dataclass(frozen=True)
 class CandidateSplits:
-    """The possible splits of all columns, whose bins are numbered consecutively.
+    """The possible splits of all columns.
+
+    The bins are numbered across columns: if the first has bins 0 to 9, the next starts at 10.
 
     Attributes:
         bins: Each row's bin in each column, (rows, columns).

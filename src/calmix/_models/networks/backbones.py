@@ -74,7 +74,9 @@ def load_backbone(model_name: str, requested_side: int | None, max_side: int) ->
 
     native_side = max(preprocessing.size)
     longer_side = requested_side or min(max_side, native_side)
-    height, width = (round(side * longer_side / native_side) for side in preprocessing.size)
+    native_height, native_width = preprocessing.size
+    height = round(native_height * longer_side / native_side)
+    width = round(native_width * longer_side / native_side)
     resize_settings = ResizeSettings(
         size=(height, width),
         crop=preprocessing.crop,
@@ -92,8 +94,8 @@ def load_backbone(model_name: str, requested_side: int | None, max_side: int) ->
     architecture = model.architecture | {
         "mean": preprocessing.mean,
         "std": preprocessing.std,
-        "reverse": preprocessing.is_bgr,
-        "width": embedding_length,
+        "reverse": preprocessing.is_bgr,  # Whether the colours are in the order blue, green, red.
+        "width": embedding_length,  # The width of the embedding, and not of the image.
     }
     return Backbone(architecture, model.module, resize_settings)
 

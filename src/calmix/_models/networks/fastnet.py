@@ -39,13 +39,15 @@ def fastnet(
         whitening.fit(sample)
 
     layers: OrderedDict[str, nn.Module] = OrderedDict(stem=nn.Sequential(whitening, nn.GELU()))
-    in_channels = len(whitening.weight)
+    in_channels = len(whitening.weight)  # The number of whitening filters.
     for number, width in enumerate(widths, start=1):
         layers[f"stage{number}"] = _stage(in_channels, width, halves=number <= pools)
         in_channels = width
     head = nn.Linear(in_channels, outputs, bias=False)
     nn.init.uniform_(head.weight, -(3**0.5), 3**0.5)  # Uniform on ±√3 has a variance of 1.
-    return nn.Sequential(layers | {"pool": GlobalMaxPool(), "head": head})
+    layers["pool"] = GlobalMaxPool()
+    layers["head"] = head
+    return nn.Sequential(layers)
 
 
 class Whitening(nn.Module):
@@ -62,7 +64,7 @@ class Whitening(nn.Module):
         super().__init__()
         self.stride = stride
         self.side = max(2, stride)  # The side of a patch, in pixels.
-        n_components = 3 * self.side**2
+        n_components = 3 * self.side**2  # One for each colour of each pixel in a patch.
         self.register_buffer("weight", torch.zeros(2 * n_components, 3, self.side, self.side))
         self.register_buffer("mean", torch.zeros(3, 1, 1))
 
@@ -103,7 +105,7 @@ def _stage(in_channels: int, width: int, halves: bool) -> nn.Sequential:
 def _identity_conv(in_channels: int, out_channels: int) -> nn.Conv2d:
     """Return a 3×3 convolution whose first filters start by passing their input through."""
     convolution = nn.Conv2d(in_channels, out_channels, 3, padding=1, bias=False)
-    # On the device "meta", a network is only being prepared to receive saved weights.
+    # A saved network is rebuilt on torch's "meta" device, which holds no values to initialise.
     if not convolution.weight.is_meta:
         nn.init.dirac_(convolution.weight[:in_channels])
     return convolution

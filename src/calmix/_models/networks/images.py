@@ -28,9 +28,10 @@ from calmix._models.networks.timm_registry import timm_module
 from calmix._utils.files import Json, Tensors, add_prefix, strip_prefix
 from calmix._utils.validation import lookup
 
-# The prefixes in a state dict of the backbone that `_with_head` wraps ("body.0" standardises the
-# pixels), and of the Hugging Face model inside such a backbone.
+# `_with_head` builds a network whose "body" has two layers. "body.0" standardises the pixels, and
+# "body.1" is the backbone, so the names of the backbone's weights start with that.
 _BACKBONE_PREFIX = "body.1"
+# A Hugging Face backbone holds the model of transformers in its attribute `model`.
 _HUGGING_FACE_PREFIX = f"{_BACKBONE_PREFIX}.model"
 
 
@@ -65,7 +66,9 @@ def _timm_network(
 ) -> nn.Sequential:
     """Build a timm backbone with a new head. `width` is its embedding's length, or 0 if unknown."""
     backbone: Any = timm_module(name, arguments, pretrained)
-    width = width or getattr(backbone, "head_hidden_size", backbone.num_features)
+    if not width:
+        # Some timm models, such as MobileNetV3, have a hidden layer after their `num_features`.
+        width = getattr(backbone, "head_hidden_size", backbone.num_features)
     return _with_head(backbone, width, outputs, **standardisation)
 
 
@@ -73,7 +76,9 @@ def _hugging_face_network(
     outputs: int, config: Json, pooled: bool, weights: Tensors, width: int, **standardisation: Any
 ) -> nn.Sequential:
     """Rebuild a saved Hugging Face backbone. `pooled` is whether its pooling layer was trained."""
-    backbone = HuggingFaceEncoder(restore_model(config, weights, "vision"), pooled)
+    backbone = HuggingFaceEncoder(
+        restore_model(config, weights, pip_extra="vision"), has_trained_pooler=pooled
+    )
     return _with_head(backbone, width, outputs, **standardisation)
 
 
@@ -122,7 +127,9 @@ def saved_weights(network: nn.Module) -> Tensors:
     backbone = dict(network.named_modules()).get(_BACKBONE_PREFIX)
     if not isinstance(backbone, HuggingFaceEncoder):
         return weights
-    backbone_weights = add_prefix(_HUGGING_FACE_PREFIX, model_weights(backbone.model, "vision"))
+    backbone_weights = add_prefix(
+        _HUGGING_FACE_PREFIX, model_weights(backbone.model, pip_extra="vision")
+    )
     return _outside_hugging_face(weights) | backbone_weights
 
 
@@ -133,7 +140,8 @@ def restore_network(architecture: Json, weights: Tensors, device: torch.device) 
 
     state: dict[str, Tensor] = {}
     if architecture["kind"] == "hf":
-        # transformers has loaded its own weights already, under the names that its modules use.
+        # transformers has already loaded the backbone's weights, and may have renamed them.
+        # `load_state_dict` needs every weight, so these are taken from the network itself.
         loaded_weights = strip_prefix(_HUGGING_FACE_PREFIX, network.state_dict())
         state = add_prefix(_HUGGING_FACE_PREFIX, loaded_weights)
         weights = _outside_hugging_face(weights)
@@ -166,4 +174,5 @@ def _outside_hugging_face(weights: Tensors) -> Tensors:
 
 
 def has_batch_norm(network: nn.Module) -> bool:
+    """Return whether any layer is a BatchNorm, which training must treat specially."""
     return any(isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) for module in network.modules())

@@ -19,7 +19,7 @@ from calmix._utils.messages import option
 _WORD = re.compile(r"[^\W\d_]+")
 
 # The next three values are rules of thumb.
-# A text may be foreign if less than this fraction of its words are single English tokens.
+# A text may be foreign if the English tokenizer leaves under this fraction of its words whole.
 _MIN_WHOLE_WORD_FRACTION = 0.75
 # Such a text is foreign if it takes more than this many English tokens for each multilingual one.
 _MAX_TOKEN_RATIO = 1.3
@@ -36,7 +36,7 @@ def need_multilingual(texts: Sequence[str], english_model: str, multilingual_mod
     whole_word_fractions = np.array([np.mean(counts == 1) for counts in english_per_word])
     may_be_foreign = whole_word_fractions < _MIN_WHOLE_WORD_FRACTION
     if may_be_foreign.mean() < _MIN_FOREIGN_FRACTION:
-        # This spares fetching the multilingual tokenizer.
+        # The second test can only lower this fraction, so its tokenizer need not be downloaded.
         return False
 
     multilingual_per_word = _tokens_per_word(multilingual_model, words_by_text)
@@ -50,13 +50,13 @@ def _tokens_per_word(model_name: str, words_by_text: list[list[str]]) -> list[Ar
     """Return the number of tokens in each word of each text.
 
     A tokenizer may map a whole unfamiliar word to its single unknown token, which would look like a
-    well-known word. Such a word is therefore counted as one token per byte, plus one so that even a
-    single byte does not pass for a whole word.
+    well-known word. Such a word is therefore counted as its number of bytes plus one, which is
+    always more than one token.
     """
     distinct_words = list({word for words in words_by_text for word in words})
     advice = f" {option('text_model')} names an encoder."
     with (
-        quiet_transformers("text") as transformers,
+        quiet_transformers(pip_extra="text") as transformers,
         explain_load_errors(f"hf/{model_name}", advice),
     ):
         tokenizer = transformers.AutoTokenizer.from_pretrained(model_name, trust_remote_code=False)

@@ -72,9 +72,9 @@ def _position_weighted_mean(states: Tensor, mask: Tensor) -> Tensor:
 
 
 def _last_token(states: Tensor, mask: Tensor) -> Tensor:
-    # This is true from the last token on. Multiplying by the mask then leaves only that token.
-    is_at_end = mask.cumsum(dim=1) == mask.sum(dim=1, keepdim=True)
-    return _weighted_mean(states, mask * is_at_end)
+    n_tokens = mask.sum(dim=1, keepdim=True)
+    is_last_token_or_padding = mask.cumsum(dim=1) == n_tokens
+    return _weighted_mean(states, mask * is_last_token_or_padding)
 
 
 # The names are those of sentence-transformers.

@@ -64,7 +64,7 @@ def measure_preprocessing(transform: Transform, model_name: str) -> Preprocessin
         transform, red=_ramp(_TEST_HEIGHT)[:, None], green=_ramp(_TEST_WIDTH), blue=0
     )
     ramps = standardised * std[:, None, None] + mean[:, None, None]  # Back to 0 to 255.
-    # The test image has no blue, so the brighter of the outer channels is the red one.
+    # The test image has red but no blue. So if the last channel is the brighter, red comes last.
     is_bgr = bool(ramps[2].mean() > ramps[0].mean())
     red, green, _ = ramps[::-1] if is_bgr else ramps
     height_kept = _fraction_kept(red.mean(axis=1))  # Red rises from top to bottom.
@@ -75,15 +75,17 @@ def measure_preprocessing(transform: Transform, model_name: str) -> Preprocessin
     vertical_shrink = height_kept * _TEST_HEIGHT / height
     horizontal_shrink = width_kept * _TEST_WIDTH / width
     keeps_aspect_ratio = math.isclose(vertical_shrink, horizontal_shrink, rel_tol=_TOLERANCE)
-    pads = np.ptp(white, axis=(1, 2)).max() > _MAX_WHITE_RANGE
-    if pads or not (stretch or keeps_aspect_ratio):
+    adds_padding = np.ptp(white, axis=(1, 2)).max() > _MAX_WHITE_RANGE
+    if adds_padding or not (stretch or keeps_aspect_ratio):
         warn(
             f"{model_name} pads or crops images in a way that calmix cannot reproduce. "
             "calmix scales them and crops the centre instead."
         )
+    # One side may also have been cut to fit the aspect ratio, so the other side shows the crop.
+    crop = max(height_kept, width_kept)
     return Preprocessing(
         size=(height, width),
-        crop=min(1, round(max(height_kept, width_kept), 3)),
+        crop=min(1, round(crop, 3)),
         stretch=stretch,
         mean=mean.round(4).tolist(),
         std=std.round(4).tolist(),

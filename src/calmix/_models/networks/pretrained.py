@@ -2,6 +2,7 @@
 
 Image and text models share these functions. Training gets a model from `load_model`, and saves its
 `model_config` and `model_weights`. `restore_model` rebuilds it from those, with no download.
+The last few functions word the error messages about a model, and its name in a report.
 
 transformers is an optional dependency. Several functions take `pip_extra`, "vision" or "text",
 which is the extra of calmix that the user is told to install if it is missing.
@@ -41,11 +42,13 @@ def load_model(transformers: ModuleType, name: str) -> tuple[Any, bool]:
     """Load a model without its head, from the hub or from a folder.
 
     Returns:
-        The model, and False if it has a pooling layer whose weights were missing and so are random.
+        The model, and `has_trained_pooler`. That is False only if the model has a pooling layer
+        whose weights are missing from its files, and so are random.
     """
     config, _ = transformers.PretrainedConfig.get_config_dict(name)
-    has_own_code = bool(config.get("auto_map"))
+    has_own_code = bool(config.get("auto_map"))  # This key names Python files in the repository.
     if has_own_code and config.get("model_type") not in transformers.CONFIG_MAPPING:
+        # transformers has no class of its own for this model either.
         raise CalmixError(
             f"hf/{name} needs code of its own, which calmix never runs. Choose another model."
         )
@@ -90,7 +93,7 @@ def restore_model(config: Json, weights: Tensors, pip_extra: str) -> Any:
         parsed_config = transformers.AutoConfig.for_model(**_safe_config(config))
         model_class = transformers.MODEL_MAPPING[type(parsed_config)]
         model, loading_info = model_class.from_pretrained(
-            None,
+            pretrained_model_name_or_path=None,
             config=parsed_config,
             state_dict=state,
             output_loading_info=True,
@@ -98,13 +101,13 @@ def restore_model(config: Json, weights: Tensors, pip_extra: str) -> Any:
         )
     missing = loading_info["missing_keys"]
     if missing:
-        # This message is a sentence fragment: the loader of saved models completes it.
+        # The loader of saved models puts this fragment into a sentence about the damaged model.
         raise CalmixError(f"its backbone lacks the weight {quote(min(missing))}")
     return model
 
 
 def _safe_config(config: Json) -> Json:
-    """Return a configuration without its unsafe and unused keys, or those of its dict values."""
+    """Return a configuration without its unsafe and unused keys, also in nested dicts."""
     return {
         key: _safe_config(value) if isinstance(value, dict) else value
         for key, value in config.items()

@@ -17,6 +17,8 @@ from calmix._utils.validation import check_count
 # The channels of each of a ResNet's four stages, and the stride of its first block.
 _RESNET_WIDTHS = (64, 128, 256, 512)
 _RESNET_STRIDES = (1, 2, 2, 2)
+# A larger stride or number of blocks is refused, since it can only come from a damaged file.
+_MAX_SETTING = 100
 
 
 class Standardise(nn.Module):
@@ -51,7 +53,7 @@ def resnet(
     stages: list[nn.Module] = []
     in_channels = _RESNET_WIDTHS[0]
     for width, stride, n_blocks in zip(_RESNET_WIDTHS, _RESNET_STRIDES, blocks, strict=True):
-        check_count("blocks", n_blocks, least=1, most=100)
+        check_count("blocks", n_blocks, least=1, most=_MAX_SETTING)
         first = Residual(in_channels, width, stride)
         others = [Residual(width, width) for _ in range(n_blocks - 1)]
         stages.append(nn.Sequential(first, *others))
@@ -65,11 +67,11 @@ def convnet(
 ) -> nn.Sequential:
     """Build a small residual network for a CPU.
 
-    On a CPU, handling full-size activations takes longer than the arithmetic, so the first
-    convolution already downsamples the image by `stride`. It has `width` channels, and each of the
-    two stages doubles them. The other arguments are those of `resnet`.
+    On a CPU, moving full-size activations through memory takes longer than the arithmetic. So the
+    first convolution already downsamples the image by `stride`. That convolution has `width`
+    channels, and each of the two stages doubles them. The other arguments are those of `resnet`.
     """
-    check_count("stride", stride, least=1, most=100)
+    check_count("stride", stride, least=1, most=_MAX_SETTING)
 
     def halving_stage(in_channels: int, out_channels: int) -> nn.Module:
         convolution, norm = _conv_and_norm(in_channels, out_channels)

@@ -27,7 +27,8 @@ from calmix._utils.messages import plural, quote
 from calmix._utils.notes import warn
 from calmix._utils.text import Matcher
 
-# Softly clipped features approach this many standard deviations, and never reach it.
+# Standardised numbers are softly clipped, so that one extreme cell cannot dominate a prediction.
+# They approach this many standard deviations, and never reach it.
 SOFT_CLIP_BOUND = 3.0
 # The length in seconds of each cycle that a date can be placed in.
 CYCLES = {
@@ -43,14 +44,15 @@ CYCLE_DECIMALS = 6
 
 def soft_clip(values: Array) -> Array:
     """Squash values smoothly by x / sqrt(1 + (x / 3)²), which leaves small ones nearly alone."""
-    values = values.clip(-HARD_CLIP_BOUND, HARD_CLIP_BOUND)
+    values = values.clip(-HARD_CLIP_BOUND, HARD_CLIP_BOUND)  # The square must not overflow.
     return values / np.sqrt(1 + (values / SOFT_CLIP_BOUND) ** 2)
 
 
 def undo_soft_clip(features: Array) -> Array:
     """Invert `soft_clip`, up to about ±3,000. Larger values look alike once clipped in float32."""
     features = features.astype(float)
-    return features / np.sqrt(np.maximum(1 - (features / SOFT_CLIP_BOUND) ** 2, 1e-6))
+    squared_shrinkage = 1 - (features / SOFT_CLIP_BOUND) ** 2
+    return features / np.sqrt(np.maximum(squared_shrinkage, 1e-6))  # 3 / √1e-6 is 3,000.
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Number:
 
     def read(self, table: Table, column: str) -> Array:
         """Return the column's numbers, with NaN where they are missing."""
-        # True and false count as 1 and 0, and <7.0 counts as 7.0.
+        # `truths` reads true and false as 1 and 0. `limits` reads a cell such as "<7.0" as 7.0.
         values = table.numbers(column, truths=True, limits=True)
         if self.markers:
             return np.where(np.isin(values, self.markers), np.nan, values)
@@ -91,8 +93,8 @@ class Date(Number):
     """A column of dates: the time as a number, and then a sine and a cosine for each cycle.
 
     Attributes:
-        cycles: The keys of `CYCLES` that the training rows cover.
-        order: The order of day, month and year, if the cells alone did not show it.
+        cycles: The cycles that get features, such as ["week", "year"]. See `CYCLES`.
+        order: The order of day, month and year, for ambiguous cells such as 01/02/2020.
     """
 
     kind: ClassVar[ColumnKind] = ColumnKind.DATE
@@ -183,8 +185,9 @@ class TargetEncoding:
         return Matcher(self.levels)
 
     def read(self, table: Table, column: str) -> Array:
-        """Return the features, (rows, width). The position -1 selects the row of zeros."""
-        return self.lookup_table[table.among(column, self._matcher, unknown=-1, absent=-1)]
+        """Return the features, (rows, width). Any other level, or a missing value, gets zeros."""
+        level_indices = table.among(column, self._matcher, unknown=-1, absent=-1)
+        return self.lookup_table[level_indices]
 
 
 # A function that returns the texts' embeddings, and whether each text was truncated.
@@ -232,8 +235,8 @@ def embed_column(table: Table, column: str, embed: Embed) -> Array:
             f"Column {quote(column)} has {plural(len(truncated_rows), 'text')} longer than the "
             f"encoder takes, first in {table.place(int(truncated_rows[0]))}. "
             "Only the beginning of each is read.",
-            "long_texts",
-            column,
+            kind="long_texts",
+            column=column,
         )
     return embeddings[codes]
 

@@ -42,7 +42,8 @@ class TableEncoder(Encoder):
 
     Attributes:
         schema: The encoding of each column.
-        array_columns: The number of columns, if the run was fitted on an array with no names.
+        array_columns: The number of columns, if the run was fitted on a bare array (one with no
+            column names). Otherwise it is None.
         profile: A summary of the training rows. Some older runs have none.
         embedder: The frozen encoder of the text columns, if there are any.
     """
@@ -57,6 +58,7 @@ class TableEncoder(Encoder):
 
     def read(self, data: Any, options: PredictOptions, task: Task) -> Input:
         """Read the rows as a table. A bare array's columns are named as they were in training."""
+        # A list of records (dicts) names its own columns, and so is not a bare array.
         if self.array_columns and isinstance(data, np.ndarray | list) and not are_records(data):
             data = number_columns(data, self.array_columns)
         return super().read(data, options, task)
@@ -69,7 +71,7 @@ class TableEncoder(Encoder):
         row_fields = {
             "y": new_rows.read_labels(table, task),
             "line": table.positions,
-            # One block of a long file is not checked for drift.
+            # A file that is read in blocks is checked separately, through the method `drift`.
             "drift": self._find_drift(values) if new_rows.is_whole_input else None,
         }
         rows = np.arange(len(table))
@@ -82,7 +84,7 @@ class TableEncoder(Encoder):
 
     def drift(self, table: Table, options: PredictOptions, task: Task) -> list[Difference] | None:
         """Return how these rows differ from the training rows, with a warning if they do."""
-        with suppress_warnings():  # Encoding these rows gives the same warnings.
+        with suppress_warnings():  # `encode` warns of the same cells, and once is enough.
             values = self.schema.read(self.schema.with_styles(table), texts=False)
         return self._find_drift(values)
 

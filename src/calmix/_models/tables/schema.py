@@ -6,6 +6,10 @@ Training fits a `Schema`, which is saved with the model, and applied again to ne
 
 A table becomes features in two steps. `Schema.read` parses each column whole, so that all its cells
 are read in the same way. `Schema.encode` then builds the features of any of the rows.
+
+For example, an age that can be missing and a colour with two levels give six features:
+
+    age, age is missing, red, blue, any other colour, colour is missing
 """
 
 from dataclasses import dataclass, fields, replace
@@ -15,7 +19,6 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from calmix._data.covariates import Covariate, Covariates
 from calmix._io.tables.table import Table
 from calmix._models.tables.columns import (
     ENCODINGS,
@@ -24,20 +27,18 @@ from calmix._models.tables.columns import (
     Date,
     Embed,
     Number,
+    TargetEncoding,
     Text,
     soft_clip,
 )
+from calmix._models.tables.unseen_values import UnseenValueCheck
 from calmix._utils.arrays import Array, row_chunks
 from calmix._utils.files import Json
-from calmix._utils.messages import plural, quote, quote_some
-from calmix._utils.notes import warn
 from calmix._utils.validation import lookup
 
 # Warn if at least this fraction of new rows has a kind of value that never occurred in training: a
-# missing number (checked in this module), or a new level (checked in `drift.py`).
+# missing number (see `unseen_values.py`), or a new level (see `rising_rates.py`).
 MIN_NOTABLE_FRACTION = 0.01
-# The reason that is shown to the user when a column of free text is left out.
-FREE_TEXT = "free text"
 # The feature matrix is filled this many cells at a time, to keep the temporary arrays small.
 _CELLS_PER_CHUNK = 2**18
 
@@ -85,7 +86,7 @@ class Schema:
     Attributes:
         columns: The encodings, in the order of their features.
         left_out: For each column that is not used, the reason.
-        styles: How each numeric column was written in training, such as its decimal mark.
+        styles: How each numeric column was written in training, such as with a decimal comma.
     """
 
     columns: list[Column]
@@ -139,10 +140,10 @@ class Schema:
             elif isinstance(column, Category):
                 levels[n_categories] = column.read(table, name)
                 n_categories += 1
-            elif texts or not isinstance(column, Text):
+            elif isinstance(column, TargetEncoding) or texts:
                 blocks[position] = column.read(table, name)
-        self._warn_of_new_levels(table, levels)
-        self._warn_if_newly_missing(table, np.isnan(numbers))
+        self._unseen_values.warn_of_new_levels(table, levels)
+        self._unseen_values.warn_if_newly_missing(table, np.isnan(numbers))
         return ColumnValues(numbers, levels, blocks)
 
     def encode(self, values: ColumnValues, rows: Array) -> Array:
@@ -175,24 +176,6 @@ class Schema:
             centred = np.where(np.isnan(numbers), 0, numbers - self._numbers.centre)
             return soft_clip(centred / self._numbers.scale)
 
-    def covariates(self, values: ColumnValues) -> Covariates:
-        """Return the columns by which an audit looks for miscalibrated subgroups.
-
-        An *audit* is calmix's check of a model's calibration. A `Covariate` holds one column's
-        numbers, or its level codes and level names. Texts and rare levels are left out.
-        """
-        columns = {}
-        for number, numbers in zip(self.of_kind(Number), values.numbers, strict=True):
-            columns[number.name] = Covariate(number.kind, numbers)
-        for category, one_hot_index in zip(self.of_kind(Category), values.levels, strict=True):
-            n_levels = len(category.levels)
-            is_other_level = one_hot_index == n_levels
-            # A missing value, whose index is n_levels + 1, becomes a last level, "".
-            codes = one_hot_index.clip(max=n_levels)
-            codes = np.where(is_other_level, -1, codes)  # A code of -1 is left out.
-            columns[category.name] = Covariate(category.kind, codes, [*category.levels, ""])
-        return Covariates(columns, {text.name: FREE_TEXT for text in self.of_kind(Text)})
-
     def to_json(self) -> Json:
         """Return everything but the text encoder, for a saved run."""
         columns = []
@@ -214,39 +197,9 @@ class Schema:
             columns.append(encoding(**arguments))
         return cls(columns, saved["left_out"], saved["styles"])
 
-    def _warn_of_new_levels(self, table: Table, levels: Array) -> None:
-        """Warn of each categorical column that has levels which training never saw."""
-        is_new = levels == self._new_level_codes  # (categories, rows)
-        if not is_new.any():
-            return
-        for category, is_new_in_row in zip(self.of_kind(Category), is_new, strict=True):
-            if not is_new_in_row.any():
-                continue
-            name = table.resolve(category.name)
-            new_levels = list(dict.fromkeys(table.text(name).strings()[is_new_in_row]))
-            first_place = table.place(int(is_new_in_row.argmax()))
-            warn(
-                f"Column {quote(name)} has {quote_some(new_levels)}, not seen in training, first "
-                f"in {first_place}. The model knows nothing about such levels.",
-                "new_levels",
-                name,
-            )
-
-    def _warn_if_newly_missing(self, table: Table, is_missing: Array) -> None:
-        """Warn of each numeric column that has missing values now, and had none in training."""
-        if not is_missing.any():
-            return
-        n_missing = is_missing.sum(axis=1)
-        is_notable = n_missing >= MIN_NOTABLE_FRACTION * len(table)
-        for index in np.flatnonzero(is_notable & ~self._numbers.flag_missing).tolist():
-            name = table.resolve(self.of_kind(Number)[index].name)
-            first_place = table.place(int(is_missing[index].argmax()))
-            warn(
-                f"Column {quote(name)} is missing in {plural(int(n_missing[index]), 'row')}, first "
-                f"in {first_place}, but was never missing in training. Its mean is used instead.",
-                "newly_missing",
-                name,
-            )
+    @cached_property
+    def _unseen_values(self) -> UnseenValueCheck:
+        return UnseenValueCheck(self.of_kind(Category), self.of_kind(Number), MIN_NOTABLE_FRACTION)
 
     @cached_property
     def _numbers(self) -> _NumberArrays:
@@ -263,22 +216,12 @@ class Schema:
         return np.array([span.start for _, span in self.with_spans(Category)], int)[:, None]
 
     @cached_property
-    def _new_level_codes(self) -> Array:
-        """The code that shows a new level in each category, as (categories, 1).
-
-        It is the code for "any other level". If rare training levels share that code, a new level
-        cannot be recognised, and the result is -1, which no row has.
-        """
-        codes = [
-            len(category.levels) if category.complete else -1 for category in self.of_kind(Category)
-        ]
-        return np.array(codes, np.int16)[:, None]
-
-    @cached_property
     def _dates(self) -> list[tuple[int, Date, slice]]:
-        """The index in `numbers`, the encoding, and the sine and cosine features of each date."""
-        return [
-            (index, column, slice(span.stop - 2 * len(column.cycles), span.stop))
-            for index, (column, span) in enumerate(self.with_spans(Number))
-            if isinstance(column, Date)
-        ]
+        """Each date's row in `ColumnValues.numbers`, its encoding, and its cycles' features."""
+        dates = []
+        for index, (column, span) in enumerate(self.with_spans(Number)):
+            if isinstance(column, Date):
+                # A date's last features are a sine and a cosine for each cycle, such as the week.
+                n_cycle_features = 2 * len(column.cycles)
+                dates.append((index, column, slice(span.stop - n_cycle_features, span.stop)))
+        return dates

@@ -31,8 +31,9 @@ TASKS: dict[str, type[Task]] = {
     "multilabel": MultiLabelTask,
 }
 
-# A target with the values 0, 1, 2, ... (or 1, 2, ...) is ambiguous if it has at most this many. The
-# limit rises to `MAX_CLASSES` if the values are also repeated and about equally frequent.
+# A target with the consecutive values 0, 1, 2, ... (or 1, 2, ...) could be class ids or a count.
+# With up to this many distinct values, the user is asked which. The limit rises to `MAX_CLASSES`
+# (1,000) if the values are also repeated and about equally frequent, as class ids would be.
 _MAX_AMBIGUOUS_VALUES = 100
 # Values are about equally frequent if the std of their counts is at most this fraction of the mean.
 _MAX_COUNT_VARIATION = 0.5
@@ -40,7 +41,7 @@ _MAX_COUNT_VARIATION = 0.5
 
 def choose_task(table: "Table", column: str, asked: str | None) -> Task:
     """Return the task that the user asked for, or else the one that the target's values show."""
-    distinct = table.text(column).levels
+    distinct = table.text(column).levels  # The distinct values as text, without missing ones.
     if len(distinct) < 2:
         content = f"only one class, {quote(distinct[0])}" if distinct else "no values"
         raise CalmixError(
@@ -59,7 +60,7 @@ def _infer_kind(table: "Table", column: str) -> str:
         return Classification.kind
     are_whole_numbers = (distinct == np.floor(distinct)).all()
     if are_whole_numbers:
-        if len(distinct) <= FEW_CLASSES:
+        if len(distinct) <= FEW_CLASSES:  # 20
             return Classification.kind
         _check_not_class_ids(column, distinct, counts)
     return Regression.kind

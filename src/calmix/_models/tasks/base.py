@@ -10,6 +10,8 @@ The methods come in three groups, in the order of use:
 
 The subclasses are `Classification`, `Regression` and `MultiLabelTask`. A task is frozen, so each
 method that learns something returns a copy. It uses NumPy only, so that predicting needs no torch.
+
+`Saveable` is the base class of all calibrators.
 """
 
 from abc import ABC, abstractmethod
@@ -20,9 +22,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from calmix._data.predictions import Predictions
 from calmix._data.rows import Rows
 from calmix._models.options import PredictOptions
-from calmix._models.tasks.objectives import (
-    Objective,
-)
+from calmix._models.tasks.objectives import Objective
 from calmix._models.tasks.rules import Decisions
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json
@@ -48,11 +48,12 @@ class Task(ABC):
     # "classification" or "regression", which decides the loss, the metrics and the checks. The
     # multi-label task belongs to "classification".
     family: ClassVar[str]
-    # What a report calls the scaling that `losses` fits: "Temperature" or "Variance".
+    # The method `losses` scores a model after a quick calibration, temperature or variance scaling.
+    # This is that scaling's name in a report: "Temperature" or "Variance".
     scaling_name: ClassVar[str]
-    # The metric by which a column's importance is measured.
+    # The metric by which a column's permutation importance is measured, such as "nll".
     importance_metric: ClassVar[str]
-    # Whether the second output is a log std, which only networks predict.
+    # Whether a model's second output is the log of a standard deviation, as in a regression.
     has_std: ClassVar[bool] = False
 
     target: str
@@ -78,7 +79,7 @@ class Task(ABC):
     def fit(self, rows: Rows, positive: object = None) -> Self:
         """Return a copy that is fitted to the training targets.
 
-        For example, a classifier settles its positive class. `positive` is the class that the user
+        For example, a classifier chooses its positive class. `positive` is the class that the user
         named, if any.
         """
 
@@ -106,7 +107,7 @@ class Task(ABC):
 
     @abstractmethod
     def predictions(self, outputs: Array, **row_fields: Any) -> Predictions:
-        """Turn outputs into uncalibrated predictions. `row_fields` are, say, the labels `y`."""
+        """Turn outputs into uncalibrated predictions, with `row_fields` such as the labels `y`."""
 
     @abstractmethod
     def objectives(self, rows: Rows) -> Iterator[Objective]:
@@ -131,9 +132,9 @@ class Task(ABC):
     # Methods for calibration and decisions.
 
     def with_units_of(self, predictions: Predictions) -> Self:
-        """Return a copy with the target's units, for a model whose training rows are unknown.
+        """Return a copy that has the target's typical value and spread, from its predictions.
 
-        Only a regression has units.
+        This replaces `fit` for a model that calmix did not train. Only a regression needs it.
         """
         return self
 
@@ -145,7 +146,10 @@ class Task(ABC):
         return self
 
     def apply_std_power(self, uncalibrated: Predictions) -> Predictions:
-        """Apply a regression's fitted exponent to its std. This comes before the calibrator."""
+        """Raise a regression's std to its fitted exponent, before the calibrator is applied.
+
+        An exponent below 1 evens out stds that vary too much between rows.
+        """
         return uncalibrated
 
     @abstractmethod
@@ -170,8 +174,10 @@ class Task(ABC):
     ) -> Predictions:
         """Apply a fitted calibrator.
 
-        `n_training_rows` is the effective size of the training set, which keeps probabilities
-        away from 0 and 1. It is 0 for a model that calmix did not train.
+        `statistics` come from `fit_statistics`, and hold the bounds of a regression's target.
+        `n_training_rows` is the effective size of the training set. The smaller it is, the further
+        probabilities are kept from 0 and 1. The value 0 stands for a model that calmix did not
+        train, whose probabilities are not moved.
         """
 
     def fit_statistics(

@@ -60,15 +60,16 @@ class Classification(Task):
 
     def __post_init__(self) -> None:
         if self.positive is not None:
-            check_count("positive", self.positive, 0, len(self.classes) - 1)
+            check_count("positive", self.positive, least=0, most=len(self.classes) - 1)
 
     @classmethod
     def from_column(cls, table: "Table", column: str) -> Self:
         """Take the classes from the column, and check that each can be learned."""
         codes, classes = table.text(column)  # A row's code is its class's index, or -1 if missing.
         labels = codes[codes >= 0]
-        # Beyond a few classes, each needs two rows on average.
-        max_classes = min(MAX_CLASSES, max(FEW_CLASSES, len(labels) / 2))
+        # More than `FEW_CLASSES` are accepted only with two rows per class on average.
+        max_for_these_rows = max(FEW_CLASSES, len(labels) / 2)
+        max_classes = min(MAX_CLASSES, max_for_these_rows)
         if len(classes) > max_classes:
             raise CalmixError(
                 f"The target {quote(column)} has {len(classes):,} classes in {len(labels):,} rows "
@@ -125,7 +126,7 @@ class Classification(Task):
         return len(self.classes)
 
     def predictions(self, outputs: Array, **row_fields: Any) -> Probabilities:
-        """Turn logits into uncalibrated probabilities. `row_fields` are, say, the labels."""
+        """Turn logits into uncalibrated probabilities, with `row_fields` such as the labels."""
         return Probabilities.from_scores(
             outputs, "logits", self.classes, positive=self.positive, **row_fields
         )
@@ -137,7 +138,7 @@ class Classification(Task):
         # Adding 0.5 to each count keeps the logit of an absent class finite.
         log_counts = np.log(np.bincount(labels, weights=weight, minlength=self.n_outputs) + 0.5)
         if self.n_outputs == 2:
-            log_odds = np.diff(log_counts)
+            log_odds = np.diff(log_counts)  # log(count of class 1 / count of class 0)
             yield Objective(
                 Link("logits"), labels, bias=log_odds, settings={"loss_function": "Logloss"}
             )
@@ -149,7 +150,9 @@ class Classification(Task):
         """Return each row's negative log-likelihood (NLL), before and after temperature scaling."""
         with suppress_warnings():
             temperature = fit_temperature(outputs, y, weight)
-        return row_nll(softmax(outputs), y), row_nll(softmax(outputs, 1 / temperature), y)
+        raw_probs = softmax(outputs)
+        scaled_probs = softmax(outputs, 1 / temperature)
+        return row_nll(raw_probs, y), row_nll(scaled_probs, y)
 
     def relative_gain(self, before: float, after: float) -> float:
         """Return the fraction by which the mean NLL fell."""
@@ -162,6 +165,7 @@ class Classification(Task):
         if not isinstance(requested, str):
             return copy.deepcopy(requested)
         if requested == Auto.name:
+            # `Auto` chooses a method by cross-validation. With `keep`, it may choose none.
             return Auto(inputs=score_kind, keep=allow_identity)
         return CALIBRATORS[requested](inputs=score_kind)
 
@@ -176,6 +180,7 @@ class Classification(Task):
         probs = uncalibrated.apply(calibrator)
         if n_training_rows > 0 and type(calibrator) is not Identity:
             # A finite training set cannot justify certainty, so probabilities stay off 0 and 1.
+            # `Identity` is exempt, because it means that the scores are to be left unchanged.
             probs = shrink_toward_uniform(probs, n_training_rows)
         return uncalibrated.with_calibrated(probs)
 
@@ -186,5 +191,6 @@ class Classification(Task):
         options: PredictOptions,
     ) -> Decisions:
         """Add any decision, abstention and prediction set that the options ask for."""
+        # A classifier's predictions hold at least the top class and its confidence.
         assert isinstance(calibrated, TopLabels)
         return decide_classes(calibrated, statistics, options, self.positive)

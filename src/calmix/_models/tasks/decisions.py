@@ -11,6 +11,9 @@ Each rule runs only if its option is given:
 A *risk* is the probability of the positive class, which is the event to act on. Most rules need
 statistics of the calibration set, which are saved with the model: its prevalence, its error rate at
 each confidence, and its conformal scores. Each rule also returns a record for the report.
+
+`TopLabels` holds each row's predicted class and its confidence. Its subclass `Probabilities` has a
+probability for every class too, which the first two rules need.
 """
 
 import json
@@ -53,12 +56,17 @@ def decide_classes(
     """
     shifted = predictions
     columns: dict[str, Array] = {}
-    shift = decision = abstention = sets = None  # The records of the rules that run.
+    # Each of these records stays None unless its rule runs.
+    shift = None
+    decision = None
+    abstention = None
+    sets = None
     risk_threshold = options.risk_threshold()
 
-    if not isinstance(predictions, Probabilities):  # There is only a class and its confidence.
+    if not isinstance(predictions, Probabilities):
         refuse_class_options(options)
     elif options.prevalence or risk_threshold or options.positive is not None:
+        # A class that the user named is checked even if no rule needs it.
         positive = _choose_positive(predictions.classes, options.positive, saved_positive)
         if options.prevalence:
             statistics = require_statistics(statistics, "prevalence")
@@ -121,7 +129,8 @@ def _choose_positive(classes: list[str], named: object, saved_positive: int | No
         return saved_positive
     no_yes = binary_class_pair(classes) if len(classes) == 2 else None
     if no_yes:
-        return classes.index(no_yes[1])
+        _, yes = no_yes
+        return classes.index(yes)
     raise CalmixError(
         f"This run does not say which of {quote_all(classes)} is the event. "
         f"Name it with {option('positive')}."
@@ -191,8 +200,8 @@ def _predict_sets(
     """Return the prediction sets as a mask (n, K), and a record of the rule.
 
     The sets come from the unshifted probabilities, on which the thresholds were fitted. A per-class
-    threshold then holds at any prevalence. Each set also gets the class that is predicted after the
-    shift, so that the output never predicts a class outside its set.
+    threshold then holds at any prevalence. The output's predicted class comes from the `shifted`
+    probabilities, and is added to each set, so that no prediction lies outside its own set.
     """
     threshold: Array | float
     if per_class:
@@ -216,8 +225,7 @@ def _predict_sets(
 def _sets_as_text(in_set: Array, classes: list[str]) -> Array:
     """Write each row's set as a JSON list of class names. Equal sets are formatted only once."""
     names = np.array(classes, dtype=object)
-    _, first_rows, set_of_row = np.unique(
-        np.packbits(in_set, axis=1), axis=0, return_index=True, return_inverse=True
-    )
+    packed = np.packbits(in_set, axis=1)  # Eight classes to a byte, which is quicker to compare.
+    _, first_rows, set_of_row = np.unique(packed, axis=0, return_index=True, return_inverse=True)
     texts = [json.dumps(list(names[in_set[row]]), ensure_ascii=False) for row in first_rows]
     return np.array(texts, dtype=object)[set_of_row.ravel()]

@@ -26,7 +26,7 @@ from calmix._data.rows import Rows
 from calmix._models.options import PredictOptions
 from calmix._models.tasks.base import Task
 from calmix._models.tasks.decisions import refuse_class_options, require_statistics
-from calmix._models.tasks.objectives import Link, Objective
+from calmix._models.tasks.objectives import Objective, regression_objectives
 from calmix._models.tasks.rules import AppliedRules, Decisions, IntervalRule
 from calmix._models.tasks.std_power import fit_std_power
 from calmix._utils.arrays import Array, mean_and_std
@@ -42,10 +42,6 @@ if TYPE_CHECKING:
 
 # A network's log std is clipped to plus or minus this, so that its exponential stays finite.
 LOG_STD_BOUND = 12.0
-# CatBoost's loss for the logarithm of a mean. Unlike a fit to log(y), it takes targets of 0.
-TWEEDIE_LOSS = "Tweedie:variance_power=1.5"
-# Trees also try the log link on a target that is never negative and has more skewness than this.
-_MIN_SKEWNESS = 1.0
 
 
 @dataclass(frozen=True)
@@ -56,9 +52,9 @@ class Regression(Task):
         centre: A typical value of the target.
         scale: A typical deviation of the target. With `centre`, it defines the standardised units.
         std_power: The power to which the standardised std is raised.
-        bounds: The range that the target cannot leave, such as 0 to ∞ for a price. This field is
-            not saved. It only carries the range from `fit` to `fit_statistics`, and predictions
-            read it from the `CalibrationStatistics`.
+        bounds: The range that the target cannot leave, such as 0 to ∞ for a price. `fit` finds
+            it, and `fit_statistics` stores it in the `CalibrationStatistics`, which are saved.
+            `repr=False` keeps it from being saved a second time with the task.
     """
 
     kind = "regression"  # The name under which this class is saved.
@@ -113,30 +109,13 @@ class Regression(Task):
         return Gaussians(mean=mean, std=std, **row_fields)
 
     def objectives(self, rows: Rows) -> Iterator[Objective]:
-        """Yield the losses that boosted trees may try.
-
-        The first is the squared error. A target with a long right tail also gets the Tweedie loss
-        with a log link, because the features often act multiplicatively on such a target.
-        """
-        labels = self.encode(rows.y)
-        mean = np.array([rows.average(labels)])
-        yield Objective(Link("identity"), labels, bias=mean, settings={"loss_function": "RMSE"})
-
-        skewness = np.mean(labels**3)  # The labels are standardised.
-        if rows.y.min() >= 0 and skewness > _MIN_SKEWNESS:
-            # The log link needs the target's own zero, so the trees fit y / scale. The link's
-            # offset centres their predictions again.
-            link = Link("log", offset=-self.centre / self.scale)
-            uncentred = (labels - link.offset).clip(0)
-            log_mean = np.log([rows.average(uncentred)])
-            yield Objective(
-                link, uncentred, bias=log_mean, settings={"loss_function": TWEEDIE_LOSS}
-            )
+        """Yield the losses that boosted trees may try, the squared error first."""
+        return regression_objectives(rows, self.encode(rows.y), self.centre, self.scale)
 
     def losses(self, outputs: Array, y: Array, weight: Array | None) -> tuple[Array, Array]:
         """Return each row's NLL in standardised units, before and after correcting the std.
 
-        The second previews step 2: `fit_std_power` fits both the power and the factor.
+        The correction is that of step 2, so that models are compared as if calibrated.
         """
         error = self.encode(y) - outputs[:, 0]
         log_std = _log_std(outputs)
@@ -152,8 +131,8 @@ class Regression(Task):
     def relative_gain(self, before: float, after: float) -> float:
         """Return the relative improvement from one mean NLL to another.
 
-        A Gaussian NLL has no natural zero, but equals log(std) plus a constant. So the improvement
-        is the fraction by which exp(NLL) fell.
+        A Gaussian NLL can be negative, so a ratio of two means nothing. But exp(NLL) is
+        proportional to the typical error, so the improvement is the fraction by which that fell.
         """
         return 1 - math.exp(min(after - before, 50))  # The limit prevents overflow.
 
@@ -170,7 +149,7 @@ class Regression(Task):
         )
 
     def fit_held_out(self, held_out: Predictions) -> Self:
-        """Fit the power of the std, and drop any bound that a held-out target lies beyond."""
+        """Fit the power of the std. Drop a bound, such as 0, if a held-out target crosses it."""
         assert isinstance(held_out, Gaussians)
         error = held_out.error / self.scale
         log_std = np.log(held_out.std / self.scale)
@@ -205,7 +184,7 @@ class Regression(Task):
         """Calibrate the std. If calmix trained the model, also clip the mean to the bounds."""
         adjusted = self.apply_std_power(uncalibrated)
         mean = adjusted.mean
-        is_trained_by_calmix = n_training_rows > 0
+        is_trained_by_calmix = n_training_rows > 0  # It is 0 for a user's own model.
         if statistics and is_trained_by_calmix:
             mean = mean.clip(*statistics.bounds)
         return replace(adjusted, mean=mean, std=adjusted.apply(calibrator))
@@ -250,10 +229,10 @@ class Regression(Task):
                 f"{option('error_rate')} is for classification. For a regression, ask for "
                 f"intervals with {option('level')}."
             )
-        coverage = options.level
+        coverage = options.level  # Such as 0.9, for 90% intervals.
         if not coverage:
             return Decisions(calibrated, {})
-        statistics = require_statistics(statistics, "level")
+        statistics = require_statistics(statistics, option_name="level")
         low, high = statistics.intervals(calibrated, coverage)
         rule = IntervalRule(coverage, mean_width=float(np.mean(high - low)))
         return Decisions(calibrated, {"low": low, "high": high}, AppliedRules(intervals=rule))

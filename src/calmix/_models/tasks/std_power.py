@@ -1,13 +1,13 @@
-"""Choosing how far to trust the pattern in a regression model's predicted standard deviations.
+"""Choosing how far to trust the differences between a regression's predicted standard deviations.
 
-A network learns its standard deviation (std) from training errors, whose pattern may be noise. So
-its errors on held-out rows are modelled as
+A network predicts a standard deviation (std) for each row. It learns these from its training
+errors, so their differences between rows may be noise. Its errors on held-out rows are modelled as
 
     error ~ N(0, (c · std^power)²)
 
-A power of 1 keeps the pattern, and a power of 0 gives every row the same std. For each candidate
-power, the best c² is the mean of (error / std^power)². The power with the lowest mean negative
-log-likelihood (NLL) is chosen.
+A power of 1 keeps the differences, and a power of 0 gives every row the same std. For each
+candidate power, the best c² is the mean of (error / std^power)². The power with the lowest mean
+negative log-likelihood (NLL) is chosen.
 """
 
 import math

@@ -23,7 +23,8 @@ from calmix._data.predictions import (
 )
 from calmix._io.checks.labels import check_class_markers
 from calmix._io.checks.policy import CheckPolicy
-from calmix._models.postprocessor_fitting import check_calibrator, fit_calibrator_for_trained_model
+from calmix._models.calibrator_check import check_calibrator
+from calmix._models.postprocessor_fitting import fit_calibrator_for_trained_model
 from calmix._models.tasks.classification import Classification
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError

@@ -18,7 +18,7 @@ import numpy as np
 from calmix._data.rows import MANY_CLUSTERS, MIN_POOLED_ROWS
 from calmix._io.tables.table import Table
 from calmix._models.tables.columns import Category, Column, TargetEncoding
-from calmix._models.tables.schema import FREE_TEXT
+from calmix._models.tables.subgroup_columns import FREE_TEXT
 from calmix._training.inputs.tables.fitting import RARE_VALUES_REASON, LeftOut, TrainingRows
 from calmix._training.inputs.tables.target_encoding import shrunk_target_means
 from calmix._utils.arrays import Array

@@ -19,7 +19,8 @@ from calmix._io.columns.ids import name_suggests_row_id
 from calmix._io.columns.kinds import ColumnVerdict, warn_if_mostly_numbers
 from calmix._io.tables.table import Table
 from calmix._models.tables.columns import Column, Number
-from calmix._models.tables.schema import FREE_TEXT, Schema
+from calmix._models.tables.schema import Schema
+from calmix._models.tables.subgroup_columns import FREE_TEXT
 from calmix._training.inputs.tables.categorical import fit_categorical_column
 from calmix._training.inputs.tables.features import FeatureColumns
 from calmix._training.inputs.tables.fitting import (

@@ -22,6 +22,7 @@ from calmix._io.tables.table import Table
 from calmix._models.tables.columns import Category, Number, Text
 from calmix._models.tables.encoder import TableEncoder
 from calmix._models.tables.schema import ColumnValues, Schema
+from calmix._models.tables.subgroup_columns import to_covariates
 from calmix._models.tables.texts import embed_texts
 from calmix._training.data_options import DataOptions
 from calmix._training.inputs.base import LoadedData, PreparedSplit
@@ -91,7 +92,7 @@ def _encode_test_set(
         # An ambiguous number such as 1,234 must be read as it was in the training table.
         test_table = schema.with_styles(test_table)
         parsed = schema.read(test_table)
-    return _encode(schema, parsed, test), schema.covariates(parsed)[test.position]
+    return _encode(schema, parsed, test), to_covariates(schema, parsed)[test.position]
 
 
 def _check_leaks(

@@ -19,7 +19,7 @@ import torch
 from calmix._data.dataset import Dataset
 from calmix._data.splits import assign_folds
 from calmix._models.forest import Forest
-from calmix._models.tasks.regression import TWEEDIE_LOSS
+from calmix._models.tasks.objectives import TWEEDIE_LOSS
 from calmix._models.tasks.std_power import fit_std_power
 from calmix._training.learners.base import Learner
 from calmix._training.learners.vectors.boosting import (
