@@ -31,7 +31,7 @@ from calmix._utils.notes import warn
 
 # With more differences than this, a warning only lists the columns of each kind.
 _MAX_DESCRIBED = 8
-# The heading of each such list. `ShiftedLevel` has the same `kind` as `ShiftedNumbers`.
+# The heading of each such list. A `ShiftedLevel` shares its `kind`, and so "shifted" lists it too.
 _KIND_NAMES = {
     OutOfRange.kind: "outside the earlier range",
     ShiftedNumbers.kind: "shifted",
@@ -53,10 +53,10 @@ _OPENINGS = {
         "These features differ from those that the calibrator was fitted on"
     ),
 }
-# The fewest significant digits of a score and of a feature, and the most that a float has.
+# A model's score is shown with at least 4 significant digits, and a feature with at least 6.
 _SCORE_DIGITS = 4
 _FEATURE_DIGITS = 6
-_MAX_DIGITS = 17
+_MAX_DIGITS = 17  # A float has no more.
 # Dates that are closer together than this are given with their time of day.
 _MIN_GAP_FOR_WHOLE_DAYS = 10 * SECONDS_PER_DAY
 
@@ -114,7 +114,8 @@ def _describe_shift(shift: ShiftedNumbers) -> str:
     if shift.is_one_way and shift.has_median_moved:
         now, before = _format_values([shift.median, shift.earlier_median], shift)
         return f"{change} (median {now}, and {before} {when})"
-    # With the highest value beside it, a threshold such as 0.99997 is not rounded to 1.
+    # The median does not show this change, so the fractions above a threshold are quoted instead.
+    # Formatting it together with the highest value keeps 0.99997 from being rounded to 1.
     threshold, _ = _format_values([shift.threshold, shift.highest], shift)
     now = _format_fraction(shift.fraction_above)
     before = _format_fraction(shift.earlier_fraction_above)
@@ -145,19 +146,20 @@ def _format_values(values: list[float], difference: OutOfRange | ShiftedNumbers)
     is_score = difference.reference in (Reference.CALIBRATION, Reference.EARLIEST)
     digits = _SCORE_DIGITS if is_score else _FEATURE_DIGITS
     for low, high in neighbours:
+        # For example, 1000.1 and 1000.2 share 4 digits, and are then shown with about 2 more.
         shared_digits = math.log10(max(abs(low), abs(high))) - math.log10(high - low)
         digits = int(np.clip(np.ceil(shared_digits) + 2, digits, _MAX_DIGITS))
     return [f"{value:,.{digits}g}" for value in values]
 
 
 def _format_fraction(fraction: float) -> str:
-    """Format a percentage. Only none is 0%, and only all is 100%."""
+    """Format a percentage, which is never rounded to 0% or 100% unless it is exactly that."""
     fraction = round(fraction, 9)  # This removes floating-point error.
     if 0 < fraction < 0.01:
         return "under 1%"
     if 0.99 < fraction < 1:
         return "over 99%"
-    return f"{abs(fraction):.0%}"
+    return f"{abs(fraction):.0%}"  # `abs` keeps -0.0 from being shown as "-0%".
 
 
 def _count_rows(difference: OutOfRange | NewLevels | NewlyMissing) -> str:

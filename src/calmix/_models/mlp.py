@@ -19,7 +19,7 @@ from calmix._utils.arrays import Array
 from calmix._utils.files import Json, Tensors, strip_prefix
 from calmix._utils.validation import check_count, lookup
 
-# The activations of this many rows stay in the processor's cache.
+# This many rows are predicted at a time, so that their activations stay in the processor's cache.
 _CHUNK_ROWS = 256
 
 
@@ -37,7 +37,7 @@ class MLPArchitecture:
     dropout: float
 
     def __post_init__(self) -> None:
-        check_count("depth", self.depth, 0, 100)
+        check_count("depth", self.depth, least=0, most=100)  # It may come from a damaged file.
 
     def weight_count(self, features: int, outputs: int) -> int:
         """Return roughly how many weights all the fold models have together."""
@@ -62,15 +62,17 @@ class MLPMember:
         architecture = MLPArchitecture(**settings)
         self._fold_count = architecture.members
         self._activation = lookup("activation", architecture.activation, _ACTIVATIONS)
+        # The torch network's first module, "block1.0", encodes and centres the input.
         input_weights = strip_prefix("block1.0", weights)
         self._piecewise_linear = _PiecewiseLinear(
             input_weights["columns"], input_weights["slope"], input_weights["offset"]
         )
         first, *self._later_layers = read_layers(architecture, weights, dtype)
         # All fold models read the same input, so one product serves as the first layer of them all.
-        self._first_weight = np.hstack(list(first.weight))
+        self._first_weight = np.hstack(list(first.weight))  # (inputs, fold models × width)
         # The bias absorbs the centring: (x − centre) W + b = x W + (b − centre W).
-        self._first_bias = (first.bias - input_weights["centre"][None] @ first.weight).ravel()
+        centre = input_weights["centre"][None]
+        self._first_bias = (first.bias - centre @ first.weight).ravel()
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Return the mean output of the fold models, and the embedding."""

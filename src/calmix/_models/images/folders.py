@@ -55,8 +55,8 @@ def from_split_folders(folder: Path) -> dict[str, ImageList]:
     ]
     if unused:
         warn_of_exclusion(
-            f"Ignored the folder {quote_all(unused, limit=None)}: beside train, only val and test are "
-            "read."
+            f"Ignored the folder {quote_all(unused, limit=None)}: beside train, only val and "
+            "test are read."
         )
     train = _from_class_folders(skip_wrapper_folder(train_folder))
     images_by_split = {"train": train}

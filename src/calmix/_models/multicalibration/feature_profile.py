@@ -1,8 +1,9 @@
 """Detecting drift in the features, such as age or region, that a multicalibration uses.
 
-Its trees give an answer for any value, so a feature that is recoded, empty or in other units would
-move the risks silently. A calibrator therefore saves the same `Profile` of its features as a
-trained model saves of its columns, and tests new rows in the same way.
+Multicalibration corrects predictions within subgroups, by trees that split on those features. The
+trees give an answer for any value, so a feature that is recoded, empty or in other units would move
+the risks silently. A calibrator therefore saves a `Profile` (quantiles and frequencies) of its
+features, as a trained model does of its columns, and tests new rows in the same way.
 
 The profile names only the levels (values of a category) that the trees name, which are common
 enough to identify nobody. All other levels are counted together.
@@ -40,17 +41,20 @@ class FeatureProfile:
         """Summarise the features of `rows` that `encodings` name."""
         features = rows.features
         assert features is not None
-        schema = Schema([_as_column(encoding, features) for encoding in encodings], {}, {})
+        columns = [_as_column(encoding, features) for encoding in encodings]
+        schema = Schema(columns, left_out={}, styles={})
         weight = rows.sampling_weight
         profile = summarize_rows(
             schema, _column_values(schema, features), np.arange(len(rows)), weight=weight
         )
 
-        people = rows.one_row_per_person()
+        # The saved levels were chosen on these very rows, so new rows will have other levels more
+        # often. Each category's fraction of "any other level" is raised to allow for that.
+        people = rows.one_row_per_person()  # Indices, such as of each patient's first visit.
         layout = LevelLayout.of(schema)
         level_fractions = profile.level_fractions.copy()
         for category, other_slot in zip(layout.columns, layout.other_slots, strict=True):
-            if not category.complete:
+            if not category.complete:  # Some of its levels were too rare to be saved.
                 is_unknown = _is_unknown_if_left_out(
                     category, features.columns[category.name], people
                 )
@@ -99,7 +103,8 @@ def _column_values(schema: Schema, features: Covariates) -> ColumnValues:
         _level_codes(features.columns[category.name], category.levels)
         for category in schema.of_kind(Category)
     ]
-    n_rows = len((numbers or codes)[0])
+    first_column = numbers[0] if numbers else codes[0]
+    n_rows = len(first_column)
     return ColumnValues(
         numbers=np.array(numbers, float).reshape(len(numbers), n_rows),
         levels=np.array(codes, np.int16).reshape(len(codes), n_rows),
@@ -108,10 +113,13 @@ def _column_values(schema: Schema, features: Covariates) -> ColumnValues:
 
 
 def _level_codes(feature: Covariate, levels: Sequence[str]) -> Array:
-    """Return the codes that `Category.read` gives, with levels matched as the trees match them."""
+    """Return each row's index in `levels`.
+
+    With the levels ["red", "blue"], any other level gets the code 2, and a missing value gets 3.
+    """
     other_code = len(levels)
     codes = Categorical(feature.values, list(feature.levels)).among(levels, unknown=other_code)
-    is_missing = feature.values == len(feature.levels) - 1
+    is_missing = feature.values == len(feature.levels) - 1  # Its last level stands for missing.
     return np.where(is_missing, other_code + 1, codes)
 
 
@@ -124,6 +132,10 @@ def _is_unknown_if_left_out(category: Category, feature: Covariate, people: Arra
     codes = _level_codes(feature, category.levels)
     is_other = codes == len(category.levels)
     is_saved = codes < len(category.levels)
-    level_sizes = np.bincount(feature.values[people], minlength=len(feature.levels))[feature.values]
+    people_by_level = np.bincount(feature.values[people], minlength=len(feature.levels))
+    level_sizes = people_by_level[feature.values]  # For each row, how many people share its level.
+    # To be sure of being saved, a level needs `MIN_SEGMENT_ROWS` people for privacy, and more
+    # people than any level that was not saved.
     smallest_safe_size = max(MIN_SEGMENT_ROWS, level_sizes[is_other].max() + 1)
-    return is_other | (is_saved & (level_sizes - 1 < smallest_safe_size))
+    is_marginal = level_sizes - 1 < smallest_safe_size
+    return is_other | (is_saved & is_marginal)

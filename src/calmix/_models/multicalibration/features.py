@@ -54,6 +54,7 @@ class FeatureEncoding:
         """Return the float32 numbers, or each row's position in `levels`, with -1 for any other."""
         feature = features.columns[self.name]
         if self.kind == ColumnKind.CATEGORY:
+            # The feature numbers its levels in its own way, so they are matched to ours by name.
             return Categorical(feature.values, list(feature.levels)).among(self.levels)
         is_missing = np.isnan(feature.values)
         was_never_missing = self.missing != _MISSING_VALUE
@@ -62,8 +63,8 @@ class FeatureEncoding:
                 f"The feature {quote(self.name)} is missing in "
                 f"{plural(int(is_missing.sum()), 'row')}, but was never missing in the calibration "
                 "set. Its median is used instead.",
-                "newly_missing",
-                self.name,
+                kind="newly_missing",
+                column=self.name,
             )
         numbers = np.where(is_missing, self.missing, clip_to_float32(feature.values))
         return numbers.astype(np.float32)
@@ -79,7 +80,8 @@ class FeatureEncoding:
 def fit_encodings(features: Covariates, independent_rows: Array) -> list[FeatureEncoding]:
     """Choose each feature's encoding, leaving out any category with no common level.
 
-    `independent_rows` holds the indices of one row for each person.
+    `independent_rows` holds the indices of one row for each person, such as each patient's first
+    visit. A level is common if many people have it, and not merely many rows.
     """
     encodings = []
     for name, feature in features.columns.items():
@@ -91,7 +93,9 @@ def fit_encodings(features: Covariates, independent_rows: Array) -> list[Feature
                 )
         else:
             missing = _replacement_for_missing(feature.values)
-            encodings.append(FeatureEncoding(name, feature.kind, feature.style, [], missing))
+            encodings.append(
+                FeatureEncoding(name, feature.kind, feature.style, levels=[], missing=missing)
+            )
     return encodings
 
 

@@ -62,12 +62,13 @@ def without_tf32(device: torch.device) -> Iterator[None]:
         yield
         return
     cudnn: Any = torch.backends.cudnn  # Its attributes depend on torch's version.
+    # Each `on_exit.callback` restores the previous setting when the block ends.
     with _PRECISION_LOCK, ExitStack() as on_exit:
         # From torch 2.9 on, each operation has its own setting, and reading `allow_tf32` raises an
         # error if the program has used those settings.
         if hasattr(cudnn, "conv"):
             on_exit.callback(setattr, cudnn.conv, "fp32_precision", cudnn.conv.fp32_precision)
-            cudnn.conv.fp32_precision = "ieee"
+            cudnn.conv.fp32_precision = "ieee"  # Full float32.
         else:
             on_exit.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
             cudnn.allow_tf32 = False

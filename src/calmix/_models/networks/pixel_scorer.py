@@ -46,11 +46,11 @@ class PixelScorer(Scorer):
         self._network = restore_network(architecture, weights, self.device)
         *body, self._head = self._network.children()
         self._body = nn.Sequential(*body)
-        self._is_fastnet = architecture["kind"] == "fastnet"
+        self._is_fastnet = architecture["kind"] == "fastnet"  # calmix's default for small images.
         if self._is_fastnet:
             # Its embeddings start with three blocks of statistics (see `_run_fastnet_body`), and
             # the OOD detector reads the number of columns in each from `early_layer_widths`.
-            whitening_channels = len(weights["stem.0.weight"])
+            whitening_channels = len(weights["stem.0.weight"])  # Its first layer whitens pixels.
             stage2_channels = architecture["widths"][1]
             self.early_layer_widths = (whitening_channels, whitening_channels, stage2_channels)
 
@@ -105,8 +105,8 @@ def augmented_views(pixels: Tensor, mirror: bool = False, shift: int = 0) -> lis
     """Return the views of a batch for test-time augmentation.
 
     They are the batch itself, its mirror image if `mirror`, and then a copy of each that is moved
-    by `shift` pixels, if that is not 0. The shift is up and to the left, because max pooling drops
-    the last row and column of an odd-sized feature map.
+    by `shift` pixels, if that is not 0. Max pooling drops the last row and column of an
+    odd-sized feature map, so the shift is up and to the left, which brings those into view.
     """
     views = [pixels, pixels.flip(3)] if mirror else [pixels]
     if not shift:

@@ -95,8 +95,8 @@ class TextEmbedder:
             quiet_transformers("text") as transformers,
             explain_load_errors(f"hf/{name}"),
         ):
-            # A checkpoint may lack the weights of the model's own pooling layer. That layer is not
-            # used, but its random weights are saved, and so must be the same every time.
+            # If the checkpoint lacks weights for the model's own pooling layer, they are random.
+            # That layer is unused, but is saved. The seed makes every saved copy the same.
             torch.default_generator.manual_seed(0)
             model, _ = load_model(transformers, name)
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)

@@ -69,7 +69,7 @@ class LevelLayout(NamedTuple):
         names = [column.name for column in columns]
         widths = np.array([column.width for column in columns], int)
         stops = np.cumsum(widths)
-        other_slots = stops - 2
+        other_slots = stops - 2  # The last two slots of a column are "other" and "missing".
         column_of_slot = np.arange(len(columns)).repeat(widths)
         return cls(
             columns=columns,
@@ -88,7 +88,11 @@ class LevelLayout(NamedTuple):
         )
 
     def count_rows(self, codes: Array, weight: Array | None = None) -> Array:
-        """Count the rows in each slot. `codes`, (columns, rows), count from 0 in each column."""
+        """Count the rows in each slot.
+
+        `codes`, (columns, rows), gives each value's slot within its own column. In the example
+        above, the size M has the code 1, and is counted in slot 5.
+        """
         slots = codes + self.first_slots[:, None]
         slot_weights = None if weight is None else np.tile(weight, len(codes))
         return np.bincount(slots.ravel(), slot_weights, minlength=len(self.column_of_slot))
@@ -142,7 +146,7 @@ class CategoryProfile:
         n_unknown = counts[layout.other_slots]
         expected_fractions = self.training_fractions[layout.other_slots]
 
-        # A target-encoded column also knows each level for which it saved a mean target.
+        # In a target-encoded column, a level without a slot is still known if it has a mean target.
         for encoded, fraction in zip(layout.target_encoded, self.unknown_fractions, strict=True):
             n_unknown[encoded.column_index] = self._count_without_slot_or_mean(values, encoded)
             expected_fractions[encoded.column_index] = fraction
@@ -187,7 +191,7 @@ class CategoryProfile:
         shifts = np.where(layout.is_level_slot, np.abs(now - before), 0)
 
         # Test each column's largest shift, dividing the false-alarm rate among its levels.
-        largest_shifts = np.maximum.reduceat(shifts, layout.first_slots)
+        largest_shifts = np.maximum.reduceat(shifts, layout.first_slots)  # One for each column.
         n_present_in_training = present_in_training * self.n_training_rows
         largest_by_chance = hoeffding_bound(
             n_present, n_present_in_training, self.significance / layout.n_levels

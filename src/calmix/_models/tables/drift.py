@@ -35,10 +35,10 @@ from calmix.metrics._distributions import (
 
 # Each column is tested for values that training lacked, for a shift, and for missing values.
 _TESTS_PER_COLUMN = 3
-# A single value draws a warning about its column if it lies outside the training range by over
-# _WARNING_MARGINS × max(`Profile.margin`, _MIN_WARNING_MARGIN) widths of that range. Both are rules
-# of thumb, which make this warning rarer than the flag on an outlying row.
+# A row is flagged as an outlier if a number lies beyond the training range by `Profile.margin`. A
+# warning about the whole column should be rarer, so it needs a value this many margins beyond.
 _WARNING_MARGINS = 3
+# For that warning, a smaller margin counts as this. Both values are rules of thumb.
 _MIN_WARNING_MARGIN = 0.5
 
 
@@ -61,8 +61,8 @@ class Profile:
         fractions_below: The fraction of the non-missing values at or below each quantile.
         missing_fractions: For each number or date, the fraction of rows that lack it.
         level_fractions: For each one-hot feature of a category, the fraction of rows that have it.
-        unknown_fractions: For each target-encoded category, the fraction of new rows that are
-            expected to have a value that the model does not know.
+        unknown_fractions: For each category with too many values for one-hot encoding, the
+            fraction of new rows that are expected to have a value that the model does not know.
         margin: How far outside its range a number makes a row an outlier, in widths of that range.
             With a range of 10 to 20 and a margin of 0.5, outliers are below 5 or above 25.
         reference: Which earlier rows these are, for the messages.
@@ -97,10 +97,10 @@ class Profile:
         )
 
     def extremeness(self, features: Array) -> Array:
-        """Return each encoded row's largest distance outside a training range, over `margin`.
+        """Return each row's largest distance outside a training range, in units of `margin`.
 
-        Above 1, a row is an outlier. Dates do not count, because every new row is later than the
-        training rows.
+        `features` are the encoded rows. Above 1, a row is an outlier. Dates do not count, because
+        every new row is later than the training rows.
         """
         feature_indices, low, high = self._encoded_ranges
         numbers = features[:, feature_indices]
@@ -141,7 +141,7 @@ class Profile:
 
     @cached_property
     def _significance(self) -> float:
-        """The false-alarm rate of each test."""
+        """The false-alarm rate of each test. `FALSE_ALARMS` is that of all tests together."""
         return FALSE_ALARMS / (_TESTS_PER_COLUMN * len(self.schema.columns))
 
     @cached_property

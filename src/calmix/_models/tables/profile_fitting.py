@@ -39,14 +39,15 @@ def summarize_rows(
         schema: The encoding of each column.
         parsed: The table's numbers and its categories' levels, as `schema` describes them.
         rows: The positions of the rows to summarise.
-        unknown_fractions: For each target-encoded column, how often a new row's level should be
-            unknown.
+        unknown_fractions: For each column with too many levels for one-hot encoding, the fraction
+            of new rows that are expected to have a level that the model does not know.
         weight: The sampling weight of each of `rows`, to summarise the population behind them.
     """
     quantiles = []
     fractions_below = []  # For each quantile, the fraction of the values at or below it.
     missing_fractions = []
-    overshoots = np.zeros(len(rows))  # Each row's largest, over the columns.
+    # How far each row lies outside the range of all other rows, in its most extreme column.
+    overshoots = np.zeros(len(rows))
     # The encodings of the kind `Number` include those of dates.
     for encoding, whole_column in zip(schema.of_kind(Number), parsed.numbers, strict=True):
         values = whole_column[rows]
@@ -58,18 +59,21 @@ def summarize_rows(
         quantiles.append(column_quantiles)
         fractions_below.append(column_fractions)
         missing_fractions.append(np.average(is_missing, weights=weight))
-        if not isinstance(encoding, Date):
+        if not isinstance(encoding, Date):  # New dates are expected to lie beyond the range.
             for row, overshoot in _leave_one_out_overshoots(values, sorted_values):
                 overshoots[row] = max(overshoots[row], overshoot)
 
+    total_weight = len(rows) if weight is None else weight.sum()
+    # Kish's effective size is the number of unweighted rows that would be as informative.
+    effective_rows = float(len(rows)) if weight is None else kish_effective_size(weight)
     level_counts = LevelLayout.of(schema).count_rows(parsed.levels[:, rows], weight)
     return Profile(
         schema=schema,
-        n_rows=float(len(rows)) if weight is None else kish_effective_size(weight),
+        n_rows=effective_rows,
         quantiles=np.array(quantiles, float),
         fractions_below=np.array(fractions_below, float),
         missing_fractions=np.array(missing_fractions, float),
-        level_fractions=level_counts / (len(rows) if weight is None else weight.sum()),
+        level_fractions=level_counts / total_weight,
         unknown_fractions=np.array(unknown_fractions, float),
         margin=_choose_margin(overshoots),
     )

@@ -217,7 +217,7 @@ class Schema:
 
     @cached_property
     def _dates(self) -> list[tuple[int, Date, slice]]:
-        """Each date's row in `ColumnValues.numbers`, its encoding, and its cycles' features."""
+        """The row in `ColumnValues.numbers`, the encoding, and the cycle features of each date."""
         dates = []
         for index, (column, span) in enumerate(self.with_spans(Number)):
             if isinstance(column, Date):

@@ -3,7 +3,8 @@
 When predicting, a user may ask for a prevalence shift, a decision at a risk threshold, abstention,
 or conformal prediction sets or intervals. `decisions.py` and `regression.py` apply those rules, and
 return `Decisions`. Each record holds a rule's settings and one average over the rows, such as the
-fraction answered. `report/_calibrator.py` turns the records into JSON.
+fraction answered. `report/_calibrator.py` turns the records into JSON. `AppliedRules` holds
+them all, merges them over the blocks of a long file, and checks the prevalence that was named.
 
 A *risk* is the probability of the positive class, which is the event to act on.
 """
@@ -131,9 +132,10 @@ class AppliedRules:
             return
         from scipy.special import logit, rel_entr
 
-        mean_risk = min(shift.mean_risk, 1)
+        mean_risk = min(shift.mean_risk, 1)  # Rounding may have pushed the mean just above 1.
         divergence = rel_entr(mean_risk, shift.new) + rel_entr(1 - mean_risk, 1 - shift.new)
         # `FALSE_ALARMS` is the accepted chance of warning about rows that do fit the prevalence.
+        # This is the condition 2 exp(-n KL) < FALSE_ALARMS, in logarithms.
         is_significant = n_rows * divergence > -np.log(FALSE_ALARMS / 2)
         is_large = abs(logit(mean_risk) - logit(shift.new)) > np.log(_MAX_ODDS_RATIO)
         if is_significant and is_large:
