@@ -72,6 +72,32 @@ def test_an_encoder_keeps_its_own_pooling(encoder, tmp_path, pooling):
             TextEmbedder.load(str(folder))
 
 
+@pytest.mark.parametrize(
+    ("transformer_path", "include_prompt", "message"),
+    [("", False, "prompt 'query: ' out of the pooling"), ("0_Transformer", True, "top folder")],
+)
+def test_an_encoder_setting_that_is_not_followed_is_warned_of(
+    encoder, tmp_path, transformer_path, include_prompt, message
+):
+    folder = shutil.copytree(encoder, tmp_path / "own")
+    (folder / "1_Pooling").mkdir()
+    files = {
+        "modules.json": [
+            {"type": "sentence_transformers.models.Transformer", "path": transformer_path},
+            {"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"},
+        ],
+        "1_Pooling/config.json": {"pooling_mode": "mean", "include_prompt": include_prompt},
+        "config_sentence_transformers.json": {
+            "prompts": {"query": "query: "},
+            "default_prompt_name": "query",
+        },
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    with pytest.warns(calmix.CalmixWarning, match=message):
+        TextEmbedder.load(str(folder))
+
+
 def test_unknown_tokens_are_counted_for_wordpiece_and_unigram_tokenizers(encoder):
     from tokenizers import Tokenizer, models
 

@@ -8,6 +8,8 @@ authors intended. A model that has no such files gets the mean of its tokens.
     1_Pooling/config.json              The kinds of pooling.
     sentence_bert_config.json          The most tokens, and whether to lower-case the texts.
     config_sentence_transformers.json  The prompts.
+
+A setting that calmix does not follow causes a warning.
 """
 
 import json
@@ -47,7 +49,7 @@ class EncoderConfig(TypedDict):
 def read_encoder_config(
     transformers: ModuleType, model_name: str, default_max_tokens: int
 ) -> EncoderConfig:
-    """Read the files of a model on the hub or in a folder, and warn of unsupported layers."""
+    """Read the files of a model on the hub or in a folder, and warn of unsupported settings."""
 
     def read_json(file: str, required: bool = False) -> Any:
         """Return a file's content, or an empty dict if it is missing and not required."""
@@ -67,29 +69,47 @@ def read_encoder_config(
     for layer in read_json("modules.json"):
         class_name = layer["type"].rpartition(".")[2]  # of "sentence_transformers.models.Pooling"
         folder_by_layer[class_name] = layer["path"]
-    unsupported = sorted(folder_by_layer.keys() - _SUPPORTED_LAYERS)
-    if unsupported:
-        warn(
-            f"The text encoder's {' and '.join(unsupported)} layer is left out: "
-            "calmix trains on the pooled embeddings that come before it."
-        )
+    _warn_of_unsupported_layers(folder_by_layer)
 
     pooling: Json = {}
     if "Pooling" in folder_by_layer:
         pooling = read_json(f"{folder_by_layer['Pooling']}/config.json", required=True)
     tokenization: Json = {}
     prompting: Json = {}
-    if folder_by_layer:
+    if folder_by_layer:  # Without modules.json, the model is not one of sentence-transformers.
         tokenization = read_json("sentence_bert_config.json")
         prompting = read_json("config_sentence_transformers.json")
     prompt_by_name = prompting.get("prompts", {})
+    prompt = prompt_by_name.get(prompting.get("default_prompt_name"), "")
+    if prompt and not pooling.get("include_prompt", True):
+        warn(
+            f"The text encoder is meant to leave its prompt {quote(prompt)} out of the pooling. "
+            "calmix pools all tokens, so its embeddings differ from those of sentence-transformers."
+        )
     return EncoderConfig(
         pooling=_pooling_modes(pooling),
         normalize="Normalize" in folder_by_layer,
         tokens=tokenization.get("max_seq_length") or default_max_tokens,
         lower=bool(tokenization.get("do_lower_case")),
-        prompt=prompt_by_name.get(prompting.get("default_prompt_name"), ""),
+        prompt=prompt,
     )
+
+
+def _warn_of_unsupported_layers(folder_by_layer: dict[str, str]) -> None:
+    """Warn of layers that calmix leaves out, and of a transformer in a subfolder."""
+    unsupported = sorted(folder_by_layer.keys() - _SUPPORTED_LAYERS)
+    if unsupported:
+        warn(
+            f"The text encoder's {' and '.join(unsupported)} layer is left out: "
+            "calmix trains on the pooled embeddings that come before it."
+        )
+    transformer_folder = folder_by_layer.get("Transformer", "")  # such as "0_Transformer"
+    if transformer_folder not in ("", "."):
+        warn(
+            f"The text encoder's modules.json puts its transformer in {quote(transformer_folder)}, "
+            "but calmix uses the one in the top folder. If they differ, copy that subfolder's "
+            "files to the top folder."
+        )
 
 
 def _pooling_modes(config: Json) -> list[str]:
