@@ -414,6 +414,13 @@ def test_duplicates_are_found_in_a_long_file():
         calmix.audit(**as_arguments(table))
 
 
+def test_duplicates_of_the_highest_scores_are_found_in_a_long_file():
+    table = people(50_000)
+    table = pd.concat([table, table.nlargest(10_000, "p_1")])
+    with pytest.warns(calmix.CalmixWarning, match="10,000 duplicate rows"):
+        calmix.audit(**as_arguments(table), features=table[FEATURES[:1]])
+
+
 @pytest.mark.parametrize("has_id", [True, False])
 def test_retries_raise_no_alarm(has_id, tmp_path):
     for seed in range(5):

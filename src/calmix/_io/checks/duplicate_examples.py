@@ -25,6 +25,9 @@ from calmix._utils.notes import suppress_warnings
 
 # The screening sample has about this many rows.
 _SCREENED_ROWS = 10_000
+# Its rows come from around these quantiles of the scores. Oversampling a rare class, for example,
+# leaves duplicates mainly among the highest scores.
+_SCREENED_QUANTILES = (0.05, 0.5, 0.95)
 # Up to this many rows are searched directly, because a sample would save little time.
 _MAX_UNSCREENED_ROWS = 2 * _SCREENED_ROWS
 # Duplicates among predictions are ignored unless they raise a test's variance by this factor.
@@ -52,18 +55,21 @@ def find_duplicate_rows(examples: Examples, rows: Array) -> Array | None:
 
 
 def _sample_keeping_duplicates(examples: Examples, rows: Array) -> Array:
-    """Return the screening sample: the rows whose scores are nearest to the median score.
+    """Return the screening sample: all rows in a few narrow ranges of scores.
 
     Duplicates have equal scores, so they enter this sample together. A random sample would seldom
     hold both a row and its duplicate.
     """
     assert examples.scores is not None
-    fraction = _SCREENED_ROWS / len(rows)
+    fraction_per_range = _SCREENED_ROWS / len(rows) / len(_SCREENED_QUANTILES)
     scores = examples.scores[rows]
     every_kth_score = scores[:: len(rows) // _SCREENED_ROWS]  # enough to estimate quantiles
-    quantiles = [0.5 - fraction / 2, 0.5 + fraction / 2]
-    low, high = np.quantile(every_kth_score, quantiles, method="nearest")
-    sample = rows[(scores >= low) & (scores <= high)]
+    is_sampled = np.zeros(len(rows), bool)
+    for centre in _SCREENED_QUANTILES:
+        ends = np.clip([centre - fraction_per_range / 2, centre + fraction_per_range / 2], 0, 1)
+        low, high = np.quantile(every_kth_score, ends, method="nearest")
+        is_sampled |= (scores >= low) & (scores <= high)
+    sample = rows[is_sampled]
     # If many rows have the same score, the sample is still too large. Then divide its rows into
     # buckets by another column's value, which duplicates share too, and keep one bucket.
     for name in sorted(examples.compared):
