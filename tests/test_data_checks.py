@@ -291,6 +291,12 @@ def test_an_id_that_never_or_hardly_repeats_needs_no_option():
     assert not shares_ids(prepare(table, "label"), table["patient_id"])
 
 
+def test_a_declared_category_is_no_id_in_any_letter_case(tmp_path):
+    table = people(600)[["label", "p_1"]].assign(device_id=[f"d{row % 60}" for row in range(600)])
+    result = run("audit", saved(table, tmp_path), "--all-features", "--categorical", "Device_ID")
+    assert "are ids" not in result.stderr
+
+
 def snapshots(seed, customers=300):
     """Twelve monthly risks for each customer, which are calibrated for one final outcome."""
     rng = np.random.default_rng(seed)

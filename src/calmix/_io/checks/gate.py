@@ -89,10 +89,11 @@ def _check_ids(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
     if features:
         # Besides the repeated ids, remove columns such as device_id that have an id's name and many
         # values. Their rows may be independent, but such a column is still of no use as a feature.
+        user_categories = {examples.table.find(name) for name in policy.categorical}
         id_names = [column.name for column in ids] + [
             name
             for name, n_levels in n_levels_by_category.items()
-            if n_levels > MANY_CLUSTERS and _is_named_like_id(name, policy)
+            if n_levels > MANY_CLUSTERS and _is_named_like_id(name) and name not in user_categories
         ]
         features = _without_ids(features, id_names, policy)
     if examples.cluster is not None or not ids:
@@ -102,9 +103,9 @@ def _check_ids(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
     return CheckedExamples(chosen_id.cluster, chosen_id.name, features)
 
 
-def _is_named_like_id(name: str, policy: CheckPolicy) -> bool:
+def _is_named_like_id(name: str) -> bool:
     """Return whether a name ends in "id", unless it is a category's, as shop_id is."""
-    return ends_in_id(name) and not names_category(name) and name not in policy.categorical
+    return ends_in_id(name) and not names_category(name)
 
 
 def _without_ids(features: Covariates, id_names: list[str], policy: CheckPolicy) -> Covariates:
