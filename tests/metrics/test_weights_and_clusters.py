@@ -47,6 +47,7 @@ def test_intervals_cover_and_alarms_are_rare(design):
 def test_copies_without_their_clusters_raise_false_alarms_and_with_them_do_not():
     def alarm(seed, clusters):
         y, logits = (values.repeat(30, axis=0) for values in simulated(60, 2, seed=seed))
+        logits[:, 0] += np.linspace(0, 1e-3, len(y))  # Exact copies would be found unasked.
         return judge(y, logits=logits, clusters=clusters).status.has_error
 
     assert all(alarm(seed, None) for seed in range(10))

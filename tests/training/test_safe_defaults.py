@@ -103,9 +103,8 @@ def test_nothing_is_kept_of_a_rare_level(shops, copies, tmp_path):
     data = pd.DataFrame(
         {"mail": mail, "x": rng.normal(size=2100), "salary": rng.normal(5e4, 1e4, 2100)}
     )
-    calmix.train(
-        pd.concat([data] * copies), "salary", out=tmp_path / "run", **QUICK | {"epochs": 1}
-    )
+    options = QUICK | {"epochs": 1, "categorical": "mail"}
+    calmix.train(pd.concat([data] * copies), "salary", out=tmp_path / "run", **options)
     saved = b"".join(path.read_bytes() for path in (tmp_path / "run").iterdir())
     assert b"shop1" in saved
     assert b"example.org" not in saved

@@ -16,10 +16,10 @@ from pandas import Index
 
 from calmix._data.clusters import merge_clusters
 from calmix._data.dataset import Dataset
-from calmix._io.checks.duplicates import cluster_duplicates, warn_of_duplicates
+from calmix._io.checks.duplicates import cluster_duplicates, describe_duplicates
 from calmix._training.inputs.base import LoadedData
 from calmix._utils.arrays import Array
-from calmix._utils.notes import Doubt, warn_of_doubt
+from calmix._utils.notes import Doubt, warn, warn_of_doubt
 
 
 @dataclass(frozen=True)
@@ -121,5 +121,9 @@ def _warn_of_count(loaded: LoadedData, set_name: str, cluster_ids: Array) -> Non
         first_pair = np.flatnonzero(cluster_ids == cluster_ids[duplicates[0]])[:2]
         raw_rows = loaded.given_sets[set_name].features
         original, duplicate = loaded.locate(raw_rows[first_pair])
-        example = f"For example, {duplicate} repeats {original}."
-    warn_of_duplicates(cluster_ids, "rows" if set_name == "train" else f"{set_name} rows", example)
+        example = f" For example, {duplicate} repeats {original}."
+    count = describe_duplicates(cluster_ids, "rows" if set_name == "train" else f"{set_name} rows")
+    warn(
+        f"{count}{example} A row and its duplicates or near-duplicates stay on the same side of "
+        "every split, and do not count as independent. Nothing needs to be done."
+    )

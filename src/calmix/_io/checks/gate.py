@@ -13,7 +13,7 @@ from calmix._data.clusters import merge_clusters, split_clusters
 from calmix._data.covariates import ColumnKind, Covariates
 from calmix._data.rows import MANY_CLUSTERS, Rows
 from calmix._io.checks.duplicate_examples import find_duplicate_rows
-from calmix._io.checks.duplicates import warn_of_duplicates
+from calmix._io.checks.duplicates import describe_duplicates
 from calmix._io.checks.examples import Examples
 from calmix._io.checks.leaks import check_leaks, sample_for_leaks
 from calmix._io.checks.policy import CheckPolicy
@@ -49,7 +49,10 @@ def check_examples(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
 
     duplicates = find_duplicate_rows(examples, labelled_rows)
     if duplicates is not None and not _are_already_clustered(duplicates, checked.cluster):
-        warn_of_duplicates(duplicates[labelled_rows])
+        warn(
+            f"{describe_duplicates(duplicates[labelled_rows])} A row and its duplicates are "
+            "treated as one cluster, and not as independent rows. Nothing needs to be done."
+        )
         checked = replace(checked, cluster=merge_clusters(checked.cluster, duplicates))
 
     if checked.features and examples.has_real_features:

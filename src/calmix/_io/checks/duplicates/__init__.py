@@ -24,7 +24,6 @@ from calmix._io.checks.duplicates.near.points import Points
 from calmix._io.checks.duplicates.stacked import find_stacked_duplicates
 from calmix._utils.arrays import Array
 from calmix._utils.messages import plural
-from calmix._utils.notes import warn
 
 
 def cluster_duplicates(
@@ -45,12 +44,7 @@ def cluster_duplicates(
     return cluster if near is None else merge_clusters(cluster, dense_rank(near))
 
 
-def warn_of_duplicates(cluster: Array, noun: str = "rows", example: str = "") -> None:
-    """Warn how many of the rows are duplicates. `example` is a sentence that locates one."""
+def describe_duplicates(cluster: Array, noun: str = "rows") -> str:
+    """Return the sentence with which a warning about these clusters of duplicates opens."""
     n_duplicates = len(cluster) - len(np.unique(cluster))
-    count = f"Found {plural(n_duplicates, 'duplicate row')} among the {len(cluster):,} {noun}."
-    consequence = (
-        "A row and its duplicates or near-duplicates stay on the same side of every split, and do "
-        "not count as independent. Nothing needs to be done."
-    )
-    warn(" ".join(filter(None, [count, example, consequence])))
+    return f"Found {plural(n_duplicates, 'duplicate row')} among the {len(cluster):,} {noun}."
