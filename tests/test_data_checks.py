@@ -441,6 +441,12 @@ def test_retries_raise_no_alarm(has_id, tmp_path):
         assert "1,200 repeated rows" in " ".join(result["notes"])
 
 
+def test_the_monitor_keeps_a_sessions_different_predictions(tmp_path):
+    table = people(600)[["day", "label", "p_1"]].assign(session_id=np.arange(600) // 3)
+    table["label"] = table["label"].where(table.index % 3 == 0)
+    assert run_json("monitor", saved(table, tmp_path), "--time", "day")["rows"] == 600
+
+
 # Leaks.
 
 

@@ -6,7 +6,7 @@ the monitor cannot. So `without_repeats` leaves them out, and a warning gives th
 
 1. If an id repeats, and its rows record the same prediction, one row is kept for each id.
 2. Of the remaining rows, those with the same time, prediction and label are repeats, if that
-   happens more often than chance explains.
+   happens more often than chance explains. So are those of a whole log that was replayed later.
 
 A long log is read in parts, and its ids are kept only as hashes (`find_id_columns`, `hash_ids`).
 """
@@ -73,7 +73,7 @@ def without_repeats(log: Log, id_hashes: dict[str, Array]) -> Log:
     cluster = find_duplicate_rows(examples, np.flatnonzero(log.rows.is_labelled()))
     if cluster is None:
         return log
-    return _leave_out(log, _one_row_of_each(cluster, log), "the same time, prediction and label")
+    return _leave_out(log, _one_row_of_each(cluster, log), "the same prediction and label")
 
 
 def _as_repeated_id(name: str, hashes: Array) -> RepeatedId | None:
@@ -97,10 +97,11 @@ def _repeats_predictions(column: RepeatedId, log: Log) -> bool:
     labels = log.rows.y[is_labelled]
     scores = as_examples(log.rows).scores
     assert scores is not None
-    # An event, such as a request, happens once, so its rows are repeats even if the scores differ.
-    if _agree(cluster, labels) and (names_event(column.name) or _agree(column.cluster, scores)):
+    if _agree(cluster, labels) and _agree(column.cluster, scores):
         return True
     if follows_id(cluster, labels):
+        if names_event(column.name):  # One request has one outcome, even if it was scored again.
+            return True
         raise CalmixError(
             f"{column.describe()} All rows of an id have the same label, and counting it several "
             "times would raise false alarms. Keep one row for each id or, if the rows are "
