@@ -84,7 +84,10 @@ def test_a_few_records_are_read_as_a_long_table_is(folder, row, count, changes):
     records = mixed_table(50, seed=1)[row : row + count].to_dict("records")
     records[0] |= changes
     quick, said = outcome(lambda: predictor.predict_frame(records, level=0.8))
-    with mock.patch("calmix._io.tables.table.FEW_ROWS", 0):
+    with (
+        mock.patch("calmix._io.tables.table.FEW_ROWS", 0),
+        mock.patch("calmix._io.tables.column_numbers.FEW_ROWS", 0),
+    ):
         general, expected = outcome(lambda: predictor.predict_frame(records, level=0.8))
     pd.testing.assert_frame_equal(quick, general, check_exact=True)
     assert said == expected

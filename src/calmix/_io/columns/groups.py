@@ -37,6 +37,7 @@ def band_group(name: str, values: Array, remedy: str) -> Categorical | None:
         f"The group column {quote(name)} holds many numbers, so it was cut into quintile bands. "
         f"If they are codes, {remedy}."
     )
+    # Cut the sorted values into five parts of about equal size, with round numbers at their ends.
     cuts = Cuts.of(known).at_quantiles(QUINTILES).rounded()
     levels = [_name_band(low, high) for low, high in cuts.round_ends()]
     codes = np.where(np.isnan(values), len(levels), cuts.index(values))

@@ -1,8 +1,8 @@
-"""The closed tables of column names that mark an id, or a category that only looks like one.
+"""Fixed lists of the column names that mark an id, or a category that only looks like one.
 
 A name is matched as whole words, in any letter case and with any separators, so `patientID`,
 `Patient Id` and `PATIENT_ID` are the same name. Earlier words may qualify it, as in
-`study_patient_id`. docs/data-checks.md describes these tables for users.
+`study_patient_id`. docs/data-checks.md describes these lists for users.
 """
 
 import re
@@ -35,11 +35,12 @@ _CATEGORIES = (
     "product region school shop site sku state store supplier town type vendor zip zipcode"
 )
 
-# A word is a run of capitals, or of small letters with any capital before it, or of digits.
+# This splits a name such as "studyPatientID_2" into "study", "Patient", "ID" and "2".
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 
 
 def _with_suffixes(nouns: str) -> frozenset[str]:
+    """Join each of the space-separated nouns to each suffix, as in "patientid"."""
     return frozenset(noun + suffix for noun, suffix in product(nouns.split(), _ID_SUFFIXES.split()))
 
 
@@ -69,10 +70,10 @@ def ends_in_id(name: str) -> bool:
     return _words(name)[-1:] == ["id"]
 
 
-def _ends_in(name: str, table: frozenset[str]) -> bool:
-    """Return whether the last word, or the last two words joined, are in the table."""
+def _ends_in(name: str, known_names: frozenset[str]) -> bool:
+    """Return whether the last word, or the last two words joined, are among the known names."""
     words = _words(name)
-    return "".join(words[-1:]) in table or "".join(words[-2:]) in table
+    return "".join(words[-1:]) in known_names or "".join(words[-2:]) in known_names
 
 
 def _words(name: str) -> list[str]:

@@ -1,7 +1,7 @@
 """The rules that tell ids and codes from quantities, when all of them are written as numbers.
 
-A *code* is a number that serves as a category's name, such as a postcode. An *id* has another value
-in every row. The values alone cannot show that 90210 is a postcode, so the last word of the
+A *code* is a number that serves as a category's name, such as a postcode. An *id* has a different
+value in every row. The values alone cannot show that 90210 is a postcode, so the last word of the
 column's name decides. These rules take plain arrays, so that callers need not import pyarrow.
 """
 
@@ -35,6 +35,7 @@ def _last_word(name: str) -> str:
 
 def name_suggests_row_id(name: str) -> bool:
     """Return whether a column's name is one that people or pandas give to the rows' ids."""
+    # pandas calls a saved index "Unnamed: 0" in CSV, and "__index_level_0__" in Parquet.
     is_saved_index = name.lower() == "unnamed: 0" or name.startswith("__index")
     return is_saved_index or _last_word(name) in _ROW_ID_WORDS
 

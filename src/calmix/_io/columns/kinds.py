@@ -29,7 +29,7 @@ _ROWS_SEARCHED_FIRST = 1000
 # A column of ids or texts may have blank cells, but must have a value in this fraction of the rows.
 _MIN_FILLED_ID_FRACTION = 0.5
 
-# Up to this many words for each number are taken for typing mistakes in a numeric column.
+# Words count as typing mistakes in a numeric column if there are at most 2 for every 100 numbers.
 _MAX_STRAY_WORD_FRACTION = 0.02
 # Up to this many distinct words are taken for unknown markers of a missing value, such as "n.d.".
 _MAX_DISTINCT_MARKERS = 5
@@ -98,9 +98,9 @@ def classify_column(table: Table, name: str, *, categorical: bool = False) -> Co
     return ColumnVerdict(kind)
 
 
-def warn_if_mostly_numbers(table: Table, name: str, column_class: ColumnVerdict) -> None:
+def warn_if_mostly_numbers(table: Table, name: str, verdict: ColumnVerdict) -> None:
     """Warn if a feature is categorical only because of words among its numbers."""
-    row = column_class.first_word_row
+    row = verdict.first_word_row
     if row is not None:
         warn(
             f"Column {quote(name)} is mostly numbers, but is read as categories because of values "
@@ -148,6 +148,7 @@ def _kind_of_numbers(name: str, values: Array, is_code: bool) -> ColumnKind:
     """Return NUMBER, ID or ROW_NUMBER for quantities, and CATEGORY or ID for codes."""
     n_rows = len(values)
     is_known = ~np.isnan(values)
+    # `classify_numbers` never calls a column with NaN an id, but an id may have some blank cells.
     if is_code and is_known.mean() >= _MIN_FILLED_ID_FRACTION:
         values = values[is_known]
     kind = ColumnKind.NUMBER
@@ -155,6 +156,7 @@ def _kind_of_numbers(name: str, values: Array, is_code: bool) -> ColumnKind:
         kind = classify_numbers(name, values, n_rows)
     if not is_code:
         return kind
+    # Codes that identify their rows are ids. All other codes are categories.
     return ColumnKind.CATEGORY if kind == ColumnKind.NUMBER else ColumnKind.ID
 
 
@@ -167,5 +169,6 @@ def _text_or_category(table: Table, name: str) -> ColumnKind:
         filled = without_missing(searched, table.missing).drop_null()
         if len(filled.unique()) < len(filled):
             return ColumnKind.CATEGORY
+    # After the loop, `filled` holds the filled cells of the whole column.
     is_mostly_filled = len(filled) >= _MIN_FILLED_ID_FRACTION * len(cells)
     return ColumnKind.TEXT if is_mostly_filled else ColumnKind.CATEGORY

@@ -23,7 +23,7 @@ _FLOAT_TYPES = (pa.float64(), pa.float32())
 _FIRST_ROWS = 99
 
 _PlainValue = str | int | float | None
-# The number of one-cell columns that are kept for reuse between served records.
+# The number of one-cell columns that are cached, for a server that predicts one record at a time.
 _CACHED_CELLS = 4096
 
 
@@ -48,7 +48,7 @@ def to_column(values: Any) -> pa.ChunkedArray:
     """Convert a list, a NumPy array, a pandas array or an Arrow array to a column."""
     if isinstance(values, list) and len(values) == 1 and isinstance(values[0], _PlainValue):
         [value] = values
-        is_nan = value != value  # NaN would never be found in the cache.
+        is_nan = value != value  # NaN equals nothing, so it would never be found in the cache.
         return _single_cell_column(None if is_nan else value)
     return _convert(values)
 
@@ -57,8 +57,8 @@ def to_column(values: Any) -> pa.ChunkedArray:
 def _single_cell_column(value: _PlainValue) -> pa.ChunkedArray:
     """Return a column of one cell. Columns are immutable, so records can share them.
 
-    Most values of a served record have occurred before, and converting them again would take about
-    as long as the model's arithmetic.
+    When records are predicted one at a time, most values have occurred before. Converting them
+    again would take about as long as running the model.
     """
     return _convert([value])
 
@@ -71,7 +71,7 @@ def _convert(values: Any) -> pa.ChunkedArray:
 
 
 def _to_arrow(values: Any) -> pa.ChunkedArray:
-    # Naming the type spares a served record's texts an inference and a cast.
+    # Naming the type saves Arrow from inferring and casting it, which is slow for a single record.
     starts_with_text = isinstance(values, list) and values and isinstance(values[0], str)
     try:
         cells = pa.array(values, TEXT if starts_with_text else None, from_pandas=True)
@@ -135,6 +135,8 @@ def text_bytes(chunk: pa.LargeStringArray) -> bytes:
     if not len(chunk):
         return b""
     _, offset_buffer, data = chunk.buffers()
+    # Text i lies between offsets i and i + 1. A sliced chunk shares the buffers of the whole array,
+    # and `chunk.offset` is its first row there.
     offsets = np.frombuffer(offset_buffer, np.int64)
     start = offsets[chunk.offset]
     stop = offsets[chunk.offset + len(chunk)]

@@ -30,6 +30,7 @@ _BATCH_ROWS = 8192
 _READ_BUFFER_BYTES = 2**16
 # What a cell takes in memory at the least: a float64, or the offset of a text.
 _MIN_CELL_BYTES = 8
+# The key in a field's metadata that marks a column as not read.
 _UNREAD_KEY = b"calmix.unread"
 # Arrow's stream format starts with these bytes, and its file format, Feather, does not.
 _STREAM_START = b"\xff\xff\xff\xff"
@@ -46,7 +47,7 @@ def read_parquet(stream: IO[bytes], source: str, whole: bool) -> Iterator[pa.Tab
     file = parquet.ParquetFile(
         stream, buffer_size=buffer_size, pre_buffer=False, coerce_int96_timestamp_unit=INT96_UNIT
     )
-    names = None
+    names = None  # Arrow then reads all columns.
     if oversized:
         names = [name for name in file.schema_arrow.names if name not in oversized]
     parts = [file.read(names)] if whole else file.iter_batches(_BATCH_ROWS, columns=names)
@@ -78,7 +79,7 @@ def read_feather(stream: IO[bytes], whole: bool) -> Iterator[pa.Table]:
 
 
 def unread_columns(table: pa.Table) -> dict[str, str]:
-    """Return the columns that were not read, as `with_unread` took them."""
+    """Map each column that was not read to its conflicting types, or to "" if it is too large."""
     marked = [field for field in table.schema if _UNREAD_KEY in (field.metadata or {})]
     return {field.name: field.metadata[_UNREAD_KEY].decode() for field in marked}
 
@@ -104,7 +105,9 @@ def oversized_parquet_columns(
         if _MIN_CELL_BYTES * n_rows > max_bytes:
             raise CalmixError(f"{too_large(source)} Save fewer rows, or save them as CSV.")
 
-        # The footer gives each column's size, but counts a text in a dictionary only once.
+        # The footer gives each column's size, but counts a dictionary-encoded text only once,
+        # however many rows repeat it. Such columns are read still encoded, to count the repeats.
+        # A path names a stored part of a column, such as "tags.list.element" of "tags".
         name_by_dictionary_path = {}
         for name, chunk in _column_chunks(footer):
             sizes[name] += max(chunk.total_uncompressed_size, _MIN_CELL_BYTES * chunk.num_values)
@@ -157,7 +160,8 @@ def with_unread(table: pa.Table, unread: Mapping[str, str]) -> pa.Table:
 
     Args:
         table: The columns that were read.
-        unread: For each other column, a list of its conflicting types, or "" if it is too large.
+        unread: For each other column, a text that names the conflicting types that it has in the
+            files of a folder, or "" if it is too large.
     """
     for name, types in unread.items():
         field = pa.field(name, pa.int8(), metadata={_UNREAD_KEY: types})

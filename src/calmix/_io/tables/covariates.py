@@ -102,7 +102,7 @@ def could_be_feature(table: Table, name: str) -> bool:
             _read_feature(table, name, categorical=False)
     except _UnusableFeature:
         return False
-    except CalmixError:
+    except CalmixError:  # A bad cell does not make the column unusable.
         return True
     return True
 
@@ -123,7 +123,7 @@ def read_as(table: Table, name: str, kind: str, style: str | None = None) -> Cov
         if style:
             table = replace(table, styles={name: style})
         remedy = ""
-        if style is None:  # With a style, a saved run has fixed the kind.
+        if style is None:  # A style comes from a saved run, whose kinds the user cannot change.
             remedy = f" If the values are codes, pass {option('categorical', name)}."
         values = table.numbers(name, remedy, truths=True, limits=True)
         return Covariate(ColumnKind.NUMBER, values, style=table.style(name))
@@ -137,12 +137,12 @@ def _read_feature(table: Table, name: str, categorical: bool) -> Covariate:
     """Classify and read a column, or raise `_UnusableFeature`."""
     if name in table.unread:
         raise _UnusableFeature("of conflicting types" if table.unread[name] else "too large")
-    column_class = classify_column(table, name, categorical=categorical)
-    if column_class.identifies_rows:
+    verdict = classify_column(table, name, categorical=categorical)
+    if verdict.identifies_rows:
         raise _UnusableFeature(_ID_OR_TEXT)
-    warn_if_mostly_numbers(table, name, column_class)
+    warn_if_mostly_numbers(table, name, verdict)
     try:
-        feature = read_as(table, name, column_class.kind)
+        feature = read_as(table, name, verdict.kind)
     except UnclearDates:
         reason = f"dates in an unclear order, which {option('date_order')} settles"
         raise _UnusableFeature(reason) from None
@@ -154,7 +154,8 @@ def _check_values_vary(feature: Covariate) -> None:
     """Raise `_UnusableFeature` unless the values can divide the rows into large segments."""
     values = feature.values
     is_category = feature.kind == ColumnKind.CATEGORY
-    is_missing = values == len(feature.levels) - 1 if is_category else np.isnan(values)
+    missing_code = len(feature.levels) - 1  # A category's last level is for missing values.
+    is_missing = (values == missing_code) if is_category else np.isnan(values)
     known = values[~is_missing]
     if len(known) < len(values) / 2:
         raise _UnusableFeature("mostly missing")
@@ -168,6 +169,8 @@ def _has_common_levels(level_counts: Array) -> bool:
     """Return whether a category repeats its levels often enough not to be an id or free text."""
     if len(level_counts) <= _MAX_LEVELS_ALWAYS_USABLE:
         return True
-    common = np.sort(level_counts[level_counts >= MIN_POOLED_ROWS])[-_MAX_COMMON_LEVELS:]
+    # For privacy, a level with fewer than MIN_POOLED_ROWS rows is never saved or used.
+    usable_counts = level_counts[level_counts >= MIN_POOLED_ROWS]
+    common = np.sort(usable_counts)[-_MAX_COMMON_LEVELS:]
     covers_enough = common.sum() >= _MIN_COMMON_FRACTION * level_counts.sum()
     return bool(covers_enough and common.max() >= MIN_SEGMENT_ROWS)

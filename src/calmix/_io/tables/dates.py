@@ -28,7 +28,7 @@ _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _DAY = (
     r"\d{0,2}[a-z]{3,9}\d{2,4}"  # SAS's 31MAR2025
     r"|\d{4}[qmw]\d{1,3}"  # 2025Q1
-    r"|\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d"  # a week of pandas
+    r"|\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d"  # pandas writes a week as its first and last day
     r"|\w{1,9}[-/., ]+\w{1,9}(?:[-/., ]+\d{1,4})??"  # 2025-03-31, March 31, 2025 or 2025-W14
 )
 _DATE_AND_TIME = (
@@ -37,7 +37,8 @@ _DATE_AND_TIME = (
     r"(?::(?P<second>[0-6]\d(?:\.\d+)?))? ?(?P<am_pm>[ap]m)?"
     r" ?(?:z|utc|gmt|(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
-# Two forms of ISO 8601 are rewritten first: 20250331T140500 and 14:05:00,123.
+# Before a cell is split, 20250331T140500 becomes 2025-03-31T14:05:00, and the decimal comma in
+# 14:05:00,123 becomes a point.
 _REPLACEMENTS = {
     r"^(\d{4})(\d\d)(\d\d)[T _-](\d\d):?(\d\d):?(\d\d)": r"\1-\2-\3T\4:\5:\6",
     r"(:\d\d:\d\d),(\d)": r"\1.\2",
@@ -63,7 +64,8 @@ class Dates:
     Attributes:
         seconds: The seconds since 1970, or NaN for what is not a date. Zoned times are in UTC.
         is_invalid: Whether each row is neither a date nor missing.
-        order: The order of day, month and year, or None if nothing shows it or depends on it.
+        order: The order of day, month and year, such as "dmy". It is None if the cells do not show
+            the order, or need none.
     """
 
     seconds: Array
@@ -76,18 +78,19 @@ class Dates:
         # A few rows in ISO 8601, such as one served record, do not need the general parser.
         iso_texts = table.listed(name, _ISO)
         if iso_texts:
-            with suppress(ValueError):  # The code below finds the row of a 30th of February.
+            with suppress(ValueError):  # For 2024-02-30, the general parser finds the row.
                 seconds = _epoch_seconds(np.array(iso_texts, "datetime64[s]"))
                 return cls(seconds, is_invalid=np.zeros(len(table), bool), order=None)
 
         cells = table.present(name)
         split = _SplitDates.of(cells)
+        # With no order, `parse_day` gives NaN for 01/02/2024, but reads 2024-02-01 or 1 Feb 2024.
         order_matters = any(np.isnan(parse_day(text, order=None)) for text in split.day_texts)
         named_order = table.options.date_order or trained_order
         orders = [named_order] if named_order else _infer_orders(table, name, split, order_matters)
         seconds = split.days(orders[0]) * SECONDS_PER_DAY + split.time_of_day()
         is_invalid = np.isnan(seconds) & np.array(cells.is_valid())
-        # Days such as 01/01/2024 are the same in two orders, and say nothing about later files.
+        # Several orders remain if all days are like 01/01/2024. None is then kept for later files.
         is_order_known = order_matters and len(orders) == 1
         return cls(seconds, is_invalid, orders[0] if is_order_known else None)
 
@@ -116,7 +119,7 @@ class Dates:
 def holds_dates(table: Table, name: str) -> bool:
     """Return whether the column starts with dates.
 
-    A few words among them are tolerated, so that reading the column names the first of those.
+    A few other cells are tolerated. Reading the column then raises an error that names the first.
     """
     sample = table.present(name).drop_null()[:_SAMPLE_ROWS].to_pylist()
     return sum(map(is_date_text, sample)) > _MIN_DATE_FRACTION * len(sample)
@@ -148,7 +151,7 @@ def iso_seconds(table: Table, name: str) -> Array | None:
     # Arrow casts a text with an offset only to a zoned type, and one without only to a naive type.
     for timestamp_type in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
-            cells[:_SAMPLE_ROWS].cast(timestamp_type, safe=False)  # A sample fails sooner.
+            cells[:_SAMPLE_ROWS].cast(timestamp_type, safe=False)  # Fail early, if at all.
             return _epoch_seconds(cells.cast(timestamp_type, safe=False).to_numpy())
     return None
 
@@ -179,6 +182,7 @@ class _SplitDates:
 
     def days(self, order: str) -> Array:
         """Return each cell's days since 1970, or NaN."""
+        # The code -1 selects the appended NaN.
         return np.append(self._distinct_days(order), np.nan)[self.day_codes]
 
     def count_readable(self) -> list[int]:
@@ -196,7 +200,8 @@ class _SplitDates:
         groups = self.groups
         hour = group_numbers(groups, "hour")
         from_12_hour_clock = hour % 12 + np.where(self._group_is("am_pm", "pm"), 12, 0)
-        hour = np.where(self._group_is("am_pm", ""), hour, from_12_hour_clock)
+        is_24_hour_clock = self._group_is("am_pm", "")
+        hour = np.where(is_24_hour_clock, hour, from_12_hour_clock)
         offset = 60 * group_numbers(groups, "zone_hour") + group_numbers(groups, "zone_minute")
         offset = np.where(self._group_is("sign", "-"), -offset, offset)
         minutes = 60 * hour + group_numbers(groups, "minute") - offset
@@ -208,9 +213,10 @@ class _SplitDates:
 
 
 def _infer_orders(table: Table, name: str, split: _SplitDates, order_matters: bool) -> list[str]:
-    """Return the orders that read the most days, in the whole file if the table is a block.
+    """Return the orders that read the most days, counted in the whole file if the table is a block.
 
-    If there are several, they give the same dates.
+    A block is one part of a long file. If several orders tie and give different dates, this raises
+    `UnclearDates`.
     """
     if table.file and order_matters:
         counts = list(table.file.total(_count_readable_in_block, name))

@@ -1,4 +1,7 @@
-"""The spellings of a day, without its time. A week, month or quarter stands for its first day."""
+"""Parsing the day of a date, such as 31/03/2025 or 31MAR2025, without any time of day.
+
+A *period* is a week, a month or a quarter, such as 2025-W14. It stands for its first day.
+"""
 
 import re
 from contextlib import suppress
@@ -12,17 +15,17 @@ _VERSION_NUMBER = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 # SAS writes 31MAR2025, 31MAR25 and MAR2025. MAR25 could be a day or a month, and is not read.
 _WITHOUT_SEPARATORS = re.compile(r"(\d{0,2})([A-Za-z]+)((?:19|20)?\d\d)")
 
-# In the short spellings below, only the year tells a date from a ratio such as 1/1000.
+# Years are limited to 19xx and 20xx, so that 1/2025 is a month but the ratio 1/1000 is not.
 _YEAR = r"(?P<year>(?:19|20)\d\d)"
 _PERIODS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"(?P<year>\d{4})-(?P<month>\d\d)",
-        rf"{_YEAR}(?:[-/]|-?M)(?P<month>\d\d?)",
-        rf"(?P<month>\d\d?)[-/]{_YEAR}",
-        rf"{_YEAR}[-/. ]?Q(?P<quarter>[1-4])",
-        rf"Q(?P<quarter>[1-4])[-/. ]{_YEAR}",
-        rf"{_YEAR}[-/ ]?W(?P<week>\d\d?)(?:-?(?P<weekday>[1-7]))?",
+        r"(?P<year>\d{4})-(?P<month>\d\d)",  # 2025-03
+        rf"{_YEAR}(?:[-/]|-?M)(?P<month>\d\d?)",  # 2025/3, 2025M03
+        rf"(?P<month>\d\d?)[-/]{_YEAR}",  # 03/2025
+        rf"{_YEAR}[-/. ]?Q(?P<quarter>[1-4])",  # 2025Q1
+        rf"Q(?P<quarter>[1-4])[-/. ]{_YEAR}",  # Q1 2025
+        rf"{_YEAR}[-/ ]?W(?P<week>\d\d?)(?:-?(?P<weekday>[1-7]))?",  # 2025-W14, 2025-W14-3
         r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)/\d{4}-\d\d-\d\d",  # a first and a last day
     )
 ]
@@ -49,15 +52,19 @@ _EPOCH = date(1970, 1, 1)
 
 @lru_cache(4096)
 def parse_day(text: str, order: str | None) -> float:
-    """Return the days since 1970, or NaN. Without an order, only unambiguous formats are tried."""
+    """Return the days since 1970, or NaN if the text is not a day.
+
+    `order` is "dmy", "mdy" or "ymd". If it is None, a text such as 01/02/2025 gives NaN.
+    """
     if _VERSION_NUMBER.fullmatch(text):
         return np.nan
     for pattern in _PERIODS:
         period = pattern.fullmatch(text)
         if period:
-            with suppress(ValueError):
+            try:
                 return (_first_day(period) - _EPOCH).days
-            return np.nan
+            except ValueError:  # There is no such period, as with 2025-13.
+                return np.nan
 
     parts = _WITHOUT_SEPARATORS.fullmatch(text)
     spaced = " ".join(parts.groups()).strip() if parts else re.sub(r"[-/., ]+", " ", text)
@@ -74,5 +81,6 @@ def _first_day(period: re.Match[str]) -> date:
     if "week" in parts:
         return date.fromisocalendar(parts["year"], parts["week"], parts.get("weekday", 1))
     if "quarter" in parts:
-        return date(parts["year"], 3 * parts["quarter"] - 2, 1)
+        first_month = 3 * (parts["quarter"] - 1) + 1
+        return date(parts["year"], first_month, day=1)
     return date(parts["year"], parts["month"], parts.get("day", 1))

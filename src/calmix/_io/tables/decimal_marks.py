@@ -1,13 +1,13 @@
 """Deciding whether a column's decimal mark is a point or a comma.
 
-A cell such as 1,234 does not say. The evidence is taken in this order: the user's option, the
-column's other cells, the table's other columns, and the column's style in training. If a cell is
-still ambiguous after that, reading it raises an error.
+The cell 1,234 could have a decimal comma, or a comma between thousands. The evidence is taken in
+this order: the user's option, the column's other cells, the table's other columns, and the column's
+style in training. If a cell is still ambiguous after that, reading it raises an error.
 
 A column's *style*, which saved runs hold, is one of these:
 
     ""           The mark makes no difference, or is plainly a point.
-    "points"     Its points were decimal, though they might have grouped thousands.
+    "points"     A decimal point, in a setting where points often group thousands, such as euros.
     "." or ","   The decimal mark.
     ".," or ",." The decimal mark, and then the mark that grouped thousands.
     "h:m" etc.   The units of a duration.
@@ -44,17 +44,20 @@ def choose_decimal_mark(table: "Table", name: str, numbers: WrittenNumbers) -> s
         return "," if evidence.comma > evidence.point else "."
 
     trained_style = table.styles.get(name, "")
+    table_marks = table.decimal_marks  # What the other columns show: "", ".", "," or ",.".
+    # A style such as ",." names both marks, and so holds unless the other columns contradict it.
     trained_with_both_marks = len(trained_style) == 2
-    if trained_with_both_marks and table.decimal_marks in ("", trained_style[0]):
+    if trained_with_both_marks and table_marks in ("", trained_style[0]):
         return trained_style[0]
-    # `decimal_marks` holds the marks that the other columns show: "", ".", "," or both.
-    marks = table.decimal_marks or trained_style.removeprefix(DECIMAL_POINTS_STYLE)
+    trained_marks = "" if trained_style == DECIMAL_POINTS_STYLE else trained_style
+    marks = table_marks or trained_marks
     if marks == ".":
         return "."
 
     # In a file with decimal commas, 1,234 is a decimal. But 1.234 may be a thousand, or may be a
-    # decimal that was pasted in from elsewhere.
-    is_ambiguous = numbers.is_ambiguous("." if marks == "," else ",")
+    # decimal that was pasted in from elsewhere. In any other file, 1,234 is the doubtful cell.
+    doubtful_mark = "." if marks == "," else ","
+    is_ambiguous = numbers.is_ambiguous(doubtful_mark)
     if not marks and not trained_style and _points_may_group(table, name):
         is_ambiguous |= numbers.is_ambiguous(".")
     if is_ambiguous.any():
@@ -129,7 +132,8 @@ def _points_may_group(table: "Table", name: str) -> bool:
         return False
     if table.semicolons:
         return True
-    # Ruling out a currency by the bytes is much faster than by the regular expression.
+    # A column with only the characters of plain numbers has no currency. Testing for that first is
+    # much faster than the regular expression.
     has_other_characters = any(
         text_bytes(chunk).translate(None, delete=b"0123456789.+-e") for chunk in cells.chunks
     )

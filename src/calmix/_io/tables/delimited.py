@@ -3,42 +3,33 @@
 Arrow is given a block of whole lines at a time, and reads every cell as text. Three things are
 added here:
 
-- Line numbers, which Arrow does not give. A row spans one line more than its cells have breaks.
-- Rows of another length, such as titles. Arrow hands those back, and parses them in a further call.
-- A check on quotes. After a stray quote, Arrow takes all that follows for one cell, up to the next
-  quote or the end of the file, and reports no error.
+- Line numbers, which Arrow does not give. A quoted cell may make a row span several lines.
+- Rows of another length, such as titles. Each length is parsed in a call of its own.
+- Checks for stray quotes (see `quotes`), and for a last line that was only partly written.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from calmix._io.options import ReadOptions
-from calmix._io.tables.cells import TEXT, any_contains
+from calmix._io.tables import quotes
+from calmix._io.tables.arrow_csv import BLANK_LINE, read_csv
 from calmix._io.tables.formats import MAX_LINE_CHARACTERS, rows_per_block
-from calmix._io.tables.layout import HEAD_ROWS, RowGroup, check_width, empty_cells
+from calmix._io.tables.header import HEAD_ROWS
 from calmix._io.tables.partial_lines import LastRow, has_line_ending, warn_of_partial_line
+from calmix._io.tables.row_groups import RowGroup, empty_cells
 from calmix._io.tables.separators import find_separator, without_quotes
-from calmix._utils.arrays import Array
-from calmix._utils.errors import CalmixError
 
-MAX_CELL_CHARACTERS = 2**17
 _MAX_BLOCK_LINES = 16_384
 
 # Excel reads a first line such as "sep=;" as the name of the separator.
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\W*')
-# Arrow's separator must be an ASCII character. Any other is swapped for this control character.
-_UNIT_SEPARATOR = "\x1f"
-
-_BLANK_LINE = "\r\n"  # Unlike "\n", it does not merge with a "\r" that ends the line before it.
-_LINE_BREAK = r"\r\n|\r|\n"
-_OPEN_QUOTED_CELL = r'"[^"]*(?:""[^"]*)*'
 
 
 @dataclass(frozen=True)
@@ -78,12 +69,13 @@ class DelimitedText:
         whole_lines = head[:-1] if may_end_in_partial_line else head
         separator = separator or find_separator(whole_lines, source)
         if separator == " " and head:
-            head[0] = head[0].removeprefix("# ")  # numpy.savetxt marks its header so.
+            head[0] = head[0].removeprefix("# ")  # numpy.savetxt writes its header as a comment.
         return cls(source, separator, head, lines, n_skipped + 1, is_log)
 
     @property
     def commas_may_split_cells(self) -> bool:
         """Whether the cells are unquoted, so that a comma inside one would split it."""
+        # The first lines may be titles or the header, so the last line of `head` is examined.
         starts_with_quote = bool(self.head) and self.head[-1].startswith('"')
         return self.separator == "," and not starts_with_quote
 
@@ -99,6 +91,7 @@ class DelimitedText:
         unfinished: list[str] = []
         previous: list[RowGroup] = []
         while True:
+            # Reading at least as much as is unfinished keeps a long cell from being parsed often.
             n_lines = max(rows_per_block(width, _MAX_BLOCK_LINES), len(unfinished))
             new_lines = list(islice(lines, n_lines))
             if not new_lines or sum(map(len, unfinished)) > MAX_LINE_CHARACTERS:
@@ -107,7 +100,8 @@ class DelimitedText:
             groups, n_finished = self._parse_block(block, first_line, width)
             unfinished = block[n_finished:]
             first_line += n_finished
-            if not unfinished and not has_line_ending(block[-1]) and block[-1].strip():
+            lacks_line_ending = not has_line_ending(block[-1]) and block[-1].strip()
+            if lacks_line_ending and not unfinished:
                 groups = self._without_partial_row(groups, previous, block[-1])
             if groups:
                 width = max(groups, key=lambda group: len(group) * group.width).width
@@ -115,18 +109,24 @@ class DelimitedText:
                 yield groups
         if unfinished:
             if not self._is_partial_quoted_row(unfinished, width):
-                raise self._quote_error(first_line, "unexpected end of data")
+                raise quotes.quote_error(first_line, "unexpected end of data", self.source)
             warn_of_partial_line(first_line, self.source)
 
     def _is_partial_quoted_row(self, lines: list[str], width: int) -> bool:
-        """Return whether a log ends inside a quoted cell, which has swallowed no other row."""
+        """Return whether these last lines are a log's half-written row, with its quote still open.
+
+        If a later line has enough separators to be a row itself, the quote is a stray one instead.
+        """
         has_other_rows = any(line.count(self.separator) >= width - 1 for line in lines[1:])
         return self.is_log and not has_line_ending(lines[-1]) and not has_other_rows
 
     def _without_partial_row(
         self, groups: list[RowGroup], previous: list[RowGroup], last_line: str
     ) -> list[RowGroup]:
-        """Check the last block of a file that has no final line ending."""
+        """Return the last block of a file with no final line ending, less a log's partial row.
+
+        In a file that is not a log, a cut number raises an error. `previous` is the block before.
+        """
         row = LastRow.of([*previous, *groups], is_quoted=last_line.endswith('"'))
         if not self.is_log:
             row.check_number_is_complete(self.source)
@@ -144,152 +144,40 @@ class DelimitedText:
         text = "".join(lines)
         if not has_line_ending(text):
             text += "\n"
+        text = quotes.without_spaces_before_quotes(text, self.separator)
         # The added blank line is the last row, unless a quote is still open and swallows it.
         # Either way, the last row is not a finished row of the file.
-        parsed = self._read_csv(self._without_spaces_before_quotes(text) + _BLANK_LINE, usual_width)
-        if parsed.n_rows == len(lines) + 1:
+        parsed = read_csv(text + BLANK_LINE, usual_width, self.separator, self.source)
+        # `starts` holds the index in `lines` at which each row starts.
+        is_one_row_per_line = parsed.n_rows == len(lines) + 1
+        if is_one_row_per_line:
             starts = np.arange(parsed.n_rows)
         else:
             starts = parsed.first_lines()
-            self._check_quotes(lines, starts, first_line)
+            quotes.check_quotes(lines, starts, first_line, self.separator, self.source)
         n_rows = parsed.n_rows - 1
         line_numbers = first_line + starts
 
         # Arrow gives a blank line the usual number of cells, but it is not a row of empty cells.
         is_blank_line = np.array([line.lstrip(" ") in ("\n", "\r\n", "\r", "") for line in lines])
         is_blank = is_blank_line[starts[:n_rows]]
-        is_wanted = np.append(~is_blank, False)
+        is_wanted = np.append(~is_blank, False)  # The last row is the added or unfinished one.
         usual = RowGroup(line_numbers[parsed.usual_rows], parsed.usual)
         groups = [usual.select(is_wanted[parsed.usual_rows])]
         for width, texts in parsed.other_texts.items():
             rows = [row for row in texts if is_wanted[row]]
             if rows:
                 joined = "".join(texts[row] + "\n" for row in rows)
-                groups.append(RowGroup(line_numbers[rows], self._read_csv(joined, width).usual))
+                cells = read_csv(joined, width, self.separator, self.source).usual
+                groups.append(RowGroup(line_numbers[rows], cells))
         if is_blank.any():
             blank_cells = pa.table([empty_cells(is_blank.sum())], ["0"])
             groups.append(RowGroup(line_numbers[:n_rows][is_blank], blank_cells))
 
         groups = [group for group in groups if len(group)]
-        if n_rows < len(lines) or max(map(len, lines)) > MAX_CELL_CHARACTERS:
+        # A cell can be too long only if it spans several lines, or its one line is too long.
+        if n_rows < len(lines) or max(map(len, lines)) > quotes.MAX_CELL_CHARACTERS:
             for group in groups:
-                self._check_cell_lengths(group)
-        return groups, int(starts[-1])
-
-    def _read_csv(self, text: str, width: int) -> "_ParsedText":
-        """Parse the rows that have `width` cells, and collect the text of the others."""
-        import pyarrow.csv
-
-        check_width(width, self.source)
-        separator = self.separator if self.separator.isascii() else _UNIT_SEPARATOR
-        other_texts: dict[int, dict[int, str]] = defaultdict(dict)
-
-        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-            # Arrow numbers the rows from 1, and the first is the blank line that is added below.
-            row_text = row.text.replace(separator, self.separator)
-            other_texts[row.actual_columns][row.number - 2] = row_text
-            return "skip"
-
-        # Arrow would drop a byte order mark at the start of its input, which may be in mid-file.
-        text = _BLANK_LINE + text.replace(self.separator, separator)
-        data = text.encode()
-        names = [str(column) for column in range(width)]
-        # Arrow knows a row's number only when it parses in one thread.
-        read_options = pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=len(data) + 1, column_names=names
-        )
-        parse_options = pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        )
-        convert_options = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT))
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data), read_options, parse_options, convert_options
-        )[1:]
-
-        if separator != self.separator:
-            columns = [pc.replace_substring(cells, separator, self.separator) for cells in table]
-            table = pa.table(columns, names)
-        if _has_leading_space(text, separator):  # As in "1, 2, 3".
-            table = pa.table([pc.ascii_ltrim(cells, " ") for cells in table.columns], names)
-        return _ParsedText(table, other_texts)
-
-    def _without_spaces_before_quotes(self, text: str) -> str:
-        """Remove the spaces that start a cell, since Arrow takes a quote after them for text.
-
-        Where spaces are the separator, this also makes a run of them count as one.
-        """
-        before_cell = rf"{re.escape(self.separator)}\r\n"
-        if self.separator != " " and not _has_leading_space(text, self.separator, before='"'):
-            return text
-        # `split` drops the spaces and keeps each quoted cell, in which nothing else is matched.
-        pattern = rf'(?<![^{before_cell}])(?: *({_OPEN_QUOTED_CELL}"?)| +(?=\S))'
-        return "".join(filter(None, re.split(pattern, text)))
-
-    def _check_quotes(self, lines: list[str], starts: Array, first_line: int) -> None:
-        """Raise an error if a row spans several lines and has text after a closing quote.
-
-        That is how two stray quotes look, with the rows between them taken for one cell.
-        """
-        separator = re.escape(self.separator)
-        cell = rf' *(?:{_OPEN_QUOTED_CELL}"|[^ "{separator}\r\n][^{separator}\r\n]*)?'
-        well_quoted = re.compile(rf"(?>{cell})(?:{separator}(?>{cell}))*(?:{_LINE_BREAK})?")
-        for row in np.flatnonzero(np.diff(starts) > 1):
-            if not well_quoted.fullmatch("".join(lines[starts[row] : starts[row + 1]])):
-                problem = f"'{self.separator}' expected after '\"'"
-                raise self._quote_error(first_line + starts[row], problem)
-
-    def _check_cell_lengths(self, group: RowGroup) -> None:
-        """Raise an error for a cell beyond the limit, which is usually caused by a stray quote."""
-        lengths = np.max([pc.utf8_length(cells) for cells in group.cells.columns], axis=0)
-        too_long = lengths > MAX_CELL_CHARACTERS
-        if too_long.any():
-            problem = f"field larger than field limit ({MAX_CELL_CHARACTERS})"
-            raise self._quote_error(group.lines[too_long.argmax()], problem)
-
-    def _quote_error(self, line: int, problem: str) -> CalmixError:
-        return CalmixError(
-            f"Cannot read line {line} of {self.source}: {problem}. Look there for a quote that is "
-            f"never closed. A cell may hold up to {MAX_CELL_CHARACTERS:,} characters."
-        )
-
-
-class _ParsedText:
-    """The result of one call to Arrow. Rows are counted from 0.
-
-    Attributes:
-        usual: The rows that have the expected number of cells.
-        other_texts: For each other number of cells, the unparsed text of each such row.
-        n_rows: The number of rows of both kinds.
-        usual_rows: The position of each row of `usual` among all the rows.
-    """
-
-    def __init__(self, usual: pa.Table, other_texts: dict[int, dict[int, str]]) -> None:
-        self.usual = usual
-        self.other_texts = other_texts
-        other_rows = [row for texts in other_texts.values() for row in texts]
-        self.n_rows = len(usual) + len(other_rows)
-        self.usual_rows = np.delete(np.arange(self.n_rows), other_rows)
-
-    def first_lines(self) -> Array:
-        """Return the line on which each row starts, counted from 0."""
-        n_lines = np.ones(self.n_rows, int)
-        for cells in self.usual.columns:
-            if any_contains(cells, "\n") or any_contains(cells, "\r"):
-                n_lines[self.usual_rows] += pc.count_substring_regex(cells, _LINE_BREAK).to_numpy()
-        for texts in self.other_texts.values():
-            for row, text in texts.items():
-                n_lines[row] += len(re.findall(_LINE_BREAK, text))
-        return np.cumsum(n_lines) - n_lines
-
-
-def _has_leading_space(text: str, separator: str, before: str = "") -> bool:
-    """Return whether a cell may start with spaces, followed by the text `before`."""
-    if " " not in text:  # One character is found many times faster than two.
-        return False
-    if before and " " + before not in text:
-        return False
-    text = "\n" + text
-    return any(re.search(f"{re.escape(start)} +{before}", text) for start in (separator, *"\r\n"))
+                quotes.check_cell_lengths(group, self.source)
+        n_finished_lines = int(starts[-1])
+        return groups, n_finished_lines

@@ -26,12 +26,16 @@ from calmix._utils.messages import option, quote
 
 # A layout fits if it reads more than this fraction of the rows. The others then cause an error.
 _MIN_DATE_FRACTION = 0.9
-# A layout is first tried on this many rows, which rules it out quickly for ordinary numbers.
+# A layout is first tried on this many rows, and is ruled out unless it reads over half of them.
 _SAMPLE_ROWS = 200
-# Read as dates, a counter's last two digits jump between 2068 and 1969. Few logs span this long.
+# A counter that is misread as dates has "years" from 69 (1969) to 68 (2068), and so spans up to a
+# century. Few real logs span more than 60 years.
 _MAX_SHORT_YEAR_SPAN = 60 * 365 * SECONDS_PER_DAY
-# Read as mmyy, the days 0101 to 1231 of one year would span 31 years. This is 20 years.
+# The longest span, 20 years, that is accepted for mmyy. Days written as mmdd (0101 to 1231) also
+# fit mmyy, but then span 31 years.
 _MAX_SHORT_MONTHS = 240
+# Numbers in mmyy may skip some months, but must not span more than this many for each number.
+_MAX_MONTHS_PER_NUMBER = 1.5
 _SECONDS_PER_MONTH = 365.25 / 12 * SECONDS_PER_DAY
 
 
@@ -49,11 +53,12 @@ class _Reading:
 
     @property
     def reorders_rows(self) -> bool:
+        """Whether the dates are in another order than the numbers."""
         return bool((np.diff(self.dates) < 0).any())
 
     @property
     def is_evident(self) -> bool:
-        """Whether numbers that are not dates would hardly fit in this way."""
+        """Whether the fit is strong evidence that the numbers are dates."""
         if self.layout.pattern.startswith("yyyy"):
             return "dd" in self.layout.pattern  # 202503 could be the third week or quarter.
         # The counter 10012001, 10012002, ... differs only in what would be the year.
@@ -62,14 +67,16 @@ class _Reading:
         return self.layout.has_full_year and not is_yearly
 
     def is_coincidence(self, numbers: Array) -> bool:
-        """Return whether a layout with a two-digit year fits only as it would fit a counter."""
+        """Return whether a layout with a two-digit year fits by chance, as it may fit a counter."""
         if self.layout.has_full_year:
             return False
         span = np.ptp(self.dates)
         if "dd" not in self.layout.pattern:
             # Very many numbers fit four digits, so they must be nearly consecutive as months.
             n_months = span / _SECONDS_PER_MONTH
-            return bool(n_months > min(1.5 * len(self.dates), _MAX_SHORT_MONTHS))
+            max_months = min(_MAX_MONTHS_PER_NUMBER * len(self.dates), _MAX_SHORT_MONTHS)
+            return bool(n_months > max_months)
+        # A counter such as 100101 to 100199 keeps its first two digits, while its "year" varies.
         leading_digits = numbers[~np.isnan(self.seconds)] // 10 ** (len(self.layout.pattern) - 2)
         return bool(span > _MAX_SHORT_YEAR_SPAN and np.ptp(leading_digits) == 0)
 
@@ -99,18 +106,19 @@ def read_digit_dates(
         _refuse_other_layouts(times)
         return None
     allowed = [reading for reading in readings if reading.layout.allows(order)]
+    # If the user's order fits no reading, go on with all of them, so that an error can list them.
     readings = _best_readings(allowed or readings)
     best = readings[0]
-    is_named = order in best.layout.orders
-    matters = any(reading.is_evident or reading.reorders_rows for reading in readings)
-    if not (matters or is_named or needs_dates):
+    user_named_layout = order in best.layout.orders
+    cannot_stay_numbers = any(reading.is_evident or reading.reorders_rows for reading in readings)
+    if not (cannot_stay_numbers or user_named_layout or needs_dates):
         return None
 
     is_unanimous = all(
         np.array_equal(other.seconds, best.seconds, equal_nan=True) for other in readings
     )
     is_clear = allowed and is_unanimous and best.layout.has_full_year
-    if not (is_named or is_clear):
+    if not (user_named_layout or is_clear):
         raise _unclear_layout_error(readings, numbers)
     seconds = best.seconds[np.searchsorted(numbers, times)]
     if np.isnan(seconds).any():

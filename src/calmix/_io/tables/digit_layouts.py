@@ -12,7 +12,7 @@ FIRST_YEAR = 1900
 LAST_YEAR = 2099
 # As in `strptime`, two digits stand for one of the hundred years from this one.
 _FIRST_SHORT_YEAR = 1969
-# In float32, 12.2025 is off by up to 0.005 of its last digit.
+# Stored as float32, the month 12.2025 times 10,000 differs from 122025 by up to 0.005.
 _LAST_DIGIT_TOLERANCE = 0.01
 
 
@@ -40,10 +40,12 @@ class Layout:
         """Return the seconds since 1970, or NaN for a number that is not a date in this layout."""
         n_digits = len(self.pattern.replace(".", ""))
         n_decimals = len(self.pattern.partition(".")[2])
+        # Make 12.2025 the integer 122025. Clipping keeps huge numbers from overflowing int64.
         scaled = numbers.clip(0, 10.0**n_digits) * 10**n_decimals
         is_valid = np.abs(scaled - scaled.round()) < _LAST_DIGIT_TOLERANCE
         digits = scaled.round().astype(np.int64)
-        parts = {"dd": np.ones_like(digits)}
+        parts = {"dd": np.ones_like(digits)}  # A layout with no day means the first of the month.
+        # Take the parts off the right end of the number, one at a time.
         for name in reversed(re.findall("yyyy|yy|mm|dd|HH|MM|SS", self.pattern)):
             digits, parts[name] = np.divmod(digits, 10 ** len(name))
         is_valid &= digits == 0  # No digits are left over.
@@ -56,17 +58,17 @@ class Layout:
         is_valid &= (parts["mm"] >= 1) & (parts["mm"] <= 12)
         month = np.datetime64("1970-01") + 12 * (year - 1970) + parts["mm"] - 1
         day = month.astype("datetime64[D]") + parts["dd"] - 1
-        is_valid &= day.astype("datetime64[M]") == month
+        is_valid &= day.astype("datetime64[M]") == month  # 31 April would fall in May.
 
         seconds = day.astype(float) * SECONDS_PER_DAY
-        for name, limit, unit in (("HH", 24, 3600), ("MM", 60, 60), ("SS", 60, 1)):
+        for name, limit, seconds_per_unit in (("HH", 24, 3600), ("MM", 60, 60), ("SS", 60, 1)):
             if name in parts:
                 is_valid &= parts[name] < limit
-                seconds += unit * parts[name]
+                seconds += seconds_per_unit * parts[name]
         return np.where(is_valid, seconds, np.nan)
 
 
-_ORDER_BY_DAY = {
+_ORDER_BY_PATTERN = {
     "yyyymmdd": "ymd",
     "ddmmyyyy": "dmy",
     "mmddyyyy": "mdy",
@@ -76,7 +78,11 @@ _ORDER_BY_DAY = {
 }
 _CLOCKS = ("", "HH", "HHMM", "HHMMSS")
 LAYOUTS = (
-    *(Layout(day + clock, (order,)) for day, order in _ORDER_BY_DAY.items() for clock in _CLOCKS),
+    *(
+        Layout(day + clock, (order,))
+        for day, order in _ORDER_BY_PATTERN.items()
+        for clock in _CLOCKS
+    ),
     Layout("yyyymm", ("ymd",)),
     Layout("yyyy.mm", ("ymd",)),
     Layout("mmyyyy", ("dmy", "mdy")),
@@ -93,12 +99,33 @@ def has_other_layout(numbers: Array) -> bool:
     1st of November or the 11th of January, and 2025.1 could be January or October.
     """
     if ((numbers >= FIRST_YEAR) & (numbers < LAST_YEAR + 1)).all():
-        hundredths = set(np.unique((100 * (numbers % 1)).round(1)))
-        return {20, 11} <= hundredths <= {10, 20, 30, 40, 50, 60, 70, 80, 90, 11, 12}
-    for scale in (1, 10_000):  # The year is the last four digits, or four decimals.
-        if not FIRST_YEAR <= round(numbers[0] % (10_000 / scale) * scale) <= LAST_YEAR:
-            continue  # This spares most columns the sorting.
-        years = (np.sort(numbers) % (10_000 / scale) * scale).round()
-        if ((years >= FIRST_YEAR) & (years <= LAST_YEAR)).all():
-            return bool((np.diff(years) < 0).any())
+        return _are_years_with_unpadded_months(numbers)
+    for scale in (1, 10_000):
+        years = _trailing_years(numbers, scale)
+        if years is not None:
+            are_out_of_order = (np.diff(years) < 0).any()
+            return bool(are_out_of_order)
     return False
+
+
+def _are_years_with_unpadded_months(numbers: Array) -> bool:
+    """Return whether the decimals are months without a leading zero, as in 2025.2 and 2025.11."""
+    hundredths = set(np.unique((100 * (numbers % 1)).round(1)))
+    all_months = {10, 20, 30, 40, 50, 60, 70, 80, 90, 11, 12}  # .1 to .9, .11 and .12
+    # November (.11) sorts before February (.2), so with both the order would be wrong.
+    return {20, 11} <= hundredths and hundredths <= all_months
+
+
+def _trailing_years(numbers: Array, scale: int) -> Array | None:
+    """Sort the numbers, and return the year that each ends in, or None if any ends in no year.
+
+    `scale` is 1 if the year is the last four digits, as in 522024, and 10,000 if it is four
+    decimals, as in 52.2024.
+    """
+    modulus = 10_000 / scale
+    first_year = round(numbers[0] % modulus * scale)
+    if not FIRST_YEAR <= first_year <= LAST_YEAR:  # This spares most columns the sorting.
+        return None
+    years = (np.sort(numbers) % modulus * scale).round()
+    are_all_years = ((years >= FIRST_YEAR) & (years <= LAST_YEAR)).all()
+    return years if are_all_years else None

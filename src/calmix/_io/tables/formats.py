@@ -1,12 +1,10 @@
 """The file formats that hold a table: their suffixes and limits, and how a file is opened."""
 
-import codecs
 import io
 import lzma
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
 from pathlib import Path, PurePath
 from tempfile import SpooledTemporaryFile
 from typing import IO
@@ -15,7 +13,7 @@ import pyarrow as pa
 
 from calmix._io.tables.table_formats import find_table_format
 from calmix._utils.errors import CalmixError, temporary_space_error
-from calmix._utils.messages import quote, quote_all
+from calmix._utils.messages import quote_all
 
 PARQUET = (".parquet", ".pq")
 FEATHER = (".feather", ".arrow", ".ipc")
@@ -44,18 +42,11 @@ _ALWAYS_ALLOWED_BYTES = 2**28
 # A temporary file stays in memory up to this size.
 MAX_SPOOLED_BYTES = 2**25
 _UNPACK_CHUNK_BYTES = 2**20
-_TEXT_CHUNK_CHARACTERS = 2**16
 # A block of a long file has about this many cells, so that a wide table's blocks have fewer rows.
 _BLOCK_CELLS = 2**20
 _MIN_BLOCK_ROWS = 100
-
-_ALLOW_CUT_CHARACTER = "calmix.allow_cut_character"
-# What Python's decoders say if the input ends inside a character.
-_CUT_CHARACTER_REASONS = (
-    "unexpected end of data",
-    "truncated data",
-    "incomplete multibyte sequence",
-)
+# A message names at most this many of an archive's files.
+_MAX_LISTED_FILES = 5
 
 
 def rows_per_block(n_columns: int, max_rows: int) -> int:
@@ -93,7 +84,7 @@ def open_table(path: Path, source: str) -> Iterator[tuple[IO[bytes], str]]:
     """
     suffix = path.suffix.lower()
     with ExitStack() as stack:
-        inner_name = path.stem
+        inner_name = path.stem  # For "data.csv.gz", this is "data.csv".
         if suffix in CODECS:
             packed = pa.input_stream(path, CODECS[suffix])
         elif suffix == ".xz":
@@ -132,9 +123,9 @@ def _only_member(archive: zipfile.ZipFile, source: str) -> str:
         and not PurePath(member.filename).name.startswith(".")
     ]
     if len(names) != 1:
+        listed = quote_all(names, _MAX_LISTED_FILES) or "no file"
         raise CalmixError(
-            f"{source} holds {quote_all(names, 5) or 'no file'}, and an archive must hold one "
-            "table. Unpack it."
+            f"{source} holds {listed}, and an archive must hold one table. Unpack it."
         )
     return names[0]
 
@@ -144,51 +135,10 @@ def seekable(stream: IO[bytes]) -> IO[bytes]:
     return stream if stream.seekable() else io.BytesIO(stream.read())
 
 
-def _replace_cut_character(error: UnicodeError) -> tuple[str, int]:
-    """Decode the start of a character at the end of a file as U+FFFD, and raise other errors."""
-    if isinstance(error, UnicodeDecodeError) and error.reason in _CUT_CHARACTER_REASONS:
-        return "\N{REPLACEMENT CHARACTER}", error.end
-    raise error
-
-
-codecs.register_error(_ALLOW_CUT_CHARACTER, _replace_cut_character)
-
-
-def read_lines(stream: IO[bytes], source: str, encoding: str | None, is_log: bool) -> Iterator[str]:
-    """Decode a text file, and return its lines with their line endings as they are.
-
-    A log may end in the middle of a character.
-    """
-    errors = _ALLOW_CUT_CHARACTER if is_log else "strict"
-    encoding = encoding or "utf-8"
-    try:
-        if codecs.lookup(encoding).name == "utf-8":
-            encoding = "utf-8-sig"  # It drops the byte order mark that Excel writes.
-        file = io.TextIOWrapper(stream, encoding, errors, newline="")
-    except LookupError:
-        raise CalmixError(
-            f"Unknown encoding {quote(encoding)}. Try utf-8, cp1252 or utf-16."
-        ) from None
-    return chain.from_iterable(_chunks_of_lines(file, source))
-
-
-def _chunks_of_lines(file: IO[str], source: str) -> Iterator[list[str]]:
-    """Yield whole lines. Iterating over the file would read a line of any length into memory."""
-    with file:
-        for text in iter(lambda: file.read(_TEXT_CHUNK_CHARACTERS), ""):
-            rest_of_line = file.readline(MAX_LINE_CHARACTERS + 1)
-            lines = io.StringIO(text + rest_of_line, newline="").readlines()
-            if len(lines[-1]) > MAX_LINE_CHARACTERS:
-                raise CalmixError(
-                    f"{source} has a line longer than the limit of {MAX_LINE_CHARACTERS:,} "
-                    "characters. Give each row, or each record of JSON, a line of its own."
-                )
-            yield lines
-
-
 def is_parquet_folder(path: Path) -> bool:
-    """Return whether the path is a folder with only Parquet files, or in a table format.
+    """Return whether the path is a folder of only Parquet files, or a table such as Delta Lake.
 
+    Such a table counts so that the reader of Parquet folders can refuse it with a clear message.
     Arrow ignores names that start with a point or an underscore, such as Spark's _SUCCESS.
     """
     if not path.is_dir():

@@ -4,7 +4,7 @@ Left to itself, Arrow would round a long id, take "2021-01-02" for a time, and r
 values differ in type. So it is always given the types. When a block of lines does not fit the types
 so far, its values are classified by their spelling, and the types are widened. The widest type is
 text: Arrow can read any value as that, once it has been put in quotes. Python writes NaN and
-Infinity, which are not JSON. The first is rewritten as null, and the second is read as text.
+Infinity, which are not JSON. NaN is rewritten as null, and Infinity is read as text.
 
 Any line may bring a new key or type. The parsed blocks therefore wait, in a temporary file if they
 are large, until the last line has been read.
@@ -15,8 +15,6 @@ import pickle
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from enum import Enum, auto
-from functools import cache, lru_cache
 from itertools import islice
 from tempfile import SpooledTemporaryFile
 
@@ -25,6 +23,14 @@ import pyarrow.compute as pc
 
 from calmix._io.tables.cells import TEXT, as_text
 from calmix._io.tables.formats import MAX_COLUMNS, MAX_SPOOLED_BYTES
+from calmix._io.tables.json_values import (
+    MAX_EXACT_FLOAT,
+    Kind,
+    decode_key,
+    kind_of,
+    member_pattern,
+    type_that_holds,
+)
 from calmix._io.tables.partial_lines import is_partial_record, warn_of_partial_line
 from calmix._utils.errors import CalmixError, temporary_space_error
 from calmix._utils.text import to_text
@@ -34,45 +40,6 @@ _BLOCK_LINES = 4096
 _ALWAYS_ALLOWED_CELLS = 20_000_000
 # In a larger table, at least one cell in this many must be filled.
 _MAX_SPARSITY = 200
-# Above this value, a float cannot hold every integer.
-_MAX_EXACT_FLOAT = 2**53
-_MAX_INT64 = 2**63 - 1
-# Regular expressions cannot count brackets, so the depth of a nested value needs a bound.
-_MAX_DEPTH = 40
-
-_STRING = r'"[^"\\\r\n]*(?:\\.[^"\\\r\n]*)*"'
-_INTEGER = re.compile(r"-?\d{1,19}")
-# An integer of up to 15 digits is exact as a float too.
-_SHORT_INTEGER = r"-?\d{1,15}"
-_FLOAT = re.compile(r"-?\d+(?:\.\d+(?:[eE][+-]?\d+)?|[eE][+-]?\d+)")
-_INTEGER_LIST = re.compile(rf"\[\s*(?:{_SHORT_INTEGER}\s*(?:,\s*{_SHORT_INTEGER}\s*)*)?\]")
-_NUMBER = rf"(?:{_FLOAT.pattern}|{_SHORT_INTEGER})"
-_NUMBER_LIST = re.compile(rf"\[\s*{_NUMBER}\s*(?:,\s*{_NUMBER}\s*)*\]")
-
-
-class _Kind(Enum):
-    """The kinds of value other than null."""
-
-    STRING = auto()
-    BOOLEAN = auto()
-    INTEGER = auto()
-    LONG_INTEGER = auto()  # int64 holds it exactly, and a float does not.
-    FLOAT = auto()
-    NAN = auto()
-    INTEGER_LIST = auto()
-    NUMBER_LIST = auto()
-    OTHER = auto()
-
-
-# A column has the first of these types that holds all its kinds of value, and otherwise is text.
-_TYPES: list[tuple[pa.DataType, set[_Kind]]] = [
-    (pa.null(), set()),
-    (pa.bool_(), {_Kind.BOOLEAN}),
-    (pa.int64(), {_Kind.INTEGER, _Kind.LONG_INTEGER}),
-    (pa.float64(), {_Kind.INTEGER, _Kind.FLOAT, _Kind.NAN}),
-    (pa.list_(pa.int64()), {_Kind.INTEGER_LIST}),
-    (pa.list_(pa.float64()), {_Kind.INTEGER_LIST, _Kind.NUMBER_LIST}),
-]
 
 
 def read_json_lines(lines: Iterator[str], source: str, is_log: bool = False) -> Iterator[pa.Table]:
@@ -105,7 +72,7 @@ class _Parser:
     def __init__(self, source: str) -> None:
         self.schema = pa.schema([])
         self._source = source
-        self._kinds: dict[str, set[_Kind]] = {}
+        self._kinds: dict[str, set[Kind]] = {}
         self._keys_to_quote: set[str] = set()  # Text columns that also have non-text values.
         self._has_nan = False
         self._n_records = 0
@@ -149,10 +116,11 @@ class _Parser:
             raise _BadRecords("it is not a record")
         text = "".join(records)
         if self._keys_to_quote or (self._has_nan and "NaN" in text):
-            text = _member_pattern().sub(self._rewrite_member, text)
+            text = member_pattern().sub(self._rewrite_member, text)
         data = text.encode()
         # Arrow parses about four pieces in parallel. Each must be longer than any line.
-        piece_bytes = len(data) // 4 + max(map(len, data.splitlines())) + 2
+        longest_line = max(map(len, data.splitlines())) + len("\r\n")
+        piece_bytes = len(data) // 4 + longest_line
         read_options = pyarrow.json.ReadOptions(block_size=piece_bytes)
         parse_options = pyarrow.json.ParseOptions(self.schema, unexpected_field_behavior="error")
         try:
@@ -166,36 +134,40 @@ class _Parser:
     def _rewrite_member(self, member: re.Match[str]) -> str:
         """Return a key and its value in a form that Arrow reads as the column's type."""
         key, value = member.groups()
-        if _decode_key(key) in self._keys_to_quote and value[0] != '"' and value != "null":
+        is_bare_value = value[0] != '"' and value != "null"
+        if is_bare_value and decode_key(key) in self._keys_to_quote:
             return member[0].removesuffix(value) + _as_string(value)
         if value == "NaN":
             return member[0].removesuffix(value) + "null"
         return member[0]
 
     def _may_have_new_long_integers(self, table: pa.Table) -> bool:
-        """Return whether a column has its first number so large that a float could round it."""
+        """Return whether a column not known to have long integers now has a value of 2**53 or more.
+
+        The column's type must then be chosen again, because a float would round such an integer.
+        """
         for key, cells in zip(table.column_names, table.columns, strict=True):
             is_numeric = cells.type in (pa.int64(), pa.float64())
-            if is_numeric and _Kind.LONG_INTEGER not in self._kinds[key]:
+            if is_numeric and Kind.LONG_INTEGER not in self._kinds[key]:
                 largest = pc.max(pc.abs(cells)).as_py() or 0
-                if largest >= _MAX_EXACT_FLOAT:
+                if largest >= MAX_EXACT_FLOAT:
                     return True
         return False
 
     def _widen_schema(self, records: list[str]) -> None:
         """Note the keys and the kinds of value in these lines, and choose the types again."""
-        members = _member_pattern().findall("".join(records))
+        members = member_pattern().findall("".join(records))
         for key, value in dict.fromkeys(members):
-            kinds = self._kinds.setdefault(_decode_key(key), set())
+            kinds = self._kinds.setdefault(decode_key(key), set())
             if value != "null":
-                kinds.add(_kind_of(value))
+                kinds.add(kind_of(value))
         self._check_size(n_new_cells=len(members))
 
-        types = {key: _type_that_holds(kinds) for key, kinds in self._kinds.items()}
+        types = {key: type_that_holds(kinds) for key, kinds in self._kinds.items()}
         self.schema = pa.schema(types)
-        self._has_nan = any(_Kind.NAN in kinds for kinds in self._kinds.values())
+        self._has_nan = any(Kind.NAN in kinds for kinds in self._kinds.values())
         self._keys_to_quote = {
-            key for key in types if types[key] == TEXT and self._kinds[key] != {_Kind.STRING}
+            key for key in types if types[key] == TEXT and self._kinds[key] != {Kind.STRING}
         }
 
     def _check_size(self, n_new_cells: int = 0) -> None:
@@ -221,6 +193,7 @@ class _Parser:
                 return str(error)
             return ""
 
+        # The key is False before the first bad line, and True from that line on.
         last = bisect_left(range(len(block)), True, key=lambda last: bool(problem_up_to(last)))
         return CalmixError(
             f"Cannot read line {first_line + last} of {self._source}: {problem_up_to(last)}. "
@@ -238,60 +211,12 @@ def _reason(error: pa.ArrowException) -> str:
     return "a key is given twice" if reason.endswith("specified twice") else reason
 
 
-@cache
-def _member_pattern() -> re.Pattern[str]:
-    """Compile a pattern for a key and its value.
-
-    A nested value is matched whole, so a search finds only the members of the records themselves.
-    """
-    other = r'[^"\[\]{}\r\n]*'
-    nested = rf"[\[{{]{other}(?:{_STRING}{other})*[\]}}]"
-    for _ in range(_MAX_DEPTH - 1):
-        nested = rf"[\[{{]{other}(?:(?:{_STRING}|{nested}){other})*[\]}}]"
-    return re.compile(rf"[{{,][ \t]*({_STRING})[ \t]*:[ \t]*([\w.+-]+|{_STRING}|{nested})")
-
-
-@lru_cache(MAX_COLUMNS)
-def _decode_key(quoted: str) -> str:
-    """Undo the escapes in a key. If they are invalid, Arrow will report the line."""
-    try:
-        return str(json.loads(quoted))
-    except ValueError:
-        return quoted
-
-
 def _as_string(value: str) -> str:
     """Rewrite one value as a JSON string, spelled as a typed cell of any other format would be."""
     try:
         return json.dumps(to_text(json.loads(value)))
     except ValueError as error:
         raise _BadRecords(getattr(error, "msg", str(error))) from None
-
-
-def _kind_of(value: str) -> _Kind:
-    """Classify a value by its spelling."""
-    if value[0] == '"':
-        return _Kind.STRING
-    if _FLOAT.fullmatch(value):
-        return _Kind.FLOAT
-    if _INTEGER.fullmatch(value) and abs(int(value)) <= _MAX_INT64:
-        return _Kind.INTEGER if abs(int(value)) <= _MAX_EXACT_FLOAT else _Kind.LONG_INTEGER
-    if value == "NaN":
-        return _Kind.NAN
-    if value in ("true", "false"):
-        return _Kind.BOOLEAN
-    if _INTEGER_LIST.fullmatch(value):
-        return _Kind.INTEGER_LIST
-    if _NUMBER_LIST.fullmatch(value):
-        return _Kind.NUMBER_LIST
-    return _Kind.OTHER
-
-
-def _type_that_holds(kinds: set[_Kind]) -> pa.DataType:
-    for data_type, held_kinds in _TYPES:
-        if kinds <= held_kinds:
-            return data_type
-    return TEXT
 
 
 def _with_schema(block: pa.Table, schema: pa.Schema) -> pa.Table:

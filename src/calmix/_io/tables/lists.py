@@ -22,7 +22,10 @@ _SPARK_DENSE = 1
 
 
 def as_matrix(cells: pa.ChunkedArray, name: str) -> Array | None:
-    """Return the lists as a matrix of shape (n, K), or None if the first cell is not a list."""
+    """Return the lists as a matrix of shape (n, K), or None if the first cell is not a list.
+
+    There are n rows, each with K numbers. `name` is the column's name, for an error.
+    """
     lists = _as_lists(cells)
     if lists is None:
         return None
@@ -30,7 +33,7 @@ def as_matrix(cells: pa.ChunkedArray, name: str) -> Array | None:
     has_other_length = lengths != lengths[0]
     values = plain_numbers(pc.list_flatten(lists))
     if has_other_length.any() or values is None:
-        row = int(has_other_length.argmax())
+        row = int(has_other_length.argmax())  # This is 0 if all lengths agree.
         raise RowError(
             f"Column {quote(name)} has {quote(cells[row])}",
             row,

@@ -10,8 +10,8 @@ from typing import Any
 from calmix._utils.arrays import as_frame
 from calmix._utils.errors import CalmixError
 
-# Up to this many cells are examined in Python. Arrow's regular expressions and hash tables take
-# longer to set up than a model takes to predict one record.
+# A column of up to this many rows is processed in plain Python, here and in `Table`. Arrow takes
+# longer to set up its regular expressions and hash tables than a model takes to predict one record.
 FEW_ROWS = 64
 
 
@@ -19,7 +19,7 @@ def are_records(data: object) -> bool:
     """Return whether the data are a list of mappings, with at least one."""
     if not isinstance(data, list | tuple) or not data:
         return False
-    # Naming dict first spares the usual case the slow test for an abstract class.
+    # A dict is a Mapping too, but the test for dict is much faster.
     return all(isinstance(record, dict | Mapping) for record in data)
 
 
@@ -51,15 +51,15 @@ def columns_in(data: Any) -> list[tuple[str, Any]]:
 
 
 def frame_columns(data: Any) -> list[tuple[str, Any]]:
-    """Return the names and values of any library's data frame, and nothing for anything else."""
+    """Return the names and values of any library's data frame, or [] if it is not a frame."""
     if hasattr(data, "iloc"):
-        # For a few rows of 14 columns, this takes 0.4 ms, and narwhals takes 2 ms. Dates stay in
-        # their Series, because `values` would drop their time zone.
+        # pandas is read directly, which for a few rows is five times faster than `as_frame`. Dates
+        # (dtype kind "M") stay in their Series, because `values` would drop their time zone.
         return [
             (str(name), series if series.dtype.kind == "M" else series.values)
             for name, series in data.items()
         ]
-    frame = as_frame(data)
+    frame = as_frame(data)  # The library narwhals gives all data frames one interface.
     if frame is None:
         return []
     if len(frame) <= FEW_ROWS:
@@ -73,8 +73,9 @@ def category_columns(data: Any) -> set[str]:
         dtypes = [(name, getattr(values, "dtype", "")) for name, values in data.items()]
     elif hasattr(data, "columns"):
         dtypes = list(zip(data.columns, getattr(data, "dtypes", ()), strict=False))
-    else:  # a single Series or an array
+    else:  # A single Series, or an array. Without a name, its column is called "x0".
         dtypes = [(getattr(data, "name", None) or "x0", getattr(data, "dtype", ""))]
+    # pandas calls the type "category", and polars has "Categorical" and "Enum".
     return {
         str(name) for name, dtype in dtypes if str(dtype).lower().startswith(("categor", "enum"))
     }

@@ -1,11 +1,10 @@
 """Numbers as people write them.
 
-That covers decimal commas, grouped digits, currencies, per cent signs, accountants' negatives such
-as (5) and 5-, and durations such as 1:30:00. `decimal_marks` decides which mark a column uses.
+That covers decimal commas, grouped digits, currencies, per cent signs, and accountants' negatives
+such as (5) and 5-. The module `decimal_marks` decides which decimal mark a column uses.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,24 +25,12 @@ LETTERED_CURRENCY = (
     rf"[A-Z]{{1,3}}\p{{Sc}}|{_CURRENCY_CODES}|(?:[Kk]r|Rs|Rp|S?Fr)\.?|zł|Kč|Ft|lei|円|元"
 )
 
-# The styles of a column of durations. Saved runs hold these texts.
-_MINUTES_SECONDS = "m:s"
-_HOURS_MINUTES = "h:m"
-_HOURS_MINUTES_SECONDS = "h:m:s"
-# Python writes "1 day, 2:05:00", and pandas "1 days 02:05:00". A spreadsheet's clock format counts
-# its days from 1900.
-_DURATION = (
-    r"^(?:(?P<days>-?\d{1,9}) days?,? \+?|1900-01-(?P<date>\d\d) |(?P<minus>-))?"
-    r"(?P<first>\d{1,9}):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?:[.,](?P<fraction>\d{1,9}))?$"
-)
-_SECONDS_PER_DAY = 86_400
-
 # A laboratory reports a value beyond its range of measurement as a limit, such as <7.0 or ≥ 90.
 LIMIT = r"^\s*(?:[<>]=?|[≤≥＜＞])\s*([-+−]?\p{Sc}?[.,]?\d)"  # noqa: RUF001
 
 
 def split_limits(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, Array]:
-    """Return the texts without the signs that make numbers limits, and which rows had one."""
+    """Return the texts with limits such as <7.0 rewritten as 7.0, and which rows held a limit."""
     return pc.replace_substring_regex(cells, LIMIT, r"\1"), matches(cells, LIMIT)
 
 
@@ -81,12 +68,13 @@ class WrittenNumbers:
     """
 
     def __init__(self, cells: pa.ChunkedArray) -> None:
-        cells = pc.utf8_normalize(cells, "NFKC")
+        cells = pc.utf8_normalize(cells, "NFKC")  # Wide digits and no-break spaces become ASCII.
         cells = pc.replace_substring(cells, "−", "-")
         # Accountants write -5 as (5) or 5-.
         cells = pc.replace_substring_regex(cells, r"^\(([^()]+)\)$|^([^-]+)-$", r"-\1\2")
         self._is_percent = matches(cells, "%$")
         cells = _without_lettered_currency(cells)
+        # Remove currency symbols, a final per cent sign, and NUL characters.
         self._cells = pc.replace_substring_regex(cells, r" ?\p{Sc} ?| ?%$|\x00", "")
         self.is_number = {mark: matches(self._cells, _number_pattern(mark)) for mark in ".,"}
 
@@ -112,6 +100,7 @@ class WrittenNumbers:
 
 
 def _number_pattern(decimal_mark: str) -> str:
+    """Return a pattern for numbers such as -1,234.5, .5, 1e-3 and inf, with this decimal mark."""
     mark = f"[{decimal_mark}]"
     whole_part = rf"(\d+|[1-9]\d{{0,2}}({_GROUP_SEPARATORS[decimal_mark]}\d{{3}})+)"
     return rf"(?i)^[+-]?(({whole_part}({mark}\d*)?|{mark}\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -127,56 +116,3 @@ def _without_lettered_currency(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if len(currencies - {""}) != 1:
         return cells
     return pc.replace_substring_regex(cells, f" ?(?:{LETTERED_CURRENCY}) ?", "")
-
-
-@dataclass(frozen=True)
-class Durations:
-    """A column of text, read as durations.
-
-    Three parts are hours, minutes and seconds. Two parts are read as a spreadsheet reads them:
-    1:30.5 is in minutes, and 1:30 is in hours, unless it stands among cells like the former. Beside
-    1:30:00, a cell such as 59:30 could be either, and is not read.
-
-    Attributes:
-        groups: Each cell's named groups of `_DURATION`, or null if it does not match.
-        has_three_parts: Whether each cell is like 1:30:00.
-        has_fraction: Whether each cell ends in a fraction of a second.
-    """
-
-    groups: pa.StructArray
-    has_three_parts: Array
-    has_fraction: Array
-
-    @classmethod
-    def split(cls, cells: pa.ChunkedArray) -> Self:
-        """Split each text into its parts. The pattern "." matches any group that is not empty."""
-        groups = pc.extract_regex(cells.combine_chunks(), _DURATION)
-        return cls(
-            groups,
-            has_three_parts=matches(pc.struct_field(groups, "third"), "."),
-            has_fraction=matches(pc.struct_field(groups, "fraction"), "."),
-        )
-
-    def style(self) -> str:
-        """Return the units that the column's own cells suggest, such as "h:m"."""
-        if self.has_three_parts.any():
-            return _HOURS_MINUTES_SECONDS
-        return _MINUTES_SECONDS if self.has_fraction.any() else _HOURS_MINUTES
-
-    def seconds(self, trained_style: str = "") -> Array:
-        """Return the seconds, with NaN for any other cell. A style from training takes priority."""
-        style = trained_style if ":" in trained_style else self.style()
-        groups = self.groups
-        in_minutes = ~self.has_three_parts & (self.has_fraction | (style == _MINUTES_SECONDS))
-        first_two = 60 * group_numbers(groups, "first") + group_numbers(groups, "second")
-        seconds_per_unit = np.where(in_minutes, 1, 60)  # The unit is that of the second part.
-        seconds = seconds_per_unit * first_two + group_numbers(groups, "third")
-        seconds += group_numbers(groups, "fraction", prefix="0.")
-        seconds = np.where(matches(pc.struct_field(groups, "minus"), "."), -seconds, seconds)
-        days = group_numbers(groups, "days") + group_numbers(groups, "date")
-
-        two_parts_fit_style = np.where(
-            self.has_fraction, style != _HOURS_MINUTES, style != _HOURS_MINUTES_SECONDS
-        )
-        is_duration = np.array(groups.is_valid()) & (self.has_three_parts | two_parts_fit_style)
-        return np.where(is_duration, seconds + _SECONDS_PER_DAY * days, np.nan)

@@ -24,7 +24,8 @@ from calmix._utils.messages import quote
 if TYPE_CHECKING:
     from pyarrow.dataset import Fragment
 
-# A key's values are numbers only if none would change, as `shop=007` would.
+# A partition key is read as integers only if all its values match this. So `shop=007` stays text,
+# and keeps its zeros. __HIVE_DEFAULT_PARTITION__ is how a folder's name spells null.
 _INTEGER_OR_NULL = re.compile(r"0|-?[1-9]\d{0,17}|__HIVE_DEFAULT_PARTITION__")
 
 
@@ -45,9 +46,10 @@ def read_parquet_folder(path: Path, source: str, whole: bool) -> Iterator[pa.Tab
     oversized = oversized_parquet_columns([file.path for file in files], folder_bytes, source)
     schema, unread = _common_schema(path, files, oversized)
 
-    keys = []
+    keys = []  # The partition keys whose values are taken from the folders' names.
     for key in _partition_keys(file.relative_to(path) for file in paths):
         if key.name in schema.names:
+            # The files store this column too. Folder names are needed only if some file lacks it.
             if not all(key.name in file.physical_schema.names for file in files):
                 keys.append(schema.field(key.name))
         elif key.name not in unread:
@@ -82,7 +84,10 @@ def _partition_keys(relative_paths: Iterable[Path]) -> list[pa.Field]:
 def _common_schema(
     folder: Path, files: Sequence["Fragment"], oversized: Sequence[str]
 ) -> tuple[pa.Schema, dict[str, str]]:
-    """Return a schema for all the files, and the unread columns as `with_unread` takes them."""
+    """Return a schema for all the files, and the columns that cannot be read.
+
+    Each such column maps to a text that names its conflicting types, or to "" if it is too large.
+    """
     files_by_type: dict[str, dict[pa.DataType, list[Fragment]]] = {}
     for file in files:
         for field in file.physical_schema:
@@ -106,13 +111,16 @@ def _common_schema(
 
 
 def _common_type(name: str, stored: dict[pa.DataType, list["Fragment"]]) -> pa.DataType | None:
-    """Return a type that holds a column's values in all files, or None if there is none."""
+    """Return a type that holds a column's values in all files, or None if there is none.
+
+    `stored` maps each type that the column has to the files that store it with that type.
+    """
     if len(stored) == 1:
         return next(iter(stored))
     for candidate in _wider_types(stored):
-        changed = [file for old in stored if old != candidate for file in stored[old]]
+        files_to_convert = [file for old in stored if old != candidate for file in stored[old]]
         try:  # Only the values show whether a float can hold every integer, for example.
-            for file in changed:
+            for file in files_to_convert:
                 file.to_table(pa.schema({name: candidate}))
         except pa.ArrowException:
             continue
@@ -129,6 +137,7 @@ def _wider_types(stored: Iterable[pa.DataType]) -> Iterator[pa.DataType]:
     schemas = [pa.schema({"cells": data_type}) for data_type in types]
     with suppress(pa.ArrowException):
         yield pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    # Text can hold numbers or dates, as in CSV, but a column with both has no one meaning.
     if all(map(_is_number_type, not_text)) or all(map(_is_date_type, not_text)):
         yield TEXT
 

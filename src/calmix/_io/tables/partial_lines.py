@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from calmix._io.tables.layout import RowGroup
+from calmix._io.tables.row_groups import RowGroup
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote
 from calmix._utils.notes import warn_of_exclusion
 
 # The last cell is compared with up to this many cells above it.
 _COMPARED_ROWS = 5000
-# Outside a log, a number counts as cut only if it is shorter than at least this many others.
+# In a file that is not a log, the last number counts as cut only with this many longer ones above.
 _MIN_LONGER_CELLS = 200
 _NUMBER_SHAPE = re.compile(r"[+-]?0+([.,]0*)?")
 _DIGITS_TO_ZERO = str.maketrans("123456789", "000000000")
@@ -64,6 +64,7 @@ class LastRow:
         last = max(groups, key=lambda group: group.lines[-1])
         line = int(last.lines[-1])
         earlier = [group.select(group.lines != line) for group in groups]
+        # Each group holds the rows of one length. The group with the most cells is the table.
         usual = max(earlier, key=lambda group: len(group) * group.width)
         return cls(
             line,
@@ -74,21 +75,30 @@ class LastRow:
         )
 
     def may_be_partial(self) -> bool:
-        """Return False only if the row shows that it is complete, or is too long."""
-        if self.n_absent_cells or self.is_quoted:
-            return self.n_absent_cells > 0
+        """Return whether the row may have been cut off before its end."""
+        if self.n_absent_cells:
+            return self.n_absent_cells > 0  # The count is negative for a row with extra cells.
+        if self.is_quoted:
+            return False
         shape = _shape(self.cell)
         shapes = set(map(_shape, self.cells_above))
         if shape.isdigit():
+            # An integer is known to be whole only if all numbers above have as many digits.
             numbers = [cell for cell in self.cells_above if cell[:1].isdigit()]
             has_fixed_width = set(map(_shape, numbers)) == {shape}
-            # A counter gains a digit after 999, and 1000 is then cut to 100.
-            return not has_fixed_width or (len(shape) > 1 and self.cell < min(numbers))
+            if not has_fixed_width:
+                return True
+            # After 998 and 999, a 100 may be the start of 1000. A single digit is usually a label.
+            return len(shape) > 1 and self.cell < min(numbers)
+        # For example, the shape 0.0 could continue as 0.00.
         could_continue = any(other != shape and other.startswith(shape) for other in shapes)
         return could_continue or shape not in shapes
 
     def check_number_is_complete(self, source: str) -> None:
-        """Raise an error if the row ends in a number that is shorter than all of many above it."""
+        """Raise an error if the row ends in a number such as 0.7, and all above are like 0.73.
+
+        This is the test for a file that is not a log. It needs more evidence than `may_be_partial`.
+        """
         shape = _shape(self.cell)
         if self.n_absent_cells or self.is_quoted or not _NUMBER_SHAPE.fullmatch(shape):
             return

@@ -35,13 +35,14 @@ def is_npz(path: object) -> bool:
 def opened_npz(path: PathLike) -> Iterator[Mapping[str, Array]]:
     """Open an .npz file without pickle.
 
-    Its arrays are read only when they are accessed, so errors inside the block are restated too.
+    NumPy reads an array only when it is accessed. So an error from a damaged file may be raised in
+    the body of the caller's `with` statement, and that too becomes a `CalmixError`.
     """
     file = existing_file(path)
     try:
         with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as arrays:
             yield arrays
-    except CalmixError:
+    except CalmixError:  # The caller's own errors pass through unchanged.
         raise
     except MemoryError:
         raise CalmixError(

@@ -21,11 +21,14 @@ from calmix._io.tables import columnar, formats
 from calmix._io.tables.cells import to_column
 from calmix._io.tables.delimited import DelimitedText
 from calmix._io.tables.json_lines import read_json_lines
-from calmix._io.tables.layout import DataRows, data_rows
+from calmix._io.tables.layout import data_rows
 from calmix._io.tables.memory import columns_in, is_column
 from calmix._io.tables.parquet_folders import read_parquet_folder
 from calmix._io.tables.paths import existing_file
-from calmix._io.tables.table import Table, WholeFile
+from calmix._io.tables.row_groups import DataRows
+from calmix._io.tables.table import Table
+from calmix._io.tables.text_lines import read_lines
+from calmix._io.tables.whole_file import WholeFile
 from calmix._io.tables.workbooks import read_sheet
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
@@ -35,6 +38,7 @@ from calmix._utils.text import clean_text
 
 # The most rows in a block of a long file.
 _MAX_BLOCK_ROWS = 16_384
+# How messages name data that did not come from a file.
 _IN_MEMORY = "the table"
 
 
@@ -59,7 +63,7 @@ def read_blocks(path: PathLike, options: ReadOptions, *, is_log: bool = False) -
     with a warning. In any other file, such a line raises an error.
     """
     read = partial(_read_file, path, options, whole=False, is_log=is_log)
-    can_read_again = Path(path).is_file() or Path(path).is_dir()  # A pipe cannot be.
+    can_read_again = Path(path).is_file() or Path(path).is_dir()  # A pipe can be read only once.
     file = None
     for block in read():
         if file is None and can_read_again:
@@ -103,7 +107,7 @@ def _read_stream(
         return _typed_tables(parts, source, options, whole)
     if suffix in formats.WORKBOOKS:
         return _sheet_tables(formats.seekable(stream), source, options)
-    lines = formats.read_lines(stream, source, options.encoding, is_log)
+    lines = read_lines(stream, source, options.encoding, is_log)
     if suffix in formats.JSON_LINES:
         return _typed_tables(read_json_lines(lines, source, is_log), source, options, whole)
     return _text_tables(DelimitedText.open(lines, source, options, is_log), options, whole)
@@ -124,12 +128,13 @@ def _sheet_tables(stream: IO[bytes], source: str, options: ReadOptions) -> Itera
 def _typed_tables(
     parts: Iterable[pa.Table], source: str, options: ReadOptions, whole: bool
 ) -> Iterator[Table]:
+    """Make tables of the parts of a file whose columns have types, such as Parquet."""
     for rows in _in_blocks(_numbered(parts), whole):
         yield _from_arrow(rows.cells, source, options, rows.positions)
 
 
 def _numbered(parts: Iterable[pa.Table]) -> Iterator[DataRows]:
-    """Count a file's rows from 1."""
+    """Give the rows their numbers in the file, counted from 1. No rows are skipped."""
     first = 1
     for part in parts:
         yield DataRows(part, np.arange(first, first + len(part)), gaps=np.zeros(len(part), int))
@@ -137,7 +142,10 @@ def _numbered(parts: Iterable[pa.Table]) -> Iterator[DataRows]:
 
 
 def _in_blocks(parts: Iterable[DataRows], whole: bool) -> Iterator[DataRows]:
-    """Regroup the rows into blocks of equal length, or into one. There is always at least one."""
+    """Regroup the rows into blocks of equal length, or into a single block if `whole` is set.
+
+    An empty file yields one empty block, so that the caller reports that it has no rows.
+    """
     pending: list[DataRows] = []
     for part in parts:
         pending.append(part)
@@ -167,7 +175,8 @@ def _from_rows(rows: DataRows, source: str, unit: str, options: ReadOptions) -> 
 def _from_arrow(stored: pa.Table, source: str, options: ReadOptions, positions: Array) -> Table:
     """Make a table of typed columns."""
     names = [clean_text(name) for name in stored.column_names]
-    _check_names_and_length(names, len(stored) if names else 0, source)
+    n_rows = len(stored) if names else 0  # Arrow can count rows in a table with no columns.
+    _check_names_and_length(names, n_rows, source)
     columns = dict(zip(names, map(to_column, stored.columns), strict=True))
     index = [clean_text(name) for name in columnar.index_columns(stored)]
     unread = {clean_text(name): types for name, types in columnar.unread_columns(stored).items()}

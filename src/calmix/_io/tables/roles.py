@@ -38,7 +38,7 @@ def read_clusters(table: Table, name: str, needed: Array, role: str) -> Array:
     column = table.resolve(name, "cluster column")
     codes = table.text(column).codes
     _require_filled(table, column, (codes < 0) & needed, role)
-    return codes.clip(0)
+    return codes.clip(min=0)  # An empty cell has code -1, and can only be in an unused row.
 
 
 def read_follow_up(table: Table, name: str, needed: Array) -> Array:
@@ -60,10 +60,12 @@ def read_times(table: Table, name: str, needed: Array) -> Array:
     if is_dated:
         return values
     rows = np.flatnonzero(needed)
+    # Numbers such as 31032025 may be dates. If they are not, the result is None.
     seconds = read_digit_dates(
         values[rows], table.options.date_order, lambda row: table.place(rows[row])
     )
-    # Only the order matters, and a resumed run recognises its data by their exact values.
+    # Keep the numbers if the dates would put the rows in the same order. Nothing but the order is
+    # used, and a resumed run recognises its data by their exact values.
     if seconds is None or np.array_equal(dense_rank(seconds), dense_rank(values[rows])):
         return values
     times = np.full(len(table), np.nan)
@@ -74,7 +76,11 @@ def read_times(table: Table, name: str, needed: Array) -> Array:
 def read_time_cells(
     table: Table, column: str, needed: Array, *, fast: bool = False
 ) -> tuple[Array, bool]:
-    """Return what `parse_times` does, which still takes 20250331 for a plain number."""
+    """Return the times, and whether they are dates, as seconds since 1970.
+
+    A date without separators, such as 20250331, is still a plain number here. `fast` allows a
+    quicker parser of dates, which may round a fraction of a second differently.
+    """
     values, is_dated = parse_times(table, column, needed, fast)
     _require_filled(table, column, np.isnan(values) & needed, "time")
     return values, is_dated
@@ -98,11 +104,12 @@ def read_groups(table: Table, names: Sequence[str], categorical: Sequence[str]) 
 def _read_bands(table: Table, column: str, levels: list[str]) -> Categorical | None:
     """Return a numeric group column cut into quintile bands, or None to leave its cells as typed.
 
-    A band cannot stand for a word, or for a label such as 007.
+    A band is a range such as "18 to 25". A column with any text, or with a zero-padded label such
+    as 007, is not cut. `levels` are the column's distinct texts.
     """
     try:
         values, is_word = table.parse(column)
-    except CalmixError:
+    except CalmixError:  # The decimal mark is ambiguous, as in 1,234.
         return None
     if is_word.any() or any(_ZERO_PADDED.match(level) for level in levels):
         return None

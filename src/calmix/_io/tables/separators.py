@@ -8,8 +8,8 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote_all
 
 _USUAL_SEPARATORS = ",;\t|"
-# R's write.table and numpy.savetxt put a space between cells, which are quoted ("x"), numbers or
-# dates.
+# R's write.table and numpy.savetxt put a space between cells. Each cell is then a number, a date,
+# a constant such as NA, or a quoted text, which `without_quotes` has replaced with x.
 _BARE_VALUE = r"x|NA|TRUE|FALSE|NaN|-?Inf|-?\d+([.,]\d+)?(e[+-]\d+)?|\d{4}-\d\d-\d\d"
 _SPACE_SEPARATED_ROW = re.compile(rf"({_BARE_VALUE})( ({_BARE_VALUE}))+\s*", re.IGNORECASE)
 
@@ -29,10 +29,13 @@ def find_separator(head: list[str], source: str) -> str:
         return " "
     if len(candidates) <= 1:
         return candidates[0] if candidates else ","
+    # R's row names would confuse the sniffer below. A comma is not accepted here, because decimal
+    # commas also give rows more commas than the header has.
     for separator in candidates:
         if separator != "," and _header_lacks_one(lines, separator):
             return separator
-    # The sniffer looks for a character that each line has equally often. Other text misleads it.
+    # The sniffer looks for a character that each line has equally often. Letters could mislead it,
+    # so all text between the separators is replaced with x.
     skeleton = re.sub(rf"[^{_USUAL_SEPARATORS}\n]+", "x", text)
     try:
         return csv.Sniffer().sniff(skeleton, _USUAL_SEPARATORS).delimiter
@@ -45,9 +48,11 @@ def find_separator(head: list[str], source: str) -> str:
 
 
 def _is_space_separated(lines: list[str], candidates: list[str]) -> bool:
+    """Return whether spaces separate the cells. `candidates` are the other separators present."""
     if len(lines) < 2 or " " not in lines[0].strip():
         return False
-    # "1 234,5" may be one number, so decimal commas are accepted only under R's quoted names.
+    # Any other separator rules out spaces, since "1 234,5" may be one number. The exception is R's
+    # output with decimal commas, which is recognised by a header in which every name is quoted.
     has_quoted_names = set(lines[0].split()) == {"x"}
     if candidates and not (has_quoted_names and candidates == [","]):
         return False

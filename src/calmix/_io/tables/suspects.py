@@ -14,15 +14,16 @@ from calmix._utils.messages import plural, quote
 from calmix._utils.notes import warn
 from calmix._utils.text import to_text
 
-# Runs of nines, their neighbours in surveys and well logs, and the limits of 16-bit integers.
+# Values such as -9, 999 and 999.9, a survey's 97, 98, 77 and 88, the -999.25 of oil well logs, and
+# the limits of 16-bit integers.
 _USUAL_MARKER = re.compile(r"-9|-?9+[6-9](\.(9+|25))?|-?(77+|88+)|-32768|32767|65535")
 # The most markers that are looked for at each end of a column.
 _MAX_MARKERS_PER_END = 3
 # With this many distinct values, a column's range is reliably estimated.
 _MIN_VALUES_FOR_RANGE = 20
-# A value this many widths of the range away is far, even if the range is poorly estimated.
+# A value is very far if its gap to the other values is this many times their range.
 _VERY_FAR_RANGES = 10
-# The negative marker that is nearest to zero.
+# In a column with no other negative value, a value this low or lower counts as far from the rest.
 _HIGHEST_NEGATIVE_MARKER = -9
 # A marker normally occurs in at least this many rows.
 _MIN_MARKER_ROWS = 3
@@ -48,9 +49,10 @@ def find_markers(values: Array, only_nines: bool = False) -> list[float]:
     # Try the n_low lowest and the n_high highest distinct values as the markers.
     for n_low, n_high in itertools.product(range(_MAX_MARKERS_PER_END + 1), repeat=2):
         n_candidates = n_low + n_high
-        if n_candidates <= len(markers) or len(distinct) - n_candidates < 2:
+        n_others = len(distinct) - n_candidates  # It takes two other values to have a range.
+        if n_candidates <= len(markers) or n_others < 2:
             continue
-        candidates = [*range(n_low), *range(-n_high, 0)]
+        candidates = [*range(n_low), *range(-n_high, 0)]  # Indices into `distinct`.
         others = distinct[n_low : len(distinct) - n_high]
         usual_only = only_nines or n_candidates > 1
         if all(
@@ -71,7 +73,8 @@ def _is_marker(value: float, count: int, n_rows: int, others: Array, usual_only:
         others: The column's other distinct values, sorted.
         usual_only: Whether to accept only the usual spellings of a marker.
     """
-    # Both lengths are halved, so that the differences cannot overflow.
+    # `gap` is the distance to the nearest other value, and `span` is the range of the other values.
+    # Only their ratio matters, and both are halved so that huge floats cannot overflow.
     gap = max(others[0] / 2 - value / 2, value / 2 - others[-1] / 2)
     span = others[-1] / 2 - others[0] / 2
     is_very_far = gap / _VERY_FAR_RANGES > span
@@ -81,12 +84,15 @@ def _is_marker(value: float, count: int, n_rows: int, others: Array, usual_only:
 
     if _USUAL_MARKER.fullmatch(f"{value:.12g}"):
         is_far = gap > span or has_wrong_sign
-        return bool(is_far and (repeats or is_very_far or value < _HIGHEST_NEGATIVE_MARKER))
+        needs_no_repeats = is_very_far or value < _HIGHEST_NEGATIVE_MARKER  # Such as one -999.
+        return bool(is_far and (repeats or needs_no_repeats))
 
+    # Any other marker must be a whole number other than 0.
     if usual_only or value == 0 or value != np.floor(value):
         return False
     is_far = is_very_far or has_wrong_sign or (range_is_known and gap > span)
-    return bool(is_far and repeats and (value < 0 or count >= _MIN_MARKER_FRACTION * n_rows))
+    is_frequent = count >= _MIN_MARKER_FRACTION * n_rows
+    return bool(is_far and repeats and (value < 0 or is_frequent))
 
 
 def describe_markers(name: str, values: Array, markers: list[float]) -> str:

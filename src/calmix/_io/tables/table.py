@@ -9,7 +9,7 @@ consecutive rows of a long file.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 
 from calmix._io.options import ReadOptions
+from calmix._io.tables import column_errors, column_numbers
 from calmix._io.tables.cells import (
     TEXT,
-    any_contains,
     any_matches,
     as_text,
     is_date,
@@ -28,60 +28,21 @@ from calmix._io.tables.cells import (
     is_text,
     without_missing,
 )
-from calmix._io.tables.decimal_marks import (
-    DECIMAL_POINTS_STYLE,
-    choose_decimal_mark,
-    number_style,
-    shows_decimal_commas,
-    shows_decimal_points,
-)
-from calmix._io.tables.formats import too_large
+from calmix._io.tables.decimal_marks import shows_decimal_commas, shows_decimal_points
 from calmix._io.tables.lists import as_matrix
 from calmix._io.tables.memory import FEW_ROWS
-from calmix._io.tables.numbers import Durations, WrittenNumbers, plain_numbers, split_limits
+from calmix._io.tables.whole_file import WholeFile
 from calmix._utils.arrays import Array, RowError
-from calmix._utils.errors import CalmixError
-from calmix._utils.messages import option, quote, suggestion
-from calmix._utils.notes import suppress_warnings, warn
 from calmix._utils.text import (
     Categorical,
     Matcher,
     cell_text,
     clean_text,
     match_texts,
-    matching_key,
     missing_markers,
     natural_sort_key,
-    parse_boolean,
     to_text,
 )
-
-# A number that needs no other cell to be understood. In 1.234, the point could group thousands.
-_UNAMBIGUOUS_NUMBER = re.compile(r"-?\d+(\.(\d\d?|\d{4,}))?", re.ASCII)
-# How many rows are searched for the name of a missing column, in case the header is among them.
-_HEADER_SEARCH_ROWS = 10
-
-
-@dataclass
-class WholeFile:
-    """A long file, as one of its blocks sees it.
-
-    Attributes:
-        first_block: The top of the file.
-        blocks: A function that reads the file again.
-    """
-
-    first_block: "Table"
-    blocks: Callable[[], Iterator["Table"]]
-    _totals: dict[object, Array] = field(default_factory=dict)
-
-    def total(self, count: Callable[["Table", str], Sequence[int]], name: str) -> Array:
-        """Sum `count(block, name)` over all blocks. The first such call reads the file again."""
-        if (count, name) not in self._totals:
-            with suppress_warnings():
-                counts = [count(block, name) for block in self.blocks()]
-            self._totals[count, name] = np.sum(counts, axis=0)
-        return self._totals[count, name]
 
 
 @dataclass(frozen=True)
@@ -97,9 +58,9 @@ class Table:
         styles: How each column wrote its numbers in training, as `style` returned it.
         index: The columns that were a data frame's index.
         semicolons: Whether semicolons separated the cells, as is usual with decimal commas.
-        unread: The columns that were left empty. Each maps to its conflicting types in a folder's
-            files, or to "" if it is too large.
-        gaps: For each row that follows skipped rows, how many those were.
+        unread: The columns that could not be read, and hold only nulls. Each maps to the types that
+            conflict in a folder's files, or to "" if the column is too large.
+        gaps: The number of skipped rows just above a row. {5: 2} means two above row 5.
         file: The whole file, if this table is one of its blocks.
     """
 
@@ -119,7 +80,7 @@ class Table:
         return len(self.positions)
 
     def __getitem__(self, rows: Array) -> "Table":
-        """Select rows by their positions."""
+        """Select rows by their indices, counted from 0."""
         columns = {name: cells.take(rows) for name, cells in self.columns.items()}
         return replace(self, columns=columns, positions=self.positions[rows], gaps={})
 
@@ -137,37 +98,10 @@ class Table:
         """Return the column's name as this table spells it. It must exist, and have been read."""
         column = self.find(name)
         if column is None:
-            raise CalmixError(
-                f"There is no {role} {quote(name)} in {self.source}. {self._advice_to_find(name)}"
-            )
+            raise column_errors.no_such_column(self, name, role)
         if column in self.unread:
-            self._require_dropped(column)
+            column_errors.refuse_unread_column(self, column)
         return column
-
-    def _advice_to_find(self, name: str) -> str:
-        """Suggest skipping lines if an absent name occurs in a top row, or else a similar name."""
-        if self.unit == "line":
-            for cells in filter(is_text, self.columns.values()):
-                for row, cell in enumerate(cells[:_HEADER_SEARCH_ROWS].to_pylist()):
-                    if matching_key(cell_text(cell)) == matching_key(name):
-                        line = self.positions[row]
-                        skip_rows = option("skip_rows", line - 1)
-                        return f"If line {line} is the header, pass {skip_rows}."
-        return suggestion(name, self.columns)
-
-    def _require_dropped(self, unread_column: str) -> None:
-        """Raise an error for a column that was not read, unless the user drops it."""
-        dropped = getattr(self.options, "drop", None)  # Only the options for training have it.
-        types = self.unread[unread_column]
-        if dropped is None:
-            remedy = "Give it one type" if types else "Shorten it"
-        elif unread_column in map(self.find, dropped):
-            return
-        else:
-            remedy = f"Leave it out with {option('drop', unread_column)}"
-        subject = f"Column {quote(unread_column)} of {self.source}"
-        problem = f"{subject} changes its type: it is {types}." if types else too_large(subject)
-        raise CalmixError(f"{problem} {remedy}.")
 
     def place(self, row: int) -> str:
         """Say where a row is, as in "line 7 of 'data.csv'"."""
@@ -175,7 +109,7 @@ class Table:
 
     @contextmanager
     def locate_errors(self) -> Iterator[None]:
-        """Make a `RowError` that is raised in the block name its row's place in the source."""
+        """Add the row's place in the source to a `RowError` that the `with` body raises."""
         try:
             yield
         except RowError as error:
@@ -213,7 +147,7 @@ class Table:
         return cells.to_numpy()
 
     def stores_text(self, name: str) -> bool:
-        """Return whether the column is text in a source that, unlike CSV, has types for numbers."""
+        """Return whether the column is not stored as numbers, in a source other than CSV."""
         return self.unit == "row" and not is_numeric(self.columns[name])
 
     def has_digits(self, name: str) -> bool:
@@ -225,7 +159,7 @@ class Table:
         return as_matrix(self.columns[name], name)
 
     def typed_dates(self, name: str) -> pa.ChunkedArray | None:
-        """Return the column if it is stored as dates, and no marker could make one missing."""
+        """Return the column if it is stored as dates, unless the user named markers to look for."""
         cells = self.columns[name]
         return cells if is_date(cells) and not self.options.na else None
 
@@ -237,7 +171,10 @@ class Table:
         return frozenset(missing_markers(self.options.na))
 
     def text(self, name: str, missing: Sequence[str] | None = None) -> Categorical:
-        """Return the column as sorted categories. `missing` replaces the usual markers."""
+        """Return the column as sorted categories, with code -1 for the markers in `missing`.
+
+        By default, those are the markers in `self.missing`.
+        """
         texts, text_of_row = self._distinct_texts(name)
         markers = self.missing if missing is None else missing
         levels = sorted(set(texts).difference(markers), key=natural_sort_key)
@@ -289,13 +226,14 @@ class Table:
 
     def present(self, name: str) -> pa.ChunkedArray:
         """Return the column's trimmed text, with null where a number or a date would be missing."""
-        # Python's None can be a label, but not a number or a date.
+        # The text "None" can be a label, but among numbers or dates it means missing.
         return without_missing(self.arrow(name).cast(TEXT), (*self.missing, str(None)))
 
     def listed(self, name: str, pattern: re.Pattern[str]) -> list[str | None] | None:
         """Return the texts of a short column, if all that are not missing match the pattern.
 
-        Missing values are None. This lets a caller read a served record without the general parser.
+        Missing values are None. The result is None for a long column, or if a text does not match.
+        This is a shortcut for predicting a few records.
         """
         cells = self.arrow(name)
         if len(cells) > FEW_ROWS:
@@ -319,111 +257,22 @@ class Table:
             limits: Whether <7.0 is read as 7.0, with a warning. That suits a feature, whose effect
                 a model learns, but would bias a label or a prediction.
         """
-        values, is_word = self.parse(name)
-        if limits and is_word.any():
-            values, is_word = self._parse_and_warn_of_limits(name, is_word)
-        is_bad = is_word | np.isinf(values)
-        row = int(is_bad.argmax())
-        if not is_bad[row]:
-            return values
-        if truths and not self.has_digits(name):
-            codes, levels = self.text(name)
-            truth_values = [parse_boolean(level) for level in levels]
-            if None not in truth_values:
-                return np.array([*truth_values, np.nan])[codes]
-        cell = self.cell(name, row)
-        raise CalmixError(
-            f"Column {quote(name)} holds numbers, but has {quote(cell)} in {self.place(row)}. "
-            f"Correct the cell, or pass {option('na', cell)} if it means missing.{remedy}"
-        )
-
-    def _parse_and_warn_of_limits(self, name: str, is_word_or_limit: Array) -> tuple[Array, Array]:
-        values, is_word = self.parse(name, limits=True)
-        if not is_word.any():
-            row = int(is_word_or_limit.argmax())
-            warn(
-                f"Column {quote(name)} has limits, such as {quote(self.cell(name, row))} in "
-                f"{self.place(row)}. Each is read as the number at its limit.",
-                "limits",
-                name,
-            )
-        return values, is_word
+        return column_numbers.checked_numbers(self, name, remedy, truths, limits)
 
     def parse(self, name: str, limits: bool = False) -> tuple[Array, Array]:
         """Return the column as float64 with NaN for other cells, and which rows hold words.
 
-        A limit is a word, unless `limits` is set.
+        A limit counts as a word, unless `limits` is set.
         """
-        values = self._plain_numbers(name)
-        is_limit: Array | bool = False
-        if values is None:
-            cells = self.present(name)
-            if limits:
-                cells, is_limit = split_limits(cells)
-            values = self._written_numbers(name, cells)
-            is_word = np.isnan(values) & np.array(cells.is_valid())
-        else:
-            is_word = np.zeros(len(self), bool)
-        # A numeric marker such as -999 also matches its other spellings, such as -999.0.
-        markers = [key for key in map(matching_key, self.options.na) if isinstance(key, float)]
-        if markers:
-            is_marker = np.isin(values, markers) & np.logical_not(is_limit)
-            values = np.where(is_marker, np.nan, values)
-        return values, is_word
-
-    def _plain_numbers(self, name: str) -> Array | None:
-        """Return the values, if all are as a program writes numbers and no point is ambiguous."""
-        cells = self.columns[name]
-        if is_numeric(cells):
-            # For a few cells, Python is faster than Arrow's conversion. None becomes NaN.
-            is_short = len(cells) <= FEW_ROWS
-            return np.array(cells.to_pylist() if is_short else cells.to_numpy(), float)
-        cells = self.arrow(name)
-        if cells.null_count == len(cells):
-            return np.full(len(cells), np.nan)
-        texts = None if self.options.decimal else self.listed(name, _UNAMBIGUOUS_NUMBER)
-        if texts:
-            return np.array(texts, float)
-        trained_mark = self.styles.get(name, "")[:1]
-        if self.has_decimal_commas or self.semicolons or trained_mark == ",":
-            # Here a point may group thousands, which only the general parser can decide.
-            likely_mark = (self.decimal_marks or trained_mark)[:1]
-            if likely_mark in ("", ",") and any_contains(cells, "."):
-                return None
-        # Most columns have no spaces or markers, and looking for those takes longer than the cast.
-        values = None if self.options.na else plain_numbers(cells)
-        return plain_numbers(self.present(name)) if values is None else values
-
-    def _written_numbers(self, name: str, cells: pa.ChunkedArray) -> Array:
-        """Read numbers as people write them, or as durations if at least half the cells are."""
-        numbers = WrittenNumbers(cells)
-        values = numbers.values(choose_decimal_mark(self, name, numbers))
-        if not any_contains(cells, ":"):
-            return values
-        seconds = Durations.split(cells).seconds(self.styles.get(name, ""))
-        seconds = np.where(values == 0, 0, seconds)  # A bare 0 is a duration in any unit.
-        n_present = len(cells) - cells.null_count
-        return seconds if 2 * np.isfinite(seconds).sum() >= n_present else values
+        return column_numbers.parse_numbers(self, name, limits)
 
     def style(self, name: str) -> str:
         """Return how the column writes its numbers. The module `decimal_marks` lists the styles."""
-        if is_numeric(self.columns[name]):
-            return ""
-        if any_contains(self.arrow(name), ":"):
-            durations = Durations.split(self.present(name))
-            if np.isfinite(durations.seconds()).any():
-                return durations.style()
-        return number_style(self, name)
+        return column_numbers.column_style(self, name)
 
     def decimal_mark(self, name: str) -> str:
-        """Return the mark that the column is read with, or "" if it makes no difference."""
-        style = self.style(name)
-        if style == DECIMAL_POINTS_STYLE:
-            return "."
-        if style:
-            return "" if ":" in style else style[0]
-        cells = self.arrow(name)
-        return "." if is_text(cells) and any_contains(cells, ".") else ""
+        """Return the decimal mark that the column is read with, or "" if it needs none."""
+        return column_numbers.column_decimal_mark(self, name)
 
     @cached_property
     def has_decimal_commas(self) -> bool:
@@ -436,7 +285,7 @@ class Table:
 
     @cached_property
     def decimal_marks(self) -> str:
-        """The decimal marks that the user names or the top of the file shows, any comma first."""
+        """The decimal marks that the user names or the file shows: "", ",", "." or both, ",."."""
         if self.options.decimal:
             return self.options.decimal
         if self.file:

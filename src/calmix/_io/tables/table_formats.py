@@ -15,7 +15,7 @@ _TABLE_FORMAT_BY_PATTERN = {
     "snapshot/snapshot-[0-9]*": "Apache Paimon",
     "ducklake-*-*-*-*-*.parquet": "DuckLake",
 }
-# The names of the folders between such a table's root and its files.
+# The names of the folders between such a table's root and its files, such as year=2024.
 _INNER_FOLDER = re.compile(r".+=.*|data|bucket-\d+")
 
 
@@ -25,6 +25,7 @@ def find_table_format(folders: Iterable[Path]) -> str | None:
     for folder in set(folders):
         folder = folder.resolve()
         searched.add(folder)
+        # The user may have named a subfolder, so climb to the table's root.
         while _INNER_FOLDER.fullmatch(folder.name):
             folder = folder.parent
             searched.add(folder)

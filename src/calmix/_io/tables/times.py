@@ -1,7 +1,10 @@
 """Parsing the time column, by which `monitor` orders a log and `train` splits a table.
 
-Its cells are dates, or any numbers that increase over time. Numbers such as 01022025 may be dates
-too. Only the whole column shows that, so callers then pass all of it to `digit_dates`.
+The column holds dates, or any numbers that increase over time. A date that only stands for an
+unknown time, such as 9999-12-31, is called a *placeholder*, and raises an error.
+
+A date without separators, such as 01022025, is returned as a plain number. Only the whole column
+shows whether such numbers are dates, and the module `digit_dates` decides that later.
 """
 
 import numpy as np
@@ -14,7 +17,8 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote
 
 # Databases write a date such as 0001-01-01, 2999-12-31 or 9999-12-31 where the real one is unknown.
-# The range is generous, because anonymised records are often shifted by a century or two.
+# Any date outside this range is a placeholder. The range is wide, because anonymised records are
+# often shifted by a century or two.
 _EARLIEST = np.datetime64("1001-01-01", "s").astype(float)
 _LATEST = np.datetime64("2500-01-01", "s").astype(float)
 # The zeros and limits of SQL Server, Excel, SAS, Unix and pandas, and other common placeholders.
@@ -36,8 +40,9 @@ def parse_times(table: Table, column: str, needed: Array, fast: bool) -> tuple[A
     Args:
         table: The table.
         column: The column's name, as the table spells it.
-        needed: Whether each row will be used. Any other row may have a placeholder.
-        fast: Whether the result of `iso_seconds` is acceptable.
+        needed: Whether each row will be used. Only those rows are checked for placeholders.
+        fast: Whether to try Arrow's parser of ISO 8601 first. It is much faster, but may round a
+            fraction of a second differently, so training, which must be repeatable, avoids it.
     """
     seconds = iso_seconds(table, column) if fast else None
     if seconds is None:
@@ -51,10 +56,12 @@ def parse_times(table: Table, column: str, needed: Array, fast: bool) -> tuple[A
 def _read_numbers(table: Table, column: str) -> Array:
     """Return a column that is not dates as numbers, or raise an error that names a cell."""
     remedy = f"{option('time')} takes numbers, or dates such as 2024-03-31."
-    values, is_word = table.parse(column)
-    if is_word.sum() > np.isfinite(values).sum():
-        # Some cells may be dates, so name the first that is not.
-        rows = np.flatnonzero(is_word | np.isfinite(values)).tolist()
+    values, is_word = table.parse(column)  # A word is a cell that is neither a number nor missing.
+    is_number = np.isfinite(values)
+    if is_word.sum() > is_number.sum():
+        # The column is mostly text, and may be dates with too many bad cells to count as dates.
+        # The error should name a bad cell, and not a valid date.
+        rows = np.flatnonzero(is_word | is_number).tolist()
         not_dates = (row for row in rows if not is_date_text(table.cell(column, row).strip()))
         row = next(not_dates, rows[0])
         raise CalmixError(
@@ -62,7 +69,8 @@ def _read_numbers(table: Table, column: str) -> Array:
             f"which cannot be read as a time. {remedy}"
         )
     if is_word.any() or np.isinf(values).any():
-        return table.numbers(column, f" {remedy}")  # This raises an error that names the cell.
+        # The column is mostly numbers. `Table.numbers` raises the usual error for the bad cell.
+        return table.numbers(column, remedy=f" {remedy}")
     return values
 
 
@@ -80,6 +88,7 @@ def _refuse_placeholders(table: Table, column: str, seconds: Array) -> None:
 
 
 def _is_placeholder(time: float, all_times: Array) -> bool:
+    """Return whether a time is out of range, or is on a placeholder day far from other times."""
     if not _EARLIEST <= time < _LATEST:
         return True
     if time // SECONDS_PER_DAY not in _PLACEHOLDER_DAYS:

@@ -77,9 +77,10 @@ def _is_titled_total(table: Table) -> Array:
 
 def _titled_rows(cells: pa.ChunkedArray, end_rows: Array, is_first_column: bool) -> Array:
     """Return the rows whose cell in this column is a title such as "Total"."""
-    # One cell is enough to tell. The second is probed, since the first row may itself be a total.
+    # The second cell shows whether the column holds numbers. The first could be a total's title.
     holds_numbers = plain_numbers(cells[1:2]) is not None
-    if holds_numbers and not is_first_column:  # Searching only the ends saves much time.
+    if holds_numbers and not is_first_column:
+        # Titles are rare in such a column, so to save time only the table's ends are searched.
         end_cells = pa.array([cells[int(row)].as_py() for row in end_rows], cells.type)
         return end_rows[matches(end_cells, _TITLE)]
     rows = np.flatnonzero(matches(cells, _TITLE))
@@ -110,18 +111,23 @@ def _confirmed_rows(values: Array, titled: Array, is_at_end: Array) -> Array:
     others = values.copy()
     others[titled] = np.nan
     running_sums = np.vstack([np.zeros(values.shape[1]), np.nancumsum(others, axis=0)])
+    column_sums = running_sums[-1]
     # The titled rows cut the table into sections. The i-th titled row has section i above it, and
     # section i + 1 below.
     section_sums = np.diff(running_sums[[0, *titled, len(values)]], axis=0)
 
     def equals(sums: Array) -> Array:
+        """Flag the titled rows in which at least half of the numbers equal these sums."""
         return _mostly(np.isclose(candidates, sums, rtol=_SUM_TOLERANCE, atol=0), candidates)
 
-    is_grand_total = equals(running_sums[-1])
+    is_grand_total = equals(column_sums)
     if is_at_end.all():
-        is_grand_total |= _is_other_summary(candidates, others, running_sums[-1])
-    is_total = is_grand_total | equals(section_sums[:-1]) | equals(section_sums[1:])
-    # If most titled rows are not totals, those inside the table that fit do so by chance.
+        is_grand_total |= _is_other_summary(candidates, others, column_sums)
+    sums_above = section_sums[:-1]
+    sums_below = section_sums[1:]
+    is_total = is_grand_total | equals(sums_above) | equals(sums_below)
+    # If most titled rows are not totals, the few that fit may do so by chance. Then only a grand
+    # total at an end of the table is believed.
     if is_total.mean() < 0.5:
         return titled[is_grand_total & is_at_end]
     return titled[is_total]
@@ -131,18 +137,25 @@ def _is_other_summary(candidates: Array, others: Array, column_sums: Array) -> A
     """Flag the rows that hold the columns' means, values far above all others, or mostly blanks.
 
     Huge values are left by a total that was computed before some rows were filtered out.
+
+    Args:
+        candidates: The numbers in the titled rows.
+        others: All the table's numbers, with NaN in the titled rows.
+        column_sums: The sum of each column of `others`.
     """
     n_known = np.isfinite(others).sum(axis=0)
     is_mean = np.isclose(candidates, column_sums / n_known, rtol=_MEAN_TOLERANCE, atol=0)
-    is_huge = np.abs(candidates) > _TITLED_SIZE_RATIO * np.fmax.reduce(np.abs(others))
+    largest_others = np.fmax.reduce(np.abs(others))  # Each column's maximum, ignoring NaN.
+    is_huge = np.abs(candidates) > _TITLED_SIZE_RATIO * largest_others
     is_complete_column = n_known > _COMPLETE_FRACTION * len(others)
     n_empty = np.isnan(candidates[:, is_complete_column]).sum(axis=1)
-    is_sparse = n_empty >= np.maximum(_is_informative(candidates).sum(axis=1), 1)
+    n_numbers = _is_informative(candidates).sum(axis=1)
+    is_sparse = (n_empty > 0) & (n_empty >= n_numbers)
     return _mostly(is_mean, candidates, min_count=2) | _mostly(is_huge, candidates) | is_sparse
 
 
 def _mostly(fits: Array, candidates: Array, min_count: int = 1) -> Array:
-    """Flag the rows in which at least half of the informative numbers fit."""
+    """Flag the rows in which at least half of the nonzero numbers fit, and at least `min_count`."""
     is_informative = _is_informative(candidates)
     n_fitting = (fits & is_informative).sum(axis=1)
     return n_fitting >= np.maximum(is_informative.sum(axis=1) / 2, min_count)

@@ -89,7 +89,7 @@ def column_names_if_own_output(path: Path) -> list[str] | None:
         names = header.column_names
     except (*READ_ERRORS, UnicodeError):
         return None
-    # R's write.csv differs only in its first column, which holds the row names and is unnamed.
+    # R's write.csv quotes a header as calmix does, but leaves its first column unnamed.
     if names[0] and first_line == _csv_bytes(header, _separator(suffix), header=True):
         return names
     return None
@@ -120,7 +120,7 @@ def _with_same_columns(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     first = next(tables)
     schema = first.schema
     yield first
-    del first  # This frees the block's memory.
+    del first  # Otherwise this generator would keep the first block in memory to the end.
 
     incomplete: set[str] = set()
     for table in tables:

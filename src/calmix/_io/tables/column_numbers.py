@@ -1,0 +1,154 @@
+"""Reading a table's column as numbers. `Table.numbers` and `Table.parse` call this module.
+
+*Plain* numbers, such as -1234.5, are converted directly. Any other column goes through the slower
+general parser, which reads numbers as people write them, such as "1.234,50 €", and durations.
+
+A *word* is a cell that is neither a number nor missing. A *limit* is a cell such as <7.0. A
+column's *style* is a short text that records its decimal mark, such as ",", or the units of its
+durations, such as "h:m". `Table.styles` holds the style that each column had in training.
+"""
+
+import re
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from calmix._io.tables.cells import any_contains, is_numeric, is_text
+from calmix._io.tables.decimal_marks import DECIMAL_POINTS_STYLE, choose_decimal_mark, number_style
+from calmix._io.tables.durations import Durations
+from calmix._io.tables.memory import FEW_ROWS
+from calmix._io.tables.numbers import WrittenNumbers, plain_numbers, split_limits
+from calmix._utils.arrays import Array
+from calmix._utils.errors import CalmixError
+from calmix._utils.messages import option, quote
+from calmix._utils.notes import warn
+from calmix._utils.text import matching_key, parse_boolean
+
+if TYPE_CHECKING:
+    from calmix._io.tables.table import Table
+
+# A number that needs no other cell to be understood. That excludes exactly three decimals, because
+# the point in 1.234 could group thousands.
+_UNAMBIGUOUS_NUMBER = re.compile(r"-?\d+(\.(\d\d?|\d{4,}))?", re.ASCII)
+
+
+def checked_numbers(table: "Table", name: str, remedy: str, truths: bool, limits: bool) -> Array:
+    """Return finite numbers and NaN, or raise an error. See `Table.numbers`."""
+    values, is_word = parse_numbers(table, name)
+    if limits and is_word.any():
+        values, is_word = _parse_and_warn_of_limits(table, name, is_word)
+    is_bad = is_word | np.isinf(values)
+    row = int(is_bad.argmax())  # The first bad row, or 0 if there is none.
+    if not is_bad[row]:
+        return values
+    if truths and not table.has_digits(name):
+        codes, levels = table.text(name)
+        truth_values = [parse_boolean(level) for level in levels]
+        if None not in truth_values:
+            return np.array([*truth_values, np.nan])[codes]  # A missing value has code -1.
+    cell = table.cell(name, row)
+    raise CalmixError(
+        f"Column {quote(name)} holds numbers, but has {quote(cell)} in {table.place(row)}. "
+        f"Correct the cell, or pass {option('na', cell)} if it means missing.{remedy}"
+    )
+
+
+def _parse_and_warn_of_limits(
+    table: "Table", name: str, is_word_or_limit: Array
+) -> tuple[Array, Array]:
+    """Parse the column again with limits as numbers, and warn if that leaves no words."""
+    values, is_word = parse_numbers(table, name, limits=True)
+    if not is_word.any():
+        row = int(is_word_or_limit.argmax())
+        warn(
+            f"Column {quote(name)} has limits, such as {quote(table.cell(name, row))} in "
+            f"{table.place(row)}. Each is read as the number at its limit.",
+            "limits",
+            name,
+        )
+    return values, is_word
+
+
+def parse_numbers(table: "Table", name: str, limits: bool = False) -> tuple[Array, Array]:
+    """Return the column as float64 with NaN for other cells, and which rows hold words.
+
+    A limit is a word, unless `limits` is set.
+    """
+    values = _read_if_plain(table, name)
+    is_limit: Array | bool = False
+    if values is None:
+        cells = table.present(name)
+        if limits:
+            cells, is_limit = split_limits(cells)
+        values = _read_as_written(table, name, cells)
+        is_word = np.isnan(values) & np.array(cells.is_valid())
+    else:
+        is_word = np.zeros(len(table), bool)
+    # The user's option `na` may name a number that means missing, such as -999. Comparing values
+    # also finds its other spellings, such as -999.0. The limit <-999 is not missing.
+    markers = [key for key in map(matching_key, table.options.na) if isinstance(key, float)]
+    if markers:
+        is_marker = np.isin(values, markers) & np.logical_not(is_limit)
+        values = np.where(is_marker, np.nan, values)
+    return values, is_word
+
+
+def _read_if_plain(table: "Table", name: str) -> Array | None:
+    """Return the values if all are plain numbers, or None if the general parser is needed."""
+    cells = table.columns[name]
+    if is_numeric(cells):
+        # For a few cells, Python is faster than Arrow's conversion. None becomes NaN.
+        is_short = len(cells) <= FEW_ROWS
+        return np.array(cells.to_pylist() if is_short else cells.to_numpy(), float)
+    cells = table.arrow(name)
+    if cells.null_count == len(cells):
+        return np.full(len(cells), np.nan)
+    if not table.options.decimal:
+        short_column = table.listed(name, _UNAMBIGUOUS_NUMBER)  # This is None for a long column.
+        if short_column:
+            return np.array(short_column, float)
+    trained_mark = table.styles.get(name, "")[:1]
+    if table.has_decimal_commas or table.semicolons or trained_mark == ",":
+        # In such files 1.234 may mean 1234, unless the evidence is for decimal points alone.
+        likely_mark = (table.decimal_marks or trained_mark)[:1]
+        if likely_mark in ("", ",") and any_contains(cells, "."):
+            return None
+    # Try the raw cells first. Most need no trimming and have no NA, and `present` is slow.
+    values = None if table.options.na else plain_numbers(cells)
+    return plain_numbers(table.present(name)) if values is None else values
+
+
+def _read_as_written(table: "Table", name: str, cells: pa.ChunkedArray) -> Array:
+    """Read numbers as people write them, or as durations if at least half the cells are."""
+    numbers = WrittenNumbers(cells)
+    values = numbers.values(choose_decimal_mark(table, name, numbers))
+    if not any_contains(cells, ":"):
+        return values
+    seconds = Durations.split(cells).seconds(table.styles.get(name, ""))
+    seconds = np.where(values == 0, 0, seconds)  # A bare 0 is a duration in any unit.
+    n_present = len(cells) - cells.null_count
+    return seconds if 2 * np.isfinite(seconds).sum() >= n_present else values
+
+
+def column_style(table: "Table", name: str) -> str:
+    """Return how the column writes its numbers. The module `decimal_marks` lists the styles."""
+    if is_numeric(table.columns[name]):
+        return ""
+    if any_contains(table.arrow(name), ":"):
+        durations = Durations.split(table.present(name))
+        if np.isfinite(durations.seconds()).any():
+            return durations.style()
+    return number_style(table, name)
+
+
+def column_decimal_mark(table: "Table", name: str) -> str:
+    """Return the mark that the column is read with, or "" if it makes no difference."""
+    style = column_style(table, name)
+    if style == DECIMAL_POINTS_STYLE:
+        return "."
+    if style:
+        is_duration = ":" in style
+        return "" if is_duration else style[0]
+    cells = table.arrow(name)
+    return "." if is_text(cells) and any_contains(cells, ".") else ""
