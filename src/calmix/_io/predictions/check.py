@@ -1,7 +1,11 @@
-"""Passing the predictions that were read, from a file or from arrays, through the data checks.
+"""Pass the predictions that were read, from a file or from arrays, through the data checks.
 
-The checks are in `_io/checks`. This module tells them which other columns came with the rows: those
-that could be ids, and those in which a duplicate row would be equal.
+The checks, in `_io/checks`, look for problems such as repeated ids, duplicate rows and labels that
+mark a missing value. This module tells them which other columns came with the rows: those that
+could be ids, and those to compare when looking for duplicates.
+
+A `Reading` records which column was read as what. If the checks find an id that repeats, it becomes
+the rows' cluster, and the returned `Reading` says so.
 """
 
 from collections.abc import Mapping
@@ -25,11 +29,11 @@ from calmix._utils.options import as_strings
 def check_file(
     predictions: Predictions, reading: Reading, source: Source, roles: Roles, request: Request
 ) -> tuple[Predictions, Reading]:
-    """Check a file's predictions. The reading then names any id that became the cluster."""
+    """Check a file's predictions, together with the file's other columns."""
     assert request.subgroups is not None
     assert request.policy is not None
     taken = {*roles.used, *roles.groups, *map(source.find, request.reserved)}
-    free = [
+    unused = [
         name
         for name in source.columns
         if name not in taken and source.has_value_per_row(name, reference=roles.used[0])
@@ -39,17 +43,19 @@ def check_file(
     if roles.follow_up:
         compared.add(roles.follow_up)
     others = OtherColumns()
-    if free or compared:
+    if unused or compared:
         others = OtherColumns(
-            table=source.feature_table(sorted({*free, *compared})),
-            id_candidates=free,
+            table=source.feature_table(sorted({*unused, *compared})),
+            id_candidates=unused,
             compared=sorted(compared),
             named_features=[
                 source.resolve(name) for name in as_strings(request.subgroups.features)
             ],
         )
     policy = request.policy
-    if is_run_file(source):  # The run has checked its labels, and perhaps been told they are real.
+    if is_run_file(source):
+        # calmix wrote this file, and checked its labels then. An empty text among `na`
+        # turns off the search for labels such as -999 that may mark a missing value.
         policy = replace(policy, na=[*policy.na, ""])
     return _check(predictions, reading, others, policy)
 
@@ -71,7 +77,7 @@ def check_arrays(
         table=table,
         id_candidates=names,
         compared=list(features.columns),
-        # A frame may hold anything, but the user has named each column of a dict.
+        # The keys of a dict count as features that the user chose by name. A data frame's do not.
         named_features=names if isinstance(arguments.features, Mapping) else (),
     )
     return _check(replace(predictions, features=features), reading, others, policy)

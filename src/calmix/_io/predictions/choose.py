@@ -11,15 +11,17 @@ from dataclasses import replace
 from itertools import islice
 
 from calmix._data.predictions import Answers
-from calmix._io.predictions.candidates import CandidateFinder
+from calmix._io.predictions.candidates import best_candidates, guess_candidates
 from calmix._io.predictions.contradictions import check_against_predicted_classes
-from calmix._io.predictions.header import MAX_OFFERED_READINGS, Header
+from calmix._io.predictions.header import Header
+from calmix._io.predictions.offers import MAX_OFFERED_READINGS, offer_readings
 from calmix._io.predictions.roles import ANSWERS, FORMS, MEANINGS, TOP_LABELS, Form, Roles
 from calmix._io.predictions.truth import TruthFinder
 from calmix._utils.errors import Ambiguous, CalmixError
 from calmix._utils.messages import option, quote_all
 from calmix._utils.mistaken_logits import look_like_probabilities
 
+# An error lists at most this many of the file's columns.
 _MAX_LISTED_COLUMNS = 30
 
 
@@ -29,7 +31,7 @@ def choose_predictions(header: Header) -> Roles:
     if form:
         return _complete_form(header, form)
 
-    candidates = CandidateFinder(header).best()
+    candidates = best_candidates(header)
     if header.expected.is_multilabel:
         candidates = [candidate for candidate in candidates if candidate.scores]
     if not candidates:
@@ -47,10 +49,12 @@ def choose_predictions(header: Header) -> Roles:
 def _requested_form(header: Header) -> Form | None:
     """Return the form of predictions that the user's options imply, if they name any column."""
     named = header.named
-    # A confidence belongs to two forms, so it does not imply one by itself.
-    forms = [form for form in FORMS if any(role in named for role in form if role != "confidence")]
+    # A confidence belongs to both `TOP_LABELS` and `ANSWERS`, so by itself it implies neither.
+    telling_roles = set(named) - {"confidence"}
+    forms = [form for form in FORMS if telling_roles.intersection(form)]
     has_lone_confidence = "confidence" in named and "prediction" not in named
     if header.expected.form is Answers or "correct" in named:
+        # Graded answers may come with a predicted class, so that is no conflict.
         forms = [form for form in forms if "confidence" not in form]
         forms.append(ANSWERS)
     elif has_lone_confidence:
@@ -76,7 +80,7 @@ def _complete_form(header: Header, form: Form) -> Roles:
     if len(form) == 1:
         return Roles.of({form[0]: header.named[form[0]]})
     columns = {role: header.best_columns_for(role) for role in form}
-    if form == ANSWERS and not columns["correct"]:  # a calibrator's new rows are not graded
+    if form == ANSWERS and not columns["correct"]:  # New rows for a calibrator need no grades.
         del columns["correct"]
     for role, matches in columns.items():
         if len(matches) != 1:
@@ -93,7 +97,7 @@ def _offer_with_truths(
 ) -> dict[str, dict[str, str | None]]:
     """Offer each candidate with each possible truth, so that every offered command is complete."""
     if header.expected.is_multilabel or "label" in header.named:
-        return header.offer(candidates)
+        return offer_readings(header, candidates)
     complete = []
     for candidate in candidates:
         if candidate.correct:
@@ -101,7 +105,7 @@ def _offer_with_truths(
         else:
             truths = TruthFinder(header, candidate).search().columns
             complete += [replace(candidate, label=truth) for truth in truths]
-    return header.offer(complete or candidates)
+    return offer_readings(header, complete or candidates)
 
 
 def _no_predictions_error(header: Header) -> CalmixError:
@@ -124,7 +128,7 @@ def _no_predictions_error(header: Header) -> CalmixError:
     )
     if source.find("low") and source.find("high"):
         problem += f" Intervals in low and high need {option('level')}."
-    guesses = islice(CandidateFinder(header).guesses(), MAX_OFFERED_READINGS)
+    guesses = islice(guess_candidates(header), MAX_OFFERED_READINGS)
     plausible = [guess for guess in guesses if not _is_contradicted(header, guess)]
     return Ambiguous(problem, _offer_with_truths(header, plausible))
 

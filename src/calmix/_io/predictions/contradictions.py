@@ -20,6 +20,7 @@ from calmix._io.predictions.evidence import (
     looks_like_risk,
 )
 from calmix._io.predictions.header import Header
+from calmix._io.predictions.offers import offer_readings
 from calmix._io.predictions.roles import Roles
 from calmix._utils.arrays import Array
 from calmix._utils.errors import Ambiguous, CalmixError
@@ -29,7 +30,13 @@ from calmix._utils.text import Categorical
 
 @dataclass(frozen=True)
 class _PredictedClasses:
-    """The model's answers, with the column that shows them and the role that it would have."""
+    """The model's answers.
+
+    Attributes:
+        classes: The predicted class of each row.
+        column: The column that they were found in, or worked out from.
+        role: What that column holds: "prediction" for the answers, or "correct" for their grades.
+    """
 
     classes: Categorical
     column: str
@@ -47,7 +54,7 @@ def check_against_predicted_classes(
         truth: The column of observed labels, if there is one.
 
     Returns:
-        The class that a lone risk is for, if the predicted classes show it.
+        The class that a single column of risks is for, if the answers show it, or else None.
     """
     if predictions.logprobs:
         _check_logprobs_are_for_classes(header, predictions, truth)
@@ -60,7 +67,7 @@ def check_against_predicted_classes(
     if values.ndim > 1:
         return None
 
-    if predictions.correct:
+    if predictions.correct:  # Graded answers need no labels, but any labels help to find them.
         truth = next(iter(header.columns_for("label")), None)
     labels = _class_labels(header, truth)
     predicted = _find_predicted_classes(header, predictions, truth, values)
@@ -70,10 +77,10 @@ def check_against_predicted_classes(
                 f"{quote(column)} looks like the risk of one class, and not the confidence in the "
                 f"predicted class: {quote(predicted.column)} shows that one class is predicted "
                 "wherever it is low.",
-                header.offer([Roles(probs=[column])]),
+                offer_readings(header, [Roles(probs=[column])]),
             )
         return None
-    if predicted is None or (labels and not count_matches(predicted.classes.levels, labels)):
+    if predicted is None or not _are_among_labels(predicted, labels):
         _check_name_is_not_confidence(column, values)
         return None
     return _check_risk(header, column, predicted, labels)
@@ -87,7 +94,7 @@ def _check_logprobs_are_for_classes(header: Header, predictions: Roles, truth: s
     values = np.exp(np.minimum(header.source.numbers(column), 0))
     labels = _class_labels(header, truth)
     predicted = _find_predicted_classes(header, predictions, truth, values)
-    if predicted is None or (labels and not count_matches(predicted.classes.levels, labels)):
+    if predicted is None or not _are_among_labels(predicted, labels):
         return
     if looks_like_confidence(values, predicted.classes, labels):
         raise CalmixError(
@@ -96,6 +103,11 @@ def _check_logprobs_are_for_classes(header: Header, predictions: Roles, truth: s
             f"predicted. Give {option('logprobs')} a column for each class, or give this column's "
             f"exponential with {option('confidence')}."
         )
+
+
+def _are_among_labels(predicted: _PredictedClasses, labels: list[str]) -> bool:
+    """Return whether any answer is one of the labels, or True if there are no labels to compare."""
+    return not labels or count_matches(predicted.classes.levels, labels) > 0
 
 
 def _class_labels(header: Header, truth: str | None) -> list[str]:
@@ -123,6 +135,7 @@ def _check_risk(
     answers = predicted.classes
     classes = labels or answers.levels
     names_a_class = count_matches(classes, classes_in([column], classes)) > 0
+    # With many classes, `looks_like_confidence` is weak evidence, so a name like p_cat wins.
     can_be_confidence = len(answers.levels) == 2 or not names_a_class
     if can_be_confidence and looks_like_confidence(values, answers, labels):
         as_confidence = Roles.of({predicted.role: [predicted.column], "confidence": [column]})
@@ -130,7 +143,7 @@ def _check_risk(
             f"{quote(column)} looks like the confidence in the predicted class, and not the "
             f"probability of one class: {quote(predicted.column)} shows that it is high whichever "
             "class is predicted.",
-            header.offer([as_confidence]),
+            offer_readings(header, [as_confidence]),
         )
     high_class = class_above_threshold(values, answers)
     return None if high_class is None else answers.levels[high_class]
@@ -156,7 +169,8 @@ def _find_predicted_classes(
     if len(labels.levels) != 2:
         return None
     from_grades = _answers_from_grades(header, labels)
-    if from_grades or not values.min() >= 0.5:
+    could_be_confidence = values.min() >= 0.5  # The likelier of two classes has at least a half.
+    if from_grades or not could_be_confidence:
         return from_grades
     return _unnamed_answers(header, header.other_columns(predictions, [truth]), labels, values)
 
@@ -165,7 +179,7 @@ def _answers_from_grades(header: Header, labels: Categorical) -> _PredictedClass
     """Work out the answers from `correct`: of two classes, a wrong answer is the other one."""
     for column in header.columns_for("correct"):
         grades = header.source.text(column).among(["0", "1"])
-        if grades.max() >= 0:
+        if grades.max() >= 0:  # A missing or unknown grade has the code -1.
             codes = np.where(grades == 1, labels.codes, 1 - labels.codes)
             codes[(grades < 0) | (labels.codes < 0)] = -1
             return _PredictedClasses(Categorical(codes, labels.levels), column, "correct")

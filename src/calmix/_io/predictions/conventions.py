@@ -74,7 +74,8 @@ CALMIX = Convention(
     mean="mean",
     std="std",
 )
-# Each column of probabilities is named as its class is, and only the values can show that.
+# Each column of probabilities has just the name of its class, such as "cat". Any name matches "*",
+# so `recognise` skips this convention, and `label_named_scores.py` finds such columns by value.
 BARE_CLASS_NAMES = Convention("AutoGluon", label="@", probs="*")
 CONVENTIONS = (
     CALMIX,
@@ -139,11 +140,12 @@ class ColumnName:
 def _compile(template: str) -> re.Pattern[str]:
     """Turn a `Convention`'s template into a regular expression."""
     has_wildcard = any(wildcard in template for wildcard in _WILDCARDS)
+    # SAS's names with a leading underscore, such as _INTO_, must match exactly.
     is_plain = not has_wildcard and not template.startswith("_")
-    # The words of a plain name may be joined in any usual way.
+    # In a plain name such as y_true, "_" also matches a space, a dot, a hyphen or nothing.
     replacements = {"_": "[ ._-]?"} if is_plain else _WILDCARDS
     pattern = "".join(replacements.get(char, re.escape(char)) for char in template)
-    comment_mark = "(?:# ?)?"  # numpy.savetxt opens its header with one
+    comment_mark = "(?:# ?)?"  # numpy.savetxt starts its header with "# ".
     return re.compile(comment_mark + pattern, re.IGNORECASE | re.DOTALL)
 
 

@@ -1,8 +1,9 @@
 """Decide which label means that the event ended a row's follow-up.
 
-A wrong choice inverts every result. So the event comes only from the option `positive`, from the
-tables of whole names below, and from the class of a *lone* column: one that scores one of two
-classes. Values never choose the event, but they can contradict it, which raises an error.
+A wrong choice inverts every result. So the event is taken only from the option `positive`, from
+class names such as "yes" or "censored", or from the class of a *lone* column: a single column of
+scores for one of two classes. The values never choose the event, but an error is raised if they
+contradict the choice.
 """
 
 from collections.abc import Sequence
@@ -49,8 +50,8 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
     """Check the labels of rows with a follow-up, before the scores are matched to classes.
 
     Returns:
-        The columns. If the label flags censoring, a lone column that names no class is marked as
-        the event's risk, since no model predicts censoring.
+        The columns. If the name of the label column shows that a lone column is the event's risk,
+        its `shown_class` is set to the event, so that it is later paired with that class.
     """
     scores = columns.scores
     if scores is None or columns.label is None or columns.multilabel:
@@ -60,9 +61,10 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
         array = as_array(labels, "y")
         array = array.astype(int) if array.dtype == bool else array
         labels = as_categorical(array, "y", len(scores.values))
-    if columns.follow_up is not None:  # a baseline has none of its own
+    if columns.follow_up is not None:  # A baseline model's rows come without the times.
         _check_followed_rows_are_labelled(labels, as_array(columns.follow_up, "follow_up"))
 
+    # In a label column named like "censored", 0 and 1 are ambiguous, unlike "alive" and "dead".
     label_name = _letters(scores.target)
     if label_name not in _NO_EVENT_NAMES or _find_no_event(labels.levels) is not None:
         return columns
@@ -71,9 +73,11 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
             f"In a column named {quote(scores.target)}, either label could mean the event.",
             binary_class_pair(labels.levels) or labels.levels[:2],
         )
-    # Beside a label `alive`, a column such as y_prob may be the chance of surviving.
+    # No model predicts censoring, so beside a label `censored` the scores are the event's risk.
+    # Beside a label `alive` they may be the chance of surviving, unless their column is `risk`.
     is_named_risk = [_letters(column) for column in scores.columns] == ["risk"]
-    if scores.shown_class or not (label_name in _CENSORING_NAMES or is_named_risk):
+    scores_are_risk = label_name in _CENSORING_NAMES or is_named_risk
+    if scores.shown_class or not scores_are_risk:
         return columns
     changes: dict[str, Any] = {scores.role: replace(scores, shown_class=to_text(columns.positive))}
     return replace(columns, **changes)
@@ -81,9 +85,12 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
 
 def _check_followed_rows_are_labelled(labels: Categorical, times: Array) -> None:
     """Raise an error for blank labels, since leaving out censored rows would overstate the risk."""
+    # The code of a missing label, -1, selects the last entry.
     is_blank_by_code = np.array([*(level == "" for level in labels.levels), True])
     is_blank = is_blank_by_code[labels.codes]
-    if not is_blank.any() or times.shape != is_blank.shape or times.dtype.kind in "mM":
+    # Times of the wrong shape, dates and timedeltas get their own error later.
+    are_times_invalid = times.shape != is_blank.shape or times.dtype.kind in "mM"
+    if not is_blank.any() or are_times_invalid:
         return
     is_blank &= as_floats(times, "follow_up") > 0
     if is_blank.any():
@@ -106,7 +113,7 @@ def event_class(predictions: Probabilities, times: Array, is_named: bool) -> int
     """
     classes = predictions.classes
     no_yes = binary_class_pair(classes)
-    is_lone = "" in (predictions.sources or ())
+    is_lone = "" in (predictions.sources or ())  # A class with no column has the source "".
     positive = predictions.positive
     if is_named and positive is not None:
         if is_lone and no_yes and classes[positive] == no_yes[0]:

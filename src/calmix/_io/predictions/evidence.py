@@ -1,8 +1,8 @@
 """Statistical checks of what a column holds.
 
-Most of them tell one class's risk from the confidence in the predicted class. A risk is low in
-the rows of one predicted class and high in the other's, so a threshold on it gives the predicted
-classes. A confidence is at least 0.5 with two classes, whichever is predicted.
+Most of them tell a *risk*, the probability of one fixed class, from the confidence in the
+predicted class. A risk is low in the rows of one predicted class and high in the other's, so a
+threshold on it gives the predicted classes. With two classes, a confidence is at least 0.5.
 
 Throughout, `values` is the column in question, (n,), `predicted` is each row's predicted class, and
 `labels` lists the classes that occur among the observed labels.
@@ -35,7 +35,7 @@ def class_above_threshold(values: Array, predicted: Categorical) -> int | None:
 
 
 def _lies_below(lower: Array, upper: Array) -> bool:
-    """Return whether no value is out of order. Ties are allowed, unless all values are equal."""
+    """Return whether no value of `lower` exceeds one of `upper`, and not all are equal."""
     return bool(lower.max() <= upper.min() and lower.min() < upper.max())
 
 
@@ -44,8 +44,9 @@ def looks_like_risk(values: Array, predicted: Categorical, labels: list[str]) ->
 
     With two classes, the predicted class cannot usually have less than an even chance.
     """
-    classes_without_label = match_texts(predicted.levels, labels).count(-1)
-    is_binary = len(labels) + classes_without_label == 2
+    # `match_texts` gives -1 for a predicted class that is not among the labels.
+    n_only_predicted = match_texts(predicted.levels, labels).count(-1)
+    is_binary = len(labels) + n_only_predicted == 2
     if not is_binary or len(values) < _MIN_ROWS or values.min() >= 0.5:
         return False
     if len(predicted.levels) == 1:
@@ -60,16 +61,18 @@ def looks_like_risk(values: Array, predicted: Categorical, labels: list[str]) ->
 def looks_like_confidence(values: Array, predicted: Categorical, labels: list[str]) -> bool:
     """Return whether values that could be a risk are rather the predicted class's confidence."""
     if len(predicted.levels) > 2:
-        # The third answer may only say that the model abstained, so look at the labels' classes.
+        # A third predicted value may be "abstain". So the values can still be a risk, if a
+        # threshold separates the predictions of two labelled classes.
         among_labels = Categorical(predicted.among(labels), labels)
         return class_above_threshold(values, among_labels) is None
-    is_never_low = values.min() >= 0.5 if len(values) >= _MIN_ROWS else False
+    is_never_low = len(values) >= _MIN_ROWS and values.min() >= 0.5
     if not is_never_low:
         return False
     if len(predicted.levels) == 2:
         return class_above_threshold(values, predicted) is None
     # A model that always answers "no" cannot always give a risk of a half or more.
-    return [parse_boolean(level) for level in predicted.levels] == [0]
+    always_says_no = [parse_boolean(level) for level in predicted.levels] == [0]
+    return always_says_no
 
 
 def are_higher_in(values: Array, is_chosen: Array) -> bool:

@@ -31,7 +31,7 @@ from calmix._utils.notes import warn
 
 # The smallest ratio of two units of time that are easily confused: weeks and days.
 _MIN_UNIT_RATIO = 7
-# With such a mistake, at most about this fraction of the events comes by the horizon.
+# If the horizon is in too large a unit, at most about this fraction of the events comes before it.
 _MAX_EARLY_FRACTION = 1 / 4
 # With fewer predicted events than this, so small a fraction of them could occur by chance.
 _MIN_EXPECTED_EVENTS = 15
@@ -61,7 +61,7 @@ def with_follow_up(
             f"{option('follow_up')} is for the risk of one event, and a label that says whether it "
             "occurred. Give one risk and two classes; competing events are not allowed for."
         )
-    sampling_weight = predictions.weigh(predictions.is_labelled())
+    sampling_weight = predictions.weigh(predictions.is_labelled())  # 0 in unlabelled rows
     is_used = sampling_weight > 0
     if not is_used.any():
         return predictions
@@ -69,18 +69,19 @@ def with_follow_up(
     times = _check_times(times, is_used)
     event = event_class(predictions[is_used], times[is_used], is_named=positive is not None)
     follow_up = FollowUp(
-        horizon,
-        times,
-        predictions.y == event,
-        sampling_weight / sampling_weight[is_used].mean(),
-        _censoring_strata(predictions, event),
+        horizon=horizon,
+        time=times,
+        event=predictions.y == event,
+        sampling_weight=sampling_weight / sampling_weight[is_used].mean(),
+        bands=_censoring_strata(predictions, event),
     )
     used_follow_up = follow_up[is_used]
     _check_horizon_is_reached(used_follow_up)
     _check_horizon_is_not_early(used_follow_up, predictions.probs[is_used, event])
 
-    # The latest entrants never reach the horizon, so nobody in their stratum could stand for them.
-    # A column such as the date of entry is therefore reduced to a single stratum.
+    # Censoring is estimated within strata. In a column such as the date of entry, no row of the
+    # latest stratum reaches the horizon, so none could stand for its censored rows. Such a column
+    # is therefore made a single stratum. `entry_dates` gives the positions of those columns.
     entry_dates = used_follow_up.entry_dates()
     used_follow_up.bands[:, entry_dates] = 0
     follow_up.bands[:, entry_dates] = 0
@@ -207,6 +208,7 @@ def _check_horizon_is_not_early(follow_up: FollowUp, risk: Array) -> None:
             )
         return
     expected = follow_up.sampling_weight @ risk
+    # With depth=0, the censoring weights are estimated from all rows together, without strata.
     observed = follow_up.weights(depth=0) @ follow_up.outcome
     are_too_few = expected >= _MIN_EXPECTED_EVENTS and observed < _MAX_EARLY_FRACTION * expected
     if are_too_few or not n_early:

@@ -12,16 +12,15 @@ from functools import cached_property
 import numpy as np
 
 from calmix._io.predictions.conventions import CALMIX, ColumnName, recognise
-from calmix._io.predictions.roles import MEANINGS, PLURAL_MEANINGS, Expected, Roles
+from calmix._io.predictions.roles import Expected, Roles
 from calmix._io.predictions.sources import Source
-from calmix._utils.messages import quote_all
 from calmix._utils.text import is_non_numeric
 
 # A column fits a role if this fraction of its rows does. The others may be typing errors, which
 # get an error with their line once the column is read.
 MIN_FITTING_FRACTION = 0.9
-# An error offers at most this many ways to read an ambiguous source.
-MAX_OFFERED_READINGS = 8
+# Columns are one model's probabilities if their sum is, on average, within this distance of 1.
+MAX_SUM_ERROR = 0.05
 
 
 class Header:
@@ -36,7 +35,7 @@ class Header:
     Attributes:
         free: The columns that are neither named nor reserved.
         recognised: What each name says, for the free columns that follow a convention. A reserved
-            column is among them only if it has one of calmix's own names.
+            column is among them only if it has one of calmix's own names, such as `label` or `p_1`.
     """
 
     def __init__(
@@ -80,10 +79,11 @@ class Header:
         )
 
     def are_named_for(self, columns: Sequence[str], target: str, class_column: str) -> bool:
-        """Return whether these columns are named for the target, as P_LateNo is for Late.
+        """Return whether every column's name contains the target's, as P_LateNo contains Late.
 
-        Only one of the values in `class_column` may continue the word, so p_male is not named for
-        a column m. SAS cuts a long name short, so the start of such a value counts too.
+        The *target* is the name that the label column had in training. If letters follow it, they
+        must start one of the classes in `class_column`, so p_male is not named for a target m. The
+        start of a class is enough, since SAS cuts long names short.
         """
         endings = [_text_after(target, column) for column in columns]
         if None in endings:
@@ -91,7 +91,7 @@ class Header:
         words = [
             _letters_and_digits(ending) for ending in endings if ending and ending[0].isalpha()
         ]
-        if len(words) < len(endings):
+        if len(words) < len(endings):  # In some name, such as P_BAD1, no letter follows the target.
             return True
         classes = map(_letters_and_digits, self.levels([class_column]))
         return any(name.startswith(tuple(words)) for name in classes)
@@ -114,7 +114,7 @@ class Header:
         return self._columns_by_role[role]
 
     def best_columns_for(self, role: str) -> list[str]:
-        """Return what `columns_for` does, except that calmix's own name excludes all others."""
+        """Return the columns for a role, or only the one with calmix's own name if it exists."""
         columns = self.columns_for(role)
         first_name = self.recognised.get(columns[0]) if columns else None
         if first_name and first_name.convention is CALMIX:
@@ -123,7 +123,7 @@ class Header:
 
     @cached_property
     def predicted_class_columns(self) -> list[str]:
-        """The columns of predicted classes. Some tools give the same names to probabilities."""
+        """The columns of predicted classes, without those like y_pred that hold probabilities."""
         columns = self.columns_for("prediction")
         if "prediction" in self.named:
             return columns
@@ -150,30 +150,22 @@ class Header:
             return False
         return bool(np.any(self.source.sample.numbers(column) % 1 > 0))
 
+    def sum_error(self, columns: Sequence[str]) -> float:
+        """Return how far these columns are from summing to 1, on average over a sample of rows."""
+        sums = np.nansum(self.source.sample.stacked_numbers(columns), axis=1)
+        return float(np.abs(sums - 1).mean())
+
+    @cached_property
+    def likely_classes(self) -> list[str]:
+        """The classes that are known beforehand, or else the values of labels and predictions."""
+        if self.expected.classes:
+            return self.expected.classes
+        return self.levels([*self.columns_for("label"), *self.predicted_class_columns])
+
     def levels(self, columns: Sequence[str]) -> list[str]:
         """Return the distinct texts in a sample of these columns."""
         levels = [level for column in columns for level in self.source.sample.text(column).levels]
         return list(dict.fromkeys(levels))
-
-    def offer(self, candidates: Sequence[Roles]) -> dict[str, dict[str, str | None]]:
-        """Return the choices that an `Ambiguous` error offers.
-
-        Each maps a phrase such as "To read 'a' as the label" to the options that would do so. A
-        value of None means that the user must leave that option out.
-        """
-        readings = {}
-        for candidate in candidates[:MAX_OFFERED_READINGS]:
-            options: dict[str, str | None] = {}
-            if candidate.used != [candidate.label]:
-                # The candidate replaces the predictions that the user named, so those options go.
-                options = dict.fromkeys(role for role in self.named if role != "label")
-            phrases = []
-            for role, columns in candidate.by_role().items():
-                meaning = PLURAL_MEANINGS[role] if len(columns) > 1 else MEANINGS[role]
-                phrases.append(f"{quote_all(columns, limit=3)} as {meaning}")
-                options[role] = ",".join(columns)
-            readings[f"To read {', '.join(phrases)}"] = options
-        return readings
 
 
 def _letters_and_digits(text: str) -> str:
@@ -181,6 +173,6 @@ def _letters_and_digits(text: str) -> str:
 
 
 def _text_after(target: str, column: str) -> str | None:
-    """Return the rest of a name that has the target after an underscore, as 1 is of P_BAD1."""
+    """Return what follows "_<target>" in a name, or None: "1" for the target BAD in P_BAD1."""
     _, match, ending = column.casefold().partition(f"_{target.casefold()}")
     return ending if match and is_non_numeric(target) else None

@@ -39,7 +39,7 @@ def check_intervals(columns: PredictionColumns) -> PredictionColumns:
     n_crossed = int((low > high).sum())
     if n_crossed > len(low) / 2:
         remedy = "That is above high, as in most rows. The two seem to be swapped."
-        check_elements(low <= high, low, "low", remedy)
+        check_elements(low <= high, low, "low", remedy)  # This raises, naming the first such row.
     if n_crossed:
         warn(
             f"low is above high in {plural(n_crossed, 'row')}. "
@@ -64,14 +64,15 @@ def with_implied_normal(columns: PredictionColumns) -> PredictionColumns:
     # Each end is halved first, so that huge ones do not overflow.
     mean = low / 2 + high / 2 if columns.mean is None else columns.mean
     std = (high / 2 - low / 2) / two_sided_z(columns.level)
-    min_std = _MIN_RELATIVE_STD * std.clip(min=0).mean() or 1  # Crossed ends give a negative std.
+    mean_std = std.clip(min=0).mean()  # Crossed ends give a negative std.
+    min_std = _MIN_RELATIVE_STD * mean_std or 1  # The 1 applies if no interval has any width.
     return replace(columns, mean=mean, std=std.clip(min_std))
 
 
 def with_intervals(
     predictions: Predictions, columns: PredictionColumns, is_implied: bool
 ) -> Predictions:
-    """Attach the intervals to judge, if there is a level: those given, or else the normal's own.
+    """Attach the intervals to judge, if there is a level: those given, or else mean ± z · std.
 
     Args:
         predictions: The predictions that were built from the columns.

@@ -15,6 +15,7 @@ from calmix._utils.text import SCIENTIFIC, Categorical, is_null, match_texts, ma
 # The spellings of a grade, as `matching_key` normalises them.
 _WRONG = (0.0, "false", "no", "wrong", "incorrect")
 _RIGHT = (1.0, "true", "yes", "right", "correct")
+# The codes for an empty cell, and for a text that is no spelling of a grade.
 _MISSING = -1
 _INVALID = -2
 
@@ -25,7 +26,7 @@ def as_categorical(values: ArrayLike, name: str, n_rows: int) -> Categorical:
         return values
     array = as_array(values, name)
     check_rows(array, name, n_rows)
-    if array.dtype.kind in "OS":
+    if array.dtype.kind in "OS":  # objects or bytes
         array = np.array([_text_of(value) for value in array.tolist()])
     distinct, codes = np.unique(array, return_inverse=True)
     texts = map(to_text, distinct.tolist())
@@ -48,7 +49,7 @@ def as_class_labels(values: ArrayLike, name: str, n_rows: int) -> Categorical:
         to_text(float(level)) if re.fullmatch(SCIENTIFIC, level) else level
         for level in labels.levels
     ]
-    if len(set(plain_levels)) < len(plain_levels):
+    if len(set(plain_levels)) < len(plain_levels):  # Respelling would merge two classes.
         return labels
     return Categorical(labels.codes, plain_levels)
 
@@ -58,7 +59,7 @@ def as_grades(grades: Categorical, name: str = "correct") -> Array:
     # The code of a missing value, -1, selects the last entry.
     value_by_code = np.array([*map(_grade_value, grades.levels), _MISSING])
     values = value_by_code[grades.codes]
-    row = int(values.argmin())
+    row = int(values.argmin())  # `_INVALID` is the lowest code, so this finds the first such row.
     if values[row] == _INVALID:
         raise RowError(
             f"{name} is {quote(grades.levels[grades.codes[row]])}",
@@ -84,7 +85,7 @@ def shared_classes(truth: Categorical, predicted: Categorical) -> tuple[Array, l
     """
     classes = list(predicted.levels)
     positions = match_texts(truth.levels, predicted.levels)
-    if positions and max(positions) < 0:
+    if positions and max(positions) < 0:  # A label with no match has the position -1.
         raise CalmixError(
             f"No label ({quote_all(truth.levels, 3)}) is ever predicted ({quote_all(classes, 3)}). "
             "Name the classes alike in both."
@@ -92,7 +93,8 @@ def shared_classes(truth: Categorical, predicted: Categorical) -> tuple[Array, l
     true_levels = set(truth.levels)
     for index, level in enumerate(truth.levels):
         nearest = classes[positions[index]] if positions[index] >= 0 else None
-        # Two labels that differ only in case, such as 'hid' and 'hId', stay apart.
+        # Matching ignores case. If 'hid' and 'hId' are both labels and only 'hid' is predicted,
+        # 'hId' must still become a class of its own.
         belongs_to_another = nearest != level and nearest in true_levels
         if nearest is None or belongs_to_another:
             positions[index] = len(classes)

@@ -27,7 +27,7 @@ _UNLISTED_MARKER = -9999
 _MAX_LOGPROB = 1e-5
 # The least probability that counts as left over. A very sure answer is often rounded to exactly 1.
 _MIN_LEFTOVER = 1e-6
-# Scores are examined in full only if this many of their first rows could be log-probabilities.
+# How many rows `check_not_logprobs` looks at first. They nearly always spare it a full pass.
 _FIRST_ROWS = 50
 
 
@@ -61,6 +61,7 @@ def check_not_logprobs(probs: Array, columns: Sequence[str]) -> None:
 
     `columns` are their names in a file, and are empty if the caller passed the values.
     """
+    # Any positive value rules out log-probabilities.
     if (probs[:_FIRST_ROWS] > _MAX_LOGPROB).any() or (probs > _MAX_LOGPROB).any():
         return
     if not (probs < 0).any():
@@ -88,8 +89,9 @@ def _unlisted_logprob(listed: Array, n_unlisted: Array) -> Array:
     """Return the log-probability for each row's unlisted options, which are -inf in `listed`."""
     least_likely = listed.min(axis=1, where=listed > -np.inf, initial=0)
     leftover = np.maximum(1 - np.exp(listed).sum(axis=1), _MIN_LEFTOVER)
-    equal_part = np.log(leftover / np.maximum(n_unlisted, 1))
-    return np.minimum(least_likely, equal_part) - np.log(2)
+    log_equal_part = np.log(leftover / np.maximum(n_unlisted, 1))
+    log_upper_bound = np.minimum(least_likely, log_equal_part)
+    return log_upper_bound - np.log(2)  # half of the bound
 
 
 def _checked_events(logprobs: Array) -> Array:
@@ -112,4 +114,5 @@ def _check_at_most_zero(logprobs: Array) -> None:
         f"Log-probabilities are at most 0. Pass probabilities with {option('probs')}, and logits "
         f"with {option('logits')}."
     )
+    # The negated comparison lets NaN pass, since it marks an unlisted option.
     check_elements(~(logprobs > _MAX_LOGPROB), logprobs, "A log-probability", remedy)

@@ -46,9 +46,10 @@ def read_arrays(arguments: PredictionArrays) -> tuple[Predictions, Reading]:
 def read_unchecked_arrays(
     arguments: PredictionArrays, *, has_follow_up: bool = False
 ) -> tuple[Predictions, Reading]:
-    """Read a caller's arrays without the data checks, which a baseline shares with its model.
+    """Read a caller's arrays without the data checks, which a baseline does not need again.
 
-    `has_follow_up` says that a baseline's labels go with the model's follow-up.
+    A *baseline* is a second model for the same rows. `has_follow_up` says that the rows have
+    follow-up times, which were passed with the first model and are not among these arguments.
     """
     columns = columns_of_arguments(arguments)
     if has_follow_up or columns.follow_up is not None:
@@ -86,7 +87,7 @@ def read_file(
         _open(options.predictions, options), request, is_audit=is_audit
     )
     pyarrow = sys.modules.get("pyarrow")
-    if pyarrow:  # its pool keeps the table's memory, which NumPy could not otherwise reuse
+    if pyarrow:  # The table is no longer needed. Release its memory so that NumPy can use it.
         pyarrow.default_memory_pool().release_unused()
     return predictions, reading
 
@@ -100,7 +101,8 @@ def read_baseline(
     """
     data = _open(path, options)
     columns = model_reading.remembered | options.columns()
-    # A file's own labels tell which class each of its columns is for.
+    # If the baseline is a table with labels, they tell which class each of its columns is for.
+    # Otherwise the model's classes are used. `data` is a `Path` only for an .npz file.
     if not isinstance(data, Path) and find_named_truth(data, columns):
         expected = Expected(type(model), classes=None, columns=columns)
         request = Request(expected=expected, positive=options.positive, study=options)
@@ -131,7 +133,8 @@ def read_predictions(
 ) -> tuple[Predictions, Reading]:
     """Read the predictions in a table, or in the .npz file at a path.
 
-    A column that is clearly an unnamed follow-up raises an error, unless this `is_audit`.
+    An unused column that is clearly a length of follow-up raises an error, since ignoring censoring
+    biases the results. With `is_audit`, it gives a warning instead.
     """
     if isinstance(data, str | os.PathLike):
         with opened_npz(data) as arrays:

@@ -20,7 +20,7 @@ class Reading:
         columns: The names of each role's columns. An unnamed array has an empty list. The scores
             are in the order of `classes`.
         classes: The classes that the scores are for.
-        lone_class: The class of the only column of scores, if there is one for two classes.
+        lone_class: If two classes have a single column of scores, the class that it is for.
         unsearched: The file's other columns that could have been features.
     """
 
@@ -38,20 +38,22 @@ class Reading:
     ) -> Self:
         """Record how predictions were built from the columns that have these names."""
         columns = dict(names)
-        # Equal weights, and clusters of one row each, have no effect.
+        # Equal weights, and clusters of one row each, have no effect and were set to None.
         if predictions.weight is None:
             columns.pop("weight", None)
         if predictions.cluster is None:
             columns.pop("cluster", None)
 
+        # `sources` has the name of each class's column, and "" for a class that has none.
         lone_class = None
         if isinstance(predictions, Probabilities) and predictions.sources:
-            if "" in predictions.sources:  # the other class has no column
-                lone_class = predictions.classes[1 - predictions.sources.index("")]
+            if "" in predictions.sources:
+                unscored = predictions.sources.index("")
+                lone_class = predictions.classes[1 - unscored]
             else:
-                columns["logprobs" if "logprobs" in columns else predictions.inputs] = (
-                    predictions.sources
-                )
+                # `inputs` is "probs" or "logits", since log-probabilities have been converted.
+                role = "logprobs" if "logprobs" in columns else predictions.inputs
+                columns[role] = predictions.sources
         classes = predictions.classes if isinstance(predictions, Probabilities | MultiLabel) else []
         return cls(columns, classes, lone_class, unsearched)
 

@@ -32,7 +32,8 @@ from calmix._utils.scores import class_of_column
 if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
-# Names that suggest a role which only the user can give. caret repeats rowIndex over resamples.
+# Columns with these names are used only if the user asks, and otherwise get a warning. R's caret
+# writes rowIndex, which repeats if a row was predicted in several resamples.
 _WEIGHT_NAMES = ("weight", "sample_weight")
 _CLUSTER_NAMES = ("cluster", "rowIndex")
 
@@ -65,8 +66,11 @@ def _named_columns(source: Source, request: Request) -> dict[str, list[str]]:
     """Return the columns that the user named, now or for an earlier file that had them too."""
 
     def split(names: str) -> list[str]:
+        """Split a list such as "a,b", unless one column has that whole name."""
         return [names] if source.find(names) else names.split(",")
 
+    # An earlier file's names fill in what the user left out. But if the user names any column of
+    # the model's output, none of the earlier output columns is used.
     names_by_role = dict(request.columns)
     user_names_outputs = any(role in OUTPUT_ROLES for role in request.columns)
     for role, names in request.expected.columns.items():
@@ -96,7 +100,7 @@ def _reserved_columns(source: Source, request: Request) -> list[str]:
 
 
 def _find_predictions(header: Header, level: float | None) -> Roles:
-    """Return the predictions' columns. Intervals with a level need no std, and no mean."""
+    """Return the predictions' columns. Given a level, `low` and `high` alone are enough."""
     has_other_form = header.columns_for("std") or any(
         role in header.named for role in (*SCORE_ROLES, "confidence")
     )

@@ -83,8 +83,8 @@ class Request:
         reserved: Columns that the caller reads by itself, such as a log's time, or that the user
             dropped.
         reads_truth: Whether to read the truth, if the source has it.
-        is_judged: Whether the model will be judged on these rows. The truth is then searched for
-            harder, and columns that could change the verdict get a warning if they are not used.
+        is_judged: Whether the model will be judged on these rows. If so, a column may be taken for
+            the truth by its values alone, and unused columns such as `weight` get a warning.
         level: The level of the prediction intervals to judge.
         study: The user's weights, clusters and follow-up, or None if the command takes none.
         subgroups: The user's groups and features, or None if the command takes none.
@@ -147,8 +147,8 @@ class UnusedColumns:
 class Roles:
     """The column of a source that has each role, under the name that the source gives it.
 
-    While the resolver weighs the ways to read a source, each candidate is a `Roles` with only the
-    predictions filled in.
+    While `resolve_roles` weighs the ways to read a source, each candidate is a `Roles` with only
+    the predictions filled in.
 
     Attributes:
         convention: The convention by which the predictions were found. It is None if the user

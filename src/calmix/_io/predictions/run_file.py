@@ -2,7 +2,7 @@
 
 A *run* is the folder that `calmix train` or `calmix calibrate` writes. In its predictions.csv, the
 columns `weight`, `cluster`, `follow_up`, `low` and `high` need no option. In any other file they
-do, since a factory's `weight` is no sampling weight.
+do, since a column `weight` may just as well be a weight in kilograms.
 """
 
 from dataclasses import replace
@@ -12,14 +12,19 @@ import numpy as np
 
 from calmix._io.options import StudyOptions
 from calmix._io.predictions.conventions import LABEL_PREFIX
-from calmix._io.predictions.roles import ANSWERS, GAUSSIANS, TOP_LABELS, Request
+from calmix._io.predictions.roles import Request
 from calmix._io.predictions.sources import Source
 from calmix._utils.options import as_strings
 
 Value = TypeVar("Value")
 
-# The file starts with the column `line` or `row`, and any `file`. Then comes one of these.
-_FIRST_OUTPUTS = (("label", *TOP_LABELS), ("label", *GAUSSIANS), ANSWERS)
+# A run's file starts with the column `line` or `row`, and perhaps `file`. The columns after those
+# start in one of these ways: for classes, for a regression, or for answers graded right or wrong.
+_FIRST_OUTPUTS = (
+    ("label", "prediction", "confidence"),
+    ("label", "mean", "std"),
+    ("correct", "confidence"),
+)
 # Weights that were scaled to a mean of 1 keep it this closely, even if a spreadsheet rounds them.
 _MEAN_WEIGHT_TOLERANCE = 1e-4
 
@@ -34,9 +39,11 @@ def is_run_file(source: Source) -> bool:
     if not _starts_as_in_run(outputs):
         return False
     positions = source.numbers(position_column)
-    if not (positions % 1 == 0).all() or len(np.unique(positions)) < len(positions):
+    are_whole_numbers = (positions % 1 == 0).all()
+    if not are_whole_numbers or len(np.unique(positions)) < len(positions):
         return False
-    # Only a trained model writes outlier_score. A calibrator's weights have a mean of 1.
+    # Taking a user's own `weight` for sampling weights would change the results, so that needs more
+    # proof: `calmix train` writes outlier_score, and `calmix calibrate` weights with a mean of 1.
     if "weight" not in outputs or "outlier_score" in outputs:
         return True
     return bool(abs(source.numbers("weight").mean() - 1) < _MEAN_WEIGHT_TOLERANCE)
@@ -45,7 +52,7 @@ def is_run_file(source: Source) -> bool:
 def _starts_as_in_run(outputs: tuple[str, ...]) -> bool:
     if any(outputs[: len(first)] == first for first in _FIRST_OUTPUTS):
         return True
-    # With several labels, the columns of each one's truth and probability stand together.
+    # A multi-label run writes pairs of columns, such as label_cat and p_cat.
     label = outputs[0].removeprefix(LABEL_PREFIX) if outputs else ""
     return outputs[:2] == (LABEL_PREFIX + label, f"p_{label}")
 
@@ -58,7 +65,7 @@ def with_run_options(source: Source, request: Request) -> Request:
         return name if name in source.columns and name not in groups else None
 
     if "label" in source.columns and not request.expected.is_multilabel:
-        # One of the run's groups may be called "outcome".
+        # Name the label column, or a group called "outcome" would be a second candidate for it.
         request = replace(request, columns={"label": "label", **request.columns})
 
     lacks_level = request.can_judge_intervals and request.level is None
@@ -89,6 +96,7 @@ def _or_default(value: Value | None, default: Value | None) -> Value | None:
 
 
 def _constant_value(source: Source, column: str | None) -> float | None:
+    """Return the number that a column has in every row, or None if it is absent or varies."""
     if column is None:
         return None
     values = np.unique(source.numbers(column))

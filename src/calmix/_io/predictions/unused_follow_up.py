@@ -22,11 +22,12 @@ from calmix._utils.text import binary_class_pair
 
 _UNIT = "(?:day|week|month|year|yr)s"
 _TIME = f"(?:time|duration|{_UNIT})"
-# Whole names, without their punctuation, that can only mean a length of follow-up.
+# Whole names, without their punctuation, that can only mean a length of follow-up. Examples are
+# fu_days, time_to_event and os_months (overall survival; dfs, pfs and rfs are its relatives).
 _FOLLOW_UP_NAME = re.compile(
     f"(?:{_TIME}(?:of)?)?(?:followup|fu|toevent|tte){_TIME}*|(?:surv|survival|[dpr]fs|os){_TIME}+"
 )
-# Names of any duration, such as a loan's term.
+# Parts of the name of any duration, such as a loan's term. mob is "months on book".
 _DURATION_NAME = re.compile(
     rf"time|duration|tenure|follow.?up|to.?event|(?<![a-z])(t|fu|mob|{_UNIT})(?![a-z])",
     re.IGNORECASE,
@@ -119,18 +120,21 @@ def _weigh_evidence(predictions: Probabilities, name: str, times: Array) -> _Evi
         return _Evidence.NONE
     no_yes = binary_class_pair(predictions.classes)
     event = predictions.classes.index(no_yes[1]) if no_yes else predictions.positive
+    # In `events`, `y` says whether the event occurred, and `residual` is `y` minus the risk.
     events = predictions.events(event)[is_filled]
     times = times[is_filled]
     is_flag = np.isin(times, (0, 1)).all()  # as in "needs a follow-up"
-    if is_flag or not (times[~events.y] < times.max() / 2).any():
+    some_left_early = (times[~events.y] < times.max() / 2).any()
+    if is_flag or not some_left_early:
         return _Evidence.NONE
     if _is_named_follow_up(name):
         return _Evidence.CLEAR
 
     residuals = events.residual
+    # Both signs are z-scores: of the sum of the residuals, and of their covariance with the time.
     too_few_events = -_z_score(residuals)
     events_come_early = -_z_score((residuals - residuals.mean()) * (times - times.mean()))
-    is_bare_unit = bool(re.fullmatch(_UNIT, name.casefold()))
+    is_bare_unit = bool(re.fullmatch(_UNIT, name.casefold()))  # a name such as "days"
     if events_come_early > _CLEAR_Z_SCORE or (is_bare_unit and too_few_events > _CLEAR_Z_SCORE):
         return _Evidence.CLEAR
     if is_bare_unit or max(too_few_events, events_come_early) > _POSSIBLE_Z_SCORE:

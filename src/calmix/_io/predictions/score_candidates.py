@@ -1,0 +1,184 @@
+"""Find and rank the columns whose names say that they are scores, such as p_cat or y_prob.
+
+*Scores* are probabilities, logits or log-probabilities. A *convention* is the way in which one tool
+names its columns, and `CALMIX` is calmix's own. A *family* is a set of score columns whose names
+differ only in the class, such as prob_a and prob_b. A *lone* score is a single column for one of
+two classes; a lone probability is also called a *risk*.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from calmix._data.predictions import Probabilities, TopLabels
+from calmix._io.predictions.class_names import classes_in, count_matches
+from calmix._io.predictions.conventions import (
+    CALMIX,
+    LABEL_PREFIX,
+    LOGPROB_SUMMARIES,
+    P_VALUE_NAMES,
+    Convention,
+    class_in,
+)
+from calmix._io.predictions.evidence import looks_like_confidence
+from calmix._io.predictions.header import MAX_SUM_ERROR, Header
+from calmix._io.predictions.ranks import Rank, Ranked
+from calmix._io.predictions.roles import Roles
+
+
+class ScoreFinder:
+    """The search for scores among the columns of a `Header`, which knows what each name means."""
+
+    def __init__(self, header: Header) -> None:
+        self.header = header
+        self.source = header.source
+
+    def probs_and_logits(self) -> Iterator[Ranked]:
+        """Yield each family of probabilities or logits, with its rank."""
+        header = self.header
+        families: dict[tuple[Convention, str, str], list[str]] = defaultdict(list)
+        for column, name in header.recognised.items():
+            if name.role in ("probs", "logits") and column not in self._p_value_columns:
+                # The template prob_* groups its columns. A name with no class stands alone.
+                pattern = name.template if name.class_name else column
+                families[name.convention, name.role, pattern].append(column)
+
+        for (convention, role, _), columns in families.items():
+            if convention is not CALMIX and role == "probs":
+                # Leave out a column such as risk_age, which fits the name but not the range.
+                columns = list(filter(header.is_in_unit_range, columns)) or columns
+            family = Roles.of({role: columns}, convention)
+            if len(columns) == 1:
+                ranked = self._rank_one_score(family)
+                yield ranked
+                yield from self._rival_score_column(ranked)
+            elif convention is CALMIX and len(families) == 1:
+                yield Ranked(Rank.EVERY_CLASS, family)
+            else:
+                yield from self._rank_several_scores(family)
+
+        if not (families or header.columns_for("std") or header.columns_for("confidence")):
+            # A column such as y_pred often holds a risk.
+            for column in filter(header.holds_fractions, header.columns_for("prediction")):
+                yield Ranked(Rank.POSSIBLE, Roles(probs=[column], convention=CALMIX))
+
+    @cached_property
+    def _p_value_columns(self) -> list[str]:
+        """The columns of p-values, such as p_value, which resemble the probability of a class."""
+        header = self.header
+        family = [
+            column
+            for column in header.columns_for("probs")
+            if header.recognised[column].convention is CALMIX
+        ]
+        columns = [column for column in family if column.lower() in P_VALUE_NAMES]
+        others = [column for column in family if column not in columns]
+        if columns and others:
+            # If the probabilities sum to 1 only with p_value, then "value" is really a class.
+            error_to_beat = min(MAX_SUM_ERROR, header.sum_error(others))
+            if header.sum_error(family) < error_to_beat:
+                return []
+        # It is also a class if it is among the labels, or if there is a column label_value.
+        return [
+            column
+            for column in columns
+            if not self._count_named_labels([column])
+            and not self.source.find(LABEL_PREFIX + class_in(column))
+        ]
+
+    def _rival_score_column(self, lone: Ranked) -> Iterator[Ranked]:
+        """Yield a column `score` with the same rank as a lone p_<name> that names no label.
+
+        Either could be the prediction, and the tie makes the user choose.
+        """
+        header = self.header
+        score = self.source.find("score")
+        is_weakly_named = lone.rank is self._lone_score_rank and lone.candidate.convention is CALMIX
+        if is_weakly_named and score and score in header.free and header.holds_fractions(score):
+            yield Ranked(lone.rank, Roles(probs=[score], convention=CALMIX))
+
+    def logprobs(self) -> Iterator[Ranked]:
+        """Yield the columns logprob_<class>, and any column "logprobs" with a list in each row."""
+        header = self.header
+        columns = header.columns_for("logprobs")
+        by_class = list(filter(self._is_logprob_of_class, columns))
+        if by_class:
+            rank = Rank.LOGPROBS if self._count_named_labels(by_class) else Rank.UNLIKELY
+            yield Ranked(rank, Roles(logprobs=by_class, convention=CALMIX))
+        for column in columns:
+            if column not in by_class and self.source.sample.numbers(column).ndim > 1:
+                yield Ranked(Rank.UNLIKELY, Roles(logprobs=[column], convention=CALMIX))
+
+    def _is_logprob_of_class(self, column: str) -> bool:
+        class_name = self.header.recognised[column].class_name
+        if class_name.lower() in LOGPROB_SUMMARIES:  # such as the "sum" in logprob_sum
+            return self._count_named_labels([column]) > 0
+        return bool(class_name)
+
+    def _rank_one_score(self, family: Roles) -> Ranked:
+        """Rank a family of one column, which holds a lone score or a list of scores in each row."""
+        [column] = family.scores
+        rank = self._lone_score_rank if self._has_plausible_values(family) else Rank.UNLIKELY
+        if self.header.recognised[column].class_name:
+            if rank is not Rank.UNLIKELY and self._count_named_labels([column]):
+                rank = Rank.NAMED_CLASS
+            return Ranked(rank, family)
+        holds_lists = self.source.sample.numbers(column).ndim > 1
+        if holds_lists:
+            return Ranked(Rank.EVERY_CLASS, family)
+        return Ranked(rank, self._risk_or_confidence(family))
+
+    def _rank_several_scores(self, family: Roles) -> list[Ranked]:
+        """Rank a family by whether its columns sum to 1, and whether they name the labels."""
+        has_calmix_names = family.convention is CALMIX
+        n_named_labels = self._count_named_labels(family.scores)
+        if family.logits or self.header.sum_error(family.probs) < MAX_SUM_ERROR:
+            if n_named_labels or not self.header.likely_classes:
+                return [Ranked(Rank.EVERY_CLASS, family)]
+            return [Ranked(Rank.CALMIX_SCORES if has_calmix_names else Rank.POSSIBLE, family)]
+        if has_calmix_names:
+            return [Ranked(Rank.CALMIX_SCORES, family)]
+        if n_named_labels > 1 or not self._has_plausible_values(family):
+            return [Ranked(Rank.UNLIKELY, family)]
+        # They neither sum to 1 nor name the classes, so they are the risks of several models.
+        return [
+            Ranked(self._lone_score_rank, Roles(probs=[column], convention=family.convention))
+            for column in family.probs
+        ]
+
+    @property
+    def _lone_score_rank(self) -> Rank:
+        return Rank.LIKELY if self.header.columns_for("label") else Rank.POSSIBLE
+
+    def _has_plausible_values(self, family: Roles) -> bool:
+        """Return whether probabilities lie from 0 to 1.
+
+        Columns with calmix's names always pass, so that a bad value gets an error with its line.
+        """
+        if family.convention is CALMIX or family.logits:
+            return True
+        return self.header.is_in_unit_range(family.probs[0])
+
+    def _count_named_labels(self, columns: Sequence[str]) -> int:
+        """Count the labels that the columns' names mention, as p_cat mentions cat."""
+        labels = self.header.likely_classes
+        return count_matches(labels, classes_in(columns, labels))
+
+    def _risk_or_confidence(self, risk: Roles) -> Roles:
+        """Decide whether a column such as y_prob is one class's risk or the top label's confidence.
+
+        People use such names for both, so the predicted classes must tell.
+        """
+        header = self.header
+        if risk.logits or not header.predicted_class_columns:
+            return risk
+        if header.expected.form is Probabilities:
+            return risk
+        [column] = risk.probs
+        prediction = header.predicted_class_columns[0]
+        labels = header.expected.classes or header.levels(header.columns_for("label")[:1])
+        if header.expected.form is TopLabels or looks_like_confidence(
+            self.source.numbers(column), self.source.text(prediction), labels
+        ):
+            return Roles(prediction=prediction, confidence=column, convention=risk.convention)
+        return risk

@@ -1,0 +1,119 @@
+"""Judge by its values whether a column could hold the *truth*: the observed labels or targets.
+
+A column *fits* a classifier's predictions if it holds their classes, and a regression's if it holds
+numbers. A column that can be computed from the scores (probabilities or logits) may instead be the
+model's own predicted class. `truth.py` combines these tests with the columns' names.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calmix._io.predictions.class_names import classes_in, count_matches
+from calmix._io.predictions.evidence import class_above_threshold
+from calmix._io.predictions.header import MIN_FITTING_FRACTION, Header
+from calmix._io.predictions.roles import Roles
+from calmix._io.predictions.sources import Source
+from calmix._utils.text import Categorical, binary_class_pair, numbered_classes
+
+
+class TruthValues:
+    """The tests of whether a column's values fit one set of predictions.
+
+    Args:
+        header: All the columns of the file. The tests look only at a sample of its rows.
+        predictions: The columns that hold the predictions.
+    """
+
+    def __init__(self, header: Header, predictions: Roles) -> None:
+        self.header = header
+        self.predictions = predictions
+        self.source = header.source
+
+    def fits(self, column: str) -> bool:
+        """Return whether a column holds the predictions' classes, or numbers for a regression."""
+        if self.predictions.is_regression:
+            return bool(np.isfinite(self.source.sample.numbers(column)).any())
+        labels = self.source.sample.text(column)
+        if not labels.levels:
+            return False
+        # A few misspelled labels are tolerated, but not twice as many values as classes.
+        if self.predictions.scores and len(labels.levels) > 2 * self._class_count():
+            return False
+        known_classes = self.header.expected.classes
+        if known_classes and _fraction_among(labels, known_classes) > 0.5:
+            return True
+        if self.predictions.scores:
+            return self._fits_scores(labels)
+        # A model need not predict every class, so a majority of the labels is enough.
+        predicted = self._predicted_levels()
+        are_both_binary = binary_class_pair(labels.levels) and binary_class_pair(predicted)
+        return _fraction_among(labels, predicted) > 0.5 or bool(are_both_binary)
+
+    def fits_or_is_empty(self, column: str) -> bool:
+        return self.fits(column) or not self.source.sample.text(column).levels
+
+    def fits_or_has_few_values(self, column: str) -> bool:
+        """Return whether a column fits, or has about as many values as there are classes."""
+        if self.fits(column):
+            return True
+        if self.predictions.is_regression:
+            return False
+        codes = self.source.sample.text(column).codes
+        counts = np.sort(np.bincount(codes[codes >= 0]))
+        n_labelled = counts.sum()
+        n_in_commonest = counts[-self._class_count() :].sum()
+        return bool(n_labelled > 0 and n_in_commonest >= MIN_FITTING_FRACTION * n_labelled)
+
+    def _fits_scores(self, labels: Categorical) -> bool:
+        """Return whether nearly all of a column's values are classes that the scores are for."""
+        classes = classes_in(self.predictions.scores, labels.levels)
+        if len(self.predictions.scores) == 1:
+            is_named = count_matches(labels.levels, classes) > 0  # as "cat" is by the column p_cat
+            if len(labels.levels) <= 2 and (is_named or binary_class_pair(labels.levels)):
+                return True
+            predicted = self.header.levels(self.header.predicted_class_columns[:1])
+            classes = predicted or numbered_classes(self._class_count())
+        return _fraction_among(labels, classes) >= MIN_FITTING_FRACTION
+
+    def _class_count(self) -> int:
+        """Return how many classes the predictions appear to have."""
+        scores = self.predictions.scores
+        if not scores:
+            return max(2, len(self._predicted_levels()))
+        values = self.source.sample.numbers(scores[0])
+        return values.shape[1] if values.ndim > 1 else max(2, len(scores))
+
+    def _predicted_levels(self) -> list[str]:
+        prediction = self.predictions.prediction
+        return self.header.levels([prediction] if prediction else [])
+
+
+def _fraction_among(labels: Categorical, classes: Sequence[str]) -> float:
+    """Return the fraction of the labelled rows whose label is one of the classes."""
+    is_among = labels.among(classes) >= 0
+    return float(is_among[labels.codes >= 0].mean())
+
+
+def follows_from_scores(source: Source, column: str, score_columns: Sequence[str]) -> bool:
+    """Return whether a threshold on the scores, or their top class, gives the column exactly."""
+    labels = source.text(column)
+    if len(score_columns) == 1:
+        scores = source.numbers(score_columns[0])
+    else:
+        scores = source.stacked_numbers(score_columns)
+    if len(labels.levels) < 2 or len(scores) != len(labels.codes) or scores.ndim > 2:
+        return False
+    if scores.ndim == 1:
+        return class_above_threshold(scores, labels) is not None
+    if scores.shape[1] <= 2:
+        margin = scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0]
+        return class_above_threshold(margin, labels) is not None
+
+    scores = np.where(np.isnan(scores), -np.inf, scores)  # An empty log-probability is the lowest.
+    has_no_tie = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) == 1
+    top = scores.argmax(axis=1)[has_no_tie]
+    # One code for each pair (top class, label). The + 1 leaves room for a missing label, -1.
+    pair_codes = top * (len(labels.levels) + 1) + labels.codes[has_no_tie]
+    # Each top class goes with one label if there are no more pairs than top classes.
+    return len(np.unique(pair_codes)) == len(np.unique(top))
