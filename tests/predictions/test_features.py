@@ -13,7 +13,7 @@ VALUES = np.arange(40.0)
 
 def read_with_all_features(**other_columns):
     table = read_table({"label": np.arange(40) % 2, "p_1": VALUES / 50, **other_columns})
-    request = Request(is_judged=True, subgroups=SubgroupOptions(all_features=True))
+    request = Request(is_evaluated=True, subgroups=SubgroupOptions(all_features=True))
     predictions, _ = read_predictions(table, request)
     return predictions
 

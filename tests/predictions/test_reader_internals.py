@@ -95,7 +95,7 @@ CELLS = [
 def test_any_header_is_read_or_refused_whatever_its_order(kinds, rows, role):
     def outcome(names):
         table = read_table({name: list(map(str, CELLS[kinds[name]][:rows])) for name in names})
-        request = Request(columns={role: next(iter(kinds))} if role else {}, is_judged=True)
+        request = Request(columns={role: next(iter(kinds))} if role else {}, is_evaluated=True)
         try:
             with warnings.catch_warnings(action="ignore"):
                 return read_predictions(table, request)[1]

@@ -177,7 +177,7 @@ def judge(
         checks = ClassChecks(rows, tolerances, bins)
         evidence = search(checks, alpha)
         noise_floor = checks.noise_floor
-    tolerance_in_standard_errors = np.concatenate(evidence.precisions)
+    tolerance_in_standard_errors = np.concatenate(evidence.tolerance_in_standard_errors)
     needed = None
     if evidence.open_questions:
         needed = rows_needed(tolerance_in_standard_errors, len(rows))

@@ -25,7 +25,7 @@ from calmix._models.ensemble import EnsembleScorer
 from calmix._models.predictor import Predictor
 from calmix._models.tasks.regression import LOG_STD_BOUND, Regression
 from calmix.calibrators import Calibrator, Identity, PerLabel, VarianceScaling
-from calmix.calibrators._base import Saveable, list_stages
+from calmix.calibrators._base import BaseCalibrator, list_stages
 from calmix.nn._calibrator_module import CalibratorModule
 from calmix.nn._stages import shrink_toward_uniform
 
@@ -170,7 +170,7 @@ class SavedCalibratorModule(_PredictorModule):
         return log_probs[..., 1].exp()
 
 
-def _calibrator_modules(calibrator: Saveable) -> list[CalibratorModule]:
+def _calibrator_modules(calibrator: BaseCalibrator) -> list[CalibratorModule]:
     """Return a module for each label, one for all classes, or none for a regression.
 
     Each module maps logits to calibrated log-probabilities.

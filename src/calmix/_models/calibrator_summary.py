@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from calmix.calibrators import Auto, PerLabel
-from calmix.calibrators._base import Saveable, is_built_in
+from calmix.calibrators._base import BaseCalibrator, is_built_in
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class CalibratorSummary:
     multicalibration: MulticalibrationSummary | None = None
 
 
-def calibrator_name(calibrator: str | Saveable) -> str:
+def calibrator_name(calibrator: str | BaseCalibrator) -> str:
     """Return the name by which reports know a calibrator.
 
-    `Saveable` is the base class of calibrators. A user's subclass may behave differently from its
-    parent, and so must not be reported under the parent's `name`. It gets the `name` that it
+    `BaseCalibrator` is the base class of calibrators. A user's subclass may behave differently from
+    its parent, and so must not be reported under the parent's `name`. It gets the `name` that it
     defines itself (`vars` ignores inherited attributes), or else the name of its class.
     """
     if isinstance(calibrator, str):
@@ -68,7 +68,9 @@ def calibrator_name(calibrator: str | Saveable) -> str:
     return vars(own_class).get("name", own_class.__name__)
 
 
-def summarize_calibrator(calibrator: Saveable, labels: Sequence[str] = ()) -> CalibratorSummary:
+def summarize_calibrator(
+    calibrator: BaseCalibrator, labels: Sequence[str] = ()
+) -> CalibratorSummary:
     """Summarize a fitted calibrator. A `PerLabel` needs the names of all its `labels`."""
     if isinstance(calibrator, PerLabel):
         summaries = map(summarize_calibrator, calibrator.calibrators_)

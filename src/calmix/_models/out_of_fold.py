@@ -19,7 +19,7 @@ from calmix._utils.arrays import Array
 from calmix._utils.notes import suppress_warnings
 from calmix.calibrators import Isotonic
 from calmix.calibrators._auto import FOLDS
-from calmix.calibrators._base import Saveable
+from calmix.calibrators._base import BaseCalibrator
 
 # With more than two classes and fewer rows than this, the smallest probabilities from isotonic
 # regression depend on how many rows it was fitted on. Fits on the usual 80% of the rows would then
@@ -29,7 +29,7 @@ _FEW_ISOTONIC_ROWS = 5000
 _ISOTONIC_FOLDS = 40
 
 
-def fold_masks(held_out: Predictions, task: Task, calibrator: str | Saveable) -> Array:
+def fold_masks(held_out: Predictions, task: Task, calibrator: str | BaseCalibrator) -> Array:
     """Return a mask of the rows in each fold, (folds, n). `calibrator` is an object or a name."""
     n_folds = FOLDS  # 5
     is_isotonic = calibrator_name(calibrator) == Isotonic.name

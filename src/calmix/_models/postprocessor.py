@@ -29,7 +29,7 @@ from calmix._utils.files import Json, Tensors, add_prefix, strip_prefix
 from calmix._utils.notes import suppress_warnings
 from calmix._utils.validation import lookup
 from calmix.calibrators import Conformal
-from calmix.calibrators._base import Saveable, dump
+from calmix.calibrators._base import BaseCalibrator, dump
 from calmix.calibrators._names import restore
 from calmix.calibrators._thresholds import CalibrationStatistics
 
@@ -40,7 +40,7 @@ class PostProcessor:
 
     Attributes:
         task: What differs between classification and regression, such as how to calibrate.
-        calibrator: The fitted calibrator. `Saveable` is the base class of all calibrators.
+        calibrator: The fitted calibrator. `BaseCalibrator` is the base class of all calibrators.
         calibration_statistics: What abstention and conformal prediction need, if it was fitted.
         outlier_detector: The OOD detector of a model that calmix trained.
         n_training_rows: The effective sample size on which calmix trained the model, such as
@@ -51,7 +51,7 @@ class PostProcessor:
     """
 
     task: Task
-    calibrator: Saveable
+    calibrator: BaseCalibrator
     calibration_statistics: CalibrationStatistics | None = None
     outlier_detector: OutlierDetector | None = None
     n_training_rows: int = 0

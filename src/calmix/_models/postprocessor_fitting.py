@@ -11,8 +11,8 @@ Both paths then record the statistics for abstention and conformal prediction. A
 too good on the rows that it was fitted on, so these come from out-of-fold predictions, each by a
 calibrator that never saw its row. `fit_calibrator_for_trained_model` describes two exceptions.
 
-A calibrator is given as an object (`Saveable` is their base class) or by name. The name "auto"
-chooses a method by cross-validation. A `Task` holds what differs between classification and
+A calibrator is given as an object (`BaseCalibrator` is their base class) or by name. The name
+"auto" chooses a method by cross-validation. A `Task` holds what differs between classification and
 regression. A *cluster* is a group of correlated rows, such as one patient's visits.
 """
 
@@ -31,14 +31,14 @@ from calmix._utils.arrays import Array
 from calmix._utils.notes import suppress_warnings
 from calmix.calibrators import Auto, Calibrator, PerLabel
 from calmix.calibrators._auto import MIN_ROWS
-from calmix.calibrators._base import Saveable, is_built_in
+from calmix.calibrators._base import BaseCalibrator, is_built_in
 from calmix.calibrators._thresholds import CalibrationStatistics
 
 
 def fit_postprocessor(
     task: Task,
     held_out: Predictions,
-    calibrator: str | Saveable,
+    calibrator: str | BaseCalibrator,
     trained_model: TrainedModel | None = None,
 ) -> tuple[PostProcessor, Predictions]:
     """Fit a post-processor on a model's predictions for labelled rows outside its training set.
@@ -82,7 +82,7 @@ def _effective_training_rows(trained_model: TrainedModel, held_out: Predictions)
 def fit_calibrator_for_trained_model(
     task: Task,
     held_out: Predictions,
-    calibrator: str | Saveable,
+    calibrator: str | BaseCalibrator,
     n_training_rows: int,
     allow_identity: bool = True,
 ) -> tuple[PostProcessor, Predictions]:
@@ -117,8 +117,8 @@ def fit_calibrator_for_trained_model(
 
 
 def _fit_calibrator(
-    task: Task, requested: str | Saveable, held_out: Predictions, allow_identity: bool = True
-) -> Saveable:
+    task: Task, requested: str | BaseCalibrator, held_out: Predictions, allow_identity: bool = True
+) -> BaseCalibrator:
     """Fit a new calibrator, through its public `fit` only, since it may be the user's own."""
     # The arguments of `fit` differ between calibrators, and `fit_arguments` gives the right ones.
     calibrator: Any = task.new_calibrator(requested, held_out.inputs, allow_identity)
@@ -134,7 +134,7 @@ def _fit_calibrator(
 
 
 def _fit_for_external_model(
-    task: Task, requested: str | Saveable, held_out: Predictions
+    task: Task, requested: str | BaseCalibrator, held_out: Predictions
 ) -> PostProcessor:
     """Fit a calibrator for a model that calmix did not train, and then any multicalibration."""
     postprocessor = PostProcessor(task, _fit_calibrator(task, requested, held_out))
@@ -145,7 +145,7 @@ def _fit_for_external_model(
 
 
 def _cross_validate_external_fit(
-    task: Task, requested: str | Saveable, held_out: Predictions
+    task: Task, requested: str | BaseCalibrator, held_out: Predictions
 ) -> Predictions:
     """Return out-of-fold predictions, with conformal prediction intervals for a regression.
 
@@ -172,7 +172,10 @@ def _cross_validate_external_fit(
 
 
 def _refit_and_predict(
-    postprocessor: PostProcessor, requested: str | Saveable, train: Predictions, test: Predictions
+    postprocessor: PostProcessor,
+    requested: str | BaseCalibrator,
+    train: Predictions,
+    test: Predictions,
 ) -> Array:
     """Fit the calibrator again on `train`, and return the probabilities for `test`.
 
@@ -181,7 +184,7 @@ def _refit_and_predict(
     """
     task = postprocessor.task
     fitted = postprocessor.calibrator
-    refitted: Saveable
+    refitted: BaseCalibrator
     if is_built_in(fitted) and isinstance(fitted, Auto):
         chosen_class = type(fitted.calibrator_)
         chosen_method = chosen_class(inputs="logits")  # `Auto` passes logits to its choice.

@@ -1,6 +1,6 @@
 """The base classes of all calibrators.
 
-`Saveable` stores settings and fitted attributes as JSON and tensors. `Calibrator` checks a
+`BaseCalibrator` stores settings and fitted attributes as JSON and tensors. `Calibrator` checks a
 classifier's scores and labels, so that a subclass only ever sees valid logits of shape (n, K).
 
 A fitted calibrator can also list its stages: maps from logits to logits, such as a temperature,
@@ -42,7 +42,7 @@ PROBABILITIES_REMEDY = 'This calibrator takes logits. Pass those, or fit one wit
 
 
 @dataclass(eq=False)
-class Saveable:
+class BaseCalibrator:
     """An estimator that can be saved without pickle.
 
     As in scikit-learn, the attributes that end in `_` are what `fit` learned. The dataclass fields
@@ -115,7 +115,7 @@ def check_saveable(calibrator: object) -> None:
         )
 
 
-def dump(calibrator: Saveable) -> tuple[Json, Tensors]:
+def dump(calibrator: BaseCalibrator) -> tuple[Json, Tensors]:
     """Return a fitted calibrator as JSON and tensors. `_names.restore` is the inverse.
 
     Arrays become tensors, inner calibrators go under "parts", and the rest goes under "fitted".
@@ -127,10 +127,10 @@ def dump(calibrator: Saveable) -> tuple[Json, Tensors]:
     for key, value in _fitted_attributes(calibrator).items():
         if isinstance(value, np.ndarray):
             tensors[key] = value
-        elif isinstance(value, Saveable):
+        elif isinstance(value, BaseCalibrator):
             parts[key], part_tensors = dump(value)
             tensors |= add_prefix(key, part_tensors)
-        elif isinstance(value, tuple) and all(isinstance(part, Saveable) for part in value):
+        elif isinstance(value, tuple) and all(isinstance(part, BaseCalibrator) for part in value):
             parts[key] = []
             for index, part in enumerate(value):
                 description, part_tensors = dump(part)
@@ -141,20 +141,20 @@ def dump(calibrator: Saveable) -> tuple[Json, Tensors]:
     return _dump_settings(calibrator) | {"fitted": fitted, "parts": parts}, tensors
 
 
-def _fitted_attributes(calibrator: Saveable) -> dict[str, Any]:
+def _fitted_attributes(calibrator: BaseCalibrator) -> dict[str, Any]:
     return {key: value for key, value in vars(calibrator).items() if key.endswith("_")}
 
 
-def _dump_settings(calibrator: Saveable) -> Json:
+def _dump_settings(calibrator: BaseCalibrator) -> Json:
     settings = {}
     for field in fields(calibrator):
         value = getattr(calibrator, field.name)
-        settings[field.name] = _dump_settings(value) if isinstance(value, Saveable) else value
+        settings[field.name] = _dump_settings(value) if isinstance(value, BaseCalibrator) else value
     return {"name": calibrator.name, "settings": settings}
 
 
 @dataclass(eq=False)
-class Calibrator(Saveable, ABC):
+class Calibrator(BaseCalibrator, ABC):
     """A map from a classifier's scores to calibrated probabilities.
 
     A subclass writes `_fit(logits, y)` and `_predict(logits)`, and always gets checked logits of

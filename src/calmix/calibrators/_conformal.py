@@ -24,14 +24,14 @@ from calmix._utils.messages import quote_all
 from calmix._utils.notes import suppress_warnings, warn
 from calmix._utils.scores import as_probabilities
 from calmix._utils.validation import check_fraction
-from calmix.calibrators._base import Saveable
+from calmix.calibrators._base import BaseCalibrator
 
 # This keeps rounding error from pushing a whole number of rows up to the next one.
 RANK_TOLERANCE = 1e-9
 
 
 @dataclass(eq=False)
-class Conformal(Saveable):
+class Conformal(BaseCalibrator):
     """Prediction sets or intervals that hold the true label for at least `level` of new rows.
 
     The guarantee is an average over new rows that come from the same distribution as the rows in

@@ -8,7 +8,7 @@ from typing import Any
 from calmix._utils.files import Json, Tensors, strip_prefix
 from calmix._utils.validation import lookup
 from calmix.calibrators._auto import Auto
-from calmix.calibrators._base import Calibrator, Identity, Saveable
+from calmix.calibrators._base import BaseCalibrator, Calibrator, Identity
 from calmix.calibrators._capped import Capped
 from calmix.calibrators._conformal import Conformal
 from calmix.calibrators._isotonic import Isotonic
@@ -38,7 +38,7 @@ CALIBRATORS: dict[str, type[Calibrator]] = {
 }
 
 # Everything that a saved run can hold.
-_SAVEABLE: dict[str, type[Saveable]] = {
+_SAVEABLE: dict[str, type[BaseCalibrator]] = {
     **CALIBRATORS,
     VarianceScaling.name: VarianceScaling,
     Conformal.name: Conformal,
@@ -47,7 +47,7 @@ _SAVEABLE: dict[str, type[Saveable]] = {
 }
 
 
-def restore(description: Json, tensors: Tensors) -> Saveable:
+def restore(description: Json, tensors: Tensors) -> BaseCalibrator:
     """Rebuild a fitted calibrator from what `_base.dump` returned.
 
     The description has the calibrator's "name" and "settings", its "fitted" attributes, and any
@@ -69,7 +69,7 @@ def restore(description: Json, tensors: Tensors) -> Saveable:
     return calibrator
 
 
-def _from_settings(description: Json) -> Saveable:
+def _from_settings(description: Json) -> BaseCalibrator:
     """Build an unfitted calibrator. A setting that is a dict describes an inner calibrator."""
     settings = {
         key: _from_settings(value) if isinstance(value, dict) else value

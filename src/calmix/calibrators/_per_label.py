@@ -22,11 +22,16 @@ from calmix._utils.mistaken_logits import check_not_probabilities
 from calmix._utils.notes import suppress_warnings, warn
 from calmix._utils.scores import as_logits, as_multilabel_scores, as_multilabel_targets
 from calmix.calibrators._auto import Auto
-from calmix.calibrators._base import PROBABILITIES_REMEDY, Calibrator, Saveable, sample_for_drift
+from calmix.calibrators._base import (
+    PROBABILITIES_REMEDY,
+    BaseCalibrator,
+    Calibrator,
+    sample_for_drift,
+)
 
 
 @dataclass(eq=False)
-class PerLabel(Saveable):
+class PerLabel(BaseCalibrator):
     """A separate binary calibrator for each label of a multi-label task.
 
     After `fit`, `calibrators_` has a fitted copy of `calibrator` for each label.

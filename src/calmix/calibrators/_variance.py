@@ -12,10 +12,10 @@ import numpy as np
 from calmix._data.predictions import Gaussians
 from calmix._utils.arrays import Array, ArrayLike, as_std
 from calmix._utils.notes import warn
-from calmix.calibrators._base import Saveable, sample_for_drift
+from calmix.calibrators._base import BaseCalibrator, sample_for_drift
 
 
-class VarianceScaling(Saveable):
+class VarianceScaling(BaseCalibrator):
     """A factor `scale_` = sqrt(mean((error / std)²)) on a regressor's stds, which minimises NLL.
 
     >>> VarianceScaling().fit([0, 0], [1, 1], [2, -2]).predict_std([1, 3])

@@ -58,8 +58,9 @@ class Evidence:
     Attributes:
         findings: The errors that are statistically significant.
         open_questions: The errors that are not ruled out, among those that a verdict must rule out.
-        precisions: For each set of rows in which a verdict must rule out an error, the tolerance
-            divided by the standard error. The recommended sample size is computed from these.
+        tolerance_in_standard_errors: For each set of rows in which a verdict must rule out an
+            error, the tolerance divided by the standard error. The recommended sample size is
+            computed from these.
         tail_question: An error that is not ruled out in the lowest or highest decile of the
             probabilities. It is reported, but does not prevent the verdict "calibrated".
         segment_sensitivity: What the search for segments could have missed, if there was one.
@@ -67,6 +68,6 @@ class Evidence:
 
     findings: list[Finding] = field(default_factory=list)
     open_questions: list[OpenQuestion] = field(default_factory=list)
-    precisions: list[Array] = field(default_factory=list)
+    tolerance_in_standard_errors: list[Array] = field(default_factory=list)
     tail_question: OpenQuestion | None = None
     segment_sensitivity: SegmentSensitivity | None = None

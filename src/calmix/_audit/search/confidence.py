@@ -4,12 +4,15 @@ The search for calibration errors (search.py) has already tested the mean confid
 accuracy, and ranges of the confidence, such as "above 0.8". This module adds a third test, of the
 expected calibration error (ECE): the mean of |confidence − accuracy| over bins.
 
-The three tests often detect the same problem. So their significant results, the findings, are
-merged: into plain over- or underconfidence if the errors have one direction, and otherwise into the
-ranges in which they lie.
+The three tests often detect the same problem, so their significant results, the findings, are
+merged. A model that is 5 points too confident everywhere gets the one finding "overconfident". One
+that is too confident above 0.8, and not confident enough below it, gets a finding for each range.
 
-A finding is `material` if its error may exceed the tolerance, and `slight` if its error is shown to
-be within `SLIGHT_GAP`. Reports list findings by `severity`.
+A finding has three properties that the merging must keep right:
+
+- `material`: the error may exceed the user's tolerance. This decides whether the model passes.
+- `slight`: the error is shown to be within `SLIGHT_GAP`. This only softens the report's wording.
+- `severity`: the order in which the report lists the findings, highest first.
 """
 
 from collections.abc import Sequence
@@ -69,32 +72,22 @@ class ConfidenceChecks:
         """
         ece_finding = self._ece_finding() if self._test_ece(ece_alpha) else None
         is_mean_significant = curve_findings.whole_curve_finding is not None
-        if not ece_finding and not curve_findings.range_findings:
-            if not is_mean_significant:
-                return []
-            return self._summarise(mean_finding, ece_finding=None, ranges=[])
+        has_other_finding = ece_finding is not None or bool(curve_findings.range_findings)
+        if not has_other_finding:
+            return self._summarise(mean_finding) if is_mean_significant else []
 
-        # The ECE or a range has shown that there is an error. If it has one direction, the mean gap
-        # describes it best, and need not be significant itself.
-        if self._has_one_direction(mean_finding):
+        if self._has_dominant_direction(mean_finding):
+            # The mean gap describes such an error best, and need not be significant itself.
             ranges = curve_findings.ranges_beyond_whole_curve
             return self._summarise(mean_finding, ece_finding, ranges)
+        significant_mean = mean_finding if is_mean_significant else None
+        return _list_by_range(curve_findings.range_findings, ece_finding, significant_mean)
 
-        # The errors have both directions, so report the ranges in which they lie. Add the ECE if
-        # there is no such range. Add the ECE or the mean gap if it alone may exceed the tolerance.
-        findings = list(curve_findings.range_findings)
-        if ece_finding and (not findings or is_only_material(ece_finding, findings)):
-            findings.append(ece_finding)
-        if is_mean_significant and is_only_material(mean_finding, findings):
-            # A material gap is never worded as slight, even a tiny one: 98% accuracy at a
-            # confidence of 99% is twice the predicted mistakes.
-            findings.append(replace(mean_finding, slight=False))
-        return findings
+    def _has_dominant_direction(self, mean_finding: Finding) -> bool:
+        """Say whether at least three quarters of the error has the same sign.
 
-    def _has_one_direction(self, mean_finding: Finding) -> bool:
-        """Say whether the mean gap is at least half the ECE.
-
-        The two are equal if all bins err in the same direction. Opposite errors cancel in the mean.
+        The mean gap equals the ECE if all bins err in one direction. If a quarter of the error has
+        the opposite sign, it cancels another quarter, and the mean gap is half the ECE.
         """
         return absolute_mean_gap(mean_finding) >= self._ece.value / 2
 
@@ -119,7 +112,10 @@ class ConfidenceChecks:
         return self.noise_floor.p_value < alpha
 
     def _summarise(
-        self, mean_finding: Finding, ece_finding: Finding | None, ranges: Sequence[Finding]
+        self,
+        mean_finding: Finding,
+        ece_finding: Finding | None = None,
+        ranges: Sequence[Finding] = (),
     ) -> list[Finding]:
         """Report plain over- or underconfidence, and after it the `ranges` it does not explain."""
         ranges = [ranked_after(finding, mean_finding) for finding in ranges]
@@ -146,7 +142,11 @@ class ConfidenceChecks:
         )
 
     def add_ece_question(self, evidence: Evidence) -> None:
-        """If the ECE may be large, record an open question, which prevents "calibrated"."""
+        """Record in `evidence` if the ECE may exceed the tolerance, which prevents "calibrated".
+
+        Also record how precisely the ECE is known, from which the report estimates how many more
+        rows would settle the question.
+        """
         tolerance = self._tolerances.gap
         if self._ece.high > tolerance:
             question = OpenQuestion(
@@ -155,9 +155,26 @@ class ConfidenceChecks:
                 largest_error=self._ece.high / tolerance,
             )
             evidence.open_questions.append(question)
-            # The recommended number of rows is computed from tolerance / standard error.
             tolerance_in_standard_errors = _ECE_STANDARD_ERRORS * tolerance / self._ece.high
-            evidence.precisions.append(np.array([tolerance_in_standard_errors]))
+            evidence.tolerance_in_standard_errors.append(np.array([tolerance_in_standard_errors]))
+
+
+def _list_by_range(
+    ranges: Sequence[Finding], ece_finding: Finding | None, mean_finding: Finding | None
+) -> list[Finding]:
+    """Report errors of both directions by their ranges, and the overall findings if they add news.
+
+    The ECE is added if no range was found. The ECE or the mean gap is also added if it is material
+    while no finding before it is, since the model would otherwise seem to pass.
+    """
+    findings = list(ranges)
+    if ece_finding and (not findings or is_only_material(ece_finding, findings)):
+        findings.append(ece_finding)
+    if mean_finding and is_only_material(mean_finding, findings):
+        # Even a tiny gap can be material: 98% accuracy at a confidence of 99% is twice the
+        # predicted mistakes. Such a gap is not worded as slight.
+        findings.append(replace(mean_finding, slight=False))
+    return findings
 
 
 def is_only_material(finding: Finding, others: Sequence[Finding]) -> bool:

@@ -45,7 +45,7 @@ def add_whole_curve_questions(
         groups: The groups in the same order, or [None] if all rows form one group.
     """
     whole_curves = grouped.whole_curves  # (groups, curves)
-    evidence.precisions.append(tolerance_in_standard_errors(whole_curves))
+    evidence.tolerance_in_standard_errors.append(tolerance_in_standard_errors(whole_curves))
     curves_by_quantity: dict[Quantity, list[int]] = defaultdict(list)
     for curve, description in enumerate(curve_set.curves):
         curves_by_quantity[description.quantity].append(curve)
@@ -81,7 +81,7 @@ def add_quintile_questions(
         # The shape is (groups, curves, quintiles), and all rows form the only group. The slice
         # drops a binary classifier's confidence, which follows from its positive class's curve.
         stats = quintile_stats[ONLY_GROUP, : curve_set.n_scanned_curves]
-        evidence.precisions.append(tolerance_in_standard_errors(stats))
+        evidence.tolerance_in_standard_errors.append(tolerance_in_standard_errors(stats))
         errors = stats.max_error_in_tolerances()
         if errors.max() > 1:
             curve, index = _argmax_2d(errors)
@@ -111,7 +111,9 @@ def add_near_miss_question(
     evidence.open_questions.append(curve_set.open_question(curve, stats, place, error))
     if curve_set.rows_needed_covers_near_misses:  # true for a regression, false for a classifier
         array_of_one_subset = stats[np.newaxis]
-        evidence.precisions.append(tolerance_in_standard_errors(array_of_one_subset))
+        evidence.tolerance_in_standard_errors.append(
+            tolerance_in_standard_errors(array_of_one_subset)
+        )
 
 
 def _argmax_2d(matrix: Array) -> tuple[int, int]:

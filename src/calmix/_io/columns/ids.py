@@ -54,7 +54,10 @@ def are_codes(name: str, values: Array) -> bool:
 
 
 def classify_numbers(name: str, values: Array, table_rows: int) -> ColumnKind:
-    """Return ID or ROW_NUMBER if each row has a whole number of its own, and otherwise NUMBER.
+    """Return whether a column's numbers are ids, row numbers or quantities.
+
+    Distinct whole numbers are an ID if the name suggests one, and a ROW_NUMBER if they span less
+    than the table's length. Anything else is a NUMBER.
 
     Args:
         name: The column's name.

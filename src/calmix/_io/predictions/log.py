@@ -99,7 +99,7 @@ def read_log_file(
         columns=options.columns(),
         positive=options.positive,
         reserved=[time, *options.drop],
-        is_judged=True,
+        is_evaluated=True,
         level=level,
         can_judge_intervals=True,
     )

@@ -14,23 +14,19 @@ from calmix._data.predictions import MultiLabel, Predictions
 from calmix._io.checks.policy import CheckPolicy
 from calmix._io.options import FileOptions, PredictionArrays, ReadOptions
 from calmix._io.predictions.build import build_predictions
-from calmix._io.predictions.check import check_arrays, check_file
+from calmix._io.predictions.check import check_arrays
 from calmix._io.predictions.columns import columns_of_arguments
 from calmix._io.predictions.event import check_event_labels
-from calmix._io.predictions.load import load_context, load_predictions
 from calmix._io.predictions.multilabel import check_multilabel_options
 from calmix._io.predictions.npz_source import NpzSource
+from calmix._io.predictions.read_source import read_source
 from calmix._io.predictions.reading import Reading
-from calmix._io.predictions.resolve import find_named_truth, resolve_roles
-from calmix._io.predictions.roles import Expected, Request, UnusedColumns
-from calmix._io.predictions.run_file import is_run_file, with_run_options
-from calmix._io.predictions.sources import Source
+from calmix._io.predictions.resolve import find_named_truth
+from calmix._io.predictions.roles import Expected, Request
 from calmix._io.predictions.table_source import TableSource
-from calmix._io.predictions.unused_follow_up import check_unused_follow_up
 from calmix._io.tables.paths import is_npz, opened_npz
 from calmix._utils.errors import Ambiguous, CalmixError
-from calmix._utils.messages import option, quote, quote_path
-from calmix._utils.notes import Doubt, warn, warn_of_doubt
+from calmix._utils.messages import quote_path
 from calmix._utils.options import PathLike
 
 if TYPE_CHECKING:
@@ -65,7 +61,7 @@ def read_file(
 
     Args:
         options: The command's options.
-        is_audit: Whether the command is `audit`, which fits nothing and judges intervals too.
+        is_audit: Whether the command is `audit`, which also tests a regression's intervals.
         level: The level of a regression's prediction intervals, if the user gave it.
     """
     if options.multilabel:
@@ -74,10 +70,10 @@ def read_file(
         columns=options.columns(),
         expected=Expected(MultiLabel if options.multilabel else None),
         positive=options.positive,
-        is_judged=True,
+        is_evaluated=True,  # The model is tested against these rows' labels.
         level=level,
-        study=options,
-        subgroups=options,
+        study=options,  # for the weight, the cluster and the follow-up
+        subgroups=options,  # for the groups and the features
         can_judge_intervals=is_audit,
         can_be_multilabel=True,
         reserved=options.drop,
@@ -97,7 +93,8 @@ def read_baseline(
 ) -> tuple[Predictions, Reading]:
     """Read another model's predictions for the same rows.
 
-    The file is read by the names of the model's columns if it has them, and otherwise by its own.
+    Where the baseline's file has the same column names as the model's, they get the same roles.
+    Its other columns are recognised in the usual way.
     """
     data = _open(path, options)
     columns = model_reading.remembered | options.columns()
@@ -138,56 +135,7 @@ def read_predictions(
     """
     if isinstance(data, str | os.PathLike):
         with opened_npz(data) as arrays:
-            return _read_source(NpzSource(quote_path(data), arrays), request, is_audit)
+            return read_source(NpzSource(quote_path(data), arrays), request, is_audit)
     with data.locate_errors():
-        predictions, reading = _read_source(TableSource(data), request, is_audit)
+        predictions, reading = read_source(TableSource(data), request, is_audit)
     return replace(predictions, line=data.positions), reading
-
-
-def _read_source(source: Source, request: Request, is_audit: bool) -> tuple[Predictions, Reading]:
-    """Decide what each column holds, load the columns, and check their values."""
-    if request.is_judged and is_run_file(source):
-        request = with_run_options(source, request)
-    if request.is_judged:  # A saved calibrator's features may be given apart from its predictions.
-        for name in request.reserved:
-            source.resolve(name)  # This raises an error if the name is misspelled.
-    roles = resolve_roles(source, request)
-    for column in roles.used:
-        source.resolve(column)  # It raises an error for a column that could not be read.
-    columns = load_predictions(source, roles, request)
-    if request.is_judged and roles.has_truth:
-        _warn_about_unused(roles.unused, has_options=request.study is not None)
-        columns = load_context(source, roles, columns)
-    if request.study and request.study.follow_up:
-        columns = check_event_labels(columns)
-    predictions = build_predictions(columns, request.expected)
-
-    check_unused_follow_up(predictions, source, roles.unused.durations, request, only_warn=is_audit)
-    reading = Reading.of(predictions, columns.names, roles.features.unsearched)
-    if request.policy is None or not roles.has_truth:
-        return predictions, reading
-    return check_file(predictions, reading, source, roles, request)
-
-
-def _warn_about_unused(unused: UnusedColumns, has_options: bool) -> None:
-    """Warn about possible weights, clusters and intervals that the user did not ask to use.
-
-    Args:
-        unused: The columns.
-        has_options: Whether the command takes weights and clusters, as `monitor` does not.
-    """
-
-    def doubt(column: str, role: str, condition: str) -> Doubt:
-        """Word the warning. A `Doubt` can also be shown beside the verdict."""
-        consequence = f"pass {option(role, column)}" if has_options else "an alarm may be false"
-        return Doubt(f"The column {quote(column)} is not used.", f"If {condition}, {consequence}.")
-
-    for column in unused.weights:
-        warn(str(doubt(column, "weight", "it holds sampling weights")))
-    for column in unused.clusters:
-        warn_of_doubt(doubt(column, "cluster", "it marks rows that are not independent"))
-    if unused.intervals:
-        warn(
-            "The columns 'low' and 'high' are not judged. "
-            f"To judge them, give their level with {option('level')}."
-        )

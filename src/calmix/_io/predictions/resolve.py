@@ -50,7 +50,7 @@ def resolve_roles(source: Source, request: Request) -> Roles:
         roles = _with_truth(header, roles, request)
     roles = _with_intervals(source, roles, request.level)
 
-    if request.is_judged and roles.has_truth:
+    if request.is_evaluated and roles.has_truth:
         unused = _find_unused(header, roles, request)
         roles = _with_context(header, replace(roles, unused=unused), request)
     return roles
@@ -126,9 +126,9 @@ def _with_truth(header: Header, predictions: Roles, request: Request) -> Roles:
     """Add the column of the truth, and check that a risk was not confused with a confidence."""
     truth = None
     if request.reads_truth:
-        truth = TruthFinder(header, predictions).choose(required=request.is_judged)
+        truth = TruthFinder(header, predictions).choose(required=request.is_evaluated)
     shown_class = check_against_predicted_classes(header, predictions, truth)
-    if request.is_judged and not truth:
+    if request.is_evaluated and not truth:
         _check_not_multilabel(header.source, predictions.scores, request.can_be_multilabel)
     correct = predictions.correct if request.reads_truth else None
     return replace(predictions, label=truth, correct=correct, shown_class=shown_class)

@@ -83,8 +83,8 @@ class Request:
         reserved: Columns that the caller reads by itself, such as a log's time, or that the user
             dropped.
         reads_truth: Whether to read the truth, if the source has it.
-        is_judged: Whether the model will be judged on these rows. If so, a column may be taken for
-            the truth by its values alone, and unused columns such as `weight` get a warning.
+        is_evaluated: Whether the model will be judged on these rows. If so, a column may be taken
+            for the truth by its values alone, and unused columns such as `weight` get a warning.
         level: The level of the prediction intervals to judge.
         study: The user's weights, clusters and follow-up, or None if the command takes none.
         subgroups: The user's groups and features, or None if the command takes none.
@@ -98,7 +98,7 @@ class Request:
     positive: object = None
     reserved: Sequence[str] = ()
     reads_truth: bool = True
-    is_judged: bool = False
+    is_evaluated: bool = False
     level: float | None = None
     study: StudyOptions | None = None
     subgroups: SubgroupOptions | None = None

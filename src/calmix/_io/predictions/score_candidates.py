@@ -1,27 +1,37 @@
-"""Find and rank the columns whose names say that they are scores, such as p_cat or y_prob.
+"""Find the columns whose names say that they are scores, such as p_cat or y_prob, and rank them.
 
-*Scores* are probabilities, logits or log-probabilities. A *convention* is the way in which one tool
-names its columns, and `CALMIX` is calmix's own. A *family* is a set of score columns whose names
-differ only in the class, such as prob_a and prob_b. A *lone* score is a single column for one of
-two classes; a lone probability is also called a *risk*.
+Scores are probabilities, logits or log-probabilities. A file may have several sets of columns that
+could be the model's scores. The caller takes the set with the best `Rank`, and asks the user if two
+tie. From best to worst, the ranks given here are:
+
+| Rank | Example, where the labels are cat and dog |
+| --- | --- |
+| `EVERY_CLASS` | prob_cat and prob_dog, which sum to 1 |
+| `CALMIX_SCORES` | p_cat and p_dog, which do not. They win so that the user hears of the fault |
+| `NAMED_CLASS` | prob_cat alone |
+| `LOGPROBS` | logprob_cat and logprob_dog |
+| `LIKELY` | y_prob, beside a column of labels |
+| `POSSIBLE` | y_prob with no such column, or y_pred with values from 0 to 1 |
+| `UNLIKELY` | risk, with values far above 1 |
+
+A *family* is a set of columns whose names differ only in the class, and a *lone* score is a single
+column for one of two classes. A *convention* is one tool's way of naming columns. calmix's own is
+`CALMIX`, as in p_cat.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from calmix._data.predictions import Probabilities, TopLabels
 from calmix._io.predictions.class_names import classes_in, count_matches
 from calmix._io.predictions.conventions import (
     CALMIX,
-    LABEL_PREFIX,
     LOGPROB_SUMMARIES,
-    P_VALUE_NAMES,
     Convention,
-    class_in,
 )
 from calmix._io.predictions.evidence import looks_like_confidence
 from calmix._io.predictions.header import MAX_SUM_ERROR, Header
+from calmix._io.predictions.p_values import find_p_value_columns
 from calmix._io.predictions.ranks import Rank, Ranked
 from calmix._io.predictions.roles import Roles
 
@@ -36,16 +46,18 @@ class ScoreFinder:
     def probs_and_logits(self) -> Iterator[Ranked]:
         """Yield each family of probabilities or logits, with its rank."""
         header = self.header
+        p_values = find_p_value_columns(header)
         families: dict[tuple[Convention, str, str], list[str]] = defaultdict(list)
         for column, name in header.recognised.items():
-            if name.role in ("probs", "logits") and column not in self._p_value_columns:
+            if name.role in ("probs", "logits") and column not in p_values:
                 # The template prob_* groups its columns. A name with no class stands alone.
                 pattern = name.template if name.class_name else column
                 families[name.convention, name.role, pattern].append(column)
 
         for (convention, role, _), columns in families.items():
             if convention is not CALMIX and role == "probs":
-                # Leave out a column such as risk_age, which fits the name but not the range.
+                # Leave out a column such as risk_age, which fits the name but not the range. If
+                # no column is in range, all stay, and are ranked as unlikely below.
                 columns = list(filter(header.is_in_unit_range, columns)) or columns
             family = Roles.of({role: columns}, convention)
             if len(columns) == 1:
@@ -62,37 +74,14 @@ class ScoreFinder:
             for column in filter(header.holds_fractions, header.columns_for("prediction")):
                 yield Ranked(Rank.POSSIBLE, Roles(probs=[column], convention=CALMIX))
 
-    @cached_property
-    def _p_value_columns(self) -> list[str]:
-        """The columns of p-values, such as p_value, which resemble the probability of a class."""
-        header = self.header
-        family = [
-            column
-            for column in header.columns_for("probs")
-            if header.recognised[column].convention is CALMIX
-        ]
-        columns = [column for column in family if column.lower() in P_VALUE_NAMES]
-        others = [column for column in family if column not in columns]
-        if columns and others:
-            # If the probabilities sum to 1 only with p_value, then "value" is really a class.
-            error_to_beat = min(MAX_SUM_ERROR, header.sum_error(others))
-            if header.sum_error(family) < error_to_beat:
-                return []
-        # It is also a class if it is among the labels, or if there is a column label_value.
-        return [
-            column
-            for column in columns
-            if not self._count_named_labels([column])
-            and not self.source.find(LABEL_PREFIX + class_in(column))
-        ]
-
     def _rival_score_column(self, lone: Ranked) -> Iterator[Ranked]:
-        """Yield a column `score` with the same rank as a lone p_<name> that names no label.
+        """Yield a column `score` with the rank of a lone score, such as p_x, of no known class.
 
         Either could be the prediction, and the tie makes the user choose.
         """
         header = self.header
         score = self.source.find("score")
+        # A lone score whose name gave one of the labels would have the rank NAMED_CLASS instead.
         is_weakly_named = lone.rank is self._lone_score_rank and lone.candidate.convention is CALMIX
         if is_weakly_named and score and score in header.free and header.holds_fractions(score):
             yield Ranked(lone.rank, Roles(probs=[score], convention=CALMIX))

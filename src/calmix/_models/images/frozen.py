@@ -77,7 +77,7 @@ class EmbeddingCache:
         """Return the embeddings, (n, width), of each set of images, under the same keys.
 
         The results are cached by key and by decoder (the images' size and crop), so a key must
-        stand for the same images in every call. Training uses Python's `id()` of their list.
+        stand for the same images in every call. Training uses Python's `id()` of the images' list.
         """
         not_embedded = {
             (key, images.decoder): images

@@ -6,35 +6,31 @@ The methods come in three groups, in the order of use:
 1. Read the target column, and encode it for training.
 2. Interpret and score a model's outputs, which are (rows, outputs): a logit for each class, or a
    regression's mean and log std.
-3. Calibrate the predictions, and apply decision rules such as abstention.
+3. Calibrate the predictions, and apply decision rules such as abstention. These methods are
+   inherited from `CalibrationSteps`.
 
 The subclasses are `Classification`, `Regression` and `MultiLabelTask`. A task is frozen, so each
 method that learns something returns a copy. It uses NumPy only, so that predicting needs no torch.
-
-`Saveable` is the base class of all calibrators.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from calmix._data.predictions import Predictions
 from calmix._data.rows import Rows
-from calmix._models.options import PredictOptions
+from calmix._models.tasks.calibration_steps import CalibrationSteps
 from calmix._models.tasks.objectives import Objective
-from calmix._models.tasks.rules import Decisions
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json
-from calmix.calibrators._base import Saveable
-from calmix.calibrators._thresholds import CalibrationStatistics
 
 if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
 
 @dataclass(frozen=True)
-class Task(ABC):
+class Task(CalibrationSteps):
     """A kind of prediction task, for one target. A field with `repr=False` is not saved.
 
     Attributes:
@@ -48,8 +44,7 @@ class Task(ABC):
     # "classification" or "regression", which decides the loss, the metrics and the checks. The
     # multi-label task belongs to "classification".
     family: ClassVar[str]
-    # The method `losses` scores a model after a quick calibration, temperature or variance scaling.
-    # This is that scaling's name in a report: "Temperature" or "Variance".
+    # A report's name for the scaling that `losses` fits: "Temperature" or "Variance".
     scaling_name: ClassVar[str]
     # The metric by which a column's permutation importance is measured, such as "nll".
     importance_metric: ClassVar[str]
@@ -128,79 +123,3 @@ class Task(ABC):
     @abstractmethod
     def relative_gain(self, before: float, after: float) -> float:
         """Return the relative improvement from one mean NLL to another."""
-
-    # Methods for calibration and decisions.
-
-    def with_units_of(self, predictions: Predictions) -> Self:
-        """Return a copy that has the target's typical value and spread, from its predictions.
-
-        This replaces `fit` for a model that calmix did not train. Only a regression needs it.
-        """
-        return self
-
-    def fit_held_out(self, held_out: Predictions) -> Self:
-        """Return a copy that is fitted to the held-out predictions of a model that calmix trained.
-
-        A regression fits an exponent for its predicted std here, for `apply_std_power`.
-        """
-        return self
-
-    def apply_std_power(self, uncalibrated: Predictions) -> Predictions:
-        """Raise a regression's std to its fitted exponent, before the calibrator is applied.
-
-        An exponent below 1 evens out stds that vary too much between rows.
-        """
-        return uncalibrated
-
-    @abstractmethod
-    def new_calibrator(
-        self, requested: str | Saveable, score_kind: str, allow_identity: bool
-    ) -> Saveable:
-        """Return an unfitted calibrator, from its name or as a copy.
-
-        Args:
-            requested: The calibrator or its name.
-            score_kind: Whether a named calibrator gets "probs" or "logits".
-            allow_identity: Whether "auto" may leave the scores as they are.
-        """
-
-    @abstractmethod
-    def calibrate(
-        self,
-        uncalibrated: Predictions,
-        calibrator: Saveable,
-        statistics: CalibrationStatistics | None,
-        n_training_rows: int,
-    ) -> Predictions:
-        """Apply a fitted calibrator.
-
-        `statistics` come from `fit_statistics`, and hold the bounds of a regression's target.
-        `n_training_rows` is the effective size of the training set. The smaller it is, the further
-        probabilities are kept from 0 and 1. The value 0 stands for a model that calmix did not
-        train, whose probabilities are not moved.
-        """
-
-    def fit_statistics(
-        self, calibrated: Predictions, is_trained_by_calmix: bool
-    ) -> CalibrationStatistics | None:
-        """Summarise calibrated predictions, for later abstention and conformal prediction."""
-        return CalibrationStatistics.fit(calibrated)
-
-    def with_intervals(
-        self, calibrated: Predictions, parts: Iterable[tuple[Array | slice, CalibrationStatistics]]
-    ) -> Predictions:
-        """Add prediction intervals for a report to evaluate. Only a regression has any.
-
-        `parts` pairs each selection of rows, such as one fold's mask, with the statistics from
-        which to compute the intervals of those rows.
-        """
-        return calibrated
-
-    @abstractmethod
-    def decide(
-        self,
-        calibrated: Predictions,
-        statistics: CalibrationStatistics | None,
-        options: PredictOptions,
-    ) -> Decisions:
-        """Apply the decision rules that the options ask for to calibrated predictions."""

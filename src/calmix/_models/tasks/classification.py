@@ -28,7 +28,7 @@ from calmix._utils.scores import softmax
 from calmix._utils.text import find_positive, warn_of_lookalikes
 from calmix._utils.validation import check_count
 from calmix.calibrators._auto import Auto
-from calmix.calibrators._base import Identity, Saveable, shrink_toward_uniform
+from calmix.calibrators._base import BaseCalibrator, Identity, shrink_toward_uniform
 from calmix.calibrators._names import CALIBRATORS
 from calmix.calibrators._temperature import fit_temperature
 from calmix.calibrators._thresholds import CalibrationStatistics
@@ -159,8 +159,8 @@ class Classification(Task):
         return 1 - after / max(before, 1e-12)
 
     def new_calibrator(
-        self, requested: str | Saveable, score_kind: str, allow_identity: bool
-    ) -> Saveable:
+        self, requested: str | BaseCalibrator, score_kind: str, allow_identity: bool
+    ) -> BaseCalibrator:
         """Return an unfitted calibrator, whose input is "probs" or "logits" (`score_kind`)."""
         if not isinstance(requested, str):
             return copy.deepcopy(requested)
@@ -172,7 +172,7 @@ class Classification(Task):
     def calibrate(
         self,
         uncalibrated: Predictions,
-        calibrator: Saveable,
+        calibrator: BaseCalibrator,
         statistics: CalibrationStatistics | None,
         n_training_rows: int,
     ) -> Predictions:

@@ -14,7 +14,7 @@ from calmix._models.tasks.classification import Classification
 from calmix._models.tasks.rules import Decisions
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option
-from calmix.calibrators._base import Calibrator, Saveable
+from calmix.calibrators._base import BaseCalibrator, Calibrator
 from calmix.calibrators._per_label import PerLabel
 from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.metrics._risk import reaches_threshold
@@ -34,7 +34,7 @@ class MultiLabelTask(Classification):
         )
 
     def new_calibrator(
-        self, requested: str | Saveable, score_kind: str, allow_identity: bool
+        self, requested: str | BaseCalibrator, score_kind: str, allow_identity: bool
     ) -> PerLabel:
         """Return an unfitted calibrator that fits a copy of the requested one to each label.
 

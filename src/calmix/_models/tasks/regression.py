@@ -32,7 +32,7 @@ from calmix._models.tasks.std_power import fit_std_power
 from calmix._utils.arrays import Array, mean_and_std
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option
-from calmix.calibrators._base import Saveable
+from calmix.calibrators._base import BaseCalibrator
 from calmix.calibrators._intervals import Bounds
 from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.calibrators._variance import VarianceScaling
@@ -166,8 +166,8 @@ class Regression(Task):
         return replace(uncalibrated, std=self.scale * standardised_std**self.std_power)
 
     def new_calibrator(
-        self, requested: str | Saveable, score_kind: str, allow_identity: bool
-    ) -> Saveable:
+        self, requested: str | BaseCalibrator, score_kind: str, allow_identity: bool
+    ) -> BaseCalibrator:
         """Return a copy of a custom calibrator, or else variance scaling, the only built-in one.
 
         `score_kind` and `allow_identity` matter only to classification.
@@ -177,7 +177,7 @@ class Regression(Task):
     def calibrate(
         self,
         uncalibrated: Predictions,
-        calibrator: Saveable,
+        calibrator: BaseCalibrator,
         statistics: CalibrationStatistics | None,
         n_training_rows: int,
     ) -> Predictions:
