@@ -58,7 +58,8 @@ class EmbeddingHooks(Hooks):
         embeddings = self._take_recorded(batch_size=len(tensors_in(x)[0]))
         return output, select_last_tokens(embeddings, last_token_mask(model, x))
 
-    def _register(self, model: nn.Module) -> list[RemovableHandle]:
+    def find_heads(self, model: nn.Module) -> list[nn.Module]:
+        """Return the layers that may be the head, or raise an error if there are none."""
         if self._head is not None:
             heads = [find_layer(model, self._head)]
         else:
@@ -68,6 +69,10 @@ class EmbeddingHooks(Hooks):
                 "The model has no nn.Linear or convolution whose input could be its embedding. "
                 'Name its last layer with head=, pass features=, or use space="input".'
             )
+        return heads
+
+    def _register(self, model: nn.Module) -> list[RemovableHandle]:
+        heads = self.find_heads(model)
         return [head.register_forward_pre_hook(self._record, with_kwargs=True) for head in heads]
 
     def _record(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

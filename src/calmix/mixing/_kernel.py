@@ -41,7 +41,10 @@ class KernelSettings(NamedTuple):
 class Schedule(Protocol):
     """The part of a `MixingScheduler` that `SKMixup` uses."""
 
-    kernel_settings: KernelSettings
+    strength: float
+
+    @property
+    def kernel_settings(self) -> KernelSettings: ...
 
     def record_training_loss(self, loss: Tensor) -> None: ...
 
@@ -102,6 +105,10 @@ class SKMixup(DistanceMixer):
         check_positive("tau_max", self.tau_max)
         check_positive("tau_std", self.tau_std)
         self._schedule: Schedule | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self._schedule is None or self._schedule.strength > 0
 
     def draw(self, points: Tensor) -> Mix:
         settings = self if self._schedule is None else self._schedule.kernel_settings

@@ -64,7 +64,7 @@ class ManifoldMixup(Wrapper):
     def _step(self, model: Model, batch: Batch) -> Step:
         """Draw a layer and a mix, and apply the mix when the training pass reaches that layer."""
         module = as_module(model, "mixing at its layers")
-        layer = self._draw_layer(module, batch)
+        layer = self._draw_layer(module, batch) if self.mixer.is_active else MODEL_INPUT
         [mix] = self.mixer.draw_mixes(model, batch)
 
         x = batch.x

@@ -19,7 +19,7 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote_all
 from calmix.mixing._batch import Batch, Model, call_model
 from calmix.mixing._labels import Criterion
-from calmix.mixing._mix import Mix
+from calmix.mixing._mix import Mix, identity_mix
 from calmix.mixing._tensors import Inputs, check_floats
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -214,6 +214,11 @@ def innermost(method: Method) -> Method:
 class Mixer(Method, ABC):
     """A method that only transforms the batch. A subclass writes `draw`, and inherits the rest."""
 
+    @property
+    def is_active(self) -> bool:
+        """Whether it mixes at present. If not, a step draws nothing, and is a plain step."""
+        return True
+
     @abstractmethod
     def draw(self, points: Tensor) -> Mix:
         """Draw a partner and a weight for each example.
@@ -264,6 +269,8 @@ class Mixer(Method, ABC):
 
     def draw_mixes(self, model: Model | None, batch: Batch, count: int = 1) -> list[Mix]:
         """Draw `count` mixes of the `batch`, computing its embeddings in the `model` only once."""
+        if not self.is_active:
+            return [identity_mix(batch.size, batch.first_input.device)] * count
         points = self._points(model, batch)
         return [self.draw(points) for _ in range(count)]
 

@@ -22,6 +22,10 @@ class NoMixup(Mixer):
 
     name = "none"
 
+    @property
+    def is_active(self) -> bool:
+        return False
+
     def draw(self, points: Tensor) -> Mix:
         return identity_mix(len(points), points.device)
 

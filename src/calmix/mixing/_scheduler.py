@@ -24,7 +24,7 @@ from torch import Tensor
 
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote_all
-from calmix._utils.validation import check_count
+from calmix._utils.validation import check_positive
 from calmix.mixing._kernel import KernelSettings, SKMixup
 from calmix.mixing._method import Method, innermost
 
@@ -54,7 +54,7 @@ TAU_MAX_FACTOR = 20
 TAU_MAX_POWER = 5
 TAU_STD_FACTOR = 4
 TAU_STD_POWER = 3
-MIN_STRENGTH = 0.01  # tau_max must be positive; this multiplies it by 2e-9, which mixes nothing
+MIN_STRENGTH = 0.01  # this multiplies tau_max by 2e-9, so any lower strength counts as 0
 
 # The key under which each field of `SchedulerState` is saved. Users' checkpoints have these keys.
 SAVED_KEYS = {
@@ -116,7 +116,10 @@ class MixingScheduler:
     Args:
         method: An `SKMixup`, or a method that wraps one. It follows this scheduler until another
             is built for it.
-        epochs: How many epochs the run has.
+        epochs: How many epochs the run has, that is, passes over the training set.
+
+    Attributes:
+        strength: The mixing strength now in use, from 0 to 1. At 0, a step is a plain step.
 
     >>> method = SKMixup()
     >>> scheduler = MixingScheduler(method, epochs=20)
@@ -127,8 +130,8 @@ class MixingScheduler:
     (20.0, 1.0)
     """
 
-    def __init__(self, method: Method, *, epochs: int) -> None:
-        check_count("epochs", epochs)
+    def __init__(self, method: Method, *, epochs: float) -> None:
+        check_positive("epochs", epochs)
         mixer = innermost(method)
         if not isinstance(mixer, SKMixup):
             raise CalmixError(
@@ -136,9 +139,19 @@ class MixingScheduler:
                 "Give it SKMixup()."
             )
         self._epochs = epochs
+        self.strength = 0.0
         self._state = SchedulerState(base_tau_max=mixer.tau_max, base_tau_std=mixer.tau_std)
         self._fade_until_next_step()
         mixer.follow_schedule(self)
+
+    @property
+    def kernel_settings(self) -> KernelSettings:
+        """The `tau_max` and `tau_std` for the present strength."""
+        strength = max(self.strength, MIN_STRENGTH)  # tau_max must be positive
+        return KernelSettings(
+            tau_max=self._state.base_tau_max * TAU_MAX_FACTOR * strength**TAU_MAX_POWER,
+            tau_std=self._state.base_tau_std * TAU_STD_FACTOR ** (strength**TAU_STD_POWER),
+        )
 
     @property
     def tau_max(self) -> float:
@@ -211,14 +224,10 @@ class MixingScheduler:
         self._state.training_steps += 1
 
     def fade(self, progress: float) -> None:
-        """Set `kernel_settings` for a fraction of the run. The integrations call it every step."""
-        state = self._state
+        """Set `strength` for a fraction of the run. The integrations call it at every step."""
         remaining = _clip((FADE_END - progress) / (FADE_END - FADE_START), 0, 1)
-        strength = max(state.strength * remaining, MIN_STRENGTH)
-        self.kernel_settings = KernelSettings(
-            tau_max=state.base_tau_max * TAU_MAX_FACTOR * strength**TAU_MAX_POWER,
-            tau_std=state.base_tau_std * TAU_STD_FACTOR ** (strength**TAU_STD_POWER),
-        )
+        strength = self._state.strength * remaining
+        self.strength = strength if strength > MIN_STRENGTH else 0.0
 
     def _fade_until_next_step(self) -> None:
         """Fade to the middle of the coming interval, assuming that it is as long as the last."""
@@ -228,9 +237,9 @@ class MixingScheduler:
     def _check_progress(self, start: float, end: float) -> None:
         if not start - PROGRESS_TOLERANCE <= end <= 1 + PROGRESS_TOLERANCE:
             raise CalmixError(
-                f"The scheduler is at {start:.0%} of its {self._epochs} epochs, and cannot step to "
-                f"{end:.0%}. Step once an epoch, or pass progress=, the fraction of the run that "
-                "is done. A new run needs a new scheduler."
+                f"The scheduler is at {start:.0%} of its {self._epochs:g} epochs, and cannot step "
+                f"to {end:.0%}. Step once an epoch, or pass progress=, the fraction of the run "
+                "that is done. A new run needs a new scheduler."
             )
 
     def _take_mean_training_loss(self) -> float | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from calmix._utils.errors import CalmixError
 from calmix._utils.validation import check_choice
@@ -50,6 +50,7 @@ class DistanceMixer(Mixer):
             )
         self._hooks = EmbeddingHooks(self.head)
         self._memory = Memory()
+        self._has_checked_model = False
 
     def attach(self, model: ModuleT) -> ModuleT:
         if self.space == "memory":
@@ -73,7 +74,9 @@ class DistanceMixer(Mixer):
         if self._uses_memory(batch) and model is not None:
             batch.ids = as_example_ids(batch.ids, batch.size)
         mixes = super().draw_mixes(model, batch, count)
-        if self._uses_memory(batch):
+        if not self.is_active:
+            self._check_model(model, batch)
+        elif self._uses_memory(batch):
             # A mixed example's embedding is stored under its own id, so it must be mostly itself.
             return [_fold_weights(mix) for mix in mixes]
         return mixes
@@ -95,6 +98,21 @@ class DistanceMixer(Mixer):
         self._memory.update(batch.ids, embeddings, update_rate)
         return output
 
+    def _check_model(self, model: Model | None, batch: Batch) -> None:
+        """Raise an error now if the model has no embeddings, and not when mixing starts."""
+        needs_embeddings = self.space in ("embedding", "memory") and batch.features is None
+        if needs_embeddings and not self._has_checked_model:
+            self._hooks.find_heads(self._as_module(model))
+            self._has_checked_model = True
+
+    def _as_module(self, model: Model | None) -> nn.Module:
+        if model is None:
+            raise CalmixError(
+                f'space="{self.space}" needs the model: call .loss(model, x, y). To mix without '
+                'one, pass features=, or use space="input" or space="label".'
+            )
+        return as_module(model, "its embeddings")
+
     def _uses_memory(self, batch: Batch) -> bool:
         return self.space == "memory" and batch.features is None
 
@@ -106,13 +124,9 @@ class DistanceMixer(Mixer):
             return as_vectors(batch.x)
         if self.space == "label":
             return labels_as_points(batch.y)
-        if model is None:
-            raise CalmixError(
-                f'space="{self.space}" needs the model: call .loss(model, x, y). To mix without '
-                'one, pass features=, or use space="input" or space="label".'
-            )
+        module = self._as_module(model)
         if self.space == "embedding":
-            return self._hooks.embed(as_module(model, "its embeddings"), batch.x, batch.size)
+            return self._hooks.embed(module, batch.x, batch.size)
         assert batch.ids is not None
         return self._memory.recall(batch.ids, batch.first_input.device)
 

@@ -75,6 +75,8 @@ class Wrapper(Method):
         """
         self.mixer.check_inputs(batch.x)
         mixes = self.mixer.draw_mixes(model, batch, count)
+        if not self.mixer.is_active:  # All the copies would be the batch itself.
+            return mixes, [self.mixer.run_model(model, batch.x, batch, mix=None)] * (count + 1)
         x = concatenate_batches([batch.x, *(mix(batch.x) for mix in mixes)])
         output = self.mixer.run_model(model, x, batch, mix=None)
         starts = [index * batch.size for index in range(count + 1)]
@@ -146,6 +148,10 @@ class MixupIO(Wrapper, Mixer):
 
     name = "mixup-io"
     mixer: Mixer = field(default_factory=lambda: Mixup(alpha=0.2))
+
+    @property
+    def is_active(self) -> bool:
+        return self.mixer.is_active
 
     def draw(self, points: Tensor) -> Mix:
         return _with_hard_targets(self.mixer.draw(points))
