@@ -1,7 +1,7 @@
 """Calibrate a PyTorch model as a module, on the device where it already is.
 
 `Calibrated` wraps a trained model with a calibrator. `collect` returns a model's logits and the
-labels, for an audit or for any calibrator.
+labels, for an audit or for any calibrator. `BestModel` keeps the best weights of a training run.
 
 >>> import torch
 >>> x = torch.randn(200, 3)
@@ -13,7 +13,8 @@ torch.Size([200, 3])
 from calmix._utils.errors import needs_extra
 
 with needs_extra(None, "calmix.nn"):
+    from calmix.nn._best import BestModel
     from calmix.nn._calibrated import Calibrated
     from calmix.nn._collect import Collected, collect
 
-__all__ = ["Calibrated", "Collected", "collect"]
+__all__ = ["BestModel", "Calibrated", "Collected", "collect"]
