@@ -86,7 +86,7 @@ def _fit(
 
     method = experiment.build_method(*spec)  # None stands for "auto", which training decides.
     # Complete the plan with the training settings, which a resumed call must also match.
-    plan |= experiment.prepared.learner.settings
+    plan |= options.optimizer_settings | experiment.prepared.learner.settings
     plan["method"] = describe_method(method) if method else AUTO
     plan["epochs"] = experiment.planned_epochs
     if unfinished:

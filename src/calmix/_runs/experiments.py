@@ -147,7 +147,7 @@ class ExperimentFolder:
         plan["calibrator"] = calibrator if isinstance(calibrator, str) else repr(calibrator)
         plan["date_order"] = options.date_order
         plan["split"] = experiment.split.digest()
-        return experiment, plan | experiment.prepared.learner.settings
+        return experiment, plan | options.optimizer_settings | experiment.prepared.learner.settings
 
     def experiment(self, data: TrainingData, seed: int) -> Experiment:
         """Prepare this seed's saved split, or a new one if it has none."""

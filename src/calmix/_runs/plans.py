@@ -21,6 +21,8 @@ from calmix._utils.run_folder import FORMAT
 # The keys of a plan that a message spells as options, such as --epochs. "task" is not among them,
 # because in a plan it also holds the target and the classes.
 _OPTION_KEYS = {declared.name for declared in fields(TrainOptions)} - {"task"}
+# A plan may lack these keys, which means the same as None. Its study has one name either way.
+_OPTIONAL_KEYS = ("learning_rate", "batch_size")
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,10 @@ class SavedPlan:
 
 def study_name(plan: Json) -> str:
     """Name a study for its plan, so that only workers with the same data and options join it."""
-    digest = hashlib.sha256(json.dumps(plan, sort_keys=True).encode()).hexdigest()
+    entries = {
+        key: value for key, value in plan.items() if value is not None or key not in _OPTIONAL_KEYS
+    }
+    digest = hashlib.sha256(json.dumps(entries, sort_keys=True).encode()).hexdigest()
     return f"calmix-{digest[:12]}"
 
 

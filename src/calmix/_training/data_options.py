@@ -38,12 +38,18 @@ from calmix._utils.options import (
     Names,
     PathLike,
 )
-from calmix._utils.validation import check_count
+from calmix._utils.validation import check_count, check_positive
 
 if TYPE_CHECKING:
     from calmix.calibrators import Calibrator, VarianceScaling
 
-MAX_EPOCHS = 100_000  # only a guard against mistaken input
+# These limits only guard against mistaken input.
+MAX_EPOCHS = 100_000
+MAX_BATCH_SIZE = 1_000_000
+MAX_LEARNING_RATE = 10
+
+# BatchNorm and mixing both need two examples in a batch.
+MIN_BATCH_SIZE = 2
 
 # The longer help texts.
 _CALIBRATOR_HELP = (
@@ -135,6 +141,17 @@ class DataOptions(ReadOptions):
         COUNT_FLAG,
         "The number of epochs. For a table, setting it turns early stopping off.",
     ] = None
+    learning_rate: Annotated[
+        float | None,
+        Flag(float, "X"),
+        "The peak learning rate of a network that is fine-tuned, or trained on images. The rate of "
+        "its last layer changes in proportion.",
+    ] = None
+    batch_size: Annotated[
+        int | None,
+        COUNT_FLAG,
+        "The number of examples in a step of such a network, over all devices.",
+    ] = None
     model: Annotated[str | None, NAME_FLAG, _MODEL_HELP] = None
     freeze: Annotated[
         bool | None,
@@ -164,6 +181,7 @@ class DataOptions(ReadOptions):
             object.__setattr__(self, "model", None)  # The dataclass is frozen.
         if self.epochs is not None:
             check_count(option("epochs"), self.epochs, 1, MAX_EPOCHS)
+        self._check_optimizer_options()
         if not isinstance(self.freeze, bool | None):
             raise CalmixError(f"{option('freeze')} takes True or False, not {quote(self.freeze)}.")
         for name in ("target", "weight", "split_by", "time"):
@@ -178,6 +196,25 @@ class DataOptions(ReadOptions):
                 f"{option('split_by')} and {option('time')} ask for different splits. "
                 "Keep the one that matches later use."
             )
+
+    def _check_optimizer_options(self) -> None:
+        """Check the learning rate and batch size, and convert NumPy's numbers for saving."""
+        if self.learning_rate is not None:
+            check_positive(option("learning_rate"), self.learning_rate)
+            if self.learning_rate > MAX_LEARNING_RATE:
+                raise CalmixError(
+                    f"{option('learning_rate')} must be at most {MAX_LEARNING_RATE}, not "
+                    f"{self.learning_rate:g}. Write 0.0001 as 1e-4."
+                )
+            object.__setattr__(self, "learning_rate", float(self.learning_rate))
+        if self.batch_size is not None:
+            check_count(option("batch_size"), self.batch_size, MIN_BATCH_SIZE, MAX_BATCH_SIZE)
+            object.__setattr__(self, "batch_size", int(self.batch_size))
+
+    @property
+    def optimizer_settings(self) -> dict[str, float | None]:
+        """The learning rate and the batch size by name, each None unless the user set it."""
+        return {"learning_rate": self.learning_rate, "batch_size": self.batch_size}
 
     @property
     def data_path(self) -> Path | None:

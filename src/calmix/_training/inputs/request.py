@@ -80,6 +80,12 @@ class TrainingRequest:
             spelled.append(option("freeze", options.freeze))
         return spelled
 
+    @property
+    def optimizer_options(self) -> list[str]:
+        """Those of `learning_rate` and `batch_size` that were given, spelled with their values."""
+        settings = self.options.optimizer_settings
+        return [option(name, value) for name, value in settings.items() if value is not None]
+
     def drop_totals(self, table: Table) -> Table:
         """Return the table without any summary rows, such as a spreadsheet's "Total"."""
         return without_totals(table, table.find(self.options.target or ""))

@@ -36,7 +36,7 @@ def check_finite(epoch: int, *values: Array | float) -> None:
         raise CalmixError(
             f"Training diverged in epoch {epoch}: the loss is no longer a finite number. "
             f"Try milder settings, another method, or {option('method', 'none')} to see whether "
-            "mixing is the cause."
+            f"mixing is the cause. If you set {option('learning_rate')}, lower it."
         )
 
 

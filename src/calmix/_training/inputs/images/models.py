@@ -73,6 +73,8 @@ def _what_needs_pixels(request: TrainingRequest) -> str | None:
     """Name the first option or method that cannot work on embeddings."""
     if request.options.augment not in (None, "none"):
         return option("augment", request.options.augment)
+    if request.optimizer_options:  # The heads on a frozen model each choose their own.
+        return request.optimizer_options[0]
     # Only the training loop for pixels can run in several processes.
     if request.layout.size > 1:
         return option("devices" if request.layout.devices > 1 else "nodes")

@@ -70,6 +70,8 @@ def prepare_pixels(
         task=loaded.task,
         data=Datasets(train, sets.folds, validation, test=None),
         epochs=options.epochs,
+        learning_rate=options.learning_rate,
+        requested_batch_size=options.batch_size,
         recipe=recipe,
         layout=loaded.request.layout,
     )

@@ -32,6 +32,7 @@ def read_tables(request: TrainingRequest, table: Table) -> LoadedData:
     """Choose the task and the feature columns, and read the targets of each table."""
     options = request.options
     _refuse_image_options(request, table)
+    _refuse_optimizer_options(request, table)
     check_enough_rows(len(table), table.source)
     task = request.choose_task_from(table)
     train_columns = _choose_feature_columns(table, task.target, options)
@@ -109,6 +110,16 @@ def _refuse_image_options(request: TrainingRequest, table: Table) -> None:
     if refused[0] == option("model"):
         message += f" A table's models are {quote_all(['auto', *MEMBERS])}."
     raise CalmixError(message)
+
+
+def _refuse_optimizer_options(request: TrainingRequest, table: Table) -> None:
+    """Raise an error for a learning rate or a batch size, which a table's ensemble cannot take."""
+    if request.optimizer_options:
+        raise CalmixError(
+            f"{request.optimizer_options[0]} is for a network that is fine-tuned, or trained on "
+            f"images. {table.source} was read as a table, whose models each choose their own. "
+            "Leave it out."
+        )
 
 
 def _choose_feature_columns(table: Table, target: str, options: DataOptions) -> FeatureColumns:

@@ -47,7 +47,10 @@ class ImageRecipe(ABC):
 
     @abstractmethod
     def optimizer(self, network: nn.Module, task: Task, batch_size: int) -> Optimizer:
-        """Return an optimizer whose parameter groups have their peak learning rates."""
+        """Return an optimizer whose parameter groups have their peak learning rates.
+
+        The first group holds the main weights, whose rate the option `learning_rate` sets.
+        """
 
     @abstractmethod
     def learning_rate_factor(self, progress: float) -> float:

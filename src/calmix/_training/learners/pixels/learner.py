@@ -18,6 +18,7 @@ from calmix._data.dataset import Dataset
 from calmix._models.networks.pixel_scorer import PixelScorer
 from calmix._models.networks.pretrained import model_title
 from calmix._models.outliers import TrainedModel
+from calmix._training.data_options import MIN_BATCH_SIZE
 from calmix._training.learners.base import Callback, CheckpointStore, Learner, TrainingResult
 from calmix._training.learners.history import History, total_cost
 from calmix._training.learners.method_descriptions import summarise_method
@@ -36,6 +37,7 @@ from calmix._training.summary import (
 from calmix._utils.devices import ProcessLayout
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json
+from calmix._utils.messages import option
 from calmix.mixing import ManifoldMixup, Method, MixingScheduler, SKMixup
 
 # With space="memory", SK Mixup measures distances between embeddings that it remembers from the
@@ -44,7 +46,7 @@ from calmix.mixing import ManifoldMixup, Method, MixingScheduler, SKMixup
 _MIN_EPOCHS_FOR_MEMORY = 10
 # The SK Mixup paper's tau_max of 1 is for a run of this many epochs.
 _PAPER_EPOCHS = 200
-# Each process needs at least this many training images, and this many places in a batch.
+# Each process needs at least this many training images, and by default this many in a batch.
 _MIN_IMAGES_PER_PROCESS = 4
 _MIN_BATCH_SIZE_PER_PROCESS = 16
 # The outlier detector gets at most this many training images as its reference.
@@ -57,6 +59,9 @@ class PixelLearner(Learner):
 
     recipe: ImageRecipe  # the network, its optimizer and its schedule
     layout: ProcessLayout  # the machines and devices that train together
+    # The user's choices. None leaves each to the recipe.
+    learning_rate: float | None
+    requested_batch_size: int | None
 
     @property
     def planned_epochs(self) -> int:
@@ -72,7 +77,16 @@ class PixelLearner(Learner):
                 f"{n_images} training images are too few to share among {n_processes} processes. "
                 "Use fewer."
             )
-        return max(self.recipe.batch_size(n_images), _MIN_BATCH_SIZE_PER_PROCESS * n_processes)
+        requested = self.requested_batch_size
+        if requested is None:
+            return max(self.recipe.batch_size(n_images), _MIN_BATCH_SIZE_PER_PROCESS * n_processes)
+        smallest = MIN_BATCH_SIZE * n_processes
+        if requested < smallest:
+            raise CalmixError(
+                f"{option('batch_size', requested)} is too small to share among {n_processes} "
+                f"processes. Use at least {smallest}."
+            )
+        return min(requested, n_images)
 
     @property
     def settings(self) -> Json:
@@ -120,6 +134,7 @@ class PixelLearner(Learner):
             learner=self,
             recipe=self.recipe,
             batch_size=self.batch_size,
+            learning_rate=self.learning_rate,
             monitored_images=self._monitored_images(seed),
             processes=processes,
             seed=seed,

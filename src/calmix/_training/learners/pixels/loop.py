@@ -22,6 +22,7 @@ from torch.optim import Optimizer
 from calmix._data.dataset import Dataset
 from calmix._models.networks.batches import evaluation_batches, to_network_input
 from calmix._models.networks.devices import image_layout, weights_of
+from calmix._training.data_options import MIN_BATCH_SIZE
 from calmix._training.learners.base import Callback, CheckpointStore, Learner
 from calmix._training.learners.history import AdaptiveMixingEpoch, History, Losses
 from calmix._training.learners.method_descriptions import summarise_method
@@ -67,6 +68,7 @@ class PixelLoop:
     learner: Learner  # supplies the data, the task (classification or regression) and the epochs
     recipe: ImageRecipe
     batch_size: int
+    learning_rate: float | None  # the user's peak rate, or None for the recipe's
     monitored_images: Dataset  # the validation images that are scored after each epoch
     processes: Processes
     seed: int
@@ -83,7 +85,10 @@ class PixelLoop:
 
     @property
     def _steps_per_epoch(self) -> int:
-        return math.ceil(len(self._train_set) / self.batch_size)
+        n_images = len(self._train_set)
+        # Batches are of nearly equal size. The limit leaves no process with a single image.
+        most_steps = n_images // (MIN_BATCH_SIZE * self.processes.size)
+        return min(math.ceil(n_images / self.batch_size), most_steps)
 
     def new_network(self) -> nn.Module:
         """Return the recipe's untrained network, on the device."""
@@ -134,6 +139,10 @@ class PixelLoop:
         train = self._train_set
         device = self._device
         peak_rates = [group["lr"] for group in state.optimizer.param_groups]
+        if self.learning_rate is not None:
+            # The user's rate is that of the first group, and the others keep their ratio to it.
+            main_rate = peak_rates[0]
+            peak_rates = [self.learning_rate * (rate / main_rate) for rate in peak_rates]
         model, optimizer = self.processes.fabric.setup(state.network, state.optimizer)
         targets = torch.from_numpy(self.learner.task.encode(train.y)).to(device)
         sample_weight = None
