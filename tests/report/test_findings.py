@@ -7,6 +7,7 @@ from support import run, run_json, write_csv
 
 from calmix import audit
 from calmix._audit.findings import ALL_ROWS, Axis, Direction, Group
+from calmix.report._verdict_json import reported_value
 
 
 def events(count, rows):
@@ -28,7 +29,7 @@ def test_one_rare_class_among_many_is_named():
     given = scenario(np.random.default_rng(0), 20_000, 1)
     first = judge(**given, classes=["fraud", *(f"other {k}" for k in range(19))]).findings[0]
     assert (first.class_name, first.direction) == ("fraud", Direction.TOO_HIGH)
-    assert first.size.low < 0.43 < first.size.high < 0.8
+    assert first.observed_expected.low < 0.43 < first.observed_expected.high < 0.8
 
 
 def test_no_skill_changes_neither_the_status_nor_the_exit_code(tmp_path):
@@ -53,7 +54,7 @@ def test_groups_that_are_off_in_opposite_directions_are_both_named():
     south = by_group[Group("site", "south")]
     assert (north.class_name, north.direction) == ("1", Direction.TOO_HIGH)
     assert south.direction is Direction.TOO_LOW
-    assert (north.size.value, south.size.value) == pytest.approx((0.1, -0.1))
+    assert (north.comparison.gap.value, south.comparison.gap.value) == pytest.approx((0.1, -0.1))
     groups = audit(**given).to_dict()["groups"]
     flags = [(group["column"], group["served_worse"]) for group in groups]
     assert flags == [("site", True), ("site", True), ("shift", False), ("shift", False)]
@@ -90,7 +91,7 @@ def test_the_place_where_intervals_fail_is_named():
     y = np.random.default_rng(0).normal(mean, np.where(mean > 40, 2.13, 0.676))
     verdict = judge(y, mean=mean, std=np.ones(20_000))
     first = verdict.findings[0]
-    assert verdict.averages.observed == pytest.approx(0.9, abs=0.01)
+    assert verdict.observed_rate.value == pytest.approx(0.9, abs=0.01)
     assert (verdict.status, first.kind) == ("miscalibrated", "coverage")
     assert (first.direction, first.place.range.axis) == (Direction.TOO_HIGH, Axis.MEAN)
     assert (first.place.range.low, first.place.range.high) == pytest.approx((40, 50), abs=0.01)
@@ -116,7 +117,7 @@ def test_the_simulated_verdict_is_the_one_that_an_audit_reports(name):
     findings = [*verdict.findings, verdict.skill] if verdict.skill else verdict.findings
     assert reported["status"] == verdict.status
     assert [(finding["kind"], finding["value"]) for finding in reported["findings"]] == [
-        (finding.kind, finding.size.value) for finding in findings
+        (finding.kind, reported_value(finding).value) for finding in findings
     ]
 
 

@@ -105,6 +105,13 @@ def positive_class(rows: Predictions) -> int | None:
     return rows.positive if isinstance(rows, Probabilities) else None
 
 
+def positive_class_name(rows: Predictions) -> str | None:
+    """Return the name of the class whose risk is judged, if there is one."""
+    if isinstance(rows, Probabilities) and rows.positive is not None:
+        return rows.classes[rows.positive]
+    return None
+
+
 def count_risk(rows: Probabilities) -> RiskCounts:
     """Count the observed and the expected events.
 

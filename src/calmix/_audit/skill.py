@@ -1,7 +1,7 @@
 """Two checks beside calibration: whether predictions are useless, and whether they are too good.
 
 A model that always predicts the base rate is perfectly calibrated, but useless. A nearly perfect
-model has probably seen the labels. Neither changes an audit's verdict, but the report says so.
+model has probably seen the labels. An audit warns of both, without changing its verdict.
 
 Skill is the fraction by which a model lowers the loss of the best constant prediction. The loss is
 the squared error for a regression, the log loss for class probabilities, and the error rate for a
@@ -10,6 +10,7 @@ classifier that gives only its predicted class and its confidence.
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
@@ -24,9 +25,12 @@ from calmix.metrics._risk import auroc_estimate
 # A model lacks skill if the rows rule out that it lowers a constant prediction's loss by this much.
 _MIN_SKILL = 0.05
 
-# The fewest rows outside the most frequent class from which skill is judged, because with fewer the
-# result may be luck. A regression needs this many rows in all to be called too good.
-_MIN_EVENTS = 30
+# A classifier is judged only with this many rows outside its most frequent class, because with
+# fewer the result may be luck.
+_MIN_MINORITY_ROWS = 30
+
+# A regression is called too good only with this many rows, for the same reason.
+_MIN_REGRESSION_ROWS = 30
 
 # A classifier is too good if it makes at most this fraction of the mistakes of one without skill.
 _PERFECT_MISTAKE_FRACTION = 0.002
@@ -34,42 +38,65 @@ _PERFECT_MISTAKE_FRACTION = 0.002
 # A regression is too good if it leaves less than this fraction of the variance unexplained.
 _PERFECT_VARIANCE_FRACTION = 0.001
 
-# The confidence level at which predictions are reported as reversed: falling as the labels rise.
+# Predictions are called reversed if, at this confidence level, they fall as the labels rise.
 _REVERSAL_CONFIDENCE = 0.9999
+
+# Reversed predictions must also raise a constant prediction's loss by more than this fraction.
+_REVERSAL_LOSS_INCREASE = 0.05
 
 # A covariance smaller than this is a rounding error.
 _ROUNDING = 1e-12
 
 
-class Score(Enum):
-    """The statistic behind a finding on skill."""
+class Loss(Enum):
+    """The loss by which a model is compared with a constant prediction."""
 
     ERROR_RATE = auto()
     NLL = auto()  # negative log likelihood, or log loss
     SQUARED_ERROR = auto()
+
+
+class Score(Enum):
+    """The score, at most 1, by which a model is judged to be almost perfect."""
+
     ACCURACY = auto()
     AUROC = auto()
     EXPLAINED_VARIANCE = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
-class SkillFinding:
-    """Predictions that have no skill, or that are too good to be true.
+class NoSkill:
+    """A finding that the predictions are hardly better than a constant, or are worse.
 
     Attributes:
-        kind: `NO_SKILL` or `TOO_GOOD`.
-        score: The loss on which there is no gain, or the score that is almost perfect.
-        size: For `NO_SKILL`, the fraction by which the model lowers a constant prediction's loss.
-            For `TOO_GOOD`, the value of the score.
+        loss: The loss that was compared.
+        loss_reduction: The fraction by which the model lowers a constant prediction's loss.
         is_reversed: Whether the predictions clearly fall as the labels rise.
+    """
+
+    kind: ClassVar[Kind] = Kind.NO_SKILL
+    loss: Loss
+    loss_reduction: Interval
+    is_reversed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class TooGood:
+    """A finding that the predictions are too good to be true.
+
+    Attributes:
+        score: The score that is almost perfect.
+        value: Its value.
         correct_rows: The number of rows that were predicted correctly, if the score is accuracy.
     """
 
-    kind: Kind
+    kind: ClassVar[Kind] = Kind.TOO_GOOD
     score: Score
-    size: Interval
-    is_reversed: bool = False
+    value: Interval
     correct_rows: int = 0
+
+
+SkillFinding: TypeAlias = NoSkill | TooGood
 
 
 def check_skill(rows: Predictions) -> SkillFinding | None:
@@ -86,13 +113,14 @@ def _check_regression(rows: Gaussians) -> SkillFinding | None:
     too_good = _perfect_regression(rows, losses)
     if too_good:
         return too_good
-    return _lack_of_skill(rows, losses, Score.SQUARED_ERROR, has_enough_events=True)
+    return _lack_of_skill(rows, losses, Loss.SQUARED_ERROR, has_enough_rows=True)
 
 
 def _check_classifier(rows: TopLabels) -> SkillFinding | None:
     """Judge a classifier by its probabilities if it gives them all, or else by its mistakes."""
     if isinstance(rows, Answers):
-        # Only whether each answer was right is known, so treat that as a binary label.
+        # These are graded answers, such as a language model's to a test. Only the confidence and
+        # whether each answer was right are known, so treat them as a binary classification.
         labels_and_weights = rows.metadata()
         rows = Probabilities.from_scores(rows.confidence, "probs", **labels_and_weights)
     if isinstance(rows, Probabilities) and len(rows.classes) == 2:
@@ -103,31 +131,31 @@ def _check_classifier(rows: TopLabels) -> SkillFinding | None:
         return too_good
 
     if isinstance(rows, Probabilities):
-        score = Score.NLL
+        loss = Loss.NLL
         losses = log_losses(rows)
     else:
-        score = Score.ERROR_RATE
+        loss = Loss.ERROR_RATE
         losses = zero_one_losses(rows)
     # A constant prediction has no skill, however few rows the rarer classes have.
     is_constant = not losses.covariance.any()
-    has_enough_events = is_constant or _minority_rows(rows) >= _MIN_EVENTS
-    return _lack_of_skill(rows, losses, score, has_enough_events=has_enough_events)
+    has_enough_rows = is_constant or _minority_rows(rows) >= _MIN_MINORITY_ROWS
+    return _lack_of_skill(rows, losses, loss, has_enough_rows=has_enough_rows)
 
 
 def _lack_of_skill(
-    rows: Predictions, losses: Losses, score: Score, *, has_enough_events: bool
-) -> SkillFinding | None:
-    """Test the skill score, 1 − the model's mean loss / a constant prediction's mean loss.
+    rows: Predictions, losses: Losses, loss: Loss, *, has_enough_rows: bool
+) -> NoSkill | None:
+    """Test the skill, 1 − the model's mean loss / a constant prediction's mean loss.
 
-    A model lacks skill if the score's 95% interval lies below `_MIN_SKILL`. A useful model of a
-    rare event can score that low too, so a model is never reported if its predictions have a
+    A model lacks skill if the skill's 95% interval lies below `_MIN_SKILL`. A useful model of a
+    rare event can have that little too, so a model is never reported if its predictions have a
     significant positive covariance with the labels.
 
     Args:
         rows: The predictions, for their weights and clusters.
         losses: Each row's losses.
-        score: Which loss that is.
-        has_enough_events: Whether the rows suffice to conclude that there is no skill. Clearly
+        loss: Which loss that is.
+        has_enough_rows: Whether the rows suffice to conclude that there is no skill. Clearly
             reversed predictions are reported in any case.
     """
     constant_loss = rows.average(losses.constant)
@@ -141,9 +169,9 @@ def _lack_of_skill(
     skill = Mean((losses.constant - losses.model) / constant_loss, rows).interval()
     reversal_threshold = -two_sided_z(_REVERSAL_CONFIDENCE) * standard_error - _ROUNDING
     has_negative_signal = covariance < reversal_threshold
-    is_reversed = bool(has_negative_signal and skill.high < -_MIN_SKILL)
-    if is_reversed or (has_enough_events and skill.high < _MIN_SKILL):
-        return SkillFinding(kind=Kind.NO_SKILL, score=score, size=skill, is_reversed=is_reversed)
+    is_reversed = bool(has_negative_signal and skill.high < -_REVERSAL_LOSS_INCREASE)
+    if is_reversed or (has_enough_rows and skill.high < _MIN_SKILL):
+        return NoSkill(loss=loss, loss_reduction=skill, is_reversed=is_reversed)
     return None
 
 
@@ -152,23 +180,22 @@ def _minority_rows(rows: TopLabels) -> int:
     return int(len(rows) - np.bincount(rows.y).max())
 
 
-def _perfect_accuracy(rows: TopLabels) -> SkillFinding | None:
+def _perfect_accuracy(rows: TopLabels) -> TooGood | None:
     """Return a finding if there are almost no mistakes, relative to the minority classes' rows."""
     is_correct = rows.prediction == rows.y
     n_minority = _minority_rows(rows)
     n_mistakes = (~is_correct).sum()
     # Always predicting the most frequent class would make `n_minority` mistakes.
-    if n_minority < _MIN_EVENTS or n_mistakes > _PERFECT_MISTAKE_FRACTION * n_minority:
+    if n_minority < _MIN_MINORITY_ROWS or n_mistakes > _PERFECT_MISTAKE_FRACTION * n_minority:
         return None
-    return SkillFinding(
-        kind=Kind.TOO_GOOD,
+    return TooGood(
         score=Score.ACCURACY,
-        size=Proportion(is_correct, rows).interval(),
+        value=Proportion(is_correct, rows).interval(),
         correct_rows=int(is_correct.sum()),
     )
 
 
-def _perfect_ranking(rows: Probabilities) -> SkillFinding | None:
+def _perfect_ranking(rows: Probabilities) -> TooGood | None:
     """Return a finding if the area under the ROC curve (AUROC) is almost 1.
 
     Accuracy would not do, because risks that all lie below ½ can still separate two classes.
@@ -176,7 +203,7 @@ def _perfect_ranking(rows: Probabilities) -> SkillFinding | None:
     events = rows.events(1).uncensored()  # class 1's probability, where the outcome is known
     negatives = np.sort(events.probability[~events.y])
     positives = events.probability[events.y]
-    if min(len(negatives), len(positives)) < _MIN_EVENTS:
+    if min(len(negatives), len(positives)) < _MIN_MINORITY_ROWS:
         return None
     # A model without skill puts half of all pairs in the wrong order.
     min_auroc = 1 - _PERFECT_MISTAKE_FRACTION / 2
@@ -184,14 +211,14 @@ def _perfect_ranking(rows: Probabilities) -> SkillFinding | None:
     negatives_below = np.searchsorted(negatives, positives)
     if negatives_below.mean() < min_auroc * len(negatives):
         return None
-    return SkillFinding(kind=Kind.TOO_GOOD, score=Score.AUROC, size=auroc_estimate(rows).interval())
+    return TooGood(score=Score.AUROC, value=auroc_estimate(rows).interval())
 
 
-def _perfect_regression(rows: Gaussians, losses: Losses) -> SkillFinding | None:
+def _perfect_regression(rows: Gaussians, losses: Losses) -> TooGood | None:
     """Return a finding if almost none of the targets' variance is left unexplained."""
     variance = rows.average(losses.constant)
     is_perfect = rows.average(losses.model) < _PERFECT_VARIANCE_FRACTION * variance
-    if len(rows) < _MIN_EVENTS or not is_perfect:
+    if len(rows) < _MIN_REGRESSION_ROWS or not is_perfect:
         return None
     explained = Mean(1 - losses.model / variance, rows).interval()
-    return SkillFinding(kind=Kind.TOO_GOOD, score=Score.EXPLAINED_VARIANCE, size=explained)
+    return TooGood(score=Score.EXPLAINED_VARIANCE, value=explained)

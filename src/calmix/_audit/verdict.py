@@ -13,8 +13,12 @@ largest error that the user accepts. This gives two lists:
 The status is "miscalibrated", "overconfident" or "underconfident" if there is a finding. Otherwise
 it is "inconclusive" if there is an open question, and "calibrated" if there is none.
 
-A *binary risk* is a two-class model with a positive class, such as "fraud". It is described by that
-class's predicted and observed counts. Other classifiers are described by confidence and accuracy.
+A verdict also gives the predicted and the observed rate of one event, which depends on the model:
+
+    model                   event
+    binary risk             the label is the positive class (of two), such as "fraud"
+    any other classifier    the predicted class is right
+    regression              the prediction interval holds the target
 """
 
 from collections.abc import Sequence
@@ -26,14 +30,13 @@ import numpy as np
 from calmix._audit.bands import coverage_events, rate_interval
 from calmix._audit.findings import (
     Finding,
-    Kind,
     OpenQuestion,
     SegmentSensitivity,
     Status,
     severity_order,
 )
 from calmix._audit.groups import check_groups
-from calmix._audit.risk import RiskCounts, count_risk
+from calmix._audit.risk import count_risk, positive_class_name
 from calmix._audit.sample import Sample, summarize_sample
 from calmix._audit.sample_size import rows_needed
 from calmix._audit.search.alphas import FALSE_ALARM_RATE
@@ -41,7 +44,7 @@ from calmix._audit.search.classes import ClassChecks
 from calmix._audit.search.regression import RegressionChecks
 from calmix._audit.search.search import search
 from calmix._audit.settings import DEFAULT_BINS, AuditSettings
-from calmix._audit.skill import SkillFinding, check_skill
+from calmix._audit.skill import NoSkill, SkillFinding, TooGood, check_skill
 from calmix._audit.tolerances import Tolerances, tolerances_for
 from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
 from calmix._utils.arrays import Array
@@ -51,14 +54,6 @@ from calmix.metrics._estimates import Interval
 from calmix.metrics._noise import NoiseFloor
 
 
-@dataclass(frozen=True)
-class MeanRates:
-    """The mean confidence and the accuracy, or intervals' nominal and observed coverage."""
-
-    predicted: float
-    observed: float
-
-
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
     """Whether a model is calibrated.
@@ -66,10 +61,9 @@ class Verdict:
     Attributes:
         sample: The rows that were judged.
         tolerances: The tolerances that they were judged by.
-        averages: The mean prediction and the mean outcome. For a binary risk, these are the
-            expected and the observed number of events.
-        observed_rate: The observed event rate, accuracy or coverage behind `averages`, with its 95%
-            confidence interval.
+        positive_class: The name of the positive class, if the model is a binary risk.
+        predicted_rate: How often the model expects its event (see the table above) to occur.
+        observed_rate: How often that event occurred, with a 95% confidence interval.
         findings: The calibration errors, the most severe first.
         skill: A finding that the predictions are no better than a constant, or suspiciously good.
         open_questions: The errors beyond the tolerances that are not ruled out.
@@ -86,7 +80,8 @@ class Verdict:
 
     sample: Sample
     tolerances: Tolerances
-    averages: RiskCounts | MeanRates
+    positive_class: str | None
+    predicted_rate: float
     observed_rate: Interval
     findings: Sequence[Finding]
     skill: SkillFinding | None
@@ -102,15 +97,15 @@ class Verdict:
         """The finding that sets the status.
 
         This is normally the most severe finding. But "overconfident" and "underconfident" say more
-        than "miscalibrated", so a finding with either status is preferred, provided that its
-        `material` flag equals that of the most severe finding.
+        than "miscalibrated", so a finding with either status is preferred, unless it is
+        within the tolerances and the most severe one is not.
         """
         if not self.findings:
             return None
         most_severe = self.findings[0]
         for finding in self.findings:
-            has_direction = finding.status in (Status.OVERCONFIDENT, Status.UNDERCONFIDENT)
-            if has_direction and finding.material == most_severe.material:
+            is_specific = finding.status in (Status.OVERCONFIDENT, Status.UNDERCONFIDENT)
+            if is_specific and finding.material == most_severe.material:
                 return finding
         return most_severe
 
@@ -136,12 +131,12 @@ class Verdict:
     @property
     def is_too_good(self) -> bool:
         """Whether the predictions are so nearly perfect that the labels have probably leaked."""
-        return self.skill is not None and self.skill.kind is Kind.TOO_GOOD
+        return isinstance(self.skill, TooGood)
 
     @property
     def lacks_skill(self) -> bool:
         """Whether the model is shown to be hardly better than a constant prediction."""
-        return self.skill is not None and self.skill.kind is Kind.NO_SKILL
+        return isinstance(self.skill, NoSkill)
 
 
 def judge_with_settings(
@@ -184,7 +179,8 @@ def judge(
     return Verdict(
         sample=summarize_sample(rows),
         tolerances=tolerances,
-        averages=_averages(rows),
+        positive_class=positive_class_name(rows) if _is_binary_risk(rows) else None,
+        predicted_rate=_predicted_rate(rows),
         observed_rate=_observed_rate(rows),
         findings=sorted(evidence.findings, key=severity_order, reverse=True),
         skill=check_skill(rows),
@@ -202,14 +198,13 @@ def _is_binary_risk(rows: Predictions) -> TypeGuard[Probabilities]:
     return isinstance(rows, Probabilities) and len(rows.classes) == 2 and rows.positive is not None
 
 
-def _averages(rows: Gaussians | TopLabels) -> RiskCounts | MeanRates:
-    """Return the event counts of a binary risk, or else the mean predicted and observed rates."""
+def _predicted_rate(rows: Gaussians | TopLabels) -> float:
+    """Return the nominal coverage, the mean risk of a binary risk, or else the mean confidence."""
     if isinstance(rows, Gaussians):
-        return MeanRates(predicted=rows.level, observed=rows.average(rows.inside()))
+        return rows.level
     if _is_binary_risk(rows):
-        return count_risk(rows)
-    accuracy = rows.average(rows.prediction == rows.y)
-    return MeanRates(predicted=rows.average(rows.confidence), observed=accuracy)
+        return count_risk(rows).expected / len(rows)
+    return rows.average(rows.confidence)
 
 
 def _observed_rate(rows: Gaussians | TopLabels) -> Interval:

@@ -34,13 +34,13 @@ def _alarm_predicate(alarm: Alarm) -> str:
     match alarm.kind:
         case Kind.CLASS_RATE:  # A class occurs more or less often than predicted.
             return f"{'overestimates' if is_high else 'underestimates'} {probability}"
-        case Kind.CLASS_CURVE:  # Here TOO_HIGH means that the predictions are too extreme.
-            spread = "extreme" if is_high else "moderate"
+        case Kind.CLASS_CURVE:
+            spread = "extreme" if alarm.direction is Direction.TOO_EXTREME else "moderate"
             return f"has the wrong calibration slope: {probability} is too {spread}"
         case Kind.BIAS:
             return f"is biased: its predictions are too {'high' if is_high else 'low'}"
         case Kind.COVERAGE:
-            width = "narrow" if is_high else "wide"
+            width = "narrow" if alarm.direction is Direction.TOO_NARROW else "wide"
             return f"is {alarm.status}: its prediction intervals are too {width}"
     return f"is {alarm.status}"  # "overconfident" or "underconfident"
 

@@ -68,7 +68,9 @@ def _single_label_json(result: AuditResult, document: AuditDocument) -> Json:
     if result.features or document.context.unsearched:
         sensitivity = verdict.segment_sensitivity  # The largest error that could go undetected.
         segments = _segments_json(result.features, document.context)
-        segments["could_hide"] = finite_or_none(sensitivity.size) if sensitivity else None
+        segments["could_hide"] = (
+            finite_or_none(sensitivity.detectable_error) if sensitivity else None
+        )
         content["segments"] = segments
     if result.groups:
         content["groups"] = [group_json(group) for group in result.groups]

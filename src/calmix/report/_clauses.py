@@ -112,6 +112,7 @@ def has_censoring(sample: Sample) -> bool:
 
 def over_or_underconfident(finding: Finding) -> str:
     """Return "overconfident" or "underconfident", with "slightly" for a small overall error."""
-    word = "overconfident" if finding.direction is Direction.TOO_HIGH else "underconfident"
+    is_overconfident = finding.direction in (Direction.TOO_HIGH, Direction.TOO_NARROW)
+    word = "overconfident" if is_overconfident else "underconfident"
     is_overall = finding.place == ALL_ROWS and finding.class_name is None
     return f"slightly {word}" if finding.slight and is_overall else word

@@ -125,7 +125,7 @@ def _state_ece(finding: Finding) -> Statement:
     """Word an expected calibration error (ECE), in which errors run in both directions."""
     return Statement(
         predicate="is overconfident in some predictions, and underconfident in others",
-        detail=_ece_sentence(finding.size),
+        detail=_ece_sentence(finding.comparison.observed),
     )
 
 
@@ -193,10 +193,10 @@ def _rates_clause(finding: Finding, *, is_censored: bool) -> str:
             comparison.predicted,
             comparison.observed,
             is_censored=is_censored,
-            is_widened=comparison.searched,
+            is_widened=comparison.is_widened,
         )
     return accuracy_clause(
-        comparison.predicted, comparison.observed, is_widened=comparison.searched
+        comparison.predicted, comparison.observed, is_widened=comparison.is_widened
     )
 
 

@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from calmix._audit.findings import Finding, Status
 from calmix._audit.results import MultiLabelVerdict
+from calmix._audit.skill import NoSkill
 from calmix._audit.verdict import Verdict
 from calmix._utils.messages import plural, quote, quote_all
 from calmix.report._advice import advise_more_data, advise_on_calibrated_model
@@ -125,7 +126,7 @@ def _labels_with_errors(verdict: MultiLabelVerdict) -> list[str]:
 
 def _headline_opens_with_label(verdict: Verdict) -> bool:
     """Return whether the headline for a label with findings needs no "For LABEL," in front."""
-    is_reversed = verdict.skill is not None and verdict.skill.is_reversed
+    is_reversed = isinstance(verdict.skill, NoSkill) and verdict.skill.is_reversed
     if verdict.is_too_good or is_reversed:
         return False  # It opens with a warning about the predictions, which names no label.
     most_serious = verdict.findings[0]

@@ -20,14 +20,14 @@ from calmix.report._places import describe_regression_range
 
 def state_bias(finding: Finding) -> Statement:
     """Say, for example, "The model's predictions are too high."."""
-    bias = finding.size
+    bias = finding.comparison.gap
     magnitude = abs(bias.value)
     # The headline gives the direction, so flip a negative bias and its interval to positive.
     low, high = sorted(np.sign(bias.value) * np.array([bias.low, bias.high]))
     interval = confidence_interval(
         Interval(magnitude, low, high),
         lambda end: format_number(end, decimals_of=magnitude),
-        is_widened=finding.comparison.searched,
+        is_widened=finding.comparison.is_widened,
     )
     if finding.predicted_std is None:  # The bias is standardized, and not in the target's units.
         amount = f"{format_number(magnitude)} predicted standard deviations {interval}"
@@ -47,10 +47,9 @@ def state_bias(finding: Finding) -> Statement:
 def state_coverage(finding: Finding) -> Statement:
     """Say, for example, "The model is overconfident: its prediction intervals are too narrow."."""
     comparison = finding.comparison
-    # TOO_HIGH means that the nominal level (say 90%) is above the observed coverage (say 80%).
-    width = "narrow" if finding.direction is Direction.TOO_HIGH else "wide"
+    width = "narrow" if finding.direction is Direction.TOO_NARROW else "wide"
     coverage = coverage_clause(
-        level=comparison.predicted, coverage=comparison.observed, is_widened=comparison.searched
+        level=comparison.predicted, coverage=comparison.observed, is_widened=comparison.is_widened
     )
     detail = _detail_sentence(coverage, finding.place)
     if finding.place != ALL_ROWS:
@@ -70,7 +69,7 @@ def state_coverage(finding: Finding) -> Statement:
 
 def state_ence(finding: Finding) -> Statement:
     """Word a regression's expected normalized calibration error (ENCE), which has no direction."""
-    ence = finding.size
+    ence = finding.comparison.observed
     return Statement(
         predicate="understates its uncertainty for some rows, and overstates it for others",
         detail=(

@@ -5,8 +5,7 @@ checks it because calibration alone can mislead: a model that always predicts th
 perfectly calibrated, and one that is almost never wrong has probably seen the labels.
 """
 
-from calmix._audit.findings import Kind
-from calmix._audit.skill import Score, SkillFinding
+from calmix._audit.skill import Loss, NoSkill, Score, SkillFinding, TooGood
 from calmix.report._clauses import Statement
 
 TOO_GOOD_QUESTION = "Did the label leak, or was the model trained on these rows?"
@@ -23,24 +22,24 @@ REVERSED_ADVICE = (
 )
 
 _LOSS_NAMES = {
-    Score.ERROR_RATE: "error rate",
-    Score.NLL: "negative log-likelihood (NLL)",
-    Score.SQUARED_ERROR: "squared error",
+    Loss.ERROR_RATE: "error rate",
+    Loss.NLL: "negative log-likelihood (NLL)",
+    Loss.SQUARED_ERROR: "squared error",
 }
 
 
 def state_skill(skill: SkillFinding, n_rows: int) -> Statement:
     """Say that the predictions are almost perfect, look reversed, or do not beat a constant."""
-    if skill.kind is Kind.TOO_GOOD:
+    if isinstance(skill, TooGood):
         detail = _describe_perfect_score(skill, n_rows)
         return Statement(subject="the predictions", predicate="are almost perfect", detail=detail)
 
     # The text gives the change in the loss, which is minus the reduction, so the interval's ends
     # swap. The format `z` avoids "-0.0%".
-    reduction = skill.size
+    reduction = skill.loss_reduction
     detail = (
         "Compared with one constant prediction for all rows, the model changes the "
-        f"{_LOSS_NAMES[skill.score]} by {-reduction.value:+z.1%} "
+        f"{_LOSS_NAMES[skill.loss]} by {-reduction.value:+z.1%} "
         f"(95% CI {-reduction.high:+z.1%} to {-reduction.low:+z.1%}; lower is better)."
     )
     if skill.is_reversed:
@@ -49,17 +48,17 @@ def state_skill(skill: SkillFinding, n_rows: int) -> Statement:
     return Statement(predicate=f"is {no_better_than(skill)}", detail=detail)
 
 
-def _describe_perfect_score(skill: SkillFinding, n_rows: int) -> str:
+def _describe_perfect_score(skill: TooGood, n_rows: int) -> str:
     """Return a sentence with the score that is suspiciously high."""
     if skill.score is Score.ACCURACY:
         return f"The model is correct in {skill.correct_rows:,} of {n_rows:,} rows."
     if skill.score is Score.AUROC:
-        return f"The area under the ROC curve (AUROC) is {skill.size.value:.4f}."
-    return f"The predictions explain {skill.size.value:.3%} of the variance of the target."
+        return f"The area under the ROC curve (AUROC) is {skill.value.value:.4f}."
+    return f"The predictions explain {skill.value.value:.3%} of the variance of the target."
 
 
-def no_better_than(skill: SkillFinding) -> str:
+def no_better_than(skill: NoSkill) -> str:
     """Return the phrase that names the constant prediction which a model does not beat."""
-    if skill.score is Score.SQUARED_ERROR:
+    if skill.loss is Loss.SQUARED_ERROR:
         return "no better than always predicting the mean"
     return "no better than always predicting the base rate"

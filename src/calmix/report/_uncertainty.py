@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from calmix._audit.findings import ALL_ROWS, OpenQuestion, Quantity, SegmentSensitivity
-from calmix._audit.risk import RiskCounts
 from calmix._audit.verdict import Verdict
 from calmix._utils.messages import plural
 from calmix.report._format import format_number, format_points, upper_first
@@ -82,8 +81,8 @@ def _is_already_reported(question: OpenQuestion, verdict: Verdict) -> bool:
     """
     if verdict.findings or question.place != ALL_ROWS:
         return False
-    if isinstance(verdict.averages, RiskCounts):  # There is a positive class.
-        return question.class_name == verdict.averages.positive
+    if verdict.positive_class is not None:
+        return question.class_name == verdict.positive_class
     return question.quantity in (Quantity.CONFIDENCE, Quantity.COVERAGE)
 
 
@@ -110,7 +109,7 @@ def _topic(question: OpenQuestion) -> str:
 
 def _describe_subgroup_power(sensitivity: SegmentSensitivity) -> str:
     """Say how large an error the search for miscalibrated subgroups could have missed."""
-    detectable_error = sensitivity.size  # the smallest that is detected with 90% power
+    detectable_error = sensitivity.detectable_error  # the smallest that is detected with 90% power
     is_bias = sensitivity.quantity is Quantity.BIAS
     if detectable_error >= (_MAX_REPORTED_BIAS if is_bias else _MAX_REPORTED_GAP):
         return "There are too few rows to check subgroups."

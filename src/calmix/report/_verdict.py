@@ -23,10 +23,9 @@ OVERCONFIDENT, UNDERCONFIDENT or MISCALIBRATED.
 
 from dataclasses import replace
 
-from calmix._audit.findings import ALL_ROWS, Finding, Kind, Quantity, Status
-from calmix._audit.risk import RiskCounts
+from calmix._audit.findings import ALL_ROWS, Finding, Quantity, Status
 from calmix._audit.sample import Sample
-from calmix._audit.skill import SkillFinding
+from calmix._audit.skill import SkillFinding, TooGood
 from calmix._audit.verdict import Verdict
 from calmix._utils.messages import plural
 from calmix.report._advice import advise
@@ -126,7 +125,7 @@ def _headline(verdict: Verdict, rows_label: str) -> str:
 
 def _has_positive_class(verdict: Verdict) -> bool:
     """Return whether the audit is about the probability of one fixed class (its risk)."""
-    return isinstance(verdict.averages, RiskCounts)
+    return verdict.positive_class is not None
 
 
 def _finding_text(finding: Finding, verdict: Verdict) -> str:
@@ -175,18 +174,15 @@ def _describe_most_serious_error(verdict: Verdict) -> list[str]:
 
 def _describe_averages(verdict: Verdict) -> str:
     """Return a sentence that sets the model's mean prediction beside what was observed."""
-    # `averages` holds event counts if a risk is audited. Otherwise its `predicted` is the nominal
-    # level of a regression's prediction intervals, or a classifier's mean confidence.
-    averages = verdict.averages
+    predicted = verdict.predicted_rate
     observed = verdict.observed_rate
     sample = verdict.sample
-    if isinstance(averages, RiskCounts):
-        predicted = averages.expected / sample.rows
+    if verdict.positive_class is not None:
         clause = risk_clause(predicted, observed, is_censored=has_censoring(sample))
-        return f"For {class_title(averages.positive)}, {clause}."
+        return f"For {class_title(verdict.positive_class)}, {clause}."
     if sample.task == "regression":
-        return f"{upper_first(coverage_clause(averages.predicted, observed))}."
-    return f"{upper_first(accuracy_clause(averages.predicted, observed))}."
+        return f"{upper_first(coverage_clause(predicted, observed))}."
+    return f"{upper_first(accuracy_clause(predicted, observed))}."
 
 
 def _describe_lack_of_evidence(sample: Sample) -> str:
@@ -222,9 +218,9 @@ def _add_skill_finding(
     statement = state_skill(skill, verdict.sample.rows)
     worded = replace(worded, findings=[*worded.findings, WordedFinding(skill, statement.text)])
 
-    if skill.kind is Kind.TOO_GOOD or skill.is_reversed:
+    if isinstance(skill, TooGood) or skill.is_reversed:
         warning = statement.headline()
-        if not skill.is_reversed:
+        if isinstance(skill, TooGood):
             warning += f" {TOO_GOOD_QUESTION}"
         if verdict.status is Status.CALIBRATED:
             headline = warning
@@ -233,7 +229,7 @@ def _add_skill_finding(
         else:
             headline = f"{warning} Taken as they are, {lower_first(worded.headline)}"
         # The predictions themselves are in doubt, so advice on their calibration would mislead.
-        action = REVERSED_ADVICE if skill.is_reversed else TOO_GOOD_ADVICE
+        action = TOO_GOOD_ADVICE if isinstance(skill, TooGood) else REVERSED_ADVICE
         return replace(worded, headline=headline, action=action, how_to="")
 
     # The model is no better than a constant prediction.

@@ -5,12 +5,32 @@ detected. Each finding gives its kind, its estimated size, and the rows that it 
 programs rely on the keys, which docs/reports.md describes.
 """
 
-from calmix._audit.findings import Condition, Finding, LevelCondition, Status
+from calmix._audit.findings import (
+    Condition,
+    Direction,
+    Finding,
+    Kind,
+    LevelCondition,
+    Quantity,
+    Status,
+)
+from calmix._audit.skill import NoSkill, SkillFinding, TooGood
 from calmix._audit.tolerances import Tolerances
 from calmix._utils.files import Json, finite_or_none
+from calmix.metrics._estimates import Interval
 from calmix.report._json import estimate_json
 from calmix.report._places import condition_ends
 from calmix.report._worded_verdict import WordedFinding, WordedVerdict
+
+# The key "direction" compares the predicted value with the observed one. Intervals that are too
+# narrow predict a coverage that is too high.
+_DIRECTION_NAMES = {
+    Direction.TOO_HIGH: "too_high",
+    Direction.TOO_LOW: "too_low",
+    Direction.TOO_NARROW: "too_high",
+    Direction.TOO_WIDE: "too_low",
+    Direction.MIXED: "mixed",
+}
 
 
 def verdict_json(verdict: WordedVerdict) -> Json:
@@ -33,13 +53,28 @@ def _finding_json(worded: WordedFinding) -> Json:
     """Convert one finding: its kind, its text, its estimated size, and the rows it concerns."""
     finding = worded.finding
     content = {"kind": finding.kind.value, "text": worded.text, "material": worded.is_material}
-    content |= estimate_json(finding.size)
+    content |= estimate_json(reported_value(finding))
     if isinstance(finding, Finding):  # a calibration error, and not a lack of skill
-        content["direction"] = finding.direction.name.lower()
+        content["direction"] = _DIRECTION_NAMES[finding.direction]
         content |= _place_json(finding)
     if worded.label is not None:
         content["label"] = worded.label
     return content
+
+
+def reported_value(finding: Finding | SkillFinding) -> Interval:
+    """Return the statistic that a finding gives as its "value", which depends on its kind."""
+    match finding:
+        case NoSkill():
+            return finding.loss_reduction
+        case TooGood():
+            return finding.value
+        case Finding(kind=Kind.CLASS_RATE):
+            assert finding.observed_expected is not None
+            return finding.observed_expected
+        case Finding(kind=Kind.COVERAGE) | Finding(quantity=Quantity.ECE):
+            return finding.comparison.observed  # the coverage, or the calibration error itself
+    return finding.comparison.gap  # predicted minus observed
 
 
 def _place_json(finding: Finding) -> Json:

@@ -10,7 +10,7 @@ comparison.py   The predicted and the observed value in those rows.
 from calmix._audit.findings.comparison import SLIGHT_GAP, Comparison, EventCounts, SubsetMeans
 from calmix._audit.findings.evidence import Evidence, OpenQuestion, SegmentSensitivity
 from calmix._audit.findings.finding import Finding, scale_severity, severity_order
-from calmix._audit.findings.kinds import Direction, Kind, Quantity, Status
+from calmix._audit.findings.kinds import Direction, Kind, Quantity, Status, status_of_overall_error
 from calmix._audit.findings.places import (
     ALL_ROWS,
     Axis,
@@ -45,4 +45,5 @@ __all__ = [
     "SubsetMeans",
     "scale_severity",
     "severity_order",
+    "status_of_overall_error",
 ]

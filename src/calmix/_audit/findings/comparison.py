@@ -7,7 +7,6 @@ it finds or cannot rule out, and the report quotes it.
 
 from dataclasses import dataclass
 
-from calmix._audit.findings.kinds import Direction
 from calmix.metrics._estimates import Interval
 
 # An error whose whole confidence interval lies within this gap (2 percentage points) is called
@@ -32,21 +31,24 @@ class EventCounts:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """The predicted value for some rows, beside the observed one.
+    """The value that a model predicts for a statistic of some rows, beside the observed value.
+
+    Usually the statistic is a rate: how often a class occurs, the model is right, or an interval
+    holds its target. It may also be one that a calibrated model predicts to be 0: a regression's
+    mean residual (target minus prediction), or an expected calibration error.
 
     Attributes:
-        predicted: The mean predicted rate, or 0 if `observed` is itself a measure of error.
-        observed: The observed rate, with its confidence interval. It may instead be a regression's
-            mean error (target minus prediction), or an expected calibration error (ECE or ENCE).
-        searched: Whether the confidence interval is widened to allow for the search that chose
-            these rows.
+        predicted: The value that the statistic would have if the model were calibrated.
+        observed: The value that it has, with its confidence interval.
+        is_widened: Whether that interval is wider than usual, because a search picked these rows as
+            the worst of many subsets.
         counts: The counts behind a rate.
         lacks_outcomes: Whether censoring (loss to follow-up) has left no outcomes to judge by.
     """
 
     predicted: float
     observed: Interval
-    searched: bool = False
+    is_widened: bool = False
     counts: EventCounts | None = None
     lacks_outcomes: bool = False
 
@@ -57,11 +59,6 @@ class Comparison:
         return Interval(self.predicted - value, self.predicted - high, self.predicted - low)
 
     @property
-    def direction(self) -> Direction:
-        """Whether the predicted value is too high or too low. An ECE or ENCE has no direction."""
-        return Direction.TOO_HIGH if self.gap.value > 0 else Direction.TOO_LOW
-
-    @property
     def is_slight(self) -> bool:
         """Whether the gap's whole confidence interval lies within ±`SLIGHT_GAP`, for a rate."""
         return max(abs(limit) for limit in self.gap) <= SLIGHT_GAP
@@ -69,7 +66,7 @@ class Comparison:
 
 @dataclass(frozen=True, kw_only=True)
 class SubsetMeans:
-    """The number of rows in a range or a segment, and their mean prediction and outcome."""
+    """The number of rows in a subset that has an error, and their mean prediction and outcome."""
 
     rows: int
     predicted: float

@@ -43,12 +43,12 @@ class SegmentSensitivity:
 
     Attributes:
         quantity: What could be miscalibrated.
-        size: The smallest error that is detected with 90% power, in a segment of 10% of the rows.
-            It is a gap in a rate or a coverage, or a bias in predicted standard deviations.
+        detectable_error: The smallest error that is detected with 90% power, in a segment of 10% of
+            the rows. It is a difference of rates, or for a bias a number of standard deviations.
     """
 
     quantity: Quantity
-    size: float
+    detectable_error: float
 
 
 @dataclass

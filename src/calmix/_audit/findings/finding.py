@@ -1,22 +1,28 @@
 """A finding: a calibration error that an audit has shown to be statistically significant.
 
-For example: "where age is at least 70, the predicted risk of class 1 is too low". The audit's
-hypothesis tests create findings, the most severe decides the verdict, and the report words them.
+The audit's hypothesis tests create findings, the most severe decides the verdict, and the report
+puts them into words. For example, "where age is at least 70, the predicted risk of 'stroke' is 30%,
+but the observed rate is 42%" is recorded as:
 
-Significant need not mean important. An error is compared with a *tolerance*, the largest error that
-the user accepts. With the default tolerance of 0.05 for the gap between a predicted and an observed
-rate, and the fixed `SLIGHT_GAP` of 0.02, there are three grades:
+    quantity      Quantity.CLASS_PROBABILITY
+    class_name    "stroke"
+    place         the rows in which age is at least 70
+    comparison    predicted 0.30, observed 0.42 (confidence interval 0.37 to 0.47)
 
-    gap's confidence interval    grade
-    0.03 to 0.08                 material: it may exceed the tolerance
-    0.03 to 0.04                 neither material nor slight
-    0.005 to 0.015               slight: a report words it as "slightly" wrong
+Significant need not mean important. So the gap between the predicted and the observed rate is
+compared with two limits. One is the *tolerance*, the largest error that the user accepts (0.05 by
+default). The other is fixed at 0.02. They set the flags `material` and `slight`:
+
+    gap's confidence interval    flag
+    0.03 to 0.08                 material: it may exceed 0.05
+    0.03 to 0.04                 neither
+    0.005 to 0.015               slight: it is surely below 0.02
 """
 
 from dataclasses import dataclass, replace
 
 from calmix._audit.findings.comparison import Comparison, SubsetMeans
-from calmix._audit.findings.kinds import Direction, Kind, Quantity, Status
+from calmix._audit.findings.kinds import Direction, Kind, Quantity, Status, status_of_overall_error
 from calmix._audit.findings.places import ALL_ROWS, Place
 from calmix.metrics._estimates import Interval
 
@@ -25,49 +31,51 @@ from calmix.metrics._estimates import Interval
 class Finding:
     """A calibration error that is statistically significant.
 
-    The ECE is a classifier's expected calibration error. The ENCE, the expected normalised
-    calibration error, is its analogue for a regression's predicted standard deviations.
-
     Attributes:
         quantity: What is miscalibrated.
         class_name: The class that `quantity` refers to, if any.
-        direction: Whether the predictions are too high or too low.
         place: The rows that have the error. It is all rows; a range of the predictions ("risk 0.6
             to 0.8"); a group that the user named ("hospital B"); or a segment that the audit
             discovered among the features ("age at least 70").
-        size: The error's size, with its confidence interval. It is usually the predicted minus the
-            observed value. But it is observed ÷ expected for `Kind.CLASS_RATE`, the coverage for
-            `Kind.COVERAGE`, and the ECE or ENCE for those two quantities.
-        material: Whether the error may exceed a tolerance. It is False only if the rows show that
-            the error is within the tolerances.
-        severity: The score by which findings are ranked. It starts as a lower bound on the error,
-            divided by its tolerance, and may then be adjusted, as by `scale_severity`.
-        slight: Whether the error is shown to be very small: for a rate, within `SLIGHT_GAP`.
-        correctable: Whether one calibrator for all rows could remove it.
         comparison: The predicted and the observed value in those rows.
-        subset: The size and the means of the range or segment, if the place is one.
-        observed_expected: In a finding about a class's count, the observed over the expected count.
-        ece: In a finding about the mean confidence, the ECE, if that is significant too.
-        predicted_std: In a finding about a bias in the target's units, the mean predicted std.
-        error_ratio: In a finding about the coverage of all rows, the size of the observed errors
-            over that of the predicted errors.
+        material: Whether the error may exceed a tolerance.
+        slight: Whether the error is shown to be very small.
+        severity: The score by which findings are ranked. It is roughly the smallest error in the
+            confidence interval, divided by its tolerance.
+        correctable: Whether one calibrator for all rows could remove it.
     """
 
     quantity: Quantity
     class_name: str | None = None
-    direction: Direction
     place: Place = ALL_ROWS
-    size: Interval
-    material: bool
-    severity: float
-    slight: bool = False
-    correctable: bool = False
     comparison: Comparison
+    material: bool
+    slight: bool = False
+    severity: float
+    correctable: bool = False
+
+    # The remaining fields are details that the report quotes. Each is None where it does not apply.
+
+    # For a range or a segment: its number of rows, and their mean prediction and outcome.
     subset: SubsetMeans | None = None
+    # For a class that occurs too often or too seldom: its observed over its expected count.
     observed_expected: Interval | None = None
+    # For a wrong mean confidence: the expected calibration error (ECE), if it is significant too.
     ece: Interval | None = None
+    # For a regression's bias in the target's units: the mean predicted standard deviation.
     predicted_std: float | None = None
+    # For a wrong coverage in all rows: how many times larger the errors are than predicted.
     error_ratio: float | None = None
+
+    @property
+    def direction(self) -> Direction:
+        """The way in which the predictions are wrong."""
+        if self.quantity in (Quantity.ECE, Quantity.ENCE):  # These sum unsigned errors over bins.
+            return Direction.MIXED
+        predicted_exceeds_observed = self.comparison.gap.value > 0
+        if self.quantity is Quantity.COVERAGE:  # For example, 90% intervals hold only 80%.
+            return Direction.TOO_NARROW if predicted_exceeds_observed else Direction.TOO_WIDE
+        return Direction.TOO_HIGH if predicted_exceeds_observed else Direction.TOO_LOW
 
     @property
     def kind(self) -> Kind:
@@ -89,16 +97,13 @@ class Finding:
     @property
     def status(self) -> Status:
         """The verdict that this finding would give by itself."""
-        is_about_confidence = self.quantity in (Quantity.CONFIDENCE, Quantity.COVERAGE)
-        if not is_about_confidence or self.place != ALL_ROWS:
+        if self.place != ALL_ROWS:
             return Status.MISCALIBRATED
-        if self.direction is Direction.TOO_HIGH:
-            return Status.OVERCONFIDENT
-        return Status.UNDERCONFIDENT
+        return status_of_overall_error(self.kind, self.direction)
 
 
 def severity_order(finding: Finding) -> tuple[bool, float]:
-    """Return a sort key that is largest for the most severe finding."""
+    """Return a sort key that is largest for the most severe finding. Material ones rank first."""
     return finding.material, finding.severity
 
 

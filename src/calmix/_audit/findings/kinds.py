@@ -3,6 +3,10 @@
 An audit compares a predicted `Quantity`, such as the confidence, with the outcomes. A significant
 difference has a `Direction`, and is listed in the report under a `Kind`. All the differences
 together give the model its `Status`.
+
+A `Kind` depends on both the quantity and the rows. For example, an error in
+`Quantity.CLASS_PROBABILITY` is a `Kind.CLASS_RATE` if it shows in all rows together, and a
+`Kind.GROUP` if it shows in one hospital.
 """
 
 from enum import Enum, StrEnum, auto
@@ -24,10 +28,10 @@ class Status(StrEnum):
 
 
 class Kind(StrEnum):
-    """The kinds of finding that a report's JSON distinguishes."""
+    """The kinds of finding, and of a monitor's alarm, that a report's JSON distinguishes."""
 
     CLASS_RATE = auto()  # a class occurs more or less often than predicted
-    CLASS_CURVE = auto()  # a class's probability is wrong in part of its range
+    CLASS_CURVE = auto()  # a probability is wrong in part of its range, or has a wrong slope
     CONFIDENCE = auto()  # the probability of the predicted class differs from the accuracy
     BIAS = auto()  # a regression's predictions are too high or too low
     COVERAGE = auto()  # a regression's intervals hold too many or too few of the targets
@@ -50,8 +54,22 @@ class Quantity(Enum):
 
 
 class Direction(Enum):
-    """Whether the predicted value is above or below the observed one."""
+    """The way in which the predictions are wrong."""
 
-    TOO_HIGH = auto()
-    TOO_LOW = auto()
-    MIXED = auto()  # too high in some rows, and too low in others
+    TOO_HIGH = auto()  # a probability or a regression's mean is above what is observed
+    TOO_LOW = auto()  # it is below what is observed
+    TOO_NARROW = auto()  # prediction intervals hold too few targets, such as 80% instead of 90%
+    TOO_WIDE = auto()  # they hold too many
+    TOO_EXTREME = auto()  # probabilities are too close to 0 and 1: the calibration slope is below 1
+    TOO_MODERATE = auto()  # the calibration slope is above 1
+    MIXED = auto()  # wrong one way in some rows, and the other way in others
+
+
+def status_of_overall_error(kind: Kind, direction: Direction) -> Status:
+    """Return the verdict on a model that has this error in its rows as a whole."""
+    match kind, direction:
+        case (Kind.CONFIDENCE, Direction.TOO_HIGH) | (Kind.COVERAGE, Direction.TOO_NARROW):
+            return Status.OVERCONFIDENT
+        case (Kind.CONFIDENCE, Direction.TOO_LOW) | (Kind.COVERAGE, Direction.TOO_WIDE):
+            return Status.UNDERCONFIDENT
+    return Status.MISCALIBRATED

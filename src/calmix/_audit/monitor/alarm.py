@@ -13,7 +13,7 @@ from enum import Enum, auto
 import numpy as np
 
 from calmix._audit.bands import rate_interval
-from calmix._audit.findings import Direction, EventCounts, Kind, Status
+from calmix._audit.findings import Direction, EventCounts, Kind, Status, status_of_overall_error
 from calmix._audit.monitor.detector import ErrorType
 from calmix._audit.monitor.sequential import Trigger
 from calmix._audit.search.event_stats import event_counts
@@ -63,8 +63,7 @@ class Alarm:
 
     Attributes:
         kind: What is miscalibrated.
-        direction: Whether the predictions are too high or too low. For a wrong calibration slope,
-            `TOO_HIGH` means that they are too extreme.
+        direction: The way in which it is wrong, such as too high or too narrow.
         class_name: The class whose probability is wrong, if any.
         time: When the alarm was raised.
         since: When the error probably began.
@@ -89,11 +88,7 @@ class Alarm:
     @property
     def status(self) -> Status:
         """The verdict that this error amounts to."""
-        if self.kind not in (Kind.CONFIDENCE, Kind.COVERAGE):
-            return Status.MISCALIBRATED
-        if self.direction is Direction.TOO_HIGH:
-            return Status.OVERCONFIDENT
-        return Status.UNDERCONFIDENT
+        return status_of_overall_error(self.kind, self.direction)
 
 
 def describe_alarm(log: Log, trigger: Trigger, period_starts: Array) -> Alarm:

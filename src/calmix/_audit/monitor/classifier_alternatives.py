@@ -111,8 +111,7 @@ def _slope_alternatives(
         # anyway, the two hypotheses agree, and the row gives no evidence.
         null_shift = shift.clip(lowest_tolerated, highest_tolerated)
         log_ratios = shift_log_ratios(events.y, events.probability, shift, null_shift)
-        # Predictions that are too extreme are reported as `TOO_HIGH`.
-        direction = Direction.TOO_LOW if slope > 1 else Direction.TOO_HIGH
+        direction = Direction.TOO_MODERATE if slope > 1 else Direction.TOO_EXTREME
         error_type = ErrorType(Kind.CLASS_CURVE, direction, class_index)
         yield Alternative(error_type, _SLOPE_WEIGHT / len(_SLOPES), log_ratios)
 

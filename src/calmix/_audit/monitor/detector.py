@@ -40,8 +40,7 @@ class ErrorType:
 
     Attributes:
         kind: What is miscalibrated, such as a classifier's confidence or an interval's coverage.
-        direction: Whether the predictions are too high or too low. For `Kind.CLASS_CURVE`, a wrong
-            calibration slope, `TOO_HIGH` means that they are too extreme.
+        direction: The way in which it is wrong, such as too high or too narrow.
         class_index: The class whose probability is wrong, if the error concerns one class.
     """
 

@@ -22,11 +22,11 @@ from calmix._audit.monitor.calendar import find_period_starts, with_calendar_tim
 from calmix._audit.monitor.periods import measure_periods, with_peak_evidence
 from calmix._audit.monitor.result import MonitorResult, RecentAudit
 from calmix._audit.monitor.sequential import run_sequential_test
-from calmix._audit.risk import positive_class
+from calmix._audit.risk import positive_class_name
 from calmix._audit.settings import AuditSettings
 from calmix._audit.tolerances import DEFAULT_FACTOR, Tolerances, parse_tolerances, tolerances_for
 from calmix._data.log import Log
-from calmix._data.predictions import Gaussians, Predictions, TopLabels
+from calmix._data.predictions import Gaussians, Predictions
 from calmix._utils.notes import suppress_warnings
 from calmix._utils.options import KeyValueOptions
 from calmix.metrics._drift import sample_indices
@@ -61,7 +61,7 @@ def monitor_log(log: Log, period: str, tolerances: KeyValueOptions = None) -> Mo
         period_name=period_name,
         periods=periods,
         tolerances=alarm_tolerances,
-        positive=_positive_class_name(rows),
+        positive=positive_class_name(rows),
         interval_level=rows.level if isinstance(rows, Gaussians) else None,
         drift=drift,
     )
@@ -87,15 +87,6 @@ def _alarm_tolerances(rows: Predictions, overrides: KeyValueOptions) -> Toleranc
     if isinstance(rows, Gaussians):  # a regression
         return tolerances_for(rows, overrides)
     return replace(Tolerances(factor=DEFAULT_FACTOR), **parse_tolerances(overrides, rows.task))
-
-
-def _positive_class_name(rows: Predictions) -> str | None:
-    """Return the name of a classifier's positive class, if it has one."""
-    index = positive_class(rows)
-    if index is None:
-        return None
-    assert isinstance(rows, TopLabels)
-    return rows.classes[index]
 
 
 def _audit_latest_rows(log: Log, tolerances: KeyValueOptions) -> RecentAudit:

@@ -18,13 +18,14 @@ import numpy as np
 
 from calmix._audit.findings import Direction, Kind
 from calmix._audit.monitor.detector import Alternative, ErrorType
-from calmix._audit.monitor.shifts import SHIFT_SIGNS, SHIFT_SIZES, shift_log_ratios, tolerated_shift
+from calmix._audit.monitor.shifts import SHIFT_SIZES, shift_log_ratios, tolerated_shift
 from calmix._audit.tolerances import Tolerances
 from calmix._data.predictions import Gaussians
 
-# The stakes λ of the bets in `_bias_alternatives`. A larger stake suits a larger bias. Capping the
-# excess error at ±3 stds keeps every payoff above 0.
+# The stakes λ of the bets in `_bias_alternatives`. A larger stake suits a larger bias.
 _BIAS_STAKES = (0.03, 0.1, 0.3)
+
+# The cap on a row's excess error, in stds. It keeps every payoff above 0, since 0.3 × 3 < 1.
 _MAX_EXCESS_ERROR = 3.0
 
 
@@ -33,22 +34,21 @@ def regression_alternatives(rows: Gaussians, tolerances: Tolerances) -> Iterator
     has_only_intervals = rows.implied  # The model then made no claim about the mean.
     # Each type of error has the same weight: two directions for the coverage, two for the bias.
     weight = 1 / 2 if has_only_intervals else 1 / 4
-    for direction in SHIFT_SIGNS:
-        yield from _coverage_alternatives(rows, direction, weight, tolerances)
+    for sign in (-1, 1):  # the sign of the observed value minus the predicted one
+        yield from _coverage_alternatives(rows, sign, weight, tolerances)
         if not has_only_intervals:
-            yield from _bias_alternatives(rows, direction, weight, tolerances)
+            yield from _bias_alternatives(rows, sign, weight, tolerances)
 
 
 def _coverage_alternatives(
-    rows: Gaussians, direction: Direction, total_weight: float, tolerances: Tolerances
+    rows: Gaussians, sign: int, total_weight: float, tolerances: Tolerances
 ) -> Iterator[Alternative]:
-    """Yield the alternatives that the nominal coverage, such as 90%, is too high or too low."""
-    sign = SHIFT_SIGNS[direction]
+    """Yield the alternatives that the intervals hold too few targets (`sign` −1) or too many."""
+    direction = Direction.TOO_NARROW if sign < 0 else Direction.TOO_WIDE
     nominal_coverage = np.array(rows.level)
-    tests_undercoverage = direction is Direction.TOO_HIGH
     # A target exactly on an interval's end counts in the model's favour: as covered when testing
-    # for too little coverage, and as not covered when testing for too much.
-    is_covered = rows.inside(ends=tests_undercoverage)
+    # for too narrow intervals, and as not covered when testing for too wide ones.
+    is_covered = rows.inside(ends=direction is Direction.TOO_NARROW)
     null_shift = tolerated_shift(nominal_coverage, sign, tolerances)
     error_type = ErrorType(Kind.COVERAGE, direction)
     for size in SHIFT_SIZES:
@@ -58,16 +58,17 @@ def _coverage_alternatives(
 
 
 def _bias_alternatives(
-    rows: Gaussians, direction: Direction, total_weight: float, tolerances: Tolerances
+    rows: Gaussians, sign: int, total_weight: float, tolerances: Tolerances
 ) -> Iterator[Alternative]:
-    """Yield the alternatives that the predicted mean is too high or too low.
+    """Yield the alternatives that the predicted mean is too high (`sign` −1) or too low.
 
     The noise's distribution is unknown, so this is testing by betting. A row's *excess error* is
     its error in this direction, in stds, minus the tolerated bias. A bet on it pays 1 + λ × excess.
     If the mean excess is at most 0, so that the mean payoff is at most 1, the payoff can stand in
     for a likelihood ratio. The excess is capped, which can move its mean if the noise is skewed.
     """
-    error_in_stds = SHIFT_SIGNS[direction] * rows.z  # z is (target − mean) / std.
+    direction = Direction.TOO_HIGH if sign < 0 else Direction.TOO_LOW
+    error_in_stds = sign * rows.z  # z is (target − mean) / std.
     excess_error = (error_in_stds - tolerances.bias).clip(-_MAX_EXCESS_ERROR, _MAX_EXCESS_ERROR)
     weight = total_weight / len(_BIAS_STAKES)
     for stake in _BIAS_STAKES:

@@ -7,8 +7,7 @@ begun. Under the null, the chance that it ever reaches `ALARM_THRESHOLD` (20) is
 however often it is looked at.
 
 It is evaluated at checkpoints as rows arrive. The first to reach the threshold raises an alarm, and
-this module then works out which error caused it, and since when. An error's `Direction` is always
-that of the prediction: `TOO_HIGH` means that the model predicts more than is observed.
+this module then works out which error caused it, and since when.
 """
 
 from dataclasses import dataclass
@@ -100,8 +99,7 @@ def _regression_root_cause(
     detected: ErrorType, rows: Gaussians, tolerances: Tolerances
 ) -> ErrorType:
     """Blame a biased mean for intervals that cover too few targets, if it is the main cause."""
-    # The promised coverage is too high, so the intervals contain too few targets.
-    is_undercoverage = detected == ErrorType(Kind.COVERAGE, Direction.TOO_HIGH)
+    is_undercoverage = detected == ErrorType(Kind.COVERAGE, Direction.TOO_NARROW)
     # If a model gave only intervals, `rows` holds a mean and std that are implied by their ends.
     # The model made no claim about that mean, so it cannot be blamed.
     has_only_intervals = rows.implied

@@ -74,9 +74,7 @@ class BiasCurve(RegressionCurve[BiasStats]):
         largest_bias_in_stds = largest_error * self._tolerances.bias
         return Finding(
             quantity=Quantity.BIAS,
-            direction=comparison.direction,
             place=place,
-            size=comparison.gap,
             material=largest_error > 1,
             severity=_BIAS_PRIORITY * smallest_error,
             slight=largest_bias_in_stds <= _SLIGHT_BIAS,

@@ -38,9 +38,7 @@ def describe_whole_curve(curve: Curve, stats: EventStats, group: Group | None) -
         severity = _CONFIDENCE_PRIORITY * _smallest_gap(finding) / stats.tolerances.gap
         return replace(finding, severity=severity)
     ratio = ObservedExpectedRatio(stats.counts).interval()
-    # The report's JSON gives the size of a group's error as a gap, and of all rows' as this ratio.
-    size = finding.comparison.gap if group else ratio
-    return replace(finding, size=size, observed_expected=ratio)
+    return replace(finding, observed_expected=ratio)
 
 
 def describe_range(
@@ -75,10 +73,9 @@ def describe_segment(curve: Curve, segment: Segment[EventStats]) -> Finding:
         observed = observed._replace(low=max(observed.low, predicted))
     else:
         observed = observed._replace(high=min(observed.high, predicted))
-    comparison = replace(finding.comparison, observed=observed, searched=True)
+    comparison = replace(finding.comparison, observed=observed, is_widened=True)
     return replace(
         finding,
-        size=comparison.gap,
         slight=comparison.is_slight,
         correctable=False,  # a calibrator does not see the features
         comparison=comparison,
@@ -89,15 +86,13 @@ def describe_segment(curve: Curve, segment: Segment[EventStats]) -> Finding:
 def _basic_finding(
     curve: Curve, stats: EventStats, place: Place, ci_level: float = 0.95
 ) -> Finding:
-    """Describe the error in the rows at `place`, with the default size and severity."""
+    """Describe the error in the rows at `place`, with the default severity."""
     comparison = stats.compare(ci_level)
     may_exceed_tolerance = bool(stats.max_error_in_tolerances(ci_level) > 1)
     return Finding(
         quantity=curve.quantity,
         class_name=curve.class_name,
-        direction=comparison.direction,
         place=place,
-        size=comparison.gap,
         material=may_exceed_tolerance,
         severity=float(stats.min_error_in_tolerances(ci_level)),
         slight=comparison.is_slight,  # the gap is shown to be very small

@@ -24,7 +24,6 @@ import numpy as np
 from calmix._audit.findings import (
     SLIGHT_GAP,
     Comparison,
-    Direction,
     Evidence,
     Finding,
     OpenQuestion,
@@ -122,7 +121,7 @@ class ConfidenceChecks:
         summary = mean_finding
         if ece_finding:  # it is reported as part of the summary
             material = summary.material or ece_finding.material
-            summary = replace(summary, material=material, ece=ece_finding.size)
+            summary = replace(summary, material=material, ece=ece_finding.comparison.observed)
         is_any_material = any(finding.material for finding in (summary, *ranges))
         slight = summary.slight and self._ece.high <= SLIGHT_GAP and not is_any_material
         return [replace(summary, slight=slight), *ranges]
@@ -132,8 +131,6 @@ class ConfidenceChecks:
         ece = self._ece
         return Finding(
             quantity=Quantity.ECE,
-            direction=Direction.MIXED,
-            size=ece,
             material=bool(ece.high > self._tolerances.gap),
             severity=ece.low / self._tolerances.gap,
             slight=bool(ece.high <= SLIGHT_GAP),

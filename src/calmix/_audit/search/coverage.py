@@ -136,14 +136,9 @@ class CoverageCurve(RegressionCurve[CoverageStats]):
         # a tolerance of 2.5 points.
         largest_scaled_gap = largest_error * max(self._tolerances.gap, DEFAULT_GAP)
         is_small = largest_scaled_gap <= SLIGHT_GAP
-        # The report's JSON defines the size of every group's or segment's finding as a gap, for
-        # classifiers too. The size of any other finding on coverage is the coverage itself.
-        size = comparison.gap if place.group or place.segment else comparison.observed
         return Finding(
             quantity=Quantity.COVERAGE,
-            direction=comparison.direction,
             place=place,
-            size=size,
             material=may_exceed_tolerance,
             severity=float(stats.min_error_in_tolerances(ci_level)),
             slight=is_small and not may_exceed_tolerance,

@@ -20,7 +20,6 @@ import numpy as np
 
 from calmix._audit.findings import (
     Comparison,
-    Direction,
     Evidence,
     Finding,
     Quantity,
@@ -91,8 +90,6 @@ class RegressionChecks(TaskChecks):
         tolerance = self._tolerances.bias
         finding = Finding(
             quantity=Quantity.ENCE,
-            direction=Direction.MIXED,
-            size=ence,
             material=bool(ence.high > tolerance),  # it may be large enough to matter
             severity=ence.low / tolerance,  # findings are ranked by the error that is certain
             comparison=Comparison(predicted=0, observed=ence),

@@ -163,14 +163,14 @@ class Stats(ABC):
         """Return a single subset's predicted and observed values, as a report shows them.
 
         Callers raise `ci_level` above 95% only for a subset that a search picked as the worst of
-        many. The result is then marked `searched`, and the report says why its interval is wider.
+        many. The result is then marked as widened, and the report says why its interval is wider.
         """
         low, high = self.bounds(ci_level)
         is_widened_for_search = bool(ci_level > _PLAIN_CI_LEVEL)
         return Comparison(
             predicted=float(self.predicted),
             observed=Interval(float(self.observed), float(low), float(high)),
-            searched=is_widened_for_search,
+            is_widened=is_widened_for_search,
         )
 
 
