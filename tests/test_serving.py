@@ -116,7 +116,9 @@ def test_records_frames_threads_and_pickles_agree(folder, monkeypatch):
         == predictor.predict(records[7])
         == pytest.approx(predictor.predict(frame)[7])
     )
-    monkeypatch.delattr("calmix._io.tables.table.Table.present")  # Plain values need no parser.
+    monkeypatch.delattr(
+        "calmix._io.tables.table.Table.trimmed_text"
+    )  # Plain values need no parser.
     for data in (records[:32], frame[:32].to_dict("list"), frame[:32], pl.from_pandas(frame[:32])):
         pd.testing.assert_frame_equal(predictor.predict_frame(data), expected[:32])
 

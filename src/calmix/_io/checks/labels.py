@@ -53,7 +53,7 @@ def _find_doubt(name: str, values: Array, policy: CheckPolicy, usual_only: bool)
     """Describe any markers among the values, with advice in the caller's terms."""
     if "" in policy.na:  # With --na "", the user says that such numbers are real values.
         return None
-    markers = find_markers(values, only_nines=usual_only)
+    markers = find_markers(values, usual_only=usual_only)
     if not markers:
         return None
     if not policy.is_estimator:

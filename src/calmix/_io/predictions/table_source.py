@@ -51,7 +51,7 @@ class TableSource(Source):
     def numbers(self, column: str) -> Array:
         # Parsing one record's text takes longer than predicting it, so short columns of words are
         # not parsed. `listed` returns None unless the column is short and every cell matches.
-        if self._table.listed(column, _NO_DIGITS):
+        if self._table.short_column_texts(column, _NO_DIGITS):
             return np.full(len(self._table), np.nan)
         try:
             self._parsed[column] = self._parse(column)
@@ -172,7 +172,7 @@ class TableSource(Source):
     def read_clusters(self, column: str, is_labelled: Array) -> Array:
         from calmix._io.tables.roles import read_clusters
 
-        return read_clusters(self._table, column, is_labelled, role="cluster")
+        return read_clusters(self._table, column, is_labelled, option_name="cluster")
 
     def read_follow_up(self, column: str, is_labelled: Array) -> Array:
         from calmix._io.tables.roles import read_follow_up

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _UNAMBIGUOUS_NUMBER = re.compile(r"-?\d+(\.(\d\d?|\d{4,}))?", re.ASCII)
 
 
-def checked_numbers(table: "Table", name: str, remedy: str, truths: bool, limits: bool) -> Array:
+def checked_numbers(table: "Table", name: str, remedy: str, booleans: bool, limits: bool) -> Array:
     """Return finite numbers and NaN, or raise an error. See `Table.numbers`."""
     values, is_word = parse_numbers(table, name)
     if limits and is_word.any():
@@ -42,7 +42,7 @@ def checked_numbers(table: "Table", name: str, remedy: str, truths: bool, limits
     row = int(is_bad.argmax())  # The first bad row, or 0 if there is none.
     if not is_bad[row]:
         return values
-    if truths and not table.has_digits(name):
+    if booleans and not table.has_digits(name):
         codes, levels = table.text(name)
         truth_values = [parse_boolean(level) for level in levels]
         if None not in truth_values:
@@ -78,7 +78,7 @@ def parse_numbers(table: "Table", name: str, limits: bool = False) -> tuple[Arra
     values = _read_if_plain(table, name)
     is_limit: Array | bool = False
     if values is None:
-        cells = table.present(name)
+        cells = table.trimmed_text(name)
         if limits:
             cells, is_limit = split_limits(cells)
         values = _read_as_written(table, name, cells)
@@ -105,7 +105,9 @@ def _read_if_plain(table: "Table", name: str) -> Array | None:
     if cells.null_count == len(cells):
         return np.full(len(cells), np.nan)
     if not table.options.decimal:
-        short_column = table.listed(name, _UNAMBIGUOUS_NUMBER)  # This is None for a long column.
+        short_column = table.short_column_texts(
+            name, _UNAMBIGUOUS_NUMBER
+        )  # This is None for a long column.
         if short_column:
             return np.array(short_column, float)
     trained_mark = table.styles.get(name, "")[:1]
@@ -114,9 +116,9 @@ def _read_if_plain(table: "Table", name: str) -> Array | None:
         likely_mark = (table.decimal_marks or trained_mark)[:1]
         if likely_mark in ("", ",") and any_contains(cells, "."):
             return None
-    # Try the raw cells first. Most need no trimming and have no NA, and `present` is slow.
+    # Try the raw cells first. Most need no trimming and have no NA, and `trimmed_text` is slow.
     values = None if table.options.na else plain_numbers(cells)
-    return plain_numbers(table.present(name)) if values is None else values
+    return plain_numbers(table.trimmed_text(name)) if values is None else values
 
 
 def _read_as_written(table: "Table", name: str, cells: pa.ChunkedArray) -> Array:
@@ -136,7 +138,7 @@ def column_style(table: "Table", name: str) -> str:
     if is_numeric(table.columns[name]):
         return ""
     if any_contains(table.arrow(name), ":"):
-        durations = Durations.split(table.present(name))
+        durations = Durations.split(table.trimmed_text(name))
         if np.isfinite(durations.seconds()).any():
             return durations.style()
     return number_style(table, name)

@@ -18,7 +18,7 @@ from calmix._data.covariates import SECONDS_PER_DAY
 from calmix._io.options import DATE_ORDERS
 from calmix._io.tables.cells import any_matches, is_numeric
 from calmix._io.tables.days import parse_day
-from calmix._io.tables.numbers import group_numbers
+from calmix._io.tables.numbers import captured_numbers
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
@@ -76,13 +76,13 @@ class Dates:
     def read(cls, table: Table, name: str, trained_order: str | None = None) -> Self:
         """Read a column. `trained_order` is its order of day, month and year in training."""
         # A few rows in ISO 8601, such as one served record, do not need the general parser.
-        iso_texts = table.listed(name, _ISO)
+        iso_texts = table.short_column_texts(name, _ISO)
         if iso_texts:
             with suppress(ValueError):  # For 2024-02-30, the general parser finds the row.
                 seconds = _epoch_seconds(np.array(iso_texts, "datetime64[s]"))
                 return cls(seconds, is_invalid=np.zeros(len(table), bool), order=None)
 
-        cells = table.present(name)
+        cells = table.trimmed_text(name)
         split = _SplitDates.of(cells)
         # With no order, `parse_day` gives NaN for 01/02/2024, but reads 2024-02-01 or 1 Feb 2024.
         order_matters = any(np.isnan(parse_day(text, order=None)) for text in split.day_texts)
@@ -121,7 +121,7 @@ def holds_dates(table: Table, name: str) -> bool:
 
     A few other cells are tolerated. Reading the column then raises an error that names the first.
     """
-    sample = table.present(name).drop_null()[:_SAMPLE_ROWS].to_pylist()
+    sample = table.trimmed_text(name).drop_null()[:_SAMPLE_ROWS].to_pylist()
     return sum(map(is_date_text, sample)) > _MIN_DATE_FRACTION * len(sample)
 
 
@@ -145,7 +145,7 @@ def iso_seconds(table: Table, name: str) -> Array | None:
         return None
     cells = table.typed_dates(name)
     if cells is None:
-        cells = table.present(name)
+        cells = table.trimmed_text(name)
     if cells.null_count:
         return None
     # Arrow casts a text with an offset only to a zoned type, and one without only to a naive type.
@@ -198,14 +198,16 @@ class _SplitDates:
     def time_of_day(self) -> Array:
         """Return the seconds since midnight in UTC, which are 0 for a cell without a time."""
         groups = self.groups
-        hour = group_numbers(groups, "hour")
+        hour = captured_numbers(groups, "hour")
         from_12_hour_clock = hour % 12 + np.where(self._group_is("am_pm", "pm"), 12, 0)
         is_24_hour_clock = self._group_is("am_pm", "")
         hour = np.where(is_24_hour_clock, hour, from_12_hour_clock)
-        offset = 60 * group_numbers(groups, "zone_hour") + group_numbers(groups, "zone_minute")
+        offset = 60 * captured_numbers(groups, "zone_hour") + captured_numbers(
+            groups, "zone_minute"
+        )
         offset = np.where(self._group_is("sign", "-"), -offset, offset)
-        minutes = 60 * hour + group_numbers(groups, "minute") - offset
-        return 60 * minutes + group_numbers(groups, "second")
+        minutes = 60 * hour + captured_numbers(groups, "minute") - offset
+        return 60 * minutes + captured_numbers(groups, "second")
 
     def _group_is(self, name: str, text: str) -> Array:
         group = pc.utf8_lower(pc.struct_field(self.groups, name))
@@ -238,7 +240,7 @@ def _infer_orders(table: Table, name: str, split: _SplitDates, order_matters: bo
 
 
 def _count_readable_in_block(block: Table, name: str) -> list[int]:
-    return _SplitDates.of(block.present(name)).count_readable()
+    return _SplitDates.of(block.trimmed_text(name)).count_readable()
 
 
 def _epoch_seconds(dates: Array) -> Array:

@@ -75,7 +75,7 @@ def number_style(table: "Table", name: str) -> str:
     cells = table.arrow(name)
     if not table.has_decimal_commas and not any_contains(cells, ","):
         return DECIMAL_POINTS_STYLE if _points_may_group(table, name) else ""
-    decimal = choose_decimal_mark(table, name, WrittenNumbers(table.present(name)))
+    decimal = choose_decimal_mark(table, name, WrittenNumbers(table.trimmed_text(name)))
     thousands = "." if decimal == "," else ","
     return decimal + thousands if any_contains(cells, thousands) else decimal
 
@@ -122,7 +122,7 @@ def _column_evidence(table: "Table", name: str, numbers: WrittenNumbers) -> Mark
 
 
 def _block_evidence(block: "Table", name: str) -> MarkEvidence:
-    return WrittenNumbers(block.present(name)).evidence()
+    return WrittenNumbers(block.trimmed_text(name)).evidence()
 
 
 def _points_may_group(table: "Table", name: str) -> bool:

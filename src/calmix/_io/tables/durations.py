@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calmix._io.tables.cells import matches
-from calmix._io.tables.numbers import group_numbers
+from calmix._io.tables.numbers import captured_numbers
 from calmix._utils.arrays import Array
 
 # The styles of a column of durations. Saved runs hold these texts.
@@ -74,13 +74,13 @@ class Durations:
         starts_with_minutes = ~self.has_three_parts & (
             self.has_fraction | (style == _MINUTES_SECONDS)
         )
-        first_two = 60 * group_numbers(groups, "first") + group_numbers(groups, "second")
+        first_two = 60 * captured_numbers(groups, "first") + captured_numbers(groups, "second")
         # `first_two` counts seconds if the cell starts with minutes, and otherwise counts minutes.
         seconds_per_unit = np.where(starts_with_minutes, 1, 60)
-        seconds = seconds_per_unit * first_two + group_numbers(groups, "third")
-        seconds += group_numbers(groups, "fraction", prefix="0.")
+        seconds = seconds_per_unit * first_two + captured_numbers(groups, "third")
+        seconds += captured_numbers(groups, "fraction", prefix="0.")
         seconds = np.where(_has_group(groups, "minus"), -seconds, seconds)
-        days = group_numbers(groups, "days") + group_numbers(groups, "day_of_1900")
+        days = captured_numbers(groups, "days") + captured_numbers(groups, "day_of_1900")
 
         two_parts_fit_style = np.where(
             self.has_fraction, style != _HOURS_MINUTES, style != _HOURS_MINUTES_SECONDS

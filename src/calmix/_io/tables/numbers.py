@@ -42,7 +42,7 @@ def plain_numbers(cells: pa.ChunkedArray) -> Array | None:
         return None
 
 
-def group_numbers(groups: pa.StructArray, name: str, prefix: str = "") -> Array:
+def captured_numbers(groups: pa.StructArray, name: str, prefix: str = "") -> Array:
     """Return a named group of `pc.extract_regex` as numbers, with 0 where the group is empty.
 
     `prefix` is put before the digits: "0." reads them as the decimals of a fraction.

@@ -33,11 +33,11 @@ def read_weights(table: Table, name: str, needed: Array) -> Array | None:
         return as_weights(np.where(needed, values, 0), len(table), f"The weight {quote(column)}")
 
 
-def read_clusters(table: Table, name: str, needed: Array, role: str) -> Array:
-    """Read a cluster number for every row. `role` is the option that named the column."""
+def read_clusters(table: Table, name: str, needed: Array, option_name: str) -> Array:
+    """Read a cluster number for every row. `option_name` is the option that named the column."""
     column = table.resolve(name, "cluster column")
     codes = table.text(column).codes
-    _require_filled(table, column, (codes < 0) & needed, role)
+    _require_filled(table, column, (codes < 0) & needed, option_name)
     return codes.clip(min=0)  # An empty cell has code -1, and can only be in an unused row.
 
 
@@ -116,9 +116,10 @@ def _read_bands(table: Table, column: str, levels: list[str]) -> Categorical | N
     return band_group(column, values, f"pass {option('categorical', column)}")
 
 
-def _require_filled(table: Table, column: str, is_empty: Array, role: str) -> None:
+def _require_filled(table: Table, column: str, is_empty: Array, option_name: str) -> None:
     if is_empty.any():
         place = table.place(int(is_empty.argmax()))
         raise CalmixError(
-            f"Column {quote(column)} is empty in {place}, and {option(role)} needs it. Fill it in."
+            f"Column {quote(column)} is empty in {place}, and {option(option_name)} needs it. "
+            "Fill it in."
         )

@@ -36,12 +36,12 @@ _FIRST_SERIAL_DAY = 10_000  # In 1927.
 _LAST_SERIAL_DAY = 75_000  # In 2105.
 
 
-def find_markers(values: Array, only_nines: bool = False) -> list[float]:
+def find_markers(values: Array, usual_only: bool = False) -> list[float]:
     """Return the largest set of a column's extreme values that all look like markers.
 
     Args:
         values: The column's numbers.
-        only_nines: Whether to accept only the usual spellings, such as -999. Several markers in one
+        usual_only: Whether to accept only the usual spellings, such as -999. Several markers in one
             column must always be spelled so.
     """
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
@@ -54,9 +54,9 @@ def find_markers(values: Array, only_nines: bool = False) -> list[float]:
             continue
         candidates = [*range(n_low), *range(-n_high, 0)]  # Indices into `distinct`.
         others = distinct[n_low : len(distinct) - n_high]
-        usual_only = only_nines or n_candidates > 1
+        needs_usual_spelling = usual_only or n_candidates > 1
         if all(
-            _is_marker(distinct[index], counts[index], len(values), others, usual_only)
+            _is_marker(distinct[index], counts[index], len(values), others, needs_usual_spelling)
             for index in candidates
         ):
             markers = distinct[candidates].tolist()

@@ -224,12 +224,12 @@ class Table:
         encoded = cells.combine_chunks().dictionary_encode(null_encoding="encode")
         return list(map(cell_text, encoded.dictionary.to_pylist())), encoded.indices.to_numpy()
 
-    def present(self, name: str) -> pa.ChunkedArray:
+    def trimmed_text(self, name: str) -> pa.ChunkedArray:
         """Return the column's trimmed text, with null where a number or a date would be missing."""
         # The text "None" can be a label, but among numbers or dates it means missing.
         return without_missing(self.arrow(name).cast(TEXT), (*self.missing, str(None)))
 
-    def listed(self, name: str, pattern: re.Pattern[str]) -> list[str | None] | None:
+    def short_column_texts(self, name: str, pattern: re.Pattern[str]) -> list[str | None] | None:
         """Return the texts of a short column, if all that are not missing match the pattern.
 
         Missing values are None. The result is None for a long column, or if a text does not match.
@@ -246,18 +246,18 @@ class Table:
     # A column as numbers
 
     def numbers(
-        self, name: str, remedy: str = "", truths: bool = False, limits: bool = False
+        self, name: str, remedy: str = "", booleans: bool = False, limits: bool = False
     ) -> Array:
         """Return the column as finite float64, with NaN where it is missing.
 
         Args:
             name: The column.
             remedy: Further advice for the error that any other cell raises.
-            truths: Whether a column that is all true and false, or yes and no, is read as 1 and 0.
+            booleans: Whether a column of only true and false, or yes and no, is read as 1 and 0.
             limits: Whether <7.0 is read as 7.0, with a warning. That suits a feature, whose effect
                 a model learns, but would bias a label or a prediction.
         """
-        return column_numbers.checked_numbers(self, name, remedy, truths, limits)
+        return column_numbers.checked_numbers(self, name, remedy, booleans, limits)
 
     def parse(self, name: str, limits: bool = False) -> tuple[Array, Array]:
         """Return the column as float64 with NaN for other cells, and which rows hold words.

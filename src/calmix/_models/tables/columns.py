@@ -81,8 +81,8 @@ class Number:
 
     def read(self, table: Table, column: str) -> Array:
         """Return the column's numbers, with NaN where they are missing."""
-        # `truths` reads true and false as 1 and 0. `limits` reads a cell such as "<7.0" as 7.0.
-        values = table.numbers(column, truths=True, limits=True)
+        # `booleans` reads true and false as 1 and 0. `limits` reads a cell such as "<7.0" as 7.0.
+        values = table.numbers(column, booleans=True, limits=True)
         if self.markers:
             return np.where(np.isin(values, self.markers), np.nan, values)
         return values
