@@ -115,7 +115,7 @@ def audit_file(options: AuditFileOptions) -> Report:
             description=description,
             baseline_name=options.baseline.name if options.baseline else "",
             notes=notes,
-            unsearched=reading.unsearched,  # columns not searched for miscalibrated subgroups
+            unsearched=reading.unused_features,  # columns not searched for miscalibrated subgroups
             options=describe_options(options),
             digests=file_digests(options.predictions, options.baseline),
         )

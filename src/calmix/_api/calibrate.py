@@ -4,7 +4,7 @@ Both forms read labelled predictions, fit a calibrator, and return a `Run`. That
 that calibrates new predictions, and a report that audits the calibrator by cross-validation.
 
 The readers also return a `reading`, which records the columns that they used. Its `remembered`
-names are saved with the run, and `unsearched` lists the columns that could have been searched for
+names are saved with the run, and `unused_features` are columns that could have been searched for
 miscalibrated subgroups, but were not.
 """
 
@@ -76,7 +76,7 @@ def calibrate_file(options: CalibrateFileOptions) -> Run:
             title=f"Calibration of {quote(options.predictions.name)}",
             reading=describe_reading(reading),
             notes=notes,
-            unsearched=reading.unsearched,
+            unsearched=reading.unused_features,
             digests=file_digests(options.predictions),
         )
         # Both map a role, such as "label", to a column. The names that the user gave take priority.

@@ -29,8 +29,8 @@ def _describe_role(reading: Reading, role: str) -> str:
     subject = _list_names(columns) if columns else ARGUMENT_NAMES.get(role, role)
     if role not in SCORE_ROLES:
         return f"{subject} as {MEANINGS[role]}"
-    if reading.lone_class is not None:  # one column of scores for two classes
-        return f"{subject} as {MEANINGS[role]} of {quote(reading.lone_class)}"
+    if reading.single_score_class is not None:  # one column of scores for two classes
+        return f"{subject} as {MEANINGS[role]} of {quote(reading.single_score_class)}"
     return f"{subject} as {PLURAL_MEANINGS[role]} of {_list_names(reading.classes)}"
 
 

@@ -101,7 +101,7 @@ def _single_label(columns: PredictionColumns, expected: Expected) -> Predictions
         columns = with_implied_normal(columns)
 
     predictions: Predictions
-    form = ANSWERS if expected.form is Answers else form_of(vars(columns))
+    form = ANSWERS if expected.prediction_type is Answers else form_of(vars(columns))
     if form == ANSWERS:
         predictions = _answers(columns)
     elif form == TOP_LABELS:

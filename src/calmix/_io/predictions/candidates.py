@@ -42,9 +42,9 @@ def best_candidates(header: Header) -> list[Roles]:
 
 def _has_expected_form(header: Header, candidate: Roles) -> bool:
     """Return whether a candidate has the form that a saved calibrator or earlier rows have."""
-    if header.expected.form is Probabilities:
+    if header.expected.prediction_type is Probabilities:
         return bool(candidate.scores)
-    if header.expected.form is Gaussians:
+    if header.expected.prediction_type is Gaussians:
         return bool(candidate.std)
     return True
 

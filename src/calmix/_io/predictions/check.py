@@ -39,7 +39,7 @@ def check_file(
         if name not in taken and source.has_value_per_row(name, reference=roles.used[0])
     ]
     features = roles.features
-    compared = {*features.chosen, *features.unsearched, *roles.groups}
+    compared = {*features.chosen, *features.unused_features, *roles.groups}
     if roles.follow_up:
         compared.add(roles.follow_up)
     others = OtherColumns()
@@ -100,6 +100,6 @@ def _check(
     predictions, id_column = check_prediction_rows(predictions, others, policy)
     if id_column is None:
         return predictions, reading
-    unsearched = [name for name in reading.unsearched if name != id_column]
+    unused_features = [name for name in reading.unused_features if name != id_column]
     columns = {**reading.columns, "cluster": [id_column]}
-    return predictions, replace(reading, columns=columns, unsearched=unsearched)
+    return predictions, replace(reading, columns=columns, unused_features=unused_features)

@@ -48,12 +48,12 @@ def choose_predictions(header: Header) -> Roles:
 
 def _requested_form(header: Header) -> Form | None:
     """Return the form of predictions that the user's options imply, if they name any column."""
-    named = header.named
+    named = header.user_columns
     # A confidence belongs to both `TOP_LABELS` and `ANSWERS`, so by itself it implies neither.
     telling_roles = set(named) - {"confidence"}
     forms = [form for form in FORMS if telling_roles.intersection(form)]
     has_lone_confidence = "confidence" in named and "prediction" not in named
-    if header.expected.form is Answers or "correct" in named:
+    if header.expected.prediction_type is Answers or "correct" in named:
         # Graded answers may come with a predicted class, so that is no conflict.
         forms = [form for form in forms if "confidence" not in form]
         forms.append(ANSWERS)
@@ -71,14 +71,14 @@ def _requested_form(header: Header) -> Form | None:
 
 def _option_behind(form: Form, header: Header) -> str:
     """Return the option by which the user asked for this form, as a message spells it."""
-    named_roles = [role for role in form if role in header.named]
+    named_roles = [role for role in form if role in header.user_columns]
     return option(named_roles[0] if named_roles else form[-1])
 
 
 def _complete_form(header: Header, form: Form) -> Roles:
     """Return the user's columns for a form. The other column of a pair is found by its name."""
     if len(form) == 1:
-        return Roles.of({form[0]: header.named[form[0]]})
+        return Roles.of({form[0]: header.user_columns[form[0]]})
     columns = {role: header.best_columns_for(role) for role in form}
     if form == ANSWERS and not columns["correct"]:  # New rows for a calibrator need no grades.
         del columns["correct"]
@@ -96,7 +96,7 @@ def _offer_with_truths(
     header: Header, candidates: Sequence[Roles]
 ) -> dict[str, dict[str, str | None]]:
     """Offer each candidate with each possible truth, so that every offered command is complete."""
-    if header.expected.is_multilabel or "label" in header.named:
+    if header.expected.is_multilabel or "label" in header.user_columns:
         return offer_readings(header, candidates)
     complete = []
     for candidate in candidates:

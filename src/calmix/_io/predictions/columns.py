@@ -168,7 +168,7 @@ def as_named_scores(
     # a multi-label task.
     if holds_lists or (multilabel and _series_name(values)):
         columns = []
-    scores = Scores(array, role, columns, target=_series_name(truth))
+    scores = Scores(array, role, columns, label_name=_series_name(truth))
     if multilabel or scores.is_lone:
         return scores
     # Columns that are named for class ids, such as p_1 and p_0, are sorted by those ids.

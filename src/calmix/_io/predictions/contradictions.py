@@ -112,7 +112,7 @@ def _are_among_labels(predicted: _PredictedClasses, labels: list[str]) -> bool:
 
 def _class_labels(header: Header, truth: str | None) -> list[str]:
     # The classes of graded answers are "wrong" and "right", which say nothing about the model's.
-    if header.expected.classes and header.expected.form is not Answers:
+    if header.expected.classes and header.expected.prediction_type is not Answers:
         return header.expected.classes
     return header.source.text(truth).levels if truth else []
 

@@ -1,6 +1,9 @@
 """What each tool calls its columns, and what a column's name therefore says about its role.
 
 A *role* is what a column holds, such as "label" (the observed truth), "prediction" or "probs".
+The readers of prediction files call `recognise` on each column's name. For ".pred_cat", it finds
+the template ".pred_*" of tidymodels, and so the role "probs" and the class "cat".
+
 To support a new tool, add an entry to `CONVENTIONS` and a row to the table in docs/files.md.
 """
 
@@ -8,19 +11,32 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+# The roles of *scores*: a classifier's outputs for each class.
 SCORE_ROLES = ("probs", "logits", "logprobs")
-# With several labels for each row, the truth of the label <name> is in the column label_<name>.
+# In a multi-label task, the column label_cat says whether the label cat applies to a row.
 LABEL_PREFIX = "label_"
-# What a run's predictions.csv may have beside the labels and the predictions.
+# The columns that calmix may write to predictions.csv beside the labels and the predictions.
 DESIGN_COLUMNS = ("weight", "cluster", "low", "high", "level", "follow_up", "horizon")
 # The usual names of a statistical test's p-value, which resemble p_<class>.
 P_VALUE_NAMES = ("p_value", "p_values", "p_val", "p_vals", "p_adj", "p_adjusted", "p_val_adj")
-# In a name such as logprob_sum, these words describe a whole answer, unless they are labels.
+# In a name such as logprob_sum, these words summarise a language model's answer. They are taken
+# for classes only if they occur as labels.
 LOGPROB_SUMMARIES = frozenset(
     {"sum", "total", "mean", "avg", "min", "max", "answer", "chosen", "pred", "prediction", "top"}
 )
 
-_NAMED_ROLES = ("label", "prediction", "probs", "confidence", "logits", "logprobs", "mean", "std")
+# The fields of a `Convention` that hold templates.
+_TEMPLATE_ROLES = (
+    "label",
+    "prediction",
+    "probs",
+    "confidence",
+    "logits",
+    "logprobs",
+    "mean",
+    "std",
+)
+# The regular expression for each wildcard. The groups' names are fields of `ColumnName`.
 _WILDCARDS = {
     "*": "(?P<class_name>.+)",
     "#": r"(?P<class_name>-?\d+)",
@@ -33,9 +49,9 @@ class Convention:
     """The names that one tool gives to the columns of each role.
 
     Each role has templates, separated by spaces, which match in any letter case. In a template,
-    `*` stands for a class, `#` for a class that is a whole number, and `@` for the name that the
-    target had in training. A column of scores with no class in its name holds one class's score,
-    or a list of scores in each row.
+    `*` stands for a class, `#` for a class that is a whole number, and `@` for the *target*: the
+    name that the label column had in training. A column of scores with no class in its name holds
+    one class's score, or a list of scores in each row.
     """
 
     tool: str
@@ -152,12 +168,13 @@ def _compile(template: str) -> re.Pattern[str]:
 def _templates_by_priority() -> list[ColumnName]:
     """List the templates: calmix's own first, and then those with the most literal characters.
 
-    A template that is only a wildcard would match every name, and is left out.
+    Each is a `ColumnName` whose class and target `recognise` has yet to fill in. A template that is
+    only a wildcard would match every name, and is left out.
     """
     names = [
         ColumnName(convention, role, template)
         for convention in CONVENTIONS
-        for role in _NAMED_ROLES
+        for role in _TEMPLATE_ROLES
         for template in getattr(convention, role).split()
         if template not in _WILDCARDS
     ]
@@ -182,15 +199,16 @@ def recognise(column: str) -> ColumnName | None:
     return None
 
 
-def names_truth(column: str) -> bool:
+def is_usual_label_name(column: str) -> bool:
     """Return whether the name alone marks the column as the truth, whatever the target's name."""
     name = recognise(column)
     return name is not None and name.role == "label" and not name.target
 
 
 def is_prediction_column(column: str) -> bool:
-    """Return whether the name is one that calmix gives to a column of its own predictions."""
+    """Return whether the name is one that calmix writes, such as label, confidence or p_cat."""
     name = recognise(column)
+    # calmix reads columns logprob_<class>, but never writes them.
     return name is not None and name.convention is CALMIX and name.role != "logprobs"
 
 

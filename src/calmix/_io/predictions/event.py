@@ -51,7 +51,7 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
 
     Returns:
         The columns. If the name of the label column shows that a lone column is the event's risk,
-        its `shown_class` is set to the event, so that it is later paired with that class.
+        its `inferred_class` is set to the event, so that it is later paired with that class.
     """
     scores = columns.scores
     if scores is None or columns.label is None or columns.multilabel:
@@ -65,21 +65,23 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
         _check_followed_rows_are_labelled(labels, as_array(columns.follow_up, "follow_up"))
 
     # In a label column named like "censored", 0 and 1 are ambiguous, unlike "alive" and "dead".
-    label_name = _letters(scores.target)
+    label_name = _letters(scores.label_name)
     if label_name not in _NO_EVENT_NAMES or _find_no_event(labels.levels) is not None:
         return columns
     if columns.positive is None:
         raise _unclear_event(
-            f"In a column named {quote(scores.target)}, either label could mean the event.",
+            f"In a column named {quote(scores.label_name)}, either label could mean the event.",
             binary_class_pair(labels.levels) or labels.levels[:2],
         )
     # No model predicts censoring, so beside a label `censored` the scores are the event's risk.
     # Beside a label `alive` they may be the chance of surviving, unless their column is `risk`.
     is_named_risk = [_letters(column) for column in scores.columns] == ["risk"]
     scores_are_risk = label_name in _CENSORING_NAMES or is_named_risk
-    if scores.shown_class or not scores_are_risk:
+    if scores.inferred_class or not scores_are_risk:
         return columns
-    changes: dict[str, Any] = {scores.role: replace(scores, shown_class=to_text(columns.positive))}
+    changes: dict[str, Any] = {
+        scores.role: replace(scores, inferred_class=to_text(columns.positive))
+    }
     return replace(columns, **changes)
 
 

@@ -9,7 +9,7 @@ column, except those that are named like labels or like a model's output.
 from collections.abc import Sequence
 
 from calmix._io.options import SubgroupOptions
-from calmix._io.predictions.conventions import LABEL_PREFIX, names_truth
+from calmix._io.predictions.conventions import LABEL_PREFIX, is_usual_label_name
 from calmix._io.predictions.header import Header
 from calmix._io.predictions.roles import FeatureColumns, Roles
 from calmix._io.predictions.sources import Source
@@ -61,8 +61,8 @@ def find_features(header: Header, roles: Roles, options: SubgroupOptions) -> Fea
     categorical = [source.resolve(name) for name in options.categorical]
     if options.all_features:
         return FeatureColumns(chosen=[*named, *others], categorical=categorical, outputs=outputs)
-    unsearched = _possible_features(source, others)
-    return FeatureColumns(chosen=named, categorical=categorical, unsearched=unsearched)
+    unused_features = _possible_features(source, others)
+    return FeatureColumns(chosen=named, categorical=categorical, unused_features=unused_features)
 
 
 def _is_label_or_output(header: Header, roles: Roles, column: str) -> bool:
@@ -89,7 +89,7 @@ def _has_conventional_name(header: Header, column: str) -> bool:
     if meaning.role in ("probs", "confidence"):
         # The values must agree: p_income is named like a probability, but may hold 52000.
         return header.holds_fractions(column)
-    return names_truth(column) or column in header.columns_for(meaning.role)
+    return is_usual_label_name(column) or column in header.columns_for(meaning.role)
 
 
 def _possible_features(source: Source, columns: Sequence[str]) -> list[str]:

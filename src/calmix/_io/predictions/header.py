@@ -1,8 +1,11 @@
 """An index of a source's columns by what their names say.
 
 A *source* is a table or an .npz file of predictions. A *role* is what a column holds, such as
-"label" or "probs", and a *convention* is one tool's names for the roles. Names propose a role.
-Values only rule a column out, or decide what a name leaves open.
+"label" or "probs". A *convention* is one tool's names for the roles, and `CALMIX` is calmix's own.
+
+`resolve_roles` builds one `Header` for a source. The modules that search for the predictions, the
+labels and the features then ask it questions, such as `columns_for("label")`. Names propose a role.
+Values, from a sample of the rows, only rule a column out or decide what a name leaves open.
 """
 
 from collections import defaultdict
@@ -28,12 +31,12 @@ class Header:
 
     Args:
         source: The source.
-        named: The columns that the user named, by role.
+        user_columns: The columns that the user gave as the label or the predictions, by role.
         reserved: The columns that the user gave another use, as weights or groups for example.
-        expected: What is known of the predictions beforehand.
+        expected: What is known of the predictions beforehand, such as a saved calibrator's classes.
 
     Attributes:
-        free: The columns that are neither named nor reserved.
+        free: The columns to which the user gave no use.
         recognised: What each name says, for the free columns that follow a convention. A reserved
             column is among them only if it has one of calmix's own names, such as `label` or `p_1`.
     """
@@ -41,60 +44,70 @@ class Header:
     def __init__(
         self,
         source: Source,
-        named: Mapping[str, list[str]],
+        user_columns: Mapping[str, list[str]],
         reserved: Collection[str],
         expected: Expected,
     ) -> None:
         self.source = source
-        self.named = named
+        self.user_columns = user_columns
         self.expected = expected
 
-        named_columns = {column for columns in named.values() for column in columns}
-        unnamed = [column for column in source.columns if column not in named_columns]
-        self.free = [column for column in unnamed if column not in reserved]
+        taken = {column for columns in user_columns.values() for column in columns}
+        remaining = [column for column in source.columns if column not in taken]
+        self.free = [column for column in remaining if column not in reserved]
         self.recognised: dict[str, ColumnName] = {}
-        for column in unnamed:
-            name = recognise(column)
-            if name and (name.convention is CALMIX or column not in reserved):
-                self.recognised[column] = name
+        for column in remaining:
+            meaning = recognise(column)
+            if meaning and (meaning.convention is CALMIX or column not in reserved):
+                self.recognised[column] = meaning
 
         self._columns_by_role: dict[str, list[str]] = defaultdict(list)
         for column in sorted(self.recognised, key=self._calmix_names_first):
-            name = self.recognised[column]
-            # SAS's I_BAD is a prediction only beside a column BAD, or one such as P_BAD1.
-            needs_target = name.target and name.role in ("label", "prediction")
-            if not needs_target or self._has_target(name.target, column):
-                self._columns_by_role[name.role].append(column)
+            if not self._lacks_its_target(column):
+                self._columns_by_role[self.recognised[column].role].append(column)
 
     def _calmix_names_first(self, column: str) -> tuple[bool, str]:
         return self.recognised[column].convention is not CALMIX, column
 
-    def _has_target(self, target: str, class_column: str) -> bool:
-        """Return whether a column has the target's name, or a column of scores mentions it."""
-        if target.casefold() in self._folded_names:
-            return True
-        return any(
-            self.are_named_for([column], target, class_column)
-            for column in self._columns_with_class
+    def _lacks_its_target(self, column: str) -> bool:
+        """Return whether a column's name mentions a target of which the source has no other sign.
+
+        The *target* is the name that the label column had in training. For a target Late, SAS
+        writes the predicted class as I_Late and a probability as P_LateNo. So I_Late counts as a
+        prediction only beside a column such as Late or P_LateNo.
+        """
+        meaning = self.recognised[column]
+        if not meaning.target or meaning.role not in ("label", "prediction"):
+            return False
+        if meaning.target.casefold() in self._folded_names:
+            return False
+        return not any(
+            self.are_named_for([score_column], meaning.target, column)
+            for score_column in self._columns_with_class
         )
 
     def are_named_for(self, columns: Sequence[str], target: str, class_column: str) -> bool:
         """Return whether every column's name contains the target's, as P_LateNo contains Late.
 
-        The *target* is the name that the label column had in training. If letters follow it, they
-        must start one of the classes in `class_column`, so p_male is not named for a target m. The
-        start of a class is enough, since SAS cuts long names short.
+        If letters follow the target in every name, they must start a class in at least one. So
+        p_male is not named for a target m. A start is enough, since SAS cuts long names short.
+
+        Args:
+            columns: The columns of predictions.
+            target: The name that the label column may have had in training.
+            class_column: A column whose values are the classes, such as No and Yes.
         """
         endings = [_text_after(target, column) for column in columns]
         if None in endings:
             return False
-        words = [
+        class_starts = [
             _letters_and_digits(ending) for ending in endings if ending and ending[0].isalpha()
         ]
-        if len(words) < len(endings):  # In some name, such as P_BAD1, no letter follows the target.
+        letters_always_follow = len(class_starts) == len(endings)  # They do not in P_Late1.
+        if not letters_always_follow:
             return True
         classes = map(_letters_and_digits, self.levels([class_column]))
-        return any(name.startswith(tuple(words)) for name in classes)
+        return any(name.startswith(tuple(class_starts)) for name in classes)
 
     @cached_property
     def _folded_names(self) -> set[str]:
@@ -106,9 +119,9 @@ class Header:
 
     def columns_for(self, role: str) -> list[str]:
         """Return the user's columns for a role, or else all whose names suggest it."""
-        if role in self.named:
-            return self.named[role]
-        if role == "correct":
+        if role in self.user_columns:
+            return self.user_columns[role]
+        if role == "correct":  # whether each answer was right, which no convention has a name for
             column = self.source.find("correct")
             return [column] if column else []
         return self._columns_by_role[role]
@@ -125,7 +138,7 @@ class Header:
     def predicted_class_columns(self) -> list[str]:
         """The columns of predicted classes, without those like y_pred that hold probabilities."""
         columns = self.columns_for("prediction")
-        if "prediction" in self.named:
+        if "prediction" in self.user_columns:
             return columns
         return [column for column in columns if not self.holds_fractions(column)]
 
@@ -173,6 +186,6 @@ def _letters_and_digits(text: str) -> str:
 
 
 def _text_after(target: str, column: str) -> str | None:
-    """Return what follows "_<target>" in a name, or None: "1" for the target BAD in P_BAD1."""
+    """Return what follows "_<target>" in a name, or None: "1" for the target Late in P_Late1."""
     _, match, ending = column.casefold().partition(f"_{target.casefold()}")
     return ending if match and is_non_numeric(target) else None

@@ -82,9 +82,8 @@ def _load_scores(source: Source, roles: Roles, labels: Sequence[str]) -> Scores 
     """Load the scores in the order in which the user named them, or else sorted by class."""
     if not roles.scores:
         return None
-    found_by_name = roles.convention is not None
-    columns = in_class_order(roles.scores, labels) if found_by_name else roles.scores
-    if roles.probs and not found_by_name:
+    columns = in_class_order(roles.scores, labels) if roles.found_by_name else roles.scores
+    if roles.probs and not roles.found_by_name:
         # Log-probabilities that were named as probabilities often have empty or infinite cells.
         # Say what they are before `read_numbers` raises a less helpful error about those cells.
         check_not_logprobs(source.sample.stacked_numbers(columns), columns)
@@ -98,9 +97,9 @@ def _load_scores(source: Source, roles: Roles, labels: Sequence[str]) -> Scores 
         roles.score_role,
         columns=() if holds_lists else columns,
         is_from_source=True,
-        found_by_name=found_by_name,
-        shown_class=roles.shown_class,
-        target=roles.label or "",
+        found_by_name=roles.found_by_name,
+        inferred_class=roles.inferred_class,
+        label_name=roles.label or "",
         labels_are_text=source.stores_text(roles.label) if roles.label else False,
     )
 

@@ -1,14 +1,20 @@
 """Decide which of two classes a *lone* column, the only column of scores, is for.
 
-*Scores* are probabilities, logits or log-probabilities. The first rule that applies decides:
+*Scores* are probabilities, logits or log-probabilities. The *event* is the class that the user
+named with the option `positive`. `classes.name_classes` calls this module, in which the first rule
+that applies decides:
 
-1. The column's name gives a class, as p_cat does, or the predicted classes show it.
-2. The name ends in a label, as model_a_cat does.
-3. The user named the positive class.
-4. The classes have a default order, such as no and yes, and the column is for the second.
+1. The column's name gives one of the classes, as p_cat does, or other columns give the class away.
+2. The name gives a class that no row has, as p_cat does if every label is dog.
+3. The name ends in a class, as model_a_cat does.
+4. The user named the event.
+5. The classes have a default order, such as no and yes, and the column is for the second.
 
 If none applies, an error asks the user. docs/files.md gives the rules in full.
 """
+
+from dataclasses import dataclass
+from functools import cached_property
 
 from calmix._io.predictions.class_names import NO_MATCH, respell_as_labels, split_words
 from calmix._io.predictions.conventions import class_in
@@ -28,63 +34,143 @@ from calmix._utils.text import (
 _NEGATIONS = frozenset({"no", "non", "not", "never", "without"})
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Clues:
+    """What the rules know about a lone column.
+
+    Attributes:
+        scores: The column.
+        column: Its name, or "" for an array.
+        truth: Each row's observed label, if there are any.
+        labels: The distinct observed labels.
+        known: The classes of a saved calibrator, or those that the caller listed.
+        positive: The event as the user wrote it, or None.
+        default_order: The known classes, or else a usual pair such as [no, yes] or [0, 1].
+    """
+
+    scores: Scores
+    column: str
+    truth: Categorical | None
+    labels: list[str]
+    known: list[str] | None
+    positive: object
+    default_order: list[str] | None
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes to choose from."""
+        return self.default_order or self.labels
+
+    @property
+    def has_class_template(self) -> bool:
+        """Whether the name has a form such as p_<class>, whatever stands for the class."""
+        return class_in(self.column) != self.column
+
+    @cached_property
+    def class_at_end(self) -> str | None:
+        """The class with which the name ends, if any."""
+        return _label_at_end(self.column, self.classes)
+
+    @cached_property
+    def event(self) -> str | None:
+        """The class that `positive` names, if there are two to choose from."""
+        if self.positive is None or len(self.classes) < 2:
+            return None
+        return self.classes[find_positive(self.positive, self.classes)]
+
+
 def classes_of_lone_column(
     scores: Scores, truth: Categorical | None, known: list[str] | None, positive: object
 ) -> list[str]:
-    """Return [other class, scored class] for a lone column.
-
-    Args:
-        scores: The column.
-        truth: The observed labels, if there are any.
-        known: The classes of a saved calibrator, or those that the caller listed.
-        positive: The class that the user named as the event, if any.
-    """
+    """Return [other class, scored class] for a lone column. `_Clues` describes the arguments."""
     labels = truth.levels if truth else []
     column = scores.columns[0] if scores.columns else ""
     _check_two_classes(column, labels, known)
-    if positive is not None and not labels and not known:
+    if positive is not None and not labels and not known:  # The event is all that is known.
         return [f"not {positive}", str(positive)]
 
-    # The default order is that of the known classes, or else a pair such as [no, yes] or [0, 1].
-    default_order = known if known and column else binary_class_pair(labels)
-    classes = default_order or labels
-    scored = _class_given_by_name(scores, column, classes)
-    if scored:
-        return _with_other_class(scored, classes)
+    clues = _Clues(
+        scores=scores,
+        column=column,
+        truth=truth,
+        labels=labels,
+        known=known,
+        positive=positive,
+        default_order=known if known and column else binary_class_pair(labels),
+    )
+    # Each rule returns [other class, scored class], or None if it does not apply.
+    for rule in (_by_name, _by_absent_class, _by_end_of_name, _by_event, _by_default_order):
+        classes = rule(clues)
+        if classes:
+            return classes
+    raise _unknown_class_error(scores, clues.classes, can_choose=not known)
 
-    named_class = class_in(column)
-    names_a_class = named_class != column
-    # With the column p_cat and "dog" as the only label, cat is a class that no row has. This does
-    # not hold for p_model beside the label 0, whose other class must be 1.
-    is_word_beside_pair = default_order and is_non_numeric(named_class)
-    may_name_absent_class = names_a_class and not is_word_beside_pair
-    if may_name_absent_class and len(labels) == 1 and not known and positive is None:
-        return [labels[0], named_class]
 
-    # The "cat" in "model_cat" is surely a class, but the 0 in "model0" or the "no" in "case_no" may
-    # not be. Such an ending counts only with known classes, in a name of a form like p_<class>.
-    ending = _label_at_end(column, classes)
-    if ending:
-        is_distinctive = is_non_numeric(ending) and not binary_class_pair(classes)
-        if is_distinctive or (known and names_a_class):
-            ordered = _with_other_class(ending, classes)
-            _check_not_reversed(scores, truth=None if known else truth, classes=ordered)
-            return ordered
+def _by_name(clues: _Clues) -> list[str] | None:
+    """Take the class that the column's name gives, or else the one that other columns imply."""
+    classes = clues.classes
+    named_class = class_in(clues.column)
+    # Beside the label column Late, the name P_Late1 gives the class 1.
+    label_name = clues.scores.label_name.lower()
+    after_label_name = named_class.lower().removeprefix(label_name).lstrip("_")
+    matcher = Matcher(classes)
+    for name in (named_class, clues.column, after_label_name, clues.scores.inferred_class):
+        if name:
+            [respelled] = respell_as_labels([name], classes)
+            position = matcher.level(respelled, NO_MATCH)
+            if position != NO_MATCH:
+                return _with_other_class(classes[position], classes)
+    return None
 
-    event = None
-    if positive is not None and len(classes) > 1:
-        event = classes[find_positive(positive, classes)]
+
+def _by_absent_class(clues: _Clues) -> list[str] | None:
+    """Take cat from the name p_cat if all rows have one other label, and nothing more is known."""
+    if len(clues.labels) != 1 or clues.known or clues.positive is not None:
+        return None
+    named_class = class_in(clues.column)
+    # Beside the label 0, the other class must be 1, so p_model does not name a class "model".
+    is_word_beside_pair = clues.default_order and is_non_numeric(named_class)
+    if clues.has_class_template and not is_word_beside_pair:
+        return [clues.labels[0], named_class]
+    return None
+
+
+def _by_end_of_name(clues: _Clues) -> list[str] | None:
+    """Take the class with which the name ends, if that can hardly be a coincidence.
+
+    The "cat" in model_cat is surely a class, but the 0 in model0 or the "no" in case_no may not be.
+    Such an ending counts only with known classes, in a name of a form like p_<class>.
+    """
+    scored = clues.class_at_end
+    if not scored:
+        return None
+    is_distinctive = is_non_numeric(scored) and not binary_class_pair(clues.classes)
+    if not (is_distinctive or (clues.known and clues.has_class_template)):
+        return None
+    classes = _with_other_class(scored, clues.classes)
+    if not clues.known:
+        _check_not_reversed(clues.scores, clues.truth, classes)
+    return classes
+
+
+def _by_event(clues: _Clues) -> list[str] | None:
+    """Take the event. If the classes have a default order, the name must end in the event too."""
     # Naming 0 as the event does not by itself mean that the model scores 0, and not 1.
-    if event and (not default_order or event == ending):
-        return _with_other_class(event, classes)
+    if clues.event and (not clues.default_order or clues.event == clues.class_at_end):
+        return _with_other_class(clues.event, clues.classes)
+    return None
 
-    # A name that ends in the unscored class, as "model0" does, is ambiguous without an event.
-    if default_order and (event or ending != default_order[0]):
-        unscored = default_order[0]
-        if unscored in (event, ending):
-            _check_not_reversed(scores, truth, default_order)
-        return default_order
-    raise _unknown_class_error(scores, classes, can_choose=not known)
+
+def _by_default_order(clues: _Clues) -> list[str] | None:
+    """Take the second class of the default order, unless there are signs of the first."""
+    if not clues.default_order:
+        return None
+    first_class = clues.default_order[0]
+    if clues.class_at_end == first_class and not clues.event:
+        return None  # A name such as model0 is ambiguous.
+    if first_class in (clues.event, clues.class_at_end):
+        _check_not_reversed(clues.scores, clues.truth, clues.default_order)
+    return clues.default_order
 
 
 def _check_two_classes(column: str, labels: list[str], known: list[str] | None) -> None:
@@ -97,21 +183,6 @@ def _check_two_classes(column: str, labels: list[str], known: list[str] | None) 
             f"One column of scores is for two classes, and there are {len(labels):,} labels: "
             f"{quote_all(labels)}. Correct the labels, or give a column for each class."
         )
-
-
-def _class_given_by_name(scores: Scores, column: str, classes: list[str]) -> str | None:
-    """Return the class that a lone column's name gives, or that the predicted classes show."""
-    named_class = class_in(column)
-    # Beside the label column BAD, the name P_BAD1 gives the class 1.
-    without_target = named_class.lower().removeprefix(scores.target.lower()).lstrip("_")
-    matcher = Matcher(classes)
-    for name in (named_class, column, without_target, scores.shown_class):
-        if name:
-            [respelled] = respell_as_labels([name], classes)
-            position = matcher.level(respelled, NO_MATCH)
-            if position != NO_MATCH:
-                return classes[position]
-    return None
 
 
 def _with_other_class(scored: str, classes: list[str]) -> list[str]:

@@ -26,7 +26,7 @@ def offer_readings(header: Header, candidates: Sequence[Roles]) -> dict[str, dic
         names_predictions = candidate.used != [candidate.label]
         if names_predictions:
             # The candidate replaces the predictions that the user named, so drop those options.
-            options = dict.fromkeys(role for role in header.named if role != "label")
+            options = dict.fromkeys(role for role in header.user_columns if role != "label")
         phrases = []
         for role, columns in candidate.by_role().items():
             meaning = PLURAL_MEANINGS[role] if len(columns) > 1 else MEANINGS[role]

@@ -53,7 +53,7 @@ def read_source(source: Source, request: Request, is_audit: bool) -> tuple[Predi
     predictions = build_predictions(columns, request.expected)
     check_unused_follow_up(predictions, source, roles.unused.durations, request, only_warn=is_audit)
 
-    reading = Reading.of(predictions, columns.names, roles.features.unsearched)
+    reading = Reading.of(predictions, columns.names, roles.features.unused_features)
     wants_data_checks = request.policy is not None
     if wants_data_checks and roles.has_truth:
         return check_file(predictions, reading, source, roles, request)

@@ -1,15 +1,26 @@
-"""A record of which column was read as what, for a report to show and a calibrator to remember.
+"""A record of which column was read as what.
 
-A *role* is what a column holds, such as "label" or "probs". *Scores* are probabilities, logits or
-log-probabilities.
+The readers of predictions return a `Reading` beside the rows. A report prints it for the user to
+check, and a calibrator saves some of its names in order to read later files in the same way.
+
+A *role* is what a column holds, such as "label" or "weight". *Scores* are a classifier's outputs,
+and have one of the roles "probs", "logits" and "logprobs". For example, a file with the columns
+outcome, p_fraud and age gives:
+
+    Reading(
+        columns={"label": ["outcome"], "probs": ["p_fraud"]},
+        classes=["genuine", "fraud"],
+        single_score_class="fraud",
+        unused_features=["age"],
+    )
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from calmix._data.predictions import MultiLabel, Predictions, Probabilities
-from calmix._io.predictions.conventions import SCORE_ROLES, names_truth, recognise
+from calmix._io.predictions.conventions import SCORE_ROLES, is_usual_label_name, recognise
 
 
 @dataclass(frozen=True)
@@ -19,43 +30,44 @@ class Reading:
     Attributes:
         columns: The names of each role's columns. An unnamed array has an empty list. The scores
             are in the order of `classes`.
-        classes: The classes that the scores are for.
-        lone_class: If two classes have a single column of scores, the class that it is for.
-        unsearched: The file's other columns that could have been features.
+        classes: The classes, if the predictions are scores.
+        single_score_class: If two classes have only one column of scores, the class that it is for.
+        unused_features: The file's columns that the user could have named as features, and did
+            not. The report lists them, since it has not checked calibration within their values.
     """
 
     columns: Mapping[str, Sequence[str]]
     classes: Sequence[str] = ()
-    lone_class: str | None = None
-    unsearched: Sequence[str] = ()
+    single_score_class: str | None = None
+    unused_features: Sequence[str] = ()
 
     @classmethod
     def of(
         cls,
         predictions: Predictions,
-        names: Mapping[str, Sequence[str]],
-        unsearched: Sequence[str] = (),
+        names_by_role: Mapping[str, Sequence[str]],
+        unused_features: Sequence[str] = (),
     ) -> Self:
         """Record how predictions were built from the columns that have these names."""
-        columns = dict(names)
+        columns = dict(names_by_role)
         # Equal weights, and clusters of one row each, have no effect and were set to None.
         if predictions.weight is None:
             columns.pop("weight", None)
         if predictions.cluster is None:
             columns.pop("cluster", None)
 
-        # `sources` has the name of each class's column, and "" for a class that has none.
-        lone_class = None
+        single_score_class = None
         if isinstance(predictions, Probabilities) and predictions.sources:
+            # `sources` names each class's column, with "" for a class that has none. In the
+            # module's example, it is ["", "p_fraud"].
             if "" in predictions.sources:
-                unscored = predictions.sources.index("")
-                lone_class = predictions.classes[1 - unscored]
-            else:
-                # `inputs` is "probs" or "logits", since log-probabilities have been converted.
-                role = "logprobs" if "logprobs" in columns else predictions.inputs
-                columns[role] = predictions.sources
+                single_score_class = _class_of_single_score(
+                    predictions.classes, predictions.sources
+                )
+            else:  # List the columns of scores in the order of the classes.
+                columns[_score_role(predictions, columns)] = predictions.sources
         classes = predictions.classes if isinstance(predictions, Probabilities | MultiLabel) else []
-        return cls(columns, classes, lone_class, unsearched)
+        return cls(columns, classes, single_score_class, unused_features)
 
     def single_column(self, role: str) -> str | None:
         """Return the name of a role's column, if it has exactly one."""
@@ -67,29 +79,44 @@ class Reading:
         """The number of columns of log-probabilities, which is 0 for other predictions."""
         if "logprobs" not in self.columns:
             return 0
-        return len(self.classes) if self.lone_class is None else 1
+        return len(self.classes) if self.single_score_class is None else 1
 
     @property
     def remembered(self) -> dict[str, str]:
         """The column names, by role, that a calibrator saves in order to read later files.
 
-        They are those that could not be worked out again: a label column with an unusual name, a
-        single column of scores, and log-probabilities with names such as A and B.
+        Usual names, such as y_true or p_cat and p_dog, will be recognised again. So only these are
+        saved: a label column with an unusual name, a single column of scores, and log-probabilities
+        with names such as A and B, which are joined as "A,B".
         """
         remembered = {}
         label = self.single_column("label")
-        if label and not names_truth(label):
+        if label and not is_usual_label_name(label):
             remembered["label"] = label
         for role in SCORE_ROLES:
             column = self.single_column(role)
             if column:
                 remembered[role] = column
         logprobs = self.columns.get("logprobs", ())
-        if not all(map(_is_logprob_name, logprobs)):
+        if not all(map(_is_usual_logprob_name, logprobs)):
             remembered["logprobs"] = ",".join(logprobs)
         return remembered
 
 
-def _is_logprob_name(column: str) -> bool:
-    name = recognise(column)
-    return name is not None and name.role == "logprobs"
+def _class_of_single_score(classes: Sequence[str], sources: Sequence[str]) -> str:
+    """Return which of two classes has the scores. An unnamed array, ["", ""], is the second's."""
+    position_without_scores = sources.index("")
+    position_with_scores = 1 - position_without_scores
+    return classes[position_with_scores]
+
+
+def _score_role(predictions: Probabilities, roles: Collection[str]) -> str:
+    """Return whether the scores were given as "probs", "logits" or "logprobs"."""
+    if "logprobs" in roles:  # The predictions do not show this: they hold only probabilities.
+        return "logprobs"
+    return "probs" if predictions.logits is None else "logits"
+
+
+def _is_usual_logprob_name(column: str) -> bool:
+    meaning = recognise(column)
+    return meaning is not None and meaning.role == "logprobs"

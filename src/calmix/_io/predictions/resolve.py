@@ -15,7 +15,7 @@ from calmix._io.options import OUTPUT_ROLES, StudyOptions
 from calmix._io.predictions.choose import choose_predictions
 from calmix._io.predictions.class_names import in_class_order
 from calmix._io.predictions.contradictions import check_against_predicted_classes
-from calmix._io.predictions.conventions import LABEL_PREFIX, SCORE_ROLES, names_truth
+from calmix._io.predictions.conventions import LABEL_PREFIX, SCORE_ROLES, is_usual_label_name
 from calmix._io.predictions.features import find_features
 from calmix._io.predictions.header import Header
 from calmix._io.predictions.npz_source import NpzSource
@@ -59,7 +59,7 @@ def resolve_roles(source: Source, request: Request) -> Roles:
 def find_named_truth(table: "Table", named: Mapping[str, str]) -> str | None:
     """Return the column that the user or a convention names as the truth, whatever it holds."""
     column = table.find(named.get("label", "label")) or table.find("label")
-    return column or next(filter(names_truth, table.columns), None)
+    return column or next(filter(is_usual_label_name, table.columns), None)
 
 
 def _named_columns(source: Source, request: Request) -> dict[str, list[str]]:
@@ -102,7 +102,7 @@ def _reserved_columns(source: Source, request: Request) -> list[str]:
 def _find_predictions(header: Header, level: float | None) -> Roles:
     """Return the predictions' columns. Given a level, `low` and `high` alone are enough."""
     has_other_form = header.columns_for("std") or any(
-        role in header.named for role in (*SCORE_ROLES, "confidence")
+        role in header.user_columns for role in (*SCORE_ROLES, "confidence")
     )
     if level is not None and not has_other_form:
         mean = next(iter(header.columns_for("mean")), None)
@@ -127,11 +127,11 @@ def _with_truth(header: Header, predictions: Roles, request: Request) -> Roles:
     truth = None
     if request.reads_truth:
         truth = TruthFinder(header, predictions).choose(required=request.is_evaluated)
-    shown_class = check_against_predicted_classes(header, predictions, truth)
+    inferred_class = check_against_predicted_classes(header, predictions, truth)
     if request.is_evaluated and not truth:
         _check_not_multilabel(header.source, predictions.scores, request.can_be_multilabel)
     correct = predictions.correct if request.reads_truth else None
-    return replace(predictions, label=truth, correct=correct, shown_class=shown_class)
+    return replace(predictions, label=truth, correct=correct, inferred_class=inferred_class)
 
 
 def _check_not_multilabel(source: Source, scores: Sequence[str], has_option: bool) -> None:
@@ -149,7 +149,7 @@ def _with_label_columns(header: Header, predictions: Roles, request: Request) ->
         return replace(predictions, correct=None)
 
     source = header.source
-    named = header.named.get("label", [])
+    named = header.user_columns.get("label", [])
     if isinstance(source, NpzSource):  # one matrix holds them all
         matrices = list(filter(source.find, ("labels", "label")))
         return replace(predictions, label_columns=named or matrices[:1])

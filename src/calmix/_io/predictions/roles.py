@@ -57,27 +57,27 @@ class Expected:
     the model with which a baseline is compared.
 
     Attributes:
-        form: The class of `Predictions` that the rows should have.
+        prediction_type: The subclass of `Predictions` that the rows should be read into.
         classes: The names of their classes.
-        columns: The names that the earlier columns had, by role.
+        columns: The names that the earlier columns had, by role. Commas join several names.
     """
 
-    form: type[Predictions] | None = None
+    prediction_type: type[Predictions] | None = None
     classes: list[str] | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_multilabel(self) -> bool:
         """Whether several labels may apply to a row."""
-        return self.form is MultiLabel
+        return self.prediction_type is MultiLabel
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """A caller's wishes about the columns of a source.
+    """What a command, such as `audit`, asks to have read from a source.
 
     Attributes:
-        columns: The columns that the user named, by role.
+        columns: The columns that the user named, by role, such as {"probs": "a,b"}.
         expected: What is known of the predictions beforehand.
         positive: The class that the user named as the event.
         reserved: Columns that the caller reads by itself, such as a log's time, or that the user
@@ -85,7 +85,7 @@ class Request:
         reads_truth: Whether to read the truth, if the source has it.
         is_evaluated: Whether the model will be judged on these rows. If so, a column may be taken
             for the truth by its values alone, and unused columns such as `weight` get a warning.
-        level: The level of the prediction intervals to judge.
+        level: The fraction of the targets that a regression's intervals should contain.
         study: The user's weights, clusters and follow-up, or None if the command takes none.
         subgroups: The user's groups and features, or None if the command takes none.
         can_judge_intervals: Whether the command has the option `level`.
@@ -109,19 +109,20 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureColumns:
-    """The columns that are, or could have been, searched for miscalibrated segments.
+    """The features, such as age, by which an audit looks for miscalibrated subsets of the rows.
 
     Attributes:
-        chosen: The features.
-        categorical: The columns whose numbers are codes.
-        unsearched: Other columns that could have been features.
-        outputs: The columns that `all_features` left out, since they are named like predictions.
-        none_available: Whether `all_features` found no column at all.
+        chosen: The columns to use as features.
+        categorical: The columns whose numbers stand for categories.
+        unused_features: Other columns that the user could have chosen.
+        outputs: The columns that the option `all_features` left out, since they are named like
+            labels or a model's outputs.
+        none_available: Whether that option was given, and found no column at all.
     """
 
     chosen: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    unsearched: Sequence[str] = ()
+    unused_features: Sequence[str] = ()
     outputs: Sequence[str] = ()
     none_available: bool = False
 
@@ -147,15 +148,21 @@ class UnusedColumns:
 class Roles:
     """The column of a source that has each role, under the name that the source gives it.
 
-    While `resolve_roles` weighs the ways to read a source, each candidate is a `Roles` with only
-    the predictions filled in.
+    Each role in `MEANINGS` has a field. The other fields are described below. While
+    `resolve_roles` weighs the ways to read a source, each candidate is a `Roles` with only the
+    predictions filled in.
 
     Attributes:
-        convention: The convention by which the predictions were found. It is None if the user
-            named them.
-        shown_class: The class that a lone column scores, if the predicted classes show it.
-        label_columns: The truths of several labels, in the order of the scores.
-        categorical_groups: The group columns whose numbers are codes.
+        convention: The tool's naming scheme by which the predictions were recognised, such as
+            scikit-learn's y_prob. It is None if the user named them.
+        inferred_class: The class that a lone column scores, if the predicted classes show it.
+        label_columns: In a multi-label task, the truth of each label, in the order of the scores.
+        level: The fraction of the targets that the intervals should contain. It is no column.
+        horizon: The time by which a risk is predicted. It is no column.
+        groups: The columns, such as sex, for each of whose values the model is also judged.
+        categorical_groups: The group columns whose numbers stand for categories.
+        features: The columns that are, or could have been, features.
+        unused: The columns without a role that deserve a warning.
     """
 
     label: str | None = None
@@ -168,7 +175,7 @@ class Roles:
     mean: str | None = None
     std: str | None = None
     convention: Convention | None = None
-    shown_class: str | None = None
+    inferred_class: str | None = None
     label_columns: Sequence[str] = ()
 
     low: str | None = None
@@ -216,6 +223,11 @@ class Roles:
     def score_role(self) -> str:
         """The role of the `scores`."""
         return next((role for role in SCORE_ROLES if getattr(self, role)), "probs")
+
+    @property
+    def found_by_name(self) -> bool:
+        """Whether the predictions were recognised by their names, and not listed by the user."""
+        return self.convention is not None
 
     @property
     def is_regression(self) -> bool:

@@ -161,12 +161,12 @@ class ScoreFinder:
         header = self.header
         if risk.logits or not header.predicted_class_columns:
             return risk
-        if header.expected.form is Probabilities:
+        if header.expected.prediction_type is Probabilities:
             return risk
         [column] = risk.probs
         prediction = header.predicted_class_columns[0]
         labels = header.expected.classes or header.levels(header.columns_for("label")[:1])
-        if header.expected.form is TopLabels or looks_like_confidence(
+        if header.expected.prediction_type is TopLabels or looks_like_confidence(
             self.source.numbers(column), self.source.text(prediction), labels
         ):
             return Roles(prediction=prediction, confidence=column, convention=risk.convention)

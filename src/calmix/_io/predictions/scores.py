@@ -24,9 +24,9 @@ class Scores:
             array in Python.
         found_by_name: Whether the columns were recognised by their names. If the user listed them
             instead, their order can stand for the order of the classes.
-        shown_class: For a single column of scores, the class that the file's predicted classes
-            show it to be for: the one that is predicted where the score is high.
-        target: The name of the label column.
+        inferred_class: For a single column of scores, its class if other columns give that away.
+            An example is the class that is predicted wherever the score is high.
+        label_name: The name of the label column.
         labels_are_text: Whether the labels are stored as text in a format with types. Labels such
             as "2" and "10" then have two plausible orders.
     """
@@ -36,8 +36,8 @@ class Scores:
     columns: Sequence[str] = ()
     is_from_source: bool = False
     found_by_name: bool = False
-    shown_class: str | None = None
-    target: str = ""
+    inferred_class: str | None = None
+    label_name: str = ""
     labels_are_text: bool = False
 
     @property

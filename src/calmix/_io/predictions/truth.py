@@ -67,7 +67,7 @@ class TruthFinder:
         if not truths.columns:
             return None
         column = truths.columns[0]
-        if "label" in self.header.named:
+        if "label" in self.header.user_columns:
             return column
 
         is_only = len(truths.columns) == 1
@@ -91,8 +91,8 @@ class TruthFinder:
         """Return the columns that could be the truth. `required` is as for `choose`."""
         if self.predictions.confidence and not self.predictions.prediction:
             return PossibleTruths([])  # Answers graded as right or wrong have no label.
-        if "label" in self.header.named:
-            return PossibleTruths(self.header.named["label"])
+        if "label" in self.header.user_columns:
+            return PossibleTruths(self.header.user_columns["label"])
 
         named = self._columns_named_as_truth()
         if len(named) == 1 and named[0].lower() == "label":
