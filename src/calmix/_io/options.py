@@ -1,8 +1,15 @@
 """The groups of options for reading tables and predictions.
 
-A command offers a group by listing it as a base of its options class. The order of the bases is
-the order in the docstring, and `cli._help` arranges the options in `--help`. The command line
-imports this module at start-up, so it must stay quick to import.
+Each option is declared once, as a field `name: Annotated[type, flag, help text] = default`. The
+flag says how the command line parses it, and is absent if the option exists only in Python. The
+signatures and docstrings of the public functions, and `--help`, are generated from these fields.
+
+A command offers a group by listing it as a base of its options class, in the order in which its
+docstring should list the groups. Groups named `...Arrays` take the values themselves in Python,
+where the others name a file's columns. In the shapes, n counts the rows, K the classes and L the
+labels of a multi-label task.
+
+The command line imports this module at start-up, so it must stay quick to import.
 """
 
 from dataclasses import KW_ONLY, dataclass
@@ -72,7 +79,8 @@ WeightColumn = Annotated[str | None, COLUMN_FLAG, "The column of sampling weight
 class ReadOptions:
     """The details of a file's format that cannot always be detected.
 
-    Every option of the type `Names`, here or in a subclass, is converted to a tuple.
+    An option of the type `Names` takes one text or several. Here and in every subclass, it is
+    converted to a tuple.
     """
 
     encoding: Annotated[
@@ -260,7 +268,7 @@ class FileOptions(
 
 @dataclass(frozen=True, kw_only=True)
 class LogOptions(PositiveOption, ToleranceOption, DropOption, GradedColumnOptions):
-    """The options that the command `monitor` shares with those two."""
+    """The options that the command `monitor` shares with `audit` and `calibrate`."""
 
 
 @dataclass(frozen=True)
@@ -337,7 +345,7 @@ class SubgroupArrays:
 
 @dataclass(frozen=True, kw_only=True)
 class MarkerOption:
-    """The values among a caller's numeric labels that mean missing."""
+    """The numbers that mark a missing label in a caller's arrays."""
 
     na: Annotated[
         Names,

@@ -61,7 +61,7 @@ def build_predictions(columns: PredictionColumns, expected: Expected) -> Predict
     predictions: Predictions
     if columns.multilabel:
         check_multilabel_options(vars(columns))
-        form_of(vars(columns))  # This raises an error unless there is one kind of scores.
+        form_of(vars(columns))  # This raises an error unless exactly one form was given.
         predictions = build_multilabel(columns, expected)
     else:
         predictions = _single_label(columns, expected)
@@ -78,7 +78,10 @@ def build_predictions(columns: PredictionColumns, expected: Expected) -> Predict
 
 
 def form_of(values: Mapping[str, object]) -> Form:
-    """Return the form of the predictions. Exactly one form's roles must have a value."""
+    """Return the form whose roles are those with a value, or raise an error if there is none.
+
+    `values` maps every role to its values, or to None if it was not given.
+    """
     present = {role for form in FORMS for role in form if values[role] is not None}
     # A `prediction` beside `correct` is allowed, and ignored.
     needed = present - {"prediction"} if "correct" in present else present
@@ -93,7 +96,7 @@ def form_of(values: Mapping[str, object]) -> Form:
 
 
 def _single_label(columns: PredictionColumns, expected: Expected) -> Predictions:
-    """Build the predictions of one class or one number for each row."""
+    """Build the predictions of any task but a multi-label one."""
     columns = check_intervals(columns)
     # Intervals that come with no std imply one: that of a normal distribution of their width.
     std_is_implied = columns.low is not None and columns.std is None
@@ -118,7 +121,7 @@ def _top_labels(columns: PredictionColumns, expected: Expected) -> TopLabels:
     confidence = _confidence(columns.confidence)
     predicted = as_class_labels(columns.prediction, "prediction", len(confidence))
     y = None
-    classes = predicted.levels
+    classes = predicted.levels  # The distinct classes. `codes` has each row's position among them.
     if columns.label is not None:
         y, classes = shared_classes(as_class_labels(columns.label, "y", len(confidence)), predicted)
     if looks_like_risk(confidence, predicted, expected.classes or classes):
@@ -156,7 +159,7 @@ def _gaussians(columns: PredictionColumns) -> Gaussians:
 
 
 def _with_positive(predictions: Predictions, positive: object) -> Predictions:
-    """Set the positive class: the user's, or else a lone column's, or else the rarer of two."""
+    """Set the class that counts as the event: the user's, a lone column's, or the rarer of two."""
     if not isinstance(predictions, Probabilities):
         if positive is not None:
             raise CalmixError(
@@ -166,6 +169,6 @@ def _with_positive(predictions: Predictions, positive: object) -> Predictions:
         return predictions
     if positive is not None:
         return replace(predictions, positive=find_positive(positive, predictions.classes))
-    if predictions.positive is None:
+    if predictions.positive is None:  # `build_probabilities` sets it only for a lone column.
         return replace(predictions, positive=rarer_class(predictions, predictions.classes))
     return predictions

@@ -1,11 +1,11 @@
 """Find the sets of columns that could be a file's predictions, when the user has named none.
 
 A file often has several: probabilities for every class, say, beside the predicted class and its
-confidence. Each such set is a *candidate*, and has a `Rank` for the strength of the evidence. The
-best rank wins, and a tie makes the file ambiguous.
+confidence. Each such set is a *candidate*, held as a `Roles`, and has a `Rank` for the strength of
+the evidence. `choose.py` takes the best candidate, and asks the user if there is a tie or none.
 
 The `Header` says which role each column's name suggests, and by which tool's naming *convention*.
-`CALMIX` is calmix's own convention.
+`CALMIX` is calmix's own convention. *Scores* are probabilities, logits or log-probabilities.
 """
 
 import re
@@ -27,21 +27,21 @@ _LOGIT_WORDS = re.compile("score|margin|odds", re.IGNORECASE)
 
 def best_candidates(header: Header) -> list[Roles]:
     """Return the candidates of the best rank, in an order that does not depend on the file."""
-    scores = ScoreFinder(header)
-    ranked = [*scores.probs_and_logits(), *scores.logprobs(), *_pair_candidates(header)]
+    finder = ScoreFinder(header)
+    ranked = [*finder.probs_and_logits(), *finder.logprobs(), *_pair_candidates(header)]
     has_strong_candidate = any(rank < Rank.LIKELY for rank, _ in ranked)  # Lower is stronger.
     if not has_strong_candidate:
-        ranked += scores_named_for_labels(header)
-    # Prefer the expected form. If no candidate has it, a later check reports the mismatch.
-    expected = [entry for entry in ranked if _has_expected_form(header, entry.candidate)]
-    ranked = expected or ranked
+        ranked += scores_named_for_labels(header)  # columns such as No and Yes
+    # Prefer the expected type. If no candidate has it, a later check reports the mismatch.
+    of_expected_type = [entry for entry in ranked if _has_expected_type(header, entry.candidate)]
+    ranked = of_expected_type or ranked
     best_rank = min((rank for rank, _ in ranked), default=None)
     best = [candidate for rank, candidate in ranked if rank == best_rank]
     return sorted(best, key=lambda candidate: candidate.used)
 
 
-def _has_expected_form(header: Header, candidate: Roles) -> bool:
-    """Return whether a candidate has the form that a saved calibrator or earlier rows have."""
+def _has_expected_type(header: Header, candidate: Roles) -> bool:
+    """Return whether a candidate is of the kind that a saved calibrator or earlier rows had."""
     if header.expected.prediction_type is Probabilities:
         return bool(candidate.scores)
     if header.expected.prediction_type is Gaussians:
@@ -50,7 +50,11 @@ def _has_expected_form(header: Header, candidate: Roles) -> bool:
 
 
 def _pair_candidates(header: Header) -> Iterator[Ranked]:
-    """Yield the candidates that consist of a confidence or a std, and one more column."""
+    """Yield the candidates that are a pair of columns.
+
+    A confidence goes with the predicted class, or with whether that was `correct`. A regression's
+    std goes with its mean, or else with a column that is named as a prediction.
+    """
     predictions = header.best_columns_for("prediction")
     for confidence in header.best_columns_for("confidence"):
         for prediction in predictions:
@@ -72,10 +76,10 @@ def _pair_candidates(header: Header) -> Iterator[Ranked]:
 
 
 def guess_candidates(header: Header) -> Iterator[Roles]:
-    """Yield readings that the values allow, for an error to offer if there is no candidate."""
-    free = [column for column in header.free if column not in header.columns_for("label")]
-    fractions = list(filter(header.holds_fractions, free))
-    if len(fractions) > 1 and header.sum_error(fractions) < MAX_SUM_ERROR:
+    """Yield guesses from the values, for an error to offer if the names give no candidate."""
+    unassigned = [column for column in header.free if column not in header.columns_for("label")]
+    fractions = list(filter(header.holds_fractions, unassigned))  # values from 0 to 1
+    if len(fractions) > 1 and header.sum_error(fractions) < MAX_SUM_ERROR:  # They sum to 1.
         yield Roles(probs=fractions)
         return
 
@@ -89,5 +93,5 @@ def guess_candidates(header: Header) -> Iterator[Roles]:
             yield Roles(correct=correct, confidence=column)
         for prediction in predictions:
             yield Roles(prediction=prediction, confidence=column)
-    for column in filter(_LOGIT_WORDS.search, free):
+    for column in filter(_LOGIT_WORDS.search, unassigned):
         yield Roles(logits=[column])

@@ -5,7 +5,7 @@ mark a missing value. This module tells them which other columns came with the r
 could be ids, and those to compare when looking for duplicates.
 
 A `Reading` records which column was read as what. If the checks find an id that repeats, it becomes
-the rows' cluster, and the returned `Reading` says so.
+the rows' *cluster*, which marks rows that are not independent, and the returned `Reading` says so.
 """
 
 from collections.abc import Mapping
@@ -29,24 +29,34 @@ from calmix._utils.options import as_strings
 def check_file(
     predictions: Predictions, reading: Reading, source: Source, roles: Roles, request: Request
 ) -> tuple[Predictions, Reading]:
-    """Check a file's predictions, together with the file's other columns."""
+    """Check a file's predictions, together with the file's other columns.
+
+    Args:
+        predictions: The rows.
+        reading: The record of how they were read.
+        source: Their table or .npz file.
+        roles: The use of each of its columns.
+        request: What the command asked for. Its `policy` holds the user's options for the checks.
+    """
     assert request.subgroups is not None
     assert request.policy is not None
+    # Any column that has no other use could be an id.
     taken = {*roles.used, *roles.groups, *map(source.find, request.reserved)}
-    unused = [
+    id_candidates = [
         name
         for name in source.columns
         if name not in taken and source.has_value_per_row(name, reference=roles.used[0])
     ]
+    # The search for duplicates compares the columns that describe a row.
     features = roles.features
     compared = {*features.chosen, *features.unused_features, *roles.groups}
     if roles.follow_up:
         compared.add(roles.follow_up)
     others = OtherColumns()
-    if unused or compared:
+    if id_candidates or compared:
         others = OtherColumns(
-            table=source.feature_table(sorted({*unused, *compared})),
-            id_candidates=unused,
+            table=source.feature_table(sorted({*id_candidates, *compared})),
+            id_candidates=id_candidates,
             compared=sorted(compared),
             named_features=[
                 source.resolve(name) for name in as_strings(request.subgroups.features)
@@ -71,7 +81,7 @@ def check_arrays(
 
     table = feature_table(arguments.features, len(predictions))
     dropped = [table.resolve(name) for name in as_strings(arguments.drop)]
-    features = predictions.features.without(dropped, "dropped")
+    features = predictions.features.without(dropped, "dropped")  # The text is the reason.
     names = [name for name in table.columns if name not in dropped]
     others = OtherColumns(
         table=table,
@@ -96,6 +106,7 @@ def check_labels(predictions: Predictions, reading: Reading, policy: CheckPolicy
 def _check(
     predictions: Predictions, reading: Reading, others: OtherColumns, policy: CheckPolicy
 ) -> tuple[Predictions, Reading]:
+    """Check the labels and then the rows, and record any id that has become the cluster."""
     predictions = check_labels(predictions, reading, policy)
     predictions, id_column = check_prediction_rows(predictions, others, policy)
     if id_column is None:

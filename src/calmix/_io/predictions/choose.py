@@ -1,9 +1,12 @@
-"""Settle on one set of columns as the predictions.
+"""Settle on one set of columns as the predictions, for `resolve_roles`.
+
+A *role* is what a column holds, and a *form* is a tuple of roles that make up predictions, such as
+("mean", "std"). `TOP_LABELS` is the form ("prediction", "confidence"), and `ANSWERS` is ("correct",
+"confidence"). The `Header` knows which roles the user's options and the columns' names give.
 
 The user's options decide, or else the best *candidate* does: the set of columns whose names and
-values best fit one form of predictions. A *form* is a tuple of roles, such as ("mean", "std"). If
-there are several candidates or none, the error offers the options for each way to read the file.
-The *truth* is the column of observed labels or targets.
+values best fit one form. If there are several candidates or none, the error offers the options for
+each way to read the file. The *truth* is the column of observed labels or targets.
 """
 
 from collections.abc import Sequence
@@ -48,16 +51,16 @@ def choose_predictions(header: Header) -> Roles:
 
 def _requested_form(header: Header) -> Form | None:
     """Return the form of predictions that the user's options imply, if they name any column."""
-    named = header.user_columns
+    user_roles = set(header.user_columns)
     # A confidence belongs to both `TOP_LABELS` and `ANSWERS`, so by itself it implies neither.
-    telling_roles = set(named) - {"confidence"}
+    telling_roles = user_roles - {"confidence"}
     forms = [form for form in FORMS if telling_roles.intersection(form)]
-    has_lone_confidence = "confidence" in named and "prediction" not in named
-    if header.expected.prediction_type is Answers or "correct" in named:
-        # Graded answers may come with a predicted class, so that is no conflict.
-        forms = [form for form in forms if "confidence" not in form]
+    if header.expected.prediction_type is Answers or "correct" in user_roles:
+        # A predicted class may stand beside `correct`, so `TOP_LABELS` is no conflict.
+        forms = [form for form in forms if form not in (TOP_LABELS, ANSWERS)]
         forms.append(ANSWERS)
-    elif has_lone_confidence:
+    elif "confidence" in user_roles and "prediction" not in user_roles:
+        # The file's other columns show what the confidence goes with.
         is_graded = header.columns_for("correct") and not header.columns_for("prediction")
         forms.append(ANSWERS if is_graded else TOP_LABELS)
 
@@ -72,6 +75,7 @@ def _requested_form(header: Header) -> Form | None:
 def _option_behind(form: Form, header: Header) -> str:
     """Return the option by which the user asked for this form, as a message spells it."""
     named_roles = [role for role in form if role in header.user_columns]
+    # Only `ANSWERS` can be expected with no option given, and its last role is the confidence.
     return option(named_roles[0] if named_roles else form[-1])
 
 
@@ -80,7 +84,7 @@ def _complete_form(header: Header, form: Form) -> Roles:
     if len(form) == 1:
         return Roles.of({form[0]: header.user_columns[form[0]]})
     columns = {role: header.best_columns_for(role) for role in form}
-    if form == ANSWERS and not columns["correct"]:  # New rows for a calibrator need no grades.
+    if form == ANSWERS and not columns["correct"]:  # New rows for a calibrator may lack it.
         del columns["correct"]
     for role, matches in columns.items():
         if len(matches) != 1:
@@ -100,7 +104,7 @@ def _offer_with_truths(
         return offer_readings(header, candidates)
     complete = []
     for candidate in candidates:
-        if candidate.correct:
+        if candidate.correct:  # That column takes the place of the truth.
             complete.append(candidate)
         else:
             truths = TruthFinder(header, candidate).search().columns

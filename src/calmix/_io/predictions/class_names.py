@@ -60,7 +60,12 @@ def in_class_order(columns: Sequence[str], labels: Sequence[str]) -> list[str]:
 
 
 def _shortenings(columns: Sequence[str]) -> Iterator[list[str]]:
-    """Yield each way to cut the columns' names down to what may be their classes."""
+    """Yield each way to cut the columns' names down to what may be their classes.
+
+    First come the classes by a convention, and then the whole names. After those, any part of the
+    shared prefix and suffix is cut. For rf_cat_score and rf_cow_score, one such cut gives cat and
+    cow. Cutting all that they share would give "at" and "ow".
+    """
     yield [class_in(column) for column in columns]
     yield list(columns)
     if len(columns) < 2:
@@ -79,7 +84,10 @@ def _shared_prefix_length(names: list[str]) -> int:
 
 
 def respell_as_labels(names: list[str], labels: Sequence[str]) -> list[str]:
-    """Restore the spaces and hyphens of a class, which R and SAS turn into "." or "_"."""
+    """Restore the spaces and hyphens of a class, which R and SAS turn into "." or "_".
+
+    With the label "high risk", the name "high.risk" becomes "high risk". Other names are kept.
+    """
     if count_matches(labels, names) == len(labels):
         return names
     find_label = Matcher([re.sub(r"\W", "_", label) for label in labels])
@@ -87,7 +95,7 @@ def respell_as_labels(names: list[str], labels: Sequence[str]) -> list[str]:
     for name in names:
         may_be_respelled = name not in labels and is_non_numeric(name)
         position = find_label(re.sub(r"\W", "_", name)) if may_be_respelled else NO_MATCH
-        respelled.append(labels[position] if position >= 0 else name)
+        respelled.append(labels[position] if position != NO_MATCH else name)
     return respelled
 
 

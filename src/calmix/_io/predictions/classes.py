@@ -1,11 +1,12 @@
 """Pair each column of scores (probabilities, logits or log-probabilities) with a class.
 
-A name that gives a class always wins over the column's position. Columns that name no class go to
-the labels in sorted order, as scikit-learn writes them. docs/files.md lists the rules, and
-`lone_column.py` has those for a single column.
+`build_probabilities` calls this module. A name that gives a class, as p_cat does, always wins over
+the column's position. Columns that name no class go to the labels in sorted order, as scikit-learn
+writes them. docs/files.md lists the rules, and `lone_column.py` has those for a single column.
 
 Throughout, `labels` are the distinct observed labels, and `known` are classes that were fixed
-beforehand, by a saved calibrator or by the caller.
+beforehand, by a saved calibrator or by the caller. `scores.found_by_name` says that calmix picked
+the columns itself. Otherwise the user listed them, and so chose their order.
 """
 
 from collections.abc import Sequence
@@ -55,6 +56,7 @@ def in_order_of(classes: list[str], scores: Scores) -> Scores:
     order = [matcher.level(name, NO_MATCH) for name in classes]
     if sorted(order) == list(range(len(classes))):
         return scores.reordered(order)
+    # Only some columns are named for a class. They must then be in their classes' places already.
     is_any_misplaced = any(
         position not in (NO_MATCH, index) for index, position in enumerate(order)
     )
@@ -69,33 +71,39 @@ def in_order_of(classes: list[str], scores: Scores) -> Scores:
 def _classes_of_named_columns(
     scores: Scores, labels: list[str], known: list[str] | None
 ) -> list[str]:
-    """Return the classes in the columns' names, or else pair the columns by their position."""
+    """Return the class of each named column. The first of these that applies decides.
+
+    1. The names give the classes.
+    2. The columns can be paired with the classes by position, with a warning or a question.
+    3. calmix picked the columns, and keeps their names. A label that fits none is reported later.
+    """
     columns = scores.columns
-    labels = known or labels
-    names = classes_in(columns, labels)
+    wanted = known or labels  # the classes that need a column
+    names = classes_in(columns, wanted)
     if len(set(names)) < len(names):
         raise CalmixError(
             f"The columns {quote_all(columns)} name a class twice. Give one column for each class."
         )
-    n_matches = count_matches(labels, names)
-    if n_matches == len(labels) or (scores.found_by_name and known):
+    n_matches = count_matches(wanted, names)
+    if n_matches == len(wanted) or (scores.found_by_name and known):
         return names
-    # Beside the labels 0 and 1, the 1 in V1 and V2 counts the columns, and is not the class 1.
+    # Some matches are enough too, unless they are a coincidence: beside the labels 0 and 1, the 1
+    # in V1 and V2 counts the columns, and is not the class 1.
     numbering = _numbering(columns)
     numbers_are_positions = (
-        numbering and len(labels) == len(names) and not any(map(is_non_numeric, labels))
+        numbering and len(wanted) == len(names) and not any(map(is_non_numeric, wanted))
     )
     if n_matches and not numbers_are_positions:
         return names
 
-    paired = _pair_by_position(columns, numbering, labels, are_ordered=bool(known))
+    paired = _pair_by_position(columns, numbering, wanted, are_ordered=bool(known))
     if paired:
-        _flag_pairing_by_position(scores, labels, paired)
+        _flag_pairing_by_position(scores, wanted, paired)
         return paired
     if scores.found_by_name:
         return names
     raise CalmixError(
-        f"Cannot pair the columns {quote_all(columns)} with the labels {quote_all(labels)}. Name "
+        f"Cannot pair the columns {quote_all(columns)} with the labels {quote_all(wanted)}. Name "
         f"each column {scores.name_template}, or number the labels from 0 to "
         f"{len(names) - 1} in the columns' order."
     )
@@ -185,7 +193,11 @@ def _flag_pairing_by_position(scores: Scores, labels: list[str], paired: list[st
 def _classes_of_unnamed_columns(
     scores: Scores, labels: list[str], known: list[str] | None
 ) -> list[str]:
-    """Return a bare matrix's classes: ids from 0, or else the labels in sorted order."""
+    """Return the classes of a matrix that has no column names.
+
+    They are the known classes, unless the labels are ids from 0. With none known, they are the
+    sorted labels if those are words, and otherwise the ids.
+    """
     count = scores.class_count
     classes = numbered_classes(count)
     if known and len(known) == count:
@@ -195,7 +207,7 @@ def _classes_of_unnamed_columns(
         return sorted(labels)
     # Numeric labels replace the ids only if they are 1 to K, or the pair -1 and 1. Other numbers,
     # such as -100, are more often a marker of a missing label.
-    counted_from_one = numbered_classes(count + 1)[1:]
+    counted_from_one = [str(number) for number in range(1, count + 1)]
     if len(labels) == count and labels in (counted_from_one, ["-1", "1"]):
         classes = labels
 

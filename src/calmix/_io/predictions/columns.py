@@ -38,6 +38,10 @@ class PredictionColumns:
         names: The names of the columns that each role's values came from. An unnamed array has an
             empty list.
         classes: The classes of the scores' columns, if the caller or an .npz file listed them.
+        positive: The class that the user named as the event.
+        multilabel: Whether several labels may apply to a row.
+        level: The fraction of the targets that the intervals from `low` to `high` should contain.
+        horizon: The time by which a risk is predicted, in the unit of `follow_up`.
         groups: A mapping, a data frame or a single column.
         features: `Covariates` that have been read, or else a data frame, a mapping or an array.
     """
@@ -121,7 +125,8 @@ def columns_of_arguments(arguments: PredictionArrays) -> PredictionColumns:
 
 def _check_row_order(arguments: PredictionArrays) -> None:
     """Check that the pandas indexes of all arguments agree, including columns inside dicts."""
-    # An error compares an argument with the first, so the predictions' keys are inserted first.
+    # `check_same_order` compares the others with the first value. So the labels and predictions
+    # are put first, and keep those places when their values are filled in.
     values: dict[str, Any] = dict.fromkeys(option.name for option in fields(PredictionArrays))
     values.update(vars(arguments))
     for name in ("groups", "features"):
@@ -131,8 +136,9 @@ def _check_row_order(arguments: PredictionArrays) -> None:
 
 
 def _argument_names(arguments: PredictionArrays) -> dict[str, list[str]]:
+    """Map the role of each argument that was given to the names of its columns."""
     names = {}
-    for role in MEANINGS:
+    for role in MEANINGS:  # Its keys are all the roles.
         values = vars(arguments).get(ARGUMENT_NAMES.get(role, role))
         if values is not None:
             names[role] = _column_names(values)

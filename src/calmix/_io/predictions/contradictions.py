@@ -2,8 +2,10 @@
 
 Such a column is either a *risk*, the probability of one fixed class, or a *confidence*, the
 probability of whichever class was predicted. The two are easily confused, and an audit of either as
-the other is meaningless. The model's *answers* are its predicted classes, and a *grade* says
-whether an answer was right.
+the other is meaningless. With two classes, the risks 0.1 and 0.8 have the confidences 0.9 and 0.8.
+
+`resolve_roles` runs this check once it has chosen the columns. The model's *answers* are its
+predicted classes, and a *grade* says whether an answer was right. `labels` lists the classes.
 """
 
 from dataclasses import dataclass
@@ -64,26 +66,35 @@ def check_against_predicted_classes(
         return None
     [column] = columns
     values = header.source.numbers(column)
-    if values.ndim > 1:
+    if values.ndim > 1:  # Each row holds a list, with a probability for every class.
         return None
 
-    if predictions.correct:  # Graded answers need no labels, but any labels help to find them.
+    if predictions.correct:  # Grades have no truth, but any labels help to work out the answers.
         truth = next(iter(header.columns_for("label")), None)
     labels = _class_labels(header, truth)
     predicted = _find_predicted_classes(header, predictions, truth, values)
     if predictions.confidence:
-        if predicted and looks_like_risk(values, predicted.classes, labels):
-            raise Ambiguous(
-                f"{quote(column)} looks like the risk of one class, and not the confidence in the "
-                f"predicted class: {quote(predicted.column)} shows that one class is predicted "
-                "wherever it is low.",
-                offer_readings(header, [Roles(probs=[column])]),
-            )
+        if predicted:
+            _check_confidence(header, column, predicted, labels)
         return None
-    if predicted is None or not _are_among_labels(predicted, labels):
-        _check_name_is_not_confidence(column, values)
-        return None
-    return _check_risk(header, column, predicted, labels)
+    if predicted and _are_among_labels(predicted, labels):
+        return _check_risk(header, column, predicted, labels)
+    # There are no answers to compare the risk with, so only its name and range can tell.
+    _check_name_is_not_confidence(column, values)
+    return None
+
+
+def _check_confidence(
+    header: Header, column: str, predicted: _PredictedClasses, labels: list[str]
+) -> None:
+    """Raise an error if a column that was taken for a confidence is one class's risk."""
+    if looks_like_risk(header.source.numbers(column), predicted.classes, labels):
+        raise Ambiguous(
+            f"{quote(column)} looks like the risk of one class, and not the confidence in the "
+            f"predicted class: {quote(predicted.column)} shows that one class is predicted "
+            "wherever it is low.",
+            offer_readings(header, [Roles(probs=[column])]),
+        )
 
 
 def _check_logprobs_are_for_classes(header: Header, predictions: Roles, truth: str | None) -> None:
@@ -111,6 +122,7 @@ def _are_among_labels(predicted: _PredictedClasses, labels: list[str]) -> bool:
 
 
 def _class_labels(header: Header, truth: str | None) -> list[str]:
+    """Return the classes that are known beforehand, or else the distinct observed labels."""
     # The classes of graded answers are "wrong" and "right", which say nothing about the model's.
     if header.expected.classes and header.expected.prediction_type is not Answers:
         return header.expected.classes
@@ -118,6 +130,7 @@ def _class_labels(header: Header, truth: str | None) -> list[str]:
 
 
 def _check_name_is_not_confidence(column: str, values: Array) -> None:
+    """Raise an error if a supposed risk is named like a confidence, and is never under 0.5."""
     name = recognise(column)
     if name and name.role == "confidence" and len(values) > 1 and values.min() >= 0.5:
         raise CalmixError(
@@ -152,7 +165,15 @@ def _check_risk(
 def _find_predicted_classes(
     header: Header, predictions: Roles, truth: str | None, values: Array
 ) -> _PredictedClasses | None:
-    """Return the model's answers from the first column that shows them, if any does."""
+    """Return the model's answers from the first of these that the file has, or None.
+
+    1. A column that is named as the predicted class.
+    2. A column "label" that has the same classes as a truth of another name.
+    3. With two classes, the grades.
+    4. With two classes, a column of any name that behaves like the answers.
+
+    `values` are the probabilities that are being checked.
+    """
     source = header.source
     column = predictions.prediction or next(iter(header.predicted_class_columns), None)
     if column:
@@ -160,45 +181,45 @@ def _find_predicted_classes(
     if not truth:
         return None
 
-    # Beside a truth of another name, a column "label" with the same classes is the answer.
-    labels = source.text(truth)
+    observed = source.text(truth)
     column = source.find("label")
-    if column and column != truth and count_matches(source.text(column).levels, labels.levels):
+    if column and column != truth and count_matches(source.text(column).levels, observed.levels):
         return _PredictedClasses(source.text(column), column)
 
-    if len(labels.levels) != 2:
+    if len(observed.levels) != 2:
         return None
-    from_grades = _answers_from_grades(header, labels)
+    from_grades = _answers_from_grades(header, observed)
     could_be_confidence = values.min() >= 0.5  # The likelier of two classes has at least a half.
     if from_grades or not could_be_confidence:
         return from_grades
-    return _unnamed_answers(header, header.other_columns(predictions, [truth]), labels, values)
+    return _unnamed_answers(header, header.other_columns(predictions, [truth]), observed, values)
 
 
-def _answers_from_grades(header: Header, labels: Categorical) -> _PredictedClasses | None:
+def _answers_from_grades(header: Header, observed: Categorical) -> _PredictedClasses | None:
     """Work out the answers from `correct`: of two classes, a wrong answer is the other one."""
     for column in header.columns_for("correct"):
         grades = header.source.text(column).among(["0", "1"])
         if grades.max() >= 0:  # A missing or unknown grade has the code -1.
-            codes = np.where(grades == 1, labels.codes, 1 - labels.codes)
-            codes[(grades < 0) | (labels.codes < 0)] = -1
-            return _PredictedClasses(Categorical(codes, labels.levels), column, "correct")
+            other_class = 1 - observed.codes
+            codes = np.where(grades == 1, observed.codes, other_class)
+            codes[(grades < 0) | (observed.codes < 0)] = -1
+            return _PredictedClasses(Categorical(codes, observed.levels), column, "correct")
     return None
 
 
 def _unnamed_answers(
-    header: Header, columns: list[str], labels: Categorical, values: Array
+    header: Header, columns: list[str], observed: Categorical, values: Array
 ) -> _PredictedClasses | None:
     """Find the model's answers in a column whose name does not say so.
 
     An answer is more often right where the confidence is high. So a column of the two classes is
-    taken for the answers if, within each class, it matches the labels more where `values` is high.
+    taken for the answers if, within each class, it matches the truth more where `values` is high.
     """
     for column in columns:
         if len(header.source.sample.text(column).levels) != 2:
             continue
-        codes = header.source.text(column).among(labels.levels)
-        is_right = codes == labels.codes
+        codes = header.source.text(column).among(observed.levels)
+        is_right = codes == observed.codes
         if all(are_higher_in(values[codes == code], is_right[codes == code]) for code in (0, 1)):
-            return _PredictedClasses(Categorical(codes, labels.levels), column)
+            return _PredictedClasses(Categorical(codes, observed.levels), column)
     return None

@@ -1,11 +1,12 @@
-"""Statistical checks of what a column holds.
+"""Statistical checks of what a column holds, for use where its name leaves that open.
 
 Most of them tell a *risk*, the probability of one fixed class, from the confidence in the
 predicted class. A risk is low in the rows of one predicted class and high in the other's, so a
 threshold on it gives the predicted classes. With two classes, a confidence is at least 0.5.
 
 Throughout, `values` is the column in question, (n,), `predicted` is each row's predicted class, and
-`labels` lists the classes that occur among the observed labels.
+`labels` lists the classes that occur among the observed labels. `predicted.levels` lists the
+distinct predicted classes, and `predicted.codes` gives each row's position in that list.
 """
 
 import numpy as np
@@ -42,7 +43,8 @@ def _lies_below(lower: Array, upper: Array) -> bool:
 def looks_like_risk(values: Array, predicted: Categorical, labels: list[str]) -> bool:
     """Return whether values that were given as a confidence are rather one class's risk.
 
-    With two classes, the predicted class cannot usually have less than an even chance.
+    With two classes, the predicted class cannot usually have less than an even chance. So the
+    values are a risk if they are mostly under 0.5 for one predicted class, and higher for the rest.
     """
     # `match_texts` gives -1 for a predicted class that is not among the labels.
     n_only_predicted = match_texts(predicted.levels, labels).count(-1)
@@ -59,7 +61,11 @@ def looks_like_risk(values: Array, predicted: Categorical, labels: list[str]) ->
 
 
 def looks_like_confidence(values: Array, predicted: Categorical, labels: list[str]) -> bool:
-    """Return whether values that could be a risk are rather the predicted class's confidence."""
+    """Return whether values that could be a risk are rather the predicted class's confidence.
+
+    They are if no threshold on them gives the predicted classes and, where at most two classes are
+    predicted, they are never under 0.5.
+    """
     if len(predicted.levels) > 2:
         # A third predicted value may be "abstain". So the values can still be a risk, if a
         # threshold separates the predictions of two labelled classes.

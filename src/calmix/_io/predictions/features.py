@@ -4,6 +4,8 @@ An audit searches the features for *segments*: subsets of the rows in which the 
 miscalibrated. A feature must have been known before the outcome, and only the user can say that.
 So the features are the columns that the user names. The option `all_features` adds every unused
 column, except those that are named like labels or like a model's output.
+
+`resolve_roles` calls `find_features` last, when all other columns have their roles.
 """
 
 from collections.abc import Sequence
@@ -17,7 +19,7 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote
 from calmix._utils.options import as_strings
 
-# The columns that `train` and `predict` write beside the predictions.
+# The columns that the commands `train` and `predict` write beside the predictions.
 _WRITTEN_BY_CALMIX = frozenset(
     {"line", "row", "file", "correct", "horizon"}
     | {"low", "high", "level", "outlier", "outlier_score"}
@@ -38,7 +40,7 @@ def find_features(header: Header, roles: Roles, options: SubgroupOptions) -> Fea
     source = header.source
     used = roles.used
     named = [source.resolve(name, "feature column") for name in as_strings(options.features)]
-    for name in named:
+    for name in named:  # Of the used columns, only a weight or a cluster may also be a feature.
         if name in used and name not in (roles.weight, roles.cluster):
             raise CalmixError(
                 f"Column {quote(name)} is the truth or a prediction. "

@@ -1,8 +1,11 @@
-"""Apply the length of follow-up to predicted risks.
+"""Apply the length of follow-up to predicted risks, as the last step of `build_predictions`.
 
-A risk by some horizon is judged against the events by that horizon. Rows that left earlier without
-the event are censored, and the others are weighted to stand for them (inverse probability of
-censoring weighting). `_data.follow_up` computes those weights.
+A risk by some *horizon*, such as five years, is judged against the events by that horizon. Rows
+that left earlier without the event are *censored*, and the others are weighted to stand for them
+(inverse probability of censoring weighting). `FollowUp` computes those weights.
+
+Censoring may depend on a feature, a group or the risk itself. So each of these variables is cut
+into *bands*, such as its deciles, and `FollowUp` may estimate the censoring within bands.
 """
 
 import math
@@ -39,6 +42,7 @@ _MIN_EXPECTED_EVENTS = 15
 _DECILES = np.arange(1, 10) / 10
 # The band of the rows in which the feature is missing.
 _MISSING_BAND = len(_DECILES) + 1
+# Why a date of entry into the study is not used as a feature, as messages put it.
 _ENTRY_DATE_REASON = "it decides whether a row could be followed to the horizon"
 
 
@@ -67,25 +71,24 @@ def with_follow_up(
         return predictions
 
     times = _check_times(times, is_used)
-    event = event_class(predictions[is_used], times[is_used], is_named=positive is not None)
+    event_index = event_class(predictions[is_used], times[is_used], is_named=positive is not None)
     follow_up = FollowUp(
         horizon=horizon,
         time=times,
-        event=predictions.y == event,
+        event=predictions.y == event_index,
         sampling_weight=sampling_weight / sampling_weight[is_used].mean(),
-        bands=_censoring_strata(predictions, event),
+        bands=_censoring_bands(predictions, event_index),
     )
     used_follow_up = follow_up[is_used]
     _check_horizon_is_reached(used_follow_up)
-    _check_horizon_is_not_early(used_follow_up, predictions.probs[is_used, event])
+    _check_horizon_is_not_early(used_follow_up, predictions.probs[is_used, event_index])
 
-    # Censoring is estimated within strata. In a column such as the date of entry, no row of the
-    # latest stratum reaches the horizon, so none could stand for its censored rows. Such a column
-    # is therefore made a single stratum. `entry_dates` gives the positions of those columns.
-    entry_dates = used_follow_up.entry_dates()
-    used_follow_up.bands[:, entry_dates] = 0
-    follow_up.bands[:, entry_dates] = 0
-    features = _without_entry_dates(predictions.features, entry_dates)
+    # In a variable such as the date of entry, no row of the latest band reaches the horizon, so
+    # none could stand for its censored rows. Such a variable is therefore made a single band.
+    entry_date_positions = used_follow_up.entry_dates()
+    used_follow_up.bands[:, entry_date_positions] = 0
+    follow_up.bands[:, entry_date_positions] = 0
+    features = _without_entry_dates(predictions.features, entry_date_positions)
 
     weight = predictions.weight
     if used_follow_up.censored.any():
@@ -93,9 +96,15 @@ def with_follow_up(
         censoring_weight[is_used] = used_follow_up.weights()
         weight = as_weights(censoring_weight, len(predictions))
     # An event after the horizon counts as no event.
-    y = np.where(follow_up.late, 1 - event, predictions.y)
+    no_event_index = 1 - event_index
+    y = np.where(follow_up.late, no_event_index, predictions.y)
     return replace(
-        predictions, y=y, positive=event, weight=weight, features=features, follow_up=follow_up
+        predictions,
+        y=y,
+        positive=event_index,
+        weight=weight,
+        features=features,
+        follow_up=follow_up,
     )
 
 
@@ -129,21 +138,21 @@ def _check_times(values: ArrayLike, is_used: Array) -> Array:
     return np.where(is_used, times, 0)
 
 
-def _censoring_strata(predictions: Probabilities, event: int) -> Array:
-    """Return each row's stratum by every variable that censoring might depend on, (n, variables).
+def _censoring_bands(predictions: Probabilities, event_index: int) -> Array:
+    """Return each row's band in every variable that censoring might depend on, (n, variables).
 
     The variables are the features, then the groups, and last the predicted risk. To save memory,
-    each stratum's number is one byte, so all levels after the 255th share one stratum.
+    each band's number is one byte, so all categories after the 255th share one band.
     """
-    strata = []
+    bands = []
     if predictions.features:
-        strata += [_feature_bands(feature) for feature in predictions.features.columns.values()]
+        bands += [_feature_bands(feature) for feature in predictions.features.columns.values()]
     if predictions.group:
-        strata += [codes for codes, _ in predictions.group.columns.values()]
-    risk = predictions.probs[:, event]
-    strata.append(Cuts.of(risk).at_quantiles(QUINTILES).index(risk))
+        bands += [codes for codes, _ in predictions.group.columns.values()]
+    risk = predictions.probs[:, event_index]
+    bands.append(Cuts.of(risk).at_quantiles(QUINTILES).index(risk))
     last_code = np.iinfo(np.uint8).max
-    return np.column_stack([np.minimum(codes, last_code).astype(np.uint8) for codes in strata])
+    return np.column_stack([np.minimum(codes, last_code).astype(np.uint8) for codes in bands])
 
 
 def _feature_bands(feature: Covariate) -> Array:
@@ -155,7 +164,7 @@ def _feature_bands(feature: Covariate) -> Array:
 
 
 def _without_entry_dates(features: Covariates | None, positions: list[int]) -> Covariates | None:
-    """Remove the features at these positions among the censoring variables, with a warning."""
+    """Remove any features at these positions, with a warning. They come first in the bands."""
     if features is None:
         return None
     dropped = [name for position, name in enumerate(features.columns) if position in positions]
@@ -196,11 +205,12 @@ def _check_horizon_is_not_early(follow_up: FollowUp, risk: Array) -> None:
     A 30-day risk may well be judged in a study of ten years. So the events by the horizon must be
     a small part of the predicted events too, and not only of all that were observed.
     """
-    n_early = int(follow_up.outcome.sum())
-    n_events = int(follow_up.event.sum())
+    n_early = int(follow_up.outcome.sum())  # events by the horizon
+    n_events = int(follow_up.event.sum())  # events at any time
     if n_early >= _MAX_EARLY_FRACTION * n_events:
         return
-    if follow_up.time.max() < _MIN_UNIT_RATIO * follow_up.horizon:
+    is_too_short_for_another_unit = follow_up.time.max() < _MIN_UNIT_RATIO * follow_up.horizon
+    if is_too_short_for_another_unit:
         if not n_early:
             warn(
                 f"All events came after the horizon of {follow_up.horizon:g}. "
@@ -208,7 +218,7 @@ def _check_horizon_is_not_early(follow_up: FollowUp, risk: Array) -> None:
             )
         return
     expected = follow_up.sampling_weight @ risk
-    # With depth=0, the censoring weights are estimated from all rows together, without strata.
+    # With depth=0, the censoring weights are estimated from all rows together, without bands.
     observed = follow_up.weights(depth=0) @ follow_up.outcome
     are_too_few = expected >= _MIN_EXPECTED_EVENTS and observed < _MAX_EARLY_FRACTION * expected
     if are_too_few or not n_early:

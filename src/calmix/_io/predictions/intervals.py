@@ -1,4 +1,10 @@
-"""Check a regression's prediction intervals, and attach them to its predictions."""
+"""Check a regression's prediction intervals, and attach them to its predictions.
+
+Each row's interval runs from `low` to `high`, and `level` is the fraction of the targets that the
+intervals should contain. `build_predictions` calls the three functions here in their order. A
+regression's predictions are always `Gaussians`, a mean and a std for each row, so intervals that
+come alone are given those too.
+"""
 
 from dataclasses import replace
 
@@ -70,14 +76,14 @@ def with_implied_normal(columns: PredictionColumns) -> PredictionColumns:
 
 
 def with_intervals(
-    predictions: Predictions, columns: PredictionColumns, is_implied: bool
+    predictions: Predictions, columns: PredictionColumns, std_is_implied: bool
 ) -> Predictions:
     """Attach the intervals to judge, if there is a level: those given, or else mean ± z · std.
 
     Args:
         predictions: The predictions that were built from the columns.
         columns: What `check_intervals` returned.
-        is_implied: Whether the std was only worked out from the intervals.
+        std_is_implied: Whether the std was only worked out from the intervals.
     """
     if columns.level is None:
         return predictions
@@ -93,4 +99,6 @@ def with_intervals(
         low = predictions.mean - half_width
         high = predictions.mean + half_width
     check_rows(low, "low", len(predictions))
-    return replace(predictions, low=low, high=high, level=float(columns.level), implied=is_implied)
+    return replace(
+        predictions, low=low, high=high, level=float(columns.level), implied=std_is_implied
+    )

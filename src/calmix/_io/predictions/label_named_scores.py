@@ -3,6 +3,9 @@
 Such names follow no tool's convention, so the values must show that they are probabilities. A
 *family* is a set of columns with the same prefix before the label, such as "rf_" or none. Only the
 header's `free` columns are searched: those to which the user gave no other use.
+
+`candidates.py` weighs the families against any other columns that could be the predictions, by the
+`Rank` that each gets here.
 """
 
 from collections import defaultdict
@@ -24,7 +27,7 @@ _MAX_PREFIX_LENGTH = 100
 
 
 def scores_named_for_labels(header: Header) -> Iterator[Ranked]:
-    """Yield each family that sums to 1, and with a weak rank any other that has no prefix."""
+    """Yield each family with its rank. One that has a prefix counts only if it sums to 1."""
     for prefix, columns in _families_by_prefix(header).items():
         columns = _with_absent_classes(header, prefix, columns)
         family = Roles(probs=columns, convention=BARE_CLASS_NAMES)

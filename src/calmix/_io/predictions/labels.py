@@ -1,6 +1,8 @@
 """Convert columns of labels, and of right-or-wrong grades, to integer codes.
 
 A `Categorical` has the distinct texts as `levels`, and each row's position among them as `codes`.
+For example, the labels dog, cat, dog have the levels ["cat", "dog"] and the codes [1, 0, 1]. In
+the functions here, `name` is what an error calls the column, such as "y".
 """
 
 import re
@@ -12,7 +14,7 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote, quote_all
 from calmix._utils.text import SCIENTIFIC, Categorical, is_null, match_texts, matching_key, to_text
 
-# The spellings of a grade, as `matching_key` normalises them.
+# The spellings of a grade, as `matching_key` normalises them: in lower case, or as a number.
 _WRONG = (0.0, "false", "no", "wrong", "incorrect")
 _RIGHT = (1.0, "true", "yes", "right", "correct")
 # The codes for an empty cell, and for a text that is no spelling of a grade.
@@ -79,6 +81,8 @@ def _grade_value(text: str) -> int:
 
 def shared_classes(truth: Categorical, predicted: Categorical) -> tuple[Array, list[str]]:
     """Put true and predicted classes on one list, which starts with the predicted ones.
+
+    If cat and dog are predicted and the labels are bird and Cat, the list is cat, dog, bird.
 
     Returns:
         Each true label's position in that list, or -1 where it is missing; and the list.

@@ -26,7 +26,7 @@ from calmix._utils.text import Categorical
 
 
 def load_predictions(source: Source, roles: Roles, request: Request) -> PredictionColumns:
-    """Load the predictions and the truth from a source."""
+    """Load the predictions and the truth. `request` has the user's options and known classes."""
     known_classes = request.expected.classes or []
     # A label such as NA is a class, and not a missing value, if one of these texts mentions it.
     class_hints = [*roles.scores, *known_classes]
@@ -91,6 +91,7 @@ def _load_scores(source: Source, roles: Roles, labels: Sequence[str]) -> Scores 
     values = source.read_numbers(
         columns, allow_infinite=not roles.probs, allow_missing=bool(roles.logprobs)
     )
+    # One column may hold a list of scores in each row. Its name then gives no class.
     holds_lists = len(columns) == 1 and values.ndim > 1
     return Scores(
         as_scores(values, roles.score_role),
@@ -107,7 +108,9 @@ def _load_scores(source: Source, roles: Roles, labels: Sequence[str]) -> Scores 
 def load_context(source: Source, roles: Roles, columns: PredictionColumns) -> PredictionColumns:
     """Add the groups, weights, clusters, follow-up and features to the loaded predictions."""
     groups = source.read_groups(roles.groups, roles.categorical_groups) if roles.groups else None
-    is_labelled = _is_labelled(columns.label if columns.correct is None else columns.correct)
+    # Whether each answer was `correct` can take the place of the labels.
+    truth = columns.label if columns.correct is None else columns.correct
+    is_labelled = _is_labelled(truth)
     weight = source.read_weights(roles.weight, is_labelled) if roles.weight else None
     cluster = source.read_clusters(roles.cluster, is_labelled) if roles.cluster else None
     follow_up = source.read_follow_up(roles.follow_up, is_labelled) if roles.follow_up else None

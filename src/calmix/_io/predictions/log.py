@@ -1,8 +1,10 @@
 """Read a log: predictions with a time each, whose labels may not have arrived yet.
 
-A log may be far longer than memory could hold as a table. So a file is read one *part* at a time,
-which is a few of the table reader's blocks. `log_parts.py` shrinks and merges the parts. Each entry
-point also returns a `Reading`, which records the columns that were used.
+`monitor` calls `read_log_arrays` or `read_log_file`. Each also returns a `Reading`, which records
+the columns that were used.
+
+A log may be far longer than memory could hold as a table. The table reader yields it in blocks of
+rows, and a few blocks make one *part*. `log_parts.py` shrinks and merges the parts.
 """
 
 from collections.abc import Iterator
@@ -43,7 +45,7 @@ def read_log_arrays(
 ) -> tuple[Log, Reading]:
     """Read a log from a caller's arrays. A label that is NaN, None or masked has not arrived."""
     columns = columns_of_arguments(arguments)
-    # The outcome is either the true label, or whether the model's answer was correct.
+    # The truth is either the label, or whether the model's answer was correct.
     role = "label" if columns.correct is None else "correct"
     name = ARGUMENT_NAMES.get(role, role)
     truth = getattr(columns, role)
@@ -55,6 +57,7 @@ def read_log_arrays(
 
     predictions = build_predictions(columns, Expected(Answers if role == "correct" else None))
     if is_missing.any() and predictions.y is not None:
+        # A missing target is NaN, and a missing class is -1.
         blank = np.nan if predictions.y.dtype.kind == "f" else -1
         predictions = replace(predictions, y=np.where(is_missing, blank, predictions.y))
     reading = Reading.of(predictions, columns.names)
@@ -63,6 +66,7 @@ def read_log_arrays(
 
 
 def _is_missing(truth: ArrayLike, name: str) -> Array:
+    """Return which rows have no label yet. The result is empty if no labels were given."""
     if truth is None:
         return np.zeros(0, bool)
     labels = as_array(truth, name)
@@ -125,15 +129,18 @@ def _read_in_parts(
 ) -> tuple[Log, dict[str, Array], Reading]:
     """Read a table's parts in turn. The first that has labels settles what the columns mean.
 
-    The second result has the hashes of each column of ids, in the order of the log's rows.
+    Returns:
+        The log; the hashes of each column of ids, in the order of the log's rows, which reveal rows
+        that were logged twice; and the record of the columns that were used.
     """
     tables = _part_tables(path, options)
     tables_read = 0
+    # Stop at the first labelled part. If there is none, the last part takes its place.
     for table in tables:
         tables_read += 1
-        table.resolve(time, "time column")
-        first, reading = read_predictions(table, request)
-        if first.is_labelled().any():
+        table.resolve(time, "time column")  # This raises an error if the column is absent.
+        first_labelled, reading = read_predictions(table, request)
+        if first_labelled.is_labelled().any():
             break
 
     taken = {*map(table.find, request.reserved), *chain(*reading.columns.values())}
@@ -141,18 +148,18 @@ def _read_in_parts(
 
     parts = []
     if tables_read == 1:
-        parts.append(compact_part(first, table, time, id_columns))
+        parts.append(compact_part(first_labelled, table, time, id_columns))
     else:  # The unlabelled parts were read without knowing the classes, so start again.
         tables = _part_tables(path, options)
 
-    expected = _expected_after(first, reading)
+    expected = _expected_after(first_labelled, reading)
     request = replace(request, expected=expected)
     for table in tables:
         with suppress_warnings():  # The first part has already given the same warnings.
             predictions, _ = read_predictions(table, request)
         predictions = predictions.aligned(expected.classes or [])
         parts.append(compact_part(predictions, table, time, id_columns))
-    log, id_hashes = join_parts(parts, first)
+    log, id_hashes = join_parts(parts, first_labelled)
     return log, id_hashes, reading
 
 

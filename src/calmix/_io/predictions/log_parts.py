@@ -1,7 +1,10 @@
 """Hold a long log of predictions in little memory, and put its rows in order of time.
 
 A log is read one *part* at a time. `compact_part` reduces a part to the arrays that the monitor
-needs, in small types, and `join_parts` merges all parts into one `Log`.
+needs, in small types, and `join_parts` merges all parts into one `Log`. `log.py` calls both.
+
+`TopLabels` are predictions that have only a predicted class and its confidence. They are kept as
+`Answers`, which have the confidence and whether the prediction was right.
 """
 
 from collections.abc import Sequence
@@ -31,8 +34,8 @@ class LogPart:
         arrays: The arrays of their `Predictions` by field, and their times under "time".
         id_hashes: The hashes of each column of ids, by name. They reveal rows logged twice.
         is_dated: Whether the times are dates, and not the user's own numbers.
-        origin: If the times are numbers, the table without its columns. It lets an error name the
-            line of a number such as 31132025, which looks like a date but is none.
+        origin: If the times are numbers, an empty table that still knows each row's line in the
+            file. An error can then point to a number such as 31132025, which is no valid date.
     """
 
     arrays: dict[str, Array]
@@ -52,14 +55,14 @@ def compact_part(
         time: The name of the column of times.
         id_columns: The names of the columns of ids.
     """
-    if type(predictions) is TopLabels:  # a top label alone, without a probability for each class
+    if type(predictions) is TopLabels:  # and not a subclass, such as `Probabilities`
         predictions = _as_answers(predictions)
     arrays = {}
     for field in fields(predictions):
         values = getattr(predictions, field.name)
         if isinstance(values, np.ndarray) and field.name not in _DROPPED_FIELDS:
             arrays[field.name] = values
-    if isinstance(predictions, TopLabels):  # the base class of all single-label classifications
+    if isinstance(predictions, TopLabels):  # With its subclasses, this is any choice of one class.
         # This is the smallest signed type that holds every class id, and -1 for a missing label.
         class_type = np.min_scalar_type(-len(predictions.classes) - 1)
         for name, values in arrays.items():
@@ -76,7 +79,8 @@ def _as_answers(predictions: TopLabels) -> Answers:
     """Keep only whether each top label was right, since each part may have other classes."""
     if predictions.y is None:
         return Answers.of(None, predictions.confidence)
-    grades = np.where(predictions.y < 0, -1, predictions.events().y)
+    is_right = predictions.events().y
+    grades = np.where(predictions.y < 0, -1, is_right)  # -1 marks a missing label.
     return Answers.of(grades, predictions.confidence)
 
 

@@ -1,13 +1,13 @@
 """Convert log-probabilities, as a language model gives them, to probabilities.
 
-Such a model spreads its probability over all tokens, so the options (the classes) sum to less than
-1. Each row is therefore renormalised, which conditions on the answer being one of the options.
+Such a model spreads its probability over all tokens, so the classes, such as the answers A to D,
+sum to less than 1. Each row is therefore renormalised, as if the answer had to be a class.
 
-An API lists only the k most likely tokens, so an option may be *unlisted*: its value is NaN. It is
-no more likely than the least likely listed option, and all unlisted options together have at most
-the probability that is left over. Each gets half of the most that these two bounds allow. For
-example, the probabilities (0.7, 0.2, NaN, NaN) become (0.7, 0.2, 0.025, 0.025), and are then
-divided by their sum.
+An API lists only the k most likely tokens, so a class may be *unlisted*: its value is NaN. It is no
+more likely than the least likely listed class, and all unlisted classes together have at most the
+probability that is left over. Each gets half of the most that these two bounds allow. For example,
+the probabilities (0.7, 0.2, NaN, NaN) become (0.7, 0.2, 0.025, 0.025), and are then divided by
+their sum.
 
 A row's result depends on no other row, so a saved calibrator reads one new row as it read many.
 """
@@ -41,10 +41,10 @@ def class_probabilities(logprobs: Array) -> Array:
     _check_at_most_zero(logprobs)
     is_unlisted = np.isnan(logprobs) | (logprobs == _UNLISTED_MARKER)
     listed = np.where(is_unlisted, -np.inf, logprobs).astype(float, copy=False)
-    has_option = (listed > -np.inf).any(axis=1)
-    if not has_option.all():
+    has_listed_class = (listed > -np.inf).any(axis=1)
+    if not has_listed_class.all():
         remedy = "Predict the row again, or remove it."
-        raise RowError("No class has a log-probability", int(has_option.argmin()), remedy)
+        raise RowError("No class has a log-probability", int(has_listed_class.argmin()), remedy)
     if is_unlisted.any():
         fill = _unlisted_logprob(listed, is_unlisted.sum(axis=1))
         return softmax(np.where(is_unlisted, fill[:, None], listed))
@@ -86,7 +86,7 @@ def check_not_logprobs(probs: Array, columns: Sequence[str]) -> None:
 
 
 def _unlisted_logprob(listed: Array, n_unlisted: Array) -> Array:
-    """Return the log-probability for each row's unlisted options, which are -inf in `listed`."""
+    """Return the log-probability for each row's unlisted classes, which are -inf in `listed`."""
     least_likely = listed.min(axis=1, where=listed > -np.inf, initial=0)
     leftover = np.maximum(1 - np.exp(listed).sum(axis=1), _MIN_LEFTOVER)
     log_equal_part = np.log(leftover / np.maximum(n_unlisted, 1))
@@ -97,7 +97,7 @@ def _unlisted_logprob(listed: Array, n_unlisted: Array) -> Array:
 def _checked_events(logprobs: Array) -> Array:
     """Check log-probabilities that are not normalised together, and return them as float64."""
     _check_at_most_zero(logprobs)
-    # With no other option beside it, an empty cell may just as well be a request that failed.
+    # With no other class beside it, an empty cell may just as well be a request that failed.
     is_empty = np.isnan(logprobs).reshape(len(logprobs), -1).any(axis=1)
     if is_empty.any():
         remedy = (
@@ -114,5 +114,5 @@ def _check_at_most_zero(logprobs: Array) -> None:
         f"Log-probabilities are at most 0. Pass probabilities with {option('probs')}, and logits "
         f"with {option('logits')}."
     )
-    # The negated comparison lets NaN pass, since it marks an unlisted option.
+    # The negated comparison lets NaN pass, since it marks an unlisted class.
     check_elements(~(logprobs > _MAX_LOGPROB), logprobs, "A log-probability", remedy)

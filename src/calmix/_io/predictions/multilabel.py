@@ -2,6 +2,7 @@
 
 The scores (probabilities, logits or log-probabilities) and the targets both have a column for each
 label. If both have column names, they are matched by name, as p_cat is with label_cat.
+`build_predictions` calls this module if the user gave the option `multilabel`.
 """
 
 import re
@@ -36,6 +37,7 @@ from calmix._utils.text import (
 
 # The most labels that a row may have. docs/files.md states this limit.
 MAX_LABELS = 2000
+# The options that are for one class in each row, or for a regression.
 _NOT_WITH_MULTILABEL = ("positive", "level", *TOP_LABELS, "correct", *GAUSSIANS, "low", "high")
 
 
@@ -66,6 +68,7 @@ def build_multilabel(columns: PredictionColumns, expected: Expected) -> MultiLab
             f"There are {count:,} labels, and the limit is {MAX_LABELS:,}. Split the labels up."
         )
 
+    # The labels' names come from the scores, or else the argument `classes`, or else the targets.
     listed = columns.listed_classes()
     target_names = _target_names(columns.label)
     names = [class_of_column(column) for column in scores.columns]

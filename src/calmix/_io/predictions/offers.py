@@ -18,15 +18,15 @@ def offer_readings(header: Header, candidates: Sequence[Roles]) -> dict[str, dic
     """Return a description and the options for each way to read the file.
 
     For example, "To read 'a' as the label" maps to {"label": "a"}. An option whose value is None is
-    one that the user gave, and must leave out.
+    one that the user gave, and must leave out. `header.user_columns` has those that the user gave.
     """
     readings = {}
     for candidate in candidates[:MAX_OFFERED_READINGS]:
         options: dict[str, str | None] = {}
-        names_predictions = candidate.used != [candidate.label]
-        if names_predictions:
+        has_only_label = candidate.used == [candidate.label]
+        if not has_only_label:
             # The candidate replaces the predictions that the user named, so drop those options.
-            options = dict.fromkeys(role for role in header.user_columns if role != "label")
+            options = {role: None for role in header.user_columns if role != "label"}
         phrases = []
         for role, columns in candidate.by_role().items():
             meaning = PLURAL_MEANINGS[role] if len(columns) > 1 else MEANINGS[role]

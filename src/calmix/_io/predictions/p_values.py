@@ -1,7 +1,8 @@
-"""Telling a column of p-values from the probability of a class.
+"""Tell a column of p-values from the probability of a class.
 
 calmix reads a column p_<class> as that class's probability, so `p_value` would be the probability
-of a class "value". It almost never is, and auditing it would give a meaningless verdict.
+of a class "value". It almost never is, and auditing it would give a meaningless verdict. So the
+search for a file's probabilities skips the columns that are found here.
 """
 
 from calmix._io.predictions.class_names import classes_in, count_matches
@@ -11,7 +12,7 @@ from calmix._io.predictions.header import MAX_SUM_ERROR, Header
 
 def find_p_value_columns(header: Header) -> list[str]:
     """Return the columns such as p_value and p_adj, unless the data show that they name a class."""
-    p_columns = [
+    p_columns = [  # those named p_<class>, which is calmix's own convention
         column
         for column in header.columns_for("probs")
         if header.recognised[column].convention is CALMIX

@@ -2,7 +2,7 @@
 
 *Scores* are probabilities, logits or log-probabilities. There is a column for each class, or a
 *lone* column for one of two classes. The *listed* classes are those that the caller passed as
-`classes`, or that an .npz file has in an array of that name.
+`classes`, or that an .npz file has in an array of that name. `build_predictions` calls this module.
 """
 
 from dataclasses import replace
@@ -62,6 +62,7 @@ def build_probabilities(columns: PredictionColumns, expected: Expected) -> Proba
         truth = _interpret_numeric_labels(truth, scores, listed)
     labels = None if truth is None else as_class_labels(truth, "y", len(scores.values))
 
+    # The listed classes come first, then a saved calibrator's, and then what the names suggest.
     if listed:
         classes = listed
         scores = in_order_of(listed, scores)
@@ -78,7 +79,11 @@ def build_probabilities(columns: PredictionColumns, expected: Expected) -> Proba
         )
     else:
         predictions = Probabilities.from_scores(scores.values, "probs", classes)
-    predictions = _with_sources(predictions, scores, classes_are_listed=bool(listed))
+    if scores.is_lone:
+        predictions = _with_lone_column(predictions, scores, classes_are_listed=bool(listed))
+    elif scores.columns:
+        top_class = _top_class_by_name(predictions)
+        predictions = replace(predictions, sources=list(scores.columns), prediction=top_class)
     return replace(predictions, y=labels.class_ids(classes) if labels else None)
 
 
@@ -99,7 +104,7 @@ def _interpret_numeric_labels(
 
 
 def _is_remembered_column(scores: Scores, expected: Expected) -> bool:
-    """Return whether a lone column stands for the one that a saved calibrator was fitted on."""
+    """Return whether a lone column has the name that a saved calibrator was fitted on, or none."""
     fitted_on = expected.columns.get(scores.role)
     if fitted_on is None or "," in fitted_on:  # Commas join the names of several columns.
         return False
@@ -108,19 +113,13 @@ def _is_remembered_column(scores: Scores, expected: Expected) -> bool:
     return is_binary and scores.is_lone and has_no_other_name
 
 
-def _with_sources(
+def _with_lone_column(
     predictions: Probabilities, scores: Scores, classes_are_listed: bool
 ) -> Probabilities:
-    """Record the name of each class's column in `sources`, with "" for a class that has none.
+    """Make the class of a lone column the `positive` one, which counts as the event.
 
-    The class of a lone column becomes the positive class.
+    `sources` records the name of each class's column, with "" for the class that has none.
     """
-    if not scores.is_lone:
-        if not scores.columns:
-            return predictions
-        top_class = _top_class_by_name(predictions)
-        return replace(predictions, sources=list(scores.columns), prediction=top_class)
-
     column = scores.columns[0] if scores.columns else ""
     classes = predictions.classes
     if classes_are_listed and column:

@@ -17,16 +17,28 @@ class Rank(IntEnum):
     A lower value is stronger, so `min` gives the best rank.
     """
 
-    EVERY_CLASS = auto()  # a score for each class
-    CALMIX_SCORES = auto()  # columns p_<class> that do not sum to 1, or whose classes are no labels
-    CALMIX_TOP_LABEL = auto()  # the columns `prediction` and `confidence`
-    MEAN_AND_STD = auto()  # a regression's mean and standard deviation
-    NAMED_CLASS = auto()  # one score, whose name gives one of the labels
-    LOGPROBS = auto()  # columns logprob_<class> that name the labels
-    LIKELY = auto()  # a lone score beside a label column, or another tool's top label
-    LOOSE_PAIR = auto()  # `correct` with a confidence, or a prediction with a std
-    POSSIBLE = auto()  # a lone score with no label column, or other weak evidence
-    UNLIKELY = auto()  # the names fit, but the values do not
+    # The examples are column names, in a file whose labels are cat and dog.
+    # A score for each class: prob_cat and prob_dog.
+    EVERY_CLASS = auto()
+    # calmix's own names, p_<class>, in columns that do not sum to 1 or that name other classes.
+    # They rank high so that the user is told of that fault.
+    CALMIX_SCORES = auto()
+    # A top label under calmix's own names: prediction and confidence.
+    CALMIX_TOP_LABEL = auto()
+    # A regression's mean and std.
+    MEAN_AND_STD = auto()
+    # A lone score whose name gives one of the labels: prob_cat.
+    NAMED_CLASS = auto()
+    # Log-probabilities that name the labels: logprob_cat and logprob_dog.
+    LOGPROBS = auto()
+    # A lone score, y_prob, beside a column of labels; or another tool's top label: y_pred and conf.
+    LIKELY = auto()
+    # Two columns that may not belong together: correct and confidence, or y_pred and std.
+    LOOSE_PAIR = auto()
+    # Weak evidence, such as y_prob with no column of labels.
+    POSSIBLE = auto()
+    # The name fits, but the values do not: risk, with values far above 1.
+    UNLIKELY = auto()
 
 
 class Ranked(NamedTuple):

@@ -97,6 +97,7 @@ def read_baseline(
     Its other columns are recognised in the usual way.
     """
     data = _open(path, options)
+    # The names to look for, by role: the user's, or else the unusual ones in the model's file.
     columns = model_reading.remembered | options.columns()
     # If the baseline is a table with labels, they tell which class each of its columns is for.
     # Otherwise the model's classes are used. `data` is a `Path` only for an .npz file.
@@ -104,7 +105,8 @@ def read_baseline(
         expected = Expected(type(model), classes=None, columns=columns)
         request = Request(expected=expected, positive=options.positive, study=options)
     else:
-        request = Request(expected=Expected(type(model), getattr(model, "classes", None), columns))
+        model_classes = getattr(model, "classes", None)  # A regression has none.
+        request = Request(expected=Expected(type(model), classes=model_classes, columns=columns))
     try:
         return read_predictions(data, request)
     except Ambiguous as error:
@@ -136,6 +138,6 @@ def read_predictions(
     if isinstance(data, str | os.PathLike):
         with opened_npz(data) as arrays:
             return read_source(NpzSource(quote_path(data), arrays), request, is_audit)
-    with data.locate_errors():
+    with data.locate_errors():  # An error about a row then names its line in the file.
         predictions, reading = read_source(TableSource(data), request, is_audit)
     return replace(predictions, line=data.positions), reading

@@ -5,6 +5,10 @@ observed *truth*), "probs" or "weight".
 
 The user's options come first, then the names that an earlier file had, and then the conventions
 of known tools. If that leaves two readings, the error offers the options for each.
+
+`read_source` calls `resolve_roles` with a `Request`, which holds the user's options and what the
+command needs. The predictions are found first, since they show what the truth must look like.
+*Scores* are predictions that are probabilities, logits or log-probabilities.
 """
 
 from collections.abc import Mapping, Sequence
@@ -40,8 +44,8 @@ _CLUSTER_NAMES = ("cluster", "rowIndex")
 
 def resolve_roles(source: Source, request: Request) -> Roles:
     """Return the role of each column that the request needs."""
-    named = _named_columns(source, request)
-    header = Header(source, named, _reserved_columns(source, request), request.expected)
+    user_columns = _user_columns(source, request)
+    header = Header(source, user_columns, _reserved_columns(source, request), request.expected)
 
     roles = _find_predictions(header, request.level)
     if request.expected.is_multilabel:
@@ -50,7 +54,7 @@ def resolve_roles(source: Source, request: Request) -> Roles:
         roles = _with_truth(header, roles, request)
     roles = _with_intervals(source, roles, request.level)
 
-    if request.is_evaluated and roles.has_truth:
+    if request.is_evaluated and roles.has_truth:  # The model will be judged on these rows.
         unused = _find_unused(header, roles, request)
         roles = _with_context(header, replace(roles, unused=unused), request)
     return roles
@@ -62,7 +66,7 @@ def find_named_truth(table: "Table", named: Mapping[str, str]) -> str | None:
     return column or next(filter(is_usual_label_name, table.columns), None)
 
 
-def _named_columns(source: Source, request: Request) -> dict[str, list[str]]:
+def _user_columns(source: Source, request: Request) -> dict[str, list[str]]:
     """Return the columns that the user named, now or for an earlier file that had them too."""
 
     def split(names: str) -> list[str]:
@@ -100,7 +104,11 @@ def _reserved_columns(source: Source, request: Request) -> list[str]:
 
 
 def _find_predictions(header: Header, level: float | None) -> Roles:
-    """Return the predictions' columns. Given a level, `low` and `high` alone are enough."""
+    """Return the predictions' columns.
+
+    If the user gave the `level` of a regression's intervals, the columns `low` and `high` can be
+    the predictions, with no std.
+    """
     has_other_form = header.columns_for("std") or any(
         role in header.user_columns for role in (*SCORE_ROLES, "confidence")
     )
@@ -113,6 +121,7 @@ def _find_predictions(header: Header, level: float | None) -> Roles:
 
 
 def _with_intervals(source: Source, roles: Roles, level: float | None) -> Roles:
+    """Add the level of the intervals, if there is one, and the columns of their ends."""
     if level is None:
         return roles
     low = source.find("low")
@@ -123,7 +132,7 @@ def _with_intervals(source: Source, roles: Roles, level: float | None) -> Roles:
 
 
 def _with_truth(header: Header, predictions: Roles, request: Request) -> Roles:
-    """Add the column of the truth, and check that a risk was not confused with a confidence."""
+    """Add the column of the truth, and check the probabilities against any predicted classes."""
     truth = None
     if request.reads_truth:
         truth = TruthFinder(header, predictions).choose(required=request.is_evaluated)
@@ -135,14 +144,15 @@ def _with_truth(header: Header, predictions: Roles, request: Request) -> Roles:
 
 
 def _check_not_multilabel(source: Source, scores: Sequence[str], has_option: bool) -> None:
+    """Raise an error if a column such as label_cat stands beside the scores p_cat."""
     if any(source.find(LABEL_PREFIX + class_of_column(column)) for column in scores):
         remedy = f"Pass {option('multilabel', True)}" if has_option else "Take one label at a time"
         raise CalmixError(f"{source.name} is multi-label, with a column for each label. {remedy}.")
 
 
 def _with_label_columns(header: Header, predictions: Roles, request: Request) -> Roles:
-    """Add the truth of each of several labels, in the order of their scores."""
-    if predictions.convention:
+    """Add a multi-label task's truth, such as label_cat for p_cat, in the order of the scores."""
+    if predictions.found_by_name:
         scores = in_class_order(predictions.scores, request.expected.classes or [])
         predictions = Roles.of({predictions.score_role: scores}, predictions.convention)
     if not request.reads_truth:
@@ -150,7 +160,7 @@ def _with_label_columns(header: Header, predictions: Roles, request: Request) ->
 
     source = header.source
     named = header.user_columns.get("label", [])
-    if isinstance(source, NpzSource):  # one matrix holds them all
+    if isinstance(source, NpzSource):  # One matrix holds the truth of every label.
         matrices = list(filter(source.find, ("labels", "label")))
         return replace(predictions, label_columns=named or matrices[:1])
     labels = [class_of_column(column) for column in predictions.scores]
@@ -158,7 +168,10 @@ def _with_label_columns(header: Header, predictions: Roles, request: Request) ->
 
 
 def _find_label_columns(source: Source, named: list[str], labels: list[str]) -> list[str]:
-    """Return a table's column for each of several labels, or nothing if it has no truths."""
+    """Return the column of each label's truth: those that the user `named`, or label_<name>.
+
+    The result is empty if the table has none of them.
+    """
     names = named or [LABEL_PREFIX + label for label in labels]
     if len(names) != len(labels):
         raise CalmixError(

@@ -58,33 +58,44 @@ def _starts_as_in_run(outputs: tuple[str, ...]) -> bool:
 
 
 def with_run_options(source: Source, request: Request) -> Request:
-    """Fill in the options with which a run was judged, so that an audit gives the run's results."""
+    """Fill in the options with which a run was judged, so that an audit gives the run's results.
+
+    `request` holds the user's options, which win. A column that the user named as a group keeps
+    that use.
+    """
     groups = as_strings(request.subgroups.group) if request.subgroups else ()
-
-    def find(name: str) -> str | None:
-        return name if name in source.columns and name not in groups else None
-
+    available = {name for name in source.columns if name not in groups}
     if "label" in source.columns and not request.expected.is_multilabel:
         # Name the label column, or a group called "outcome" would be a second candidate for it.
         request = replace(request, columns={"label": "label", **request.columns})
+    request = _with_level(source, request, available)
+    return _with_study(source, request, available)
 
+
+def _with_level(source: Source, request: Request, available: set[str]) -> Request:
+    """Fill in the level of a regression's intervals, which a run repeats in every row."""
     lacks_level = request.can_judge_intervals and request.level is None
-    if lacks_level and find("low") and find("high"):
-        level = _constant_value(source, find("level"))
+    if lacks_level and {"low", "high", "level"} <= available:
+        level = _constant_value(source, "level")
         if level is not None and 0 < level < 1:
-            request = replace(request, level=level)
+            return replace(request, level=level)
+    return request
 
+
+def _with_study(source: Source, request: Request, available: set[str]) -> Request:
+    """Fill in the weights, the clusters and the follow-up, if the command takes those."""
     study = request.study
     if study is None:
         return request
-    horizon = _constant_value(source, find("horizon")) if find("follow_up") else None
-    follow_up = None if horizon is None else find("follow_up")
-    if follow_up and find("event_class") and request.positive is None:
+    # With a follow-up, a run repeats its horizon and its event's class in every row.
+    horizon = _constant_value(source, "horizon") if {"follow_up", "horizon"} <= available else None
+    follow_up = None if horizon is None else "follow_up"
+    if follow_up and "event_class" in available and request.positive is None:
         event = next(iter(source.text("event_class").levels), None)
         request = replace(request, positive=event, reserved=[*request.reserved, "event_class"])
     completed = StudyOptions(
-        weight=_or_default(study.weight, find("weight")),
-        cluster=_or_default(study.cluster, find("cluster")),
+        weight=_or_default(study.weight, "weight" if "weight" in available else None),
+        cluster=_or_default(study.cluster, "cluster" if "cluster" in available else None),
         follow_up=_or_default(study.follow_up, follow_up),
         horizon=_or_default(study.horizon, horizon),
     )
@@ -95,9 +106,7 @@ def _or_default(value: Value | None, default: Value | None) -> Value | None:
     return default if value is None else value
 
 
-def _constant_value(source: Source, column: str | None) -> float | None:
-    """Return the number that a column has in every row, or None if it is absent or varies."""
-    if column is None:
-        return None
+def _constant_value(source: Source, column: str) -> float | None:
+    """Return the number that a column has in every row, or None if it varies."""
     values = np.unique(source.numbers(column))
     return float(values[0]) if len(values) == 1 else None

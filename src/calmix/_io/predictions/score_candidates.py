@@ -46,26 +46,14 @@ class ScoreFinder:
     def probs_and_logits(self) -> Iterator[Ranked]:
         """Yield each family of probabilities or logits, with its rank."""
         header = self.header
-        p_values = find_p_value_columns(header)
-        families: dict[tuple[Convention, str, str], list[str]] = defaultdict(list)
-        for column, name in header.recognised.items():
-            if name.role in ("probs", "logits") and column not in p_values:
-                # The template prob_* groups its columns. A name with no class stands alone.
-                pattern = name.template if name.class_name else column
-                families[name.convention, name.role, pattern].append(column)
-
-        for (convention, role, _), columns in families.items():
-            if convention is not CALMIX and role == "probs":
-                # Leave out a column such as risk_age, which fits the name but not the range. If
-                # no column is in range, all stay, and are ranked as unlikely below.
-                columns = list(filter(header.is_in_unit_range, columns)) or columns
-            family = Roles.of({role: columns}, convention)
-            if len(columns) == 1:
+        families = self._families()
+        for family in families:
+            if len(family.scores) == 1:
                 ranked = self._rank_one_score(family)
                 yield ranked
                 yield from self._rival_score_column(ranked)
-            elif convention is CALMIX and len(families) == 1:
-                yield Ranked(Rank.EVERY_CLASS, family)
+            elif family.convention is CALMIX and len(families) == 1:
+                yield Ranked(Rank.EVERY_CLASS, family)  # With no rival, the values do not matter.
             else:
                 yield from self._rank_several_scores(family)
 
@@ -74,17 +62,38 @@ class ScoreFinder:
             for column in filter(header.holds_fractions, header.columns_for("prediction")):
                 yield Ranked(Rank.POSSIBLE, Roles(probs=[column], convention=CALMIX))
 
-    def _rival_score_column(self, lone: Ranked) -> Iterator[Ranked]:
-        """Yield a column `score` with the rank of a lone score, such as p_x, of no known class.
+    def _families(self) -> list[Roles]:
+        """Group the columns that are named as probabilities or logits into families."""
+        header = self.header
+        p_values = find_p_value_columns(header)
+        columns_by_family: dict[tuple[Convention, str, str], list[str]] = defaultdict(list)
+        for column, name in header.recognised.items():
+            if name.role in ("probs", "logits") and column not in p_values:
+                # The template prob_* groups its columns. A name with no class stands alone.
+                pattern = name.template if name.class_name else column
+                columns_by_family[name.convention, name.role, pattern].append(column)
 
-        Either could be the prediction, and the tie makes the user choose.
+        families = []
+        for (convention, role, _), columns in columns_by_family.items():
+            if convention is not CALMIX and role == "probs":
+                # Leave out a column such as risk_age, which fits the name but not the range. If
+                # no column is in range, all stay, and are later ranked as unlikely.
+                columns = list(filter(header.is_in_unit_range, columns)) or columns
+            families.append(Roles.of({role: columns}, convention))
+        return families
+
+    def _rival_score_column(self, lone: Ranked) -> Iterator[Ranked]:
+        """Yield a column named "score", if it is as good a candidate as this lone score.
+
+        That is so beside a column such as p_x, where x is no label. Both get the same rank, and the
+        tie makes the user choose.
         """
         header = self.header
-        score = self.source.find("score")
+        rival = self.source.find("score")
         # A lone score whose name gave one of the labels would have the rank NAMED_CLASS instead.
         is_weakly_named = lone.rank is self._lone_score_rank and lone.candidate.convention is CALMIX
-        if is_weakly_named and score and score in header.free and header.holds_fractions(score):
-            yield Ranked(lone.rank, Roles(probs=[score], convention=CALMIX))
+        if is_weakly_named and rival and rival in header.free and header.holds_fractions(rival):
+            yield Ranked(lone.rank, Roles(probs=[rival], convention=CALMIX))
 
     def logprobs(self) -> Iterator[Ranked]:
         """Yield the columns logprob_<class>, and any column "logprobs" with a list in each row."""
@@ -108,7 +117,7 @@ class ScoreFinder:
         """Rank a family of one column, which holds a lone score or a list of scores in each row."""
         [column] = family.scores
         rank = self._lone_score_rank if self._has_plausible_values(family) else Rank.UNLIKELY
-        if self.header.recognised[column].class_name:
+        if self.header.recognised[column].class_name:  # a name such as prob_cat, and not y_prob
             if rank is not Rank.UNLIKELY and self._count_named_labels([column]):
                 rank = Rank.NAMED_CLASS
             return Ranked(rank, family)
@@ -121,8 +130,10 @@ class ScoreFinder:
         """Rank a family by whether its columns sum to 1, and whether they name the labels."""
         has_calmix_names = family.convention is CALMIX
         n_named_labels = self._count_named_labels(family.scores)
-        if family.logits or self.header.sum_error(family.probs) < MAX_SUM_ERROR:
-            if n_named_labels or not self.header.likely_classes:
+        is_distribution = family.logits or self.header.sum_error(family.probs) < MAX_SUM_ERROR
+        if is_distribution:  # The probabilities sum to 1, as those from any logits do.
+            has_no_labels = not self.header.likely_classes
+            if n_named_labels or has_no_labels:
                 return [Ranked(Rank.EVERY_CLASS, family)]
             return [Ranked(Rank.CALMIX_SCORES if has_calmix_names else Rank.POSSIBLE, family)]
         if has_calmix_names:
@@ -137,6 +148,7 @@ class ScoreFinder:
 
     @property
     def _lone_score_rank(self) -> Rank:
+        """The rank of a plausible lone score whose name gives none of the labels."""
         return Rank.LIKELY if self.header.columns_for("label") else Rank.POSSIBLE
 
     def _has_plausible_values(self, family: Roles) -> bool:
@@ -154,9 +166,11 @@ class ScoreFinder:
         return count_matches(labels, classes_in(columns, labels))
 
     def _risk_or_confidence(self, risk: Roles) -> Roles:
-        """Decide whether a column such as y_prob is one class's risk or the top label's confidence.
+        """Decide whether a column such as y_prob is a risk or a confidence.
 
-        People use such names for both, so the predicted classes must tell.
+        A risk is the probability of one fixed class, and a confidence that of whichever class was
+        predicted. People use such names for both. What a saved calibrator or earlier rows had
+        decides, or else a comparison with the predicted classes.
         """
         header = self.header
         if risk.logits or not header.predicted_class_columns:

@@ -1,6 +1,7 @@
 """Catch scores that were given as the wrong kind, such as probabilities passed as logits.
 
 Such a mistake would not fail by itself: a softmax of probabilities gives valid but wrong results.
+So a classifier's scores pass through `check_score_kind` before they are converted.
 """
 
 from calmix._io.predictions.logprobs import (

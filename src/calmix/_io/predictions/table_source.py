@@ -10,7 +10,7 @@ The table code imports pyarrow, which is slow, so it is imported only where it i
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,13 @@ if TYPE_CHECKING:
 _NO_DIGITS = re.compile(r"\D*")
 
 
+class _ParsedColumn(NamedTuple):
+    """A column as numbers, and which of its NaN values stand for a word and not a missing cell."""
+
+    values: Array
+    is_word: Array
+
+
 class TableSource(Source):
     """The columns of a table, with a cache so that none is parsed twice."""
 
@@ -35,7 +42,7 @@ class TableSource(Source):
         self.columns = list(table.columns)
         self._table = table
         self._texts: dict[str, Categorical] = {}
-        self._parsed: dict[str, tuple[Array, Array]] = {}
+        self._parsed: dict[str, _ParsedColumn] = {}
 
     def find(self, name: str) -> str | None:
         return self._table.find(name)
@@ -57,17 +64,16 @@ class TableSource(Source):
             self._parsed[column] = self._parse(column)
         except CalmixError:  # `read_numbers` raises the error again if the column is used.
             return np.full(len(self._table), np.nan)
-        values, _ = self._parsed[column]
-        return values
+        return self._parsed[column].values
 
-    def _parse(self, column: str) -> tuple[Array, Array]:
-        """Return the column's numbers, and which rows hold a word instead."""
+    def _parse(self, column: str) -> _ParsedColumn:
+        """Parse a column of numbers, (n,), or one with a list of them in each row, (n, K)."""
         if column in self._parsed:
             return self._parsed[column]
         matrix = self._table.lists(column)
         if matrix is not None:
-            return matrix, np.zeros(len(matrix), bool)
-        return self._table.parse(column)
+            return _ParsedColumn(matrix, is_word=np.zeros(len(matrix), bool))
+        return _ParsedColumn(*self._table.parse(column))
 
     @cached_property
     def sample(self) -> Source:
@@ -128,15 +134,16 @@ class TableSource(Source):
             return labels
         # Some cells look missing. Read them again, keeping any marker that is really a class.
         table = self._table
-        user_markers = table.options.na
-        classes = _markers_that_are_classes(table.missing, class_hints, labels.levels)
-        real_markers = ["", *user_markers, *(table.missing - classes)]
+        all_markers = table.missing
+        user_markers = table.options.na  # These always mean missing.
+        classes = _markers_that_are_classes(all_markers, class_hints, labels.levels)
+        real_markers = ["", *user_markers, *(all_markers - classes)]
         labels = table.text(column, missing=real_markers)
 
         # With one column of scores and the labels "EU" and "NA", "NA" may be the second class.
         # A single label such as "yes" raises no such doubt, since its other class is "no".
         has_one_class = len(labels.levels) == 1 and not binary_class_pair(labels.levels)
-        has_one_score = len(class_hints) == 1
+        has_one_score = len(class_hints) == 1  # The only hint is that column's name.
         if has_one_class and has_one_score and not user_markers:
             self._refuse_ambiguous_marker(column, labels.levels[0])
         return labels

@@ -4,8 +4,10 @@ Two mistakes would give a confident and wrong report: taking the model's *answer
 class) for the truth, and taking a feature that happens to have the same values. Where either is
 possible, an error asks the user.
 
-A column *fits* if its values could be the truth for these predictions. *Scores* are probabilities
-or logits. A *convention* is the way in which the tool that wrote the file names its columns.
+`resolve_roles` calls `TruthFinder.choose` once it has found the predictions. A column *fits* if
+its values could be the truth for them. *Scores* are probabilities or logits. A *convention* is the
+way in which the tool that wrote the file names its columns. Some conventions keep the *target*: the
+name that the truth had in training, such as Late.
 """
 
 from collections.abc import Sequence
@@ -21,7 +23,7 @@ from calmix._io.predictions.roles import Roles
 from calmix._io.predictions.truth_values import TruthValues, follows_from_scores
 from calmix._utils.errors import Ambiguous
 from calmix._utils.messages import option, quote, quote_all
-from calmix._utils.text import binary_class_pair, is_non_numeric
+from calmix._utils.text import Categorical, binary_class_pair, is_non_numeric
 
 # The conventions' names that always mean the truth. Some tools use the others, such as "label",
 # for their own answer. F_@ and _FROM_ are SAS's, where @ stands for the target's name.
@@ -37,22 +39,27 @@ class PossibleTruths:
 
     Attributes:
         columns: The columns, with the likeliest first.
-        are_named: Whether their names say so. Otherwise they are only the columns left over whose
-            values fit.
+        by_values_alone: Whether nothing but their values suggests it. Otherwise the user named
+            them, or they have usual names for the truth.
     """
 
     columns: list[str]
-    are_named: bool = True
+    by_values_alone: bool = False
 
 
 class TruthFinder:
-    """The search for the truth that goes with one set of predictions."""
+    """The search for the truth that goes with one set of predictions.
+
+    Args:
+        header: All the columns of the file, with the roles that their names suggest.
+        predictions: The columns that hold the predictions.
+    """
 
     def __init__(self, header: Header, predictions: Roles) -> None:
         self.header = header
         self.predictions = predictions
         self.source = header.source
-        self.values = TruthValues(header, predictions)
+        self.value_tests = TruthValues(header, predictions)
 
     def choose(self, required: bool) -> str | None:
         """Return the column of the truth, or None if there is none.
@@ -71,45 +78,49 @@ class TruthFinder:
             return column
 
         is_only = len(truths.columns) == 1
-        if truths.are_named and not is_only:
+        if not truths.by_values_alone and not is_only:
             raise self._ambiguous(
                 f"More than one column of {self.source.name} could be the truth: "
                 f"{quote_all(truths.columns)}.",
                 truths.columns,
             )
-        if not truths.are_named and not (is_only and self._can_only_be_truth(column)):
+        if truths.by_values_alone and not (is_only and self._can_only_be_truth(column)):
             raise self._ambiguous(
                 f"No column of {self.source.name} is named as the truth. "
                 f"Name it with {option('label')}.",
                 truths.columns,
             )
-        if required and (not truths.are_named or self._could_name_answer(column)):
+        if required and (truths.by_values_alone or self._could_name_answer(column)):
             self._check_is_not_answer(column)
         return column
 
     def search(self, required: bool = True) -> PossibleTruths:
-        """Return the columns that could be the truth. `required` is as for `choose`."""
+        """Return the columns that could be the truth: the first of these that the file has.
+
+        1. The column that the user named.
+        2. A column "label", if no other is named like the truth.
+        3. The columns that are named like the truth, and have plausible values.
+        4. If a truth is `required`, any other columns that fit.
+        5. Failing that, a column of step 3 with implausible values, which gets an error when read.
+        """
         if self.predictions.confidence and not self.predictions.prediction:
             return PossibleTruths([])  # Answers graded as right or wrong have no label.
         if "label" in self.header.user_columns:
             return PossibleTruths(self.header.user_columns["label"])
 
-        named = self._columns_named_as_truth()
-        if len(named) == 1 and named[0].lower() == "label":
-            return PossibleTruths(named)
-        is_plausible = (
-            self.values.fits_or_has_few_values if required else self.values.fits_or_is_empty
-        )
-        plausible = list(filter(is_plausible, named))
+        by_name = self._columns_named_as_truth()
+        if len(by_name) == 1 and by_name[0].lower() == "label":
+            return PossibleTruths(by_name)
+        tests = self.value_tests
+        is_plausible = tests.fits_or_has_few_values if required else tests.fits_or_is_empty
+        plausible = list(filter(is_plausible, by_name))
         if plausible or not required:
             return PossibleTruths(self._without_duplicates(plausible))
 
-        leftovers = list(
-            filter(self.values.fits, self.header.other_columns(self.predictions, named))
-        )
-        if named and not leftovers:
-            return PossibleTruths(named[:1])  # reading it will say what is wrong with its values
-        return PossibleTruths(leftovers, are_named=False)
+        by_values = list(filter(tests.fits, self.header.other_columns(self.predictions, by_name)))
+        if by_name and not by_values:
+            return PossibleTruths(by_name[:1])
+        return PossibleTruths(by_values, by_values_alone=True)
 
     def _ambiguous(self, problem: str, columns: Sequence[str]) -> Ambiguous:
         return Ambiguous(
@@ -122,23 +133,29 @@ class TruthFinder:
         return convention is not None and convention.keeps_target_name
 
     def _columns_named_as_truth(self) -> list[str]:
-        """Return the columns with a usual name for the truth, or with the predicted target's."""
+        """Return the columns whose names mark them as the truth for these predictions."""
         convention = self.predictions.convention
         answer_names = convention.prediction.split() if convention else []
         columns = []
+        # A usual name, such as y_true. One such as SAS's F_Late needs predictions for Late.
         for column in self.header.columns_for("label"):
             if column in self.predictions.used or column.lower() in answer_names:
                 continue
             target = self.header.recognised[column].target
             if not target or self._predictions_mention(target, column):
                 columns.append(column)
+        # The target itself, such as Late beside P_Late1.
         for column in self.header.other_columns(self.predictions, columns):
-            if self._predictions_mention(column, column) and self.values.fits(column):
+            is_target = self._predictions_mention(target=column, class_column=column)
+            if is_target and self.value_tests.fits(column):
                 columns.append(column)
         return columns
 
     def _predictions_mention(self, target: str, class_column: str) -> bool:
-        """Return whether the predictions are named for this target, as P_BAD1 is for BAD."""
+        """Return whether the predictions are named for this target, as P_LateNo is for Late.
+
+        `class_column` holds the classes, such as No, that may follow the target in a name.
+        """
         columns = self.predictions.scores or self.predictions.used[:1]
         return self.header.are_named_for(columns, target, class_column)
 
@@ -165,15 +182,19 @@ class TruthFinder:
         """
         if not self._tool_keeps_target_name:
             return False
-        sample = self.source.sample
-        labels = sample.text(column)
+        labels = self.source.sample.text(column)
         if any(map(is_non_numeric, labels.levels)) and not binary_class_pair(labels.levels):
             return True
         other_columns = self.header.other_columns(self.predictions, [column])
         if not all(map(name_suggests_row_id, other_columns)):
             return False
-        if len(labels.levels) == 1:
+        if len(labels.levels) == 1:  # A constant cannot show an association.
             return True
+        return self._is_associated_with_predictions(labels)
+
+    def _is_associated_with_predictions(self, labels: Categorical) -> bool:
+        """Return whether a sample of a column's values depends on what the model predicts."""
+        sample = self.source.sample
         if self.predictions.prediction:
             return are_associated(labels.codes, sample.text(self.predictions.prediction).codes)
         scores = sample.stacked_numbers(self.predictions.scores)
@@ -197,7 +218,7 @@ class TruthFinder:
         alternatives = [
             other
             for other in self.header.other_columns(self.predictions, [column])
-            if self.values.fits(other) and not self._are_equal(other, column)
+            if self.value_tests.fits(other) and not self._are_equal(other, column)
         ]
         if alternatives or self._tool_keeps_target_name:
             raise self._ambiguous(
@@ -207,6 +228,7 @@ class TruthFinder:
             )
 
     def _follows_from_predictions(self, column: str) -> bool:
+        """Return whether the predictions give the column's value in every row."""
         if self.predictions.prediction:
             return self._are_equal(column, self.predictions.prediction)
         # A sample of the rows is usually enough to rule it out, and is much quicker.

@@ -14,7 +14,11 @@ from calmix._io.predictions.evidence import class_above_threshold
 from calmix._io.predictions.header import MIN_FITTING_FRACTION, Header
 from calmix._io.predictions.roles import Roles
 from calmix._io.predictions.sources import Source
+from calmix._utils.arrays import Array
 from calmix._utils.text import Categorical, binary_class_pair, numbered_classes
+
+# A column with more distinct values than this for each class is no label with a few misspellings.
+_MAX_VALUES_PER_CLASS = 2
 
 
 class TruthValues:
@@ -31,30 +35,42 @@ class TruthValues:
         self.source = header.source
 
     def fits(self, column: str) -> bool:
-        """Return whether a column holds the predictions' classes, or numbers for a regression."""
+        """Return whether a column holds the predictions' classes, or numbers for a regression.
+
+        Most of its rows must have a class that is known beforehand, as a saved calibrator's are.
+        Failing that, it is compared with the scores' names, or else with the predicted classes.
+        """
         if self.predictions.is_regression:
             return bool(np.isfinite(self.source.sample.numbers(column)).any())
         labels = self.source.sample.text(column)
         if not labels.levels:
             return False
-        # A few misspelled labels are tolerated, but not twice as many values as classes.
-        if self.predictions.scores and len(labels.levels) > 2 * self._class_count():
+        n_values = len(labels.levels)
+        if self.predictions.scores and n_values > _MAX_VALUES_PER_CLASS * self._class_count():
             return False
         known_classes = self.header.expected.classes
         if known_classes and _fraction_among(labels, known_classes) > 0.5:
             return True
         if self.predictions.scores:
             return self._fits_scores(labels)
+        return self._fits_predicted_classes(labels)
+
+    def _fits_predicted_classes(self, labels: Categorical) -> bool:
+        """Return whether most values are predicted classes, or both are pairs like no and yes."""
         # A model need not predict every class, so a majority of the labels is enough.
         predicted = self._predicted_levels()
         are_both_binary = binary_class_pair(labels.levels) and binary_class_pair(predicted)
         return _fraction_among(labels, predicted) > 0.5 or bool(are_both_binary)
 
     def fits_or_is_empty(self, column: str) -> bool:
+        """Return whether a column fits, or has no values, as when labels have yet to arrive."""
         return self.fits(column) or not self.source.sample.text(column).levels
 
     def fits_or_has_few_values(self, column: str) -> bool:
-        """Return whether a column fits, or has about as many values as there are classes."""
+        """Return whether a column fits, or its K commonest values fill nearly all of its rows.
+
+        K is the number of classes. Such a column may hold the classes under other names.
+        """
         if self.fits(column):
             return True
         if self.predictions.is_regression:
@@ -68,7 +84,7 @@ class TruthValues:
     def _fits_scores(self, labels: Categorical) -> bool:
         """Return whether nearly all of a column's values are classes that the scores are for."""
         classes = classes_in(self.predictions.scores, labels.levels)
-        if len(self.predictions.scores) == 1:
+        if len(self.predictions.scores) == 1:  # One column's name cannot give every class.
             is_named = count_matches(labels.levels, classes) > 0  # as "cat" is by the column p_cat
             if len(labels.levels) <= 2 and (is_named or binary_class_pair(labels.levels)):
                 return True
@@ -109,7 +125,11 @@ def follows_from_scores(source: Source, column: str, score_columns: Sequence[str
     if scores.shape[1] <= 2:
         margin = scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0]
         return class_above_threshold(margin, labels) is not None
+    return _follows_from_top_class(labels, scores)
 
+
+def _follows_from_top_class(labels: Categorical, scores: Array) -> bool:
+    """Return whether all rows with the same top class have the same label. Ties are left out."""
     scores = np.where(np.isnan(scores), -np.inf, scores)  # An empty log-probability is the lowest.
     has_no_tie = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) == 1
     top = scores.argmax(axis=1)[has_no_tie]

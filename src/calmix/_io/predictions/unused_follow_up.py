@@ -2,7 +2,8 @@
 
 Without it, rows that were followed only briefly count as having no event, and the model seems to
 overstate the risk. The patterns here never give a column that role. They only lead to a warning or
-an error that asks the user.
+an error that asks the user. `resolve_roles` picks the suspects by name, with `may_be_duration`, and
+`check_unused_follow_up` examines their values once the predictions have been read.
 """
 
 import re
@@ -119,6 +120,7 @@ def _weigh_evidence(predictions: Probabilities, name: str, times: Array) -> _Evi
     if is_labelled.sum() < 2 or is_filled.sum() < _MIN_FILLED_FRACTION * is_labelled.sum():
         return _Evidence.NONE
     no_yes = binary_class_pair(predictions.classes)
+    # The event is the class that means yes, or else the one that the report will examine.
     event = predictions.classes.index(no_yes[1]) if no_yes else predictions.positive
     # In `events`, `y` says whether the event occurred, and `residual` is `y` minus the risk.
     events = predictions.events(event)[is_filled]
