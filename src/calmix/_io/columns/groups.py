@@ -1,7 +1,9 @@
 """Cutting a numeric group column into quintiles, and the order in which groups are listed.
 
-A report judges a model in each group of such a column. A *band* is a range of its numbers, such as
-"18 to 25". *Codes* are numbers that name categories, such as postcodes, and are never cut.
+A user may name a *group column*, such as sex or age, to have a model's calibration reported for
+each of its values. Age has too many values for that, so `band_group` cuts it into five *bands*:
+ranges with names such as "18 to 25". *Codes* are numbers that name categories, such as postcodes,
+and are never cut.
 """
 
 import numpy as np
@@ -20,7 +22,7 @@ _RANGE_SEPARATOR = " to "
 
 
 def band_group(name: str, values: Array, remedy: str) -> Categorical | None:
-    """Cut a group column's numbers into quintiles, with a warning. NaN gets the level "".
+    """Cut a group column's numbers into quintiles, with a warning.
 
     Args:
         name: The column's name.
@@ -28,7 +30,8 @@ def band_group(name: str, values: Array, remedy: str) -> Categorical | None:
         remedy: How the caller can say that the numbers are codes, for the warning.
 
     Returns:
-        The bands, or None if the numbers are codes or few, so that each is a group of its own.
+        Each row's band, which is named "" for NaN. The result is None if the numbers are codes or
+        few, so that each is a group of its own.
     """
     known = values[np.isfinite(values)]
     if are_codes(name, values) or len(np.unique(known)) <= _MAX_UNBANDED_VALUES:
@@ -39,18 +42,19 @@ def band_group(name: str, values: Array, remedy: str) -> Categorical | None:
     )
     # Cut the sorted values into five parts of about equal size, with round numbers at their ends.
     cuts = Cuts.of(known).at_quantiles(QUINTILES).rounded()
-    levels = [_name_band(low, high) for low, high in cuts.round_ends()]
-    codes = np.where(np.isnan(values), len(levels), cuts.index(values))
-    return Categorical(codes, [*levels, ""])
+    band_names = [_name_band(low, high) for low, high in cuts.round_ends()]
+    missing_band = len(band_names)
+    band_of_row = np.where(np.isnan(values), missing_band, cuts.index(values))
+    return Categorical(band_of_row, [*band_names, ""])
 
 
-def group_sort_key(level: str) -> tuple[bool, float, str]:
+def group_sort_key(group_name: str) -> tuple[bool, float, str]:
     """Return a key that lists numbers and ranges by their size, and then words alphabetically.
 
-    The key works on the level's text because ranges also come from files: people write age groups
-    such as "5 to 17", and a run's predictions.csv holds the names of its bands.
+    The key works on the name's text because ranges also come from files: people write age groups
+    such as "5 to 17", and the predictions that training saves hold the names of their bands.
     """
-    lower_end, _, _ = level.partition(_RANGE_SEPARATOR)
+    lower_end, _, _ = group_name.partition(_RANGE_SEPARATOR)
     return natural_sort_key(lower_end)
 
 

@@ -1,8 +1,16 @@
 """The rules that tell ids and codes from quantities, when all of them are written as numbers.
 
-A *code* is a number that serves as a category's name, such as a postcode. An *id* has a different
-value in every row. The values alone cannot show that 90210 is a postcode, so the last word of the
-column's name decides. These rules take plain arrays, so that callers need not import pyarrow.
+A model must not treat a postcode as a quantity, nor learn from a row's id. The values alone cannot
+show that 90210 is a postcode, so the rules also use the last word of the column's name:
+
+    name          values                 result
+    zip_code      90210, 10001, 90210    *codes*: numbers that name categories
+    customer_id   503, 17, 88            *ids*: a name like "id", and no value repeats
+    position      2, 0, 1                *row numbers*: consecutive, in any order
+    price         503, 17, 88            quantities
+
+The column classifier, `kinds`, is the main caller. The rules take plain arrays, so that other
+callers need not import pyarrow.
 """
 
 import re
@@ -56,9 +64,6 @@ def are_codes(name: str, values: Array) -> bool:
 def classify_numbers(name: str, values: Array, table_rows: int) -> ColumnKind:
     """Return whether a column's numbers are ids, row numbers or quantities.
 
-    Distinct whole numbers are an ID if the name suggests one, and a ROW_NUMBER if they span less
-    than the table's length. Anything else is a NUMBER.
-
     Args:
         name: The column's name.
         values: Its numbers in some or all of the rows. With a NaN among them, the result is NUMBER.
@@ -67,12 +72,14 @@ def classify_numbers(name: str, values: Array, table_rows: int) -> ColumnKind:
     if not _are_whole(values):
         return ColumnKind.NUMBER
     if name_suggests_row_id(name):
-        kind = ColumnKind.ID
-    elif np.ptp(values) < table_rows:
-        kind = ColumnKind.ROW_NUMBER
-    else:
-        return ColumnKind.NUMBER
-    return kind if len(np.unique(values)) == len(values) else ColumnKind.NUMBER
+        return ColumnKind.ID if _are_distinct(values) else ColumnKind.NUMBER
+    if np.ptp(values) < table_rows and _are_distinct(values):
+        return ColumnKind.ROW_NUMBER
+    return ColumnKind.NUMBER
+
+
+def _are_distinct(values: Array) -> bool:
+    return len(np.unique(values)) == len(values)
 
 
 def _are_whole(values: Array) -> bool:

@@ -1,10 +1,18 @@
-"""The column classifier: whether a column holds numbers, dates, categories, text or ids.
+"""Deciding whether a table's column holds numbers, dates, categories, free text or ids.
 
-The classifier says only what a column is. Each caller decides what is of use to it: training keeps
-a column that is mostly missing, for example, and an audit does not.
+Training and audits call `classify_column` for each feature, and then decide what is of use to them.
+The first of these cases that fits gives the answer:
 
-A *code* is a number that serves as a category's name, such as a postcode. A *word* is any cell that
-is neither a number nor missing.
+    the cells are                  example               kind
+    1. numbers, or nearly all      5.1, 6.3, n.d., 4.8   NUMBER; ID or ROW_NUMBER if none repeats
+    2. dates                       2025-03-31            DATE
+    3. anything else               red, green, red       CATEGORY; TEXT if none repeats
+
+The exception is *codes*: cells that look like numbers or dates but name categories, such as
+postcodes. The user or the column's name says that they are codes, and they become a CATEGORY, or an
+ID or TEXT if none repeats.
+
+A *non-numeric* cell is one that is neither a number nor missing, such as "n.d." above.
 """
 
 from dataclasses import dataclass
@@ -15,7 +23,7 @@ from calmix._data.covariates import ColumnKind
 from calmix._io.columns.ids import are_codes, classify_numbers, name_suggests_code
 from calmix._io.tables.cells import any_matches, without_missing
 from calmix._io.tables.dates import holds_dates
-from calmix._io.tables.numbers import LIMIT
+from calmix._io.tables.numbers import INEQUALITY
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
@@ -29,12 +37,14 @@ _ROWS_SEARCHED_FIRST = 1000
 # A column of ids or texts may have blank cells, but must have a value in this fraction of the rows.
 _MIN_FILLED_ID_FRACTION = 0.5
 
-# Words count as typing mistakes in a numeric column if there are at most 2 for every 100 numbers.
-_MAX_STRAY_WORD_FRACTION = 0.02
-# Up to this many distinct words are taken for unknown markers of a missing value, such as "n.d.".
-_MAX_DISTINCT_MARKERS = 5
-# Words are taken for such markers only in a column with at least this many distinct numbers.
+# Up to 2 non-numeric cells for every 100 numbers are taken for typing mistakes.
+_MAX_TYPOS_PER_NUMBER = 0.02
+# A column with more non-numeric cells is still numeric only if it has this many distinct numbers.
 _MIN_DISTINCT_NUMBERS = 21
+# In such a column, up to this many distinct texts, such as "n.d.", probably mean "missing".
+_MAX_DISTINCT_MISSING_TEXTS = 5
+# An inequality such as <7.0 is read as a number only in a column with this many distinct cells.
+_MIN_DISTINCT_CELLS_WITH_INEQUALITIES = 21
 # A cell such as the diagnosis V45.81 shows that the numbers around it may be codes too.
 _LETTERED_CODE = r"^\s*\pL+\d"
 
@@ -47,13 +57,13 @@ class ColumnVerdict:
         kind: What the column holds.
         is_code: Whether the cells look like numbers or dates, and the column's name or the user
             says that they are codes.
-        first_word_row: If most cells are numbers, and words make the column categorical, the row of
-            the first word.
+        first_non_numeric_row: For a column that is mostly numbers, but is not read as numbers, the
+            row of its first non-numeric cell. For any other column, None.
     """
 
     kind: ColumnKind
     is_code: bool = False
-    first_word_row: int | None = None
+    first_non_numeric_row: int | None = None
 
     @property
     def identifies_rows(self) -> bool:
@@ -72,35 +82,27 @@ def classify_column(table: Table, name: str, *, categorical: bool = False) -> Co
     """
     is_declared_categorical = categorical or name_suggests_code(name)
     try:
-        values, is_word = table.parse(name)
+        values, is_non_numeric = table.parse(name)
     except CalmixError:  # The decimal mark is ambiguous, as in 1,234. For codes it does not matter.
         if not is_declared_categorical:
             raise
         return ColumnVerdict(_text_or_category(table, name), is_code=True)
+    may_have_inequalities = is_non_numeric.any() and not is_declared_categorical
+    if may_have_inequalities and _has_numeric_inequalities(table, name, values):
+        values, is_non_numeric = table.parse(name, limits=True)  # This reads <7.0 as 7.0.
 
-    if is_word.any() and not is_declared_categorical:
-        values, is_word = _with_limits_as_numbers(table, name, values, is_word)
-    if _holds_numbers(table, name, values, is_word):
-        is_code = categorical or are_codes(name, values)
-        if is_code and is_word.any():
-            return ColumnVerdict(_text_or_category(table, name), is_code=True)
-        return ColumnVerdict(_kind_of_numbers(name, values, is_code), is_code)
-
+    column = _ParsedColumn(table, name, values, is_non_numeric)
+    if _holds_numbers(column):
+        return _verdict_on_numbers(column, categorical)
     if holds_dates(table, name):
-        if is_declared_categorical:
-            return ColumnVerdict(ColumnKind.CATEGORY, is_code=True)
-        return ColumnVerdict(ColumnKind.DATE)
-
-    kind = _text_or_category(table, name)
-    is_mostly_numbers = np.count_nonzero(~np.isnan(values)) > is_word.sum()
-    if is_mostly_numbers and not (categorical or are_codes(name, values)):
-        return ColumnVerdict(kind, first_word_row=int(is_word.argmax()))
-    return ColumnVerdict(kind)
+        kind = ColumnKind.CATEGORY if is_declared_categorical else ColumnKind.DATE
+        return ColumnVerdict(kind, is_code=is_declared_categorical)
+    return _verdict_on_text(column, categorical)
 
 
 def warn_if_mostly_numbers(table: Table, name: str, verdict: ColumnVerdict) -> None:
-    """Warn if a feature is categorical only because of words among its numbers."""
-    row = verdict.first_word_row
+    """Warn if a feature is categorical only because of non-numeric cells among its numbers."""
+    row = verdict.first_non_numeric_row
     if row is not None:
         warn(
             f"Column {quote(name)} is mostly numbers, but is read as categories because of values "
@@ -109,39 +111,79 @@ def warn_if_mostly_numbers(table: Table, name: str, verdict: ColumnVerdict) -> N
         )
 
 
-def _with_limits_as_numbers(
-    table: Table, name: str, values: Array, is_word: Array
-) -> tuple[Array, Array]:
-    """Parse a column again with limits such as <7.0 as numbers, unless they are categories.
+@dataclass(frozen=True)
+class _ParsedColumn:
+    """A table's column, after an attempt to read each cell as a number.
 
-    Among few values, such as 0, 1, 2 and >2, a limit is a category of its own.
+    The cells "5.1", "" and "n.d." give `values` [5.1, NaN, NaN] and `is_non_numeric`
+    [False, False, True].
     """
-    if np.isnan(values).all() or not any_matches(table.arrow(name), LIMIT):
-        return values, is_word
-    if len(table.text(name).levels) < _MIN_DISTINCT_NUMBERS:
-        return values, is_word
-    return table.parse(name, limits=True)
+
+    table: Table
+    name: str
+    values: Array
+    is_non_numeric: Array
 
 
-def _holds_numbers(table: Table, name: str, values: Array, is_word: Array) -> bool:
-    """Return whether the cells are numbers, apart from typing mistakes and unknown markers.
+def _has_numeric_inequalities(table: Table, name: str, values: Array) -> bool:
+    """Return whether the column has cells such as <7.0 that stand for measurements.
 
-    A column with such words counts as numeric so that reading it raises an error that names the
-    first word. Otherwise one typing mistake would silently turn a quantity into categories.
+    A laboratory writes <7.0 for a result below its limit of detection. But among few distinct
+    cells, such as 0, 1, 2 and >2, an inequality is a category of its own.
     """
-    numbers = values[~np.isnan(values)]
-    n_words = int(is_word.sum())
-    # One stray word is always allowed, unless it is the column's only value.
-    if n_words <= max(1, _MAX_STRAY_WORD_FRACTION * len(numbers)):
-        return len(numbers) >= n_words
+    if np.isnan(values).all() or not any_matches(table.arrow(name), INEQUALITY):
+        return False
+    return len(table.text(name).levels) >= _MIN_DISTINCT_CELLS_WITH_INEQUALITIES
+
+
+def _holds_numbers(column: _ParsedColumn) -> bool:
+    """Return whether the column is meant to be numeric, even if some of its cells are not.
+
+    Reading such a column later raises an error that names its first non-numeric cell. Otherwise one
+    typing mistake would silently turn a quantity into categories.
+    """
+    numbers = column.values[~np.isnan(column.values)]
+    n_non_numeric = int(column.is_non_numeric.sum())
+    max_typos = max(1, _MAX_TYPOS_PER_NUMBER * len(numbers))
+    if n_non_numeric <= max_typos:
+        is_lone_text = n_non_numeric == 1 and len(numbers) == 0
+        return not is_lone_text
     if len(np.unique(numbers)) < _MIN_DISTINCT_NUMBERS:
         return False
-    distinct_words = np.unique(table.text(name).codes[is_word])
-    if len(distinct_words) <= _MAX_DISTINCT_MARKERS:
-        return True
-    # Numbers with decimals are measurements, whatever notes such as "7.1*" stand among them.
-    has_mostly_decimals = np.count_nonzero(numbers != np.floor(numbers)) > len(table) / 2
-    return bool(has_mostly_decimals and not any_matches(table.arrow(name), _LETTERED_CODE))
+    return _has_few_distinct_texts(column) or _holds_annotated_measurements(column, numbers)
+
+
+def _has_few_distinct_texts(column: _ParsedColumn) -> bool:
+    """Return whether the non-numeric cells are a few texts that repeat, such as "n.d."."""
+    text_of_row = column.table.text(column.name).codes  # Equal cells get equal integers.
+    return len(np.unique(text_of_row[column.is_non_numeric])) <= _MAX_DISTINCT_MISSING_TEXTS
+
+
+def _holds_annotated_measurements(column: _ParsedColumn, numbers: Array) -> bool:
+    """Return whether most rows have decimals, so that a cell such as "7.1*" is a measurement."""
+    n_with_decimals = np.count_nonzero(numbers != np.floor(numbers))
+    if n_with_decimals <= len(column.table) / 2:
+        return False
+    return not any_matches(column.table.arrow(column.name), _LETTERED_CODE)
+
+
+def _verdict_on_numbers(column: _ParsedColumn, categorical: bool) -> ColumnVerdict:
+    """Classify a column of numbers, which may be quantities, ids or codes."""
+    is_code = categorical or are_codes(column.name, column.values)
+    if is_code and column.is_non_numeric.any():  # Codes such as 250, 401 and V45 are all text.
+        kind = _text_or_category(column.table, column.name)
+    else:
+        kind = _kind_of_numbers(column.name, column.values, is_code)
+    return ColumnVerdict(kind, is_code)
+
+
+def _verdict_on_text(column: _ParsedColumn, categorical: bool) -> ColumnVerdict:
+    """Classify a column of neither numbers nor dates, and note if numbers may have been meant."""
+    kind = _text_or_category(column.table, column.name)
+    is_mostly_numbers = np.count_nonzero(~np.isnan(column.values)) > column.is_non_numeric.sum()
+    if is_mostly_numbers and not (categorical or are_codes(column.name, column.values)):
+        return ColumnVerdict(kind, first_non_numeric_row=int(column.is_non_numeric.argmax()))
+    return ColumnVerdict(kind)
 
 
 def _kind_of_numbers(name: str, values: Array, is_code: bool) -> ColumnKind:
@@ -156,7 +198,7 @@ def _kind_of_numbers(name: str, values: Array, is_code: bool) -> ColumnKind:
         kind = classify_numbers(name, values, n_rows)
     if not is_code:
         return kind
-    # Codes that identify their rows are ids. All other codes are categories.
+    # Codes are never quantities: they are ids if they identify their rows, or else categories.
     return ColumnKind.CATEGORY if kind == ColumnKind.NUMBER else ColumnKind.ID
 
 

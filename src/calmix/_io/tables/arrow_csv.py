@@ -1,6 +1,7 @@
-"""One call to `pyarrow.csv`, which reads every cell as text.
+"""Parsing some lines of CSV with `pyarrow.csv`, with every cell read as text.
 
-Arrow parses only rows with one given number of cells. The text of any other row is set aside, so
+The module `delimited` calls `read_csv` for each block of a file's lines. Arrow parses only rows of
+one given *width*, or number of cells. The text of any other row, such as a title, is set aside, so
 that the caller can parse it in a further call.
 """
 
@@ -20,14 +21,17 @@ BLANK_LINE = "\r\n"
 LINE_BREAK = r"\r\n|\r|\n"
 # Arrow's delimiter must be ASCII. Any other separator is swapped for this control character.
 _UNIT_SEPARATOR = "\x1f"
+# Arrow numbers rows from 1, and its row 1 is a blank line that `read_csv` puts before the text.
+_FIRST_ROW_NUMBER = 2
 
 
 class ParsedText:
     """The result of one call to Arrow. Rows are counted from 0.
 
     Attributes:
-        usual: The rows that have the expected number of cells.
-        other_texts: For each other number of cells, the unparsed text of each such row.
+        usual: The rows that have the expected width.
+        other_texts: The unparsed rows, by their width and then their position. {1: {0: "Sales"}}
+            means that the first row is the single cell "Sales".
         n_rows: The number of rows of both kinds.
         usual_rows: The position of each row of `usual` among all the rows.
     """
@@ -63,9 +67,8 @@ def read_csv(text: str, width: int, separator: str, source: str) -> ParsedText:
     other_texts: dict[int, dict[int, str]] = defaultdict(dict)
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        # Arrow numbers the rows from 1, and the first is the blank line that is added below.
-        row_text = row.text.replace(delimiter, separator)
-        other_texts[row.actual_columns][row.number - 2] = row_text
+        position = row.number - _FIRST_ROW_NUMBER
+        other_texts[row.actual_columns][position] = row.text.replace(delimiter, separator)
         return "skip"
 
     # Arrow drops a byte order mark at the start of its input. This text may come from the middle of
@@ -98,7 +101,7 @@ def read_csv(text: str, width: int, separator: str, source: str) -> ParsedText:
 
 
 def has_leading_space(text: str, separator: str, followed_by: str = "") -> bool:
-    """Return whether a cell may start with spaces, and the text `followed_by` comes next."""
+    """Return whether spaces follow a separator or start a line, with `followed_by` after them."""
     if " " not in text:  # One character is found many times faster than two.
         return False
     if followed_by and " " + followed_by not in text:

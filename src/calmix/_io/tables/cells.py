@@ -1,7 +1,8 @@
-"""The one representation of a column, an Arrow chunked array, and the operations on it.
+"""How a `Table` stores a column, as an Arrow chunked array, and the basic operations on one.
 
-A column keeps the type that its source gave it if that is a number, a date or a nested value. Any
-other column is text, of Arrow's type `large_string`. Every column of a CSV file is text.
+`to_column` converts whatever the user passed. A column keeps the type that its source gave it if
+that is a number, a date or a nested value. Any other column is text, of Arrow's type
+`large_string`. Every column of a CSV file is text.
 """
 
 from collections.abc import Collection
@@ -28,10 +29,12 @@ _CACHED_CELLS = 4096
 
 
 def is_text(cells: pa.ChunkedArray) -> bool:
+    """Return whether a column from `to_column` is text."""
     return bool(cells.type == TEXT)
 
 
 def is_string_type(data_type: pa.DataType) -> bool:
+    """Return whether this is any of Arrow's string types, which `to_column` makes `TEXT`."""
     return data_type in _STRING_TYPES
 
 

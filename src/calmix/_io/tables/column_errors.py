@@ -1,4 +1,7 @@
-"""The errors for a column that a table lacks, or that could not be read."""
+"""The errors that `Table.resolve` raises if the user names a column that cannot be used.
+
+Either the table has no such column, or the file has it but it could not be read.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -40,15 +43,20 @@ def refuse_unread_column(table: "Table", column: str) -> None:
 
     A column is not read if it is too large, or if its types conflict in a folder of Parquet files.
     """
-    conflicting_types = table.unread[column]  # This is "" for a column that is too large.
-    dropped = getattr(table.options, "drop", None)  # Only the options for training have `drop`.
-    if dropped is None:
-        remedy = "Give it one type" if conflicting_types else "Shorten it"
-    elif column in map(table.find, dropped):
+    # Only training has the option `drop`. In any other command, the user must change the file.
+    dropped = getattr(table.options, "drop", None)
+    can_drop = dropped is not None
+    if column in map(table.find, dropped or ()):
         return
-    else:
-        remedy = f"Leave it out with {option('drop', column)}"
+
+    reason = table.unread[column]
     subject = f"Column {quote(column)} of {table.source}"
-    if conflicting_types:
-        raise CalmixError(f"{subject} changes its type: it is {conflicting_types}. {remedy}.")
-    raise CalmixError(f"{too_large(subject)} {remedy}.")
+    if reason.is_too_large:
+        problem = too_large(subject)
+        remedy = "Shorten it"
+    else:
+        problem = f"{subject} changes its type: it is {reason.conflicting_types}."
+        remedy = "Give it one type"
+    if can_drop:
+        remedy = f"Leave it out with {option('drop', column)}"
+    raise CalmixError(f"{problem} {remedy}.")

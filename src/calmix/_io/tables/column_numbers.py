@@ -3,9 +3,10 @@
 *Plain* numbers, such as -1234.5, are converted directly. Any other column goes through the slower
 general parser, which reads numbers as people write them, such as "1.234,50 €", and durations.
 
-A *word* is a cell that is neither a number nor missing. A *limit* is a cell such as <7.0. A
-column's *style* is a short text that records its decimal mark, such as ",", or the units of its
-durations, such as "h:m". `Table.styles` holds the style that each column had in training.
+A *word* is a cell that is neither a number nor missing. A *limit* is a cell such as <7.0, which a
+laboratory writes for a result below its limit of detection. A column's *style* is a short text that
+records its decimal mark, such as ",", or the units of its durations, such as "h:m". A model saves
+each column's style, so that new data are read as its training data were (`Table.styles`).
 """
 
 import re
@@ -15,10 +16,10 @@ import numpy as np
 import pyarrow as pa
 
 from calmix._io.tables.cells import any_contains, is_numeric, is_text
-from calmix._io.tables.decimal_marks import DECIMAL_POINTS_STYLE, choose_decimal_mark, number_style
+from calmix._io.tables.decimal_marks import choose_decimal_mark, decimal_mark_of_style, number_style
 from calmix._io.tables.durations import Durations
 from calmix._io.tables.memory import FEW_ROWS
-from calmix._io.tables.numbers import WrittenNumbers, plain_numbers, split_limits
+from calmix._io.tables.numbers import WrittenNumbers, plain_numbers, strip_inequality_signs
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote
@@ -34,7 +35,15 @@ _UNAMBIGUOUS_NUMBER = re.compile(r"-?\d+(\.(\d\d?|\d{4,}))?", re.ASCII)
 
 
 def checked_numbers(table: "Table", name: str, remedy: str, booleans: bool, limits: bool) -> Array:
-    """Return finite numbers and NaN, or raise an error. See `Table.numbers`."""
+    """Return finite numbers, with NaN for missing ones, or raise an error that names a bad cell.
+
+    Args:
+        table: The table.
+        name: The column's name.
+        remedy: Further advice for the error.
+        booleans: Whether a column of only true and false, or yes and no, is read as 1 and 0.
+        limits: Whether <7.0 is read as 7.0, with a warning.
+    """
     values, is_word = parse_numbers(table, name)
     if limits and is_word.any():
         values, is_word = _parse_and_warn_of_limits(table, name, is_word)
@@ -44,9 +53,9 @@ def checked_numbers(table: "Table", name: str, remedy: str, booleans: bool, limi
         return values
     if booleans and not table.has_digits(name):
         codes, levels = table.text(name)
-        truth_values = [parse_boolean(level) for level in levels]
-        if None not in truth_values:
-            return np.array([*truth_values, np.nan])[codes]  # A missing value has code -1.
+        zeros_and_ones = [parse_boolean(level) for level in levels]
+        if None not in zeros_and_ones:
+            return np.array([*zeros_and_ones, np.nan])[codes]  # A missing value has code -1.
     cell = table.cell(name, row)
     raise CalmixError(
         f"Column {quote(name)} holds numbers, but has {quote(cell)} in {table.place(row)}. "
@@ -80,7 +89,7 @@ def parse_numbers(table: "Table", name: str, limits: bool = False) -> tuple[Arra
     if values is None:
         cells = table.trimmed_text(name)
         if limits:
-            cells, is_limit = split_limits(cells)
+            cells, is_limit = strip_inequality_signs(cells)
         values = _read_as_written(table, name, cells)
         is_word = np.isnan(values) & np.array(cells.is_valid())
     else:
@@ -95,7 +104,11 @@ def parse_numbers(table: "Table", name: str, limits: bool = False) -> tuple[Arra
 
 
 def _read_if_plain(table: "Table", name: str) -> Array | None:
-    """Return the values if all are plain numbers, or None if the general parser is needed."""
+    """Return the values if all are plain numbers, or None if the general parser is needed.
+
+    The cheapest cases come first, because a server calls this for each column of each record: a
+    column that is stored as numbers, an empty one, a short one, and lastly any other text.
+    """
     cells = table.columns[name]
     if is_numeric(cells):
         # For a few cells, Python is faster than Arrow's conversion. None becomes NaN.
@@ -110,11 +123,13 @@ def _read_if_plain(table: "Table", name: str) -> Array | None:
         )  # This is None for a long column.
         if short_column:
             return np.array(short_column, float)
-    trained_mark = table.styles.get(name, "")[:1]
-    if table.has_decimal_commas or table.semicolons or trained_mark == ",":
-        # In such files 1.234 may mean 1234, unless the evidence is for decimal points alone.
-        likely_mark = (table.decimal_marks or trained_mark)[:1]
-        if likely_mark in ("", ",") and any_contains(cells, "."):
+    # Where decimal commas are usual, 1.234 looks plain but may mean 1234. The general parser must
+    # decide, unless the file's other columns, or else the style in training, rule commas out.
+    trained_style = table.styles.get(name, "")
+    if table.has_decimal_commas or table.semicolons or trained_style.startswith(","):
+        evidence = table.decimal_marks or trained_style
+        may_have_decimal_commas = not evidence or evidence.startswith(",")
+        if may_have_decimal_commas and any_contains(cells, "."):
             return None
     # Try the raw cells first. Most need no trimming and have no NA, and `trimmed_text` is slow.
     values = None if table.options.na else plain_numbers(cells)
@@ -130,7 +145,8 @@ def _read_as_written(table: "Table", name: str, cells: pa.ChunkedArray) -> Array
     seconds = Durations.split(cells).seconds(table.styles.get(name, ""))
     seconds = np.where(values == 0, 0, seconds)  # A bare 0 is a duration in any unit.
     n_present = len(cells) - cells.null_count
-    return seconds if 2 * np.isfinite(seconds).sum() >= n_present else values
+    are_durations = np.isfinite(seconds).sum() >= n_present / 2
+    return seconds if are_durations else values
 
 
 def column_style(table: "Table", name: str) -> str:
@@ -147,10 +163,7 @@ def column_style(table: "Table", name: str) -> str:
 def column_decimal_mark(table: "Table", name: str) -> str:
     """Return the mark that the column is read with, or "" if it makes no difference."""
     style = column_style(table, name)
-    if style == DECIMAL_POINTS_STYLE:
-        return "."
     if style:
-        is_duration = ":" in style
-        return "" if is_duration else style[0]
-    cells = table.arrow(name)
+        return decimal_mark_of_style(style)
+    cells = table.arrow(name)  # A column of plain numbers has no style.
     return "." if is_text(cells) and any_contains(cells, ".") else ""

@@ -1,8 +1,8 @@
-"""Reading Parquet and Feather, whose columns have types.
+"""Reading Parquet and Feather files as Arrow tables, of which the module `read` makes a `Table`.
 
-Both formats can store a long text once and repeat it in every row, so a small file may hold a
-column that fills all memory. Such a column is not read. It stands in the table as nulls, with a
-mark that `unread_columns` finds, and causes an error only if it is used.
+Both formats can store a long text once and repeat it in every row (*dictionary encoding*), so a
+small file may hold a column that fills all memory. Each column is therefore measured first. One
+that is *oversized* is replaced with nulls, and causes an error only if it is used.
 
 Throughout, `source` is how messages name the file.
 """
@@ -10,7 +10,7 @@ Throughout, `source` is how messages name the file.
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING
 
 import pyarrow as pa
@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 
 from calmix._io.tables.cells import is_string_type
 from calmix._io.tables.formats import max_unpacked_bytes, too_large
+from calmix._io.tables.unread import TOO_LARGE, with_unread
 from calmix._utils.errors import CalmixError
 
 if TYPE_CHECKING:
@@ -30,8 +31,6 @@ _BATCH_ROWS = 8192
 _READ_BUFFER_BYTES = 2**16
 # What a cell takes in memory at the least: a float64, or the offset of a text.
 _MIN_CELL_BYTES = 8
-# The key in a field's metadata that marks a column as not read.
-_UNREAD_KEY = b"calmix.unread"
 # Arrow's stream format starts with these bytes, and its file format, Feather, does not.
 _STREAM_START = b"\xff\xff\xff\xff"
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
@@ -52,7 +51,7 @@ def read_parquet(stream: IO[bytes], source: str, whole: bool) -> Iterator[pa.Tab
         names = [name for name in file.schema_arrow.names if name not in oversized]
     parts = [file.read(names)] if whole else file.iter_batches(_BATCH_ROWS, columns=names)
     for part in parts:
-        yield with_unread(pa.table(part), dict.fromkeys(oversized, ""))
+        yield with_unread(pa.table(part), dict.fromkeys(oversized, TOO_LARGE))
 
 
 def read_feather(stream: IO[bytes], whole: bool) -> Iterator[pa.Table]:
@@ -75,13 +74,7 @@ def read_feather(stream: IO[bytes], whole: bool) -> Iterator[pa.Table]:
     for part in map(pa.table, parts):
         columns = zip(part.column_names, part.columns, strict=True)
         oversized = [name for name, cells in columns if _decoded_text_bytes(cells) > max_bytes]
-        yield with_unread(part.drop_columns(oversized), dict.fromkeys(oversized, ""))
-
-
-def unread_columns(table: pa.Table) -> dict[str, str]:
-    """Map each column that was not read to its conflicting types, or to "" if it is too large."""
-    marked = [field for field in table.schema if _UNREAD_KEY in (field.metadata or {})]
-    return {field.name: field.metadata[_UNREAD_KEY].decode() for field in marked}
+        yield with_unread(part.drop_columns(oversized), dict.fromkeys(oversized, TOO_LARGE))
 
 
 def index_columns(table: pa.Table) -> list[str]:
@@ -93,11 +86,14 @@ def index_columns(table: pa.Table) -> list[str]:
 def oversized_parquet_columns(
     files: Iterable[str | IO[bytes]], packed_bytes: int, source: str
 ) -> list[str]:
-    """Return the columns that would unpack beyond the limit, without unpacking them."""
+    """Return the columns that would unpack beyond the limit, without unpacking them.
+
+    The files are parts of one table, and `packed_bytes` is their total size on disk.
+    """
     from pyarrow import parquet
 
     max_bytes = max_unpacked_bytes(packed_bytes)
-    sizes: Counter[str] = Counter()
+    bytes_by_column: Counter[str] = Counter()
     n_rows = 0
     for file in files:
         footer = parquet.read_metadata(file)
@@ -105,27 +101,42 @@ def oversized_parquet_columns(
         if _MIN_CELL_BYTES * n_rows > max_bytes:
             raise CalmixError(f"{too_large(source)} Save fewer rows, or save them as CSV.")
 
-        # The footer gives each column's size, but counts a dictionary-encoded text only once,
-        # however many rows repeat it. Such columns are read still encoded, to count the repeats.
-        # A path names a stored part of a column, such as "tags.list.element" of "tags".
-        name_by_dictionary_path = {}
+        # Parquet stores a nested column in parts, each with a path such as "tags.list.element".
+        column_by_encoded_path = {}
         for name, chunk in _column_chunks(footer):
-            sizes[name] += max(chunk.total_uncompressed_size, _MIN_CELL_BYTES * chunk.num_values)
+            min_bytes = _MIN_CELL_BYTES * chunk.num_values
+            bytes_by_column[name] += max(chunk.total_uncompressed_size, min_bytes)
             if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
-                name_by_dictionary_path[chunk.path_in_schema] = name
-        paths = [path for path, name in name_by_dictionary_path.items() if sizes[name] <= max_bytes]
+                column_by_encoded_path[chunk.path_in_schema] = name
+
+        # The footer counts a dictionary-encoded text only once, however many rows repeat it. Add
+        # the repeats, unless the column is oversized already.
+        paths = [
+            path
+            for path, name in column_by_encoded_path.items()
+            if bytes_by_column[name] <= max_bytes
+        ]
         if paths:
-            encoded = parquet.ParquetFile(file, read_dictionary=paths, pre_buffer=False)
-            for batch in encoded.iter_batches(columns=paths):
-                for name, cells in zip(batch.schema.names, batch.columns, strict=True):
-                    sizes[name] += _decoded_text_bytes(cells)
-    return [name for name, size in sizes.items() if size > max_bytes]
+            bytes_by_column.update(_decoded_bytes_by_column(file, paths))  # A Counter adds them.
+    return [name for name, size in bytes_by_column.items() if size > max_bytes]
+
+
+def _decoded_bytes_by_column(file: str | IO[bytes], paths: list[str]) -> Counter[str]:
+    """Read dictionary-encoded texts without decoding them, and return their size once decoded."""
+    from pyarrow import parquet
+
+    bytes_by_column: Counter[str] = Counter()
+    encoded = parquet.ParquetFile(file, read_dictionary=paths, pre_buffer=False)
+    for batch in encoded.iter_batches(columns=paths):
+        for name, cells in zip(batch.schema.names, batch.columns, strict=True):
+            bytes_by_column[name] += _decoded_text_bytes(cells)
+    return bytes_by_column
 
 
 def _column_chunks(
     footer: "parquet.FileMetaData",
 ) -> Iterator[tuple[str, "parquet.ColumnChunkMetaData"]]:
-    """Yield the metadata of every column chunk, with the name of the column that it belongs to."""
+    """Yield each column's name with the metadata of each chunk of rows in which it is stored."""
     names = set(footer.schema.to_arrow_schema().names)
     for row_group in map(footer.row_group, range(footer.num_row_groups)):
         for chunk in map(row_group.column, range(row_group.num_columns)):
@@ -153,17 +164,3 @@ def _decoded_text_bytes(cells: pa.Array | pa.ChunkedArray) -> int:
 def _holds_bytes(data_type: pa.DataType) -> bool:
     is_binary = data_type in (pa.binary(), pa.large_binary(), pa.binary_view())
     return is_binary or is_string_type(data_type) or pa.types.is_fixed_size_binary(data_type)
-
-
-def with_unread(table: pa.Table, unread: Mapping[str, str]) -> pa.Table:
-    """Append a marked column of nulls for each column that was not read.
-
-    Args:
-        table: The columns that were read.
-        unread: For each other column, a text that names the conflicting types that it has in the
-            files of a folder, or "" if it is too large.
-    """
-    for name, types in unread.items():
-        field = pa.field(name, pa.int8(), metadata={_UNREAD_KEY: types})
-        table = table.append_column(field, pa.nulls(len(table), pa.int8()))
-    return table

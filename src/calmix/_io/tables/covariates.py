@@ -1,7 +1,9 @@
 """Reading the features that accompany a model's predictions, for audits and multicalibration.
 
-Both look for *segments*: subsets of the rows, defined by a feature's values, in which the model is
-miscalibrated. A column that cannot define a large segment, such as an id, is ignored.
+Both look for *segments*: subsets of the rows, such as "age over 60", in which the model is
+miscalibrated. `read_covariates` decides what each column holds and converts it to a `Covariate`,
+which is a feature's values as numbers, dates or categories. A column that cannot define a large
+segment, such as an id, is ignored. `read_as` converts the same column of new data in the same way.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -24,13 +26,14 @@ from calmix._utils.notes import suppress_warnings, warn
 
 # More features than this are refused.
 _MAX_FEATURES = 2000
-# A category with up to this many levels is usable, however few rows each has.
+# A categorical column with up to this many levels (distinct values) is always usable.
 _MAX_LEVELS_ALWAYS_USABLE = 10
-# A category with more levels is judged by at most this many of its commonest ones.
+# One with more levels is judged by at most this many of its commonest ones.
 _MAX_COMMON_LEVELS = 200
 # Those levels must together cover this fraction of the rows.
 _MIN_COMMON_FRACTION = 0.1
 
+# The reason that the user is given for ignoring a column whose values seldom or never repeat.
 _ID_OR_TEXT = "an id or free text"
 
 
@@ -83,16 +86,18 @@ def read_covariates(
             f"There are {len(names):,} features, and the limit is {_MAX_FEATURES:,}. Name fewer."
         )
     columns = {}
-    passed_over = {}
+    reasons_to_ignore = {}
     for name in names:
         try:
             columns[name] = _read_feature(table, name, categorical=name in categorical)
         except _UnusableFeature as reason:
-            passed_over[name] = str(reason)
-    if passed_over:
-        listed = "; ".join(f"{quote(name)} ({reason})" for name, reason in passed_over.items())
+            reasons_to_ignore[name] = str(reason)
+    if reasons_to_ignore:
+        listed = "; ".join(
+            f"{quote(name)} ({reason})" for name, reason in reasons_to_ignore.items()
+        )
         warn(f"These features are ignored, and so not searched for segments: {listed}.")
-    return Covariates(columns, passed_over)
+    return Covariates(columns, reasons_to_ignore)
 
 
 def could_be_feature(table: Table, name: str) -> bool:
@@ -114,7 +119,8 @@ def read_as(table: Table, name: str, kind: str, style: str | None = None) -> Cov
         table: The table.
         name: The column's name, as the table spells it.
         kind: `ColumnKind.NUMBER`, `DATE` or `CATEGORY`, or its value from a saved run.
-        style: How an earlier file wrote the column: its decimal mark, or its order of dates.
+        style: How an earlier file wrote the column: its decimal mark, or its order of day, month
+            and year. It is "" if neither mattered, and None if there was no earlier file.
     """
     if kind == ColumnKind.DATE:
         dates = Dates.read(table, name, style)
@@ -136,7 +142,8 @@ def read_as(table: Table, name: str, kind: str, style: str | None = None) -> Cov
 def _read_feature(table: Table, name: str, categorical: bool) -> Covariate:
     """Classify and read a column, or raise `_UnusableFeature`."""
     if name in table.unread:
-        raise _UnusableFeature("of conflicting types" if table.unread[name] else "too large")
+        is_too_large = table.unread[name].is_too_large
+        raise _UnusableFeature("too large" if is_too_large else "of conflicting types")
     verdict = classify_column(table, name, categorical=categorical)
     if verdict.identifies_rows:
         raise _UnusableFeature(_ID_OR_TEXT)

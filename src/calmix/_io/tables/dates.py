@@ -1,8 +1,9 @@
-"""Dates and times as people write them.
+"""Reading a table's column of dates, such as "31/03/2025 2:05 pm", as seconds since 1970.
 
-A regular expression splits each cell into its day and its time. Each distinct day is then parsed in
-every order of day, month and year, and the order that reads the most of them wins. If two orders do
-equally well and disagree, the user must choose.
+`holds_dates` says whether a column has dates, and `Dates.read` converts it. A regular expression
+splits each cell into its *day* ("31/03/2025") and its time ("2:05 pm"). Each distinct day is then
+parsed in every *order* of day, month and year ("dmy", "mdy" and "ymd"), and the order that reads
+the most of them wins. If two orders do equally well and disagree, the user must choose.
 """
 
 import re
@@ -31,6 +32,7 @@ _DAY = (
     r"|\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d"  # pandas writes a week as its first and last day
     r"|\w{1,9}[-/., ]+\w{1,9}(?:[-/., ]+\d{1,4})??"  # 2025-03-31, March 31, 2025 or 2025-W14
 )
+# A whole cell: an optional weekday, the day, and optionally a time, am or pm, and a time zone.
 _DATE_AND_TIME = (
     rf"(?i)^(?:{_WEEKDAY})?(?P<day>{_DAY})"
     r"(?:[T ,:_]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
@@ -88,9 +90,10 @@ class Dates:
         order_matters = any(np.isnan(parse_day(text, order=None)) for text in split.day_texts)
         named_order = table.options.date_order or trained_order
         orders = [named_order] if named_order else _infer_orders(table, name, split, order_matters)
+        # If several orders remain, they all give the same dates, so the first will do.
         seconds = split.days(orders[0]) * SECONDS_PER_DAY + split.time_of_day()
         is_invalid = np.isnan(seconds) & np.array(cells.is_valid())
-        # Several orders remain if all days are like 01/01/2024. None is then kept for later files.
+        # Days like 01/01/2024 fit several orders, so they show no order to keep for later files.
         is_order_known = order_matters and len(orders) == 1
         return cls(seconds, is_invalid, orders[0] if is_order_known else None)
 
@@ -136,10 +139,10 @@ def is_date_text(text: str) -> bool:
 
 
 def iso_seconds(table: Table, name: str) -> Array | None:
-    """Return the seconds since 1970, if the column is all typed dates or all ISO 8601.
+    """Return the seconds since 1970, or None unless the column is stored as dates or ISO 8601.
 
     This is much faster than `Dates.read`, but may round a fraction of a second differently.
-    Training must not use it, because a resumed run recognises its data by their exact values.
+    Training must not use it, because resuming it checks that the data are exactly the same.
     """
     if is_numeric(table.columns[name]):
         return None
@@ -217,8 +220,8 @@ class _SplitDates:
 def _infer_orders(table: Table, name: str, split: _SplitDates, order_matters: bool) -> list[str]:
     """Return the orders that read the most days, counted in the whole file if the table is a block.
 
-    A block is one part of a long file. If several orders tie and give different dates, this raises
-    `UnclearDates`.
+    A block is one part of a long file. `order_matters` says whether any day needs an order. If
+    several orders tie and give different dates, this raises `UnclearDates`.
     """
     if table.file and order_matters:
         counts = list(table.file.total(_count_readable_in_block, name))

@@ -1,6 +1,7 @@
 """Parsing the day of a date, such as 31/03/2025 or 31MAR2025, without any time of day.
 
-A *period* is a week, a month or a quarter, such as 2025-W14. It stands for its first day.
+The module `dates` splits the time off each cell, and calls `parse_day` for what remains. A *period*
+is a week, a month or a quarter, such as 2025-W14. It stands for its first day.
 """
 
 import re

@@ -4,7 +4,8 @@ The cell 1,234 could have a decimal comma, or a comma between thousands. The evi
 this order: the user's option, the column's other cells, the table's other columns, and the column's
 style in training. If a cell is still ambiguous after that, reading it raises an error.
 
-A column's *style*, which saved runs hold, is one of these:
+A column's *style* records how it wrote its numbers. A model saves the style of each column, so
+that new data are read as its training data were. It is one of these texts:
 
     ""           The mark makes no difference, or is plainly a point.
     "points"     A decimal point, in a setting where points often group thousands, such as euros.
@@ -21,13 +22,17 @@ import pyarrow as pa
 
 from calmix._io.tables.cells import any_contains, any_matches, is_text, text_bytes, without_missing
 from calmix._io.tables.numbers import LETTERED_CURRENCY, MarkEvidence, WrittenNumbers, plain_numbers
+from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote
 
 if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
-DECIMAL_POINTS_STYLE = "points"
+_DECIMAL_POINTS_STYLE = "points"
+_DECIMAL_MARK_BY_STYLE = {_DECIMAL_POINTS_STYLE: ".", ".": ".", ".,": ".", ",": ",", ",.": ","}
+_STYLES_WITH_ONE_MARK = (".", ",")
+_STYLES_WITH_BOTH_MARKS = (".,", ",.")
 # The other columns are judged by this many rows at the top of the table.
 _SAMPLE_ROWS = 200
 _COMMA_IN_NUMBER = re.compile(r"\d,|,\d")
@@ -42,24 +47,34 @@ def choose_decimal_mark(table: "Table", name: str, numbers: WrittenNumbers) -> s
     evidence = _column_evidence(table, name, numbers)
     if evidence.point or evidence.comma:
         return "," if evidence.comma > evidence.point else "."
+    return _mark_from_context(table, name, numbers)
 
+
+def _mark_from_context(table: "Table", name: str, numbers: WrittenNumbers) -> str:
+    """Take the decimal mark from the other columns or from training, since no cell shows it."""
+    likely_marks = table.decimal_marks  # What the other columns show: none, ".", "," or both.
     trained_style = table.styles.get(name, "")
-    table_marks = table.decimal_marks  # What the other columns show: "", ".", "," or ",.".
-    # A style such as ",." names both marks, and so holds unless the other columns contradict it.
-    trained_with_both_marks = len(trained_style) == 2
-    if trained_with_both_marks and table_marks in ("", trained_style[0]):
-        return trained_style[0]
-    trained_marks = "" if trained_style == DECIMAL_POINTS_STYLE else trained_style
-    marks = table_marks or trained_marks
-    if marks == ".":
-        return "."
+    trained_mark = decimal_mark_of_style(trained_style)
+    # If training saw both marks, it knows what each means, unless the other columns contradict it.
+    if trained_style in _STYLES_WITH_BOTH_MARKS and likely_marks in ("", trained_mark):
+        return trained_mark
+    if trained_style in _STYLES_WITH_ONE_MARK and not likely_marks:
+        likely_marks = trained_mark
 
-    # In a file with decimal commas, 1,234 is a decimal. But 1.234 may be a thousand, or may be a
-    # decimal that was pasted in from elsewhere. In any other file, 1,234 is the doubtful cell.
-    doubtful_mark = "." if marks == "," else ","
-    is_ambiguous = numbers.is_ambiguous(doubtful_mark)
-    if not marks and not trained_style and _points_may_group(table, name):
-        is_ambiguous |= numbers.is_ambiguous(".")
+    if likely_marks == ",":
+        # 1,234 is a decimal. But 1.234 may be a thousand, or a decimal pasted in from elsewhere.
+        _refuse_ambiguous_cells(table, name, numbers.is_ambiguous("."))
+        return ","
+    if likely_marks != ".":
+        # Neither mark, or both, are in use. A point is assumed, if no cell's value is in doubt.
+        is_ambiguous = numbers.is_ambiguous(",")
+        if not likely_marks and not trained_style and _points_may_group(table, name):
+            is_ambiguous |= numbers.is_ambiguous(".")
+        _refuse_ambiguous_cells(table, name, is_ambiguous)
+    return "."
+
+
+def _refuse_ambiguous_cells(table: "Table", name: str, is_ambiguous: Array) -> None:
     if is_ambiguous.any():
         row = int(is_ambiguous.argmax())
         raise CalmixError(
@@ -67,14 +82,18 @@ def choose_decimal_mark(table: "Table", name: str, numbers: WrittenNumbers) -> s
             "could be a decimal or thousands. Say which mark is the decimal one: "
             f"{option('decimal', ',')} or {option('decimal', '.')}"
         )
-    return "," if marks == "," else "."
+
+
+def decimal_mark_of_style(style: str) -> str:
+    """Return the decimal mark that a style records, or "" if it records none."""
+    return _DECIMAL_MARK_BY_STYLE.get(style, "")
 
 
 def number_style(table: "Table", name: str) -> str:
     """Return the style of a column of text that holds numbers other than durations."""
     cells = table.arrow(name)
     if not table.has_decimal_commas and not any_contains(cells, ","):
-        return DECIMAL_POINTS_STYLE if _points_may_group(table, name) else ""
+        return _DECIMAL_POINTS_STYLE if _points_may_group(table, name) else ""
     decimal = choose_decimal_mark(table, name, WrittenNumbers(table.trimmed_text(name)))
     thousands = "." if decimal == "," else ","
     return decimal + thousands if any_contains(cells, thousands) else decimal
@@ -111,7 +130,8 @@ def _text_samples(table: "Table") -> Iterator[pa.ChunkedArray]:
 def _column_evidence(table: "Table", name: str, numbers: WrittenNumbers) -> MarkEvidence:
     """Count the column's cells that show their decimal mark.
 
-    If the table is one block of a long file and has only ambiguous cells, count in the whole file.
+    A long file is read in blocks of rows. If the table is such a block, and has only ambiguous
+    cells, count in the whole file.
     """
     evidence = numbers.evidence()
     if table.file is None or evidence.point or evidence.comma:

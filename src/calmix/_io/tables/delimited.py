@@ -1,10 +1,11 @@
-"""Parsing CSV and its relatives with `pyarrow.csv`.
+"""Splitting the lines of a CSV file, or one with another separator, into rows of text cells.
 
-Arrow is given a block of whole lines at a time, and reads every cell as text. Three things are
-added here:
+The module `read` opens a `DelimitedText` and passes its `blocks` on to `layout`, which finds the
+header. A *block* is some consecutive lines, which `pyarrow.csv` parses together. Its rows come out
+as one `RowGroup` for each *width*, or number of cells. Three things are added to Arrow's parser:
 
 - Line numbers, which Arrow does not give. A quoted cell may make a row span several lines.
-- Rows of another length, such as titles. Each length is parsed in a call of its own.
+- Rows of another width, such as titles. Each width is parsed in a call of its own.
 - Checks for stray quotes (see `quotes`), and for a last line that was only partly written.
 """
 
@@ -19,12 +20,13 @@ import pyarrow as pa
 
 from calmix._io.options import ReadOptions
 from calmix._io.tables import quotes
-from calmix._io.tables.arrow_csv import BLANK_LINE, read_csv
+from calmix._io.tables.arrow_csv import BLANK_LINE, ParsedText, read_csv
 from calmix._io.tables.formats import MAX_LINE_CHARACTERS, rows_per_block
 from calmix._io.tables.header import HEAD_ROWS
 from calmix._io.tables.partial_lines import LastRow, has_line_ending, warn_of_partial_line
 from calmix._io.tables.row_groups import RowGroup, empty_cells
 from calmix._io.tables.separators import find_separator, without_quotes
+from calmix._utils.arrays import Array
 
 _MAX_BLOCK_LINES = 16_384
 
@@ -42,7 +44,8 @@ class DelimitedText:
         head: The first lines, after any that are skipped.
         tail: All later lines.
         first_line: The number of the first line of `head`.
-        is_log: Whether a partial last row is left out. Otherwise it raises an error.
+        is_log: Whether the file may still be being written. A partial last row is then left out.
+            In any other file, it raises an error.
     """
 
     source: str
@@ -80,7 +83,7 @@ class DelimitedText:
         return self.separator == "," and not starts_with_quote
 
     def blocks(self) -> Iterator[list[RowGroup]]:
-        """Yield the rows, a block at a time, with each block's rows grouped by their length."""
+        """Yield the rows, a block at a time, with each block's rows grouped by their width."""
         lines = chain(self.head, self.tail)
         first_line = self.first_line
         # Rows with the expected number of cells are parsed fastest. Each block is expected to have
@@ -155,29 +158,41 @@ class DelimitedText:
         else:
             starts = parsed.first_lines()
             quotes.check_quotes(lines, starts, first_line, self.separator, self.source)
-        n_rows = parsed.n_rows - 1
-        line_numbers = first_line + starts
-
-        # Arrow gives a blank line the usual number of cells, but it is not a row of empty cells.
-        is_blank_line = np.array([line.lstrip(" ") in ("\n", "\r\n", "\r", "") for line in lines])
-        is_blank = is_blank_line[starts[:n_rows]]
-        is_wanted = np.append(~is_blank, False)  # The last row is the added or unfinished one.
-        usual = RowGroup(line_numbers[parsed.usual_rows], parsed.usual)
-        groups = [usual.select(is_wanted[parsed.usual_rows])]
-        for width, texts in parsed.other_texts.items():
-            rows = [row for row in texts if is_wanted[row]]
-            if rows:
-                joined = "".join(texts[row] + "\n" for row in rows)
-                cells = read_csv(joined, width, self.separator, self.source).usual
-                groups.append(RowGroup(line_numbers[rows], cells))
-        if is_blank.any():
-            blank_cells = pa.table([empty_cells(is_blank.sum())], ["0"])
-            groups.append(RowGroup(line_numbers[:n_rows][is_blank], blank_cells))
-
-        groups = [group for group in groups if len(group)]
+        groups = self._group_by_width(parsed, lines, starts, first_line)
         # A cell can be too long only if it spans several lines, or its one line is too long.
-        if n_rows < len(lines) or max(map(len, lines)) > quotes.MAX_CELL_CHARACTERS:
+        n_finished_rows = parsed.n_rows - 1
+        if n_finished_rows < len(lines) or max(map(len, lines)) > quotes.MAX_CELL_CHARACTERS:
             for group in groups:
                 quotes.check_cell_lengths(group, self.source)
         n_finished_lines = int(starts[-1])
         return groups, n_finished_lines
+
+    def _group_by_width(
+        self, parsed: ParsedText, lines: list[str], starts: Array, first_line: int
+    ) -> list[RowGroup]:
+        """Return all of a block's rows but the last, which is the added or unfinished one.
+
+        Args:
+            parsed: The rows of the expected width, and the text of the others.
+            lines: The block's lines.
+            starts: The index in `lines` at which each row starts.
+            first_line: The number of `lines[0]` in the file.
+        """
+        line_numbers = first_line + starts
+        is_blank_line = np.array([line.lstrip(" ") in ("\n", "\r\n", "\r", "") for line in lines])
+        is_blank = is_blank_line[starts[:-1]]
+        has_cells = np.append(~is_blank, False)  # False leaves out the last row.
+
+        usual = RowGroup(line_numbers[parsed.usual_rows], parsed.usual)
+        groups = [usual.select(has_cells[parsed.usual_rows])]
+        for width, text_by_row in parsed.other_texts.items():
+            rows = [row for row in text_by_row if has_cells[row]]
+            if rows:
+                joined = "".join(text_by_row[row] + "\n" for row in rows)
+                cells = read_csv(joined, width, self.separator, self.source).usual
+                groups.append(RowGroup(line_numbers[rows], cells))
+        # Arrow gives a blank line the expected width, as if it were ",,". It gets one cell instead.
+        if is_blank.any():
+            blank_cells = pa.table([empty_cells(is_blank.sum())], ["0"])
+            groups.append(RowGroup(line_numbers[:-1][is_blank], blank_cells))
+        return [group for group in groups if len(group)]

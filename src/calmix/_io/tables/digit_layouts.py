@@ -1,4 +1,8 @@
-"""The ways to write a date as one number. `digit_dates` chooses among them."""
+"""The ways to write a date as one number, such as ddmmyyyy for 31032025.
+
+A time column of such numbers would sort wrongly. The module `digit_dates` tries each of `LAYOUTS`
+on it to find the dates. If none fits, `has_other_layout` says whether it still looks like dates.
+"""
 
 import re
 from dataclasses import dataclass
@@ -22,7 +26,8 @@ class Layout:
 
     Attributes:
         pattern: A letter for each digit, as in "ddmmyyyyHHMM", and any decimal point.
-        orders: The values of `date_order` that select it. The first is offered in messages.
+        orders: The values of the user's option `date_order`, such as "dmy", that select it. The
+            first is offered in messages.
     """
 
     pattern: str
@@ -76,6 +81,7 @@ _ORDER_BY_PATTERN = {
     "mmddyy": "mdy",
     "yymmdd": "ymd",
 }
+# Each of those patterns may be followed by a time of day.
 _CLOCKS = ("", "HH", "HHMM", "HHMMSS")
 LAYOUTS = (
     *(
@@ -100,8 +106,8 @@ def has_other_layout(numbers: Array) -> bool:
     """
     if ((numbers >= FIRST_YEAR) & (numbers < LAST_YEAR + 1)).all():
         return _are_years_with_unpadded_months(numbers)
-    for scale in (1, 10_000):
-        years = _trailing_years(numbers, scale)
+    for year_is_decimals in (False, True):
+        years = _trailing_years(numbers, year_is_decimals)
         if years is not None:
             are_out_of_order = (np.diff(years) < 0).any()
             return bool(are_out_of_order)
@@ -116,16 +122,17 @@ def _are_years_with_unpadded_months(numbers: Array) -> bool:
     return {20, 11} <= hundredths and hundredths <= all_months
 
 
-def _trailing_years(numbers: Array, scale: int) -> Array | None:
+def _trailing_years(numbers: Array, year_is_decimals: bool) -> Array | None:
     """Sort the numbers, and return the year that each ends in, or None if any ends in no year.
 
-    `scale` is 1 if the year is the last four digits, as in 522024, and 10,000 if it is four
-    decimals, as in 52.2024.
+    The year is either four decimals, as in 52.2024, or the last four whole digits, as in 522024.
     """
-    modulus = 10_000 / scale
-    first_year = round(numbers[0] % modulus * scale)
-    if not FIRST_YEAR <= first_year <= LAST_YEAR:  # This spares most columns the sorting.
+
+    def year_of(values: Array) -> Array:
+        return np.round(values % 1.0 * 10_000 if year_is_decimals else values % 10_000.0)
+
+    if not FIRST_YEAR <= year_of(numbers[0]) <= LAST_YEAR:  # This spares most columns the sorting.
         return None
-    years = (np.sort(numbers) % modulus * scale).round()
+    years = year_of(np.sort(numbers))
     are_all_years = ((years >= FIRST_YEAR) & (years <= LAST_YEAR)).all()
     return years if are_all_years else None

@@ -1,4 +1,7 @@
-"""Reading durations such as 1:30:00, 1:10.5 or "2 days, 0:05:00" as seconds."""
+"""Reading durations such as 1:30:00, 1:10.5 or "2 days, 0:05:00" as seconds.
+
+When a column is read as numbers, `column_numbers` tries this parser if any cell has a colon.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +14,7 @@ from calmix._io.tables.cells import matches
 from calmix._io.tables.numbers import captured_numbers
 from calmix._utils.arrays import Array
 
-# The styles of a column of durations. Saved runs hold these texts.
+# The styles of a column of durations. Saved models hold these texts.
 _MINUTES_SECONDS = "m:s"
 _HOURS_MINUTES = "h:m"
 _HOURS_MINUTES_SECONDS = "h:m:s"
@@ -20,7 +23,7 @@ _HOURS_MINUTES_SECONDS = "h:m:s"
 # writes "1 days 02:00:00", and a spreadsheet's clock format gives "1900-01-01 02:00:00".
 _DURATION = (
     r"^(?:(?P<days>-?\d{1,9}) days?,? \+?|1900-01-(?P<day_of_1900>\d\d) |(?P<minus>-))?"
-    r"(?P<first>\d{1,9}):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?:[.,](?P<fraction>\d{1,9}))?$"
+    r"(?P<part1>\d{1,9}):(?P<part2>[0-5]\d)(?::(?P<part3>[0-5]\d))?(?:[.,](?P<fraction>\d{1,9}))?$"
 )
 _SECONDS_PER_DAY = 86_400
 
@@ -53,7 +56,7 @@ class Durations:
         groups = pc.extract_regex(cells.combine_chunks(), _DURATION)
         return cls(
             groups,
-            has_three_parts=_has_group(groups, "third"),
+            has_three_parts=_has_group(groups, "part3"),
             has_fraction=_has_group(groups, "fraction"),
         )
 
@@ -71,21 +74,24 @@ class Durations:
         """
         style = trained_style if ":" in trained_style else self.style()
         groups = self.groups
+        part1 = captured_numbers(groups, "part1")
+        part2 = captured_numbers(groups, "part2")
+        part3 = captured_numbers(groups, "part3")
         starts_with_minutes = ~self.has_three_parts & (
             self.has_fraction | (style == _MINUTES_SECONDS)
         )
-        first_two = 60 * captured_numbers(groups, "first") + captured_numbers(groups, "second")
-        # `first_two` counts seconds if the cell starts with minutes, and otherwise counts minutes.
-        seconds_per_unit = np.where(starts_with_minutes, 1, 60)
-        seconds = seconds_per_unit * first_two + captured_numbers(groups, "third")
+        seconds = np.where(
+            starts_with_minutes, 60 * part1 + part2, 3600 * part1 + 60 * part2 + part3
+        )
         seconds += captured_numbers(groups, "fraction", prefix="0.")
         seconds = np.where(_has_group(groups, "minus"), -seconds, seconds)
         days = captured_numbers(groups, "days") + captured_numbers(groups, "day_of_1900")
 
-        two_parts_fit_style = np.where(
-            self.has_fraction, style != _HOURS_MINUTES, style != _HOURS_MINUTES_SECONDS
+        # These are the two cases that the table in the class's docstring marks as not read.
+        two_parts_are_not_read = np.where(
+            self.has_fraction, style == _HOURS_MINUTES, style == _HOURS_MINUTES_SECONDS
         )
-        is_duration = np.array(groups.is_valid()) & (self.has_three_parts | two_parts_fit_style)
+        is_duration = np.array(groups.is_valid()) & (self.has_three_parts | ~two_parts_are_not_read)
         return np.where(is_duration, seconds + _SECONDS_PER_DAY * days, np.nan)
 
 

@@ -1,4 +1,8 @@
-"""The file formats that hold a table: their suffixes and limits, and how a file is opened."""
+"""The file formats that hold a table: their suffixes and size limits, and how a file is opened.
+
+The module `read` calls `open_table`, and chooses a parser by the suffix. The limits, which the
+parsers share, keep a small compressed or malformed file from exhausting memory.
+"""
 
 import io
 import lzma
@@ -42,7 +46,7 @@ _ALWAYS_ALLOWED_BYTES = 2**28
 # A temporary file stays in memory up to this size.
 MAX_SPOOLED_BYTES = 2**25
 _UNPACK_CHUNK_BYTES = 2**20
-# A block of a long file has about this many cells, so that a wide table's blocks have fewer rows.
+# A long file is read in blocks of about this many cells, so a wide table's blocks have fewer rows.
 _BLOCK_CELLS = 2**20
 _MIN_BLOCK_ROWS = 100
 # A message names at most this many of an archive's files.

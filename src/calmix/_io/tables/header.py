@@ -1,7 +1,9 @@
 """Finding the header among the first rows of a CSV file or a sheet.
 
-The header is the first row that is not a title. Its first column may lack a name: pandas writes an
-empty cell above a frame's index, and R's write.table writes no cell at all above its row names.
+The module `layout` calls `find_header`, and then reads the rows below. The header is the first row
+that is not a *title*: a line such as "Sales in 2024", which fills only one cell. Its first column
+may lack a name: pandas writes an empty cell above a frame's index, and R's write.table writes no
+cell at all above its row names.
 
 Throughout, `source` is how messages name the file, and `unit` is "line" for a text file and "row"
 for a sheet.
@@ -69,7 +71,7 @@ class Header:
 
 
 def first_filled_rows(block: list[RowGroup], count: int) -> list[FilledRow]:
-    """Return the first rows of a block that are not empty."""
+    """Return the first `count` rows that are not empty. A block's rows are grouped by length."""
     rows = []
     for group in block:
         filled = group.select(~empty_rows(group))
@@ -102,7 +104,8 @@ def find_header(
     line, cells = head[position]
     rows_below = [row.cells for row in head[position + 1 :]]
     names = [clean_text(cell) for cell in cells]
-    # A second export that is pasted below repeats the header, and numbers its rows from 1 again.
+    # Row names must be unique. A second export that is pasted below repeats the header and numbers
+    # its rows from 1 again, so only the rows above such a repeat are examined.
     first_export = list(takewhile(lambda row: row != cells, rows_below))
     if unit == "line" and _has_row_names(cells, first_export, commas_may_split_cells):
         names = ["", *names]

@@ -1,10 +1,12 @@
-"""Parsing JSON Lines with `pyarrow.json`.
+"""Parsing JSON Lines, which has one record on each line, into Arrow tables for the module `read`.
 
-Left to itself, Arrow would round a long id, take "2021-01-02" for a time, and refuse a key whose
-values differ in type. So it is always given the types. When a block of lines does not fit the types
-so far, its values are classified by their spelling, and the types are widened. The widest type is
-text: Arrow can read any value as that, once it has been put in quotes. Python writes NaN and
-Infinity, which are not JSON. NaN is rewritten as null, and Infinity is read as text.
+Left to itself, `pyarrow.json` would round a long id, take "2021-01-02" for a time, and refuse a key
+whose values differ in type. So it is always given the types. When a block of lines does not fit the
+types so far, they are *widened*: after {"x": 1}, the record {"x": 2.5} makes x a float, and then
+{"x": "high"} makes it text. Arrow can read any value as text, once it has been put in quotes.
+
+Python writes NaN and Infinity, which are not JSON. NaN is rewritten as null, and Infinity is read
+as text.
 
 Any line may bring a new key or type. The parsed blocks therefore wait, in a temporary file if they
 are large, until the last line has been read.
@@ -45,7 +47,8 @@ _MAX_SPARSITY = 200
 def read_json_lines(lines: Iterator[str], source: str, is_log: bool = False) -> Iterator[pa.Table]:
     """Yield the records in blocks that all have the same columns and types.
 
-    If `is_log` is set, a partial last record is left out.
+    `source` is how messages name the file. `is_log` says that it may still be being written, so
+    that a partial last record is left out.
     """
     parser = _Parser(source)
     n_blocks = 0
@@ -72,11 +75,11 @@ class _Parser:
     def __init__(self, source: str) -> None:
         self.schema = pa.schema([])
         self._source = source
-        self._kinds: dict[str, set[Kind]] = {}
+        self._kinds: dict[str, set[Kind]] = {}  # The kinds of value that each key has had.
         self._keys_to_quote: set[str] = set()  # Text columns that also have non-text values.
         self._has_nan = False
         self._n_records = 0
-        self._n_filled = 0
+        self._n_filled = 0  # The number of cells so far that are not null.
 
     def blocks(self, lines: Iterator[str], is_log: bool) -> Iterator[pa.Table]:
         """Yield blocks of records, each with the schema as it was at the time."""
@@ -132,7 +135,7 @@ class _Parser:
         return table
 
     def _rewrite_member(self, member: re.Match[str]) -> str:
-        """Return a key and its value in a form that Arrow reads as the column's type."""
+        """Rewrite a match such as `"x": 2.5` so that Arrow reads it as the column's type."""
         key, value = member.groups()
         is_bare_value = value[0] != '"' and value != "null"
         if is_bare_value and decode_key(key) in self._keys_to_quote:
@@ -193,10 +196,13 @@ class _Parser:
                 return str(error)
             return ""
 
-        # The key is False before the first bad line, and True from that line on.
-        last = bisect_left(range(len(block)), True, key=lambda last: bool(problem_up_to(last)))
+        def has_problem_up_to(last: int) -> bool:
+            return bool(problem_up_to(last))
+
+        first_bad = bisect_left(range(len(block)), True, key=has_problem_up_to)
+        problem = problem_up_to(first_bad)
         return CalmixError(
-            f"Cannot read line {first_line + last} of {self._source}: {problem_up_to(last)}. "
+            f"Cannot read line {first_line + first_bad} of {self._source}: {problem}. "
             "JSON must have one record on each line."
         )
 

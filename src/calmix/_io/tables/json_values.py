@@ -1,7 +1,8 @@
 """Finding the values in the text of JSON records, and choosing an Arrow type that holds them.
 
-A *member* is a key with its value, such as `"age": 42`. Values are classified by their spelling,
-without being parsed, so that 1 and 1.0 stay distinct and a long integer is never rounded.
+The module `json_lines` uses this to tell Arrow's parser the type of each column. A *member* is a
+key with its value, such as `"age": 42`. Values are classified by their spelling, without being
+parsed, so that 1 and 1.0 stay distinct and a long integer is never rounded.
 """
 
 import json

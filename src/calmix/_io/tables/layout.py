@@ -2,7 +2,8 @@
 
 People put titles above the header, leave rows empty, and paste one export under another. This
 module yields the rows below the header, skips those that are empty or repeat the header, and raises
-an error for a row whose cells do not line up with the header.
+an error for a row whose cells do not line up with the header. It also counts the *gaps*, the rows
+skipped just above each row of data, so that `calmix predict` can line its output up with its input.
 
 A long file arrives in *blocks* of consecutive rows. Each block is a list of `RowGroup`s, one for
 each number of cells that its rows have.
@@ -71,10 +72,7 @@ def _count_gaps(data_lines: Array, skipped_lines: Array, n_carried: int) -> tupl
 
 
 def _separate_data(block: list[RowGroup], header: Header) -> tuple[RowGroup, Array]:
-    """Return a block's rows of data, and the sorted line numbers of the rows that were skipped.
-
-    For each skipped row, `predict` writes an empty row, so that its output lines up with its input.
-    """
+    """Return a block's rows of data, and the sorted line numbers of the rows that were skipped."""
     width = len(header.names)
     groups = []
     skipped_lines = []

@@ -1,6 +1,7 @@
 """Reading a column that has a list of numbers in each row, such as each class's probability.
 
-The lists may be typed, or be Spark's dense vectors, or be either of those written out as text.
+`Table.lists` calls this module. The cells may be Arrow lists, as in Parquet, or Spark's dense
+vectors, or either of those written out as text, such as "[0.2, 0.8]".
 """
 
 import re

@@ -1,6 +1,8 @@
 """Finding the columns of data in memory: a data frame, one or more records, or a dict.
 
-An audit of arrays imports this module, so it must not import pyarrow.
+`read_table` calls `columns_in` for any input that is not a file. A *record* is a dict that holds
+one row, such as {"age": 42}. Code that needs only NumPy arrays imports this module too, so it must
+not import pyarrow, which is slow to load.
 """
 
 from collections.abc import Mapping
@@ -29,7 +31,10 @@ def is_column(values: object) -> bool:
 
 
 def columns_in(data: Any) -> list[tuple[str, Any]]:
-    """Return each column's name and values. A name may occur twice, as it may in a frame."""
+    """Return each column's name and values. A name may occur twice, as it may in a frame.
+
+    The data are tried as a data frame, one record, a list of records, and a dict of columns.
+    """
     if hasattr(data, "columns"):
         columns = frame_columns(data)
         if columns:

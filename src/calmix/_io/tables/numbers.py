@@ -1,7 +1,8 @@
-"""Numbers as people write them.
+"""Parsing a column of text that holds numbers as people write them, such as "1.234,50 €".
 
 That covers decimal commas, grouped digits, currencies, per cent signs, and accountants' negatives
-such as (5) and 5-. The module `decimal_marks` decides which decimal mark a column uses.
+such as (5) and 5-. `WrittenNumbers` tries every cell with both decimal marks, the point and the
+comma. The module `decimal_marks` then chooses one, and `column_numbers` asks for the values.
 """
 
 from typing import NamedTuple
@@ -25,13 +26,14 @@ LETTERED_CURRENCY = (
     rf"[A-Z]{{1,3}}\p{{Sc}}|{_CURRENCY_CODES}|(?:[Kk]r|Rs|Rp|S?Fr)\.?|zł|Kč|Ft|lei|円|元"
 )
 
-# A laboratory reports a value beyond its range of measurement as a limit, such as <7.0 or ≥ 90.
-LIMIT = r"^\s*(?:[<>]=?|[≤≥＜＞])\s*([-+−]?\p{Sc}?[.,]?\d)"  # noqa: RUF001
+# A laboratory reports a value beyond its range of measurement as an inequality, such as <7.0 or
+# ≥ 90. The pattern captures the start of the number.
+INEQUALITY = r"^\s*(?:[<>]=?|[≤≥＜＞])\s*([-+−]?\p{Sc}?[.,]?\d)"  # noqa: RUF001
 
 
-def split_limits(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, Array]:
-    """Return the texts with limits such as <7.0 rewritten as 7.0, and which rows held a limit."""
-    return pc.replace_substring_regex(cells, LIMIT, r"\1"), matches(cells, LIMIT)
+def strip_inequality_signs(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, Array]:
+    """Return the texts with <7.0 rewritten as 7.0, and whether each row was rewritten."""
+    return pc.replace_substring_regex(cells, INEQUALITY, r"\1"), matches(cells, INEQUALITY)
 
 
 def plain_numbers(cells: pa.ChunkedArray) -> Array | None:
@@ -42,19 +44,20 @@ def plain_numbers(cells: pa.ChunkedArray) -> Array | None:
         return None
 
 
-def captured_numbers(groups: pa.StructArray, name: str, prefix: str = "") -> Array:
-    """Return a named group of `pc.extract_regex` as numbers, with 0 where the group is empty.
+def captured_numbers(captures: pa.StructArray, name: str, prefix: str = "") -> Array:
+    """Return the digits that a regular expression captured as `name`, or 0 where it captured none.
 
-    `prefix` is put before the digits: "0." reads them as the decimals of a fraction.
+    `captures` comes from `pc.extract_regex`. `prefix` is put before the digits: "0." reads them as
+    the decimals of a fraction.
     """
-    digits = pc.struct_field(groups, name)
+    digits = pc.struct_field(captures, name)
     prefixed = pc.utf8_replace_slice(digits, 0, 0, prefix)
     filled = pc.if_else(pc.equal(digits, ""), None, prefixed)
     return np.array(pc.cast(filled, pa.float64()).fill_null(0))
 
 
 class MarkEvidence(NamedTuple):
-    """The counts of cells that are numbers only with a decimal point, and only with a comma."""
+    """The counts of cells that need a decimal point, as 1.5 does, or a comma, as 1,5 does."""
 
     point: int
     comma: int
@@ -109,10 +112,10 @@ def _number_pattern(decimal_mark: str) -> str:
 def _without_lettered_currency(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Remove a currency such as USD, if it is the only one. Mixed currencies are not numbers."""
     pattern = rf"^[-+]?(?P<before>{LETTERED_CURRENCY}) ?-?\d|\d ?(?P<after>{LETTERED_CURRENCY})$"
-    groups = pc.extract_regex(cells, pattern).drop_null()
+    captures = pc.extract_regex(cells, pattern).drop_null()
     currencies = set()
     for side in ("before", "after"):
-        currencies.update(pc.struct_field(groups, side).unique().to_pylist())
+        currencies.update(pc.struct_field(captures, side).unique().to_pylist())
     if len(currencies - {""}) != 1:
         return cells
     return pc.replace_substring_regex(cells, f" ?(?:{LETTERED_CURRENCY}) ?", "")

@@ -1,9 +1,10 @@
-"""Recognising a last line that was only partly written.
+"""Recognising a last line that was only partly written, for the parsers of CSV and JSON Lines.
 
-A log may be read while its writer is in the middle of a line. Such a line has no line ending, but
-neither has the last line of many complete files. A record of JSON shows whether it is complete. A
-row of CSV that was cut in its last cell does not, since 0.7 may be the start of 0.73. That cell is
-compared with the cells above it, by their *shapes*: their texts with 0 in place of every digit.
+A *log* is a file of predictions that may be read while its writer is in the middle of a line. Such
+a line has no line ending, but neither has the last line of many complete files. A record of JSON
+shows whether it is complete. A row of CSV that was cut in its last cell does not, since 0.7 may be
+the start of 0.73. That cell is compared with the cells above it, by their *shapes*: their texts
+with 0 in place of every digit, so that 0.73 has the shape 0.00.
 """
 
 import json
@@ -46,7 +47,7 @@ class LastRow:
 
     Attributes:
         line: Its line number.
-        n_absent_cells: How many cells fewer it has than most rows above it.
+        n_absent_cells: How many cells fewer it has than most rows above it. Negative if more.
         cell: Its last cell.
         is_quoted: Whether that cell ends in a closing quote.
         cells_above: The last cells of some of the rows above.
@@ -60,11 +61,11 @@ class LastRow:
 
     @classmethod
     def of(cls, groups: Sequence[RowGroup], is_quoted: bool) -> Self:
-        """Find the last row among the final rows of a file."""
+        """Find the last row among the final rows of a file, which are grouped by their length."""
         last = max(groups, key=lambda group: group.lines[-1])
         line = int(last.lines[-1])
         earlier = [group.select(group.lines != line) for group in groups]
-        # Each group holds the rows of one length. The group with the most cells is the table.
+        # The group with the most cells is the table. Any other holds titles or blank lines.
         usual = max(earlier, key=lambda group: len(group) * group.width)
         return cls(
             line,
@@ -76,23 +77,30 @@ class LastRow:
 
     def may_be_partial(self) -> bool:
         """Return whether the row may have been cut off before its end."""
-        if self.n_absent_cells:
-            return self.n_absent_cells > 0  # The count is negative for a row with extra cells.
-        if self.is_quoted:
+        if self.n_absent_cells > 0:
+            return True
+        has_extra_cells = self.n_absent_cells < 0
+        if has_extra_cells or self.is_quoted:
             return False
+        if _shape(self.cell).isdigit():
+            return self._integer_may_be_cut()
+        return self._shape_may_be_cut()
+
+    def _integer_may_be_cut(self) -> bool:
+        """Return whether the numbers above leave it open that the integer has lost digits."""
+        numbers = [cell for cell in self.cells_above if cell[:1].isdigit()]
+        has_fixed_width = set(map(_shape, numbers)) == {_shape(self.cell)}
+        if not has_fixed_width:
+            return True
+        # After 998 and 999, a 100 may be the start of 1000. A single digit is usually a label.
+        return len(self.cell) > 1 and self.cell < min(numbers)
+
+    def _shape_may_be_cut(self) -> bool:
+        """Return whether the cell's shape is new, or starts one above, as 0.0 starts 0.00."""
         shape = _shape(self.cell)
-        shapes = set(map(_shape, self.cells_above))
-        if shape.isdigit():
-            # An integer is known to be whole only if all numbers above have as many digits.
-            numbers = [cell for cell in self.cells_above if cell[:1].isdigit()]
-            has_fixed_width = set(map(_shape, numbers)) == {shape}
-            if not has_fixed_width:
-                return True
-            # After 998 and 999, a 100 may be the start of 1000. A single digit is usually a label.
-            return len(shape) > 1 and self.cell < min(numbers)
-        # For example, the shape 0.0 could continue as 0.00.
-        could_continue = any(other != shape and other.startswith(shape) for other in shapes)
-        return could_continue or shape not in shapes
+        shapes_above = set(map(_shape, self.cells_above))
+        could_continue = any(other != shape and other.startswith(shape) for other in shapes_above)
+        return could_continue or shape not in shapes_above
 
     def check_number_is_complete(self, source: str) -> None:
         """Raise an error if the row ends in a number such as 0.7, and all above are like 0.73.

@@ -1,7 +1,8 @@
-"""Handling the quotes in CSV that Arrow's parser would misread.
+"""Handling the quotes in CSV that `pyarrow.csv` would misread, for our parser, `delimited`.
 
-After a stray quote, Arrow takes all that follows for one cell, up to the next quote or the end of
-the file, and reports no error. It also takes a quote for plain text if a space comes before it.
+After a stray quote, one that opens a cell by mistake, Arrow takes all that follows for one cell, up
+to the next quote or the end of the file. Rows would thus vanish with no error. Arrow also takes a
+quote for plain text if a space comes before it.
 """
 
 import re

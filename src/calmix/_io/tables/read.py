@@ -1,8 +1,11 @@
 """The one reader behind every command: it turns a file, or data in memory, into a `Table`.
 
 `read_table` reads everything at once. `read_blocks` yields a long file in *blocks* of consecutive
-rows, so that memory stays bounded. Throughout, `source` is how messages name the input, and `unit`
-is what they count in it: "line" for a text file, and "row" for anything else.
+rows, so that memory stays bounded. The parser of the file's format yields *parts* of whatever
+length suits it, and this module regroups those into blocks.
+
+Throughout, `source` is how messages name the input, and `unit` is what they count in it:
+"line" for a text file, and "row" for anything else.
 """
 
 import os
@@ -28,6 +31,7 @@ from calmix._io.tables.paths import existing_file
 from calmix._io.tables.row_groups import DataRows
 from calmix._io.tables.table import Table
 from calmix._io.tables.text_lines import read_lines
+from calmix._io.tables.unread import unread_columns
 from calmix._io.tables.whole_file import WholeFile
 from calmix._io.tables.workbooks import read_sheet
 from calmix._utils.arrays import Array
@@ -114,6 +118,7 @@ def _read_stream(
 
 
 def _text_tables(text: DelimitedText, options: ReadOptions, whole: bool) -> Iterator[Table]:
+    """Make tables of the rows below the header of a CSV file."""
     parts = data_rows(text.blocks(), text.source, "line", text.commas_may_split_cells)
     for rows in _in_blocks(parts, whole):
         table = _from_rows(rows, text.source, "line", options)
@@ -121,6 +126,7 @@ def _text_tables(text: DelimitedText, options: ReadOptions, whole: bool) -> Iter
 
 
 def _sheet_tables(stream: IO[bytes], source: str, options: ReadOptions) -> Iterator[Table]:
+    """Make one table of the rows below the header of a workbook's sheet."""
     for rows in data_rows([read_sheet(stream, source, options)], source, "row"):
         yield _from_rows(rows, source, "row", options)
 
@@ -168,6 +174,7 @@ def _from_rows(rows: DataRows, source: str, unit: str, options: ReadOptions) -> 
     names = rows.cells.column_names
     _check_names_and_length(names, len(rows), source)
     columns = dict(zip(names, rows.cells.columns, strict=True))
+    # Keep only the rows that have skipped rows above them, each with how many.
     gaps = {int(row): int(rows.gaps[row]) for row in np.flatnonzero(rows.gaps)}
     return Table(source, columns, rows.positions, unit, options, gaps=gaps)
 
@@ -179,7 +186,7 @@ def _from_arrow(stored: pa.Table, source: str, options: ReadOptions, positions: 
     _check_names_and_length(names, n_rows, source)
     columns = dict(zip(names, map(to_column, stored.columns), strict=True))
     index = [clean_text(name) for name in columnar.index_columns(stored)]
-    unread = {clean_text(name): types for name, types in columnar.unread_columns(stored).items()}
+    unread = {clean_text(name): reason for name, reason in unread_columns(stored).items()}
     return Table(source, columns, positions, "row", options, index=index, unread=unread)
 
 

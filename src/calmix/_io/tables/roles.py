@@ -1,4 +1,12 @@
-"""Reading the columns that are not features: weights, clusters, times, follow-up and groups.
+"""Reading the columns to which the user gave a role, as opposed to features.
+
+Training and the readers of prediction files call one function for each role:
+
+- *Weights* say how much each row counts.
+- *Clusters* mark related rows, such as one patient's visits.
+- *Follow-up* is for how long each row's outcome was observed.
+- *Times* put the rows in order.
+- *Groups*, such as sex or age, break a report down.
 
 Each reader takes the column's name as the user wrote it. `needed` marks the rows that will be used,
 in which the column must not be empty.
@@ -65,7 +73,7 @@ def read_times(table: Table, name: str, needed: Array) -> Array:
         values[rows], table.options.date_order, lambda row: table.place(rows[row])
     )
     # Keep the numbers if the dates would put the rows in the same order. Nothing but the order is
-    # used, and a resumed run recognises its data by their exact values.
+    # used, and resuming a training run checks that its data have exactly the same values.
     if seconds is None or np.array_equal(dense_rank(seconds), dense_rank(values[rows])):
         return values
     times = np.full(len(table), np.nan)
@@ -87,7 +95,10 @@ def read_time_cells(
 
 
 def read_groups(table: Table, names: Sequence[str], categorical: Sequence[str]) -> Groups | None:
-    """Read the columns by which a report is broken down. Rows with no value form the group ""."""
+    """Read the columns by which a report is broken down. Rows with no value form the group "".
+
+    A column of many numbers is cut into ranges, unless `categorical` names it.
+    """
     categorical_columns = {table.find(name) for name in categorical}
     columns = {}
     for name in names:

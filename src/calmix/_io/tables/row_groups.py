@@ -47,8 +47,8 @@ class DataRows:
 
     Attributes:
         cells: The columns.
-        positions: Each row's number in the source.
-        gaps: For each row, the number of rows that were skipped just before it.
+        positions: Each row's number in the file, for messages.
+        gaps: For each row, how many empty rows or repeated headers were skipped just before it.
     """
 
     cells: pa.Table

@@ -1,4 +1,14 @@
-"""Finding the character that separates the cells of a text file, from its first lines."""
+"""Finding the character that separates the cells of a text file, from its first lines.
+
+The parser of CSV calls `find_separator` unless the user named one. The first of these rules that
+applies decides:
+
+1. If every row is values with single spaces between them, it is the space.
+2. If only one of , ; | and the tab occurs, it is that one. If none does, it is the comma.
+3. If each row has exactly one more of ; | or the tab than the header, it is that one. R writes such
+   files: it starts each row with the row's name, and gives that column no cell in the header.
+4. Otherwise Python's `csv.Sniffer` chooses.
+"""
 
 import csv
 import io
@@ -32,7 +42,7 @@ def find_separator(head: list[str], source: str) -> str:
     # R's row names would confuse the sniffer below. A comma is not accepted here, because decimal
     # commas also give rows more commas than the header has.
     for separator in candidates:
-        if separator != "," and _header_lacks_one(lines, separator):
+        if separator != "," and _rows_have_one_more_cell(lines, separator):
             return separator
     # The sniffer looks for a character that each line has equally often. Letters could mislead it,
     # so all text between the separators is replaced with x.
@@ -59,7 +69,7 @@ def _is_space_separated(lines: list[str], candidates: list[str]) -> bool:
     return all(map(_SPACE_SEPARATED_ROW.fullmatch, lines[1:]))
 
 
-def _header_lacks_one(lines: list[str], separator: str) -> bool:
+def _rows_have_one_more_cell(lines: list[str], separator: str) -> bool:
     """Return whether each row has one cell more than the header, as R's row names make it."""
     in_header = lines[0].count(separator)
     in_rows = {line.count(separator) for line in lines[1:] if line != lines[0]}

@@ -1,7 +1,8 @@
-"""Measuring the sheets of a workbook before it is loaded, and naming their cells.
+"""Refusing a workbook that would exhaust memory, before the module `workbooks` loads it.
 
-An .xlsx or .ods file is a zip archive of XML files. Its tags are scanned with regular expressions,
-which needs far less memory than loading it with the library python-calamine.
+The library that loads workbooks, python-calamine, allocates the whole rectangle around a sheet's
+cells, so one stray cell far from the table can exhaust memory. An .xlsx or .ods file is a zip
+archive of XML files. Scanning their tags with regular expressions measures that rectangle cheaply.
 """
 
 import re
@@ -39,8 +40,8 @@ class _Extent:
 def check_sheet_sizes(stream: IO[bytes], source: str) -> None:
     """Raise an error if a sheet would take far more memory than its contents need.
 
-    calamine allocates the whole rectangle around a sheet's cells, so one stray cell far from the
-    table can exhaust memory. An .xls file is not a zip archive, and its format keeps sheets small.
+    `source` is how messages name the file. An .xls file is not checked: it is not a zip archive,
+    and its format keeps sheets small.
     """
     if not zipfile.is_zipfile(stream):
         return

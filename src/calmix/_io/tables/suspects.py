@@ -1,7 +1,9 @@
 """Finding numbers that are not quantities: markers of a missing value, and spreadsheet dates.
 
-A marker, such as -999 or a survey's 97, 98 and 99, lies at one end of a column and far from all its
-other values. A value that is spelled like a usual marker needs less evidence than any other.
+The checks on features and labels use this to warn the user. In the ages 23, 31, 45, ..., 80, 999,
+the 999 is a *marker*: it stands for "unknown", and would distort a model. A marker lies at one end
+of a column and far from all its other values. A *usual* marker, such as -999 or a survey's 97, 98
+and 99, needs less evidence than any other value.
 """
 
 import itertools
@@ -24,10 +26,12 @@ _MIN_VALUES_FOR_RANGE = 20
 # A value is very far if its gap to the other values is this many times their range.
 _VERY_FAR_RANGES = 10
 # In a column with no other negative value, a value this low or lower counts as far from the rest.
-_HIGHEST_NEGATIVE_MARKER = -9
+_MAX_WRONG_SIGN_VALUE = -9
+# A usual marker below this value, such as -99, is believed even if it occurs only once.
+_NEEDS_NO_REPEATS_BELOW = -9
 # A marker normally occurs in at least this many rows.
 _MIN_MARKER_ROWS = 3
-# A positive value with an unusual spelling must also fill this fraction of the rows.
+# A positive value that is not a usual marker must also fill this fraction of the rows.
 _MIN_MARKER_FRACTION = 0.05
 
 _DATE_NAME = re.compile(r"(?i:date|datum|fecha|_at$|(^|[\W_])(dob|dt)$)")
@@ -41,8 +45,8 @@ def find_markers(values: Array, usual_only: bool = False) -> list[float]:
 
     Args:
         values: The column's numbers.
-        usual_only: Whether to accept only the usual spellings, such as -999. Several markers in one
-            column must always be spelled so.
+        usual_only: Whether to accept only the usual markers, such as -999. Several markers in one
+            column must always be usual ones.
     """
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     markers: list[float] = []
@@ -52,18 +56,19 @@ def find_markers(values: Array, usual_only: bool = False) -> list[float]:
         n_others = len(distinct) - n_candidates  # It takes two other values to have a range.
         if n_candidates <= len(markers) or n_others < 2:
             continue
-        candidates = [*range(n_low), *range(-n_high, 0)]  # Indices into `distinct`.
-        others = distinct[n_low : len(distinct) - n_high]
-        needs_usual_spelling = usual_only or n_candidates > 1
+        first_high = len(distinct) - n_high
+        candidates = [*range(n_low), *range(first_high, len(distinct))]  # Indices into `distinct`.
+        others = distinct[n_low:first_high]
+        must_be_usual = usual_only or n_candidates > 1
         if all(
-            _is_marker(distinct[index], counts[index], len(values), others, needs_usual_spelling)
+            _is_marker(distinct[index], counts[index], len(values), others, must_be_usual)
             for index in candidates
         ):
             markers = distinct[candidates].tolist()
     return markers
 
 
-def _is_marker(value: float, count: int, n_rows: int, others: Array, usual_only: bool) -> bool:
+def _is_marker(value: float, count: int, n_rows: int, others: Array, must_be_usual: bool) -> bool:
     """Return whether an extreme value looks like a marker.
 
     Args:
@@ -71,28 +76,30 @@ def _is_marker(value: float, count: int, n_rows: int, others: Array, usual_only:
         count: The number of rows that have it.
         n_rows: The number of rows in the column.
         others: The column's other distinct values, sorted.
-        usual_only: Whether to accept only the usual spellings of a marker.
+        must_be_usual: Whether to accept only a usual marker, such as -999.
     """
     # `gap` is the distance to the nearest other value, and `span` is the range of the other values.
     # Only their ratio matters, and both are halved so that huge floats cannot overflow.
-    gap = max(others[0] / 2 - value / 2, value / 2 - others[-1] / 2)
-    span = others[-1] / 2 - others[0] / 2
+    lowest = others[0]
+    highest = others[-1]
+    gap = max(lowest / 2 - value / 2, value / 2 - highest / 2)
+    span = highest / 2 - lowest / 2
+    is_far = gap > span
     is_very_far = gap / _VERY_FAR_RANGES > span
     range_is_known = len(others) >= _MIN_VALUES_FOR_RANGE
-    has_wrong_sign = range_is_known and others[0] >= 0 and value <= _HIGHEST_NEGATIVE_MARKER
+    has_wrong_sign = range_is_known and lowest >= 0 and value <= _MAX_WRONG_SIGN_VALUE
     repeats = count >= _MIN_MARKER_ROWS
 
     if _USUAL_MARKER.fullmatch(f"{value:.12g}"):
-        is_far = gap > span or has_wrong_sign
-        needs_no_repeats = is_very_far or value < _HIGHEST_NEGATIVE_MARKER  # Such as one -999.
-        return bool(is_far and (repeats or needs_no_repeats))
+        needs_no_repeats = is_very_far or value < _NEEDS_NO_REPEATS_BELOW
+        return bool((is_far or has_wrong_sign) and (repeats or needs_no_repeats))
 
-    # Any other marker must be a whole number other than 0.
-    if usual_only or value == 0 or value != np.floor(value):
+    # Any other marker must be a whole number other than 0, stand out more, and occur more often.
+    if must_be_usual or value == 0 or value != np.floor(value):
         return False
-    is_far = is_very_far or has_wrong_sign or (range_is_known and gap > span)
+    stands_out = is_very_far or has_wrong_sign or (range_is_known and is_far)
     is_frequent = count >= _MIN_MARKER_FRACTION * n_rows
-    return bool(is_far and repeats and (value < 0 or is_frequent))
+    return bool(stands_out and repeats and (value < 0 or is_frequent))
 
 
 def describe_markers(name: str, values: Array, markers: list[float]) -> str:

@@ -1,11 +1,13 @@
-"""`Table`: named columns whose cells are still as they were saved.
+"""`Table`: the named columns of a user's file or data frame, with their cells as they were saved.
 
-Nothing is inferred when a table is read. A column becomes numbers or categories only when a caller
-asks for it as such, so the label `007` is never turned into 7.
+`read_table` makes one for every command. Nothing is inferred then. A column becomes numbers
+(`numbers`) or categories (`text`) only when a caller asks for it as such, so the label `007` is
+never turned into 7. The table also remembers where each row came from, so that an error can name
+the line of a bad cell (`place`).
 
 A *marker* is a text that means a missing value, such as NA. A *word* is a cell that is neither a
-number nor missing. A *limit* is a cell such as <7.0. A *block* is a table that holds some
-consecutive rows of a long file.
+number nor missing. A *limit* is a cell such as <7.0, which a laboratory writes for a result below
+its limit of detection. A *block* is a table that holds some consecutive rows of a long file.
 """
 
 import re
@@ -31,6 +33,7 @@ from calmix._io.tables.cells import (
 from calmix._io.tables.decimal_marks import shows_decimal_commas, shows_decimal_points
 from calmix._io.tables.lists import as_matrix
 from calmix._io.tables.memory import FEW_ROWS
+from calmix._io.tables.unread import UnreadReason
 from calmix._io.tables.whole_file import WholeFile
 from calmix._utils.arrays import Array, RowError
 from calmix._utils.text import (
@@ -55,12 +58,12 @@ class Table:
         positions: Each row's number in the source.
         unit: What those numbers count: "line", "row" or "image".
         options: What the user said about the source.
-        styles: How each column wrote its numbers in training, as `style` returned it.
+        styles: How each column wrote its numbers when the model was trained. See `style`.
         index: The columns that were a data frame's index.
         semicolons: Whether semicolons separated the cells, as is usual with decimal commas.
-        unread: The columns that could not be read, and hold only nulls. Each maps to the types that
-            conflict in a folder's files, or to "" if the column is too large.
-        gaps: The number of skipped rows just above a row. {5: 2} means two above row 5.
+        unread: The columns that could not be read, and hold only nulls, each with the reason.
+        gaps: Where the source had rows that are not data, such as empty ones. {5: 2} means that two
+            were skipped just above the row with index 5.
         file: The whole file, if this table is one of its blocks.
     """
 
@@ -72,7 +75,7 @@ class Table:
     styles: Mapping[str, str] = field(default_factory=dict)
     index: Sequence[str] = ()
     semicolons: bool = False
-    unread: Mapping[str, str] = field(default_factory=dict)
+    unread: Mapping[str, UnreadReason] = field(default_factory=dict)
     gaps: Mapping[int, int] = field(default_factory=dict)
     file: WholeFile | None = None
 
@@ -95,7 +98,10 @@ class Table:
         return names[position] if position >= 0 else None
 
     def resolve(self, name: str, role: str = "column") -> str:
-        """Return the column's name as this table spells it. It must exist, and have been read."""
+        """Return the column's name as this table spells it, or raise an error if it is unusable.
+
+        `role` is what the error calls the column, such as "weight column".
+        """
         column = self.find(name)
         if column is None:
             raise column_errors.no_such_column(self, name, role)
@@ -148,6 +154,7 @@ class Table:
 
     def stores_text(self, name: str) -> bool:
         """Return whether the column is not stored as numbers, in a source other than CSV."""
+        # CSV, whose unit is "line", has no types, so its text says nothing about the column.
         return self.unit == "row" and not is_numeric(self.columns[name])
 
     def has_digits(self, name: str) -> bool:
@@ -199,7 +206,7 @@ class Table:
         return encoded.indices.fill_null(-1).to_numpy().astype(np.int64)
 
     def among(self, name: str, known: Matcher, unknown: int, absent: int) -> Array:
-        """Return each row's position among the known levels.
+        """Return each row's position among the known levels, such as those seen in training.
 
         Args:
             name: The column.

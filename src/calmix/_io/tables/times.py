@@ -1,4 +1,4 @@
-"""Parsing the time column, by which `monitor` orders a log and `train` splits a table.
+"""Parsing the time column, by which `calmix monitor` and `calmix train` put rows in order.
 
 The column holds dates, or any numbers that increase over time. A date that only stands for an
 unknown time, such as 9999-12-31, is called a *placeholder*, and raises an error.
@@ -31,6 +31,7 @@ _PLACEHOLDER_DAYS = np.array(
     "datetime64[D]",
 ).astype(float)
 _SECONDS_PER_YEAR = 365 * SECONDS_PER_DAY
+# Such a day is far from the other times if none is within this many seconds of it.
 _MIN_PLACEHOLDER_GAP = 25 * _SECONDS_PER_YEAR
 
 

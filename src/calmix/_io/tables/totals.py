@@ -1,13 +1,17 @@
-"""Finding the rows that sum up other rows, as a spreadsheet has at its foot or after each group.
+"""Leaving out the rows that sum up other rows, as a spreadsheet has at its foot or after a group.
 
-A row is a total in either of two cases:
+Training and audits would take such a row for one huge example, so they call `without_totals` on
+the table that they have read. A row is a total in either of two cases:
 
-- It has a title such as "Total" or "Average", and its numbers bear that out. The title alone is not
-  enough, since Total is also a firm and Average a rating.
-- It is the first or the last row, and its target is the sum of all other targets.
+- It is *titled*, with a cell such as "Total" or "Average", and its numbers bear that out. The title
+  alone is not enough, since Total is also a firm and Average a rating.
+- It is the first or the last row, and its *target*, the value to be predicted, is the sum of all
+  other targets.
 """
 
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +32,8 @@ _TITLE = rf"(?i)^\s*((.{{1,40}} )?{_TOTAL_WORD}\b.{{0,30}}|合计|总计|合計|
 
 # A shorter table is left as it is.
 _MIN_ROWS = 10
+# With fewer known targets, one could be the sum of the others by chance.
+_MIN_KNOWN_TARGETS = 10
 # The ends of a table are its first row, and this many last rows.
 _FOOT_ROWS = 3
 # The relative error that rounding may leave in a sum.
@@ -43,12 +49,16 @@ _COMPLETE_FRACTION = 0.9
 
 
 def without_totals(table: Table, target: str | None = None) -> Table:
-    """Return the table without its rows of totals, and warn if it had any."""
+    """Return the table without its rows of totals, and warn if it had any.
+
+    `target` is the name of the column to be predicted, if there is one.
+    """
     if len(table) < _MIN_ROWS:
         return table
     is_total = _is_titled_total(table)
     if target is not None:
-        is_total |= _is_untitled_total(np.where(is_total, np.nan, _numbers(table, target)))
+        remaining_targets = np.where(is_total, np.nan, _numbers(table, target))
+        is_total |= _is_untitled_total(remaining_targets)
     if not is_total.any():
         return table
     warn_of_exclusion(
@@ -71,7 +81,8 @@ def _is_titled_total(table: Table) -> Array:
         values = np.column_stack([_numbers(table, name) for name in table.columns])
         with np.errstate(all="ignore"):
             for titled in filter(len, titled_by_column):
-                is_total[_confirmed_rows(values, titled, np.isin(titled, end_rows))] = True
+                is_at_end = np.isin(titled, end_rows)
+                is_total[_confirmed_rows(values, titled, is_at_end)] = True
     return is_total
 
 
@@ -84,9 +95,9 @@ def _titled_rows(cells: pa.ChunkedArray, end_rows: Array, is_first_column: bool)
         end_cells = pa.array([cells[int(row)].as_py() for row in end_rows], cells.type)
         return end_rows[matches(end_cells, _TITLE)]
     rows = np.flatnonzero(matches(cells, _TITLE))
-    # A total sums at least two rows, so a title in over a third of the rows is a category.
-    is_category = 3 * len(rows) > len(cells) + 1
-    return rows[:0] if is_category else rows
+    # A total sums at least two rows, so a title in over a third of the rows is an ordinary value.
+    is_too_common = 3 * len(rows) > len(cells) + 1
+    return rows[:0] if is_too_common else rows
 
 
 def _numbers(table: Table, name: str) -> Array:
@@ -97,6 +108,30 @@ def _numbers(table: Table, name: str) -> Array:
             values, _ = table.parse(name)
             return values
     return np.full(len(table), np.nan)
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """The sums of each column that a titled row may hold. No titled row counts towards them.
+
+    Attributes:
+        of_all_rows: The sums of the whole table, (columns,).
+        above: For each titled row, the sums back to the titled row before it, (titled, columns).
+        below: For each titled row, the sums on to the titled row after it, (titled, columns).
+    """
+
+    of_all_rows: Array
+    above: Array
+    below: Array
+
+    @classmethod
+    def around(cls, titled: Array, others: Array) -> Self:
+        """Sum `others`, the table's numbers with NaN in the rows whose indices `titled` lists."""
+        n_rows, n_columns = others.shape
+        sums_before_row = np.vstack([np.zeros(n_columns), np.nancumsum(others, axis=0)])
+        section_bounds = [0, *titled, n_rows]
+        section_sums = np.diff(sums_before_row[section_bounds], axis=0)
+        return cls(sums_before_row[n_rows], above=section_sums[:-1], below=section_sums[1:])
 
 
 def _confirmed_rows(values: Array, titled: Array, is_at_end: Array) -> Array:
@@ -110,22 +145,17 @@ def _confirmed_rows(values: Array, titled: Array, is_at_end: Array) -> Array:
     candidates = values[titled]
     others = values.copy()
     others[titled] = np.nan
-    running_sums = np.vstack([np.zeros(values.shape[1]), np.nancumsum(others, axis=0)])
-    column_sums = running_sums[-1]
-    # The titled rows cut the table into sections. The i-th titled row has section i above it, and
-    # section i + 1 below.
-    section_sums = np.diff(running_sums[[0, *titled, len(values)]], axis=0)
+    sums = _Sums.around(titled, others)
 
-    def equals(sums: Array) -> Array:
+    def equals(expected: Array) -> Array:
         """Flag the titled rows in which at least half of the numbers equal these sums."""
-        return _mostly(np.isclose(candidates, sums, rtol=_SUM_TOLERANCE, atol=0), candidates)
+        is_equal = np.isclose(candidates, expected, rtol=_SUM_TOLERANCE, atol=0)
+        return _most_numbers_fit(is_equal, candidates)
 
-    is_grand_total = equals(column_sums)
+    is_grand_total = equals(sums.of_all_rows)
     if is_at_end.all():
-        is_grand_total |= _is_other_summary(candidates, others, column_sums)
-    sums_above = section_sums[:-1]
-    sums_below = section_sums[1:]
-    is_total = is_grand_total | equals(sums_above) | equals(sums_below)
+        is_grand_total |= _is_other_summary(candidates, others, sums.of_all_rows)
+    is_total = is_grand_total | equals(sums.above) | equals(sums.below)
     # If most titled rows are not totals, the few that fit may do so by chance. Then only a grand
     # total at an end of the table is believed.
     if is_total.mean() < 0.5:
@@ -151,10 +181,11 @@ def _is_other_summary(candidates: Array, others: Array, column_sums: Array) -> A
     n_empty = np.isnan(candidates[:, is_complete_column]).sum(axis=1)
     n_numbers = _is_informative(candidates).sum(axis=1)
     is_sparse = (n_empty > 0) & (n_empty >= n_numbers)
-    return _mostly(is_mean, candidates, min_count=2) | _mostly(is_huge, candidates) | is_sparse
+    holds_means = _most_numbers_fit(is_mean, candidates, min_count=2)
+    return holds_means | _most_numbers_fit(is_huge, candidates) | is_sparse
 
 
-def _mostly(fits: Array, candidates: Array, min_count: int = 1) -> Array:
+def _most_numbers_fit(fits: Array, candidates: Array, min_count: int = 1) -> Array:
     """Flag the rows in which at least half of the nonzero numbers fit, and at least `min_count`."""
     is_informative = _is_informative(candidates)
     n_fitting = (fits & is_informative).sum(axis=1)
@@ -170,7 +201,7 @@ def _is_untitled_total(targets: Array) -> Array:
     """Flag the first and the last known target, if it is the sum of all the others."""
     is_total = np.zeros(len(targets), bool)
     known_rows = np.flatnonzero(np.isfinite(targets))
-    if len(known_rows) < _MIN_ROWS:
+    if len(known_rows) < _MIN_KNOWN_TARGETS:
         return is_total
     for row in known_rows[[0, -1]]:
         others = targets[known_rows[known_rows != row]]

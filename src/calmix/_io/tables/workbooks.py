@@ -1,4 +1,8 @@
-"""Reading one sheet of an xlsx, xls or ods workbook as rows of text, with python-calamine."""
+"""Reading one sheet of an xlsx, xls or ods workbook as rows of text, with python-calamine.
+
+The module `read` then treats the rows like those of a CSV file. Two things are particular to
+workbooks, and are settled here: which sheet is meant, and what merged cells stand for.
+"""
 
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -118,7 +122,7 @@ def _fill_merged_cells(
     top_rows = range(skip_rows, min(skip_rows + HEAD_ROWS, len(rows)))
     # The header is the first row with several filled cells. Any row above it is a title.
     header_row = next((row for row in top_rows if _count_filled(rows[row]) > 1), len(rows))
-    filled_ranges = []
+    merged_down = []  # A description of each range whose value was copied.
     for first, last in sorted(merged_ranges):
         top, left = first
         bottom, right = last
@@ -131,21 +135,21 @@ def _fill_merged_cells(
                 f"{description}, in its header. Unmerge them so that each column has one name; or, "
                 f"if the next row has the names, pass {option('skip_rows', header_row + 1)}."
             )
-        # Empty merged cells may lie right of the last column, where an index would raise an error.
+        # Empty merged cells may lie beyond the end of a row. A slice, unlike an index, allows that.
         column = slice(left, left + 1)
         if left == right:
             for row in rows[top + 1 : bottom + 1]:
                 row[column] = rows[top][column]
-            filled_ranges.append(description)
+            merged_down.append(description)
         elif any(rows[top][column]) and _count_filled(rows[top]) > 1:
             # The merged cells have a value, and are not a title, which would be alone in its row.
             raise CalmixError(
                 f"{description}, and their value could belong to any of those columns. "
                 "Unmerge them."
             )
-    if filled_ranges:
+    if merged_down:
         warn(
-            f"{filled_ranges[0]}. Each row of cells that are merged down a column is given their "
+            f"{merged_down[0]}. Each row of cells that are merged down a column is given their "
             "value."
         )
 

@@ -1,4 +1,4 @@
-"""Writing tables as CSV, TSV, Parquet or Feather.
+"""Writing tables, such as the output of `calmix predict`, as CSV, TSV, Parquet or Feather.
 
 In CSV and TSV, text is escaped against formula injection: a cell that a spreadsheet would run as a
 formula gets a leading apostrophe, which calmix removes when it reads the file back.
@@ -58,7 +58,8 @@ def to_csv(columns: Mapping[str, Array], separator: str = ",", header: bool = Tr
 def write_table(path: Path, blocks: Iterable[Mapping[str, Array]]) -> None:
     """Write one or more blocks of rows in the format that the suffix names, atomically.
 
-    The first block decides the file's columns and, for Parquet and Feather, their types.
+    A block maps each column's name to its values in some consecutive rows. The first block decides
+    the file's columns and, for Parquet and Feather, their types.
     """
     suffix, codec = _output_format(path)
     tables = _with_same_columns(map(_to_arrow, blocks))
