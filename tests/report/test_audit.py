@@ -115,6 +115,7 @@ def test_a_group_that_is_served_worse_is_named():
     assert [group["group"] for group in report.to_dict()["groups"] if group["served_worse"]] == [
         "south"
     ]
+    assert re.findall(r"(\w+) ▲ miscalibrated", Page(report.to_html()).text) == ["south"]
     y, mean, std = gaussians(6000)
     summary = audit(
         y, mean=mean, std=std / np.where(groups == "west", 2, 1), groups=groups

@@ -64,19 +64,19 @@ class IntervalResult:
     quintiles: Sequence[CoverageBand]
 
 
-def measure_bands(events: BinaryForecasts) -> list[Band]:
+def measure_bands(forecasts: BinaryForecasts) -> list[Band]:
     """Compare the observed with the predicted rate in each band that has rows.
 
     Args:
-        events: Each row's predicted `probability` of an event, and in `y` whether it occurred.
+        forecasts: Each row's predicted `probability` of an event, and in `y` whether it occurred.
     """
-    quantiles = _band_quantiles(len(events))
-    cuts = Cuts.of(events.probability, events.weight).at_quantiles(quantiles)
-    band_of_row = cuts.index(events.probability)
+    quantiles = _band_quantiles(len(forecasts))
+    cuts = Cuts.of(forecasts.probability, forecasts.weight).at_quantiles(quantiles)
+    band_of_row = cuts.index(forecasts.probability)
     lowest, highest = cuts.ends().T  # the extreme probabilities in each band
-    if events.follow_up:  # The labels are times to an event, and some may be censored.
-        events = _reweight_within_bands(events, band_of_row)
-    counts = Counts.of(events, index=band_of_row, cells=len(lowest))  # totals by band
+    if forecasts.follow_up:  # The labels are times to an event, and some may be censored.
+        forecasts = _reweight_within_bands(forecasts, band_of_row)
+    counts = Counts.of(forecasts, index=band_of_row, cells=len(lowest))  # totals by band
     sizes = np.bincount(band_of_row)
     return [
         Band(
@@ -101,19 +101,19 @@ def _band_quantiles(n_rows: int) -> Array:
     return np.concatenate([_DECILES, _TAIL_QUANTILES])  # `Cuts` takes them in any order
 
 
-def _reweight_within_bands(events: BinaryForecasts, band_of_row: Array) -> BinaryForecasts:
+def _reweight_within_bands(forecasts: BinaryForecasts, band_of_row: Array) -> BinaryForecasts:
     """Correct for censoring within each band, since its rate may differ between bands.
 
     A censored row was lost before its outcome was known. The other rows make up for it, with
     weights that are the inverse of their Kaplan-Meier probability of being followed up. If that
     would leave none of a band's rows with any weight, the band keeps the overall weights.
     """
-    ones = np.ones(len(events))  # `weigh(ones)` gives each row's weight, or 1 if unweighted
-    overall_weight = events.weigh(ones)
-    within_band_weight = events.reweight_for_censoring(band_of_row).weigh(ones)
+    ones = np.ones(len(forecasts))  # `weigh(ones)` gives each row's weight, or 1 if unweighted
+    overall_weight = forecasts.weigh(ones)
+    within_band_weight = forecasts.reweight_for_censoring(band_of_row).weigh(ones)
     band_has_weight = np.bincount(band_of_row, within_band_weight) > 0
     weight = np.where(band_has_weight[band_of_row], within_band_weight, overall_weight)
-    return replace(events, weight=weight)
+    return replace(forecasts, weight=weight)
 
 
 def coverage_events(rows: Gaussians) -> BinaryForecasts:

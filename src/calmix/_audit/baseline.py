@@ -85,7 +85,7 @@ def _compare_metric(name: str, model: Any, baseline: Any, bins: int) -> PairedMe
     """Compare one metric, or return None if either model's form of predictions lacks it."""
     if name in METRICS:
         metric = METRICS[name]
-        positive = None
+        positive = None  # the index of the positive class, which these metrics do not need
     else:  # a metric of the positive class's probability
         metric = RISK_METRICS[name]
         positive = positive_class(model)
@@ -102,19 +102,19 @@ def _compare_metric(name: str, model: Any, baseline: Any, bins: int) -> PairedMe
     if name in ("ece", "ici"):
         # The expected calibration error and the integrated calibration index are not means over
         # rows, so they have a paired method of their own.
-        events = [model.events(positive), baseline.events(positive)]
+        forecasts = [model.events(positive), baseline.events(positive)]
         ece_bins = bins if name == "ece" else None  # None selects the ICI, which has no bins
-        paired = paired_calibration_error(events, ece_bins)
+        difference = paired_calibration_error(forecasts, ece_bins)
     else:
-        paired = paired_difference(estimate, [model, baseline])
-    # The ICI's smoothed calibration curve is clipped, so `paired.value` can differ a little from
-    # the difference of the two values. The latter is reported, so shift the interval to match it.
-    low = paired.low + model_value - baseline_value - paired.value
-    high = paired.high + model_value - baseline_value - paired.value
+        difference = paired_difference(estimate, [model, baseline])
+    # The ICI's smoothed calibration curve is clipped, so `difference.value` can differ a little
+    # from the difference of the two values. The latter is reported, so shift the interval to it.
+    low = difference.low + model_value - baseline_value - difference.value
+    high = difference.high + model_value - baseline_value - difference.value
 
     if metric.ideal is None:  # a loss, for which lower is better
         is_better = model_value < baseline_value
-    else:
+    else:  # closer to the ideal value is better, such as to an accuracy of 1
         is_better = abs(model_value - metric.ideal) < abs(baseline_value - metric.ideal)
     return PairedMetric(
         model=model_value,

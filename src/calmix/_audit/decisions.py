@@ -69,7 +69,7 @@ class ConformalResult:
 
 
 def measure_abstention(
-    rows: Predictions, thresholds: CalibrationStatistics
+    rows: Predictions, cutoffs: CalibrationStatistics
 ) -> list[AbstentionResult] | None:
     """Measure abstention at each target in `ERROR_RATES`. Return None for a regression."""
     if not isinstance(rows, TopLabels):
@@ -77,7 +77,7 @@ def measure_abstention(
     events = rows.events()  # `probability` is the confidence, and `y` whether the row is correct
     results = []
     for error_rate in ERROR_RATES:
-        threshold = thresholds.abstention(error_rate)
+        threshold = cutoffs.abstention(error_rate)
         # A NumPy float keeps the threshold from being rounded to the confidences' float32.
         min_confidence = np.float64(np.inf if threshold is None else threshold)
         is_answered = events.probability >= min_confidence
@@ -92,35 +92,35 @@ def measure_abstention(
 
 
 def measure_conformal(
-    rows: Predictions, thresholds: CalibrationStatistics
+    rows: Predictions, cutoffs: CalibrationStatistics
 ) -> list[ConformalResult] | None:
     """Measure the prediction sets or intervals at each of `CONFORMAL_LEVELS`.
 
     Return None for a classifier that gave only its top class, since sets need every probability.
     """
     if isinstance(rows, Gaussians):
-        return [_measure_intervals(rows, thresholds, level) for level in CONFORMAL_LEVELS]
+        return [_measure_intervals(rows, cutoffs, level) for level in CONFORMAL_LEVELS]
     if isinstance(rows, Probabilities):
-        return [_measure_sets(rows, thresholds, level) for level in CONFORMAL_LEVELS]
+        return [_measure_sets(rows, cutoffs, level) for level in CONFORMAL_LEVELS]
     return None
 
 
 def _measure_intervals(
-    rows: Gaussians, thresholds: CalibrationStatistics, level: float
+    rows: Gaussians, cutoffs: CalibrationStatistics, level: float
 ) -> ConformalResult:
     """Measure the coverage and the mean width of a regression's conformal intervals."""
-    rows = thresholds.with_intervals(rows, level)
+    rows = cutoffs.with_intervals(rows, level)
     assert rows.low is not None
     coverage = rows.average(rows.inside())
     return ConformalResult(level=level, coverage=coverage, size=rows.average(rows.high - rows.low))
 
 
 def _measure_sets(
-    rows: Probabilities, thresholds: CalibrationStatistics, level: float
+    rows: Probabilities, cutoffs: CalibrationStatistics, level: float
 ) -> ConformalResult:
     """Measure the prediction sets, each of which holds at least the top label."""
-    # A class's nonconformity score is its negated probability.
-    max_score = thresholds.conformal(level)
+    # A set holds the classes whose score is at most the cut-off. A score is minus a probability.
+    max_score = cutoffs.conformal(level)
     min_probability = -max_score
     is_covered = (rows.true_probability >= min_probability) | (rows.prediction == rows.y)
 

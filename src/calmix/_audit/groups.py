@@ -64,12 +64,12 @@ class SubsetMetrics:
 class GroupResult:
     """One group's size and metrics.
 
-    `is_served_worse` is true if the group has a significant error that may exceed a tolerance.
+    `is_miscalibrated` is true if the group has a significant error that may be too large to accept.
     """
 
     group: Group
     rows: int
-    is_served_worse: bool
+    is_miscalibrated: bool
     metrics: SubsetMetrics
 
 
@@ -97,12 +97,13 @@ def measure_groups(
     Args:
         rows: The labelled predictions.
         bins: The number of bins of the expected calibration error.
-        miscalibrated_groups: The groups to mark as `is_served_worse`.
+        miscalibrated_groups: The groups to mark as `is_miscalibrated`.
     """
     results = []
     columns = rows.group.columns if rows.group else {}
     for column, (group_of_row, values) in columns.items():  # `group_of_row` indexes `values`.
-        # With time-to-event labels, estimate the censoring weights within each group.
+        # With time-to-event labels, rows with a known outcome are weighted to make up for those
+        # lost to follow-up (censored). That loss may differ between groups.
         reweighted = rows.reweight_for_censoring(group_of_row)
         metrics_by_index = measure_subsets(reweighted, group_of_row, bins)
         sizes = np.bincount(group_of_row)
@@ -113,7 +114,7 @@ def measure_groups(
             result = GroupResult(
                 group=group,
                 rows=int(sizes[index]),
-                is_served_worse=group in miscalibrated_groups,
+                is_miscalibrated=group in miscalibrated_groups,
                 metrics=metrics_by_index[index],
             )
             results.append(result)
@@ -121,29 +122,37 @@ def measure_groups(
 
 
 def measure_subsets(
-    rows: Predictions, group_of_row: Array, bins: int = DEFAULT_BINS
+    rows: Predictions, subset_of_row: Array, bins: int = DEFAULT_BINS
 ) -> dict[int, SubsetMetrics]:
-    """Measure each group that has rows. `group_of_row` (rows,) numbers the groups from 0."""
-    sizes = np.bincount(group_of_row)
-    counts = None  # the positive class's observed and expected events in each group
+    """Measure each subset that has rows, such as a group or a period.
+
+    `subset_of_row` gives each row the number of its subset, from 0. These are the result's keys.
+    """
+    sizes = np.bincount(subset_of_row)
+    counts = None  # the positive class's observed and expected events in each subset
     if isinstance(rows, Probabilities):
         if rows.positive is not None:
-            counts = Counts.of(rows.events(rows.positive), group_of_row, len(sizes))
+            counts = Counts.of(rows.events(rows.positive), subset_of_row, len(sizes))
         rows = rows.top_labels()  # Drop the other classes' probabilities, which are slow to index.
 
     results = {}
     for index in np.flatnonzero(sizes).tolist():
-        subset = rows[np.flatnonzero(group_of_row == index)]
-        if subset.total_weight:
-            metrics = {**headline_metrics(subset, bins), **_mean_error(subset)}
-            events = None if counts is None else _event_totals(counts[index])
-        else:  # censoring has left this group no usable outcomes
-            assert counts is not None
-            metrics = dict.fromkeys(("accuracy", "ece", "confidence", "gap"))
-            expected = float(counts[index].expected)
-            events = EventTotals(observed=None, expected=expected, observed_expected=None)
-        results[index] = SubsetMetrics(metrics, events)
+        subset = rows[np.flatnonzero(subset_of_row == index)]
+        subset_counts = None if counts is None else counts[index]
+        results[index] = _measure_subset(subset, subset_counts, bins)
     return results
+
+
+def _measure_subset(rows: Predictions, counts: Counts | None, bins: int) -> SubsetMetrics:
+    """Measure one subset, given the counts of its positive class if there is one."""
+    if not rows.total_weight:
+        # Every row was censored: it was lost to follow-up before its outcome was known.
+        assert counts is not None
+        undefined_metrics = dict.fromkeys(("accuracy", "ece", "confidence", "gap"))
+        totals = EventTotals(observed=None, expected=float(counts.expected), observed_expected=None)
+        return SubsetMetrics(undefined_metrics, totals)
+    metrics = {**headline_metrics(rows, bins), **_mean_error(rows)}
+    return SubsetMetrics(metrics, None if counts is None else _event_totals(counts))
 
 
 def _mean_error(rows: Predictions) -> Metrics:
@@ -158,7 +167,7 @@ def _mean_error(rows: Predictions) -> Metrics:
 
 
 def _event_totals(counts: Counts) -> EventTotals:
-    """Summarize one group's counts. The ratio is None where it would be 0 / 0."""
+    """Summarize one subset's counts. The ratio is None where it would be 0 / 0."""
     has_ratio = counts.observed > 0 or counts.expected > 0
     return EventTotals(
         observed=float(counts.observed),

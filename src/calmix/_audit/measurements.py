@@ -3,7 +3,8 @@
 The verdict says whether a model is calibrated. `measure_all` adds everything else that a report
 shows, such as the metrics, the tables by group and the comparison with a baseline model. None of
 this affects the verdict. Each statistic is computed in a module of its own, and this one only
-decides which of them apply to the predictions at hand.
+decides which of them apply to the predictions at hand. audit.py and multilabel.py call it, with
+the rows that `labelled_rows` has selected.
 """
 
 from collections.abc import Collection, Sequence
@@ -51,8 +52,8 @@ def measure_all(
     """Add the descriptive statistics to a verdict, which makes a whole audit.
 
     Args:
-        rows: The labelled predictions.
-        verdict: The verdict on them.
+        rows: The labelled predictions of the audited model, and of any that it is compared with.
+        verdict: The verdict on the audited model.
         settings: The audit's settings.
         risk_thresholds: The checked values of `settings.risk_thresholds`.
         brief: Whether to leave out the slow statistics, as for one of very many labels.

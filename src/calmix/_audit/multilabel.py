@@ -1,5 +1,8 @@
 """The audit of a multi-label classifier, which gives each row a probability for several labels.
 
+Here a *label* is one tag that may apply to a row, such as "sports" or "politics" for an article.
+The truth, `y`, says for each row and each label whether it applies, or that this is not known.
+
 Each label is audited as a binary classification, and the verdict on the model is that of its worst
 label. Testing many labels would raise the chance of a false alarm, so the significance level is
 divided equally among them (a Bonferroni correction).
@@ -68,8 +71,9 @@ def audit_multilabel(
     has_many_labels = len(names) > _MAX_FULLY_MEASURED_LABELS
     results = {name: measure(name, brief=has_many_labels) for name in names}
     worst_first = sorted(names, key=lambda name: _badness(results[name]), reverse=True)
-    if has_many_labels:
-        results |= {name: measure(name, brief=False) for name in worst_first[:_WORST_LABELS]}
+    if has_many_labels:  # Now that the worst are known, measure them again in full.
+        for name in worst_first[:_WORST_LABELS]:
+            results[name] = measure(name, brief=False)
 
     verdict = _combine_verdicts({name: verdicts[name] for name in worst_first}, n_rows)
     return MultiLabelResult(
@@ -103,20 +107,20 @@ def _combine_verdicts(verdicts: dict[str, Verdict], n_rows: int) -> MultiLabelVe
 
 
 def _check_known_labels(predictions: MultiLabel) -> int:
-    """Check that every label is known in some row, and return the number of labelled rows."""
+    """Check that every label is known in some row, and count the rows in which any is known."""
     if predictions.y is None:
         raise CalmixError(
             "The predictions have no labels. Add a column label_<name> for each, or pass y."
         )
-    labels = predictions.labelled().y  # (rows, labels): 1, 0, or -1 where unknown
-    n_known = (labels >= 0).sum(axis=0)
+    y = predictions.labelled().y  # (rows, labels): 1, 0, or -1 where unknown
+    n_known = (y >= 0).sum(axis=0)
     if not n_known.all():
         name = predictions.classes[n_known.argmin()]
         raise CalmixError(f"No row says whether {quote(name)} applies. Leave that label out.")
-    n_unknown = int(labels.size - n_known.sum())
+    n_unknown = int(y.size - n_known.sum())
     if n_unknown:
         warn_of_exclusion(f"Left out {plural(n_unknown, 'cell')} in which a label is not known.")
-    return len(labels)
+    return len(y)
 
 
 def _select_label(predictions: Predictions | None, index: int) -> Predictions | None:

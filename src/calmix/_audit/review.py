@@ -1,9 +1,10 @@
-"""The rows most worth labelling, and the labelled rows that the model contradicts most firmly.
+"""A model's least certain predictions, and its most confident mistakes.
 
-A report lists both for a person to check: the first as the model's least certain predictions, and
-the second because a confident mistake may be a wrong label. A classifier's rows are ranked by their
-confidence. A regression's are ranked by their predicted standard deviation, and by their error in
-standard deviations.
+A report lists both for a person to check: the first because those rows are most worth labelling,
+and the second because a confident mistake may be a wrong label.
+
+A classifier's rows are ranked by their confidence in both lists. A regression's are ranked by their
+predicted standard deviation in the first, and by their error in standard deviations in the second.
 """
 
 from collections.abc import Mapping
@@ -60,9 +61,9 @@ class Review:
         )
 
 
-def _keep_top(rows: tuple[ReviewedRow, ...]) -> tuple[ReviewedRow, ...]:
+def _keep_top(candidates: tuple[ReviewedRow, ...]) -> tuple[ReviewedRow, ...]:
     """Return the `REVIEW_ROWS` rows of the highest priority, the highest first."""
-    ranked = sorted(rows, key=lambda row: -row.priority)
+    ranked = sorted(candidates, key=lambda row: -row.priority)
     return tuple(ranked[:REVIEW_ROWS])
 
 

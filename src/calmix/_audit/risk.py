@@ -119,12 +119,13 @@ def count_risk(rows: Probabilities) -> RiskCounts:
     expected count includes such rows.
     """
     assert rows.positive is not None
-    events = rows.events(rows.positive)
-    weight = events.sampling_weight  # unlike `events.weight`, this is not 0 for a censored row
-    expected = events.probability if weight is None else events.probability * weight
+    forecasts = rows.events(rows.positive)
+    # Unlike `forecasts.weight`, the sampling weight is not 0 for a censored row.
+    weight = forecasts.sampling_weight
+    expected = forecasts.probability if weight is None else forecasts.probability * weight
     return RiskCounts(
         positive=rows.classes[rows.positive],
-        observed=_count(events, events.y),
+        observed=_count(forecasts, forecasts.y),
         expected=float(expected.sum(dtype=float)),
     )
 
@@ -133,8 +134,8 @@ def measure_risk(
     rows: Probabilities, thresholds: Sequence[float] = (), skip: Collection[str] = ()
 ) -> RiskResult:
     """Compute the statistics of the positive class's risk. The metrics in `skip` are None."""
-    events = rows.events(rows.positive)  # each row's risk, and in `y` whether it is an event
-    n_certain, n_certain_and_wrong = certain_rows(events.uncensored())
+    forecasts = rows.events(rows.positive)  # each row's risk, and in `y` whether it is an event
+    n_certain, n_certain_and_wrong = certain_rows(forecasts.uncensored())
     metrics = {}
     for name, metric in RISK_METRICS.items():
         estimate = None if name in skip else metric.estimate(rows, positive=rows.positive)
@@ -144,26 +145,26 @@ def measure_risk(
         certain_rows=n_certain,
         certain_and_wrong=n_certain_and_wrong,
         metrics=metrics,
-        thresholds=[_act_at(events, threshold) for threshold in thresholds],
+        thresholds=[_act_at(forecasts, threshold) for threshold in thresholds],
     )
 
 
-def _act_at(events: BinaryForecasts, threshold: float) -> ThresholdResult:
+def _act_at(forecasts: BinaryForecasts, threshold: float) -> ThresholdResult:
     """Compute the confusion matrix and the net benefit of acting at one risk threshold."""
-    is_treated = reaches_threshold(events.probability, threshold)
-    is_event = events.y
-    treats_everyone = np.ones(len(events), bool)
+    is_treated = reaches_threshold(forecasts.probability, threshold)
+    is_event = forecasts.y
+    treats_everyone = np.ones(len(forecasts), bool)
     return ThresholdResult(
         threshold=threshold,
-        true_positives=_count(events, is_treated & is_event),
-        false_positives=_count(events, is_treated & ~is_event),
-        false_negatives=_count(events, ~is_treated & is_event),
-        true_negatives=_count(events, ~is_treated & ~is_event),
-        net_benefit=net_benefit_of_acting(events, is_treated, threshold).interval(),
-        treat_all=net_benefit_of_acting(events, treats_everyone, threshold).value,
+        true_positives=_count(forecasts, is_treated & is_event),
+        false_positives=_count(forecasts, is_treated & ~is_event),
+        false_negatives=_count(forecasts, ~is_treated & is_event),
+        true_negatives=_count(forecasts, ~is_treated & ~is_event),
+        net_benefit=net_benefit_of_acting(forecasts, is_treated, threshold).interval(),
+        treat_all=net_benefit_of_acting(forecasts, treats_everyone, threshold).value,
     )
 
 
-def _count(events: BinaryForecasts, mask: Array) -> float:
+def _count(forecasts: BinaryForecasts, mask: Array) -> float:
     """Count the rows in a mask. The result is an int if they have no weights."""
-    return events.weigh(mask).sum().item()
+    return forecasts.weigh(mask).sum().item()

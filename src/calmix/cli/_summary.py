@@ -199,7 +199,7 @@ def _say_groups(groups: Sequence[GroupResult], sample: Sample) -> None:
                 result.group.value or "(missing)",
                 f"{result.rows:,}",
                 *_cells(subset_values(result.metrics), titles),
-                "miscalibrated" if result.is_served_worse else "",
+                "miscalibrated" if result.is_miscalibrated else "",
             ]
             for result in results
         ]

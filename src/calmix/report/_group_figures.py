@@ -80,12 +80,12 @@ def _batches_of_groups(groups: Sequence[GroupResult]) -> list[list[GroupResult]]
         for start in range(0, len(drawable), _GROUPS_PER_PLOT):
             batches.append(drawable[start : start + _GROUPS_PER_PLOT])
     if len(batches) > _MAX_GROUP_PLOTS:
-        batches.sort(key=_has_worse_served_group, reverse=True)  # Ties keep their order.
+        batches.sort(key=_has_miscalibrated_group, reverse=True)  # Ties keep their order.
     return batches[:_MAX_GROUP_PLOTS]
 
 
-def _has_worse_served_group(batch: Sequence[GroupResult]) -> bool:
-    return any(result.is_served_worse for result in batch)
+def _has_miscalibrated_group(batch: Sequence[GroupResult]) -> bool:
+    return any(result.is_miscalibrated for result in batch)
 
 
 def _has_outcomes(result: GroupResult) -> bool:

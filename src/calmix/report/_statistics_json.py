@@ -111,7 +111,7 @@ def group_json(result: GroupResult) -> Json:
         "column": result.group.column,
         "group": result.group.value,
         "rows": result.rows,
-        "served_worse": result.is_served_worse,
+        "served_worse": result.is_miscalibrated,
         **metrics_json(subset_values(result.metrics)),
     }
 

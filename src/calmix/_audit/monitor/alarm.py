@@ -3,7 +3,7 @@
 The sequential test says only which type of error it detected, and in which rows. `describe_alarm`
 adds the times, and a statistic that shows the error to a person, such as "1.4 times as many events
 as expected". That statistic is measured up to the alarm, up to now, and in the latest period (such
-as a week), so that a reader can see whether the error persists.
+as a week), so that a reader can see whether the error persists. monitor.py calls it after an alarm.
 """
 
 from contextlib import suppress
@@ -71,7 +71,8 @@ class Alarm:
         until_alarm: The size of the error from `since` until the alarm.
         until_now: Its size from `since` to the last labelled row.
         latest_start: The start of the latest period with labels.
-        latest: The error in that period, unless the period holds the error's beginning.
+        latest: Its size in that period. It is None if the error began in it, since `until_now` then
+            covers only that period.
     """
 
     kind: Kind
@@ -152,7 +153,7 @@ def _measure_classifier_error(rows: TopLabels, error_type: ErrorType) -> ErrorSi
     """Estimate the calibration slope, the accuracy, or a class's observed over expected count."""
     # The event is that the label is this class or, without one, that the prediction is right.
     events = rows.events(error_type.class_index)
-    if error_type.kind is Kind.CLASS_CURVE:
+    if error_type.kind is Kind.CLASS_CURVE:  # a wrong calibration slope
         with suppress(UndefinedMetric):  # If no slope can be fitted, report the counts below.
             stride = 1 + len(events) // _MAX_SLOPE_ROWS
             sample = events[::stride]

@@ -19,7 +19,8 @@ from calmix._utils.messages import option
 # More periods than this raise an error, since the report has a line for each.
 MAX_PERIODS = 5000
 
-# "auto" chooses the shortest calendar period of which the log has at most this many.
+# The period "auto" aims at no more periods than this. For a dated log, it chooses the shortest
+# calendar period that does so.
 _MAX_AUTO_PERIODS = 40
 
 # Plain numbers with over `_MAX_AUTO_PERIODS` distinct values are cut into this many periods,
@@ -29,6 +30,10 @@ _EQUAL_PERIODS = 20
 # Numbers strictly between these are taken for Unix time in seconds: the years 1985 to 2128.
 _MIN_UNIX_SECONDS = 5e8
 _MAX_UNIX_SECONDS = 5e9
+
+# Numbers in this range may be years.
+_MIN_YEAR = 1000
+_MAX_YEAR = 3000
 
 
 class _CalendarPeriod(NamedTuple):
@@ -57,28 +62,37 @@ _CALENDAR = {
 def with_calendar_times(log: Log, period: str) -> Log:
     """Return a log whose times can be divided into the calendar period that the user chose.
 
-    Plain numbers are accepted if they look like Unix time or like months (such as 202403), which
-    are converted to a dated log, or like years (such as 2024) when `period` is "year".
+    A dated log suits any period, and any log suits "auto". Otherwise the times are plain numbers,
+    which are tried in this order: as years (2024) if `period` is "year", as Unix time, and as dates
+    in digits (202403). Years stay as they are, and the other two are converted to a dated log.
     """
+    if log.is_dated or period == "auto":
+        return log
     first = log.time[0]
     last = log.time[-1]
-    are_years = period == "year" and first >= 1000 and last < 3000
-    if log.is_dated or period == "auto" or are_years:
+    if period == "year" and first >= _MIN_YEAR and last < _MAX_YEAR:
         return log
-    for ticks_per_second in (1, 1e3, 1e6, 1e9):  # from seconds to nanoseconds
-        first_second = first / ticks_per_second
-        last_second = last / ticks_per_second
-        if first_second > _MIN_UNIX_SECONDS and last_second < _MAX_UNIX_SECONDS:
-            return Log(log.rows, log.time / ticks_per_second, is_dated=True)
-    # Read numbers such as 202403 as dates. The rows need no new sort, because numbers that sort
-    # differently from their dates were already converted when the log was read.
-    seconds = read_digit_dates(log.time, needs_dates=True)
+    seconds = _read_unix_times(log.time)
+    if seconds is None:
+        # The rows need no new sort, because numbers that sort differently from their dates were
+        # already converted when the log was read.
+        seconds = read_digit_dates(log.time, needs_dates=True)
     if seconds is not None:
         return Log(log.rows, seconds, is_dated=True)
     raise CalmixError(
         f"{option('period', period)} needs dates, and the times are numbers, from {first:.15g} to "
         f"{last:.15g}. Leave it out, or write them as dates such as 2024-03-31."
     )
+
+
+def _read_unix_times(times: Array) -> Array | None:
+    """Return ascending times in seconds if they look like Unix time in any unit, or else None."""
+    for ticks_per_second in (1, 1e3, 1e6, 1e9):  # from seconds to nanoseconds
+        first_second = times[0] / ticks_per_second
+        last_second = times[-1] / ticks_per_second
+        if first_second > _MIN_UNIX_SECONDS and last_second < _MAX_UNIX_SECONDS:
+            return times / ticks_per_second
+    return None
 
 
 def find_period_starts(log: Log, period: str) -> tuple[str | None, Array]:
@@ -110,7 +124,7 @@ def _calendar_starts(seconds: Array, period: str) -> tuple[str, Array]:
     for name in candidates:
         starts = _first_dates(days, _CALENDAR[name])
         if len(starts) <= _MAX_AUTO_PERIODS:
-            break
+            break  # Without a break, the last (longest) candidate is used.
     if len(starts) > MAX_PERIODS:
         raise CalmixError(
             f"The log has {len(starts):,} {name}s, and the limit is {MAX_PERIODS:,}. "

@@ -12,6 +12,9 @@ so the evidence averages over both:
 
 Under the null hypothesis, each ratio has a conditional expectation of at most 1. By Ville's
 inequality, the chance that the evidence ever reaches 20 is then at most 1/20.
+
+sequential.py calls `detect` with the alternatives for a classifier or a regression. To save time,
+the evidence is computed only at some values of t, the checkpoints.
 """
 
 from collections.abc import Iterable
@@ -26,11 +29,13 @@ from calmix._utils.arrays import Array
 # The evidence at which the monitor raises an alarm, for a false-alarm rate of at most 5%.
 ALARM_THRESHOLD = 20.0
 
-# These two set the prior of the change point. Any prior keeps the false-alarm rate, so they affect
-# only how soon an error is detected. This is the probability of an error from the first row.
+# The prior probability that an error is there from the first row. Any prior of the change point
+# keeps the false-alarm rate, so this and the next constant affect only how soon an error is found.
 _PRIOR_OF_FIRST_ROW = 0.1
-# A change after row s has the probability 0.9 / √(1 + s / _PRIOR_SCALE_ROWS). This falls slowly, so
-# that a late change needs little more evidence than an early one.
+
+# The prior probability that the change comes at any time after row s is
+# (1 − _PRIOR_OF_FIRST_ROW) / √(1 + s / _PRIOR_SCALE_ROWS). This falls slowly, so that a late change
+# needs little more evidence than an early one.
 _PRIOR_SCALE_ROWS = 10_000
 
 
@@ -110,7 +115,7 @@ def detect(alternatives: Iterable[Alternative], checkpoints: Checkpoints) -> Det
 
 
 def _log_prior(change_points: Array) -> Array:
-    """Return the log prior probability of each change point.
+    """Return the logarithm of the prior probability of each change point.
 
     It does not depend on the length of the log, so later rows cannot alter an earlier alarm.
     """

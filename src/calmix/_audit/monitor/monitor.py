@@ -40,23 +40,25 @@ _AUDITED_FRACTION = 0.25
 _MAX_AUDITED_ROWS = 100_000
 
 
-def monitor_log(log: Log, period: str, tolerances: KeyValueOptions = None) -> MonitorResult:
+def monitor_log(
+    log: Log, period: str, tolerance_overrides: KeyValueOptions = None
+) -> MonitorResult:
     """Monitor a log. This overwrites the log's arrays, because a copy would double the memory.
 
     Args:
         log: The predictions, in order of time.
         period: "auto", "day", "week", "month", "quarter" or "year".
-        tolerances: The tolerances that the user set, or None for the defaults.
+        tolerance_overrides: The tolerances that the user set, or None for the defaults.
     """
     log = with_calendar_times(log, period)
     rows = log.rows
-    alarm_tolerances = _alarm_tolerances(rows, tolerances)
+    alarm_tolerances = _alarm_tolerances(rows, tolerance_overrides)
     period_name, period_starts = find_period_starts(log, period)
     periods, drift = measure_periods(log, period_starts)
     result = MonitorResult(
         task=rows.task,
         rows=len(rows),
-        labelled=sum(each.labelled for each in periods),
+        labelled=sum(measured.labelled for measured in periods),
         is_dated=log.is_dated,
         period_name=period_name,
         periods=periods,
@@ -71,9 +73,9 @@ def monitor_log(log: Log, period: str, tolerances: KeyValueOptions = None) -> Mo
     log = log.drop_unlabelled_in_place()
     test = run_sequential_test(log.rows, log.time, alarm_tolerances)
     result = replace(result, periods=with_peak_evidence(periods, period_starts, test))
-    if test.trigger:
+    if test.trigger:  # the error that raised an alarm
         return replace(result, alarm=describe_alarm(log, test.trigger, period_starts))
-    return replace(result, recent_audit=_audit_latest_rows(log, tolerances))
+    return replace(result, recent_audit=_audit_latest_rows(log, tolerance_overrides))
 
 
 def _alarm_tolerances(rows: Predictions, overrides: KeyValueOptions) -> Tolerances:
@@ -89,7 +91,7 @@ def _alarm_tolerances(rows: Predictions, overrides: KeyValueOptions) -> Toleranc
     return replace(Tolerances(factor=DEFAULT_FACTOR), **parse_tolerances(overrides, rows.task))
 
 
-def _audit_latest_rows(log: Log, tolerances: KeyValueOptions) -> RecentAudit:
+def _audit_latest_rows(log: Log, tolerance_overrides: KeyValueOptions) -> RecentAudit:
     """Audit the latest rows of a labelled log, without splitting rows that share a time."""
     n_rows = len(log.time)
     n_wanted = min(_MAX_AUDITED_ROWS, 1 + int(_AUDITED_FRACTION * n_rows))
@@ -97,8 +99,9 @@ def _audit_latest_rows(log: Log, tolerances: KeyValueOptions) -> RecentAudit:
     first_row = int(np.searchsorted(log.time, start_time))
     # Very many rows may share the start time, in which case a sample of the rows is audited.
     chosen = first_row + sample_indices(n_rows - first_row, 2 * _MAX_AUDITED_ROWS)
+    settings = AuditSettings(tolerances=tolerance_overrides)
     with suppress_warnings():
-        verdict = judge_predictions(log.rows[chosen], AuditSettings(tolerances=tolerances))
+        verdict = judge_predictions(log.rows[chosen], settings)
     return RecentAudit(
         verdict=verdict,
         start=float(log.time[first_row]),

@@ -8,6 +8,7 @@ predictions differs from that at the start of the log. Drift can be seen before 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
@@ -30,7 +31,7 @@ _REFERENCE_FRACTION = 0.2
 # The metrics of the positive class's probability (the risk) that each period gets.
 _RISK_METRICS = ("calibration_slope", "auroc")
 
-# The log of the evidence is capped at this, below where its exponential overflows.
+# The logarithm of the evidence is capped at this, below where its exponential overflows.
 _MAX_LOG_EVIDENCE = 700
 
 
@@ -47,8 +48,8 @@ class Period:
         has_drifted: Whether its predictions have drifted from those at the start of the log.
         metrics: Summary metrics, such as the accuracy or the RMSE, if any row has a label.
         risk_metrics: The calibration slope and the AUROC, if there is also a positive class.
-        evidence: The sequential test's largest evidence for an error beyond the tolerances, if the
-            test was evaluated during the period.
+        evidence: The peak of the monitor's test statistic, which raises the alarm when it is large
+            (sequential.py). It is None if the test was not evaluated during the period.
     """
 
     start: float
@@ -61,6 +62,29 @@ class Period:
     evidence: float | None = None
 
 
+@dataclass(frozen=True)
+class _DriftReference:
+    """The distribution (`profile`) of the predictions in a log's first `n_rows` rows."""
+
+    profile: ScoreProfile
+    n_rows: int
+
+    @classmethod
+    def fit(cls, log: Log) -> Self:
+        """Summarize the earliest rows, without splitting rows that share a time."""
+        end_time = log.time[int(_REFERENCE_FRACTION * len(log.time))]
+        n_rows = int(np.searchsorted(log.time, end_time, "right"))
+        return cls(ScoreProfile.fit(log.rows[:n_rows]), n_rows)
+
+    def drift_in(self, log: Log, positions: slice) -> list[Difference]:
+        """Return how some rows differ from the reference, leaving out the reference's own rows."""
+        first = max(positions.start, self.n_rows)
+        rows = log.rows[first : positions.stop]
+        if not len(rows):
+            return []
+        return self.profile.differences(rows, Reference.EARLIEST, MIN_SHIFT)
+
+
 def measure_periods(log: Log, period_starts: Array) -> tuple[list[Period], list[Difference]]:
     """Measure each period of a log, and check for drift.
 
@@ -71,31 +95,31 @@ def measure_periods(log: Log, period_starts: Array) -> tuple[list[Period], list[
     Returns:
         The periods, and the ways in which the newest predictions differ from the earliest.
     """
-    n_rows = len(log.time)
-    reference_end = log.time[int(_REFERENCE_FRACTION * n_rows)]
-    n_reference_rows = int(np.searchsorted(log.time, reference_end, "right"))
-    # The reference summarises the distribution of the earliest predictions.
-    reference = ScoreProfile.fit(log.rows[:n_reference_rows])
-
-    def drift_between(first: int, stop: int) -> list[Difference]:
-        """Compare rows[first:stop] with the reference, leaving out the reference's own rows."""
-        rows = log.rows[max(first, n_reference_rows) : stop]
-        if not len(rows):
-            return []
-        return reference.differences(rows, Reference.EARLIEST, MIN_SHIFT)
-
+    reference = _DriftReference.fit(log)
     periods = []
-    boundaries = np.append(np.searchsorted(log.time, period_starts), n_rows)
-    for start_time, (first, stop) in zip(period_starts.tolist(), pairwise(boundaries), strict=True):
-        period_drift = drift_between(first, stop)
-        periods.append(_measure_period(log.rows[first:stop], start_time, bool(period_drift)))
-    if period_drift:  # that of the last period
-        return periods, period_drift
-    # The unlabelled rows at the end may span several periods, and show a drift only together.
-    is_labelled = log.rows.is_labelled()
-    # This counts back to the last labelled row. It is 0 if no row has a label.
-    n_trailing_unlabelled = int(is_labelled[::-1].argmax())
-    return periods, drift_between(n_rows - n_trailing_unlabelled, n_rows)
+    for start_time, positions in zip(
+        period_starts.tolist(), _rows_of_periods(log, period_starts), strict=True
+    ):
+        latest_drift = reference.drift_in(log, positions)
+        periods.append(_measure_period(log.rows[positions], start_time, bool(latest_drift)))
+    if not latest_drift:
+        # The unlabelled rows at the end may span several periods, and show a drift only together.
+        latest_drift = reference.drift_in(log, _rows_after_last_label(log))
+    return periods, latest_drift
+
+
+def _rows_of_periods(log: Log, period_starts: Array) -> list[slice]:
+    """Return the positions of each period's rows."""
+    first_rows = np.searchsorted(log.time, period_starts).tolist()
+    return [slice(first, stop) for first, stop in pairwise([*first_rows, len(log.time)])]
+
+
+def _rows_after_last_label(log: Log) -> slice:
+    """Return the positions after the last labelled row. It is empty if no row has a label."""
+    n_rows = len(log.time)
+    is_labelled_newest_first = log.rows.is_labelled()[::-1]
+    n_unlabelled = int(is_labelled_newest_first.argmax())
+    return slice(n_rows - n_unlabelled, n_rows)
 
 
 def _measure_period(rows: Predictions, start: float, has_drifted: bool) -> Period:
@@ -113,9 +137,9 @@ def _measure_period(rows: Predictions, start: float, has_drifted: bool) -> Perio
         return period
     if not is_labelled.all():
         rows = rows[is_labelled]
-    # `measure_subsets` measures numbered groups of rows. Here every row is in group 0.
-    single_group = np.zeros(len(rows), np.uint8)
-    period = replace(period, metrics=measure_subsets(rows, single_group)[0])
+    # `measure_subsets` measures numbered subsets of the rows. Here every row is in subset 0.
+    subset_of_row = np.zeros(len(rows), np.uint8)
+    period = replace(period, metrics=measure_subsets(rows, subset_of_row)[0])
     if positive is None:
         return period
     risk_metrics = {

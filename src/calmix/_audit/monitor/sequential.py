@@ -29,7 +29,7 @@ from calmix.metrics._counts import Counts
 _SIGNIFICANT_Z = 2
 
 # A regression's standardized errors are capped at this, so that their squares cannot overflow.
-_MAX_Z = 1e6
+_MAX_STANDARDIZED_ERROR = 1e6
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _regression_root_cause(
         return detected
     # z is (target − mean) / std, so the mean of z² should be 1. It exceeds 1 by
     # bias² + (variance − 1), and the larger of these two terms is taken as the cause.
-    z = rows.z.clip(-_MAX_Z, _MAX_Z)
+    z = rows.z.clip(-_MAX_STANDARDIZED_ERROR, _MAX_STANDARDIZED_ERROR)
     bias = z.mean()
     excess_variance = z.var() - 1
     if abs(bias) > tolerances.bias and bias**2 > excess_variance:
@@ -117,12 +117,13 @@ def _regression_root_cause(
 
 def _classifier_root_cause(detected: ErrorType, rows: TopLabels) -> ErrorType:
     """Blame significant over- or underconfidence for a wrong calibration slope."""
+    # `CLASS_CURVE` is a wrong calibration slope. Without a class, it is that of the confidence.
     is_slope_of_confidence = detected.kind is Kind.CLASS_CURVE and detected.class_index is None
     if not is_slope_of_confidence:
         return detected
-    z = _accuracy_z_score(rows)
-    if abs(z) > _SIGNIFICANT_Z:
-        return ErrorType(Kind.CONFIDENCE, _direction(z))
+    z_score = _accuracy_z_score(rows)
+    if abs(z_score) > _SIGNIFICANT_Z:
+        return ErrorType(Kind.CONFIDENCE, _direction(z_score))
     return detected
 
 

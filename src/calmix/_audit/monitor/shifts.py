@@ -7,7 +7,8 @@ The monitor tests predicted probabilities of yes-or-no outcomes, such as "the la
 
 The null hypothesis is the largest shift that the user tolerates, and an alternative hypothesis is a
 larger one. For example, if an odds ratio of 1.25 is tolerated, the null is a shift of log(1.25),
-and one alternative is log(1.25) + 0.2.
+and one alternative is log(1.25) + 0.2. classifier_alternatives.py and regression_alternatives.py
+build their hypotheses from these pieces.
 """
 
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from calmix._utils.arrays import Array
 
 
 class ShiftSize(NamedTuple):
-    """A shift of the log odds beyond the tolerated one, and the fraction of weight that it gets."""
+    """A shift of the log odds beyond the tolerated one, and its relative prior probability."""
 
     extra_shift: float
     weight: float
