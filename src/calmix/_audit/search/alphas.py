@@ -4,9 +4,9 @@ An audit runs thousands of tests. If each had a significance level of 5%, a perf
 model would nearly always fail some. So one rate α is divided among them by a weighted Bonferroni
 correction: the levels add up to α, and the chance of any false alarm is then at most α.
 
-This module makes the first division, among the families of tests. Each family divides its own level
-further. For example, with α = 0.05 and no groups or features, the weights add up to 9, and the
-tests of ranges share 0.05 × 3 / 9.
+search.py calls `Alphas.divide` for the first division, among the families of tests. Each family
+divides its own level further. For example, with α = 0.05 and no groups or features, four families
+have the weights 3 + 2 + 1 + 3 = 9, and the tests of ranges share 0.05 × 3 / 9.
 """
 
 from dataclasses import dataclass
@@ -15,14 +15,14 @@ from typing import Self
 # The chance that all tests together report an error in a calibrated model.
 FALSE_ALARM_RATE = 0.05
 
-# The fraction of that rate for segments, if there are features. They have by far the most tests.
+# The fraction of that rate for segments (conditions on the features), which have the most tests.
 _SEGMENT_FRACTION = 0.8
 
 # The relative weights by which the other families divide the rest. Any fixed weights keep the
 # false-alarm rate. A larger one makes its family more sensitive, at the cost of the others.
-_CONFIDENCE_WEIGHT = 3
-_COUNT_WEIGHT = 2
-_ECE_WEIGHT = 1
+_CONFIDENCE_OR_COVERAGE_WEIGHT = 3
+_COUNTS_OR_BIAS_WEIGHT = 2
+_ECE_OR_ENCE_WEIGHT = 1
 _RANGE_WEIGHT = 3
 _GROUP_WEIGHT = 2
 
@@ -52,13 +52,19 @@ class Alphas:
     def divide(cls, alpha: float, *, has_groups: bool, has_features: bool) -> Self:
         """Divide one significance level among the families that apply."""
         group_weight = _GROUP_WEIGHT if has_groups else 0
-        total = _CONFIDENCE_WEIGHT + _COUNT_WEIGHT + _ECE_WEIGHT + _RANGE_WEIGHT + group_weight
+        total_weight = (
+            _CONFIDENCE_OR_COVERAGE_WEIGHT
+            + _COUNTS_OR_BIAS_WEIGHT
+            + _ECE_OR_ENCE_WEIGHT
+            + _RANGE_WEIGHT
+            + group_weight
+        )
         segment_fraction = _SEGMENT_FRACTION if has_features else 0
-        alpha_per_weight = alpha * (1 - segment_fraction) / total
+        alpha_per_weight = alpha * (1 - segment_fraction) / total_weight
         return cls(
-            confidence_or_coverage=alpha_per_weight * _CONFIDENCE_WEIGHT,
-            counts_or_bias=alpha_per_weight * _COUNT_WEIGHT,
-            ece_or_ence=alpha_per_weight * _ECE_WEIGHT,
+            confidence_or_coverage=alpha_per_weight * _CONFIDENCE_OR_COVERAGE_WEIGHT,
+            counts_or_bias=alpha_per_weight * _COUNTS_OR_BIAS_WEIGHT,
+            ece_or_ence=alpha_per_weight * _ECE_OR_ENCE_WEIGHT,
             ranges=alpha_per_weight * _RANGE_WEIGHT,
             groups=alpha_per_weight * group_weight,
             segments=alpha * segment_fraction,

@@ -7,6 +7,7 @@ each significant result as a `Finding`.
 
 A bias is reported in the target's units, except in a segment. There each error is divided by its
 row's predicted standard deviation (std), so that rows with large stds do not dominate the test.
+The tolerance, the largest bias that does not matter, is `tolerances.bias` times the mean std.
 """
 
 from dataclasses import replace
@@ -41,8 +42,8 @@ class BiasCurve(RegressionCurve[BiasStats]):
     def __init__(self, rows: Gaussians, tolerances: Tolerances) -> None:
         # Errors are divided by this before they are summed, so that their squares cannot overflow.
         # Results are multiplied by it again, to return to the target's units.
-        self._unit = float(max(np.abs(rows.error).max(), rows.std.max()))
-        super().__init__(rows, tolerances, BiasStats, scaled_errors(rows, self._unit))
+        self._error_scale = float(max(np.abs(rows.error).max(), rows.std.max()))
+        super().__init__(rows, tolerances, BiasStats, scaled_errors(rows, self._error_scale))
 
     def whole_curve_alphas(self, alphas: Alphas) -> Array:
         """Return the significance level for all rows, the same as for a classifier's counts."""
@@ -57,7 +58,7 @@ class BiasCurve(RegressionCurve[BiasStats]):
     def compare(self, stats: BiasStats, ci_level: float = 0.95) -> Comparison:
         """Describe a subset's mean error in the target's units."""
         comparison = stats.compare(ci_level)
-        observed = Interval(*(self._unit * value for value in comparison.observed))
+        observed = Interval(*(self._error_scale * value for value in comparison.observed))
         return replace(comparison, observed=observed)
 
     def _finding(self, stats: BiasStats, place: Place, ci_level: float = 0.95) -> Finding:
@@ -67,22 +68,23 @@ class BiasCurve(RegressionCurve[BiasStats]):
             predicted_std = None
         else:
             comparison = self.compare(stats, ci_level)
-            predicted_std = self._unit * float(stats.predicted_std)
-        # The ends of the confidence interval, in tolerances. Above 1, a bias matters.
+            predicted_std = self._error_scale * float(stats.predicted_std)
+        # The least and the greatest |bias| in the confidence interval, divided by the tolerance.
         smallest_error = float(stats.min_error_in_tolerances(ci_level))
         largest_error = float(stats.max_error_in_tolerances(ci_level))
         largest_bias_in_stds = largest_error * self._tolerances.bias
         return Finding(
             quantity=Quantity.BIAS,
             place=place,
-            material=largest_error > 1,
-            severity=_BIAS_PRIORITY * smallest_error,
-            slight=largest_bias_in_stds <= _SLIGHT_BIAS,
+            material=largest_error > 1,  # it may be large enough to matter
+            severity=_BIAS_PRIORITY * smallest_error,  # a report lists the most severe first
+            slight=largest_bias_in_stds <= _SLIGHT_BIAS,  # this softens the report's wording
             comparison=comparison,
             predicted_std=predicted_std,
         )
 
     def _subset_means(self, inside: Array) -> SubsetMeans:
+        """Return the mean prediction and the mean target of the rows in the mask `inside`."""
         rows = self._rows[inside]
         return SubsetMeans(
             rows=len(rows), predicted=rows.average(rows.mean), observed=rows.average(rows.y)

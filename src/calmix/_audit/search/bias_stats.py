@@ -2,7 +2,8 @@
 
 An audit tests many subsets, such as each hospital. `BiasStats` holds the few sums that each needs.
 It implements `Stats`, the interface that compares a `predicted` with an `observed` mean. Here those
-are 0 and the mean error.
+are 0 and the mean error. bias.py builds these sums from a regression's rows (`Gaussians`), each of
+which has a target `y`, a predicted `mean` and `std`, and the error y − mean.
 
 A bias matters only in relation to the model's stated uncertainty. So its tolerance, the largest
 bias that does not matter, is a multiple of the mean predicted standard deviation (std).
@@ -25,15 +26,15 @@ _MIN_STD = 1e-100
 _MIN_STANDARD_ERROR = 1e-200
 
 
-def scaled_errors(rows: Gaussians, unit: Array | float) -> Gaussians:
+def scaled_errors(rows: Gaussians, scale: Array | float) -> Gaussians:
     """Return the rows as `BiasStats` takes them: `y` is the error and `mean` is 0.
 
-    The errors and the stds are divided by `unit`, which is one number, or one for each row.
+    The errors and the stds are divided by `scale`, which is one number, or one for each row.
     """
     return Gaussians(
-        y=(rows.error / unit).clip(-_MAX_ERROR, _MAX_ERROR),
+        y=(rows.error / scale).clip(-_MAX_ERROR, _MAX_ERROR),
         mean=np.zeros(len(rows)),
-        std=(rows.std / unit).clip(_MIN_STD),
+        std=(rows.std / scale).clip(_MIN_STD),
         weight=rows.weight,
         cluster=rows.cluster,
     )
@@ -56,7 +57,11 @@ class _ErrorSums(NamedTuple):
 
 
 class BiasStats(Stats):
-    """The mean error of each subset. Its methods take the rows from `scaled_errors`."""
+    """The mean error of each subset. Its methods take the rows from `scaled_errors`.
+
+    From `Stats` it inherits `sums`, each subset's totals of the `row_contributions`, and
+    `weighted_rows`, which is Σ w.
+    """
 
     @staticmethod
     def row_contributions(rows: Gaussians) -> Sequence[Array | None]:

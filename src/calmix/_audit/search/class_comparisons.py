@@ -2,7 +2,10 @@
 
 An audit reports each significant error as a `Finding`, and one cause can give several. If a binary
 classifier overestimates the risk, its confidence is wrong too, and so is the risk in each hospital.
-These functions help to report such an error only once.
+The rules in classes.py and class_curves.py use these functions to report such an error only once.
+
+A gap is a mean predicted rate minus the observed rate. The gap of the confidence, the probability
+of the predicted class, is its mean minus the accuracy.
 """
 
 import numpy as np
@@ -11,19 +14,19 @@ from calmix._audit.findings import Finding, Quantity
 from calmix._utils.arrays import Array
 from calmix.metrics._counts import Counts
 
-# With two classes, the positive class's gap explains the top label's gap if it is at least this
+# With two classes, the positive class's gap explains the confidence's gap if it is at least this
 # fraction as large.
 _EXPLAINED_FRACTION = 0.8
 
 
 def absolute_mean_gap(finding: Finding) -> float:
-    """Return the absolute gap between the mean predicted and observed rates. An ECE has none."""
+    """Return |gap|, or 0 for an expected calibration error (ECE), which has no single gap."""
     return 0.0 if finding.quantity is Quantity.ECE else abs(finding.comparison.gap.value)
 
 
-def explains_confidence(class_count: Finding, confidence: Finding) -> bool:
-    """Say whether an error in the positive class's count accounts for one in the confidence."""
-    return absolute_mean_gap(class_count) >= _EXPLAINED_FRACTION * absolute_mean_gap(confidence)
+def explains_confidence(positive_class: Finding, confidence: Finding) -> bool:
+    """Say whether the error in the positive class's rate accounts for that in the confidence."""
+    return absolute_mean_gap(positive_class) >= _EXPLAINED_FRACTION * absolute_mean_gap(confidence)
 
 
 def excess_log_odds_z(subset: Counts, others: Counts) -> Array:

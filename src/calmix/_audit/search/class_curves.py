@@ -46,6 +46,8 @@ class ClassCurves(CurveSet[EventStats]):
     """The calibration curves of the classes, followed by that of the confidence.
 
     Attributes:
+        overall: The sums of all rows, which count as one group, at the index `ONLY_GROUP`.
+        by_group_column: The sums of each group, for each column such as "hospital".
         is_binary: Whether there are probabilities for exactly two classes.
         confidence_index: The index of the confidence's curve.
         main_index: The index of the curve that is searched for segments: the positive class's if
@@ -76,7 +78,7 @@ class ClassCurves(CurveSet[EventStats]):
         self.by_group_column = stack_group_sums(sums, tolerances, self.test)
 
     def class_alpha(self, alphas: Alphas) -> float:
-        """Return the significance level for one class's count."""
+        """Return the significance level for how often one class occurs, in all rows."""
         n_classes = len(self.curves) - 1  # all curves but the confidence's
         return alphas.counts_or_bias / max(1, n_classes)
 
@@ -101,27 +103,33 @@ class ClassCurves(CurveSet[EventStats]):
         """
         yield from super().quintile_partitions(scan)
 
-        # The factor applies to the rarer outcome. At a mean risk above ½, that is the non-event.
+        rarer_outcome = self._rarer_outcome_quintiles(scan)
+        stats = without_small_quintiles(rarer_outcome, mass=rarer_outcome.counts.expected)
+        yield Partition.EVENT_QUINTILES, stats
+
+    def _rarer_outcome_quintiles(self, scan: RangeScan[EventStats]) -> EventStats:
+        """Count each curve's rarer outcome by quintile, with a tolerance on its ratio alone.
+
+        The rarer outcome is the event, or the non-event if the curve's mean risk is above ½.
+        """
         mean_risk = self.overall.whole_curves.predicted[..., np.newaxis]  # (groups, curves, 1)
-        event_sums = scan.part_stats(Partition.COUNT_QUINTILES).sums
+        event_sums = scan.part_stats(Partition.EVENT_QUINTILES).sums
         non_event_sums = Counts.of_absence(event_sums)
-        rarer_outcome = EventStats(
+        return EventStats(
             sums=np.where(mean_risk > 0.5, non_event_sums, event_sums),
             tolerances=replace(self._tolerances, gap=np.inf),
-            limits_non_event_ratio=False,  # the more common outcome's ratio is not limited
+            limits_non_event_ratio=False,
         )
-        stats = without_small_quintiles(rarer_outcome, mass=rarer_outcome.counts.expected)
-        yield Partition.COUNT_QUINTILES, stats
 
     def whole_curve_finding(
-        self, curve: int, stats: EventStats, group: Group | None = None
+        self, curve_index: int, stats: EventStats, group: Group | None = None
     ) -> Finding:
-        return describe_whole_curve(self.curves[curve], stats, group)
+        return describe_whole_curve(self.curves[curve_index], stats, group)
 
     def range_finding(
-        self, curve: int, bin_range: BinRange[EventStats], whole_curve: EventStats
+        self, curve_index: int, bin_range: BinRange[EventStats], whole_curve: EventStats
     ) -> Finding:
-        return describe_range(self.curves[curve], bin_range, whole_curve)
+        return describe_range(self.curves[curve_index], bin_range, whole_curve)
 
     def segment_finding(self, segment: Segment[EventStats]) -> Finding:
         return describe_segment(self.curves[self.main_index], segment)
@@ -144,14 +152,15 @@ class ClassCurves(CurveSet[EventStats]):
         return SegmentData(rows=events, all_rows_stats=stats, recalibrate_by=[events.probability])
 
     def segment_sensitivity(self, error: float) -> SegmentSensitivity:
-        """Describe the gap that the search could miss. A gap between rates cannot exceed 1."""
+        """Describe the gap that the segment search could miss. No gap can exceed 1."""
         return SegmentSensitivity(self.curves[self.main_index].quantity, min(error, 1))
 
     def distinct_group_findings(self, findings: list[Finding]) -> list[Finding]:
         """Drop the confidence's finding if, with two classes, the positive class's explains it."""
-        # The findings are in the order of the curves: the positive class's, then the confidence's.
-        if self.is_binary and len(findings) == 2 and explains_confidence(*findings):
-            return findings[:1]
+        if self.is_binary and len(findings) == 2:
+            positive_class, confidence = findings  # they come in the order of the curves
+            if explains_confidence(positive_class, confidence):
+                return [positive_class]
         return findings
 
     def distinct_questions(self, questions: list[OpenQuestion]) -> list[OpenQuestion]:

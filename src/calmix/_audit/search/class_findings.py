@@ -2,8 +2,8 @@
 
 The error lies on one calibration curve: that of a class's probability, or that of the confidence in
 the predicted class. It may be in the whole curve, in a range ("risks above 0.8"), or in a segment
-of the features ("age ≥ 65"). Each of those three has a function here. `EventStats` holds the
-expected and the observed events of the rows in question.
+of the features ("age ≥ 65"). class_curves.py calls one function here for each of those three.
+`EventStats` holds the expected and the observed events of the rows in question.
 
 An error's gap is the predicted rate minus the observed rate. Two tolerances say whether it matters:
 `tolerances.gap` limits its size, and `tolerances.factor` limits the ratio of the two rates.

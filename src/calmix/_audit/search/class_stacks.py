@@ -40,7 +40,7 @@ def stack_group_sums(
     """
     # The groups were summed in five coarse bins, the quintiles of the expected events.
     fine_bins = CurveBins.concatenate([curve.bins for curve in curves])
-    bins = fine_bins.coarsen(Partition.COUNT_QUINTILES)
+    bins = fine_bins.coarsen(Partition.EVENT_QUINTILES)
     by_column = {}
     for column in curves[0].by_group_column:
         sums_by_curve = [curve.by_group_column[column] for curve in curves]

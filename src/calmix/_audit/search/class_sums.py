@@ -18,10 +18,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from calmix._audit.findings import Quantity
-from calmix._audit.search.curve_bins import N_QUINTILES, CurveBins, Partition, cut_curve
+from calmix._audit.search.curve_bins import CurveBins, Partition, bin_curve
 from calmix._audit.search.curve_set import Curve
 from calmix._audit.search.event_stats import EventStats
-from calmix._data.bands import Cuts
 from calmix._data.predictions import Answers, BinaryForecasts, Probabilities, TopLabels
 from calmix._utils.arrays import Array
 from calmix.metrics._counts import sum_by_cell
@@ -42,7 +41,13 @@ def binary_class(rows: TopLabels) -> int | None:
 
 @dataclass(frozen=True)
 class CurveForecasts:
-    """The yes-or-no forecasts behind one curve, and the rows that they are for."""
+    """The yes-or-no forecasts behind one curve.
+
+    Attributes:
+        curve: Which curve this is.
+        events: Each row's probability of the curve's event, and whether that event occurred.
+        row_indices: Which of the classifier's rows these are. Usually they are all of them.
+    """
 
     curve: Curve
     events: BinaryForecasts
@@ -118,18 +123,17 @@ class CurveSums:
 
 
 def sum_curve(forecast: CurveForecasts, rows: TopLabels) -> CurveSums:
-    """Cut one curve into bins, and sum its rows in each bin and in each group."""
+    """Cut one curve into bins, and sum it by bin and by group. `rows` supplies the groups."""
     events = forecast.events
-    cuts = _cut_probabilities(events)
-    bins = CurveBins.of(cuts)
-    bin_of_row = cuts.index(events.probability)  # (rows,)
+    bins, bin_of_row = bin_curve(events.probability, events.weight, are_probabilities=True)
     contributions = EventStats.row_contributions(events)  # what each row adds to each sum
-    bin_sums = sum_by_cell(contributions, len(events), bin_of_row, len(bins))
+    bin_sums = sum_by_cell(contributions, len(events), bin_of_row, bins.n_bins)
 
     by_group_column = {}
     if rows.group:
         # A group has fewer rows, so its bins are merged into quintiles of the expected events.
-        [quintile_of_bin] = bins.part_index(Partition.COUNT_QUINTILES)
+        n_quintiles = Partition.EVENT_QUINTILES.n_parts
+        [quintile_of_bin] = bins.part_of_bin[Partition.EVENT_QUINTILES]
         quintile_of_row = quintile_of_bin[bin_of_row]
         for column, (group_of_row, group_names) in rows.group.columns.items():
             if events.follow_up:
@@ -137,21 +141,8 @@ def sum_curve(forecast: CurveForecasts, rows: TopLabels) -> CurveSums:
                 reweighted = events.reweight_for_censoring(group_of_row)
                 contributions = EventStats.row_contributions(reweighted)
             n_groups = len(group_names)
-            cell_of_row = group_of_row[forecast.row_indices] * N_QUINTILES + quintile_of_row
-            sums = sum_by_cell(contributions, len(events), cell_of_row, n_groups * N_QUINTILES)
-            by_group_column[column] = sums.reshape(-1, n_groups, N_QUINTILES)
+            # A cell is one quintile of one group.
+            cell_of_row = group_of_row[forecast.row_indices] * n_quintiles + quintile_of_row
+            sums = sum_by_cell(contributions, len(events), cell_of_row, n_groups * n_quintiles)
+            by_group_column[column] = sums.reshape(-1, n_groups, n_quintiles)
     return CurveSums(forecast.curve, bins, bin_sums[:, np.newaxis], by_group_column)
-
-
-def _cut_probabilities(events: BinaryForecasts) -> Cuts:
-    """Choose the edges of a curve's bins.
-
-    Most edges are fixed quantiles of the rows. Four more divide the expected events into fifths, so
-    that a ratio of observed to expected events is about equally precise in each. That precision
-    depends on the rarer outcome, so if events are the majority, non-events are counted instead.
-    """
-    sorted_rows = Cuts.of(events.probability, events.weight)
-    probability = sorted_rows.ordered
-    are_events_common = sorted_rows.weight @ probability > sorted_rows.weight.sum() / 2
-    rarer_outcome_probability = 1 - probability if are_events_common else probability
-    return cut_curve(sorted_rows, expected=rarer_outcome_probability)

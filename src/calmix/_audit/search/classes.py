@@ -53,7 +53,7 @@ class ClassChecks(TaskChecks):
     def __init__(self, rows: TopLabels, tolerances: Tolerances, n_bins: int) -> None:
         self.rows = rows
         self._tolerances = tolerances
-        self._confidence = ConfidenceChecks(rows, tolerances, n_bins)
+        self._confidence_checks = ConfidenceChecks(rows, tolerances, n_bins)
         self._class_curves = ClassCurves(rows, tolerances)
         self.curve_sets = [self._class_curves]
         # Each curve's expected and observed events. All rows count as a single group here.
@@ -62,9 +62,11 @@ class ClassChecks(TaskChecks):
     @property
     def noise_floor(self) -> NoiseFloor | None:
         """The ECE that chance alone would give, once the search has simulated it."""
-        return self._confidence.noise_floor
+        return self._confidence_checks.noise_floor
 
-    def overall_findings(self, curves: Sequence[CurveFindings], alphas: Alphas) -> list[Finding]:
+    def overall_findings(
+        self, findings_by_curve: Sequence[CurveFindings], alphas: Alphas
+    ) -> list[Finding]:
         """Choose which errors in the classes' counts, their ranges and the confidence to report.
 
         An error in the confidence shows in the classes' curves too. With two classes, the positive
@@ -72,22 +74,21 @@ class ClassChecks(TaskChecks):
         than the error in the confidence.
 
         Args:
-            curves: The significant errors of each class's curve, and last, of the confidence's.
+            findings_by_curve: The significant errors of each class, and last, of the confidence.
             alphas: The significance levels.
         """
-        *class_curves, confidence_curve = curves
+        *findings_by_class, confidence_curve_findings = findings_by_curve
         count_findings = {}  # by the index of the class's curve
         ranges = []
-        for index, curve in enumerate(class_curves):
-            count_finding = curve.whole_curve_finding
+        for index, class_findings in enumerate(findings_by_class):
+            count_finding = class_findings.whole_curve_finding
             if count_finding:
                 count_findings[index] = count_finding
             # Ranges that do not just repeat the error in the count are listed below it.
-            ranges += [
-                ranked_after(finding, count_finding) for finding in curve.nonredundant_ranges
-            ]
-        confidence_findings = self._confidence.merge_findings(
-            confidence_curve, self._mean_confidence(), ece_alpha=alphas.ece_or_ence
+            for finding in class_findings.nonredundant_ranges:
+                ranges.append(ranked_after(finding, count_finding))
+        confidence_findings = self._confidence_checks.merge_findings(
+            confidence_curve_findings, self._mean_confidence(), ece_alpha=alphas.ece_or_ence
         )
         if not confidence_findings:
             return [*count_findings.values(), *ranges]
@@ -117,39 +118,44 @@ class ClassChecks(TaskChecks):
 
     def _binary_confidence_findings(
         self,
-        confidence: list[Finding],
+        confidence_findings: list[Finding],
         most_severe: Finding,
         count: Finding | None,
         ranges: Sequence[Finding],
     ) -> list[Finding]:
         """Choose which findings on the confidence to report beside those of the positive class.
 
+        The first rule that applies decides:
+
+        1. If the class's count explains the most severe finding, only that finding can stay. It is
+           listed below the count, provided that its gap is large or that it alone is material.
+        2. If the confidence is wrong but not simply too high or too low, the class's ranges say
+           better where the error lies. A finding then stays only if it is material and no range is.
+        3. Otherwise, all stay.
+
         Args:
-            confidence: The findings on a binary classifier's confidence.
+            confidence_findings: The findings on a binary classifier's confidence.
             most_severe: The most severe of them.
             count: The positive class's count finding, if it has one.
             ranges: The findings in ranges of the positive class's probability.
         """
         if count and explains_confidence(count, most_severe):
-            # The count names the cause. The confidence is still listed, once and below the count,
-            # if its error is large or is the only material one.
             is_small = absolute_mean_gap(most_severe) < self._tolerances.gap
             if is_small and not is_only_material(most_severe, [count]):
                 return []
             return [ranked_after(most_severe, count)]
-        if ranges and most_severe.status is Status.MISCALIBRATED:
-            # The confidence is wrong, but not simply too high or too low. The class's ranges say
-            # where the error lies, so they replace these findings, unless only these are material.
-            return [finding for finding in confidence if is_only_material(finding, ranges)]
-        return confidence
+        has_no_single_direction = most_severe.status is Status.MISCALIBRATED
+        if ranges and has_no_single_direction:
+            return [finding for finding in confidence_findings if is_only_material(finding, ranges)]
+        return confidence_findings
 
     def _counts_beyond_confidence(
-        self, count_findings: dict[int, Finding], confidence: Finding, alphas: Alphas
+        self, count_findings: dict[int, Finding], confidence_finding: Finding, alphas: Alphas
     ) -> dict[int, Finding]:
         """Keep the count findings of the predicted classes that err more than the rest.
 
-        With top labels alone, a class's curve is the confidence in the rows where it is predicted.
-        A general error in the confidence then shows in every class.
+        If a model gives only its top label and a confidence, a class's curve is the confidence in
+        the rows that predict it. A general error in the confidence then shows in every class.
         """
         curves = self._class_curves
         by_curve = self._stats_by_curve
@@ -160,8 +166,17 @@ class ClassChecks(TaskChecks):
         return {
             index: finding
             for index, finding in count_findings.items()
-            if z[index] > critical_z or is_only_material(finding, [confidence])
+            if z[index] > critical_z or is_only_material(finding, [confidence_finding])
         }
+
+    def count_group_tests(self) -> int:
+        """Count two tests for each curve that has rows in each group.
+
+        One is of the whole curve. The other is of all its ranges, which count as a single test
+        because their p-values are already adjusted.
+        """
+        columns = self._class_curves.by_group_column.values()
+        return 2 * sum(grouped.n_nonempty_curves for grouped in columns)
 
     def add_open_questions(self, evidence: Evidence) -> None:
         """Record in `evidence`, the search's results, two large errors that may not be ruled out.
@@ -170,7 +185,7 @@ class ClassChecks(TaskChecks):
         The other is in the ECE, which prevents the verdict "calibrated".
         """
         evidence.tail_question = tail_question(self._class_curves)
-        self._confidence.add_ece_question(evidence)
+        self._confidence_checks.add_ece_question(evidence)
 
     def distinct_segments(self, segments: Sequence[tuple[Finding, Array]]) -> list[Finding]:
         """Keep every segment, such as "age ≥ 65". They come from one search, so hardly overlap."""

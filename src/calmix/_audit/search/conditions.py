@@ -102,34 +102,38 @@ class _RangeConditions(FeatureConditions):
     is_date: bool
 
     def describe(self, index: int) -> Condition:
-        """Describe a range of bins as "missing", as one exact value, or by rounded limits."""
+        """Describe one condition in the first form that fits.
+
+        The forms are "missing", one exact value ("visits = 2"), and rounded limits ("age ≥ 65").
+        """
         bin_range = self.bin_ranges[index]
         missing_bin = self.n_bins - 1
         if bin_range.start == missing_bin:
             return LevelCondition(self.column, "")  # the empty string stands for "missing"
         has_low_end = bin_range.start > 0
         has_high_end = bin_range.stop < missing_bin
-        exact_ends = self.cuts.ends()  # (bins, 2): the least and the greatest value in each bin
-        least = float(exact_ends[bin_range.start, 0])
-        greatest = exact_ends[bin_range.stop - 1, 1]
-        if has_low_end and has_high_end and least == greatest:
+        first_bin = bin_range[0]
+        last_bin = bin_range[-1]
+        least_by_bin, greatest_by_bin = self.cuts.ends().T
+        least = float(least_by_bin[first_bin])
+        if has_low_end and has_high_end and least == greatest_by_bin[last_bin]:
             return RangeCondition(self.column, least, least, self.is_date)
-        round_ends = self.cuts.round_ends()  # the same, as round numbers where possible
-        low = round_ends[bin_range.start][0] if has_low_end else None
-        high = round_ends[bin_range.stop - 1][1] if has_high_end else None
+        round_lows, round_highs = zip(*self.cuts.round_ends(), strict=True)
+        low = round_lows[first_bin] if has_low_end else None
+        high = round_highs[last_bin] if has_high_end else None
         return RangeCondition(self.column, low, high, self.is_date)
 
 
 def feature_conditions(features: Covariates | None) -> list[FeatureConditions]:
     """Return the conditions on each feature that has any."""
-    conditions: list[FeatureConditions] = []
+    by_feature: list[FeatureConditions] = []
     columns = features.columns if features else {}
     for column, feature in columns.items():
         if feature.kind == ColumnKind.CATEGORY:
-            conditions.append(_category_conditions(column, feature))
+            by_feature.append(_category_conditions(column, feature))
         elif not np.isnan(feature.values).all():
-            conditions.append(_range_conditions(column, feature))
-    return [feature for feature in conditions if len(feature.weights)]
+            by_feature.append(_range_conditions(column, feature))
+    return [conditions for conditions in by_feature if len(conditions.weights)]
 
 
 def _category_conditions(column: str, feature: Covariate) -> _CategoryConditions:
@@ -159,35 +163,38 @@ def _range_conditions(column: str, feature: Covariate) -> _RangeConditions:
     # Dates are converted to days, so that a cut at a round number falls on a whole day.
     values = feature.values / SECONDS_PER_DAY if is_date else feature.values
     is_missing = np.isnan(values)
-    cuts = Cuts.of(values[~is_missing])
-    # The positions in the sorted values at which a new distinct value begins.
-    sorted_values = cuts.ordered
-    value_changes = 1 + np.flatnonzero(sorted_values[1:] > sorted_values[:-1])
-    n_values = len(value_changes) + 1
-    if n_values <= _MAX_SEPARATE_VALUES:
-        cuts = cuts.at(value_changes)
-    else:
-        cuts = cuts.at_quantiles(_QUANTILES).rounded()
-
-    n_cuts = len(cuts.places)  # `places` holds the number of sorted values below each cut
-    missing_bin = n_cuts + 1
-    weights = _range_weights(cuts, n_values)
+    cuts, n_distinct = _cut_values(values[~is_missing])
+    n_value_bins = len(cuts.places) + 1  # `places` holds the number of values below each cut
+    missing_bin = n_value_bins  # it follows the bins of the values
+    all_bins = range(missing_bin + 1)
+    weight_by_range = _range_weights(cuts, n_distinct)
     if is_missing.any():
-        weights[range(missing_bin, missing_bin + 1)] = _BROAD_WEIGHT  # the value is missing
-        weights[range(missing_bin)] = _NARROW_WEIGHT  # the value is present
-    membership = [[index in bin_range for index in range(missing_bin + 1)] for bin_range in weights]
+        weight_by_range[range(missing_bin, missing_bin + 1)] = _BROAD_WEIGHT  # "is missing"
+        weight_by_range[range(n_value_bins)] = _NARROW_WEIGHT  # "is not missing"
+    membership = [[index in bin_range for index in all_bins] for bin_range in weight_by_range]
     return _RangeConditions(
         column=column,
         bin_of_row=np.where(is_missing, missing_bin, cuts.index(values)).astype(np.uint8),
         membership=np.array(membership, float),
-        weights=np.array(list(weights.values())),
+        weights=np.array(list(weight_by_range.values())),
         cuts=cuts,
-        bin_ranges=list(weights),
+        bin_ranges=list(weight_by_range),
         is_date=is_date,
     )
 
 
-def _range_weights(cuts: Cuts, n_values: int) -> dict[range, float]:
+def _cut_values(values: Array) -> tuple[Cuts, int]:
+    """Cut values into bins, and count the distinct ones. If those are few, each gets a bin."""
+    uncut = Cuts.of(values)  # this only sorts them
+    sorted_values = uncut.ordered
+    new_value_positions = 1 + np.flatnonzero(sorted_values[1:] > sorted_values[:-1])
+    n_distinct = len(new_value_positions) + 1
+    if n_distinct <= _MAX_SEPARATE_VALUES:
+        return uncut.at(new_value_positions), n_distinct
+    return uncut.at_quantiles(_QUANTILES).rounded(), n_distinct
+
+
+def _range_weights(cuts: Cuts, n_distinct: int) -> dict[range, float]:
     """Map each range of bins that is a condition to its Bonferroni weight.
 
     The conditions are single bins, ranges from either end, the halves and the thirds. A range that
@@ -205,16 +212,20 @@ def _range_weights(cuts: Cuts, n_values: int) -> dict[range, float]:
 
     weights = {}
     for index in range(1, n_bins):
-        for bin_range in (range(index), range(index, n_bins), range(index, index + 1)):
+        bins_before = range(index)
+        bins_from_here = range(index, n_bins)
+        this_bin = range(index, index + 1)
+        for bin_range in (bins_before, bins_from_here, this_bin):
             weights[bin_range] = _NARROW_WEIGHT
-    for bin_range in (range(bins_below(1 / 2)), range(bins_below(1 / 2), n_bins)):
-        weights[bin_range] = _MEDIUM_WEIGHT
+    median = bins_below(1 / 2)
+    for half in (range(median), range(median, n_bins)):
+        weights[half] = _MEDIUM_WEIGHT
     lower = bins_below(1 / 3)
     upper = bins_below(2 / 3)
-    for bin_range in (range(lower), range(lower, upper), range(upper, n_bins)):
-        if bin_range:
-            weights[bin_range] = _BROAD_WEIGHT
-    if n_values <= _MAX_CATEGORY_LIKE_VALUES:
+    for third in (range(lower), range(lower, upper), range(upper, n_bins)):
+        if third:  # ties can leave the middle third with no bins
+            weights[third] = _BROAD_WEIGHT
+    if n_distinct <= _MAX_CATEGORY_LIKE_VALUES:
         for index in range(n_bins):
             weights[range(index, index + 1)] = _BROAD_WEIGHT
     return weights

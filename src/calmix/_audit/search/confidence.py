@@ -4,14 +4,15 @@ The search for calibration errors (search.py) has already tested the mean confid
 accuracy, and ranges of the confidence, such as "above 0.8". This module adds a third test, of the
 expected calibration error (ECE): the mean of |confidence − accuracy| over bins.
 
-The three tests often detect the same problem, so their significant results, the findings, are
-merged. A model that is 5 points too confident everywhere gets the one finding "overconfident". One
-that is too confident above 0.8, and not confident enough below it, gets a finding for each range.
+The three tests often detect the same problem, so classes.py has their significant results, the
+findings, merged here. A model that is 5 points too confident everywhere gets the one finding
+"overconfident". One that is too confident above 0.8, and not confident enough below it, gets a
+finding for each range.
 
 A finding has three properties that the merging must keep right:
 
 - `material`: the error may exceed the user's tolerance. This decides whether the model passes.
-- `slight`: the error is shown to be within `SLIGHT_GAP`. This only softens the report's wording.
+- `slight`: the error is shown to be within 2 points (`SLIGHT_GAP`). This only softens the wording.
 - `severity`: the order in which the report lists the findings, highest first.
 """
 
@@ -63,6 +64,13 @@ class ConfidenceChecks:
     ) -> list[Finding]:
         """Test the ECE, and return the errors in the confidence that are worth reporting.
 
+        The first case that applies decides:
+
+        1. Neither the ECE nor a range is significant: report the mean gap if it is significant.
+        2. The errors mostly have one direction: report the mean gap, significant or not, and the
+           ranges that it does not explain.
+        3. The errors have both directions: report their ranges.
+
         Args:
             curve_findings: What the search found to be significant: the mean gap between confidence
                 and accuracy (`whole_curve_finding`), and the gaps in ranges (`range_findings`).
@@ -76,7 +84,6 @@ class ConfidenceChecks:
             return self._summarise(mean_finding) if is_mean_significant else []
 
         if self._has_dominant_direction(mean_finding):
-            # The mean gap describes such an error best, and need not be significant itself.
             ranges = curve_findings.ranges_beyond_whole_curve
             return self._summarise(mean_finding, ece_finding, ranges)
         significant_mean = mean_finding if is_mean_significant else None

@@ -8,6 +8,9 @@ describes each significant error as a `Finding`. `CoverageStats` holds the count
 rows that the search tests: all rows, a range of the predictions, a group (such as a hospital) or a
 segment (such as "age ≥ 65"). Their `predicted` rate is the stated coverage. An error matters if it
 exceeds the tolerance, `tolerances.gap`, which is 5 percentage points for 90% intervals by default.
+
+Here "interval" alone means a prediction interval. The uncertainty of an observed coverage is always
+called its confidence interval.
 """
 
 from collections.abc import Sequence
@@ -51,11 +54,14 @@ class CoverageStats(EventStats):
     their ends included, and too wide only if they cover too much with their ends excluded.
     """
 
-    is_classifier = False
+    is_classifier = False  # although it counts events, as a classifier's `EventStats` does
 
     @staticmethod
     def row_contributions(rows: BinaryForecasts) -> Sequence[Array | None]:
-        """Count twice: first with a target on an interval's end as covered, then as missed."""
+        """Count twice: first with a target on an interval's end as covered, then as missed.
+
+        `Stats` adds up each returned array into `sums`, whose two halves are thus the two counts.
+        """
         assert isinstance(rows, CoverageEvents)
         inclusive = Counts.terms(rows)
         if np.array_equal(rows.y, rows.strictly_inside):
@@ -131,25 +137,28 @@ class CoverageCurve(RegressionCurve[CoverageStats]):
         comparison = stats.compare(ci_level)
         largest_error = float(stats.max_error_in_tolerances(ci_level))
         may_exceed_tolerance = largest_error > 1
-        # A report calls an error "slight" if it is shown to be within 2 points (`SLIGHT_GAP`). With
-        # a stricter tolerance than the default, that limit shrinks in proportion: it is 1 point for
-        # a tolerance of 2.5 points.
-        largest_scaled_gap = largest_error * max(self._tolerances.gap, DEFAULT_GAP)
-        is_small = largest_scaled_gap <= SLIGHT_GAP
         return Finding(
             quantity=Quantity.COVERAGE,
             place=place,
             material=may_exceed_tolerance,
             severity=float(stats.min_error_in_tolerances(ci_level)),
-            slight=is_small and not may_exceed_tolerance,
+            slight=self._is_small(largest_error) and not may_exceed_tolerance,
             comparison=comparison,
         )
 
+    def _is_small(self, error_in_tolerances: float) -> bool:
+        """Say whether an error is within 2 points (`SLIGHT_GAP`), which a report calls "slight".
+
+        With a stricter tolerance than the default of 5 points, that limit shrinks in proportion. It
+        is 1 point for a tolerance of 2.5 points.
+        """
+        return error_in_tolerances * max(self._tolerances.gap, DEFAULT_GAP) <= SLIGHT_GAP
+
     def whole_curve_finding(
-        self, curve: int, stats: CoverageStats, group: Group | None = None
+        self, curve_index: int, stats: CoverageStats, group: Group | None = None
     ) -> Finding:
         """Describe the coverage. For all rows, also say whether scaling the stds could fix it."""
-        finding = super().whole_curve_finding(curve, stats, group)
+        finding = super().whole_curve_finding(curve_index, stats, group)
         if group:
             return finding
         rows = self._rows

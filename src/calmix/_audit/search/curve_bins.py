@@ -1,117 +1,140 @@
 """The bins into which an audit cuts a calibration curve, to look for miscalibrated ranges.
 
 A curve compares one predicted quantity, such as a class's probability, with the outcomes.
+`bin_curve` sorts its rows by their prediction, and cuts them into narrow bins. The callers
+(class_sums.py and regression_curve.py) sum the rows in each bin, and ranges.py then tests every run
+of consecutive bins.
 
-The rows are sorted by their prediction and cut at 13 fixed quantiles, which lie closer together in
-the tails. That gives 14 bins. A classifier gets four more cuts, into five parts that each expect
-equally many events. Tied predictions can leave a bin empty.
+The audit also needs coarser divisions, such as the quintiles. Each is a `Partition` into parts. The
+bins are cut wherever a part ends, so a part's sums follow from its bins' sums, with no second pass
+over the rows:
 
-The rows are summed once in these fine bins. ranges.py then tests every run of consecutive bins. A
-coarser division, such as the quintiles, is a `Partition`: it uses only some of the cuts, so its
-parts are runs of bins too, and need no second pass over the rows.
+    quantile   0    0.01  0.02  0.05  0.1   0.2   0.4   0.5   0.6  ...
+    bins       |  0  |  1  |  2  |  3  |  4  |  5  |  6  |  7  |
+    quintiles  |              0              |  1  |     2     |
+
+Equal predictions always share a bin, so ties can leave a bin or a part empty.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
-from typing import Self
+from enum import Enum, auto
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from calmix._data.bands import Cuts
 from calmix._utils.arrays import Array
 
-N_QUINTILES = 5
-
-# The quantiles of the rows at which the predictions are cut, in the order that the cuts are made.
-_CUT_QUANTILES = (
-    *(0.2, 0.4, 0.6, 0.8),  # cuts 0 to 3
-    *(0.1, 0.9),  # cuts 4 and 5
-    *(0.01, 0.02, 0.05, 0.5, 0.95, 0.98, 0.99),  # cuts 6 to 12
-)
-# The quantiles of the expected events at which a classifier's predictions are also cut.
-_COUNT_QUANTILES = (0.2, 0.4, 0.6, 0.8)  # cuts 13 to 16
+# Every curve is cut at these quantiles of its rows. They lie closer together in the tails, where
+# models most often go wrong. They must include those of the two partitions of the rows, below.
+_BIN_QUANTILES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.5, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99)
+_QUINTILES = (0.2, 0.4, 0.6, 0.8)
+_OUTER_DECILES = (0.1, 0.9)
 
 
 class Partition(Enum):
-    """A coarse division of a curve into parts, given by the numbers of the cuts that it uses."""
+    """A coarse division of a curve into parts, which are numbered from low to high."""
 
-    ROW_QUINTILES = (0, 1, 2, 3)  # each part has a fifth of the rows
-    OUTER_DECILES = (4, 5)  # the lowest tenth, the middle, and the highest tenth
-    COUNT_QUINTILES = (13, 14, 15, 16)  # each part has a fifth of the expected events
-
-    @property
-    def cut_numbers(self) -> tuple[int, ...]:
-        return self.value
+    ROW_QUINTILES = auto()  # five parts, each with a fifth of the rows
+    OUTER_DECILES = auto()  # three parts: the lowest tenth of the rows, the middle, the highest
+    EVENT_QUINTILES = auto()  # five parts, each with a fifth of a classifier's expected events
 
     @property
     def n_parts(self) -> int:
-        return len(self.cut_numbers) + 1
-
-
-def cut_curve(sorted_predictions: Cuts, expected: Array | None = None) -> Cuts:
-    """Add the cuts that divide predictions into bins.
-
-    Args:
-        sorted_predictions: The result of `Cuts.of`, which sorts values and makes no cut yet.
-        expected: Each sorted row's expected number of events, such as its predicted probability.
-            If it is given, the cuts of `Partition.COUNT_QUINTILES` are added too.
-    """
-    cuts = sorted_predictions.at_quantiles(_CUT_QUANTILES)
-    if expected is None:
-        return cuts
-    return cuts.at_quantiles(_COUNT_QUANTILES, mass=expected)
+        quantiles = _OUTER_DECILES if self is Partition.OUTER_DECILES else _QUINTILES
+        return len(quantiles) + 1
 
 
 @dataclass(frozen=True)
 class CurveBins:
-    """The bins of several curves, such as one for each class. Bins are numbered from low to high.
+    """The bins of one or more curves, such as one for each class, numbered from low to high.
 
     Attributes:
-        ends: The least and the greatest prediction in each bin, (curves, bins, 2). The ends of an
-            empty bin have no meaning.
-        bins_below: The number of bins below each cut, (curves, cuts). The cuts stay in the order
-            that they were made, so that a `Partition` can refer to them by number. For example,
-            cuts at the quantiles 0.5, 0.1 and 0.9 have 2, 1 and 3 bins below them.
+        lows: The least prediction in each bin, (curves, bins). An empty bin has the next above it.
+        highs: The greatest prediction in each bin. An empty bin has the next below it.
+        part_of_bin: For each partition, the part that each bin lies in, (curves, bins).
     """
 
-    ends: Array
-    bins_below: Array
-
-    @classmethod
-    def of(cls, cuts: Cuts) -> Self:
-        """Describe one curve that `cut_curve` has cut."""
-        n_rows_below = cuts.places
-        rank = np.argsort(np.argsort(n_rows_below, kind="stable"))  # 0 for the lowest cut
-        return cls(ends=cuts.ends()[np.newaxis], bins_below=1 + rank[np.newaxis])
+    lows: Array
+    highs: Array
+    part_of_bin: Mapping[Partition, Array]
 
     @classmethod
     def concatenate(cls, curves: Sequence["CurveBins"]) -> Self:
-        """Join several curves that have the same number of bins."""
+        """Join several curves that have the same number of bins, and the same partitions."""
         return cls(
-            np.concatenate([curve.ends for curve in curves]),
-            np.concatenate([curve.bins_below for curve in curves]),
+            lows=np.concatenate([curve.lows for curve in curves]),
+            highs=np.concatenate([curve.highs for curve in curves]),
+            part_of_bin={
+                partition: np.concatenate([curve.part_of_bin[partition] for curve in curves])
+                for partition in curves[0].part_of_bin
+            },
         )
 
-    def __len__(self) -> int:
-        """Return the number of bins in each curve."""
-        return self.ends.shape[1]
+    @property
+    def n_bins(self) -> int:
+        """The number of bins in each curve."""
+        return self.lows.shape[1]
 
-    def part_index(self, partition: Partition) -> Array:
-        """Return the part of the partition that each bin lies in, (curves, bins)."""
-        # Every part but the first starts at a cut. A bin's part is the number of starts it reaches.
-        part_starts = self.bins_below[:, np.newaxis, partition.cut_numbers]  # (curves, 1, cuts)
-        bin_numbers = np.arange(len(self))[:, np.newaxis]  # (bins, 1)
-        return (bin_numbers >= part_starts).sum(axis=-1)
+    def membership(self, partition: Partition) -> Array:
+        """Return whether each bin lies in each part, (curves, bins, parts)."""
+        return self.part_of_bin[partition][..., np.newaxis] == np.arange(partition.n_parts)
 
     def coarsen(self, partition: Partition) -> "CurveBins":
-        """Return one bin for each part. The result has no other cuts, so no partition fits it."""
-        # With 14 bins and cuts above bins 2 and 10, the parts are the bins 0-2, 3-10 and 11-13.
-        bins_below = self.bins_below[:, partition.cut_numbers]  # (curves, cuts)
-        n_curves = len(bins_below)
-        first_bin = np.column_stack([np.zeros(n_curves, int), bins_below])  # (curves, parts)
-        last_bin = np.column_stack([bins_below, np.full(n_curves, len(self))]) - 1
-        lows = np.take_along_axis(self.ends[..., 0], first_bin, axis=1)
-        highs = np.take_along_axis(self.ends[..., 1], last_bin, axis=1)
-        parts_below = np.tile(np.arange(1, partition.n_parts), (n_curves, 1))
-        return CurveBins(ends=np.stack([lows, highs], axis=-1), bins_below=parts_below)
+        """Merge the bins of each part into one wide bin. The result has no partitions."""
+        is_in_part = self.membership(partition)
+        return CurveBins(
+            lows=np.where(is_in_part, self.lows[..., np.newaxis], np.inf).min(axis=1),
+            highs=np.where(is_in_part, self.highs[..., np.newaxis], -np.inf).max(axis=1),
+            part_of_bin={},
+        )
+
+
+class BinnedCurve(NamedTuple):
+    """The bins of a single curve, and the number of the bin that each row lies in, (rows,)."""
+
+    bins: CurveBins
+    bin_of_row: Array
+
+
+def bin_curve(predictions: Array, weight: Array | None, *, are_probabilities: bool) -> BinnedCurve:
+    """Cut one curve into bins.
+
+    Args:
+        predictions: Each row's predicted value.
+        weight: Each row's sample weight, if the rows are weighted.
+        are_probabilities: Whether to cut at the `EVENT_QUINTILES` too, as only a classifier can.
+    """
+    # `Cuts` sorts the rows. Its `places` give each cut as the number of sorted rows below it.
+    cuts = Cuts.of(predictions, weight).at_quantiles(_BIN_QUANTILES)
+    place_of_quantile = dict(zip(_BIN_QUANTILES, cuts.places.tolist(), strict=True))
+    places_by_partition = {
+        Partition.ROW_QUINTILES: [place_of_quantile[quantile] for quantile in _QUINTILES],
+        Partition.OUTER_DECILES: [place_of_quantile[quantile] for quantile in _OUTER_DECILES],
+    }
+    if are_probabilities:
+        expected_events = _rarer_outcome_probability(cuts.ordered, cuts.weight)
+        cuts = cuts.at_quantiles(_QUINTILES, mass=expected_events)  # appends to `places`
+        added_places = cuts.places[len(_BIN_QUANTILES) :]
+        places_by_partition[Partition.EVENT_QUINTILES] = added_places.tolist()
+
+    # A bin's part is the number of the partition's cuts that lie at or below the bin's start.
+    bin_starts = np.sort([0, *cuts.places.tolist()])
+    part_of_bin = {
+        partition: np.searchsorted(places, bin_starts, side="right")[np.newaxis]
+        for partition, places in places_by_partition.items()
+    }
+    lows, highs = cuts.ends().T
+    bins = CurveBins(lows[np.newaxis], highs[np.newaxis], part_of_bin)  # the new axis is the curve
+    return BinnedCurve(bins, bin_of_row=cuts.index(predictions))
+
+
+def _rarer_outcome_probability(probability: Array, weight: Array) -> Array:
+    """Return each row's probability of an event, or of a non-event if events are the majority.
+
+    The `EVENT_QUINTILES` should make the ratio of observed to expected events about equally precise
+    in each part. That precision depends on the count of the rarer outcome.
+    """
+    are_events_common = weight @ probability > weight.sum() / 2
+    return 1 - probability if are_events_common else probability

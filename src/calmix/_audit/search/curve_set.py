@@ -79,6 +79,11 @@ class GroupedStats(Generic[StatsT]):
         """
         return self.whole_curves.weighted_rows[:, -1]
 
+    @property
+    def n_nonempty_curves(self) -> int:
+        """The number of curves that have any rows, counted in each group and added up."""
+        return int(np.count_nonzero(self.whole_curves.weighted_rows))
+
 
 class CurveSet(ABC, Generic[StatsT]):
     """One or more calibration curves that take the same statistical test.
@@ -86,7 +91,7 @@ class CurveSet(ABC, Generic[StatsT]):
     All of a classifier's curves form one set. A regression has two sets of one curve each.
 
     Attributes:
-        curves: The curves. Methods take a curve as its index in this sequence.
+        curves: The curves, to which each `curve_index` refers.
         n_scanned_curves: How many curves, from the first, are searched for ranges. All are, except
             the confidence of a binary classifier, which follows from the positive class's curve.
         test: The significance test that gives a subset its p-value.
@@ -100,7 +105,8 @@ class CurveSet(ABC, Generic[StatsT]):
     overall: GroupedStats[StatsT]
     by_group_column: Mapping[str, GroupedStats[StatsT]]
 
-    # For a group's whole curve, `exceeds_overall_error` runs at this multiple of the usual α.
+    # groups.py multiplies the significance level by this, to call `exceeds_overall_error` on a
+    # group's whole curve.
     excess_test_leniency: ClassVar[float] = 1
 
     # An inconclusive verdict recommends a number of rows. This says whether they must be enough to
@@ -116,12 +122,14 @@ class CurveSet(ABC, Generic[StatsT]):
         """Return the significance level that the ranges of one curve in one scan share."""
 
     @abstractmethod
-    def whole_curve_finding(self, curve: int, stats: StatsT, group: Group | None = None) -> Finding:
+    def whole_curve_finding(
+        self, curve_index: int, stats: StatsT, group: Group | None = None
+    ) -> Finding:
         """Describe the error of a whole curve, in all rows or in one group."""
 
     @abstractmethod
     def range_finding(
-        self, curve: int, bin_range: BinRange[StatsT], whole_curve: StatsT
+        self, curve_index: int, bin_range: BinRange[StatsT], whole_curve: StatsT
     ) -> Finding:
         """Describe the error in a range of a curve, given the sums over the whole curve too."""
 
@@ -185,20 +193,25 @@ class CurveSet(ABC, Generic[StatsT]):
         return questions
 
     def open_question(
-        self, curve: int, stats: StatsT, place: Place, largest_error: float, group_rows: float = 0.0
+        self,
+        curve_index: int,
+        stats: StatsT,
+        place: Place,
+        largest_error: float,
+        group_rows: float = 0.0,
     ) -> OpenQuestion:
         """Describe a subset of rows whose confidence interval reaches beyond a tolerance.
 
         Args:
-            curve: The index of the curve.
+            curve_index: The curve's position in `curves`.
             stats: The sums over the rows in question.
             place: Which rows those are: all rows, a range or a group.
             largest_error: The largest error in the confidence interval, divided by the tolerance.
             group_rows: The weighted number of rows in the group, for a question on a whole curve.
         """
         return OpenQuestion(
-            quantity=self.curves[curve].quantity,
-            class_name=self.curves[curve].class_name,
+            quantity=self.curves[curve_index].quantity,
+            class_name=self.curves[curve_index].class_name,
             place=place,
             comparison=self.compare(stats),
             largest_error=float(largest_error),

@@ -6,12 +6,12 @@ interval of the error must lie within the tolerance: in all rows, in each group 
 hospital), and in each quintile of the predictions. Since all must pass, no correction for multiple
 tests is needed (an intersection-union test).
 
-These tests apply to every curve: a predicted quantity, such as one class's probability, compared
-with the outcomes. They add their results to `evidence`, from which the verdict is made:
+search.py and groups.py apply these tests to every curve: a predicted quantity, such as one class's
+probability, compared with the outcomes. The results go to `evidence`, on which the verdict rests:
 
 - `open_questions` gets the intervals that fail. One is enough to withhold the verdict "calibrated".
-- `precisions` gets each test's tolerance divided by its standard error (precision.py). From these,
-  an inconclusive verdict estimates how many rows are needed.
+- `tolerance_in_standard_errors` gets each test's tolerance divided by its standard error. From
+  these, an inconclusive verdict estimates how many rows are needed.
 """
 
 from collections import defaultdict
@@ -46,23 +46,23 @@ def add_whole_curve_questions(
     """
     whole_curves = grouped.whole_curves  # (groups, curves)
     evidence.tolerance_in_standard_errors.append(tolerance_in_standard_errors(whole_curves))
-    curves_by_quantity: dict[Quantity, list[int]] = defaultdict(list)
-    for curve, description in enumerate(curve_set.curves):
-        curves_by_quantity[description.quantity].append(curve)
+    indices_by_quantity: dict[Quantity, list[int]] = defaultdict(list)
+    for curve_index, curve in enumerate(curve_set.curves):
+        indices_by_quantity[curve.quantity].append(curve_index)
 
     max_errors = whole_curves.max_error_in_tolerances()
     questions = []
-    for curves in curves_by_quantity.values():
-        errors = max_errors[:, curves]
+    for curve_indices in indices_by_quantity.values():
+        errors = max_errors[:, curve_indices]
         if errors.max() > 1:  # a confidence interval reaches beyond its tolerance
-            group, position = _argmax_2d(errors)
-            curve = curves[position]
+            group_index, column = _argmax_2d(errors)
+            curve_index = curve_indices[column]
             question = curve_set.open_question(
-                curve,
-                whole_curves[group, curve],
-                Place(group=groups[group]),
+                curve_index,
+                whole_curves[group_index, curve_index],
+                Place(group=groups[group_index]),
                 largest_error=errors.max(),
-                group_rows=grouped.group_sizes[group],
+                group_rows=grouped.group_sizes[group_index],
             )
             questions.append(question)
     evidence.open_questions += curve_set.distinct_questions(questions)
@@ -84,12 +84,12 @@ def add_quintile_questions(
         evidence.tolerance_in_standard_errors.append(tolerance_in_standard_errors(stats))
         errors = stats.max_error_in_tolerances()
         if errors.max() > 1:
-            curve, index = _argmax_2d(errors)
-            quintile = scan.part(curve, partition, index)
+            curve_index, quintile_index = _argmax_2d(errors)
+            quintile = scan.part(curve_index, partition, quintile_index)
             # Ties can put all rows into one quintile. The whole curve's question then covers it.
             if quintile is not None and quintile.range.fraction < 1:
                 place = Place(range=quintile.range)
-                question = curve_set.open_question(curve, quintile.stats, place, errors.max())
+                question = curve_set.open_question(curve_index, quintile.stats, place, errors.max())
                 evidence.open_questions.append(question)
 
 
@@ -104,11 +104,11 @@ def add_near_miss_question(
     near_miss = scan.near_miss(alpha, curve_set.n_scanned_curves)
     if near_miss is None:
         return
-    curve, bin_range = near_miss
+    curve_index, bin_range = near_miss
     stats = bin_range.stats
     place = Place(range=bin_range.range)
     error = float(stats.max_error_in_tolerances())
-    evidence.open_questions.append(curve_set.open_question(curve, stats, place, error))
+    evidence.open_questions.append(curve_set.open_question(curve_index, stats, place, error))
     if curve_set.rows_needed_covers_near_misses:  # true for a regression, false for a classifier
         array_of_one_subset = stats[np.newaxis]
         evidence.tolerance_in_standard_errors.append(

@@ -34,13 +34,13 @@ def search_groups(
 
     Args:
         evidence: The search's results so far.
-        checks: The labelled predictions, and their sets of curves.
+        checks: The labelled predictions (`rows`), and their `curve_sets`.
         alpha: The significance level that all groups share.
         has_overall_error: Whether an error was found in all rows.
     """
     group_labels = checks.rows.group
     assert group_labels is not None
-    alpha_per_test = alpha / _count_group_tests(checks)
+    alpha_per_test = alpha / checks.count_group_tests()
     # Every set of curves has the same groups, so the first supplies the columns and the sizes.
     for column, first_grouped in checks.curve_sets[0].by_group_column.items():
         _group_of_row, group_names = group_labels.columns[column]
@@ -66,23 +66,6 @@ def search_groups(
             evidence.findings.append(scale_severity(worst, row_fraction))
 
 
-def _count_group_tests(checks: TaskChecks) -> int:
-    """Count the tests in all groups, which is the divisor of the Bonferroni correction.
-
-    - A classifier has two tests for each curve in each group: the whole curve, and its ranges. The
-      ranges count as one test, because their p-values are already adjusted.
-    - A regression has two tests in each group: the coverage, and the bias.
-
-    A regression's first set has just one curve. So for both, the count is twice the number of pairs
-    of a group and a curve of the first set.
-    """
-    n_curves_in_groups = 0
-    for grouped in checks.curve_sets[0].by_group_column.values():
-        n_rows = grouped.whole_curves.weighted_rows  # (groups, curves)
-        n_curves_in_groups += int(np.count_nonzero(n_rows))
-    return 2 * n_curves_in_groups
-
-
 def _test_groups(
     curve_set: CurveSet[StatsT],
     grouped: GroupedStats[StatsT],
@@ -104,15 +87,18 @@ def _test_groups(
     """
     whole_curves = grouped.whole_curves  # (groups, curves)
     whole_curve_mask = curve_set.test.p_value(whole_curves) < alpha
+    # A scan holds every range of the predictions. Each mask is (groups, curves, ranges).
     range_masks = [curve_set.significant_ranges(scan, alpha) for scan in grouped.scans]
     if has_overall_error:
         # Keep only the errors that exceed the overall one. This second test can only remove
         # findings, so whole curves may take it at a larger α. Ranges take it at the plain α, which
         # is lenient already: each range gets all of it, not a Bonferroni fraction.
         lenient_alpha = curve_set.excess_test_leniency * alpha
-        _keep_excess_errors(whole_curve_mask, curve_set, whole_curves, lenient_alpha)
-        for scan, range_mask in zip(grouped.scans, range_masks, strict=True):
-            _keep_excess_errors(range_mask, curve_set, scan.range_stats, alpha)
+        whole_curve_mask = _excess_errors(whole_curve_mask, curve_set, whole_curves, lenient_alpha)
+        range_masks = [
+            _excess_errors(range_mask, curve_set, scan.range_stats, alpha)
+            for scan, range_mask in zip(grouped.scans, range_masks, strict=True)
+        ]
 
     for index, group in enumerate(groups):
         findings = [
@@ -128,13 +114,14 @@ def _test_groups(
             yield index, findings
 
 
-def _keep_excess_errors(
+def _excess_errors(
     is_significant: Array, curve_set: CurveSet[StatsT], stats: StatsT, alpha: float
-) -> None:
-    """Clear, in place, each entry of the mask whose error is no larger than the overall error."""
-    candidates = is_significant.copy()
-    if candidates.any():
-        is_significant[candidates] = curve_set.exceeds_overall_error(stats, candidates, alpha)
+) -> Array:
+    """Return a mask of those significant errors that are also larger than the overall error."""
+    is_excess = np.zeros_like(is_significant)
+    if is_significant.any():
+        is_excess[is_significant] = curve_set.exceeds_overall_error(stats, is_significant, alpha)
+    return is_excess
 
 
 def _range_findings(

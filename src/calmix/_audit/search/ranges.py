@@ -64,7 +64,7 @@ class BinRange(Generic[StatsT]):
 
 
 class _AllRanges(NamedTuple):
-    """Every range of consecutive bins."""
+    """Every range of consecutive bins. Three bins have six: 0, 0-1, 0-2, 1, 1-2 and 2."""
 
     first: Array  # (ranges,): each range's first bin
     last: Array  # (ranges,): each range's last bin, inclusive
@@ -83,6 +83,8 @@ def _all_ranges(n_bins: int) -> _AllRanges:
 class RangeScan(Generic[StatsT]):
     """The tests of all ranges of several curves, in each of several groups of rows.
 
+    Its methods take a `group` and a `curve` as indices on the first two axes of `bin_stats`.
+
     Attributes:
         bin_stats: The sums in each bin, (groups, curves, bins).
         bins: Where the bins begin and end.
@@ -97,7 +99,7 @@ class RangeScan(Generic[StatsT]):
 
     @property
     def _ranges(self) -> _AllRanges:
-        return _all_ranges(len(self.bins))
+        return _all_ranges(self.bins.n_bins)
 
     @cached_property
     def range_stats(self) -> StatsT:
@@ -105,7 +107,7 @@ class RangeScan(Generic[StatsT]):
         return self.bin_stats.apply(lambda sums: sums @ self._ranges.membership)
 
     @cached_property
-    def _weights(self) -> Array:
+    def _bonferroni_weights(self) -> Array:
         """The fraction of its curve's significance level for each range, (groups, curves, ranges).
 
         The range of all bins gets none, because the whole curve has its own test. Nor does a range
@@ -127,8 +129,9 @@ class RangeScan(Generic[StatsT]):
     @cached_property
     def adjusted_p_value(self) -> Array:
         """The p-values divided by the ranges' Bonferroni weights, (groups, curves, ranges)."""
-        adjusted = self.test.p_value(self.range_stats) / self._weights.clip(min=TINY)
-        return np.where(self._weights > 0, adjusted, np.inf)
+        weights = self._bonferroni_weights
+        adjusted = self.test.p_value(self.range_stats) / weights.clip(min=TINY)
+        return np.where(weights > 0, adjusted, np.inf)
 
     def strongest_ranges(
         self, group: int, curve: int, significant: Array
@@ -142,16 +145,13 @@ class RangeScan(Generic[StatsT]):
         3. The log likelihood ratio, plus the log of the Bonferroni weight, is larger.
         4. The range has more rows.
 
-        Args:
-            group: The index of the group.
-            curve: The index of the curve.
-            significant: A mask of the significant ranges, (groups, curves, ranges).
+        `significant` is a mask of the significant ranges, (groups, curves, ranges).
         """
         candidates = np.flatnonzero(significant[group, curve])
         if not len(candidates):
             return
         stats = self.range_stats[group, curve][candidates]
-        weights = self._weights[group, curve][candidates]
+        weights = self._bonferroni_weights[group, curve][candidates]
         # Dividing 5% among the ranges makes all their intervals hold together 95% of the time.
         ci_levels = 1 - 0.05 * weights
         is_interval_beyond = stats.min_error_in_tolerances(ci_levels) > 1
@@ -161,10 +161,12 @@ class RangeScan(Generic[StatsT]):
         ascending = np.lexsort(
             [stats.weighted_rows, log_evidence, is_estimate_beyond, is_interval_beyond]
         )
-        for has_direction in (stats.z > 0, stats.z < 0):  # predictions too low, too high
-            ranked = ascending[has_direction[ascending]]
-            if len(ranked):
-                best = ranked[-1]
+        are_predictions_too_low = stats.z > 0
+        are_predictions_too_high = stats.z < 0
+        for has_direction in (are_predictions_too_low, are_predictions_too_high):
+            weakest_first = ascending[has_direction[ascending]]
+            if len(weakest_first):
+                best = weakest_first[-1]
                 yield self._range_at(group, curve, candidates[best], ci_levels[best])
 
     def near_miss(self, alpha: float, n_curves: int) -> tuple[int, BinRange[StatsT]] | None:
@@ -186,8 +188,8 @@ class RangeScan(Generic[StatsT]):
         errors = self.range_stats[is_near].min_error_in_tolerances()
         if errors.max() <= 1:
             return None
-        group, curve, index = np.argwhere(is_near)[errors.argmax()].tolist()
-        return curve, self._range_at(group, curve, index)
+        group, curve, range_index = np.argwhere(is_near)[errors.argmax()].tolist()
+        return curve, self._range_at(group, curve, range_index)
 
     def part_stats(self, partition: Partition) -> StatsT:
         """Return the sums in each part, (groups, curves, parts).
@@ -195,13 +197,12 @@ class RangeScan(Generic[StatsT]):
         A partition is a fixed division into ranges, such as the quintiles. The verdict "calibrated"
         requires a small error in each of its parts.
         """
-        parts = np.arange(partition.n_parts)
-        membership = self.bins.part_index(partition)[..., None] == parts
+        membership = self.bins.membership(partition)  # (curves, bins, parts)
         return self.bin_stats.apply(lambda sums: (sums[..., None] * membership).sum(axis=-2))
 
-    def part(self, curve: int, partition: Partition, index: int) -> BinRange[StatsT] | None:
+    def part(self, curve: int, partition: Partition, part_index: int) -> BinRange[StatsT] | None:
         """Return one part of a partition of all rows, or None if that part is empty."""
-        is_in_part = self.bins.part_index(partition)[curve] == index
+        is_in_part = self.bins.part_of_bin[partition][curve] == part_index
         has_rows = self.bin_stats.weighted_rows[ONLY_GROUP, curve] > 0
         filled = np.flatnonzero(is_in_part & has_rows)
         if not len(filled):
@@ -209,11 +210,11 @@ class RangeScan(Generic[StatsT]):
         return self._range_between(ONLY_GROUP, curve, first=filled[0], last=filled[-1])
 
     def _range_at(
-        self, group: int, curve: int, index: int, ci_level: float = 0.95
+        self, group: int, curve: int, range_index: int, ci_level: float = 0.95
     ) -> BinRange[StatsT]:
-        """Return the range at position `index` on the axis of ranges."""
-        first = self._ranges.first[index]
-        last = self._ranges.last[index]
+        """Return the range at position `range_index` on the axis of ranges."""
+        first = self._ranges.first[range_index]
+        last = self._ranges.last[range_index]
         return self._range_between(group, curve, first, last, ci_level)
 
     def _range_between(
@@ -224,8 +225,8 @@ class RangeScan(Generic[StatsT]):
         fractions = stats.weighted_rows / stats.weighted_rows.sum()
         prediction_range = PredictionRange(
             axis=self.axis,
-            low=float(self.bins.ends[curve, first, 0]),
-            high=float(self.bins.ends[curve, last, 1]),
+            low=float(self.bins.lows[curve, first]),
+            high=float(self.bins.highs[curve, last]),
             fraction_below=float(fractions[:first].sum()),
             fraction_above=float(fractions[last + 1 :].sum()),
         )

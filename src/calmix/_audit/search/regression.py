@@ -56,20 +56,23 @@ class RegressionChecks(TaskChecks):
         self.rows = rows
         self._tolerances = tolerances
         self._n_bins = n_bins
-        curve_sets: list[CurveSet[Any]] = [CoverageCurve(rows, tolerances)]
+        self._coverage = CoverageCurve(rows, tolerances)
+        curve_sets: list[CurveSet[Any]] = [self._coverage]
         self._has_only_intervals = rows.implied  # the means and stds are implied by their ends
         if not self._has_only_intervals:
             curve_sets.append(BiasCurve(rows, tolerances))
         self.curve_sets = curve_sets
 
-    def overall_findings(self, curves: Sequence[CurveFindings], alphas: Alphas) -> list[Finding]:
+    def overall_findings(
+        self, findings_by_curve: Sequence[CurveFindings], alphas: Alphas
+    ) -> list[Finding]:
         """Report the errors in coverage and bias. Test the ENCE only if there are none."""
         findings = []
-        for curve in curves:
-            if curve.whole_curve_finding:
-                findings.append(curve.whole_curve_finding)
+        for curve_findings in findings_by_curve:
+            if curve_findings.whole_curve_finding:
+                findings.append(curve_findings.whole_curve_finding)
             # A range is left out if it shows only the error of the whole curve again.
-            findings += curve.nonredundant_ranges
+            findings += curve_findings.nonredundant_ranges
         if findings or self._has_only_intervals:
             return findings
         return self._ence_findings(alphas.ece_or_ence)
@@ -96,10 +99,19 @@ class RegressionChecks(TaskChecks):
         )
         return [finding]
 
-    def add_open_questions(self, evidence: Evidence) -> None:
-        """Add no open question: an error that is not ruled out, and makes the verdict inconclusive.
+    def count_group_tests(self) -> int:
+        """Count two tests in each group that has rows: the coverage and the bias.
 
-        search.py adds those for coverage and bias. The ENCE counts only when it is significant.
+        The bias is counted even if it is not tested, which only makes false alarms rarer.
+        """
+        columns = self._coverage.by_group_column.values()
+        return 2 * sum(grouped.n_nonempty_curves for grouped in columns)
+
+    def add_open_questions(self, evidence: Evidence) -> None:
+        """Add nothing to `evidence`, the search's results.
+
+        An open question is an error that the rows are too few to rule out. search.py adds those for
+        coverage and bias. The ENCE need not be ruled out, and counts only when it is significant.
         """
 
     def distinct_segments(self, segments: Sequence[tuple[Finding, Array]]) -> list[Finding]:

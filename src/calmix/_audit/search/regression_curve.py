@@ -19,24 +19,26 @@ import numpy as np
 
 from calmix._audit.findings import Axis, Finding, Group, Place, SubsetMeans, scale_severity
 from calmix._audit.search.alphas import Alphas
-from calmix._audit.search.curve_bins import CurveBins, cut_curve
+from calmix._audit.search.curve_bins import bin_curve
 from calmix._audit.search.curve_set import CurveSet, GroupedStats
 from calmix._audit.search.ranges import BinRange, RangeScan
 from calmix._audit.search.segments import Segment, SegmentData
 from calmix._audit.search.significance import SignificanceTest
 from calmix._audit.search.stats import Stats, StatsT
 from calmix._audit.tolerances import Tolerances
-from calmix._data.bands import Cuts
 from calmix._data.predictions import Gaussians
 from calmix._data.rows import Rows
 from calmix._utils.arrays import Array
 from calmix.metrics._estimates import two_sided_z
 
+# The search takes sums of the shape (groups, curves, ...). This index adds those two axes.
+_ONE_GROUP_ONE_CURVE = (np.newaxis, np.newaxis)
+
 
 class RegressionCurve(CurveSet[StatsT]):
     """The coverage or the bias, searched along the predicted means and along the predicted stds.
 
-    Its methods ignore their argument `curve`, the index that tells a classifier's curves apart.
+    Its methods ignore their argument `curve_index`, which tells a classifier's curves apart.
     """
 
     n_scanned_curves = 1
@@ -61,23 +63,21 @@ class RegressionCurve(CurveSet[StatsT]):
         self._values_by_axis = {Axis.MEAN: rows.mean, Axis.STD: rows.std}
         self.test = SignificanceTest.of(rows)
 
-        # Indexing with None adds the axes for groups and curves, of which there is one each.
-        scans = []
+        scans = []  # a scan tests every range of the means, or every range of the stds
         for axis, values in self._values_by_axis.items():
             if np.ptp(values) > 0:  # a constant has no ranges
-                cuts = cut_curve(Cuts.of(values, rows.weight))
-                bins = CurveBins.of(cuts)
-                stats = stats_type.of(rows_to_sum, tolerances, cuts.index(values), len(bins))
-                scans.append(RangeScan(stats[None, None], bins, axis, self.test))
+                bins, bin_of_row = bin_curve(values, rows.weight, are_probabilities=False)
+                bin_stats = stats_type.of(rows_to_sum, tolerances, bin_of_row, bins.n_bins)
+                scans.append(RangeScan(bin_stats[_ONE_GROUP_ONE_CURVE], bins, axis, self.test))
         self._whole_curve = stats_type.of(rows_to_sum, tolerances)
-        self.overall = GroupedStats(self._whole_curve[None, None], scans)
+        self.overall = GroupedStats(self._whole_curve[_ONE_GROUP_ONE_CURVE], scans)
 
         by_group_column = {}
         group_columns = rows.group.columns if rows.group else {}
         for column, (group_of_row, group_names) in group_columns.items():
             if np.ptp(group_of_row) > 0:  # there is more than one group
                 stats = stats_type.of(rows_to_sum, tolerances, group_of_row, len(group_names))
-                by_group_column[column] = GroupedStats(stats[:, None])
+                by_group_column[column] = GroupedStats(stats[:, np.newaxis])  # (groups, 1 curve)
         self.by_group_column = by_group_column
 
     @abstractmethod
@@ -96,12 +96,14 @@ class RegressionCurve(CurveSet[StatsT]):
         alpha_per_scan = alphas.ranges / len(self.overall.scans)
         return alpha_per_scan / 2  # half for the coverage, and half for the bias
 
-    def whole_curve_finding(self, curve: int, stats: StatsT, group: Group | None = None) -> Finding:
+    def whole_curve_finding(
+        self, curve_index: int, stats: StatsT, group: Group | None = None
+    ) -> Finding:
         """Describe the error in all rows, or in one group."""
         return self._finding(stats, Place(group=group))
 
     def range_finding(
-        self, curve: int, bin_range: BinRange[StatsT], whole_curve: StatsT
+        self, curve_index: int, bin_range: BinRange[StatsT], whole_curve: StatsT
     ) -> Finding:
         """Describe the error in a range. The fewer rows it has, the lower its severity."""
         values = self._values_by_axis[bin_range.range.axis]

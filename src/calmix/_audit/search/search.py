@@ -42,7 +42,7 @@ def search(checks: TaskChecks, alpha: float) -> Evidence:
             choosing among findings that have the same cause.
         alpha: The largest chance of any false finding in a calibrated model.
     """
-    features = feature_conditions(checks.rows.features)
+    features = feature_conditions(checks.rows.features)  # each one's conditions, as "age ≥ 65"
     has_groups = bool(checks.curve_sets[0].by_group_column)
     alphas = Alphas.divide(alpha, has_groups=has_groups, has_features=bool(features))
     evidence = Evidence()
@@ -71,26 +71,26 @@ def _test_curves_in_all_rows(
     curve_set: CurveSet[StatsT], alphas: Alphas
 ) -> Iterator[CurveFindings]:
     """Yield each curve's significant errors: that of the whole curve, and those in its ranges."""
-    whole_curves = curve_set.overall.whole_curves[ONLY_GROUP]  # sums over all rows, (curves,)
+    whole_curves = curve_set.overall.whole_curves[ONLY_GROUP]  # all rows are one group: (curves,)
     scans = curve_set.overall.scans  # each holds the sums of all ranges along one predicted value
     p_values = curve_set.test.p_value(whole_curves)
     is_curve_significant = p_values < curve_set.whole_curve_alphas(alphas)
     range_masks = [
         curve_set.significant_ranges(scan, curve_set.scan_alpha(alphas)) for scan in scans
     ]
-    for curve in range(len(curve_set.curves)):
-        whole_curve = whole_curves[curve]
+    for curve_index in range(len(curve_set.curves)):
+        whole_curve = whole_curves[curve_index]
         range_findings = []
         ranges_beyond_whole_curve = []
         for scan, is_significant in zip(scans, range_masks, strict=True):
-            for bin_range in scan.strongest_ranges(ONLY_GROUP, curve, is_significant):
-                finding = curve_set.range_finding(curve, bin_range, whole_curve)
+            for bin_range in scan.strongest_ranges(ONLY_GROUP, curve_index, is_significant):
+                finding = curve_set.range_finding(curve_index, bin_range, whole_curve)
                 range_findings.append(finding)
                 if bin_range.shows_more_than(whole_curve):
                     ranges_beyond_whole_curve.append(finding)
         whole_curve_finding = None
-        if is_curve_significant[curve]:
-            whole_curve_finding = curve_set.whole_curve_finding(curve, whole_curve)
+        if is_curve_significant[curve_index]:
+            whole_curve_finding = curve_set.whole_curve_finding(curve_index, whole_curve)
         yield CurveFindings(whole_curve_finding, range_findings, ranges_beyond_whole_curve)
 
 

@@ -8,7 +8,7 @@ segments as candidates. segments.py confirms or rejects them.
 
 The segments share the significance level α by a weighted Bonferroni correction. Each has a weight
 w, the weights add up to at most 1, and a segment is significant if its adjusted p-value, p / w, is
-below α. The weights follow priors that favour broad conditions ("age ≥ 50") over narrow ones.
+below α. Broad conditions ("age ≥ 50") get larger weights than narrow ones.
 """
 
 from collections.abc import Sequence
@@ -101,7 +101,8 @@ class SegmentScreen:
         ranking = np.argsort(
             [single.smallest_adjusted_p_value for single in screenings], kind="stable"
         )
-        paired = [features[index] for index in np.sort(ranking[:_MAX_PAIRED_FEATURES])]
+        most_promising = np.sort(ranking[:_MAX_PAIRED_FEATURES])  # in the features' own order
+        paired = [features[index] for index in most_promising]
         for pair in combinations(paired, 2):
             # The pairs' weight is divided among all n (n − 1) / 2 pairs, screened or not.
             pair_weight = (1 - SINGLE_FEATURE_WEIGHT) * 2 / n_features / (n_features - 1)
@@ -117,22 +118,24 @@ class SegmentScreen:
         if not is_tested.any():
             return _Screening(np.inf, [])
         # Keep the segments with enough rows, as flat arrays, and divide the weight among them.
-        priors = np.where(is_tested, _segment_priors(features), 0)
-        weights = total_weight * priors[is_tested] / priors.sum()
+        relative_weights = np.where(is_tested, _relative_weights(features), 0)
+        weights = total_weight * relative_weights[is_tested] / relative_weights.sum()
         stats = stats[is_tested]
         condition_indices = np.argwhere(is_tested)  # (segments, features)
 
         adjusted_p_values = self._test.p_value(stats) / weights
         passed = np.flatnonzero(adjusted_p_values < _SCREEN_LENIENCY * self._alpha)
         log_evidence = stats[passed].log_likelihood_ratio + np.log(weights[passed])
+        strongest = np.argsort(-log_evidence)[:_MAX_CANDIDATES_PER_FEATURE_SET]
         candidates = []
-        for position in np.argsort(-log_evidence)[:_MAX_CANDIDATES_PER_FEATURE_SET]:
-            segment = passed[position]
+        for segment, segment_evidence in zip(
+            passed[strongest], log_evidence[strongest], strict=True
+        ):
             indices = condition_indices[segment].tolist()
             candidate = Candidate(
                 conditions=list(zip(features, indices, strict=True)),
                 bonferroni_weight=weights[segment],
-                log_evidence=log_evidence[position],
+                log_evidence=segment_evidence,
             )
             candidates.append(candidate)
         return _Screening(adjusted_p_values.min(), candidates)
@@ -160,8 +163,8 @@ class SegmentScreen:
         return sum_by_cell(self._row_contributions, len(bin_of_row), bin_of_row, n_bins)
 
 
-def _segment_priors(features: Sequence[FeatureConditions]) -> Array:
-    """Return each segment's relative weight, from the prior `weights` of its conditions."""
+def _relative_weights(features: Sequence[FeatureConditions]) -> Array:
+    """Return each segment's relative weight, from the `weights` of its conditions."""
     if len(features) == 2:
         return np.outer(features[0].weights, features[1].weights)
     # One feature has far fewer tests than a pair, so it can afford more equal weights. The square

@@ -21,6 +21,9 @@ _MAX_SADDLEPOINT_Z = 8
 def segment_z(rows: Rows, sum_rows: Callable[[Rows], Stats]) -> float:
     """Return the calibration error as a normal deviate, positive if the predictions are too low.
 
+    It is 0 if no outcome is known. Otherwise it comes from the saddlepoint test where that applies
+    and is needed, and else from the p-value of the rows' sums.
+
     Args:
         rows: The segment's labelled predictions.
         sum_rows: Sums rows into `Stats`, such as "31.5 events expected, 44 observed".

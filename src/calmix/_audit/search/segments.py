@@ -1,7 +1,7 @@
 """The search for miscalibrated segments: rows that meet a condition on one feature, or on two.
 
 A model can be calibrated on the whole, and still be wrong for "age ≥ 65 and region = north".
-`find_segments` finds up to three such segments, in rounds:
+search.py calls `find_segments`, which finds up to three such segments, in rounds:
 
 1. Screen. A fast, approximate test of all segments (segment_screen.py) gives a list of candidates.
    Each has a Bonferroni weight: its fraction of the significance level α.
@@ -50,6 +50,10 @@ _REPEATED_SCREEN_ROWS = 200_000
 # error, the first test alone keeps the false-alarm rate. The critical z of the second is then
 # lowered by this much, because recalibrating also removes some of the segment's own error.
 _RECALIBRATION_SLACK = 1.0
+
+# Recalibration is assumed to leave at least this fraction of the variance of a segment's error.
+# This limits how far a large segment's z is scaled up to make up for the rest.
+_MIN_VARIANCE_LEFT = 0.5
 
 # The smallest 1 − level of a confidence interval. With less, the level could round to 1.
 _MIN_MISS_RATE = 1e-15
@@ -113,23 +117,24 @@ def find_segments(
     """
     n_rows = len(data.rows)
     no_rows = np.zeros(n_rows, bool)
-    search = _SearchRound(data, alpha, has_overall_error, in_earlier_segment=no_rows)
-    candidates = search.screen(features, row_step=1)
+    this_round = _SearchRound(data, alpha, has_overall_error, in_earlier_segment=no_rows)
+    candidates = this_round.screen(features, row_step=1)
     segments: list[Segment[StatsT]] = []
     while True:
-        segment = search.first_confirmed(candidates)
+        segment = this_round.first_confirmed(candidates)
         if segment is None:
             return segments
         segments.append(segment)
         if len(segments) == _MAX_SEGMENTS:
             return segments
         # Start a new round, in which this segment's rows are recalibrated separately.
-        search = replace(search, in_earlier_segment=search.in_earlier_segment | segment.inside)
+        in_any_segment = this_round.in_earlier_segment | segment.inside
+        this_round = replace(this_round, in_earlier_segment=in_any_segment)
         if has_overall_error:
             # With an overall error, the screen reads the recalibrated rows. They have changed, so
             # screen again. Only a sample may be read this time, so keep the old candidates too.
             row_step = 1 + n_rows // _REPEATED_SCREEN_ROWS
-            candidates = search.screen(features, row_step) + candidates
+            candidates = this_round.screen(features, row_step) + candidates
 
 
 @dataclass(frozen=True)
@@ -205,9 +210,9 @@ class _SearchRound(Generic[StatsT]):
             return False
         recalibrated_z = segment_z(self._recalibrated_rows[row_indices], self.data.stats_of)
         # The recalibration was fitted to these rows too. If they are 30% of all rows, about 70% of
-        # their error's variance is left, so z is divided by √0.7. The divisor is at least √0.5.
+        # their error's variance is left, so z is divided by √0.7.
         row_fraction = len(row_indices) / len(self.data.rows)
-        variance_left = max(1 - row_fraction, 0.5)
+        variance_left = max(1 - row_fraction, _MIN_VARIANCE_LEFT)
         z_in_same_direction = np.sign(z) * recalibrated_z / variance_left**0.5
         slack = 0 if self.has_overall_error else _RECALIBRATION_SLACK
         return bool(z_in_same_direction > threshold - slack)

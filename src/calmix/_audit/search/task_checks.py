@@ -57,13 +57,19 @@ class TaskChecks(ABC):
     curve_sets: Sequence[CurveSet[Any]]
 
     @abstractmethod
-    def overall_findings(self, curves: Sequence[CurveFindings], alphas: Alphas) -> list[Finding]:
+    def overall_findings(
+        self, findings_by_curve: Sequence[CurveFindings], alphas: Alphas
+    ) -> list[Finding]:
         """Choose which errors to report for the data as a whole.
 
         Args:
-            curves: The findings of each curve, in the order of `curve_sets`.
+            findings_by_curve: The findings of each curve, in the order of `curve_sets`.
             alphas: The significance levels, for any further test that the task runs itself.
         """
+
+    @abstractmethod
+    def count_group_tests(self) -> int:
+        """Count the tests in all groups, such as hospitals, for their Bonferroni correction."""
 
     @abstractmethod
     def add_open_questions(self, evidence: Evidence) -> None:
