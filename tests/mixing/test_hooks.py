@@ -49,6 +49,43 @@ def test_the_head_is_the_last_linear_to_run():
     torch.testing.assert_close(mix.distance, squared / squared.mean())
 
 
+@pytest.mark.parametrize("is_attached", [False, True])
+def test_manifold_mixup_mixes_at_the_last_linear_to_run(is_attached):
+    model = HeadFirst()
+    method = ManifoldMixup()
+    if is_attached:
+        method.attach(model)
+    torch.manual_seed(0)
+    at_head = 0
+    for _ in range(10):
+        step = method.step(model, X, Y)
+        is_at_head = torch.allclose(step.output, step.mix(model(X)), atol=1e-6)
+        assert is_at_head or torch.equal(step.output, model(step.mix(X)))
+        at_head += is_at_head
+    assert 0 < at_head < 10
+
+
+def test_finding_the_head_changes_neither_the_model_nor_the_random_numbers():
+    def step_with(layers):
+        torch.manual_seed(0)
+        model = Text()
+        model.tokens = nn.Sequential(model.tokens, nn.Linear(4, 4), nn.BatchNorm1d(5), nn.Dropout())
+        x = {"input_ids": torch.randint(10, (8, 5)), "attention_mask": torch.ones(8, 5).long()}
+        return ManifoldMixup(layers=layers).loss(model, x, Y), model.state_dict()
+
+    torch.testing.assert_close(step_with("auto"), step_with(["head:input"]), rtol=0, atol=0)
+
+
+def test_a_head_that_runs_twice_is_not_half_mixed():
+    class TwoDropouts(HeadFirst):
+        def forward(self, x):
+            features = self.encoder(x)
+            return sum(self.classifier(nn.functional.dropout(features)) for _ in range(2))
+
+    with pytest.raises(CalmixError, match="'classifier' runs 2 times"):
+        ManifoldMixup().loss(TwoDropouts(), X, Y)
+
+
 @pytest.mark.parametrize(
     ("settings", "passes"), [({}, 2), ({"space": "memory"}, 1), ({"space": "input"}, 1)]
 )

@@ -18,7 +18,7 @@ from calmix.mixing._hooks import (
     run_uncompiled,
 )
 from calmix.mixing._tensors import Inputs, tensors_in
-from calmix.mixing._tokens import last_token_mask, select_last_tokens
+from calmix.mixing._tokens import count_choices, last_token_mask, select_last_tokens
 
 # A convolution's input is averaged down to this many cells along each side.
 GRID_SIZE = 4
@@ -49,13 +49,14 @@ class EmbeddingHooks(Hooks):
             run_uncompiled(lambda: call_model(model, x))
         # Autocast keeps the weights that it cast. Without a graph they would pass no gradient back.
         torch.clear_autocast_cache()
-        return select_last_tokens(self._take_recorded(batch_size), last_token_mask(model, x))
+        embeddings = self._take_recorded(batch_size, count_choices(x))
+        return select_last_tokens(embeddings, last_token_mask(model, x))
 
     def run_and_embed(self, model: nn.Module, x: Inputs) -> tuple[Any, Tensor]:
         """Run the training pass, and return its output and the embeddings that it computed."""
         self._recorded = None
         output = self._run_training_pass(model, lambda: call_model(model, x))
-        embeddings = self._take_recorded(batch_size=len(tensors_in(x)[0]))
+        embeddings = self._take_recorded(len(tensors_in(x)[0]), count_choices(x))
         return output, select_last_tokens(embeddings, last_token_mask(model, x))
 
     def find_heads(self, model: nn.Module) -> list[nn.Module]:
@@ -83,11 +84,13 @@ class EmbeddingHooks(Hooks):
                 self._is_feature_map = self._head is None and isinstance(module, CONVOLUTIONS)
                 return
 
-    def _take_recorded(self, batch_size: int) -> Tensor:
+    def _take_recorded(self, batch_size: int, choices: int) -> Tensor:
         recorded = self._recorded
         self._recorded = None
         if recorded is None:
             raise hook_did_not_fire(self._describe_head())
+        if choices > 1 and recorded.shape[:1] == (batch_size * choices,):
+            recorded = recorded.unflatten(0, (batch_size, choices))
         if not recorded.ndim or len(recorded) != batch_size:
             raise CalmixError(
                 f"The input of {self._describe_head()} has shape {tuple(recorded.shape)}, which is "

@@ -11,14 +11,9 @@ from torch.utils.hooks import RemovableHandle
 
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote
-from calmix.mixing._hooks import (
-    Hooks,
-    find_layer,
-    head_candidates,
-    hook_did_not_fire,
-    named_layers,
-)
-from calmix.mixing._tensors import map_tensors, tensors_in
+from calmix.mixing._head import find_head, possible_heads
+from calmix.mixing._hooks import Hooks, find_layer, hook_did_not_fire, named_layers
+from calmix.mixing._tensors import Inputs, map_tensors, tensors_in
 
 AUTO = "auto"  # in place of names: let `default_layers` choose
 MODEL_INPUT = "input"  # as a name: the model's own input
@@ -40,12 +35,12 @@ def as_layer_names(layers: str | Sequence[str]) -> str | tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def default_layers(model: nn.Module) -> list[str]:
+def default_layers(model: nn.Module, x: Inputs | None) -> list[str]:
     """Name the layers through which everything that the model computes must pass.
 
     These are the children of an `nn.Sequential`, or else the input of the head (the last linear or
-    convolutional layer). At any other layer, a skip connection could carry unmixed activations past
-    the mixed ones.
+    convolutional layer that runs). At any other layer, a skip connection could carry unmixed
+    activations past the mixed ones. Without inputs `x` to run, every possible head is named.
     """
     layers = named_layers(model)
     root = layers[""]
@@ -55,15 +50,9 @@ def default_layers(model: nn.Module) -> list[str]:
         # A module that is used twice has one name, which cannot say which use is meant.
         return [name for name in child_names[:-1] if children.count(layers[name]) == 1]
 
-    heads = head_candidates(layers.items())
-    if not heads:
-        raise CalmixError(
-            "The model has no nn.Linear or convolution at whose input to mix. Name layers with "
-            "layers=."
-        )
-    if heads[-1] == "":  # the model is a single layer
-        return []
-    return [heads[-1] + INPUT_SUFFIX]
+    heads = possible_heads(model) if x is None else [find_head(model, x)]
+    # An empty name means that the model is a single layer.
+    return [head + INPUT_SUFFIX for head in heads if head]
 
 
 class LayerHooks(Hooks):
@@ -74,11 +63,12 @@ class LayerHooks(Hooks):
         self._layers = layers
         self._pending: dict[str, Transform] = {}
         self._batch_size = 0
+        self._choices = 1
 
-    def names(self, model: nn.Module) -> list[str]:
-        """Name the layers that get a hook. The model's own input needs none."""
+    def names(self, model: nn.Module, x: Inputs | None) -> list[str]:
+        """Name the layers to transform for the inputs `x`. The model's own input is left out."""
         if self._layers == AUTO:
-            return default_layers(model)
+            return default_layers(model, x)
         return [name for name in self._layers if name != MODEL_INPUT]
 
     def run(
@@ -87,8 +77,13 @@ class LayerHooks(Hooks):
         call: Callable[[], Any],
         transforms: dict[str, Transform],
         batch_size: int,
+        choices: int = 1,
     ) -> Any:
-        """Run `call`, applying each transform to its layer the first time that the layer runs."""
+        """Run `call`, applying each transform to its layer the first time that the layer runs.
+
+        In multiple choice, a layer may have a row for each of an example's `choices`.
+        """
+        self._choices = choices
         self._pending = dict(transforms)
         self._batch_size = batch_size
         try:
@@ -101,10 +96,11 @@ class LayerHooks(Hooks):
 
     def _register(self, model: nn.Module) -> list[RemovableHandle]:
         """Hook the input or the output of each layer, as its name says."""
+        names = self.names(model, x=None)
+        if self._layers == AUTO and self._pending:  # for this pass only, whose head is known
+            names = list(self._pending)
         # Find every layer first, so that a wrong name leaves no hook behind.
-        layers = {
-            name: find_layer(model, name.removesuffix(INPUT_SUFFIX)) for name in self.names(model)
-        }
+        layers = {name: find_layer(model, name.removesuffix(INPUT_SUFFIX)) for name in names}
         handles = []
         for name, layer in layers.items():
             if name.endswith(INPUT_SUFFIX):
@@ -138,12 +134,20 @@ class LayerHooks(Hooks):
                 f"The layer {quote(name)} has shapes {shapes}, and none is floats with the "
                 f"{self._batch_size} examples first. Name other layers with layers=."
             )
-        return map_tensors(
-            lambda tensor: transform(tensor) if self._is_mixable(tensor) else tensor, activations
-        )
+        return map_tensors(partial(self._transform_tensor, transform), activations)
+
+    def _transform_tensor(self, transform: Transform, tensor: Tensor) -> Tensor:
+        if not self._is_mixable(tensor):
+            return tensor
+        if len(tensor) == self._batch_size:
+            return transform(tensor)
+        by_example = tensor.unflatten(0, (self._batch_size, self._choices))
+        return transform(by_example).flatten(0, 1)
 
     def _is_mixable(self, tensor: Tensor) -> bool:
-        return tensor.is_floating_point() and tensor.ndim > 0 and len(tensor) == self._batch_size
+        if not tensor.is_floating_point() or not tensor.ndim:
+            return False
+        return len(tensor) == self._batch_size or len(tensor) == self._batch_size * self._choices
 
 
 def _is_inside_checkpoint() -> bool:

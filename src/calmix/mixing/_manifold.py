@@ -15,7 +15,7 @@ from calmix.mixing._layers import AUTO, MODEL_INPUT, LayerHooks, Transform, as_l
 from calmix.mixing._method import Mixer, ModuleT, Step
 from calmix.mixing._mixup import Mixup
 from calmix.mixing._tensors import tensors_in
-from calmix.mixing._tokens import align_last_tokens, last_token_mask
+from calmix.mixing._tokens import align_last_tokens, count_choices, last_token_mask
 from calmix.mixing._wrappers import Wrapper
 
 
@@ -30,7 +30,7 @@ class ManifoldMixup(Wrapper):
         layers: Names from `model.named_modules()`, each meaning that layer's output; "name:input"
             means its input, and "input" the model's. "auto" is the model's input, if that is
             floats, with every stage of an `nn.Sequential` or else the input of the last
-            `nn.Linear`, or without one of the last convolution.
+            `nn.Linear` that runs, or without one of the last convolution.
     """
 
     name = "manifold"
@@ -74,13 +74,17 @@ class ManifoldMixup(Wrapper):
         else:
             transforms[layer] = align_last_tokens(mix, last_token_mask(module, x))
         output = self._hooks.run(
-            module, lambda: self.mixer.run_model(model, x, batch, mix), transforms, batch.size
+            module,
+            lambda: self.mixer.run_model(model, x, batch, mix),
+            transforms,
+            batch.size,
+            count_choices(x),
         )
         return Step(batch.loss(output, mix), output, mix)
 
     def _draw_layer(self, model: nn.Module, batch: Batch) -> str:
         """Draw the name of the layer to mix at, uniformly."""
-        names = self._hooks.names(model)
+        names = self._hooks.names(model, batch.x)
         if self.layers == AUTO:
             are_floats = all(tensor.is_floating_point() for tensor in tensors_in(batch.x))
             includes_input = are_floats or not names

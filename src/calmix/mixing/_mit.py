@@ -77,7 +77,9 @@ class MIT(Method):
         """Run both mixes in one pass, unmix the outputs, and average the two examples' losses."""
         check_floats(batch.x)
         device = batch.first_input.device
-        layers = self._hooks.names(as_module(model, "mixing at its layers")) if self.layers else []
+        layers = []
+        if self.layers:
+            layers = self._hooks.names(as_module(model, "mixing at its layers"), batch.x)
         partner = torch.randperm(batch.size, device=device)
         input_weights, *layer_weights = self._draw_weights(1 + len(layers), batch.size, device)
         high_mix = Mix(partner, input_weights[0])

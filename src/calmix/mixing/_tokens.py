@@ -1,7 +1,9 @@
-"""Support for the decoder classifiers of the transformers library, such as GPT-2's.
+"""Support for two kinds of text classifier in the transformers library, whose heads are unusual.
 
-Such a model applies its head, `score`, to every token, and keeps the logits of each text's last
-token before the padding. That token's hidden state is therefore the one to measure and to mix.
+A multiple-choice model takes token ids (B, choices, T), and runs them as B · choices texts.
+
+A decoder such as GPT-2 applies its head, `score`, to every token, and keeps the logits of each
+text's last token before the padding. That token's hidden state is the one to measure and to mix.
 In shapes, B is the batch size, T the number of tokens, and H the width of a hidden state.
 """
 
@@ -14,13 +16,28 @@ from torch import Tensor, nn
 from calmix.mixing._tensors import Inputs, tensors_in
 
 
+def count_choices(x: Inputs) -> int:
+    """Return the number of choices in multiple-choice token ids, or 1 for any other inputs."""
+    token_ids = _token_ids(x)
+    if token_ids is None or token_ids.ndim != 3:
+        return 1
+    return token_ids.shape[1]
+
+
+def _token_ids(x: Inputs) -> Tensor | None:
+    token_ids = x.get("input_ids") if isinstance(x, dict) else tensors_in(x)[0]
+    if not isinstance(token_ids, Tensor) or token_ids.is_floating_point():
+        return None
+    return token_ids
+
+
 def last_token_mask(model: nn.Module, x: Inputs) -> Tensor | None:
     """Return a mask (B, T) of each text's last token, or None if the model is no such classifier.
 
     Like the model, it goes by the token ids, and not by the attention mask.
     """
-    token_ids = x.get("input_ids") if isinstance(x, dict) else tensors_in(x)[0]
-    if not isinstance(token_ids, Tensor) or token_ids.ndim != 2 or token_ids.is_floating_point():
+    token_ids = _token_ids(x)
+    if token_ids is None or token_ids.ndim != 2:
         return None
     config = _decoder_config(model)
     if config is None:
