@@ -43,12 +43,8 @@ from calmix._utils.arrays import (
 )
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote_all
-from calmix._utils.scores import (
-    check_range,
-)
-from calmix._utils.text import (
-    find_positive,
-)
+from calmix._utils.scores import check_range
+from calmix._utils.text import find_positive
 
 
 def build_predictions(columns: PredictionColumns, expected: Expected) -> Predictions:

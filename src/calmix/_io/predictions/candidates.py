@@ -12,9 +12,7 @@ import re
 from collections.abc import Iterator
 
 from calmix._data.predictions import Gaussians, Probabilities
-from calmix._io.predictions.conventions import (
-    CALMIX,
-)
+from calmix._io.predictions.conventions import CALMIX
 from calmix._io.predictions.header import MAX_SUM_ERROR, Header
 from calmix._io.predictions.label_named_scores import scores_named_for_labels
 from calmix._io.predictions.ranks import Rank, Ranked

@@ -10,11 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from calmix._io.predictions.conventions import class_in
-from calmix._utils.text import (
-    Matcher,
-    is_non_numeric,
-    natural_sort_key,
-)
+from calmix._utils.text import Matcher, is_non_numeric, natural_sort_key
 
 # The classes' own names may share a prefix or a suffix of up to this many characters, as
 # "Iris-setosa" and "Iris-virginica" do. It bounds the search for them in the columns' names.

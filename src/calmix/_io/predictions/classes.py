@@ -17,13 +17,7 @@ from calmix._io.predictions.scores import Scores
 from calmix._utils.errors import Ambiguous, CalmixError
 from calmix._utils.messages import quote, quote_all
 from calmix._utils.notes import warn
-from calmix._utils.text import (
-    Categorical,
-    Matcher,
-    is_non_numeric,
-    match_texts,
-    numbered_classes,
-)
+from calmix._utils.text import Categorical, Matcher, is_non_numeric, match_texts, numbered_classes
 
 # A word with fewer letters than this is too often a part of a label by chance.
 _MIN_HINT_LENGTH = 3
@@ -128,8 +122,13 @@ def _pair_by_position(
     """Return the class of each column by its position, or None if that would be unsafe.
 
     Labels from 0 to K - 1 are taken for the positions of the K columns. Other labels must be as
-    many as the columns, and are sorted first unless they `are_ordered` already. `numbering` is the
-    result of `_numbering`.
+    many as the columns: with the labels dog and cat, the columns a and b are cat and dog.
+
+    Args:
+        columns: The columns' names.
+        numbering: The positions that names such as V2 and V1 give, or [] if there are none.
+        labels: The classes that need a column.
+        are_ordered: Whether the order of these labels is fixed. If not, words are sorted.
     """
     class_ids = numbered_classes(len(columns))
     if not numbering and count_matches(labels, class_ids) == len(labels):

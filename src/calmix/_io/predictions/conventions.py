@@ -1,6 +1,7 @@
 """What each tool calls its columns, and what a column's name therefore says about its role.
 
-A *role* is what a column holds, such as "label" (the observed truth), "prediction" or "probs".
+A *role* is what a column holds, such as "label" (the observed truth), "prediction" (the predicted
+class) or "probs". A `Convention` has one tool's names for the roles, as *templates* with wildcards.
 The readers of prediction files call `recognise` on each column's name. For ".pred_cat", it finds
 the template ".pred_*" of tidymodels, and so the role "probs" and the class "cat".
 
@@ -52,6 +53,10 @@ class Convention:
     `*` stands for a class, `#` for a class that is a whole number, and `@` for the *target*: the
     name that the label column had in training. A column of scores with no class in its name holds
     one class's score, or a list of scores in each row.
+
+    For example, with the target Late, "F_@" matches F_Late, and "@" alone stands for the column
+    Late itself. A `confidence` is the probability of the predicted class, and `mean` and `std` are
+    a regression's.
     """
 
     tool: str
@@ -70,6 +75,8 @@ class Convention:
         return "@" in self.label.split()
 
 
+# scikit-learn writes no files, so these are the names that its users choose. Each may stand alone
+# or take a class: prob, prob_cat, prob_class_cat or prob1.
 _PROBABILITY_STEMS = (
     "prob proba probs probability probabilities y_prob y_proba y_pred_prob y_pred_proba y_score "
     "pred_prob pred_proba pred_probs predict_proba predicted_prob predicted_proba "
@@ -155,11 +162,12 @@ class ColumnName:
 
 def _compile(template: str) -> re.Pattern[str]:
     """Turn a `Convention`'s template into a regular expression."""
-    has_wildcard = any(wildcard in template for wildcard in _WILDCARDS)
-    # SAS's names with a leading underscore, such as _INTO_, must match exactly.
-    is_plain = not has_wildcard and not template.startswith("_")
-    # In a plain name such as y_true, "_" also matches a space, a dot, a hyphen or nothing.
-    replacements = {"_": "[ ._-]?"} if is_plain else _WILDCARDS
+    if any(wildcard in template for wildcard in _WILDCARDS):
+        replacements = _WILDCARDS
+    elif template.startswith("_"):  # SAS's names, such as _INTO_, must match exactly.
+        replacements = {}
+    else:  # The template y_true also matches "y true", "y.true", "y-true" and "ytrue".
+        replacements = {"_": "[ ._-]?"}
     pattern = "".join(replacements.get(char, re.escape(char)) for char in template)
     comment_mark = "(?:# ?)?"  # numpy.savetxt starts its header with "# ".
     return re.compile(comment_mark + pattern, re.IGNORECASE | re.DOTALL)
@@ -167,6 +175,9 @@ def _compile(template: str) -> re.Pattern[str]:
 
 def _templates_by_priority() -> list[ColumnName]:
     """List the templates: calmix's own first, and then those with the most literal characters.
+
+    `recognise` takes the first that matches. So prob_class_cat is read by "prob_class_*" as the
+    class cat, and not by "prob_*" as a class class_cat.
 
     Each is a `ColumnName` whose class and target `recognise` has yet to fill in. A template that is
     only a wildcard would match every name, and is left out.
@@ -200,7 +211,7 @@ def recognise(column: str) -> ColumnName | None:
 
 
 def is_usual_label_name(column: str) -> bool:
-    """Return whether the name alone marks the column as the truth, whatever the target's name."""
+    """Return whether the name marks the truth in any file, as y_true does and F_Late does not."""
     name = recognise(column)
     return name is not None and name.role == "label" and not name.target
 
@@ -213,7 +224,7 @@ def is_prediction_column(column: str) -> bool:
 
 
 def class_in(column: str) -> str:
-    """Return the class that a convention finds in the name, or else the whole name."""
+    """Return the class in the name, such as "cat" in p_cat, or else the whole name."""
     name = recognise(column)
     if name and name.class_name:
         return name.class_name

@@ -122,9 +122,9 @@ def _check_horizon_option(times: ArrayLike, horizon: object) -> float:
 def _check_times(values: ArrayLike, is_used: Array) -> Array:
     """Return the checked lengths of follow-up, with 0 in the rows that are not used."""
     array = as_array(values, "follow_up")
-    if array.dtype.kind == "M":
+    if array.dtype.kind == "M":  # datetime64
         raise CalmixError("follow_up holds dates. Give the time that passed, as a number.")
-    if array.dtype.kind == "m":
+    if array.dtype.kind == "m":  # timedelta64
         days = array / np.timedelta64(1, "D")
         raise CalmixError(
             f"follow_up holds timedeltas, from {_short(np.nanmin(days))} to "
@@ -156,6 +156,7 @@ def _censoring_bands(predictions: Probabilities, event_index: int) -> Array:
 
 
 def _feature_bands(feature: Covariate) -> Array:
+    """Return each row's category, or for a number its decile."""
     if feature.kind == ColumnKind.CATEGORY:
         return feature.values
     is_missing = np.isnan(feature.values)

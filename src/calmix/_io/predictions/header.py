@@ -67,6 +67,7 @@ class Header:
                 self._columns_by_role[self.recognised[column].role].append(column)
 
     def _calmix_names_first(self, column: str) -> tuple[bool, str]:
+        """Return a sort key that puts calmix's own names first, and is otherwise alphabetical."""
         return self.recognised[column].convention is not CALMIX, column
 
     def _lacks_its_target(self, column: str) -> bool:
@@ -89,8 +90,9 @@ class Header:
     def are_named_for(self, columns: Sequence[str], target: str, class_column: str) -> bool:
         """Return whether every column's name contains the target's, as P_LateNo contains Late.
 
-        If letters follow the target in every name, they must start a class in at least one. So
-        p_male is not named for a target m. A start is enough, since SAS cuts long names short.
+        The target could also be the start of a longer word, as a target m is in p_male. So if
+        letters follow it in every name, they must spell a class in at least one: "No" does, and
+        "ale" does not. The start of a class is enough, since SAS cuts long names short.
 
         Args:
             columns: The columns of predictions.
@@ -100,14 +102,12 @@ class Header:
         endings = [_text_after(target, column) for column in columns]
         if None in endings:
             return False
-        class_starts = [
-            _letters_and_digits(ending) for ending in endings if ending and ending[0].isalpha()
-        ]
-        letters_always_follow = len(class_starts) == len(endings)  # They do not in P_Late1.
-        if not letters_always_follow:
+        letter_endings = [ending for ending in endings if ending and ending[0].isalpha()]
+        if len(letter_endings) < len(endings):  # In a name such as P_Late1, the word clearly ends.
             return True
+        class_starts = tuple(map(_letters_and_digits, letter_endings))
         classes = map(_letters_and_digits, self.levels([class_column]))
-        return any(name.startswith(tuple(class_starts)) for name in classes)
+        return any(name.startswith(class_starts) for name in classes)
 
     @cached_property
     def _folded_names(self) -> set[str]:
@@ -115,6 +115,7 @@ class Header:
 
     @cached_property
     def _columns_with_class(self) -> list[str]:
+        """The columns whose names have a place for a class, such as p_cat or P_LateNo."""
         return [column for column, name in self.recognised.items() if name.class_name]
 
     def columns_for(self, role: str) -> list[str]:
@@ -129,8 +130,8 @@ class Header:
     def best_columns_for(self, role: str) -> list[str]:
         """Return the columns for a role, or only the one with calmix's own name if it exists."""
         columns = self.columns_for(role)
-        first_name = self.recognised.get(columns[0]) if columns else None
-        if first_name and first_name.convention is CALMIX:
+        first_meaning = self.recognised.get(columns[0]) if columns else None
+        if first_meaning and first_meaning.convention is CALMIX:  # Such a name is sorted first.
             return columns[:1]
         return columns
 
@@ -143,7 +144,12 @@ class Header:
         return [column for column in columns if not self.holds_fractions(column)]
 
     def other_columns(self, candidate: Roles, besides: Collection[str] = ()) -> list[str]:
-        """Return the free columns, without the candidate's, other predictions and `besides`."""
+        """Return the free columns, except for the candidate's, predicted classes and confidences.
+
+        Args:
+            candidate: The columns that are taken for the predictions.
+            besides: More columns to leave out.
+        """
         excluded = {
             *candidate.used,
             *besides,
@@ -186,6 +192,10 @@ def _letters_and_digits(text: str) -> str:
 
 
 def _text_after(target: str, column: str) -> str | None:
-    """Return what follows "_<target>" in a name, or None: "1" for the target Late in P_Late1."""
+    """Return what follows "_<target>" in a name: "1" for the target Late in P_Late1.
+
+    The result is None if the name lacks the target, or if the target is a number. The 1 in p_1 is
+    a class, even beside a column that is named 1.
+    """
     _, match, ending = column.casefold().partition(f"_{target.casefold()}")
     return ending if match and is_non_numeric(target) else None

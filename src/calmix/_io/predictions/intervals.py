@@ -71,7 +71,9 @@ def with_implied_normal(columns: PredictionColumns) -> PredictionColumns:
     mean = low / 2 + high / 2 if columns.mean is None else columns.mean
     std = (high / 2 - low / 2) / two_sided_z(columns.level)
     mean_std = std.clip(min=0).mean()  # Crossed ends give a negative std.
-    min_std = _MIN_RELATIVE_STD * mean_std or 1  # The 1 applies if no interval has any width.
+    min_std = _MIN_RELATIVE_STD * mean_std
+    if min_std == 0:  # No interval has any width.
+        min_std = 1
     return replace(columns, mean=mean, std=std.clip(min_std))
 
 

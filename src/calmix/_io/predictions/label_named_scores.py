@@ -13,9 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from calmix._io.predictions.conventions import (
-    BARE_CLASS_NAMES,
-)
+from calmix._io.predictions.conventions import BARE_CLASS_NAMES
 from calmix._io.predictions.header import MAX_SUM_ERROR, Header
 from calmix._io.predictions.ranks import Rank, Ranked
 from calmix._io.predictions.roles import Roles
@@ -62,6 +60,7 @@ def _families_by_prefix(header: Header) -> dict[str, list[str]]:
 def _with_absent_classes(header: Header, prefix: str, columns: list[str]) -> list[str]:
     """Add the columns of classes that never occur as a label, if the family then sums to 1.
 
+    For example, if no row has the label bird, only rf_cat and rf_dog are found, and not rf_bird.
     Such a column has the same prefix, and never exceeds the probability that the family leaves.
     """
     sums = header.source.sample.stacked_numbers(columns).sum(axis=1)
@@ -85,11 +84,16 @@ def _varies_within(header: Header, column: str, upper_bounds: Array) -> bool:
     values = header.source.sample.numbers(column)
     if values.shape != upper_bounds.shape:
         return False
-    return bool(np.ptp(values) and ((values >= 0) & (values <= upper_bounds)).all())
+    spread = np.ptp(values)  # the maximum minus the minimum
+    is_within = (values >= 0) & (values <= upper_bounds)
+    return bool(spread != 0 and is_within.all())
 
 
 def _prefix_before(endings: set[str], name: str) -> str | None:
-    """Return the shortest prefix that leaves one of the endings, or None if there is none."""
+    """Return the shortest prefix that leaves one of the endings, or None if there is none.
+
+    With the endings 1 and 11, the name rf_11 gives "rf_", and the name 11 gives "".
+    """
     for length in range(min(len(name), _MAX_PREFIX_LENGTH)):
         if name[length:] in endings:
             return name[:length]

@@ -103,4 +103,5 @@ def shared_classes(truth: Categorical, predicted: Categorical) -> tuple[Array, l
         if nearest is None or belongs_to_another:
             positions[index] = len(classes)
             classes.append(level)
-    return np.array([*positions, _MISSING])[truth.codes], classes
+    position_by_code = np.array([*positions, _MISSING])  # The code -1 selects the last entry.
+    return position_by_code[truth.codes], classes

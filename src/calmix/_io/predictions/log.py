@@ -147,7 +147,7 @@ def _read_in_parts(
     id_columns = find_id_columns(table, [name for name in table.columns if name not in taken])
 
     parts = []
-    if tables_read == 1:
+    if tables_read == 1:  # The loop below goes on from the second part.
         parts.append(compact_part(first_labelled, table, time, id_columns))
     else:  # The unlabelled parts were read without knowing the classes, so start again.
         tables = _part_tables(path, options)
@@ -165,7 +165,7 @@ def _read_in_parts(
 
 def _expected_after(first: Predictions, reading: Reading) -> Expected:
     """Return what the other parts of a log must have in common with its first labelled part."""
-    columns = reading.remembered
+    columns = reading.remembered  # the names that would not be recognised by themselves
     for role in ("label", "correct"):
         column = reading.single_column(role)
         if column:

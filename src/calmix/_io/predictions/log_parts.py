@@ -104,7 +104,8 @@ def join_parts(parts: list[LogPart], template: Predictions) -> tuple[Log, dict[s
 
     if type(template) is TopLabels:  # `compact_part` has converted such parts to `Answers`.
         template = Answers.of(None, np.ones(0))
-    dropped = dict.fromkeys(_DROPPED_FIELDS.intersection(vars(template)))
+    # The template still has its own rows in the dropped fields, so those are cleared.
+    dropped = {name: None for name in _DROPPED_FIELDS if name in vars(template)}
     predictions = replace(template, **arrays, **dropped)  # type: ignore[arg-type]
 
     if times[0] == times[-1]:
@@ -131,10 +132,13 @@ def _convert_digit_dates(parts: list[LogPart]) -> bool:
 
 
 def _positions_by_time(parts: list[LogPart]) -> list[Array]:
-    """Return, for each part, the positions of its rows in the log once that is sorted by time."""
+    """Return, for each part, the positions of its rows in the log once that is sorted by time.
+
+    For example, two parts with the times [30, 10] and [20] give [2, 0] and [1].
+    """
     order = np.argsort(np.concatenate([part.arrays["time"] for part in parts]), kind="stable")
     positions = np.empty_like(order)
-    positions[order] = np.arange(len(order))
+    positions[order] = np.arange(len(order))  # This inverts the permutation.
     part_ends = np.cumsum([len(part.arrays["time"]) for part in parts])
     return np.split(positions, part_ends[:-1])
 

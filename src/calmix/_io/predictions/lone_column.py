@@ -4,7 +4,8 @@
 named with the option `positive`. `classes.name_classes` calls this module, in which the first rule
 that applies decides:
 
-1. The column's name gives one of the classes, as p_cat does, or other columns give the class away.
+1. The column's name gives one of the classes, as p_cat does. Or the file also has the predicted
+   classes, and one of them is predicted wherever the score is high.
 2. The name gives a class that no row has, as p_cat does if every label is dog.
 3. The name ends in a class, as model_a_cat does.
 4. The user named the event.
@@ -45,7 +46,8 @@ class _Clues:
         labels: The distinct observed labels.
         known: The classes of a saved calibrator, or those that the caller listed.
         positive: The event as the user wrote it, or None.
-        default_order: The known classes, or else a usual pair such as [no, yes] or [0, 1].
+        default_order: The two classes, if the second is the one that a model usually scores. They
+            are the known classes if the column has a name, or else a pair such as [no, yes].
     """
 
     scores: Scores
@@ -64,7 +66,7 @@ class _Clues:
     @property
     def has_class_template(self) -> bool:
         """Whether the name has a form such as p_<class>, whatever stands for the class."""
-        return class_in(self.column) != self.column
+        return class_in(self.column) != self.column  # It returns any other name whole.
 
     @cached_property
     def class_at_end(self) -> str | None:
@@ -109,17 +111,18 @@ def classes_of_lone_column(
 def _by_name(clues: _Clues) -> list[str] | None:
     """Take the class that the column's name gives, or else the one that other columns imply."""
     classes = clues.classes
-    named_class = class_in(clues.column)
+    named_class = class_in(clues.column)  # "cat" for p_cat
     # Beside the label column Late, the name P_Late1 gives the class 1.
     label_name = clues.scores.label_name.lower()
     after_label_name = named_class.lower().removeprefix(label_name).lstrip("_")
     matcher = Matcher(classes)
     for name in (named_class, clues.column, after_label_name, clues.scores.inferred_class):
-        if name:
-            [respelled] = respell_as_labels([name], classes)
-            position = matcher.level(respelled, NO_MATCH)
-            if position != NO_MATCH:
-                return _with_other_class(classes[position], classes)
+        if not name:
+            continue
+        [respelled] = respell_as_labels([name], classes)  # "high.risk" becomes "high risk"
+        position = matcher.level(respelled, NO_MATCH)
+        if position != NO_MATCH:
+            return _with_other_class(classes[position], classes)
     return None
 
 
@@ -168,12 +171,14 @@ def _by_default_order(clues: _Clues) -> list[str] | None:
     first_class = clues.default_order[0]
     if clues.class_at_end == first_class and not clues.event:
         return None  # A name such as model0 is ambiguous.
+    # If the event or the name points to the first class, the values must not point there too.
     if first_class in (clues.event, clues.class_at_end):
         _check_not_reversed(clues.scores, clues.truth, clues.default_order)
     return clues.default_order
 
 
 def _check_two_classes(column: str, labels: list[str], known: list[str] | None) -> None:
+    """Raise an error if the task has other than the two classes that one column can score."""
     if known and len(known) != 2 and column:
         raise CalmixError(
             f"There is one column of scores, but there are {len(known)} classes. Give one for each."
@@ -192,7 +197,10 @@ def _with_other_class(scored: str, classes: list[str]) -> list[str]:
 
 
 def _label_at_end(column: str, labels: list[str]) -> str | None:
-    """Return the longest label with which the name ends, unless a negation stands before it."""
+    """Return the longest label with which the name ends, unless a negation stands before it.
+
+    With the labels "risk" and "high risk", modelHighRisk gives "high risk", and no_risk gives None.
+    """
     words = split_words(column)
     for label in sorted(labels, key=len)[::-1]:
         label_words = split_words(label)
@@ -205,7 +213,10 @@ def _label_at_end(column: str, labels: list[str]) -> str | None:
 
 def _check_not_reversed(scores: Scores, truth: Categorical | None, classes: list[str]) -> None:
     """Raise an error if scores that are taken for the second class rise with the first."""
-    if truth and are_higher_in(scores.values, truth.among(classes) == 0):
+    if not truth:
+        return
+    is_first_class = truth.among(classes) == 0  # `among` gives each row's position in the list.
+    if are_higher_in(scores.values, is_first_class):
         raise CalmixError(
             f"One column of scores is taken for the class {quote(classes[1])}, but these are "
             f"higher in the rows of {quote(classes[0])}. Name the column "
@@ -214,6 +225,7 @@ def _check_not_reversed(scores: Scores, truth: Categorical | None, classes: list
 
 
 def _unknown_class_error(scores: Scores, classes: list[str], can_choose: bool) -> Ambiguous:
+    """Return an error that asks for the class. With `can_choose`, it offers each as the event."""
     subject = quote(scores.columns[0]) if scores.columns else "the one column of scores"
     choices = classes if can_choose and len(classes) == 2 else []
     return Ambiguous(

@@ -6,34 +6,20 @@ label. If both have column names, they are matched by name, as p_cat is with lab
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from calmix._data.predictions import (
-    MultiLabel,
-)
+from calmix._data.predictions import MultiLabel
 from calmix._io.predictions.columns import PredictionColumns
 from calmix._io.predictions.conventions import LABEL_PREFIX
-from calmix._io.predictions.logprobs import (
-    event_probabilities,
-)
+from calmix._io.predictions.logprobs import event_probabilities
 from calmix._io.predictions.roles import GAUSSIANS, TOP_LABELS, Expected
 from calmix._io.predictions.score_kind import check_score_kind
-from calmix._utils.arrays import (
-    ArrayLike,
-    as_frame,
-)
+from calmix._utils.arrays import ArrayLike, as_frame
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote_all
-from calmix._utils.scores import (
-    as_multilabel_scores,
-    as_multilabel_targets,
-    class_of_column,
-)
-from calmix._utils.text import (
-    column_order,
-    numbered_classes,
-)
+from calmix._utils.scores import as_multilabel_scores, as_multilabel_targets, class_of_column
+from calmix._utils.text import column_order, numbered_classes
 
 # The most labels that a row may have. docs/files.md states this limit.
 MAX_LABELS = 2000
@@ -51,7 +37,12 @@ def check_multilabel_options(values: Mapping[str, object]) -> None:
 
 
 def build_multilabel(columns: PredictionColumns, expected: Expected) -> MultiLabel:
-    """Return a probability for each label, with the targets in the same order."""
+    """Return a probability for each label, with the targets in the same order.
+
+    Args:
+        columns: The unchecked scores, and the targets as `label`.
+        expected: The labels that a saved calibrator or earlier rows have fixed, if any.
+    """
     from scipy.special import expit  # slow to import
 
     scores = columns.scores
@@ -68,27 +59,34 @@ def build_multilabel(columns: PredictionColumns, expected: Expected) -> MultiLab
             f"There are {count:,} labels, and the limit is {MAX_LABELS:,}. Split the labels up."
         )
 
-    # The labels' names come from the scores, or else the argument `classes`, or else the targets.
-    listed = columns.listed_classes()
+    listed = columns.listed_classes()  # the user's argument `classes`
     target_names = _target_names(columns.label)
-    names = [class_of_column(column) for column in scores.columns]
-    if names in ([], numbered_classes(count)):  # The scores have no names, or only 0, 1, 2, ...
-        names = listed or target_names or numbered_classes(count)
-    if not len(set(names)) == len(names) == count:
-        raise CalmixError(
-            f"The {count} labels need {count} different names, not {quote_all(names)}."
-        )
+    names = _label_names(scores.columns, count, fallback=listed or target_names)
 
     y = None
     if columns.label is not None:
         y = as_multilabel_targets(columns.label, values.shape)
-        y = y[:, column_order(names, target_names or names, "labels")]
+        target_order = column_order(wanted=names, named=target_names or names, what="labels")
+        y = y[:, target_order]
     if scores.role == "logits":
         probs = expit(values.astype(float))
         predictions = MultiLabel(y=y, classes=names, probs=probs, logits=values)
     else:
         predictions = MultiLabel(y=y, classes=names, probs=values)
     return predictions.aligned(listed or names)  # This puts the labels in the listed order.
+
+
+def _label_names(score_columns: Sequence[str], count: int, fallback: list[str]) -> list[str]:
+    """Return the labels that the scores' columns name, or else the fallback, or else 0, 1, ..."""
+    names = [class_of_column(column) for column in score_columns]
+    numbers = numbered_classes(count)
+    if not names or names == numbers:
+        names = fallback or numbers
+    if len(names) != count or len(set(names)) != count:
+        raise CalmixError(
+            f"The {count} labels need {count} different names, not {quote_all(names)}."
+        )
+    return names
 
 
 def _target_names(targets: ArrayLike) -> list[str]:

@@ -1,7 +1,11 @@
 """Read the arrays of an .npz file as named columns.
 
 The file is not converted to a table, since its arrays may be large matrices, and since tables need
-pyarrow, which is slow to import. The base class `Source` documents each method.
+pyarrow, which is slow to import.
+
+The reader of predictions uses a `Source` in two stages. It inspects the columns with `text`,
+`numbers` and `sample`, to decide which holds the labels, the probabilities and so on. It then loads
+each with the `read_*` method for that use. The base class documents each method.
 """
 
 from collections.abc import Mapping, Sequence
@@ -46,6 +50,7 @@ class NpzSource(Source):
         self.classes = self._arrays.get("classes")
 
     def _array(self, name: str) -> Array:
+        """Return an array, or about `SAMPLE_ROWS` of its rows if this source is a sample."""
         if name not in self._loaded:
             self._loaded[name] = np.atleast_1d(self._arrays[self.resolve(name)])
         array = self._loaded[name]
@@ -79,7 +84,7 @@ class NpzSource(Source):
 
     @cached_property
     def sample(self) -> Source:
-        return replace(self, _is_sample=True)
+        return replace(self, _is_sample=True)  # The copy shares the arrays in `_loaded`.
 
     def has_value_per_row(self, column: str, reference: str) -> bool:
         n_rows = len(self._array(reference))
@@ -120,7 +125,7 @@ class NpzSource(Source):
         }
 
     def feature_table(self, columns: Sequence[str]) -> "Table":
-        from calmix._io.tables.read import read_table
+        from calmix._io.tables.read import read_table  # It imports pyarrow.
 
         arrays = {name: self._array(name) for name in columns}
         for name, array in arrays.items():

@@ -9,33 +9,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from calmix._data.predictions import (
-    Probabilities,
-)
+from calmix._data.predictions import Probabilities
 from calmix._io.predictions.classes import in_order_of, name_classes
 from calmix._io.predictions.columns import PredictionColumns
 from calmix._io.predictions.labels import as_class_labels
-from calmix._io.predictions.logprobs import (
-    class_probabilities,
-)
+from calmix._io.predictions.logprobs import class_probabilities
 from calmix._io.predictions.roles import Expected
 from calmix._io.predictions.score_kind import check_score_kind
 from calmix._io.predictions.scores import Scores
-from calmix._utils.arrays import (
-    Array,
-    as_array,
-    as_labels,
-)
+from calmix._utils.arrays import Array, as_array, as_labels
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote_all
-from calmix._utils.scores import (
-    as_logits,
-)
-from calmix._utils.text import (
-    Categorical,
-    is_non_numeric,
-    natural_sort_key,
-)
+from calmix._utils.scores import as_logits
+from calmix._utils.text import Categorical, is_non_numeric, natural_sort_key
 
 
 def build_probabilities(columns: PredictionColumns, expected: Expected) -> Probabilities:
@@ -49,7 +35,8 @@ def build_probabilities(columns: PredictionColumns, expected: Expected) -> Proba
     assert scores is not None
     check_score_kind(scores, expected)
     listed = columns.listed_classes()
-    if listed and not len(set(listed)) == len(listed) == scores.class_count:
+    has_name_per_class = len(listed) == scores.class_count and len(set(listed)) == len(listed)
+    if listed and not has_name_per_class:
         raise CalmixError(
             f"classes must give {scores.class_count} different names, one for each column, "
             f"not {quote_all(listed)}."
@@ -71,20 +58,21 @@ def build_probabilities(columns: PredictionColumns, expected: Expected) -> Proba
     else:
         classes = name_classes(scores, labels, expected.classes, columns.positive)
 
-    if scores.role == "logits":
-        predictions = Probabilities.from_scores(as_logits(scores.values), "logits", classes)
-    elif scores.role == "logprobs":
-        predictions = Probabilities.from_scores(
-            class_probabilities(scores.values), "probs", classes
-        )
-    else:
-        predictions = Probabilities.from_scores(scores.values, "probs", classes)
+    predictions = _as_probabilities(scores, classes)
     if scores.is_lone:
         predictions = _with_lone_column(predictions, scores, classes_are_listed=bool(listed))
     elif scores.columns:
         top_class = _top_class_by_name(predictions)
         predictions = replace(predictions, sources=list(scores.columns), prediction=top_class)
     return replace(predictions, y=labels.class_ids(classes) if labels else None)
+
+
+def _as_probabilities(scores: Scores, classes: list[str]) -> Probabilities:
+    """Convert any kind of scores. A lone column becomes the second of two columns."""
+    if scores.role == "logits":
+        return Probabilities.from_scores(as_logits(scores.values), "logits", classes)
+    probs = class_probabilities(scores.values) if scores.role == "logprobs" else scores.values
+    return Probabilities.from_scores(probs, "probs", classes)
 
 
 def _interpret_numeric_labels(
@@ -104,7 +92,10 @@ def _interpret_numeric_labels(
 
 
 def _is_remembered_column(scores: Scores, expected: Expected) -> bool:
-    """Return whether a lone column has the name that a saved calibrator was fitted on, or none."""
+    """Return whether a lone column can be taken for the one that a saved calibrator was fitted on.
+
+    It must have the same name, or no name at all.
+    """
     fitted_on = expected.columns.get(scores.role)
     if fitted_on is None or "," in fitted_on:  # Commas join the names of several columns.
         return False
@@ -133,9 +124,13 @@ def _with_lone_column(
 
 
 def _top_class_by_name(predictions: Probabilities) -> Array:
-    """Return each row's top class, with ties broken by name and not by the columns' order."""
+    """Return each row's top class, with ties broken by name and not by the columns' order.
+
+    With the classes [dog, cat], the probabilities [0.5, 0.5] give 1, the position of cat.
+    """
     classes = predictions.classes
     order = sorted(range(len(classes)), key=lambda index: natural_sort_key(classes[index]))
-    if order == sorted(order):
+    if order == sorted(order):  # The columns are sorted by name already.
         return predictions.prediction
-    return np.array(order)[predictions.probs[:, order].argmax(axis=1)]
+    top_among_sorted = predictions.probs[:, order].argmax(axis=1)
+    return np.array(order)[top_among_sorted]

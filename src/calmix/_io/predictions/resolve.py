@@ -61,36 +61,46 @@ def resolve_roles(source: Source, request: Request) -> Roles:
 
 
 def find_named_truth(table: "Table", named: Mapping[str, str]) -> str | None:
-    """Return the column that the user or a convention names as the truth, whatever it holds."""
+    """Return the column that is named as the truth, whatever it holds, or None.
+
+    `named` has any names that the user gave, by role. Failing that, a usual name such as y_true
+    counts.
+    """
     column = table.find(named.get("label", "label")) or table.find("label")
     return column or next(filter(is_usual_label_name, table.columns), None)
 
 
 def _user_columns(source: Source, request: Request) -> dict[str, list[str]]:
-    """Return the columns that the user named, now or for an earlier file that had them too."""
-
-    def split(names: str) -> list[str]:
-        """Split a list such as "a,b", unless one column has that whole name."""
-        return [names] if source.find(names) else names.split(",")
-
-    # An earlier file's names fill in what the user left out. But if the user names any column of
-    # the model's output, none of the earlier output columns is used.
-    names_by_role = dict(request.columns)
-    user_names_outputs = any(role in OUTPUT_ROLES for role in request.columns)
-    for role, names in request.expected.columns.items():
-        is_overruled = user_names_outputs and role in OUTPUT_ROLES
-        if not is_overruled and all(map(source.find, split(names))):
-            names_by_role.setdefault(role, names)
-
+    """Return the columns that the user named, by role, as the source spells them."""
     named = {}
-    for role, names in names_by_role.items():
+    for role, names in _with_earlier_names(source, request).items():
         if role in ("label", "correct") and not request.reads_truth:
             continue
         takes_list = role in SCORE_ROLES or (role == "label" and request.expected.is_multilabel)
         noun = "label column" if role == "label" else "column"
-        columns = split(names) if takes_list else [names]
+        columns = _split_names(source, names) if takes_list else [names]
         named[role] = [source.resolve(column, noun) for column in columns]
     return named
+
+
+def _with_earlier_names(source: Source, request: Request) -> dict[str, str]:
+    """Add to the user's names those of an earlier file, such as a calibrator was fitted on.
+
+    An earlier name counts only if the source has that column. And if the user names any column of
+    the model's output, none of the earlier output columns is used.
+    """
+    names_by_role = dict(request.columns)
+    user_names_outputs = any(role in OUTPUT_ROLES for role in request.columns)
+    for role, names in request.expected.columns.items():
+        is_overruled = user_names_outputs and role in OUTPUT_ROLES
+        if not is_overruled and all(map(source.find, _split_names(source, names))):
+            names_by_role.setdefault(role, names)
+    return names_by_role
+
+
+def _split_names(source: Source, names: str) -> list[str]:
+    """Split a list such as "a,b", unless one column has that whole name."""
+    return [names] if source.find(names) else names.split(",")
 
 
 def _reserved_columns(source: Source, request: Request) -> list[str]:

@@ -38,7 +38,8 @@ PLURAL_MEANINGS = {
     "logprobs": "the log-probabilities",
 }
 
-# The forms that predictions can take, each as the roles that make it up.
+# The forms that predictions can take, each as the roles that make it up. A *confidence* is the
+# probability of whichever class was predicted. `ANSWERS` need no label, as they are already graded.
 Form: TypeAlias = tuple[str, ...]
 LOGITS: Form = ("logits",)
 LOGPROBS: Form = ("logprobs",)
@@ -194,7 +195,7 @@ class Roles:
 
     @classmethod
     def of(cls, columns: Mapping[str, Sequence[str]], convention: Convention | None = None) -> Self:
-        """Make the roles from a list of columns for each. Only scores may have several."""
+        """Make the roles from a mapping such as {"label": ["y"], "probs": ["p_0", "p_1"]}."""
         values: dict[str, Any] = {
             role: names if role in SCORE_ROLES else names[0] for role, names in columns.items()
         }
@@ -211,7 +212,7 @@ class Roles:
 
     @property
     def used(self) -> list[str]:
-        """All the columns of `by_role`."""
+        """The columns that have a role in `MEANINGS`, which excludes groups and features."""
         return [name for names in self.by_role().values() for name in names]
 
     @property
@@ -221,7 +222,7 @@ class Roles:
 
     @property
     def score_role(self) -> str:
-        """The role of the `scores`."""
+        """The role of the `scores`: "probs", "logits" or "logprobs"."""
         return next((role for role in SCORE_ROLES if getattr(self, role)), "probs")
 
     @property

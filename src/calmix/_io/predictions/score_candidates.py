@@ -24,11 +24,7 @@ from collections.abc import Iterator, Sequence
 
 from calmix._data.predictions import Probabilities, TopLabels
 from calmix._io.predictions.class_names import classes_in, count_matches
-from calmix._io.predictions.conventions import (
-    CALMIX,
-    LOGPROB_SUMMARIES,
-    Convention,
-)
+from calmix._io.predictions.conventions import CALMIX, LOGPROB_SUMMARIES, Convention
 from calmix._io.predictions.evidence import looks_like_confidence
 from calmix._io.predictions.header import MAX_SUM_ERROR, Header
 from calmix._io.predictions.p_values import find_p_value_columns

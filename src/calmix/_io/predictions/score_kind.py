@@ -4,9 +4,7 @@ Such a mistake would not fail by itself: a softmax of probabilities gives valid 
 So a classifier's scores pass through `check_score_kind` before they are converted.
 """
 
-from calmix._io.predictions.logprobs import (
-    check_not_logprobs,
-)
+from calmix._io.predictions.logprobs import check_not_logprobs
 from calmix._io.predictions.roles import Expected
 from calmix._io.predictions.scores import Scores
 from calmix._utils.messages import option

@@ -11,15 +11,8 @@ from calmix._data.rows import Groups
 from calmix._io.columns.groups import band_group
 from calmix._io.predictions.labels import as_categorical
 from calmix._io.tables.memory import category_columns
-from calmix._utils.arrays import (
-    ArrayLike,
-    as_array,
-    as_floats,
-    as_frame,
-)
-from calmix._utils.text import (
-    Categorical,
-)
+from calmix._utils.arrays import ArrayLike, as_array, as_floats, as_frame
+from calmix._utils.text import Categorical
 
 
 def as_groups(groups: ArrayLike, n_rows: int) -> Groups | None:
@@ -30,7 +23,8 @@ def as_groups(groups: ArrayLike, n_rows: int) -> Groups | None:
     if frame is not None:
         groups = frame.to_dict()
     elif not isinstance(groups, Mapping):
-        groups = {getattr(groups, "name", None) or "group": groups}
+        series_name = getattr(groups, "name", None)
+        groups = {series_name or "group": groups}
     columns = {str(name): _group_column(str(name), groups[name], n_rows) for name in groups}
     return Groups(columns) if columns else None
 

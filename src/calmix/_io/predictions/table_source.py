@@ -1,8 +1,12 @@
 """Read the columns of a table, such as a CSV file, for their roles in a file of predictions.
 
 A table's cells are often text, so this module parses them, and names the row of any cell that does
-not fit. A *marker* is a text that stands for a missing value, such as "NA". The base class `Source`
-documents each method.
+not fit. A *marker* is a text that stands for a missing value, such as "NA".
+
+The reader of predictions uses a `Source` in two stages. It inspects the columns with `text`,
+`numbers` and `sample`, to decide which holds the labels, the probabilities and so on. It then loads
+each with the `read_*` method for that role. The base class documents each method. Text comes as a
+`Categorical`: the distinct `levels`, and each row's position among them as `codes`, -1 if missing.
 
 The table code imports pyarrow, which is slow, so it is imported only where it is used.
 """
@@ -56,8 +60,8 @@ class TableSource(Source):
         return self._texts[column]
 
     def numbers(self, column: str) -> Array:
-        # Parsing one record's text takes longer than predicting it, so short columns of words are
-        # not parsed. `listed` returns None unless the column is short and every cell matches.
+        # Parsing one record's text takes longer than predicting it. So a column that has few rows,
+        # and no digit in any of them, is not parsed.
         if self._table.short_column_texts(column, _NO_DIGITS):
             return np.full(len(self._table), np.nan)
         try:

@@ -135,9 +135,10 @@ class TruthFinder:
     def _columns_named_as_truth(self) -> list[str]:
         """Return the columns whose names mark them as the truth for these predictions."""
         convention = self.predictions.convention
+        # The tool's own names for its answer are ruled out: in mljar's files, "label" is one.
         answer_names = convention.prediction.split() if convention else []
         columns = []
-        # A usual name, such as y_true. One such as SAS's F_Late needs predictions for Late.
+        # Usual names, such as y_true. SAS's F_Late counts only if the predictions are for Late.
         for column in self.header.columns_for("label"):
             if column in self.predictions.used or column.lower() in answer_names:
                 continue
@@ -160,6 +161,7 @@ class TruthFinder:
         return self.header.are_named_for(columns, target, class_column)
 
     def _without_duplicates(self, columns: list[str]) -> list[str]:
+        """Leave out each column that has the same values as an earlier one."""
         return [
             column
             for index, column in enumerate(columns)
@@ -169,8 +171,10 @@ class TruthFinder:
     def _are_equal(self, first_column: str, second_column: str) -> bool:
         first = self.source.text(first_column)
         second = self.source.text(second_column)
-        # The code -1 means missing, so a level that the second column lacks gets -2.
-        return np.array_equal(first.among(second.levels, unknown=-2), second.codes)
+        # Each column numbers its own texts, so recode the first with the second's numbers. The code
+        # -1 means missing, so a text that the second column lacks gets -2.
+        recoded = first.among(second.levels, unknown=-2)
+        return np.array_equal(recoded, second.codes)
 
     def _can_only_be_truth(self, column: str) -> bool:
         """Return whether the only column that fits is the truth, though its name does not say so.

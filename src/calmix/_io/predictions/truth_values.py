@@ -3,6 +3,9 @@
 A column *fits* a classifier's predictions if it holds their classes, and a regression's if it holds
 numbers. A column that can be computed from the scores (probabilities or logits) may instead be the
 model's own predicted class. `truth.py` combines these tests with the columns' names.
+
+A column's text is a `Categorical`: the distinct `levels`, and each row's position among them as
+`codes`, with -1 for a missing value.
 """
 
 from collections.abc import Sequence
@@ -122,7 +125,7 @@ def follows_from_scores(source: Source, column: str, score_columns: Sequence[str
         return False
     if scores.ndim == 1:
         return class_above_threshold(scores, labels) is not None
-    if scores.shape[1] <= 2:
+    if scores.shape[1] <= 2:  # With two classes, the model may have used any threshold.
         margin = scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0]
         return class_above_threshold(margin, labels) is not None
     return _follows_from_top_class(labels, scores)
@@ -133,7 +136,8 @@ def _follows_from_top_class(labels: Categorical, scores: Array) -> bool:
     scores = np.where(np.isnan(scores), -np.inf, scores)  # An empty log-probability is the lowest.
     has_no_tie = (scores == scores.max(axis=1, keepdims=True)).sum(axis=1) == 1
     top = scores.argmax(axis=1)[has_no_tie]
-    # One code for each pair (top class, label). The + 1 leaves room for a missing label, -1.
+    # One code for each pair (top class, label). With three labels, the top class 0 has the codes
+    # -1 (missing) to 2, the top class 1 has 3 to 6, and so on.
     pair_codes = top * (len(labels.levels) + 1) + labels.codes[has_no_tie]
     # Each top class goes with one label if there are no more pairs than top classes.
     return len(np.unique(pair_codes)) == len(np.unique(top))

@@ -1,9 +1,12 @@
 """Notice a column that holds the length of follow-up, though the user did not name it.
 
-Without it, rows that were followed only briefly count as having no event, and the model seems to
-overstate the risk. The patterns here never give a column that role. They only lead to a warning or
-an error that asks the user. `resolve_roles` picks the suspects by name, with `may_be_duration`, and
-`check_unused_follow_up` examines their values once the predictions have been read.
+A row's *follow-up* is how long it was observed, until the event or the last contact. If that column
+is ignored, rows that left early (censored rows) count as having no event, and the model seems to
+overstate the risk.
+
+`resolve_roles` picks the suspects by name, with `may_be_duration`. Once the predictions have been
+read, `check_unused_follow_up` examines their values. A suspect is never used as the follow-up. It
+only leads to a warning, or to an error that asks the user.
 """
 
 import re
@@ -90,7 +93,7 @@ def check_unused_follow_up(
         "not followed for long count as having no event."
     )
     options = f"{option('follow_up', column)} {option('horizon', 'T')}"
-    if request.study:
+    if request.study:  # The command has the option `follow_up`, as all but the monitor do.
         advice = f"If the risk is that of the event by some time T, add {options}."
     else:
         advice = (
@@ -107,12 +110,7 @@ def check_unused_follow_up(
 
 
 def _weigh_evidence(predictions: Probabilities, name: str, times: Array) -> _Evidence:
-    """Judge whether some rows without the event were followed only briefly.
-
-    A loan's term is a duration too, so a vague name needs a sign in the outcomes. An event ends the
-    follow-up, so events come where the time is short. There are also fewer events than predicted,
-    but a miscalibrated model shows that too, so it is a weaker sign.
-    """
+    """Judge whether the column `name` is a follow-up that ended early in rows without the event."""
     if times.ndim > 1:
         return _Evidence.NONE
     is_labelled = predictions.is_labelled()
@@ -122,8 +120,7 @@ def _weigh_evidence(predictions: Probabilities, name: str, times: Array) -> _Evi
     no_yes = binary_class_pair(predictions.classes)
     # The event is the class that means yes, or else the one that the report will examine.
     event = predictions.classes.index(no_yes[1]) if no_yes else predictions.positive
-    # In `events`, `y` says whether the event occurred, and `residual` is `y` minus the risk.
-    events = predictions.events(event)[is_filled]
+    events = predictions.events(event)[is_filled]  # `events.y` says whether the event occurred.
     times = times[is_filled]
     is_flag = np.isin(times, (0, 1)).all()  # as in "needs a follow-up"
     some_left_early = (times[~events.y] < times.max() / 2).any()
@@ -131,8 +128,16 @@ def _weigh_evidence(predictions: Probabilities, name: str, times: Array) -> _Evi
         return _Evidence.NONE
     if _is_named_follow_up(name):
         return _Evidence.CLEAR
+    return _evidence_from_outcomes(name, times, events.residual)
 
-    residuals = events.residual
+
+def _evidence_from_outcomes(name: str, times: Array, residuals: Array) -> _Evidence:
+    """Judge a column with a vague name by the residuals: each row's outcome minus its risk.
+
+    A loan's term is a duration too, so a vague name needs a sign in the outcomes. An event ends the
+    follow-up, so events come where the time is short. There are also fewer events than predicted,
+    but a miscalibrated model shows that too, so it is a weaker sign.
+    """
     # Both signs are z-scores: of the sum of the residuals, and of their covariance with the time.
     too_few_events = -_z_score(residuals)
     events_come_early = -_z_score((residuals - residuals.mean()) * (times - times.mean()))
