@@ -108,6 +108,8 @@ class BiasStats(Stats):
         """The standard error of the mean error ē, which is √max(Σ v (e − ē)², Σ v s²) / Σ w.
 
         The first term is the observed variance, and the second is the one that the model predicts.
+        With the larger, neither a few errors that happen to agree nor stds that are too small can
+        make a bias look significant.
         """
         sums = self._error_sums
         mean = self.observed

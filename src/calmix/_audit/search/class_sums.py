@@ -85,6 +85,8 @@ def curve_forecasts(rows: TopLabels) -> Iterator[CurveForecasts]:
 def _rows_by_predicted_class(prediction: Array) -> Iterator[tuple[int, Array]]:
     """Yield each class and the indices of the rows that predict it, the most predicted first."""
     sizes = np.bincount(prediction)
+    # Sorting makes each class's rows one slice. For the predictions [1, 0, 1], the sorted rows are
+    # [1, 0, 2], of which class 0 has the slice 0:1 and class 1 has 1:3.
     rows_by_class = np.argsort(prediction, kind="stable")
     ends = np.cumsum(sizes)
     starts = ends - sizes
@@ -133,7 +135,7 @@ def sum_curve(forecast: CurveForecasts, rows: TopLabels) -> CurveSums:
     if rows.group:
         # A group has fewer rows, so its bins are merged into quintiles of the expected events.
         n_quintiles = Partition.EVENT_QUINTILES.n_parts
-        [quintile_of_bin] = bins.part_of_bin[Partition.EVENT_QUINTILES]
+        [quintile_of_bin] = bins.part_of_bin[Partition.EVENT_QUINTILES]  # there is only one curve
         quintile_of_row = quintile_of_bin[bin_of_row]
         for column, (group_of_row, group_names) in rows.group.columns.items():
             if events.follow_up:
@@ -141,8 +143,9 @@ def sum_curve(forecast: CurveForecasts, rows: TopLabels) -> CurveSums:
                 reweighted = events.reweight_for_censoring(group_of_row)
                 contributions = EventStats.row_contributions(reweighted)
             n_groups = len(group_names)
-            # A cell is one quintile of one group.
+            # A cell is one quintile of one group: group 0 has the cells 0 to 4, group 1 has 5 to 9.
             cell_of_row = group_of_row[forecast.row_indices] * n_quintiles + quintile_of_row
             sums = sum_by_cell(contributions, len(events), cell_of_row, n_groups * n_quintiles)
             by_group_column[column] = sums.reshape(-1, n_groups, n_quintiles)
-    return CurveSums(forecast.curve, bins, bin_sums[:, np.newaxis], by_group_column)
+    overall = bin_sums[:, np.newaxis]  # all rows count as one group
+    return CurveSums(forecast.curve, bins, overall, by_group_column)

@@ -100,6 +100,7 @@ class ClassChecks(TaskChecks):
                 confidence_findings, most_severe, positive_count, ranges
             )
         else:
+            # A less severe range is taken to be an effect of the error in the confidence.
             ranges = [
                 finding
                 for finding in ranges
@@ -159,7 +160,8 @@ class ClassChecks(TaskChecks):
         """
         curves = self._class_curves
         by_curve = self._stats_by_curve
-        all_rows = by_curve[curves.confidence_index, np.newaxis]  # this curve has every row
+        # The confidence's curve has every row. The new axis lets it broadcast against each class.
+        all_rows = by_curve[curves.confidence_index, np.newaxis]
         other_rows = all_rows.without(by_curve)  # for each class, the rows that predict another
         z = excess_log_odds_z(by_curve.counts, other_rows.counts)
         critical_z = two_sided_z(1 - curves.class_alpha(alphas))

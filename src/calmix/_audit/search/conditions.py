@@ -69,8 +69,9 @@ class FeatureConditions(ABC):
         return self.membership.shape[1]
 
     def holds(self, index: int, rows: slice) -> Array:
-        """Return whether one condition holds in each of these rows."""
-        return (self.membership[index] > 0)[self.bin_of_row[rows]]
+        """Return whether the condition with this index holds in each of these rows."""
+        holds_in_bin = self.membership[index] > 0
+        return holds_in_bin[self.bin_of_row[rows]]
 
     @abstractmethod
     def describe(self, index: int) -> Condition:
@@ -110,6 +111,7 @@ class _RangeConditions(FeatureConditions):
         missing_bin = self.n_bins - 1
         if bin_range.start == missing_bin:
             return LevelCondition(self.column, "")  # the empty string stands for "missing"
+        # A range that includes the lowest or the highest bin is open on that side.
         has_low_end = bin_range.start > 0
         has_high_end = bin_range.stop < missing_bin
         first_bin = bin_range[0]
@@ -141,9 +143,9 @@ def _category_conditions(column: str, feature: Covariate) -> _CategoryConditions
     codes = feature.values  # each row's index into `feature.levels`, or -1
     counts = np.bincount(codes[codes >= 0], minlength=len(feature.levels))
     # Search the most frequent categories, except any that is too rare or that every row has.
-    searched = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]
+    most_frequent = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]
     is_searchable = (counts >= MIN_SEGMENT_ROWS) & (counts < len(codes))
-    searched = searched[is_searchable[searched]]
+    searched = most_frequent[is_searchable[most_frequent]]  # codes, in the order of their bins
     other_bin = len(searched)
     # The array has one extra entry at its end, so that the code -1 also maps to `other_bin`.
     bin_of_code = np.full(len(counts) + 1, other_bin, np.uint8)
@@ -151,7 +153,7 @@ def _category_conditions(column: str, feature: Covariate) -> _CategoryConditions
     return _CategoryConditions(
         column=column,
         bin_of_row=bin_of_code[codes],
-        membership=np.eye(len(searched), len(searched) + 1),
+        membership=np.eye(len(searched), len(searched) + 1),  # condition i holds in bin i alone
         weights=np.full(len(searched), _BROAD_WEIGHT),
         categories=[feature.levels[code] for code in searched],
     )
@@ -199,6 +201,13 @@ def _range_weights(cuts: Cuts, n_distinct: int) -> dict[range, float]:
 
     The conditions are single bins, ranges from either end, the halves and the thirds. A range that
     is of several kinds keeps the largest weight, which is assigned last.
+
+    For example, with six bins of equal size, range(0, 2) is a third and so is broad, range(0, 3) is
+    a half, and range(0, 5) is narrow. range(1, 4) reaches neither end, and is not a condition.
+
+    Args:
+        cuts: The sorted values (`ordered`), and the number of them below each cut (`places`).
+        n_distinct: The number of distinct values.
     """
     n_bins = len(cuts.places) + 1
     if n_bins == 1:
@@ -208,7 +217,8 @@ def _range_weights(cuts: Cuts, n_distinct: int) -> dict[range, float]:
 
     def bins_below(quantile: float) -> int:
         """Count the bins below the cut that is nearest to this quantile."""
-        return 1 + int(np.abs(fraction_below_cut - quantile).argmin())
+        nearest_cut = int(np.abs(fraction_below_cut - quantile).argmin())
+        return nearest_cut + 1  # cut 0 has one bin below it
 
     weights = {}
     for index in range(1, n_bins):

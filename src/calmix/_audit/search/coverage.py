@@ -157,20 +157,24 @@ class CoverageCurve(RegressionCurve[CoverageStats]):
     def whole_curve_finding(
         self, curve_index: int, stats: CoverageStats, group: Group | None = None
     ) -> Finding:
-        """Describe the coverage. For all rows, also say whether scaling the stds could fix it."""
+        """Describe the coverage. For all rows, also say whether a calibrator could correct it.
+
+        A calibrator scales the predicted standard deviations (stds), so it needs a model that gave
+        some. If the intervals follow from those stds, the finding also says by how much they are
+        wrong: `error_ratio` is the size of the observed errors over that of the predicted ones.
+        """
         finding = super().whole_curve_finding(curve_index, stats, group)
         if group:
             return finding
         rows = self._rows
-        has_own_intervals = rows.low is not None
-        if not has_own_intervals:
-            # The intervals follow from the model's means and stds, and a calibrator can scale the
-            # stds. `error_ratio`, the observed over the predicted errors, says by how much.
+        do_intervals_follow_from_stds = rows.low is None  # the model gave no ends of its own
+        if do_intervals_follow_from_stds:
             return replace(finding, correctable=True, error_ratio=error_ratio(rows).value)
-        # `implied` means that the model gave intervals alone, and so no stds to scale.
-        return replace(finding, correctable=not rows.implied)
+        has_only_intervals = rows.implied
+        return replace(finding, correctable=not has_only_intervals)
 
     def _subset_means(self, inside: Array) -> SubsetMeans:
+        """Return the stated and the observed coverage of the rows in the mask `inside`."""
         events = self._events[inside]
         coverage = events.average(events.y)
         return SubsetMeans(rows=len(events), predicted=self._rows.level, observed=coverage)

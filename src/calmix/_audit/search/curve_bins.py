@@ -13,7 +13,8 @@ over the rows:
     bins       |  0  |  1  |  2  |  3  |  4  |  5  |  6  |  7  |
     quintiles  |              0              |  1  |     2     |
 
-Equal predictions always share a bin, so ties can leave a bin or a part empty.
+A regression has 14 bins. A classifier has 18, since it is also cut where each fifth of its expected
+events ends. Equal predictions always share a bin, so ties can leave a bin or a part empty.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,7 @@ from calmix._data.bands import Cuts
 from calmix._utils.arrays import Array
 
 # Every curve is cut at these quantiles of its rows. They lie closer together in the tails, where
-# models most often go wrong. They must include those of the two partitions of the rows, below.
+# models most often go wrong. They must include the quintiles and the outer deciles.
 _BIN_QUANTILES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.5, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99)
 _QUINTILES = (0.2, 0.4, 0.6, 0.8)
 _OUTER_DECILES = (0.1, 0.9)
@@ -51,9 +52,10 @@ class CurveBins:
     """The bins of one or more curves, such as one for each class, numbered from low to high.
 
     Attributes:
-        lows: The least prediction in each bin, (curves, bins). An empty bin has the next above it.
-        highs: The greatest prediction in each bin. An empty bin has the next below it.
-        part_of_bin: For each partition, the part that each bin lies in, (curves, bins).
+        lows: The least prediction in each bin, (curves, bins). Ignore it for an empty bin.
+        highs: The greatest prediction in each bin, likewise.
+        part_of_bin: For each partition, the part that each bin lies in, (curves, bins). For the
+            quintiles in this module's diagram, a curve's entries begin 0, 0, 0, 0, 0, 1, 2, 2.
     """
 
     lows: Array
@@ -83,7 +85,8 @@ class CurveBins:
 
     def coarsen(self, partition: Partition) -> "CurveBins":
         """Merge the bins of each part into one wide bin. The result has no partitions."""
-        is_in_part = self.membership(partition)
+        is_in_part = self.membership(partition)  # (curves, bins, parts)
+        # The infinities keep the bins of other parts out of each minimum and maximum.
         return CurveBins(
             lows=np.where(is_in_part, self.lows[..., np.newaxis], np.inf).min(axis=1),
             highs=np.where(is_in_part, self.highs[..., np.newaxis], -np.inf).max(axis=1),
@@ -106,35 +109,53 @@ def bin_curve(predictions: Array, weight: Array | None, *, are_probabilities: bo
         weight: Each row's sample weight, if the rows are weighted.
         are_probabilities: Whether to cut at the `EVENT_QUINTILES` too, as only a classifier can.
     """
-    # `Cuts` sorts the rows. Its `places` give each cut as the number of sorted rows below it.
-    cuts = Cuts.of(predictions, weight).at_quantiles(_BIN_QUANTILES)
-    place_of_quantile = dict(zip(_BIN_QUANTILES, cuts.places.tolist(), strict=True))
+    # A cut's "place" is the number of sorted rows below it. With 1,000 rows, no weights and no
+    # ties, the cut at the quantile 0.2 has the place 200.
+    sorted_rows = Cuts.of(predictions, weight)  # this makes no cut yet
+    places = sorted_rows.at_quantiles(_BIN_QUANTILES).places.tolist()
+    place_of_quantile = dict(zip(_BIN_QUANTILES, places, strict=True))
     places_by_partition = {
         Partition.ROW_QUINTILES: [place_of_quantile[quantile] for quantile in _QUINTILES],
         Partition.OUTER_DECILES: [place_of_quantile[quantile] for quantile in _OUTER_DECILES],
     }
     if are_probabilities:
-        expected_events = _rarer_outcome_probability(cuts.ordered, cuts.weight)
-        cuts = cuts.at_quantiles(_QUINTILES, mass=expected_events)  # appends to `places`
-        added_places = cuts.places[len(_BIN_QUANTILES) :]
-        places_by_partition[Partition.EVENT_QUINTILES] = added_places.tolist()
+        event_places = _event_quintile_places(sorted_rows)
+        places_by_partition[Partition.EVENT_QUINTILES] = event_places
+        places += event_places
 
-    # A bin's part is the number of the partition's cuts that lie at or below the bin's start.
-    bin_starts = np.sort([0, *cuts.places.tolist()])
-    part_of_bin = {
-        partition: np.searchsorted(places, bin_starts, side="right")[np.newaxis]
-        for partition, places in places_by_partition.items()
-    }
+    cuts = sorted_rows.at(places)
     lows, highs = cuts.ends().T
-    bins = CurveBins(lows[np.newaxis], highs[np.newaxis], part_of_bin)  # the new axis is the curve
+    # `CurveBins` can hold several curves, so each of its arrays gets a first axis of length 1.
+    bins = CurveBins(
+        lows=lows[np.newaxis],
+        highs=highs[np.newaxis],
+        part_of_bin={
+            partition: _part_of_each_bin(places, part_places)[np.newaxis]
+            for partition, part_places in places_by_partition.items()
+        },
+    )
     return BinnedCurve(bins, bin_of_row=cuts.index(predictions))
 
 
-def _rarer_outcome_probability(probability: Array, weight: Array) -> Array:
-    """Return each row's probability of an event, or of a non-event if events are the majority.
+def _part_of_each_bin(bin_places: list[int], part_places: list[int]) -> Array:
+    """Return the part in which each bin starts, given where the bins and the parts are cut.
 
-    The `EVENT_QUINTILES` should make the ratio of observed to expected events about equally precise
-    in each part. That precision depends on the count of the rarer outcome.
+    For example, cuts at 100, 200 and 400 make four bins, which start at the sorted rows 0, 100, 200
+    and 400. If the only cut between parts is at 200, those bins lie in the parts 0, 0, 1 and 1.
     """
+    bin_starts = np.sort([0, *bin_places])
+    return np.searchsorted(part_places, bin_starts, side="right")
+
+
+def _event_quintile_places(sorted_rows: Cuts) -> list[int]:
+    """Return the places of the four cuts that divide a classifier's expected events into fifths.
+
+    The aim is a ratio of observed to expected events that is about equally precise in each part.
+    That precision depends on the count of the rarer outcome. So if events are the majority, the
+    expected non-events are divided instead.
+    """
+    probability = sorted_rows.ordered
+    weight = sorted_rows.weight
     are_events_common = weight @ probability > weight.sum() / 2
-    return 1 - probability if are_events_common else probability
+    rarer_outcome_probability = 1 - probability if are_events_common else probability
+    return sorted_rows.at_quantiles(_QUINTILES, mass=rarer_outcome_probability).places.tolist()

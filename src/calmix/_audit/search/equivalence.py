@@ -50,13 +50,14 @@ def add_whole_curve_questions(
     for curve_index, curve in enumerate(curve_set.curves):
         indices_by_quantity[curve.quantity].append(curve_index)
 
+    # The largest error in each confidence interval, divided by the tolerance.
     max_errors = whole_curves.max_error_in_tolerances()
     questions = []
     for curve_indices in indices_by_quantity.values():
         errors = max_errors[:, curve_indices]
         if errors.max() > 1:  # a confidence interval reaches beyond its tolerance
-            group_index, column = _argmax_2d(errors)
-            curve_index = curve_indices[column]
+            group_index, position = _argmax_2d(errors)
+            curve_index = curve_indices[position]  # `errors` has only this quantity's curves
             question = curve_set.open_question(
                 curve_index,
                 whole_curves[group_index, curve_index],

@@ -55,8 +55,13 @@ class EventStats(Stats):
 
         This removes the error that all rows share, so that the audit can test whether a subset has
         an error of its own. Half an event is added to each count, so that no rate is 0 or 1.
+
+        For example, if a bin predicts 20% and 10% is observed, its probabilities are halved. If 60%
+        is observed, those of the non-event are halved instead, so that none can exceed 1.
         """
-        counts = Counts.of(rows, bin_of_row, bin_of_row.max() + 1)
+        n_bins = bin_of_row.max() + 1
+        counts = Counts.of(rows, bin_of_row, n_bins)
+        # For each row, the observed and the predicted rate of its bin.
         observed = ((counts.observed + 0.5) / (counts.rows + 1))[bin_of_row]
         predicted = ((counts.expected + 0.5) / (counts.rows + 1))[bin_of_row]
         lowered = rows.probability * (observed / predicted)

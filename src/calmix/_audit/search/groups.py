@@ -57,13 +57,18 @@ def search_groups(
 
         sizes = first_grouped.group_sizes
         for index, findings in sorted(findings_by_group.items()):
-            worst = max(findings, key=severity_order)
-            place = replace(worst.place, group=groups[index])
-            # One calibrator for all rows could not correct an error that is particular to a group.
-            worst = replace(worst, place=place, correctable=False)
-            # The same error ranks lower in a small group than in a large one.
             row_fraction = sizes[index] / sizes.sum()
-            evidence.findings.append(scale_severity(worst, row_fraction))
+            evidence.findings.append(_finding_to_report(findings, groups[index], row_fraction))
+
+
+def _finding_to_report(findings: Sequence[Finding], group: Group, row_fraction: float) -> Finding:
+    """Return the most severe of a group's findings, marked as an error of that group."""
+    worst = max(findings, key=severity_order)
+    place = replace(worst.place, group=group)  # a range's finding does not name its group yet
+    # One calibrator for all rows could not correct an error that is particular to a group.
+    worst = replace(worst, place=place, correctable=False)
+    # The same error ranks lower in a small group than in a large one.
+    return scale_severity(worst, row_fraction)
 
 
 def _test_groups(
@@ -100,18 +105,18 @@ def _test_groups(
             for scan, range_mask in zip(grouped.scans, range_masks, strict=True)
         ]
 
-    for index, group in enumerate(groups):
-        findings = [
-            curve_set.whole_curve_finding(curve, whole_curves[index, curve], group)
-            for curve in np.flatnonzero(whole_curve_mask[index]).tolist()
-        ]
+    for group_index, group in enumerate(groups):
+        findings = []
+        for curve_index in np.flatnonzero(whole_curve_mask[group_index]).tolist():
+            stats = whole_curves[group_index, curve_index]
+            findings.append(curve_set.whole_curve_finding(curve_index, stats, group))
         # A binary classifier's positive class and its confidence can show the same error.
         findings = curve_set.distinct_group_findings(findings)
         if not any(finding.material for finding in findings):
             for scan, is_significant in zip(grouped.scans, range_masks, strict=True):
-                findings += _range_findings(curve_set, grouped, scan, index, is_significant)
+                findings += _range_findings(curve_set, grouped, scan, group_index, is_significant)
         if findings:
-            yield index, findings
+            yield group_index, findings
 
 
 def _excess_errors(
@@ -136,7 +141,7 @@ def _range_findings(
     `scan` holds the statistics of all ranges, and `is_significant` is (groups, curves, ranges).
     """
     has_significant_range = is_significant[group_index].any(axis=-1)  # (curves,)
-    for curve in np.flatnonzero(has_significant_range).tolist():
-        whole_curve = grouped.whole_curves[group_index, curve]
-        for bin_range in scan.strongest_ranges(group_index, curve, is_significant):
-            yield curve_set.range_finding(curve, bin_range, whole_curve)
+    for curve_index in np.flatnonzero(has_significant_range).tolist():
+        whole_curve = grouped.whole_curves[group_index, curve_index]
+        for bin_range in scan.strongest_ranges(group_index, curve_index, is_significant):
+            yield curve_set.range_finding(curve_index, bin_range, whole_curve)

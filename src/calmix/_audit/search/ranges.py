@@ -54,12 +54,16 @@ class BinRange(Generic[StatsT]):
     ci_level: float = 0.95
 
     def shows_more_than(self, whole_curve: StatsT) -> bool:
-        """Say whether this range is worth reporting beside the error of its whole curve."""
+        """Say whether this range is worth reporting beside the error of its whole curve.
+
+        It is if the whole curve's mean error would give a wrong idea of it, in one of three ways.
+        """
         errs_the_other_way = self.stats.z * whole_curve.z < 0
-        whole_curve_error = whole_curve.max_error_in_tolerances()
-        is_clearly_larger = self.stats.min_error_in_tolerances(self.ci_level) > whole_curve_error
-        estimated_error = self.stats.error_in_tolerances(self.stats.observed)
-        only_range_is_too_large = estimated_error > 1 and whole_curve_error <= 1
+        largest_curve_error = whole_curve.max_error_in_tolerances()
+        smallest_range_error = self.stats.min_error_in_tolerances(self.ci_level)
+        is_clearly_larger = smallest_range_error > largest_curve_error
+        estimated_range_error = self.stats.error_in_tolerances(self.stats.observed)
+        only_range_is_too_large = estimated_range_error > 1 and largest_curve_error <= 1
         return bool(errs_the_other_way or is_clearly_larger or only_range_is_too_large)
 
 
@@ -82,8 +86,6 @@ def _all_ranges(n_bins: int) -> _AllRanges:
 @dataclass(frozen=True)
 class RangeScan(Generic[StatsT]):
     """The tests of all ranges of several curves, in each of several groups of rows.
-
-    Its methods take a `group` and a `curve` as indices on the first two axes of `bin_stats`.
 
     Attributes:
         bin_stats: The sums in each bin, (groups, curves, bins).
@@ -115,6 +117,7 @@ class RangeScan(Generic[StatsT]):
         """
         first, last, _ = self._ranges
         is_filled = self.bin_stats.weighted_rows > 0
+        # For bins with 0, 30, 0 and 20 rows, this is 0, 1, 1, 2, and `n_filled` is 2.
         filled_so_far = np.cumsum(is_filled, axis=-1)
         n_filled = filled_so_far[..., -1:]
         # Whether each range begins at the first nonempty bin, and whether it ends at the last.
@@ -134,7 +137,7 @@ class RangeScan(Generic[StatsT]):
         return np.where(weights > 0, adjusted, np.inf)
 
     def strongest_ranges(
-        self, group: int, curve: int, significant: Array
+        self, group_index: int, curve_index: int, significant: Array
     ) -> Iterator[BinRange[StatsT]]:
         """Yield at most two significant ranges: one where predictions are too low, one too high.
 
@@ -147,11 +150,11 @@ class RangeScan(Generic[StatsT]):
 
         `significant` is a mask of the significant ranges, (groups, curves, ranges).
         """
-        candidates = np.flatnonzero(significant[group, curve])
+        candidates = np.flatnonzero(significant[group_index, curve_index])
         if not len(candidates):
             return
-        stats = self.range_stats[group, curve][candidates]
-        weights = self._bonferroni_weights[group, curve][candidates]
+        stats = self.range_stats[group_index, curve_index][candidates]
+        weights = self._bonferroni_weights[group_index, curve_index][candidates]
         # Dividing 5% among the ranges makes all their intervals hold together 95% of the time.
         ci_levels = 1 - 0.05 * weights
         is_interval_beyond = stats.min_error_in_tolerances(ci_levels) > 1
@@ -167,10 +170,12 @@ class RangeScan(Generic[StatsT]):
             weakest_first = ascending[has_direction[ascending]]
             if len(weakest_first):
                 best = weakest_first[-1]
-                yield self._range_at(group, curve, candidates[best], ci_levels[best])
+                yield self._range_at(group_index, curve_index, candidates[best], ci_levels[best])
 
     def near_miss(self, alpha: float, n_curves: int) -> tuple[int, BinRange[StatsT]] | None:
         """Find a nearly significant range whose plain 95% interval is wholly beyond a tolerance.
+
+        Such a range is not reported as an error, but it withholds the verdict "calibrated".
 
         Args:
             alpha: The significance level of one curve's scan.
@@ -188,45 +193,47 @@ class RangeScan(Generic[StatsT]):
         errors = self.range_stats[is_near].min_error_in_tolerances()
         if errors.max() <= 1:
             return None
-        group, curve, range_index = np.argwhere(is_near)[errors.argmax()].tolist()
-        return curve, self._range_at(group, curve, range_index)
+        group_index, curve_index, range_index = np.argwhere(is_near)[errors.argmax()].tolist()
+        return curve_index, self._range_at(group_index, curve_index, range_index)
 
     def part_stats(self, partition: Partition) -> StatsT:
-        """Return the sums in each part, (groups, curves, parts).
+        """Return the sums in each part of a partition, (groups, curves, parts).
 
-        A partition is a fixed division into ranges, such as the quintiles. The verdict "calibrated"
-        requires a small error in each of its parts.
+        A partition is a fixed division into ranges, its parts. One is the quintiles, in each of
+        which the verdict "calibrated" requires a small error.
         """
         membership = self.bins.membership(partition)  # (curves, bins, parts)
         return self.bin_stats.apply(lambda sums: (sums[..., None] * membership).sum(axis=-2))
 
-    def part(self, curve: int, partition: Partition, part_index: int) -> BinRange[StatsT] | None:
+    def part(
+        self, curve_index: int, partition: Partition, part_index: int
+    ) -> BinRange[StatsT] | None:
         """Return one part of a partition of all rows, or None if that part is empty."""
-        is_in_part = self.bins.part_of_bin[partition][curve] == part_index
-        has_rows = self.bin_stats.weighted_rows[ONLY_GROUP, curve] > 0
+        is_in_part = self.bins.part_of_bin[partition][curve_index] == part_index
+        has_rows = self.bin_stats.weighted_rows[ONLY_GROUP, curve_index] > 0
         filled = np.flatnonzero(is_in_part & has_rows)
         if not len(filled):
             return None
-        return self._range_between(ONLY_GROUP, curve, first=filled[0], last=filled[-1])
+        return self._range_between(ONLY_GROUP, curve_index, first=filled[0], last=filled[-1])
 
     def _range_at(
-        self, group: int, curve: int, range_index: int, ci_level: float = 0.95
+        self, group_index: int, curve_index: int, range_index: int, ci_level: float = 0.95
     ) -> BinRange[StatsT]:
         """Return the range at position `range_index` on the axis of ranges."""
         first = self._ranges.first[range_index]
         last = self._ranges.last[range_index]
-        return self._range_between(group, curve, first, last, ci_level)
+        return self._range_between(group_index, curve_index, first, last, ci_level)
 
     def _range_between(
-        self, group: int, curve: int, first: int, last: int, ci_level: float = 0.95
+        self, group_index: int, curve_index: int, first: int, last: int, ci_level: float = 0.95
     ) -> BinRange[StatsT]:
         """Return the range from bin `first` to bin `last`, inclusive. Both must have rows."""
-        stats = self.bin_stats[group, curve]
+        stats = self.bin_stats[group_index, curve_index]
         fractions = stats.weighted_rows / stats.weighted_rows.sum()
         prediction_range = PredictionRange(
             axis=self.axis,
-            low=float(self.bins.lows[curve, first]),
-            high=float(self.bins.highs[curve, last]),
+            low=float(self.bins.lows[curve_index, first]),
+            high=float(self.bins.highs[curve_index, last]),
             fraction_below=float(fractions[:first].sum()),
             fraction_above=float(fractions[last + 1 :].sum()),
         )

@@ -121,27 +121,27 @@ class SegmentScreen:
         relative_weights = np.where(is_tested, _relative_weights(features), 0)
         weights = total_weight * relative_weights[is_tested] / relative_weights.sum()
         stats = stats[is_tested]
+        # For a pair, the entry [3, 0] is the first feature's condition 3 with the second's 0.
         condition_indices = np.argwhere(is_tested)  # (segments, features)
 
         adjusted_p_values = self._test.p_value(stats) / weights
         passed = np.flatnonzero(adjusted_p_values < _SCREEN_LENIENCY * self._alpha)
         log_evidence = stats[passed].log_likelihood_ratio + np.log(weights[passed])
-        strongest = np.argsort(-log_evidence)[:_MAX_CANDIDATES_PER_FEATURE_SET]
+        by_evidence = np.argsort(-log_evidence)  # positions in `passed`, the strongest first
         candidates = []
-        for segment, segment_evidence in zip(
-            passed[strongest], log_evidence[strongest], strict=True
-        ):
-            indices = condition_indices[segment].tolist()
+        for position in by_evidence[:_MAX_CANDIDATES_PER_FEATURE_SET]:
+            segment_index = passed[position]
+            indices = condition_indices[segment_index].tolist()
             candidate = Candidate(
                 conditions=list(zip(features, indices, strict=True)),
-                bonferroni_weight=weights[segment],
-                log_evidence=segment_evidence,
+                bonferroni_weight=weights[segment_index],
+                log_evidence=log_evidence[position],
             )
             candidates.append(candidate)
         return _Screening(adjusted_p_values.min(), candidates)
 
     def _sum_segments(self, features: Sequence[FeatureConditions]) -> Stats:
-        """Return the `Stats` of each segment: (conditions,), or (conditions, conditions)."""
+        """Sum each segment, into `Stats` with one axis of conditions for each of the features."""
         # `membership` is (conditions, bins), and 1 where a condition holds in a bin.
         if len(features) == 1:
             [feature] = features
@@ -149,6 +149,7 @@ class SegmentScreen:
             sums = bin_sums @ feature.membership.T  # (n_sums, conditions)
         else:
             first, second = features
+            # Number the pairs of bins row by row: with 10 bins in `second`, bins 2 and 3 give 23.
             bin_pair_of_row = self._bin_of_row(first) * second.n_bins + self._bin_of_row(second)
             bin_sums = self._sum_rows(bin_pair_of_row, first.n_bins * second.n_bins)
             bin_sums = bin_sums.reshape(-1, first.n_bins, second.n_bins)
@@ -156,6 +157,7 @@ class SegmentScreen:
         return replace(self._stats_template, sums=sums)
 
     def _bin_of_row(self, feature: FeatureConditions) -> Array:
+        """Return each screened row's bin, in a type that is wide enough to number pairs of bins."""
         return feature.bin_of_row[self._screened_rows].astype(np.intp)
 
     def _sum_rows(self, bin_of_row: Array, n_bins: int) -> Array:
@@ -164,7 +166,7 @@ class SegmentScreen:
 
 
 def _relative_weights(features: Sequence[FeatureConditions]) -> Array:
-    """Return each segment's relative weight, from the `weights` of its conditions."""
+    """Return each segment's Bonferroni weight up to a factor, from those of its conditions."""
     if len(features) == 2:
         return np.outer(features[0].weights, features[1].weights)
     # One feature has far fewer tests than a pair, so it can afford more equal weights. The square

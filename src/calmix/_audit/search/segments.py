@@ -158,12 +158,13 @@ class _SearchRound(Generic[StatsT]):
         quantiles = np.arange(1, n_bins) / n_bins
         for predicted in self.data.recalibrate_by:
             bin_of_row = Cuts.of(predicted).at_quantiles(quantiles).index(predicted)
+            # Bin 3, for example, becomes bin 7 for rows in an earlier segment, and 6 for the rest.
             split_bin_of_row = np.where(self.in_earlier_segment, 2 * bin_of_row + 1, 2 * bin_of_row)
             rows = self.data.stats_type.recalibrate(rows, split_bin_of_row)
         return rows
 
     def screen(self, features: Sequence[FeatureConditions], row_step: int) -> list[Candidate]:
-        """Return the candidates from one row in `row_step`, after removing any overall error."""
+        """Find candidates in every `row_step`-th row, after removing any overall error."""
         rows = self._recalibrated_rows if self.has_overall_error else self.data.rows
         test = SignificanceTest.of(self.data.rows)
         screen = SegmentScreen(rows, self.data.all_rows_stats, test, self.alpha, row_step)
@@ -173,7 +174,7 @@ class _SearchRound(Generic[StatsT]):
         """Return the first candidate that is significant without the rows of earlier segments."""
         new_candidates = filter(self._is_mostly_new, candidates)
         for candidate in islice(new_candidates, _MAX_CANDIDATES_TRIED):
-            inside = candidate.holds()
+            inside = candidate.holds()  # a mask of the rows that meet its conditions
             new_indices = np.flatnonzero(inside & ~self.in_earlier_segment)
             if len(new_indices) < MIN_SEGMENT_ROWS:
                 continue

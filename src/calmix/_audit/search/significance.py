@@ -16,7 +16,8 @@ from calmix._data.rows import Rows, kish_effective_size
 from calmix._utils.arrays import Array
 
 # A classifier's `z` comes from an exact binomial tail, which is slow. So it is computed only for
-# subsets whose observed mean is more than this many standard errors from the predicted one.
+# subsets whose observed mean is more than this many standard errors from the predicted one. The
+# others get a p-value of 1, which cannot cause a false alarm.
 _MIN_TESTED_Z = 1.5
 
 # The 97.5% quantile of the normal distribution.
@@ -30,6 +31,9 @@ class SignificanceTest:
     Without clusters, p = 2 Φ(−|z|). A few clusters estimate their own variance poorly, so with
     clusters the tail is that of Student's t, with one degree of freedom fewer than Kish's
     effective number of clusters.
+
+    Attributes:
+        degrees_of_freedom: Those of Student's t, or None if there are no clusters.
     """
 
     degrees_of_freedom: float | None
