@@ -1,8 +1,10 @@
 """Finding duplicate rows, such as oversampling or a careless merge of files leaves.
 
 A model that is tested on a duplicate of a training row looks better than it is, and an audit that
-counts each copy is too sure of itself. So a row and its duplicates are put in one cluster: a group
-of rows that no split divides, and that confidence intervals do not treat as independent.
+counts each duplicate is too sure of itself. So a row and its duplicates are put in one *cluster*:
+a set of rows that no split divides, and that confidence intervals do not treat as independent. The
+cluster ids [0, 1, 0, 2] say that the third row duplicates the first. They play the part of `groups`
+in scikit-learn's `GroupKFold`.
 
 Three searches find three kinds:
 
@@ -32,16 +34,20 @@ def cluster_duplicates(
     """Return a cluster id for each row, shared with its duplicates, or None if no row has any.
 
     Args:
-        columns: The features, as values or as hashes. Only as many are consumed as are needed.
+        columns: One array for each feature, with its values or their hashes. This may be a
+            generator, which the searches leave as soon as they know that all rows differ.
         y: The targets: integer class ids, or floats in a regression.
         points: The rows as vectors that are close for similar rows, or None to skip that search.
         repeats_by_chance: Whether independent rows can be equal. Photos, for example, cannot.
     """
     for_exact, for_stacked = tee(columns)  # Both searches read the columns, which may be lazy.
-    cluster = find_duplicates(for_exact, y, repeats_by_chance)
-    cluster = merge_clusters(cluster, find_stacked_duplicates(for_stacked, y))
+    exact = find_duplicates(for_exact, y, repeats_by_chance)
+    stacked = find_stacked_duplicates(for_stacked, y)
+    cluster = merge_clusters(exact, stacked)  # This joins rows that either search has joined.
     near = None if points is None else find_near_duplicates(points, y)
-    return cluster if near is None else merge_clusters(cluster, dense_rank(near))
+    if near is None:
+        return cluster
+    return merge_clusters(cluster, dense_rank(near))  # `dense_rank` renumbers the ids 0, 1, 2, ...
 
 
 def describe_duplicates(cluster: Array, noun: str = "rows") -> str:

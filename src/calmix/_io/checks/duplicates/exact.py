@@ -1,19 +1,21 @@
 """Telling duplicate rows from rows that are equal by chance.
 
-Oversampling or a careless merge leaves duplicates. But in a table of a few coarse columns, such as
-sex and region, independent rows are often equal too. `find_duplicates` separates the two cases:
+Oversampling or a careless merge leaves duplicates, which make a model look better than it is. But
+in a table of a few coarse columns, such as sex and region, independent rows are often equal too.
+`find_duplicates` separates the two cases, with a heuristic of calmix's own:
 
 1. Group the rows with equal features. Estimate each group's size by chance, if the columns were
-   independent: the number of rows times the product of its values' frequencies.
+   independent. Of 1,000 rows, half of them women and a tenth from Kent, 50 are women from Kent.
 2. If every distinct row occurs a multiple of k times, the whole file was written out k times. Its
    repeats are duplicates, however coarse the columns are, and the counts are divided by k.
 3. True duplicates share their target. If rows with equal features often do not, they are
    coincidences, and step 1 underestimated those because the columns are correlated. Each group's
    observed size then replaces its estimate.
-4. Take the rows that chance would hardly produce at all. If they repeat clearly more often than
-   chance explains, by a Poisson test, their repeats are duplicates.
+4. Take the *rare* rows, which chance would hardly produce at all. If they repeat clearly more often
+   than chance explains, by a Poisson test, their repeats are duplicates.
 
-If only a handful of distinct rows would be left, the repeats get a warning and stay as they are.
+A *distinct row* is one combination of features and target. If a table has only a handful, it
+would be left with too little data, so its repeats get a warning and count as independent rows.
 """
 
 from collections.abc import Iterable
@@ -33,7 +35,7 @@ _MIN_ROWS_FOR_COMMON_FACTOR = 50
 MAX_RELATIVE_DISAGREEMENT = 0.2
 # Step 4. A row is rare if chance would produce fewer than this many rows like it.
 _RARE_EXPECTED_COUNT = 0.05
-# The test's null hypothesis allows this many times the repeats that chance is estimated to give.
+# The null hypothesis allows this many times the repeats that chance is estimated to give.
 _CHANCE_ALLOWANCE = 3
 # The significance level of the test.
 _SIGNIFICANCE = 0.01
@@ -56,7 +58,7 @@ class _FeatureGroups:
 
 @dataclass(frozen=True)
 class _DistinctRows:
-    """The distinct combinations of features and target, in one copy of the file.
+    """The distinct rows in one copy of the file. Each array has an entry for each of them.
 
     Attributes:
         counts: How many rows have each combination.
@@ -76,8 +78,11 @@ def find_duplicates(
 ) -> Array | None:
     """Return a cluster id for each row, shared with its duplicates, or None if no row has any.
 
+    The ids [0, 1, 0, 2] say that the third row duplicates the first.
+
     Args:
-        columns: The features, as values or as hashes. They are consumed only until all rows differ.
+        columns: One array for each feature, with its values or their hashes. A generator is read
+            only until all rows differ.
         y: The targets.
         repeats_by_chance: Whether independent rows can be equal. Photos, for example, cannot.
     """
@@ -85,8 +90,8 @@ def find_duplicates(
     groups = _group_by_features(columns, n_rows)
     if groups is None:
         return None
-    target_ids = dense_rank(y)
-    # Rows share an id if they are equal in both the features and the target.
+    target_ids = dense_rank(y)  # This numbers the distinct values 0, 1, 2, ...
+    # Divide the groups by target, so that `row_ids` says which distinct row each row is.
     row_ids = ids_by_appearance(split_clusters(groups.ids, target_ids))
     counts = np.bincount(row_ids)  # the occurrences of each distinct row
     n_file_copies = count_file_copies(counts)
@@ -122,14 +127,19 @@ def _group_by_features(columns: Iterable[Array], n_rows: int) -> _FeatureGroups 
     for column in columns:  # Each column divides the groups further.
         value_ids = dense_rank(column)
         group_ids = split_clusters(group_ids, value_ids)
-        probability = probability * np.bincount(value_ids)[value_ids] / n_rows
-        if group_ids.max() == n_rows - 1:
+        n_rows_with_same_value = np.bincount(value_ids)[value_ids]
+        probability = probability * n_rows_with_same_value / n_rows
+        n_groups = group_ids.max() + 1
+        if n_groups == n_rows:
             return None
     return _FeatureGroups(group_ids, probability)
 
 
 def count_file_copies(counts: Array) -> int:
-    """Return how many times the whole file was written out, which is usually 1 (step 2)."""
+    """Return how many times the whole file was written out, which is usually 1 (step 2).
+
+    `counts` says how often each distinct row occurs. If all are 3, 6 or 9, the result is 3.
+    """
     if len(counts) < _MIN_ROWS_FOR_COMMON_FACTOR:
         return 1
     return int(np.gcd.reduce(counts))
@@ -139,26 +149,34 @@ def _expected_counts(rows: _DistinctRows, target_frequencies: Array) -> Array:
     """Estimate how often chance alone would produce each distinct row (step 3)."""
     target_frequency = target_frequencies[rows.target_ids]
     expected_if_independent = rows.expected_feature_counts * target_frequency
-    observed_feature_counts = np.bincount(rows.feature_ids, rows.counts)[rows.feature_ids]
+    observed_feature_counts = np.bincount(rows.feature_ids, weights=rows.counts)[rows.feature_ids]
     # A row is suspect if it should be rare, and yet its features occur more than once.
     is_suspect = (expected_if_independent < _RARE_EXPECTED_COUNT) & (observed_feature_counts > 1)
-    if is_suspect.any():
-        disagreement = _target_disagreement(rows, np.unique(rows.feature_ids[is_suspect]))
-        # This is the probability that two random rows have different targets.
-        chance_disagreement = 1 - target_frequencies @ target_frequencies
-        # Duplicates would share their target. If these rows do not, their features repeat because
-        # the columns depend on each other.
-        if disagreement > MAX_RELATIVE_DISAGREEMENT * chance_disagreement:
-            return observed_feature_counts * target_frequency
+    if not is_suspect.any():
+        return expected_if_independent
+
+    disagreement = _target_disagreement(rows, np.unique(rows.feature_ids[is_suspect]))
+    # This is the probability that two random rows have different targets.
+    chance_disagreement = 1 - target_frequencies @ target_frequencies
+    # Duplicates would share their target. If these rows do not, their features repeat because the
+    # columns depend on each other.
+    are_coincidences = disagreement > MAX_RELATIVE_DISAGREEMENT * chance_disagreement
+    if are_coincidences:
+        return observed_feature_counts * target_frequency
     return expected_if_independent
 
 
 def _target_disagreement(rows: _DistinctRows, feature_ids: Array) -> float:
-    """Return how often two rows with equal features differ in target, averaged over these ids."""
-    # Of the size·(size − 1) ordered pairs with equal features, size² − Σ count² differ in target.
-    sizes = np.bincount(rows.feature_ids, rows.counts)[feature_ids]
-    squared_counts = np.bincount(rows.feature_ids, rows.counts**2)[feature_ids]
-    return float(np.mean((sizes**2 - squared_counts) / (sizes * (sizes - 1))))
+    """Return how often two rows with equal features differ in target, averaged over these ids.
+
+    Three rows with equal features and the targets A, A and B make 3 × 2 = 6 ordered pairs. Of
+    those, 3² − (2² + 1²) = 4 differ in target, so the disagreement is 4/6.
+    """
+    group_sizes = np.bincount(rows.feature_ids, weights=rows.counts)[feature_ids]
+    squared_counts = np.bincount(rows.feature_ids, weights=rows.counts**2)[feature_ids]
+    n_pairs = group_sizes * (group_sizes - 1)
+    n_differing_pairs = group_sizes**2 - squared_counts
+    return float(np.mean(n_differing_pairs / n_pairs))
 
 
 def _repeats_beyond_chance(counts: Array, expected_counts: Array) -> Array:
@@ -173,23 +191,29 @@ def _repeats_beyond_chance(counts: Array, expected_counts: Array) -> Array:
     # each such pair from both of its rows, and a pair makes one repeat.
     expected_repeats = _CHANCE_ALLOWANCE * expected_counts[is_rare].sum() / 2
     # pdtrc(k, mean) is the chance that a Poisson count exceeds k.
-    is_significant = pdtrc(n_repeats - 1, expected_repeats) < _SIGNIFICANCE
-    return is_rare & (counts > 1) & is_significant
+    p_value = pdtrc(n_repeats - 1, expected_repeats)
+    return is_rare & (counts > 1) & (p_value < _SIGNIFICANCE)
 
 
 def _assign_to_originals(row_ids: Array, counts: Array, n_originals: Array) -> Array:
     """Return cluster ids that divide each distinct row's occurrences into `n_originals` clusters.
 
     For example, a row that occurs twice by chance, in a file that was written out three times, has
-    six occurrences. They form two clusters of three.
+    six occurrences. They are dealt in turn to two originals, which makes two clusters of three.
+
+    Args:
+        row_ids: Which distinct row each row is.
+        counts: How often each distinct row occurs.
+        n_originals: How many independent observations each distinct row stands for.
     """
     n_rows = len(row_ids)
+    # Number each distinct row's occurrences: `row_ids` [0, 1, 0, 0, 1] give [0, 0, 1, 2, 1].
     order = np.argsort(row_ids, kind="stable")
-    # Number each distinct row's occurrences 0, 1, 2, ..., and assign them to clusters in rotation.
-    first_slots = np.cumsum(counts) - counts
+    starts_in_order = np.cumsum(counts) - counts
     occurrence = np.empty(n_rows, np.int64)
-    occurrence[order] = np.arange(n_rows) - np.repeat(first_slots, counts)
-    return dense_rank(row_ids * n_rows + occurrence % n_originals[row_ids])
+    occurrence[order] = np.arange(n_rows) - np.repeat(starts_in_order, counts)
+    original = occurrence % n_originals[row_ids]
+    return split_clusters(row_ids, original)  # Rows share a cluster if they agree in both.
 
 
 def _warn_of_few_distinct_rows(n_distinct: int, n_rows: int) -> None:

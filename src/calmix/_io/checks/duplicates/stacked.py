@@ -1,15 +1,20 @@
 """Finding duplicates that differ only in a bookkeeping column, such as `source` or an export date.
 
 When three exports of one table are stacked, each row occurs three times, but no two rows are equal:
-a column says which export each came from, or each got a new id. This search leaves such columns
-out.
 
-1. Set aside the columns whose values hardly repeat, such as ids. Duplicates cannot share them.
+    id   source     age   income   target
+    1    jan.csv    41    52,310   yes
+    2    feb.csv    41    52,310   yes
+    3    mar.csv    41    52,310   yes
+
+A search for exact duplicates misses these. This search first leaves the bookkeeping columns out:
+
+1. Drop the *id-like* columns, whose values hardly repeat. Duplicates cannot share them.
 2. Try leaving out each remaining column in turn. Prefer the choices that make the most rows equal.
    Columns that divide the rows alike, as a file's name and its date do, are left out together.
 3. Leaving a column out of any coarse table makes some rows equal. So accept a choice only if the
    equal rows also have equal targets, and there is one more sign of copying: a kept column has many
-   distinct values (a fine measurement), or every row occurs a multiple of k times, for some k > 1.
+   distinct values, as income does, or every row occurs a multiple of k times, for some k > 1.
 4. Search the remaining columns for exact duplicates.
 
 The constants are rules of thumb. They err toward finding nothing.
@@ -35,39 +40,46 @@ _MIN_DUPLICATE_FRACTION = 0.1
 _MAX_LEFT_OUT_COLUMNS = 3
 # Of the choices in step 2, this many of the best are examined.
 _MAX_CHOICES_TRIED = 3
-# A fine measurement has at least this many distinct values for each distinct row.
+# In step 3, a column has many distinct values if it has at least one for every four distinct rows.
 _MIN_VALUES_PER_DISTINCT_ROW = 0.25
 
 
 def find_stacked_duplicates(columns: Iterable[Array], y: Array) -> Array | None:
-    """Return a cluster id for each row, shared with its duplicates, or None if there are none."""
+    """Return a cluster id for each row, shared with its duplicates, or None if there are none.
+
+    Args:
+        columns: One array for each feature, with its values or their hashes.
+        y: The targets.
+    """
     min_duplicates = _MIN_DUPLICATE_FRACTION * len(y)
 
     # Step 1.
-    repeating = []  # the columns that are not set aside, each with its values numbered from 0
-    n_set_aside = 0
+    repeating_columns = []
+    n_id_like = 0
     for column in columns:
-        value_ids = ids_by_appearance(column)
-        n_repeats = len(y) - (value_ids.max() + 1)
+        value_ids = ids_by_appearance(column)  # For example, [41, 35, 41] becomes [0, 1, 0].
+        n_repeats = len(y) - _count_values(value_ids)
         if n_repeats >= min_duplicates:
-            repeating.append(value_ids)
-            continue
-        n_set_aside += 1
-        if n_set_aside > _MAX_LEFT_OUT_COLUMNS:
+            repeating_columns.append(value_ids)
+        else:
+            n_id_like += 1
+        if n_id_like > _MAX_LEFT_OUT_COLUMNS:
             # So many columns without repeats are measurements, and not ids, so the rows really
             # differ. Most tables end here.
             return None
-    if not repeating:
+    if not repeating_columns:
         return None
 
-    # Steps 2 to 4.
-    choices = _without_one_column(repeating, y, min_duplicates)  # Each lists the columns to keep.
-    if n_set_aside:  # Leaving out only the columns of step 1 may be enough.
-        choices.append(repeating)
+    # Step 2. Each choice is a list of the columns to keep.
+    choices = _without_one_column(repeating_columns, y, min_duplicates)
+    if n_id_like:  # Leaving out only the columns of step 1 may be enough.
+        choices.append(repeating_columns)
+
+    # Steps 3 and 4.
     for kept in choices:
-        # Equal rows mean little if as many columns were set aside as are still compared.
-        keeps_enough_columns = len(kept) > n_set_aside
-        if keeps_enough_columns and _look_like_copies(kept, y, min_duplicates):
+        # Equal rows mean little if as many columns were dropped in step 1 as are still compared.
+        keeps_enough_columns = len(kept) > n_id_like
+        if keeps_enough_columns and _look_like_duplicates(kept, y, min_duplicates):
             return find_duplicates(kept, y)
     return None
 
@@ -79,15 +91,15 @@ def _without_one_column(columns: list[Array], y: Array, min_duplicates: float) -
     leaves the fewest distinct rows comes first.
     """
     # Values are numbered in order of appearance, so columns that divide the rows alike are equal.
-    alike_columns = defaultdict(list)
+    indices_by_content = defaultdict(list)
     for index, value_ids in enumerate(columns):
-        alike_columns[hash(value_ids.tobytes())].append(index)
+        indices_by_content[hash(value_ids.tobytes())].append(index)
 
     # A row's hash is a sum over the columns, so that one column can be subtracted again.
     row_hashes = _hash_rows([*columns, dense_rank(y)])
     max_distinct_rows = len(np.unique(row_hashes)) - min_duplicates
     choices = []
-    for left_out in alike_columns.values():
+    for left_out in indices_by_content.values():
         if len(left_out) > _MAX_LEFT_OUT_COLUMNS or len(left_out) == len(columns):
             continue
         remaining_hashes = row_hashes.copy()
@@ -96,24 +108,32 @@ def _without_one_column(columns: list[Array], y: Array, min_duplicates: float) -
         n_distinct_rows = len(np.unique(remaining_hashes))
         if n_distinct_rows <= max_distinct_rows:
             choices.append((n_distinct_rows, left_out))
+    best_choices = sorted(choices)[:_MAX_CHOICES_TRIED]
     return [
         [column for index, column in enumerate(columns) if index not in left_out]
-        for _, left_out in sorted(choices)[:_MAX_CHOICES_TRIED]
+        for _, left_out in best_choices
     ]
 
 
-def _look_like_copies(columns: list[Array], y: Array, min_duplicates: float) -> bool:
-    """Return whether the rows that are equal in these columns are copies, and no coincidence."""
+def _look_like_duplicates(columns: list[Array], y: Array, min_duplicates: float) -> bool:
+    """Return whether the rows that are equal in these columns are no coincidence (step 3)."""
     row_hashes = _hash_rows(columns)
     _, counts = np.unique(row_hashes, return_counts=True)
-    if len(y) - len(counts) < min_duplicates:
+    n_distinct_rows = len(counts)
+    if len(y) - n_distinct_rows < min_duplicates:
         return False
-    n_differing, n_expected = count_disagreements(row_hashes, y)
-    if n_differing > MAX_RELATIVE_DISAGREEMENT * n_expected:
+    # Count the equal rows whose targets differ, and how many would if the rows were unrelated.
+    n_differing, n_differing_by_chance = count_disagreements(row_hashes, y)
+    if n_differing > MAX_RELATIVE_DISAGREEMENT * n_differing_by_chance:
         return False
-    most_values = max(value_ids.max() + 1 for value_ids in columns)
-    has_fine_measurement = most_values >= _MIN_VALUES_PER_DISTINCT_ROW * len(counts)
-    return bool(has_fine_measurement or count_file_copies(counts) > 1)
+    most_values = max(map(_count_values, columns))
+    has_many_values = most_values >= _MIN_VALUES_PER_DISTINCT_ROW * n_distinct_rows
+    return has_many_values or count_file_copies(counts) > 1
+
+
+def _count_values(value_ids: Array) -> int:
+    """Count the distinct values in a column whose values are numbered from 0."""
+    return int(value_ids.max()) + 1
 
 
 def _hash_rows(columns: list[Array]) -> Array:
@@ -126,7 +146,6 @@ def _hash_rows(columns: list[Array]) -> Array:
 
 def _hash_column(value_ids: Array, seed: int) -> Array:
     """Replace each value by a random 64-bit number, which is fixed by the seed."""
-    random_numbers = np.random.default_rng(seed).integers(
-        2**64, size=value_ids.max() + 1, dtype=np.uint64
-    )
+    rng = np.random.default_rng(seed)
+    random_numbers = rng.integers(2**64, size=_count_values(value_ids), dtype=np.uint64)
     return random_numbers[value_ids]

@@ -1,15 +1,24 @@
 """Recognising the radius at which near-duplicates end and ordinary neighbours begin.
 
-At each radius, the *close pairs* of rows, which lie within it, are compared with the pairs in a
-*ring* just beyond it. Either of two signs marks the boundary:
+Near-duplicates are rows, such as jittered repeats, that lie far closer together than independent
+rows do. No fixed distance separates the two, so many radii are tried. At each, the *close pairs* of
+rows, which lie within it, are compared with the pairs in a *ring* just beyond it. A *close row* has
+at least one close pair. Either of two signs marks the boundary:
 
-- A plateau: the ring holds few pairs. Among independent rows, the number of pairs grows steadily
-  with the distance. Near-duplicates add many pairs at a small distance, and then there is a gap.
-- A drop in agreement: close pairs have the same target, and pairs in the ring have nearly unrelated
-  ones. This finds near-duplicates when ordinary neighbours fill the gap.
+- A *plateau*: the ring holds few pairs. Among independent rows, the number of pairs grows steadily
+  with the distance. Near-duplicates add many pairs at a small distance, and then there is a gap:
+
+      radius             0.01   0.02   0.04   0.08   0.16   0.32
+      pairs within it      90    400    405    410    700   5000     a plateau from 0.02 to 0.08
+
+- A *drop* in agreement: close pairs have the same target, and pairs in the ring have nearly
+  unrelated ones. This finds near-duplicates when ordinary neighbours fill the gap.
 
 The constants are rules of thumb, and are not derived from a model.
 """
+
+from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -36,12 +45,13 @@ _GRID_RING_FACTOR = 2.1
 _MIN_GRID_PAIR_FRACTION = 0.25
 # ...are farther apart than this fraction of the widest close pair's distance.
 _GRID_DISTANCE_FRACTION = 0.97
-# Rows outside the sample may have wider pairs. So a plateau's radius is multiplied by this...
+# Only a sample of the rows is examined, and other rows may have wider pairs. So a plateau's radius
+# is multiplied by this...
 _RADIUS_SLACK = 1.25
 # ...but ends at no more than this multiple of the widest close pair's distance.
 _WIDEST_PAIR_SLACK = 1.5
-# At most this many rows may be crowded, for each row that has a close pair. A row is crowded if all
-# its stored neighbours lie inside the ring's outer edge, so that some of its pairs go uncounted.
+# Only each row's nearest neighbours are known. If even the farthest of them is inside the ring, the
+# row is *crowded*: some of its pairs go uncounted. This many are allowed for each close row.
 _MAX_CROWDED_FRACTION = 0.15
 
 # Constants for recognising a drop in agreement.
@@ -55,35 +65,76 @@ _MIN_RING_DISAGREEMENT = 2 / 3
 _MIN_PAIR_GAIN_OVER_PLATEAU = 3
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """A radius that may be the boundary, and the pairs of rows around it.
+
+    Attributes:
+        radius: The radius.
+        n_close_pairs: The number of pairs within it.
+        widest_distance: The distance of the widest of those pairs.
+        ring_ratio: The number of pairs in the ring, divided by `n_close_pairs`.
+    """
+
+    radius: float
+    n_close_pairs: int
+    widest_distance: float
+    ring_ratio: float
+
+    def is_on_plateau(self) -> bool:
+        return self.ring_ratio <= _MAX_PLATEAU_RING_RATIO
+
+
 def boundary_radius(neighbours: Neighbours, radii: Array) -> float:
     """Return the radius of the outermost plateau or drop in agreement, or 0 if there is neither.
 
     Args:
-        neighbours: The nearest neighbours of a sample of the rows.
+        neighbours: The nearest neighbours of a sample of the rows. Its arrays are (sampled rows,
+            neighbours), with the nearest neighbour first.
         radii: The radii to try, in increasing order.
     """
+    candidates = [
+        _measure(neighbours, radius)
+        for radius in radii
+        if _has_enough_agreeing_pairs(neighbours, radius)
+    ]
     plateau_radius = 0.0
     drop_radius = 0.0
-    # Several consecutive radii may lie on one plateau. The radius with the emptiest ring is taken.
-    lowest_ring_ratio = np.inf
-    for radius in radii:
-        if not _has_enough_agreeing_pairs(neighbours, radius):
-            continue
-        close_distances = neighbours.distances[neighbours.distances <= radius]
-        ring_ratio = _ring_pairs_per_close_pair(neighbours, radius, close_distances)
-        is_plateau = ring_ratio <= _MAX_PLATEAU_RING_RATIO
+    # Consecutive candidates lie on the same plateau. Noisier duplicates may make another further
+    # out, which then replaces it.
+    for is_plateau, consecutive in groupby(candidates, _Candidate.is_on_plateau):
         if is_plateau:
-            if ring_ratio <= lowest_ring_ratio:
-                lowest_ring_ratio = ring_ratio
-                widest_pair = float(close_distances.max())
-                plateau_radius = min(_RADIUS_SLACK * radius, _WIDEST_PAIR_SLACK * widest_pair)
+            plateau_radius = _radius_of_plateau(list(consecutive))
             continue
-        # Any plateau has ended. Start afresh, since noisier duplicates may make one further out.
-        lowest_ring_ratio = np.inf
         min_pairs = _MIN_PAIR_GAIN_OVER_PLATEAU * neighbours.count_pairs(plateau_radius)
-        if len(close_distances) > min_pairs and _agreement_drops_at(neighbours, radius):
-            drop_radius = radius
+        for candidate in consecutive:
+            is_beyond_plateau = candidate.n_close_pairs > min_pairs
+            if is_beyond_plateau and _agreement_drops_at(neighbours, candidate.radius):
+                drop_radius = candidate.radius
     return max(plateau_radius, drop_radius)
+
+
+def _radius_of_plateau(plateau: list[_Candidate]) -> float:
+    """Return the radius with the emptiest ring, or the largest of several, with some slack."""
+    best = min(reversed(plateau), key=lambda candidate: candidate.ring_ratio)
+    return min(_RADIUS_SLACK * best.radius, _WIDEST_PAIR_SLACK * best.widest_distance)
+
+
+def _measure(neighbours: Neighbours, radius: float) -> _Candidate:
+    """Count the pairs within a radius and in its ring."""
+    close_distances = neighbours.distances[neighbours.distances <= radius]
+    n_close_pairs = len(close_distances)
+    ring_factor = max(
+        _GRID_RING_FACTOR if _lies_on_grid(close_distances) else _RING_FACTOR,
+        1 + _RING_WIDENING_ROWS / neighbours.count_close_rows(radius),
+    )
+    n_ring_pairs = neighbours.count_pairs(ring_factor * radius) - n_close_pairs
+    return _Candidate(
+        radius,
+        n_close_pairs,
+        widest_distance=float(close_distances.max()),
+        ring_ratio=n_ring_pairs / n_close_pairs,
+    )
 
 
 def _lies_on_grid(close_distances: Array) -> bool:
@@ -95,24 +146,14 @@ def _lies_on_grid(close_distances: Array) -> bool:
 def _has_enough_agreeing_pairs(neighbours: Neighbours, radius: float) -> bool:
     """Return whether enough pairs lie within the radius, and they mostly agree on the target."""
     # Crowded rows must be few, because their uncounted pairs could make the ring look empty.
-    n_crowded = np.count_nonzero(neighbours.distances[:, -1] <= _RING_FACTOR * radius)
+    farthest_known = neighbours.distances[:, -1]
+    n_crowded = np.count_nonzero(farthest_known <= _RING_FACTOR * radius)
     min_close_rows = max(MIN_CLOSE_ROWS, n_crowded / _MAX_CROWDED_FRACTION)
     if neighbours.count_close_rows(radius) < min_close_rows:
         return False
+    # Compare how often the targets of close pairs disagree with how often those of random pairs do.
     disagreement = neighbours.targets_far_apart[neighbours.distances <= radius].mean()
     return bool(disagreement <= _MAX_RELATIVE_DISAGREEMENT * neighbours.chance_disagreement)
-
-
-def _ring_pairs_per_close_pair(
-    neighbours: Neighbours, radius: float, close_distances: Array
-) -> float:
-    """Return the number of pairs in the ring, divided by the number within the radius."""
-    ring_factor = max(
-        _GRID_RING_FACTOR if _lies_on_grid(close_distances) else _RING_FACTOR,
-        1 + _RING_WIDENING_ROWS / neighbours.count_close_rows(radius),
-    )
-    n_ring_pairs = neighbours.count_pairs(ring_factor * radius) - len(close_distances)
-    return n_ring_pairs / len(close_distances)
 
 
 def _agreement_drops_at(neighbours: Neighbours, radius: float) -> bool:

@@ -1,8 +1,9 @@
 """Grouping the points that lie within a given radius of each other and agree on the target.
 
-Such groups are the near-duplicates. Comparing all pairs of points would be too slow, so this module
-finds candidate pairs with a k-d tree on a random projection of the points. It then checks each
-candidate's true distance, so it may miss a close pair, but never links a distant one.
+Each point stands for a row of a table or an image, and such groups are the near-duplicates.
+Comparing all pairs of points would be too slow, so this module finds candidate pairs with a k-d
+tree on a random projection of the points. It then checks each candidate's true distance, so it may
+miss a close pair, but never links a distant one.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from calmix._data.projection import random_projection
 from calmix._io.checks.duplicates.near.points import TARGET_TOLERANCE
 from calmix._utils.arrays import Array
 
-# Each row proposes links to at most this many others.
+# Each point is linked to at most this many of its neighbours. Chains of links form larger groups.
 MAX_LINKS = 8
 # Projection can lengthen a distance, so candidates are sought within this multiple of the radius.
 _PROJECTION_SLACK = 1.2
@@ -20,10 +21,18 @@ _MIN_ROWS_FOR_APPROXIMATE_SEARCH = 50_000
 # The number of dimensions that the points are projected to, for the exact and approximate search.
 _EXACT_DIMENSIONS = 16
 _APPROXIMATE_DIMENSIONS = 8
+# In the approximate search, a candidate may be 1 + this many times as far as the true neighbour.
+_APPROXIMATE_EPS = 2
 
 
 def link_close_pairs(values: Array, targets: Array, radius: float) -> Array:
-    """Return each point's connected component, when close pairs that agree are linked."""
+    """Return each point's connected component, when close pairs that agree are linked.
+
+    Args:
+        values: The points' coordinates, (points, dimensions).
+        targets: Their targets, scaled so that two agree if they are within `TARGET_TOLERANCE`.
+        radius: The largest distance at which two points are linked.
+    """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -31,7 +40,8 @@ def link_close_pairs(values: Array, targets: Array, radius: float) -> Array:
     rows, candidates = _candidate_links(values, radius)
     linked_first = []
     linked_second = []
-    for candidate in candidates.T:  # Taking one column at a time bounds the memory.
+    # Check every point's nearest candidate, then its second, and so on. That bounds the memory.
+    for candidate in candidates.T:
         exists = candidate < n_points
         first = rows[exists]
         second = candidate[exists]
@@ -64,7 +74,7 @@ def _candidate_links(values: Array, radius: float) -> tuple[Array, Array]:
     _, candidates = tree.query(
         projected[rows],
         k=MAX_LINKS + 1,
-        eps=0 if is_exact else 2,  # A candidate may be 1 + eps times as far as the true neighbour.
+        eps=0 if is_exact else _APPROXIMATE_EPS,
         distance_upper_bound=_PROJECTION_SLACK * radius,
         workers=-1,
     )

@@ -1,8 +1,9 @@
 """The nearest neighbours of a random sample of rows, found by brute force.
 
-`radius.py` decides whether a data set has near-duplicates from how many pairs of rows lie within
-each distance, and from how often those pairs agree on the target. A sample of a thousand or two
-rows, each compared with all rows, is enough to estimate both.
+Near-duplicates are rows that lie unusually close together and agree on the target. To decide
+whether a data set has any, `radius.py` needs to know how many pairs of rows lie within each
+distance, and how often those pairs agree. A sample of a thousand or two rows, each compared with
+all rows, is enough to estimate both.
 """
 
 from dataclasses import dataclass
@@ -31,7 +32,8 @@ class Neighbours:
 
     Attributes:
         distances: The distance to each neighbour, the nearest first.
-        targets_far_apart: Whether the two targets differ by more than `TARGET_TOLERANCE`.
+        targets_far_apart: Whether the two rows have different classes or, in a regression, targets
+            that differ by more than a small fraction of their standard deviation.
         targets_unequal: Whether they differ at all. For classes, this equals `targets_far_apart`.
         chance_disagreement: How often the targets of two random rows are far apart.
     """
@@ -55,7 +57,7 @@ def sample_neighbours(values: Array, targets: Array, rng: np.random.Generator) -
 
     Args:
         values: The rows' coordinates, (rows, dimensions).
-        targets: Their targets, as `scale_targets` returns them.
+        targets: Their targets, scaled so that two agree if they are within `TARGET_TOLERANCE`.
         rng: The source of the random sample.
     """
     sample_size = np.clip(_SAMPLED_PAIRS // len(values), _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS)
@@ -75,11 +77,8 @@ def _nearest_neighbours(values: Array, sample: Array) -> tuple[Array, Array]:
     """Return each sampled row's nearest other rows and their distances, the nearest first."""
     n_neighbours = min(N_NEIGHBOURS, len(values) - 1)
     squared_norms = np.square(values).sum(axis=1)
-    n_pairs = len(sample) * len(values)
-    max_splits = len(sample) // _MIN_ROWS_PER_BLOCK
-    n_blocks = 1 + min(n_pairs // _PAIRS_PER_BLOCK, max_splits)
     nearest = []
-    for rows in np.array_split(sample, n_blocks):
+    for rows in _split_into_blocks(sample, len(values)):
         # |a - b|² = |a|² - 2 a·b + |b|². For a sampled row a, the first term is constant, so the
         # other two rank all rows b by their distance from a, with one matrix product.
         ranking = -2 * values[rows] @ values.T
@@ -93,4 +92,13 @@ def _nearest_neighbours(values: Array, sample: Array) -> tuple[Array, Array]:
     distances = np.linalg.norm(values[neighbours] - values[sample, None], axis=2)
     order = distances.argsort(axis=1)
     neighbours = np.take_along_axis(neighbours, order, axis=1)
-    return neighbours, np.take_along_axis(distances, order, axis=1)
+    distances = np.take_along_axis(distances, order, axis=1)
+    return neighbours, distances
+
+
+def _split_into_blocks(sample: Array, n_rows: int) -> list[Array]:
+    """Split the sample into blocks whose distances to all `n_rows` rows fit in memory."""
+    n_pairs = len(sample) * n_rows
+    max_splits = len(sample) // _MIN_ROWS_PER_BLOCK
+    n_splits = min(n_pairs // _PAIRS_PER_BLOCK, max_splits)
+    return np.array_split(sample, n_splits + 1)

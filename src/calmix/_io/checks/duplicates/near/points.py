@@ -19,11 +19,15 @@ _NUMERIC_TARGET_TOLERANCE = 0.35
 
 
 class Points(NamedTuple):
-    """Rows as points. Rows that differ by a standard deviation in each numeric column lie 1 apart.
+    """Rows as vectors, which are close together if the rows are similar.
+
+    Two rows of a table lie about 1 apart if they differ by a standard deviation in each numeric
+    column.
 
     Attributes:
         values: The coordinates, float32 (rows, dimensions).
-        hashed_dimensions: How many of the last dimensions stand for categories, and not numbers.
+        hashed_dimensions: How many of the last dimensions hold a hash of the row's categories,
+            which puts rows with different categories far apart.
         high_dimensional: Whether the rows vary in so many ways, as photos do, that even one very
             close pair is no accident.
     """
@@ -41,7 +45,7 @@ def scale_targets(y: Array) -> Array:
         # Scaling to [-1, 1] first keeps the variance from overflowing. Each `or 1` avoids a
         # division by 0 when the target is constant.
         targets /= np.abs(targets).max() or 1
-        # Dividing by this unit turns a difference of 0.35 stds into one of `TARGET_TOLERANCE`.
+        # Dividing by this unit turns 0.35 standard deviations into `TARGET_TOLERANCE`.
         unit = _NUMERIC_TARGET_TOLERANCE / TARGET_TOLERANCE * targets.std()
         targets /= unit or 1
     return targets

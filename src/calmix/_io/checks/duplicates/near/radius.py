@@ -1,5 +1,8 @@
 """Estimating the distance within which two rows are near-duplicates.
 
+Near-duplicates, such as jittered rows or recompressed images, lie far closer together than
+independent rows do. How close depends on the data, so this distance, the *radius*, is estimated:
+
 1. Find the nearest neighbours of a sample of the rows.
 2. Try a range of radii that are so small that two random rows seldom lie within them. Look for one
    within which many pairs of rows lie and share their target, while just beyond it the pairs are
@@ -7,8 +10,8 @@
 3. In high-dimensional data, such as photos, even a single very close pair is no accident. So for
    those, the radius is at least a small fraction of the usual distance between neighbours.
 
-Distances are on the scale of `Points`: table rows that differ by one standard deviation in every
-numeric column lie 1 apart. The constants are heuristic, and are not derived from a model.
+Each row is given as a vector (`Points`). Rows of a table that differ by one standard deviation in
+every numeric column lie about 1 apart. The constants are heuristic, and not derived from a model.
 """
 
 import numpy as np
@@ -30,7 +33,7 @@ _MAX_CHANCE_OF_CLOSE_PAIR = 0.05
 _N_RANDOM_PAIRS = 5000
 
 # Step 3.
-# This step applies only if the median distance to a row's nearest neighbour exceeds this.
+# Rows must be spread out for this step: the median distance to the nearest neighbour exceeds this.
 _MIN_MEDIAN_NEIGHBOUR_DISTANCE = 0.2
 # The radius is then at least that median distance, divided by this.
 _MEDIAN_DIVISOR = 6
@@ -42,12 +45,15 @@ _DENSE_DIVISOR = 3
 
 
 def estimate_radius(points: Points, targets: Array) -> float:
-    """Return the distance within which rows are near-duplicates, or 0 if there seem to be none."""
+    """Return the distance within which rows are near-duplicates, or 0 if there seem to be none.
+
+    `targets` are the rows' targets, as `points.scale_targets` returns them.
+    """
     rng = np.random.default_rng(0)
-    chance_distance = _chance_distance(points, rng)
-    candidate_radii = _RADII[chance_distance > _RADII]
+    max_radius = _chance_distance(points, rng)
+    is_small_enough = max_radius > _RADII
     neighbours = sample_neighbours(points.values, targets, rng)
-    radius = boundary_radius(neighbours, candidate_radii)
+    radius = boundary_radius(neighbours, _RADII[is_small_enough])
     if points.high_dimensional:
         return max(radius, _min_radius_in_high_dimensions(neighbours))
     return radius
@@ -67,7 +73,8 @@ def _chance_distance(points: Points, rng: np.random.Generator) -> float:
 
 def _min_radius_in_high_dimensions(neighbours: Neighbours) -> float:
     """Return a radius so far below the usual distances that one pair within it suffices, or 0."""
-    median_distance = float(np.median(neighbours.distances[:, 0]))
+    nearest = neighbours.distances[:, 0]  # Each sampled row's neighbours are sorted by distance.
+    median_distance = float(np.median(nearest))
     if median_distance <= _MIN_MEDIAN_NEIGHBOUR_DISTANCE:
         return 0.0
     # A row is linked to at most `MAX_LINKS` (8) near-duplicates, so the next neighbour is ordinary.

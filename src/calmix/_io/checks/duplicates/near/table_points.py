@@ -1,13 +1,14 @@
 """Turning a table's rows into points, such that near-duplicate rows lie close together.
 
-Two rows are near-duplicates if their numbers are similar and everything else is equal. A point
-therefore has two groups of coordinates:
+Two rows are near-duplicates if their numbers are similar and everything else is equal. A row's
+*point*, the vector that stands for it, therefore has two groups of coordinates:
 
 1. The numeric columns, standardised and randomly projected to a fixed number of dimensions.
 2. Four coordinates that are cut from a hash of all that must match exactly: the categories, the
    texts, and which numbers are missing. Rows that differ in any of those land far apart.
 
-`find_near_duplicates` then searches the points for close pairs.
+The caller passes each numeric column through `standardise`, and then all columns to
+`columns_to_points`. `find_near_duplicates` then searches the points for close pairs.
 """
 
 from collections.abc import Iterable
@@ -49,7 +50,7 @@ def columns_to_points(columns: Iterable[Array], n_rows: int) -> Points | None:
     exact_hash = np.zeros(n_rows, np.uint64)
     for column in columns:
         if column.dtype.kind == "f":
-            numeric_columns.append(np.nan_to_num(column))
+            numeric_columns.append(np.nan_to_num(column))  # A missing number becomes 0, the mean.
             must_match = np.isnan(column).astype(np.uint64)
         else:
             must_match = column.astype(np.uint64)
@@ -57,12 +58,16 @@ def columns_to_points(columns: Iterable[Array], n_rows: int) -> Points | None:
             exact_hash = hash_array(exact_hash) ^ must_match  # Add this column to the hash.
     if not numeric_columns:
         return None
-    coordinates = np.hstack([_project(numeric_columns), _hash_coordinates(hash_array(exact_hash))])
+    exact_hash = hash_array(exact_hash)  # This spreads the last column over all 64 bits too.
+    coordinates = np.hstack([_project(numeric_columns), _hash_coordinates(exact_hash)])
     return Points(np.ascontiguousarray(coordinates, np.float32), hashed_dimensions=_HASH_DIMENSIONS)
 
 
 def standardise(values: Array) -> Array | None:
-    """Standardise a column robustly, or return None if it has too few numbers for distances."""
+    """Standardise a column robustly, or return None if it has too few numbers for distances.
+
+    Infinities, and values such as -999 that seem to mean "missing", become NaN.
+    """
     markers = find_markers(values[:_ROWS_SEARCHED_FOR_MARKERS])
     values = np.where(np.isinf(values) | np.isin(values, markers), np.nan, values)
     known = values[~np.isnan(values)]
@@ -87,6 +92,7 @@ def _project(columns: list[Array]) -> Array:
 
 def _hash_coordinates(hashes: Array) -> Array:
     """Turn 64-bit hashes into coordinates that lie far apart unless the hashes are equal."""
+    # Cut each hash into four integers of 16 bits, and scale each to run from 0 to `_HASH_RANGE`.
     shifts = _BITS_PER_DIMENSION * np.arange(_HASH_DIMENSIONS, dtype=np.uint64)
     bit_fields = (hashes[:, None] >> shifts) % 2**_BITS_PER_DIMENSION
     coordinates = bit_fields.astype(np.float32) * (_HASH_RANGE / 2**_BITS_PER_DIMENSION)
