@@ -89,7 +89,7 @@ def classify_column(table: Table, name: str, *, categorical: bool = False) -> Co
         return ColumnVerdict(_text_or_category(table, name), is_code=True)
     may_have_inequalities = is_non_numeric.any() and not is_declared_categorical
     if may_have_inequalities and _has_numeric_inequalities(table, name, values):
-        values, is_non_numeric = table.parse(name, limits=True)  # This reads <7.0 as 7.0.
+        values, is_non_numeric = table.parse(name, inequalities=True)  # <7.0 becomes 7.0.
 
     column = _ParsedColumn(table, name, values, is_non_numeric)
     if _holds_numbers(column):

@@ -39,12 +39,18 @@ def is_string_type(data_type: pa.DataType) -> bool:
 
 
 def is_numeric(cells: pa.ChunkedArray) -> bool:
+    """Return whether a column is stored as integers or floats. Text such as "1.5" is not."""
     data_type = cells.type
     return data_type in _FLOAT_TYPES or pa.types.is_integer(data_type)
 
 
 def is_date(cells: pa.ChunkedArray) -> bool:
-    return bool(pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type))
+    """Return whether a column is stored as dates, with or without a time of day."""
+    return is_date_type(cells.type)
+
+
+def is_date_type(data_type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(data_type) or pa.types.is_date(data_type))
 
 
 def to_column(values: Any) -> pa.ChunkedArray:
@@ -67,6 +73,7 @@ def _single_cell_column(value: _PlainValue) -> pa.ChunkedArray:
 
 
 def _convert(values: Any) -> pa.ChunkedArray:
+    """Convert the values to Arrow, and then to text unless a column can keep their type."""
     cells = values if isinstance(values, pa.ChunkedArray) else _to_arrow(values)
     if is_text(cells) or is_numeric(cells) or is_date(cells) or pa.types.is_nested(cells.type):
         return cells
@@ -99,7 +106,7 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def without_missing(cells: pa.ChunkedArray, markers: Collection[str]) -> pa.ChunkedArray:
-    """Return the trimmed texts, with null in place of each marker of a missing value."""
+    """Return the trimmed texts, with null in place of each of the `markers`, such as "NA"."""
     trimmed = pc.utf8_trim_whitespace(cells)
     is_missing = pc.is_in(trimmed, pa.array(list(markers), trimmed.type))
     return pc.if_else(is_missing, None, trimmed)

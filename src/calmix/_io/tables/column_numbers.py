@@ -3,10 +3,11 @@
 *Plain* numbers, such as -1234.5, are converted directly. Any other column goes through the slower
 general parser, which reads numbers as people write them, such as "1.234,50 €", and durations.
 
-A *word* is a cell that is neither a number nor missing. A *limit* is a cell such as <7.0, which a
-laboratory writes for a result below its limit of detection. A column's *style* is a short text that
-records its decimal mark, such as ",", or the units of its durations, such as "h:m". A model saves
-each column's style, so that new data are read as its training data were (`Table.styles`).
+A *non-numeric* cell, such as "n.d.", is neither a number nor missing. An *inequality* is a cell
+such as <7.0, which a laboratory writes for a result below its limit of detection. A column's
+*style* is a short text that records its decimal mark, such as ",", or the units of its durations,
+such as "h:m". A model saves each column's style, so that new data are read as its training data
+were (`Table.styles`).
 """
 
 import re
@@ -34,7 +35,9 @@ if TYPE_CHECKING:
 _UNAMBIGUOUS_NUMBER = re.compile(r"-?\d+(\.(\d\d?|\d{4,}))?", re.ASCII)
 
 
-def checked_numbers(table: "Table", name: str, remedy: str, booleans: bool, limits: bool) -> Array:
+def checked_numbers(
+    table: "Table", name: str, remedy: str, booleans: bool, inequalities: bool
+) -> Array:
     """Return finite numbers, with NaN for missing ones, or raise an error that names a bad cell.
 
     Args:
@@ -42,12 +45,12 @@ def checked_numbers(table: "Table", name: str, remedy: str, booleans: bool, limi
         name: The column's name.
         remedy: Further advice for the error.
         booleans: Whether a column of only true and false, or yes and no, is read as 1 and 0.
-        limits: Whether <7.0 is read as 7.0, with a warning.
+        inequalities: Whether <7.0 is read as 7.0, with a warning.
     """
-    values, is_word = parse_numbers(table, name)
-    if limits and is_word.any():
-        values, is_word = _parse_and_warn_of_limits(table, name, is_word)
-    is_bad = is_word | np.isinf(values)
+    values, is_non_numeric = parse_numbers(table, name)
+    if inequalities and is_non_numeric.any():
+        values, is_non_numeric = _parse_with_inequalities(table, name, is_non_numeric)
+    is_bad = is_non_numeric | np.isinf(values)
     row = int(is_bad.argmax())  # The first bad row, or 0 if there is none.
     if not is_bad[row]:
         return values
@@ -63,44 +66,45 @@ def checked_numbers(table: "Table", name: str, remedy: str, booleans: bool, limi
     )
 
 
-def _parse_and_warn_of_limits(
-    table: "Table", name: str, is_word_or_limit: Array
+def _parse_with_inequalities(
+    table: "Table", name: str, was_non_numeric: Array
 ) -> tuple[Array, Array]:
-    """Parse the column again with limits as numbers, and warn if that leaves no words."""
-    values, is_word = parse_numbers(table, name, limits=True)
-    if not is_word.any():
-        row = int(is_word_or_limit.argmax())
+    """Parse the column again with <7.0 as 7.0, and warn if that makes all its cells numeric."""
+    values, is_non_numeric = parse_numbers(table, name, inequalities=True)
+    if not is_non_numeric.any():
+        row = int(was_non_numeric.argmax())
         warn(
             f"Column {quote(name)} has limits, such as {quote(table.cell(name, row))} in "
             f"{table.place(row)}. Each is read as the number at its limit.",
             "limits",
             name,
         )
-    return values, is_word
+    return values, is_non_numeric
 
 
-def parse_numbers(table: "Table", name: str, limits: bool = False) -> tuple[Array, Array]:
-    """Return the column as float64 with NaN for other cells, and which rows hold words.
+def parse_numbers(table: "Table", name: str, inequalities: bool = False) -> tuple[Array, Array]:
+    """Return the column as float64 with NaN for other cells, and which cells are non-numeric.
 
-    A limit is a word, unless `limits` is set.
+    The cells "5.1", "" and "n.d." give [5.1, NaN, NaN] and [False, False, True]. An inequality is
+    non-numeric, unless `inequalities` is set.
     """
     values = _read_if_plain(table, name)
-    is_limit: Array | bool = False
+    is_inequality: Array | bool = False
     if values is None:
         cells = table.trimmed_text(name)
-        if limits:
-            cells, is_limit = strip_inequality_signs(cells)
+        if inequalities:
+            cells, is_inequality = strip_inequality_signs(cells)
         values = _read_as_written(table, name, cells)
-        is_word = np.isnan(values) & np.array(cells.is_valid())
+        is_non_numeric = np.isnan(values) & np.array(cells.is_valid())
     else:
-        is_word = np.zeros(len(table), bool)
+        is_non_numeric = np.zeros(len(table), bool)
     # The user's option `na` may name a number that means missing, such as -999. Comparing values
-    # also finds its other spellings, such as -999.0. The limit <-999 is not missing.
+    # also finds its other spellings, such as -999.0. The inequality <-999 is not missing.
     markers = [key for key in map(matching_key, table.options.na) if isinstance(key, float)]
     if markers:
-        is_marker = np.isin(values, markers) & np.logical_not(is_limit)
+        is_marker = np.isin(values, markers) & np.logical_not(is_inequality)
         values = np.where(is_marker, np.nan, values)
-    return values, is_word
+    return values, is_non_numeric
 
 
 def _read_if_plain(table: "Table", name: str) -> Array | None:
@@ -118,22 +122,26 @@ def _read_if_plain(table: "Table", name: str) -> Array | None:
     if cells.null_count == len(cells):
         return np.full(len(cells), np.nan)
     if not table.options.decimal:
-        short_column = table.short_column_texts(
-            name, _UNAMBIGUOUS_NUMBER
-        )  # This is None for a long column.
-        if short_column:
-            return np.array(short_column, float)
-    # Where decimal commas are usual, 1.234 looks plain but may mean 1234. The general parser must
-    # decide, unless the file's other columns, or else the style in training, rule commas out.
-    trained_style = table.styles.get(name, "")
-    if table.has_decimal_commas or table.semicolons or trained_style.startswith(","):
-        evidence = table.decimal_marks or trained_style
-        may_have_decimal_commas = not evidence or evidence.startswith(",")
-        if may_have_decimal_commas and any_contains(cells, "."):
-            return None
+        # This gives the texts only if there are few, and all of them match.
+        texts = table.short_column_texts(name, _UNAMBIGUOUS_NUMBER)
+        if texts:
+            return np.array(texts, float)
+    if _may_have_decimal_commas(table, name) and any_contains(cells, "."):
+        return None  # 1.234 looks plain, but may then mean 1234.
     # Try the raw cells first. Most need no trimming and have no NA, and `trimmed_text` is slow.
     values = None if table.options.na else plain_numbers(cells)
     return plain_numbers(table.trimmed_text(name)) if values is None else values
+
+
+def _may_have_decimal_commas(table: "Table", name: str) -> bool:
+    """Return whether the file or training hints at decimal commas, and nothing rules them out."""
+    trained_style = table.styles.get(name, "")
+    is_hinted = table.has_decimal_commas or table.semicolons or trained_style.startswith(",")
+    if not is_hinted:
+        return False
+    # The file's other columns count before training. Both texts start with "," if it is decimal.
+    evidence = table.decimal_marks or trained_style
+    return not evidence or evidence.startswith(",")
 
 
 def _read_as_written(table: "Table", name: str, cells: pa.ChunkedArray) -> Array:

@@ -131,7 +131,7 @@ def read_as(table: Table, name: str, kind: str, style: str | None = None) -> Cov
         remedy = ""
         if style is None:  # A style comes from a saved run, whose kinds the user cannot change.
             remedy = f" If the values are codes, pass {option('categorical', name)}."
-        values = table.numbers(name, remedy, booleans=True, limits=True)
+        values = table.numbers(name, remedy, booleans=True, inequalities=True)
         return Covariate(ColumnKind.NUMBER, values, style=table.style(name))
     # Missing values form a last level, "".
     codes, levels = table.text(name)

@@ -166,7 +166,7 @@ class _SplitDates:
     Attributes:
         groups: Each cell's named groups, or null if it does not match.
         day_texts: The distinct texts of the group `day`.
-        day_codes: Each cell's position in `day_texts`, or -1.
+        day_codes: Each cell's position in `day_texts`, or -1 if it does not match.
     """
 
     groups: pa.StructArray
@@ -193,6 +193,7 @@ class _SplitDates:
         return [int(np.isfinite(self._distinct_days(order)).sum()) for order in DATE_ORDERS]
 
     def _distinct_days(self, order: str) -> Array:
+        """Parse each of `day_texts` in this order. The result is cached."""
         if order not in self._days_by_order:
             days = [parse_day(text, order) for text in self.day_texts]
             self._days_by_order[order] = np.array(days, float)
@@ -205,14 +206,15 @@ class _SplitDates:
         from_12_hour_clock = hour % 12 + np.where(self._group_is("am_pm", "pm"), 12, 0)
         is_24_hour_clock = self._group_is("am_pm", "")
         hour = np.where(is_24_hour_clock, hour, from_12_hour_clock)
-        offset = 60 * captured_numbers(groups, "zone_hour") + captured_numbers(
-            groups, "zone_minute"
-        )
-        offset = np.where(self._group_is("sign", "-"), -offset, offset)
-        minutes = 60 * hour + captured_numbers(groups, "minute") - offset
+        zone_hour = captured_numbers(groups, "zone_hour")
+        zone_minute = captured_numbers(groups, "zone_minute")
+        zone_sign = np.where(self._group_is("sign", "-"), -1, 1)
+        minutes_ahead_of_utc = zone_sign * (60 * zone_hour + zone_minute)
+        minutes = 60 * hour + captured_numbers(groups, "minute") - minutes_ahead_of_utc
         return 60 * minutes + captured_numbers(groups, "second")
 
     def _group_is(self, name: str, text: str) -> Array:
+        """Return whether each cell's named group is this text, in any letter case."""
         group = pc.utf8_lower(pc.struct_field(self.groups, name))
         return np.array(pc.equal(group, text).fill_null(False))
 

@@ -88,11 +88,9 @@ class DelimitedText:
         first_line = self.first_line
         # Rows with the expected number of cells are parsed fastest. Each block is expected to have
         # the commonest width of the block before it.
-        widths = Counter(line.count(self.separator) + 1 for line in without_quotes(self.head))
-        width = max(widths, key=widths.__getitem__, default=1)
-        # These are the lines of a row whose quoted cell goes on in the next block.
-        unfinished: list[str] = []
-        previous: list[RowGroup] = []
+        width = self._commonest_width_in_head()
+        unfinished: list[str] = []  # The lines of a row whose quote is still open.
+        previous_groups: list[RowGroup] = []
         while True:
             # Reading at least as much as is unfinished keeps a long cell from being parsed often.
             n_lines = max(rows_per_block(width, _MAX_BLOCK_LINES), len(unfinished))
@@ -103,17 +101,23 @@ class DelimitedText:
             groups, n_finished = self._parse_block(block, first_line, width)
             unfinished = block[n_finished:]
             first_line += n_finished
+            # Only the file's last line can lack a line ending.
             lacks_line_ending = not has_line_ending(block[-1]) and block[-1].strip()
             if lacks_line_ending and not unfinished:
-                groups = self._without_partial_row(groups, previous, block[-1])
+                groups = self._without_partial_row(groups, previous_groups, block[-1])
             if groups:
                 width = max(groups, key=lambda group: len(group) * group.width).width
-                previous = groups
+                previous_groups = groups
                 yield groups
         if unfinished:
             if not self._is_partial_quoted_row(unfinished, width):
                 raise quotes.quote_error(first_line, "unexpected end of data", self.source)
             warn_of_partial_line(first_line, self.source)
+
+    def _commonest_width_in_head(self) -> int:
+        """Estimate the table's width from the separators in its first lines."""
+        widths = Counter(line.count(self.separator) + 1 for line in without_quotes(self.head))
+        return max(widths, key=lambda width: widths[width], default=1)
 
     def _is_partial_quoted_row(self, lines: list[str], width: int) -> bool:
         """Return whether these last lines are a log's half-written row, with its quote still open.

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calmix._data.covariates import SECONDS_PER_DAY
 from calmix._io.tables.cells import matches
 from calmix._io.tables.numbers import captured_numbers
 from calmix._utils.arrays import Array
@@ -25,7 +26,6 @@ _DURATION = (
     r"^(?:(?P<days>-?\d{1,9}) days?,? \+?|1900-01-(?P<day_of_1900>\d\d) |(?P<minus>-))?"
     r"(?P<part1>\d{1,9}):(?P<part2>[0-5]\d)(?::(?P<part3>[0-5]\d))?(?:[.,](?P<fraction>\d{1,9}))?$"
 )
-_SECONDS_PER_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Durations:
             self.has_fraction, style == _HOURS_MINUTES, style == _HOURS_MINUTES_SECONDS
         )
         is_duration = np.array(groups.is_valid()) & (self.has_three_parts | ~two_parts_are_not_read)
-        return np.where(is_duration, seconds + _SECONDS_PER_DAY * days, np.nan)
+        return np.where(is_duration, seconds + SECONDS_PER_DAY * days, np.nan)
 
 
 def _has_group(groups: pa.StructArray, name: str) -> Array:

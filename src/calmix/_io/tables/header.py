@@ -71,7 +71,10 @@ class Header:
 
 
 def first_filled_rows(block: list[RowGroup], count: int) -> list[FilledRow]:
-    """Return the first `count` rows that are not empty. A block's rows are grouped by length."""
+    """Return the first `count` rows that are not empty, in the order of the file.
+
+    `block` holds some consecutive rows, in one group for each number of cells that they have.
+    """
     rows = []
     for group in block:
         filled = group.select(~empty_rows(group))
@@ -145,6 +148,7 @@ def _rules_out_split_cells(rows: list[list[str]]) -> bool:
 
 
 def check_width(n_columns: int, source: str) -> None:
+    """Raise an error if a table has more columns than the limit."""
     if n_columns > MAX_COLUMNS:
         raise CalmixError(
             f"{source} has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. "

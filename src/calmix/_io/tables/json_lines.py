@@ -66,7 +66,7 @@ def read_json_lines(lines: Iterator[str], source: str, is_log: bool = False) -> 
 
 
 class _Parser:
-    """The state of one pass over a file.
+    """A parser for one file, which widens the columns' types as it reads on.
 
     Attributes:
         schema: The types that hold every value so far.
@@ -77,7 +77,7 @@ class _Parser:
         self._source = source
         self._kinds: dict[str, set[Kind]] = {}  # The kinds of value that each key has had.
         self._keys_to_quote: set[str] = set()  # Text columns that also have non-text values.
-        self._has_nan = False
+        self._has_nan = False  # Whether any key has had the value NaN.
         self._n_records = 0
         self._n_filled = 0  # The number of cells so far that are not null.
 
@@ -174,7 +174,10 @@ class _Parser:
         }
 
     def _check_size(self, n_new_cells: int = 0) -> None:
-        """Raise an error if the table would be too wide, or large and nearly empty."""
+        """Raise an error if the table would be too wide, or large and nearly empty.
+
+        `n_new_cells` counts the filled cells of a block that has not been parsed yet.
+        """
         n_keys = len(self._kinds)
         max_cells = max(_ALWAYS_ALLOWED_CELLS, _MAX_SPARSITY * (self._n_filled + n_new_cells))
         if n_keys > MAX_COLUMNS or n_keys * self._n_records > max_cells:

@@ -32,7 +32,7 @@ _NUMBER_LIST = re.compile(rf"\[\s*{_NUMBER}\s*(?:,\s*{_NUMBER}\s*)*\]")
 
 
 class Kind(Enum):
-    """The kinds of value other than null."""
+    """The kinds of value other than null. OTHER covers objects, mixed lists and the like."""
 
     STRING = auto()
     BOOLEAN = auto()
@@ -68,7 +68,9 @@ def member_pattern() -> re.Pattern[str]:
     nested = rf"[\[{{]{other}(?:{_STRING}{other})*[\]}}]"
     for _ in range(_MAX_DEPTH - 1):
         nested = rf"[\[{{]{other}(?:(?:{_STRING}|{nested}){other})*[\]}}]"
-    return re.compile(rf"[{{,][ \t]*({_STRING})[ \t]*:[ \t]*([\w.+-]+|{_STRING}|{nested})")
+    value = rf"[\w.+-]+|{_STRING}|{nested}"  # The first branch is for 42, true, null and the like.
+    # A member follows the record's opening brace, or a comma.
+    return re.compile(rf"[{{,][ \t]*({_STRING})[ \t]*:[ \t]*({value})")
 
 
 @lru_cache(MAX_COLUMNS)

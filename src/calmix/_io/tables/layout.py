@@ -6,7 +6,7 @@ an error for a row whose cells do not line up with the header. It also counts th
 skipped just above each row of data, so that `calmix predict` can line its output up with its input.
 
 A long file arrives in *blocks* of consecutive rows. Each block is a list of `RowGroup`s, one for
-each number of cells that its rows have.
+each *width*, or number of cells, that its rows have.
 """
 
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ def data_rows(
     """Find the header, and yield each block's rows of data.
 
     Args:
-        blocks: The rows in order, a block at a time. Within a block, they are grouped by length.
+        blocks: The rows in order, a block at a time. Within a block, they are grouped by width.
         source: How messages name the file.
         unit: "line" for a text file, and "row" for a sheet.
         commas_may_split_cells: Whether an unquoted comma could be why a row is too long.

@@ -33,7 +33,7 @@ def as_matrix(cells: pa.ChunkedArray, name: str) -> Array | None:
     lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
     has_other_length = lengths != lengths[0]
     values = plain_numbers(pc.list_flatten(lists))
-    if has_other_length.any() or values is None:
+    if has_other_length.any() or values is None:  # `values` is None if an item is not a number.
         row = int(has_other_length.argmax())  # This is 0 if all lengths agree.
         raise RowError(
             f"Column {quote(name)} has {quote(cells[row])}",
@@ -47,6 +47,7 @@ def _as_lists(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """Convert the cells to Arrow lists, with null for any that is unlike the first."""
     first = cells[0].as_py()
     if isinstance(first, str) and re.match(_LIST_AS_TEXT, first):
+        # The text "[0.2, 0.8]" becomes the list ["0.2", "0.8"].
         numbers = pc.struct_field(pc.extract_regex(cells, _LIST_AS_TEXT), "numbers")
         numbers = pc.utf8_trim_whitespace(pc.replace_substring(numbers, ",", " "))
         return pc.utf8_split_whitespace(numbers)

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from calmix._io.tables.cells import TEXT, is_string_type
+from calmix._io.tables.cells import TEXT, is_date_type, is_string_type
 from calmix._io.tables.columnar import INT96_UNIT, oversized_parquet_columns
 from calmix._io.tables.table_formats import refuse_table_format
 from calmix._io.tables.unread import TOO_LARGE, UnreadReason, with_unread
@@ -165,14 +165,10 @@ def _wider_types(stored_types: Iterable[pa.DataType]) -> Iterator[pa.DataType]:
     with suppress(pa.ArrowException):
         yield pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     # Text can hold numbers or dates, as in CSV, but a column with both has no one meaning.
-    if all(map(_is_number_type, not_text)) or all(map(_is_date_type, not_text)):
+    if all(map(_is_number_type, not_text)) or all(map(is_date_type, not_text)):
         yield TEXT
 
 
 def _is_number_type(data_type: pa.DataType) -> bool:
     checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     return any(check(data_type) for check in checks)
-
-
-def _is_date_type(data_type: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(data_type) or pa.types.is_date(data_type))

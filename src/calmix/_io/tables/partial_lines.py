@@ -61,7 +61,7 @@ class LastRow:
 
     @classmethod
     def of(cls, groups: Sequence[RowGroup], is_quoted: bool) -> Self:
-        """Find the last row among the final rows of a file, which are grouped by their length."""
+        """Find the last row among the final rows of a file, which are grouped by their width."""
         last = max(groups, key=lambda group: group.lines[-1])
         line = int(last.lines[-1])
         earlier = [group.select(group.lines != line) for group in groups]

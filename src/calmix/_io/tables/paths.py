@@ -1,4 +1,8 @@
-"""Finding an input file, and opening one that holds NumPy arrays. Neither needs pyarrow."""
+"""Finding an input file, and opening an .npz file of NumPy arrays, with errors for the user.
+
+These are apart from the readers of tables, so that reading arrays does not import pyarrow, which is
+slow to load.
+"""
 
 import os
 import zipfile

@@ -27,6 +27,7 @@ def without_spaces_before_quotes(text: str, separator: str) -> str:
     """
     if separator != " " and not has_leading_space(text, separator, followed_by='"'):
         return text
+    # A cell starts after a separator or a line break, or at the start of the text.
     at_cell_start = rf"(?<![^{re.escape(separator)}\r\n])"
     spaces_and_quoted_cell = rf' *({_OPEN_QUOTED_CELL}"?)'
     spaces_before_text = r" +(?=\S)"
@@ -40,7 +41,11 @@ def check_quotes(
 ) -> None:
     """Raise an error if a row spans several lines and has text after a closing quote.
 
-    That is how two stray quotes look, with the rows between them taken for one cell.
+    That is how two stray quotes look, with the rows between them taken for one cell. Here the quote
+    on the second line closes the one on the first, and "large" follows it:
+
+        1,"small
+        2,"large
 
     Args:
         lines: Consecutive lines of the file.
@@ -72,6 +77,7 @@ def check_cell_lengths(group: RowGroup, source: str) -> None:
 
 
 def quote_error(line: int, problem: str, source: str) -> CalmixError:
+    """Return the error for a line that cannot be parsed, most likely because of a stray quote."""
     return CalmixError(
         f"Cannot read line {line} of {source}: {problem}. Look there for a quote that is "
         f"never closed. A cell may hold up to {MAX_CELL_CHARACTERS:,} characters."

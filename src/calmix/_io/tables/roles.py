@@ -42,7 +42,10 @@ def read_weights(table: Table, name: str, needed: Array) -> Array | None:
 
 
 def read_clusters(table: Table, name: str, needed: Array, option_name: str) -> Array:
-    """Read a cluster number for every row. `option_name` is the option that named the column."""
+    """Number the clusters from 0, and return each row's number.
+
+    `option_name` is the option that named the column, for an error.
+    """
     column = table.resolve(name, "cluster column")
     codes = table.text(column).codes
     _require_filled(table, column, (codes < 0) & needed, option_name)
@@ -103,10 +106,12 @@ def read_groups(table: Table, names: Sequence[str], categorical: Sequence[str]) 
     columns = {}
     for name in names:
         column = table.resolve(name, "group column")
+        # `levels` are the distinct texts, and `codes` each row's position among them, or -1.
         codes, levels = table.text(column, missing=[""])
         bands = None if column in categorical_columns else _read_bands(table, column, levels)
         if bands is None:
-            columns[column] = Categorical(np.where(codes < 0, len(levels), codes), [*levels, ""])
+            group_of_row = np.where(codes < 0, len(levels), codes)
+            columns[column] = Categorical(group_of_row, [*levels, ""])
         else:
             columns[column] = bands
     return Groups(columns) if columns else None
@@ -119,10 +124,10 @@ def _read_bands(table: Table, column: str, levels: list[str]) -> Categorical | N
     as 007, is not cut. `levels` are the column's distinct texts.
     """
     try:
-        values, is_word = table.parse(column)
+        values, is_non_numeric = table.parse(column)
     except CalmixError:  # The decimal mark is ambiguous, as in 1,234.
         return None
-    if is_word.any() or any(_ZERO_PADDED.match(level) for level in levels):
+    if is_non_numeric.any() or any(_ZERO_PADDED.match(level) for level in levels):
         return None
     return band_group(column, values, f"pass {option('categorical', column)}")
 

@@ -1,8 +1,9 @@
 """The containers in which rows pass from a parser to a `Table`.
 
-A parser of CSV or of a sheet yields `RowGroup`s. The rows of such a file may differ in length, and
-an Arrow table cannot, so there is one group for each length. Once the header has been found, the
-rows below it become `DataRows`.
+A parser of CSV or of a spreadsheet yields `RowGroup`s. The rows of such a file may differ in their
+*width*, or number of cells, and those of an Arrow table cannot. So there is one group for each
+width: a title on line 1 makes a group of width 1, and the table below it makes another. Once the
+header has been found, the rows below it become `DataRows`.
 """
 
 from collections.abc import Sequence
@@ -71,11 +72,13 @@ class DataRows:
 
 
 def empty_cells(n_rows: int) -> pa.Array:
+    """Return a column of empty texts."""
     return pa.repeat(pa.scalar("", TEXT), n_rows)
 
 
 def filled_cells(cells: pa.Table) -> Array:
     """Return a (rows, columns) matrix that says whether each cell has anything but whitespace."""
+    # Putting the columns end to end lets one call to Arrow examine them all.
     chunks = [chunk for column in cells.columns for chunk in column.chunks]
     all_cells = pa.chunked_array(chunks, TEXT).combine_chunks()
     lengths = pc.binary_length(pc.utf8_trim_whitespace(all_cells)).to_numpy()
@@ -88,5 +91,6 @@ def empty_rows(group: RowGroup) -> Array:
     first_cells = group.cells.column(0)
     is_empty = pc.binary_length(pc.utf8_trim_whitespace(first_cells)).to_numpy() == 0
     if is_empty.any():
-        is_empty[is_empty] = ~filled_cells(group.select(is_empty).cells).any(axis=1)
+        candidates = group.select(is_empty)
+        is_empty[is_empty] = ~filled_cells(candidates.cells).any(axis=1)
     return is_empty

@@ -86,8 +86,8 @@ def _column_number(letters: bytes) -> int:
 def _ods_extent(xml: bytes) -> _Extent:
     """Measure the sheets of an .ods file, whose rows and cells say only how often they repeat."""
     extent = _Extent()
-    row = 0
-    column = 0
+    row = 0  # The number of rows of the current sheet so far.
+    column = 0  # The number of cells of the current row so far.
     for tag in _ODS_TAG.finditer(xml):
         name, attributes = tag.groups()
         repeated = _ODS_REPEATS.search(attributes)
@@ -107,7 +107,7 @@ def _ods_extent(xml: bytes) -> _Extent:
 
 
 def cell_address(cell: Cell) -> str:
-    """Return a cell's address, such as "B7"."""
+    """Return a cell's address: "B7" for (6, 1), and "AA1" for (0, 26)."""
     row, column = cell
     letters = ""
     while column >= 0:

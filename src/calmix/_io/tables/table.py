@@ -5,9 +5,8 @@
 never turned into 7. The table also remembers where each row came from, so that an error can name
 the line of a bad cell (`place`).
 
-A *marker* is a text that means a missing value, such as NA. A *word* is a cell that is neither a
-number nor missing. A *limit* is a cell such as <7.0, which a laboratory writes for a result below
-its limit of detection. A *block* is a table that holds some consecutive rows of a long file.
+A *marker* is a text that means a missing value, such as NA. The *levels* of a column are its
+distinct texts. A long file is read in *blocks*: tables that each hold some consecutive rows.
 """
 
 import re
@@ -158,6 +157,7 @@ class Table:
         return self.unit == "row" and not is_numeric(self.columns[name])
 
     def has_digits(self, name: str) -> bool:
+        """Return whether any cell is a number or has a digit."""
         cells = self.arrow(name)
         return is_numeric(cells) or any_matches(cells, r"\d")
 
@@ -166,7 +166,10 @@ class Table:
         return as_matrix(self.columns[name], name)
 
     def typed_dates(self, name: str) -> pa.ChunkedArray | None:
-        """Return the column if it is stored as dates, unless the user named markers to look for."""
+        """Return the column if it is stored as dates, and otherwise None.
+
+        The result is also None if the user named markers, which can be found only in text.
+        """
         cells = self.columns[name]
         return cells if is_date(cells) and not self.options.na else None
 
@@ -180,7 +183,8 @@ class Table:
     def text(self, name: str, missing: Sequence[str] | None = None) -> Categorical:
         """Return the column as sorted categories, with code -1 for the markers in `missing`.
 
-        By default, those are the markers in `self.missing`.
+        By default, those are the markers in `self.missing`. The cells "b", "NA", "a" and "b" give
+        the codes [1, -1, 0, 1] and the levels ["a", "b"].
         """
         texts, text_of_row = self._distinct_texts(name)
         markers = self.missing if missing is None else missing
@@ -210,7 +214,7 @@ class Table:
 
         Args:
             name: The column.
-            known: The levels.
+            known: A lookup of the known levels.
             unknown: The result for any other level.
             absent: The result for a missing value.
         """
@@ -253,7 +257,7 @@ class Table:
     # A column as numbers
 
     def numbers(
-        self, name: str, remedy: str = "", booleans: bool = False, limits: bool = False
+        self, name: str, remedy: str = "", booleans: bool = False, inequalities: bool = False
     ) -> Array:
         """Return the column as finite float64, with NaN where it is missing.
 
@@ -261,20 +265,25 @@ class Table:
             name: The column.
             remedy: Further advice for the error that any other cell raises.
             booleans: Whether a column of only true and false, or yes and no, is read as 1 and 0.
-            limits: Whether <7.0 is read as 7.0, with a warning. That suits a feature, whose effect
-                a model learns, but would bias a label or a prediction.
+            inequalities: Whether a laboratory's <7.0 is read as 7.0, with a warning. That suits a
+                feature, whose effect a model learns, but would bias a label or a prediction.
         """
-        return column_numbers.checked_numbers(self, name, remedy, booleans, limits)
+        return column_numbers.checked_numbers(self, name, remedy, booleans, inequalities)
 
-    def parse(self, name: str, limits: bool = False) -> tuple[Array, Array]:
-        """Return the column as float64 with NaN for other cells, and which rows hold words.
+    def parse(self, name: str, inequalities: bool = False) -> tuple[Array, Array]:
+        """Return the column as float64, and which cells are neither numbers nor missing.
 
-        A limit counts as a word, unless `limits` is set.
+        The cells "5.1", "" and "n.d." give [5.1, NaN, NaN] and [False, False, True]. A cell such as
+        <7.0 is read as 7.0 if `inequalities` is set, and otherwise is not a number.
         """
-        return column_numbers.parse_numbers(self, name, limits)
+        return column_numbers.parse_numbers(self, name, inequalities)
 
     def style(self, name: str) -> str:
-        """Return how the column writes its numbers. The module `decimal_marks` lists the styles."""
+        """Return a short text that records how the column writes its numbers.
+
+        Examples are "," for decimal commas, and "h:m" for durations. A model saves it, so that new
+        data are read in the same way. The module `decimal_marks` lists all styles.
+        """
         return column_numbers.column_style(self, name)
 
     def decimal_mark(self, name: str) -> str:

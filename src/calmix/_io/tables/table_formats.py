@@ -1,4 +1,8 @@
-"""Recognising table formats such as Delta Lake, which must not be read as folders of Parquet."""
+"""Recognising table formats such as Delta Lake, which must not be read as folders of Parquet.
+
+These formats keep deleted rows and old versions in their Parquet files, and record elsewhere which
+rows count. Reading the files alone would silently give wrong data, so such a folder is refused.
+"""
 
 import re
 from collections.abc import Iterable
@@ -6,8 +10,7 @@ from pathlib import Path
 
 from calmix._utils.errors import CalmixError
 
-# These formats keep deleted rows and old versions in their Parquet files, and record elsewhere
-# which rows count. Each pattern matches something that only a folder in that format holds.
+# Each glob pattern matches something that only the root folder of a table in that format holds.
 _TABLE_FORMAT_BY_PATTERN = {
     "_delta_log": "Delta Lake",
     "metadata/*.metadata.json*": "Apache Iceberg",
@@ -30,8 +33,9 @@ def find_table_format(folders: Iterable[Path]) -> str | None:
             folder = folder.parent
             searched.add(folder)
     for pattern, name in _TABLE_FORMAT_BY_PATTERN.items():
-        if any(any(folder.glob(pattern)) for folder in searched):
-            return name
+        for folder in searched:
+            if any(folder.glob(pattern)):
+                return name
     return None
 
 

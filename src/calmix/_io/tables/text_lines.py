@@ -1,7 +1,9 @@
 """Decoding a text file into lines, with a limit on their length.
 
-A log may be read while it is being written, and so may end partway through the bytes of one
-character. That is an error in any other file. Throughout, `source` is how messages name the file.
+The parsers of CSV and JSON Lines get their input from `read_lines`. The limit keeps a file with no
+line breaks from exhausting memory. A *log* (`is_log`) is a file that may be read while it is being
+written, and so may end partway through the bytes of one character. That is an error in any other
+file. Throughout, `source` is how messages name the file.
 """
 
 import codecs
@@ -56,6 +58,7 @@ def _chunks_of_lines(file: IO[str], source: str) -> Iterator[list[str]]:
         for text in iter(lambda: file.read(_TEXT_CHUNK_CHARACTERS), ""):
             rest_of_line = file.readline(MAX_LINE_CHARACTERS + 1)
             lines = io.StringIO(text + rest_of_line, newline="").readlines()
+            # A chunk is far shorter than the limit, so only its last line can be too long.
             if len(lines[-1]) > MAX_LINE_CHARACTERS:
                 raise CalmixError(
                     f"{source} has a line longer than the limit of {MAX_LINE_CHARACTERS:,} "

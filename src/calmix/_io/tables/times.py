@@ -57,19 +57,19 @@ def parse_times(table: Table, column: str, needed: Array, fast: bool) -> tuple[A
 def _read_numbers(table: Table, column: str) -> Array:
     """Return a column that is not dates as numbers, or raise an error that names a cell."""
     remedy = f"{option('time')} takes numbers, or dates such as 2024-03-31."
-    values, is_word = table.parse(column)  # A word is a cell that is neither a number nor missing.
+    values, is_text = table.parse(column)  # A missing cell is NaN, but does not count as text.
     is_number = np.isfinite(values)
-    if is_word.sum() > is_number.sum():
+    if is_text.sum() > is_number.sum():
         # The column is mostly text, and may be dates with too many bad cells to count as dates.
         # The error should name a bad cell, and not a valid date.
-        rows = np.flatnonzero(is_word | is_number).tolist()
+        rows = np.flatnonzero(is_text | is_number).tolist()
         not_dates = (row for row in rows if not is_date_text(table.cell(column, row).strip()))
         row = next(not_dates, rows[0])
         raise CalmixError(
             f"Column {quote(column)} has {quote(table.cell(column, row))} in {table.place(row)}, "
             f"which cannot be read as a time. {remedy}"
         )
-    if is_word.any() or np.isinf(values).any():
+    if is_text.any() or np.isinf(values).any():
         # The column is mostly numbers. `Table.numbers` raises the usual error for the bad cell.
         return table.numbers(column, remedy=f" {remedy}")
     return values

@@ -28,6 +28,8 @@ _TOTAL_WORD = (
     r"(grand|sub|sous|zwischen)?[ -]?"
     r"(totals?|totale|totaal|sums?|summe|somme|suma|soma|gesamt\w*|average|avg|mean)"
 )
+# A title has such a word and a short text around it, as in "North total", or is the word for total
+# in Chinese, Japanese or Russian.
 _TITLE = rf"(?i)^\s*((.{{1,40}} )?{_TOTAL_WORD}\b.{{0,30}}|合计|总计|合計|итого|всего)\s*$"
 
 # A shorter table is left as it is.
@@ -164,7 +166,7 @@ def _confirmed_rows(values: Array, titled: Array, is_at_end: Array) -> Array:
 
 
 def _is_other_summary(candidates: Array, others: Array, column_sums: Array) -> Array:
-    """Flag the rows that hold the columns' means, values far above all others, or mostly blanks.
+    """Flag the titled rows that hold the columns' means, huge values, or mostly blanks.
 
     Huge values are left by a total that was computed before some rows were filtered out.
 
@@ -175,14 +177,18 @@ def _is_other_summary(candidates: Array, others: Array, column_sums: Array) -> A
     """
     n_known = np.isfinite(others).sum(axis=0)
     is_mean = np.isclose(candidates, column_sums / n_known, rtol=_MEAN_TOLERANCE, atol=0)
+    holds_means = _most_numbers_fit(is_mean, candidates, min_count=2)
+
     largest_others = np.fmax.reduce(np.abs(others))  # Each column's maximum, ignoring NaN.
     is_huge = np.abs(candidates) > _TITLED_SIZE_RATIO * largest_others
+    holds_huge_values = _most_numbers_fit(is_huge, candidates)
+
+    # A row of totals often sums one or two columns, and is blank where ordinary rows have numbers.
     is_complete_column = n_known > _COMPLETE_FRACTION * len(others)
-    n_empty = np.isnan(candidates[:, is_complete_column]).sum(axis=1)
+    n_blank = np.isnan(candidates[:, is_complete_column]).sum(axis=1)
     n_numbers = _is_informative(candidates).sum(axis=1)
-    is_sparse = (n_empty > 0) & (n_empty >= n_numbers)
-    holds_means = _most_numbers_fit(is_mean, candidates, min_count=2)
-    return holds_means | _most_numbers_fit(is_huge, candidates) | is_sparse
+    is_mostly_blank = (n_blank > 0) & (n_blank >= n_numbers)
+    return holds_means | holds_huge_values | is_mostly_blank
 
 
 def _most_numbers_fit(fits: Array, candidates: Array, min_count: int = 1) -> Array:

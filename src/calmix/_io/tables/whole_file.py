@@ -33,7 +33,9 @@ class WholeFile:
     def total(self, count: Callable[["Table", str], Sequence[int]], name: str) -> Array:
         """Sum `count(block, name)` over all blocks, where `name` is the name of a column.
 
-        This reads the file again, once for each pair of arguments.
+        `count` returns several counts, such as those of the cells with a decimal point and with a
+        decimal comma, and each is summed separately. This reads the file again, so the result is
+        cached.
         """
         if (count, name) not in self._totals:
             with suppress_warnings():  # The main pass over the file gives the same warnings.

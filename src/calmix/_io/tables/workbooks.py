@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 def read_sheet(stream: IO[bytes], source: str, options: ReadOptions) -> list[RowGroup]:
     """Return the sheet's rows as one `RowGroup`, or an empty list if the sheet is empty.
 
-    `source` is how messages name the file.
+    A `RowGroup` is a table of text cells with each row's number. `source` is how messages name the
+    file.
     """
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -41,12 +42,12 @@ def read_sheet(stream: IO[bytes], source: str, options: ReadOptions) -> list[Row
         ) from None
     if chosen is None:
         return []
-    sheet, merged_ranges = chosen
-    rows = sheet.to_python(skip_empty_area=False)
-    _fill_merged_cells(rows, merged_ranges, source, options.skip_rows)
+    rows = chosen.cells.to_python(skip_empty_area=False)
+    _fill_merged_cells(rows, chosen.merged_ranges, source, options.skip_rows)
+    values_by_column = zip(*rows[options.skip_rows :], strict=True)
     columns = {
         str(number): pa.array(map(to_text, values), TEXT)
-        for number, values in enumerate(zip(*rows[options.skip_rows :], strict=True))
+        for number, values in enumerate(values_by_column)
     }
     if not columns:
         return []

@@ -6,14 +6,14 @@ formula gets a leading apostrophe, which calmix removes when it reads the file b
 
 import io
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from calmix._io.tables.cells import is_string_type
 from calmix._io.tables.formats import CODECS, FEATHER, JSON_LINES, PARQUET, READ_ERRORS, WORKBOOKS
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
@@ -21,6 +21,9 @@ from calmix._utils.files import atomic_write
 from calmix._utils.messages import option, quote_all, quote_path
 from calmix._utils.notes import warn
 from calmix._utils.text import escape_formula
+
+if TYPE_CHECKING:
+    from pyarrow import parquet
 
 # A file with any other suffix is written as CSV. These suffixes would misname a CSV file.
 _REFUSED_SUFFIXES = (
@@ -97,7 +100,7 @@ def column_names_if_own_output(path: Path) -> list[str] | None:
 
 
 def _output_format(path: Path) -> tuple[str, str | None]:
-    """Return the format's suffix, and the name of any compression."""
+    """Return the format's suffix and any compression: (".csv", "gzip") for "out.csv.gz"."""
     codec = CODECS.get(path.suffix.lower())
     if codec:
         path = path.with_suffix("")
@@ -161,30 +164,35 @@ def _escape_cells(cells: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """Apply `escape_formula` to each distinct text of a column."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
-    if cells.type not in (pa.string(), pa.large_string(), pa.string_view()):
+    if not is_string_type(cells.type):
         return cells
     encoded = cells.cast(pa.large_string()).dictionary_encode().combine_chunks()
     escaped = pa.array(map(escape_formula, encoded.dictionary.to_pylist()), pa.string())
     return escaped.take(encoded.indices)
 
 
-def _write_columnar(stream: pa.NativeFile, tables: Iterable[pa.Table], suffix: str) -> None:
+def _write_columnar(stream: pa.NativeFile, tables: Iterator[pa.Table], suffix: str) -> None:
     """Write Parquet or Feather, with the types of the first block."""
-    from pyarrow import parquet
-
-    with ExitStack() as stack:
-        for number, table in enumerate(tables):
-            if number == 0:
-                schema = table.schema
-                if suffix in PARQUET:
-                    texts = [field.name for field in schema if field.type == pa.string()]
-                    writer = parquet.ParquetWriter(stream, schema, use_dictionary=texts)
-                else:
-                    options = pa.ipc.IpcWriteOptions(compression="lz4")
-                    writer = pa.ipc.new_file(stream, schema, options=options)
-                stack.enter_context(writer)
+    first = next(tables)
+    schema = first.schema
+    with _columnar_writer(stream, schema, suffix) as writer:
+        writer.write_table(first)
+        del first  # Only one block at a time is kept in memory.
+        for table in tables:
             columns = [_cast(table[field.name], field.type) for field in schema]
             writer.write_table(pa.table(columns, schema=schema))
+
+
+def _columnar_writer(
+    stream: pa.NativeFile, schema: pa.Schema, suffix: str
+) -> "parquet.ParquetWriter | pa.ipc.RecordBatchFileWriter":
+    from pyarrow import parquet
+
+    if suffix in PARQUET:
+        # A dictionary stores each distinct value once, which pays for labels but not for floats.
+        text_columns = [field.name for field in schema if field.type == pa.string()]
+        return parquet.ParquetWriter(stream, schema, use_dictionary=text_columns)
+    return pa.ipc.new_file(stream, schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
 
 
 def _cast(cells: pa.ChunkedArray, data_type: pa.DataType) -> pa.ChunkedArray:

@@ -82,7 +82,7 @@ class Number:
     def read(self, table: Table, column: str) -> Array:
         """Return the column's numbers, with NaN where they are missing."""
         # `booleans` reads true and false as 1 and 0. `limits` reads a cell such as "<7.0" as 7.0.
-        values = table.numbers(column, booleans=True, limits=True)
+        values = table.numbers(column, booleans=True, inequalities=True)
         if self.markers:
             return np.where(np.isin(values, self.markers), np.nan, values)
         return values

@@ -27,7 +27,7 @@ def fit_numeric_column(
 ) -> Number | None:
     """Return the encoding, or None if the training rows have fewer than two distinct values."""
     remedy = f" If the values are codes, pass {option('categorical', name)}."
-    all_values = table.numbers(name, remedy, limits=True)
+    all_values = table.numbers(name, remedy, inequalities=True)
     values = all_values[train_positions]
 
     markers: Sequence[float] = []

@@ -46,7 +46,7 @@ def _read_numbers(selection: RowSelection, name: str) -> Array:
     """Return the rows' numbers, or their dates as seconds, with NaN for all other cells."""
     table = feature_columns_of(selection).table
     column = table.resolve(name)
-    values, is_text_cell = table.parse(column, limits=True)
+    values, is_text_cell = table.parse(column, inequalities=True)
     if is_text_cell.any() and holds_dates(table, column):
         with suppress(UnclearDates):
             values = Dates.read(table, column).seconds
