@@ -206,6 +206,39 @@ def test_several_labels_probabilities_are_refused_as_logits():
         calibrator.predict_proba(PROBS / 2)
 
 
+def test_one_column_of_log_probabilities_is_refused_as_logits():
+    path = saved({"label": IS_A, "lp": np.log(RISK)})
+    assert "pass --logprobs lp in place of --logits" in refusal("audit", path, "--logits", "lp")
+    # This model is sure of every answer, and no better than chance.
+    sure = -np.exp(np.random.default_rng(0).normal(-3, 4, len(Y)).clip(max=3))
+    calls = [
+        lambda: calmix.calibrate(IS_A, logits=np.log(RISK)),
+        lambda: calmix.monitor(IS_A, logits=np.log(RISK), time=range(200)),
+        lambda: calmix.audit(np.eye(4)[Y], logits=np.log(PROBS), multilabel=True),
+        lambda: calmix.audit(IS_A, logits=sure),
+    ]
+    for call in calls:
+        with pytest.raises(CalmixError, match="look like log-probabilities"):
+            call()
+
+
+def test_low_log_probabilities_given_as_logits_get_a_warning():
+    rng = np.random.default_rng(0)
+    risk = rng.uniform(0.05, 0.5, 3000)
+    with pytest.warns(calmix.CalmixWarning, match="look like log-probabilities"):
+        calmix.audit(rng.random(3000) < risk, logits=np.log(risk))
+
+
+@pytest.mark.filterwarnings("error::calmix.CalmixWarning")
+@pytest.mark.parametrize(("largest", "error"), [(0.5, 1), (0.1, 3)])
+def test_negative_log_odds_are_accepted(largest, error):
+    rng = np.random.default_rng(0)
+    risk = rng.uniform(0.01, largest, 3000)
+    y = rng.random(3000) < error * risk
+    report = calmix.audit(y, logits=np.log(risk / (1 - risk)))
+    assert nll(report) == pytest.approx(-np.log(np.where(y, risk, 1 - risk)).mean())
+
+
 def test_real_logits_from_0_to_1_are_served():
     row = np.array([[0.1, 0.2, 0.3, 0.4]])
     assert unchanged(Y, logits=LOGITS).predict_proba(row) == pytest.approx(softmax(row))

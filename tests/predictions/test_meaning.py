@@ -55,7 +55,9 @@ def test_a_lone_chance_of_no_event_is_not_taken_for_the_risk(no_event, csv):
     assert "--positive Lapsed" in run("audit", path, *FLAGS, status=2).stderr
 
 
-@pytest.mark.parametrize("name", ["censored", "CNSR", "alive"])
+@pytest.mark.parametrize(
+    "name", ["censored", "CNSR", "alive", "OS_CNSR", "pfs_censored", "DFSCENS", "event_free_5y"]
+)
 def test_a_label_that_flags_no_event_needs_positive(name, csv, clean):
     path = csv(risk=RISK, years=YEARS, **{name: 1 - EVENT})
     command = "audit", path, "--label", name, *FLAGS
@@ -119,6 +121,22 @@ def test_an_unnamed_follow_up_stops_calibrate_and_monitor(name, csv, tmp_path):
         message = refusal(*command, path)
         assert "--follow-up" in message
         assert "--drop" in message
+
+
+def test_cdiscs_time_is_a_follow_up_only_beside_its_flag(csv, tmp_path):
+    calibrate = "calibrate", "--probs", "risk", "--calibrator", "platt", "--out", tmp_path / "run"
+    path = csv(CNSR=1 - EVENT, risk=RISK, AVAL=YEARS)
+    assert "--follow-up AVAL" in refusal(*calibrate, path, "--label", "CNSR")
+    run(*calibrate, csv(label=EVENT, risk=RISK, AVAL=YEARS))
+
+
+@pytest.mark.parametrize("name", ["duration", "session_time"])
+def test_a_sessions_duration_does_not_stop_the_monitor(name, csv):
+    rng = np.random.default_rng(0)
+    has_left = rng.random(len(RISK)) < RISK
+    seconds = rng.exponential(np.where(has_left, 50, 200))
+    path = csv(label=has_left * 1, p_1=RISK, batch=np.arange(len(RISK)), **{name: seconds})
+    assert run_json("monitor", path, "--time", "batch")["alarm"] is None
 
 
 def test_another_duration_does_not_hide_an_alarm(csv):

@@ -18,6 +18,14 @@ def ids_by_appearance(values: Array) -> Array:
     return dense_rank(first_rows)[ranks]
 
 
+def with_own_clusters(codes: Array) -> Array:
+    """Number the codes from 0 with no gaps, and give each row whose code is -1 its own number."""
+    has_no_id = codes < 0
+    if not has_no_id.any():
+        return codes
+    return dense_rank(np.where(has_no_id, codes.max() + np.cumsum(has_no_id), codes))
+
+
 def split_clusters(first: Array, second: Array) -> Array:
     """Return clusters in which two rows stay together only if they do in both arguments."""
     return dense_rank(first.astype(np.int64) * (second.max() + 1) + second)

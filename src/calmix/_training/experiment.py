@@ -34,6 +34,7 @@ from calmix._training.evaluation import Evaluation, FittedModel, evaluate_predic
 from calmix._training.inputs import load_data
 from calmix._training.inputs.base import InputKind, LoadedData, PreparedSplit, TestedModel
 from calmix._training.inputs.request import TrainingRequest
+from calmix._training.inputs.tables.numeric_ids import check_numeric_ids
 from calmix._training.pixel_methods import find_pixel_method
 from calmix._training.settings import MethodSpec
 from calmix._training.setup import TrainingSetup
@@ -84,7 +85,14 @@ class TrainingData:
 
             for spec in specs:
                 build_method(spec.method, spec.settings, source.task)
-        return cls(kind, source, Duplicates.find(source))
+        return cls.from_loaded(kind, source)
+
+    @classmethod
+    def from_loaded(cls, kind: InputKind, loaded: LoadedData) -> Self:
+        """Finish the search for rows that are not independent, in data that have been read."""
+        duplicates = Duplicates.find(loaded)
+        loaded = check_numeric_ids(loaded, duplicates.cluster_ids["train"])
+        return cls(kind, loaded, duplicates)
 
     @property
     def options(self) -> DataOptions:

@@ -28,7 +28,6 @@ from calmix._models.ensemble import MEMBERS
 from calmix._models.tables.encoder import number_columns
 from calmix._models.tasks.base import Task
 from calmix._runs.run import trained_run
-from calmix._training.duplicates import Duplicates
 from calmix._training.evaluation import FittedModel
 from calmix._training.experiment import TrainingData
 from calmix._training.inputs.request import TrainingRequest
@@ -132,7 +131,7 @@ class MixupEstimator(BaseEstimator):  # type: ignore[misc]
         seed = self._seed()
 
         # Near-duplicates, and any duplicates that were not merged, must share a fold.
-        data = TrainingData(kind=Tables(), loaded=source, duplicates=Duplicates.find(source))
+        data = TrainingData.from_loaded(Tables(), source)
         folds = data.split(seed, with_test_set=False)  # No rows are set aside for testing.
         experiment = data.prepare(folds, seed)  # This encodes the features.
 

@@ -7,6 +7,7 @@ Each looks for a fault that would make a result confidently wrong:
 | `labels` | A label such as -999, which marks a missing value | An error |
 | `labels` | A missing label | The row is left out and counted, or an error |
 | `ids` | An id that repeats, such as a patient's | Its rows form a cluster, or an error |
+| `numeric_ids` | A numeric feature that behaves like such an id | The same |
 | `duplicates` | Rows that are copies of each other | They form a cluster |
 | `leaks` | A feature that is the label in another form | An error |
 

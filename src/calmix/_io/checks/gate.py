@@ -16,11 +16,13 @@ from calmix._io.checks.duplicate_examples import find_duplicate_rows
 from calmix._io.checks.duplicates import describe_duplicates
 from calmix._io.checks.examples import Examples
 from calmix._io.checks.leaks import check_leaks, sample_for_leaks
+from calmix._io.checks.numeric_ids import find_numeric_id
 from calmix._io.checks.policy import CheckPolicy
 from calmix._io.columns.id_names import ends_in_id, names_category
 from calmix._utils.arrays import Array
 from calmix._utils.messages import quote_all
 from calmix._utils.notes import warn
+from calmix._utils.text import matching_key
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ def check_examples(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
         return checked
 
     duplicates = find_duplicate_rows(examples, labelled_rows)
+    if checked.cluster is None and examples.has_real_features:
+        checked = _check_numeric_ids(examples, duplicates, policy) or checked
     if duplicates is not None and not _are_already_clustered(duplicates, checked.cluster):
         warn(
             f"{describe_duplicates(duplicates[labelled_rows])} A row and its duplicates are "
@@ -60,6 +64,25 @@ def check_examples(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
         columns = {name: column.values[sample] for name, column in checked.features.columns.items()}
         check_leaks(columns, examples.y[sample], policy)
     return checked
+
+
+def _check_numeric_ids(
+    examples: Examples, duplicates: Array | None, policy: CheckPolicy
+) -> CheckedExamples | None:
+    """Use a numeric feature as the cluster if it behaves like an id. It may be a quantity too."""
+    if not examples.features:
+        return None
+    exempt = {matching_key(name) for name in (*policy.allow_leak, *examples.named_features)}
+    columns = [
+        (name, column.values)
+        for name, column in examples.features.columns.items()
+        if column.kind == ColumnKind.NUMBER and matching_key(name) not in exempt
+    ]
+    numeric_id = find_numeric_id(columns, examples.y, duplicates)
+    if numeric_id is None:
+        return None
+    warn(f"{numeric_id.describe()} Rows with the same value are treated as one cluster.")
+    return CheckedExamples(numeric_id.cluster, numeric_id.name, examples.features)
 
 
 def _are_already_clustered(duplicates: Array, cluster: Array | None) -> bool:
@@ -85,6 +108,10 @@ def _check_ids(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
         if column.kind == ColumnKind.CATEGORY and name not in examples.named_features
     }
     candidates = [name for name in examples.id_candidates if name not in examples.named_features]
+    # To call a column categorical says how to read it as a feature. An id that is no feature
+    # still marks the rows that belong together.
+    declared = [name for name in policy.categorical if examples.table.find(name) in feature_columns]
+    policy = replace(policy, categorical=declared)
     ids = find_repeated_ids(
         examples.table, candidates, examples.y, policy, categories=n_levels_by_category.keys()
     )

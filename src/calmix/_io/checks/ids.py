@@ -6,25 +6,37 @@ feature, the id would also put personal data into the saved model.
 
 A column counts as an id in three cases:
 
-1. Its name is on a fixed list, as `patient_id` and `request_id` are (`columns/id_names.py`).
+1. Its name is on a fixed list, as `patient_id` and `request_id` are (`columns/id_names.py`). An
+   unclear name, such as `subject`, counts only if the values are written as ids are.
 2. It holds e-mail addresses.
 3. It has many values, and all rows with the same value have the same label. This is not tested for
    a column that is named like a category, such as `postcode`.
+
+`numeric_ids.py` extends the third case to features that are read as quantities.
 """
 
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from calmix._data.clusters import count_disagreements, split_clusters
+from calmix._data.clusters import split_clusters, with_own_clusters
 from calmix._data.rows import MANY_CLUSTERS, Rows
 from calmix._io.checks.policy import CheckPolicy
-from calmix._io.columns.id_names import ends_in_id, names_category, names_event, names_individual
+from calmix._io.checks.repeats import MAX_ROWS_PER_ID, RepeatedId, follows_id
+from calmix._io.columns.id_names import (
+    ends_in_id,
+    may_name_individual,
+    names_category,
+    names_event,
+    names_individual,
+)
+from calmix._io.columns.placeholder_ids import find_placeholder_rows, warn_of_placeholders
 from calmix._io.tables.cells import any_contains, is_text, matches
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array
-from calmix._utils.messages import plural, quote
+from calmix._utils.text import to_text
 
 # A column with fewer distinct values than this is a category, whatever its name.
 _MIN_DISTINCT_IDS = 10
@@ -39,40 +51,17 @@ _ROWS_SEARCHED_FOR_ADDRESSES = 200
 # ...at least this fraction have one. The others may be empty.
 _MIN_ADDRESS_FRACTION = 0.25
 
-# Case 3 counts the rows whose label differs from that of their id's first row. The count may be at
-# most this fraction of what it would be if the labels had nothing to do with the ids...
-MAX_RELATIVE_DISAGREEMENT = 0.05
-# ...and that count by chance must be at least this, or else a low count would prove nothing.
-_MIN_EXPECTED_DISAGREEMENTS = 20
-# Case 3 needs between these numbers of rows for each value, on average. A column with more rows for
-# each is more likely a finer kind of label, which the check for leaks reports.
+# Case 3 needs at least this many rows for each value, on average.
 _MIN_ROWS_PER_ID = 1.5
-_MAX_ROWS_PER_ID = 50
 
-
-@dataclass(frozen=True)
-class RepeatedId:
-    """A column of ids, some of which occur in several rows.
-
-    Attributes:
-        name: The column's name.
-        cluster: Each row's id as a number from 0. A row with an empty cell has one of its own.
-    """
-
-    name: str
-    cluster: Array
-
-    @property
-    def n_clusters(self) -> int:
-        """The number of distinct ids."""
-        return int(self.cluster.max()) + 1
-
-    def describe(self) -> str:
-        """Return the sentence with which a warning or an error about the column opens."""
-        return (
-            f"Column {quote(self.name)} looks like an id, and repeats: "
-            f"{plural(len(self.cluster), 'row')} have {self.n_clusters:,} distinct values."
-        )
+# An id is written as one word, such as 1042, S07, j.smith or a UUID.
+_ONE_WORD = re.compile(r"[\w.@#-]+")
+# Or it is a number after a fixed prefix, as in 7, S07 or "Subject 7".
+_SERIAL_NUMBER = re.compile(r"([^\d\s]*) ?\d+")
+# Under an unclear name, this fraction of the values must be written so...
+_MIN_ID_LIKE_FRACTION = 0.9
+# ...among this many first distinct values.
+_VALUES_EXAMINED = 200
 
 
 def find_repeated_ids(
@@ -90,28 +79,28 @@ def find_repeated_ids(
         y: Each row's class id or numeric target, with -1 or NaN where it is missing.
         policy: The user's options. Columns in its `categorical` or `allow_leak` are never ids.
         categories: The categorical features. Case 3 is tested on these, and on any column whose
-            name ends in "id".
+            name is unclear or ends in "id".
     """
     exempt = {table.find(name) for name in (*policy.categorical, *policy.allow_leak)}
-    is_labelled = Rows(y=y).is_labelled()
     repeated = []
     unread = set(table.unread)  # columns whose cells could not be loaded
     for name in sorted(set(names) - exempt - unread):
         is_known_id = is_id_column(table, name)  # cases 1 and 2
-        may_be_id = (ends_in_id(name) or name in categories) and not names_category(name)
+        has_hint = ends_in_id(name) or may_name_individual(name) or name in categories
+        may_be_id = has_hint and not names_category(name)
         if not (is_known_id or may_be_id) or _seems_unique(table, name):
             continue
         codes = table.codes(name)  # the distinct values numbered from 0, with -1 for an empty cell
-        n_filled = np.count_nonzero(codes >= 0)
+        is_filled = codes >= 0
         n_distinct = codes.max() + 1
-        has_repeats = n_distinct < n_filled
+        has_repeats = n_distinct < np.count_nonzero(is_filled)
         if n_distinct < _MIN_DISTINCT_IDS or not has_repeats:
             continue
-        cluster = _with_own_clusters(codes)
-        has_small_groups = _MIN_ROWS_PER_ID <= n_filled / n_distinct <= _MAX_ROWS_PER_ID
-        repeats_like_id = n_distinct >= MANY_CLUSTERS and has_small_groups
-        if is_known_id or (repeats_like_id and follows_id(cluster[is_labelled], y[is_labelled])):
-            repeated.append(RepeatedId(name, cluster))
+        is_placeholder = find_placeholder_rows(table, name, codes, is_filled)
+        codes[is_placeholder] = -1
+        if is_known_id or _behaves_like_id(codes, y):
+            warn_of_placeholders(table, name, is_placeholder)
+            repeated.append(RepeatedId(name, with_own_clusters(codes)))
     return _outermost_first(repeated)
 
 
@@ -119,10 +108,38 @@ def is_id_column(table: Table, name: str) -> bool:
     """Return whether a column's name, or the e-mail addresses in it, show that it holds ids."""
     if names_individual(name) or names_event(name):
         return True
+    if may_name_individual(name) and _is_written_like_ids(table, name):
+        return True
     first_cells = table.columns[name][:_ROWS_SEARCHED_FOR_ADDRESSES]
     if not is_text(first_cells) or not any_contains(first_cells, "@"):
         return False
     return bool(matches(first_cells, _EMAIL_ADDRESS).mean() >= _MIN_ADDRESS_FRACTION)
+
+
+def _is_written_like_ids(table: Table, name: str) -> bool:
+    """Return whether the values are serial numbers such as S07, or many single words.
+
+    The subjects of e-mails have spaces, and school subjects or browsers are few.
+    """
+    distinct = table.filled(name).drop_null().unique()[:_VALUES_EXAMINED]
+    texts = [to_text(value) for value in distinct.to_pylist()]
+    words = [text for text in texts if _ONE_WORD.fullmatch(text)]
+    if len(words) >= max(MANY_CLUSTERS, _MIN_ID_LIKE_FRACTION * len(texts)):
+        return True
+    prefixes = Counter(match[1] for match in map(_SERIAL_NUMBER.fullmatch, texts) if match)
+    return max(prefixes.values(), default=0) >= max(2, _MIN_ID_LIKE_FRACTION * len(texts))
+
+
+def _behaves_like_id(codes: Array, y: Array) -> bool:
+    """Return whether there are many small groups of rows, each with one label (case 3)."""
+    has_id = codes >= 0
+    n_distinct = np.count_nonzero(np.bincount(codes[has_id]))
+    if n_distinct < MANY_CLUSTERS:
+        return False
+    if not _MIN_ROWS_PER_ID <= np.count_nonzero(has_id) / n_distinct <= MAX_ROWS_PER_ID:
+        return False
+    rows = has_id & Rows(y=y).is_labelled()
+    return follows_id(codes[rows], y[rows])
 
 
 def _seems_unique(table: Table, name: str) -> bool:
@@ -136,19 +153,6 @@ def _seems_unique(table: Table, name: str) -> bool:
     rows = np.flatnonzero(np.random.default_rng(0).random(len(table)) < _SAMPLED_FRACTION)
     codes = table.codes(name, rows)
     return bool(codes.max() + 1 == np.count_nonzero(codes >= 0))
-
-
-def _with_own_clusters(codes: Array) -> Array:
-    """Give each row whose code is -1, for an empty cell, a cluster of its own."""
-    is_empty = codes < 0
-    return np.where(is_empty, codes.max() + np.cumsum(is_empty), codes)
-
-
-def follows_id(cluster: Array, values: Array) -> bool:
-    """Return whether there is clear evidence that rows with the same id have the same value."""
-    n_differing, n_expected = count_disagreements(cluster, values)
-    has_evidence = n_expected >= _MIN_EXPECTED_DISAGREEMENTS
-    return has_evidence and n_differing <= MAX_RELATIVE_DISAGREEMENT * n_expected
 
 
 def _outermost_first(ids: Sequence[RepeatedId]) -> list[RepeatedId]:

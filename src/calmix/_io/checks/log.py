@@ -5,38 +5,92 @@ evidence, so such repeats would raise false alarms. An audit would treat them as
 the monitor cannot. So `without_repeats` leaves them out, and a warning gives their number.
 
 1. If an id repeats, and its rows record the same prediction, one row is kept for each id.
+   The id's name does not matter: a few other columns with many distinct values are tried too.
 2. Of the remaining rows, those with the same time, prediction and label are repeats, if that
    happens more often than chance explains. So are those of a whole log that was replayed later.
 
 A long log is read in parts, and its ids are kept only as hashes (`find_id_columns`, `hash_ids`).
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calmix._data.clusters import count_disagreements
+from calmix._data.clusters import count_disagreements, split_clusters
 from calmix._data.log import Log
+from calmix._data.rows import MANY_CLUSTERS
 from calmix._data.splits import dense_rank
 from calmix._io.checks.duplicate_examples import find_duplicate_rows
-from calmix._io.checks.ids import MAX_RELATIVE_DISAGREEMENT, RepeatedId, follows_id, is_id_column
+from calmix._io.checks.ids import is_id_column
 from calmix._io.checks.predictions import as_examples
+from calmix._io.checks.repeats import (
+    MAX_RELATIVE_DISAGREEMENT,
+    MAX_ROWS_PER_ID,
+    RepeatedId,
+    follows_id,
+)
 from calmix._io.columns.id_names import names_event
-from calmix._io.tables.cells import is_numeric
+from calmix._io.columns.placeholder_ids import find_placeholder_rows
+from calmix._io.tables.cells import as_text, is_numeric, is_text, matches, mean_length
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, plural, quote
 from calmix._utils.notes import Doubt, warn_of_doubt, warn_of_exclusion
 
-# The hash that stands for an empty cell in a column of ids.
+# The hash that stands for an empty cell, or a placeholder such as "unknown", in a column of ids.
 _NO_ID = np.uint64(0)
 
+# The constants below are rules of thumb.
+# Columns whose names do not show them to be ids are judged by this many first rows.
+_ROWS_EXAMINED = 2000
+# Such a column may be an id if it has this many distinct values for each row...
+_MIN_VALUES_PER_ROW = 0.1
+# ...and if its texts have at most this many characters, on average.
+_MAX_ID_LENGTH = 100
+# At most this many are tried, since each takes 8 bytes for each row of the log.
+_MAX_POSSIBLE_IDS = 3
+# In a long log, such a column is first tested on about this many of its repeats.
+_SCREENED_REPEATS = 10_000
+# A measurement such as 0.25, a date or a time of day is no id.
+_DECIMAL_OR_TIME = r"^\s*[-+]?\d*[.,]\d*[1-9]\d*\s*$|^\s*\d{4}-\d\d-\d\d([T ]|$)|\d:\d\d:\d\d"
 
-def find_id_columns(table: Table, names: list[str]) -> list[str]:
-    """Return the columns that hold ids: first those of events (request_id), then of people."""
-    ids = [name for name in names if name not in table.unread and is_id_column(table, name)]
-    return sorted(ids, key=lambda name: (not names_event(name), name))
+
+@dataclass(frozen=True)
+class IdColumn:
+    """A column of a log that holds ids, or may.
+
+    Attributes:
+        name: The column's name.
+        is_known: Whether its name, or e-mail addresses in it, show that it holds ids.
+    """
+
+    name: str
+    is_known: bool
+
+
+def find_id_columns(table: Table, names: list[str]) -> list[IdColumn]:
+    """Return the ids of events (request_id), then those of people, and then the possible ids."""
+    readable = sorted(name for name in names if name not in table.unread)
+    known = [name for name in readable if is_id_column(table, name)]
+    known.sort(key=lambda name: not names_event(name))
+
+    n_values = {name: _count_id_like_values(table, name) for name in readable if name not in known}
+    min_values = max(MANY_CLUSTERS, _MIN_VALUES_PER_ROW * min(len(table), _ROWS_EXAMINED))
+    possible = [name for name in n_values if n_values[name] >= min_values]
+    possible.sort(key=lambda name: -n_values[name])
+    return [IdColumn(name, name in known) for name in (*known, *possible[:_MAX_POSSIBLE_IDS])]
+
+
+def _count_id_like_values(table: Table, name: str) -> int:
+    """Count the distinct values in the first rows, or return 0 if they are not written like ids."""
+    cells = table.columns[name][:_ROWS_EXAMINED]
+    if not (is_text(cells) or is_numeric(cells)):
+        return 0
+    texts = as_text(cells)
+    if mean_length(texts) > _MAX_ID_LENGTH or matches(texts, _DECIMAL_OR_TIME).any():
+        return 0
+    return len(texts.unique())
 
 
 def hash_ids(table: Table, name: str) -> Array:
@@ -50,10 +104,12 @@ def hash_ids(table: Table, name: str) -> Array:
         hashes = hashes | np.uint64(1)
     else:
         hashes = hash_array(cells.to_numpy(), categorize=False)
-    return np.where(np.array(cells.is_null()), _NO_ID, hashes)
+    is_empty = np.array(cells.is_null())
+    is_placeholder = find_placeholder_rows(table, name, hashes, ~is_empty)
+    return np.where(is_empty | is_placeholder, _NO_ID, hashes)
 
 
-def without_repeats(log: Log, id_hashes: dict[str, Array]) -> Log:
+def without_repeats(log: Log, id_hashes: dict[IdColumn, Array]) -> Log:
     """Return the log with one row for each prediction.
 
     Args:
@@ -62,11 +118,12 @@ def without_repeats(log: Log, id_hashes: dict[str, Array]) -> Log:
     """
     if log.rows.y is None:
         return log
-    for name in list(id_hashes):
-        repeated_id = _as_repeated_id(name, id_hashes[name])
-        if repeated_id and _repeats_predictions(repeated_id, log):
-            is_kept = _one_row_of_each(repeated_id.cluster, log)
-            log = _leave_out(log, is_kept, f"the same {quote(name)}")
+    for column in list(id_hashes):
+        find_repeats = _repeats_of_known_id if column.is_known else _repeats_of_possible_id
+        repeats = find_repeats(column.name, id_hashes[column], log)
+        if repeats is not None:
+            is_kept = _one_row_of_each(repeats, log)
+            log = _leave_out(log, is_kept, f"the same {quote(column.name)}")
             id_hashes = {other: hashes[is_kept] for other, hashes in id_hashes.items()}
 
     examples = replace(as_examples(log.rows), time=log.time)
@@ -76,12 +133,53 @@ def without_repeats(log: Log, id_hashes: dict[str, Array]) -> Log:
     return _leave_out(log, _one_row_of_each(cluster, log), "the same prediction and label")
 
 
-def _as_repeated_id(name: str, hashes: Array) -> RepeatedId | None:
-    """Return the clusters that a column of ids defines, or None if no id repeats."""
-    ordered = np.sort(hashes)
-    if not np.any((ordered[1:] == ordered[:-1]) & (ordered[1:] != _NO_ID)):
+def _repeats_of_known_id(name: str, hashes: Array, log: Log) -> Array | None:
+    """Return a number for each row that it shares with its repeats, or None if there are none."""
+    if not _count_repeats(hashes):
         return None
-    # An empty cell takes its row number as its hash, and so forms a cluster of its own.
+    column = _as_repeated_id(name, hashes)
+    return column.cluster if _repeats_predictions(column, log) else None
+
+
+def _repeats_of_possible_id(name: str, hashes: Array, log: Log) -> Array | None:
+    """Do the same for a column that may be an ordinary feature, and so needs clear evidence.
+
+    Rows that share a feature's value by chance have different scores or, if the feature decides the
+    score, different labels. Retries have neither.
+    """
+    has_id = hashes != _NO_ID
+    n_repeats = _count_repeats(hashes)
+    n_distinct = np.count_nonzero(has_id) - n_repeats
+    if not n_repeats or n_repeats > MAX_ROWS_PER_ID * n_distinct:
+        return None
+    labels = log.rows.y
+    is_judged = has_id & log.rows.is_labelled()
+    # A sample by hash keeps the rows of an id together. The lowest bit of a hash may be fixed.
+    stride = np.uint64(max(1, n_repeats // _SCREENED_REPEATS))
+    is_judged &= (hashes >> np.uint64(1)) % stride == 0
+    if not is_judged.any() or not _agree(hashes[is_judged], labels[is_judged]):
+        return None
+
+    column = _as_repeated_id(name, hashes)
+    scores = as_examples(log.rows).scores
+    assert scores is not None
+    if follows_id(column.cluster, scores):
+        # A row with another label is no repeat. To leave it out could hide a real change.
+        return split_clusters(column.cluster, dense_rank(labels))
+    if follows_id(hashes[is_judged], labels[is_judged]):
+        _warn_of_dependence(column)
+    return None
+
+
+def _count_repeats(hashes: Array) -> int:
+    """Count the rows whose id an earlier row has too."""
+    ordered = np.sort(hashes)
+    return int(np.count_nonzero((ordered[1:] == ordered[:-1]) & (ordered[1:] != _NO_ID)))
+
+
+def _as_repeated_id(name: str, hashes: Array) -> RepeatedId:
+    """Return the clusters that a column of ids defines."""
+    # A row with no id takes its row number as its hash, and so forms a cluster of its own.
     row_numbers = np.arange(len(hashes), dtype=np.uint64)
     return RepeatedId(name, dense_rank(np.where(hashes == _NO_ID, row_numbers, hashes)))
 
@@ -107,9 +205,13 @@ def _repeats_predictions(column: RepeatedId, log: Log) -> bool:
             "times would raise false alarms. Keep one row for each id or, if the rows are "
             f"independent, pass {option('drop', column.name)}."
         )
+    _warn_of_dependence(column)
+    return False
+
+
+def _warn_of_dependence(column: RepeatedId) -> None:
     advice = "If the rows of an id are not independent, an alarm may be false."
     warn_of_doubt(Doubt(column.describe(), advice))
-    return False
 
 
 def _agree(cluster: Array, values: Array) -> bool:

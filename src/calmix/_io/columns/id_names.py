@@ -21,8 +21,11 @@ _INDIVIDUALS = (
 # Names that mark an individual with no suffix. A column `loan` or `member` may be something else.
 _INDIVIDUAL_NAMES = (
     "id uid pid uuid guid mrn ssn iban usubjid username email emailaddress "
-    "client customer participant patient respondent subject user"
+    "customer participant patient respondent"
 )
+# Names of an individual, but also of a category or a text: a school subject, an e-mail's subject,
+# a browser as the client, or a kind of user.
+_UNCLEAR_NAMES = frozenset({"client", "subject", "subjectcode", "subjectname", "user"})
 # Things that happen once. Rows with the same such id are about the same event.
 _EVENTS = (
     "admission application claim encounter inference message order prediction req request session "
@@ -51,8 +54,15 @@ _CATEGORY_NAMES = _with_suffixes(_CATEGORIES) | frozenset(_CATEGORIES.split())
 
 def names_individual(name: str) -> bool:
     """Return whether a name is that of a person's id, such as patient_id or email."""
-    whole_name = "".join(_words(name))
+    if may_name_individual(name):
+        return False
+    whole_name = "".join(split_words(name))
     return whole_name in _INDIVIDUAL_NAMES.split() or _ends_in(name, _INDIVIDUAL_IDS)
+
+
+def may_name_individual(name: str) -> bool:
+    """Return whether a name such as "subject" could be a person's id, or as well something else."""
+    return "".join(split_words(name)) in _UNCLEAR_NAMES
 
 
 def names_event(name: str) -> bool:
@@ -67,14 +77,15 @@ def names_category(name: str) -> bool:
 
 def ends_in_id(name: str) -> bool:
     """Return whether a name's last word is "id"."""
-    return _words(name)[-1:] == ["id"]
+    return split_words(name)[-1:] == ["id"]
 
 
 def _ends_in(name: str, known_names: frozenset[str]) -> bool:
     """Return whether the last word, or the last two words joined, are among the known names."""
-    words = _words(name)
+    words = split_words(name)
     return "".join(words[-1:]) in known_names or "".join(words[-2:]) in known_names
 
 
-def _words(name: str) -> list[str]:
+def split_words(name: str) -> list[str]:
+    """Return the words of a column's name, in lower case."""
     return [word.lower() for word in _WORD.findall(name)]

@@ -6,13 +6,16 @@ scores for one of two classes. The values never choose the event, but an error i
 contradict the choice.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from calmix._data.predictions import Probabilities
+from calmix._io.columns.id_names import split_words
 from calmix._io.predictions.columns import PredictionColumns
 from calmix._io.predictions.evidence import are_higher_in
 from calmix._io.predictions.labels import as_categorical
@@ -22,15 +25,9 @@ from calmix._utils.messages import option, plural, quote, quote_all
 from calmix._utils.text import Categorical, binary_class_pair, to_text
 
 # The names in these tables are in the form that `_letters` returns.
-# Label columns that flag censoring. CDISC's CNSR is 1 if censored, but R's GBSG2 has a column
-# `cens` that is 1 for an event. So the name alone does not say which value is the event.
-_CENSORING_NAMES = frozenset(
-    {"censored", "censor", "censoring", "cens", "cnsr", "iscensored", "rightcensored"}
-    | {"censorflag", "censoredflag", "censorind", "censoringindicator"}
-)
 # Classes, or label columns, that mean that the event did not occur.
-_NO_EVENT_NAMES = (
-    _CENSORING_NAMES
+_NO_EVENT_NAMES = frozenset(
+    {"censored", "censor", "censoring", "cens", "cnsr", "iscensored", "rightcensored"}
     | {"alive", "isalive", "living", "survived", "survivor", "none", "noevent", "nonevent"}
     | {"eventfree", "diseasefree", "progressionfree", "recurrencefree", "relapsefree"}
 )
@@ -39,11 +36,28 @@ _UNCLEAR_CLASSES = frozenset(
     {"active", "current", "good", "healthy", "remission", "retained", "stay", "stayed"}
     | {"paid", "fullypaid", "paidoff", "repaid", "nodefault", "nondefault", "norecurrence"}
 )
+# A word in the name of a column that flags censoring, as in OS_CNSR, pfs_censored or DFSCENS.
+# CDISC's CNSR is 1 if censored, but R's GBSG2 has a column `cens` that is 1 for an event. So the
+# name never says which value is the event. It only shows that the user must be asked.
+_CENSORING_WORD = re.compile(r"censor|cnsr|cens$")
 
 
 def _letters(name: str) -> str:
     """Return a name in lower case, without its spaces, digits and punctuation."""
     return "".join(filter(str.isalpha, name.casefold()))
+
+
+def names_censoring(column: str) -> bool:
+    """Return whether a column is named like a flag of censoring."""
+    return any(map(_CENSORING_WORD.search, split_words(column)))
+
+
+def _may_flag_no_event(column: str) -> bool:
+    """Return whether 1 may mean no event in a label column, such as OS_CNSR or alive_at_5y."""
+    words = split_words(column)
+    pairs = [first + second for first, second in pairwise(words)]  # as in "event_free"
+    names = {_letters(column), *words, *pairs}
+    return names_censoring(column) or not _NO_EVENT_NAMES.isdisjoint(names)
 
 
 def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
@@ -65,8 +79,7 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
         _check_followed_rows_are_labelled(labels, as_array(columns.follow_up, "follow_up"))
 
     # In a label column named like "censored", 0 and 1 are ambiguous, unlike "alive" and "dead".
-    label_name = _letters(scores.label_name)
-    if label_name not in _NO_EVENT_NAMES or _find_no_event(labels.levels) is not None:
+    if not _may_flag_no_event(scores.label_name) or _find_no_event(labels.levels) is not None:
         return columns
     if columns.positive is None:
         raise _unclear_event(
@@ -76,7 +89,7 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
     # No model predicts censoring, so beside a label `censored` the scores are the event's risk.
     # Beside a label `alive` they may be the chance of surviving, unless their column is `risk`.
     is_named_risk = [_letters(column) for column in scores.columns] == ["risk"]
-    scores_are_risk = label_name in _CENSORING_NAMES or is_named_risk
+    scores_are_risk = names_censoring(scores.label_name) or is_named_risk
     if scores.inferred_class or not scores_are_risk:
         return columns
     changes: dict[str, Any] = {

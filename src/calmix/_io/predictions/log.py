@@ -16,7 +16,7 @@ import numpy as np
 
 from calmix._data.log import Log
 from calmix._data.predictions import Answers, Predictions
-from calmix._io.checks.log import find_id_columns, without_repeats
+from calmix._io.checks.log import IdColumn, find_id_columns, without_repeats
 from calmix._io.checks.policy import CheckPolicy
 from calmix._io.options import LogOptions, PredictionArrays, ReadOptions
 from calmix._io.predictions.build import build_predictions
@@ -118,7 +118,9 @@ def read_log_file(
     return _checked(log, reading, policy, id_hashes={}), reading
 
 
-def _checked(log: Log, reading: Reading, policy: CheckPolicy, id_hashes: dict[str, Array]) -> Log:
+def _checked(
+    log: Log, reading: Reading, policy: CheckPolicy, id_hashes: dict[IdColumn, Array]
+) -> Log:
     """Check the labels for markers such as -999, and leave out the rows that were logged twice."""
     log = replace(log, rows=check_labels(log.rows, reading, policy))
     return without_repeats(log, id_hashes)
@@ -126,7 +128,7 @@ def _checked(log: Log, reading: Reading, policy: CheckPolicy, id_hashes: dict[st
 
 def _read_in_parts(
     path: Path, options: ReadOptions, time: str, request: Request
-) -> tuple[Log, dict[str, Array], Reading]:
+) -> tuple[Log, dict[IdColumn, Array], Reading]:
     """Read a table's parts in turn. The first that has labels settles what the columns mean.
 
     Returns:

@@ -9,12 +9,13 @@ needs, in small types, and `join_parts` merges all parts into one `Log`. `log.py
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import TypeVar
 
 import numpy as np
 
 from calmix._data.log import Log, format_time
 from calmix._data.predictions import Answers, Predictions, TopLabels
-from calmix._io.checks.log import hash_ids
+from calmix._io.checks.log import IdColumn, hash_ids
 from calmix._io.tables.digit_dates import read_digit_dates
 from calmix._io.tables.roles import read_time_cells
 from calmix._io.tables.table import Table, concatenate
@@ -25,6 +26,8 @@ from calmix._utils.messages import option, quote
 # The fields of `Predictions` that the monitor does not use.
 _DROPPED_FIELDS = frozenset({"logits", "line"})
 
+_Key = TypeVar("_Key")
+
 
 @dataclass(frozen=True)
 class LogPart:
@@ -32,20 +35,20 @@ class LogPart:
 
     Attributes:
         arrays: The arrays of their `Predictions` by field, and their times under "time".
-        id_hashes: The hashes of each column of ids, by name. They reveal rows logged twice.
+        id_hashes: The hashes of each column of ids. They reveal rows logged twice.
         is_dated: Whether the times are dates, and not the user's own numbers.
         origin: If the times are numbers, an empty table that still knows each row's line in the
             file. An error can then point to a number such as 31132025, which is no valid date.
     """
 
     arrays: dict[str, Array]
-    id_hashes: dict[str, Array]
+    id_hashes: dict[IdColumn, Array]
     is_dated: bool
     origin: Table | None = None
 
 
 def compact_part(
-    predictions: Predictions, table: Table, time: str, id_columns: Sequence[str] = ()
+    predictions: Predictions, table: Table, time: str, id_columns: Sequence[IdColumn] = ()
 ) -> LogPart:
     """Keep only the arrays that the monitor uses, with the table's times and ids.
 
@@ -53,7 +56,7 @@ def compact_part(
         predictions: The rows of the part.
         table: The same rows, with all their columns.
         time: The name of the column of times.
-        id_columns: The names of the columns of ids.
+        id_columns: The columns of ids.
     """
     if type(predictions) is TopLabels:  # and not a subclass, such as `Probabilities`
         predictions = _as_answers(predictions)
@@ -68,7 +71,7 @@ def compact_part(
         for name, values in arrays.items():
             arrays[name] = values.astype(np.float32 if values.dtype.kind == "f" else class_type)
 
-    id_hashes = {name: hash_ids(table, name) for name in id_columns}
+    id_hashes = {column: hash_ids(table, column.name) for column in id_columns}
     every_row = np.ones(len(table), bool)
     times, is_dated = read_time_cells(table, table.resolve(time), every_row, fast=True)
     origin = None if is_dated else replace(table, columns={})
@@ -84,7 +87,7 @@ def _as_answers(predictions: TopLabels) -> Answers:
     return Answers.of(grades, predictions.confidence)
 
 
-def join_parts(parts: list[LogPart], template: Predictions) -> tuple[Log, dict[str, Array]]:
+def join_parts(parts: list[LogPart], template: Predictions) -> tuple[Log, dict[IdColumn, Array]]:
     """Merge the parts in order of time, into predictions of the same kind as `template`.
 
     The hashes of each column of ids are returned too. This empties the parts' arrays, to free their
@@ -144,8 +147,8 @@ def _positions_by_time(parts: list[LogPart]) -> list[Array]:
 
 
 def _merge(
-    arrays_by_part: list[dict[str, Array]], positions_by_part: list[Array]
-) -> dict[str, Array]:
+    arrays_by_part: list[dict[_Key, Array]], positions_by_part: list[Array]
+) -> dict[_Key, Array]:
     """Move each part's arrays straight to their rows' positions, which empties the parts' dicts.
 
     Concatenating the parts and then sorting them would need twice the memory.

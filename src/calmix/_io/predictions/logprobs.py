@@ -24,7 +24,7 @@ from calmix._utils.scores import softmax
 # Some APIs write this in place of the log-probability of an unlisted token.
 _UNLISTED_MARKER = -9999
 # A log-probability may exceed 0 by this much, through rounding in float32.
-_MAX_LOGPROB = 1e-5
+MAX_LOGPROB = 1e-5
 # The least probability that counts as left over. A very sure answer is often rounded to exactly 1.
 _MIN_LEFTOVER = 1e-6
 # How many rows `check_not_logprobs` looks at first. They nearly always spare it a full pass.
@@ -62,7 +62,7 @@ def check_not_logprobs(probs: Array, columns: Sequence[str]) -> None:
     `columns` are their names in a file, and are empty if the caller passed the values.
     """
     # Any positive value rules out log-probabilities.
-    if (probs[:_FIRST_ROWS] > _MAX_LOGPROB).any() or (probs > _MAX_LOGPROB).any():
+    if (probs[:_FIRST_ROWS] > MAX_LOGPROB).any() or (probs > MAX_LOGPROB).any():
         return
     if not (probs < 0).any():
         return
@@ -115,4 +115,4 @@ def _check_at_most_zero(logprobs: Array) -> None:
         f"with {option('logits')}."
     )
     # The negated comparison lets NaN pass, since it marks an unlisted class.
-    check_elements(~(logprobs > _MAX_LOGPROB), logprobs, "A log-probability", remedy)
+    check_elements(~(logprobs > MAX_LOGPROB), logprobs, "A log-probability", remedy)

@@ -14,7 +14,7 @@ from calmix._io.predictions.columns import PredictionColumns
 from calmix._io.predictions.conventions import LABEL_PREFIX
 from calmix._io.predictions.logprobs import event_probabilities
 from calmix._io.predictions.roles import GAUSSIANS, TOP_LABELS, Expected
-from calmix._io.predictions.score_kind import check_score_kind
+from calmix._io.predictions.score_kind import check_log_odds, check_score_kind
 from calmix._utils.arrays import ArrayLike, as_frame
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote_all
@@ -69,6 +69,8 @@ def build_multilabel(columns: PredictionColumns, expected: Expected) -> MultiLab
         target_order = column_order(wanted=names, named=target_names or names, what="labels")
         y = y[:, target_order]
     if scores.role == "logits":
+        if y is not None and not expected.classes:
+            check_log_odds(replace(scores, values=values), is_event=y == 1, is_labelled=y >= 0)
         probs = expit(values.astype(float))
         predictions = MultiLabel(y=y, classes=names, probs=probs, logits=values)
     else:

@@ -15,7 +15,7 @@ from calmix._io.predictions.columns import PredictionColumns
 from calmix._io.predictions.labels import as_class_labels
 from calmix._io.predictions.logprobs import class_probabilities
 from calmix._io.predictions.roles import Expected
-from calmix._io.predictions.score_kind import check_score_kind
+from calmix._io.predictions.score_kind import check_log_odds, check_score_kind
 from calmix._io.predictions.scores import Scores
 from calmix._utils.arrays import Array, as_array, as_labels
 from calmix._utils.errors import CalmixError
@@ -64,7 +64,11 @@ def build_probabilities(columns: PredictionColumns, expected: Expected) -> Proba
     elif scores.columns:
         top_class = _top_class_by_name(predictions)
         predictions = replace(predictions, sources=list(scores.columns), prediction=top_class)
-    return replace(predictions, y=labels.class_ids(classes) if labels else None)
+    y = labels.class_ids(classes) if labels else None
+    # Earlier rows, such as a saved calibrator's, have already settled how the scores are read.
+    if scores.role == "logits" and scores.is_lone and y is not None and not expected.classes:
+        check_log_odds(scores, is_event=y == predictions.positive, is_labelled=y >= 0)
+    return replace(predictions, y=y)
 
 
 def _as_probabilities(scores: Scores, classes: list[str]) -> Probabilities:

@@ -215,7 +215,9 @@ def _find_unused(header: Header, roles: Roles, request: Request) -> UnusedColumn
     durations = []
     if not study.follow_up and roles.label:
         for column in header.other_columns(roles):
-            if may_be_duration(column) and source.has_value_per_row(column, reference=roles.label):
+            if may_be_duration(column, source) and source.has_value_per_row(
+                column, reference=roles.label
+            ):
                 durations.append(column)
     lacks_level = request.can_judge_intervals and roles.std and roles.level is None
     return UnusedColumns(

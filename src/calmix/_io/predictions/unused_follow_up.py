@@ -16,6 +16,7 @@ from enum import IntEnum, auto
 import numpy as np
 
 from calmix._data.predictions import Predictions, Probabilities
+from calmix._io.predictions.event import names_censoring
 from calmix._io.predictions.roles import Request
 from calmix._io.predictions.sources import Source
 from calmix._utils.arrays import Array
@@ -36,6 +37,8 @@ _DURATION_NAME = re.compile(
     rf"time|duration|tenure|follow.?up|to.?event|(?<![a-z])(t|fu|mob|{_UNIT})(?![a-z])",
     re.IGNORECASE,
 )
+# Whole names that say nothing but "time". Others, such as "duration", are as often a session's.
+_PLAIN_TIME_NAME = re.compile(f"t|time|{_UNIT}")
 # How many standard errors from 0 make a sign of follow-up possible, and clear. By chance alone,
 # these occur once in 740 and once in 32,000 columns.
 _POSSIBLE_Z_SCORE = 3
@@ -52,12 +55,14 @@ class _Evidence(IntEnum):
     CLEAR = auto()
 
 
-def may_be_duration(column: str) -> bool:
+def may_be_duration(column: str, source: Source) -> bool:
     """Return whether a column's name suggests a length of time."""
-    return _is_named_follow_up(column) or bool(_DURATION_NAME.search(column))
+    return _is_named_follow_up(column, source) or bool(_DURATION_NAME.search(column))
 
 
-def _is_named_follow_up(column: str) -> bool:
+def _is_named_follow_up(column: str, source: Source) -> bool:
+    if column.casefold() == "aval":  # CDISC's "analysis value" is the time if CNSR is beside it.
+        return any(map(names_censoring, source.columns))
     return bool(_FOLLOW_UP_NAME.fullmatch(re.sub(r"[\W_]", "", column.casefold())))
 
 
@@ -80,7 +85,7 @@ def check_unused_follow_up(
     if not isinstance(predictions, Probabilities) or len(predictions.classes) != 2:
         return
     evidence = {
-        column: _weigh_evidence(predictions, column, source.numbers(column))
+        column: _weigh_evidence(predictions, column, source)
         for column in columns
         if np.isfinite(source.sample.numbers(column)).any()  # a long column of dates is slow
     }
@@ -109,8 +114,9 @@ def check_unused_follow_up(
     )
 
 
-def _weigh_evidence(predictions: Probabilities, name: str, times: Array) -> _Evidence:
+def _weigh_evidence(predictions: Probabilities, name: str, source: Source) -> _Evidence:
     """Judge whether the column `name` is a follow-up that ended early in rows without the event."""
+    times = source.numbers(name)
     if times.ndim > 1:
         return _Evidence.NONE
     is_labelled = predictions.is_labelled()
@@ -126,7 +132,7 @@ def _weigh_evidence(predictions: Probabilities, name: str, times: Array) -> _Evi
     some_left_early = (times[~events.y] < times.max() / 2).any()
     if is_flag or not some_left_early:
         return _Evidence.NONE
-    if _is_named_follow_up(name):
+    if _is_named_follow_up(name, source):
         return _Evidence.CLEAR
     return _evidence_from_outcomes(name, times, events.residual)
 
@@ -136,13 +142,18 @@ def _evidence_from_outcomes(name: str, times: Array, residuals: Array) -> _Evide
 
     A loan's term is a duration too, so a vague name needs a sign in the outcomes. An event ends the
     follow-up, so events come where the time is short. There are also fewer events than predicted,
-    but a miscalibrated model shows that too, so it is a weaker sign.
+    but a miscalibrated model shows that too, so it is a weaker sign. A session that ends in a
+    cancellation is short too, so a name such as "duration" also needs a wrong number of events.
     """
     # Both signs are z-scores: of the sum of the residuals, and of their covariance with the time.
     too_few_events = -_z_score(residuals)
     events_come_early = -_z_score((residuals - residuals.mean()) * (times - times.mean()))
     is_bare_unit = bool(re.fullmatch(_UNIT, name.casefold()))  # a name such as "days"
-    if events_come_early > _CLEAR_Z_SCORE or (is_bare_unit and too_few_events > _CLEAR_Z_SCORE):
+    is_plain_time = bool(_PLAIN_TIME_NAME.fullmatch(name.casefold()))
+    is_count_wrong = abs(too_few_events) > _CLEAR_Z_SCORE
+    if events_come_early > _CLEAR_Z_SCORE and (is_plain_time or is_count_wrong):
+        return _Evidence.CLEAR
+    if is_bare_unit and too_few_events > _CLEAR_Z_SCORE:
         return _Evidence.CLEAR
     if is_bare_unit or max(too_few_events, events_come_early) > _POSSIBLE_Z_SCORE:
         return _Evidence.POSSIBLE

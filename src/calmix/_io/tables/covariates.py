@@ -153,11 +153,11 @@ def _read_feature(table: Table, name: str, categorical: bool) -> Covariate:
     except UnclearDates:
         reason = f"dates in an unclear order, which {option('date_order')} settles"
         raise _UnusableFeature(reason) from None
-    _check_values_vary(feature)
+    _check_values_vary(feature, is_declared_category=categorical)
     return feature
 
 
-def _check_values_vary(feature: Covariate) -> None:
+def _check_values_vary(feature: Covariate, is_declared_category: bool) -> None:
     """Raise `_UnusableFeature` unless the values can divide the rows into large segments."""
     values = feature.values
     is_category = feature.kind == ColumnKind.CATEGORY
@@ -169,7 +169,9 @@ def _check_values_vary(feature: Covariate) -> None:
     if len(known) == len(values) and known.min() == known.max():
         raise _UnusableFeature("the same in every row")
     if is_category and not _has_common_levels(np.bincount(known)):
-        raise _UnusableFeature(_ID_OR_TEXT)
+        raise _UnusableFeature(
+            "too few rows for each value" if is_declared_category else _ID_OR_TEXT
+        )
 
 
 def _has_common_levels(level_counts: Array) -> bool:

@@ -17,9 +17,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calmix._data.rows import Groups
+from calmix._data.clusters import with_own_clusters
+from calmix._data.rows import MANY_CLUSTERS, Groups
 from calmix._data.splits import dense_rank
 from calmix._io.columns.groups import band_group
+from calmix._io.columns.id_names import names_category
+from calmix._io.columns.placeholder_ids import find_placeholder_rows, warn_of_placeholders
 from calmix._io.tables.dates import holds_dates
 from calmix._io.tables.digit_dates import read_digit_dates
 from calmix._io.tables.table import Table
@@ -49,6 +52,12 @@ def read_clusters(table: Table, name: str, needed: Array, option_name: str) -> A
     column = table.resolve(name, "cluster column")
     codes = table.text(column).codes
     _require_filled(table, column, (codes < 0) & needed, option_name)
+    # A site may be numbered 0 and be much the largest, as may a `cluster` that calmix wrote.
+    holds_ids = codes.max() >= MANY_CLUSTERS and column != "cluster" and not names_category(column)
+    if holds_ids:
+        is_placeholder = find_placeholder_rows(table, column, codes, codes >= 0)
+        warn_of_placeholders(table, column, is_placeholder)
+        codes = with_own_clusters(np.where(is_placeholder, -1, codes.clip(min=0)))
     return codes.clip(min=0)  # An empty cell has code -1, and can only be in an unused row.
 
 

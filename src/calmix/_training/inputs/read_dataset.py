@@ -15,6 +15,7 @@ import numpy as np
 from calmix._data.dataset import Dataset, RowSelection
 from calmix._data.rows import Rows
 from calmix._data.splits import dense_rank
+from calmix._io.columns.placeholder_ids import find_placeholder_rows
 from calmix._io.tables.roles import read_clusters, read_groups, read_times, read_weights
 from calmix._io.tables.table import Table
 from calmix._models.tasks.base import Task
@@ -103,10 +104,12 @@ def _read_weight(table: Table, column: str | None, set_name: str, labelled: Arra
 
 
 def _read_optional_clusters(table: Table, column: str | None) -> Array | None:
-    """Return the cluster ids if the table has their column. An empty cell is a cluster alone."""
+    """Return the cluster ids if the table has their column. A row with no id is its own cluster."""
     name = table.find(column) if column else None
     if not name:
         return None
     cluster_ids = table.text(name).codes  # an id for each distinct value, and -1 for an empty cell
+    is_placeholder = find_placeholder_rows(table, name, cluster_ids, cluster_ids >= 0)
+    has_no_id = (cluster_ids < 0) | is_placeholder
     unique_negative_ids = -1 - np.arange(len(cluster_ids))
-    return dense_rank(np.where(cluster_ids < 0, unique_negative_ids, cluster_ids))
+    return dense_rank(np.where(has_no_id, unique_negative_ids, cluster_ids))

@@ -8,7 +8,10 @@ the encodings are fitted on the training rows alone.
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from calmix._data.dataset import Dataset, RowSelection
+from calmix._io.columns.placeholder_ids import find_placeholder_rows
 from calmix._io.tables.memory import category_columns
 from calmix._io.tables.read import read_table
 from calmix._io.tables.table import Table
@@ -167,9 +170,7 @@ def _check_shared_clusters(name: str | None, train: Table, test: Table) -> None:
     """Raise an error if a cluster, such as one patient, has rows in both tables."""
     if not (name and test.find(name)):
         return
-    train_clusters = train.text(train.resolve(name)).levels
-    test_clusters = test.text(test.resolve(name)).levels
-    n_shared = len(set(train_clusters) & set(test_clusters))
+    n_shared = len(_real_ids(train, name) & _real_ids(test, name))
     if n_shared:
         observation = (
             f"The training and test rows share {plural(n_shared, 'value')} of {quote(name)}."
@@ -179,6 +180,15 @@ def _check_shared_clusters(name: str | None, train: Table, test: Table) -> None:
             "cluster in only one of the tables. If they are not, give them different names."
         )
         raise CalmixError(f"{observation} {advice}")
+
+
+def _real_ids(table: Table, name: str) -> set[str]:
+    """Return a column's distinct values, without placeholders such as "unknown"."""
+    column = table.resolve(name)
+    codes, levels = table.text(column)
+    is_filled = codes >= 0
+    is_real = is_filled & ~find_placeholder_rows(table, column, codes, is_filled)
+    return {levels[code] for code in np.unique(codes[is_real])}
 
 
 def _locate(selection: RowSelection) -> list[str]:
