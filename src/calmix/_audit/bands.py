@@ -4,6 +4,9 @@ A band is the rows between two quantiles of their predictions. `measure_bands` g
 reliability diagram as a table: "in the decile with risks of 0.4 to 0.6, 50 events were expected and
 43 observed". `measure_intervals` gives how often a regression's prediction intervals contain the
 target, in each quintile of the predicted means.
+
+Both count yes-or-no outcomes. `BinaryForecasts` holds each row's predicted `probability` of an
+event, and in `y` whether it occurred. `Counts` sums those by band, allowing for the rows' weights.
 """
 
 from collections.abc import Sequence
@@ -65,18 +68,14 @@ class IntervalResult:
 
 
 def measure_bands(forecasts: BinaryForecasts) -> list[Band]:
-    """Compare the observed with the predicted rate in each band that has rows.
-
-    Args:
-        forecasts: Each row's predicted `probability` of an event, and in `y` whether it occurred.
-    """
+    """Compare the observed with the predicted rate in each band that has rows."""
     quantiles = _band_quantiles(len(forecasts))
     cuts = Cuts.of(forecasts.probability, forecasts.weight).at_quantiles(quantiles)
     band_of_row = cuts.index(forecasts.probability)
     lowest, highest = cuts.ends().T  # the extreme probabilities in each band
     if forecasts.follow_up:  # The labels are times to an event, and some may be censored.
         forecasts = _reweight_within_bands(forecasts, band_of_row)
-    counts = Counts.of(forecasts, index=band_of_row, cells=len(lowest))  # totals by band
+    counts = Counts.of(forecasts, index=band_of_row, cells=len(lowest))
     sizes = np.bincount(band_of_row)
     return [
         Band(
@@ -130,20 +129,21 @@ def coverage_events(rows: Gaussians) -> BinaryForecasts:
 
 
 def measure_intervals(rows: Gaussians) -> IntervalResult:
-    """Compute the coverage and the mean width of the intervals that were given."""
+    """Compute the coverage and the mean width of a regression's intervals, `low` to `high`."""
     assert rows.low is not None
     width = np.maximum(rows.high - rows.low, 0)
-    covered = coverage_events(rows)
+    forecasts = coverage_events(rows)
 
     def measure(in_band: Array) -> CoverageBand:
-        # Count in two bins: 0 for the rows outside the band, and 1 for those in the band.
-        counts = Counts.of(covered, index=in_band.astype(int), cells=2)[1]
+        """Measure the rows that a boolean mask selects."""
+        # Count in two cells, 0 for the rows outside the band and 1 for those inside, and keep 1.
+        counts = Counts.of(forecasts, index=in_band.astype(int), cells=2)[1]
         return CoverageBand(
             low=float(rows.mean[in_band].min()),
             high=float(rows.mean[in_band].max()),
             rows=int(in_band.sum()),
             coverage=rate_interval(counts),
-            mean_width=covered[in_band].average(width[in_band]),
+            mean_width=forecasts[in_band].average(width[in_band]),
         )
 
     cuts = Cuts.of(rows.mean, rows.weight).at_quantiles(QUINTILES)

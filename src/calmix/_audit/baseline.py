@@ -3,23 +3,29 @@
 An audit may be given a second model's predictions, such as those of the model now in use. Each
 metric is then reported for both, with the 95% confidence interval of their difference. Pairing
 cancels the noise that both models share, so that interval is narrower than those of the metrics.
+
+The metrics are looked up by name in `calmix.metrics`. Each gives an `Estimate`, which has a `value`
+and can compute its confidence `interval()`. A risk is the probability of the positive class.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from calmix._audit.risk import positive_class
-from calmix._data.predictions import Predictions, Probabilities
+from calmix._data.predictions import Predictions, Probabilities, TopLabels
 from calmix.metrics._estimates import Interval
 from calmix.metrics._interval import paired_calibration_error, paired_difference
 from calmix.metrics._risk import net_benefit_estimate
-from calmix.metrics._table import METRICS, RISK_METRICS
+from calmix.metrics._table import METRICS, RISK_METRICS, Metric
 
 # The metrics that are compared, wherever both models define them.
 _CLASS_METRICS = ("accuracy", "nll", "brier", "ece", "auroc", "ici")
 _REGRESSION_METRICS = ("rmse", "gaussian_nll", "crps", "coverage")
+
+# The expected calibration error (ECE) and the integrated calibration index (ICI). The ECE compares
+# predictions with outcomes in bins, and the ICI along a smoothed curve.
+_CALIBRATION_ERRORS = ("ece", "ici")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +52,9 @@ class BaselineResult:
     Attributes:
         metrics: The comparison of each metric, by name.
         binary_brier: With two classes, the comparison of the positive class's Brier score.
-        net_benefits: Each risk threshold, with the comparison of the net benefits there.
+        net_benefits: Each risk threshold, with the comparison of the net benefits there. The net
+            benefit of acting at a threshold is the true positives minus the weighted false
+            positives, per row (decision curve analysis).
     """
 
     metrics: Mapping[str, PairedMetric]
@@ -62,7 +70,7 @@ def compare_with_baseline(
     Args:
         model: The audited model's predictions.
         baseline: The baseline's, as `pair_baseline` has matched them to the model's.
-        bins: The number of bins of the expected calibration error (ECE).
+        bins: The number of bins of the ECE.
         risk_thresholds: The risks at which a user would act, for the net benefit.
     """
     metrics = {}
@@ -81,7 +89,9 @@ def compare_with_baseline(
     )
 
 
-def _compare_metric(name: str, model: Any, baseline: Any, bins: int) -> PairedMetric | None:
+def _compare_metric(
+    name: str, model: Predictions, baseline: Predictions, bins: int
+) -> PairedMetric | None:
     """Compare one metric, or return None if either model's form of predictions lacks it."""
     if name in METRICS:
         metric = METRICS[name]
@@ -99,9 +109,11 @@ def _compare_metric(name: str, model: Any, baseline: Any, bins: int) -> PairedMe
     model_value = model_estimate.value
     baseline_value = baseline_estimate.value
 
-    if name in ("ece", "ici"):
-        # The expected calibration error and the integrated calibration index are not means over
-        # rows, so they have a paired method of their own.
+    if name in _CALIBRATION_ERRORS:
+        # These are not means over rows, so they have a paired method of their own. It takes each
+        # row's probability of an event, and whether that event occurred.
+        assert isinstance(model, TopLabels)
+        assert isinstance(baseline, TopLabels)
         forecasts = [model.events(positive), baseline.events(positive)]
         ece_bins = bins if name == "ece" else None  # None selects the ICI, which has no bins
         difference = paired_calibration_error(forecasts, ece_bins)
@@ -111,21 +123,27 @@ def _compare_metric(name: str, model: Any, baseline: Any, bins: int) -> PairedMe
     # from the difference of the two values. The latter is reported, so shift the interval to it.
     low = difference.low + model_value - baseline_value - difference.value
     high = difference.high + model_value - baseline_value - difference.value
-
-    if metric.ideal is None:  # a loss, for which lower is better
-        is_better = model_value < baseline_value
-    else:  # closer to the ideal value is better, such as to an accuracy of 1
-        is_better = abs(model_value - metric.ideal) < abs(baseline_value - metric.ideal)
     return PairedMetric(
         model=model_value,
         baseline=baseline_estimate.interval(),
         difference=Interval(model_value - baseline_value, low, high),
-        is_better=is_better,
+        is_better=_is_better(metric, model_value, baseline_value),
     )
 
 
-def _compare_net_benefit(model: Any, baseline: Any, threshold: float) -> PairedMetric:
-    """Compare the net benefits (decision curve analysis) of acting at a risk threshold."""
+def _is_better(metric: Metric, model_value: float, baseline_value: float) -> bool:
+    """Return whether the model's value is closer to the ideal, such as to an accuracy of 1."""
+    if metric.ideal is None:  # a loss, for which lower is better
+        return model_value < baseline_value
+    return abs(model_value - metric.ideal) < abs(baseline_value - metric.ideal)
+
+
+def _compare_net_benefit(
+    model: Predictions, baseline: Predictions, threshold: float
+) -> PairedMetric:
+    """Compare the net benefits of acting on every row whose risk reaches a threshold."""
+    assert isinstance(model, Probabilities)
+    assert isinstance(baseline, Probabilities)
     estimate = partial(net_benefit_estimate, threshold=threshold, positive=model.positive)
     model_estimate = estimate(model)
     baseline_estimate = estimate(baseline)

@@ -6,13 +6,16 @@
   probability (the coverage level).
 
 The cut-offs of both are fitted elsewhere, and passed in as `CalibrationStatistics`. This module
-applies them to labelled predictions (`rows`), and measures the outcome.
+applies them to labelled predictions (`rows`), and measures the outcome. The predictions are a
+regression's (`Gaussians`) or a classifier's (`TopLabels`). A classifier that gives a probability
+for every class has the subclass `Probabilities`.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from calmix._audit.performance import success_rate_by_class
 from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
 from calmix._utils.arrays import Array, row_chunks
 from calmix.calibrators._conformal import conformal_sets
@@ -74,15 +77,15 @@ def measure_abstention(
     """Measure abstention at each target in `ERROR_RATES`. Return None for a regression."""
     if not isinstance(rows, TopLabels):
         return None
-    events = rows.events()  # `probability` is the confidence, and `y` whether the row is correct
+    is_wrong = rows.prediction != rows.y
     results = []
     for error_rate in ERROR_RATES:
         threshold = cutoffs.abstention(error_rate)
         # A NumPy float keeps the threshold from being rounded to the confidences' float32.
         min_confidence = np.float64(np.inf if threshold is None else threshold)
-        is_answered = events.probability >= min_confidence
-        answered = events.average(is_answered)
-        wrong = events.average(is_answered & ~events.y) / answered if answered else None
+        is_answered = rows.confidence >= min_confidence
+        answered = rows.average(is_answered)
+        wrong = rows.average(is_answered & is_wrong) / answered if answered else None
         results.append(
             AbstentionResult(
                 error_rate=error_rate, threshold=threshold, answered=answered, wrong=wrong
@@ -109,7 +112,7 @@ def _measure_intervals(
     rows: Gaussians, cutoffs: CalibrationStatistics, level: float
 ) -> ConformalResult:
     """Measure the coverage and the mean width of a regression's conformal intervals."""
-    rows = cutoffs.with_intervals(rows, level)
+    rows = cutoffs.with_intervals(rows, level)  # sets each row's interval, from `low` to `high`
     assert rows.low is not None
     coverage = rows.average(rows.inside())
     return ConformalResult(level=level, coverage=coverage, size=rows.average(rows.high - rows.low))
@@ -124,7 +127,8 @@ def _measure_sets(
     min_probability = -max_score
     is_covered = (rows.true_probability >= min_probability) | (rows.prediction == rows.y)
 
-    # Work in chunks to save memory. A product with ones is quicker than a sum of booleans.
+    # The sets are a boolean mask, (rows, classes), which is built in chunks to save memory. Its
+    # product with ones counts each row's classes, more quickly than `sum` does.
     ones = np.ones(len(rows.classes), np.float32)
     set_sizes = [
         conformal_sets(rows.probs[chunk], rows.prediction[chunk], max_score) @ ones
@@ -140,9 +144,5 @@ def _measure_sets(
 
 def _least_covered_class(rows: Probabilities, is_covered: Array) -> ClassCoverage:
     """Return the class whose rows' prediction sets least often contain it."""
-    n_classes = len(rows.classes)
-    covered = np.bincount(rows.y, weights=rows.weigh(is_covered), minlength=n_classes)
-    totals = np.bincount(rows.y, weights=rows.weight, minlength=n_classes)
-    # A class without rows gets an infinite coverage, so that it is never the worst.
-    coverages = np.divide(covered, totals, out=np.full(n_classes, np.inf), where=totals > 0)
+    coverages = success_rate_by_class(rows, is_covered)
     return ClassCoverage(rows.classes[coverages.argmin()], float(coverages.min()))

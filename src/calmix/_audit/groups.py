@@ -3,6 +3,9 @@
 A group is the rows that share one value of a column that the user names, such as a hospital. These
 metrics are descriptive: the significance tests of groups are in search/. The monitor reuses
 `measure_subsets` for each period of a log.
+
+`rows` holds labelled predictions: a regression's (`Gaussians`) or a classifier's (`TopLabels`, or
+its subclass `Probabilities` if every class has a probability). `rows.group` has the group columns.
 """
 
 from collections.abc import Container
@@ -156,14 +159,13 @@ def _measure_subset(rows: Predictions, counts: Counts | None, bins: int) -> Subs
 
 
 def _mean_error(rows: Predictions) -> Metrics:
-    """Return the mean of predicted minus observed, as "bias" or as "gap".
-
-    `error` and `residual` are observed minus predicted, which is why they are negated.
-    """
+    """Return the mean of predicted minus observed: a regression's "bias", or else the "gap"."""
     if isinstance(rows, Gaussians):
-        return {"bias": Mean(-rows.error, rows).interval()}
+        prediction_minus_target = -rows.error
+        return {"bias": Mean(prediction_minus_target, rows).interval()}
     assert isinstance(rows, TopLabels)
-    return {"gap": Mean(-rows.events().residual, rows).interval()}
+    confidence_minus_correctness = -rows.events().residual
+    return {"gap": Mean(confidence_minus_correctness, rows).interval()}
 
 
 def _event_totals(counts: Counts) -> EventTotals:

@@ -5,7 +5,8 @@ covariance of the predictions with the labels, which is positive if they carry a
 are given row by row, so that their means have standard errors.
 
 In the formulas, [·] is 1 if its condition holds and otherwise 0, y is the label, and ŷ the
-predicted class. The base rates are the frequencies of the classes among the labels.
+predicted class. The base rates are the frequencies of the classes among the labels. All means are
+weighted by the rows' sample weights, if they have any.
 """
 
 from dataclasses import dataclass
@@ -43,45 +44,66 @@ def log_losses(rows: Probabilities) -> Losses:
     The covariance is Σₖ Cov(pₖ, [y = k]), over the classes k.
     """
     base_rates = _base_rates(rows)
-    predictions_vary = np.ptp(rows.confidence) > 0 or np.ptp(rows.prediction) > 0
-    if predictions_vary:
-        dtype = rows.probs.dtype
-        weights = rows.weigh(np.ones(len(rows))) / rows.total_weight
-        mean_probs = weights.astype(dtype) @ rows.probs
-        # Each row's Σₖ (pₖ − mean_probsₖ) ([y = k] − base_ratesₖ), multiplied out into four terms.
-        covariance = rows.true_probability - rows.probs @ base_rates.astype(dtype)
-        covariance = covariance - mean_probs[rows.y] + mean_probs @ base_rates
-    else:
-        covariance = np.zeros(len(rows))
     return Losses(
-        model=nll_estimate(rows, _MIN_PROBABILITY).scores,
+        model=nll_estimate(rows, _MIN_PROBABILITY).scores,  # −log p of each row's label
         constant=-np.log(base_rates[rows.y]),
-        covariance=covariance,
+        covariance=_probability_covariance(rows, base_rates),
+    )
+
+
+def _probability_covariance(rows: Probabilities, base_rates: Array) -> Array:
+    """Return each row's Σₖ (pₖ − mean_probsₖ) ([y = k] − base_ratesₖ).
+
+    It is multiplied out, which needs no further array of the shape (rows, classes):
+
+        p[y] − p · base_rates − mean_probs[y] + mean_probs · base_rates
+    """
+    predictions_vary = np.ptp(rows.confidence) > 0 or np.ptp(rows.prediction) > 0
+    if not predictions_vary:
+        return np.zeros(len(rows))  # exactly 0, which the formula would miss by rounding
+    dtype = rows.probs.dtype  # Matching it avoids a float64 copy of float32 probabilities.
+    weights = rows.weigh(np.ones(len(rows))) / rows.total_weight
+    mean_probs = weights.astype(dtype) @ rows.probs
+    return (
+        rows.true_probability
+        - rows.probs @ base_rates.astype(dtype)
+        - mean_probs[rows.y]
+        + mean_probs @ base_rates
     )
 
 
 def zero_one_losses(rows: TopLabels) -> Losses:
     """Return the mistakes of the model, and of always predicting the most frequent class.
 
-    The covariance is Σₖ Cov([ŷ = k], [y = k]), over the classes k.
+    The covariance is Σₖ Cov([ŷ = k], [y = k]), over the classes k. If the model always predicts the
+    same class, only its confidence can tell rows apart, so it is Cov(confidence, [ŷ = y]) instead.
     """
     base_rates = _base_rates(rows)
     is_wrong = (rows.prediction != rows.y).astype(float)
     predicts_several_classes = np.ptp(rows.prediction) > 0
     if predicts_several_classes:
-        predicted_counts = np.bincount(rows.prediction, rows.weight, len(base_rates))
-        predicted_rates = predicted_counts / rows.total_weight
-        # Each row's Σₖ ([ŷ = k] − predicted_ratesₖ) ([y = k] − base_ratesₖ), multiplied out.
-        covariance = (1 - is_wrong) - base_rates[rows.prediction]
-        covariance = covariance - predicted_rates[rows.y] + predicted_rates @ base_rates
+        covariance = _predicted_class_covariance(rows, base_rates)
     else:
-        # Only the confidence can tell rows apart, so use its covariance with being right.
         centred_confidence = rows.confidence - rows.average(rows.confidence)
-        covariance = (rows.average(is_wrong) - is_wrong) * centred_confidence
+        centred_correctness = rows.average(is_wrong) - is_wrong
+        covariance = centred_correctness * centred_confidence
     return Losses(
         model=is_wrong,
         constant=(rows.y != base_rates.argmax()).astype(float),
         covariance=covariance,
+    )
+
+
+def _predicted_class_covariance(rows: TopLabels, base_rates: Array) -> Array:
+    """Return each row's Σₖ ([ŷ = k] − predicted_ratesₖ) ([y = k] − base_ratesₖ), multiplied out."""
+    predicted_counts = np.bincount(rows.prediction, weights=rows.weight, minlength=len(base_rates))
+    predicted_rates = predicted_counts / rows.total_weight
+    is_correct = rows.prediction == rows.y
+    return (
+        is_correct
+        - base_rates[rows.prediction]
+        - predicted_rates[rows.y]
+        + predicted_rates @ base_rates
     )
 
 
@@ -104,5 +126,5 @@ def squared_errors(rows: Gaussians) -> Losses:
 
 def _base_rates(rows: TopLabels) -> Array:
     """Return the weighted fraction of the rows that have each class as their label."""
-    counts = np.bincount(rows.y, rows.weight, len(rows.classes))
+    counts = np.bincount(rows.y, weights=rows.weight, minlength=len(rows.classes))
     return counts / counts.sum()

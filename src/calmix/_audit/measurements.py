@@ -5,6 +5,13 @@ shows, such as the metrics, the tables by group and the comparison with a baseli
 this affects the verdict. Each statistic is computed in a module of its own, and this one only
 decides which of them apply to the predictions at hand. audit.py and multilabel.py call it, with
 the rows that `labelled_rows` has selected.
+
+What applies depends on the form of the predictions:
+
+- `Gaussians`: a regression's mean and standard deviation, and perhaps intervals, `low` to `high`.
+- `TopLabels`: a classifier's predicted class, and its probability (the confidence).
+- `Probabilities`: a subclass of `TopLabels` with a probability for every class. One class may be
+  the `positive` one, such as "fraud", whose probability is called the risk.
 """
 
 from collections.abc import Collection, Sequence
@@ -98,7 +105,7 @@ def measure_all(
         baseline=baseline,
         abstention=abstention,
         conformal=conformal,
-        review=Review.of(model.uncensored()),
+        review=Review.of(model.uncensored()),  # without the rows that were lost to follow-up
     )
 
 
@@ -120,7 +127,6 @@ def _measure_classifier(
     result = replace(result, zero_probability_rows=n_zeros)
     if rows.positive is None:
         return result
-    # The risk is the probability of the positive class.
     result = replace(result, risk=measure_risk(rows, risk_thresholds, skipped_metrics))
     if isinstance(uncalibrated, Probabilities):
         result = replace(result, uncalibrated_risk=measure_risk(uncalibrated, skip=skipped_metrics))

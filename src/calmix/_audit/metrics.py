@@ -4,6 +4,9 @@ An audit's report shows these beside its verdict. The metrics themselves are def
 `calmix.metrics`, and looked up here by name. `rows` is a regression's labelled predictions
 (`Gaussians`) or a classifier's (`TopLabels`), and `bins` is the number of bins of the binned
 metrics, such as the expected calibration error ("ece").
+
+A metric is first computed as an `Estimate`, such as a `Mean` or a `Proportion` of one value per
+row. Its `interval()` gives the value and its limits, allowing for the rows' weights and clusters.
 """
 
 from collections.abc import Collection, Mapping
@@ -40,13 +43,15 @@ def headline_metrics(rows: Predictions, bins: int = DEFAULT_BINS) -> Metrics:
     regression.
     """
     if isinstance(rows, Gaussians):
+        is_covered = rows.inside()  # whether each target lies in its prediction interval
         return {
             "rmse": interval_or_none(METRICS["rmse"].estimate(rows)),
-            "coverage": Proportion(rows.inside(), rows).interval(),
+            "coverage": Proportion(is_covered, rows).interval(),
         }
     assert isinstance(rows, TopLabels)
+    mean_confidence = Mean(rows.confidence.astype(float), rows, least=0)  # limits stop at 0
     return {
         "accuracy": interval_or_none(METRICS["accuracy"].estimate(rows, bins)),
         "ece": interval_or_none(METRICS["ece"].estimate(rows, bins)),
-        "confidence": Mean(rows.confidence.astype(float), rows, least=0).interval(),
+        "confidence": mean_confidence.interval(),
     }

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from calmix._data.predictions import Answers, Predictions, Probabilities, TopLabels
+from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.text import match_texts
 
@@ -48,26 +49,34 @@ def pair_baseline(baseline: Predictions, model: Predictions) -> Predictions:
 
 def _check_labels_agree(baseline: Predictions, model: Predictions) -> None:
     """Raise an error that names the first row whose labels contradict each other."""
-    # A baseline without `y` takes the model's. For graded answers, this means that it gave the same
-    # answers, with other confidences.
-    baseline_labels = model.y if baseline.y is None else baseline.y
-    if isinstance(baseline, Answers):
-        baseline_is_graded = baseline_labels >= 0
-        agrees = baseline_is_graded == model.is_labelled()
-    else:
-        agrees = np.isclose(baseline_labels, model.y, rtol=1e-6, atol=0)
-        agrees |= ~baseline.is_labelled() | ~model.is_labelled()
-        if model.follow_up:
-            # The labels are times to an event. `late` marks events after the prediction's horizon,
-            # which were relabelled as no event in the model's rows, but not in the baseline's.
-            agrees |= model.follow_up.late
+    agrees = _labels_agree(baseline, model)
     if not agrees.all():
         row = int(agrees.argmin())
+        # `line` holds each row's line number, if the rows were read from a file.
         place = f"row {row}" if model.line is None else f"line {model.line[row]}"
         raise CalmixError(
             f"The baseline's label differs from the model's in {place}. "
             "Give the same rows in the same order."
         )
+
+
+def _labels_agree(baseline: Predictions, model: Predictions) -> Array:
+    """Return, for each row, whether both models' labels could be those of the same example."""
+    # A baseline without `y` takes the model's. For graded answers, this means that it gave the same
+    # answers, with other confidences.
+    baseline_labels = model.y if baseline.y is None else baseline.y
+    if isinstance(baseline, Answers):
+        baseline_is_graded = baseline_labels >= 0
+        return baseline_is_graded == model.is_labelled()
+    # A regression's targets may have been rounded differently, so they need only be close.
+    is_same = np.isclose(baseline_labels, model.y, rtol=1e-6, atol=0)
+    is_unknown = ~baseline.is_labelled() | ~model.is_labelled()
+    agrees = is_same | is_unknown
+    if model.follow_up:
+        # The model predicts an event within a horizon, such as 5 years. `late` marks the events
+        # after it, which were relabelled as no event in the model's rows but not in the baseline's.
+        agrees |= model.follow_up.late
+    return agrees
 
 
 def _align_classes(baseline: Any, model: Predictions) -> Predictions:
@@ -83,7 +92,8 @@ def _align_classes(baseline: Any, model: Predictions) -> Predictions:
 def _align_predicted_classes(baseline: TopLabels, model: TopLabels) -> TopLabels:
     """Renumber the baseline's labels and predicted classes.
 
-    The classes that the model does not know become one extra class, which is never the label.
+    The classes that the model does not know become one extra class, which is never the label. For
+    example, if the model has [cat, dog] and the baseline [dog, fox, cat], `new_index` is [1, 2, 0].
     """
     new_index = np.array(match_texts(baseline.classes, model.classes))  # -1 without a match
     new_index[new_index < 0] = len(model.classes)

@@ -4,7 +4,8 @@ This module computes the confusion matrix, the precision and recall of each clas
 of the best constant prediction. With weights, every count but `ClassResult.rows` is weighted.
 
 An audit's report shows these. `TopLabels` holds a classifier's labels `y` and its `prediction`s,
-both as indices into `classes`, and `Gaussians` holds a regression's targets `y`.
+both as indices into `classes`, and `Gaussians` holds a regression's targets `y`. Their `weight` is
+None if the rows are unweighted. `weigh` multiplies by it, and `average` is the weighted mean.
 """
 
 import math
@@ -40,25 +41,35 @@ class ClassResult:
 def confusion_matrix(rows: TopLabels) -> Array:
     """Count the rows by label (axis 0) and by predicted class (axis 1)."""
     n_classes = len(rows.classes)
-    pair_index = rows.y.astype(np.int64) * n_classes + rows.prediction
-    return np.bincount(pair_index, rows.weight, n_classes**2).reshape(n_classes, n_classes)
+    # Number the matrix's cells row by row. Of 3 classes, label 1 and prediction 2 are cell 5.
+    cell_of_row = rows.y.astype(np.int64) * n_classes + rows.prediction
+    counts = np.bincount(cell_of_row, weights=rows.weight, minlength=n_classes**2)
+    return counts.reshape(n_classes, n_classes)
+
+
+def success_rate_by_class(rows: TopLabels, is_success: Array) -> Array:
+    """Return, for each class, the fraction of the rows with that label that are a success.
+
+    A class without rows gets infinity, so that it never ranks as the worst.
+    """
+    n_classes = len(rows.classes)
+    totals = np.bincount(rows.y, weights=rows.weight, minlength=n_classes)
+    successes = np.bincount(rows.y, weights=rows.weigh(is_success), minlength=n_classes)
+    return np.divide(successes, totals, out=np.full(n_classes, np.inf), where=totals > 0)
 
 
 def classes_by_recall(rows: TopLabels) -> list[int]:
     """Return the indices of the classes, by rising recall. Those without rows come last."""
-    n_classes = len(rows.classes)
-    totals = np.bincount(rows.y, weights=rows.weight, minlength=n_classes)
-    is_correct = rows.prediction == rows.y
-    correct = np.bincount(rows.y, weights=rows.weigh(is_correct), minlength=n_classes)
-    recall = np.divide(correct, totals, out=np.full(n_classes, np.inf), where=totals > 0)
+    recall = success_rate_by_class(rows, rows.prediction == rows.y)
     return np.argsort(recall, kind="stable").tolist()
 
 
 def measure_class(rows: TopLabels, index: int) -> ClassResult:
     """Compute the results of the class with this index, with 95% confidence intervals."""
-    answers = rows.events()  # `probability` is the confidence, and `y` whether the row is correct.
-    with_label = answers[rows.y == index]
-    predicted = answers[rows.prediction == index]
+    # In these forecasts, `probability` is the confidence, and `y` whether the prediction is right.
+    forecasts = rows.events()
+    with_label = forecasts[rows.y == index]
+    predicted = forecasts[rows.prediction == index]
     has_labels = len(with_label) > 0 and with_label.total_weight > 0
     has_predictions = len(predicted) > 0 and predicted.total_weight > 0
     return ClassResult(
@@ -70,10 +81,10 @@ def measure_class(rows: TopLabels, index: int) -> ClassResult:
     )
 
 
-def _fraction_correct(answers: BinaryForecasts) -> Interval:
+def _fraction_correct(forecasts: BinaryForecasts) -> Interval:
     """Return the accuracy, with an interval that allows for the rows' weights and clusters."""
-    is_correct = answers.y
-    return Proportion(is_correct, answers).interval()
+    is_correct = forecasts.y
+    return Proportion(is_correct, forecasts).interval()
 
 
 def majority_class_accuracy(rows: TopLabels) -> float:

@@ -83,7 +83,7 @@ class AuditResult:
     """The audit of single-label predictions. A part that does not apply is None.
 
     Attributes:
-        rows: The predictions, without their features, for plots.
+        rows: The predictions that the report plots, without their features.
         verdict: Whether they are calibrated.
         metrics: Their metrics.
         uncalibrated_verdict: The verdict before calibration, which only `audit_calibration` gives.
@@ -126,7 +126,7 @@ class AuditResult:
 
     @property
     def ece_lower_limit(self) -> float | None:
-        """The lower end of the ECE's confidence interval, or None for a regression."""
+        """The ECE's lower confidence limit, which `--max-ece` tests, or None for a regression."""
         ece = self.metrics.get("ece")
         return ece.low if ece else None
 

@@ -54,7 +54,7 @@ class Review:
         return cls(_top_rows(rows, uncertainty), _top_rows(rows, contradiction))
 
     def merge(self, later: "Review") -> "Review":
-        """Combine this review with that of a later block of rows."""
+        """Combine this review with the next one, when a large file is predicted in blocks."""
         return Review(
             _keep_top(self.least_certain + later.least_certain),
             _keep_top(self.confidently_wrong + later.confidently_wrong),

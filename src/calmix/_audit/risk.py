@@ -5,7 +5,9 @@ or a default: the numbers of events, metrics such as the calibration slope, and 
 for each rule such as "treat if the risk is at least 0.2".
 
 The risk is the predicted probability of the positive class, and an event is a row of that class.
-With weights, every count is a weighted one, scaled so that all rows sum to their number.
+`rows.events(rows.positive)` gives both as `BinaryForecasts`: each row's risk in `probability`, and
+in `y` whether it is an event. With weights, every count is a weighted one, scaled so that all rows
+sum to their number.
 """
 
 from collections.abc import Collection, Sequence
@@ -42,9 +44,11 @@ class RiskCounts:
 class ThresholdResult:
     """The result of acting on every row whose risk reaches a threshold t.
 
-    The net benefit of decision curve analysis is
-    (true positives − false positives × t / (1 − t)) / rows, and `treat_all` is the net benefit of
-    acting on every row.
+    Decision curve analysis (Vickers and Elkin 2006) sums up the four counts in one number:
+
+        net benefit = (true positives − false positives × t / (1 − t)) / rows
+
+    `treat_all` is the net benefit of acting on every row, which a useful model must exceed.
     """
 
     threshold: float
@@ -134,7 +138,7 @@ def measure_risk(
     rows: Probabilities, thresholds: Sequence[float] = (), skip: Collection[str] = ()
 ) -> RiskResult:
     """Compute the statistics of the positive class's risk. The metrics in `skip` are None."""
-    forecasts = rows.events(rows.positive)  # each row's risk, and in `y` whether it is an event
+    forecasts = rows.events(rows.positive)
     n_certain, n_certain_and_wrong = certain_rows(forecasts.uncensored())
     metrics = {}
     for name, metric in RISK_METRICS.items():

@@ -3,9 +3,15 @@
 A model that always predicts the base rate is perfectly calibrated, but useless. A nearly perfect
 model has probably seen the labels. An audit warns of both, without changing its verdict.
 
-Skill is the fraction by which a model lowers the loss of the best constant prediction. The loss is
-the squared error for a regression, the log loss for class probabilities, and the error rate for a
-classifier that gives only its predicted class and its confidence.
+Skill is the fraction by which a model lowers the loss of the best constant prediction. The loss,
+and the score that can be too good, depend on the form of the predictions:
+
+    form                                             loss             too good by
+    a regression's mean and std (`Gaussians`)        squared error    explained variance
+    every class's probability (`Probabilities`)      log loss         accuracy; AUROC if binary
+    a predicted class and confidence (`TopLabels`)   error rate       accuracy
+
+The AUROC is the area under the receiver operating characteristic (ROC) curve.
 """
 
 from dataclasses import dataclass
@@ -153,19 +159,21 @@ def _lack_of_skill(
 
     Args:
         rows: The predictions, for their weights and clusters.
-        losses: Each row's losses.
+        losses: Each row's loss under the `model` and under the `constant` prediction, and its term
+            in the `covariance` of the predictions with the labels.
         loss: Which loss that is.
         has_enough_rows: Whether the rows suffice to conclude that there is no skill. Clearly
             reversed predictions are reported in any case.
     """
     constant_loss = rows.average(losses.constant)
-    if not constant_loss > 0:
+    if not constant_loss > 0:  # All labels are the same, so there is nothing to improve on.
         return None
     covariance = rows.average(losses.covariance)
     standard_error = rows.standard_error(losses.covariance)
     has_signal = covariance > two_sided_z(0.95) * standard_error + _ROUNDING
     if has_signal:
         return None
+
     skill = Mean((losses.constant - losses.model) / constant_loss, rows).interval()
     reversal_threshold = -two_sided_z(_REVERSAL_CONFIDENCE) * standard_error - _ROUNDING
     has_negative_signal = covariance < reversal_threshold
@@ -196,13 +204,15 @@ def _perfect_accuracy(rows: TopLabels) -> TooGood | None:
 
 
 def _perfect_ranking(rows: Probabilities) -> TooGood | None:
-    """Return a finding if the area under the ROC curve (AUROC) is almost 1.
+    """Return a finding if a binary classifier's AUROC is almost 1.
 
     Accuracy would not do, because risks that all lie below ½ can still separate two classes.
     """
-    events = rows.events(1).uncensored()  # class 1's probability, where the outcome is known
-    negatives = np.sort(events.probability[~events.y])
-    positives = events.probability[events.y]
+    # Take class 1's probabilities, leaving out any rows that were lost to follow-up (censored).
+    forecasts = rows.events(1).uncensored()
+    is_positive = forecasts.y
+    negatives = np.sort(forecasts.probability[~is_positive])
+    positives = forecasts.probability[is_positive]
     if min(len(negatives), len(positives)) < _MIN_MINORITY_ROWS:
         return None
     # A model without skill puts half of all pairs in the wrong order.
@@ -216,7 +226,7 @@ def _perfect_ranking(rows: Probabilities) -> TooGood | None:
 
 def _perfect_regression(rows: Gaussians, losses: Losses) -> TooGood | None:
     """Return a finding if almost none of the targets' variance is left unexplained."""
-    variance = rows.average(losses.constant)
+    variance = rows.average(losses.constant)  # the mean squared error of predicting the mean
     is_perfect = rows.average(losses.model) < _PERFECT_VARIANCE_FRACTION * variance
     if len(rows) < _MIN_REGRESSION_ROWS or not is_perfect:
         return None

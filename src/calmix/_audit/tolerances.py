@@ -63,11 +63,13 @@ def tolerances_for(rows: Predictions, overrides: KeyValueOptions = None) -> Tole
     if not isinstance(rows, Gaussians):
         return replace(Tolerances(gap=DEFAULT_GAP, factor=DEFAULT_FACTOR), **chosen)
     # The default gap is at most half the fraction of targets that the intervals should miss. For
-    # intervals with a nominal coverage of 95%, it is 0.025.
+    # intervals with a nominal coverage (`level`) of 95% it is 0.025, because a gap of 0.05 would
+    # accept twice as many misses as they claim.
     half_miss_rate = round((1 - rows.level) / 2, 12)  # rounding removes floating-point error
     gap = min(DEFAULT_GAP, half_miss_rate)
     tolerances = replace(Tolerances(gap=gap, bias=DEFAULT_BIAS), **chosen)
-    if rows.implied:  # the model gave only intervals, which make no claim about the mean
+    has_only_intervals = rows.implied  # The model then made no claim about the mean.
+    if has_only_intervals:
         if "bias" in chosen:
             warn(
                 "The tolerance 'bias' is ignored, because the bias of intervals alone is not "
@@ -84,6 +86,7 @@ def parse_tolerances(overrides: KeyValueOptions, task: str | None = None) -> dic
         if value is not None:
             name = str(key).strip()
             parsed[name] = _parse_tolerance(name, value)
+    # A regression has no counts of events, and a classifier has no mean error.
     inapplicable = "factor" if task == "regression" else "bias"
     if task and inapplicable in parsed:
         raise CalmixError(

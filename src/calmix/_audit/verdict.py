@@ -15,10 +15,13 @@ it is "inconclusive" if there is an open question, and "calibrated" if there is 
 
 A verdict also gives the predicted and the observed rate of one event, which depends on the model:
 
-    model                   event
-    binary risk             the label is the positive class (of two), such as "fraud"
-    any other classifier    the predicted class is right
-    regression              the prediction interval holds the target
+    model                                     event
+    binary classifier with a positive class   the label is that class, such as "fraud"
+    any other classifier                      the predicted class is right
+    regression                                the prediction interval holds the target
+
+The first is called a binary risk. A classifier's predictions are `TopLabels`, or its subclass
+`Probabilities` if every class has a probability. A regression's are `Gaussians`.
 """
 
 from collections.abc import Sequence
@@ -97,8 +100,8 @@ class Verdict:
         """The finding that sets the status.
 
         This is normally the most severe finding. But "overconfident" and "underconfident" say more
-        than "miscalibrated", so a finding with either status is preferred, unless it is
-        within the tolerances and the most severe one is not.
+        than "miscalibrated", so a finding with either status is preferred. The exception is that a
+        finding within the tolerances never takes precedence over a material one.
         """
         if not self.findings:
             return None
@@ -172,6 +175,7 @@ def judge(
         checks = ClassChecks(rows, tolerances, bins)
         evidence = search(checks, alpha)
         noise_floor = checks.noise_floor
+    # Each test contributed an array, with an entry for each of its confidence intervals.
     tolerance_in_standard_errors = np.concatenate(evidence.tolerance_in_standard_errors)
     needed = None
     if evidence.open_questions:
@@ -203,17 +207,17 @@ def _predicted_rate(rows: Gaussians | TopLabels) -> float:
     if isinstance(rows, Gaussians):
         return rows.level
     if _is_binary_risk(rows):
-        return count_risk(rows).expected / len(rows)
+        return count_risk(rows).expected / len(rows)  # Any weights sum to the number of rows.
     return rows.average(rows.confidence)
 
 
 def _observed_rate(rows: Gaussians | TopLabels) -> Interval:
     """Estimate the coverage, the event rate of a binary risk, or else the accuracy."""
     if isinstance(rows, Gaussians):
-        events = coverage_events(rows)
+        forecasts = coverage_events(rows)
     elif _is_binary_risk(rows):
-        events = rows.events(rows.positive)
+        forecasts = rows.events(rows.positive)
     else:
-        events = rows.events()  # The event is that the prediction is correct.
-    counts = Counts.of(events)[0]  # `Counts` sums by bin. No bins are given, so there is only one.
+        forecasts = rows.events()  # The event is that the prediction is correct.
+    counts = Counts.of(forecasts)[0]  # `Counts` sums by bin. Without bins, all rows are in bin 0.
     return rate_interval(counts)

@@ -6,7 +6,6 @@ as expected". That statistic is measured up to the alarm, up to now, and in the 
 as a week), so that a reader can see whether the error persists. monitor.py calls it after an alarm.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -18,7 +17,13 @@ from calmix._audit.monitor.detector import ErrorType
 from calmix._audit.monitor.sequential import Trigger
 from calmix._audit.search.event_stats import event_counts
 from calmix._data.log import Log
-from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
+from calmix._data.predictions import (
+    BinaryForecasts,
+    Gaussians,
+    Predictions,
+    Probabilities,
+    TopLabels,
+)
 from calmix._utils.arrays import Array
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import Interval, Mean, Proportion
@@ -32,11 +37,11 @@ _MAX_SLOPE_ROWS = 2_000_000
 class Statistic(Enum):
     """The statistics that can show the error behind an alarm."""
 
-    BIAS = auto()
-    COVERAGE = auto()
-    CALIBRATION_SLOPE = auto()
-    ACCURACY = auto()
-    OBSERVED_EXPECTED = auto()
+    BIAS = auto()  # a regression's mean of prediction minus target
+    COVERAGE = auto()  # the fraction of the targets that lie in their prediction intervals
+    CALIBRATION_SLOPE = auto()  # 1 if calibrated, and below 1 if the probabilities are too extreme
+    ACCURACY = auto()  # to be compared with the mean confidence
+    OBSERVED_EXPECTED = auto()  # a class's number of rows, over the sum of its probabilities
 
 
 @dataclass(frozen=True)
@@ -111,8 +116,8 @@ def describe_alarm(log: Log, trigger: Trigger, period_starts: Array) -> Alarm:
     until_alarm = _measure_error(log.rows[trigger.rows], error_type)
     until_now = _measure_error(log.rows[first_error_row:], error_type)
 
-    latest_period = np.searchsorted(period_starts, log.time[-1], "right") - 1
-    latest_start = period_starts[latest_period]
+    # Later periods may exist, but have no labels yet.
+    latest_start = period_starts[period_starts <= log.time[-1]][-1]
     first_latest_row = int(np.searchsorted(log.time, latest_start))
     latest = None
     if first_latest_row > first_error_row:
@@ -151,17 +156,26 @@ def _measure_regression_error(rows: Gaussians, error_type: ErrorType) -> ErrorSi
 
 def _measure_classifier_error(rows: TopLabels, error_type: ErrorType) -> ErrorSize:
     """Estimate the calibration slope, the accuracy, or a class's observed over expected count."""
-    # The event is that the label is this class or, without one, that the prediction is right.
-    events = rows.events(error_type.class_index)
+    # Take each row's `probability` of an event, and in `y` whether it occurred. The event is that
+    # the label is the error's class or, without one, that the prediction is right.
+    forecasts = rows.events(error_type.class_index)
     if error_type.kind is Kind.CLASS_CURVE:  # a wrong calibration slope
-        with suppress(UndefinedMetric):  # If no slope can be fitted, report the counts below.
-            stride = 1 + len(events) // _MAX_SLOPE_ROWS
-            sample = events[::stride]
-            slope = calibration_slope_estimate(Probabilities.of(sample.y, sample.probability))
-            return ErrorSize(Statistic.CALIBRATION_SLOPE, slope.interval())
-    counts = Counts.of(events)[0]  # the observed and expected events, with all rows in bin 0
+        slope = _calibration_slope(forecasts)
+        if slope is not None:
+            return ErrorSize(Statistic.CALIBRATION_SLOPE, slope)
+    counts = Counts.of(forecasts)[0]  # the observed and expected events, with all rows in bin 0
     if error_type.class_index is None:
         mean_confidence = float(counts.forecast)
         return ErrorSize(Statistic.ACCURACY, rate_interval(counts), predicted=mean_confidence)
     ratio = ObservedExpectedRatio(counts).interval()
     return ErrorSize(Statistic.OBSERVED_EXPECTED, ratio, counts=event_counts(counts))
+
+
+def _calibration_slope(forecasts: BinaryForecasts) -> Interval | None:
+    """Regress the outcomes on the predicted log odds. Return None if no slope can be fitted."""
+    stride = 1 + len(forecasts) // _MAX_SLOPE_ROWS
+    sample = forecasts[::stride]
+    try:
+        return calibration_slope_estimate(Probabilities.of(sample.y, sample.probability)).interval()
+    except UndefinedMetric:
+        return None

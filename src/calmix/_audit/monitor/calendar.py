@@ -134,7 +134,11 @@ def _calendar_starts(seconds: Array, period: str) -> tuple[str, Array]:
 
 
 def _first_dates(days: Array, period: _CalendarPeriod) -> Array:
-    """Return the first date of each period that contains any of these days."""
+    """Return the first date of each period that contains any of these days.
+
+    For example, 1970-01-07 is day 6. It is in week (6 + 3) // 7 = 1, which starts on day
+    1 × 7 − 3 = 4: Monday 1970-01-05.
+    """
     units_since_1970 = days.astype(period.unit).astype(int)
     periods_since_1970 = np.unique((units_since_1970 + period.offset) // period.length)
     return (periods_since_1970 * period.length - period.offset).astype(period.unit)

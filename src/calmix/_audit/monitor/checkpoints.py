@@ -37,7 +37,8 @@ class Checkpoints:
         """
         rows_before_new_time = 1 + np.flatnonzero(times[1:] > times[:-1])
         candidates = np.append(rows_before_new_time, len(times))
-        # Keep only the first candidate in each cell of a grid whose cells widen along the log.
+        # Thin them out: keep only the first candidate in each cell of a grid over the rows. With
+        # T = _THINNING_ROWS, T log(1 + t / T) rises by 1 in about 1 + t / T rows, a cell's width.
         grid_cell = np.ceil(_THINNING_ROWS * np.log1p(candidates / _THINNING_ROWS))
         is_first_in_cell = np.diff(grid_cell, prepend=0) > 0
         return cls(candidates[is_first_in_cell])
@@ -52,7 +53,7 @@ class Checkpoints:
 
     @property
     def first_new_rows(self) -> Array:
-        """The index of the first row that each checkpoint adds to the previous one's rows."""
+        """The index of the first row that each checkpoint adds: [0, 2, 3] for [2, 3, 5]."""
         return np.append(0, self.rows_seen[:-1])
 
     def through(self, index: int) -> "Checkpoints":
@@ -65,6 +66,9 @@ class Checkpoints:
         return np.cumsum(sums_of_new_rows)
 
     def repeat_for_rows(self, checkpoint_values: Array) -> Array:
-        """Give each row the value of the first checkpoint that includes it."""
+        """Give each row the value of the first checkpoint that includes it.
+
+        With checkpoints after 2, 3 and 5 rows, the values [a, b, c] become [a, a, b, c, c].
+        """
         n_new_rows = np.diff(self.rows_seen, prepend=0)
         return checkpoint_values.repeat(n_new_rows)

@@ -10,6 +10,9 @@ are two kinds, both in terms of the log odds (see shifts.py):
 
 Each alternative has a prior weight, and the weights sum to 1. The sizes and weights below are only
 tuning choices: they affect how soon each error is detected, but not the false-alarm rate.
+
+Every alternative is about `BinaryForecasts`: each row's predicted `probability` of an event, and in
+`y` whether it occurred. The `checkpoints` are the rows after which the test is evaluated.
 """
 
 from collections.abc import Iterator, Sequence
@@ -57,10 +60,12 @@ def classifier_alternatives(
     """
     positive = binary_class(rows)  # None unless there are probabilities for exactly two classes
     tests_each_class = positive is None and isinstance(rows, Probabilities)
-    events = rows.events(positive)  # For None, the event is that the predicted class is right.
-    weight = 1 - _SLOPE_WEIGHT - (_PER_CLASS_WEIGHT if tests_each_class else 0)
-    yield from _shift_alternatives(events, positive, weight, SHIFT_SIZES, tolerances)
-    yield from _slope_alternatives(events, positive, checkpoints, tolerances)
+    forecasts = rows.events(positive)  # For None, the event is that the predicted class is right.
+    shift_weight = 1 - _SLOPE_WEIGHT
+    if tests_each_class:
+        shift_weight -= _PER_CLASS_WEIGHT
+    yield from _shift_alternatives(forecasts, positive, shift_weight, SHIFT_SIZES, tolerances)
+    yield from _slope_alternatives(forecasts, positive, checkpoints, tolerances)
     if tests_each_class:
         class_weight = _PER_CLASS_WEIGHT / len(rows.classes)
         for index in range(len(rows.classes)):
@@ -70,7 +75,7 @@ def classifier_alternatives(
 
 
 def _shift_alternatives(
-    events: BinaryForecasts,
+    forecasts: BinaryForecasts,
     class_index: int | None,
     total_weight: float,
     sizes: Sequence[ShiftSize],
@@ -79,7 +84,7 @@ def _shift_alternatives(
     """Yield the alternatives that all rows' log odds are too high, or too low, by each size.
 
     Args:
-        events: Each row's predicted `probability` of an event, and in `y` whether it occurred.
+        forecasts: The predicted probabilities, and the outcomes.
         class_index: The class whose probability is tested, or None for the confidence.
         total_weight: The weight that these alternatives share.
         sizes: How far the error exceeds the tolerances.
@@ -88,29 +93,32 @@ def _shift_alternatives(
     kind = Kind.CONFIDENCE if class_index is None else Kind.CLASS_RATE
     for direction, sign in SHIFT_SIGNS.items():
         error_type = ErrorType(kind, direction, class_index)
-        null_shift = tolerated_shift(events.probability, sign, tolerances)
+        null_shift = tolerated_shift(forecasts.probability, sign, tolerances)
         for size in sizes:
             shift = null_shift + sign * size.extra_shift
-            log_ratios = shift_log_ratios(events.y, events.probability, shift, null_shift)
+            log_ratios = shift_log_ratios(forecasts.y, forecasts.probability, shift, null_shift)
             yield Alternative(error_type, total_weight * size.weight / len(SHIFT_SIGNS), log_ratios)
 
 
 def _slope_alternatives(
-    events: BinaryForecasts,
+    forecasts: BinaryForecasts,
     class_index: int | None,
     checkpoints: Checkpoints,
     tolerances: Tolerances,
 ) -> Iterator[Alternative]:
-    """Yield the alternatives that the true log odds are centre + slope × (predicted − centre)."""
-    centred_log_odds = _centred_log_odds(events.probability, checkpoints)
-    lowest_tolerated = tolerated_shift(events.probability, sign=-1, tolerances=tolerances)
-    highest_tolerated = tolerated_shift(events.probability, sign=1, tolerances=tolerances)
+    """Yield the alternatives that the true log odds are centre + slope × (predicted − centre).
+
+    That is a shift of (slope − 1) × (predicted − centre), which differs from row to row.
+    """
+    centred_log_odds = _centred_log_odds(forecasts.probability, checkpoints)
+    lowest_tolerated = tolerated_shift(forecasts.probability, sign=-1, tolerances=tolerances)
+    highest_tolerated = tolerated_shift(forecasts.probability, sign=1, tolerances=tolerances)
     for slope in _SLOPES:
         shift = ((slope - 1) * centred_log_odds).clip(-_MAX_SLOPE_SHIFT, _MAX_SLOPE_SHIFT)
         # The null is the same shift, cut back to what is tolerated. Where the shift is tolerated
         # anyway, the two hypotheses agree, and the row gives no evidence.
         null_shift = shift.clip(lowest_tolerated, highest_tolerated)
-        log_ratios = shift_log_ratios(events.y, events.probability, shift, null_shift)
+        log_ratios = shift_log_ratios(forecasts.y, forecasts.probability, shift, null_shift)
         direction = Direction.TOO_MODERATE if slope > 1 else Direction.TOO_EXTREME
         error_type = ErrorType(Kind.CLASS_CURVE, direction, class_index)
         yield Alternative(error_type, _SLOPE_WEIGHT / len(_SLOPES), log_ratios)
@@ -127,7 +135,7 @@ def _centred_log_odds(probability: Array, checkpoints: Checkpoints) -> Array:
 
     log_odds = logit(probability).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
     variance = probability * (1 - probability) + 1e-9  # never 0, since its sum is a divisor
-    # The checkpoints are the times at which the test is evaluated. Each gets its own mean.
+    # Each checkpoint has its own mean, which centres the rows that are new at that checkpoint.
     weighted_sums = checkpoints.cumulative_sums(log_odds * variance)
     centres = weighted_sums / checkpoints.cumulative_sums(variance)
     log_odds -= checkpoints.repeat_for_rows(centres.astype(log_odds.dtype))

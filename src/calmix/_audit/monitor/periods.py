@@ -97,11 +97,12 @@ def measure_periods(log: Log, period_starts: Array) -> tuple[list[Period], list[
     """
     reference = _DriftReference.fit(log)
     periods = []
-    for start_time, positions in zip(
-        period_starts.tolist(), _rows_of_periods(log, period_starts), strict=True
-    ):
+    latest_drift: list[Difference] = []
+    positions_by_period = _rows_of_periods(log, period_starts)
+    for start_time, positions in zip(period_starts.tolist(), positions_by_period, strict=True):
         latest_drift = reference.drift_in(log, positions)
-        periods.append(_measure_period(log.rows[positions], start_time, bool(latest_drift)))
+        has_drifted = bool(latest_drift)
+        periods.append(_measure_period(log.rows[positions], start_time, has_drifted))
     if not latest_drift:
         # The unlabelled rows at the end may span several periods, and show a drift only together.
         latest_drift = reference.drift_in(log, _rows_after_last_label(log))
@@ -152,7 +153,8 @@ def _measure_period(rows: Predictions, start: float, has_drifted: bool) -> Perio
 def _mean_prediction(rows: Predictions, positive: int | None) -> float:
     """Return the mean probability of the positive class, confidence, or predicted value."""
     if positive is None:
-        # The first drift score is a classifier's confidence, or a regression's predicted value.
+        # Of the columns that are checked for drift, the first is the main prediction: the
+        # confidence, a regression's mean or, for two classes, the second one's probability.
         predictions = next(iter(rows.drift_scores().values()))
     else:
         predictions = rows.probabilities()[:, positive]
@@ -163,7 +165,9 @@ def with_peak_evidence(
     periods: Sequence[Period], period_starts: Array, test: SequentialResult
 ) -> list[Period]:
     """Give each period the largest evidence that the sequential test reached during it."""
-    # The test was evaluated at ascending times, so each period's evaluations are consecutive.
+    # The test was evaluated at ascending times, so each period's evaluations are consecutive. If
+    # their periods are [0, 0, 0, 2, 2], then periods 0 and 2 have their first ones at [0, 3], and
+    # `reduceat` takes the maximum from each of those up to the next.
     period_of_evaluation = np.searchsorted(period_starts, test.times, "right") - 1
     evaluated_periods, first_evaluations = np.unique(period_of_evaluation, return_index=True)
     log_peaks = np.maximum.reduceat(test.log_evidence, first_evaluations)

@@ -10,6 +10,8 @@ the user accepts. A regression can have two kinds of error, each in two directio
 
 Each alternative has a prior weight, and the weights sum to 1. They affect how soon each error is
 detected, but not the false-alarm rate.
+
+`rows` holds each row's target, and its predicted mean, std and interval, in order of time.
 """
 
 from collections.abc import Iterator
@@ -48,7 +50,8 @@ def _coverage_alternatives(
     nominal_coverage = np.array(rows.level)
     # A target exactly on an interval's end counts in the model's favour: as covered when testing
     # for too narrow intervals, and as not covered when testing for too wide ones.
-    is_covered = rows.inside(ends=direction is Direction.TOO_NARROW)
+    includes_ends = direction is Direction.TOO_NARROW
+    is_covered = rows.inside(ends=includes_ends)
     null_shift = tolerated_shift(nominal_coverage, sign, tolerances)
     error_type = ErrorType(Kind.COVERAGE, direction)
     for size in SHIFT_SIZES:

@@ -86,6 +86,8 @@ class MonitorResult:
         if self.recent_audit is None:
             return Outcome.NO_LABELS
         verdict = self.recent_audit.verdict
+        # A material finding is a significant error that may exceed a tolerance. The other problems
+        # are predictions no better than a constant, or so good that the labels probably leaked.
         if verdict.material_findings or verdict.lacks_skill or verdict.is_too_good:
             return Outcome.SUSPECTED_ERROR
         if verdict.open_questions:  # confidence intervals that reach beyond a tolerance

@@ -66,11 +66,13 @@ def run_sequential_test(
     if is_over_threshold.any():
         # Run the test again on the rows up to the alarm only, so that the reported error and its
         # start do not change as later rows arrive.
-        until_alarm = checkpoints.through(int(is_over_threshold.argmax()))
+        first_over_threshold = int(is_over_threshold.argmax())
+        until_alarm = checkpoints.through(first_over_threshold)
         detection = _detect_errors(rows, until_alarm, tolerances)
         affected = slice(detection.change_point, until_alarm.total_rows)
         trigger = Trigger(_root_cause(detection.error_type, rows[affected], tolerances), affected)
-    return SequentialResult(times[checkpoints.rows_seen - 1], log_evidence, trigger)
+    checkpoint_times = times[checkpoints.rows_seen - 1]  # the time of each one's last row
+    return SequentialResult(checkpoint_times, log_evidence, trigger)
 
 
 def _detect_errors(
@@ -88,7 +90,11 @@ def _detect_errors(
 
 
 def _root_cause(detected: ErrorType, rows: Predictions, tolerances: Tolerances) -> ErrorType:
-    """Return the detected error, or a simpler error that would have caused it."""
+    """Return the detected error, or a simpler error that would have caused it.
+
+    One error can show as another: biased means also make intervals miss their targets. The alarm
+    should name the error that the user has to correct.
+    """
     if isinstance(rows, Gaussians):
         return _regression_root_cause(detected, rows, tolerances)
     assert isinstance(rows, TopLabels)

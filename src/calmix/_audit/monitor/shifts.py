@@ -27,7 +27,8 @@ class ShiftSize(NamedTuple):
     weight: float
 
 
-# A small shift gathers evidence slowly, but can detect an error that is only just too large.
+# The size of an error is unknown, so several are tested. A small shift gathers evidence slowly, but
+# can detect an error that is only just too large. These values cannot change the false-alarm rate.
 SHIFT_SIZES = (
     ShiftSize(0.07, weight=0.1),
     ShiftSize(0.2, weight=0.4),
@@ -60,7 +61,8 @@ def tolerated_shift(probability: Array, sign: int, tolerances: Tolerances) -> Ar
 def shift_log_ratios(y: Array, probability: Array, shift: Array, null_shift: Array) -> Array:
     """Return each outcome's log likelihood ratio of one shift of the log odds against another.
 
-    After a shift d, an outcome's log likelihood is y d − log(1 + p (eᵈ − 1)), plus a constant.
+    A shift d turns the probability p into p eᵈ / (1 + p (eᵈ − 1)). The log likelihood of an outcome
+    y, 0 or 1, is then y d − log(1 + p (eᵈ − 1)), plus a term without d that cancels in the ratio.
     """
     normalizer = np.log1p(probability * np.expm1(shift))
     null_normalizer = np.log1p(probability * np.expm1(null_shift))
