@@ -144,6 +144,7 @@ def _compare_net_benefit(
     """Compare the net benefits of acting on every row whose risk reaches a threshold."""
     assert isinstance(model, Probabilities)
     assert isinstance(baseline, Probabilities)
+    assert model.positive is not None  # Thresholds are refused without a positive class.
     estimate = partial(net_benefit_estimate, threshold=threshold, positive=model.positive)
     model_estimate = estimate(model)
     baseline_estimate = estimate(baseline)

@@ -88,7 +88,7 @@ class RiskCorrection(Correction):
     @cached_property
     def _outcomes(self) -> Array:
         """The outcomes as 0 or 1, with NaN where a label is unknown."""
-        _, outcomes = self.predictions.fit_arguments("probs")  # This returns (X, y).
+        _, outcomes = self.predictions.fit_arguments("probs")  # The (X, y) of a calibrator's `fit`.
         return outcomes.reshape(len(self.predictions), -1).astype(float)
 
     @property
@@ -125,7 +125,8 @@ class RiskCorrection(Correction):
 class ClassCorrection(Correction):
     """A temperature and class biases, for a classifier with K > 2 classes.
 
-    The probabilities p become softmax(exp(a₀) · log p + (a₁, ..., a_K)). With more than
+    The probabilities p become softmax(exp(a₀) · log p + (a₁, ..., a_K)). So exp(a₀) is the inverse
+    of a temperature, and a₀ > 0 makes a prediction more confident. With more than
     `MAX_SEPARATE_CLASSES` classes there are no biases, and a₀ is the only adjustment.
     """
 
@@ -147,35 +148,45 @@ class ClassCorrection(Correction):
     def tree_inputs(self) -> Array:
         """Return the top class's log-odds, and then those of each class that has a bias."""
         by_class = log_odds(self._log_probs).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
-        return np.hstack([by_class.max(axis=1, keepdims=True), by_class[:, : self._n_biases]])
+        top_class = by_class.max(axis=1, keepdims=True)
+        return np.hstack([top_class, by_class[:, : self._n_biases]])
 
     def adjust(self, adjustments: Array) -> Array:
-        return self._softmax(self._log_probs * np.exp(adjustments[:, :1]), adjustments)
+        scaled = self._apply_temperature(self._log_probs, adjustments)
+        return softmax(self._add_biases(scaled, adjustments))
 
     def loss(self, adjustments: Array) -> Loss:
         """Return the cross-entropy."""
-        scaled = self._log_probs.clip(min=-MAX_LOG_ODDS) * np.exp(adjustments[:, :1])
-        probs = self._softmax(scaled, adjustments)
-        at_label = (np.arange(len(probs)), self.predictions.y)
+        scaled = self._apply_temperature(self._log_probs.clip(min=-MAX_LOG_ODDS), adjustments)
+        probs = softmax(self._add_biases(scaled, adjustments))
+        at_label = (np.arange(len(probs)), self.predictions.y)  # Indexes each row's true class.
 
         # For a₀, the gradient is the mean of `scaled` minus its value at the label, and the Hessian
         # is its variance. The mean and the variance are over the classes, weighted by `probs`.
         mean = (probs * scaled).sum(axis=1)
-        variance = (probs * (scaled - mean[:, None]) ** 2).sum(axis=1)
+        temperature_gradient = mean - scaled[at_label]
+        temperature_hessian = (probs * (scaled - mean[:, None]) ** 2).sum(axis=1)
+
         # For a class's bias, the gradient is p − 1 if the class is the label, and otherwise p. The
         # Hessian is p (1 − p).
         residuals = probs.copy()
         residuals[at_label] -= 1
-        probs_with_bias = probs[:, : self._n_biases]
+        bias_gradients = residuals[:, : self._n_biases]
+        probs_with_bias = probs[:, : self._n_biases]  # All the classes, or none.
+        bias_hessians = probs_with_bias * (1 - probs_with_bias)
         return Loss(
             nll=-np.log(probs[at_label].clip(min=1e-300)),
-            gradient=np.column_stack([mean - scaled[at_label], residuals[:, : self._n_biases]]),
-            hessian=np.column_stack([variance, probs_with_bias * (1 - probs_with_bias)]),
+            gradient=np.column_stack([temperature_gradient, bias_gradients]),
+            hessian=np.column_stack([temperature_hessian, bias_hessians]),
         )
 
-    def _softmax(self, scaled: Array, adjustments: Array) -> Array:
-        """Add any class biases to the scaled log-probabilities, and return their softmax."""
-        return softmax(scaled + adjustments[:, 1:] if self._n_biases else scaled)
+    def _apply_temperature(self, log_probs: Array, adjustments: Array) -> Array:
+        """Multiply each row's log-probabilities by exp(a₀)."""
+        return log_probs * np.exp(adjustments[:, :1])
+
+    def _add_biases(self, scaled: Array, adjustments: Array) -> Array:
+        """Add (a₁, ..., a_K) to the scaled log-probabilities, if the classes have biases."""
+        return scaled + adjustments[:, 1:] if self._n_biases else scaled
 
 
 @dataclass(frozen=True)
@@ -197,7 +208,7 @@ class NormalCorrection(Correction):
         return np.column_stack([mean, self.predictions.std * np.exp(log_scale)])
 
     def loss(self, adjustments: Array) -> Loss:
-        """Return the Gaussian NLL."""
+        """Return the Gaussian NLL. The derivatives have a column for a₀, and then one for a₁."""
         shift, log_scale = adjustments.T
         inverse_scale = np.exp(-log_scale)
         # `predictions.z` is (target − mean) / std before the adjustment, and `z` is that after it.

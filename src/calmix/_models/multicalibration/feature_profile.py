@@ -2,11 +2,19 @@
 
 Multicalibration corrects predictions within subgroups, by trees that split on those features. The
 trees give an answer for any value, so a feature that is recoded, empty or in other units would move
-the risks silently. A calibrator therefore saves a `Profile` (quantiles and frequencies) of its
-features, as a trained model does of its columns, and tests new rows in the same way.
+the risks silently. A calibrator therefore saves a summary of its features, and warns if new rows
+differ from it.
 
-The profile names only the levels (values of a category) that the trees name, which are common
-enough to identify nobody. All other levels are counted together.
+Models that calmix trains on tables have such a check already, and this module adapts the features
+(`Covariates`) to it. That check works with three types:
+
+- A `Schema` lists the columns, each as a `Number`, a `Date` or a `Category`.
+- `ColumnValues` holds some rows' values in those columns.
+- A `Profile` holds the columns' quantiles and frequencies, and compares new rows with them.
+
+A *level* is one value of a category, such as the region "north". The profile saves only the levels
+that the trees can split on, which are common enough to identify nobody. All the rest are counted
+together as "other".
 """
 
 from collections.abc import Sequence
@@ -38,32 +46,27 @@ class FeatureProfile:
 
     @classmethod
     def fit(cls, encodings: Sequence[FeatureEncoding], rows: Predictions) -> Self:
-        """Summarise the features of `rows` that `encodings` name."""
+        """Summarise the features that the trees use.
+
+        Args:
+            encodings: The name, the kind and the saved levels of each of those features.
+            rows: The calibration set, with its features and any sample weights.
+        """
         features = rows.features
         assert features is not None
         columns = [_as_column(encoding, features) for encoding in encodings]
         schema = Schema(columns, left_out={}, styles={})
-        weight = rows.sampling_weight
-        profile = summarize_rows(
-            schema, _column_values(schema, features), np.arange(len(rows)), weight=weight
-        )
+        values = _column_values(schema, features)
+        all_rows = np.arange(len(rows))
+        profile = summarize_rows(schema, values, all_rows, weight=rows.sampling_weight)
 
-        # The saved levels were chosen on these very rows, so new rows will have other levels more
-        # often. Each category's fraction of "any other level" is raised to allow for that.
-        people = rows.one_row_per_person()  # Indices, such as of each patient's first visit.
-        layout = LevelLayout.of(schema)
-        level_fractions = profile.level_fractions.copy()
-        for category, other_slot in zip(layout.columns, layout.other_slots, strict=True):
-            if not category.complete:  # Some of its levels were too rare to be saved.
-                is_unknown = _is_unknown_if_left_out(
-                    category, features.columns[category.name], people
-                )
-                level_fractions[other_slot] = np.average(is_unknown, weights=weight)
+        # One patient's visits are not independent, so the sample size counts only the first.
+        independent_rows = rows.one_row_per_person()
         profile = replace(
             profile,
-            n_rows=min(profile.n_rows, len(people)),
-            level_fractions=level_fractions,
-            reference=Reference.CALIBRATION_FEATURES,
+            n_rows=min(profile.n_rows, len(independent_rows)),
+            level_fractions=_expected_level_fractions(profile, rows, independent_rows),
+            reference=Reference.CALIBRATION_FEATURES,  # What warnings say the rows differ from.
         )
         return cls(profile)
 
@@ -85,7 +88,11 @@ class FeatureProfile:
 
 
 def _as_column(encoding: FeatureEncoding, features: Covariates) -> Column:
-    """Describe a feature as a table's column. Numbers are only compared, so they are not scaled."""
+    """Describe a feature as a table's column.
+
+    A column also says how to scale and encode it as a model's input. Here it is only compared, so
+    those settings are neutral.
+    """
     name = encoding.name
     if encoding.kind == ColumnKind.NUMBER:
         return Number(name, centre=0, scale=1, flag_missing=False)
@@ -97,18 +104,18 @@ def _as_column(encoding: FeatureEncoding, features: Covariates) -> Column:
 
 
 def _column_values(schema: Schema, features: Covariates) -> ColumnValues:
-    """Arrange the features as `Schema.read` arranges a table's columns."""
+    """Stack the numbers and dates in one array, (columns, rows), and the categories in another."""
     numbers = [features.columns[number.name].values for number in schema.of_kind(Number)]
     codes = [
         _level_codes(features.columns[category.name], category.levels)
         for category in schema.of_kind(Category)
     ]
     first_column = numbers[0] if numbers else codes[0]
-    n_rows = len(first_column)
+    n_rows = len(first_column)  # Needed to give the right shape to an array with no columns.
     return ColumnValues(
         numbers=np.array(numbers, float).reshape(len(numbers), n_rows),
         levels=np.array(codes, np.int16).reshape(len(codes), n_rows),
-        blocks={},
+        blocks={},  # Encoded text and the like, which features do not have.
     )
 
 
@@ -123,16 +130,37 @@ def _level_codes(feature: Covariate, levels: Sequence[str]) -> Array:
     return np.where(is_missing, other_code + 1, codes)
 
 
-def _is_unknown_if_left_out(category: Category, feature: Covariate, people: Array) -> Array:
+def _expected_level_fractions(
+    profile: Profile, rows: Predictions, independent_rows: Array
+) -> Array:
+    """Return the profile's frequencies of levels, with "other" raised to what new rows will have.
+
+    The saved levels were chosen for being common in these very rows, so they will cover fewer of
+    any new rows. Without a correction, that would look like drift.
+    """
+    assert rows.features is not None
+    fractions = profile.level_fractions.copy()
+    # `fractions` lists all categories' levels end to end. The layout gives each "other" position.
+    layout = LevelLayout.of(profile.schema)
+    for category, other_position in zip(layout.columns, layout.other_slots, strict=True):
+        if not category.complete:  # Some of its levels were too rare to be saved.
+            feature = rows.features.columns[category.name]
+            is_other = _is_other_if_left_out(category, feature, independent_rows)
+            fractions[other_position] = np.average(is_other, weights=rows.sampling_weight)
+    return fractions
+
+
+def _is_other_if_left_out(category: Category, feature: Covariate, independent_rows: Array) -> Array:
     """Mark each row whose level might not have been saved, had it had one person fewer.
 
-    The saved levels were chosen for being common in these rows, so they cover fewer of any new
-    rows. Leaving one out corrects for that, as in the Good-Turing estimate of unseen values.
+    Leaving a row out treats it as a new row, as in the Good-Turing estimate of unseen values. For
+    example, if a level needs 25 people to be saved, the rows of a level with exactly 25 are marked,
+    as are those of every level that was not saved.
     """
     codes = _level_codes(feature, category.levels)
     is_other = codes == len(category.levels)
     is_saved = codes < len(category.levels)
-    people_by_level = np.bincount(feature.values[people], minlength=len(feature.levels))
+    people_by_level = np.bincount(feature.values[independent_rows], minlength=len(feature.levels))
     level_sizes = people_by_level[feature.values]  # For each row, how many people share its level.
     # To be sure of being saved, a level needs `MIN_SEGMENT_ROWS` people for privacy, and more
     # people than any level that was not saved.

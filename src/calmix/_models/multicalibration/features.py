@@ -4,7 +4,8 @@ A number or a date becomes one float32 column. A categorical feature becomes a o
 each of its commonest values, or *levels*. `fit_encodings` chooses the encodings on the calibration
 set, and they are saved with the trees, so that new rows are encoded in the same way.
 
-The features arrive as `Covariates`, which maps each name to a parsed column.
+The features arrive as `Covariates`, whose `columns` maps each name to a parsed column. Its `values`
+are numbers (a date is seconds since 1970) with NaN where missing, or indices into its `levels`.
 """
 
 from collections.abc import Sequence
@@ -51,12 +52,19 @@ class FeatureEncoding:
         return len(self.levels) if self.kind == ColumnKind.CATEGORY else 1
 
     def read(self, features: Covariates) -> Array:
-        """Return the float32 numbers, or each row's position in `levels`, with -1 for any other."""
+        """Return one value for each row: a float32 number, or a category's index in `levels`.
+
+        With the levels ["north", "south"], the rows south, west and north give [1, -1, 0].
+        """
         feature = features.columns[self.name]
         if self.kind == ColumnKind.CATEGORY:
-            # The feature numbers its levels in its own way, so they are matched to ours by name.
+            # New rows number their levels in their own way, so they are matched to ours by name.
             return Categorical(feature.values, list(feature.levels)).among(self.levels)
-        is_missing = np.isnan(feature.values)
+        return self._fill_missing(feature.values)
+
+    def _fill_missing(self, values: Array) -> Array:
+        """Replace NaN, with a warning if the trees have never seen this feature missing."""
+        is_missing = np.isnan(values)
         was_never_missing = self.missing != _MISSING_VALUE
         if is_missing.any() and was_never_missing:
             warn(
@@ -66,7 +74,7 @@ class FeatureEncoding:
                 kind="newly_missing",
                 column=self.name,
             )
-        numbers = np.where(is_missing, self.missing, clip_to_float32(feature.values))
+        numbers = np.where(is_missing, self.missing, clip_to_float32(values))
         return numbers.astype(np.float32)
 
     def encode(self, features: Covariates) -> Array:

@@ -3,7 +3,9 @@
 A model can be calibrated overall, and still overstate the risk for the young and understate it for
 the old. Trees that see such features, and the calibrated predictions themselves, correct that.
 
-`PostProcessor` fits a `Multicalibrator` after its calibrator, if the user gave features:
+If the user gives features to `calmix.calibrate`, a `Multicalibrator` is fitted after the ordinary
+calibrator. Its input, `calibrated`, holds that calibrator's predictions, and each row's label,
+features, weight and cluster. The steps are:
 
 1. Encode the features, and list the splits that a tree may make.
 2. Boost trees on each cross-validation fold, until the held-out negative log-likelihood (NLL) stops
@@ -36,9 +38,11 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json, Tensors
 from calmix._utils.messages import option
 
+# The limits below bound the time and memory of a fit, which grow with rows × labels × folds.
+
 # A multi-label model with more labels than this is refused.
 _MAX_OUTPUTS = 100
-# More rows than this are sampled down.
+# With more rows than this, the trees are fitted to a random sample of this size.
 _MAX_ROWS = 250_000
 # The number of cross-validation folds.
 _N_FOLDS = 5
@@ -68,7 +72,8 @@ class Multicalibrator:
     @classmethod
     def fit(cls, calibrated: Predictions) -> Self:
         """Fit to calibrated predictions that have features. With no clear gain, keep no trees."""
-        # The number of adjustments for each row depends only on the form, so one row shows it.
+        # The trees have an output for each adjustment, such as one for each label of a multi-label
+        # model. That number is the same for every row, so the first row suffices to find it.
         n_outputs = correction_of(calibrated[:1]).n_outputs
         if n_outputs > _MAX_OUTPUTS:
             raise CalmixError(
@@ -80,21 +85,13 @@ class Multicalibrator:
             sample = rng.permutation(len(calibrated))[:_MAX_ROWS]
             calibrated = calibrated[np.sort(sample)]
         assert calibrated.features is not None
-        # Each cluster counts once here, so that one patient's visits do not make a value common.
+        # Only a category's common values are encoded. One patient's many visits count once there.
         encodings = fit_encodings(calibrated.features, calibrated.one_row_per_person())
         prediction_columns = _prediction_columns(calibrated)
         splits = _possible_splits(prediction_columns, encodings, calibrated.features)
 
-        folds = assign_folds(len(calibrated), _N_FOLDS, rng, cluster=calibrated.cluster)
-        held_out_folds = np.unique(folds)
-        if len(held_out_folds) < 2:  # One cluster leaves nothing to validate on.
-            return cls([], empty_forest(n_outputs))
-        if len(calibrated) > _MAX_ROWS_FOR_ALL_FOLDS:
-            held_out_folds = held_out_folds[:1]
-        boosters = [
-            Booster(splits, calibrated, is_held_out=folds == fold) for fold in held_out_folds
-        ]
-        forest = _boost_with_early_stopping(boosters, calibrated)
+        boosters = _booster_per_fold(splits, calibrated, rng)
+        forest = _boost_with_early_stopping(boosters, calibrated) if boosters else None
         if forest is None:
             return cls([], empty_forest(n_outputs))
         encodings, forest = _drop_unused_features(encodings, forest, prediction_columns.shape[1])
@@ -148,6 +145,19 @@ def _possible_splits(
     return CandidateSplits.of(columns)
 
 
+def _booster_per_fold(
+    splits: CandidateSplits, calibrated: Predictions, rng: np.random.Generator
+) -> list[Booster]:
+    """Return a booster, still without trees, for each fold that is held out for validation."""
+    fold_of_row = assign_folds(len(calibrated), _N_FOLDS, rng, cluster=calibrated.cluster)
+    held_out_folds = np.unique(fold_of_row)
+    if len(held_out_folds) < 2:  # All rows are in one cluster, which leaves none to validate on.
+        return []
+    if len(calibrated) > _MAX_ROWS_FOR_ALL_FOLDS:
+        held_out_folds = held_out_folds[:1]
+    return [Booster(splits, calibrated, is_held_out=fold_of_row == fold) for fold in held_out_folds]
+
+
 def _boost_with_early_stopping(boosters: list[Booster], calibrated: Predictions) -> Forest | None:
     """Boost all folds in step, and average their trees up to the round of the best held-out loss.
 
@@ -157,6 +167,7 @@ def _boost_with_early_stopping(boosters: list[Booster], calibrated: Predictions)
     held_out = calibrated[np.concatenate([booster.held_out_rows for booster in boosters])]
 
     def held_out_nll() -> Array:
+        """Return the loss of each row of `held_out`, under the trees that did not learn from it."""
         return np.concatenate([booster.held_out_nll() for booster in boosters])
 
     initial_nll = held_out_nll()
@@ -172,8 +183,9 @@ def _boost_with_early_stopping(boosters: list[Booster], calibrated: Predictions)
         elif n_trees - best_n_trees >= _PATIENCE:
             break
 
-    gain = initial_nll - best_nll
-    if held_out.average(gain) > _MIN_GAIN_IN_STANDARD_ERRORS * held_out.standard_error(gain):
+    gain_by_row = initial_nll - best_nll
+    min_gain = _MIN_GAIN_IN_STANDARD_ERRORS * held_out.standard_error(gain_by_row)
+    if held_out.average(gain_by_row) > min_gain:
         trees = [tree for booster in boosters for tree in booster.trees[:best_n_trees]]
         return Forest.join(trees, scale=1 / len(boosters))
     return None
@@ -190,7 +202,7 @@ def _drop_unused_features(
     is_kept = [True] * n_prediction_columns  # One entry for each column of the forest's input.
     for encoding in encodings:
         first_column = len(is_kept)
-        own_columns = first_column + np.arange(encoding.width)
+        own_columns = first_column + np.arange(encoding.width)  # several, if it is one-hot
         is_used = bool(np.isin(own_columns, split_columns).any())
         is_kept += [is_used] * encoding.width
         if is_used:

@@ -6,6 +6,12 @@ of the bins to the right. A tree can then score every split from per-bin sums, w
 - A number is binned at its quantiles, and has a split between each two neighbouring bins.
 - A category has a bin for each value, and a split that sets that value apart from the rest.
 
+The matrix `goes_right` has a row for each split, with a 1 for each bin that it sends to the right:
+
+    age         to 30   31 to 60   over 60        region    other   north   south
+    > 30.5        0        1          1           north       0       1       0
+    > 60.5        0        0          1           south       0       0       1
+
 A finished tree tests `input[index] > threshold`, so each split also records that index and that
 threshold. The input has one entry for a number, and a one-hot entry for each value of a category.
 """
@@ -54,7 +60,7 @@ class BinnedColumn(NamedTuple):
         lowest, highest = cuts.ends().T
         below = highest[:-1]
         above = lowest[1:]
-        middle = (below / 2 + above / 2).astype(np.float32)
+        middle = (below / 2 + above / 2).astype(np.float32)  # Their sum could overflow.
         # Between two adjacent float32 values, the middle may round up to the higher one.
         thresholds = np.where(middle < above, middle, below)
         n_splits = len(thresholds)
@@ -72,8 +78,11 @@ class BinnedColumn(NamedTuple):
         """
         # Bin 0 holds the other levels. Split i sends only bin i + 1, which is level i, right.
         goes_right = np.eye(n_levels, n_levels + 1, k=1)
-        thresholds = np.full(n_levels, 0.5)  # The trees' input is one-hot.
-        return cls(codes + 1, goes_right, np.arange(n_levels), thresholds, width=n_levels)
+        bins = codes + 1
+        # In the trees' one-hot input, split i tests whether entry i is 1 and not 0.
+        input_indices = np.arange(n_levels)
+        thresholds = np.full(n_levels, 0.5)
+        return cls(bins, goes_right, input_indices, thresholds, width=n_levels)
 
 
 @dataclass(frozen=True)
@@ -110,6 +119,7 @@ class CandidateSplits:
             input_indices.append(first_input + column.input_indices)
             first_bin += column.goes_right.shape[1]
             first_input += column.width
+        # A split involves only its own column's bins, so the joint matrix is block diagonal.
         blocks = [csr_array(column.goes_right) for column in columns]
         split_counts = [len(column.thresholds) for column in columns]
         return cls(
@@ -123,4 +133,5 @@ class CandidateSplits:
     def rows_going_right(self, split: int) -> Array:
         """Return whether one split sends each row to the right."""
         bin_goes_right = self.goes_right[[split]].toarray()[0] > 0
-        return bin_goes_right[self.bins[:, self.columns[split]]]
+        bin_of_row = self.bins[:, self.columns[split]]
+        return bin_goes_right[bin_of_row]
