@@ -93,7 +93,7 @@ def test_the_place_where_intervals_fail_is_named():
     first = verdict.findings[0]
     assert verdict.observed_rate.value == pytest.approx(0.9, abs=0.01)
     assert (verdict.status, first.kind) == ("miscalibrated", "coverage")
-    assert (first.direction, first.place.range.axis) == (Direction.TOO_HIGH, Axis.MEAN)
+    assert (first.direction, first.place.range.axis) == (Direction.TOO_NARROW, Axis.MEAN)
     assert (first.place.range.low, first.place.range.high) == pytest.approx((40, 50), abs=0.01)
 
 
