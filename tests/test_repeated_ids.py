@@ -7,6 +7,8 @@ from sklearn.tree import DecisionTreeClassifier
 from support import prepare, run_json
 
 import calmix
+from calmix._io.tables.cells import to_column
+from calmix._io.tables.hashes import hash_texts
 from calmix.estimators import CalibratedClassifier, MixupClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
@@ -207,6 +209,15 @@ def test_later_retries_raise_no_alarm_whatever_the_ids_name(ids, saved):
     result = run_json("monitor", saved(with_retries(log().assign(**ids))), "--time", "second")
     assert result["alarm"] is None
     assert result["rows"] == 3000
+
+
+def test_a_texts_hash_does_not_depend_on_the_other_texts():
+    texts = ["a", "ab", "ba", "é" * 9, "12345678abcdefgh", "abcdefgh12345678", "x" * 500, "x" * 501]
+    together = hash_texts(to_column([*texts, None]))[:-1]
+    assert together.tolist() == [hash_texts(to_column([text]))[0] for text in texts]
+    assert len(set(together)) == len(texts)
+    serial = to_column([f"request-{number:09}" for number in range(50_000)])
+    assert len(set(hash_texts(serial))) == 50_000
 
 
 def test_a_feature_that_decides_the_score_is_no_id(saved):

@@ -75,6 +75,12 @@ def test_an_unclear_order_or_a_stray_word_is_named():
         prepare(flowers() | {"when": [*DAYS.astype(str)[1:], "soon"]}, "price")
 
 
+def test_monthly_dates_are_not_taken_for_days_of_january():
+    monthly = [f"01/{row % 12 + 1:02}/{2023 + row % 5}" for row in range(200)]
+    with pytest.raises(CalmixError, match="date_order='dmy'"):
+        prepare(flowers() | {"when": monthly}, "price")
+
+
 def test_a_column_is_read_at_prediction_as_it_was_in_training(tmp_path):
     columns = flowers() | {
         "when": DAYS.strftime("%d/%m/%Y"),

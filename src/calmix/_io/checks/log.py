@@ -32,6 +32,7 @@ from calmix._io.checks.repeats import (
 from calmix._io.columns.id_names import names_event
 from calmix._io.columns.placeholder_ids import find_placeholder_rows
 from calmix._io.tables.cells import as_text, is_numeric, is_text, matches, mean_length
+from calmix._io.tables.hashes import hash_texts
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
@@ -103,7 +104,7 @@ def hash_ids(table: Table, name: str) -> Array:
         # The id 0 hashes to 0, which is `_NO_ID`. Setting the lowest bit keeps the two apart.
         hashes = hashes | np.uint64(1)
     else:
-        hashes = hash_array(cells.to_numpy(), categorize=False)
+        hashes = hash_texts(cells)
     is_empty = np.array(cells.is_null())
     is_placeholder = find_placeholder_rows(table, name, hashes, ~is_empty)
     return np.where(is_empty | is_placeholder, _NO_ID, hashes)
