@@ -1,5 +1,6 @@
-"""Adaptive mixing in Lightning: a callback that runs a `MixingScheduler`."""
+"""Adaptive mixing in Lightning: a callback that runs a `MixingScheduler` and a `BestModel`."""
 
+import math
 from typing import Any
 
 from calmix._utils.errors import CalmixError, needs_extra
@@ -8,8 +9,10 @@ from calmix._utils.messages import quote, quote_all
 with needs_extra("lightning", "calmix.integrations.lightning"):
     from lightning.pytorch import Callback, LightningModule, Trainer
 
-    from calmix.integrations._adaptive import AdaptiveMixing
+    from calmix.integrations._lightning_validation import Validation, check_can_keep_best
+    from calmix.integrations._run import Run, RunLength
     from calmix.mixing import Method
+    from calmix.mixing._method import MethodUse, innermost, watch_next_use
 
 __all__ = ["MixingCallback"]
 
@@ -21,7 +24,7 @@ class MixingCallback(Callback):
     how far it blends them. The callback runs a `MixingScheduler`, which raises the strength while
     the model overfits. Methods other than SK Mixup are left as they are.
 
-    Each checkpoint holds the scheduler's state, and the embeddings that a method with
+    Each checkpoint holds the callback's state, and the embeddings that a method with
     `space="memory"` stores. On resuming from a checkpoint that was saved just before a validation,
     Lightning skips that validation, so the strength adapts one validation later.
 
@@ -29,37 +32,56 @@ class MixingCallback(Callback):
         method: The method whose `loss` the module's `training_step` returns.
         monitor: The name under which the module logs its validation loss. It must be the same loss
             function as in training.
+        keep_best: Whether `fit` ends with the best weights, as `calmix.nn.BestModel` chooses them.
+            The callback then runs the network that `method.loss` is given on the first validation
+            loader, whose batches must be `(x, y, ...)`, or dicts with "labels".
     """
 
-    def __init__(self, method: Method, monitor: str = "val_loss") -> None:
+    def __init__(
+        self, method: Method, monitor: str = "val_loss", *, keep_best: bool = False
+    ) -> None:
         self.method = method
         self.monitor = monitor
-        self._mixing = AdaptiveMixing(method)  # builds and steps the scheduler
-        self._batches_done = 0  # in the present epoch; set by each batch, so it needs no saving
+        self._run = Run(method, keep_best)
+        self._use = MethodUse()  # how the module calls the method
+        # Each batch sets these two when it starts, so they need no saving.
+        self._batches_done = 0  # in the present epoch
+        self._steps_before_batch = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Check that the run has a validation and an end, and start or resume the scheduler."""
+        """Check that the run has a validation and an end, and start or resume it."""
         if not trainer.enable_validation:
             raise CalmixError(
                 f"MixingCallback needs the validation loss. Log {quote(self.monitor)} in a "
                 "validation_step, and give fit a validation loader."
             )
-        if max(trainer.max_epochs or 0, trainer.max_steps) < 1:
-            raise CalmixError(
-                "MixingCallback needs to know the length of the run. Set max_epochs or max_steps."
-            )
-        self._mixing.begin(resumed=trainer.global_step > 0)
+        if self._run.keep_best:
+            check_can_keep_best(trainer)
+        length = _run_length(trainer)
+        self._run.begin(pl_module, length, trainer.world_size, resumed=trainer.global_step > 0)
+        self._use = watch_next_use(self.method)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        """Fade the mixing strength toward the end of the run."""
-        self._mixing.before_step(_progress(trainer, batch_idx))
+        """Set the mixing strength for the batch."""
+        self._batches_done = batch_idx
+        self._steps_before_batch = trainer.global_step
+        self._run.before_step(self._progress(trainer))
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        """Average the weights if the optimizer has stepped, and note where a stream ends."""
         self._batches_done = batch_idx + 1
+        if trainer.global_step > self._steps_before_batch:
+            self._run.after_step()
+        if trainer.is_last_batch:
+            self._run.end_stream(self._batches_done)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Step the scheduler with the logged validation loss, during `fit` only."""
-        if trainer.state.fn != "fit" or trainer.sanity_checking:
+        if trainer.state.fn != "fit" or trainer.sanity_checking or not self._run.has_new_steps:
             return
         logged = trainer.callback_metrics
         if self.monitor not in logged:
@@ -67,21 +89,56 @@ class MixingCallback(Callback):
                 f"The module logs {quote_all(logged) or 'nothing'}, and no {quote(self.monitor)}. "
                 "Log the validation loss, and name it with monitor=."
             )
-        self._mixing.after_validation(logged[self.monitor], _progress(trainer, self._batches_done))
+        loss = float(logged[self.monitor])
+        self._check_method_is_used(pl_module)
+        self._run.after_validation(loss, self._progress(trainer))
+        if self._run.keep_best:
+            self._run.keep_if_best(Validation(trainer, self._use, logged_loss=loss).score)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Load the best weights, after scoring the last ones if no validation has seen them."""
+        if self._run.keep_best and self._run.has_new_steps:
+            self._run.keep_if_best(Validation(trainer, self._use, logged_loss=None).score)
+        self._run.finish()
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the states of the scheduler and the method, for Lightning's checkpoint."""
-        return self._mixing.state_dict()
+        """Return the state of the run, for Lightning's checkpoint."""
+        return self._run.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Keep a checkpoint's state, to be restored when training starts."""
-        self._mixing.load_state_dict(state_dict)
+        self._run.load_state_dict(state_dict)
+
+    def _progress(self, trainer: Trainer) -> float:
+        return self._run.length.progress(
+            trainer.global_step, trainer.current_epoch, self._batches_done
+        )
+
+    def _check_method_is_used(self, pl_module: LightningModule) -> None:
+        """Raise an error if the callback adapts a method that the module does not train with."""
+        if self._use.has_happened or not self._run.is_adaptive:
+            return
+        # A module that holds the method may yet use it, as after some epochs of warm-up.
+        methods = [value for value in vars(pl_module).values() if isinstance(value, Method)]
+        if any(innermost(method) is innermost(self.method) for method in methods):
+            return
+        raise CalmixError(
+            "The module has not trained with the method that MixingCallback was given, so adapting "
+            "it has no effect. Pass the very object that training_step uses, as in "
+            "MixingCallback(module.method). A loader's worker has only a copy of it."
+        )
 
 
-def _progress(trainer: Trainer, batches_done: int) -> float:
-    """Return the fraction of the run that is done, toward whichever limit comes first."""
-    epochs_done = trainer.current_epoch + batches_done / trainer.num_training_batches
-    # A limit that is not set is -1 or None. Its fraction is then negative, and the other wins.
-    by_epochs = epochs_done / (trainer.max_epochs or -1)
-    by_steps = trainer.global_step / trainer.max_steps
-    return max(by_epochs, by_steps)
+def _run_length(trainer: Trainer) -> RunLength:
+    """Read the run's length. Lightning gives a limit that is not set as -1 or None."""
+    max_epochs = trainer.max_epochs or -1
+    if max_epochs < 1 and trainer.max_steps < 1:
+        raise CalmixError(
+            "MixingCallback needs to know the length of the run. Set max_epochs or max_steps."
+        )
+    return RunLength(
+        max_epochs=max_epochs if max_epochs > 0 else math.inf,
+        max_steps=trainer.max_steps if trainer.max_steps > 0 else math.inf,
+        batches_per_step=trainer.accumulate_grad_batches,
+        batches_per_epoch=trainer.num_training_batches,
+    )

@@ -1,17 +1,18 @@
 """Adaptive mixing in the Hugging Face Trainer: a subclass that mixes its training batches."""
 
-from functools import partial
+import math
 from pathlib import Path
 from typing import Any
 
 from calmix._utils.errors import CalmixError, needs_extra
-from calmix._utils.messages import quote_all
+from calmix._utils.messages import quote, quote_all
 from calmix._utils.notes import warn
 
 with needs_extra("trainer", "calmix.integrations.transformers"):
+    import torch
+    from safetensors import SafetensorError
     from safetensors.torch import load_file, save_file
-    from torch import Tensor, nn
-    from torch.nn import functional
+    from torch import nn
     from transformers import (
         Trainer,
         TrainerCallback,
@@ -19,10 +20,20 @@ with needs_extra("trainer", "calmix.integrations.transformers"):
         TrainerState,
         TrainingArguments,
     )
+    from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
 
-    from calmix.integrations._adaptive import AdaptiveMixing, uses_sk_mixup
+    from calmix.integrations._adaptive import uses_sk_mixup
+    from calmix.integrations._run import RESUME_REMEDY, Run, RunLength
+    from calmix.integrations._trainer_loss import TrainerLoss
+    from calmix.integrations._trainer_model import TrainerModel
+    from calmix.integrations._trainer_validation import (
+        check_can_keep_best,
+        first_eval_name,
+        score_weights,
+    )
     from calmix.mixing import ManifoldMixup, Method, Mixer, NoMixup, SKMixup
-    from calmix.mixing._labels import Criterion
+    from calmix.mixing._dry_run import preserved_random_state
+    from calmix.mixing._hooks import is_compiled
     from calmix.mixing._method import innermost
     from calmix.mixing._tensors import tensors_in
 
@@ -35,45 +46,50 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
     """A `Trainer` that mixes its batches, to classify sequences, tokens or images, or to regress.
 
     To mix is to train on blends of pairs of examples and of their labels. Token ids cannot be
-    blended, so for text the input of the model's head is mixed.
+    blended, so for text the input of the model's head is mixed. The loss is the one that the
+    `Trainer` would use, and with `NoMixup()` so are the final weights.
 
     With SK Mixup (Similarity Kernel Mixup), a `MixingScheduler` adapts how far examples are blended
-    to each evaluation's loss. If `eval_strategy` is unset, it evaluates after each epoch.
+    to the loss on the first evaluation set. If `eval_strategy` is unset, it evaluates after each
+    epoch.
 
     A method with `space="memory"` compares examples by embeddings stored in earlier steps. It needs
     each example's index in a column "ids": see `calmix.mixing.WithIds`. Each checkpoint holds those
-    embeddings and the state of the `MixingScheduler`.
+    embeddings, the state of the `MixingScheduler`, and the weights that `keep_best` keeps.
 
     Args:
         args: The `Trainer`'s positional arguments.
         method: Any method of `calmix.mixing`; by default `SKMixup()`.
+        keep_best: Whether `train` ends with the best weights, as `calmix.nn.BestModel` chooses them
+            at each evaluation.
         kwargs: The `Trainer`'s keyword arguments.
     """
 
-    def __init__(self, *args: Any, method: Method | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, method: Method | None = None, keep_best: bool = False, **kwargs: Any
+    ) -> None:
         self.method = SKMixup() if method is None else method
         self._has_default_method = method is None
-        self._mixing = AdaptiveMixing(self.method)  # builds and steps the `MixingScheduler`
+        self._run = Run(self.method, keep_best)
         super().__init__(*args, **kwargs)
-        if self.compute_loss_func is not None:
-            raise CalmixError(
-                "MixingTrainer cannot give mixed labels to a compute_loss_func. Subclass it, and "
-                "let compute_loss return self.method.loss(model, inputs, labels, criterion) while "
-                "the model is training."
-            )
         if hasattr(self.model, "can_generate") and self.model.can_generate():
             raise CalmixError(
                 "MixingTrainer trains classifiers and regressors, and this model generates text."
             )
-        # The loss is a mean over one batch, so the Trainer must divide it when it accumulates.
-        self.model_accepts_loss_kwargs = False
-        self.add_callback(_SchedulerCallback(self._mixing))
+        self._loss: TrainerLoss | None = None
+        self._attached_method: Method | None = None  # has its hooks on a compiled model
+        # First, so that the callbacks that upload the final model get the best weights.
+        self.callback_handler.callbacks.insert(0, _RunCallback(self._run))
+        # Last, so that it sees what the other callbacks have decided.
+        self.add_callback(_EvaluationCallback(self._run))
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
-        """Train as the `Trainer` does, after checking that adaptive mixing has a validation set."""
-        self._mixing.method = self.method  # the user may have replaced it
-        self._mixing.is_adaptive = uses_sk_mixup(self.method)
-        if self._mixing.is_adaptive and self.eval_dataset is None:
+        """Train as the `Trainer` does, after checking that there is a validation set if needed."""
+        self._run.method = self.method  # the user may have replaced it
+        self._run.is_adaptive = uses_sk_mixup(self.method)
+        if self._run.keep_best:
+            check_can_keep_best(self)
+        if self._run.is_adaptive and self.eval_dataset is None:
             if self._has_default_method:
                 raise CalmixError(
                     "MixingTrainer adapts the mixing strength to the validation loss. Give it an "
@@ -83,27 +99,40 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
                 "Without an eval_dataset the mixing strength is not adapted: SK Mixup keeps the "
                 "settings that it was given."
             )
-            self._mixing.is_adaptive = False
-        return super().train(*args, **kwargs)
+            self._run.is_adaptive = False
+        self._loss = None  # With a model_init, each run has another model.
+        try:
+            return super().train(*args, **kwargs)
+        finally:
+            if self._attached_method is not None:
+                self._attached_method.detach()
+            self._attached_method = None
 
     def compute_loss(
-        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, **kwargs: Any
+        self,
+        model: nn.Module,
+        inputs: dict[str, Any],
+        return_outputs: bool = False,
+        num_items_in_batch: torch.Tensor | int | None = None,
     ) -> Any:
-        """Return the loss on the mixed batch in training, and the model's own loss otherwise."""
-        if not model.training or return_outputs:
-            return super().compute_loss(model, inputs, return_outputs, **kwargs)
-        if "labels" not in inputs:
-            raise CalmixError(
-                f"A batch has {quote_all(inputs)}, and no 'labels' to mix. Rename the column of "
-                "targets to 'labels'."
+        """Return the model's loss: on the mixed batch in training, and on the batch otherwise."""
+        if not model.training or return_outputs or isinstance(self.method, NoMixup):
+            return super().compute_loss(
+                model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
             )
         x = dict(inputs)
-        y, criterion = self._targets_and_criterion(x.pop("labels"))
+        labels = {name: x.pop(name) for name in self._label_names_in(x)}
         ids = None  # the examples' indices in the data set, not the token ids
         if self._uses_memory() and "ids" in x:
             ids = x.pop("ids").cpu()
-        class_dim = -1 if y.ndim == 2 else 1  # the logits of tokens are (B, T, classes)
-        return self._method_for(x).loss(model, x, y, criterion, ids=ids, class_dim=class_dim)
+
+        method = self._method_for(model, x, labels)
+        trainer_model = TrainerModel(model, super().compute_loss, labels, num_items_in_batch)
+        if self._loss is None:
+            self._loss = TrainerLoss(self._smoothing(), getattr(self.model, "config", None))
+        n_batches = getattr(self, "current_gradient_accumulation_steps", 1)
+        epoch = int(self.state.epoch or 0)
+        return self._loss(method, trainer_model, x, ids, n_batches, epoch)
 
     def prediction_step(
         self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
@@ -113,38 +142,77 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
             inputs.pop("ids", None)
         return super().prediction_step(model, inputs, *args, **kwargs)
 
-    def _method_for(self, x: dict[str, Any]) -> Method:
+    def _label_names_in(self, inputs: dict[str, Any]) -> list[str]:
+        """Name the batch's labels. A model that takes none leaves "labels" to the `Trainer`."""
+        expected_names = self.label_names or ["labels"]
+        names = [name for name in expected_names if inputs.get(name) is not None]
+        if not names:
+            raise CalmixError(
+                f"A batch has {quote_all(inputs)}, and no {quote_all(expected_names)} to mix. Name "
+                "the column of targets with label_names= in the TrainingArguments."
+            )
+        return names
+
+    def _method_for(self, model: nn.Module, x: dict[str, Any], labels: dict[str, Any]) -> Method:
         """Return the method, wrapped to mix hidden states if it cannot mix these inputs.
 
         Only a `Mixer`, a method that just transforms the batch, can be wrapped in this way.
         """
-        if not isinstance(self.method, Mixer) or isinstance(self.method, NoMixup):
-            return self.method
-        if all(tensor.is_floating_point() for tensor in tensors_in(x)):
-            return self.method
-        return ManifoldMixup(mixer=self.method)
+        if self._attached_method is not None:
+            return self._attached_method
+        method = self.method
+        are_floats = all(tensor.is_floating_point() for tensor in tensors_in(x))
+        if isinstance(method, Mixer) and not are_floats:
+            if len(labels) > 1:
+                raise CalmixError(
+                    f"The model takes the labels {quote_all(labels)}, so it may have several "
+                    "heads, and only one would be mixed. Name a layer that they share, as in "
+                    'method=ManifoldMixup(mixer=SKMixup(), layers=["encoder"]).'
+                )
+            method = ManifoldMixup(mixer=method)
+        if self.is_in_train and is_compiled(model):
+            method.attach(model)
+            self._attached_method = method
+            torch.compiler.reset()  # Code that was compiled earlier would not call the hooks.
+        return method
 
-    def _targets_and_criterion(self, labels: Tensor) -> tuple[Tensor, Criterion]:
-        """Choose the criterion as transformers' own models do, and convert the labels for it."""
-        config = getattr(self.model, "config", None)
-        problem_type = getattr(config, "problem_type", None)
-        if problem_type is None:
-            if getattr(config, "num_labels", None) == 1:
-                problem_type = "regression"
-            elif labels.is_floating_point():
-                problem_type = "multi_label_classification"
-
-        if problem_type == "regression":
-            return labels.float(), functional.mse_loss
-        if problem_type == "multi_label_classification":
-            return labels.float(), functional.binary_cross_entropy_with_logits
-        smoothing = self.args.label_smoothing_factor
-        return labels, partial(functional.cross_entropy, label_smoothing=smoothing)
+    def _smoothing(self) -> float:
+        """Return the label smoothing with which the `Trainer` replaces the model's loss, or 0."""
+        if self.label_smoother is None or self.compute_loss_func is not None:
+            return 0.0
+        return self.label_smoother.epsilon
 
     def _uses_memory(self) -> bool:
         return getattr(innermost(self.method), "space", None) == "memory"
 
-    # The next three override private methods of the Trainer.
+    def _validation_loss(self, metrics: dict[str, float]) -> float:
+        """Return the loss on the first evaluation set."""
+        name = first_eval_name(self)
+        key = "eval_loss" if name is None else f"eval_{name}_loss"
+        if key not in metrics:
+            raise CalmixError(
+                f"The evaluation gave no {quote(key)}. Give the eval_dataset labels, and name "
+                "their column with label_names= in the TrainingArguments."
+            )
+        return metrics[key]
+
+    # The rest override private methods of the Trainer.
+
+    def _evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        """Evaluate during training. The user's own calls of `evaluate` do not come this way."""
+        if not self._run.needs_validation:
+            return super()._evaluate(*args, **kwargs)
+        if self.args.eval_strategy == "no":
+            # A loader draws a seed, and an evaluation that is ours must not change the dropout.
+            with preserved_random_state(self.args.device):
+                metrics = super()._evaluate(*args, **kwargs)
+        else:
+            metrics = super()._evaluate(*args, **kwargs)
+        if self._run.has_new_steps:
+            progress = self._run.length.progress(self.state.global_step)
+            self._run.after_validation(self._validation_loss(metrics), progress)
+            self._run.keep_if_best(lambda: score_weights(self))
+        return metrics
 
     def _set_signature_columns_if_needed(self) -> None:
         """Keep the column "ids". The Trainer drops every column that the model does not take."""
@@ -152,65 +220,97 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
         if self._uses_memory() and "ids" not in self._signature_columns:
             self._signature_columns.append("ids")
 
-    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        super()._save_optimizer_and_scheduler(output_dir)
+    def _save_checkpoint(self, model: nn.Module, trial: Any, *args: Any, **kwargs: Any) -> None:
+        """Write the run's state first, so that a checkpoint that looks complete has it."""
         if self.args.should_save:
-            save_file(self._mixing.state_dict(), Path(output_dir, STATE_FILE))
+            name = f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
+            folder = Path(self._get_output_dir(trial), name)
+            folder.mkdir(parents=True, exist_ok=True)
+            state = {key: value.contiguous() for key, value in self._run.state_dict().items()}
+            save_file(state, folder / STATE_FILE)
+        super()._save_checkpoint(model, trial, *args, **kwargs)
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
-        if checkpoint is not None and Path(checkpoint, STATE_FILE).exists():
-            self._mixing.load_state_dict(load_file(Path(checkpoint, STATE_FILE)))
+        if checkpoint is None or not (self._run.needs_validation or self._uses_memory()):
+            return
+        path = Path(checkpoint, STATE_FILE)
+        try:
+            self._run.load_state_dict(load_file(path))
+        except (OSError, SafetensorError) as error:
+            raise CalmixError(
+                f"{path} is missing or damaged, so the run cannot continue as it was. "
+                f"{RESUME_REMEDY}"
+            ) from error
 
 
-class _SchedulerCallback(TrainerCallback):  # type: ignore[misc]
-    """A callback that passes the Trainer's progress and validation losses to `AdaptiveMixing`."""
+class _RunCallback(TrainerCallback):  # type: ignore[misc]
+    """A callback that passes the Trainer's progress to a `Run`."""
 
-    def __init__(self, mixing: AdaptiveMixing) -> None:
-        self._mixing = mixing
-        self._is_training = False  # an evaluation outside `train` must not adapt the mixing
-        self._last_evaluated_step: int | None = None
+    def __init__(self, run: Run) -> None:
+        self._run = run
 
     def on_train_begin(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **objects: Any
     ) -> None:
-        self._mixing.begin(resumed=state.global_step > 0)
-        self._is_training = True
-        self._last_evaluated_step = None
+        loader = objects["train_dataloader"]
+        length = RunLength(
+            max_steps=state.max_steps,
+            batches_per_step=args.gradient_accumulation_steps,
+            batches_per_epoch=len(loader) if has_length(loader) else math.inf,
+        )
+        self._run.begin(objects["model"], length, args.world_size, resumed=state.global_step > 0)
 
     def on_step_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        self._mixing.before_step(state.global_step / state.max_steps)
+        self._run.before_step(self._run.length.progress(state.global_step))
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        self._run.after_step()
 
     def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        # By default the Trainer never evaluates, even if it has an eval_dataset.
-        if self._mixing.is_adaptive and args.eval_strategy == "no":
-            control.should_evaluate = True
-
-    def on_evaluate(
-        self,
-        args: TrainingArguments,
-        state: TrainerState,
-        control: TrainerControl,
-        metrics: dict[str, float],
-        **_: Any,
-    ) -> None:
-        """Adapt the mixing to "eval_loss", or to the first of several evaluation sets' losses."""
-        losses = [
-            value
-            for name, value in metrics.items()
-            if name.startswith("eval_") and name.endswith("_loss")
-        ]
-        # With several evaluation sets, the Trainer calls this once for each, at the same step.
-        if self._is_training and losses and state.global_step != self._last_evaluated_step:
-            self._last_evaluated_step = state.global_step
-            loss = metrics.get("eval_loss", losses[0])
-            self._mixing.after_validation(loss, state.global_step / state.max_steps)
+        if not control.should_training_stop:
+            self._run.end_stream(state.global_step * args.gradient_accumulation_steps)
 
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        self._is_training = False
+        self._run.finish()
+
+
+class _EvaluationCallback(TrainerCallback):  # type: ignore[misc]
+    """A callback that asks for the evaluations that a `Run` needs."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        """Move an epoch's evaluation before its last step's checkpoint, or resuming skips it."""
+        is_last_step = float(state.epoch).is_integer() or control.should_training_stop
+        if is_last_step and control.should_save and self._is_due_after_epoch(args, state, control):
+            control.should_evaluate = True
+
+    def on_epoch_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        if self._is_due_after_epoch(args, state, control):
+            control.should_evaluate = self._run.has_new_steps
+
+    def _is_due_after_epoch(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl
+    ) -> bool:
+        if not self._run.needs_validation:
+            return False
+        # By default the Trainer never evaluates, even if it has an eval_dataset.
+        if args.eval_strategy == "no":
+            return True
+        if self._run.keep_best and control.should_training_stop:
+            return True
+        return args.eval_strategy == "epoch" and args.eval_delay <= state.epoch

@@ -118,6 +118,9 @@ class Batch:
             return False
         return builtin.name.lower().startswith(("bce", "binary_cross_entropy", "crossentropy"))
 
+    def before_pass(self, mix: Mix) -> None:
+        """Note the step's only mix before the model runs, for a model that takes the labels too."""
+
     def loss(self, output: Any, mix: Mix | None = None, scale: Tensor | None = None) -> Tensor:
         """Return the mean loss of the model's output.
 

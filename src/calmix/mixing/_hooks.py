@@ -66,7 +66,7 @@ class Hooks(ABC):
         if self._attached:
             return call()
         with self._registered(model):
-            if not _is_compiled(model):
+            if not is_compiled(model):
                 return call()
             warn(
                 "The compiled model runs uncompiled, because this method needs a hook in its "
@@ -91,13 +91,14 @@ def as_module(model: Model | None, purpose: str) -> nn.Module:
         raise CalmixError(
             f"The model must be an nn.Module, not a {type(model).__name__}, for {purpose}."
         )
-    if isinstance(model, nn.DataParallel):
+    parallel = model if isinstance(model, nn.DataParallel) else getattr(model, "module", None)
+    if isinstance(parallel, nn.DataParallel):
         message = (
             "nn.DataParallel runs a copy of the model on each GPU, and this method's hooks cannot "
             "follow several. Use DistributedDataParallel (DDP), as torchrun does for the Hugging "
             "Face Trainer, or one GPU."
         )
-        if len(model.device_ids) > 1:
+        if len(parallel.device_ids) > 1:
             raise CalmixError(message)
         warn(message)
     return model
@@ -173,7 +174,7 @@ def _compiler_is_loaded() -> bool:
     return "torch._dynamo" in sys.modules
 
 
-def _is_compiled(model: nn.Module) -> bool:
+def is_compiled(model: nn.Module) -> bool:
     """Tell whether any part of the model is compiled. torch has no public way to ask."""
     if not _compiler_is_loaded():
         return False

@@ -83,6 +83,8 @@ class LayerHooks(Hooks):
 
         In multiple choice, a layer may have a row for each of an example's `choices`.
         """
+        if not transforms:
+            return call()
         self._choices = choices
         self._pending = dict(transforms)
         self._batch_size = batch_size

@@ -66,6 +66,7 @@ class ManifoldMixup(Wrapper):
         module = as_module(model, "mixing at its layers")
         layer = self._draw_layer(module, batch) if self.mixer.is_active else MODEL_INPUT
         [mix] = self.mixer.draw_mixes(model, batch)
+        batch.before_pass(mix)
 
         x = batch.x
         transforms: dict[str, Transform] = {}

@@ -24,6 +24,9 @@ from calmix.mixing._tensors import Inputs, check_floats
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
+# The attribute in which a method holds a `MethodUse`, until it has filled that in.
+_WATCHER = "_watcher"
+
 
 class Step(NamedTuple):
     """The result of one training step.
@@ -96,10 +99,7 @@ class Method:
             ignore_index=ignore_index,
             class_dim=class_dim,
         )
-        batch.check_criterion()
-        step = self._step(model, batch)
-        innermost(self).finish_step(batch)
-        return step
+        return self.step_on_batch(model, batch)
 
     def loss(
         self,
@@ -197,12 +197,50 @@ class Method:
             described[field.name] = value
         return described
 
+    def step_on_batch(self, model: Model, batch: Batch) -> Step:
+        """Take a `step` on a `batch` that holds its arguments, and may define a loss of its own."""
+        batch.check_criterion()
+        self._tell_watcher(model, batch)
+        step = self._step(model, batch)
+        innermost(self).finish_step(batch)
+        return step
+
     def finish_step(self, batch: Batch) -> None:
         """Observe a `batch` after its loss is computed. `step` calls it on the innermost mixer."""
 
     def _step(self, model: Model, batch: Batch) -> Step:
         """Take a step on checked arguments. The built-in methods override this."""
         raise NotImplementedError(f"{type(self).__name__} must override step.")
+
+    def _tell_watcher(self, model: Model | None, batch: Batch) -> None:
+        """Fill in the record that `watch_next_use` returned, if there is one."""
+        mixer = innermost(self)
+        use = getattr(mixer, _WATCHER, None)
+        if use is not None:
+            delattr(mixer, _WATCHER)
+            use.has_happened = True
+            use.model = model
+            use.criterion = batch.criterion
+            use.ignore_index = batch.ignore_index
+            use.class_dim = batch.class_dim
+
+
+@dataclass
+class MethodUse:
+    """A record of how a training loop calls its method. `Method.step` documents the fields."""
+
+    has_happened: bool = False
+    model: Model | None = None
+    criterion: Criterion | None = None
+    ignore_index: int = IGNORE_INDEX
+    class_dim: int = 1
+
+
+def watch_next_use(method: Method) -> MethodUse:
+    """Return a record that the method fills in the next time that it is given a batch."""
+    use = MethodUse()
+    setattr(innermost(method), _WATCHER, use)
+    return use
 
 
 def innermost(method: Method) -> Method:
@@ -250,6 +288,7 @@ class Mixer(Method, ABC):
                 f"Class ids must have shape (B,), not {tuple(y.shape)}. Flatten the column."
             )
         self.check_inputs(batch.x)
+        self._tell_watcher(None, batch)
         [mix] = self.draw_mixes(None, batch)
         # The targets go first, while the code for small operations is still in the CPU's cache.
         targets = mix.targets(y, num_classes)
@@ -258,6 +297,7 @@ class Mixer(Method, ABC):
     def _step(self, model: Model, batch: Batch) -> Step:
         self.check_inputs(batch.x)
         [mix] = self.draw_mixes(model, batch)
+        batch.before_pass(mix)
         output = self.run_model(model, mix(batch.x), batch, mix)
         return Step(batch.loss(output, mix), output, mix)
 

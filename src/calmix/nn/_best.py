@@ -133,11 +133,18 @@ class BestModel:
         outputs, y = predict()
         loss = validation_loss(outputs, y, criterion)
         self._keep_if_best(selection_loss(outputs, y, criterion))
-        if self._average:
-            with self._average_loaded():
-                outputs, y = predict()
-                self._keep_if_best(selection_loss(outputs, y, criterion))
+        self._score_average(lambda: selection_loss(*predict(), criterion))
         return loss
+
+    def validate_by(self, score: Callable[[], float]) -> None:
+        """Do what `validate` does, but choose by a loss of your own.
+
+        Args:
+            score: Returns the loss of the model as it is. It is called twice, once with the average
+                loaded into the model.
+        """
+        self._keep_if_best(score())
+        self._score_average(score)
 
     def restore(self) -> None:
         """Load the best weights into the model. Call it at the end of the run."""
@@ -195,6 +202,11 @@ class BestModel:
         if self._best and name not in self._best:
             # The layer was frozen at the best epoch, and has taken only one step since.
             self._best |= _copy_to_cpu({name: tensor})
+
+    def _score_average(self, score: Callable[[], float]) -> None:
+        if self._average:
+            with self._average_loaded():
+                self._keep_if_best(score())
 
     def _keep_if_best(self, loss: float) -> None:
         if loss < self._best_loss:
