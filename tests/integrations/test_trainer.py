@@ -260,6 +260,7 @@ def test_keep_best_refusals(tmp_path):
 TWO_PROCESSES = """
 import os, sys, torch
 sys.path[:0] = [sys.argv[2], sys.argv[2] + "/integrations"]
+sys.path.remove(sys.argv[2] + "/uninstalled")  # it hides torchmetrics, which Lightning needs
 import test_lightning, test_trainer
 from tiny_trainers import OwnModel, build_trainer
 from calmix.integrations._trainer_validation import score_weights

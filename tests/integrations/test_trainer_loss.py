@@ -257,7 +257,10 @@ def test_models_that_it_would_mix_wrongly_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("method", [Mixup, lambda: SKMixup(space="memory")])
-def test_a_compiled_text_model_stays_compiled(method, tmp_path):
+def test_a_compiled_text_model_stays_compiled(method, monkeypatch, tmp_path):
+    # With an old accelerate, the arguments set this variable, which must not outlast the test.
+    monkeypatch.setenv("ACCELERATE_DYNAMO_BACKEND", "no")
+
     class Watched(OwnModel):
         def forward(self, input_ids, labels):
             if torch.is_grad_enabled():
