@@ -2,7 +2,8 @@
 
 The three numbered lines are all that differs from training without mixing. `SKMixup` is
 Similarity Kernel Mixup, which mixes similar examples more than dissimilar ones. Its `loss` mixes a
-batch, runs the model and returns the loss. The callback mixes more when the model overfits.
+batch, runs the model and returns the loss. The callback mixes more when the model overfits,
+and ends the run with the best weights.
 """
 
 import lightning
@@ -54,8 +55,8 @@ validation_loader = DataLoader(TensorDataset(x[VALIDATION], y[VALIDATION]), batc
 
 module = Classifier()
 trainer = lightning.Trainer(
-    callbacks=[MixingCallback(module.method)],  # 3
-    max_epochs=15,
+    callbacks=[MixingCallback(module.method, keep_best=True)],  # 3
+    max_epochs=30,
     devices=1,
     logger=False,
     enable_checkpointing=False,
