@@ -84,6 +84,8 @@ class LayerHooks(Hooks):
         In multiple choice, a layer may have a row for each of an example's `choices`.
         """
         if not transforms:
+            if self._layers != AUTO:
+                self._find_layers(model, self.names(model, x=None))  # to report a wrong name now
             return call()
         self._choices = choices
         self._pending = dict(transforms)
@@ -102,7 +104,7 @@ class LayerHooks(Hooks):
         if self._layers == AUTO and self._pending:  # for this pass only, whose head is known
             names = list(self._pending)
         # Find every layer first, so that a wrong name leaves no hook behind.
-        layers = {name: find_layer(model, name.removesuffix(INPUT_SUFFIX)) for name in names}
+        layers = self._find_layers(model, names)
         handles = []
         for name, layer in layers.items():
             if name.endswith(INPUT_SUFFIX):
@@ -111,6 +113,9 @@ class LayerHooks(Hooks):
             else:
                 handles.append(layer.register_forward_hook(partial(self._on_output, name)))
         return handles
+
+    def _find_layers(self, model: nn.Module, names: list[str]) -> dict[str, nn.Module]:
+        return {name: find_layer(model, name.removesuffix(INPUT_SUFFIX)) for name in names}
 
     def _on_input(self, name: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
         return self._apply_pending(name, (args, kwargs))
