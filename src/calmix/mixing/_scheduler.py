@@ -118,8 +118,7 @@ class MixingScheduler:
             is built for it.
         epochs: How many epochs the run has, that is, passes over the training set.
 
-    Attributes:
-        strength: The mixing strength now in use, from 0 to 1. At 0, a step is a plain step.
+    The attribute `strength` is the mixing strength now in use. At 0, a step is a plain step.
 
     >>> method = SKMixup()
     >>> scheduler = MixingScheduler(method, epochs=20)
