@@ -7,6 +7,10 @@ tests for calibration errors.
 A feature is binned without looking at the labels, and each condition is a set of its bins: one
 category of a categorical feature, or a range of consecutive bins of a numeric one.
 
+A numeric feature's bins are described by `Cuts`, which holds its sorted values (`ordered`) and the
+number of those that lie below each cut (`places`). After those *value bins* comes one more bin, for
+the missing values.
+
 Each condition has a Bonferroni weight, which sets its fraction of the significance level. Broad
 conditions (one category, or a third of the rows) get most of the weight, so that testing the many
 finer ranges too costs little statistical power.
@@ -35,10 +39,12 @@ _QUANTILES = (0.03, 0.1, 0.2, 1 / 3, 1 / 2, 2 / 3, 0.8, 0.9, 0.97)
 # A numeric feature with at most this many distinct values gets a bin for each.
 _MAX_SEPARATE_VALUES = 12
 
-# With at most this many distinct values, each also has the weight of a category.
+# A numeric feature with at most this many distinct values, such as a stage from 1 to 4, is like a
+# categorical one. The condition that it equals one of them is therefore weighted as broad.
 _MAX_CATEGORY_LIKE_VALUES = 5
 
-# Only this many of a categorical feature's most frequent categories are searched.
+# Only this many of a categorical feature's most frequent categories are searched. A row's bin is
+# stored in one byte, so this must stay below 256.
 _MAX_CATEGORIES = 200
 
 # The relative Bonferroni weights of the kinds of condition. Any fixed weights keep the false-alarm
@@ -103,27 +109,35 @@ class _RangeConditions(FeatureConditions):
     is_date: bool
 
     def describe(self, index: int) -> Condition:
-        """Describe one condition in the first form that fits.
+        """Describe one condition as "missing", as one value ("visits = 2"), or by its limits.
 
-        The forms are "missing", one exact value ("visits = 2"), and rounded limits ("age ≥ 65").
+        A range that includes the lowest or the highest value bin has no limit on that side, as in
+        "age ≥ 65". A range with neither limit means "not missing".
         """
         bin_range = self.bin_ranges[index]
         missing_bin = self.n_bins - 1
         if bin_range.start == missing_bin:
             return LevelCondition(self.column, "")  # the empty string stands for "missing"
-        # A range that includes the lowest or the highest bin is open on that side.
-        has_low_end = bin_range.start > 0
-        has_high_end = bin_range.stop < missing_bin
+        has_low_limit = bin_range.start > 0
+        has_high_limit = bin_range.stop < missing_bin
         first_bin = bin_range[0]
         last_bin = bin_range[-1]
-        least_by_bin, greatest_by_bin = self.cuts.ends().T
-        least = float(least_by_bin[first_bin])
-        if has_low_end and has_high_end and least == greatest_by_bin[last_bin]:
-            return RangeCondition(self.column, least, least, self.is_date)
-        round_lows, round_highs = zip(*self.cuts.round_ends(), strict=True)
-        low = round_lows[first_bin] if has_low_end else None
-        high = round_highs[last_bin] if has_high_end else None
-        return RangeCondition(self.column, low, high, self.is_date)
+
+        extremes = self.cuts.ends()  # each bin's least and greatest value, (bins, 2)
+        least, _ = extremes[first_bin]
+        _, greatest = extremes[last_bin]
+        if has_low_limit and has_high_limit and least == greatest:
+            return RangeCondition(self.column, float(least), float(least), self.is_date)
+
+        round_limits = self.cuts.round_ends()  # for each bin, two round numbers that enclose it
+        low, _ = round_limits[first_bin]
+        _, high = round_limits[last_bin]
+        return RangeCondition(
+            self.column,
+            low if has_low_limit else None,
+            high if has_high_limit else None,
+            self.is_date,
+        )
 
 
 def feature_conditions(features: Covariates | None) -> list[FeatureConditions]:
@@ -145,7 +159,7 @@ def _category_conditions(column: str, feature: Covariate) -> _CategoryConditions
     # Search the most frequent categories, except any that is too rare or that every row has.
     most_frequent = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]
     is_searchable = (counts >= MIN_SEGMENT_ROWS) & (counts < len(codes))
-    searched = most_frequent[is_searchable[most_frequent]]  # codes, in the order of their bins
+    searched = [code for code in most_frequent if is_searchable[code]]  # in the order of their bins
     other_bin = len(searched)
     # The array has one extra entry at its end, so that the code -1 also maps to `other_bin`.
     bin_of_code = np.full(len(counts) + 1, other_bin, np.uint8)
@@ -166,13 +180,15 @@ def _range_conditions(column: str, feature: Covariate) -> _RangeConditions:
     values = feature.values / SECONDS_PER_DAY if is_date else feature.values
     is_missing = np.isnan(values)
     cuts, n_distinct = _cut_values(values[~is_missing])
-    n_value_bins = len(cuts.places) + 1  # `places` holds the number of values below each cut
-    missing_bin = n_value_bins  # it follows the bins of the values
+    n_value_bins = len(cuts.places) + 1
+    missing_bin = n_value_bins
     all_bins = range(missing_bin + 1)
     weight_by_range = _range_weights(cuts, n_distinct)
     if is_missing.any():
-        weight_by_range[range(missing_bin, missing_bin + 1)] = _BROAD_WEIGHT  # "is missing"
-        weight_by_range[range(n_value_bins)] = _NARROW_WEIGHT  # "is not missing"
+        missing = range(missing_bin, missing_bin + 1)
+        not_missing = range(n_value_bins)
+        weight_by_range[missing] = _BROAD_WEIGHT
+        weight_by_range[not_missing] = _NARROW_WEIGHT
     membership = [[index in bin_range for index in all_bins] for bin_range in weight_by_range]
     return _RangeConditions(
         column=column,
@@ -206,11 +222,11 @@ def _range_weights(cuts: Cuts, n_distinct: int) -> dict[range, float]:
     a half, and range(0, 5) is narrow. range(1, 4) reaches neither end, and is not a condition.
 
     Args:
-        cuts: The sorted values (`ordered`), and the number of them below each cut (`places`).
+        cuts: The feature's value bins.
         n_distinct: The number of distinct values.
     """
-    n_bins = len(cuts.places) + 1
-    if n_bins == 1:
+    n_value_bins = len(cuts.places) + 1
+    if n_value_bins == 1:
         return {}
 
     fraction_below_cut = cuts.places / len(cuts.ordered)
@@ -221,21 +237,21 @@ def _range_weights(cuts: Cuts, n_distinct: int) -> dict[range, float]:
         return nearest_cut + 1  # cut 0 has one bin below it
 
     weights = {}
-    for index in range(1, n_bins):
+    for index in range(1, n_value_bins):
         bins_before = range(index)
-        bins_from_here = range(index, n_bins)
+        bins_from_here = range(index, n_value_bins)
         this_bin = range(index, index + 1)
         for bin_range in (bins_before, bins_from_here, this_bin):
             weights[bin_range] = _NARROW_WEIGHT
     median = bins_below(1 / 2)
-    for half in (range(median), range(median, n_bins)):
+    for half in (range(median), range(median, n_value_bins)):
         weights[half] = _MEDIUM_WEIGHT
     lower = bins_below(1 / 3)
     upper = bins_below(2 / 3)
-    for third in (range(lower), range(lower, upper), range(upper, n_bins)):
+    for third in (range(lower), range(lower, upper), range(upper, n_value_bins)):
         if third:  # ties can leave the middle third with no bins
             weights[third] = _BROAD_WEIGHT
     if n_distinct <= _MAX_CATEGORY_LIKE_VALUES:
-        for index in range(n_bins):
+        for index in range(n_value_bins):
             weights[range(index, index + 1)] = _BROAD_WEIGHT
     return weights

@@ -3,6 +3,12 @@
 A *run* is the folder that `calmix train` or `calmix calibrate` writes. In its predictions.csv, the
 columns `weight`, `cluster`, `follow_up`, `low` and `high` need no option. In any other file they
 do, since a column `weight` may just as well be a weight in kilograms.
+
+The first three describe the design of the *study*: each row's sampling weight, the cluster (such as
+a patient) that it belongs to, and, for a survival outcome, how long it was followed up. A survival
+model predicts the risk of an event within a fixed time, the *horizon*.
+
+A `Source` is the open file, and a `Request` holds the options with which it is to be read.
 """
 
 from dataclasses import replace
@@ -43,7 +49,8 @@ def is_run_file(source: Source) -> bool:
     if not are_whole_numbers or len(np.unique(positions)) < len(positions):
         return False
     # Taking a user's own `weight` for sampling weights would change the results, so that needs more
-    # proof: `calmix train` writes outlier_score, and `calmix calibrate` weights with a mean of 1.
+    # proof. A file from `calmix train` has the column outlier_score. In a file from
+    # `calmix calibrate`, the weights have a mean of 1.
     if "weight" not in outputs or "outlier_score" in outputs:
         return True
     return bool(abs(source.numbers("weight").mean() - 1) < _MEAN_WEIGHT_TOLERANCE)
@@ -53,8 +60,9 @@ def _starts_as_in_run(outputs: tuple[str, ...]) -> bool:
     if any(outputs[: len(first)] == first for first in _FIRST_OUTPUTS):
         return True
     # A multi-label run writes pairs of columns, such as label_cat and p_cat.
-    label = outputs[0].removeprefix(LABEL_PREFIX) if outputs else ""
-    return outputs[:2] == (LABEL_PREFIX + label, f"p_{label}")
+    if len(outputs) < 2 or not outputs[0].startswith(LABEL_PREFIX):
+        return False
+    return outputs[1] == "p_" + outputs[0].removeprefix(LABEL_PREFIX)
 
 
 def with_run_options(source: Source, request: Request) -> Request:
@@ -66,9 +74,11 @@ def with_run_options(source: Source, request: Request) -> Request:
     groups = as_strings(request.subgroups.group) if request.subgroups else ()
     available = {name for name in source.columns if name not in groups}
     if "label" in source.columns and not request.expected.is_multilabel:
-        # Name the label column, or a group called "outcome" would be a second candidate for it.
+        # A label column that no option names is found by its name. A column of groups that is
+        # called "outcome" would then make the choice ambiguous.
         request = replace(request, columns={"label": "label", **request.columns})
     request = _with_level(source, request, available)
+    request = _with_event_class(source, request, available)
     return _with_study(source, request, available)
 
 
@@ -82,17 +92,24 @@ def _with_level(source: Source, request: Request, available: set[str]) -> Reques
     return request
 
 
+def _with_event_class(source: Source, request: Request, available: set[str]) -> Request:
+    """Fill in which class is the event of a survival outcome. A run repeats it in every row."""
+    if request.study is None or request.positive is not None or "event_class" not in available:
+        return request
+    if _horizon(source, available) is None:
+        return request
+    event = next(iter(source.text("event_class").levels), None)
+    # A reserved column has a use already, so it is not read as a feature of the rows.
+    return replace(request, positive=event, reserved=[*request.reserved, "event_class"])
+
+
 def _with_study(source: Source, request: Request, available: set[str]) -> Request:
     """Fill in the weights, the clusters and the follow-up, if the command takes those."""
     study = request.study
     if study is None:
         return request
-    # With a follow-up, a run repeats its horizon and its event's class in every row.
-    horizon = _constant_value(source, "horizon") if {"follow_up", "horizon"} <= available else None
+    horizon = _horizon(source, available)
     follow_up = None if horizon is None else "follow_up"
-    if follow_up and "event_class" in available and request.positive is None:
-        event = next(iter(source.text("event_class").levels), None)
-        request = replace(request, positive=event, reserved=[*request.reserved, "event_class"])
     completed = StudyOptions(
         weight=_or_default(study.weight, "weight" if "weight" in available else None),
         cluster=_or_default(study.cluster, "cluster" if "cluster" in available else None),
@@ -100,6 +117,13 @@ def _with_study(source: Source, request: Request, available: set[str]) -> Reques
         horizon=_or_default(study.horizon, horizon),
     )
     return replace(request, study=completed)
+
+
+def _horizon(source: Source, available: set[str]) -> float | None:
+    """Return the horizon, which a run repeats in every row, or None if it had no follow-up."""
+    if {"follow_up", "horizon"} <= available:
+        return _constant_value(source, "horizon")
+    return None
 
 
 def _or_default(value: Value | None, default: Value | None) -> Value | None:

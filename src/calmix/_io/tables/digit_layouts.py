@@ -38,7 +38,10 @@ class Layout:
         return "yyyy" in self.pattern
 
     def allows(self, order: str | None) -> bool:
-        """Return whether the user's order permits this layout. A leading yyyy needs no order."""
+        """Return whether the user's order permits this layout.
+
+        A layout that starts with yyyy is unambiguous, so every order permits it.
+        """
         return order is None or order in self.orders or self.pattern.startswith("yyyy")
 
     def read(self, numbers: Array) -> Array:
@@ -58,6 +61,7 @@ class Layout:
         if self.has_full_year:
             year = parts["yyyy"]
         else:
+            # Two digits stand for a year from 1969 (69) to 2068 (68).
             year = _FIRST_SHORT_YEAR + (parts["yy"] - _FIRST_SHORT_YEAR) % 100
         is_valid &= (year >= FIRST_YEAR) & (year <= LAST_YEAR)
         is_valid &= (parts["mm"] >= 1) & (parts["mm"] <= 12)
@@ -106,33 +110,35 @@ def has_other_layout(numbers: Array) -> bool:
     """
     if ((numbers >= FIRST_YEAR) & (numbers < LAST_YEAR + 1)).all():
         return _are_years_with_unpadded_months(numbers)
-    for year_is_decimals in (False, True):
-        years = _trailing_years(numbers, year_is_decimals)
-        if years is not None:
-            are_out_of_order = (np.diff(years) < 0).any()
-            return bool(are_out_of_order)
+    for year_of in (_year_in_decimals, _year_in_last_digits):
+        if not _are_years(year_of(numbers[:1])):  # This spares most columns the sorting.
+            continue
+        years_in_numeric_order = year_of(np.sort(numbers))
+        if _are_years(years_in_numeric_order):
+            # For example, 1.2025 is the smaller number, although 52.2024 is the earlier week.
+            return bool((np.diff(years_in_numeric_order) < 0).any())
     return False
 
 
 def _are_years_with_unpadded_months(numbers: Array) -> bool:
     """Return whether the decimals are months without a leading zero, as in 2025.2 and 2025.11."""
-    hundredths = set(np.unique((100 * (numbers % 1)).round(1)))
-    all_months = {10, 20, 30, 40, 50, 60, 70, 80, 90, 11, 12}  # .1 to .9, .11 and .12
-    # November (.11) sorts before February (.2), so with both the order would be wrong.
-    return {20, 11} <= hundredths and hundredths <= all_months
+    decimals = set(np.unique((numbers % 1).round(3)).tolist())
+    unpadded_months = {0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.11, 0.12}
+    # Ordinary fractions of a year can look like some of these. The evidence asked for is February
+    # with November, which would sort before it.
+    has_february_and_november = decimals.issuperset({0.2, 0.11})
+    return has_february_and_november and decimals.issubset(unpadded_months)
 
 
-def _trailing_years(numbers: Array, year_is_decimals: bool) -> Array | None:
-    """Sort the numbers, and return the year that each ends in, or None if any ends in no year.
+def _year_in_decimals(numbers: Array) -> Array:
+    """Return the first four decimals of each number: 2024 for 52.2024."""
+    return np.round(numbers % 1.0 * 10_000)
 
-    The year is either four decimals, as in 52.2024, or the last four whole digits, as in 522024.
-    """
 
-    def year_of(values: Array) -> Array:
-        return np.round(values % 1.0 * 10_000 if year_is_decimals else values % 10_000.0)
+def _year_in_last_digits(numbers: Array) -> Array:
+    """Return the last four whole digits of each number: 2024 for 522024."""
+    return np.round(numbers % 10_000.0)
 
-    if not FIRST_YEAR <= year_of(numbers[0]) <= LAST_YEAR:  # This spares most columns the sorting.
-        return None
-    years = year_of(np.sort(numbers))
-    are_all_years = ((years >= FIRST_YEAR) & (years <= LAST_YEAR)).all()
-    return years if are_all_years else None
+
+def _are_years(numbers: Array) -> bool:
+    return bool(((numbers >= FIRST_YEAR) & (numbers <= LAST_YEAR)).all())
