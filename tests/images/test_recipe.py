@@ -36,6 +36,7 @@ def test_an_image_faces_the_other_way_in_each_epoch(tmp_path):
 def test_a_mirror_image_gets_the_same_answer_and_the_steering_is_shown(tmp_path, monkeypatch):
     # These images are too easy to need mixing.
     monkeypatch.setattr("calmix.mixing._scheduler.OVERFITTING_GAP", -2)
+    monkeypatch.setattr("calmix.mixing._scheduler.MIN_EPOCHS_LEFT", 0)
     x, y = blobs(60)
     np.savez(tmp_path / "x.npz", x=x, y=y)
     made = calmix.train(tmp_path / "x.npz", epochs=5, calibrator="none")

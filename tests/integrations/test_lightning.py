@@ -99,11 +99,11 @@ def test_it_says_when_it_has_nothing_to_adapt_to():
 @pytest.mark.parametrize("data", [TRAINING_SET, Stream()], ids=["data set", "stream"])
 def test_it_resumes_as_if_never_stopped(data, tmp_path):
     settings = {"max_epochs": 30, "keep_best": True, "data": data}
-    checkpoints = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1, every_n_epochs=13)
+    checkpoints = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1, every_n_epochs=4)
     whole = fit(checkpoints, **settings)
-    resumed = fit(resume=tmp_path / "epoch=12.ckpt", **settings)
+    resumed = fit(resume=tmp_path / "epoch=3.ckpt", **settings)
     assert max(resumed.strengths) > 0
-    assert resumed.strengths == pytest.approx(whole.strengths[26:])
+    assert resumed.strengths == pytest.approx(whole.strengths[8:])
     assert_close(resumed.state_dict(), whole.state_dict())
 
 

@@ -55,7 +55,7 @@ def scheduler_steps(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("step", "strategy"), [(29, "no"), (28, "no"), (28, "epoch")], ids=["within", "end", "asked"]
+    ("step", "strategy"), [(9, "no"), (8, "no"), (8, "epoch")], ids=["within", "end", "asked"]
 )
 def test_it_resumes_as_if_never_stopped(step, strategy, tmp_path):
     settings = {"num_train_epochs": 30, "save_strategy": "steps", "save_steps": step}

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from calmix import CalmixError
-from calmix.mixing import ManifoldMixup, MixingScheduler, Mixup, RegMixup, SKMixup
+from calmix.mixing import ManifoldMixup, MixingScheduler, Mixup, NoMixup, RegMixup, SKMixup
 
 
 def train(method, rows, width, epochs=40, scheduled=None):
@@ -38,16 +38,14 @@ def assert_draws_like(scheduled, fixed):
     torch.testing.assert_close(scheduled.draw(points).weight, expected.maximum(1 - expected))
 
 
-def scripted_run(epochs=40, calls=40, scale=1.0):
+def scripted_run(calls=40, scale=1.0, later_validation=0.8):
     """Map the progress to tau_max, for a network that overfits at first, and then no longer."""
-    scheduler, strengths = MixingScheduler(SKMixup(), epochs=epochs), {}
+    scheduler, strengths = MixingScheduler(SKMixup(), epochs=40), {}
     for call in range(1, calls + 1):
-        scheduler.step(
-            scale,
-            training_loss=(0.5 if call / calls <= 0.1 else 1.6) * scale,
-            progress=call / calls,
-        )
-        strengths[call / calls] = scheduler.tau_max
+        progress = call / calls
+        validation, training = (1.0, 0.5) if progress <= 0.1 else (later_validation, 1.3)
+        scheduler.step(validation * scale, training_loss=training * scale, progress=progress)
+        strengths[progress] = scheduler.tau_max
     return strengths
 
 
@@ -62,11 +60,44 @@ def scripted_run(epochs=40, calls=40, scale=1.0):
 def test_it_mixes_a_network_that_overfits_and_ends_clean(wrap):
     kernel = SKMixup()
     strengths = train(wrap(kernel), rows=100, width=128, scheduled=kernel)
-    assert strengths[8:15] == [20] * 7
-    assert strengths[27] > 1
-    assert strengths[28:38] == sorted(set(strengths[28:38]), reverse=True)
+    assert max(strengths[:15]) == 20
     assert strengths[-1] == max(strengths[0], *strengths[38:]) < 1e-6
     assert kernel == SKMixup()
+
+
+def test_mixing_goes_on_only_if_the_validation_loss_improves():
+    improves = scripted_run(later_validation=0.8)
+    stalls = scripted_run(later_validation=0.95)
+    assert improves[0.15] == stalls[0.15] == 20
+    assert improves[0.3] == 20
+    assert max(tau_max for progress, tau_max in stalls.items() if progress >= 0.2) < 1e-6
+
+
+def test_mixing_that_failed_its_trial_never_starts_again():
+    scheduler = MixingScheduler(SKMixup(), epochs=100)
+    for _ in range(16):
+        scheduler.step(1.0, training_loss=0.1)
+    for _ in range(84):
+        assert scheduler.strength == 0
+        scheduler.step(0.5, training_loss=0.01)
+
+
+@pytest.mark.parametrize("epochs", [3, 20])
+def test_a_short_run_is_exactly_a_plain_run(epochs):
+    weights = []
+    for method in (NoMixup(), SKMixup()):
+        torch.manual_seed(0)
+        x, y = torch.randn(32, 8), torch.arange(32) % 2
+        model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(), nn.BatchNorm1d(8), nn.Linear(8, 2))
+        optimizer = torch.optim.Adam(model.parameters())
+        scheduler = MixingScheduler(method if method != NoMixup() else SKMixup(), epochs=epochs)
+        for epoch in range(epochs):
+            optimizer.zero_grad()
+            method.loss(model, x, y).backward()
+            optimizer.step()
+            scheduler.step(10.0 + epoch)  # far above the training loss, and rising
+        weights.append(model.state_dict())
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
 def test_it_never_mixes_a_network_that_cannot_overfit():
@@ -75,7 +106,7 @@ def test_it_never_mixes_a_network_that_cannot_overfit():
 
 @pytest.mark.parametrize(("training", "mixes"), [(1.4, True), (1.0, False)])
 def test_a_training_loss_above_the_validation_loss_before_it_means_wrong_labels(training, mixes):
-    scheduler = MixingScheduler(SKMixup(), epochs=20)
+    scheduler = MixingScheduler(SKMixup(), epochs=40)
     scheduler.step(1.1, training_loss=2.0)
     scheduler.step(0.7, training_loss=training)
     assert (scheduler.tau_max > 1) == mixes
@@ -93,15 +124,15 @@ def test_a_weak_kernel_leaves_every_row_in_its_place():
 def test_the_methods_settings_are_never_overwritten():
     method = RegMixup(mixer=SKMixup(tau_max=0.5, tau_std=0.3))
     settings = method.to_dict()
-    scheduler = MixingScheduler(method, epochs=20)
+    scheduler = MixingScheduler(method, epochs=40)
     scheduler.step(1.0, training_loss=0.1)
-    scheduler.load_state_dict(MixingScheduler(SKMixup(), epochs=20).state_dict())
+    scheduler.load_state_dict(MixingScheduler(SKMixup(), epochs=40).state_dict())
     assert method.to_dict() == settings
 
 
 def test_a_loaders_worker_gets_the_present_strength():
     method = SKMixup()
-    MixingScheduler(method, epochs=20).step(1.0, training_loss=0.1)
+    MixingScheduler(method, epochs=40).step(1.0, training_loss=0.1)
     assert_draws_like(pickle.loads(pickle.dumps(method)), SKMixup(tau_max=20, tau_std=1))
 
 
@@ -137,10 +168,10 @@ def test_a_second_scheduler_starts_as_the_first_did():
     method, runs = SKMixup(space="memory", tau_max=0.5, tau_std=0.3), []
     for _ in range(2):
         torch.manual_seed(0)
-        runs.append(train(method, rows=100, width=16, epochs=20))
+        runs.append(train(method, rows=100, width=16, epochs=30))
     assert runs[0] == runs[1]
     method.tau_max = 2.0
-    scheduler = MixingScheduler(method, epochs=20)
+    scheduler = MixingScheduler(method, epochs=40)
     scheduler.step(1.0, training_loss=0.1)
     assert scheduler.tau_max == 40
     assert_draws_like(method, SKMixup(tau_max=40, tau_std=1.2))
@@ -182,14 +213,14 @@ def test_scoring_without_gradients_is_not_training():
     assert scheduler.tau_max < 1e-6
 
 
-@pytest.mark.parametrize("stop", [0, 4, 7])
+@pytest.mark.parametrize("stop", [0, 4, 10])
 def test_its_state_continues_a_run(stop):
-    first = MixingScheduler(SKMixup(tau_max=0.5), epochs=10)
-    second = MixingScheduler(SKMixup(), epochs=10)
+    first = MixingScheduler(SKMixup(tau_max=0.5), epochs=30)
+    second = MixingScheduler(SKMixup(), epochs=30)
     for _ in range(stop):
         first.step(1.0, training_loss=0.7)
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
-    for _ in range(3):
+    for _ in range(10):
         assert first.tau_max == second.tau_max
         for scheduler in (first, second):
             scheduler.step(1.0, training_loss=torch.tensor(0.7, requires_grad=True))
@@ -209,3 +240,15 @@ def test_refusals():
         MixingScheduler(SKMixup(), epochs=0)
     with pytest.raises(CalmixError, match="not a scheduler's"):
         MixingScheduler(SKMixup(), epochs=10).load_state_dict({"memory": 1})
+
+
+@pytest.mark.parametrize(("epochs", "passes"), [(20, 1), (21, 2)])
+def test_a_process_that_does_not_mix_keeps_in_step_with_those_that_may(epochs, passes, monkeypatch):
+    """A forward pass of DistributedDataParallel waits for that of every other process."""
+    monkeypatch.setattr("torch.distributed.is_initialized", lambda: True)
+    monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
+    method, model, calls = SKMixup(), nn.Linear(2, 2), []
+    model.register_forward_hook(lambda *_: calls.append(1))
+    MixingScheduler(method, epochs=epochs)
+    method.loss(model, torch.randn(8, 2), torch.arange(8) % 2)
+    assert len(calls) == passes

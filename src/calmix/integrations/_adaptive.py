@@ -54,8 +54,7 @@ class AdaptiveMixing:
     def after_validation(self, loss: float, progress: float, n_processes: int) -> None:
         """Update the mixing strength by the validation loss.
 
-        Every process must get the same strength. A step with mixing has an extra forward pass, in
-        which the processes may wait for each other.
+        The losses are averaged over the processes, so that all of them get the same strength.
         """
         self._rewind_to(progress)
         state = self._scheduler.state_dict()

@@ -56,15 +56,14 @@ def check_can_keep_best(trainer: Trainer) -> None:
 
 
 class Validation:
-    """One validation, whose `score` is called for the module's weights and then for their average.
+    """The callback's own pass over the validation set, with whichever weights the network has.
 
     Args:
         trainer: The trainer, during `fit`.
         use: How the module's `training_step` called its method.
-        logged_loss: The validation loss that the module logged for its weights, if it did.
     """
 
-    def __init__(self, trainer: Trainer, use: MethodUse, logged_loss: float | None) -> None:
+    def __init__(self, trainer: Trainer, use: MethodUse) -> None:
         if not isinstance(use.model, nn.Module):
             raise CalmixError(
                 "keep_best validates the network that training_step gives to the callback's "
@@ -73,17 +72,29 @@ class Validation:
         self._trainer = trainer
         self._network = use.model
         self._use = use
-        self._unchecked_loss = logged_loss
 
     def score(self) -> float:
         """Return the loss by which `BestModel` chooses, over the examples of all processes."""
         outputs = self._run_network()
-        if self._unchecked_loss is not None:
-            self._check_against_log(outputs, self._unchecked_loss)
-            self._unchecked_loss = None
         shares = gather_from_processes(outputs, self._trainer.world_size)
         logits, y = concatenate([output for share in shares for output in share])
         return selection_loss(logits, y, self._use.criterion)
+
+    def check_against_log(self, logged_loss: float) -> None:
+        """Raise an error unless this pass gives about the loss that the module logged."""
+        outputs = self._run_network()
+        logged_loss = mean_over_processes(logged_loss, self._trainer.world_size)
+        losses = [self._mean_loss(outputs, self._use.criterion)]
+        if not outputs[0].y.is_floating_point():
+            # Modules often validate by plain cross-entropy, whatever they are trained on.
+            losses.append(self._mean_loss(outputs, criterion=None))
+        if not math.isfinite(logged_loss) or any(_agree(loss, logged_loss) for loss in losses):
+            return
+        raise CalmixError(
+            f"keep_best ran the network on the validation set and got a loss of {losses[0]:.3g}, "
+            f"but the module logged {logged_loss:.3g}. Log the loss that training uses. "
+            f"{BATCH_REMEDY}"
+        )
 
     def _run_network(self) -> list[BatchOutput]:
         """Run the network on this process's batches, leaving the random numbers as they were."""
@@ -113,21 +124,6 @@ class Validation:
             batch = trainer.precision_plugin.convert_input(batch)
             batch = trainer.lightning_module._on_before_batch_transfer(batch)  # noqa: SLF001
             yield trainer.strategy.batch_to_device(batch)
-
-    def _check_against_log(self, outputs: list[BatchOutput], logged_loss: float) -> None:
-        """Raise an error unless the outputs give about the loss that the module logged."""
-        logged_loss = mean_over_processes(logged_loss, self._trainer.world_size)
-        losses = [self._mean_loss(outputs, self._use.criterion)]
-        if not outputs[0].y.is_floating_point():
-            # Modules often validate by plain cross-entropy, whatever they are trained on.
-            losses.append(self._mean_loss(outputs, criterion=None))
-        if not math.isfinite(logged_loss) or any(_agree(loss, logged_loss) for loss in losses):
-            return
-        raise CalmixError(
-            f"keep_best ran the network on the validation set and got a loss of {losses[0]:.3g}, "
-            f"but the module logged {logged_loss:.3g}. Log the loss that training uses. "
-            f"{BATCH_REMEDY}"
-        )
 
     def _mean_loss(self, outputs: list[BatchOutput], criterion: Criterion | None) -> float:
         """Average the losses of the batches by their sizes, as Lightning does."""

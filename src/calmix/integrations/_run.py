@@ -20,6 +20,7 @@ from calmix._utils.files import add_prefix, strip_prefix
 from calmix._utils.notes import warn
 from calmix.integrations._adaptive import AdaptiveMixing, uses_sk_mixup
 from calmix.mixing import Method
+from calmix.mixing._scheduler import MIN_EPOCHS_LEFT
 from calmix.nn import BestModel
 
 MAX_STEPS = 10**9  # the most that `BestModel` accepts
@@ -135,7 +136,8 @@ class Run:
         self._model = model
         self._n_processes = n_processes
         self.has_new_steps = False
-        self._warn_if_not_adapted = not resumed
+        is_too_short_to_mix = length.is_known and length.epochs <= MIN_EPOCHS_LEFT
+        self._warn_if_not_adapted = not resumed and not is_too_short_to_mix
         self._build(state)
 
     def end_stream(self, n_batches: int) -> None:
@@ -172,7 +174,7 @@ class Run:
             self._mixing.after_validation(loss, progress, self._n_processes)
 
     def keep_if_best(self, score: Callable[[], float]) -> None:
-        """Score the weights and their average. `score` must give every process the same loss."""
+        """Score the average of the weights. `score` must give every process the same loss."""
         if self._best is not None:
             self._best.validate_by(score)
 

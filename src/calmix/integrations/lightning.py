@@ -93,12 +93,14 @@ class MixingCallback(Callback):
         self._check_method_is_used(pl_module)
         self._run.after_validation(loss, self._progress(trainer))
         if self._run.keep_best:
-            self._run.keep_if_best(Validation(trainer, self._use, logged_loss=loss).score)
+            validation = Validation(trainer, self._use)
+            validation.check_against_log(loss)
+            self._run.keep_if_best(validation.score)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Load the best weights, after scoring the last ones if no validation has seen them."""
         if self._run.keep_best and self._run.has_new_steps:
-            self._run.keep_if_best(Validation(trainer, self._use, logged_loss=None).score)
+            self._run.keep_if_best(Validation(trainer, self._use).score)
         self._run.finish()
 
     def state_dict(self) -> dict[str, Any]:

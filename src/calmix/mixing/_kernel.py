@@ -41,7 +41,8 @@ class KernelSettings(NamedTuple):
 class Schedule(Protocol):
     """The part of a `MixingScheduler` that `SKMixup` uses."""
 
-    strength: float
+    @property
+    def is_active(self) -> bool: ...
 
     @property
     def kernel_settings(self) -> KernelSettings: ...
@@ -108,7 +109,7 @@ class SKMixup(DistanceMixer):
 
     @property
     def is_active(self) -> bool:
-        return self._schedule is None or self._schedule.strength > 0
+        return self._schedule is None or self._schedule.is_active
 
     def draw(self, points: Tensor) -> Mix:
         settings = self if self._schedule is None else self._schedule.kernel_settings

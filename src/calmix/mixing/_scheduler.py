@@ -9,18 +9,22 @@ and keeps one number, the mixing strength, from 0 (no mixing) to 1. A run has fo
 3. Fade-out. It falls linearly to 0.
 4. The last steps are unmixed.
 
+Overfitting does not prove that mixing will help, so there are two safeguards. Mixing never starts
+with few epochs left, because a network needs many to gain from it. And after a detection it is on
+trial: unless the validation loss soon improves clearly, it stops for the rest of the run.
+
 SK Mixup (Similarity Kernel Mixup) mixes more with a larger `tau_max`, and reaches more distant
 pairs with a larger `tau_std`. The strength scales both. The scheduler never writes to the method's
 settings: `SKMixup` asks for both values whenever it draws, and reports each step's training loss.
 
-The constants were designed together, on the first half of the tasks in benchmarks/regimes.py.
+The constants were designed together, on the design tasks of benchmarks/regimes.py.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from torch import Tensor
+from torch import Tensor, distributed
 
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote_all
@@ -34,6 +38,14 @@ FULL_STRENGTH_END = 0.35  # after a detection, feedback waits until here
 FADE_START = 0.7
 FADE_END = 0.95
 PROGRESS_TOLERANCE = 1e-6  # allows for rounding in the caller's `progress`
+
+# Mixing starts only if this many epochs are left. It harmed fine-tunes of 5 to 20 epochs.
+MIN_EPOCHS_LEFT = 20
+
+# Within this fraction of the run after a detection, the lowest validation loss must fall by this
+# gap, or 14%. Where it did not, as in a head on pretrained embeddings, longer mixing did harm.
+TRIAL_LENGTH = 0.15
+TRIAL_GAP = 0.15
 
 # A gap is the difference between two losses over their mean: see `_relative_gap`.
 OVERFITTING_GAP = 0.3  # a validation loss that is 35% above the training loss
@@ -67,9 +79,12 @@ SAVED_KEYS = {
     "base_tau_std": "width",
     "training_loss_sum": "total",
     "training_steps": "steps",
+    "loss_before_trial": "loss_before_trial",
+    "trial_end": "trial_end",
 }
 
-# The keys that an older release saved, which can still be loaded.
+# The keys that older releases saved, which can still be loaded.
+FORMAT_3_KEYS = set(SAVED_KEYS.values()) - {"loss_before_trial", "trial_end"}
 FORMAT_2_KEYS = {"epochs", "epoch", "base", "level", "best"}
 
 
@@ -88,6 +103,8 @@ class SchedulerState:
         training_loss_sum: The sum of the training losses since the last `step`. It stays on the
             model's device, so that no training step waits for a GPU.
         training_steps: How many losses that sum has.
+        loss_before_trial: The lowest validation loss at the detection, or infinity before one.
+        trial_end: The fraction of the run at which the trial of mixing is judged.
     """
 
     base_tau_max: float
@@ -99,16 +116,21 @@ class SchedulerState:
     best_validation_loss: float = math.inf
     training_loss_sum: float | Tensor = 0.0
     training_steps: int = 0
+    loss_before_trial: float = math.inf
+    trial_end: float = math.inf
 
 
 class MixingScheduler:
     """A schedule for the strength of SK Mixup, used like torch's learning rate schedulers.
 
     A run starts unmixed. In its first fifth, a sign of overfitting or of wrong labels sets the full
-    strength at once, until 35% of the run, because a network does not unlearn what it has
-    overfitted. Otherwise the strength rises while the training loss is well below the validation
-    loss, and falls while it is not. From 70% of the run it fades, and the last 5% is unmixed. Only
-    the ratio of the losses counts.
+    strength at once, because a network does not unlearn what it has overfitted. If the validation
+    loss does not then improve clearly, mixing stops for good. Otherwise the strength rises while
+    the training loss is well below the validation loss, and falls while it is not. From 70% of the
+    run it fades, and the last 5% is unmixed. Only the ratio of the losses counts.
+
+    Mixing never starts with fewer than 20 epochs left. A run of up to 20 epochs, such as most
+    fine-tunes, is therefore exactly a plain run.
 
     At strength s, from 0 to 1, the method mixes with 20 · s⁵ times the `tau_max`, and 4^(s³) times
     the `tau_std`, that it had when the scheduler was built. Its own settings are left as they are.
@@ -121,7 +143,7 @@ class MixingScheduler:
     The attribute `strength` is the mixing strength now in use. At 0, a step is a plain step.
 
     >>> method = SKMixup()
-    >>> scheduler = MixingScheduler(method, epochs=20)
+    >>> scheduler = MixingScheduler(method, epochs=50)
     >>> scheduler.tau_max < 1e-6
     True
     >>> scheduler.step(0.9, training_loss=0.3)
@@ -142,6 +164,16 @@ class MixingScheduler:
         self._state = SchedulerState(base_tau_max=mixer.tau_max, base_tau_std=mixer.tau_std)
         self._fade_until_next_step()
         mixer.follow_schedule(self)
+
+    @property
+    def is_active(self) -> bool:
+        """Whether the method must compute embeddings and draw weights in the coming steps."""
+        if self.strength > 0:
+            return True
+        # Another process may be mixing, and its extra forward pass waits for this process's.
+        is_distributed = distributed.is_available() and distributed.is_initialized()
+        could_mix = self._epochs > MIN_EPOCHS_LEFT
+        return is_distributed and could_mix and distributed.get_world_size() > 1
 
     @property
     def kernel_settings(self) -> KernelSettings:
@@ -207,6 +239,8 @@ class MixingScheduler:
         """
         if state.keys() == FORMAT_2_KEYS:
             state = self.state_dict() | _convert_format_2(state)
+        elif state.keys() == FORMAT_3_KEYS:
+            state = {**state, "loss_before_trial": math.inf, "trial_end": math.inf}
         if state.keys() != set(SAVED_KEYS.values()):
             raise CalmixError(
                 f"The state {quote_all(state)} is not a scheduler's. "
@@ -256,19 +290,40 @@ class MixingScheduler:
     ) -> None:
         """Update the strength by the losses between the fractions `start` and `end` of the run."""
         state = self._state
+        epochs_left = (1 - end + PROGRESS_TOLERANCE) * self._epochs
+        if state.strength == 0 and epochs_left < MIN_EPOCHS_LEFT:
+            return
+        lowest = min(state.best_validation_loss, validation)
         if training is None:
             # Then the only sign of overfitting is a validation loss that climbs from its lowest.
-            lowest = min(state.best_validation_loss, validation)
             self._apply_feedback(_relative_gap(validation, lowest) - OVERFITTING_GAP, start, end)
             return
 
         is_early = end <= DETECTION_END + PROGRESS_TOLERANCE
-        if is_early and _needs_full_strength(validation, training, state.best_validation_loss):
-            state.strength = 1.0
-            state.feedback_start = FULL_STRENGTH_END
+        has_had_trial = math.isfinite(state.loss_before_trial)
+        if has_had_trial:
+            self._judge_trial(lowest, end)
+        elif is_early and _needs_full_strength(validation, training, state.best_validation_loss):
+            self._start_trial(lowest, end)
         target_range = TARGET_GAP_AT_FULL_STRENGTH - TARGET_GAP_UNMIXED
         target_gap = TARGET_GAP_UNMIXED + target_range * state.strength
         self._apply_feedback(_relative_gap(validation, training) - target_gap, start, end)
+
+    def _start_trial(self, lowest_loss: float, progress: float) -> None:
+        """Mix at full strength, and remember the validation loss that mixing must improve on."""
+        state = self._state
+        state.strength = 1.0
+        state.feedback_start = FULL_STRENGTH_END
+        state.loss_before_trial = lowest_loss
+        state.trial_end = progress + TRIAL_LENGTH
+
+    def _judge_trial(self, lowest_loss: float, progress: float) -> None:
+        """Stop mixing for good if the trial is over and the validation loss has hardly improved."""
+        state = self._state
+        is_over = progress >= state.trial_end - PROGRESS_TOLERANCE
+        if is_over and _relative_gap(state.loss_before_trial, lowest_loss) < TRIAL_GAP:
+            state.strength = 0.0
+            state.feedback_start = 1.0  # that is, never
 
     def _apply_feedback(self, error: float, start: float, end: float) -> None:
         """Move the strength by `error`, the gap minus its target, over the feedback phase only."""

@@ -1,4 +1,4 @@
-"""Keep the best weights of a training run, from a moving average or from the model itself.
+"""Keep a moving average of a network's weights, as it was at the best epoch of a run.
 
 Two ideas make this better than ordinary early stopping:
 
@@ -28,18 +28,18 @@ from calmix.nn._collect import collect
 from calmix.nn._validation import selection_loss, validation_loss
 
 # The average looks back over about this fraction of the run...
-WINDOW_OF_RUN = 0.15
+WINDOW_OF_RUN = 0.05
 # ...but over no more than this fraction of the steps so far, so that it forgets the first weights.
-# Both were chosen on the design tasks of benchmarks/regimes.py.
-WINDOW_OF_STEPS_DONE = 0.25
+# On the design tasks of benchmarks/regimes.py, this pair beat (0.15, 0.25) and (0.3, 0.5).
+WINDOW_OF_STEPS_DONE = 0.1
 
 
 class BestModel:
-    """A record of the best weights of a run, which are usually a moving average.
+    """A moving average of a network's weights, and a copy of it from the best epoch.
 
-    After each epoch, `validate` scores the model and the moving average of its weights by their
-    validation loss after temperature scaling. `restore` loads the best of all those into the model.
-    It does not calibrate the model: use `Calibrated` for that.
+    After each epoch, `validate` scores the average by its validation loss after temperature
+    scaling. `restore` loads the best average into the model. It does not calibrate the model: use
+    `Calibrated` for that.
 
     It stores two copies of the trainable parameters and the buffers: the average on the model's
     device, and the best on the CPU. Frozen parameters are not copied.
@@ -93,7 +93,7 @@ class BestModel:
         ignore_index: int = IGNORE_INDEX,
         class_dim: int = 1,
     ) -> float:
-        """Score the model and its average, and remember them if they are the best so far.
+        """Score the average on the validation set, and remember it if it is the best so far.
 
         Args:
             loader: The validation set, as for `collect`. It is read twice.
@@ -118,33 +118,22 @@ class BestModel:
                 verbose=False,
             )
 
-        return self.validate_with(predict, criterion)
-
-    def validate_with(
-        self, predict: Callable[[], tuple[Tensor, Tensor]], criterion: Criterion | None = None
-    ) -> float:
-        """Do what `validate` does, for a loop that runs the model on the validation set itself.
-
-        Args:
-            predict: Returns the model's outputs for the whole validation set, and the labels, as
-                `collect` does. It is called twice, once with the average loaded into the model.
-            criterion: As for `validate`.
-        """
         outputs, y = predict()
         loss = validation_loss(outputs, y, criterion)
-        self._keep_if_best(selection_loss(outputs, y, criterion))
-        self._score_average(lambda: selection_loss(*predict(), criterion))
+        self.validate_by(lambda: selection_loss(*predict(), criterion))
         return loss
 
     def validate_by(self, score: Callable[[], float]) -> None:
-        """Do what `validate` does, but choose by a loss of your own.
+        """Do what `validate` does, for a loop that computes a validation loss of its own.
 
         Args:
-            score: Returns the loss of the model as it is. It is called twice, once with the average
-                loaded into the model.
+            score: Returns the model's loss. It is called with the average loaded into the model.
         """
-        self._keep_if_best(score())
-        self._score_average(score)
+        with self._average_loaded():
+            loss = score()
+            if loss < self._best_loss:
+                self._best_loss = loss
+                self._best = _copy_to_cpu(self._trained_tensors())
 
     def restore(self) -> None:
         """Load the best weights into the model. Call it at the end of the run."""
@@ -202,16 +191,6 @@ class BestModel:
         if self._best and name not in self._best:
             # The layer was frozen at the best epoch, and has taken only one step since.
             self._best |= _copy_to_cpu({name: tensor})
-
-    def _score_average(self, score: Callable[[], float]) -> None:
-        if self._average:
-            with self._average_loaded():
-                self._keep_if_best(score())
-
-    def _keep_if_best(self, loss: float) -> None:
-        if loss < self._best_loss:
-            self._best_loss = loss
-            self._best = _copy_to_cpu(self._trained_tensors())
 
     @contextmanager
     def _average_loaded(self) -> Iterator[None]:

@@ -13,7 +13,8 @@ from calmix.mixing._batch import Batch
 from calmix.mixing._labels import Criterion
 
 # With this many mistakes in the validation set, the losses before and after temperature scaling
-# count equally. It was chosen on the design tasks of benchmarks/regimes.py.
+# count equally. On the design tasks of benchmarks/regimes.py, values from 3 to 30 did about as
+# well.
 MISTAKES_FOR_HALF_WEIGHT = 10
 
 
