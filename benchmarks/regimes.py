@@ -1,13 +1,13 @@
-"""Compare SK Mixup with adaptive mixing against three baselines, on many small tasks.
+"""Compare adaptive SK Mixup and BestModel with a plain training loop, on many small tasks.
 
-The baselines are no mixing, Mixup, and SK Mixup with the paper's fixed settings, all in a plain
-training loop. A classifier's score is its test NLL after temperature scaling, and a regressor's is
-its test RMSE. The regret is the score of adaptive mixing ("Steered" in the tables) over that of the
-best baseline. Means over seeds are geometric. A seed gives every method the same rows, initial
-weights and batches.
+A classifier's score is its test NLL after temperature scaling, and a regressor's is its test RMSE.
+Each run is scored three ways: at the epoch with the lowest validation loss, at the last epoch, and
+with the weights that BestModel keeps. Means over seeds and tasks are geometric. A seed gives every
+method the same examples, initial weights and batches.
 
-The tasks are in regime_tasks.py, in two halves: those on which adaptive mixing was designed, and
-those that had no part in its design.
+The tasks that train from scratch are in regime_tasks.py, and the fine-tunes in
+regime_fine_tuning.py. They come in two halves: those on which adaptive mixing and BestModel were
+designed, and those that had no part in the design.
 
 Finished runs are kept in --out, so a second call continues.
 
@@ -16,180 +16,206 @@ Finished runs are kept in --out, so a second call continues.
 
 import argparse
 import copy
+import math
 import warnings
+from dataclasses import dataclass
 from functools import partial
-from itertools import product
-from pathlib import Path
 
 import numpy as np
 import torch
 from common import cached, make_parser, print_table
-from regime_tasks import (
-    DESIGN_TASKS,
-    UNSEEN_TASKS,
-    Task,
-    TaskData,
-    draw_task_data,
-    flip_and_shift,
-    make_network,
-)
+from regime_fine_tuning import DESIGN_FINE_TUNES, UNSEEN_FINE_TUNES, FineTuningTask
+from regime_tasks import DESIGN_TASKS, UNSEEN_TASKS, Task, TaskData, flip_and_shift
 from scipy import stats
 from torch import Tensor, nn
 from torch.nn import functional
 
 import calmix
 from calmix import mixing
+from calmix.nn import BestModel
 
-HALVES = {"design": DESIGN_TASKS, "unseen": UNSEEN_TASKS}
-# No mixing comes first, and adaptive mixing ("steered") last.
-METHODS = {"none": "No mixing", "mixup": "Mixup", "paper": "`SKMixup()`", "steered": "Steered"}
-# The ways to choose which epoch's model is tested.
-SELECTION_RULES = {
-    "best": "the epoch with the lowest validation loss",
-    "scaled": "the same, judged after a temperature",
-    "last": "the last epoch",
-}
-# A task is lost if the regret exceeds both 3% and its own margin of error.
-MAX_LOG_REGRET = np.log(1.03)
+AnyTask = Task | FineTuningTask
+
+HALVES = {"design": DESIGN_TASKS + DESIGN_FINE_TUNES, "unseen": UNSEEN_TASKS + UNSEEN_FINE_TUNES}
+# A task is lost if a score is worse than its baseline by both 2% and its own margin of error.
+MAX_LOG_RATIO = np.log(1.02)
 
 
-def make_method(name: str, task: Task) -> mixing.Method:
-    if name == "none":
-        return mixing.NoMixup()
-    if name == "mixup":
-        return mixing.Mixup()
-    return mixing.SKMixup(space="label" if task.is_regression else "embedding")
+@dataclass(frozen=True)
+class Comparison:
+    """A method and the weights that it keeps, against no mixing with the `baseline_weights`."""
+
+    title: str
+    method: str
+    weights: str  # "best", "last" or "average"
+    baseline_weights: str = "best"
+
+
+COMPARISONS = [
+    Comparison("`SKMixup()`", "paper", "best"),
+    Comparison("Adaptive", "adaptive", "best"),
+    Comparison("Adaptive, last epochs", "adaptive", "last", baseline_weights="last"),
+    Comparison("`BestModel`", "none", "average"),
+    Comparison("Adaptive and `BestModel`", "adaptive", "average"),
+]
+
+
+@dataclass(frozen=True)
+class Change:
+    """The logarithm of a ratio of scores, and half the width of its 95% confidence interval."""
+
+    mean: float
+    margin: float
+
+    @classmethod
+    def over_seeds(cls, log_ratios: np.ndarray) -> "Change":
+        margin = stats.t.ppf(0.975, len(log_ratios) - 1) * stats.sem(log_ratios)
+        return cls(log_ratios.mean(), margin)
+
+    @classmethod
+    def over_tasks(cls, changes: list["Change"]) -> "Change":
+        """Average the changes of several tasks, whose errors are independent."""
+        margin = math.hypot(*(change.margin for change in changes)) / len(changes)
+        return cls(np.mean([change.mean for change in changes]), margin)
+
+    @property
+    def is_loss(self) -> bool:
+        return self.mean > max(MAX_LOG_RATIO, self.margin)
+
+    def __str__(self) -> str:
+        return f"{np.expm1(self.mean):+.1%} ± {self.margin:.1%}"
 
 
 def score(outputs: Tensor, y: Tensor, validation_outputs: Tensor, validation_y: Tensor) -> float:
     """Return the RMSE, or the NLL after a temperature that is fitted on the validation set."""
     if y.is_floating_point():
         return functional.mse_loss(outputs, y).sqrt().item()
-    calibrator = calmix.calibrators.Temperature("logits").fit(validation_outputs, validation_y)
-    return functional.cross_entropy(outputs / calibrator.temperature_, y).item()
+    calibrator = calmix.calibrators.Temperature("logits")
+    calibrator.fit(validation_outputs.float(), validation_y)
+    return functional.cross_entropy(outputs.float() / calibrator.temperature_, y).item()
 
 
-def train(task: Task, data: TaskData, method_name: str, seed: int) -> dict[str, nn.Module]:
-    """Train a network, and return the model that each selection rule chooses."""
+def train(
+    task: AnyTask, data: TaskData, method_name: str, seed: int, autocast: torch.autocast
+) -> dict[str, nn.Module]:
+    """Train a network, and return it with its "best", its "last" and its "average" weights."""
     x, y = data.train.tensors
-    validation_x, validation_y = data.validation.tensors
     torch.manual_seed(seed)
     # The batches have their own generator, so that a method's random draws do not change them.
     batch_generator = torch.Generator().manual_seed(seed)
-    model = make_network(task, x, data.outputs)
-    optimizer = torch.optim.AdamW(model.parameters(), task.learning_rate, fused=True)
-    training_criterion = functional.mse_loss if task.is_regression else None  # None is the default
-    validation_criterion = training_criterion or functional.cross_entropy
-    method = make_method(method_name, task)
-    scheduler = None
-    if method_name == "steered":
-        scheduler = mixing.MixingScheduler(method, epochs=task.epochs)
+    model = task.make_network(data)
+    steps = task.epochs * math.ceil(len(x) / task.batch_size)
+    learning_rates = task.make_schedule(model, steps)
+    optimizer = learning_rates.optimizer
+    criterion = functional.mse_loss if task.is_regression else None  # None is cross-entropy
 
-    selected = {"last": model}
-    lowest_losses = {"best": np.inf, "scaled": np.inf}
+    method = mixing.NoMixup()
+    if method_name != "none":
+        method = mixing.SKMixup(space="label" if task.is_regression else "embedding")
+    scheduler = None
+    if method_name == "adaptive":
+        scheduler = mixing.MixingScheduler(method, epochs=task.epochs)
+    best_average = BestModel(model, steps=steps)
+
+    models = {}
+    lowest_loss = math.inf
+    model.train()
     for _ in range(task.epochs):
-        model.train()
         for rows in torch.randperm(len(x), generator=batch_generator).split(task.batch_size):
             inputs = flip_and_shift(x[rows]) if task.augment else x[rows]
+            with autocast:
+                loss = method.loss(model, inputs, y[rows], criterion)
             optimizer.zero_grad()
-            method.loss(model, inputs, y[rows], training_criterion).backward()
+            loss.backward()
             optimizer.step()
+            learning_rates.step()
+            best_average.update()
 
-        model.eval()
-        with torch.no_grad():
-            outputs = model(validation_x)
-        losses = {
-            "best": validation_criterion(outputs, validation_y).item(),
-            "scaled": score(outputs, validation_y, outputs, validation_y),
-        }
-        for rule, loss in losses.items():
-            if loss < lowest_losses[rule]:
-                lowest_losses[rule] = loss
-                selected[rule] = copy.deepcopy(model)
+        with autocast:
+            validation_loss = best_average.validate([data.validation.tensors], criterion)
+        if validation_loss < lowest_loss:
+            lowest_loss = validation_loss
+            models["best"] = copy.deepcopy(model)
         if scheduler is not None:
-            scheduler.step(losses["best"])
-    return selected
+            scheduler.step(validation_loss)
+
+    models["last"] = copy.deepcopy(model)
+    best_average.restore()
+    return models | {"average": model}
 
 
 def train_and_test(
-    task: Task, method_name: str, seed: int, data_folder: Path, out: Path
+    task: AnyTask, method_name: str, seed: int, options: argparse.Namespace
 ) -> dict[str, float]:
-    """Return the test score under each selection rule, and the accuracy of the "best" model."""
-    data = draw_task_data(task, seed, data_folder, out)
-    models = train(task, data, method_name, seed)
+    """Return the test score of each choice of weights."""
+    data = task.draw_data(seed, options.data, options.out)
+    uses_bfloat16 = options.bfloat16 and isinstance(task, FineTuningTask)
+    autocast = torch.autocast("cpu", torch.bfloat16, enabled=uses_bfloat16)
+    models = train(task, data, method_name, seed, autocast)
     validation_x, validation_y = data.validation.tensors
     x, y = data.test.tensors
-    with torch.no_grad():
-        scores = {
-            rule: score(model(x), y, model(validation_x), validation_y)
-            for rule, model in models.items()
-        }
-        predicted = models["best"](x).argmax(dim=1)
-    return scores | {"accuracy": (predicted == y).float().mean().item()}
+    scores = {}
+    for weights, model in models.items():
+        model.eval()
+        with torch.no_grad(), autocast:
+            outputs = model(x)
+            validation_outputs = model(validation_x)
+        scores[weights] = score(outputs, y, validation_outputs, validation_y)
+    return scores
 
 
-def run_tasks(tasks: list[Task], options: argparse.Namespace) -> dict[str, np.ndarray]:
-    """Return the logarithms of the scores, as (task, method, seed), for each selection rule."""
-    runs = []
-    for task, method_name, seed in product(tasks, METHODS, range(options.seeds)):
+def log_scores(
+    task: AnyTask, method_name: str, weights: str, options: argparse.Namespace
+) -> np.ndarray:
+    """Return the logarithm of each seed's test score, training whichever runs are not finished."""
+    n_seeds = options.fine_tuning_seeds if isinstance(task, FineTuningTask) else options.seeds
+    scores = []
+    for seed in range(n_seeds):
         path = options.out / task.title.replace(" ", "_") / f"{method_name}-{seed}.npz"
-        compute = partial(train_and_test, task, method_name, seed, options.data, options.out)
-        runs.append(cached(path, compute))
-    shape = (len(tasks), len(METHODS), options.seeds)
-    return {rule: np.log([run[rule] for run in runs]).reshape(shape) for rule in SELECTION_RULES}
+        run = cached(path, partial(train_and_test, task, method_name, seed, options))
+        scores.append(run[weights])
+    return np.log(scores)
 
 
-def margin_of_error(values: np.ndarray) -> float:
-    """Return half the width of the 95% t-interval for the mean over the seeds."""
-    return stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+def compare(task: AnyTask, comparison: Comparison, options: argparse.Namespace) -> Change:
+    baseline = log_scores(task, "none", comparison.baseline_weights, options)
+    scores = log_scores(task, comparison.method, comparison.weights, options)
+    return Change.over_seeds(scores - baseline)
 
 
-def format_change(log_ratios: np.ndarray) -> str:
-    """Format the seeds' log-ratios as a relative change with its margin of error."""
-    return f"{np.expm1(log_ratios.mean()):+.1%} ± {margin_of_error(log_ratios):.1%}"
-
-
-def log_regret(log_scores: np.ndarray) -> np.ndarray:
-    """Return each seed's log-ratio of adaptive mixing to the best baseline, from (method, seed)."""
-    adaptive = log_scores[-1]
-    baselines = log_scores[:-1]
-    return adaptive - baselines[baselines.mean(axis=1).argmin()]
-
-
-def is_lost(log_scores: np.ndarray) -> bool:
-    """Return whether adaptive mixing is clearly worse than the best baseline on a task."""
-    regret = log_regret(log_scores)
-    return regret.mean() > max(MAX_LOG_REGRET, margin_of_error(regret))
-
-
-def print_task_table(tasks: list[Task], log_scores: np.ndarray) -> None:
-    """Print each task's mean scores and regret, from log scores of shape (task, method, seed)."""
+def print_results(tasks: list[AnyTask], options: argparse.Namespace) -> None:
+    """Print a line for each task, then the means and the number of tasks that are lost."""
+    changes = {
+        task: [compare(task, comparison, options) for comparison in COMPARISONS] for task in tasks
+    }
     lines = []
-    for task, task_scores in zip(tasks, log_scores, strict=True):
-        means = [f"{mean:.3f}" for mean in np.exp(task_scores.mean(axis=1))]
-        lines.append([task.title, task.epochs, *means, format_change(log_regret(task_scores))])
-    print_table(["Task", "Epochs", *METHODS.values(), "Steered against the best other"], lines)
+    for task in tasks:
+        plain_score = np.exp(log_scores(task, "none", "best", options).mean())
+        lines.append([task.title, task.epochs, f"{plain_score:.3f}", *changes[task]])
 
-
-def print_summary_table(log_scores_by_rule: dict[str, np.ndarray]) -> None:
-    """Print each method's change against no mixing over all tasks, for each selection rule."""
-    lines = []
-    for rule, log_scores in log_scores_by_rule.items():
-        against_no_mixing = log_scores[:, 1:] - log_scores[:, :1]
-        changes = [format_change(by_seed) for by_seed in against_no_mixing.mean(axis=0)]
-        tasks_lost = sum(is_lost(task_scores) for task_scores in log_scores)
-        lines.append([SELECTION_RULES[rule], *changes, tasks_lost])
-    mixing_methods = list(METHODS.values())[1:]
-    header = ["Against no mixing, in geometric mean, keeping", *mixing_methods, "Tasks lost"]
-    print_table(header, lines)
+    groups = {"From scratch": Task, "Fine-tunes": FineTuningTask, "All": AnyTask}
+    for title, kind in groups.items():
+        group = [changes[task] for task in tasks if isinstance(task, kind)]
+        if group:
+            means = [Change.over_tasks(column) for column in zip(*group, strict=True)]
+            lines.append([f"**{title}**", "", "", *means])
+    columns = zip(*changes.values(), strict=True)
+    tasks_lost = [sum(change.is_loss for change in column) for column in columns]
+    lines.append(["**Tasks lost**", "", "", *tasks_lost])
+    titles = [comparison.title for comparison in COMPARISONS]
+    print_table(["Task", "Epochs", "Plain loop", *titles], lines)
 
 
 def main() -> None:
-    """Run the chosen tasks, and print two tables for each half."""
+    """Run the chosen tasks, and print a table for each half."""
     parser = make_parser(__doc__, data=True, out="build/regimes")
     parser.add_argument("--halves", nargs="+", choices=list(HALVES), default=list(HALVES))
     parser.add_argument("--only", default="", help="run the tasks whose titles contain this")
-    parser.add_argument("--seeds", type=int, default=16)
+    parser.add_argument("--seeds", type=int, default=12, help="for training from scratch")
+    parser.add_argument("--fine-tuning-seeds", type=int, default=3)
+    parser.add_argument(
+        "--bfloat16", action="store_true", help="fine-tune in bfloat16, if the processor has it"
+    )
     options = parser.parse_args()
     torch.set_num_threads(1)
     # A rare class may be missing from the validation set.
@@ -197,12 +223,9 @@ def main() -> None:
 
     for half in options.halves:
         tasks = [task for task in HALVES[half] if options.only in task.title]
-        if not tasks:
-            continue
-        log_scores_by_rule = run_tasks(tasks, options)
-        print(f"\nThe {half} half")
-        print_task_table(tasks, log_scores_by_rule["best"])
-        print_summary_table(log_scores_by_rule)
+        if tasks:
+            print(f"\nThe {half} half")
+            print_results(tasks, options)
 
 
 if __name__ == "__main__":

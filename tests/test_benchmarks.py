@@ -131,16 +131,14 @@ def test_the_papers_protocol_takes_all_of_cifar(script, monkeypatch):
 def test_regimes(script, monkeypatch):
     title = "digits, 300 rows, 20% of training labels random"
     halves = importlib.import_module("regimes").HALVES
+    (task,) = (task for task in halves["design"] if task.title == title)
     # A higher learning rate overfits the random labels in fewer epochs.
-    short_tasks = [replace(task, epochs=25, learning_rate=0.01) for task in halves["design"]]
-    monkeypatch.setitem(halves, "design", short_tasks)
-    printed = script("regimes", "--data", ".", "--only", title, "--seeds", 2)
+    monkeypatch.setitem(halves, "design", [replace(task, epochs=30, learning_rate=0.01)])
+    printed = script("regimes", "--data", ".", "--halves", "design", "--seeds", 2)
 
-    _epochs, *nll_by_method, _regret = printed[title]
-    assert len(nll_by_method) == 4
-    assert all(0.1 < float(nll) < 0.6 for nll in nll_by_method)
-    adaptive_against_no_mixing = printed["the last epoch"][2]
-    assert adaptive_against_no_mixing.startswith("-")
+    _epochs, plain_nll, *_, recipe_against_plain = printed[title]
+    assert 0.1 < float(plain_nll) < 0.6
+    assert recipe_against_plain.startswith("-")
 
 
 def test_the_series_is_predicted_twelve_days_ahead(script, monkeypatch):
