@@ -20,8 +20,16 @@ from calmix import mixing
 from calmix._models.networks.resnets import convnet, resnet
 from calmix._training.learners.cost import allocations
 
+
+def sk_mixup_at_strength_zero() -> mixing.SKMixup:
+    method = mixing.SKMixup()
+    mixing.MixingScheduler(method, epochs=100)  # The strength is 0 until the scheduler steps.
+    return method
+
+
 METHODS = {
     "`NoMixup`": mixing.NoMixup,
+    "`SKMixup`, adaptive, at strength 0": sk_mixup_at_strength_zero,
     "`SKMixup`, memory": partial(mixing.SKMixup, space="memory"),
     "`SKMixup`, embedding": mixing.SKMixup,
     "`Mixup`": mixing.Mixup,

@@ -12,10 +12,10 @@ from torch.utils.data import DataLoader, TensorDataset, default_collate
 import calmix
 from calmix.mixing import MixingScheduler, SKMixup
 
-EPOCHS = 15
-TRAIN = slice(0, 1120)
-VALIDATION = slice(1120, 1400)
-TEST = slice(1400, None)
+EPOCHS = 40
+TRAIN = slice(0, 420)
+VALIDATION = slice(420, 900)
+TEST = slice(900, None)
 
 method = SKMixup(space="input")
 scheduler = MixingScheduler(method, epochs=EPOCHS)

@@ -13,10 +13,10 @@ from torch.utils.data import DataLoader, TensorDataset
 import calmix
 from calmix.mixing import MixingScheduler, SKMixup, WithIds
 
-EPOCHS = 15
-TRAIN = slice(0, 1120)
-VALIDATION = slice(1120, 1400)
-TEST = slice(1400, None)
+EPOCHS = 40
+TRAIN = slice(0, 420)
+VALIDATION = slice(420, 900)
+TEST = slice(900, None)
 
 torch.manual_seed(0)
 digits = load_digits()

@@ -18,10 +18,10 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 import calmix
 from calmix.mixing import MixingScheduler, SKMixup, WithIds
 
-EPOCHS = 15
-TRAIN = slice(0, 1120)
-VALIDATION = slice(1120, 1400)
-TEST = slice(1400, None)
+EPOCHS = 40
+TRAIN = slice(0, 420)
+VALIDATION = slice(420, 900)
+TEST = slice(900, None)
 
 distributed.init_process_group("gloo")
 # Each rank needs its own seed to mix differently. The starting weights are copied from rank 0.

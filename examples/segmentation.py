@@ -9,7 +9,7 @@ from calmix.metrics import Accumulator
 from calmix.mixing import MixingScheduler, SKMixup
 from calmix.nn import Calibrated, collect
 
-EPOCHS = 10
+EPOCHS = 30
 IGNORED = 255  # the label of the pixels on a disc's edge
 RADIUS = 4
 
@@ -52,7 +52,7 @@ model = UNet()
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.02)
 method = SKMixup()
 scheduler = MixingScheduler(method, epochs=EPOCHS)
-train_loader = make_loader(120)
+train_loader = make_loader(40)
 validation_loader = make_loader(60)
 
 for _ in range(EPOCHS):

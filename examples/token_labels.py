@@ -11,7 +11,7 @@ import calmix
 from calmix.mixing import ManifoldMixup, MixingScheduler, SKMixup
 from calmix.nn import Calibrated, collect
 
-EPOCHS = 10
+EPOCHS = 30
 PADDING = 0  # as a token id
 IGNORED = -100  # as a label; calmix ignores it by default, as torch does
 
@@ -50,7 +50,7 @@ model = Tagger()
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.02)
 method = ManifoldMixup(mixer=SKMixup())
 scheduler = MixingScheduler(method, epochs=EPOCHS)
-train_batches = [make_batch() for _ in range(8)]
+train_batches = [make_batch() for _ in range(4)]
 validation_batches = [make_batch() for _ in range(10)]
 test_batches = [make_batch() for _ in range(20)]
 
