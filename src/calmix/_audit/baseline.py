@@ -69,7 +69,7 @@ def compare_with_baseline(
 
     Args:
         model: The audited model's predictions.
-        baseline: The baseline's, as `pair_baseline` has matched them to the model's.
+        baseline: The baseline's, of the same form and with the same labels (see pairing.py).
         bins: The number of bins of the ECE.
         risk_thresholds: The risks at which a user would act, for the net benefit.
     """
@@ -111,8 +111,9 @@ def _compare_metric(
 
     if name in _CALIBRATION_ERRORS:
         # These are not means over rows, so they have a paired method of their own. It takes each
-        # row's probability of an event, and whether that event occurred.
-        assert isinstance(model, TopLabels)
+        # row's probability of an event, and whether that event occurred. The event is the positive
+        # class for the ICI, and "the predicted class is right" for the ECE (`positive` is None).
+        assert isinstance(model, TopLabels)  # a classifier's predictions, of any form
         assert isinstance(baseline, TopLabels)
         forecasts = [model.events(positive), baseline.events(positive)]
         ece_bins = bins if name == "ece" else None  # None selects the ICI, which has no bins

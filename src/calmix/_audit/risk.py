@@ -8,6 +8,8 @@ The risk is the predicted probability of the positive class, and an event is a r
 `rows.events(rows.positive)` gives both as `BinaryForecasts`: each row's risk in `probability`, and
 in `y` whether it is an event. With weights, every count is a weighted one, scaled so that all rows
 sum to their number.
+
+With time-to-event labels, a row is *censored* if it was lost before its outcome was known.
 """
 
 from collections.abc import Collection, Sequence
@@ -117,11 +119,7 @@ def positive_class_name(rows: Predictions) -> str | None:
 
 
 def count_risk(rows: Probabilities) -> RiskCounts:
-    """Count the observed and the expected events.
-
-    With time-to-event labels, a row is censored if it was lost before its outcome was known. The
-    expected count includes such rows.
-    """
+    """Count the observed and the expected events. The expected count includes censored rows."""
     assert rows.positive is not None
     forecasts = rows.events(rows.positive)
     # Unlike `forecasts.weight`, the sampling weight is not 0 for a censored row.

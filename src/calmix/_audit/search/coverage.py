@@ -63,10 +63,12 @@ class CoverageStats(EventStats):
         `Stats` adds up each returned array into `sums`, whose two halves are thus the two counts.
         """
         assert isinstance(rows, CoverageEvents)
+        # `Counts.terms` gives each row's part in the sums of observed and expected events.
         inclusive = Counts.terms(rows)
-        if np.array_equal(rows.y, rows.strictly_inside):
+        if np.array_equal(rows.y, rows.strictly_inside):  # No target is on an end.
             return [*inclusive, *inclusive]
-        return [*inclusive, *Counts.terms(replace(rows, y=rows.strictly_inside))]
+        strict = Counts.terms(replace(rows, y=rows.strictly_inside))
+        return [*inclusive, *strict]
 
     @cached_property
     def counts(self) -> Counts:
@@ -92,9 +94,11 @@ class CoverageStats(EventStats):
 
         Undercoverage is measured with the intervals' ends included, and overcoverage without them.
         """
-        low, _ = self.counts.bounds(ci_level)
-        _, high = self._strict_counts.bounds(ci_level)
-        furthest = np.maximum(self.predicted - low, high - self.predicted)
+        lowest_with_ends, _ = self.counts.bounds(ci_level)
+        _, highest_without_ends = self._strict_counts.bounds(ci_level)
+        undercoverage = self.predicted - lowest_with_ends
+        overcoverage = highest_without_ends - self.predicted
+        furthest = np.maximum(undercoverage, overcoverage)
         return np.where(self.weighted_rows > 0, furthest / self.tolerances.gap, 0)
 
     def min_error_in_tolerances(self, ci_level: CILevel = 0.95) -> Array:
@@ -103,13 +107,19 @@ class CoverageStats(EventStats):
         A coverage is plausible from the lower bound without the ends to the upper bound with them.
         The error is 0 if the stated coverage lies in that span.
         """
-        low, _ = self._strict_counts.bounds(ci_level)
-        _, high = self.counts.bounds(ci_level)
-        return self.error_in_tolerances(np.clip(self.predicted, low, high))
+        lowest_without_ends, _ = self._strict_counts.bounds(ci_level)
+        _, highest_with_ends = self.counts.bounds(ci_level)
+        nearest_plausible = np.clip(self.predicted, lowest_without_ends, highest_with_ends)
+        return self.error_in_tolerances(nearest_plausible)
 
 
 class CoverageCurve(RegressionCurve[CoverageStats]):
-    """The fraction of the targets that lie inside their intervals, against the stated level."""
+    """The fraction of the targets that lie inside their intervals, against the stated level.
+
+    The rows are `Gaussians`: a predicted mean and standard deviation (std) for each target. The
+    intervals follow from those, unless the model gave its own ends, `low` and `high`. The base
+    class sums the rows into `CoverageStats`, and keeps the sums of all rows in `_whole_curve`.
+    """
 
     curves = (Curve(Quantity.COVERAGE),)
 
@@ -133,7 +143,7 @@ class CoverageCurve(RegressionCurve[CoverageStats]):
         return self._segment_data_of(self._events, self._whole_curve)
 
     def _finding(self, stats: CoverageStats, place: Place, ci_level: float = 0.95) -> Finding:
-        """Describe an error in the coverage of the rows at `place`."""
+        """Describe an error in the coverage of the rows at `place`. `severity` ranks it."""
         comparison = stats.compare(ci_level)
         largest_error = float(stats.max_error_in_tolerances(ci_level))
         may_exceed_tolerance = largest_error > 1
@@ -147,31 +157,35 @@ class CoverageCurve(RegressionCurve[CoverageStats]):
         )
 
     def _is_small(self, error_in_tolerances: float) -> bool:
-        """Say whether an error is within 2 points (`SLIGHT_GAP`), which a report calls "slight".
+        """Say whether an error is small enough for a report to call it "slight".
 
-        With a stricter tolerance than the default of 5 points, that limit shrinks in proportion. It
-        is 1 point for a tolerance of 2.5 points.
+        The limit is 2 percentage points (`SLIGHT_GAP`). If the tolerance is stricter than the
+        default of 5 points, the limit shrinks in proportion: to 1 point for a tolerance of 2.5.
         """
-        return error_in_tolerances * max(self._tolerances.gap, DEFAULT_GAP) <= SLIGHT_GAP
+        if self._tolerances.gap >= DEFAULT_GAP:
+            error = error_in_tolerances * self._tolerances.gap
+            return error <= SLIGHT_GAP
+        error_at_default_tolerance = error_in_tolerances * DEFAULT_GAP
+        return error_at_default_tolerance <= SLIGHT_GAP
 
     def whole_curve_finding(
         self, curve_index: int, stats: CoverageStats, group: Group | None = None
     ) -> Finding:
         """Describe the coverage. For all rows, also say whether a calibrator could correct it.
 
-        A calibrator scales the predicted standard deviations (stds), so it needs a model that gave
-        some. If the intervals follow from those stds, the finding also says by how much they are
-        wrong: `error_ratio` is the size of the observed errors over that of the predicted ones.
+        A calibrator scales the predicted stds, so it needs a model that gave some. If the intervals
+        follow from those stds, the finding also says by how much they are wrong: an `error_ratio`
+        of 1.3 means that the errors are 1.3 times as large as the stds predict.
         """
         finding = super().whole_curve_finding(curve_index, stats, group)
         if group:
             return finding
         rows = self._rows
-        do_intervals_follow_from_stds = rows.low is None  # the model gave no ends of its own
-        if do_intervals_follow_from_stds:
+        if rows.low is None:  # The model gave stds, and no intervals of its own.
             return replace(finding, correctable=True, error_ratio=error_ratio(rows).value)
-        has_only_intervals = rows.implied
-        return replace(finding, correctable=not has_only_intervals)
+        if rows.implied:  # The model gave only intervals, and the stds were derived from them.
+            return replace(finding, correctable=False)
+        return replace(finding, correctable=True)  # The model gave both.
 
     def _subset_means(self, inside: Array) -> SubsetMeans:
         """Return the stated and the observed coverage of the rows in the mask `inside`."""

@@ -3,16 +3,20 @@
 A model can be right on average and still wrong in part of its range: "where it predicts a risk of
 0.8 to 1, the observed rate is 0.6". To find such ranges, the rows are binned by their predictions
 (curve_bins.py), and each bin is summed into `Stats`, such as "200 rows, 31.5 events expected, 44
-observed". `RangeScan` adds up every range of consecutive bins, and tests it. It does so at once for
-several calibration curves (one for each class) in several groups of rows (one for each hospital).
+observed". `RangeScan` adds up every range of consecutive bins, and tests it.
+
+It does so at once for several calibration curves (one for each class) in several groups of rows
+(one for each hospital). `Stats` are indexed like an array: with 2 hospitals, 3 classes and 14 bins,
+the bins have the shape (2, 3, 14), and their 105 ranges have the shape (2, 3, 105).
 
 The ranges of one curve share its significance level α by a weighted Bonferroni correction: range i
 is significant if pᵢ < α wᵢ / Σ w. The ranges that reach one end of the curve get most of the
 weight, because that is where models go wrong.
 
 `Stats` give each range a test statistic `z`, which is positive if the predictions are too low. They
-also give its error in tolerances: divided by the largest error that does not matter, so that above
-1 it matters. The `min_` and `max_` errors are the extremes within a confidence interval.
+also give its error in units of the *tolerance*, the largest error that does not matter. If 5
+percentage points are tolerated, an error of 8 points is 1.6. The `min_` and `max_` errors are the
+extremes within a confidence interval.
 """
 
 from collections.abc import Iterator
@@ -56,15 +60,19 @@ class BinRange(Generic[StatsT]):
     def shows_more_than(self, whole_curve: StatsT) -> bool:
         """Say whether this range is worth reporting beside the error of its whole curve.
 
-        It is if the whole curve's mean error would give a wrong idea of it, in one of three ways.
+        It is if the error of the whole curve, with all its rows pooled, would give a wrong idea of
+        the range.
         """
         errs_the_other_way = self.stats.z * whole_curve.z < 0
+        if errs_the_other_way:
+            return True
         largest_curve_error = whole_curve.max_error_in_tolerances()
         smallest_range_error = self.stats.min_error_in_tolerances(self.ci_level)
-        is_clearly_larger = smallest_range_error > largest_curve_error
-        estimated_range_error = self.stats.error_in_tolerances(self.stats.observed)
-        only_range_is_too_large = estimated_range_error > 1 and largest_curve_error <= 1
-        return bool(errs_the_other_way or is_clearly_larger or only_range_is_too_large)
+        if smallest_range_error > largest_curve_error:
+            return True
+        is_curve_within_tolerance = largest_curve_error <= 1
+        is_range_beyond_tolerance = self.stats.error_in_tolerances(self.stats.observed) > 1
+        return bool(is_curve_within_tolerance and is_range_beyond_tolerance)
 
 
 class _AllRanges(NamedTuple):
@@ -127,7 +135,8 @@ class RangeScan(Generic[StatsT]):
         is_whole_curve = is_lowest & is_highest
         has_empty_end = ~is_filled[..., first] | ~is_filled[..., last]
         weights[is_whole_curve | has_empty_end] = 0
-        return weights / weights.sum(axis=-1, keepdims=True).clip(min=1)
+        total = weights.sum(axis=-1, keepdims=True)  # 0 if the curve has under two nonempty bins
+        return weights / total.clip(min=1)
 
     @cached_property
     def adjusted_p_value(self) -> Array:
@@ -155,7 +164,8 @@ class RangeScan(Generic[StatsT]):
             return
         stats = self.range_stats[group_index, curve_index][candidates]
         weights = self._bonferroni_weights[group_index, curve_index][candidates]
-        # Dividing 5% among the ranges makes all their intervals hold together 95% of the time.
+        # The weights divide a 5% chance of error among the ranges, so that their confidence
+        # intervals are all right at once 95% of the time.
         ci_levels = 1 - 0.05 * weights
         is_interval_beyond = stats.min_error_in_tolerances(ci_levels) > 1
         is_estimate_beyond = stats.error_in_tolerances(stats.observed) > 1
@@ -179,8 +189,8 @@ class RangeScan(Generic[StatsT]):
 
         Args:
             alpha: The significance level of one curve's scan.
-            n_curves: How many curves to look at, from the first. This leaves out a binary
-                classifier's confidence, which follows from its positive class's probability.
+            n_curves: Only the first `n_curves` are searched. A binary classifier's last curve, of
+                its confidence, is left out, because it follows from the positive class's curve.
 
         Returns:
             The curve's index and the range with the largest such error, or None if there is none.
@@ -193,14 +203,15 @@ class RangeScan(Generic[StatsT]):
         errors = self.range_stats[is_near].min_error_in_tolerances()
         if errors.max() <= 1:
             return None
-        group_index, curve_index, range_index = np.argwhere(is_near)[errors.argmax()].tolist()
+        positions = np.argwhere(is_near)  # a (group, curve, range) for each of the `errors`
+        group_index, curve_index, range_index = positions[errors.argmax()].tolist()
         return curve_index, self._range_at(group_index, curve_index, range_index)
 
     def part_stats(self, partition: Partition) -> StatsT:
         """Return the sums in each part of a partition, (groups, curves, parts).
 
-        A partition is a fixed division into ranges, its parts. One is the quintiles, in each of
-        which the verdict "calibrated" requires a small error.
+        A partition divides a curve into fixed ranges, its parts, such as the five quintiles. The
+        verdict "calibrated" requires a small error in each quintile.
         """
         membership = self.bins.membership(partition)  # (curves, bins, parts)
         return self.bin_stats.apply(lambda sums: (sums[..., None] * membership).sum(axis=-2))

@@ -8,9 +8,11 @@ The first of these cases that fits gives the answer:
     2. dates                       2025-03-31            DATE
     3. anything else               red, green, red       CATEGORY; TEXT if none repeats
 
-The exception is *codes*: cells that look like numbers or dates but name categories, such as
-postcodes. The user or the column's name says that they are codes, and they become a CATEGORY, or an
-ID or TEXT if none repeats.
+The exception is *codes*: cells that look like numbers or dates but name categories. They become a
+CATEGORY, or an ID or TEXT if none repeats. There are two ways to recognise them:
+
+- They are *declared*, whatever the cells are: by the user, or by a name such as zip_code.
+- A name such as hospital or region stands above whole numbers. `are_codes` accepts these too.
 
 A *non-numeric* cell is one that is neither a number nor missing, such as "n.d." above.
 """
@@ -80,24 +82,27 @@ def classify_column(table: Table, name: str, *, categorical: bool = False) -> Co
         categorical: Whether the user, or the type of a data frame's column, says that it holds
             categories.
     """
-    is_declared_categorical = categorical or name_suggests_code(name)
+    is_declared = categorical or name_suggests_code(name)
     try:
         values, is_non_numeric = table.parse(name)
     except CalmixError:  # The decimal mark is ambiguous, as in 1,234. For codes it does not matter.
-        if not is_declared_categorical:
+        if not is_declared:
             raise
         return ColumnVerdict(_text_or_category(table, name), is_code=True)
-    may_have_inequalities = is_non_numeric.any() and not is_declared_categorical
+    may_have_inequalities = is_non_numeric.any() and not is_declared
     if may_have_inequalities and _has_numeric_inequalities(table, name, values):
         values, is_non_numeric = table.parse(name, inequalities=True)  # <7.0 becomes 7.0.
 
     column = _ParsedColumn(table, name, values, is_non_numeric)
     if _holds_numbers(column):
-        return _verdict_on_numbers(column, categorical)
+        if is_declared or are_codes(name, values):
+            return ColumnVerdict(_kind_of_codes(column), is_code=True)
+        return ColumnVerdict(_kind_of_numbers(column))
     if holds_dates(table, name):
-        kind = ColumnKind.CATEGORY if is_declared_categorical else ColumnKind.DATE
-        return ColumnVerdict(kind, is_code=is_declared_categorical)
-    return _verdict_on_text(column, categorical)
+        if is_declared:
+            return ColumnVerdict(ColumnKind.CATEGORY, is_code=True)
+        return ColumnVerdict(ColumnKind.DATE)
+    return _verdict_on_text(column, is_declared)
 
 
 def warn_if_mostly_numbers(table: Table, name: str, verdict: ColumnVerdict) -> None:
@@ -133,7 +138,8 @@ def _has_numeric_inequalities(table: Table, name: str, values: Array) -> bool:
     """
     if np.isnan(values).all() or not any_matches(table.arrow(name), INEQUALITY):
         return False
-    return len(table.text(name).levels) >= _MIN_DISTINCT_CELLS_WITH_INEQUALITIES
+    distinct_cells = table.text(name).levels
+    return len(distinct_cells) >= _MIN_DISTINCT_CELLS_WITH_INEQUALITIES
 
 
 def _holds_numbers(column: _ParsedColumn) -> bool:
@@ -144,10 +150,11 @@ def _holds_numbers(column: _ParsedColumn) -> bool:
     """
     numbers = column.values[~np.isnan(column.values)]
     n_non_numeric = int(column.is_non_numeric.sum())
+    if len(numbers) == 0:
+        return n_non_numeric == 0  # A column whose cells are all missing counts as numeric.
     max_typos = max(1, _MAX_TYPOS_PER_NUMBER * len(numbers))
     if n_non_numeric <= max_typos:
-        is_lone_text = n_non_numeric == 1 and len(numbers) == 0
-        return not is_lone_text
+        return True
     if len(np.unique(numbers)) < _MIN_DISTINCT_NUMBERS:
         return False
     return _has_few_distinct_texts(column) or _holds_annotated_measurements(column, numbers)
@@ -167,50 +174,50 @@ def _holds_annotated_measurements(column: _ParsedColumn, numbers: Array) -> bool
     return not any_matches(column.table.arrow(column.name), _LETTERED_CODE)
 
 
-def _verdict_on_numbers(column: _ParsedColumn, categorical: bool) -> ColumnVerdict:
-    """Classify a column of numbers, which may be quantities, ids or codes."""
-    is_code = categorical or are_codes(column.name, column.values)
-    if is_code and column.is_non_numeric.any():  # Codes such as 250, 401 and V45 are all text.
-        kind = _text_or_category(column.table, column.name)
-    else:
-        kind = _kind_of_numbers(column.name, column.values, is_code)
-    return ColumnVerdict(kind, is_code)
+def _kind_of_numbers(column: _ParsedColumn) -> ColumnKind:
+    """Return NUMBER, ID or ROW_NUMBER for a numeric column that does not hold codes."""
+    n_rows = len(column.values)
+    if n_rows <= _MAX_ROWS_WITHOUT_IDS:
+        return ColumnKind.NUMBER
+    return classify_numbers(column.name, column.values, n_rows)
 
 
-def _verdict_on_text(column: _ParsedColumn, categorical: bool) -> ColumnVerdict:
+def _kind_of_codes(column: _ParsedColumn) -> ColumnKind:
+    """Return ID or TEXT for numeric codes that identify their rows, and otherwise CATEGORY."""
+    if column.is_non_numeric.any():  # Codes such as 250, 401 and V45 are all text.
+        return _text_or_category(column.table, column.name)
+    n_rows = len(column.values)
+    if n_rows <= _MAX_ROWS_WITHOUT_IDS:
+        return ColumnKind.CATEGORY
+    is_filled = ~np.isnan(column.values)
+    if is_filled.mean() < _MIN_FILLED_ID_FRACTION:
+        return ColumnKind.CATEGORY
+    kind = classify_numbers(column.name, column.values[is_filled], n_rows)
+    identifies_rows = kind in (ColumnKind.ID, ColumnKind.ROW_NUMBER)
+    return ColumnKind.ID if identifies_rows else ColumnKind.CATEGORY
+
+
+def _verdict_on_text(column: _ParsedColumn, is_declared: bool) -> ColumnVerdict:
     """Classify a column of neither numbers nor dates, and note if numbers may have been meant."""
     kind = _text_or_category(column.table, column.name)
     is_mostly_numbers = np.count_nonzero(~np.isnan(column.values)) > column.is_non_numeric.sum()
-    if is_mostly_numbers and not (categorical or are_codes(column.name, column.values)):
-        return ColumnVerdict(kind, first_non_numeric_row=int(column.is_non_numeric.argmax()))
-    return ColumnVerdict(kind)
-
-
-def _kind_of_numbers(name: str, values: Array, is_code: bool) -> ColumnKind:
-    """Return NUMBER, ID or ROW_NUMBER for quantities, and CATEGORY or ID for codes."""
-    n_rows = len(values)
-    is_known = ~np.isnan(values)
-    # `classify_numbers` never calls a column with NaN an id, but an id may have some blank cells.
-    if is_code and is_known.mean() >= _MIN_FILLED_ID_FRACTION:
-        values = values[is_known]
-    kind = ColumnKind.NUMBER
-    if n_rows > _MAX_ROWS_WITHOUT_IDS:
-        kind = classify_numbers(name, values, n_rows)
-    if not is_code:
-        return kind
-    # Codes are never quantities: they are ids if they identify their rows, or else categories.
-    return ColumnKind.CATEGORY if kind == ColumnKind.NUMBER else ColumnKind.ID
+    if not is_mostly_numbers:
+        return ColumnVerdict(kind)
+    if is_declared or are_codes(column.name, column.values):
+        return ColumnVerdict(kind)
+    return ColumnVerdict(kind, first_non_numeric_row=int(column.is_non_numeric.argmax()))
 
 
 def _text_or_category(table: Table, name: str) -> ColumnKind:
     """Return TEXT if most cells are filled and no value repeats, and otherwise CATEGORY."""
     if len(table) <= _MAX_ROWS_WITHOUT_IDS:
         return ColumnKind.CATEGORY
-    cells = table.arrow(name)
-    for searched in (cells[:_ROWS_SEARCHED_FIRST], cells):
-        filled = without_missing(searched, table.missing).drop_null()
-        if len(filled.unique()) < len(filled):
-            return ColumnKind.CATEGORY
-    # After the loop, `filled` holds the filled cells of the whole column.
+    cells = table.arrow(name)  # a pyarrow array
+    first_filled = without_missing(cells[:_ROWS_SEARCHED_FIRST], table.missing).drop_null()
+    if len(first_filled.unique()) < len(first_filled):
+        return ColumnKind.CATEGORY
+    filled = without_missing(cells, table.missing).drop_null()
+    if len(filled.unique()) < len(filled):
+        return ColumnKind.CATEGORY
     is_mostly_filled = len(filled) >= _MIN_FILLED_ID_FRACTION * len(cells)
     return ColumnKind.TEXT if is_mostly_filled else ColumnKind.CATEGORY

@@ -125,8 +125,8 @@ def columns_of_arguments(arguments: PredictionArrays) -> PredictionColumns:
 
 def _check_row_order(arguments: PredictionArrays) -> None:
     """Check that the pandas indexes of all arguments agree, including columns inside dicts."""
-    # `check_same_order` compares the others with the first value. So the labels and predictions
-    # are put first, and keep those places when their values are filled in.
+    # The error names the first pair that disagrees. To put the labels and predictions first, their
+    # keys are inserted first. They keep those places when `update` fills in the values.
     values: dict[str, Any] = dict.fromkeys(option.name for option in fields(PredictionArrays))
     values.update(vars(arguments))
     for name in ("groups", "features"):
@@ -149,9 +149,10 @@ def _column_names(values: ArrayLike) -> list[str]:
     """Return the names in a data frame or a Series, unless pandas or polars made them up."""
     frame = as_frame(values)
     columns = [_series_name(values)] if frame is None else list(frame.columns)
-    positions = list(range(len(columns)))
-    polars_defaults = [f"column_{position}" for position in positions]
-    if columns in ([""], positions, polars_defaults):
+    unnamed_array = [""]
+    pandas_defaults = list(range(len(columns)))
+    polars_defaults = [f"column_{position}" for position in range(len(columns))]
+    if columns in (unnamed_array, pandas_defaults, polars_defaults):
         return []
     return [str(column) for column in columns]
 
@@ -175,7 +176,7 @@ def as_named_scores(
     if holds_lists or (multilabel and _series_name(values)):
         columns = []
     scores = Scores(array, role, columns, label_name=_series_name(truth))
-    if multilabel or scores.is_lone:
+    if multilabel or scores.is_lone:  # A lone column scores one of two classes.
         return scores
     # Columns that are named for class ids, such as p_1 and p_0, are sorted by those ids.
     return scores.reordered(class_id_order(columns))

@@ -79,7 +79,11 @@ def _load_truth(
 
 
 def _load_scores(source: Source, roles: Roles, labels: Sequence[str]) -> Scores | None:
-    """Load the scores in the order in which the user named them, or else sorted by class."""
+    """Load the scores, if there are any.
+
+    Columns that were recognised by their names (`found_by_name`), such as p_cat and p_dog, are
+    sorted by class. Columns that the user listed stay in that order.
+    """
     if not roles.scores:
         return None
     columns = in_class_order(roles.scores, labels) if roles.found_by_name else roles.scores
@@ -136,7 +140,7 @@ def _is_labelled(truth: Categorical | Array) -> Array:
 
 
 def _load_features(source: Source, roles: Roles) -> Covariates | None:
-    """Load the features, with a warning if `all_features` could not take every column."""
+    """Load the features, and warn if the option `all_features` found none or skipped some."""
     features = roles.features
     if features.none_available:
         warn(

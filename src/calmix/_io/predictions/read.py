@@ -1,7 +1,11 @@
 """The entry points for reading predictions: from arrays, from a file, and from a baseline's file.
 
-Each returns the checked predictions, and a `Reading`: a record of which column was read as what.
-A `Request` says what the caller wants from a file, and `Expected` what it knows beforehand.
+Each returns the `Predictions`, and a `Reading`: a record of which column had which *role*, such as
+"label", "probs" or "weight". A `Request` says what the caller wants from a file. Its `Expected` is
+what is known beforehand: the type of the predictions, their classes and likely column names.
+
+A *baseline* is a second model for the same rows. A *follow-up* is how long a row was watched for an
+event, as in survival analysis. A row is *censored* if that ended before its outcome was known.
 """
 
 import os
@@ -44,8 +48,8 @@ def read_unchecked_arrays(
 ) -> tuple[Predictions, Reading]:
     """Read a caller's arrays without the data checks, which a baseline does not need again.
 
-    A *baseline* is a second model for the same rows. `has_follow_up` says that the rows have
-    follow-up times, which were passed with the first model and are not among these arguments.
+    `has_follow_up` is for a baseline. It says that the rows have follow-up times, which were passed
+    with the first model and are not among these arguments.
     """
     columns = columns_of_arguments(arguments)
     if has_follow_up or columns.follow_up is not None:
@@ -76,7 +80,7 @@ def read_file(
         subgroups=options,  # for the groups and the features
         can_judge_intervals=is_audit,
         can_be_multilabel=True,
-        reserved=options.drop,
+        reserved=options.drop,  # These columns get no role.
         policy=CheckPolicy.from_options(options),
     )
     predictions, reading = read_predictions(
@@ -97,27 +101,30 @@ def read_baseline(
     Its other columns are recognised in the usual way.
     """
     data = _open(path, options)
-    # The names to look for, by role: the user's, or else the unusual ones in the model's file.
+    # Column names by role, such as {"label": "died"}. Those that the user gave override those that
+    # were found in the model's file. A name that the baseline's file lacks is ignored.
     columns = model_reading.remembered | options.columns()
-    # If the baseline is a table with labels, they tell which class each of its columns is for.
-    # Otherwise the model's classes are used. `data` is a `Path` only for an .npz file.
-    if not isinstance(data, Path) and find_named_truth(data, columns):
+    is_table = not isinstance(data, Path)  # and not an .npz file
+    if is_table and find_named_truth(data, columns):
+        # The table has a column of labels, so its classes are worked out as the model's were.
         expected = Expected(type(model), classes=None, columns=columns)
         request = Request(expected=expected, positive=options.positive, study=options)
     else:
         model_classes = getattr(model, "classes", None)  # A regression has none.
-        request = Request(expected=Expected(type(model), classes=model_classes, columns=columns))
+        expected = Expected(type(model), classes=model_classes, columns=columns)
+        request = Request(expected=expected)
     try:
         return read_predictions(data, request)
     except Ambiguous as error:
-        # The options that would settle it apply to the model's file too, so none can be offered.
+        # This error normally suggests options that say how to read the file. They would apply to
+        # the model's file too, so give other advice.
         raise CalmixError(
             f"In the baseline: {error.problem} Give its columns the same names as the model's."
         ) from None
 
 
 def _open(path: Path, options: ReadOptions) -> "Path | Table":
-    """Return a file's table, or the path itself for an .npz file."""
+    """Return a file's table without any rows of totals, or the path itself for an .npz file."""
     if is_npz(path):
         return path
     # These import pyarrow, which is slow.

@@ -60,9 +60,9 @@ class TableSource(Source):
         return self._texts[column]
 
     def numbers(self, column: str) -> Array:
-        # Parsing one record's text takes longer than predicting it. So a column that has few rows,
-        # and no digit in any of them, is not parsed.
-        if self._table.short_column_texts(column, _NO_DIGITS):
+        # This shortcut is for predicting a few records, where parsing takes longer than predicting.
+        is_short_and_has_no_digits = bool(self._table.short_column_texts(column, _NO_DIGITS))
+        if is_short_and_has_no_digits:
             return np.full(len(self._table), np.nan)
         try:
             self._parsed[column] = self._parse(column)
@@ -132,24 +132,27 @@ class TableSource(Source):
         return np.ma.masked_invalid(self._table.numbers(column))
 
     def read_labels(self, column: str, class_hints: Sequence[str] = ()) -> Categorical:
-        """Read labels, with -1 for a missing one. A marker that the hints mention is a class."""
+        """Read labels, with -1 for a missing one.
+
+        `class_hints` are texts that mention the classes: the names of the columns of scores, and
+        any classes that are known already. With the hints "p_EU" and "p_NA", the label "NA" is a
+        class, and not a marker.
+        """
         labels = self.text(column)
         if labels.codes.min() >= 0:  # No label is missing.
             return labels
         # Some cells look missing. Read them again, keeping any marker that is really a class.
-        table = self._table
-        all_markers = table.missing
-        user_markers = table.options.na  # These always mean missing.
+        all_markers = self._table.missing
+        user_markers = self._table.options.na  # These always mean missing, as does an empty cell.
         classes = _markers_that_are_classes(all_markers, class_hints, labels.levels)
         real_markers = ["", *user_markers, *(all_markers - classes)]
-        labels = table.text(column, missing=real_markers)
+        labels = self._table.text(column, missing=real_markers)
 
-        # With one column of scores and the labels "EU" and "NA", "NA" may be the second class.
-        # A single label such as "yes" raises no such doubt, since its other class is "no".
-        has_one_class = len(labels.levels) == 1 and not binary_class_pair(labels.levels)
-        has_one_score = len(class_hints) == 1  # The only hint is that column's name.
-        if has_one_class and has_one_score and not user_markers:
-            self._refuse_ambiguous_marker(column, labels.levels[0])
+        # One column of scores implies two classes. If the labels are "EU" and "NA", then "NA" may
+        # be the second, unless the user has said what the markers are.
+        has_one_score_column = len(class_hints) == 1  # The only hint is that column's name.
+        if has_one_score_column and not user_markers and _lacks_second_class(labels.levels):
+            self._refuse_ambiguous_marker(column, only_class=labels.levels[0])
         return labels
 
     def _refuse_ambiguous_marker(self, column: str, only_class: str) -> None:
@@ -160,10 +163,12 @@ class TableSource(Source):
             raise Ambiguous(
                 f"Column {quote(column)} has only {quote(only_class)} and {quote(marker)}, "
                 "which may mark a missing value.",
+                # Each remedy is a case, with the option that the message suggests for it.
                 {"If it is a class": {"na": ""}, "If it means missing": {"na": marker}},
             )
 
     def read_predicted_classes(self, column: str) -> Categorical:
+        """Read predicted classes. Every row must have one, so a marker such as NA is a class."""
         predicted = self.text(column)
         if predicted.codes.min() < 0:
             predicted = self._table.text(column, missing=[""])
@@ -171,9 +176,10 @@ class TableSource(Source):
         return predicted
 
     def read_label_matrix(self, columns: Sequence[str]) -> Array:
+        """Read multi-label targets, (n, labels): 1 for yes, 0 for no, and NaN if missing."""
         grades = [as_grades(self._table.text(name), f"Column {quote(name)}") for name in columns]
         matrix = np.column_stack(grades)
-        return np.where(matrix < 0, np.nan, matrix)
+        return np.where(matrix < 0, np.nan, matrix)  # `as_grades` gives -1 for a missing cell.
 
     def read_weights(self, column: str, is_labelled: Array) -> Array | None:
         from calmix._io.tables.roles import read_weights
@@ -204,6 +210,11 @@ class TableSource(Source):
         return self._table
 
 
+def _lacks_second_class(classes: Sequence[str]) -> bool:
+    """Return whether there is one class, and it does not imply the other, as "yes" implies "no"."""
+    return len(classes) == 1 and not binary_class_pair(classes)
+
+
 def _markers_that_are_classes(
     markers: frozenset[str], class_hints: Sequence[str], labels: Sequence[str]
 ) -> set[str]:
@@ -219,11 +230,12 @@ def _markers_that_are_classes(
         whole_word = rf"(?<![^\W_]){re.escape(marker)}(?![^\W_])"
         return re.search(whole_word, hints, flags) is not None
 
+    def is_label_already(marker: str) -> bool:
+        [position] = match_texts([marker], labels)
+        return position >= 0
+
     exact = {marker for marker in markers if marker and is_mentioned(marker)}
     if exact:
         return exact
-    return {
-        marker
-        for marker in markers
-        if is_mentioned(marker, re.IGNORECASE) and match_texts([marker], labels) == [-1]
-    }
+    in_any_case = {marker for marker in markers if is_mentioned(marker, re.IGNORECASE)}
+    return {marker for marker in in_any_case if not is_label_already(marker)}

@@ -2,7 +2,7 @@
 
 Both formats can store a long text once and repeat it in every row (*dictionary encoding*), so a
 small file may hold a column that fills all memory. Each column is therefore measured first. One
-that is *oversized* is replaced with nulls, and causes an error only if it is used.
+that is *oversized* is replaced with nulls by `with_unread`, and causes an error only if it is used.
 
 Throughout, `source` is how messages name the file.
 """

@@ -2,15 +2,19 @@
 
 Training and monitoring put rows in order by a time column, which may hold any numbers that increase
 over time. But 31032025 is larger than 01042025, so dates must not be sorted as numbers.
-`read_digit_dates` therefore tries each *layout* of digits, such as ddmmyyyy, on the column:
+`read_digit_dates` therefore tries each *layout* of digits, such as ddmmyyyy, on the column. The
+dates that a layout makes of the numbers are a *reading*. The first case that applies decides:
 
-- If no layout fits, the times are plain numbers.
-- If one with a four-digit year fits, they are dates. The user must choose between two that fit.
-- Shorter layouts, such as ddmmyy, may fit a batch number by chance. The times stay numbers if that
-  leaves the rows in the same order. Otherwise the user must name the order of day, month and year.
+    the readings                               example          result
+    1. There is none.                          1, 2, 3          plain numbers
+    2. The user's `date_order` selects one.    310325, "dmy"    dates
+    3. They may fit by chance, and they leave  202503, 202504   plain numbers, unless the caller
+       the rows in the same order.                              needs dates
+    4. They agree, and have four-digit years.  31032025         dates
+    5. Any others.                             310325, 010425   an error that asks for `date_order`
 
-The layouts are tried on values, not on texts, because most formats drop a leading zero. The monitor
-imports this module, and pyarrow is slow to import, so this module must not use it.
+The layouts are tried on values, not on texts, because most file formats drop a leading zero. The
+monitor imports this module, and pyarrow is slow to import, so this module must not use it.
 """
 
 from collections.abc import Callable
@@ -29,14 +33,6 @@ from calmix._utils.messages import option, quote
 _MIN_DATE_FRACTION = 0.9
 # A layout is first tried on this many rows, and is ruled out unless it reads over half of them.
 _SAMPLE_ROWS = 200
-# A counter that is misread as dates has "years" from 69 (1969) to 68 (2068), and so spans up to a
-# century. Few real logs span more than 60 years.
-_MAX_SHORT_YEAR_SPAN = 60 * 365 * SECONDS_PER_DAY
-# The longest span, 20 years, that is accepted for mmyy. Days written as mmdd (0101 to 1231) also
-# fit mmyy, but then span 31 years.
-_MAX_SHORT_MONTHS = 240
-# Numbers in mmyy may skip some months, but must not span more than this many for each number.
-_MAX_MONTHS_PER_NUMBER = 1.5
 _SECONDS_PER_MONTH = 365.25 / 12 * SECONDS_PER_DAY
 
 
@@ -64,31 +60,62 @@ class _Reading:
         """Whether the dates are in another order than the numbers."""
         return bool((np.diff(self.dates) < 0).any())
 
-    @property
-    def is_evident(self) -> bool:
-        """Whether the fit is strong evidence that the numbers are dates."""
-        if self.layout.pattern.startswith("yyyy"):
-            return "dd" in self.layout.pattern  # Without a day, 202503 could be week or quarter 3.
-        # The counter 10012001, 10012002, ... differs only in what would be the year.
-        months = self.dates.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12
-        is_yearly = np.ptp(months) == 0 and np.ptp(self.dates) > _SECONDS_PER_MONTH
-        return self.layout.has_full_year and not is_yearly
 
-    @property
-    def is_coincidence(self) -> bool:
-        """Whether a layout with a two-digit year fits by chance, as it may fit a counter."""
-        if self.layout.has_full_year:
-            return False
-        span = np.ptp(self.dates)
-        if "dd" not in self.layout.pattern:
-            # Very many numbers fit four digits, so they must be nearly consecutive as months.
-            n_months = span / _SECONDS_PER_MONTH
-            max_months = min(_MAX_MONTHS_PER_NUMBER * len(self.dates), _MAX_SHORT_MONTHS)
-            return bool(n_months > max_months)
-        # A counter such as 100101 to 100199 keeps its first two digits, while its "year" varies.
-        n_later_digits = len(self.layout.pattern) - 2
-        leading_digits = self.numbers[~np.isnan(self.seconds)] // 10**n_later_digits
-        return bool(span > _MAX_SHORT_YEAR_SPAN and np.ptp(leading_digits) == 0)
+def _is_evidently_dates(reading: _Reading) -> bool:
+    """Return whether a reading is strong evidence that the numbers are dates."""
+    layout = reading.layout
+    if not layout.has_full_year:
+        return False
+    if layout.pattern.startswith("yyyy"):
+        return "dd" in layout.pattern  # Without a day, 202503 could be week or quarter 3.
+    # The counter 10012001, 10012002, ... reads as the same month of different years.
+    month_of_year = reading.dates.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12
+    is_same_month = np.ptp(month_of_year) == 0
+    spans_over_a_month = np.ptp(reading.dates) > _SECONDS_PER_MONTH
+    may_be_counter = is_same_month and spans_over_a_month
+    return not may_be_counter
+
+
+def _is_coincidence(reading: _Reading) -> bool:
+    """Return whether a layout with a two-digit year fits only by chance."""
+    if reading.layout.has_full_year:
+        return False
+    if "dd" in reading.layout.pattern:
+        return _is_misread_counter(reading)
+    return _are_months_scattered(reading)
+
+
+# Two-digit years run from 69 (1969) to 68 (2068), so a counter that is misread as dates spans up to
+# a century. Few real logs span more than 60 years.
+_MAX_PLAUSIBLE_SPAN_SECONDS = 60 * 365 * SECONDS_PER_DAY
+
+
+def _is_misread_counter(reading: _Reading) -> bool:
+    """Return whether the dates span too many years, while their first two digits never change.
+
+    For example, ddmmyy reads the counter 100101 to 100199 as the 10th of January in 99 years.
+    """
+    n_later_digits = len(reading.layout.pattern) - 2
+    first_two_digits = reading.numbers[~np.isnan(reading.seconds)] // 10**n_later_digits
+    is_too_long = np.ptp(reading.dates) > _MAX_PLAUSIBLE_SPAN_SECONDS
+    return bool(is_too_long and np.ptp(first_two_digits) == 0)
+
+
+# Numbers in mmyy may skip some months, but must not span more than this many for each number.
+_MAX_MONTHS_PER_NUMBER = 1.5
+# The longest span, 20 years, that is accepted for mmyy. Days written as mmdd (0101 to 1231) also
+# fit mmyy, but then span 31 years.
+_MAX_SPAN_MONTHS = 240
+
+
+def _are_months_scattered(reading: _Reading) -> bool:
+    """Return whether the months of mmyy or mm.yy have too many gaps, or too long a span.
+
+    Very many numbers fit these layouts, so only a nearly consecutive run of months is accepted.
+    """
+    span_months = np.ptp(reading.dates) / _SECONDS_PER_MONTH
+    has_many_gaps = span_months > _MAX_MONTHS_PER_NUMBER * len(reading.dates)
+    return bool(has_many_gaps or span_months > _MAX_SPAN_MONTHS)
 
 
 def read_digit_dates(
@@ -102,30 +129,33 @@ def read_digit_dates(
 
     Args:
         times: Every row's time, as a finite number.
-        order: The order of day, month and year that the user named.
+        order: The user's option `date_order`, such as "dmy" for day, month, year.
         place: A function that says where a row is, for a message.
         needs_dates: Whether the user asked for something that only dates allow.
     """
     readings = _fitting_readings(times)
-    if not readings:
+    if not readings:  # Case 1 of the module's docstring.
         _refuse_other_layouts(times)
         return None
 
+    # An order excludes the other orders' layouts, except those that start with yyyy. If it excludes
+    # every reading, go on with all of them, so that an error can list them.
     allowed = [reading for reading in readings if reading.layout.allows(order)]
-    # If the user's order fits no reading, go on with all of them, so that an error can list them.
     readings = _best_readings(allowed or readings)
     best = readings[0]
-    user_named_layout = order in best.layout.orders
-    if not user_named_layout:
-        must_be_dates = needs_dates or any(
-            reading.is_evident or reading.reorders_rows for reading in readings
-        )
-        if not must_be_dates:
-            return None
-        is_clear = allowed and best.layout.has_full_year and _give_same_dates(readings)
-        if not is_clear:
-            raise _unclear_layout_error(readings)
-    return _seconds_of_rows(best, times, place)
+    if order in best.layout.orders:  # Case 2.
+        return _seconds_of_rows(best, times, place)
+
+    must_be_dates = needs_dates or any(
+        _is_evidently_dates(reading) or reading.reorders_rows for reading in readings
+    )
+    if not must_be_dates:  # Case 3.
+        return None
+    if not allowed:  # The user's order contradicts the numbers.
+        raise _unclear_layout_error(readings)
+    if best.layout.has_full_year and _give_same_dates(readings):  # Case 4.
+        return _seconds_of_rows(best, times, place)
+    raise _unclear_layout_error(readings)  # Case 5.
 
 
 def _give_same_dates(readings: list[_Reading]) -> bool:
@@ -167,7 +197,7 @@ def _fitting_readings(times: Array) -> list[_Reading]:
     for layout in layouts:
         reading = _Reading(layout, numbers, layout.read(numbers))
         date_fraction = np.average(np.isfinite(reading.seconds), weights=row_counts)
-        if date_fraction > _MIN_DATE_FRACTION and not reading.is_coincidence:
+        if date_fraction > _MIN_DATE_FRACTION and not _is_coincidence(reading):
             readings.append(reading)
     return readings
 

@@ -114,7 +114,7 @@ def find_header(
         names = ["", *names]
     check_width(len(names), source)
     if not names[0] and any(row[0].strip() for row in rows_below):
-        names[0] = _INDEX_COLUMN
+        names[0] = _INDEX_COLUMN  # The first column has values but no name, so it is an index.
     return Header(source, unit, line, cells, names)
 
 
@@ -136,9 +136,10 @@ def _rules_out_split_cells(rows: list[list[str]]) -> bool:
 
     Under the header "id,price", each of these rows has three cells but no row name:
 
-        Smith, J,0.5    The comma is in a text. R's default row names are 1, 2, 3 and so on.
-        1,0,25          The comma is a decimal mark. A number such as 0.25 would rule that out.
-        1,1,234.5       The comma groups thousands. A row with no such number would rule that out.
+        row             the comma is            which is ruled out if
+        Smith, J,0.5    in a text               all first cells are digits, like R's row names
+        1,0,25          a decimal mark          some row has a decimal point, as in 0.25
+        1,1,234.5       a thousands separator   some row has no number such as 1,234
     """
     after_first_cell = [",".join(row[1:]) for row in rows]
     are_numbered = all(row[0].isdigit() for row in rows)

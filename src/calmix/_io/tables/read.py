@@ -63,7 +63,9 @@ def read_blocks(path: PathLike, options: ReadOptions, *, is_log: bool = False) -
     """Yield a file's rows in blocks of bounded size.
 
     Each block refers to the `WholeFile`, so that all blocks read ambiguous dates and decimal marks
-    in the same way. A log may still be being written, so a partial last line is left out of it,
+    in the same way.
+
+    `is_log` says that the file may still be being written. A partial last line is then left out,
     with a warning. In any other file, such a line raises an error.
     """
     read = partial(_read_file, path, options, whole=False, is_log=is_log)
@@ -174,7 +176,7 @@ def _from_rows(rows: DataRows, source: str, unit: str, options: ReadOptions) -> 
     names = rows.cells.column_names
     _check_names_and_length(names, len(rows), source)
     columns = dict(zip(names, rows.cells.columns, strict=True))
-    # Keep only the rows that have skipped rows above them, each with how many.
+    # Empty rows and repeated headers were skipped. {5: 2} says that two stood just above row 5.
     gaps = {int(row): int(rows.gaps[row]) for row in np.flatnonzero(rows.gaps)}
     return Table(source, columns, rows.positions, unit, options, gaps=gaps)
 

@@ -118,7 +118,7 @@ def _fill_merged_cells(
     """Copy the value of cells that are merged down a column to each of their rows.
 
     A workbook stores the value in the first cell alone. Cells that are merged across columns raise
-    an error, unless they are a title.
+    an error, unless they are a title. Each `Cell` is a row and a column, counted from 0.
     """
     top_rows = range(skip_rows, min(skip_rows + HEAD_ROWS, len(rows)))
     # The header is the first row with several filled cells. Any row above it is a title.
@@ -138,7 +138,8 @@ def _fill_merged_cells(
             )
         # Empty merged cells may lie beyond the end of a row. A slice, unlike an index, allows that.
         column = slice(left, left + 1)
-        if left == right:
+        is_one_column_wide = left == right
+        if is_one_column_wide:
             for row in rows[top + 1 : bottom + 1]:
                 row[column] = rows[top][column]
             merged_down.append(description)

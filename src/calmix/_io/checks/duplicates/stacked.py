@@ -9,12 +9,13 @@ When three exports of one table are stacked, each row occurs three times, but no
 
 A search for exact duplicates misses these. This search first leaves the bookkeeping columns out:
 
-1. Drop the *id-like* columns, whose values hardly repeat. Duplicates cannot share them.
+1. Drop the *id-like* columns, whose values hardly repeat, so that even duplicates differ in them.
 2. Try leaving out each remaining column in turn. Prefer the choices that make the most rows equal.
    Columns that divide the rows alike, as a file's name and its date do, are left out together.
-3. Leaving a column out of any coarse table makes some rows equal. So accept a choice only if the
-   equal rows also have equal targets, and there is one more sign of copying: a kept column has many
-   distinct values, as income does, or every row occurs a multiple of k times, for some k > 1.
+3. Rows can also become equal by chance, if the kept columns have few values, as sex and region do.
+   So accept a choice only if the equal rows mostly have equal targets, and there is one more sign
+   of copying: a kept column has many distinct values, as income does, or every row occurs a
+   multiple of k times, for some k > 1.
 4. Search the remaining columns for exact duplicates.
 
 The constants are rules of thumb. They err toward finding nothing.
@@ -71,7 +72,7 @@ def find_stacked_duplicates(columns: Iterable[Array], y: Array) -> Array | None:
         return None
 
     # Step 2. Each choice is a list of the columns to keep.
-    choices = _without_one_column(repeating_columns, y, min_duplicates)
+    choices = _best_choices(repeating_columns, y, min_duplicates)
     if n_id_like:  # Leaving out only the columns of step 1 may be enough.
         choices.append(repeating_columns)
 
@@ -84,11 +85,11 @@ def find_stacked_duplicates(columns: Iterable[Array], y: Array) -> Array | None:
     return None
 
 
-def _without_one_column(columns: list[Array], y: Array, min_duplicates: float) -> list[list[Array]]:
+def _best_choices(columns: list[Array], y: Array, min_duplicates: float) -> list[list[Array]]:
     """Return the best choices of step 2, each as the list of the columns that it keeps.
 
     A choice must lower the number of distinct rows by at least `min_duplicates`. The one that
-    leaves the fewest distinct rows comes first.
+    leaves the fewest distinct rows comes first. Here a row includes its target.
     """
     # Values are numbered in order of appearance, so columns that divide the rows alike are equal.
     indices_by_content = defaultdict(list)
@@ -96,9 +97,10 @@ def _without_one_column(columns: list[Array], y: Array, min_duplicates: float) -
         indices_by_content[hash(value_ids.tobytes())].append(index)
 
     # A row's hash is a sum over the columns, so that one column can be subtracted again.
-    row_hashes = _hash_rows([*columns, dense_rank(y)])
+    target_ids = dense_rank(y)  # the targets, numbered from 0
+    row_hashes = _hash_rows([*columns, target_ids])
     max_distinct_rows = len(np.unique(row_hashes)) - min_duplicates
-    choices = []
+    scored_choices = []
     for left_out in indices_by_content.values():
         if len(left_out) > _MAX_LEFT_OUT_COLUMNS or len(left_out) == len(columns):
             continue
@@ -107,8 +109,8 @@ def _without_one_column(columns: list[Array], y: Array, min_duplicates: float) -
             remaining_hashes -= _hash_column(columns[index], seed=index)
         n_distinct_rows = len(np.unique(remaining_hashes))
         if n_distinct_rows <= max_distinct_rows:
-            choices.append((n_distinct_rows, left_out))
-    best_choices = sorted(choices)[:_MAX_CHOICES_TRIED]
+            scored_choices.append((n_distinct_rows, left_out))
+    best_choices = sorted(scored_choices)[:_MAX_CHOICES_TRIED]
     return [
         [column for index, column in enumerate(columns) if index not in left_out]
         for _, left_out in best_choices
@@ -128,7 +130,8 @@ def _look_like_duplicates(columns: list[Array], y: Array, min_duplicates: float)
         return False
     most_values = max(map(_count_values, columns))
     has_many_values = most_values >= _MIN_VALUES_PER_DISTINCT_ROW * n_distinct_rows
-    return has_many_values or count_file_copies(counts) > 1
+    n_copies = count_file_copies(counts)  # 3 if every row occurs 3, 6, 9, ... times
+    return has_many_values or n_copies > 1
 
 
 def _count_values(value_ids: Array) -> int:
