@@ -84,7 +84,7 @@ def measure_bands(forecasts: BinaryForecasts) -> list[Band]:
             rows=int(sizes[index]),
             expected_events=float(counts.expected[index]),
             observed_events=float(counts.observed[index]),
-            predicted_rate=float(counts.forecast[index]),
+            predicted_rate=float(counts.forecast[index]),  # the band's mean probability
             observed_rate=rate_interval(counts[index]),
         )
         for index in np.flatnonzero(sizes)
@@ -129,7 +129,7 @@ def coverage_events(rows: Gaussians) -> BinaryForecasts:
 
 
 def measure_intervals(rows: Gaussians) -> IntervalResult:
-    """Compute the coverage and the mean width of a regression's intervals, `low` to `high`."""
+    """Compute the coverage and the mean width of the intervals from `rows.low` to `rows.high`."""
     assert rows.low is not None
     width = np.maximum(rows.high - rows.low, 0)
     forecasts = coverage_events(rows)

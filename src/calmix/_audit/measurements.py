@@ -44,7 +44,7 @@ from calmix.metrics._noise import simulate_noise_floor
 # rows × classes exceeds this.
 _MAX_DECOMPOSED_VALUES = 10_000_000
 
-# The metrics that a brief audit leaves out, as for one of very many labels.
+# The metrics that `measure_all` leaves out if `brief` is set.
 _SLOW_METRICS = ("adaptive_ece", "smooth_ece", "classwise_ece", "mce", "ici")
 
 
@@ -63,7 +63,7 @@ def measure_all(
         verdict: The verdict on the audited model.
         settings: The audit's settings.
         risk_thresholds: The checked values of `settings.risk_thresholds`.
-        brief: Whether to leave out the slow statistics, as for one of very many labels.
+        brief: Whether to leave out the slow statistics, as a task with very many labels does.
     """
     # The result keeps these rows for its plots. Users share reports, so the features are dropped.
     model = replace(rows.model, features=None)

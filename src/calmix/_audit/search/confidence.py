@@ -1,17 +1,20 @@
 """The checks of a classifier's confidence: the probability that it gives to its predicted class.
 
-The search for calibration errors (search.py) has already tested the mean confidence against the
-accuracy, and ranges of the confidence, such as "above 0.8". This module adds a third test, of the
-expected calibration error (ECE): the mean of |confidence − accuracy| over bins.
+Three things are tested. search.py has already tested the first two, and this module adds the third:
 
-The three tests often detect the same problem, so classes.py has their significant results, the
-findings, merged here. A model that is 5 points too confident everywhere gets the one finding
-"overconfident". One that is too confident above 0.8, and not confident enough below it, gets a
-finding for each range.
+1. The *mean gap*: the mean confidence against the accuracy, in all rows.
+2. The same gap in *ranges* of the confidence, such as "above 0.8".
+3. The expected calibration error (ECE): the mean of |confidence − accuracy| over bins.
+
+A significant result is a *finding*. The three tests often detect the same problem, so classes.py
+calls `merge_findings`. A model that is 5 percentage points too confident everywhere gets the one
+finding "overconfident". One that is too confident above 0.8, and not confident enough below it,
+gets a finding for each range.
 
 A finding has three properties that the merging must keep right:
 
-- `material`: the error may exceed the user's tolerance. This decides whether the model passes.
+- `material`: the error may exceed a tolerance, such as `Tolerances.gap`, the largest difference
+  from the accuracy that the user accepts. This decides whether the model passes.
 - `slight`: the error is shown to be within 2 points (`SLIGHT_GAP`). This only softens the wording.
 - `severity`: the order in which the report lists the findings, highest first.
 """
@@ -38,8 +41,8 @@ from calmix.metrics._estimates import MONTE_CARLO_DRAWS, Interval
 from calmix.metrics._noise import NoiseFloor, simulate_noise_floor
 from calmix.metrics._table import METRICS
 
-# The ECE has no simple standard error. For a calibrated model, the upper end of its confidence
-# interval lies about this many standard errors above 0, which gives an estimate.
+# The ECE has no simple standard error, so it is estimated as the upper end of the ECE's confidence
+# interval divided by this. For a calibrated model, that end is about 3 standard errors above 0.
 _ECE_STANDARD_ERRORS = 3
 
 # A finding with this fraction of another's severity is reported just after it.
@@ -72,8 +75,9 @@ class ConfidenceChecks:
         3. The errors have both directions: report their ranges.
 
         Args:
-            curve_findings: What the search found to be significant: the mean gap between confidence
-                and accuracy (`whole_curve_finding`), and the gaps in ranges (`range_findings`).
+            curve_findings: What the search found to be significant: the mean gap
+                (`whole_curve_finding`), the gaps in ranges (`range_findings`), and those of the
+                ranges that the mean gap does not explain (`ranges_beyond_whole_curve`).
             mean_finding: The mean gap, described as a finding even if it is not significant.
             ece_alpha: The significance level for the ECE.
         """
@@ -126,12 +130,13 @@ class ConfidenceChecks:
         """Report plain over- or underconfidence, and after it the `ranges` it does not explain."""
         ranges = [ranked_after(finding, mean_finding) for finding in ranges]
         summary = mean_finding
-        if ece_finding:  # it is reported as part of the summary
+        if ece_finding:  # A significant ECE is quoted in the summary, and not listed separately.
             material = summary.material or ece_finding.material
             summary = replace(summary, material=material, ece=ece_finding.comparison.observed)
         is_any_material = any(finding.material for finding in (summary, *ranges))
-        slight = summary.slight and self._ece.high <= SLIGHT_GAP and not is_any_material
-        return [replace(summary, slight=slight), *ranges]
+        # A small mean gap can hide larger errors that cancel, so the ECE must be small too.
+        are_both_small = summary.slight and self._ece.high <= SLIGHT_GAP
+        return [replace(summary, slight=are_both_small and not is_any_material), *ranges]
 
     def _ece_finding(self) -> Finding:
         """Describe a significant ECE as a finding."""
@@ -141,15 +146,15 @@ class ConfidenceChecks:
             material=bool(ece.high > self._tolerances.gap),
             severity=ece.low / self._tolerances.gap,
             slight=bool(ece.high <= SLIGHT_GAP),
-            correctable=True,
+            correctable=True,  # one calibrator for all rows could remove it
             comparison=Comparison(predicted=0, observed=ece),
         )
 
     def add_ece_question(self, evidence: Evidence) -> None:
-        """Record in `evidence` if the ECE may exceed the tolerance, which prevents "calibrated".
+        """Add an open question to the audit's `evidence` if the ECE may exceed the tolerance.
 
-        Also record how precisely the ECE is known, from which the report estimates how many more
-        rows would settle the question.
+        An open question is an error that the rows do not rule out. It prevents the verdict
+        "calibrated".
         """
         tolerance = self._tolerances.gap
         if self._ece.high > tolerance:
@@ -159,6 +164,7 @@ class ConfidenceChecks:
                 largest_error=self._ece.high / tolerance,
             )
             evidence.open_questions.append(question)
+            # From this ratio, the report estimates how many rows would settle the question.
             tolerance_in_standard_errors = _ECE_STANDARD_ERRORS * tolerance / self._ece.high
             evidence.tolerance_in_standard_errors.append(np.array([tolerance_in_standard_errors]))
 

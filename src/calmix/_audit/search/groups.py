@@ -3,13 +3,16 @@
 A curve compares a predicted quantity, such as one class's probability, with the outcomes. A
 classifier's curves form one `CurveSet`. A regression has two sets: coverage and bias. Each set has
 already summed every group into statistics such as "200 rows, 31.5 events expected, 44 observed".
+`StatsT` is the type of those sums. One such object holds many, and is indexed like an array.
 
 In every group, each curve is tested as a whole. For a classifier, so are its ranges, such as "risks
 above 0.8". The tests share one significance level equally, by a Bonferroni correction. The results:
 
 - A significant error is a `Finding`. Each group reports only its most severe one. If the data as a
-  whole has an error, every large group would show it too, so a group's error must then exceed it.
-- A confidence interval that is too wide to rule out a large error is an open question.
+  whole has an error, every large group would show it too. A group's error must then pass a second
+  test, the *excess test*, which shows that it is larger than the overall error.
+- A confidence interval that is too wide to rule out a large error is an *open question*. It
+  prevents the verdict "calibrated".
 """
 
 from collections import defaultdict
@@ -92,14 +95,15 @@ def _test_groups(
     """
     whole_curves = grouped.whole_curves  # (groups, curves)
     whole_curve_mask = curve_set.test.p_value(whole_curves) < alpha
-    # A scan holds every range of the predictions. Each mask is (groups, curves, ranges).
+    # A scan holds the sums in every range of one predicted value, such as the probability. There is
+    # a mask for each scan, (groups, curves, ranges).
     range_masks = [curve_set.significant_ranges(scan, alpha) for scan in grouped.scans]
     if has_overall_error:
-        # Keep only the errors that exceed the overall one. This second test can only remove
-        # findings, so whole curves may take it at a larger α. Ranges take it at the plain α, which
-        # is lenient already: each range gets all of it, not a Bonferroni fraction.
+        # The excess test can only remove findings, so a lenient α adds no false alarms to those
+        # that the first test allows. The factor is 10 for a classifier, and 1 for a regression.
         lenient_alpha = curve_set.excess_test_leniency * alpha
         whole_curve_mask = _excess_errors(whole_curve_mask, curve_set, whole_curves, lenient_alpha)
+        # A curve's ranges shared α in the first test. Here each gets all of it, which is lenient.
         range_masks = [
             _excess_errors(range_mask, curve_set, scan.range_stats, alpha)
             for scan, range_mask in zip(grouped.scans, range_masks, strict=True)
@@ -110,11 +114,11 @@ def _test_groups(
         for curve_index in np.flatnonzero(whole_curve_mask[group_index]).tolist():
             stats = whole_curves[group_index, curve_index]
             findings.append(curve_set.whole_curve_finding(curve_index, stats, group))
-        # A binary classifier's positive class and its confidence can show the same error.
+        # Report an error once, even if a binary classifier's risk and its confidence both show it.
         findings = curve_set.distinct_group_findings(findings)
         if not any(finding.material for finding in findings):
-            for scan, is_significant in zip(grouped.scans, range_masks, strict=True):
-                findings += _range_findings(curve_set, grouped, scan, group_index, is_significant)
+            for scan, range_mask in zip(grouped.scans, range_masks, strict=True):
+                findings += _range_findings(curve_set, grouped, scan, group_index, range_mask)
         if findings:
             yield group_index, findings
 
@@ -122,7 +126,7 @@ def _test_groups(
 def _excess_errors(
     is_significant: Array, curve_set: CurveSet[StatsT], stats: StatsT, alpha: float
 ) -> Array:
-    """Return a mask of those significant errors that are also larger than the overall error."""
+    """Return the mask `is_significant`, less the entries of `stats` that fail the excess test."""
     is_excess = np.zeros_like(is_significant)
     if is_significant.any():
         is_excess[is_significant] = curve_set.exceeds_overall_error(stats, is_significant, alpha)

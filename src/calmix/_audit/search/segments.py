@@ -64,7 +64,8 @@ class SegmentData(Generic[StatsT]):
     """The labelled predictions in which to search for segments.
 
     Attributes:
-        rows: A classifier's forecasts and outcomes, or a regression's coverage or errors.
+        rows: A classifier's forecasts and outcomes. For a regression, whether each interval
+            contains its target, or else each prediction's error.
         all_rows_stats: The sums over all those rows, such as their expected and observed events.
         recalibrate_by: The values by which rows are binned for recalibration, each (rows,): a
             classifier's probabilities, or a regression's means and its standard deviations.
@@ -186,7 +187,8 @@ class _SearchRound(Generic[StatsT]):
         """Turn a confirmed candidate, and the mask of its rows, into a `Segment`."""
         # Time-to-event labels are weighted for censoring, which is estimated again in these rows.
         rows = self.data.rows[np.flatnonzero(inside)].reweight_for_censoring()
-        # Dividing 5% among the segments makes all their intervals hold together 95% of the time.
+        # Each candidate's interval may miss with its own fraction of 5%, a Bonferroni correction.
+        # All the intervals then hold at once, 95% of the time.
         miss_rate = max(0.05 * candidate.bonferroni_weight, _MIN_MISS_RATE)
         return Segment(
             rule=tuple(feature.describe(index) for feature, index in candidate.conditions),
@@ -206,6 +208,7 @@ class _SearchRound(Generic[StatsT]):
     def _is_significant(self, row_indices: Array, alpha: float) -> bool:
         """Say whether these rows err in the same direction before and after recalibration."""
         threshold = critical_z(alpha)
+        # z is the error in standard errors. It is positive if the predictions are too low.
         z = segment_z(self.data.rows[row_indices], self.data.stats_of)
         if abs(z) <= threshold:
             return False

@@ -57,7 +57,8 @@ def check_prediction_labels(
     the columns, for messages.
 
     Returns:
-        The predictions, with no label where a numeric target is one of the user's own markers.
+        The predictions. A regression's target becomes NaN where it is a marker that the user
+        declared in `policy.na`.
     """
     y = predictions.y
     if y is None:
@@ -85,6 +86,8 @@ def check_prediction_rows(
     predictions: Predictions, others: OtherColumns, policy: CheckPolicy
 ) -> tuple[Predictions, str | None]:
     """Find the rows that are not independent, and check the features for ids and leaks.
+
+    Rows that depend on each other, such as duplicates or one patient's visits, form a *cluster*.
 
     Returns:
         The predictions with their clusters and their safe features, and the name of the repeated id
@@ -147,7 +150,10 @@ def _one_label_per_row(predictions: Predictions) -> Array:
 
 
 def _centred_residuals(predictions: Predictions, rows: Array) -> Array:
-    """Return these labelled rows' errors, less their mean."""
+    """Return these labelled rows' errors, less their mean.
+
+    They show whether duplicates would change a test of calibration.
+    """
     selected = replace(predictions, features=None)[rows]  # This saves copying the features.
     if isinstance(selected, MultiLabel):
         residuals = np.where(selected.y < 0, 0, selected.y - selected.probs).sum(axis=1)

@@ -46,6 +46,7 @@ def in_order_of(classes: list[str], scores: Scores) -> Scores:
     """Order the columns as the caller's `classes` are, if the columns are named for them."""
     if len(scores.columns) < 2:
         return scores
+    # Find each class's column: p_dog and p_cat give [1, 0, NO_MATCH] for cat, dog and fox.
     matcher = Matcher(classes_in(scores.columns, classes))
     order = [matcher.level(name, NO_MATCH) for name in classes]
     if sorted(order) == list(range(len(classes))):
@@ -54,6 +55,7 @@ def in_order_of(classes: list[str], scores: Scores) -> Scores:
     is_any_misplaced = any(
         position not in (NO_MATCH, index) for index, position in enumerate(order)
     )
+    # Names that merely count the columns, such as V1 and V2, cannot be misplaced.
     if is_any_misplaced and not _numbering(scores.columns):
         raise CalmixError(
             f"classes is {quote_all(classes)}, but the columns are named "
@@ -67,9 +69,13 @@ def _classes_of_named_columns(
 ) -> list[str]:
     """Return the class of each named column. The first of these that applies decides.
 
-    1. The names give the classes.
-    2. The columns can be paired with the classes by position, with a warning or a question.
-    3. calmix picked the columns, and keeps their names. A label that fits none is reported later.
+    1. The names give all the classes, or calmix picked the columns and the classes are known.
+    2. The names give some of the classes.
+    3. The columns can be paired with the classes by position. This may warn, or ask the user.
+    4. calmix picked the columns.
+
+    In all but case 3, the result is the class in each name, such as cat for p_cat. A label that
+    fits none of those is reported later. If no case applies, an error is raised.
     """
     columns = scores.columns
     wanted = known or labels  # the classes that need a column
@@ -79,7 +85,9 @@ def _classes_of_named_columns(
             f"The columns {quote_all(columns)} name a class twice. Give one column for each class."
         )
     n_matches = count_matches(wanted, names)
-    if n_matches == len(wanted) or (scores.found_by_name and known):
+    if n_matches == len(wanted):
+        return names
+    if scores.found_by_name and known:
         return names
     # Some matches are enough too, unless they are a coincidence: beside the labels 0 and 1, the 1
     # in V1 and V2 counts the columns, and is not the class 1.
@@ -168,7 +176,11 @@ def _resembles(word: str, label: str) -> bool:
 
 
 def _flag_pairing_by_position(scores: Scores, labels: list[str], paired: list[str]) -> None:
-    """Warn of a pairing by position, or raise an error if the user did not list the columns."""
+    """Warn of a pairing by position, or ask the user to confirm it if calmix picked the columns.
+
+    `paired` is the class of each column. `Ambiguous` is an error that offers the user an option to
+    pass, here the list of columns.
+    """
     columns = scores.columns
     pairs = f"{quote(columns[0])} is {quote(paired[0])}, {quote(columns[1])} is {quote(paired[1])}"
     if len(columns) > 2:
@@ -181,7 +193,8 @@ def _flag_pairing_by_position(scores: Scores, labels: list[str], paired: list[st
         )
     class_ids = numbered_classes(len(paired))
     # Labels or column names that count from 0 leave no doubt about the order.
-    if set(paired) != set(class_ids) and list(columns) != class_ids:
+    counts_from_zero = set(paired) == set(class_ids) or list(columns) == class_ids
+    if not counts_from_zero:
         warn(
             "The columns are not named for the labels, so they are taken in the labels' sorted "
             f"order, as scikit-learn writes them: {pairs}. To say otherwise, name each "
@@ -192,10 +205,12 @@ def _flag_pairing_by_position(scores: Scores, labels: list[str], paired: list[st
 def _classes_of_unnamed_columns(
     scores: Scores, labels: list[str], known: list[str] | None
 ) -> list[str]:
-    """Return the classes of a matrix that has no column names.
+    """Return the classes of a matrix with K columns and no names. The first that applies decides.
 
-    They are the known classes, unless the labels are ids from 0. With none known, they are the
-    sorted labels if those are words, and otherwise the ids.
+    1. K classes are known: those, unless the labels are ids from 0 to K - 1.
+    2. The labels are K words: those, sorted.
+    3. The labels are 1 to K, or the pair -1 and 1: those.
+    4. Otherwise: the ids from 0 to K - 1.
     """
     count = scores.class_count
     classes = numbered_classes(count)
@@ -204,13 +219,12 @@ def _classes_of_unnamed_columns(
         return classes if labels_are_ids else known
     if len(labels) == count and any(map(is_non_numeric, labels)):
         return sorted(labels)
-    # Numeric labels replace the ids only if they are 1 to K, or the pair -1 and 1. Other numbers,
-    # such as -100, are more often a marker of a missing label.
+    # Case 3 is narrow because other numbers, such as -100, more often mark a missing label.
     counted_from_one = [str(number) for number in range(1, count + 1)]
     if len(labels) == count and labels in (counted_from_one, ["-1", "1"]):
         classes = labels
 
-    # As text, 10 sorts before 2.
+    # scikit-learn sorts labels that are stored as text alphabetically, so "10" comes before "2".
     has_two_orders = scores.labels_are_text and not known and classes != sorted(classes)
     if has_two_orders and count_matches(labels, classes) == len(labels):
         raise CalmixError(

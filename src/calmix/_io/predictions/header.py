@@ -36,9 +36,10 @@ class Header:
         expected: What is known of the predictions beforehand, such as a saved calibrator's classes.
 
     Attributes:
-        free: The columns to which the user gave no use.
-        recognised: What each name says, for the free columns that follow a convention. A reserved
-            column is among them only if it has one of calmix's own names, such as `label` or `p_1`.
+        free: The columns that are neither in `user_columns` nor `reserved`.
+        recognised: Maps each free column that follows a convention to what its name says. The name
+            P_LateNo, for example, says that the `convention` is SAS's and the `role` is "probs".
+            A reserved column is included only if it has one of calmix's own names, such as p_1.
     """
 
     def __init__(
@@ -80,19 +81,24 @@ class Header:
         meaning = self.recognised[column]
         if not meaning.target or meaning.role not in ("label", "prediction"):
             return False
-        if meaning.target.casefold() in self._folded_names:
+        if meaning.target.casefold() in self._folded_names:  # There is a column Late.
             return False
-        return not any(
-            self.are_named_for([score_column], meaning.target, column)
+        has_scores_for_target = any(  # There is a column such as P_LateNo.
+            self.are_named_for([score_column], meaning.target, class_column=column)
             for score_column in self._columns_with_class
         )
+        return not has_scores_for_target
 
     def are_named_for(self, columns: Sequence[str], target: str, class_column: str) -> bool:
         """Return whether every column's name contains the target's, as P_LateNo contains Late.
 
-        The target could also be the start of a longer word, as a target m is in p_male. So if
-        letters follow it in every name, they must spell a class in at least one: "No" does, and
-        "ale" does not. The start of a class is enough, since SAS cuts long names short.
+        The target must not merely start a longer word. So in at least one name, what follows it
+        must be either no letter at all, or the start of a class (SAS cuts long names short):
+
+            column      target   ending   result
+            P_Late1     Late     "1"      True: no letter follows
+            P_LateNo    Late     "no"     True, if No is a class
+            p_male      m        "ale"    False, unless a class starts with "ale"
 
         Args:
             columns: The columns of predictions.
@@ -103,7 +109,7 @@ class Header:
         if None in endings:
             return False
         letter_endings = [ending for ending in endings if ending and ending[0].isalpha()]
-        if len(letter_endings) < len(endings):  # In a name such as P_Late1, the word clearly ends.
+        if len(letter_endings) < len(endings):  # In some name, no letter follows the target.
             return True
         class_starts = tuple(map(_letters_and_digits, letter_endings))
         classes = map(_letters_and_digits, self.levels([class_column]))
@@ -111,6 +117,7 @@ class Header:
 
     @cached_property
     def _folded_names(self) -> set[str]:
+        """All the columns' names, in lower case."""
         return {column.casefold() for column in self.source.columns}
 
     @cached_property
@@ -147,7 +154,7 @@ class Header:
         """Return the free columns, except for the candidate's, predicted classes and confidences.
 
         Args:
-            candidate: The columns that are taken for the predictions.
+            candidate: A possible choice of the predictions' columns, which it lists in `used`.
             besides: More columns to leave out.
         """
         excluded = {

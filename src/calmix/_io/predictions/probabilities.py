@@ -3,6 +3,9 @@
 *Scores* are probabilities, logits or log-probabilities. There is a column for each class, or a
 *lone* column for one of two classes. The *listed* classes are those that the caller passed as
 `classes`, or that an .npz file has in an array of that name. `build_predictions` calls this module.
+
+A `Categorical` holds text labels as integer codes, with a list of the distinct texts. The result,
+`Probabilities`, has a column for every class, and in `y` each row's class id, or -1 if unlabelled.
 """
 
 from dataclasses import replace
@@ -33,7 +36,7 @@ def build_probabilities(columns: PredictionColumns, expected: Expected) -> Proba
     """
     scores = columns.scores
     assert scores is not None
-    check_score_kind(scores, expected)
+    check_score_kind(scores, expected)  # whether they are the kind that their role says
     listed = columns.listed_classes()
     has_name_per_class = len(listed) == scores.class_count and len(set(listed)) == len(listed)
     if listed and not has_name_per_class:
@@ -65,8 +68,10 @@ def build_probabilities(columns: PredictionColumns, expected: Expected) -> Proba
         top_class = _top_class_by_name(predictions)
         predictions = replace(predictions, sources=list(scores.columns), prediction=top_class)
     y = labels.class_ids(classes) if labels else None
-    # Earlier rows, such as a saved calibrator's, have already settled how the scores are read.
-    if scores.role == "logits" and scores.is_lone and y is not None and not expected.classes:
+    # Lone logits are checked against the labels, unless earlier rows, such as a saved calibrator's,
+    # have already settled how they are read.
+    are_new_lone_logits = scores.role == "logits" and scores.is_lone and not expected.classes
+    if are_new_lone_logits and y is not None:
         check_log_odds(scores, is_event=y == predictions.positive, is_labelled=y >= 0)
     return replace(predictions, y=y)
 
@@ -88,10 +93,13 @@ def _interpret_numeric_labels(
     """
     if not listed:
         return truth.astype(int) if truth.dtype == bool else truth
-    # The classes "False" and "True" are no such words, since they match bool labels by name.
-    classes_are_words = all(map(is_non_numeric, listed)) and "True" not in listed
-    if truth.dtype.kind in "biuf" and classes_are_words:
-        return Categorical(as_labels(truth, len(scores.values), scores.class_count), listed)
+    if "True" in listed:  # Boolean labels match the classes "False" and "True" by name.
+        return truth
+    labels_are_numbers = truth.dtype.kind in "biuf"  # booleans, integers or floats
+    classes_are_words = all(map(is_non_numeric, listed))
+    if labels_are_numbers and classes_are_words:
+        positions = as_labels(truth, len(scores.values), scores.class_count)
+        return Categorical(positions, listed)
     return truth
 
 
@@ -113,17 +121,21 @@ def _with_lone_column(
 ) -> Probabilities:
     """Make the class of a lone column the `positive` one, which counts as the event.
 
+    `predictions` has the scores in its second column. That is wrong if the column is named for the
+    first listed class. With the classes [cat, dog], a p_cat of 0.9 arrives as [0.1, 0.9], and is
+    corrected to [0.9, 0.1].
+
     `sources` records the name of each class's column, with "" for the class that has none.
     """
     column = scores.columns[0] if scores.columns else ""
     classes = predictions.classes
     if classes_are_listed and column:
+        # This gives [the other class, the column's class].
         order_by_name = name_classes(scores, truth=None, known=classes, positive=None)
         if order_by_name != classes:
-            # The column was taken for the second class, but is named for the first. So swap the
-            # classes' names, and then reorder the probabilities to match the listed order.
-            predictions = replace(predictions, classes=classes[::-1]).aligned(classes)
-            return replace(predictions, positive=0, sources=[column, ""])
+            renamed = replace(predictions, classes=classes[::-1])  # [dog, cat]: [0.1, 0.9]
+            reordered = renamed.aligned(classes)  # [cat, dog]: [0.9, 0.1]
+            return replace(reordered, positive=0, sources=[column, ""])
     return replace(predictions, positive=1, sources=["", column])
 
 

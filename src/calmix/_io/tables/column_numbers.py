@@ -55,7 +55,7 @@ def checked_numbers(
     if not is_bad[row]:
         return values
     if booleans and not table.has_digits(name):
-        codes, levels = table.text(name)
+        codes, levels = table.text(name)  # each cell's position among the distinct texts
         zeros_and_ones = [parse_boolean(level) for level in levels]
         if None not in zeros_and_ones:
             return np.array([*zeros_and_ones, np.nan])[codes]  # A missing value has code -1.
@@ -89,7 +89,7 @@ def parse_numbers(table: "Table", name: str, inequalities: bool = False) -> tupl
     non-numeric, unless `inequalities` is set.
     """
     values = _read_if_plain(table, name)
-    is_inequality: Array | bool = False
+    is_inequality: Array | bool = False  # A single False stands for every cell.
     if values is None:
         cells = table.trimmed_text(name)
         if inequalities:
@@ -100,6 +100,7 @@ def parse_numbers(table: "Table", name: str, inequalities: bool = False) -> tupl
         is_non_numeric = np.zeros(len(table), bool)
     # The user's option `na` may name a number that means missing, such as -999. Comparing values
     # also finds its other spellings, such as -999.0. The inequality <-999 is not missing.
+    # `matching_key` turns a text into a float if it is a number.
     markers = [key for key in map(matching_key, table.options.na) if isinstance(key, float)]
     if markers:
         is_marker = np.isin(values, markers) & np.logical_not(is_inequality)
@@ -121,8 +122,8 @@ def _read_if_plain(table: "Table", name: str) -> Array | None:
     cells = table.arrow(name)
     if cells.null_count == len(cells):
         return np.full(len(cells), np.nan)
-    if not table.options.decimal:
-        # This gives the texts only if there are few, and all of them match.
+    if not table.options.decimal:  # The user named no decimal mark.
+        # This gives the cells' texts only if there are few, and all of them match the pattern.
         texts = table.short_column_texts(name, _UNAMBIGUOUS_NUMBER)
         if texts:
             return np.array(texts, float)
@@ -134,14 +135,21 @@ def _read_if_plain(table: "Table", name: str) -> Array | None:
 
 
 def _may_have_decimal_commas(table: "Table", name: str) -> bool:
-    """Return whether the file or training hints at decimal commas, and nothing rules them out."""
+    """Return whether the file or training hints at decimal commas, and nothing rules them out.
+
+    Semicolons between the cells are such a hint, because they are usual with decimal commas.
+    """
     trained_style = table.styles.get(name, "")
-    is_hinted = table.has_decimal_commas or table.semicolons or trained_style.startswith(",")
+    had_commas_in_training = trained_style.startswith(",")
+    is_hinted = table.has_decimal_commas or table.semicolons or had_commas_in_training
     if not is_hinted:
         return False
-    # The file's other columns count before training. Both texts start with "," if it is decimal.
-    evidence = table.decimal_marks or trained_style
-    return not evidence or evidence.startswith(",")
+    # The marks that the user names or the file shows take priority over those of training.
+    if table.decimal_marks:  # It is ".", "," or, if the file has both, ",.".
+        return table.decimal_marks.startswith(",")
+    if trained_style:
+        return had_commas_in_training
+    return True
 
 
 def _read_as_written(table: "Table", name: str, cells: pa.ChunkedArray) -> Array:

@@ -142,13 +142,14 @@ def seekable(stream: IO[bytes]) -> IO[bytes]:
 def is_parquet_folder(path: Path) -> bool:
     """Return whether the path is a folder of only Parquet files, or a table such as Delta Lake.
 
-    Such a table counts so that the reader of Parquet folders can refuse it with a clear message.
-    Arrow ignores names that start with a point or an underscore, such as Spark's _SUCCESS.
+    Such a table cannot be read. The result is True for it so that it reaches the reader of Parquet
+    folders, which refuses it with a clear message.
     """
     if not path.is_dir():
         return False
     has_parquet = False
     for file in path.rglob("*"):
+        # Arrow ignores names that start with a point or an underscore, such as Spark's _SUCCESS.
         is_ignored = any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
         if file.is_file() and not is_ignored:
             if file.suffix.lower() not in PARQUET:

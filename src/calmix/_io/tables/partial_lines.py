@@ -5,6 +5,9 @@ a line has no line ending, but neither has the last line of many complete files.
 shows whether it is complete. A row of CSV that was cut in its last cell does not, since 0.7 may be
 the start of 0.73. That cell is compared with the cells above it, by their *shapes*: their texts
 with 0 in place of every digit, so that 0.73 has the shape 0.00.
+
+A log's last row is left out, with a warning, on mere suspicion (`LastRow.may_be_partial`). In any
+other file, strong evidence of a cut raises an error (`LastRow.check_number_is_complete`).
 """
 
 import json
@@ -22,6 +25,7 @@ from calmix._utils.notes import warn_of_exclusion
 _COMPARED_ROWS = 5000
 # In a file that is not a log, the last number counts as cut only with this many longer ones above.
 _MIN_LONGER_CELLS = 200
+# The shape of a number such as 12, -0.5 or 3,25.
 _NUMBER_SHAPE = re.compile(r"[+-]?0+([.,]0*)?")
 _DIGITS_TO_ZERO = str.maketrans("123456789", "000000000")
 
@@ -61,7 +65,10 @@ class LastRow:
 
     @classmethod
     def of(cls, groups: Sequence[RowGroup], is_quoted: bool) -> Self:
-        """Find the last row among the final rows of a file, which are grouped by their width."""
+        """Find the last row among the final rows of a file.
+
+        Each group holds rows with the same number of cells (`width`), and their numbers (`lines`).
+        """
         last = max(groups, key=lambda group: group.lines[-1])
         line = int(last.lines[-1])
         earlier = [group.select(group.lines != line) for group in groups]
@@ -87,13 +94,19 @@ class LastRow:
         return self._shape_may_be_cut()
 
     def _integer_may_be_cut(self) -> bool:
-        """Return whether the numbers above leave it open that the integer has lost digits."""
+        """Return whether the last cell, an integer, may have lost digits.
+
+        It counts as complete only if all the numbers above have as many digits as it has, and it is
+        a single digit or no less than the smallest of them.
+        """
         numbers = [cell for cell in self.cells_above if cell[:1].isdigit()]
         has_fixed_width = set(map(_shape, numbers)) == {_shape(self.cell)}
         if not has_fixed_width:
             return True
-        # After 998 and 999, a 100 may be the start of 1000. A single digit is usually a label.
-        return len(self.cell) > 1 and self.cell < min(numbers)
+        if len(self.cell) == 1:  # A single digit is usually a label.
+            return False
+        # After 998 and 999, a 100 may be the start of 1000. Texts of one width compare as numbers.
+        return self.cell < min(numbers)
 
     def _shape_may_be_cut(self) -> bool:
         """Return whether the cell's shape is new, or starts one above, as 0.0 starts 0.00."""
@@ -108,12 +121,15 @@ class LastRow:
         This is the test for a file that is not a log. It needs more evidence than `may_be_partial`.
         """
         shape = _shape(self.cell)
-        if self.n_absent_cells or self.is_quoted or not _NUMBER_SHAPE.fullmatch(shape):
+        has_usual_width = self.n_absent_cells == 0
+        ends_in_bare_number = not self.is_quoted and _NUMBER_SHAPE.fullmatch(shape)
+        if not (has_usual_width and ends_in_bare_number):
             return
-        shapes = [other for other in map(_shape, self.cells_above) if _NUMBER_SHAPE.match(other)]
-        if len(shapes) < _MIN_LONGER_CELLS or min(map(len, shapes)) <= len(shape):
+        shapes_above = list(filter(_NUMBER_SHAPE.match, map(_shape, self.cells_above)))
+        if len(shapes_above) < _MIN_LONGER_CELLS:
             return
-        if any(other.startswith(shape) for other in shapes):
+        is_shorter_than_all = len(shape) < min(map(len, shapes_above))
+        if is_shorter_than_all and any(other.startswith(shape) for other in shapes_above):
             raise CalmixError(
                 f"{source} may be cut short: line {self.line} has no line ending, and its last "
                 f"cell, {quote(self.cell)}, is shorter than the numbers above it. Complete or "

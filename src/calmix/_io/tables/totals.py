@@ -155,7 +155,7 @@ def _confirmed_rows(values: Array, titled: Array, is_at_end: Array) -> Array:
         return _most_numbers_fit(is_equal, candidates)
 
     is_grand_total = equals(sums.of_all_rows)
-    if is_at_end.all():
+    if is_at_end.all():  # Weaker signs than a sum count only if no title is inside the table.
         is_grand_total |= _is_other_summary(candidates, others, sums.of_all_rows)
     is_total = is_grand_total | equals(sums.above) | equals(sums.below)
     # If most titled rows are not totals, the few that fit may do so by chance. Then only a grand
@@ -199,7 +199,7 @@ def _most_numbers_fit(fits: Array, candidates: Array, min_count: int = 1) -> Arr
 
 
 def _is_informative(values: Array) -> Array:
-    """Flag the numbers other than 0, which is the sum of any column of zeros."""
+    """Flag the numbers other than 0. In a column of zeros, every row would equal the sum."""
     return np.isfinite(values) & (values != 0)
 
 

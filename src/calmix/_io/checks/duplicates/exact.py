@@ -30,8 +30,8 @@ from calmix._utils.notes import Doubt, warn_of_doubt
 
 # Step 2 needs this many distinct rows. With fewer, their counts could share a factor by chance.
 _MIN_ROWS_FOR_COMMON_FACTOR = 50
-# Step 3. Rows with equal features are coincidences if their targets differ more often than this,
-# relative to two random rows. With two equally common classes, that is in over 10% of the pairs.
+# Step 3. Rows with equal features are coincidences if their targets differ over this many times as
+# often as two random rows' do. With two equally common classes, that is 0.2 × 50% of the pairs.
 MAX_RELATIVE_DISAGREEMENT = 0.2
 # Step 4. A row is rare if chance would produce fewer than this many rows like it.
 _RARE_EXPECTED_COUNT = 0.05
@@ -92,6 +92,7 @@ def find_duplicates(
         return None
     target_ids = dense_rank(y)  # This numbers the distinct values 0, 1, 2, ...
     # Divide the groups by target, so that `row_ids` says which distinct row each row is.
+    # `split_clusters(a, b)` gives two rows the same id if they are equal in both a and b.
     row_ids = ids_by_appearance(split_clusters(groups.ids, target_ids))
     counts = np.bincount(row_ids)  # the occurrences of each distinct row
     n_file_copies = count_file_copies(counts)
@@ -213,7 +214,7 @@ def _assign_to_originals(row_ids: Array, counts: Array, n_originals: Array) -> A
     occurrence = np.empty(n_rows, np.int64)
     occurrence[order] = np.arange(n_rows) - np.repeat(starts_in_order, counts)
     original = occurrence % n_originals[row_ids]
-    return split_clusters(row_ids, original)  # Rows share a cluster if they agree in both.
+    return split_clusters(row_ids, original)
 
 
 def _warn_of_few_distinct_rows(n_distinct: int, n_rows: int) -> None:

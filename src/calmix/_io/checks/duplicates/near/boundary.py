@@ -27,32 +27,35 @@ from calmix._utils.arrays import Array
 
 # The ring usually ends at this multiple of the radius.
 _RING_FACTOR = 1.5
-# Close pairs may disagree on the target at most this often, relative to other pairs.
+# Close pairs may disagree on the target at most this many times as often as random pairs do. For a
+# drop, the same limit applies against the pairs in the ring.
 _MAX_RELATIVE_DISAGREEMENT = 0.2
 # At least this many sampled rows must have a neighbour within a radius for it to be considered.
 MIN_CLOSE_ROWS = 10
+# Only each row's nearest neighbours are known. If even the farthest of them is inside the ring, the
+# row is *crowded*: some of its pairs go uncounted, and the ring looks emptier than it is. A radius
+# is considered only if the crowded rows are at most this fraction of the close rows.
+_MAX_CROWDED_FRACTION = 0.15
 
 # Constants for recognising a plateau.
 # The ring may hold at most this many pairs for each close pair.
 _MAX_PLATEAU_RING_RATIO = 0.15
 # A plateau beyond a few close pairs could be chance, so it must be longer: with n close rows, the
-# ring ends at no less than (1 + this / n) times the radius.
+# ring ends at no less than (1 + this / n) times the radius. For 20 close rows, that is 6 times.
 _RING_WIDENING_ROWS = 100
 # If the features are integers, rows lie on a grid, and the gap between the distances 1 and 2 would
 # look like a plateau. The ring then ends at this multiple of the radius, beyond that gap.
 _GRID_RING_FACTOR = 2.1
-# A grid is assumed if over this fraction of the close pairs...
-_MIN_GRID_PAIR_FRACTION = 0.25
-# ...are farther apart than this fraction of the widest close pair's distance.
+# A close pair is about as wide as the widest if it has over this fraction of that pair's distance.
 _GRID_DISTANCE_FRACTION = 0.97
-# Only a sample of the rows is examined, and other rows may have wider pairs. So a plateau's radius
-# is multiplied by this...
+# A grid is assumed if over this fraction of the close pairs are about as wide as the widest.
+_MIN_GRID_PAIR_FRACTION = 0.25
+
+# Constants for the radius that is returned for a plateau.
+# It is enlarged by this factor, because the rows outside the sample may have wider pairs.
 _RADIUS_SLACK = 1.25
-# ...but ends at no more than this multiple of the widest close pair's distance.
+# It is at most this multiple of the widest close pair's distance.
 _WIDEST_PAIR_SLACK = 1.5
-# Only each row's nearest neighbours are known. If even the farthest of them is inside the ring, the
-# row is *crowded*: some of its pairs go uncounted. This many are allowed for each close row.
-_MAX_CROWDED_FRACTION = 0.15
 
 # Constants for recognising a drop in agreement.
 # This many sampled rows must have a close pair. The same number must have a neighbour in their ring
@@ -90,7 +93,9 @@ def boundary_radius(neighbours: Neighbours, radii: Array) -> float:
 
     Args:
         neighbours: The nearest neighbours of a sample of the rows. Its arrays are (sampled rows,
-            neighbours), with the nearest neighbour first.
+            neighbours), with the nearest neighbour first. They give each pair's `distances`, and
+            whether its targets differ at all (`targets_unequal`) or clearly (`targets_far_apart`).
+            For classes, those two are the same.
         radii: The radii to try, in increasing order.
     """
     candidates = [
@@ -115,7 +120,7 @@ def boundary_radius(neighbours: Neighbours, radii: Array) -> float:
 
 
 def _radius_of_plateau(plateau: list[_Candidate]) -> float:
-    """Return the radius with the emptiest ring, or the largest of several, with some slack."""
+    """Return the radius with the emptiest ring, enlarged a little. A tie goes to the largest."""
     best = min(reversed(plateau), key=lambda candidate: candidate.ring_ratio)
     return min(_RADIUS_SLACK * best.radius, _WIDEST_PAIR_SLACK * best.widest_distance)
 
@@ -145,7 +150,6 @@ def _lies_on_grid(close_distances: Array) -> bool:
 
 def _has_enough_agreeing_pairs(neighbours: Neighbours, radius: float) -> bool:
     """Return whether enough pairs lie within the radius, and they mostly agree on the target."""
-    # Crowded rows must be few, because their uncounted pairs could make the ring look empty.
     farthest_known = neighbours.distances[:, -1]
     n_crowded = np.count_nonzero(farthest_known <= _RING_FACTOR * radius)
     min_close_rows = max(MIN_CLOSE_ROWS, n_crowded / _MAX_CROWDED_FRACTION)
