@@ -7,6 +7,9 @@ are given row by row, so that their means have standard errors.
 In the formulas, [·] is 1 if its condition holds and otherwise 0, y is the label, and ŷ the
 predicted class. The base rates are the frequencies of the classes among the labels. All means are
 weighted by the rows' sample weights, if they have any.
+
+`TopLabels` holds each row's predicted class (`prediction`) and its probability (`confidence`). The
+subclass `Probabilities` has those of all classes. `Gaussians` holds a regression's predictions.
 """
 
 from dataclasses import dataclass

@@ -1,8 +1,8 @@
 """Which of a classifier's calibration errors to report, when several have the same cause.
 
-The search for calibration errors (search.py) tests one curve for each class's probability, and one
-for the confidence, the probability of the predicted class. That gives three kinds of significant
-error, or `Finding`:
+The search (search.py) tests one calibration curve for each class: its probability against how often
+it occurs. One more is that of the confidence, the probability of the predicted class, against the
+accuracy. That gives three kinds of significant error, or `Finding`:
 
 - A count: a class occurs more or less often than predicted, in all rows.
 - A range: a class's probability is wrong in part of its curve, such as above 0.8.
@@ -12,8 +12,9 @@ General overconfidence distorts every class's curve, and a wrong base rate shift
 too. The rules here keep the findings that name the cause, so that a report says "overconfident"
 once, and not once for each class.
 
-A finding is `material` if its error may exceed the tolerance. Most rules do not drop a material
-finding in favour of ones that are not (`is_only_material`), as that could soften the verdict.
+A report lists the findings by their severity, and `ranked_after(a, b)` lowers a's to put it below
+b. A finding is `material` if its error may exceed the tolerance. `is_only_material(a, others)`
+means that a is material and no other is. Most rules then keep a, so as not to soften the verdict.
 """
 
 from collections.abc import Sequence
@@ -56,7 +57,8 @@ class ClassChecks(TaskChecks):
         self._confidence_checks = ConfidenceChecks(rows, tolerances, n_bins)
         self._class_curves = ClassCurves(rows, tolerances)
         self.curve_sets = [self._class_curves]
-        # Each curve's expected and observed events. All rows count as a single group here.
+        # Each curve's expected and observed events in all rows. Such sums are stored by group of
+        # rows, such as a hospital, and `overall` has just one group.
         self._stats_by_curve = self._class_curves.overall.whole_curves[ONLY_GROUP]
 
     @property
@@ -128,8 +130,9 @@ class ClassChecks(TaskChecks):
 
         The first rule that applies decides:
 
-        1. If the class's count explains the most severe finding, only that finding can stay. It is
-           listed below the count, provided that its gap is large or that it alone is material.
+        1. If the class's count is wrong by enough to explain the most severe finding, the others
+           are dropped. That one stays, below the count, if the mean confidence differs from the
+           accuracy by at least the tolerance, or if it is material and the count is not.
         2. If the confidence is wrong but not simply too high or too low, the class's ranges say
            better where the error lies. A finding then stays only if it is material and no range is.
         3. Otherwise, all stay.
@@ -145,6 +148,7 @@ class ClassChecks(TaskChecks):
             if is_small and not is_only_material(most_severe, [count]):
                 return []
             return [ranked_after(most_severe, count)]
+        # MISCALIBRATED is the status of an error that is neither over- nor underconfidence.
         has_no_single_direction = most_severe.status is Status.MISCALIBRATED
         if ranges and has_no_single_direction:
             return [finding for finding in confidence_findings if is_only_material(finding, ranges)]
@@ -163,6 +167,7 @@ class ClassChecks(TaskChecks):
         # The confidence's curve has every row. The new axis lets it broadcast against each class.
         all_rows = by_curve[curves.confidence_index, np.newaxis]
         other_rows = all_rows.without(by_curve)  # for each class, the rows that predict another
+        # z is positive for a class whose rows are more miscalibrated than those other rows.
         z = excess_log_odds_z(by_curve.counts, other_rows.counts)
         critical_z = two_sided_z(1 - curves.class_alpha(alphas))
         return {
@@ -172,19 +177,20 @@ class ClassChecks(TaskChecks):
         }
 
     def count_group_tests(self) -> int:
-        """Count two tests for each curve that has rows in each group.
+        """Count the tests within groups, such as hospitals, for their Bonferroni correction.
 
-        One is of the whole curve. The other is of all its ranges, which count as a single test
-        because their p-values are already adjusted.
+        In a group, each curve that has rows gets two tests. One is of the whole curve. The other is
+        of all its ranges, which count as a single test because their p-values are already adjusted.
         """
         columns = self._class_curves.by_group_column.values()
         return 2 * sum(grouped.n_nonempty_curves for grouped in columns)
 
     def add_open_questions(self, evidence: Evidence) -> None:
-        """Record in `evidence`, the search's results, two large errors that may not be ruled out.
+        """Record in `evidence`, the search's results, where the rows cannot rule out a large error.
 
-        One is in the lowest or highest tenth of the probabilities, which the verdict only mentions.
-        The other is in the ECE, which prevents the verdict "calibrated".
+        Such an *open question* is a confidence interval that reaches beyond the tolerance. One in
+        the lowest or highest tenth of the probabilities is only mentioned in the verdict. One in
+        the ECE prevents the verdict "calibrated".
         """
         evidence.tail_question = tail_question(self._class_curves)
         self._confidence_checks.add_ece_question(evidence)

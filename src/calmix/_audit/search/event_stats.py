@@ -31,7 +31,7 @@ _MAX_EXACT_Z = 30
 class EventStats(Stats):
     """Observed against expected events, by the exact binomial test of `Counts`.
 
-    Two tolerances say how large an error may be before it matters. `gap` limits the difference of
+    The inherited `tolerances` say how large an error may be. Their `gap` limits the difference of
     the true and the predicted rate, and `factor` limits their ratio, which matters for rare events.
 
     Attributes:
@@ -113,6 +113,7 @@ class EventStats(Stats):
         return self.counts.claimed_error
 
     def bounds(self, ci_level: CILevel = 0.95) -> tuple[Array, Array]:
+        """Return the confidence interval of the true event rate."""
         return self.counts.bounds(ci_level)
 
     def error_in_tolerances(self, true_mean: Array, rate_offset: Array | float = TINY) -> Array:
@@ -133,7 +134,7 @@ class EventStats(Stats):
         return np.maximum(gap / self.tolerances.gap, log_factor / np.log(self.tolerances.factor))
 
     def compare(self, ci_level: float = 0.95) -> Comparison:
-        """Describe one subset for a report: its rates, counts, and whether it lacks outcomes."""
+        """Describe one subset for a report: rates, counts, and if censoring left no outcome."""
         return replace(
             super().compare(ci_level),
             counts=event_counts(self.counts),

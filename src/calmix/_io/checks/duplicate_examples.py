@@ -1,8 +1,13 @@
 """Finding duplicate rows among predictions, or in the data that an estimator is fitted to.
 
-Both arrive as `Examples`. Two rows are compared by their predicted scores, their time, and the
-other columns that came with them. The search itself is in the `duplicates` package. This module
-adds two rules for predictions:
+Both arrive as `Examples`, whose rows are compared by whichever of these fields it has:
+
+- `scores`: one number for each row, which is equal where the predictions are equal.
+- `time`: when a prediction was logged.
+- `compared`: the names of further columns, which are in its `table`.
+- `features`: a model's inputs, in which near-duplicates lie close together.
+
+The search itself is in the `duplicates` package. This module adds two rules for predictions:
 
 - A long file is first screened on a sample, and is searched in full only if the sample has
   duplicates. An audit of millions of clean rows therefore stays quick.
@@ -96,6 +101,8 @@ def _search(examples: Examples, rows: Array) -> Array | None:
     )
     if cluster is None or examples.residuals is None:
         return cluster
+    # The design effect is the factor by which the duplicates raise the variance of the summed
+    # prediction errors. It is 1 for independent rows, and 3 if each row occurs three times.
     matters = design_effect(cluster, examples.residuals(rows)) >= _MIN_DESIGN_EFFECT
     return cluster if matters else None
 
@@ -120,6 +127,9 @@ def _points(features: Covariates | None, rows: Array) -> Points | None:
 
 
 def _as_point_column(values: Array) -> Array:
-    """Return a feature as standardised numbers or, if it has too few numbers, as codes."""
+    """Return a feature as standardised numbers, or else as an integer for each distinct value.
+
+    `standardise` returns None if too many values are missing, or too few are distinct.
+    """
     standardised = standardise(values) if values.dtype.kind == "f" else None
     return dense_rank(values) if standardised is None else standardised

@@ -1,8 +1,8 @@
 """Removing the rows that a monitored log has recorded more than once.
 
 Retries and replayed messages log one prediction several times. The monitor takes each row as new
-evidence, so such repeats would raise false alarms. An audit would treat them as one cluster, but
-the monitor cannot. So `without_repeats` leaves them out, and a warning gives their number.
+evidence, so such repeats would raise false alarms. `without_repeats` leaves them out, and a warning
+gives their number.
 
 1. If an id repeats, and its rows record the same prediction, one row is kept for each id.
    The id's name does not matter: a few other columns with many distinct values are tried too.
@@ -10,6 +10,10 @@ the monitor cannot. So `without_repeats` leaves them out, and a warning gives th
    happens more often than chance explains. So are those of a whole log that was replayed later.
 
 A long log is read in parts, and its ids are kept only as hashes (`find_id_columns`, `hash_ids`).
+
+An array `cluster` has a number for each row, which rows with the same id share. Two tests ask
+whether such rows also share a value, such as their label. `_agree` holds if they hardly ever
+differ. `follows_id` is stricter: it also needs enough repeats to show that this is no coincidence.
 """
 
 from dataclasses import dataclass, replace
@@ -45,7 +49,8 @@ _NO_ID = np.uint64(0)
 # The constants below are rules of thumb.
 # Columns whose names do not show them to be ids are judged by this many first rows.
 _ROWS_EXAMINED = 2000
-# Such a column may be an id if it has this many distinct values for each row...
+# Such a column may be an id if it has this many distinct values for each row, and at least
+# `MANY_CLUSTERS` in all (fewer are more likely sites or shops)...
 _MIN_VALUES_PER_ROW = 0.1
 # ...and if its texts have at most this many characters, on average.
 _MAX_ID_LENGTH = 100
@@ -135,7 +140,7 @@ def without_repeats(log: Log, id_hashes: dict[IdColumn, Array]) -> Log:
 
 
 def _repeats_of_known_id(name: str, hashes: Array, log: Log) -> Array | None:
-    """Return a number for each row that it shares with its repeats, or None if there are none."""
+    """Return the clusters of rows that repeat one prediction, or None if there are none."""
     if not _count_repeats(hashes):
         return None
     column = _as_repeated_id(name, hashes)
@@ -143,33 +148,46 @@ def _repeats_of_known_id(name: str, hashes: Array, log: Log) -> Array | None:
 
 
 def _repeats_of_possible_id(name: str, hashes: Array, log: Log) -> Array | None:
-    """Do the same for a column that may be an ordinary feature, and so needs clear evidence.
+    """Return the clusters of repeats, or None, for a column that may be an ordinary feature.
 
-    Rows that share a feature's value by chance have different scores or, if the feature decides the
-    score, different labels. Retries have neither.
+    That needs clear evidence. Retries share both their label and their score. Rows that share a
+    feature's value by chance differ in their scores or, if the feature decides the score, in their
+    labels. If the rows clearly share only their label, they are kept, with a warning.
     """
     has_id = hashes != _NO_ID
     n_repeats = _count_repeats(hashes)
     n_distinct = np.count_nonzero(has_id) - n_repeats
-    if not n_repeats or n_repeats > MAX_ROWS_PER_ID * n_distinct:
+    repeats_too_often_for_an_id = n_repeats > MAX_ROWS_PER_ID * n_distinct
+    if not n_repeats or repeats_too_often_for_an_id:
         return None
+
     labels = log.rows.y
-    is_judged = has_id & log.rows.is_labelled()
-    # A sample by hash keeps the rows of an id together. The lowest bit of a hash may be fixed.
-    stride = np.uint64(max(1, n_repeats // _SCREENED_REPEATS))
-    is_judged &= (hashes >> np.uint64(1)) % stride == 0
-    if not is_judged.any() or not _agree(hashes[is_judged], labels[is_judged]):
+    is_sampled = has_id & log.rows.is_labelled() & _sample_ids(hashes, n_repeats)
+    if not is_sampled.any() or not _agree(hashes[is_sampled], labels[is_sampled]):
         return None
 
     column = _as_repeated_id(name, hashes)
-    scores = as_examples(log.rows).scores
-    assert scores is not None
-    if follows_id(column.cluster, scores):
-        # A row with another label is no repeat. To leave it out could hide a real change.
+    if follows_id(column.cluster, _scores(log)):
+        # Split each id's rows by their label. A row with another label is no repeat, and to leave
+        # it out could hide a real change.
         return split_clusters(column.cluster, dense_rank(labels))
-    if follows_id(hashes[is_judged], labels[is_judged]):
+    if follows_id(hashes[is_sampled], labels[is_sampled]):
         _warn_of_dependence(column)
     return None
+
+
+def _sample_ids(hashes: Array, n_repeats: int) -> Array:
+    """Flag all the rows of some ids, which together have about `_SCREENED_REPEATS` repeats."""
+    step = np.uint64(max(1, n_repeats // _SCREENED_REPEATS))  # One id in this many is taken.
+    # Skip the lowest bit, which `hash_ids` sets to 1 for every numeric id.
+    return (hashes >> np.uint64(1)) % step == 0
+
+
+def _scores(log: Log) -> Array:
+    """Return one number for each row, which is equal where the predictions are equal."""
+    scores = as_examples(log.rows).scores
+    assert scores is not None
+    return scores
 
 
 def _count_repeats(hashes: Array) -> int:
@@ -194,8 +212,7 @@ def _repeats_predictions(column: RepeatedId, log: Log) -> bool:
     is_labelled = log.rows.is_labelled()
     cluster = column.cluster[is_labelled]
     labels = log.rows.y[is_labelled]
-    scores = as_examples(log.rows).scores
-    assert scores is not None
+    scores = _scores(log)
     if _agree(cluster, labels) and _agree(column.cluster, scores):
         return True
     if follows_id(cluster, labels):

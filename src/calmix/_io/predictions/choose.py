@@ -2,7 +2,11 @@
 
 A *role* is what a column holds, and a *form* is a tuple of roles that make up predictions, such as
 ("mean", "std"). `TOP_LABELS` is the form ("prediction", "confidence"), and `ANSWERS` is ("correct",
-"confidence"). The `Header` knows which roles the user's options and the columns' names give.
+"confidence"). A `Roles` says which columns have each role.
+
+The `Header` describes the file. Its `user_columns` are the columns that the user's options name, by
+role, and `columns_for(role)` falls back on those whose names suggest the role. Its `expected` says
+what is known beforehand, such as the type of predictions that a saved calibrator was fitted on.
 
 The user's options decide, or else the best *candidate* does: the set of columns whose names and
 values best fit one form. If there are several candidates or none, the error offers the options for
@@ -50,19 +54,25 @@ def choose_predictions(header: Header) -> Roles:
 
 
 def _requested_form(header: Header) -> Form | None:
-    """Return the form of predictions that the user's options imply, if they name any column."""
+    """Return the form of predictions that the user's options imply, or None if they imply none.
+
+    For example, the option `mean` implies ("mean", "std"). Together with `probs`, it is an error.
+    """
     user_roles = set(header.user_columns)
     # A confidence belongs to both `TOP_LABELS` and `ANSWERS`, so by itself it implies neither.
     telling_roles = user_roles - {"confidence"}
     forms = [form for form in FORMS if telling_roles.intersection(form)]
-    if header.expected.prediction_type is Answers or "correct" in user_roles:
+    needs_answers = header.expected.prediction_type is Answers or "correct" in user_roles
+    if needs_answers:
         # A predicted class may stand beside `correct`, so `TOP_LABELS` is no conflict.
         forms = [form for form in forms if form not in (TOP_LABELS, ANSWERS)]
         forms.append(ANSWERS)
     elif "confidence" in user_roles and "prediction" not in user_roles:
         # The file's other columns show what the confidence goes with.
-        is_graded = header.columns_for("correct") and not header.columns_for("prediction")
-        forms.append(ANSWERS if is_graded else TOP_LABELS)
+        if header.columns_for("correct") and not header.columns_for("prediction"):
+            forms.append(ANSWERS)
+        else:
+            forms.append(TOP_LABELS)
 
     if len(forms) > 1:
         first, second = (_option_behind(form, header) for form in forms[:2])
@@ -75,8 +85,10 @@ def _requested_form(header: Header) -> Form | None:
 def _option_behind(form: Form, header: Header) -> str:
     """Return the option by which the user asked for this form, as a message spells it."""
     named_roles = [role for role in form if role in header.user_columns]
-    # Only `ANSWERS` can be expected with no option given, and its last role is the confidence.
-    return option(named_roles[0] if named_roles else form[-1])
+    if named_roles:
+        return option(named_roles[0])
+    # The user named none of its columns, so this is `ANSWERS`, which `header.expected` asked for.
+    return option("confidence")
 
 
 def _complete_form(header: Header, form: Form) -> Roles:
@@ -99,7 +111,10 @@ def _complete_form(header: Header, form: Form) -> Roles:
 def _offer_with_truths(
     header: Header, candidates: Sequence[Roles]
 ) -> dict[str, dict[str, str | None]]:
-    """Offer each candidate with each possible truth, so that every offered command is complete."""
+    """Offer each candidate with each possible truth, so that every offered command is complete.
+
+    The result maps a description of each way to read the file to the options that select it.
+    """
     if header.expected.is_multilabel or "label" in header.user_columns:
         return offer_readings(header, candidates)
     complete = []

@@ -32,7 +32,7 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, plural, quote, quote_all
 from calmix._utils.notes import warn
 
-# The smallest ratio of two units of time that are easily confused: weeks and days.
+# Confusing two units of time changes a number by at least this factor, that of weeks and days.
 _MIN_UNIT_RATIO = 7
 # If the horizon is in too large a unit, at most about this fraction of the events comes before it.
 _MAX_EARLY_FRACTION = 1 / 4
@@ -83,8 +83,9 @@ def with_follow_up(
     _check_horizon_is_reached(used_follow_up)
     _check_horizon_is_not_early(used_follow_up, predictions.probs[is_used, event_index])
 
-    # In a variable such as the date of entry, no row of the latest band reaches the horizon, so
-    # none could stand for its censored rows. Such a variable is therefore made a single band.
+    # People who entered a study late cannot be followed to the horizon. So in the latest band of a
+    # date of entry, no row could stand for the censored ones. Find the columns of `bands` that
+    # behave like this, put all rows in one band there, and stop using them as features.
     entry_date_positions = used_follow_up.entry_dates()
     used_follow_up.bands[:, entry_date_positions] = 0
     follow_up.bands[:, entry_date_positions] = 0
@@ -165,7 +166,10 @@ def _feature_bands(feature: Covariate) -> Array:
 
 
 def _without_entry_dates(features: Covariates | None, positions: list[int]) -> Covariates | None:
-    """Remove any features at these positions, with a warning. They come first in the bands."""
+    """Remove the features that are dates of entry, with a warning.
+
+    `positions` are columns of `_censoring_bands`, whose first columns are the features, in order.
+    """
     if features is None:
         return None
     dropped = [name for position, name in enumerate(features.columns) if position in positions]
@@ -203,15 +207,18 @@ def _check_horizon_is_reached(follow_up: FollowUp) -> None:
 def _check_horizon_is_not_early(follow_up: FollowUp, risk: Array) -> None:
     """Raise an error if the horizon is too early, as one in years is for times in days.
 
-    A 30-day risk may well be judged in a study of ten years. So the events by the horizon must be
-    a small part of the predicted events too, and not only of all that were observed.
+    The sign of this is that few of the events come by the horizon. But that is also so for a 30-day
+    risk in a study of ten years. The error therefore needs two more signs:
+
+    - The longest follow-up is many times the horizon, as it would be in a smaller unit.
+    - The events by the horizon are far fewer than the model predicts, or there are none.
     """
     n_early = int(follow_up.outcome.sum())  # events by the horizon
     n_events = int(follow_up.event.sum())  # events at any time
     if n_early >= _MAX_EARLY_FRACTION * n_events:
         return
-    is_too_short_for_another_unit = follow_up.time.max() < _MIN_UNIT_RATIO * follow_up.horizon
-    if is_too_short_for_another_unit:
+    units_seem_to_agree = follow_up.time.max() < _MIN_UNIT_RATIO * follow_up.horizon
+    if units_seem_to_agree:
         if not n_early:
             warn(
                 f"All events came after the horizon of {follow_up.horizon:g}. "
@@ -221,8 +228,8 @@ def _check_horizon_is_not_early(follow_up: FollowUp, risk: Array) -> None:
     expected = follow_up.sampling_weight @ risk
     # With depth=0, the censoring weights are estimated from all rows together, without bands.
     observed = follow_up.weights(depth=0) @ follow_up.outcome
-    are_too_few = expected >= _MIN_EXPECTED_EVENTS and observed < _MAX_EARLY_FRACTION * expected
-    if are_too_few or not n_early:
+    are_far_fewer = expected >= _MIN_EXPECTED_EVENTS and observed < _MAX_EARLY_FRACTION * expected
+    if are_far_fewer or not n_early:
         raise CalmixError(
             f"Only {n_early:,} of {plural(n_events, 'event')} came by the horizon of "
             f"{follow_up.horizon:g}, where the model predicts {expected:,.0f}. "

@@ -11,7 +11,7 @@ that applies decides:
 4. The user named the event.
 5. The classes have a default order, such as no and yes, and the column is for the second.
 
-If none applies, an error asks the user. docs/files.md gives the rules in full.
+If none applies, an error asks the user. docs/files.md summarises the rules for users.
 """
 
 from dataclasses import dataclass
@@ -46,8 +46,9 @@ class _Clues:
         labels: The distinct observed labels.
         known: The classes of a saved calibrator, or those that the caller listed.
         positive: The event as the user wrote it, or None.
-        default_order: The two classes, if the second is the one that a model usually scores. They
-            are the known classes if the column has a name, or else a pair such as [no, yes].
+        default_order: Two classes of which a model usually scores the second, or None. For a
+            column with a name, they are the `known` classes, if any. Otherwise they are the pair
+            that the labels belong to, if that is [0, 1], [-1, 1], [false, true] or [no, yes].
     """
 
     scores: Scores
@@ -127,15 +128,17 @@ def _by_name(clues: _Clues) -> list[str] | None:
 
 
 def _by_absent_class(clues: _Clues) -> list[str] | None:
-    """Take cat from the name p_cat if all rows have one other label, and nothing more is known."""
-    if len(clues.labels) != 1 or clues.known or clues.positive is not None:
+    """Take cat from the name p_cat if every label is dog, and nothing more is known."""
+    if clues.known or clues.positive is not None:
+        return None
+    if len(clues.labels) != 1 or not clues.has_class_template:
         return None
     named_class = class_in(clues.column)
-    # Beside the label 0, the other class must be 1, so p_model does not name a class "model".
-    is_word_beside_pair = clues.default_order and is_non_numeric(named_class)
-    if clues.has_class_template and not is_word_beside_pair:
-        return [clues.labels[0], named_class]
-    return None
+    # If every label is 0, the default order [0, 1] supplies the other class. A word, such as the
+    # "model" in p_model, is then not taken for a class.
+    if clues.default_order and is_non_numeric(named_class):
+        return None
+    return [clues.labels[0], named_class]
 
 
 def _by_end_of_name(clues: _Clues) -> list[str] | None:
@@ -148,7 +151,8 @@ def _by_end_of_name(clues: _Clues) -> list[str] | None:
     if not scored:
         return None
     is_distinctive = is_non_numeric(scored) and not binary_class_pair(clues.classes)
-    if not (is_distinctive or (clues.known and clues.has_class_template)):
+    is_known_class_in_template = clues.known and clues.has_class_template
+    if not (is_distinctive or is_known_class_in_template):
         return None
     classes = _with_other_class(scored, clues.classes)
     if not clues.known:
@@ -158,20 +162,26 @@ def _by_end_of_name(clues: _Clues) -> list[str] | None:
 
 def _by_event(clues: _Clues) -> list[str] | None:
     """Take the event. If the classes have a default order, the name must end in the event too."""
-    # Naming 0 as the event does not by itself mean that the model scores 0, and not 1.
-    if clues.event and (not clues.default_order or clues.event == clues.class_at_end):
-        return _with_other_class(clues.event, clues.classes)
-    return None
+    if not clues.event:
+        return None
+    # A user who names 0 as the event may still have a model that scores 1, as most do.
+    if clues.default_order and clues.event != clues.class_at_end:
+        return None
+    return _with_other_class(clues.event, clues.classes)
 
 
 def _by_default_order(clues: _Clues) -> list[str] | None:
-    """Take the second class of the default order, unless there are signs of the first."""
+    """Take the second class of the default order, such as the 1 of [0, 1].
+
+    Two signs could point to the first class: the name ends in it, as model0 does, or it is the
+    event. With the first sign and no event, this rule does not apply. Otherwise, either sign
+    raises an error if the scores are higher in the first class's rows too.
+    """
     if not clues.default_order:
         return None
     first_class = clues.default_order[0]
     if clues.class_at_end == first_class and not clues.event:
-        return None  # A name such as model0 is ambiguous.
-    # If the event or the name points to the first class, the values must not point there too.
+        return None
     if first_class in (clues.event, clues.class_at_end):
         _check_not_reversed(clues.scores, clues.truth, clues.default_order)
     return clues.default_order

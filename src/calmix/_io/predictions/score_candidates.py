@@ -16,7 +16,8 @@ tie. From best to worst, the ranks given here are:
 
 A *family* is a set of columns whose names differ only in the class, and a *lone* score is a single
 column for one of two classes. A *convention* is one tool's way of naming columns. calmix's own is
-`CALMIX`, as in p_cat.
+`CALMIX`, as in p_cat. Each candidate is a `Roles`, such as Roles(probs=["p_cat", "p_dog"]), whose
+`scores` are its columns of any of the three kinds.
 """
 
 from collections import defaultdict
@@ -33,7 +34,13 @@ from calmix._io.predictions.roles import Roles
 
 
 class ScoreFinder:
-    """The search for scores among the columns of a `Header`, which knows what each name means."""
+    """The search for scores among a file's columns.
+
+    Args:
+        header: What the columns' names mean. `recognised["prob_cat"]` has the `role` "probs", the
+            `class_name` "cat" and the `template` prob_*. `columns_for(role)` lists a role's
+            columns, and `free` those to which the user gave no use.
+    """
 
     def __init__(self, header: Header) -> None:
         self.header = header
@@ -53,9 +60,11 @@ class ScoreFinder:
             else:
                 yield from self._rank_several_scores(family)
 
-        if not (families or header.columns_for("std") or header.columns_for("confidence")):
-            # A column such as y_pred often holds a risk.
-            for column in filter(header.holds_fractions, header.columns_for("prediction")):
+        if families or header.columns_for("std") or header.columns_for("confidence"):
+            return
+        # Nothing else is named as a score. A column such as y_pred then often holds a risk.
+        for column in header.columns_for("prediction"):
+            if header.holds_fractions(column):
                 yield Ranked(Rank.POSSIBLE, Roles(probs=[column], convention=CALMIX))
 
     def _families(self) -> list[Roles]:
@@ -81,14 +90,15 @@ class ScoreFinder:
     def _rival_score_column(self, lone: Ranked) -> Iterator[Ranked]:
         """Yield a column named "score", if it is as good a candidate as this lone score.
 
-        That is so beside a column such as p_x, where x is no label. Both get the same rank, and the
-        tie makes the user choose.
+        With the labels cat and dog, p_cat beats "score", but p_x does not. The two then get the
+        same rank, and the tie makes the user choose.
         """
         header = self.header
+        names_no_label = lone.rank is self._lone_score_rank  # p_cat would rank as NAMED_CLASS
+        if not names_no_label or lone.candidate.convention is not CALMIX:
+            return
         rival = self.source.find("score")
-        # A lone score whose name gave one of the labels would have the rank NAMED_CLASS instead.
-        is_weakly_named = lone.rank is self._lone_score_rank and lone.candidate.convention is CALMIX
-        if is_weakly_named and rival and rival in header.free and header.holds_fractions(rival):
+        if rival and rival in header.free and header.holds_fractions(rival):
             yield Ranked(lone.rank, Roles(probs=[rival], convention=CALMIX))
 
     def logprobs(self) -> Iterator[Ranked]:
@@ -104,6 +114,7 @@ class ScoreFinder:
                 yield Ranked(Rank.UNLIKELY, Roles(logprobs=[column], convention=CALMIX))
 
     def _is_logprob_of_class(self, column: str) -> bool:
+        """Return whether the name gives a class. A word for a summary must be a label to count."""
         class_name = self.header.recognised[column].class_name
         if class_name.lower() in LOGPROB_SUMMARIES:  # such as the "sum" in logprob_sum
             return self._count_named_labels([column]) > 0
@@ -165,8 +176,9 @@ class ScoreFinder:
         """Decide whether a column such as y_prob is a risk or a confidence.
 
         A risk is the probability of one fixed class, and a confidence that of whichever class was
-        predicted. People use such names for both. What a saved calibrator or earlier rows had
-        decides, or else a comparison with the predicted classes.
+        predicted. People use such names for both. `header.expected` decides if it has the type that
+        a saved calibrator or earlier rows had. Otherwise, the values are compared with the
+        predicted classes.
         """
         header = self.header
         if risk.logits or not header.predicted_class_columns:

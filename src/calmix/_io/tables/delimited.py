@@ -83,11 +83,15 @@ class DelimitedText:
         return self.separator == "," and not starts_with_quote
 
     def blocks(self) -> Iterator[list[RowGroup]]:
-        """Yield the rows, a block at a time, with each block's rows grouped by their width."""
+        """Yield the rows, a block at a time, with each block's rows grouped by their width.
+
+        A block may end inside a quoted cell. That row's lines are then carried over to the next
+        block, and parsed again there.
+        """
         lines = chain(self.head, self.tail)
         first_line = self.first_line
-        # Rows with the expected number of cells are parsed fastest. Each block is expected to have
-        # the commonest width of the block before it.
+        # Rows with the expected number of cells are parsed fastest. After the first block, the
+        # expected width is that of the previous block's group with the most cells.
         width = self._commonest_width_in_head()
         unfinished: list[str] = []  # The lines of a row whose quote is still open.
         previous_groups: list[RowGroup] = []
@@ -95,8 +99,10 @@ class DelimitedText:
             # Reading at least as much as is unfinished keeps a long cell from being parsed often.
             n_lines = max(rows_per_block(width, _MAX_BLOCK_LINES), len(unfinished))
             new_lines = list(islice(lines, n_lines))
-            if not new_lines or sum(map(len, unfinished)) > MAX_LINE_CHARACTERS:
+            if not new_lines:
                 break
+            if sum(map(len, unfinished)) > MAX_LINE_CHARACTERS:
+                break  # Give up on the open quote, as if the file had ended.
             block = unfinished + new_lines
             groups, n_finished = self._parse_block(block, first_line, width)
             unfinished = block[n_finished:]
@@ -132,7 +138,8 @@ class DelimitedText:
     ) -> list[RowGroup]:
         """Return the last block of a file with no final line ending, less a log's partial row.
 
-        In a file that is not a log, a cut number raises an error. `previous` is the block before.
+        In a file that is not a log, a last number that seems cut short raises an error. The last
+        row is judged against the rows above it, so `previous`, the block before, is needed too.
         """
         row = LastRow.of([*previous, *groups], is_quoted=last_line.endswith('"'))
         if not self.is_log:
@@ -152,8 +159,8 @@ class DelimitedText:
         if not has_line_ending(text):
             text += "\n"
         text = quotes.without_spaces_before_quotes(text, self.separator)
-        # The added blank line is the last row, unless a quote is still open and swallows it.
-        # Either way, the last row is not a finished row of the file.
+        # Add a blank line, so that the last parsed row can always be dropped. It is either that
+        # blank line, or an unfinished row whose open quote has swallowed it.
         parsed = read_csv(text + BLANK_LINE, usual_width, self.separator, self.source)
         # `starts` holds the index in `lines` at which each row starts.
         is_one_row_per_line = parsed.n_rows == len(lines) + 1
@@ -165,10 +172,11 @@ class DelimitedText:
         groups = self._group_by_width(parsed, lines, starts, first_line)
         # A cell can be too long only if it spans several lines, or its one line is too long.
         n_finished_rows = parsed.n_rows - 1
-        if n_finished_rows < len(lines) or max(map(len, lines)) > quotes.MAX_CELL_CHARACTERS:
+        may_span_lines = n_finished_rows < len(lines)
+        if may_span_lines or max(map(len, lines)) > quotes.MAX_CELL_CHARACTERS:
             for group in groups:
                 quotes.check_cell_lengths(group, self.source)
-        n_finished_lines = int(starts[-1])
+        n_finished_lines = int(starts[-1])  # all lines before the dropped row
         return groups, n_finished_lines
 
     def _group_by_width(
@@ -177,7 +185,8 @@ class DelimitedText:
         """Return all of a block's rows but the last, which is the added or unfinished one.
 
         Args:
-            parsed: The rows of the expected width, and the text of the others.
+            parsed: `usual` holds the rows of the expected width, and `usual_rows` their positions.
+                `other_texts` holds the other rows unparsed, by width and then by position.
             lines: The block's lines.
             starts: The index in `lines` at which each row starts.
             first_line: The number of `lines[0]` in the file.

@@ -160,7 +160,7 @@ def _wider_types(stored_types: Iterable[pa.DataType]) -> Iterator[pa.DataType]:
     }
     not_text = [stored for stored in types - {pa.null()} if not is_string_type(stored)]
     if any(map(_is_number_type, types)) and not any(map(is_string_type, types)):
-        types.discard(pa.bool_())  # True and false become 1 and 0.
+        types.discard(pa.bool_())  # Booleans then take the numbers' type, as 1 and 0.
     schemas = [pa.schema({"cells": data_type}) for data_type in types]
     with suppress(pa.ArrowException):
         yield pa.unify_schemas(schemas, promote_options="permissive").field(0).type

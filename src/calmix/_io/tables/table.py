@@ -152,9 +152,9 @@ class Table:
         return cells.to_numpy()
 
     def stores_text(self, name: str) -> bool:
-        """Return whether the column is not stored as numbers, in a source other than CSV."""
-        # CSV, whose unit is "line", has no types, so its text says nothing about the column.
-        return self.unit == "row" and not is_numeric(self.columns[name])
+        """Return whether the source has types, as Parquet does, and this one is not numeric."""
+        has_types = self.unit == "row"  # CSV, whose unit is "line", stores even numbers as text.
+        return has_types and not is_numeric(self.columns[name])
 
     def has_digits(self, name: str) -> bool:
         """Return whether any cell is a number or has a digit."""
