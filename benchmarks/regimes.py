@@ -112,6 +112,8 @@ def train(
     method = mixing.NoMixup()
     if method_name != "none":
         method = mixing.SKMixup(space="label" if task.is_regression else "embedding")
+        if task.has_tokens:  # Token ids cannot be averaged, so mix the input of the head.
+            method = mixing.ManifoldMixup(mixer=method)
     scheduler = None
     if method_name == "adaptive":
         scheduler = mixing.MixingScheduler(method, epochs=task.epochs)
@@ -211,7 +213,7 @@ def main() -> None:
     parser = make_parser(__doc__, data=True, out="build/regimes")
     parser.add_argument("--halves", nargs="+", choices=list(HALVES), default=list(HALVES))
     parser.add_argument("--only", default="", help="run the tasks whose titles contain this")
-    parser.add_argument("--seeds", type=int, default=12, help="for training from scratch")
+    parser.add_argument("--seeds", type=int, default=10, help="for training from scratch")
     parser.add_argument("--fine-tuning-seeds", type=int, default=3)
     parser.add_argument(
         "--bfloat16", action="store_true", help="fine-tune in bfloat16, if the processor has it"
