@@ -295,6 +295,8 @@ def test_merged_cells(reader, tmp_path):
         frame = reader.frame(merged(rows, "C2:C3"), "long", keep="town")
     assert frame["town"].tolist() == ["a", "a"]
     with pytest.raises(CalmixError, match="A2:B2, and their value could belong to any"):
+        reader.frame(merged([header, [0, None, "a"], [3, 4, "b"]], "A2:B2"), "long")
+    with pytest.raises(CalmixError, match="A2:B2, and their value could belong to any"):
         reader.frame(merged(rows, "A2:B2"), "long")
 
 

@@ -143,7 +143,7 @@ def _fill_merged_cells(
             for row in rows[top + 1 : bottom + 1]:
                 row[column] = rows[top][column]
             merged_down.append(description)
-        elif any(rows[top][column]) and _count_filled(rows[top]) > 1:
+        elif _count_filled(rows[top][column]) and _count_filled(rows[top]) > 1:
             # The merged cells have a value, and are not a title, which would be alone in its row.
             raise CalmixError(
                 f"{description}, and their value could belong to any of those columns. "
