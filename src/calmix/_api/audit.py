@@ -18,22 +18,31 @@ from calmix._audit.audit import audit_predictions
 from calmix._audit.pairing import about_baseline
 from calmix._audit.settings import AuditSettings
 from calmix._audit.tolerances import parse_tolerances
+from calmix._data.dense import IGNORE_INDEX
 from calmix._data.predictions import Predictions, Probabilities
 from calmix._io.predictions.build import form_of
+from calmix._io.predictions.columns import check_row_order
+from calmix._io.predictions.conventions import SCORE_ROLES
+from calmix._io.predictions.positions import KeptPositions
 from calmix._io.predictions.read import read_arrays, read_baseline, read_file, read_unchecked_arrays
+from calmix._io.predictions.reading import Reading
 from calmix._io.predictions.roles import ANSWERS
 from calmix._utils.arguments import expand_options
+from calmix._utils.arrays import RowError
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import file_digests
 from calmix._utils.messages import quote
 from calmix._utils.notes import collect_warnings
+from calmix._utils.text import UnknownLabel
 from calmix.report import Report
 from calmix.report._context import ReportContext
 from calmix.report._options import describe_options
-from calmix.report._reading import describe_reading
+from calmix.report._reading import describe_positions, describe_reading
 
 # These arguments are set to None while the baseline's arrays are read.
 _MODEL_ONLY_ARGUMENTS = ("groups", "features", "low", "high", "level", "follow_up", "horizon")
+# Beside the scores, these arguments have a value for each row.
+_ARGUMENTS_BY_ROW = ("y", "sample_weight", "clusters", "groups", "features", "follow_up")
 
 
 # Callers pass the fields of AuditOptions as arguments.
@@ -48,13 +57,67 @@ def audit(options: AuditOptions) -> Report:
         bins=options.bins, tolerances=options.tolerances, risk_thresholds=options.thresholds
     )
     with collect_warnings() as notes:
-        predictions, reading = read_arrays(options)
-        baseline = None if options.baseline is None else _read_baseline_arrays(options)
+        kept = _kept_positions(options)
+        flat = options if kept is None else _flatten(options, kept)
+        predictions, reading = read_arrays(flat) if kept is None else _read_positions(flat, kept)
+        baseline = None if flat.baseline is None else _read_baseline_arrays(flat)
         result = audit_predictions(predictions, settings, baseline=baseline)
         context = ReportContext(
-            reading=describe_reading(reading), notes=notes, options=describe_options(options)
+            reading=describe_reading(reading),
+            description={} if kept is None else describe_positions(kept),
+            notes=notes,
+            options=describe_options(options),
         )
         return Report(result, context)
+
+
+def _kept_positions(options: AuditOptions) -> KeptPositions | None:
+    """Return the positions to audit, if the arrays are dense or some labels are to be ignored."""
+    score_role, *_ = form_of(vars(options))
+    if score_role not in SCORE_ROLES or options.multilabel:
+        if (options.ignore_index, options.class_dim) != (IGNORE_INDEX, 1):
+            raise CalmixError(
+                "ignore_index and class_dim apply only to class ids with probs, logits or "
+                "logprobs, and not to a multi-label task. Leave them out."
+            )
+        return None
+    is_default_a_class = options.classes is not None and IGNORE_INDEX in list(options.classes)
+    if options.y is None or (is_default_a_class and options.ignore_index == IGNORE_INDEX):
+        return None
+    scores = getattr(options, score_role)
+    return KeptPositions.find(options.y, scores, options.ignore_index, options.class_dim)
+
+
+def _flatten(options: AuditOptions, kept: KeptPositions) -> AuditOptions:
+    """Return the arguments with one row for each kept position."""
+    check_row_order(options)  # The pandas indexes are lost below.
+    [score_role] = form_of(vars(options))
+    changes = {score_role: kept.scores(getattr(options, score_role), score_role)}
+    for name in _ARGUMENTS_BY_ROW:
+        changes[name] = kept.select(getattr(options, name), name)
+    if options.baseline is not None:
+        with about_baseline():
+            changes["baseline"] = kept.scores(options.baseline, "baseline")
+    if kept.is_dense and options.clusters is None:
+        changes["clusters"] = kept.examples
+    return replace(options, **changes)
+
+
+def _read_positions(flat: AuditOptions, kept: KeptPositions) -> tuple[Predictions, Reading]:
+    """Read the flattened arguments, and number each row as in the caller's flattened labels."""
+    row_numbers = np.flatnonzero(kept.mask)
+    try:
+        predictions, reading = read_arrays(flat, is_dense=kept.is_dense)
+    except RowError as error:
+        index = np.unravel_index(row_numbers[error.row], kept.labels.shape)
+        error.place = f"position {tuple(map(int, index))}" if kept.is_dense else f"row {index[0]}"
+        if isinstance(error, UnknownLabel) and kept.is_dense:
+            raise CalmixError(
+                f"{error.problem_sentence()} If it marks the positions without a label, pass it as "
+                "ignore_index=."
+            ) from None
+        raise
+    return replace(predictions, row=row_numbers), reading
 
 
 def _read_baseline_arrays(options: AuditOptions) -> Predictions:

@@ -18,11 +18,14 @@ _CALIBRATE_INTERVALS = (
     "A calibrator needs mean= and std=. For the calibrated intervals, pass level= to the "
     "predict_frame of its predictor."
 )
+_CALIBRATE_DENSE = "For pixels or tokens, use calmix.nn.Calibrated or one of calmix.calibrators."
 # Remedies that say more than to leave the argument out.
 _REMEDIES = {
     ("calibrate", "low"): _CALIBRATE_INTERVALS,
     ("calibrate", "high"): _CALIBRATE_INTERVALS,
     ("calibrate", "level"): _CALIBRATE_INTERVALS,
+    ("calibrate", "ignore_index"): _CALIBRATE_DENSE,
+    ("calibrate", "class_dim"): _CALIBRATE_DENSE,
     ("audit", "out"): "Leave it out, and pass a path to the result's to_html.",
     ("monitor", "out"): "Leave it out, and pass a path to the result's to_html.",
     ("monitor", "follow_up"): "The monitor does not allow for censoring, so use an audit.",

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 from calmix._io.options import (
     ClassOptions,
+    DenseOptions,
     FileOptions,
     IntervalArrays,
     LogOptions,
@@ -106,6 +107,7 @@ class AuditOptions(
     ClassOptions,
     StudyArrays,
     MarkerOption,
+    DenseOptions,
 ):
     """The arguments of `calmix.audit`."""
 

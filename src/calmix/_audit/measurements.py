@@ -45,7 +45,7 @@ from calmix.metrics._noise import simulate_noise_floor
 _MAX_DECOMPOSED_VALUES = 10_000_000
 
 # The metrics that `measure_all` leaves out if `brief` is set.
-_SLOW_METRICS = ("adaptive_ece", "smooth_ece", "classwise_ece", "mce", "ici")
+_SLOW_METRICS = ("adaptive_ece", "smooth_ece", "classwise_ece", "mce", "aurc", "ici")
 
 
 def measure_all(

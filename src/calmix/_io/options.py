@@ -344,6 +344,18 @@ class SubgroupArrays:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DenseOptions:
+    """The layout of a label for each pixel or token, and the label that marks none."""
+
+    ignore_index: Annotated[int, "The class id of the rows, pixels or tokens to leave out."] = -100
+    class_dim: Annotated[
+        int,
+        "The class axis of the scores, if each pixel or token has a label: `y` is then (B, ...), "
+        "and the scores are (B, K, ...). Each example is a cluster unless `clusters` is given.",
+    ] = 1
+
+
+@dataclass(frozen=True, kw_only=True)
 class MarkerOption:
     """The numbers that mark a missing label in a caller's arrays."""
 

@@ -25,6 +25,7 @@ from calmix.metrics._risk import (
     observed_expected,
 )
 from calmix.metrics._scores import accuracy, brier, nll
+from calmix.metrics._selective import aurc
 from calmix.metrics._smooth import smooth_ece
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "ReliabilityCurve",
     "accuracy",
     "adaptive_ece",
+    "aurc",
     "auroc",
     "brier",
     "brier_decomposition",

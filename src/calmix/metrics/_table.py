@@ -11,6 +11,7 @@ from calmix.metrics import _regression as regression
 from calmix.metrics import _risk as risk
 from calmix.metrics import _scores as scores
 from calmix.metrics._estimates import Estimate
+from calmix.metrics._selective import aurc, aurc_estimate
 from calmix.metrics._smooth import smooth_ece, smooth_ece_estimate
 
 
@@ -126,6 +127,14 @@ METRICS = _by_name(
         "MCE",
         "The gap between confidence and accuracy in the worst bin.",
         spelled_out="Maximum calibration error",
+    ),
+    Metric(
+        aurc,
+        aurc_estimate,
+        TopLabels,
+        "AURC",
+        "The mean error rate as the model answers more and more rows, most confident first.",
+        spelled_out="Area under the risk-coverage curve",
     ),
     Metric(
         regression.rmse,

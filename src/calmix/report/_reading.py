@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 from calmix._io.predictions.columns import ARGUMENT_NAMES
 from calmix._io.predictions.conventions import SCORE_ROLES
+from calmix._io.predictions.positions import KeptPositions
 from calmix._io.predictions.reading import Reading
 from calmix._io.predictions.roles import MEANINGS, PLURAL_MEANINGS
-from calmix._utils.messages import quote, quote_all
+from calmix._utils.messages import plural, quote, quote_all
 
 # A longer list of columns or classes is shortened to its first three and its last.
 _MAX_LISTED = 6
@@ -21,6 +22,20 @@ def describe_reading(reading: Reading) -> str:
     """Return a text such as "'Late' as the label; 'P_Late1' as the probability of '1'"."""
     roles = [role for role in MEANINGS if role in reading.columns]
     return "; ".join(_describe_role(reading, role) for role in roles)
+
+
+def describe_positions(kept: KeptPositions) -> dict[str, str]:
+    """Say, by heading, how dense labels became rows, and how many labels were ignored."""
+    description = {}
+    if kept.is_dense:
+        description["Rows"] = (
+            f"Each is a pixel or a token of one of {plural(len(kept.labels), 'example')}. They are "
+            f"numbered through the labels, of shape {kept.labels.shape}, last axis first."
+        )
+    n_ignored = int((~kept.mask).sum())
+    if n_ignored:
+        description["Ignored"] = f"{plural(n_ignored, 'label')} equal to {kept.ignore_index}"
+    return description
 
 
 def _describe_role(reading: Reading, role: str) -> str:

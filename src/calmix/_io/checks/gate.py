@@ -49,7 +49,7 @@ def check_examples(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
     if not len(labelled_rows):
         return checked
 
-    duplicates = find_duplicate_rows(examples, labelled_rows)
+    duplicates = None if policy.rows_are_positions else find_duplicate_rows(examples, labelled_rows)
     if checked.cluster is None and examples.has_real_features:
         checked = _check_numeric_ids(examples, duplicates, policy) or checked
     if duplicates is not None and not _are_already_clustered(duplicates, checked.cluster):

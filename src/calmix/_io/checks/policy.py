@@ -25,12 +25,15 @@ class CheckPolicy:
         is_estimator: Whether the caller is a scikit-learn estimator, and not a command. By
             scikit-learn's rules, an estimator must fit even data in which a feature predicts the
             label perfectly. So `raise_or_warn` only warns.
+        rows_are_positions: Whether the rows are pixels or tokens. Equal ones, as in a black
+            background, are then no duplicates, and would join all examples into one cluster.
     """
 
     na: Collection[str] = ()
     allow_leak: Collection[str] = ()
     categorical: Collection[str] = ()
     is_estimator: bool = False
+    rows_are_positions: bool = False
 
     @classmethod
     def from_options(cls, options: object) -> Self:

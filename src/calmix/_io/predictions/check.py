@@ -71,10 +71,17 @@ def check_file(
 
 
 def check_arrays(
-    predictions: Predictions, reading: Reading, arguments: PredictionArrays
+    predictions: Predictions,
+    reading: Reading,
+    arguments: PredictionArrays,
+    *,
+    is_dense: bool = False,
 ) -> tuple[Predictions, Reading]:
-    """Check a caller's arrays, and leave out the features that the caller dropped."""
-    policy = CheckPolicy.from_options(arguments)
+    """Check a caller's arrays, and leave out the features that the caller dropped.
+
+    `is_dense` says that each row is a pixel or a token.
+    """
+    policy = replace(CheckPolicy.from_options(arguments), rows_are_positions=is_dense)
     if not isinstance(arguments, SubgroupArrays) or predictions.features is None:
         return _check(predictions, reading, OtherColumns(), policy)
     from calmix._io.tables.covariates import feature_table  # It imports pyarrow, which is slow.

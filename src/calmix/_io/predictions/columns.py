@@ -91,7 +91,7 @@ def columns_of_arguments(arguments: PredictionArrays) -> PredictionColumns:
     Each public function has its own class of arguments, which inherits the groups of options that
     the function takes. The `isinstance` checks find out which groups those are.
     """
-    _check_row_order(arguments)
+    check_row_order(arguments)
     multilabel = isinstance(arguments, StudyArrays) and arguments.multilabel
     columns = PredictionColumns(
         names=_argument_names(arguments),
@@ -123,7 +123,7 @@ def columns_of_arguments(arguments: PredictionArrays) -> PredictionColumns:
     return columns
 
 
-def _check_row_order(arguments: PredictionArrays) -> None:
+def check_row_order(arguments: PredictionArrays) -> None:
     """Check that the pandas indexes of all arguments agree, including columns inside dicts."""
     # The error names the first pair that disagrees. To put the labels and predictions first, their
     # keys are inserted first. They keep those places when `update` fills in the values.

@@ -37,10 +37,15 @@ if TYPE_CHECKING:
     from calmix._io.tables.table import Table
 
 
-def read_arrays(arguments: PredictionArrays) -> tuple[Predictions, Reading]:
-    """Read the arrays or data frames that a caller passed, and run the data checks on them."""
+def read_arrays(
+    arguments: PredictionArrays, *, is_dense: bool = False
+) -> tuple[Predictions, Reading]:
+    """Read the arrays or data frames that a caller passed, and run the data checks on them.
+
+    `is_dense` says that the arrays were flattened, so that each row is a pixel or a token.
+    """
     predictions, reading = read_unchecked_arrays(arguments)
-    return check_arrays(predictions, reading, arguments)
+    return check_arrays(predictions, reading, arguments, is_dense=is_dense)
 
 
 def read_unchecked_arrays(
