@@ -36,12 +36,15 @@ class BareLoop:
         """Build the network, and put all of the training images on the device."""
         self.device = best_device()
         self.network = learner.recipe.network().to(self.device, memory_format=torch.channels_last)
-        self.optimizer = learner.recipe.optimizer(self.network, learner.task, learner.batch_size)
         train = learner.data.train
         pixels = train.features.read()  # (images, height, width, channels)
         self.x = torch.from_numpy(pixels).to(self.device).float()
         self.y = torch.from_numpy(train.y.astype(int)).to(self.device)
         self.steps_per_epoch = math.ceil(len(train) / learner.batch_size)
+        n_steps = learner.planned_epochs * self.steps_per_epoch
+        self.optimizer = learner.recipe.optimizer(
+            self.network, learner.task, learner.batch_size, n_steps
+        )
 
     def train_epoch(self) -> None:
         """Train on every image once, and wait until the device has finished."""

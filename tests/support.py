@@ -180,6 +180,18 @@ def write_images(folder, count, seed=0, classes=("red", "green", "blue"), size=1
     return paths, y
 
 
+def save_tiny_resnet(folder):
+    """Save a timm network with random weights as a pretrained one is saved, and return it."""
+    import timm
+
+    arguments = {"channels": (8, 8, 8, 16)}
+    model = timm.create_model("test_resnet", **arguments).eval()
+    model.pretrained_cfg |= {"input_size": (3, 32, 32), "crop_pct": 0.8}
+    folder.mkdir()
+    timm.models._hub.save_for_hf(model, folder, model_args=arguments, safe_serialization=True)
+    return model
+
+
 def one_feature_table(rows=300):
     """A feature `x`, and a class `kind` and an `amount` that follow it loosely."""
     rng = np.random.default_rng(0)

@@ -9,7 +9,17 @@ import timm
 import torch
 import transformers
 from PIL import Image
-from support import blobs, contents, prepare, refusal, run, run_json, write_csv, write_images
+from support import (
+    blobs,
+    contents,
+    prepare,
+    refusal,
+    run,
+    run_json,
+    save_tiny_resnet,
+    write_csv,
+    write_images,
+)
 
 import calmix
 from calmix import CalmixError
@@ -48,12 +58,7 @@ def hugging_face(kind):
 def save_model(kind, folder):
     """Returns the model's name, and its library's own way from an image to the embedding."""
     if kind == "timm":
-        model = timm.create_model("test_resnet", channels=(8, 8, 8, 16)).eval()
-        model.pretrained_cfg |= {"input_size": (3, 32, 32), "crop_pct": 0.8}
-        folder.mkdir()
-        timm.models._hub.save_for_hf(
-            model, folder, model_args={"channels": (8, 8, 8, 16)}, safe_serialization=True
-        )
+        model = save_tiny_resnet(folder)
         model.reset_classifier(0)
         transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
         return f"timm/{folder}", lambda image: model(transform(image)[None])

@@ -37,6 +37,10 @@ if TYPE_CHECKING:
 MAX_SEEDS = 1000
 MAX_TRIALS = 10_000
 
+# The version of the rules for training a timm or Hugging Face network on images. Unfinished work
+# records it, so that runs that were trained by different rules are not compared as equals.
+BACKBONE_RECIPE_VERSION = 2
+
 # The least value of the option `size`, in pixels. No side of an image is scaled below it.
 MIN_IMAGE_SIDE = 8
 # Up to this side, in pixels, an image counts as small: a network trained from scratch does well.

@@ -74,7 +74,7 @@ class PixelScorer(Scorer):
             statistics, embedding = _run_fastnet_body(self._body, pixels)
         else:
             embedding = self._body(pixels)
-        view_options = self.architecture.get("views", {})  # "mirror" and "shift"
+        view_options = self.architecture.get("views", {})
         # The first view is the unchanged image, whose embedding has been computed already.
         _, *changed_views = augmented_views(pixels, **view_options)
         outputs = [self._head(embedding), *(self._network(view) for view in changed_views)]
@@ -101,20 +101,32 @@ def _channel_std(x: Tensor) -> Tensor:
     return (x - x.mean(dim=(2, 3), keepdim=True)).square_().mean(dim=(2, 3)).sqrt_()
 
 
-def augmented_views(pixels: Tensor, mirror: bool = False, shift: int = 0) -> list[Tensor]:
+def augmented_views(
+    pixels: Tensor, mirror: bool = False, shift: int = 0, combined: bool = False
+) -> list[Tensor]:
     """Return the views of a batch for test-time augmentation.
 
     They are the batch itself, its mirror image if `mirror`, and then a copy of each that is moved
-    by `shift` pixels, if that is not 0. Max pooling drops the last row and column of an
-    odd-sized feature map, so the shift is up and to the left, which brings those into view.
+    by `shift` pixels, if that is not 0. With `combined`, there is only one moved copy, of the
+    mirror image if `mirror`, and only the batch itself beside it.
     """
     views = [pixels, pixels.flip(3)] if mirror else [pixels]
     if not shift:
         return views
-    layout = image_layout(pixels.device)
+    if combined:
+        return [pixels, _shifted(views[-1], shift)]
+    return views + [_shifted(view, shift) for view in views]
+
+
+def _shifted(pixels: Tensor, shift: int) -> Tensor:
+    """Move images (B, C, H, W) up and to the left by `shift` pixels.
+
+    Max pooling drops the last row and column of an odd-sized feature map, and this direction brings
+    those into view.
+    """
     # Pad the right and the bottom by reflection, and then cut as much off the left and the top.
-    padded = [functional.pad(view, (0, shift, 0, shift), "reflect") for view in views]
-    return views + [view[..., shift:, shift:].contiguous(memory_format=layout) for view in padded]
+    padded = functional.pad(pixels, (0, shift, 0, shift), "reflect")
+    return padded[..., shift:, shift:].contiguous(memory_format=image_layout(pixels.device))
 
 
 class ImageEmbedder:

@@ -17,7 +17,8 @@ The file formats store a plan as follows:
 
 1. Its settings are text, and the split of the rows is not saved. `format_1.py` deals with both.
 2. Its settings are JSON values, and the split is saved.
-3. The current format, in which a plan is as in format 2.
+3. The current format, in which a plan is as in format 2. If it trains a timm or Hugging Face
+   network on images, it also has "recipe_version", unless a release with an older recipe wrote it.
 """
 
 from dataclasses import replace
@@ -29,6 +30,7 @@ from calmix._runs.migrate import format_1
 from calmix._runs.plans import EarlierRelease, SavedPlan, study_name
 from calmix._training.data_options import DataOptions
 from calmix._training.inputs.request import TrainingRequest
+from calmix._training.options import BACKBONE_RECIPE_VERSION
 from calmix._training.settings import MethodSpec
 from calmix._utils.files import Json
 
@@ -44,19 +46,23 @@ def upgrade_plan(saved: Json, request: TrainingRequest, folder: Path) -> SavedPl
         folder: The folder of the work.
     """
     plan = saved["plan"] if "plan" in saved else saved["settings"]  # Old files use either key.
+    has_older_recipe = _trains_a_backbone(plan) and "recipe_version" not in plan
     # Some releases rewrote an older plan in format 3, and added the key "pinned". So a file with
     # that key also belongs to work that was begun in an older format.
     pinned = saved.get("pinned", {})
-    if saved["format"] >= 3 and not pinned:
+    if saved["format"] >= 3 and not pinned and not has_older_recipe:
         return SavedPlan.from_json(saved)
 
     # A comparison has a folder runs/METHOD-SEED for each model, with scores once it is finished.
     # A tuning keeps its trials in an Optuna study, which is found again by its name.
+    recorded = saved.get("earlier") or pinned  # The work may have passed through several releases.
     earlier = EarlierRelease(
         runs=sorted(scores.parent.name for scores in folder.glob(f"runs/*/{SCORES}")),
-        study=pinned.get("study") or study_name(plan),
+        study=recorded.get("study") or study_name(plan),
     )
     if saved["format"] >= 2:
+        if has_older_recipe:  # The rest of the work follows today's.
+            plan = plan | {"recipe_version": BACKBONE_RECIPE_VERSION}
         return SavedPlan(plan, earlier)
 
     # Format 1 saved no splits, so they are drawn again for every seed that has a run's folder.
@@ -64,6 +70,11 @@ def upgrade_plan(saved: Json, request: TrainingRequest, folder: Path) -> SavedPl
     request = replace(request, options=with_earlier_defaults(request.options, converted))
     begun_seeds = {int(run.name.rpartition("-")[2]) for run in folder.glob("runs/*-*[0-9]")}
     return format_1.recognise_data(converted, request, begun_seeds)
+
+
+def _trains_a_backbone(plan: Json) -> bool:
+    """Return whether a plan trains a model named timm/NAME or hf/NAME on pixels."""
+    return "augment" in plan and "/" in plan["model"]
 
 
 def upgrade_checkpoint_state(header: Json, state: dict[str, Any]) -> dict[str, Any]:
@@ -109,7 +120,7 @@ def repeat_method(
 ) -> MethodSpec:
     """Replace the mixing method "auto" by the one that an earlier release chose for it.
 
-    Where "auto" now adapts the mixing during training, it used to stand for SK Mixup ("sk") with
+    Where "auto" now adapts the mixing or leaves it off, it used to stand for SK Mixup ("sk") with
     fixed settings. If the plan records that method, it is returned, and otherwise `spec` is.
 
     Args:

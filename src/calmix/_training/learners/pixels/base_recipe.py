@@ -46,10 +46,11 @@ class ImageRecipe(ABC):
         """Return the network with its initial weights."""
 
     @abstractmethod
-    def optimizer(self, network: nn.Module, task: Task, batch_size: int) -> Optimizer:
+    def optimizer(self, network: nn.Module, task: Task, batch_size: int, n_steps: int) -> Optimizer:
         """Return an optimizer whose parameter groups have their peak learning rates.
 
-        The first group holds the main weights, whose rate the option `learning_rate` sets.
+        `n_steps` is the length of the whole run. The first group holds the main weights, whose
+        rate the option `learning_rate` sets.
         """
 
     @abstractmethod

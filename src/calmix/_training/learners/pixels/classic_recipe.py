@@ -17,7 +17,9 @@ from calmix._models.networks.backbones import Backbone
 from calmix._models.networks.images import build_network, has_batch_norm, network_from_backbone
 from calmix._models.networks.timm_registry import timm_config
 from calmix._models.tasks.base import Task
+from calmix._training.learners.pixels.augment import Augment
 from calmix._training.learners.pixels.base_recipe import ImageRecipe, stem_stride
+from calmix._training.learners.pixels.relative_rates import relative_rate_groups
 from calmix._training.learners.steps import cosine_schedule
 from calmix._training.learners.task_settings import settings_for
 from calmix._training.options import MAX_SMALL_IMAGE_SIDE
@@ -34,6 +36,18 @@ _FINE_TUNING_IMAGE_BUDGET = 20_000
 _CONVNET_IMAGE_BUDGET = 270_000
 # A network that is trained from scratch gets at most this many epochs by default.
 _FROM_SCRATCH_EPOCHS = 60
+
+# AdamW's peak learning rate for a backbone that is not pretrained, and for its head.
+_FROM_SCRATCH_RATE = 1e-3
+# The same for a pretrained backbone without BatchNorm, which is usually a transformer.
+_TRANSFORMER_RATE = 3e-5
+_TRANSFORMER_HEAD_RATE = 1e-3
+# The head's rate on a pretrained backbone with BatchNorm. `relative_rates.py` has the backbone's.
+_BATCH_NORM_HEAD_RATE = 4e-3
+
+# The shift of the second view in test-time augmentation, as a fraction of the image's shorter side.
+# It did better than half as much on the design sets of benchmarks/fine_tuning.py.
+_VIEW_SHIFT_FRACTION = 1 / 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +77,11 @@ class ClassicRecipe(ImageRecipe):
             return build_network(self.architecture, pretrained=True)
         return build_network(self.architecture)
 
-    def optimizer(self, network: nn.Module, task: Task, batch_size: int) -> Optimizer:
+    def optimizer(self, network: nn.Module, task: Task, batch_size: int, n_steps: int) -> Optimizer:
         """Return SGD for a built-in classifier, and AdamW for a regression or a backbone."""
         is_built_in = self.architecture["kind"] in ("convnet", "resnet")
         if not is_built_in:
-            return self._backbone_optimizer(network)
+            return self._backbone_optimizer(network, n_steps)
         weights = network.parameters()
         if not settings_for(task).bounded_gradient:  # SGD can diverge on a squared error.
             return torch.optim.AdamW(weights, lr=0.005, weight_decay=0.1, fused=True)
@@ -75,23 +89,20 @@ class ClassicRecipe(ImageRecipe):
             weights, lr=0.1, momentum=0.9, weight_decay=2e-3, nesterov=True, fused=True
         )
 
-    def _backbone_optimizer(self, network: nn.Module) -> Optimizer:
-        """Return AdamW, with smaller steps for pretrained weights than for the new head."""
-        if not self.pretrained:
-            backbone_rate = 1e-3
-            head_rate = 1e-3
-        elif has_batch_norm(network):
-            # Weights that BatchNorm normalises can take larger steps than a transformer's.
-            backbone_rate = 7e-4
-            head_rate = 7e-3
-        else:
-            backbone_rate = 3e-5
-            head_rate = 1e-3
+    def _backbone_optimizer(self, network: nn.Module, n_steps: int) -> Optimizer:
+        """Return AdamW, with separate learning rates for the backbone and the new head."""
         backbone, head = network.children()
-        groups = [
-            {"params": backbone.parameters(), "lr": backbone_rate},
-            {"params": head.parameters(), "lr": head_rate},
-        ]
+        groups: list[Json]
+        if not self.pretrained:
+            groups = [{"params": backbone.parameters(), "lr": _FROM_SCRATCH_RATE}]
+            head_rate = _FROM_SCRATCH_RATE
+        elif has_batch_norm(network):
+            groups = relative_rate_groups(backbone, n_steps)
+            head_rate = _BATCH_NORM_HEAD_RATE
+        else:
+            groups = [{"params": backbone.parameters(), "lr": _TRANSFORMER_RATE}]
+            head_rate = _TRANSFORMER_HEAD_RATE
+        groups.append({"params": head.parameters(), "lr": head_rate})
         return torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
 
     def learning_rate_factor(self, progress: float) -> float:
@@ -123,6 +134,18 @@ def classic_architecture(model: str, sample_images: Array) -> Json:
         mean = [255.0 * value for value in config.mean]
         std = [255.0 * value for value in config.std]
     return {"kind": "timm", "name": name, "mean": mean, "std": std}
+
+
+def fine_tuned_views(size: tuple[int, int], augment: Augment) -> Json:
+    """Return a fine-tuned network's test-time augmentation, as arguments of `augmented_views`.
+
+    A prediction averages the image and one other view, which is shifted and mirrored only if the
+    training images were. Two views gain most of what four would, and a backbone is slow to run.
+    """
+    if not augment.crop:
+        return {}
+    shift = max(1, int(min(size) * _VIEW_SHIFT_FRACTION))
+    return {"mirror": augment.flip, "shift": shift, "combined": True}
 
 
 def has_pretrained_tag(model: str) -> bool:

@@ -81,7 +81,7 @@ class FastRecipe(ImageRecipe):
         sample = to_network_input(torch.from_numpy(self.whitening_images))
         return build_network(self.architecture, sample=sample)
 
-    def optimizer(self, network: nn.Module, task: Task, batch_size: int) -> Optimizer:
+    def optimizer(self, network: nn.Module, task: Task, batch_size: int, n_steps: int) -> Optimizer:
         """Return Muon for the filters, with plain SGD for the biases and the last layer (head).
 
         Muon is SGD with momentum that orthogonalises each update. The class `Muon` does that only

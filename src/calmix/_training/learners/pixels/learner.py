@@ -3,10 +3,10 @@
 `PixelLearner.fit` runs the training loop, keeps the best epoch, and returns the model with its
 outputs for the validation set, on which the caller fits a calibrator.
 
-By default it trains with SK Mixup (similarity kernel mixup), which blends near pairs of images more
-strongly than distant ones. Its strength is `tau_max`. Training on images takes too long to repeat
-for several strengths, so the strength is either adapted during the run or set by a rule; see
-`default_method`.
+By default, a network that starts from scratch trains with SK Mixup (similarity kernel mixup), which
+blends near pairs of images more strongly than distant ones. Training on images takes too long to
+repeat for several strengths, so a classifier's strength, `tau_max`, is adapted during the run. A
+pretrained network is fine-tuned without mixing. See `default_method`.
 """
 
 from dataclasses import asdict, dataclass, replace
@@ -27,6 +27,7 @@ from calmix._training.learners.pixels.batch_norm import final_weights
 from calmix._training.learners.pixels.loop import PixelLoop
 from calmix._training.learners.pixels.processes import Processes
 from calmix._training.learners.task_settings import settings_for
+from calmix._training.options import BACKBONE_RECIPE_VERSION
 from calmix._training.summary import (
     AdaptiveMixing,
     BatchNormRefresh,
@@ -38,14 +39,8 @@ from calmix._utils.devices import ProcessLayout
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json
 from calmix._utils.messages import option
-from calmix.mixing import ManifoldMixup, Method, MixingScheduler, SKMixup
+from calmix.mixing import ManifoldMixup, Method, MixingScheduler, NoMixup, SKMixup
 
-# With space="memory", SK Mixup measures distances between embeddings that it remembers from the
-# previous epoch, so it mixes nothing in the first epoch. Runs with fewer epochs than this cannot
-# spare one, and use space="embedding", which takes the embeddings from the current network.
-_MIN_EPOCHS_FOR_MEMORY = 10
-# The SK Mixup paper's tau_max of 1 is for a run of this many epochs.
-_PAPER_EPOCHS = 200
 # Each process needs at least this many training images, and by default this many in a batch.
 _MIN_IMAGES_PER_PROCESS = 4
 _MIN_BATCH_SIZE_PER_PROCESS = 16
@@ -90,29 +85,28 @@ class PixelLearner(Learner):
 
     @property
     def settings(self) -> Json:
-        return {
+        settings: Json = {
             "model": model_title(self.recipe.model),
             "size": self.recipe.size,
             "augment": asdict(self.recipe.augment),
             "batch_size": self.batch_size,
         }
+        if "/" in self.recipe.model:  # as in timm/NAME and hf/NAME
+            settings["recipe_version"] = BACKBONE_RECIPE_VERSION
+        return settings
 
     def default_method(self) -> Method | None:
-        """Return a fixed SK Mixup for a regression or a pretrained model, and otherwise None.
+        """Return the fixed method for a pretrained model or a regression, and otherwise None.
 
         None means that a scheduler adapts the mixing strength, `tau_max`, during training.
         """
+        if self.recipe.pretrained:
+            # Fine-tuning is too short to gain from mixed images. Even weak mixing raises its loss.
+            return NoMixup()
         regression_settings = settings_for(self.task).sk_mixup_for_images
         if regression_settings is not None:
             return SKMixup(**regression_settings)
-        if not self.recipe.pretrained:
-            return None
-        # A short run underfits, and strong mixing then costs accuracy. So the strength falls from
-        # the paper's value with the cube of the run's length: 0.12 for 100 epochs, and
-        # the floor of 0.01 for 43 or fewer.
-        tau_max = float(np.clip((self.planned_epochs / _PAPER_EPOCHS) ** 3, 0.01, 1))
-        space = "memory" if self.planned_epochs >= _MIN_EPOCHS_FOR_MEMORY else "embedding"
-        return SKMixup(space=space, tau_max=round(tau_max, 2))
+        return None
 
     def fit(
         self,

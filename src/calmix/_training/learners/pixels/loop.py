@@ -106,7 +106,8 @@ class PixelLoop:
         with isolate(self._device):  # This restores the caller's random state afterwards.
             reseed(self._device, self.seed)
             network = self.new_network()
-            optimizer = self.recipe.optimizer(network, self.learner.task, self.batch_size)
+            n_steps = epochs * self._steps_per_epoch
+            optimizer = self.recipe.optimizer(network, self.learner.task, self.batch_size, n_steps)
             state = TrainingState(network, optimizer, history, self.scheduler)
             saved_state = self.processes.broadcast(checkpoint.read() if checkpoint else None)
             if saved_state:

@@ -20,6 +20,7 @@ from calmix._training.learners.pixels.classic_recipe import (
     RESNET_BLOCKS,
     ClassicRecipe,
     classic_architecture,
+    fine_tuned_views,
     has_pretrained_tag,
 )
 from calmix._training.learners.pixels.fast_recipe import FastRecipe, fastnet_architecture
@@ -64,12 +65,15 @@ def choose_recipe(
         architecture = loaded_backbone.architecture
     else:
         architecture = classic_architecture(model, sample_images)
+    pretrained = loaded_backbone is not None or has_pretrained_tag(model)
+    if pretrained:
+        architecture = architecture | {"views": fine_tuned_views(size, augment)}
     return ClassicRecipe(
         model=model,
         size=size,
         architecture=architecture | {"outputs": task.n_outputs},
         augment=augment,
-        pretrained=loaded_backbone is not None or has_pretrained_tag(model),
+        pretrained=pretrained,
         loaded_backbone=loaded_backbone,
     )
 
