@@ -34,7 +34,7 @@ def interrupt(*_):
 
 
 def use_the_older_recipe(patch):
-    """Make the default mix, and the saved plan lack the recipe's version, as in release 0.2.0."""
+    """Make the default mix, and the saved plan lack the recipe's version, as in release 0.1.0."""
     settings = PixelLearner.settings.fget
 
     def without_version(learner):

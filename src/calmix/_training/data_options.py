@@ -144,8 +144,8 @@ class DataOptions(ReadOptions):
     learning_rate: Annotated[
         float | None,
         Flag(float, "X"),
-        "The peak learning rate of a network that is fine-tuned, or trained on images. The rate of "
-        "its last layer changes in proportion.",
+        "The peak learning rate of a network that is fine-tuned, or trained on images. If its "
+        "layers have different rates, all change in proportion.",
     ] = None
     batch_size: Annotated[
         int | None,
