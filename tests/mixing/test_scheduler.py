@@ -73,13 +73,16 @@ def test_mixing_goes_on_only_if_the_validation_loss_improves():
     assert max(tau_max for progress, tau_max in stalls.items() if progress >= 0.2) < 1e-6
 
 
-def test_mixing_that_failed_its_trial_never_starts_again():
+@pytest.mark.parametrize(("paused_epochs", "resumes"), [(2, True), (70, False)])
+def test_paused_mixing_resumes_if_the_loss_improves_in_good_time(paused_epochs, resumes):
     scheduler = MixingScheduler(SKMixup(), epochs=100)
     for _ in range(16):
         scheduler.step(1.0, training_loss=0.1)
-    for _ in range(84):
+    for _ in range(paused_epochs):
         assert scheduler.strength == 0
-        scheduler.step(0.5, training_loss=0.01)
+        scheduler.step(0.95, training_loss=0.01)
+    scheduler.step(0.8, training_loss=0.01)
+    assert (scheduler.strength > 0) == resumes
 
 
 @pytest.mark.parametrize("epochs", [3, 20])

@@ -11,7 +11,7 @@ and keeps one number, the mixing strength, from 0 (no mixing) to 1. A run has fo
 
 Overfitting does not prove that mixing will help, so there are two safeguards. Mixing never starts
 with few epochs left, because a network needs many to gain from it. And after a detection it is on
-trial: unless the validation loss soon improves clearly, it stops for the rest of the run.
+trial: unless the validation loss soon improves clearly, it pauses until that loss does.
 
 SK Mixup (Similarity Kernel Mixup) mixes more with a larger `tau_max`, and reaches more distant
 pairs with a larger `tau_std`. The strength scales both. The scheduler never writes to the method's
@@ -44,6 +44,7 @@ MIN_EPOCHS_LEFT = 20
 
 # Within this fraction of the run after a detection, the lowest validation loss must fall by this
 # gap, or 14%. Where it did not, as in a head on pretrained embeddings, longer mixing did harm.
+# Mixing can also hide real progress, which shows within an epoch or two of the pause.
 TRIAL_LENGTH = 0.15
 TRIAL_GAP = 0.15
 
@@ -104,7 +105,8 @@ class SchedulerState:
             model's device, so that no training step waits for a GPU.
         training_steps: How many losses that sum has.
         loss_before_trial: The lowest validation loss at the detection, or infinity before one.
-        trial_end: The fraction of the run at which the trial of mixing is judged.
+        trial_end: The fraction of the run from which the trial is judged, or infinity before a
+            detection and once the trial is passed.
     """
 
     base_tau_max: float
@@ -125,9 +127,9 @@ class MixingScheduler:
 
     A run starts unmixed. In its first fifth, a sign of overfitting or of wrong labels sets the full
     strength at once, because a network does not unlearn what it has overfitted. If the validation
-    loss does not then improve clearly, mixing stops for good. Otherwise the strength rises while
-    the training loss is well below the validation loss, and falls while it is not. From 70% of the
-    run it fades, and the last 5% is unmixed. Only the ratio of the losses counts.
+    loss does not then improve clearly, mixing pauses until it does. Otherwise the strength rises
+    while the training loss is well below the validation loss, and falls while it is not. From 70%
+    of the run it fades, and the last 5% is unmixed. Only the ratio of the losses counts.
 
     Mixing never starts with fewer than 20 epochs left. A run of up to 20 epochs, such as most
     fine-tunes, is therefore exactly a plain run.
@@ -299,11 +301,16 @@ class MixingScheduler:
             self._apply_feedback(_relative_gap(validation, lowest) - OVERFITTING_GAP, start, end)
             return
 
-        is_early = end <= DETECTION_END + PROGRESS_TOLERANCE
+        if end >= state.trial_end - PROGRESS_TOLERANCE:
+            if _relative_gap(state.loss_before_trial, lowest) < TRIAL_GAP:
+                state.strength = 0.0
+                return
+            state.strength = 1.0
+            state.trial_end = math.inf
+
         has_had_trial = math.isfinite(state.loss_before_trial)
-        if has_had_trial:
-            self._judge_trial(lowest, end)
-        elif is_early and _needs_full_strength(validation, training, state.best_validation_loss):
+        can_detect = end <= DETECTION_END + PROGRESS_TOLERANCE and not has_had_trial
+        if can_detect and _needs_full_strength(validation, training, state.best_validation_loss):
             self._start_trial(lowest, end)
         target_range = TARGET_GAP_AT_FULL_STRENGTH - TARGET_GAP_UNMIXED
         target_gap = TARGET_GAP_UNMIXED + target_range * state.strength
@@ -316,14 +323,6 @@ class MixingScheduler:
         state.feedback_start = FULL_STRENGTH_END
         state.loss_before_trial = lowest_loss
         state.trial_end = progress + TRIAL_LENGTH
-
-    def _judge_trial(self, lowest_loss: float, progress: float) -> None:
-        """Stop mixing for good if the trial is over and the validation loss has hardly improved."""
-        state = self._state
-        is_over = progress >= state.trial_end - PROGRESS_TOLERANCE
-        if is_over and _relative_gap(state.loss_before_trial, lowest_loss) < TRIAL_GAP:
-            state.strength = 0.0
-            state.feedback_start = 1.0  # that is, never
 
     def _apply_feedback(self, error: float, start: float, end: float) -> None:
         """Move the strength by `error`, the gap minus its target, over the feedback phase only."""
