@@ -107,7 +107,7 @@ def test_dense_ids(class_dim, monkeypatch):
         temperature.temperature_ == calibrators.Temperature("logits").fit(*collected).temperature_
     )
     # Reaching the real limit would take hundreds of megabytes.
-    monkeypatch.setattr("calmix.nn._calibrated._MAX_DENSE_LOGITS", 9000)
+    monkeypatch.setattr("calmix.nn._fitting._MAX_DENSE_LOGITS", 9000)
     fitted = Calibrated(nn.Identity()).fit(loader, **layout)
     expected = temperature.predict_proba(logits)
     assert fitted(logits).exp().numpy() == pytest.approx(expected, abs=0.03)

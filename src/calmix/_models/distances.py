@@ -13,6 +13,7 @@ import numpy as np
 
 from calmix._data.rows import MIN_POOLED_ROWS
 from calmix._utils.arrays import Array
+from calmix.calibrators._outliers import to_unit_length
 
 # The nearest neighbours of this many inputs are found at a time, which limits the memory.
 _CHUNK_ROWS = 256
@@ -107,8 +108,3 @@ def pool(points: Array) -> Array:
     if not means:  # There are too few points for one group.
         means = [points.mean(axis=0)]
     return np.array(means)
-
-
-def to_unit_length(points: Array) -> Array:
-    """Scale each point to length 1. A point at the origin stays there."""
-    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12)

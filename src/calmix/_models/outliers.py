@@ -25,14 +25,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from calmix._data.rows import Rows
-from calmix._models.distances import Mahalanobis, NeighbourIndex, pool, to_unit_length
+from calmix._models.distances import Mahalanobis, NeighbourIndex, pool
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json, Tensors, add_prefix, strip_prefix
 from calmix._utils.scores import softmax
-from calmix.calibrators._conformal import effective_sample
-
-# The fraction of in-distribution inputs that are flagged.
-_FALSE_ALARM_RATE = 0.01
+from calmix.calibrators._outliers import outlier_threshold, to_unit_length
 
 
 class TrainedModel(NamedTuple):
@@ -105,7 +102,7 @@ class OutlierDetector:
             scores = detector.scores(model.held_out_embeddings, model.logits)
         else:
             scores = _out_of_fold_scores(detector, last_layer, model.folds, model.logits)
-        return replace(detector, threshold=_conformal_threshold(scores, model.held_out_rows))
+        return replace(detector, threshold=outlier_threshold(scores, model.held_out_rows))
 
     def scores(self, embeddings: Array, logits: Array | None = None) -> Array:
         """Return each input's OOD score."""
@@ -174,18 +171,3 @@ def _out_of_fold_scores(
         fold_logits = None if logits is None else logits[in_fold]
         scores[in_fold] = without_fold.scores(embeddings[in_fold], fold_logits)
     return scores
-
-
-def _conformal_threshold(scores: Array, rows: Rows) -> float:
-    """Return the conformal quantile of held-out scores.
-
-    Of n scores, it is the ⌈(n + 1)(1 − false-alarm rate)⌉-th smallest. With fewer than 99 scores,
-    that rank exceeds n, so the largest score is used, and more than 1% of rows are flagged.
-    """
-    # This sorts the scores. If weights or clusters make 1,000 rows worth only 400 independent ones,
-    # it returns 400 weighted quantiles of the scores instead.
-    sorted_scores = effective_sample(scores, rows)
-    n_scores = len(sorted_scores)
-    rank = min(n_scores, math.ceil((n_scores + 1) * (1 - _FALSE_ALARM_RATE)))
-    # Raise the threshold slightly, so that a rounding error alone cannot push a score over it.
-    return float(sorted_scores[rank - 1]) * (1 + 1e-6) + 1e-5

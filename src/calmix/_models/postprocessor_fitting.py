@@ -16,14 +16,13 @@ A calibrator is given as an object (`BaseCalibrator` is their base class) or by 
 regression. A *cluster* is a group of correlated rows, such as one patient's visits.
 """
 
-import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 from calmix._data.predictions import Predictions
+from calmix._models.calibrator_summary import calibrator_name
 from calmix._models.multicalibration.multicalibrator import Multicalibrator
-from calmix._models.out_of_fold import fold_masks, predict_out_of_fold
 from calmix._models.outliers import OutlierDetector, TrainedModel
 from calmix._models.postprocessor import PostProcessor
 from calmix._models.tasks.base import Task
@@ -32,6 +31,7 @@ from calmix._utils.notes import suppress_warnings
 from calmix.calibrators import Auto, Calibrator, PerLabel
 from calmix.calibrators._auto import MIN_ROWS
 from calmix.calibrators._base import BaseCalibrator, is_built_in
+from calmix.calibrators._out_of_fold import fold_masks, predict_out_of_fold, refit_choice
 from calmix.calibrators._thresholds import CalibrationStatistics
 
 
@@ -109,7 +109,7 @@ def fit_calibrator_for_trained_model(
     postprocessor = PostProcessor(task, fitted, n_training_rows=n_training_rows)
     is_classifier = bool(task.classes)
     if is_classifier and len(held_out) >= MIN_ROWS:
-        folds = fold_masks(held_out, task, calibrator)
+        folds = fold_masks(held_out, task.n_outputs, calibrator_name(calibrator))
         if len(folds) > 1:
             refit = partial(_refit_and_predict, postprocessor, calibrator)
             return postprocessor, predict_out_of_fold(held_out, folds, refit)
@@ -159,7 +159,7 @@ def _cross_validate_external_fit(
         multicalibrator = postprocessor.multicalibrator
         return multicalibrator.apply(test.with_calibrated(values)) if multicalibrator else values
 
-    folds = fold_masks(held_out, task, requested)
+    folds = fold_masks(held_out, task.n_outputs, calibrator_name(requested))
     calibrated = predict_out_of_fold(held_out, folds, fit_and_predict)
     if task.classes:  # A classifier has no intervals.
         return calibrated
@@ -177,20 +177,14 @@ def _refit_and_predict(
     train: Predictions,
     test: Predictions,
 ) -> Array:
-    """Fit the calibrator again on `train`, and return the probabilities for `test`.
-
-    For `Auto`, only the method that it has already chosen is refitted, because repeating its
-    selection in each fold could take as long as training the model did.
-    """
+    """Fit the calibrator again on `train`, and return the probabilities for `test`."""
     task = postprocessor.task
     fitted = postprocessor.calibrator
     refitted: BaseCalibrator
     if is_built_in(fitted) and isinstance(fitted, Auto):
-        chosen_class = type(fitted.calibrator_)
-        chosen_method = chosen_class(inputs="logits")  # `Auto` passes logits to its choice.
-        auto = copy.copy(fitted)
-        auto.calibrator_ = cast(Calibrator, _fit_calibrator(task, chosen_method, train))
-        refitted = auto
+        refitted = refit_choice(
+            fitted, lambda chosen: cast(Calibrator, _fit_calibrator(task, chosen, train))
+        )
     else:
         refitted = _fit_calibrator(task, requested, train)
     return replace(postprocessor, calibrator=refitted).calibrate(test).probabilities()

@@ -26,6 +26,7 @@ from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Tensors, add_prefix, strip_prefix
 from calmix._utils.messages import option
+from calmix._utils.notes import warn
 from calmix.calibrators._conformal import (
     class_scores,
     class_thresholds,
@@ -161,6 +162,17 @@ class CalibrationStatistics:
         curve = RiskCurve(*(self.tensors[name] for name in RiskCurve._fields))
         index = _learn_then_test(curve, error_rate)
         return None if index is None else float(curve.confidence[index])
+
+    def abstention_or_warn(self, error_rate: float) -> float | None:
+        """Return `abstention`, and warn if no confidence is safe enough to answer."""
+        min_confidence = self.abstention(error_rate)
+        if min_confidence is None:
+            warn(
+                f"No row can be answered at an error rate of {error_rate:g}: the calibration "
+                "rows are too few, or too often wrong, to show that any confidence is that safe. "
+                "Every row is marked to abstain."
+            )
+        return min_confidence
 
     def conformal(self, level: float) -> float:
         """Return the conformal threshold for a level."""

@@ -101,7 +101,13 @@ class Validation:
         use = self._use
         device = self._trainer.lightning_module.device
         outputs = run_batches(
-            self._network, self._batches(), "labels", use.ignore_index, use.class_dim, verbose=False
+            self._network,
+            self._batches(),
+            "labels",
+            use.ignore_index,
+            use.class_dim,
+            verbose=False,
+            output=use.output,
         )
         try:
             with preserved_random_state(device), self._trainer.precision_plugin.forward_context():

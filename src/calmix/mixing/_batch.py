@@ -42,15 +42,27 @@ from calmix.mixing._tensors import (
 )
 
 Model: TypeAlias = Callable[..., Any]
+Output: TypeAlias = Callable[[Any], Any]  # A function from a model's output to its logits.
 
 
-def call_model(model: Model, x: Inputs) -> Any:
+def call_model(model: Model, x: Inputs, output: Output | None = None) -> Any:
     """Call the model, spreading a tuple over its arguments or a dict over its keywords."""
     if isinstance(x, dict):
-        return unwrap_logits(model(**x))
-    if isinstance(x, tuple | list):
-        return unwrap_logits(model(*x))
-    return unwrap_logits(model(x))
+        returned = model(**x)
+    elif isinstance(x, tuple | list):
+        returned = model(*x)
+    else:
+        returned = model(x)
+    return unwrap_logits(returned) if output is None else output(returned)
+
+
+def check_output(output: object) -> None:
+    """Raise an error unless the argument `output` is a function or None."""
+    if output is not None and not callable(output):
+        raise CalmixError(
+            f"output must be a function from the model's output to its logits, not {output!r}. "
+            f"Write output=lambda returned: returned[{output!r}]."
+        )
 
 
 def unwrap_logits(output: Any) -> Any:
@@ -80,8 +92,10 @@ class Batch:
     sample_weight: Tensor | None = None
     ignore_index: int = IGNORE_INDEX
     class_dim: int = 1
+    output: Output | None = None
 
     def __post_init__(self) -> None:
+        check_output(self.output)
         self.x = mapping_to_dict(self.x)
         inputs = tensors_in(self.x)
         if not inputs or not inputs[0].ndim or not inputs[0].shape[0]:
@@ -242,7 +256,8 @@ class Batch:
         if not tensors or (self.criterion is None and not isinstance(output, Tensor)):
             raise CalmixError(
                 f"The model returned a {type(output).__name__}. Return logits, or an object with "
-                ".logits; or return a tuple or dict of tensors, and pass a criterion that reads it."
+                ".logits; or pass output=, a function that picks the logits from it; or return a "
+                "tuple or dict of tensors, and pass a criterion that reads it."
             )
         if self.size > 1 or tensors[0].ndim:  # squeeze() leaves a single example without an axis
             check_batch_size("The model's output", tensors[0], self.size)

@@ -8,7 +8,7 @@ from torch.utils.hooks import RemovableHandle
 
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote
-from calmix.mixing._batch import call_model
+from calmix.mixing._batch import Output, call_model
 from calmix.mixing._hooks import (
     CONVOLUTIONS,
     Hooks,
@@ -52,12 +52,14 @@ class EmbeddingHooks(Hooks):
         embeddings = self._take_recorded(batch_size, count_choices(x))
         return select_last_tokens(embeddings, last_token_mask(model, x))
 
-    def run_and_embed(self, model: nn.Module, x: Inputs) -> tuple[Any, Tensor]:
+    def run_and_embed(
+        self, model: nn.Module, x: Inputs, output: Output | None
+    ) -> tuple[Any, Tensor]:
         """Run the training pass, and return its output and the embeddings that it computed."""
         self._recorded = None
-        output = self._run_training_pass(model, lambda: call_model(model, x))
+        logits = self._run_training_pass(model, lambda: call_model(model, x, output))
         embeddings = self._take_recorded(len(tensors_in(x)[0]), count_choices(x))
-        return output, select_last_tokens(embeddings, last_token_mask(model, x))
+        return logits, select_last_tokens(embeddings, last_token_mask(model, x))
 
     def find_heads(self, model: nn.Module) -> list[nn.Module]:
         """Return the layers that may be the head, or raise an error if there are none."""

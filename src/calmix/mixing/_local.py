@@ -60,7 +60,7 @@ class LocalMixup(Method):
         drawn = Mixup(alpha=self.alpha).draw(batch.first_input)
         squared_distances = pair_distances(points, drawn.partner)
         mix = Mix(drawn.partner, drawn.weight, divide_by_mean(squared_distances))
-        output = call_model(model, mix(batch.x))
+        output = call_model(model, mix(batch.x), batch.output)
         loss_weights = self._loss_weights(points, mix.partner, squared_distances)
         return Step(batch.loss(output, mix, scale=loss_weights), output, mix)
 

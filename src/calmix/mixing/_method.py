@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from calmix._data.dense import IGNORE_INDEX
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote_all
-from calmix.mixing._batch import Batch, Model, call_model
+from calmix.mixing._batch import Batch, Model, Output, call_model
 from calmix.mixing._labels import Criterion
 from calmix.mixing._mix import Mix, identity_mix
 from calmix.mixing._tensors import Inputs, check_floats
@@ -70,6 +70,7 @@ class Method:
         sample_weight: Tensor | None = None,
         ignore_index: int = IGNORE_INDEX,
         class_dim: int = 1,
+        output: Output | None = None,
     ) -> Step:
         """Mix the batch, run the model once with gradients, and compute the loss.
 
@@ -88,6 +89,7 @@ class Method:
             sample_weight: Each example's weight in the loss, (B,).
             ignore_index: The class id of the examples or positions that carry no loss.
             class_dim: The axis of the logits that has the classes.
+            output: A function from the model's output to its logits, for a dict or a tuple.
         """
         batch = Batch(
             x,
@@ -98,6 +100,7 @@ class Method:
             sample_weight=sample_weight,
             ignore_index=ignore_index,
             class_dim=class_dim,
+            output=output,
         )
         return self.step_on_batch(model, batch)
 
@@ -113,6 +116,7 @@ class Method:
         sample_weight: Tensor | None = None,
         ignore_index: int = IGNORE_INDEX,
         class_dim: int = 1,
+        output: Output | None = None,
     ) -> Tensor:
         """Take a `step`, and return only its loss.
 
@@ -129,7 +133,10 @@ class Method:
             sample_weight: Each example's weight in the loss, (B,).
             ignore_index: The class id of the examples or positions that carry no loss.
             class_dim: The axis of the logits that has the classes.
+            output: A function from the model's output to its logits, for a dict or a tuple.
         """
+        # `output` is passed only if there is one, since a subclass's `step` need not take it.
+        output_argument = {} if output is None else {"output": output}
         step = self.step(
             model,
             x,
@@ -140,6 +147,7 @@ class Method:
             sample_weight=sample_weight,
             ignore_index=ignore_index,
             class_dim=class_dim,
+            **output_argument,
         )
         return step.loss
 
@@ -223,6 +231,7 @@ class Method:
             use.criterion = batch.criterion
             use.ignore_index = batch.ignore_index
             use.class_dim = batch.class_dim
+            use.output = batch.output
 
 
 @dataclass
@@ -234,6 +243,7 @@ class MethodUse:
     criterion: Criterion | None = None
     ignore_index: int = IGNORE_INDEX
     class_dim: int = 1
+    output: Output | None = None
 
 
 def watch_next_use(method: Method) -> MethodUse:
@@ -320,7 +330,7 @@ class Mixer(Method, ABC):
         The first B examples of `x` are those of the `batch`: mixed by `mix`, or unmixed if it is
         None.
         """
-        return call_model(model, x)
+        return call_model(model, x, batch.output)
 
     def _points(self, model: Model | None, batch: Batch) -> Tensor:
         """Return the argument for `draw`."""

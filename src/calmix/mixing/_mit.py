@@ -94,10 +94,13 @@ class MIT(Method):
             }
             module = as_module(model, "MIT")
             output = self._hooks.run(
-                module, lambda: call_model(model, x), transforms, batch_size=2 * batch.size
+                module,
+                lambda: call_model(model, x, batch.output),
+                transforms,
+                batch_size=2 * batch.size,
             )
         else:
-            output = call_model(model, x)
+            output = call_model(model, x, batch.output)
 
         own_output = map_tensors(lambda mixed: _unmix(mixed, unmixer.weights)[0], output)
         partner_output = map_tensors(lambda mixed: _unmix(mixed, unmixer.weights)[1], output)

@@ -84,8 +84,9 @@ class DistanceMixer(Mixer):
     def run_model(self, model: Model, x: Inputs, batch: Batch, mix: Mix | None) -> Any:
         """Run the training pass, and with a memory, store the embeddings that it computed."""
         if not self._uses_memory(batch):
-            return call_model(model, x)
-        output, embeddings = self._hooks.run_and_embed(as_module(model, "its embeddings"), x)
+            return call_model(model, x, batch.output)
+        module = as_module(model, "its embeddings")
+        output, embeddings = self._hooks.run_and_embed(module, x, batch.output)
         if len(embeddings) != batch.size:  # a wrapper added mixed copies after the batch
             embeddings = embeddings[: batch.size]
         if mix is None:

@@ -16,5 +16,6 @@ with needs_extra(None, "calmix.nn"):
     from calmix.nn._best import BestModel
     from calmix.nn._calibrated import Calibrated
     from calmix.nn._collect import Collected, collect
+    from calmix.nn._decisions import Prediction
 
-__all__ = ["BestModel", "Calibrated", "Collected", "collect"]
+__all__ = ["BestModel", "Calibrated", "Collected", "Prediction", "collect"]

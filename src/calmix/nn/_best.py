@@ -22,6 +22,7 @@ from calmix._data.dense import IGNORE_INDEX
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import add_prefix, strip_prefix
 from calmix._utils.validation import check_count
+from calmix.mixing._batch import Output
 from calmix.mixing._labels import Criterion
 from calmix.mixing._tensors import at_least_float32
 from calmix.nn._collect import collect
@@ -92,6 +93,7 @@ class BestModel:
         target: str | int = "labels",
         ignore_index: int = IGNORE_INDEX,
         class_dim: int = 1,
+        output: Output | None = None,
     ) -> float:
         """Score the average on the validation set, and remember it if it is the best so far.
 
@@ -102,6 +104,7 @@ class BestModel:
             target: The key of the labels in a dict, or their position in a tuple.
             ignore_index: The class id of the examples or positions to leave out.
             class_dim: The axis of the logits that has the classes.
+            output: A function from the model's output to its logits, for a dict or a tuple.
 
         Returns:
             The validation loss of the model as it is, with no average and no temperature. This is
@@ -115,6 +118,7 @@ class BestModel:
                 target=target,
                 ignore_index=ignore_index,
                 class_dim=class_dim,
+                output=output,
                 verbose=False,
             )
 

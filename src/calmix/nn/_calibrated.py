@@ -1,7 +1,6 @@
-"""A model and its calibrator as one torch module."""
+"""A model and its calibrator as one torch module, with its decisions and its outlier flag."""
 
-import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -9,20 +8,22 @@ from torch import Tensor, nn
 
 from calmix._data.dense import IGNORE_INDEX
 from calmix._utils.errors import CalmixError
-from calmix._utils.files import strip_prefix
-from calmix._utils.mistaken_logits import check_not_probabilities
-from calmix._utils.scores import as_scores
+from calmix._utils.files import Tensors, strip_prefix
+from calmix._utils.messages import quote_all
+from calmix._utils.notes import warn
 from calmix._utils.validation import lookup
-from calmix.calibrators import Auto, Calibrator
+from calmix.calibrators import Auto, Calibrator, PerLabel
 from calmix.calibrators._base import is_built_in, list_stages
 from calmix.calibrators._names import CALIBRATORS
-from calmix.calibrators._stages import Stage
-from calmix.mixing._batch import unwrap_logits
-from calmix.nn._calibrator_module import CalibratorModule, stages_from_state
-from calmix.nn._collect import BatchOutput, as_logits, concatenate, device_of, run_batches
+from calmix.mixing._batch import Output, call_model, check_output, unwrap_logits
+from calmix.mixing._tensors import Inputs, map_tensors, mapping_to_dict
+from calmix.nn._buffers import as_arrays
+from calmix.nn._calibrator_module import CalibratorModule, PerLabelModule, stages_from_state
+from calmix.nn._collect import as_logits, device_of, evaluating
+from calmix.nn._decisions import DecisionModule, Prediction
+from calmix.nn._fitting import Passes, fit_calibrator, largest_logits
+from calmix.nn._outliers import OutlierModule, run_and_embed
 
-# A model with an output for each pixel or token is fitted on a sample of at most this many logits.
-_MAX_DENSE_LOGITS = 2**25
 # `torch.compile` adds this to the keys of a module's state.
 _COMPILED_PREFIX = "_orig_mod."
 
@@ -42,19 +43,28 @@ class _Layout(NamedTuple):
 
 
 class Calibrated(nn.Module):
-    """A classifier whose `forward` gives calibrated log-probabilities.
+    """A classifier with calibrated probabilities, prediction sets, abstention and an OOD flag.
 
-    The calibrator is in its `state_dict`. After `fit`, `calibrator_` is the same calibrator for
-    NumPy. A model with one logit gets two log-probabilities.
+    `forward` gives calibrated logits, and `predict` gives the rest. With one class for each
+    example, those logits are log-probabilities, and a model with one logit gets two. All that `fit`
+    learns is in the `state_dict`. After `fit`, `calibrator_` is the same calibrator for NumPy.
 
     Args:
         model: The trained network. It is not copied, and keeps its mode.
         calibrator: "auto", another name that `calmix.calibrators` has, or a calibrator, of which a
             copy is fitted.
+        output: A function from the model's output to its logits, for a dict or a tuple.
     """
 
-    def __init__(self, model: nn.Module, calibrator: str | Calibrator = "auto") -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        calibrator: str | Calibrator = "auto",
+        *,
+        output: Output | None = None,
+    ) -> None:
         super().__init__()
+        check_output(output)
         if not isinstance(model, nn.Module):
             raise CalmixError(f"The model must be an nn.Module, not a {type(model).__name__}.")
         if not isinstance(calibrator, Calibrator):
@@ -67,14 +77,19 @@ class Calibrated(nn.Module):
             )
         self.model = model
         self.training = model.training
-        self.calibrator = CalibratorModule([])
+        self.output = output
+        self.calibrator: CalibratorModule | PerLabelModule = CalibratorModule([])
+        self.decisions: DecisionModule | None = None
+        self.detector: OutlierModule | None = None
         self._unfitted_calibrator = calibrator
         self._layout: _Layout | None = None
+        self._calibrator_name = ""
 
     def fit(
         self,
         loader: Iterable[Any],
         *,
+        reference: Iterable[Any] | None = None,
         target: str | int = "labels",
         ignore_index: int = IGNORE_INDEX,
         class_dim: int = 1,
@@ -84,51 +99,104 @@ class Calibrated(nn.Module):
 
         Args:
             loader: Batches `(x, y, ...)`, or dicts of the labels and the model's keyword arguments.
+                The labels are class ids, or for a multi-label model floats of 0 or 1, (B, labels).
+            reference: Batches of training data, from which the out-of-distribution (OOD) score
+                learns what is familiar. `loader` then sets its threshold, so the two must not share
+                examples. Without it, `predict` gives no OOD flag.
             target: The key of the labels in a dict, or their position in a tuple. The items before
                 that position are the model's inputs.
             ignore_index: The class id of the examples or positions to leave out.
             class_dim: The axis of the logits that has the classes.
             verbose: Whether to show progress.
         """
-        outputs = run_batches(self.model, loader, target, ignore_index, class_dim, verbose)
-        collected = concatenate(_subsample_positions(outputs))
-        logits, y = collected
-        _check_class_ids(y)
-        check_not_probabilities(
-            as_scores(logits, "logits"),
-            "Remove the softmax or sigmoid at the end of the model, so that it returns logits.",
-        )
+        if reference is loader:
+            warn(
+                "reference is the loader itself, so far more than 1% of familiar inputs may be "
+                "flagged as out-of-distribution. Pass the training data as reference."
+            )
+        passes = Passes(self.model, self.output, target, ignore_index, class_dim, verbose)
+        detector = None if reference is None else passes.fit_reference(reference)
+        collected = passes.collect(loader, detector)
+        calibrator = fit_calibrator(self._unfitted_calibrator, collected)
 
-        calibrator = copy.deepcopy(self._unfitted_calibrator)
-        calibrator.inputs = "logits"
-        if isinstance(calibrator, Auto):
-            calibrator.fit(logits, y, clusters=collected.clusters)
+        module: CalibratorModule | PerLabelModule
+        decisions = None
+        if isinstance(calibrator, PerLabel):
+            module = PerLabelModule([list_stages(label) for label in calibrator.calibrators_])
         else:
-            calibrator.fit(logits, y)
-        self.calibrator_ = calibrator
-
+            module = CalibratorModule(list_stages(calibrator))
+            decisions = DecisionModule.fit(calibrator, collected)
         layout = _Layout(
             class_dim,
             calibrator.n_classes_,
-            has_one_logit=logits.numel() == len(y),
+            has_one_logit=collected.logits.numel() == len(collected.y),
             has_positions=collected.clusters is not None,
         )
-        self._install(list_stages(calibrator), layout)
+        self._install(module, layout, _chosen_name(calibrator), decisions, detector)
+        self.calibrator_ = calibrator
         return self
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        """Return the log-probabilities, in at least float32 and laid out as the logits are.
+        """Return the calibrated logits, in at least float32 and laid out as the model's are.
 
         Args:
             *args: The model's positional arguments.
             **kwargs: The model's keyword arguments.
         """
-        layout = self._layout
-        if layout is None:
+        layout = self._fitted_layout()
+        returned = self.model(*args, **kwargs)
+        logits = unwrap_logits(returned) if self.output is None else self.output(returned)
+        return self._calibrate(as_logits(logits), layout).movedim(-1, layout.class_dim)
+
+    def predict(
+        self, x: Inputs, *, level: float | None = None, error_rate: float | None = None
+    ) -> Prediction:
+        """Run the model once, in evaluation mode and without gradients, and return its answers.
+
+        The guarantees hold for examples from the same distribution as the loader of `fit`.
+
+        Args:
+            x: A tensor (B, ...), or a tuple or dict of them that is spread over the model's
+                arguments. It is moved to the model's device.
+            level: The fraction of prediction sets that should hold the true class, such as 0.9.
+            error_rate: The most that the answers may be wrong, such as 0.05. `abstain` marks the
+                examples to leave unanswered for that to hold, with 95% confidence.
+        """
+        layout = self._fitted_layout()
+        device = device_of(self.model)
+        inputs = map_tensors(lambda tensor: tensor.to(device), mapping_to_dict(x))
+        outlier = None
+        outlier_score = None
+        with evaluating(self.model):
+            if self.detector is None:
+                logits = as_logits(call_model(self.model, inputs, self.output))
+            else:
+                logits, embeddings = run_and_embed(self.model, inputs, self.output)
+                has_one_class = not (layout.has_positions or self._is_multilabel)
+                largest = largest_logits(logits, has_one_class)
+                outlier, outlier_score = self.detector(embeddings, largest)
+            prediction = self._decide(logits, layout, level, error_rate)
+        return prediction._replace(outlier=outlier, outlier_score=outlier_score)
+
+    def extra_repr(self) -> str:
+        """Name the calibrator that was fitted, for `repr`."""
+        if self._layout is None:
+            return f"calibrator={self._unfitted_calibrator.name!r}, not fitted"
+        return f"calibrator={self._calibrator_name!r}" if self._calibrator_name else ""
+
+    @property
+    def _is_multilabel(self) -> bool:
+        return isinstance(self.calibrator, PerLabelModule)
+
+    def _fitted_layout(self) -> _Layout:
+        if self._layout is None:
             raise CalmixError(
                 "This Calibrated is not fitted. Call fit(loader), or load_state_dict."
             )
-        logits = as_logits(unwrap_logits(self.model(*args, **kwargs)))
+        return self._layout
+
+    def _calibrate(self, logits: Tensor, layout: _Layout) -> Tensor:
+        """Return the calibrated logits, with the classes on the last axis."""
         if layout.has_one_logit:
             logits = _as_two_classes(logits, layout)
         n_classes = logits.shape[layout.class_dim]
@@ -137,25 +205,84 @@ class Calibrated(nn.Module):
                 f"The model gives {n_classes} classes, and the calibrator was fitted on "
                 f"{layout.n_classes}. Fit it again on this model."
             )
-        log_probs = self.calibrator(logits.movedim(layout.class_dim, -1))
-        return log_probs.movedim(-1, layout.class_dim)
+        return self.calibrator(logits.movedim(layout.class_dim, -1))
 
-    def _install(self, stages: Sequence[Stage], layout: _Layout) -> None:
-        """Store the fitted stages and the layout as buffers, on the model's device."""
-        module = CalibratorModule(stages)
-        module.register_buffer("layout", torch.tensor(layout, dtype=torch.float64, device="cpu"))
-        self.calibrator = module.to(device_of(self.model) or "cpu")
+    def _decide(
+        self, logits: Tensor, layout: _Layout, level: float | None, error_rate: float | None
+    ) -> Prediction:
+        """Return the probabilities and the decisions that follow from them."""
+        # The thresholds are float64, and float32 would round the highest confidences to 1.
+        precise_logits = logits if logits.device.type == "mps" else logits.double()
+        calibrated = self._calibrate(precise_logits, layout)
+        if self._is_multilabel:
+            probs = calibrated.sigmoid()
+            prediction = calibrated > 0
+            confidence = calibrated.abs().sigmoid()
+        else:
+            probs = calibrated.exp()
+            confidence, prediction = probs.max(dim=-1)
+
+        in_set = None
+        abstain = None
+        if level is not None:
+            in_set = self._decisions_for("level").sets(probs, prediction, level)
+            in_set = in_set.movedim(-1, layout.class_dim)
+        if error_rate is not None:
+            abstain = self._decisions_for("error_rate").abstentions(confidence, error_rate)
+        probs = probs.movedim(-1, layout.class_dim).to(logits.dtype)
+        return Prediction(probs, prediction, confidence.to(logits.dtype), in_set, abstain)
+
+    def _decisions_for(self, argument: str) -> DecisionModule:
+        """Return the calibration set's statistics, or raise an error that names the `argument`."""
+        if self._is_multilabel:
+            raise CalmixError(
+                f"{argument} needs one class for each example, and this model is multi-label. "
+                "Leave it out."
+            )
+        if self.decisions is None:
+            raise CalmixError(
+                f"{argument} needs statistics of the calibration set, which the loaded state_dict "
+                "lacks. Call fit(loader) again."
+            )
+        return self.decisions
+
+    def _install(
+        self,
+        calibrator: CalibratorModule | PerLabelModule,
+        layout: _Layout,
+        name: str,
+        decisions: DecisionModule | None,
+        detector: OutlierModule | None,
+    ) -> None:
+        """Store the fitted parts as buffers, on the model's device."""
+        calibrator.store({"layout": layout})
+        if name:  # A `state_dict` holds only tensors, so the name is stored as its bytes.
+            calibrator.store({"name": list(name.encode())})
+        device = device_of(self.model) or "cpu"
+        self.calibrator = calibrator.to(device)
+        self.decisions = None if decisions is None else decisions.to(device)
+        self.detector = None if detector is None else detector.to(device)
         self._layout = layout
+        self._calibrator_name = name
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        """Create the saved calibrator's buffers before `load_state_dict` tries to fill them."""
+        """Create the saved parts' buffers before `load_state_dict` tries to fill them."""
         self._rename_compiled_keys(state_dict, prefix)
         saved = strip_prefix(f"{prefix}calibrator", state_dict)
         if "layout" in saved:
             layout = _Layout.from_tensor(saved.pop("layout"))
-            self._install(stages_from_state(saved), layout)
+            name = bytes(saved.pop("name").int().tolist()).decode() if "name" in saved else ""
+            decisions = _saved_part(state_dict, f"{prefix}decisions", DecisionModule.BUFFER_NAMES)
+            detector = _saved_part(state_dict, f"{prefix}detector", OutlierModule.BUFFER_NAMES)
+            self._install(
+                _saved_calibrator(saved, layout),
+                layout,
+                name,
+                DecisionModule(decisions) if decisions else None,
+                OutlierModule(detector) if detector else None,
+            )
             vars(self).pop("calibrator_", None)  # Any NumPy calibrator is from an earlier fit.
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
@@ -170,15 +297,33 @@ class Calibrated(nn.Module):
                 state_dict[prefix + own_keys.get(plain_key, plain_key)] = state_dict.pop(key)
 
 
-def _check_class_ids(y: Tensor) -> None:
-    """Raise an error for float targets, unless they are one whole number for each example."""
-    if not y.is_floating_point():
-        return
-    if y.numel() != len(y) or not y.frac().eq(0).all():
+def _chosen_name(calibrator: Calibrator | PerLabel) -> str:
+    """Return the name of the calibrator, of the one that "auto" chose, or of each label's."""
+    if isinstance(calibrator, PerLabel):
+        names = sorted({_chosen_name(label) for label in calibrator.calibrators_})
+        return f"{calibrator.name}: {', '.join(names)}"
+    return calibrator.calibrator_.name if isinstance(calibrator, Auto) else calibrator.name
+
+
+def _saved_calibrator(
+    saved: Mapping[str, Tensor], layout: _Layout
+) -> CalibratorModule | PerLabelModule:
+    """Rebuild a calibrator from its part of a `state_dict`."""
+    if not strip_prefix("labels", saved):
+        return CalibratorModule(stages_from_state(saved))
+    states = [strip_prefix(f"labels.{k}", saved) for k in range(layout.n_classes)]
+    return PerLabelModule([stages_from_state(state) for state in states])
+
+
+def _saved_part(state_dict: Mapping[str, Tensor], prefix: str, names: Sequence[str]) -> Tensors:
+    """Return the arrays of an optional part of a `state_dict`, which must be whole or absent."""
+    saved = strip_prefix(prefix, state_dict)
+    missing = [f"{prefix}.{name}" for name in names if name not in saved]
+    if saved and missing:
         raise CalmixError(
-            "Calibrated needs class ids, and these targets are floats. For a multi-label task or a "
-            "regression, fit PerLabel or VarianceScaling on the result of calmix.nn.collect."
+            f"The state_dict lacks {quote_all(missing)}. Load a complete state_dict, or fit again."
         )
+    return as_arrays({name: saved[name] for name in names if name in saved})
 
 
 def _as_two_classes(logits: Tensor, layout: _Layout) -> Tensor:
@@ -187,29 +332,3 @@ def _as_two_classes(logits: Tensor, layout: _Layout) -> Tensor:
     if logits.ndim < ndim_with_class_axis or logits.shape[layout.class_dim] != 1:
         logits = logits.unsqueeze(layout.class_dim)
     return torch.cat([torch.zeros_like(logits), logits], dim=layout.class_dim)
-
-
-def _subsample_positions(outputs: Iterator[BatchOutput]) -> list[BatchOutput]:
-    """Return the outputs, with a uniform sample of the pixels or tokens if there are too many.
-
-    The sample is halved whenever it outgrows the limit, and later batches are thinned to match, so
-    every position has the same chance to stay. Outputs with one label per example are all kept.
-    """
-    generator = torch.Generator().manual_seed(0)
-
-    def thin(output: BatchOutput, keep_rate: float) -> BatchOutput:
-        assert output.clusters is not None
-        is_kept = torch.rand(len(output.y), generator=generator, device="cpu") < keep_rate
-        return BatchOutput(output.logits[is_kept], output.y[is_kept], output.clusters[is_kept])
-
-    kept: list[BatchOutput] = []
-    keep_rate = 1.0
-    n_logits = 0
-    for output in outputs:
-        kept.append(output if keep_rate == 1 else thin(output, keep_rate))
-        n_logits += kept[-1].logits.numel()
-        while output.clusters is not None and n_logits > _MAX_DENSE_LOGITS:
-            kept = [thin(earlier, 0.5) for earlier in kept]
-            keep_rate /= 2
-            n_logits //= 2
-    return kept

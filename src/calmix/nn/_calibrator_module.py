@@ -5,26 +5,25 @@ parameters of one map from logits to logits, such as a temperature or a spline. 
 those parameters as buffers, and applies each stage's torch function in turn.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote_all
 from calmix.calibrators._stages import MaskStage, Stage, TemperatureStage
+from calmix.nn._buffers import Float64Buffers, as_arrays
 from calmix.nn._stages import STAGE_FUNCTIONS
 
 
-class CalibratorModule(nn.Module):
+class CalibratorModule(Float64Buffers):
     """A map from logits (..., K) to calibrated log-probabilities.
 
     Each field of each stage is a buffer with the field's name. Stages that share a field name are
-    alternatives, so no calibrator has both. The buffers follow a model's device, but not its
-    dtype: they are float64, except on MPS, which has only float32.
+    alternatives, so no calibrator has both.
 
     Attributes:
         takes_any_class_count: Whether the stages also serve logits with another number of classes.
@@ -43,8 +42,7 @@ class CalibratorModule(nn.Module):
             if stage_type is not MaskStage
         )
         for stage in stages:
-            for name, value in vars(stage).items():
-                self.register_buffer(name, torch.from_numpy(np.array(value, float, order="C")))
+            self.store(vars(stage))
 
     def forward(self, logits: Tensor) -> Tensor:
         calibrated = logits
@@ -54,18 +52,22 @@ class CalibratorModule(nn.Module):
             calibrated = calibrated.masked_fill(logits == -torch.inf, -torch.inf)
         return calibrated.log_softmax(dim=-1)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Convert the buffers for `to`, `cuda` or `half`, which all call this, but keep float64."""
 
-        def move(tensor: Tensor) -> Tensor:
-            # MPS raises an error for float64, so an empty float32 tensor finds the device first.
-            device = fn(tensor.new_zeros(0, dtype=torch.float32)).device
-            if device.type == "mps":
-                return tensor.float().to(device)
-            converted = fn(tensor)
-            return converted if converted.dtype == torch.float64 else tensor.to(device).double()
+class PerLabelModule(Float64Buffers):
+    """A map from a multi-label model's logits (B, labels) to calibrated logits."""
 
-        return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
+    takes_any_class_count = False
+
+    def __init__(self, stages_by_label: Sequence[Sequence[Stage]]) -> None:
+        super().__init__()
+        self.labels = nn.ModuleList(CalibratorModule(stages) for stages in stages_by_label)
+
+    def forward(self, logits: Tensor) -> Tensor:
+        pairs = torch.stack([torch.zeros_like(logits), logits], dim=-1)
+        log_probs = torch.stack(
+            [calibrator(pairs[:, k]) for k, calibrator in enumerate(self.labels)], dim=1
+        )
+        return log_probs[..., 1] - log_probs[..., 0]
 
 
 def stages_from_state(state: Mapping[str, Tensor]) -> list[Stage]:
@@ -74,9 +76,7 @@ def stages_from_state(state: Mapping[str, Tensor]) -> list[Stage]:
     A `state_dict` holds only tensors, so a stage is recognised by having all its fields there.
     The stages are returned in the order of `STAGE_FUNCTIONS`, which is the order in which they run.
     """
-    arrays: dict[str, Any] = {
-        name: tensor.detach().cpu().double().numpy() for name, tensor in state.items()
-    }
+    arrays: dict[str, Any] = as_arrays(state)
     stages = []
     unused = set(arrays)
     for stage_type in (*STAGE_FUNCTIONS, MaskStage):

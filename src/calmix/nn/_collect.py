@@ -17,9 +17,15 @@ from calmix._data.dense import IGNORE_INDEX
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote, quote_all
 from calmix._utils.progress import progress_bar
-from calmix.mixing._batch import call_model
+from calmix.mixing._batch import Output, call_model, check_output
 from calmix.mixing._labels import class_axis
-from calmix.mixing._tensors import at_least_float32, map_tensors, mapping_to_dict, tensors_in
+from calmix.mixing._tensors import (
+    Inputs,
+    at_least_float32,
+    map_tensors,
+    mapping_to_dict,
+    tensors_in,
+)
 
 
 class _LogitsAndLabels(NamedTuple):
@@ -63,6 +69,7 @@ def collect(
     target: str | int = "labels",
     ignore_index: int = IGNORE_INDEX,
     class_dim: int = 1,
+    output: Output | None = None,
     verbose: bool = True,
 ) -> Collected:
     """Return the model's logits and the labels, for `calmix.audit` or a calibrator.
@@ -77,9 +84,11 @@ def collect(
             position are the model's inputs.
         ignore_index: The class id of the examples or positions to leave out.
         class_dim: The axis of the logits that has the classes.
+        output: A function from the model's output to its logits, for a dict or a tuple.
         verbose: Whether to show progress.
     """
-    return concatenate(list(run_batches(model, loader, target, ignore_index, class_dim, verbose)))
+    outputs = run_batches(model, loader, target, ignore_index, class_dim, verbose, output)
+    return concatenate(list(outputs))
 
 
 def run_batches(
@@ -89,24 +98,33 @@ def run_batches(
     ignore_index: int,
     class_dim: int,
     verbose: bool,
+    output: Output | None = None,
 ) -> Iterator[BatchOutput]:
     """Run the model in evaluation mode, and yield each batch's output. See `collect`."""
+    check_output(output)
+    n_examples = 0
+    for inputs, y in labelled_batches(model, loader, target, verbose, "the logits"):
+        with evaluating(model):
+            logits = as_logits(call_model(model, inputs, output))
+        yield flatten_batch(logits, y, n_examples, ignore_index, class_dim)
+        n_examples += len(y)
+
+
+def labelled_batches(
+    model: nn.Module, loader: Iterable[Any], target: str | int, verbose: bool, name: str
+) -> Iterator[tuple[Inputs, Tensor]]:
+    """Yield each batch's inputs, on the model's device, and labels. Progress shows the `name`."""
     device = device_of(model)
     n_batches = _count_batches(loader)
     counter = "batch {:,} of {:,}" if n_batches else "batch {:,}"
-    n_examples = 0
     with progress_bar(verbose, "Collecting {}", counter) as progress:
         for n_done, batch in enumerate(loader, start=1):
             if isinstance(batch, Mapping):
                 inputs, y = _split_dict(batch, target, model)
             else:
                 inputs, y = _split_tuple(batch, target)
-            inputs = map_tensors(lambda tensor: tensor.to(device), inputs)
-            with _evaluating(model):
-                logits = as_logits(call_model(model, inputs))
-            yield _flatten(logits, y, n_examples, ignore_index, class_dim)
-            n_examples += len(y)
-            progress("the logits", n_done, n_batches)
+            yield map_tensors(lambda tensor: tensor.to(device), inputs), y
+            progress(name, n_done, n_batches)
 
 
 def concatenate(outputs: Sequence[BatchOutput]) -> Collected:
@@ -132,12 +150,13 @@ def as_logits(output: object) -> Tensor:
     if not isinstance(output, Tensor):
         raise CalmixError(
             f"The model returned a {type(output).__name__}. "
-            "Return logits, or an object with .logits."
+            "Return logits, or an object with .logits; or pass output=, a function that picks the "
+            'logits from it, as in output=lambda returned: returned["out"].'
         )
     return at_least_float32(output)
 
 
-def _flatten(
+def flatten_batch(
     logits: Tensor, y: Tensor, first_example: int, ignore_index: int, class_dim: int
 ) -> BatchOutput:
     """Return a row on the CPU for each example or position whose class id is not ignored.
@@ -201,11 +220,14 @@ def _count_batches(loader: Iterable[Any]) -> int:
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
     """Switch to evaluation mode without gradients, and then restore each submodule's own mode."""
     was_training = {module: module.training for module in model.modules()}
+    if not any(was_training.values()):  # Setting every mode twice would slow a small batch down.
+        was_training = {}
     try:
-        model.eval()
+        if was_training:
+            model.eval()
         with torch.no_grad():
             yield
     finally:

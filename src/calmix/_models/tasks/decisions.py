@@ -34,7 +34,6 @@ from calmix._models.tasks.rules import (
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option, quote, quote_all
-from calmix._utils.notes import warn
 from calmix._utils.scores import log_probabilities
 from calmix._utils.text import binary_class_pair, find_positive
 from calmix.calibrators._conformal import conformal_sets
@@ -177,13 +176,8 @@ def _abstain(
     statistics: CalibrationStatistics, predictions: TopLabels, error_rate: float
 ) -> tuple[Array, AbstentionRule]:
     """Mark the rows whose confidence is too low to keep the answers within the error rate."""
-    min_confidence = statistics.abstention(error_rate)
+    min_confidence = statistics.abstention_or_warn(error_rate)
     if min_confidence is None:
-        warn(
-            f"No row can be answered at an error rate of {error_rate:g}: the run's calibration "
-            "rows are too few, or too often wrong, to show that any confidence is that safe. "
-            "Every row is marked to abstain."
-        )
         abstain = np.ones(len(predictions), bool)
     else:
         abstain = predictions.confidence < min_confidence

@@ -1,25 +1,24 @@
 """Cross-validate a calibrator, so that each row is calibrated by a fit that never saw it.
 
-A calibrator looks too good on the rows that it was fitted on. `postprocessor_fitting.py` therefore
+A calibrator looks too good on the rows that it was fitted on. A caller therefore
 splits the labelled rows with `fold_masks`, and calibrates each fold with `predict_out_of_fold`.
 
 `Predictions` holds a model's scores with their labels, and indexing it selects rows. Correlated
 rows, such as one patient's visits, form a *cluster*, which is never divided between folds.
 """
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
 
 from calmix._data.predictions import Predictions
 from calmix._data.splits import assign_folds
-from calmix._models.calibrator_summary import calibrator_name
-from calmix._models.tasks.base import Task
 from calmix._utils.arrays import Array
 from calmix._utils.notes import suppress_warnings
-from calmix.calibrators import Isotonic
-from calmix.calibrators._auto import FOLDS
-from calmix.calibrators._base import BaseCalibrator
+from calmix.calibrators._auto import FOLDS, Auto
+from calmix.calibrators._base import Calibrator
+from calmix.calibrators._isotonic import Isotonic
 
 # With more than two classes and fewer rows than this, the smallest probabilities from isotonic
 # regression depend on how many rows it was fitted on. Fits on the usual 80% of the rows would then
@@ -29,11 +28,11 @@ _FEW_ISOTONIC_ROWS = 5000
 _ISOTONIC_FOLDS = 40
 
 
-def fold_masks(held_out: Predictions, task: Task, calibrator: str | BaseCalibrator) -> Array:
-    """Return a mask of the rows in each fold, (folds, n). `calibrator` is an object or a name."""
+def fold_masks(held_out: Predictions, n_outputs: int, calibrator_name: str) -> Array:
+    """Return a mask of the rows in each fold, (folds, n)."""
     n_folds = FOLDS  # 5
-    is_isotonic = calibrator_name(calibrator) == Isotonic.name
-    is_multiclass = task.n_outputs > 2
+    is_isotonic = calibrator_name == Isotonic.name
+    is_multiclass = n_outputs > 2
     if is_isotonic and is_multiclass and len(held_out) < _FEW_ISOTONIC_ROWS:
         n_folds = _ISOTONIC_FOLDS
     rng = np.random.default_rng(seed=1)
@@ -56,3 +55,14 @@ def predict_out_of_fold(
     in_row_order = np.empty_like(in_fold_order)
     in_row_order[row_indices] = in_fold_order
     return held_out.with_calibrated(in_row_order)
+
+
+def refit_choice(auto: Auto, fit: Callable[[Calibrator], Calibrator]) -> Auto:
+    """Return a copy of a fitted `Auto`, in which `fit` has fitted the chosen method again.
+
+    The choice is not repeated, because doing so in each fold could take as long as training.
+    """
+    chosen_class = type(auto.calibrator_)
+    refitted = copy.copy(auto)
+    refitted.calibrator_ = fit(chosen_class(inputs="logits"))  # `Auto` passes logits to its choice.
+    return refitted

@@ -1,0 +1,123 @@
+"""An out-of-distribution (OOD) score for embeddings, and the threshold above which it flags.
+
+The score adds two terms, each standardised on held-out examples:
+
+- The Mahalanobis distance from the embedding, scaled to unit length, to the nearest class mean
+  (Mahalanobis++; Müller and Hein 2025, arXiv 2505.18032). It finds inputs that look unfamiliar.
+- The largest logit, negated. It finds inputs that look familiar but fit no class.
+
+Only the class means and one covariance are kept, so a saved score holds no example. This module
+fits them, for `calmix train` and for `calmix.nn.Calibrated`, which applies them in torch.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from calmix._data.rows import MIN_POOLED_ROWS, Rows
+from calmix._utils.arrays import Array
+from calmix.calibrators._conformal import effective_sample
+
+# The fraction of in-distribution inputs that are flagged.
+FALSE_ALARM_RATE = 0.01
+# This fraction of the mean variance is added to every variance, to keep the inverse stable.
+_SHRINKAGE = 0.1
+# The least length, variance or standard deviation that anything is divided by.
+TINY = 1e-12
+
+
+class ClassGaussians(NamedTuple):
+    """A Gaussian for each class, with a shared covariance, of embeddings scaled to unit length.
+
+    Attributes:
+        centre: The mean of all embeddings, (width,).
+        whitening: The map from a centred embedding to independent unit scales, (width, width).
+        means: The class means after centring and whitening, (classes, width).
+    """
+
+    centre: Array
+    whitening: Array
+    means: Array
+
+    def distances(self, embeddings: Array) -> Array:
+        """Return the Mahalanobis distance from each embedding to the nearest class mean."""
+        points = (to_unit_length(embeddings.astype(float)) - self.centre) @ self.whitening
+        # |x − m|² = |x|² − 2 x·m + |m|², whose first term is the same for every mean m.
+        nearest = (np.square(self.means).sum(axis=1) - 2 * points @ self.means.T).argmin(axis=1)
+        return np.linalg.norm(points - self.means[nearest], axis=1)
+
+
+class EmbeddingMoments:
+    """Running sums from which `ClassGaussians` are fitted. Their size depends on no row count."""
+
+    def __init__(self, width: int, n_classes: int) -> None:
+        self._counts = np.zeros(n_classes)
+        self._sums = np.zeros((n_classes, width))
+        self._products = np.zeros((width, width))
+
+    def add(self, embeddings: Array, classes: Array) -> Self:
+        """Add embeddings (n, width) with their class ids (n,), and return the sums."""
+        points = to_unit_length(embeddings.astype(float))
+        np.add.at(self._counts, classes, 1)
+        np.add.at(self._sums, classes, points)
+        self._products += points.T @ points
+        return self
+
+    def fit(self) -> ClassGaussians:
+        """Return the class means and their shared covariance, shrunk toward a sphere."""
+        # The mean of a class with very few examples would reveal them, so such classes are merged.
+        is_common = self._counts >= MIN_POOLED_ROWS
+        counts = np.append(self._counts[is_common], self._counts[~is_common].sum())
+        sums = np.vstack([self._sums[is_common], self._sums[~is_common].sum(axis=0)])
+        means = sums / counts.clip(1)[:, None]
+
+        n_rows = counts.sum()
+        covariance = (self._products - sums.T @ means) / n_rows
+        variances, directions = np.linalg.eigh(covariance)
+        variances = variances.clip(0) + _SHRINKAGE * max(variances.mean(), TINY)
+        whitening = directions / np.sqrt(variances)
+
+        centre = sums.sum(axis=0) / n_rows
+        is_kept = counts >= min(MIN_POOLED_ROWS, counts.max())
+        whitened_means = (means[is_kept] - centre) @ whitening
+        arrays = (centre, whitening, whitened_means)
+        return ClassGaussians(*(np.ascontiguousarray(array, np.float32) for array in arrays))
+
+
+class TermScales(NamedTuple):
+    """The mean and standard deviation of each term of the score, on held-out examples."""
+
+    term_means: Array
+    term_stds: Array
+
+    @classmethod
+    def fit(cls, terms: Array) -> "TermScales":
+        """Fit to the terms (n, terms) of held-out examples."""
+        stds = terms.std(axis=0)
+        return cls(terms.mean(axis=0), np.where(stds > TINY, stds, 1))
+
+    def scores(self, terms: Array) -> Array:
+        """Return the sum of the standardised terms."""
+        return ((terms - self.term_means) / self.term_stds).sum(axis=1)
+
+
+def outlier_threshold(scores: Array, rows: Rows) -> float:
+    """Return the conformal quantile of held-out scores, above which an input is flagged.
+
+    Of n scores, it is the ⌈(n + 1)(1 − false-alarm rate)⌉-th smallest. With fewer than 99 scores,
+    that rank exceeds n, so the largest score is used, and more than 1% of rows are flagged.
+    """
+    # This sorts the scores. If weights or clusters make 1,000 rows worth only 400 independent ones,
+    # it returns 400 weighted quantiles of the scores instead.
+    sorted_scores = effective_sample(scores, rows)
+    n_scores = len(sorted_scores)
+    rank = min(n_scores, math.ceil((n_scores + 1) * (1 - FALSE_ALARM_RATE)))
+    # Raise the threshold slightly, so that a rounding error alone cannot push a score over it.
+    quantile = float(sorted_scores[rank - 1])
+    return quantile + 1e-6 * abs(quantile) + 1e-5
+
+
+def to_unit_length(points: Array) -> Array:
+    """Scale each point to length 1. A point at the origin stays there."""
+    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(TINY)
