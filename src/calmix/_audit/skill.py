@@ -143,7 +143,7 @@ def _check_classifier(rows: TopLabels) -> SkillFinding | None:
         loss = Loss.ERROR_RATE
         losses = zero_one_losses(rows)
     # A constant prediction has no skill, however few rows the rarer classes have.
-    is_constant = not losses.covariance.any()
+    is_constant = not losses.covariance.any()  # Every row's term in the covariance is then 0.
     has_enough_rows = is_constant or _minority_rows(rows) >= _MIN_MINORITY_ROWS
     return _lack_of_skill(rows, losses, loss, has_enough_rows=has_enough_rows)
 

@@ -11,6 +11,9 @@ tests them in all rows, in ranges ("risks above 0.8"), in groups ("hospital A") 
 Two tolerances say whether an error matters: `tolerances.gap` limits the difference between the
 predicted and the observed rate, and `tolerances.factor` limits their ratio. `Alphas` holds the
 significance level of each family of tests, which the `*_alpha` methods divide among the curves.
+
+An `EventStats` holds those sums for an array of subsets of the rows, such as (groups, curves), and
+is indexed like an array. A `RangeScan` holds them for every range of the curves.
 """
 
 from collections.abc import Iterator
@@ -46,6 +49,7 @@ class ClassCurves(CurveSet[EventStats]):
     """The calibration curves of the classes, followed by that of the confidence.
 
     Attributes:
+        test: The significance test that gives a subset of the rows its p-value.
         overall: The sums of all rows, which count as one group, at the index `ONLY_GROUP`.
         by_group_column: The sums of each group, for each column such as "hospital".
         is_binary: Whether there are probabilities for exactly two classes.
@@ -80,6 +84,7 @@ class ClassCurves(CurveSet[EventStats]):
     def class_alpha(self, alphas: Alphas) -> float:
         """Return the significance level for how often one class occurs, in all rows."""
         n_classes = len(self.curves) - 1  # all curves but the confidence's
+        # A name in `Alphas` gives a classifier's test first, and then a regression's.
         return alphas.counts_or_bias / max(1, n_classes)
 
     def whole_curve_alphas(self, alphas: Alphas) -> Array:
@@ -101,9 +106,10 @@ class ClassCurves(CurveSet[EventStats]):
         a fifth of the expected events, and `tolerances.factor` applies. A ratio needs the second
         division, because the fifth of the rows with the lowest risk may not expect even one event.
         """
-        yield from super().quintile_partitions(scan)
+        yield from super().quintile_partitions(scan)  # the first division
 
         rarer_outcome = self._rarer_outcome_quintiles(scan)
+        # Ties can leave a quintile with hardly any of the expected events. It is then ignored.
         stats = without_small_quintiles(rarer_outcome, mass=rarer_outcome.counts.expected)
         yield Partition.EVENT_QUINTILES, stats
 
@@ -117,8 +123,8 @@ class ClassCurves(CurveSet[EventStats]):
         non_event_sums = Counts.of_absence(event_sums)
         return EventStats(
             sums=np.where(mean_risk > 0.5, non_event_sums, event_sums),
-            tolerances=replace(self._tolerances, gap=np.inf),
-            limits_non_event_ratio=False,
+            tolerances=replace(self._tolerances, gap=np.inf),  # Any difference is tolerated.
+            limits_non_event_ratio=False,  # The commoner outcome's ratio is not limited.
         )
 
     def whole_curve_finding(
@@ -147,7 +153,8 @@ class ClassCurves(CurveSet[EventStats]):
     @cached_property
     def segment_data(self) -> SegmentData[EventStats]:
         """The main curve's forecasts, in which to search for segments."""
-        events = self._rows.events(binary_class(self._rows))
+        positive = binary_class(self._rows)
+        events = self._rows.events(positive)  # For None, the event is that the prediction is right.
         stats = self.overall.whole_curves[ONLY_GROUP, self.main_index]
         return SegmentData(rows=events, all_rows_stats=stats, recalibrate_by=[events.probability])
 

@@ -58,7 +58,7 @@ class RegressionChecks(TaskChecks):
         self._n_bins = n_bins
         self._coverage = CoverageCurve(rows, tolerances)
         curve_sets: list[CurveSet[Any]] = [self._coverage]
-        self._has_only_intervals = rows.implied  # the means and stds are implied by their ends
+        self._has_only_intervals = rows.implied  # True if the means and stds come from intervals
         if not self._has_only_intervals:
             curve_sets.append(BiasCurve(rows, tolerances))
         self.curve_sets = curve_sets

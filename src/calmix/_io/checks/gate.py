@@ -3,6 +3,14 @@
 `audit`, `calibrate` and the scikit-learn wrappers all pass their data through `check_examples`. It
 returns the features that are safe to use, and the clusters. A cluster is a set of rows that are not
 independent, such as one patient's visits, and the caller must not divide it between two splits.
+
+- A *repeated id* is a column, such as patient_id, that shows which rows belong together.
+- *Duplicates* are rows that are equal, or nearly so.
+- A *leak* is a feature that gives the label away.
+
+`Examples` holds the labels `y`, the `features`, and the `table` of all the rows' other columns. Its
+`named_features` are those that the user asked for by name, which are kept even if they look like
+ids. `CheckPolicy` holds the user's options, such as the columns declared `categorical`.
 """
 
 from dataclasses import dataclass, replace
@@ -49,7 +57,9 @@ def check_examples(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
     if not len(labelled_rows):
         return checked
 
+    # `duplicates` gives each row a number that it shares with its duplicates, if there are any.
     duplicates = None if policy.rows_are_positions else find_duplicate_rows(examples, labelled_rows)
+    # Features are not "real" if they are random projections of the data, or a kernel matrix.
     if checked.cluster is None and examples.has_real_features:
         checked = _check_numeric_ids(examples, duplicates, policy) or checked
     if duplicates is not None and not _are_already_clustered(duplicates, checked.cluster):
@@ -69,7 +79,10 @@ def check_examples(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
 def _check_numeric_ids(
     examples: Examples, duplicates: Array | None, policy: CheckPolicy
 ) -> CheckedExamples | None:
-    """Use a numeric feature as the cluster if it behaves like an id. It may be a quantity too."""
+    """Use a numeric feature as the cluster if it behaves like an id. Return None if none does.
+
+    The column stays among the features, since it may be a quantity too.
+    """
     if not examples.features:
         return None
     exempt = {matching_key(name) for name in (*policy.allow_leak, *examples.named_features)}
@@ -100,37 +113,45 @@ def _check_ids(examples: Examples, policy: CheckPolicy) -> CheckedExamples:
         return CheckedExamples(examples.cluster, id_column=None, features=features)
     from calmix._io.checks.ids import find_repeated_ids  # This imports pyarrow, which is slow.
 
-    # The number of distinct values of each categorical feature that the user did not ask for.
-    feature_columns = features.columns if features else {}
-    n_levels_by_category = {
-        name: len(column.levels)
-        for name, column in feature_columns.items()
-        if column.kind == ColumnKind.CATEGORY and name not in examples.named_features
-    }
-    candidates = [name for name in examples.id_candidates if name not in examples.named_features]
-    # To call a column categorical says how to read it as a feature. An id that is no feature
-    # still marks the rows that belong together.
-    declared = [name for name in policy.categorical if examples.table.find(name) in feature_columns]
+    # Declaring a feature categorical says that it is no id. For any other column the declaration is
+    # ignored, because an id that is not a feature still marks the rows that belong together.
+    feature_names = features.columns if features else {}
+    declared = [name for name in policy.categorical if examples.table.find(name) in feature_names]
     policy = replace(policy, categorical=declared)
+
+    candidates = [name for name in examples.id_candidates if name not in examples.named_features]
+    n_levels_by_category = _count_category_levels(examples)
     ids = find_repeated_ids(
         examples.table, candidates, examples.y, policy, categories=n_levels_by_category.keys()
     )
 
     if features:
-        # Besides the repeated ids, remove columns such as device_id that have an id's name and many
-        # values. Their rows may be independent, but such a column is still of no use as a feature.
-        user_categories = {examples.table.find(name) for name in policy.categorical}
-        id_names = [column.name for column in ids] + [
-            name
-            for name, n_levels in n_levels_by_category.items()
-            if n_levels > MANY_CLUSTERS and _is_named_like_id(name) and name not in user_categories
-        ]
+        id_names = [column.name for column in ids]
+        # Also remove columns such as device_id that have an id's name and many values. Their rows
+        # may be independent, but such a column is still of no use as a feature.
+        declared_columns = {examples.table.find(name) for name in declared}
+        for name, n_levels in n_levels_by_category.items():
+            looks_like_id = n_levels > MANY_CLUSTERS and _is_named_like_id(name)
+            if looks_like_id and name not in declared_columns:
+                id_names.append(name)
         features = _without_ids(features, id_names, policy)
+
     if examples.cluster is not None or not ids:
         return CheckedExamples(examples.cluster, id_column=None, features=features)
     chosen_id = ids[0]  # `find_repeated_ids` puts the one that should define the clusters first.
     warn(f"{chosen_id.describe()} Rows with the same value are treated as one cluster.")
     return CheckedExamples(chosen_id.cluster, chosen_id.name, features)
+
+
+def _count_category_levels(examples: Examples) -> dict[str, int]:
+    """Count the distinct values of each categorical feature that the user did not ask for."""
+    if not examples.features:
+        return {}
+    return {
+        name: len(column.levels)
+        for name, column in examples.features.columns.items()
+        if column.kind == ColumnKind.CATEGORY and name not in examples.named_features
+    }
 
 
 def _is_named_like_id(name: str) -> bool:

@@ -6,6 +6,9 @@ the other is meaningless. With two classes, the risks 0.1 and 0.8 have the confi
 
 `resolve_roles` runs this check once it has chosen the columns. The model's *answers* are its
 predicted classes, and a *grade* says whether an answer was right. `labels` lists the classes.
+
+`header.source` reads the file's columns, with `numbers` or with `text`. The latter returns a
+`Categorical`: the distinct texts as `levels`, and each row's position among them as `codes`.
 """
 
 from dataclasses import dataclass
@@ -52,7 +55,8 @@ def check_against_predicted_classes(
 
     Args:
         header: All the columns of the file.
-        predictions: The columns that were chosen as the predictions.
+        predictions: The names of the columns that were chosen, by role. For example, `probs` lists
+            those of probabilities, and `correct` is that of the grades.
         truth: The column of observed labels, if there is one.
 
     Returns:
@@ -69,7 +73,9 @@ def check_against_predicted_classes(
     if values.ndim > 1:  # Each row holds a list, with a probability for every class.
         return None
 
-    if predictions.correct:  # Grades have no truth, but any labels help to work out the answers.
+    if predictions.correct:
+        # Graded answers need no labels, so `truth` is None. If the file has labels anyway, they
+        # help to work out what the answers were.
         truth = next(iter(header.columns_for("label")), None)
     labels = _class_labels(header, truth)
     predicted = _find_predicted_classes(header, predictions, truth, values)
@@ -99,10 +105,13 @@ def _check_confidence(
 
 def _check_logprobs_are_for_classes(header: Header, predictions: Roles, truth: str | None) -> None:
     """Raise an error if a single log-probability is that of whichever answer the model gave."""
-    column, *other_columns = predictions.logprobs
-    if other_columns or header.source.numbers(column).ndim > 1:
+    if len(predictions.logprobs) != 1:
         return
-    values = np.exp(np.minimum(header.source.numbers(column), 0))
+    [column] = predictions.logprobs
+    logprobs = header.source.numbers(column)
+    if logprobs.ndim > 1:  # Each row holds a list, with a value for every class.
+        return
+    values = np.exp(np.minimum(logprobs, 0))
     labels = _class_labels(header, truth)
     predicted = _find_predicted_classes(header, predictions, truth, values)
     if predicted is None or not _are_among_labels(predicted, labels):
@@ -143,11 +152,17 @@ def _check_name_is_not_confidence(column: str, values: Array) -> None:
 def _check_risk(
     header: Header, column: str, predicted: _PredictedClasses, labels: list[str]
 ) -> str | None:
-    """Check that a column is one class's risk, and return that class if a threshold shows it."""
+    """Raise an error if a column that was taken for one class's risk is a confidence.
+
+    Returns:
+        The class that the risk is for, if the answers show it: the one that is predicted exactly
+        where the column is above some threshold. Otherwise None.
+    """
     values = header.source.numbers(column)
     answers = predicted.classes
     classes = labels or answers.levels
-    names_a_class = count_matches(classes, classes_in([column], classes)) > 0
+    classes_in_name = classes_in([column], classes)  # ["cat"] for the column p_cat
+    names_a_class = count_matches(classes, classes_in_name) > 0
     # With many classes, `looks_like_confidence` is weak evidence, so a name like p_cat wins.
     can_be_confidence = len(answers.levels) == 2 or not names_a_class
     if can_be_confidence and looks_like_confidence(values, answers, labels):
@@ -189,17 +204,21 @@ def _find_predicted_classes(
     if len(observed.levels) != 2:
         return None
     from_grades = _answers_from_grades(header, observed)
-    could_be_confidence = values.min() >= 0.5  # The likelier of two classes has at least a half.
-    if from_grades or not could_be_confidence:
+    if from_grades:
         return from_grades
-    return _unnamed_answers(header, header.other_columns(predictions, [truth]), observed, values)
+    could_be_confidence = values.min() >= 0.5  # The likelier of two classes has at least a half.
+    if not could_be_confidence:
+        return None
+    candidates = header.other_columns(predictions, besides=[truth])
+    return _unnamed_answers(header, candidates, observed, values)
 
 
 def _answers_from_grades(header: Header, observed: Categorical) -> _PredictedClasses | None:
     """Work out the answers from `correct`: of two classes, a wrong answer is the other one."""
     for column in header.columns_for("correct"):
+        # A grade is 0 for wrong, 1 for right, and -1 if the cell is empty or holds anything else.
         grades = header.source.text(column).among(["0", "1"])
-        if grades.max() >= 0:  # A missing or unknown grade has the code -1.
+        if grades.max() >= 0:
             other_class = 1 - observed.codes
             codes = np.where(grades == 1, observed.codes, other_class)
             codes[(grades < 0) | (observed.codes < 0)] = -1

@@ -9,7 +9,7 @@ rows, and a few blocks make one *part*. `log_parts.py` shrinks and merges the pa
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +47,7 @@ def read_log_arrays(
     columns = columns_of_arguments(arguments)
     # The truth is either the label, or whether the model's answer was correct.
     role = "label" if columns.correct is None else "correct"
-    name = ARGUMENT_NAMES.get(role, role)
+    name = ARGUMENT_NAMES.get(role, role)  # the argument's name in messages: "y" or "correct"
     truth = getattr(columns, role)
     is_missing = _is_missing(truth, name)
     if is_missing.any():
@@ -55,7 +55,9 @@ def read_log_arrays(
         filled = _fill_missing_labels(as_array(truth, name), is_missing)
         columns = replace(columns, **{role: filled})
 
-    predictions = build_predictions(columns, Expected(Answers if role == "correct" else None))
+    # `Answers` are predictions graded as right or wrong. With None, the arrays decide the type.
+    expected = Expected(prediction_type=Answers if role == "correct" else None)
+    predictions = build_predictions(columns, expected)
     if is_missing.any() and predictions.y is not None:
         # A missing target is NaN, and a missing class is -1.
         blank = np.nan if predictions.y.dtype.kind == "f" else -1
@@ -83,7 +85,8 @@ def _fill_missing_labels(labels: Array, is_missing: Array) -> ArrayLike:
     """Copy the first known label to the missing ones. Return None if no label is known."""
     if is_missing.all():
         return None
-    filled = np.where(is_missing, labels[is_missing.argmin()], labels)
+    first_known = labels[is_missing.argmin()]
+    filled = np.where(is_missing, first_known, labels)
     # With the None values gone, NumPy can infer the labels' real type from a list.
     return filled.tolist() if filled.dtype == object else filled
 
@@ -102,8 +105,8 @@ def read_log_file(
     request = Request(
         columns=options.columns(),
         positive=options.positive,
-        reserved=[time, *options.drop],
-        is_evaluated=True,
+        reserved=[time, *options.drop],  # These columns are set aside from the predictions.
+        is_evaluated=True,  # The model is judged on these rows, so their labels are needed.
         level=level,
         can_judge_intervals=True,
     )
@@ -113,7 +116,8 @@ def read_log_file(
         return _checked(log, reading, policy, id_hashes), reading
     predictions, reading = read_predictions(path, request)
     with opened_npz(path) as arrays:
-        times = arrays[NpzSource(quote_path(path), arrays).resolve(time)]
+        time_key = NpzSource(quote_path(path), arrays).resolve(time)  # as the file spells it
+        times = arrays[time_key]
     log = _log_of_array(predictions, time, times, options)
     return _checked(log, reading, policy, id_hashes={}), reading
 
@@ -136,22 +140,22 @@ def _read_in_parts(
         that were logged twice; and the record of the columns that were used.
     """
     tables = _part_tables(path, options)
-    tables_read = 0
+    n_tables_read = 0
     # Stop at the first labelled part. If there is none, the last part takes its place.
     for table in tables:
-        tables_read += 1
+        n_tables_read += 1
         table.resolve(time, "time column")  # This raises an error if the column is absent.
         first_labelled, reading = read_predictions(table, request)
         if first_labelled.is_labelled().any():
             break
+    id_columns = find_id_columns(table, _unused_columns(table, request, reading))
 
-    taken = {*map(table.find, request.reserved), *chain(*reading.columns.values())}
-    id_columns = find_id_columns(table, [name for name in table.columns if name not in taken])
-
-    parts = []
-    if tables_read == 1:  # The loop below goes on from the second part.
-        parts.append(compact_part(first_labelled, table, time, id_columns))
-    else:  # The unlabelled parts were read without knowing the classes, so start again.
+    if n_tables_read == 1:
+        # Keep the part that was just read. `tables` will go on from the second part.
+        parts = [compact_part(first_labelled, table, time, id_columns)]
+    else:
+        # The earlier parts were read without knowing the classes, so start again.
+        parts = []
         tables = _part_tables(path, options)
 
     expected = _expected_after(first_labelled, reading)
@@ -159,27 +163,38 @@ def _read_in_parts(
     for table in tables:
         with suppress_warnings():  # The first part has already given the same warnings.
             predictions, _ = read_predictions(table, request)
-        predictions = predictions.aligned(expected.classes or [])
+        predictions = predictions.aligned(expected.classes or [])  # one order of classes for all
         parts.append(compact_part(predictions, table, time, id_columns))
     log, id_hashes = join_parts(parts, first_labelled)
     return log, id_hashes, reading
 
 
+def _unused_columns(table: Table, request: Request, reading: Reading) -> list[str]:
+    """Return the columns other than the time, the labels, the predictions and any dropped ones."""
+    taken = {table.find(name) for name in request.reserved}
+    for names in reading.columns.values():
+        taken.update(names)
+    return [name for name in table.columns if name not in taken]
+
+
 def _expected_after(first: Predictions, reading: Reading) -> Expected:
     """Return what the other parts of a log must have in common with its first labelled part."""
-    columns = reading.remembered  # the names that would not be recognised by themselves
+    # Map roles to column names, such as {"probs": "risk"}. `remembered` has those that would not be
+    # recognised by themselves. The column of the truth is added, whatever its name.
+    columns = reading.remembered
     for role in ("label", "correct"):
         column = reading.single_column(role)
         if column:
             columns[role] = column
-    return Expected(type(first), getattr(first, "classes", None), columns)
+    classes = getattr(first, "classes", None)  # A regression has none.
+    return Expected(prediction_type=type(first), classes=classes, columns=columns)
 
 
 def _part_tables(path: Path, options: ReadOptions) -> Iterator[Table]:
     """Yield the parts of a file as tables.
 
-    The last blocks join the part before them, since a few rows by themselves can seem to contradict
-    what the columns mean.
+    Any blocks left over at the end join the part before them, since a few rows by themselves can
+    seem to contradict what the columns mean.
     """
     blocks = read_blocks(path, options, is_log=True)
     current = list(islice(blocks, _BLOCKS_PER_PART))
@@ -199,7 +214,7 @@ def _log_of_array(
         times = times.astype(str)
     if hasattr(times, "tz_convert") and np.ndim(times) == 1:
         # The times stay in pandas, since NumPy would make a Python object of each time with a zone.
-        # Only its length is checked, through an empty stand-in.
+        # Only their number is checked, through a stand-in array of the same length.
         check_rows(np.empty(len(times), bool), name, len(predictions))
     else:
         times = as_array(times, name)

@@ -7,7 +7,8 @@ possible, an error asks the user.
 `resolve_roles` calls `TruthFinder.choose` once it has found the predictions. A column *fits* if
 its values could be the truth for them. *Scores* are probabilities or logits. A *convention* is the
 way in which the tool that wrote the file names its columns. Some conventions keep the *target*: the
-name that the truth had in training, such as Late.
+name that the truth had in training. If that was Late, with the classes No and Yes, then SAS writes
+the truth as Late or F_Late, and the probabilities as P_LateNo and P_LateYes.
 """
 
 from collections.abc import Sequence
@@ -52,7 +53,8 @@ class TruthFinder:
 
     Args:
         header: All the columns of the file, with the roles that their names suggest.
-        predictions: The columns that hold the predictions.
+        predictions: The names of the columns that hold the predictions. These are `scores`, or a
+            `prediction` (the answer) with its `confidence`, for example. `used` lists them all.
     """
 
     def __init__(self, header: Header, predictions: Roles) -> None:
@@ -77,20 +79,24 @@ class TruthFinder:
         if "label" in self.header.user_columns:
             return column
 
-        is_only = len(truths.columns) == 1
-        if not truths.by_values_alone and not is_only:
+        has_rivals = len(truths.columns) > 1
+        if truths.by_values_alone:
+            if has_rivals or not self._can_only_be_truth(column):
+                raise self._ambiguous(
+                    f"No column of {self.source.name} is named as the truth. "
+                    f"Name it with {option('label')}.",
+                    truths.columns,
+                )
+            self._check_is_not_answer(column)
+            return column
+
+        if has_rivals:
             raise self._ambiguous(
                 f"More than one column of {self.source.name} could be the truth: "
                 f"{quote_all(truths.columns)}.",
                 truths.columns,
             )
-        if truths.by_values_alone and not (is_only and self._can_only_be_truth(column)):
-            raise self._ambiguous(
-                f"No column of {self.source.name} is named as the truth. "
-                f"Name it with {option('label')}.",
-                truths.columns,
-            )
-        if required and (truths.by_values_alone or self._could_name_answer(column)):
+        if required and self._could_name_answer(column):
             self._check_is_not_answer(column)
         return column
 
@@ -103,26 +109,33 @@ class TruthFinder:
         4. If a truth is `required`, any other columns that fit.
         5. Failing that, a column of step 3 with implausible values, which gets an error when read.
         """
+        # A confidence without a predicted class belongs to answers graded as right or wrong.
         if self.predictions.confidence and not self.predictions.prediction:
-            return PossibleTruths([])  # Answers graded as right or wrong have no label.
+            return PossibleTruths([])  # Those need no label.
         if "label" in self.header.user_columns:
             return PossibleTruths(self.header.user_columns["label"])
 
         by_name = self._columns_named_as_truth()
         if len(by_name) == 1 and by_name[0].lower() == "label":
             return PossibleTruths(by_name)
-        tests = self.value_tests
-        is_plausible = tests.fits_or_has_few_values if required else tests.fits_or_is_empty
-        plausible = list(filter(is_plausible, by_name))
+        plausible = [column for column in by_name if self._is_plausible(column, required)]
         if plausible or not required:
             return PossibleTruths(self._without_duplicates(plausible))
 
-        by_values = list(filter(tests.fits, self.header.other_columns(self.predictions, by_name)))
+        others = self.header.other_columns(self.predictions, besides=by_name)
+        by_values = [column for column in others if self.value_tests.fits(column)]
         if by_name and not by_values:
             return PossibleTruths(by_name[:1])
         return PossibleTruths(by_values, by_values_alone=True)
 
+    def _is_plausible(self, column: str, required: bool) -> bool:
+        """Return whether the values allow a column that is named like the truth to be the truth."""
+        if required:  # A column with few values may hold the classes under other names.
+            return self.value_tests.fits_or_has_few_values(column)
+        return self.value_tests.fits_or_is_empty(column)  # The labels may have yet to arrive.
+
     def _ambiguous(self, problem: str, columns: Sequence[str]) -> Ambiguous:
+        """Return an error that offers the user each of these columns as the truth."""
         return Ambiguous(
             problem, offer_readings(self.header, [Roles(label=column) for column in columns])
         )
@@ -142,11 +155,12 @@ class TruthFinder:
         for column in self.header.columns_for("label"):
             if column in self.predictions.used or column.lower() in answer_names:
                 continue
-            target = self.header.recognised[column].target
-            if not target or self._predictions_mention(target, column):
+            target = self.header.recognised[column].target  # Late for F_Late; none for y_true
+            if not target or self._predictions_mention(target, class_column=column):
                 columns.append(column)
-        # The target itself, such as Late beside P_Late1.
-        for column in self.header.other_columns(self.predictions, columns):
+        # The target itself, such as Late beside P_LateNo. Its name is the target, and its values
+        # are the classes.
+        for column in self.header.other_columns(self.predictions, besides=columns):
             is_target = self._predictions_mention(target=column, class_column=column)
             if is_target and self.value_tests.fits(column):
                 columns.append(column)
@@ -187,9 +201,10 @@ class TruthFinder:
         if not self._tool_keeps_target_name:
             return False
         labels = self.source.sample.text(column)
-        if any(map(is_non_numeric, labels.levels)) and not binary_class_pair(labels.levels):
+        has_text = any(map(is_non_numeric, labels.levels))  # `levels` are the distinct values.
+        if has_text and not binary_class_pair(labels.levels):  # cat and dog, but not no and yes
             return True
-        other_columns = self.header.other_columns(self.predictions, [column])
+        other_columns = self.header.other_columns(self.predictions, besides=[column])
         if not all(map(name_suggests_row_id, other_columns)):
             return False
         if len(labels.levels) == 1:  # A constant cannot show an association.
@@ -221,7 +236,7 @@ class TruthFinder:
             return
         alternatives = [
             other
-            for other in self.header.other_columns(self.predictions, [column])
+            for other in self.header.other_columns(self.predictions, besides=[column])
             if self.value_tests.fits(other) and not self._are_equal(other, column)
         ]
         if alternatives or self._tool_keeps_target_name:

@@ -72,8 +72,8 @@ def _name_columns(features: Any) -> dict[str, object]:
 
 def _is_column_of_texts(features: Any) -> bool:
     is_sequence = isinstance(features, list | tuple) or getattr(features, "ndim", None) == 1
-    is_series = is_sequence or hasattr(features, "to_list")  # polars' Series has no ndim.
-    return is_series and isinstance(next(iter(features), None), str)
+    is_column = is_sequence or hasattr(features, "to_list")  # polars' Series has no ndim.
+    return is_column and isinstance(next(iter(features), None), str)
 
 
 def read_covariates(

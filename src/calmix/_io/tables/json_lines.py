@@ -3,7 +3,8 @@
 Left to itself, `pyarrow.json` would round a long id, take "2021-01-02" for a time, and refuse a key
 whose values differ in type. So it is always given the types. When a block of lines does not fit the
 types so far, they are *widened*: after {"x": 1}, the record {"x": 2.5} makes x a float, and then
-{"x": "high"} makes it text. Arrow can read any value as text, once it has been put in quotes.
+{"x": "high"} makes it text. Arrow reads only quoted values as text, so from then on, a value of x
+such as 2.5 is put in quotes before Arrow sees it.
 
 Python writes NaN and Infinity, which are not JSON. NaN is rewritten as null, and Infinity is read
 as text.
@@ -84,7 +85,10 @@ class _Parser:
     def blocks(self, lines: Iterator[str], is_log: bool) -> Iterator[pa.Table]:
         """Yield blocks of records, each with the schema as it was at the time."""
         first_line = 1
-        for block in iter(lambda: list(islice(lines, _BLOCK_LINES)), []):
+        while True:
+            block = list(islice(lines, _BLOCK_LINES))
+            if not block:
+                return
             if is_log and is_partial_record(block[-1]):
                 block.pop()
                 warn_of_partial_line(first_line + len(block), self._source)
@@ -159,8 +163,8 @@ class _Parser:
 
     def _widen_schema(self, records: list[str]) -> None:
         """Note the keys and the kinds of value in these lines, and choose the types again."""
-        members = member_pattern().findall("".join(records))
-        for key, value in dict.fromkeys(members):
+        members = member_pattern().findall("".join(records))  # (key, value) pairs, as JSON text
+        for key, value in dict.fromkeys(members):  # each distinct pair once, in order
             kinds = self._kinds.setdefault(decode_key(key), set())
             if value != "null":
                 kinds.add(kind_of(value))

@@ -10,6 +10,9 @@ Training and the readers of prediction files call one function for each role:
 
 Each reader takes the column's name as the user wrote it. `needed` marks the rows that will be used,
 in which the column must not be empty.
+
+`table.text` returns a column's distinct texts as `levels`, and each row's position among them as
+`codes`. An empty cell has the code -1.
 """
 
 import re
@@ -52,13 +55,27 @@ def read_clusters(table: Table, name: str, needed: Array, option_name: str) -> A
     column = table.resolve(name, "cluster column")
     codes = table.text(column).codes
     _require_filled(table, column, (codes < 0) & needed, option_name)
-    # A site may be numbered 0 and be much the largest, as may a `cluster` that calmix wrote.
-    holds_ids = codes.max() >= MANY_CLUSTERS and column != "cluster" and not names_category(column)
-    if holds_ids:
-        is_placeholder = find_placeholder_rows(table, column, codes, codes >= 0)
-        warn_of_placeholders(table, column, is_placeholder)
-        codes = with_own_clusters(np.where(is_placeholder, -1, codes.clip(min=0)))
-    return codes.clip(min=0)  # An empty cell has code -1, and can only be in an unused row.
+    # An empty cell can only be in an unused row, so any number will do for it.
+    cluster = codes.clip(min=0)
+    if not _holds_individual_ids(column, codes):
+        return cluster
+    # A placeholder, such as 0 or "unknown", stands for a missing id. Its rows are unrelated, so
+    # they are marked with -1, and `with_own_clusters` gives each of them a cluster of its own.
+    is_placeholder = find_placeholder_rows(table, column, codes, is_filled=codes >= 0)
+    warn_of_placeholders(table, column, is_placeholder)
+    return with_own_clusters(np.where(is_placeholder, -1, cluster))
+
+
+def _holds_individual_ids(column: str, codes: Array) -> bool:
+    """Return whether a cluster column identifies individuals, such as patients, and not sites.
+
+    Only then is a very common value such as 0 taken for a placeholder. A real site may be numbered
+    0 and be much the largest. So may a cluster in the column "cluster" that calmix itself writes.
+    """
+    has_many_values = codes.max() >= MANY_CLUSTERS
+    if not has_many_values or column == "cluster":
+        return False
+    return not names_category(column)  # A category's name is one such as shop_id or postcode.
 
 
 def read_follow_up(table: Table, name: str, needed: Array) -> Array:
@@ -80,13 +97,16 @@ def read_times(table: Table, name: str, needed: Array) -> Array:
     if is_dated:
         return values
     rows = np.flatnonzero(needed)
-    # Numbers such as 31032025 may be dates. If they are not, the result is None.
+    # Numbers such as 31032025 may be dates. If they are not, the result is None. `place` tells an
+    # error message where a row is in the file.
     seconds = read_digit_dates(
-        values[rows], table.options.date_order, lambda row: table.place(rows[row])
+        values[rows], table.options.date_order, place=lambda row: table.place(rows[row])
     )
+    if seconds is None:
+        return values
     # Keep the numbers if the dates would put the rows in the same order. Nothing but the order is
     # used, and resuming a training run checks that its data have exactly the same values.
-    if seconds is None or np.array_equal(dense_rank(seconds), dense_rank(values[rows])):
+    if np.array_equal(dense_rank(seconds), dense_rank(values[rows])):
         return values
     times = np.full(len(table), np.nan)
     times[rows] = seconds
@@ -96,7 +116,7 @@ def read_times(table: Table, name: str, needed: Array) -> Array:
 def read_time_cells(
     table: Table, column: str, needed: Array, *, fast: bool = False
 ) -> tuple[Array, bool]:
-    """Return the times, and whether they are dates, as seconds since 1970.
+    """Return the times, and whether they are dates. Dates are given as seconds since 1970.
 
     A date without separators, such as 20250331, is still a plain number here. `fast` allows a
     quicker parser of dates, which may round a fraction of a second differently.
@@ -115,7 +135,6 @@ def read_groups(table: Table, names: Sequence[str], categorical: Sequence[str]) 
     columns = {}
     for name in names:
         column = table.resolve(name, "group column")
-        # `levels` are the distinct texts, and `codes` each row's position among them, or -1.
         codes, levels = table.text(column, missing=[""])
         bands = None if column in categorical_columns else _read_bands(table, column, levels)
         if bands is None:
