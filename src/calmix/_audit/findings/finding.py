@@ -9,9 +9,9 @@ but the observed rate is 42%" is recorded as:
     place         the rows in which age is at least 70
     comparison    predicted 0.30, observed 0.42 (confidence interval 0.37 to 0.47)
 
-Significant need not mean important. So the gap between the predicted and the observed rate is
-compared with two limits. One is the *tolerance*, the largest error that the user accepts (0.05 by
-default). The other is fixed at 0.02. They set the flags `material` and `slight`:
+Significant need not mean important. So the size of the *gap*, the predicted minus the observed
+rate, is compared with two limits. One is the *tolerance*, the largest error that the user accepts
+(0.05 by default). The other is fixed at 0.02. They set the flags `material` and `slight`:
 
     gap's confidence interval    flag
     0.03 to 0.08                 material: it may exceed 0.05
@@ -96,7 +96,7 @@ class Finding:
 
     @property
     def status(self) -> Status:
-        """The verdict that this finding would give by itself."""
+        """The verdict on this finding alone: overconfident, underconfident or miscalibrated."""
         if self.place != ALL_ROWS:
             return Status.MISCALIBRATED
         return status_of_overall_error(self.kind, self.direction)

@@ -82,7 +82,9 @@ class _DriftReference:
         rows = log.rows[first : positions.stop]
         if not len(rows):
             return []
-        return self.profile.differences(rows, Reference.EARLIEST, MIN_SHIFT)
+        # `EARLIEST` tells the messages what to call the reference. Values outside the reference's
+        # range count as drift only if they are at least the fraction `MIN_SHIFT` of the rows.
+        return self.profile.differences(rows, Reference.EARLIEST, min_outside_fraction=MIN_SHIFT)
 
 
 def measure_periods(log: Log, period_starts: Array) -> tuple[list[Period], list[Difference]]:
@@ -100,9 +102,9 @@ def measure_periods(log: Log, period_starts: Array) -> tuple[list[Period], list[
     latest_drift: list[Difference] = []
     positions_by_period = _rows_of_periods(log, period_starts)
     for start_time, positions in zip(period_starts.tolist(), positions_by_period, strict=True):
-        latest_drift = reference.drift_in(log, positions)
-        has_drifted = bool(latest_drift)
-        periods.append(_measure_period(log.rows[positions], start_time, has_drifted))
+        drift = reference.drift_in(log, positions)
+        periods.append(_measure_period(log.rows[positions], start_time, has_drifted=bool(drift)))
+        latest_drift = drift
     if not latest_drift:
         # The unlabelled rows at the end may span several periods, and show a drift only together.
         latest_drift = reference.drift_in(log, _rows_after_last_label(log))
@@ -119,7 +121,7 @@ def _rows_after_last_label(log: Log) -> slice:
     """Return the positions after the last labelled row. It is empty if no row has a label."""
     n_rows = len(log.time)
     is_labelled_newest_first = log.rows.is_labelled()[::-1]
-    n_unlabelled = int(is_labelled_newest_first.argmax())
+    n_unlabelled = int(is_labelled_newest_first.argmax())  # the first True, or 0 if there is none
     return slice(n_rows - n_unlabelled, n_rows)
 
 

@@ -9,14 +9,15 @@ An error's gap is the predicted rate minus the observed rate. Two tolerances say
 `tolerances.gap` limits its size, and `tolerances.factor` limits the ratio of the two rates.
 
 A report lists findings by `severity`. By default, that is the smallest error within the confidence
-interval, divided by the tolerance.
+interval, divided by the tolerance. The interval's level (`ci_level`) is 95%, or higher for a range
+or a segment that was picked as the worst of many.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from calmix._audit.findings import Finding, Group, Place, Quantity, SubsetMeans
+from calmix._audit.findings import Comparison, Finding, Group, Place, Quantity, SubsetMeans
 from calmix._audit.search.curve_set import Curve
 from calmix._audit.search.event_stats import EventStats
 from calmix._audit.search.ranges import BinRange
@@ -61,19 +62,12 @@ def describe_range(
 
 
 def describe_segment(curve: Curve, segment: Segment[EventStats]) -> Finding:
-    """Describe the error in a segment, with a confidence interval that stays on one side of 0."""
+    """Describe the error in a segment, such as "age ≥ 65"."""
     stats = segment.stats
     finding = _basic_finding(curve, stats, Place(segment=segment.rule), segment.ci_level)
-    # The search has already shown whether the rate is above or below the predicted one, by a more
-    # powerful test than this interval's. So the part of the interval on the other side is cut off.
-    predicted = finding.comparison.predicted
-    observed = finding.comparison.observed
-    has_excess_events = stats.z > 0
-    if has_excess_events:
-        observed = observed._replace(low=max(observed.low, predicted))
-    else:
-        observed = observed._replace(high=min(observed.high, predicted))
-    comparison = replace(finding.comparison, observed=observed, is_widened=True)
+    comparison = _cut_at_predicted_rate(finding.comparison, has_excess_events=bool(stats.z > 0))
+    # The report will say that `segment.ci_level` allows for the many segments that were tested.
+    comparison = replace(comparison, is_widened=True)
     return replace(
         finding,
         slight=comparison.is_slight,
@@ -83,10 +77,27 @@ def describe_segment(curve: Curve, segment: Segment[EventStats]) -> Finding:
     )
 
 
+def _cut_at_predicted_rate(comparison: Comparison, has_excess_events: bool) -> Comparison:
+    """Keep the observed rate's confidence interval on one side of the predicted rate.
+
+    The search for segments has already shown which side is right, by a more powerful test than the
+    interval's. With excess events and a predicted rate of 0.30, (0.28, 0.50) becomes (0.30, 0.50).
+    """
+    observed = comparison.observed
+    if has_excess_events:
+        observed = observed._replace(low=max(observed.low, comparison.predicted))
+    else:
+        observed = observed._replace(high=min(observed.high, comparison.predicted))
+    return replace(comparison, observed=observed)
+
+
 def _basic_finding(
     curve: Curve, stats: EventStats, place: Place, ci_level: float = 0.95
 ) -> Finding:
-    """Describe the error in the rows at `place`, with the default severity."""
+    """Describe the error in the rows at `place`, with the default severity.
+
+    An error "in tolerances" is divided by its tolerance, so it matters if it is above 1.
+    """
     comparison = stats.compare(ci_level)
     may_exceed_tolerance = bool(stats.max_error_in_tolerances(ci_level) > 1)
     return Finding(

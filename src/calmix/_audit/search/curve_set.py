@@ -1,19 +1,21 @@
 """The interface through which the search for calibration errors tests any kind of prediction.
 
-A curve compares one predicted quantity with the outcomes. A classifier has one for each class, and
-last, one for its confidence in the predicted class. A regression has one for the coverage of its
-intervals, and one for its bias. So the subclasses are `ClassCurves`, `CoverageCurve`, `BiasCurve`.
+A *curve* compares one predicted quantity with the outcomes. The subclasses of `CurveSet` are:
+
+    ClassCurves      a classifier's: a curve for each class, and a last one for its confidence
+    CoverageCurve    a regression's: how often its intervals hold the target
+    BiasCurve        a regression's: its mean error
 
 The search (search.py) tests each curve as a whole, in ranges ("risks above 0.8"), in groups
-("hospital A") and in segments ("age ≥ 65"). A `CurveSet` supplies `Stats` for those subsets of
-rows: sums such as "200 rows, 31.5 events expected, 44 observed". One `Stats` object holds an array
-of subsets, and indexing it selects some or one. The `CurveSet` then describes the results:
+("hospital A") and in segments ("age ≥ 65"). It uses a `CurveSet` in three steps:
 
-- A `Finding` is an error that is statistically significant.
-- An `OpenQuestion` is an error that cannot be ruled out: its confidence interval reaches beyond a
-  tolerance. The tolerances limit the difference (`gap`) and the ratio (`factor`) of the observed
-  and the predicted rate. A model is called calibrated only if there is no open question: in any
-  whole curve, in any group, or in any quintile of the predictions.
+1. It takes the `Stats` of those subsets of rows: sums such as "200 rows, 31.5 events expected, 44
+   observed". One `Stats` object holds many subsets, and is indexed like an array of them.
+2. It tests each subset at a significance level, `alpha`. A significant error becomes a `Finding`.
+3. It compares confidence intervals with the *tolerances*, which limit the difference (`gap`) and
+   the ratio (`factor`) of the observed and the predicted rate. An interval that reaches beyond one
+   becomes an `OpenQuestion`: an error that cannot be ruled out. A model is called calibrated only
+   if there is none in any whole curve, in any group, or in any quintile of the predictions.
 """
 
 from abc import ABC, abstractmethod
@@ -63,8 +65,9 @@ class GroupedStats(Generic[StatsT]):
 
     Attributes:
         whole_curves: The sums over each whole curve, (groups, curves).
-        scans: Each holds the sums in every range of one predicted value. A classifier has a scan of
-            the probability, and a regression one of the mean and one of the standard deviation.
+        scans: A *scan* bins the rows by one predicted value, and holds the sums in every range of
+            consecutive bins. A classifier scans its probabilities. A regression has two scans, of
+            its means and of its standard deviations.
     """
 
     whole_curves: StatsT
@@ -74,8 +77,8 @@ class GroupedStats(Generic[StatsT]):
     def group_sizes(self) -> Array:
         """The weighted number of rows in each group, (groups,).
 
-        It is read from the last curve, which always has every row. If a classifier gives only its
-        top labels, a class's curve has just the rows in which that class is predicted.
+        It is read from the last curve, which always has every row. A class's curve may not: if a
+        model gives only its predicted class and confidence, it has the rows that predict the class.
         """
         return self.whole_curves.weighted_rows[:, -1]
 
@@ -105,8 +108,8 @@ class CurveSet(ABC, Generic[StatsT]):
     overall: GroupedStats[StatsT]
     by_group_column: Mapping[str, GroupedStats[StatsT]]
 
-    # groups.py multiplies the significance level by this, to call `exceeds_overall_error` on a
-    # group's whole curve.
+    # On a group's whole curve, `exceeds_overall_error` is given this many times the usual alpha.
+    # That test can only remove findings, so a lenient alpha adds no false alarms.
     excess_test_leniency: ClassVar[float] = 1
 
     # An inconclusive verdict recommends a number of rows. This says whether they must be enough to
@@ -115,7 +118,11 @@ class CurveSet(ABC, Generic[StatsT]):
 
     @abstractmethod
     def whole_curve_alphas(self, alphas: Alphas) -> Array:
-        """Return the significance level for each whole curve in all rows, (curves,)."""
+        """Return the significance level for each whole curve in all rows, (curves,).
+
+        `alphas` divides the audit's false-alarm rate among the families of tests, such as those of
+        ranges and those of groups. This method and the next divide a family's part further.
+        """
 
     @abstractmethod
     def scan_alpha(self, alphas: Alphas) -> float:
@@ -158,7 +165,7 @@ class CurveSet(ABC, Generic[StatsT]):
         """The rows in which to search for segments."""
 
     def segment_sensitivity(self, error: float) -> SegmentSensitivity:
-        """Pair `error`, the size that the segment search could miss, with its quantity."""
+        """Record for the report that a segment's error could be missed if it is below `error`."""
         return SegmentSensitivity(self.curves[-1].quantity, error)
 
     def compare(self, stats: StatsT, ci_level: float = 0.95) -> Comparison:
@@ -168,17 +175,18 @@ class CurveSet(ABC, Generic[StatsT]):
     def quintile_partitions(self, scan: RangeScan[StatsT]) -> Iterator[tuple[Partition, StatsT]]:
         """Yield each way to divide a scan into quintiles, and its sums, (groups, curves, 5).
 
-        The default way is by equal numbers of rows, and only the `gap` applies to it. A ratio
-        could not be estimated in the lowest quintile, which may expect less than one event.
+        By default there is one way: into equal numbers of rows. A subclass may add others.
         """
         stats = scan.part_stats(Partition.ROW_QUINTILES)
-        stats = replace(stats, tolerances=replace(stats.tolerances, factor=np.inf))
+        # The lowest quintile may expect less than one event, too few to estimate a ratio.
+        gap_only = replace(stats.tolerances, factor=np.inf)
+        stats = replace(stats, tolerances=gap_only)
         yield Partition.ROW_QUINTILES, without_small_quintiles(stats, stats.weighted_rows)
 
     def significant_ranges(self, scan: RangeScan[StatsT], alpha: float) -> Array:
         """Return a mask of the significant ranges, (groups, curves, ranges).
 
-        All the ranges of one curve in one group share `alpha`.
+        All the ranges of one curve in one group share `alpha`: the p-values are adjusted for that.
         """
         is_significant = scan.adjusted_p_value < alpha
         is_significant[:, self.n_scanned_curves :] = False

@@ -10,6 +10,9 @@ error, forms a curve over those predictions. It can be right on the whole and st
 `RegressionCurve` sums the rows into `Stats`: in total, in bins of the mean and of the std, and by
 group. The search for calibration errors (search.py) tests those sums, and calls the `*_finding`
 methods to describe each significant error. A report ranks the findings by their severity.
+
+A *tolerance* is the largest error that does not matter. An error "in tolerances" is divided by it.
+A *scan* tests every range of the means, or every range of the stds.
 """
 
 from abc import abstractmethod
@@ -63,7 +66,7 @@ class RegressionCurve(CurveSet[StatsT]):
         self._values_by_axis = {Axis.MEAN: rows.mean, Axis.STD: rows.std}
         self.test = SignificanceTest.of(rows)
 
-        scans = []  # a scan tests every range of the means, or every range of the stds
+        scans = []
         for axis, values in self._values_by_axis.items():
             if np.ptp(values) > 0:  # a constant has no ranges
                 bins, bin_of_row = bin_curve(values, rows.weight, are_probabilities=False)
@@ -89,11 +92,9 @@ class RegressionCurve(CurveSet[StatsT]):
         """Return the count and the predicted and observed means of the rows marked `inside`."""
 
     def scan_alpha(self, alphas: Alphas) -> float:
-        """Return the significance level for the ranges of the mean, or for those of the std.
-
-        The search calls this once for each scan, so there is at least one.
-        """
-        alpha_per_scan = alphas.ranges / len(self.overall.scans)
+        """Return one scan's part of `alphas.ranges`, the significance level for all ranges."""
+        n_scans = len(self.overall.scans)  # This is not 0, since only a scan needs this method.
+        alpha_per_scan = alphas.ranges / n_scans
         return alpha_per_scan / 2  # half for the coverage, and half for the bias
 
     def whole_curve_finding(
@@ -113,15 +114,15 @@ class RegressionCurve(CurveSet[StatsT]):
         return scale_severity(finding, bin_range.range.fraction)
 
     def segment_finding(self, segment: Segment[StatsT]) -> Finding:
-        """Describe the error in a segment. The search lowers its severity, as it does a group's."""
+        """Describe the error in a segment. The caller scales its severity by the segment's size."""
         finding = self._finding(segment.stats, Place(segment=segment.rule), segment.ci_level)
         return replace(finding, subset=self._subset_means(segment.inside))
 
     def _segment_data_of(self, rows_to_sum: Rows, all_rows_stats: StatsT) -> SegmentData[StatsT]:
-        """Prepare rows for the search for segments.
+        """Build a subclass's `segment_data`: the rows in which to search for segments.
 
-        That search first removes any error that depends only on the predicted mean or std, since
-        such an error is reported as a range.
+        That search first recalibrates the rows, to remove any error that depends only on the
+        predicted mean or std. Such an error is reported as a range.
         """
         return SegmentData(
             rows=rows_to_sum,
@@ -140,9 +141,14 @@ class RegressionCurve(CurveSet[StatsT]):
         overall_error = _signed_error_in_tolerances(self._whole_curve)
         # This is positive if a group errs further, in its own direction, than all rows do.
         excess = np.sign(error) * (error - overall_error)
-        one_standard_error_away = groups.predicted + groups.standard_error
-        standard_error_in_tolerances = groups.error_in_tolerances(one_standard_error_away)
-        return excess > two_sided_z(1 - alpha) * standard_error_in_tolerances
+        critical_z = two_sided_z(1 - alpha)  # 1.96 for an alpha of 0.05
+        return excess > critical_z * _standard_error_in_tolerances(groups)
+
+
+def _standard_error_in_tolerances(stats: Stats) -> Array:
+    """Return standard error / tolerance."""
+    # `error_in_tolerances(value)` is |value − predicted| / tolerance.
+    return stats.error_in_tolerances(stats.predicted + stats.standard_error)
 
 
 def _signed_error_in_tolerances(stats: Stats) -> Array:

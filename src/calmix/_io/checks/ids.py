@@ -2,15 +2,16 @@
 
 Such rows are not independent. A model that is tested on another visit of a training patient looks
 far better than it is, and an audit that counts each visit finds errors that are only chance. As a
-feature, the id would also put personal data into the saved model.
+feature, the id would also put personal data into the saved model. The rows that share an id are
+called a *cluster*.
 
 A column counts as an id in three cases:
 
 1. Its name is on a fixed list, as `patient_id` and `request_id` are (`columns/id_names.py`). An
    unclear name, such as `subject`, counts only if the values are written as ids are.
 2. It holds e-mail addresses.
-3. It has many values, and all rows with the same value have the same label. This is not tested for
-   a column that is named like a category, such as `postcode`.
+3. It has many values, and rows with the same value nearly always have the same label. This is not
+   tested for a column that is named like a category, such as `postcode`.
 
 `numeric_ids.py` extends the third case to features that are read as quantities.
 """
@@ -78,17 +79,16 @@ def find_repeated_ids(
         names: The columns to examine.
         y: Each row's class id or numeric target, with -1 or NaN where it is missing.
         policy: The user's options. Columns in its `categorical` or `allow_leak` are never ids.
-        categories: The categorical features. Case 3 is tested on these, and on any column whose
-            name is unclear or ends in "id".
+        categories: The names of the categorical features.
     """
     exempt = {table.find(name) for name in (*policy.categorical, *policy.allow_leak)}
     repeated = []
     unread = set(table.unread)  # columns whose cells could not be loaded
     for name in sorted(set(names) - exempt - unread):
         is_known_id = is_id_column(table, name)  # cases 1 and 2
-        has_hint = ends_in_id(name) or may_name_individual(name) or name in categories
-        may_be_id = has_hint and not names_category(name)
-        if not (is_known_id or may_be_id) or _seems_unique(table, name):
+        if not is_known_id and not _is_candidate_by_labels(name, categories):
+            continue
+        if _seems_unique(table, name):
             continue
         codes = table.codes(name)  # the distinct values numbered from 0, with -1 for an empty cell
         is_filled = codes >= 0
@@ -96,19 +96,27 @@ def find_repeated_ids(
         has_repeats = n_distinct < np.count_nonzero(is_filled)
         if n_distinct < _MIN_DISTINCT_IDS or not has_repeats:
             continue
+        # A placeholder, such as 0 or "unknown", stands for no id, and is treated as an empty cell.
         is_placeholder = find_placeholder_rows(table, name, codes, is_filled)
         codes[is_placeholder] = -1
         if is_known_id or _behaves_like_id(codes, y):
             warn_of_placeholders(table, name, is_placeholder)
-            repeated.append(RepeatedId(name, with_own_clusters(codes)))
+            cluster_of_row = with_own_clusters(codes)  # A row with no id is a cluster by itself.
+            repeated.append(RepeatedId(name, cluster_of_row))
     return _outermost_first(repeated)
+
+
+def _is_candidate_by_labels(name: str, categories: Collection[str]) -> bool:
+    """Return whether to test a column for case 3, in which the labels show that it holds ids."""
+    has_hint = ends_in_id(name) or may_name_individual(name) or name in categories
+    return has_hint and not names_category(name)
 
 
 def is_id_column(table: Table, name: str) -> bool:
     """Return whether a column's name, or the e-mail addresses in it, show that it holds ids."""
-    if names_individual(name) or names_event(name):
+    if names_individual(name) or names_event(name):  # patient_id, or request_id
         return True
-    if may_name_individual(name) and _is_written_like_ids(table, name):
+    if may_name_individual(name) and _is_written_like_ids(table, name):  # an unclear name
         return True
     first_cells = table.columns[name][:_ROWS_SEARCHED_FOR_ADDRESSES]
     if not is_text(first_cells) or not any_contains(first_cells, "@"):
@@ -119,15 +127,18 @@ def is_id_column(table: Table, name: str) -> bool:
 def _is_written_like_ids(table: Table, name: str) -> bool:
     """Return whether the values are serial numbers such as S07, or many single words.
 
-    The subjects of e-mails have spaces, and school subjects or browsers are few.
+    A column named `subject` fails both tests if it holds the subjects of e-mails, which have
+    spaces, or school subjects, which are few.
     """
     distinct = table.filled(name).drop_null().unique()[:_VALUES_EXAMINED]
     texts = [to_text(value) for value in distinct.to_pylist()]
-    words = [text for text in texts if _ONE_WORD.fullmatch(text)]
-    if len(words) >= max(MANY_CLUSTERS, _MIN_ID_LIKE_FRACTION * len(texts)):
+    n_required = _MIN_ID_LIKE_FRACTION * len(texts)
+    n_words = sum(1 for text in texts if _ONE_WORD.fullmatch(text))
+    if n_words >= max(MANY_CLUSTERS, n_required):
         return True
     prefixes = Counter(match[1] for match in map(_SERIAL_NUMBER.fullmatch, texts) if match)
-    return max(prefixes.values(), default=0) >= max(2, _MIN_ID_LIKE_FRACTION * len(texts))
+    n_with_commonest_prefix = max(prefixes.values(), default=0)
+    return n_with_commonest_prefix >= max(2, n_required)
 
 
 def _behaves_like_id(codes: Array, y: Array) -> bool:
@@ -136,10 +147,11 @@ def _behaves_like_id(codes: Array, y: Array) -> bool:
     n_distinct = np.count_nonzero(np.bincount(codes[has_id]))
     if n_distinct < MANY_CLUSTERS:
         return False
-    if not _MIN_ROWS_PER_ID <= np.count_nonzero(has_id) / n_distinct <= MAX_ROWS_PER_ID:
+    rows_per_id = np.count_nonzero(has_id) / n_distinct
+    if not _MIN_ROWS_PER_ID <= rows_per_id <= MAX_ROWS_PER_ID:
         return False
-    rows = has_id & Rows(y=y).is_labelled()
-    return follows_id(codes[rows], y[rows])
+    has_id_and_label = has_id & Rows(y=y).is_labelled()
+    return follows_id(codes[has_id_and_label], y[has_id_and_label])
 
 
 def _seems_unique(table: Table, name: str) -> bool:
@@ -152,7 +164,9 @@ def _seems_unique(table: Table, name: str) -> bool:
         return False
     rows = np.flatnonzero(np.random.default_rng(0).random(len(table)) < _SAMPLED_FRACTION)
     codes = table.codes(name, rows)
-    return bool(codes.max() + 1 == np.count_nonzero(codes >= 0))
+    n_distinct = codes.max() + 1
+    n_filled = np.count_nonzero(codes >= 0)
+    return bool(n_distinct == n_filled)
 
 
 def _outermost_first(ids: Sequence[RepeatedId]) -> list[RepeatedId]:
@@ -164,11 +178,15 @@ def _outermost_first(ids: Sequence[RepeatedId]) -> list[RepeatedId]:
     """
     if not ids:
         return []
-    by_size = sorted(ids, key=lambda column: -column.n_clusters)
-    chosen = by_size[0]
-    for coarser in by_size[1:]:
-        n_pairs = split_clusters(chosen.cluster, coarser.cluster).max() + 1
-        is_nested = n_pairs == chosen.n_clusters  # Each id occurs with only one coarser id.
-        if is_nested:
+    finest_first = sorted(ids, key=lambda column: -column.n_clusters)
+    chosen = finest_first[0]
+    for coarser in finest_first[1:]:
+        if _is_nested(chosen, coarser):
             chosen = coarser
-    return [chosen, *(column for column in by_size if column is not chosen)]
+    return [chosen, *(column for column in finest_first if column is not chosen)]
+
+
+def _is_nested(finer: RepeatedId, coarser: RepeatedId) -> bool:
+    """Return whether each value of the finer id occurs with only one value of the coarser."""
+    n_distinct_pairs = split_clusters(finer.cluster, coarser.cluster).max() + 1
+    return bool(n_distinct_pairs == finer.n_clusters)

@@ -51,7 +51,7 @@ def build_predictions(columns: PredictionColumns, expected: Expected) -> Predict
     """Return checked predictions, with their labels, weights, groups and features.
 
     Args:
-        columns: The unchecked values of each role.
+        columns: The unchecked values, in a field for each role, and options such as `positive`.
         expected: The form and the classes, if a saved calibrator or earlier rows have fixed them.
     """
     predictions: Predictions
@@ -70,6 +70,7 @@ def build_predictions(columns: PredictionColumns, expected: Expected) -> Predict
         features=as_features(columns.features, n_rows),
     )
     predictions = _with_positive(predictions, columns.positive)
+    # Survival data are relabelled by whether the event came by the `horizon`. Others are unchanged.
     return with_follow_up(predictions, columns.follow_up, columns.horizon, columns.positive)
 
 

@@ -3,8 +3,11 @@
 A log is read one *part* at a time. `compact_part` reduces a part to the arrays that the monitor
 needs, in small types, and `join_parts` merges all parts into one `Log`. `log.py` calls both.
 
-`TopLabels` are predictions that have only a predicted class and its confidence. They are kept as
-`Answers`, which have the confidence and whether the prediction was right.
+`Predictions` are dataclasses of arrays, with the labels in `y`. Three kinds matter here:
+
+- `TopLabels` have a predicted class and its confidence. A log stores them as `Answers`.
+- `Answers`, a subclass of `TopLabels`, have the confidence and whether the prediction was right.
+- `Probabilities`, another subclass, have a probability for every class.
 """
 
 from collections.abc import Sequence
@@ -37,8 +40,9 @@ class LogPart:
         arrays: The arrays of their `Predictions` by field, and their times under "time".
         id_hashes: The hashes of each column of ids. They reveal rows logged twice.
         is_dated: Whether the times are dates, and not the user's own numbers.
-        origin: If the times are numbers, an empty table that still knows each row's line in the
-            file. An error can then point to a number such as 31132025, which is no valid date.
+        origin: A table with no columns, which knows each row's line in the file. It is kept if the
+            times are numbers. They may turn out to be dates like 31032025, and an error must then
+            be able to point to an invalid one.
     """
 
     arrays: dict[str, Array]
@@ -58,19 +62,9 @@ def compact_part(
         time: The name of the column of times.
         id_columns: The columns of ids.
     """
-    if type(predictions) is TopLabels:  # and not a subclass, such as `Probabilities`
+    if type(predictions) is TopLabels:  # The subclasses are stored as they are.
         predictions = _as_answers(predictions)
-    arrays = {}
-    for field in fields(predictions):
-        values = getattr(predictions, field.name)
-        if isinstance(values, np.ndarray) and field.name not in _DROPPED_FIELDS:
-            arrays[field.name] = values
-    if isinstance(predictions, TopLabels):  # With its subclasses, this is any choice of one class.
-        # This is the smallest signed type that holds every class id, and -1 for a missing label.
-        class_type = np.min_scalar_type(-len(predictions.classes) - 1)
-        for name, values in arrays.items():
-            arrays[name] = values.astype(np.float32 if values.dtype.kind == "f" else class_type)
-
+    arrays = _compact_arrays(predictions)
     id_hashes = {column: hash_ids(table, column.name) for column in id_columns}
     every_row = np.ones(len(table), bool)
     times, is_dated = read_time_cells(table, table.resolve(time), every_row, fast=True)
@@ -78,27 +72,49 @@ def compact_part(
     return LogPart({**arrays, "time": times}, id_hashes, is_dated, origin)
 
 
+def _compact_arrays(predictions: Predictions) -> dict[str, Array]:
+    """Return the arrays by field. Those of `Answers` and `Probabilities` get smaller types."""
+    arrays = {}
+    for field in fields(predictions):
+        values = getattr(predictions, field.name)
+        if isinstance(values, np.ndarray) and field.name not in _DROPPED_FIELDS:
+            arrays[field.name] = values
+    if isinstance(predictions, TopLabels):
+        # This is the smallest signed type that holds every class id, and -1 for a missing label.
+        class_type = np.min_scalar_type(-len(predictions.classes) - 1)
+        for name, values in arrays.items():
+            arrays[name] = values.astype(np.float32 if values.dtype.kind == "f" else class_type)
+    return arrays
+
+
 def _as_answers(predictions: TopLabels) -> Answers:
     """Keep only whether each top label was right, since each part may have other classes."""
     if predictions.y is None:
         return Answers.of(None, predictions.confidence)
-    is_right = predictions.events().y
+    is_right = predictions.events().y  # The "event" is that the predicted class is the label.
     grades = np.where(predictions.y < 0, -1, is_right)  # -1 marks a missing label.
     return Answers.of(grades, predictions.confidence)
 
 
 def join_parts(parts: list[LogPart], template: Predictions) -> tuple[Log, dict[IdColumn, Array]]:
-    """Merge the parts in order of time, into predictions of the same kind as `template`.
+    """Merge the parts in order of time. This empties their arrays, to free the memory.
 
-    The hashes of each column of ids are returned too. This empties the parts' arrays, to free their
-    memory.
+    Args:
+        parts: The parts, in the order of the file.
+        template: The predictions of one part. They supply what `compact_part` did not keep: the
+            kind of predictions, and the fields that are not arrays, such as the classes.
+
+    Returns:
+        The log, and the hashes of each column of ids in the same order.
     """
     if len({part.is_dated for part in parts}) > 1:
         raise CalmixError(
             f"{option('time')} has dates in some rows, and numbers in others. "
             "Write all of them in the same way."
         )
-    is_dated = parts[0].is_dated or _convert_digit_dates(parts)
+    is_dated = parts[0].is_dated
+    if not is_dated:
+        is_dated = _convert_digit_dates(parts)
     positions = _positions_by_time(parts)
     arrays = _merge([part.arrays for part in parts], positions)
     id_hashes = _merge([part.id_hashes for part in parts], positions)

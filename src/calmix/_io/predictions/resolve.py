@@ -1,14 +1,21 @@
 """Decide which column of a source has which role. No other module gives a column a role.
 
-A *source* is a table or an .npz file. A *role* is what a column holds, such as "label" (the
-observed *truth*), "probs" or "weight".
+A *role* is what a column holds, such as "label" (the observed *truth*), "probs" or "weight".
+*Scores* are predictions that are probabilities, logits or log-probabilities. For a table with the
+columns y_true, p_cat and p_dog, `resolve_roles` gives the label y_true and the probs p_cat, p_dog.
 
 The user's options come first, then the names that an earlier file had, and then the conventions
 of known tools. If that leaves two readings, the error offers the options for each.
 
-`read_source` calls `resolve_roles` with a `Request`, which holds the user's options and what the
-command needs. The predictions are found first, since they show what the truth must look like.
-*Scores* are predictions that are probabilities, logits or log-probabilities.
+Four types from other modules are used throughout:
+
+- A `Source` is a table or an .npz file. `find(name)` returns a column's name as the source spells
+  it, or None. `resolve(name)` does the same, but raises an error if there is no such column.
+- A `Request` is what a command asks for. It has the user's `columns` by role, their `study` options
+  (weights, clusters, follow-up) and `subgroups` (groups, features). Its `expected` describes any
+  earlier file that this one must match, such as the one that a calibrator was fitted on.
+- A `Header` indexes the source's columns by the role that the user gave or their names suggest.
+- `Roles` is the result, with a field for each role. Each `_with_*` step returns a fuller copy.
 """
 
 from collections.abc import Mapping, Sequence
@@ -47,6 +54,7 @@ def resolve_roles(source: Source, request: Request) -> Roles:
     user_columns = _user_columns(source, request)
     header = Header(source, user_columns, _reserved_columns(source, request), request.expected)
 
+    # The predictions are found first, since they show what the truth must look like.
     roles = _find_predictions(header, request.level)
     if request.expected.is_multilabel:
         roles = _with_label_columns(header, roles, request)
@@ -66,15 +74,17 @@ def find_named_truth(table: "Table", named: Mapping[str, str]) -> str | None:
     `named` has any names that the user gave, by role. Failing that, a usual name such as y_true
     counts.
     """
-    column = table.find(named.get("label", "label")) or table.find("label")
+    preferred_name = named.get("label", "label")
+    column = table.find(preferred_name) or table.find("label")
     return column or next(filter(is_usual_label_name, table.columns), None)
 
 
 def _user_columns(source: Source, request: Request) -> dict[str, list[str]]:
     """Return the columns that the user named, by role, as the source spells them."""
     named = {}
-    for role, names in _with_earlier_names(source, request).items():
-        if role in ("label", "correct") and not request.reads_truth:
+    for role, names in _user_and_earlier_names(source, request).items():
+        is_truth = role in ("label", "correct")  # "correct" says whether each prediction was right.
+        if is_truth and not request.reads_truth:
             continue
         takes_list = role in SCORE_ROLES or (role == "label" and request.expected.is_multilabel)
         noun = "label column" if role == "label" else "column"
@@ -83,8 +93,8 @@ def _user_columns(source: Source, request: Request) -> dict[str, list[str]]:
     return named
 
 
-def _with_earlier_names(source: Source, request: Request) -> dict[str, str]:
-    """Add to the user's names those of an earlier file, such as a calibrator was fitted on.
+def _user_and_earlier_names(source: Source, request: Request) -> dict[str, str]:
+    """Return each role's column names: the user's, or else those that an earlier file had.
 
     An earlier name counts only if the source has that column. And if the user names any column of
     the model's output, none of the earlier output columns is used.
@@ -92,8 +102,9 @@ def _with_earlier_names(source: Source, request: Request) -> dict[str, str]:
     names_by_role = dict(request.columns)
     user_names_outputs = any(role in OUTPUT_ROLES for role in request.columns)
     for role, names in request.expected.columns.items():
-        is_overruled = user_names_outputs and role in OUTPUT_ROLES
-        if not is_overruled and all(map(source.find, _split_names(source, names))):
+        if user_names_outputs and role in OUTPUT_ROLES:
+            continue
+        if all(source.find(name) for name in _split_names(source, names)):
             names_by_role.setdefault(role, names)
     return names_by_role
 
@@ -116,13 +127,12 @@ def _reserved_columns(source: Source, request: Request) -> list[str]:
 def _find_predictions(header: Header, level: float | None) -> Roles:
     """Return the predictions' columns.
 
-    If the user gave the `level` of a regression's intervals, the columns `low` and `high` can be
-    the predictions, with no std.
+    If the user gave the `level` of a regression's intervals, such as 0.9, the columns `low` and
+    `high` can be the predictions, with no standard deviation (std).
     """
-    has_other_form = header.columns_for("std") or any(
-        role in header.user_columns for role in (*SCORE_ROLES, "confidence")
-    )
-    if level is not None and not has_other_form:
+    has_std = bool(header.columns_for("std"))
+    is_classifier = any(role in header.user_columns for role in (*SCORE_ROLES, "confidence"))
+    if level is not None and not has_std and not is_classifier:
         mean = next(iter(header.columns_for("mean")), None)
         intervals = _with_intervals(header.source, Roles(mean=mean), level)
         if intervals.low:
@@ -146,6 +156,7 @@ def _with_truth(header: Header, predictions: Roles, request: Request) -> Roles:
     truth = None
     if request.reads_truth:
         truth = TruthFinder(header, predictions).choose(required=request.is_evaluated)
+    # The check may also reveal which class a single column of probabilities is for.
     inferred_class = check_against_predicted_classes(header, predictions, truth)
     if request.is_evaluated and not truth:
         _check_not_multilabel(header.source, predictions.scores, request.can_be_multilabel)
@@ -162,7 +173,7 @@ def _check_not_multilabel(source: Source, scores: Sequence[str], has_option: boo
 
 def _with_label_columns(header: Header, predictions: Roles, request: Request) -> Roles:
     """Add a multi-label task's truth, such as label_cat for p_cat, in the order of the scores."""
-    if predictions.found_by_name:
+    if predictions.found_by_name:  # Scores that the user listed stay in the user's order.
         scores = in_class_order(predictions.scores, request.expected.classes or [])
         predictions = Roles.of({predictions.score_role: scores}, predictions.convention)
     if not request.reads_truth:
@@ -212,13 +223,8 @@ def _find_unused(header: Header, roles: Roles, request: Request) -> UnusedColumn
 
     weights = [] if study.weight else find_all(_WEIGHT_NAMES)
     clusters = [] if study.cluster else find_all(_CLUSTER_NAMES)
-    durations = []
-    if not study.follow_up and roles.label:
-        for column in header.other_columns(roles):
-            if may_be_duration(column, source) and source.has_value_per_row(
-                column, reference=roles.label
-            ):
-                durations.append(column)
+    durations = [] if study.follow_up else _find_durations(header, roles)
+    # Beside a std, the columns `low` and `high` are judged only if the user gives their level.
     lacks_level = request.can_judge_intervals and roles.std and roles.level is None
     return UnusedColumns(
         weights=weights,
@@ -228,7 +234,21 @@ def _find_unused(header: Header, roles: Roles, request: Request) -> UnusedColumn
     )
 
 
+def _find_durations(header: Header, roles: Roles) -> list[str]:
+    """Return the unused columns that may say how long each row was followed up for its label."""
+    if not roles.label:
+        return []
+    source = header.source
+    return [
+        column
+        for column in header.other_columns(roles)
+        if may_be_duration(column, source)
+        and source.has_value_per_row(column, reference=roles.label)  # An .npz array may not.
+    ]
+
+
 def _has_repeats(source: Source, column: str) -> bool:
+    """Return whether a column has fewer distinct values (`levels`) than rows."""
     ids = source.text(column)
     return len(ids.levels) < len(ids.codes)
 

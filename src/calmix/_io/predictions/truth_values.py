@@ -5,7 +5,8 @@ numbers. A column that can be computed from the scores (probabilities or logits)
 model's own predicted class. `truth.py` combines these tests with the columns' names.
 
 A column's text is a `Categorical`: the distinct `levels`, and each row's position among them as
-`codes`, with -1 for a missing value.
+`codes`, with -1 for a missing value. `binary_class_pair(levels)` is None unless the levels are a
+usual way to write two classes, such as 0 and 1, or no and yes.
 """
 
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from calmix._io.predictions.sources import Source
 from calmix._utils.arrays import Array
 from calmix._utils.text import Categorical, binary_class_pair, numbered_classes
 
-# A column with more distinct values than this for each class is no label with a few misspellings.
+# A column of labels may have this many distinct values per class, which allows for misspellings.
 _MAX_VALUES_PER_CLASS = 2
 
 
@@ -29,7 +30,8 @@ class TruthValues:
 
     Args:
         header: All the columns of the file. The tests look only at a sample of its rows.
-        predictions: The columns that hold the predictions.
+        predictions: The names of the columns that hold the predictions: a classifier's `scores`,
+            such as p_cat and p_dog, or its predicted class (`prediction`), or a regression's.
     """
 
     def __init__(self, header: Header, predictions: Roles) -> None:
@@ -40,8 +42,9 @@ class TruthValues:
     def fits(self, column: str) -> bool:
         """Return whether a column holds the predictions' classes, or numbers for a regression.
 
-        Most of its rows must have a class that is known beforehand, as a saved calibrator's are.
-        Failing that, it is compared with the scores' names, or else with the predicted classes.
+        It fits if most of its rows have a class that is known beforehand, from a saved calibrator
+        for example. Otherwise it is compared with the scores' names or, if there are no scores,
+        with the predicted classes.
         """
         if self.predictions.is_regression:
             return bool(np.isfinite(self.source.sample.numbers(column)).any())
@@ -87,12 +90,22 @@ class TruthValues:
     def _fits_scores(self, labels: Categorical) -> bool:
         """Return whether nearly all of a column's values are classes that the scores are for."""
         classes = classes_in(self.predictions.scores, labels.levels)
-        if len(self.predictions.scores) == 1:  # One column's name cannot give every class.
-            is_named = count_matches(labels.levels, classes) > 0  # as "cat" is by the column p_cat
-            if len(labels.levels) <= 2 and (is_named or binary_class_pair(labels.levels)):
+        if len(self.predictions.scores) == 1:
+            return self._fits_single_score_column(labels, classes)
+        return _fraction_among(labels, classes) >= MIN_FITTING_FRACTION
+
+    def _fits_single_score_column(self, labels: Categorical, named_class: Sequence[str]) -> bool:
+        """Return whether the labels fit one column of scores, whose name gives one class at most.
+
+        For the column p_cat, `named_class` is ["cat"]. The labels cat and dog fit, and so do no and
+        yes. Other labels must be the predicted classes or, if there are none, 0, 1, 2 and so on.
+        """
+        if len(labels.levels) <= 2:
+            has_named_class = count_matches(labels.levels, named_class) > 0
+            if has_named_class or binary_class_pair(labels.levels):
                 return True
-            predicted = self.header.levels(self.header.predicted_class_columns[:1])
-            classes = predicted or numbered_classes(self._class_count())
+        predicted_classes = self.header.levels(self.header.predicted_class_columns[:1])
+        classes = predicted_classes or numbered_classes(self._class_count())
         return _fraction_among(labels, classes) >= MIN_FITTING_FRACTION
 
     def _class_count(self) -> int:
@@ -101,16 +114,19 @@ class TruthValues:
         if not scores:
             return max(2, len(self._predicted_levels()))
         values = self.source.sample.numbers(scores[0])
-        return values.shape[1] if values.ndim > 1 else max(2, len(scores))
+        if values.ndim > 1:  # Each cell holds a list, with a score for every class.
+            return values.shape[1]
+        return max(2, len(scores))
 
     def _predicted_levels(self) -> list[str]:
+        """Return the distinct predicted classes, or an empty list if no column holds them."""
         prediction = self.predictions.prediction
         return self.header.levels([prediction] if prediction else [])
 
 
 def _fraction_among(labels: Categorical, classes: Sequence[str]) -> float:
     """Return the fraction of the labelled rows whose label is one of the classes."""
-    is_among = labels.among(classes) >= 0
+    is_among = labels.among(classes) >= 0  # `among` gives each row's position in `classes`, or -1.
     return float(is_among[labels.codes >= 0].mean())
 
 
@@ -121,7 +137,8 @@ def follows_from_scores(source: Source, column: str, score_columns: Sequence[str
         scores = source.numbers(score_columns[0])
     else:
         scores = source.stacked_numbers(score_columns)
-    if len(labels.levels) < 2 or len(scores) != len(labels.codes) or scores.ndim > 2:
+    has_usable_shape = len(scores) == len(labels.codes) and scores.ndim <= 2
+    if len(labels.levels) < 2 or not has_usable_shape:
         return False
     if scores.ndim == 1:
         return class_above_threshold(scores, labels) is not None

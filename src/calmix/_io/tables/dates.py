@@ -30,7 +30,7 @@ _DAY = (
     r"\d{0,2}[a-z]{3,9}\d{2,4}"  # SAS's 31MAR2025
     r"|\d{4}[qmw]\d{1,3}"  # 2025Q1
     r"|\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d"  # pandas writes a week as its first and last day
-    r"|\w{1,9}[-/., ]+\w{1,9}(?:[-/., ]+\d{1,4})??"  # 2025-03-31, March 31, 2025 or 2025-W14
+    r"|\w{1,9}[-/., ]+\w{1,9}(?:[-/., ]+\d{1,4})??"  # "2025-03-31", "March 31, 2025", "2025-W14"
 )
 # A whole cell: an optional weekday, the day, and optionally a time, am or pm, and a time zone.
 _DATE_AND_TIME = (
@@ -78,7 +78,7 @@ class Dates:
     def read(cls, table: Table, name: str, trained_order: str | None = None) -> Self:
         """Read a column. `trained_order` is its order of day, month and year in training."""
         # A few rows in ISO 8601, such as one served record, do not need the general parser.
-        iso_texts = table.short_column_texts(name, _ISO)
+        iso_texts = table.short_column_texts(name, _ISO)  # None for a long column or other formats
         if iso_texts:
             with suppress(ValueError):  # For 2024-02-30, the general parser finds the row.
                 seconds = _epoch_seconds(np.array(iso_texts, "datetime64[s]"))
@@ -225,7 +225,8 @@ def _infer_orders(table: Table, name: str, split: _SplitDates, order_matters: bo
     A block is one part of a long file. `order_matters` says whether any day needs an order. If
     several orders tie and give different dates, this raises `UnclearDates`.
     """
-    if table.file and order_matters:
+    is_block = bool(table.file)
+    if is_block and order_matters:  # `total` reads the file again, and adds up its blocks' counts.
         counts = list(table.file.total(_count_readable_in_block, name))
     else:
         counts = split.count_readable()
