@@ -25,7 +25,8 @@ from calmix._data.predictions import Answers, BinaryForecasts, Probabilities, To
 from calmix._utils.arrays import Array
 from calmix.metrics._counts import sum_by_cell
 
-# Top labels may be free text, with as many classes as rows. Only the most predicted get a curve.
+# Top labels may be free text, with as many classes as rows. At most this many classes get a
+# curve: those that are predicted most often.
 _MAX_PREDICTED_CLASSES = 1000
 
 # A wide array is slow to read one column at a time, so this many values are transposed at once.
@@ -61,7 +62,7 @@ def curve_forecasts(rows: TopLabels) -> Iterator[CurveForecasts]:
     confidence, or `Answers`, which have a confidence but no classes.
     """
     every_row = slice(None)
-    top_label = rows.events()
+    top_label_events = rows.events()  # With no class given, the event is a correct prediction.
     positive = binary_class(rows)
     if positive is not None:
         curve = Curve(Quantity.CLASS_PROBABILITY, rows.classes[positive])
@@ -73,13 +74,18 @@ def curve_forecasts(rows: TopLabels) -> Iterator[CurveForecasts]:
             )
             curve = Curve(Quantity.CLASS_PROBABILITY, rows.classes[index])
             yield CurveForecasts(curve, events, every_row)
-    elif not isinstance(rows, Answers) and np.ptp(rows.prediction) > 0:
-        # With top labels alone, a class has a probability only where it is predicted. If only one
-        # class is ever predicted, its curve would repeat the top label's.
+    elif _predicts_several_classes(rows):  # The curve of an only class would be the top label's.
+        # With top labels alone, a class has a probability only in the rows that predict it.
         for index, row_indices in _rows_by_predicted_class(rows.prediction):
             curve = Curve(Quantity.CLASS_CONFIDENCE, rows.classes[index])
-            yield CurveForecasts(curve, top_label[row_indices], row_indices)
-    yield CurveForecasts(Curve(Quantity.CONFIDENCE), top_label, every_row)
+            yield CurveForecasts(curve, top_label_events[row_indices], row_indices)
+    yield CurveForecasts(Curve(Quantity.CONFIDENCE), top_label_events, every_row)
+
+
+def _predicts_several_classes(rows: TopLabels) -> bool:
+    if isinstance(rows, Answers):
+        return False
+    return bool(rows.prediction.min() < rows.prediction.max())
 
 
 def _rows_by_predicted_class(prediction: Array) -> Iterator[tuple[int, Array]]:
@@ -115,7 +121,8 @@ class CurveSums:
         bins: The bins of its probabilities.
         overall: The sums in each bin, with all rows as one group, (n_sums, 1, bins).
         by_group_column: For each column of the table that groups the rows, such as "hospital", the
-            sums in each group and quintile, (n_sums, groups, 5).
+            sums in each group and quintile, (n_sums, groups, 5). A group has fewer rows, so the
+            bins are merged into five ranges, each with a fifth of the curve's expected events.
     """
 
     curve: Curve
@@ -129,23 +136,25 @@ def sum_curve(forecast: CurveForecasts, rows: TopLabels) -> CurveSums:
     events = forecast.events
     bins, bin_of_row = bin_curve(events.probability, events.weight, are_probabilities=True)
     contributions = EventStats.row_contributions(events)  # what each row adds to each sum
-    bin_sums = sum_by_cell(contributions, len(events), bin_of_row, bins.n_bins)
-
-    by_group_column = {}
-    if rows.group:
-        # A group has fewer rows, so its bins are merged into quintiles of the expected events.
-        n_quintiles = Partition.EVENT_QUINTILES.n_parts
-        [quintile_of_bin] = bins.part_of_bin[Partition.EVENT_QUINTILES]  # there is only one curve
-        quintile_of_row = quintile_of_bin[bin_of_row]
-        for column, (group_of_row, group_names) in rows.group.columns.items():
-            if events.follow_up:
-                # Time-to-event labels: estimate each group's own Kaplan-Meier censoring weights.
-                reweighted = events.reweight_for_censoring(group_of_row)
-                contributions = EventStats.row_contributions(reweighted)
-            n_groups = len(group_names)
-            # A cell is one quintile of one group: group 0 has the cells 0 to 4, group 1 has 5 to 9.
-            cell_of_row = group_of_row[forecast.row_indices] * n_quintiles + quintile_of_row
-            sums = sum_by_cell(contributions, len(events), cell_of_row, n_groups * n_quintiles)
-            by_group_column[column] = sums.reshape(-1, n_groups, n_quintiles)
+    bin_sums = sum_by_cell(contributions, len(events), bin_of_row, bins.n_bins)  # (n_sums, bins)
     overall = bin_sums[:, np.newaxis]  # all rows count as one group
+    if not rows.group:
+        return CurveSums(forecast.curve, bins, overall, by_group_column={})
+
+    n_quintiles = Partition.EVENT_QUINTILES.n_parts
+    # `part_of_bin` says which quintile each bin lies in, (curves, bins). Here there is one curve.
+    quintile_of_bin = bins.part_of_bin[Partition.EVENT_QUINTILES][0]
+    quintile_of_row = quintile_of_bin[bin_of_row]
+    by_group_column = {}
+    for column, (group_of_row, group_names) in rows.group.columns.items():
+        if events.follow_up:
+            # With time-to-event labels, rows with a known outcome are weighted to make up for those
+            # lost to follow-up (censored). Each group gets its own Kaplan-Meier weights.
+            reweighted = events.reweight_for_censoring(group_of_row)
+            contributions = EventStats.row_contributions(reweighted)
+        n_groups = len(group_names)
+        # A cell is one quintile of one group: group 0 has the cells 0 to 4, group 1 has 5 to 9.
+        cell_of_row = group_of_row[forecast.row_indices] * n_quintiles + quintile_of_row
+        sums = sum_by_cell(contributions, len(events), cell_of_row, n_groups * n_quintiles)
+        by_group_column[column] = sums.reshape(-1, n_groups, n_quintiles)
     return CurveSums(forecast.curve, bins, overall, by_group_column)

@@ -12,6 +12,11 @@ probability, compared with the outcomes. The results go to `evidence`, on which 
 - `open_questions` gets the intervals that fail. One is enough to withhold the verdict "calibrated".
 - `tolerance_in_standard_errors` gets each test's tolerance divided by its standard error. From
   these, an inconclusive verdict estimates how many rows are needed.
+
+The tests read `Stats`: sums over a subset of the rows, such as "200 rows, 31.5 events expected, 44
+observed". One object holds many subsets, and is indexed like an array. Its
+`max_error_in_tolerances()` is the largest error in each confidence interval, divided by the
+tolerance. An interval of 2 to 8 points and a tolerance of 5 give 1.6, and anything above 1 fails.
 """
 
 from collections import defaultdict
@@ -40,7 +45,7 @@ def add_whole_curve_questions(
 
     Args:
         evidence: The results so far, which this adds to.
-        curve_set: The curves, which describe each question.
+        curve_set: The model's curves. Its `open_question` makes the record of a failed test.
         grouped: The sums of predictions and outcomes, for each group and curve.
         groups: The groups in the same order, or [None] if all rows form one group.
     """
@@ -50,7 +55,6 @@ def add_whole_curve_questions(
     for curve_index, curve in enumerate(curve_set.curves):
         indices_by_quantity[curve.quantity].append(curve_index)
 
-    # The largest error in each confidence interval, divided by the tolerance.
     max_errors = whole_curves.max_error_in_tolerances()
     questions = []
     for curve_indices in indices_by_quantity.values():
@@ -66,6 +70,7 @@ def add_whole_curve_questions(
                 group_rows=grouped.group_sizes[group_index],
             )
             questions.append(question)
+    # A binary classifier keeps only one of its questions. Any other model keeps them all.
     evidence.open_questions += curve_set.distinct_questions(questions)
 
 
@@ -74,30 +79,35 @@ def add_quintile_questions(
 ) -> None:
     """Test each quintile of the predictions, and add an open question for the worst that fails.
 
-    `scan` holds the sums of all rows in bins of a predicted value. Every task divides those into
-    five ranges with equally many rows. A classifier also divides them into five with equal sums of
-    probabilities, which suits rare events. Each of these partitions can give a question.
+    `scan` holds the sums of all rows in narrow bins of a predicted value. A *partition* merges
+    those bins into five quintiles, and can give one question. Every model has a partition with
+    equally many rows in each quintile. A classifier has a second, with equally many expected events
+    in each, which suits rare events.
     """
+    # These are all the curves but a binary classifier's confidence, which follows from the curve of
+    # its positive class.
+    scanned_curves = slice(curve_set.n_scanned_curves)
     for partition, quintile_stats in curve_set.quintile_partitions(scan):
-        # The shape is (groups, curves, quintiles), and all rows form the only group. The slice
-        # drops a binary classifier's confidence, which follows from its positive class's curve.
-        stats = quintile_stats[ONLY_GROUP, : curve_set.n_scanned_curves]
+        # The first axis is for groups, and all rows form the only one.
+        stats = quintile_stats[ONLY_GROUP, scanned_curves]  # (curves, quintiles)
         evidence.tolerance_in_standard_errors.append(tolerance_in_standard_errors(stats))
         errors = stats.max_error_in_tolerances()
         if errors.max() > 1:
             curve_index, quintile_index = _argmax_2d(errors)
             quintile = scan.part(curve_index, partition, quintile_index)
-            # Ties can put all rows into one quintile. The whole curve's question then covers it.
-            if quintile is not None and quintile.range.fraction < 1:
-                place = Place(range=quintile.range)
-                question = curve_set.open_question(curve_index, quintile.stats, place, errors.max())
-                evidence.open_questions.append(question)
+            if quintile is None:  # It has no rows.
+                continue
+            if quintile.range.fraction >= 1:
+                continue  # Ties put all rows into it, so the whole curve's question covers it.
+            place = Place(range=quintile.range)
+            question = curve_set.open_question(curve_index, quintile.stats, place, errors.max())
+            evidence.open_questions.append(question)
 
 
 def add_near_miss_question(
     evidence: Evidence, curve_set: CurveSet[StatsT], scan: RangeScan[StatsT], alpha: float
 ) -> None:
-    """Add an open question for a range whose error is large and nearly significant.
+    """Add an open question for a *near miss*: a range whose error is large and nearly significant.
 
     A narrow range can be badly miscalibrated while its quintile is within the tolerances. Without
     this question, the verdict would jump from "miscalibrated" to "calibrated" at p = `alpha`.

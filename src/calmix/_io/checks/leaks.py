@@ -2,7 +2,8 @@
 
 A model that learns from such a column looks perfect in testing, and fails if the column is not
 known at the time of prediction. `check_leaks` makes three tests on a sample of the rows. The first
-two raise an error (an estimator only warns). The third gives a warning, which the report repeats.
+two raise an error, except in calmix's scikit-learn estimators, which only warn. The third gives a
+warning, which the report repeats.
 
 1. Relabelling: a column names the class in other words, as "refunded" might (`relabelling.py`).
 2. Rescaling: a numeric column is a monotonic function of a numeric target.
@@ -60,7 +61,8 @@ def check_leaks(columns: Mapping[str, Array], y: Array, policy: CheckPolicy) -> 
     """
     if not columns:
         return
-    leaks = find_relabellings(columns, dense_rank(y))
+    target_ids = dense_rank(y)  # numbers the distinct values from 0
+    leaks = find_relabellings(columns, target_ids)
     if _is_numeric(y):
         for name, values in columns.items():
             if name not in leaks and _is_numeric(values) and _is_rescaled_target(values, y):

@@ -35,39 +35,50 @@ def check_file(
         predictions: The rows.
         reading: The record of how they were read.
         source: Their table or .npz file.
-        roles: The use of each of its columns.
+        roles: The use of each of its columns. `roles.used` names those that hold the predictions,
+            the labels, the weights and the like. It excludes the groups and the features.
         request: What the command asked for. Its `policy` holds the user's options for the checks.
     """
-    assert request.subgroups is not None
     assert request.policy is not None
-    # Any column that has no other use could be an id.
-    taken = {*roles.used, *roles.groups, *map(source.find, request.reserved)}
+    others = _other_columns_of_file(source, roles, request)
+    policy = request.policy
+    if is_run_file(source):
+        # calmix wrote this file, and checked its labels then. `na` lists the texts that mean
+        # "missing". Adding "" turns off the search for further markers, such as a label of -999.
+        policy = replace(policy, na=[*policy.na, ""])
+    return _check(predictions, reading, others, policy)
+
+
+def _other_columns_of_file(source: Source, roles: Roles, request: Request) -> OtherColumns:
+    """Collect a file's columns that could be ids, and those to compare for duplicates."""
+    assert request.subgroups is not None  # the user's options for groups and features
+
+    # Any column that has no other use could be an id. The reserved ones are those that the user
+    # dropped, or that the command reads by itself.
+    reserved = [source.find(name) for name in request.reserved]  # as the file spells them
+    taken = {*roles.used, *roles.groups, *reserved}
+    # The arrays in an .npz file can have any shape, so each is compared with one that was read.
     id_candidates = [
         name
         for name in source.columns
         if name not in taken and source.has_value_per_row(name, reference=roles.used[0])
     ]
-    # The search for duplicates compares the columns that describe a row.
-    features = roles.features
-    compared = {*features.chosen, *features.unused_features, *roles.groups}
+
+    # The search for duplicates compares the columns that describe a row: the features, whether or
+    # not the user chose them, the groups, and the length of follow-up of time-to-event labels.
+    compared = {*roles.features.chosen, *roles.features.unused_features, *roles.groups}
     if roles.follow_up:
         compared.add(roles.follow_up)
-    others = OtherColumns()
-    if id_candidates or compared:
-        others = OtherColumns(
-            table=source.feature_table(sorted({*id_candidates, *compared})),
-            id_candidates=id_candidates,
-            compared=sorted(compared),
-            named_features=[
-                source.resolve(name) for name in as_strings(request.subgroups.features)
-            ],
-        )
-    policy = request.policy
-    if is_run_file(source):
-        # calmix wrote this file, and checked its labels then. An empty text among `na`
-        # turns off the search for labels such as -999 that may mark a missing value.
-        policy = replace(policy, na=[*policy.na, ""])
-    return _check(predictions, reading, others, policy)
+
+    if not id_candidates and not compared:
+        return OtherColumns()
+    return OtherColumns(
+        table=source.feature_table(sorted({*id_candidates, *compared})),
+        id_candidates=id_candidates,
+        compared=sorted(compared),
+        # A feature that the user asked for by name is kept, even if it looks like an id.
+        named_features=[source.resolve(name) for name in as_strings(request.subgroups.features)],
+    )
 
 
 def check_arrays(
@@ -82,19 +93,21 @@ def check_arrays(
     `is_dense` says that each row is a pixel or a token.
     """
     policy = replace(CheckPolicy.from_options(arguments), rows_are_positions=is_dense)
+    # Only the functions whose arguments are `SubgroupArrays` take `features` and `drop`.
     if not isinstance(arguments, SubgroupArrays) or predictions.features is None:
         return _check(predictions, reading, OtherColumns(), policy)
     from calmix._io.tables.covariates import feature_table  # It imports pyarrow, which is slow.
 
     table = feature_table(arguments.features, len(predictions))
     dropped = [table.resolve(name) for name in as_strings(arguments.drop)]
-    features = predictions.features.without(dropped, "dropped")  # The text is the reason.
+    features = predictions.features.without(dropped, "dropped")  # the reason to record
     names = [name for name in table.columns if name not in dropped]
     others = OtherColumns(
         table=table,
         id_candidates=names,
         compared=list(features.columns),
-        # The keys of a dict count as features that the user chose by name. A data frame's do not.
+        # The keys of a dict count as asked for by name, so they are kept even if they look like
+        # ids. A data frame's columns do not.
         named_features=names if isinstance(arguments.features, Mapping) else (),
     )
     return _check(replace(predictions, features=features), reading, others, policy)
@@ -118,6 +131,7 @@ def _check(
     predictions, id_column = check_prediction_rows(predictions, others, policy)
     if id_column is None:
         return predictions, reading
+    # The id now has a use, so it is no longer among the columns that could have been features.
     unused_features = [name for name in reading.unused_features if name != id_column]
     columns = {**reading.columns, "cluster": [id_column]}
     return predictions, replace(reading, columns=columns, unused_features=unused_features)

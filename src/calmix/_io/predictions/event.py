@@ -1,9 +1,17 @@
-"""Decide which label means that the event ended a row's follow-up.
+"""Decide which of two labels means the event, such as death, in time-to-event data.
 
-A wrong choice inverts every result. So the event is taken only from the option `positive`, from
-class names such as "yes" or "censored", or from the class of a *lone* column: a single column of
-scores for one of two classes. The values never choose the event, but an error is raised if they
-contradict the choice.
+Each row is followed for some time, its *follow-up*. That ends either with the event or without it,
+and in the latter case the row is *censored*. A wrong choice of label inverts every result. So the
+event is taken only from these, in order:
+
+1. The user's option `positive`.
+2. The classes' names: "yes" or 1 is the event, and "censored" or "alive" is not.
+3. The class of a *lone* column: a single column of scores for one of two classes, as in p_relapse.
+
+The values never choose the event, but an error is raised if they contradict the choice.
+
+`check_event_labels` runs first, on the raw columns, and refuses labels that are blank or ambiguous.
+`event_class` makes the choice later, when the scores have been paired with the classes.
 """
 
 import re
@@ -19,7 +27,8 @@ from calmix._io.columns.id_names import split_words
 from calmix._io.predictions.columns import PredictionColumns
 from calmix._io.predictions.evidence import are_higher_in
 from calmix._io.predictions.labels import as_categorical
-from calmix._utils.arrays import Array, RowError, as_array, as_floats
+from calmix._io.predictions.scores import Scores
+from calmix._utils.arrays import Array, ArrayLike, RowError, as_array, as_floats
 from calmix._utils.errors import Ambiguous, CalmixError
 from calmix._utils.messages import option, plural, quote, quote_all
 from calmix._utils.text import Categorical, binary_class_pair, to_text
@@ -64,38 +73,52 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
     """Check the labels of rows with a follow-up, before the scores are matched to classes.
 
     Returns:
-        The columns. If the name of the label column shows that a lone column is the event's risk,
-        its `inferred_class` is set to the event, so that it is later paired with that class.
+        The columns. If their names show that a lone column is the event's risk, the event is set
+        as the scores' `inferred_class`: the class with which that column will be paired.
     """
-    scores = columns.scores
+    scores = columns.scores  # the probabilities, the logits or the log-probabilities
     if scores is None or columns.label is None or columns.multilabel:
         return columns
-    labels = columns.label
-    if not isinstance(labels, Categorical):
-        array = as_array(labels, "y")
-        array = array.astype(int) if array.dtype == bool else array
-        labels = as_categorical(array, "y", len(scores.values))
+    labels = _categorical_labels(columns.label, n_rows=len(scores.values))
     if columns.follow_up is not None:  # A baseline model's rows come without the times.
         _check_followed_rows_are_labelled(labels, as_array(columns.follow_up, "follow_up"))
 
-    # In a label column named like "censored", 0 and 1 are ambiguous, unlike "alive" and "dead".
-    if not _may_flag_no_event(scores.label_name) or _find_no_event(labels.levels) is not None:
+    if not _may_flag_no_event(scores.label_name):
+        return columns
+    # The label column has a name such as "censored" or "alive". Labels such as "alive" and "dead"
+    # still speak for themselves, but with 0 and 1 the user must name the event.
+    if _find_no_event(labels.levels) is not None:
         return columns
     if columns.positive is None:
         raise _unclear_event(
             f"In a column named {quote(scores.label_name)}, either label could mean the event.",
             binary_class_pair(labels.levels) or labels.levels[:2],
         )
-    # No model predicts censoring, so beside a label `censored` the scores are the event's risk.
-    # Beside a label `alive` they may be the chance of surviving, unless their column is `risk`.
-    is_named_risk = [_letters(column) for column in scores.columns] == ["risk"]
-    scores_are_risk = names_censoring(scores.label_name) or is_named_risk
-    if scores.inferred_class or not scores_are_risk:
+    if scores.inferred_class or not _is_risk_by_name(scores):
         return columns
-    changes: dict[str, Any] = {
-        scores.role: replace(scores, inferred_class=to_text(columns.positive))
-    }
+    risk = replace(scores, inferred_class=to_text(columns.positive))
+    changes: dict[str, Any] = {scores.role: risk}  # The role is "probs", "logits" or "logprobs".
     return replace(columns, **changes)
+
+
+def _categorical_labels(labels: ArrayLike, n_rows: int) -> Categorical:
+    """Return the distinct labels as texts (`levels`), and each row's index into them (`codes`)."""
+    if isinstance(labels, Categorical):
+        return labels
+    array = as_array(labels, "y")
+    if array.dtype == bool:
+        array = array.astype(int)
+    return as_categorical(array, "y", n_rows)
+
+
+def _is_risk_by_name(scores: Scores) -> bool:
+    """Return whether the columns' names show that the scores are the event's risk.
+
+    No model predicts censoring, so beside a label column named "censored" they are. Beside one
+    named "alive" they may be the chance of surviving, unless their own column is named "risk".
+    """
+    is_named_risk = [_letters(column) for column in scores.columns] == ["risk"]
+    return names_censoring(scores.label_name) or is_named_risk
 
 
 def _check_followed_rows_are_labelled(labels: Categorical, times: Array) -> None:
@@ -127,24 +150,32 @@ def event_class(predictions: Probabilities, times: Array, is_named: bool) -> int
         is_named: Whether the user named the event, which is then `predictions.positive`.
     """
     classes = predictions.classes
-    no_yes = binary_class_pair(classes)
-    is_lone = "" in (predictions.sources or ())  # A class with no column has the source "".
+    no_yes = binary_class_pair(classes)  # such as ["0", "1"] or ["no", "yes"], or else None
+    # `sources` names each class's column of scores, and has "" for a class without one.
+    is_lone = "" in (predictions.sources or ())
     positive = predictions.positive
+
+    # 1. The user's option.
     if is_named and positive is not None:
-        if is_lone and no_yes and classes[positive] == no_yes[0]:
+        event_is_no_or_zero = no_yes is not None and classes[positive] == no_yes[0]
+        if is_lone and event_is_no_or_zero:
             _check_risk_is_not_reversed(predictions, positive)
         return positive
+
+    # 2. The classes' names.
     if no_yes:
         return classes.index(no_yes[1])
     no_event = _find_no_event(classes)
     if no_event is not None:
         return 1 - no_event
 
+    # 3. The class of a lone column, which is then `positive`.
     if is_lone and positive is not None:
         is_unclear = _letters(classes[positive]) in _UNCLEAR_CLASSES
         # An event ends the follow-up, so its risk is not higher in the rows that lasted longest.
-        is_contradicted = are_higher_in(predictions.probs[:, positive], times > np.median(times))
-        if not (is_unclear or is_contradicted):
+        lasted_long = times > np.median(times)
+        is_contradicted = are_higher_in(predictions.probs[:, positive], lasted_long)
+        if not is_unclear and not is_contradicted:
             return positive
     raise _unclear_event(
         f"Cannot tell which of {quote_all(classes)} is the event, and which means that the "
@@ -160,7 +191,7 @@ def _find_no_event(classes: Sequence[str]) -> int | None:
 
 
 def _check_risk_is_not_reversed(predictions: Probabilities, event: int) -> None:
-    """Raise an error if a lone column seems to score the other class than it was taken for."""
+    """Raise an error if the event's risk is significantly higher in the rows without the event."""
     if are_higher_in(predictions.probs[:, event], predictions.y != event):
         name = predictions.classes[event]
         other = predictions.classes[1 - event]

@@ -9,7 +9,7 @@ probability that is left over. Each gets half of the most that these two bounds 
 the probabilities (0.7, 0.2, NaN, NaN) become (0.7, 0.2, 0.025, 0.025), and are then divided by
 their sum.
 
-A row's result depends on no other row, so a saved calibrator reads one new row as it read many.
+A row's result depends on no other row, so it is the same in a batch of any size.
 """
 
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def check_not_logprobs(probs: Array, columns: Sequence[str]) -> None:
 
     `columns` are their names in a file, and are empty if the caller passed the values.
     """
-    # Any positive value rules out log-probabilities.
+    # Any positive value rules out log-probabilities. The first rows are tried alone for speed.
     if (probs[:_FIRST_ROWS] > MAX_LOGPROB).any() or (probs > MAX_LOGPROB).any():
         return
     if not (probs < 0).any():

@@ -158,8 +158,8 @@ class Roles:
             scikit-learn's y_prob. It is None if the user named them.
         inferred_class: The class that a lone column scores, if the predicted classes show it.
         label_columns: In a multi-label task, the truth of each label, in the order of the scores.
-        level: The fraction of the targets that the intervals should contain. It is no column.
-        horizon: The time by which a risk is predicted. It is no column.
+        level: The fraction of the targets that the intervals should contain (not a column).
+        horizon: The time by which a risk is predicted (not a column).
         groups: The columns, such as sex, for each of whose values the model is also judged.
         categorical_groups: The group columns whose numbers stand for categories.
         features: The columns that are, or could have been, features.

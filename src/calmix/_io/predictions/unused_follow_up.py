@@ -5,8 +5,17 @@ is ignored, rows that left early (censored rows) count as having no event, and t
 overstate the risk.
 
 `resolve_roles` picks the suspects by name, with `may_be_duration`. Once the predictions have been
-read, `check_unused_follow_up` examines their values. A suspect is never used as the follow-up. It
-only leads to a warning, or to an error that asks the user.
+read, `check_unused_follow_up` examines their values. The vaguer the name, the more the outcomes
+must show before a column is clearly a follow-up:
+
+    name                    sign needed in the outcomes
+    fu_days, os_months      none
+    days, months            events come early, or there are fewer than predicted
+    t, time                 events come early
+    duration, tenure, ...   events come early, and there are more or fewer than predicted
+
+A suspect is never used as the follow-up. It only leads to a warning, or to an error that asks the
+user.
 """
 
 import re
@@ -37,10 +46,10 @@ _DURATION_NAME = re.compile(
     rf"time|duration|tenure|follow.?up|to.?event|(?<![a-z])(t|fu|mob|{_UNIT})(?![a-z])",
     re.IGNORECASE,
 )
-# Whole names that say nothing but "time". Others, such as "duration", are as often a session's.
+# Whole names that say nothing but "time".
 _PLAIN_TIME_NAME = re.compile(f"t|time|{_UNIT}")
-# How many standard errors from 0 make a sign of follow-up possible, and clear. By chance alone,
-# these occur once in 740 and once in 32,000 columns.
+# A sign in the outcomes is possible, or clear, if its z-score exceeds these. By chance alone, that
+# happens once in 740 and once in 32,000 columns.
 _POSSIBLE_Z_SCORE = 3
 _CLEAR_Z_SCORE = 4
 # A column of follow-up must have a valid time in this fraction of the labelled rows.
@@ -61,7 +70,9 @@ def may_be_duration(column: str, source: Source) -> bool:
 
 
 def _is_named_follow_up(column: str, source: Source) -> bool:
-    if column.casefold() == "aval":  # CDISC's "analysis value" is the time if CNSR is beside it.
+    # In CDISC, the standard for clinical trials, AVAL ("analysis value") is the time if a flag of
+    # censoring is beside it.
+    if column.casefold() == "aval":
         return any(map(names_censoring, source.columns))
     return bool(_FOLLOW_UP_NAME.fullmatch(re.sub(r"[\W_]", "", column.casefold())))
 
@@ -84,12 +95,10 @@ def check_unused_follow_up(
     """
     if not isinstance(predictions, Probabilities) or len(predictions.classes) != 2:
         return
-    evidence = {
-        column: _weigh_evidence(predictions, column, source)
-        for column in columns
-        if np.isfinite(source.sample.numbers(column)).any()  # a long column of dates is slow
-    }
-    column = max(evidence, key=evidence.__getitem__, default=None)
+    # A long column of dates is slow to read, so a sample of the rows must show a number first.
+    numeric_columns = [name for name in columns if np.isfinite(source.sample.numbers(name)).any()]
+    evidence = {name: _weigh_evidence(predictions, name, source) for name in numeric_columns}
+    column = max(evidence, key=lambda name: evidence[name], default=None)
     if column is None or evidence[column] is _Evidence.NONE:
         return
 
@@ -117,13 +126,14 @@ def check_unused_follow_up(
 def _weigh_evidence(predictions: Probabilities, name: str, source: Source) -> _Evidence:
     """Judge whether the column `name` is a follow-up that ended early in rows without the event."""
     times = source.numbers(name)
-    if times.ndim > 1:
+    if times.ndim > 1:  # Each cell holds a list.
         return _Evidence.NONE
     is_labelled = predictions.is_labelled()
     is_filled = is_labelled & (times >= 0) & (times < np.inf)
-    if is_labelled.sum() < 2 or is_filled.sum() < _MIN_FILLED_FRACTION * is_labelled.sum():
+    n_labelled = is_labelled.sum()
+    if n_labelled < 2 or is_filled.sum() < _MIN_FILLED_FRACTION * n_labelled:
         return _Evidence.NONE
-    no_yes = binary_class_pair(predictions.classes)
+    no_yes = binary_class_pair(predictions.classes)  # such as ["0", "1"], or else None
     # The event is the class that means yes, or else the one that the report will examine.
     event = predictions.classes.index(no_yes[1]) if no_yes else predictions.positive
     events = predictions.events(event)[is_filled]  # `events.y` says whether the event occurred.
@@ -140,19 +150,23 @@ def _weigh_evidence(predictions: Probabilities, name: str, source: Source) -> _E
 def _evidence_from_outcomes(name: str, times: Array, residuals: Array) -> _Evidence:
     """Judge a column with a vague name by the residuals: each row's outcome minus its risk.
 
-    A loan's term is a duration too, so a vague name needs a sign in the outcomes. An event ends the
-    follow-up, so events come where the time is short. There are also fewer events than predicted,
-    but a miscalibrated model shows that too, so it is a weaker sign. A session that ends in a
-    cancellation is short too, so a name such as "duration" also needs a wrong number of events.
+    A loan's term is a duration too, so a vague name needs a sign in the outcomes. There are two:
+
+    - Events come early, in the rows whose time is short, because an event ends the follow-up.
+    - There are fewer events than predicted. This is weaker, as a miscalibrated model shows it too.
     """
-    # Both signs are z-scores: of the sum of the residuals, and of their covariance with the time.
-    too_few_events = -_z_score(residuals)
+    # Both signs are z-scores: of the residuals' covariance with the time, and of their sum.
     events_come_early = -_z_score((residuals - residuals.mean()) * (times - times.mean()))
-    is_bare_unit = bool(re.fullmatch(_UNIT, name.casefold()))  # a name such as "days"
-    is_plain_time = bool(_PLAIN_TIME_NAME.fullmatch(name.casefold()))
-    is_count_wrong = abs(too_few_events) > _CLEAR_Z_SCORE
-    if events_come_early > _CLEAR_Z_SCORE and (is_plain_time or is_count_wrong):
-        return _Evidence.CLEAR
+    too_few_events = -_z_score(residuals)
+    is_plain_time = bool(_PLAIN_TIME_NAME.fullmatch(name.casefold()))  # "t", "time" or "days"
+    is_bare_unit = bool(re.fullmatch(_UNIT, name.casefold()))  # "days", but not "time"
+
+    if events_come_early > _CLEAR_Z_SCORE:
+        # A name such as "duration" may be a session's, and one that ends in a cancellation is short
+        # too. So such a name also needs a wrong number of events.
+        is_count_wrong = abs(too_few_events) > _CLEAR_Z_SCORE
+        if is_plain_time or is_count_wrong:
+            return _Evidence.CLEAR
     if is_bare_unit and too_few_events > _CLEAR_Z_SCORE:
         return _Evidence.CLEAR
     if is_bare_unit or max(too_few_events, events_come_early) > _POSSIBLE_Z_SCORE:

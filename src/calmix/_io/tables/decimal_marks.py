@@ -7,10 +7,11 @@ style in training. If a cell is still ambiguous after that, reading it raises an
 A column's *style* records how it wrote its numbers. A model saves the style of each column, so
 that new data are read as its training data were. It is one of these texts:
 
-    ""           The mark makes no difference, or is plainly a point.
+    ""           The mark makes no difference, or is plainly a point, as in a CSV file with 1.5.
     "points"     A decimal point, in a setting where points often group thousands, such as euros.
-    "." or ","   The decimal mark.
-    ".," or ",." The decimal mark, and then the mark that grouped thousands.
+                 It lets new data have 1.234 there, which would otherwise be refused as ambiguous.
+    "." or ","   The decimal mark, if the column had commas or its table had decimal commas.
+    ".," or ",." The same, followed by the mark that grouped thousands: ",." for 1.234,50.
     "h:m" etc.   The units of a duration.
 """
 
@@ -41,7 +42,11 @@ _CURRENCY_WITH_POINT_GROUPS = f"[€₫₺₽]|{LETTERED_CURRENCY}"
 
 
 def choose_decimal_mark(table: "Table", name: str, numbers: WrittenNumbers) -> str:
-    """Return the decimal mark with which a column of text is read."""
+    """Return the decimal mark with which a column of text is read.
+
+    `numbers` holds the column's cells, each tried with both marks. Its `evidence()` counts those
+    that need a point, as 1.5 does, and those that need a comma, as 1,5 does.
+    """
     if table.options.decimal:
         return table.options.decimal
     evidence = _column_evidence(table, name, numbers)
@@ -52,25 +57,31 @@ def choose_decimal_mark(table: "Table", name: str, numbers: WrittenNumbers) -> s
 
 def _mark_from_context(table: "Table", name: str, numbers: WrittenNumbers) -> str:
     """Take the decimal mark from the other columns or from training, since no cell shows it."""
-    likely_marks = table.decimal_marks  # What the other columns show: none, ".", "," or both.
+    shown_marks = table.decimal_marks  # What the other columns show: "", ".", "," or both, ",.".
     trained_style = table.styles.get(name, "")
     trained_mark = decimal_mark_of_style(trained_style)
-    # If training saw both marks, it knows what each means, unless the other columns contradict it.
-    if trained_style in _STYLES_WITH_BOTH_MARKS and likely_marks in ("", trained_mark):
-        return trained_mark
-    if trained_style in _STYLES_WITH_ONE_MARK and not likely_marks:
-        likely_marks = trained_mark
 
-    if likely_marks == ",":
+    # If training saw both marks, it knows what each means, unless the other columns contradict it.
+    if trained_style in _STYLES_WITH_BOTH_MARKS and shown_marks in ("", trained_mark):
+        return trained_mark
+    # If it saw only one, that counts as another column would, where no other column shows a mark.
+    if trained_style in _STYLES_WITH_ONE_MARK and not shown_marks:
+        shown_marks = trained_mark
+
+    if shown_marks == ".":
+        return "."
+    if shown_marks == ",":
         # 1,234 is a decimal. But 1.234 may be a thousand, or a decimal pasted in from elsewhere.
         _refuse_ambiguous_cells(table, name, numbers.is_ambiguous("."))
         return ","
-    if likely_marks != ".":
-        # Neither mark, or both, are in use. A point is assumed, if no cell's value is in doubt.
-        is_ambiguous = numbers.is_ambiguous(",")
-        if not likely_marks and not trained_style and _points_may_group(table, name):
-            is_ambiguous |= numbers.is_ambiguous(".")
-        _refuse_ambiguous_cells(table, name, is_ambiguous)
+
+    # Neither mark is shown, or both are. A point is assumed, but a cell such as 1,234 is refused.
+    # So is 1.234, if the only clue is a setting in which points often group thousands.
+    is_ambiguous = numbers.is_ambiguous(",")
+    has_no_clue = not shown_marks and not trained_style
+    if has_no_clue and _points_may_group(table, name):
+        is_ambiguous |= numbers.is_ambiguous(".")
+    _refuse_ambiguous_cells(table, name, is_ambiguous)
     return "."
 
 
@@ -102,6 +113,7 @@ def number_style(table: "Table", name: str) -> str:
 def shows_decimal_commas(table: "Table") -> bool:
     """Return whether a column at the top of the table is all numbers, with a decimal comma."""
     for top in _text_samples(table):
+        # Rule out most columns with a text search, before parsing their cells.
         text = " ".join(filter(None, top.to_pylist()))
         if "," not in text or not _COMMA_IN_NUMBER.search(text):
             continue
@@ -134,10 +146,13 @@ def _column_evidence(table: "Table", name: str, numbers: WrittenNumbers) -> Mark
     cells, count in the whole file.
     """
     evidence = numbers.evidence()
-    if table.file is None or evidence.point or evidence.comma:
+    if table.file is None:  # The table is not a block.
+        return evidence
+    if evidence.point or evidence.comma:
         return evidence
     if numbers.is_ambiguous(",").any() or numbers.is_ambiguous(".").any():
-        return MarkEvidence(*table.file.total(_block_evidence, name))
+        point, comma = table.file.total(_block_evidence, name)  # the sums over all blocks
+        return MarkEvidence(point, comma)
     return evidence
 
 
@@ -150,7 +165,7 @@ def _points_may_group(table: "Table", name: str) -> bool:
     cells = table.arrow(name)
     if not any_contains(cells, "."):
         return False
-    if table.semicolons:
+    if table.semicolons:  # They separated the cells, as is usual with decimal commas.
         return True
     # A column with only the characters of plain numbers has no currency. Testing for that first is
     # much faster than the regular expression.

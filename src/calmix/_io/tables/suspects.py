@@ -3,7 +3,14 @@
 The checks on features and labels use this to warn the user. In the ages 23, 31, 45, ..., 80, 999,
 the 999 is a *marker*: it stands for "unknown", and would distort a model. A marker lies at one end
 of a column and far from all its other values. A *usual* marker, such as -999 or a survey's 97, 98
-and 99, needs less evidence than any other value.
+and 99, needs less evidence than any other value. If the other values are the ages 20 to 80:
+
+    value   is a marker
+    999     even in one row: it is usual, and very far from the others
+    -99     even in one row: it is usual, far, and below -9
+    -9      in 3 rows or more: it is usual, and no other value is negative
+    200     in 3 rows or more that are also 5% of the column: it is far, but not usual
+    99      never: it is usual, but its gap of 19 is less than the others' range of 60
 """
 
 import itertools
@@ -21,18 +28,6 @@ from calmix._utils.text import to_text
 _USUAL_MARKER = re.compile(r"-9|-?9+[6-9](\.(9+|25))?|-?(77+|88+)|-32768|32767|65535")
 # The most markers that are looked for at each end of a column.
 _MAX_MARKERS_PER_END = 3
-# With this many distinct values, a column's range is reliably estimated.
-_MIN_VALUES_FOR_RANGE = 20
-# A value is very far if its gap to the other values is this many times their range.
-_VERY_FAR_RANGES = 10
-# In a column with no other negative value, a value this low or lower counts as far from the rest.
-_MAX_WRONG_SIGN_VALUE = -9
-# A usual marker below this value, such as -99, is believed even if it occurs only once.
-_NEEDS_NO_REPEATS_BELOW = -9
-# A marker normally occurs in at least this many rows.
-_MIN_MARKER_ROWS = 3
-# A positive value that is not a usual marker must also fill this fraction of the rows.
-_MIN_MARKER_FRACTION = 0.05
 
 _DATE_NAME = re.compile(r"(?i:date|datum|fecha|_at$|(^|[\W_])(dob|dt)$)")
 # A spreadsheet counts days from 1900. This range holds its plausible dates.
@@ -53,8 +48,9 @@ def find_markers(values: Array, usual_only: bool = False) -> list[float]:
     # Try the n_low lowest and the n_high highest distinct values as the markers.
     for n_low, n_high in itertools.product(range(_MAX_MARKERS_PER_END + 1), repeat=2):
         n_candidates = n_low + n_high
-        n_others = len(distinct) - n_candidates  # It takes two other values to have a range.
-        if n_candidates <= len(markers) or n_others < 2:
+        if n_candidates <= len(markers):  # A set this large has already been found.
+            continue
+        if len(distinct) - n_candidates < 2:  # It takes two other values to have a range.
             continue
         first_high = len(distinct) - n_high
         candidates = [*range(n_low), *range(first_high, len(distinct))]  # Indices into `distinct`.
@@ -66,6 +62,21 @@ def find_markers(values: Array, usual_only: bool = False) -> list[float]:
         ):
             markers = distinct[candidates].tolist()
     return markers
+
+
+# With this many distinct values, a column's range is reliably estimated.
+_MIN_VALUES_FOR_RANGE = 20
+# A value is far if its gap to the other values exceeds their range, and very far if it exceeds this
+# many times their range.
+_VERY_FAR_RANGES = 10
+# In a column with no other negative value, a value this low or lower counts as far from the rest.
+_MAX_WRONG_SIGN_VALUE = -9
+# A marker normally occurs in at least this many rows.
+_MIN_MARKER_ROWS = 3
+# A usual marker below this value, such as -99, is believed even if it occurs only once.
+_NEEDS_NO_REPEATS_BELOW = -9
+# A positive value that is not a usual marker must also fill this fraction of the rows.
+_MIN_MARKER_FRACTION = 0.05
 
 
 def _is_marker(value: float, count: int, n_rows: int, others: Array, must_be_usual: bool) -> bool:
@@ -91,15 +102,21 @@ def _is_marker(value: float, count: int, n_rows: int, others: Array, must_be_usu
     repeats = count >= _MIN_MARKER_ROWS
 
     if _USUAL_MARKER.fullmatch(f"{value:.12g}"):
+        if not is_far and not has_wrong_sign:
+            return False
         needs_no_repeats = is_very_far or value < _NEEDS_NO_REPEATS_BELOW
-        return bool((is_far or has_wrong_sign) and (repeats or needs_no_repeats))
+        return bool(repeats or needs_no_repeats)
+    if must_be_usual:
+        return False
 
     # Any other marker must be a whole number other than 0, stand out more, and occur more often.
-    if must_be_usual or value == 0 or value != np.floor(value):
+    if value == 0 or value != np.floor(value):
         return False
     stands_out = is_very_far or has_wrong_sign or (range_is_known and is_far)
+    if not stands_out or not repeats:
+        return False
     is_frequent = count >= _MIN_MARKER_FRACTION * n_rows
-    return bool(stands_out and repeats and (value < 0 or is_frequent))
+    return bool(value < 0 or is_frequent)
 
 
 def describe_markers(name: str, values: Array, markers: list[float]) -> str:
