@@ -81,6 +81,10 @@ class ClassCurves(CurveSet[EventStats]):
         self.overall = stack_overall_sums(sums, tolerances, self.test)
         self.by_group_column = stack_group_sums(sums, tolerances, self.test)
 
+    def stats_in_all_rows(self) -> EventStats:
+        """Return each curve's expected and observed events, summed over all rows."""
+        return self.overall.whole_curves[ONLY_GROUP]
+
     def class_alpha(self, alphas: Alphas) -> float:
         """Return the significance level for how often one class occurs, in all rows."""
         n_classes = len(self.curves) - 1  # all curves but the confidence's

@@ -12,9 +12,9 @@ General overconfidence distorts every class's curve, and a wrong base rate shift
 too. The rules here keep the findings that name the cause, so that a report says "overconfident"
 once, and not once for each class.
 
-A report lists the findings by their severity, and `ranked_after(a, b)` lowers a's to put it below
-b. A finding is `material` if its error may exceed the tolerance. `is_only_material(a, others)`
-means that a is material and no other is. Most rules then keep a, so as not to soften the verdict.
+One exception runs through the rules. A finding is *material* if its error may be large enough to
+matter to the user. Dropping the only material finding would make the model look better than it is,
+so a finding that `adds_material_error` is kept.
 """
 
 from collections.abc import Sequence
@@ -29,8 +29,7 @@ from calmix._audit.search.class_comparisons import (
     explains_confidence,
 )
 from calmix._audit.search.class_curves import ClassCurves
-from calmix._audit.search.confidence import ConfidenceChecks, is_only_material, ranked_after
-from calmix._audit.search.ranges import ONLY_GROUP
+from calmix._audit.search.confidence import ConfidenceChecks, adds_material_error, ranked_after
 from calmix._audit.search.tails import tail_question
 from calmix._audit.search.task_checks import CurveFindings, TaskChecks
 from calmix._audit.tolerances import Tolerances
@@ -57,9 +56,7 @@ class ClassChecks(TaskChecks):
         self._confidence_checks = ConfidenceChecks(rows, tolerances, n_bins)
         self._class_curves = ClassCurves(rows, tolerances)
         self.curve_sets = [self._class_curves]
-        # Each curve's expected and observed events in all rows. Such sums are stored by group of
-        # rows, such as a hospital, and `overall` has just one group.
-        self._stats_by_curve = self._class_curves.overall.whole_curves[ONLY_GROUP]
+        self._stats_by_curve = self._class_curves.stats_in_all_rows()
 
     @property
     def noise_floor(self) -> NoiseFloor | None:
@@ -89,8 +86,9 @@ class ClassChecks(TaskChecks):
             # Ranges that do not just repeat the error in the count are listed below it.
             for finding in class_findings.nonredundant_ranges:
                 ranges.append(ranked_after(finding, count_finding))
+        ece_alpha = alphas.ece_or_ence  # ENCE takes the place of the ECE in a regression.
         confidence_findings = self._confidence_checks.merge_findings(
-            confidence_curve_findings, self._mean_confidence(), ece_alpha=alphas.ece_or_ence
+            confidence_curve_findings, self._mean_confidence(), ece_alpha=ece_alpha
         )
         if not confidence_findings:
             return [*count_findings.values(), *ranges]
@@ -128,15 +126,6 @@ class ClassChecks(TaskChecks):
     ) -> list[Finding]:
         """Choose which findings on the confidence to report beside those of the positive class.
 
-        The first rule that applies decides:
-
-        1. If the class's count is wrong by enough to explain the most severe finding, the others
-           are dropped. That one stays, below the count, if the mean confidence differs from the
-           accuracy by at least the tolerance, or if it is material and the count is not.
-        2. If the confidence is wrong but not simply too high or too low, the class's ranges say
-           better where the error lies. A finding then stays only if it is material and no range is.
-        3. Otherwise, all stay.
-
         Args:
             confidence_findings: The findings on a binary classifier's confidence.
             most_severe: The most severe of them.
@@ -144,14 +133,19 @@ class ClassChecks(TaskChecks):
             ranges: The findings in ranges of the positive class's probability.
         """
         if count and explains_confidence(count, most_severe):
-            is_small = absolute_mean_gap(most_severe) < self._tolerances.gap
-            if is_small and not is_only_material(most_severe, [count]):
-                return []
-            return [ranked_after(most_severe, count)]
+            # The wrong base rate is the cause. Its effect is mentioned below it, and only if large.
+            is_large = absolute_mean_gap(most_severe) >= self._tolerances.gap
+            if is_large or adds_material_error(most_severe, [count]):
+                return [ranked_after(most_severe, count)]
+            return []
+
         # MISCALIBRATED is the status of an error that is neither over- nor underconfidence.
         has_no_single_direction = most_severe.status is Status.MISCALIBRATED
         if ranges and has_no_single_direction:
-            return [finding for finding in confidence_findings if is_only_material(finding, ranges)]
+            # The ranges say better where such an error lies.
+            return [
+                finding for finding in confidence_findings if adds_material_error(finding, ranges)
+            ]
         return confidence_findings
 
     def _counts_beyond_confidence(
@@ -163,17 +157,18 @@ class ClassChecks(TaskChecks):
         the rows that predict it. A general error in the confidence then shows in every class.
         """
         curves = self._class_curves
-        by_curve = self._stats_by_curve
         # The confidence's curve has every row. The new axis lets it broadcast against each class.
-        all_rows = by_curve[curves.confidence_index, np.newaxis]
-        other_rows = all_rows.without(by_curve)  # for each class, the rows that predict another
-        # z is positive for a class whose rows are more miscalibrated than those other rows.
-        z = excess_log_odds_z(by_curve.counts, other_rows.counts)
+        all_rows = self._stats_by_curve[curves.confidence_index, np.newaxis]
+        rows_of_class = self._stats_by_curve
+        rows_of_other_classes = all_rows.without(rows_of_class)
+        # Compare the expected and observed numbers of right answers (`counts`) in the two parts.
+        # z is positive for a class whose rows are more miscalibrated than the others.
+        z = excess_log_odds_z(rows_of_class.counts, rows_of_other_classes.counts)
         critical_z = two_sided_z(1 - curves.class_alpha(alphas))
         return {
             index: finding
             for index, finding in count_findings.items()
-            if z[index] > critical_z or is_only_material(finding, [confidence_finding])
+            if z[index] > critical_z or adds_material_error(finding, [confidence_finding])
         }
 
     def count_group_tests(self) -> int:
@@ -196,5 +191,5 @@ class ClassChecks(TaskChecks):
         self._confidence_checks.add_ece_question(evidence)
 
     def distinct_segments(self, segments: Sequence[tuple[Finding, Array]]) -> list[Finding]:
-        """Keep every segment, such as "age ≥ 65". They come from one search, so hardly overlap."""
-        return [finding for finding, _ in segments]
+        """Keep the finding of every segment, such as "age ≥ 65", whichever rows it has."""
+        return [finding for finding, _row_mask in segments]

@@ -219,7 +219,7 @@ def _range_weights(cuts: Cuts, n_distinct: int) -> dict[range, float]:
     is of several kinds keeps the largest weight, which is assigned last.
 
     For example, with six bins of equal size, range(0, 2) is a third and so is broad, range(0, 3) is
-    a half, and range(0, 5) is narrow. range(1, 4) reaches neither end, and is not a condition.
+    a half, and range(0, 5) is narrow. range(1, 4) is none of those kinds, and is left out.
 
     Args:
         cuts: The feature's value bins.

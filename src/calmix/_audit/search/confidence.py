@@ -178,16 +178,16 @@ def _list_by_range(
     while no finding before it is, since the model would otherwise seem to pass.
     """
     findings = list(ranges)
-    if ece_finding and (not findings or is_only_material(ece_finding, findings)):
+    if ece_finding and (not findings or adds_material_error(ece_finding, findings)):
         findings.append(ece_finding)
-    if mean_finding and is_only_material(mean_finding, findings):
+    if mean_finding and adds_material_error(mean_finding, findings):
         # Even a tiny gap can be material: 98% accuracy at a confidence of 99% is twice the
         # predicted mistakes. Such a gap is not worded as slight.
         findings.append(replace(mean_finding, slight=False))
     return findings
 
 
-def is_only_material(finding: Finding, others: Sequence[Finding]) -> bool:
+def adds_material_error(finding: Finding, others: Sequence[Finding]) -> bool:
     """Say whether a finding is material while none of the others is."""
     return finding.material and not any(other.material for other in others)
 
@@ -198,6 +198,6 @@ def ranked_after(finding: Finding, summary: Finding | None) -> Finding:
     It keeps its severity if it is material and the summary is not. If the summary's severity is 0,
     the two tie.
     """
-    if summary is None or is_only_material(finding, [summary]):
+    if summary is None or adds_material_error(finding, [summary]):
         return finding
     return replace(finding, severity=min(finding.severity, _JUST_BELOW * summary.severity))

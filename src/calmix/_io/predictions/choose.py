@@ -19,7 +19,7 @@ from itertools import islice
 
 from calmix._data.predictions import Answers
 from calmix._io.predictions.candidates import best_candidates, guess_candidates
-from calmix._io.predictions.contradictions import check_against_predicted_classes
+from calmix._io.predictions.contradictions import check_and_find_risk_class
 from calmix._io.predictions.header import Header
 from calmix._io.predictions.offers import MAX_OFFERED_READINGS, offer_readings
 from calmix._io.predictions.roles import ANSWERS, FORMS, MEANINGS, TOP_LABELS, Form, Roles
@@ -158,7 +158,7 @@ def _is_contradicted(header: Header, guess: Roles) -> bool:
         return True
     try:
         truths = TruthFinder(header, guess).search().columns
-        check_against_predicted_classes(header, guess, truths[0] if truths else None)
+        check_and_find_risk_class(header, guess, truths[0] if truths else None)
     except CalmixError:
         return True
     return False

@@ -5,7 +5,8 @@ probability of whichever class was predicted. The two are easily confused, and a
 the other is meaningless. With two classes, the risks 0.1 and 0.8 have the confidences 0.9 and 0.8.
 
 `resolve_roles` runs this check once it has chosen the columns. The model's *answers* are its
-predicted classes, and a *grade* says whether an answer was right. `labels` lists the classes.
+predicted classes, the *truth* is the column of observed classes, and a *grade* says whether an
+answer was right.
 
 `header.source` reads the file's columns, with `numbers` or with `text`. The latter returns a
 `Categorical`: the distinct texts as `levels`, and each row's position among them as `codes`.
@@ -34,38 +35,36 @@ from calmix._utils.text import Categorical
 
 
 @dataclass(frozen=True)
-class _PredictedClasses:
+class _ModelAnswers:
     """The model's answers.
 
     Attributes:
-        classes: The predicted class of each row.
+        by_row: The predicted class of each row.
         column: The column that they were found in, or worked out from.
         role: What that column holds: "prediction" for the answers, or "correct" for their grades.
     """
 
-    classes: Categorical
+    by_row: Categorical
     column: str
     role: str = "prediction"
 
 
-def check_against_predicted_classes(
-    header: Header, predictions: Roles, truth: str | None
-) -> str | None:
-    """Raise an error if a risk was given as a confidence, or a confidence as a risk.
+def check_and_find_risk_class(header: Header, chosen: Roles, truth: str | None) -> str | None:
+    """Refuse a risk given as a confidence, or the reverse, and find which class a risk is for.
 
     Args:
         header: All the columns of the file.
-        predictions: The names of the columns that were chosen, by role. For example, `probs` lists
+        chosen: The names of the columns that were chosen, by role. For example, `probs` lists
             those of probabilities, and `correct` is that of the grades.
         truth: The column of observed labels, if there is one.
 
     Returns:
         The class that a single column of risks is for, if the answers show it, or else None.
     """
-    if predictions.logprobs:
-        _check_logprobs_are_for_classes(header, predictions, truth)
+    if chosen.logprobs:
+        _check_logprobs_are_for_classes(header, chosen, truth)
         return None
-    columns = [predictions.confidence] if predictions.confidence else predictions.probs
+    columns = [chosen.confidence] if chosen.confidence else chosen.probs
     if len(columns) != 1:
         return None
     [column] = columns
@@ -73,68 +72,70 @@ def check_against_predicted_classes(
     if values.ndim > 1:  # Each row holds a list, with a probability for every class.
         return None
 
-    if predictions.correct:
-        # Graded answers need no labels, so `truth` is None. If the file has labels anyway, they
-        # help to work out what the answers were.
+    if chosen.correct:
+        # A file with grades is audited without a truth, so none was chosen. Look for one anyway,
+        # because it helps to work out what the answers were.
         truth = next(iter(header.columns_for("label")), None)
-    labels = _class_labels(header, truth)
-    predicted = _find_predicted_classes(header, predictions, truth, values)
-    if predictions.confidence:
-        if predicted:
-            _check_confidence(header, column, predicted, labels)
+    classes = _known_classes(header, truth)
+    answers = _find_answers(header, chosen, truth, values)
+    if chosen.confidence:
+        if answers:
+            _check_confidence(header, column, answers, classes)
         return None
-    if predicted and _are_among_labels(predicted, labels):
-        return _check_risk(header, column, predicted, labels)
+    if answers and _are_among_classes(answers, classes):
+        return _check_risk(header, column, answers, classes)
     # There are no answers to compare the risk with, so only its name and range can tell.
     _check_name_is_not_confidence(column, values)
     return None
 
 
 def _check_confidence(
-    header: Header, column: str, predicted: _PredictedClasses, labels: list[str]
+    header: Header, column: str, answers: _ModelAnswers, classes: list[str]
 ) -> None:
     """Raise an error if a column that was taken for a confidence is one class's risk."""
-    if looks_like_risk(header.source.numbers(column), predicted.classes, labels):
+    if looks_like_risk(header.source.numbers(column), answers.by_row, classes):
         raise Ambiguous(
             f"{quote(column)} looks like the risk of one class, and not the confidence in the "
-            f"predicted class: {quote(predicted.column)} shows that one class is predicted "
+            f"predicted class: {quote(answers.column)} shows that one class is predicted "
             "wherever it is low.",
             offer_readings(header, [Roles(probs=[column])]),
         )
 
 
-def _check_logprobs_are_for_classes(header: Header, predictions: Roles, truth: str | None) -> None:
+def _check_logprobs_are_for_classes(header: Header, chosen: Roles, truth: str | None) -> None:
     """Raise an error if a single log-probability is that of whichever answer the model gave."""
-    if len(predictions.logprobs) != 1:
+    if len(chosen.logprobs) != 1:
         return
-    [column] = predictions.logprobs
+    [column] = chosen.logprobs
     logprobs = header.source.numbers(column)
     if logprobs.ndim > 1:  # Each row holds a list, with a value for every class.
         return
     values = np.exp(np.minimum(logprobs, 0))
-    labels = _class_labels(header, truth)
-    predicted = _find_predicted_classes(header, predictions, truth, values)
-    if predicted is None or not _are_among_labels(predicted, labels):
+    classes = _known_classes(header, truth)
+    answers = _find_answers(header, chosen, truth, values)
+    if answers is None or not _are_among_classes(answers, classes):
         return
-    if looks_like_confidence(values, predicted.classes, labels):
+    if looks_like_confidence(values, answers.by_row, classes):
         raise CalmixError(
             f"{quote(column)} looks like the log-probability of the predicted class, and not of "
-            f"one class: {quote(predicted.column)} shows that it is high whichever class is "
+            f"one class: {quote(answers.column)} shows that it is high whichever class is "
             f"predicted. Give {option('logprobs')} a column for each class, or give this column's "
             f"exponential with {option('confidence')}."
         )
 
 
-def _are_among_labels(predicted: _PredictedClasses, labels: list[str]) -> bool:
-    """Return whether any answer is one of the labels, or True if there are no labels to compare."""
-    return not labels or count_matches(predicted.classes.levels, labels) > 0
+def _are_among_classes(answers: _ModelAnswers, classes: list[str]) -> bool:
+    """Return whether any answer is one of the classes, or True if no class is known."""
+    return not classes or count_matches(answers.by_row.levels, classes) > 0
 
 
-def _class_labels(header: Header, truth: str | None) -> list[str]:
-    """Return the classes that are known beforehand, or else the distinct observed labels."""
-    # The classes of graded answers are "wrong" and "right", which say nothing about the model's.
-    if header.expected.classes and header.expected.prediction_type is not Answers:
-        return header.expected.classes
+def _known_classes(header: Header, truth: str | None) -> list[str]:
+    """Return the classes of the saved model or calibrator, if any, or else those of the truth."""
+    saved = header.expected
+    # A calibrator of grades has the classes "wrong" and "right", which are not the model's.
+    is_for_grades = saved.prediction_type is Answers
+    if saved.classes and not is_for_grades:
+        return saved.classes
     return header.source.text(truth).levels if truth else []
 
 
@@ -150,7 +151,7 @@ def _check_name_is_not_confidence(column: str, values: Array) -> None:
 
 
 def _check_risk(
-    header: Header, column: str, predicted: _PredictedClasses, labels: list[str]
+    header: Header, column: str, answers: _ModelAnswers, classes: list[str]
 ) -> str | None:
     """Raise an error if a column that was taken for one class's risk is a confidence.
 
@@ -159,47 +160,51 @@ def _check_risk(
         where the column is above some threshold. Otherwise None.
     """
     values = header.source.numbers(column)
-    answers = predicted.classes
-    classes = labels or answers.levels
-    classes_in_name = classes_in([column], classes)  # ["cat"] for the column p_cat
-    names_a_class = count_matches(classes, classes_in_name) > 0
+    predicted = answers.by_row
     # With many classes, `looks_like_confidence` is weak evidence, so a name like p_cat wins.
-    can_be_confidence = len(answers.levels) == 2 or not names_a_class
-    if can_be_confidence and looks_like_confidence(values, answers, labels):
-        as_confidence = Roles.of({predicted.role: [predicted.column], "confidence": [column]})
+    has_two_classes = len(predicted.levels) == 2
+    trusts_name = not has_two_classes and _names_a_class(column, classes or predicted.levels)
+    if not trusts_name and looks_like_confidence(values, predicted, classes):
+        as_confidence = Roles.of({answers.role: [answers.column], "confidence": [column]})
         raise Ambiguous(
             f"{quote(column)} looks like the confidence in the predicted class, and not the "
-            f"probability of one class: {quote(predicted.column)} shows that it is high whichever "
+            f"probability of one class: {quote(answers.column)} shows that it is high whichever "
             "class is predicted.",
             offer_readings(header, [as_confidence]),
         )
-    high_class = class_above_threshold(values, answers)
-    return None if high_class is None else answers.levels[high_class]
+    high_class = class_above_threshold(values, predicted)
+    return None if high_class is None else predicted.levels[high_class]
 
 
-def _find_predicted_classes(
-    header: Header, predictions: Roles, truth: str | None, values: Array
-) -> _PredictedClasses | None:
+def _names_a_class(column: str, classes: list[str]) -> bool:
+    shortened_name = classes_in([column], classes)  # ["cat"] for p_cat, but ["score"] for score
+    return count_matches(classes, shortened_name) > 0
+
+
+def _find_answers(
+    header: Header, chosen: Roles, truth: str | None, values: Array
+) -> _ModelAnswers | None:
     """Return the model's answers from the first of these that the file has, or None.
 
     1. A column that is named as the predicted class.
-    2. A column "label" that has the same classes as a truth of another name.
+    2. A column "label", as some tools call their answer, if it is not the truth and shares a class
+       with it.
     3. With two classes, the grades.
     4. With two classes, a column of any name that behaves like the answers.
 
     `values` are the probabilities that are being checked.
     """
     source = header.source
-    column = predictions.prediction or next(iter(header.predicted_class_columns), None)
+    column = chosen.prediction or next(iter(header.predicted_class_columns), None)
     if column:
-        return _PredictedClasses(source.text(column), column)
+        return _ModelAnswers(source.text(column), column)
     if not truth:
         return None
 
     observed = source.text(truth)
     column = source.find("label")
     if column and column != truth and count_matches(source.text(column).levels, observed.levels):
-        return _PredictedClasses(source.text(column), column)
+        return _ModelAnswers(source.text(column), column)
 
     if len(observed.levels) != 2:
         return None
@@ -209,11 +214,11 @@ def _find_predicted_classes(
     could_be_confidence = values.min() >= 0.5  # The likelier of two classes has at least a half.
     if not could_be_confidence:
         return None
-    candidates = header.other_columns(predictions, besides=[truth])
+    candidates = header.other_columns(chosen, besides=[truth])
     return _unnamed_answers(header, candidates, observed, values)
 
 
-def _answers_from_grades(header: Header, observed: Categorical) -> _PredictedClasses | None:
+def _answers_from_grades(header: Header, observed: Categorical) -> _ModelAnswers | None:
     """Work out the answers from `correct`: of two classes, a wrong answer is the other one."""
     for column in header.columns_for("correct"):
         # A grade is 0 for wrong, 1 for right, and -1 if the cell is empty or holds anything else.
@@ -222,13 +227,13 @@ def _answers_from_grades(header: Header, observed: Categorical) -> _PredictedCla
             other_class = 1 - observed.codes
             codes = np.where(grades == 1, observed.codes, other_class)
             codes[(grades < 0) | (observed.codes < 0)] = -1
-            return _PredictedClasses(Categorical(codes, observed.levels), column, "correct")
+            return _ModelAnswers(Categorical(codes, observed.levels), column, "correct")
     return None
 
 
 def _unnamed_answers(
     header: Header, columns: list[str], observed: Categorical, values: Array
-) -> _PredictedClasses | None:
+) -> _ModelAnswers | None:
     """Find the model's answers in a column whose name does not say so.
 
     An answer is more often right where the confidence is high. So a column of the two classes is
@@ -239,6 +244,7 @@ def _unnamed_answers(
             continue
         codes = header.source.text(column).among(observed.levels)
         is_right = codes == observed.codes
-        if all(are_higher_in(values[codes == code], is_right[codes == code]) for code in (0, 1)):
-            return _PredictedClasses(Categorical(codes, observed.levels), column)
+        rows_by_class = [codes == 0, codes == 1]
+        if all(are_higher_in(values[rows], is_chosen=is_right[rows]) for rows in rows_by_class):
+            return _ModelAnswers(Categorical(codes, observed.levels), column)
     return None

@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING
 from calmix._io.options import OUTPUT_ROLES, StudyOptions
 from calmix._io.predictions.choose import choose_predictions
 from calmix._io.predictions.class_names import in_class_order
-from calmix._io.predictions.contradictions import check_against_predicted_classes
+from calmix._io.predictions.contradictions import check_and_find_risk_class
 from calmix._io.predictions.conventions import LABEL_PREFIX, SCORE_ROLES, is_usual_label_name
 from calmix._io.predictions.features import find_features
 from calmix._io.predictions.header import Header
@@ -157,7 +157,7 @@ def _with_truth(header: Header, predictions: Roles, request: Request) -> Roles:
     if request.reads_truth:
         truth = TruthFinder(header, predictions).choose(required=request.is_evaluated)
     # The check may also reveal which class a single column of probabilities is for.
-    inferred_class = check_against_predicted_classes(header, predictions, truth)
+    inferred_class = check_and_find_risk_class(header, predictions, truth)
     if request.is_evaluated and not truth:
         _check_not_multilabel(header.source, predictions.scores, request.can_be_multilabel)
     correct = predictions.correct if request.reads_truth else None

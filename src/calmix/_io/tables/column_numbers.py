@@ -54,16 +54,25 @@ def checked_numbers(
     row = int(is_bad.argmax())  # The first bad row, or 0 if there is none.
     if not is_bad[row]:
         return values
-    if booleans and not table.has_digits(name):
-        codes, levels = table.text(name)  # each cell's position among the distinct texts
-        zeros_and_ones = [parse_boolean(level) for level in levels]
-        if None not in zeros_and_ones:
-            return np.array([*zeros_and_ones, np.nan])[codes]  # A missing value has code -1.
+    zeros_and_ones = _read_booleans(table, name) if booleans else None
+    if zeros_and_ones is not None:
+        return zeros_and_ones
     cell = table.cell(name, row)
     raise CalmixError(
         f"Column {quote(name)} holds numbers, but has {quote(cell)} in {table.place(row)}. "
         f"Correct the cell, or pass {option('na', cell)} if it means missing.{remedy}"
     )
+
+
+def _read_booleans(table: "Table", name: str) -> Array | None:
+    """Read a column of words such as yes and no as 1 and 0. Return None for any other column."""
+    if table.has_digits(name):
+        return None
+    codes, distinct_texts = table.text(name)
+    values = [parse_boolean(text) for text in distinct_texts]
+    if None in values:
+        return None
+    return np.array([*values, np.nan])[codes]  # A missing cell has the code -1.
 
 
 def _parse_with_inequalities(
@@ -114,38 +123,43 @@ def _read_if_plain(table: "Table", name: str) -> Array | None:
     The cheapest cases come first, because a server calls this for each column of each record: a
     column that is stored as numbers, an empty one, a short one, and lastly any other text.
     """
-    cells = table.columns[name]
-    if is_numeric(cells):
+    stored = table.columns[name]
+    if is_numeric(stored):
         # For a few cells, Python is faster than Arrow's conversion. None becomes NaN.
-        is_short = len(cells) <= FEW_ROWS
-        return np.array(cells.to_pylist() if is_short else cells.to_numpy(), float)
-    cells = table.arrow(name)
-    if cells.null_count == len(cells):
-        return np.full(len(cells), np.nan)
+        is_short = len(stored) <= FEW_ROWS
+        return np.array(stored.to_pylist() if is_short else stored.to_numpy(), float)
+
+    raw_text = table.arrow(name)  # This turns other stored types, such as dates, into text.
+    if raw_text.null_count == len(raw_text):
+        return np.full(len(raw_text), np.nan)
     if not table.options.decimal:  # The user named no decimal mark.
         # This gives the cells' texts only if there are few, and all of them match the pattern.
         texts = table.short_column_texts(name, _UNAMBIGUOUS_NUMBER)
         if texts:
             return np.array(texts, float)
-    if _may_have_decimal_commas(table, name) and any_contains(cells, "."):
+    if _may_have_decimal_commas(table, name) and any_contains(raw_text, "."):
         return None  # 1.234 looks plain, but may then mean 1234.
-    # Try the raw cells first. Most need no trimming and have no NA, and `trimmed_text` is slow.
-    values = None if table.options.na else plain_numbers(cells)
-    return plain_numbers(table.trimmed_text(name)) if values is None else values
+
+    if not table.options.na:  # The user named no text that means missing.
+        values = plain_numbers(raw_text)
+        if values is not None:
+            return values
+    # Trimming spaces and blanking cells such as NA is slow, so it comes last.
+    return plain_numbers(table.trimmed_text(name))
 
 
 def _may_have_decimal_commas(table: "Table", name: str) -> bool:
-    """Return whether the file or training hints at decimal commas, and nothing rules them out.
-
-    Semicolons between the cells are such a hint, because they are usual with decimal commas.
-    """
+    """Return whether the column could have decimal commas, by the best evidence that there is."""
     trained_style = table.styles.get(name, "")
     had_commas_in_training = trained_style.startswith(",")
-    is_hinted = table.has_decimal_commas or table.semicolons or had_commas_in_training
-    if not is_hinted:
+    # `has_decimal_commas` is true if the user says so, or if any column of the file shows them.
+    # Semicolons between the cells are a weaker hint, as they are usual with decimal commas.
+    has_any_hint = table.has_decimal_commas or table.semicolons or had_commas_in_training
+    if not has_any_hint:
         return False
-    # The marks that the user names or the file shows take priority over those of training.
-    if table.decimal_marks:  # It is ".", "," or, if the file has both, ",.".
+    # The hint can be wrong. First trust the marks that the user names or the file shows, which are
+    # ".", "," or, if the file has both, ",.". Then trust the column's style in training.
+    if table.decimal_marks:
         return table.decimal_marks.startswith(",")
     if trained_style:
         return had_commas_in_training
@@ -181,5 +195,5 @@ def column_decimal_mark(table: "Table", name: str) -> str:
     style = column_style(table, name)
     if style:
         return decimal_mark_of_style(style)
-    cells = table.arrow(name)  # A column of plain numbers has no style.
+    cells = table.arrow(name)  # Plain numbers need no style, even with a decimal point.
     return "." if is_text(cells) and any_contains(cells, ".") else ""
