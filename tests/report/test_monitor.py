@@ -339,3 +339,8 @@ def test_an_audit_of_arrays_does_not_pay_for_the_logs_reader():
         "print('pyarrow' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_two_classes_without_an_event_show_their_mean_confidence():
+    report = calmix.monitor(None, np.tile([0.9, 0.1], (200, 1)), time=np.arange(200) // 50)
+    assert report.to_dict()["periods"][0]["mean_score"] == pytest.approx(0.9)

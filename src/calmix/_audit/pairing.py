@@ -8,13 +8,13 @@ Labels are in the field `y`, where -1 is an unknown class. Either model may lack
 
 `Answers` are the exception. They are graded answers, such as a language model's to a test: each row
 has a confidence, and `y` says whether that model's own answer was right. So each model keeps its
-own `y`, and the only check of the order is that both have a grade in the same rows.
+own `y`, and the only check of the order is that both have a grade in the same rows. A baseline with
+no grades is taken to have given the model's answers, with other confidences.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -38,7 +38,8 @@ def pair_baseline(baseline: Predictions, model: Predictions) -> Predictions:
         )
     with about_baseline():
         baseline = _align_classes(baseline, model)
-    _check_labels_agree(baseline, model)
+    if baseline.y is not None:
+        _check_labels_agree(baseline, model)
 
     # The baseline takes the model's labels, weights, groups and other per-row data.
     per_row_data = model.metadata()
@@ -62,31 +63,35 @@ def _check_labels_agree(baseline: Predictions, model: Predictions) -> None:
 
 def _labels_agree(baseline: Predictions, model: Predictions) -> Array:
     """Return, for each row, whether both models' labels could be those of the same example."""
-    # A baseline without `y` takes the model's. For graded answers, this means that it gave the same
-    # answers, with other confidences.
-    baseline_labels = model.y if baseline.y is None else baseline.y
     if isinstance(baseline, Answers):
-        baseline_is_graded = baseline_labels >= 0
-        return baseline_is_graded == model.is_labelled()
-    # A regression's targets may have been rounded differently, so they need only be close.
-    is_same = np.isclose(baseline_labels, model.y, rtol=1e-6, atol=0)
+        return baseline.is_labelled() == model.is_labelled()
+
     is_unknown = ~baseline.is_labelled() | ~model.is_labelled()
-    agrees = is_same | is_unknown
-    if model.follow_up:
-        # The model predicts an event within a horizon, such as 5 years. `late` marks the events
-        # after it, which were relabelled as no event in the model's rows but not in the baseline's.
-        agrees |= model.follow_up.late
-    return agrees
+    # This compares class ids exactly, and lets a regression's targets differ by their rounding.
+    is_same = np.isclose(baseline.y, model.y, rtol=1e-6, atol=0)
+    if model.follow_up is None:
+        return is_same | is_unknown
+    # A survival model predicts an event within a horizon, such as 5 years. Only the model's rows
+    # come with times, so only there has an event after the horizon been relabelled as no event.
+    is_event_after_horizon = model.follow_up.late
+    return is_same | is_unknown | is_event_after_horizon
 
 
-def _align_classes(baseline: Any, model: Predictions) -> Predictions:
-    """Renumber the baseline's classes, so that an index means the same class as in `model`."""
-    if isinstance(model, Probabilities):  # a probability for every class
-        # Any logits are dropped, so that the baseline is judged by its probabilities alone.
-        return replace(baseline.aligned(model.classes), positive=model.positive, logits=None)
-    if isinstance(model, TopLabels) and model.form == TopLabels.form:  # only a predicted class
+def _align_classes(baseline: Predictions, model: Predictions) -> Predictions:
+    """Renumber the baseline's classes, so that an index means the same class as in `model`.
+
+    Both are of the same type. `Probabilities` has a score for every class, and `TopLabels` only the
+    predicted class. `Probabilities` and `Answers` are subclasses of `TopLabels`.
+    """
+    if isinstance(baseline, Probabilities) and isinstance(model, Probabilities):
+        aligned = baseline.aligned(model.classes)
+        # The comparison uses only the baseline's probabilities.
+        return replace(aligned, positive=model.positive, logits=None)
+    if isinstance(baseline, Answers):
+        return baseline  # Its classes are always "wrong" and "right".
+    if isinstance(baseline, TopLabels) and isinstance(model, TopLabels):
         return _align_predicted_classes(baseline, model)
-    return baseline  # Graded answers and regressions have no class names to match.
+    return baseline  # The other types, such as a regression, need no renumbering.
 
 
 def _align_predicted_classes(baseline: TopLabels, model: TopLabels) -> TopLabels:

@@ -18,7 +18,7 @@ from calmix._audit.monitor.sequential import SequentialResult
 from calmix._audit.risk import positive_class
 from calmix._data.drift import Difference, Reference
 from calmix._data.log import Log
-from calmix._data.predictions import Predictions
+from calmix._data.predictions import Predictions, TopLabels
 from calmix._utils.arrays import Array
 from calmix.metrics._distributions import MIN_SHIFT
 from calmix.metrics._drift import ScoreProfile
@@ -154,12 +154,12 @@ def _measure_period(rows: Predictions, start: float, has_drifted: bool) -> Perio
 
 def _mean_prediction(rows: Predictions, positive: int | None) -> float:
     """Return the mean probability of the positive class, confidence, or predicted value."""
-    if positive is None:
-        # Of the columns that are checked for drift, the first is the main prediction: the
-        # confidence, a regression's mean or, for two classes, the second one's probability.
-        predictions = next(iter(rows.drift_scores().values()))
-    else:
+    if positive is not None:
         predictions = rows.probabilities()[:, positive]
+    elif isinstance(rows, TopLabels):
+        predictions = rows.confidence
+    else:  # Of the columns that are checked for drift, the first is a regression's mean.
+        predictions = next(iter(rows.drift_scores().values()))
     return float(predictions.mean(dtype=float))
 
 

@@ -58,8 +58,7 @@ class Reading:
 
         single_score_class = None
         if isinstance(predictions, Probabilities) and predictions.sources:
-            # `sources` names each class's column, with "" for a class that has none. In the
-            # module's example, it is ["", "p_fraud"].
+            # `sources` names each class's column. It is empty for an unnamed array of scores.
             if "" in predictions.sources:
                 single_score_class = _class_of_single_score(
                     predictions.classes, predictions.sources
@@ -76,7 +75,10 @@ class Reading:
 
     @property
     def n_logprob_columns(self) -> int:
-        """The number of columns of log-probabilities, which is 0 for other predictions."""
+        """The number of columns of log-probabilities, which is 0 for other predictions.
+
+        A calibrator requires the same number later. An array's columns have no names to count.
+        """
         if "logprobs" not in self.columns:
             return 0
         return len(self.classes) if self.single_score_class is None else 1
@@ -85,9 +87,11 @@ class Reading:
     def remembered(self) -> dict[str, str]:
         """The column names, by role, that a calibrator saves in order to read later files.
 
-        Usual names, such as y_true or p_cat and p_dog, will be recognised again. So only these are
-        saved: a label column with an unusual name, a single column of scores, and log-probabilities
-        with names such as A and B, which are joined as "A,B".
+        Usual names, such as y_true or p_cat and p_dog, will be recognised again. These are saved:
+
+        - a label column with an unusual name;
+        - a single column of scores, because a later file may have another beside it;
+        - log-probabilities named after a language model's options, joined as in "A,B".
         """
         remembered = {}
         label = self.single_column("label")
@@ -98,16 +102,19 @@ class Reading:
             if column:
                 remembered[role] = column
         logprobs = self.columns.get("logprobs", ())
-        if not all(map(_is_usual_logprob_name, logprobs)):
+        if len(logprobs) > 1 and not all(map(_is_usual_logprob_name, logprobs)):
             remembered["logprobs"] = ",".join(logprobs)
         return remembered
 
 
 def _class_of_single_score(classes: Sequence[str], sources: Sequence[str]) -> str:
-    """Return which of two classes has the scores. An unnamed array, ["", ""], is the second's."""
-    position_without_scores = sources.index("")
-    position_with_scores = 1 - position_without_scores
-    return classes[position_with_scores]
+    """Return which of two classes a single column of scores is for.
+
+    `sources` has the column's name for that class, and "" for the other, as in ["", "p_fraud"].
+    If the column has no name either, it is for the second class.
+    """
+    first_class, second_class = classes
+    return first_class if sources[0] else second_class
 
 
 def _score_role(predictions: Probabilities, roles: Collection[str]) -> str:
