@@ -70,7 +70,7 @@ def add_whole_curve_questions(
                 group_rows=grouped.group_sizes[group_index],
             )
             questions.append(question)
-    # A binary classifier keeps only one of its questions. Any other model keeps them all.
+    # With two classes, one curve follows from the other, so their questions would repeat.
     evidence.open_questions += curve_set.distinct_questions(questions)
 
 
@@ -79,13 +79,12 @@ def add_quintile_questions(
 ) -> None:
     """Test each quintile of the predictions, and add an open question for the worst that fails.
 
-    `scan` holds the sums of all rows in narrow bins of a predicted value. A *partition* merges
-    those bins into five quintiles, and can give one question. Every model has a partition with
-    equally many rows in each quintile. A classifier has a second, with equally many expected events
-    in each, which suits rare events.
+    `scan` holds the sums of all rows in narrow bins of a predicted value. A *partition* is a way to
+    merge those bins into quintiles: with equally many rows in each or, for a classifier, also with
+    equally many expected events, which suits rare events. Each partition can give one question.
     """
-    # These are all the curves but a binary classifier's confidence, which follows from the curve of
-    # its positive class.
+    # This leaves out the last curve of a binary classifier, that of the predicted class's
+    # probability. It follows from the positive class's curve.
     scanned_curves = slice(curve_set.n_scanned_curves)
     for partition, quintile_stats in curve_set.quintile_partitions(scan):
         # The first axis is for groups, and all rows form the only one.
@@ -95,8 +94,7 @@ def add_quintile_questions(
         if errors.max() > 1:
             curve_index, quintile_index = _argmax_2d(errors)
             quintile = scan.part(curve_index, partition, quintile_index)
-            if quintile is None:  # It has no rows.
-                continue
+            assert quintile is not None  # An empty quintile has no error.
             if quintile.range.fraction >= 1:
                 continue  # Ties put all rows into it, so the whole curve's question covers it.
             place = Place(range=quintile.range)
@@ -120,11 +118,10 @@ def add_near_miss_question(
     place = Place(range=bin_range.range)
     error = float(stats.max_error_in_tolerances())
     evidence.open_questions.append(curve_set.open_question(curve_index, stats, place, error))
-    if curve_set.rows_needed_covers_near_misses:  # true for a regression, false for a classifier
-        array_of_one_subset = stats[np.newaxis]
-        evidence.tolerance_in_standard_errors.append(
-            tolerance_in_standard_errors(array_of_one_subset)
-        )
+    # For a regression, the number of rows that the verdict recommends must settle this range too.
+    if curve_set.rows_needed_covers_near_misses:
+        subsets = stats[np.newaxis]  # The next function takes an array of subsets.
+        evidence.tolerance_in_standard_errors.append(tolerance_in_standard_errors(subsets))
 
 
 def _argmax_2d(matrix: Array) -> tuple[int, int]:

@@ -5,7 +5,7 @@ A command raises an error for those, unless an option says that the data are as 
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from calmix._utils.errors import CalmixError
@@ -48,6 +48,10 @@ class CheckPolicy:
     def for_estimator(cls, allow_markers: bool = False) -> Self:
         """Return an estimator's policy. With `allow_markers`, a target such as -999 is real."""
         return cls(na=[""] if allow_markers else [], is_estimator=True)
+
+    def allowing_markers(self) -> Self:
+        """Return a copy under which an undeclared number such as -999 is a real value."""
+        return replace(self, na=[*self.na, ""])
 
     def raise_or_warn(self, doubt: Doubt) -> None:
         """Raise an error about suspicious data or, for an estimator, warn of them.

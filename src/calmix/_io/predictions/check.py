@@ -2,7 +2,13 @@
 
 The checks, in `_io/checks`, look for problems such as repeated ids, duplicate rows and labels that
 mark a missing value. This module tells them which other columns came with the rows: those that
-could be ids, and those to compare when looking for duplicates.
+could be ids, and those to compare when looking for duplicates. For example, take a file with the
+columns label, p_sick, patient, age and hospital, audited with `--group hospital`:
+
+    column          its use                              could be an id    compared for duplicates
+    label, p_sick   the predictions                      no                always
+    hospital        a group, to report separately        no                yes
+    patient, age    features: they describe the row      yes               yes
 
 A `Reading` records which column was read as what. If the checks find an id that repeats, it becomes
 the rows' *cluster*, which marks rows that are not independent, and the returned `Reading` says so.
@@ -43,9 +49,8 @@ def check_file(
     others = _other_columns_of_file(source, roles, request)
     policy = request.policy
     if is_run_file(source):
-        # calmix wrote this file, and checked its labels then. `na` lists the texts that mean
-        # "missing". Adding "" turns off the search for further markers, such as a label of -999.
-        policy = replace(policy, na=[*policy.na, ""])
+        # This is the predictions.csv of a calmix run, whose labels were checked when it trained.
+        policy = policy.allowing_markers()
     return _check(predictions, reading, others, policy)
 
 
@@ -53,21 +58,19 @@ def _other_columns_of_file(source: Source, roles: Roles, request: Request) -> Ot
     """Collect a file's columns that could be ids, and those to compare for duplicates."""
     assert request.subgroups is not None  # the user's options for groups and features
 
-    # Any column that has no other use could be an id. The reserved ones are those that the user
-    # dropped, or that the command reads by itself.
-    reserved = [source.find(name) for name in request.reserved]  # as the file spells them
-    taken = {*roles.used, *roles.groups, *reserved}
-    # The arrays in an .npz file can have any shape, so each is compared with one that was read.
+    # A reserved column is one that the user dropped, or that has another use, such as a log's time.
+    reserved = [source.find(name) for name in request.reserved]  # None if the file lacks it
+    cannot_be_ids = {*roles.used, *roles.groups, *reserved}
+    # An .npz file may also hold arrays of other lengths, which do not belong to the rows.
     id_candidates = [
         name
         for name in source.columns
-        if name not in taken and source.has_value_per_row(name, reference=roles.used[0])
+        if name not in cannot_be_ids and source.has_value_per_row(name, reference=roles.used[0])
     ]
 
-    # The search for duplicates compares the columns that describe a row: the features, whether or
-    # not the user chose them, the groups, and the length of follow-up of time-to-event labels.
+    # Features count here whether or not the user chose them for the audit.
     compared = {*roles.features.chosen, *roles.features.unused_features, *roles.groups}
-    if roles.follow_up:
+    if roles.follow_up:  # the column of survival times
         compared.add(roles.follow_up)
 
     if not id_candidates and not compared:
@@ -90,7 +93,8 @@ def check_arrays(
 ) -> tuple[Predictions, Reading]:
     """Check a caller's arrays, and leave out the features that the caller dropped.
 
-    `is_dense` says that each row is a pixel or a token.
+    `is_dense` says that each row is a position in an example: a pixel or a token. Equal rows are
+    then normal, and do not count as duplicates.
     """
     policy = replace(CheckPolicy.from_options(arguments), rows_are_positions=is_dense)
     # Only the functions whose arguments are `SubgroupArrays` take `features` and `drop`.
@@ -100,14 +104,14 @@ def check_arrays(
 
     table = feature_table(arguments.features, len(predictions))
     dropped = [table.resolve(name) for name in as_strings(arguments.drop)]
-    features = predictions.features.without(dropped, "dropped")  # the reason to record
+    features = predictions.features.without(dropped, "dropped")  # The report gives this reason.
     names = [name for name in table.columns if name not in dropped]
     others = OtherColumns(
         table=table,
         id_candidates=names,
         compared=list(features.columns),
-        # The keys of a dict count as asked for by name, so they are kept even if they look like
-        # ids. A data frame's columns do not.
+        # A caller picks a dict's entries one by one, so they are kept even if they look like ids.
+        # A data frame is often passed whole.
         named_features=names if isinstance(arguments.features, Mapping) else (),
     )
     return _check(replace(predictions, features=features), reading, others, policy)

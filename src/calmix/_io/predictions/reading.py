@@ -57,8 +57,8 @@ class Reading:
             columns.pop("cluster", None)
 
         single_score_class = None
+        # `sources` names each class's column. A matrix of scores without names has no `sources`.
         if isinstance(predictions, Probabilities) and predictions.sources:
-            # `sources` names each class's column. It is empty for an unnamed array of scores.
             if "" in predictions.sources:
                 single_score_class = _class_of_single_score(
                     predictions.classes, predictions.sources
