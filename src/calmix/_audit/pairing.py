@@ -72,7 +72,7 @@ def _labels_agree(baseline: Predictions, model: Predictions) -> Array:
     if model.follow_up is None:
         return is_same | is_unknown
     # A survival model predicts an event within a horizon, such as 5 years. Only the model's rows
-    # come with times, so only there has an event after the horizon been relabelled as no event.
+    # come with times. So a later event has the label 0 there, but may be 1 in the baseline.
     is_event_after_horizon = model.follow_up.late
     return is_same | is_unknown | is_event_after_horizon
 

@@ -21,27 +21,24 @@ _MIN_DIVISOR = 1e-100
 def tolerance_in_standard_errors(stats: Stats) -> Array:
     """Return tolerance / standard error for each subset of rows that is not empty, as a flat array.
 
-    The quotient has no finite value if the standard error is 0, as when every probability is 0 or
-    1, or if the tolerance is infinite. It is then given as 0, for which `rows_needed` recommends no
-    sample size.
+    Where that is undefined, the result is 0, and the verdict then names no sample size. This
+    happens if the standard error is 0, as when every probability is 0 or 1, or if the tolerance is
+    infinite.
 
     Args:
-        stats: The predicted mean, the standard error and the tolerances of an array of subsets.
+        stats: The statistics of several subsets, such as the quintiles of the predicted risk. Its
+            attributes are arrays with an entry for each.
     """
-    divisor = _standard_error_in_tolerances(stats)
-    quotient = np.where(divisor > 0, 1 / divisor.clip(min=_MIN_DIVISOR), 0)
-    has_rows = stats.weighted_rows > 0
-    return quotient[has_rows]
-
-
-def _standard_error_in_tolerances(stats: Stats) -> Array:
-    """Return standard error / tolerance, for an error in the less tolerated direction.
-
-    `error_in_tolerances(value)` is the error divided by the tolerance, if the true mean is `value`.
-    It is not linear, because a classifier's tolerance also limits the log ratio of two rates. So it
-    is evaluated a small step away from the prediction, and scaled up to a whole standard error.
-    """
+    # A classifier has two tolerances: for the gap between the observed and the predicted rate, and
+    # for their ratio. `error_in_tolerances(rate)` gives error / tolerance for the stricter one,
+    # which is not linear in the rate. Its slope at the prediction is taken as 1 / tolerance, so
+    # that the result grows with the square root of the number of rows, as sample_size.py assumes.
     step = (1 / _STEPS_PER_STANDARD_ERROR) * stats.standard_error
-    error_of_step_up = stats.error_in_tolerances(stats.predicted + step)
-    error_of_step_down = stats.error_in_tolerances(stats.predicted - step)
-    return _STEPS_PER_STANDARD_ERROR * np.maximum(error_of_step_up, error_of_step_down)
+    rise_upward = stats.error_in_tolerances(stats.predicted + step)
+    rise_downward = stats.error_in_tolerances(stats.predicted - step)
+    # This is standard error / tolerance, in the direction in which less error is tolerated.
+    inverse = _STEPS_PER_STANDARD_ERROR * np.maximum(rise_upward, rise_downward)
+
+    ratios = np.where(inverse > 0, 1 / inverse.clip(min=_MIN_DIVISOR), 0)
+    has_rows = stats.weighted_rows > 0
+    return ratios[has_rows]

@@ -1,8 +1,9 @@
-"""Reading Parquet and Feather files as Arrow tables, of which the module `read` makes a `Table`.
+"""Reading Parquet and Feather files as Arrow tables.
 
 Both formats can store a long text once and repeat it in every row (*dictionary encoding*), so a
-small file may hold a column that fills all memory. Each column is therefore measured first. One
-that is *oversized* is replaced with nulls by `with_unread`, and causes an error only if it is used.
+small file may hold a column that fills all memory. Each column is therefore measured while it is
+still encoded. One that would exceed a limit, which grows with the size of the file, is *oversized*.
+`with_unread` replaces it with nulls, and it causes an error only if it is used.
 
 Throughout, `source` is how messages name the file.
 """
@@ -42,6 +43,7 @@ def read_parquet(stream: IO[bytes], source: str, whole: bool) -> Iterator[pa.Tab
 
     file_bytes = stream.seek(0, os.SEEK_END)
     oversized = oversized_parquet_columns([stream], file_bytes, source)
+    # For batches, a small buffer and no reading ahead keep Arrow from loading whole row groups.
     buffer_size = 0 if whole else _READ_BUFFER_BYTES
     file = parquet.ParquetFile(
         stream, buffer_size=buffer_size, pre_buffer=False, coerce_int96_timestamp_unit=INT96_UNIT
@@ -86,7 +88,7 @@ def index_columns(table: pa.Table) -> list[str]:
 def oversized_parquet_columns(
     files: Iterable[str | IO[bytes]], packed_bytes: int, source: str
 ) -> list[str]:
-    """Return the columns that would unpack beyond the limit, without unpacking them.
+    """Return the oversized columns, or raise an error if the table has too many rows.
 
     The files are parts of one table, and `packed_bytes` is their total size on disk.
     """
@@ -98,27 +100,41 @@ def oversized_parquet_columns(
     for file in files:
         footer = parquet.read_metadata(file)
         n_rows += footer.num_rows
-        if _MIN_CELL_BYTES * n_rows > max_bytes:
+        if _MIN_CELL_BYTES * n_rows > max_bytes:  # Every column would be oversized.
             raise CalmixError(f"{too_large(source)} Save fewer rows, or save them as CSV.")
 
-        # Parquet stores a nested column in parts, each with a path such as "tags.list.element".
-        column_by_encoded_path = {}
-        for name, chunk in _column_chunks(footer):
-            min_bytes = _MIN_CELL_BYTES * chunk.num_values
-            bytes_by_column[name] += max(chunk.total_uncompressed_size, min_bytes)
-            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
-                column_by_encoded_path[chunk.path_in_schema] = name
-
+        bytes_by_column += _stated_bytes_by_column(footer)
         # The footer counts a dictionary-encoded text only once, however many rows repeat it. Add
         # the repeats, unless the column is oversized already.
         paths = [
             path
-            for path, name in column_by_encoded_path.items()
+            for path, name in _encoded_text_paths(footer).items()
             if bytes_by_column[name] <= max_bytes
         ]
         if paths:
-            bytes_by_column.update(_decoded_bytes_by_column(file, paths))  # A Counter adds them.
+            bytes_by_column += _decoded_bytes_by_column(file, paths)
     return [name for name, size in bytes_by_column.items() if size > max_bytes]
+
+
+def _stated_bytes_by_column(footer: "parquet.FileMetaData") -> Counter[str]:
+    """Return the size of each column after decompression, as the file's footer states it."""
+    bytes_by_column: Counter[str] = Counter()
+    for name, chunk in _column_chunks(footer):
+        min_bytes = _MIN_CELL_BYTES * chunk.num_values
+        bytes_by_column[name] += max(chunk.total_uncompressed_size, min_bytes)
+    return bytes_by_column
+
+
+def _encoded_text_paths(footer: "parquet.FileMetaData") -> dict[str, str]:
+    """Map the path of each dictionary-encoded text to the name of its column.
+
+    A plain column's path is its name. A nested column has paths such as "tags.list.element".
+    """
+    return {
+        chunk.path_in_schema: name
+        for name, chunk in _column_chunks(footer)
+        if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+    }
 
 
 def _decoded_bytes_by_column(file: str | IO[bytes], paths: list[str]) -> Counter[str]:

@@ -67,7 +67,8 @@ class LastRow:
     def of(cls, groups: Sequence[RowGroup], is_quoted: bool) -> Self:
         """Find the last row among the final rows of a file.
 
-        Each group holds rows with the same number of cells (`width`), and their numbers (`lines`).
+        The parser groups the rows by their number of cells (`width`). A group has their line
+        numbers (`lines`), and an Arrow table of their text (`cells`).
         """
         last = max(groups, key=lambda group: group.lines[-1])
         line = int(last.lines[-1])
@@ -94,19 +95,15 @@ class LastRow:
         return self._shape_may_be_cut()
 
     def _integer_may_be_cut(self) -> bool:
-        """Return whether the last cell, an integer, may have lost digits.
-
-        It counts as complete only if all the numbers above have as many digits as it has, and it is
-        a single digit or no less than the smallest of them.
-        """
+        """Return whether the last cell, an integer, may have lost digits."""
         numbers = [cell for cell in self.cells_above if cell[:1].isdigit()]
-        has_fixed_width = set(map(_shape, numbers)) == {_shape(self.cell)}
-        if not has_fixed_width:
+        all_have_its_length = set(map(_shape, numbers)) == {_shape(self.cell)}
+        if not all_have_its_length:
             return True
         if len(self.cell) == 1:  # A single digit is usually a label.
             return False
-        # After 998 and 999, a 100 may be the start of 1000. Texts of one width compare as numbers.
-        return self.cell < min(numbers)
+        # A rising counter may have just gained a digit: after 999, a 100 may be the start of 1000.
+        return self.cell < min(numbers)  # Texts of equal length sort as their numbers do.
 
     def _shape_may_be_cut(self) -> bool:
         """Return whether the cell's shape is new, or starts one above, as 0.0 starts 0.00."""
@@ -116,7 +113,7 @@ class LastRow:
         return could_continue or shape not in shapes_above
 
     def check_number_is_complete(self, source: str) -> None:
-        """Raise an error if the row ends in a number such as 0.7, and all above are like 0.73.
+        """Raise an error if the row ends in a number such as 0.7, and all above are longer.
 
         This is the test for a file that is not a log. It needs more evidence than `may_be_partial`.
         """
@@ -125,11 +122,13 @@ class LastRow:
         ends_in_bare_number = not self.is_quoted and _NUMBER_SHAPE.fullmatch(shape)
         if not (has_usual_width and ends_in_bare_number):
             return
+        # A cell above need only start as a number does, so that 1e-05 counts too.
         shapes_above = list(filter(_NUMBER_SHAPE.match, map(_shape, self.cells_above)))
         if len(shapes_above) < _MIN_LONGER_CELLS:
             return
         is_shorter_than_all = len(shape) < min(map(len, shapes_above))
-        if is_shorter_than_all and any(other.startswith(shape) for other in shapes_above):
+        could_continue = any(other.startswith(shape) for other in shapes_above)
+        if is_shorter_than_all and could_continue:
             raise CalmixError(
                 f"{source} may be cut short: line {self.line} has no line ending, and its last "
                 f"cell, {quote(self.cell)}, is shorter than the numbers above it. Complete or "
