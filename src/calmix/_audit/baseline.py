@@ -110,26 +110,34 @@ def _compare_metric(
     baseline_value = baseline_estimate.value
 
     if name in _CALIBRATION_ERRORS:
-        # These are not means over rows, so they have a paired method of their own. It takes each
-        # row's probability of an event, and whether that event occurred. The event is the positive
-        # class for the ICI, and "the predicted class is right" for the ECE (`positive` is None).
-        assert isinstance(model, TopLabels)  # a classifier's predictions, of any form
-        assert isinstance(baseline, TopLabels)
-        forecasts = [model.events(positive), baseline.events(positive)]
-        ece_bins = bins if name == "ece" else None  # None selects the ICI, which has no bins
-        difference = paired_calibration_error(forecasts, ece_bins)
+        paired = _calibration_error_difference(name, model, baseline, bins)
     else:
-        difference = paired_difference(estimate, [model, baseline])
-    # The ICI's smoothed calibration curve is clipped, so `difference.value` can differ a little
-    # from the difference of the two values. The latter is reported, so shift the interval to it.
-    low = difference.low + model_value - baseline_value - difference.value
-    high = difference.high + model_value - baseline_value - difference.value
+        paired = paired_difference(estimate, [model, baseline])
+    # For the ICI, the paired method's own estimate can differ slightly from the difference of the
+    # two reported values. So its interval is moved onto that. For other metrics the shift is 0.
+    difference = model_value - baseline_value
+    shift = difference - paired.value
     return PairedMetric(
         model=model_value,
         baseline=baseline_estimate.interval(),
-        difference=Interval(model_value - baseline_value, low, high),
+        difference=Interval(difference, paired.low + shift, paired.high + shift),
         is_better=_is_better(metric, model_value, baseline_value),
     )
+
+
+def _calibration_error_difference(
+    name: str, model: Predictions, baseline: Predictions, bins: int
+) -> Interval:
+    """Compare the ECEs or the ICIs. They are not means over rows, so need a method of their own."""
+    # `TopLabels` is the base class of every classifier's predictions. Its method `events` gives
+    # each row's probability of an event, and whether that event occurred.
+    assert isinstance(model, TopLabels)
+    assert isinstance(baseline, TopLabels)
+    if name == "ece":  # The event is that the predicted class is right.
+        return paired_calibration_error([model.events(None), baseline.events(None)], bins)
+    # The ICI's event is the positive class, and it has no bins.
+    positive = positive_class(model)
+    return paired_calibration_error([model.events(positive), baseline.events(positive)], None)
 
 
 def _is_better(metric: Metric, model_value: float, baseline_value: float) -> bool:

@@ -13,20 +13,27 @@ from calmix._audit.search.class_curves import ClassCurves
 from calmix._audit.search.curve_bins import Partition
 
 
-def tail_question(curves: ClassCurves) -> OpenQuestion | None:
-    """Describe the tail whose confidence interval reaches furthest beyond the tolerance, if any.
+# The first and the last of the three parts of `Partition.OUTER_DECILES`.
+_LOWEST_TENTH = 0
+_HIGHEST_TENTH = 2
 
-    The tails are those of the positive class's probability, or with more classes, the confidence.
-    """
-    [scan] = curves.overall.scans  # the expected and observed events, in bins of the probability
-    lowest_tenth, _middle, highest_tenth = range(Partition.OUTER_DECILES.n_parts)
+
+def tail_question(curves: ClassCurves) -> OpenQuestion | None:
+    """Describe the tail whose confidence interval reaches furthest beyond the tolerance, if any."""
+    # The main calibration curve is that of the positive class's probability. With more than two
+    # classes, it is that of the predicted class's probability.
+    curve_index = curves.main_index
+    # A scan holds the expected and observed events in bins of the probability. The rows can also
+    # be scanned by group, such as hospital, but `overall` has a single scan of all of them.
+    [scan] = curves.overall.scans
     questions = []
-    for part_index in (lowest_tenth, highest_tenth):
-        tail = scan.part(curves.main_index, Partition.OUTER_DECILES, part_index)
-        if tail is None:  # tied probabilities have left it empty
+    for part_index in (_LOWEST_TENTH, _HIGHEST_TENTH):
+        tail = scan.part(curve_index, Partition.OUTER_DECILES, part_index)
+        if tail is None:  # Tied probabilities have left it empty.
             continue
-        error = float(tail.stats.max_error_in_tolerances())
-        if error > 1:  # it may exceed the tolerance
+        # This is the far end of the error's confidence interval, as a multiple of the tolerance.
+        largest_error = float(tail.stats.max_error_in_tolerances())
+        if largest_error > 1:
             place = Place(range=tail.range)
-            questions.append(curves.open_question(curves.main_index, tail.stats, place, error))
+            questions.append(curves.open_question(curve_index, tail.stats, place, largest_error))
     return max(questions, key=lambda question: question.largest_error, default=None)

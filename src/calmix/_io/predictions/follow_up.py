@@ -2,7 +2,13 @@
 
 A risk by some *horizon*, such as five years, is judged against the events by that horizon. Rows
 that left earlier without the event are *censored*, and the others are weighted to stand for them
-(inverse probability of censoring weighting). `FollowUp` computes those weights.
+(inverse probability of censoring weighting). `FollowUp` computes those weights, and has these masks:
+
+    event      the event was seen, at any time
+    outcome    it came by the horizon
+    late       it came after the horizon
+    censored   follow-up ended before the horizon, with no event
+    reached    follow-up reached the horizon, with no event by then
 
 Censoring may depend on a feature, a group or the risk itself. So each of these variables is cut
 into *bands*, such as its deciles, and `FollowUp` may estimate the censoring within bands.
@@ -34,9 +40,10 @@ from calmix._utils.notes import warn
 
 # Confusing two units of time changes a number by at least this factor, that of weeks and days.
 _MIN_UNIT_RATIO = 7
-# If the horizon is in too large a unit, at most about this fraction of the events comes before it.
+# A horizon of 5 (years) beside times in days comes before nearly all events. That is suspected if
+# the events by the horizon are under this fraction of all events, and of those predicted.
 _MAX_EARLY_FRACTION = 1 / 4
-# With fewer predicted events than this, so small a fraction of them could occur by chance.
+# With fewer predicted events than this, observing so few of them could be chance.
 _MIN_EXPECTED_EVENTS = 15
 # A numeric feature is cut at these quantiles, to estimate the censoring in each band.
 _DECILES = np.arange(1, 10) / 10
@@ -65,7 +72,8 @@ def with_follow_up(
             f"{option('follow_up')} is for the risk of one event, and a label that says whether it "
             "occurred. Give one risk and two classes; competing events are not allowed for."
         )
-    sampling_weight = predictions.weigh(predictions.is_labelled())  # 0 in unlabelled rows
+    # This is the user's weight, or 1 without one, in the labelled rows. In the others it is 0.
+    sampling_weight = predictions.weigh(predictions.is_labelled())
     is_used = sampling_weight > 0
     if not is_used.any():
         return predictions
@@ -84,18 +92,15 @@ def with_follow_up(
     _check_horizon_is_not_early(used_follow_up, predictions.probs[is_used, event_index])
 
     # People who entered a study late cannot be followed to the horizon. So in the latest band of a
-    # date of entry, no row could stand for the censored ones. Find the columns of `bands` that
-    # behave like this, put all rows in one band there, and stop using them as features.
-    entry_date_positions = used_follow_up.entry_dates()
-    used_follow_up.bands[:, entry_date_positions] = 0
-    follow_up.bands[:, entry_date_positions] = 0
-    features = _without_entry_dates(predictions.features, entry_date_positions)
+    # date of entry, no row could stand for the censored ones, and calibration cannot be judged.
+    # A variable that behaves like this is given a single band, and is not used as a feature.
+    entry_date_variables = used_follow_up.entry_dates()  # positions of columns in `bands`
+    follow_up.bands[:, entry_date_variables] = 0
+    used_follow_up.bands[:, entry_date_variables] = 0  # It has its own copy.
+    features = _without_entry_dates(predictions.features, entry_date_variables)
 
-    weight = predictions.weight
-    if used_follow_up.censored.any():
-        censoring_weight = np.zeros(len(predictions))
-        censoring_weight[is_used] = used_follow_up.weights()
-        weight = as_weights(censoring_weight, len(predictions))
+    has_censoring = used_follow_up.censored.any()
+    weight = _censoring_weights(used_follow_up, is_used) if has_censoring else predictions.weight
     # An event after the horizon counts as no event.
     no_event_index = 1 - event_index
     y = np.where(follow_up.late, no_event_index, predictions.y)
@@ -107,6 +112,13 @@ def with_follow_up(
         features=features,
         follow_up=follow_up,
     )
+
+
+def _censoring_weights(used_follow_up: FollowUp, is_used: Array) -> Array | None:
+    """Return each row's weight for censoring, multiplied by the user's own weight."""
+    weights = np.zeros(len(is_used))
+    weights[is_used] = used_follow_up.weights()
+    return as_weights(weights, len(is_used))
 
 
 def _check_horizon_option(times: ArrayLike, horizon: object) -> float:
