@@ -12,7 +12,6 @@ from calmix._audit.findings import OpenQuestion, Place
 from calmix._audit.search.class_curves import ClassCurves
 from calmix._audit.search.curve_bins import Partition
 
-
 # The first and the last of the three parts of `Partition.OUTER_DECILES`.
 _LOWEST_TENTH = 0
 _HIGHEST_TENTH = 2

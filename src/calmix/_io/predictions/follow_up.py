@@ -2,7 +2,7 @@
 
 A risk by some *horizon*, such as five years, is judged against the events by that horizon. Rows
 that left earlier without the event are *censored*, and the others are weighted to stand for them
-(inverse probability of censoring weighting). `FollowUp` computes those weights, and has these masks:
+(inverse probability of censoring weighting). `FollowUp` computes them, and has these masks:
 
     event      the event was seen, at any time
     outcome    it came by the horizon

@@ -106,7 +106,7 @@ class LastRow:
         return self.cell < min(numbers)  # Texts of equal length sort as their numbers do.
 
     def _shape_may_be_cut(self) -> bool:
-        """Return whether the cell's shape is new, or is a prefix of one above, as 0.0 is of 0.00."""
+        """Return whether the cell's shape is new, or a prefix of one above, as 0.0 is of 0.00."""
         shape = _shape(self.cell)
         shapes_above = set(map(_shape, self.cells_above))
         could_continue = any(other != shape and other.startswith(shape) for other in shapes_above)
