@@ -1,4 +1,4 @@
-"""Measure the test metrics and the time of `calmix train --text` on TREC and banking77.
+"""Measure the test metrics and the time of `calmix train --text --freeze` on TREC and banking77.
 
 The baseline for the time is what transformers alone takes to embed the same texts.
 
@@ -45,7 +45,7 @@ def measure_training(dataset: str, data: Path, out: Path) -> list[str]:
     test = data / f"text/{dataset}_test.csv"
     baseline_seconds = embedding_seconds([*pd.read_csv(train)["text"], *pd.read_csv(test)["text"]])
     flags = ["--test", test, *COLUMN_FLAGS[dataset], "--out", out / dataset, "--overwrite"]
-    run = run_calmix("train", train, *flags)
+    run = run_calmix("train", train, "--freeze", *flags)
     print(dataset)
     print_model_and_mixing(run)
     return [dataset, *format_headline_metrics(run), f"{run.seconds:.0f}", f"{baseline_seconds:.0f}"]

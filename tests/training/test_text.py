@@ -27,7 +27,7 @@ def test_a_saved_run_predicts_without_its_encoder(encoder, tmp_path):
     frame.loc[:2, "body"] = ["", None, "very " * 50]
     file = tmp_path / "tickets.csv"
     frame.to_csv(file, index=False)
-    options = ["--target", "topic", "--text", "body", "--text-model", own]
+    options = ["--target", "topic", "--text", "body", "--text-model", own, "--freeze"]
     summary = run_json("train", file, *options, "--out", tmp_path / "run")
     assert summary["metrics"]["accuracy"]["value"] > 0.9
     assert any("1 text longer than the encoder takes" in note for note in summary["notes"])
@@ -75,11 +75,11 @@ def test_texts_get_an_encoder_that_can_read_them(encoder, tmp_path, monkeypatch,
         "".join(map(words.get, one.split())) if row < foreign else one
         for row, one in enumerate(frame.body)
     ]
-    train_briefly(frame, "topic", text="body", out=tmp_path / "run")
+    train_briefly(frame, "topic", text="body", freeze=True, out=tmp_path / "run")
     assert saved_encoder(tmp_path / "run")["text_encoder"]["name"] == chosen
     if foreign == 100:
         with pytest.warns(CalmixWarning, match="does not know 100% of the tokens"):
-            train_briefly(frame, "topic", text="body", text_model=encoder)
+            train_briefly(frame, "topic", text="body", text_model=encoder, freeze=True)
 
 
 def test_a_comparison_is_refused_once_its_encoder_has_changed(encoder, tmp_path):

@@ -32,6 +32,7 @@ def test_a_comparison_embeds_each_text_once(encoder, tmp_path, monkeypatch):
         tmp_path / "t.csv", "topic", method="swap", trials=1, out=tmp_path / "b", **options
     )
     assert "--text body --text-model" in tuning.to_dict()["command"]
+    assert "--freeze" in tuning.to_dict()["command"]  # The trials were frozen, and `train` is not.
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from calmix._export.float64 import as_float64
 from calmix._export.forest import ForestModule
+from calmix._models.ensemble import features_of_member
 from calmix._models.mlp import MLPArchitecture, read_layers
 from calmix._models.networks.images import restore_network
 from calmix._models.networks.pixel_scorer import augmented_views
@@ -122,10 +123,12 @@ class EnsembleModule(nn.Module):
         super().__init__()
         self.members = nn.ModuleList()
         self._member_weights: list[float] = []
+        self._member_features: list[slice | list[int]] = []
         for index, saved in enumerate(architecture["members"]):
             member_tensors = strip_prefix(f"members.{index}", weights)
             self.members.append(_member_module(saved["kind"], saved["settings"], member_tensors))
             self._member_weights.append(saved["share"])
+            self._member_features.append(features_of_member(architecture, saved))
         # The total weight of the members that predict each output. That is 1, except for a
         # regression's log std, which only the MLPs predict.
         self._weight_by_output = architecture.get("divisors", 1)
@@ -137,8 +140,10 @@ class EnsembleModule(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         total = as_float64(0)
-        for weight, member in zip(self._member_weights, self.members, strict=True):
-            total = total + as_float64(weight) * member(x)
+        for weight, member, features in zip(
+            self._member_weights, self.members, self._member_features, strict=True
+        ):
+            total = total + as_float64(weight) * member(x[:, features])
         outputs = total / as_float64(self._weight_by_output)
         if self.std_forest is None:
             return outputs

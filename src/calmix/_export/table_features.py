@@ -96,5 +96,5 @@ def category_encoder(
 
 
 def encode_text(network: nn.Module, column: Text, token_ids: Tensor) -> Tensor:
-    """Return the standardised embeddings that a frozen network gives the token ids."""
+    """Return the standardised embeddings that a network gives the token ids."""
     return (network(token_ids) - torch.tensor(column.mean)) / torch.tensor(column.std)

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from calmix._export.graph_inputs import (
     NO_OOD_DETECTION,
@@ -28,7 +28,14 @@ from calmix._export.graph_inputs import (
 )
 from calmix._export.precision import input_needs_float64
 from calmix._export.table_features import category_encoder, encode_number, encode_text
-from calmix._models.tables.columns import Category, Date, Number, TargetEncoding, Text
+from calmix._models.tables.columns import (
+    Category,
+    Date,
+    FineTunedText,
+    Number,
+    TargetEncoding,
+    Text,
+)
 from calmix._models.tables.encoder import TableEncoder
 from calmix._utils.arrays import Array
 from calmix._utils.text import missing_markers
@@ -49,27 +56,35 @@ def table_inputs(encoder: TableEncoder, rng: np.random.Generator) -> GraphInputs
     # A category with many values also has a `TargetEncoding`, directly after it in the schema.
     # Both read the same column, so they share one input.
     target_encodings = {column.name: column for column in schema.of_kind(TargetEncoding)}
-    column_encoders = []
+    column_encoders = []  # each with the index of the input that it reads
     for column in schema.columns:
         if isinstance(column, Date):
-            column_encoders.append(_add_date(inputs, column, rng))
+            encode = _add_date(inputs, column, rng)
         elif isinstance(column, Number):
-            column_encoders.append(_add_number(inputs, column, rng))
+            encode = _add_number(inputs, column, rng)
         elif isinstance(column, Category):
             target_encoding = target_encodings.get(column.name)
-            column_encoders.append(_add_category(inputs, column, target_encoding, encoder.na, rng))
+            encode = _add_category(inputs, column, target_encoding, encoder.na, rng)
+        elif isinstance(column, FineTunedText):  # It shares the input of the column's `Text`.
+            assert encoder.fine_tuned_embedder is not None
+            encode = _text_encoder(inputs, column, encoder.fine_tuned_embedder.network)
         elif isinstance(column, Text):
-            column_encoders.append(_add_text(inputs, column, encoder))
+            encode = _add_text(inputs, column, encoder)
         else:
             assert isinstance(column, TargetEncoding), f"{type(column)} has no torch version."
+            continue
+        input_names = [entry.name for entry in inputs.entries]
+        column_encoders.append((encode, input_names.index(column.name)))
     inputs.encode = partial(_encode_columns, column_encoders)
     return inputs
 
 
-def _encode_columns(column_encoders: Sequence[_ColumnEncoder], tensors: Sequence[Tensor]) -> Tensor:
+def _encode_columns(
+    column_encoders: Sequence[tuple[_ColumnEncoder, int]], tensors: Sequence[Tensor]
+) -> Tensor:
     """Return all columns' features side by side, (rows, features)."""
-    pairs = zip(column_encoders, tensors, strict=True)
-    return torch.cat([encode(tensor).float() for encode, tensor in pairs], dim=1)
+    features = [encode(tensors[index]).float() for encode, index in column_encoders]
+    return torch.cat(features, dim=1)
 
 
 def _add_date(inputs: GraphInputs, column: Date, rng: np.random.Generator) -> _ColumnEncoder:
@@ -157,8 +172,14 @@ def _add_text(inputs: GraphInputs, column: Text, encoder: TableEncoder) -> _Colu
         )
     )
     inputs.metadata["tokenizer"] = embedder.tokenizer_json
-    inputs.networks = [embedder.network]
-    return partial(encode_text, embedder.network, column)
+    return _text_encoder(inputs, column, embedder.network)
+
+
+def _text_encoder(inputs: GraphInputs, column: Text, network: nn.Module) -> _ColumnEncoder:
+    """Add a network to the graph, and return the function that embeds a text column with it."""
+    if network not in inputs.networks:  # All text columns share it.
+        inputs.networks = [*inputs.networks, network]
+    return partial(encode_text, network, column)
 
 
 def _tokenizing_instructions(max_tokens: int, needs_lower_case: bool, prompt: str) -> str:

@@ -72,6 +72,7 @@ class _Ensemble:
     Attributes:
         members: The networks and forests.
         member_weights: Each member's weight in the mean.
+        member_features: The features that each member reads.
         total_weights: For each output, the total weight of the members that predict it, by which
             their weighted sum is divided. Trees predict no log std, so a regression with trees of
             weight 0.4 has [1, 0.6]. Other outputs have 1.
@@ -84,6 +85,7 @@ class _Ensemble:
 
     members: list[Member]
     member_weights: list[float]
+    member_features: list[slice | list[int]]
     total_weights: Array
     std_correction: _StdCorrection | None
     embedding_columns: slice | list[int] | None
@@ -91,7 +93,10 @@ class _Ensemble:
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         """Return the members' weighted mean output, and the float32 embeddings."""
-        results = [member(x) for member in self.members]
+        results = [
+            member(x[:, features])
+            for member, features in zip(self.members, self.member_features, strict=True)
+        ]
         member_outputs, member_embeddings = zip(*results, strict=True)
 
         pairs = zip(self.member_weights, member_outputs, strict=True)
@@ -128,17 +133,35 @@ class _Ensemble:
         embedding_columns = saved.get("embedding")
         has_pretrained_features = "first_embedded" in saved
         if has_pretrained_features:
-            # The pretrained network's features are the last columns, from this index on.
-            embedding_columns = slice(saved["first_embedded"], None)
+            # The pretrained network's features are the last columns, but for those of a
+            # fine-tuned copy, which has seen the training rows and so is of no use to the detector.
+            embedding_columns = slice(saved["first_embedded"], saved.get("first_fine_tuned"))
 
         return cls(
             members=members,
             member_weights=[member["share"] for member in saved["members"]],
+            member_features=[features_of_member(saved, member) for member in saved["members"]],
             total_weights=np.array(saved.get("divisors", 1)),
             std_correction=std_correction,
             embedding_columns=embedding_columns,
             has_pretrained_features=has_pretrained_features,
         )
+
+
+def features_of_member(ensemble: Json, member: Json) -> slice | list[int]:
+    """Return the index of the features that a member of a saved ensemble reads.
+
+    A member reads all of them, unless a text encoder was fine-tuned. The features are then
+
+        the other columns | the frozen encoder's embeddings | the fine-tuned encoder's embeddings
+
+    and each member reads the other columns, and the embeddings that it was trained on.
+    """
+    if not member.get("fine_tuned"):
+        return slice(ensemble.get("first_fine_tuned"))
+    other_columns = range(ensemble["first_embedded"])
+    embeddings = range(ensemble["first_fine_tuned"], ensemble["inputs"])
+    return [*other_columns, *embeddings]
 
 
 class TreesMember:

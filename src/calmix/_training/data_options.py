@@ -156,8 +156,8 @@ class DataOptions(ReadOptions):
     freeze: Annotated[
         bool | None,
         SWITCH_FLAG,
-        "Whether to freeze a pretrained image model and train only a head, instead of "
-        "fine-tuning it.",
+        "Whether to freeze a pretrained image model or text encoder and train only heads, instead "
+        "of fine-tuning it.",
     ] = None
     size: Annotated[int | None, COUNT_FLAG, "The longer side of scaled images, in pixels."] = None
     augment: Annotated[
@@ -215,6 +215,11 @@ class DataOptions(ReadOptions):
     def optimizer_settings(self) -> dict[str, float | None]:
         """The learning rate and the batch size by name, each None unless the user set it."""
         return {"learning_rate": self.learning_rate, "batch_size": self.batch_size}
+
+    @property
+    def asks_to_fine_tune(self) -> bool:
+        """Whether the user turned `freeze` off, or set an option that only fine-tuning has."""
+        return self.freeze is False or any(self.optimizer_settings.values())
 
     @property
     def data_path(self) -> Path | None:

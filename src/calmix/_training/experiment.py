@@ -207,8 +207,9 @@ class Experiment:
         postprocessor, _ = fit_postprocessor(
             learner.task, held_out, calibrator, trained.outlier_data
         )
+        encoder = trained.encoder or self.prepared.encoder
         return FittedModel(
-            predictor=Predictor(self.prepared.encoder, trained.scorer, postprocessor),
+            predictor=Predictor(encoder, trained.scorer, postprocessor),
             held_out=held_out,
             setup=self.setup,
             training=trained.summary,
@@ -242,7 +243,9 @@ class Experiment:
         """
         test = self.prepared.test
         assert test is not None
+        assert self.datasets.test is not None
         predictor = model.predictor
+        test = self.data.kind.add_trained_features(test, self.datasets.test, predictor.encoder)
         uncalibrated = predict_uncalibrated(predictor, [test.features], **test.metadata())
         calibrated = predictor.postprocessor.calibrate(uncalibrated)
 

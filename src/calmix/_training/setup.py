@@ -14,21 +14,28 @@ from calmix._models.tasks.base import Task
 
 if TYPE_CHECKING:
     from calmix._training.learners.pixels.base_recipe import ImageRecipe
+    from calmix._training.learners.texts.plan import FineTuningPlan
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextEncoderSetup:
-    """The frozen model that embeds a table's texts.
+    """The pretrained model that embeds a table's texts, and whether it is fine-tuned.
 
     Attributes:
         name: The model's name.
         max_tokens: The length at which a text is cut.
         chosen_for_language: Whether calmix chose it because many texts are not English.
+        fine_tuning: How it is fine-tuned, or None if it stays frozen.
+        frozen_by_default: Whether it stays frozen although the user did not ask for that.
+        skipped_seconds: The time that fine-tuning would take, if that is why it stays frozen.
     """
 
     name: str
     max_tokens: int
     chosen_for_language: bool
+    fine_tuning: "FineTuningPlan | None" = None
+    frozen_by_default: bool = False
+    skipped_seconds: float | None = None
 
 
 @dataclass(frozen=True)

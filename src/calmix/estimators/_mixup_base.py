@@ -123,6 +123,7 @@ class MixupEstimator(BaseEstimator):  # type: ignore[misc]
             epochs=self.epochs,
             calibrator=self.calibrator,
             text_model=self.text_model,
+            freeze=True,  # An estimator is fitted many times in a search, which must stay quick.
         )
 
     def _train(self, task: Task, dataset: Dataset, request: TrainingRequest) -> FittedModel:

@@ -15,6 +15,7 @@ _TITLES = {
     ("mlp", "large"): "larger MLP",
     ("mlp", "hidden"): "MLP head",
     ("mlp", "linear"): "linear head",
+    ("mlp", "fine-tuned"): "fine-tuned encoder",
     ("trees", "trees"): "boosted trees",
     ("trees", "log-trees"): "boosted trees on the log scale",
 }

@@ -14,7 +14,7 @@ from calmix._models.tables.columns import Category, Date, Number, Text
 from calmix._models.tables.encoder import TableEncoder
 from calmix._training.evaluation import Evaluation, FittedModel
 from calmix._training.setup import ImageSetup, TextEncoderSetup, TrainingSetup
-from calmix._utils.messages import option, quote, quote_all
+from calmix._utils.messages import option, plural, quote, quote_all
 from calmix._utils.notes import Note
 from calmix.report._audit import Report
 from calmix.report._calibrator import describe_calibrator, describe_task
@@ -85,7 +85,7 @@ def describe_setup(setup: TrainingSetup) -> dict[str, str]:
     if isinstance(encoder, TableEncoder):
         description |= _describe_columns(encoder)
     if isinstance(details, TextEncoderSetup):
-        description["Encoder"] = _describe_text_encoder(details)
+        description |= _describe_text_encoder(details)
     if isinstance(encoder, ImageEncoder) and isinstance(details, ImageSetup):
         description |= _describe_images(encoder, details)
 
@@ -139,11 +139,40 @@ def _describe_columns(encoder: TableEncoder) -> dict[str, str]:
     return description
 
 
-def _describe_text_encoder(text_setup: TextEncoderSetup) -> str:
-    text = f"{text_setup.name}, frozen, on up to {text_setup.max_tokens:,} tokens"
+def _describe_text_encoder(text_setup: TextEncoderSetup) -> dict[str, str]:
+    """Name the text encoder, and say how it is fine-tuned or why it is not."""
+    plan = text_setup.fine_tuning
+    state = "frozen" if plan is None else "frozen and fine-tuned"
+    encoder = f"{text_setup.name}, {state}, on up to {text_setup.max_tokens:,} tokens"
     if text_setup.chosen_for_language:
-        text += ", as many texts are not English"
-    return text
+        encoder += ", as many texts are not English"
+    description = {"Encoder": encoder}
+
+    if plan is not None:
+        copies = "the encoder" if plan.n_copies == 1 else f"{plan.n_copies} copies of the encoder"
+        description["Plan"] = (
+            f"fine-tune {copies} for {plural(plan.epochs, 'epoch')}, in batches of "
+            f"{plan.batch_size:,} at a learning rate of {plan.learning_rate:.2g}, which takes "
+            f"{_describe_duration(plan.seconds)} ({option('freeze', True)} skips this). Keep the "
+            "frozen model, the fine-tuned one or both, by validation NLL"
+        )
+    elif text_setup.frozen_by_default:
+        if text_setup.skipped_seconds is None:
+            reason = "as many models are trained"
+        else:
+            reason = f"which would take {_describe_duration(text_setup.skipped_seconds)} here"
+        description["Plan"] = f"no fine-tuning, {reason} ({option('freeze', False)} fine-tunes)"
+    return description
+
+
+def _describe_duration(seconds: float) -> str:
+    """Round an estimated time, as in "about 3 minutes"."""
+    minutes = round(seconds / 60)
+    if minutes < 1:
+        return "under a minute"
+    if minutes < 120:
+        return f"about {plural(minutes, 'minute')}"
+    return f"about {plural(round(minutes / 60), 'hour')}"
 
 
 def _describe_images(encoder: ImageEncoder, image_setup: ImageSetup) -> dict[str, str]:

@@ -49,6 +49,9 @@ def train_command(options: "TuneOptions", fixed_settings: Json, result: TuningRe
         }
 
     words = ["calmix", "train", path_argument(options.data), *_data_flags(options)]
+    is_frozen_by_default = options.freeze is None and not options.asks_to_fine_tune
+    if options.text and is_frozen_by_default:  # `train` would fine-tune, and the trials did not.
+        words.append(as_flag("freeze", True))
     words += ["--method", method["name"]]
     for setting in setting_words({**fixed_settings, **result.best.settings}):
         words += ["--set", setting]

@@ -42,6 +42,16 @@ def device_title(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
+def gains_from_bf16(device_type: str) -> bool:
+    """Return whether the device computes in bfloat16 natively, rather than by emulation."""
+    if device_type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device_type != "cpu":
+        return False
+    # torch has no public way to ask a CPU.
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()  # noqa: SLF001
+
+
 def image_layout(device: torch.device) -> torch.memory_format:
     """Return the memory layout for images and convolution weights.
 

@@ -11,14 +11,29 @@ padding, to (B, D).
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from calmix._utils.arrays import Array
 from calmix._utils.validation import lookup
 
 # The token id that fills a batch after the end of a shorter text. No tokenizer uses it, so the ids
 # alone give the attention mask.
 PADDING_ID = -1
+
+
+def pad_token_ids(token_ids: Sequence[Array]) -> Array:
+    """Return the token ids of several texts as one batch (B, T), padded with -1."""
+    padded = np.full((len(token_ids), max(map(len, token_ids))), PADDING_ID)
+    for row, ids in zip(padded, token_ids, strict=True):
+        row[: len(ids)] = ids
+    return padded
+
+
+def encoder_of(model: Any) -> Any:
+    """Return the encoder of an encoder-decoder model of transformers, or any other model whole."""
+    return model.get_encoder() if model.config.is_encoder_decoder else model
 
 
 class PooledEncoder(nn.Module):
@@ -35,7 +50,7 @@ class PooledEncoder(nn.Module):
         self, model: Any, poolings: Sequence[str], pad_token_id: int, normalize: bool
     ) -> None:
         super().__init__()
-        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
+        self.model = encoder_of(model)
         self._poolings = [lookup("pooling", name, _POOLINGS) for name in poolings]
         self._pad_token_id = pad_token_id
         self._normalize = normalize

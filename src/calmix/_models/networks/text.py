@@ -1,4 +1,4 @@
-"""Embed texts with a pretrained transformer whose weights stay fixed.
+"""Embed texts with a pretrained transformer.
 
 This turns each text in a table's column into one vector, which then serves as features:
 
@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from calmix._models.networks.devices import best_device, without_tf32
-from calmix._models.networks.pooling import PADDING_ID, PooledEncoder
+from calmix._models.networks.pooling import PooledEncoder, encoder_of, pad_token_ids
 from calmix._models.networks.pretrained import (
     explain_load_errors,
     load_model,
@@ -55,7 +55,7 @@ class TokenBatch(NamedTuple):
 
 
 class TextEmbedder:
-    """A tokenizer and a frozen encoder.
+    """A tokenizer and an encoder, whose weights never change. Fine-tuning trains a copy.
 
     Attributes:
         architecture: The encoder's "name", its "config" for transformers, and the keys of
@@ -120,22 +120,37 @@ class TextEmbedder:
             weights["tokenizer"] = np.frombuffer(tokenizer_json.encode(), np.uint8)
             return cls(architecture, weights)
 
+    def with_network(self, network: PooledEncoder) -> "TextEmbedder":
+        """Return an embedder with the weights of a fine-tuned copy of this one's `network`."""
+        model = restore_model(
+            self.architecture["config"], strip_prefix("model", self.weights), "text"
+        )
+        encoder_of(model).load_state_dict(network.model.state_dict())
+        weights = self.weights | add_prefix("model", model_weights(model, "text"))
+        return TextEmbedder(self.architecture, weights)
+
+    def weights_changed_from(self, original: "TextEmbedder") -> Tensors:
+        """Return the weights that fine-tuning has changed. The others need not be saved twice."""
+        return {
+            name: array
+            for name, array in self.weights.items()
+            if not np.array_equal(array, original.weights.get(name, ()))
+        }
+
     def batches(self, texts: Sequence[str]) -> Iterator[TokenBatch]:
         """Yield tokenized texts from the longest down, so that they need little padding."""
-        token_ids, was_truncated = self._tokenize(texts)
+        token_ids, was_truncated = self.tokenize(texts)
         longest_first = np.argsort([-len(ids) for ids in token_ids], kind="stable")
         start = 0
         while start < len(longest_first):
             max_length = len(token_ids[longest_first[start]])
             batch_size = max(1, _BATCH_TOKENS // max_length)
             positions = longest_first[start : start + batch_size]
-            padded = np.full((len(positions), max_length), PADDING_ID)
-            for row, position in zip(padded, positions, strict=True):
-                row[: len(token_ids[position])] = token_ids[position]
+            padded = pad_token_ids([token_ids[position] for position in positions])
             yield TokenBatch(positions, padded, was_truncated[positions])
             start += len(positions)
 
-    def _tokenize(self, texts: Sequence[str]) -> tuple[list[Array], Array]:
+    def tokenize(self, texts: Sequence[str]) -> tuple[list[Array], Array]:
         """Return each text's token ids, and whether it was truncated."""
         max_characters = _MAX_TOKEN_CHARACTERS * self._max_tokens
         token_ids = []

@@ -205,7 +205,7 @@ class Text:
         embed: The encoder. It is saved separately, because all text columns share it.
     """
 
-    kind: ClassVar[ColumnKind] = ColumnKind.TEXT
+    kind: ClassVar[str] = ColumnKind.TEXT
     name: str
     mean: list[float]
     std: list[float]
@@ -218,16 +218,41 @@ class Text:
 
     def read(self, table: Table, column: str) -> Array:
         """Return the features, (rows, width)."""
-        embeddings = embed_column(table, column, self.embed)
+        return self.standardise(embed_column(table, column, self.embed))
+
+    def standardise(self, embeddings: Array) -> Array:
+        """Return the features for these embeddings."""
         return (embeddings - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
 
 
-def embed_column(table: Table, column: str, embed: Embed) -> Array:
-    """Return each row's embedding, and warn of truncated texts. A missing text counts as empty."""
-    # Each distinct text is embedded once. A row's code is the index of its text.
+@dataclass(frozen=True)
+class FineTunedText(Text):
+    """A column of free text, as the fine-tuned encoder embeds it.
+
+    Such a column has two encodings in the schema: a `Text`, and this one. Both have the same `mean`
+    and `std`, which are those of the frozen encoder's embeddings.
+    """
+
+    kind: ClassVar[str] = "fine_tuned_text"
+
+    def read(self, table: Table, column: str) -> Array:
+        """Return the features, (rows, width). The column's `Text` warns of truncated texts."""
+        codes, texts = distinct_texts(table, column)
+        embeddings, _ = self.embed(texts)
+        return self.standardise(embeddings[codes])
+
+
+def distinct_texts(table: Table, column: str) -> tuple[Array, Sequence[str]]:
+    """Return the index of each row's text, and the distinct texts. A missing text is empty."""
     codes, texts = table.text(column)
     if codes.min() < 0:
         texts = [*texts, ""]  # The code of a missing value, -1, selects this last text.
+    return codes, texts
+
+
+def embed_column(table: Table, column: str, embed: Embed) -> Array:
+    """Return each row's embedding, and warn of truncated texts."""
+    codes, texts = distinct_texts(table, column)
     embeddings, was_truncated = embed(texts)
     truncated_rows = np.flatnonzero(was_truncated[codes])
     if len(truncated_rows):
@@ -241,9 +266,10 @@ def embed_column(table: Table, column: str, embed: Embed) -> Array:
     return embeddings[codes]
 
 
-# Any encoding of a column. A `Date` is a `Number`.
+# Any encoding of a column. A `Date` is a `Number`, and a `FineTunedText` is a `Text`.
 Column: TypeAlias = Number | Category | TargetEncoding | Text
 # The class of each encoding, by its name in a saved run.
 ENCODINGS: dict[str, type[Column]] = {
-    encoding.kind: encoding for encoding in (Number, Date, Category, TargetEncoding, Text)
+    encoding.kind: encoding
+    for encoding in (Number, Date, Category, TargetEncoding, Text, FineTunedText)
 }

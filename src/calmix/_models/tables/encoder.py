@@ -7,7 +7,7 @@ clear difference between the new rows and the training rows. A *run* is a saved 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,7 +19,7 @@ from calmix._io.tables.table import Table
 from calmix._models.drift import warn_of_drift
 from calmix._models.encoder import Encoder, Input
 from calmix._models.options import PredictOptions
-from calmix._models.tables.columns import Number
+from calmix._models.tables.columns import FineTunedText, Number, Text
 from calmix._models.tables.drift import Profile
 from calmix._models.tables.schema import ColumnValues, Schema
 from calmix._models.tables.texts import embed_texts
@@ -46,6 +46,8 @@ class TableEncoder(Encoder):
             column names). Otherwise it is None.
         profile: A summary of the training rows. Some older runs have none.
         embedder: The frozen encoder of the text columns, if there are any.
+        fine_tuned_embedder: Its fine-tuned copy, if the model uses one. The frozen encoder is then
+            kept too, because outliers are detected in its embeddings.
     """
 
     kind = "table"  # The name under which a run saves this class.
@@ -55,6 +57,17 @@ class TableEncoder(Encoder):
     array_columns: int | None = None
     profile: Profile | None = None
     embedder: "TextEmbedder | None" = None
+    fine_tuned_embedder: "TextEmbedder | None" = None
+
+    def with_fine_tuned(self, embedder: "TextEmbedder") -> Self:
+        """Return an encoder that appends a fine-tuned model's embeddings to these features."""
+        embed = partial(embed_texts, embedder)
+        fine_tuned = [
+            FineTunedText(text.name, text.mean, text.std, embed)
+            for text in self.schema.of_kind(Text)
+        ]
+        schema = replace(self.schema, columns=[*self.schema.columns, *fine_tuned])
+        return replace(self, schema=schema, fine_tuned_embedder=embedder)
 
     def read(self, data: Any, options: PredictOptions, task: Task) -> Input:
         """Read the rows as a table. A bare array's columns are named as they were in training."""
@@ -128,6 +141,9 @@ class TableEncoder(Encoder):
             tensors |= add_prefix("profile", self.profile.to_tensors())
         if self.embedder:
             tensors |= add_prefix("text_encoder", self.embedder.weights)
+        if self.embedder and self.fine_tuned_embedder:
+            changed = self.fine_tuned_embedder.weights_changed_from(self.embedder)
+            tensors |= add_prefix("fine_tuned_text_encoder", changed)
         return saved, tensors
 
     @classmethod
@@ -135,12 +151,20 @@ class TableEncoder(Encoder):
         """Rebuild an encoder from `dump`."""
         embedder = None
         embed = None
+        fine_tuned_embedder = None
+        embed_fine_tuned = None
         if saved["text_encoder"]:
             from calmix._models.networks.text import TextEmbedder  # This imports torch.
 
             embedder = TextEmbedder(saved["text_encoder"], strip_prefix("text_encoder", tensors))
             embed = partial(embed_texts, embedder)
-        schema = Schema.from_json(saved["schema"], embed)
+            if any(column["kind"] == FineTunedText.kind for column in saved["schema"]["columns"]):
+                changed = strip_prefix("fine_tuned_text_encoder", tensors)
+                fine_tuned_embedder = TextEmbedder(
+                    embedder.architecture, embedder.weights | changed
+                )
+                embed_fine_tuned = partial(embed_texts, fine_tuned_embedder)
+        schema = Schema.from_json(saved["schema"], embed, embed_fine_tuned)
         profile_tensors = strip_prefix("profile", tensors)
         return cls(
             schema=schema,
@@ -148,6 +172,7 @@ class TableEncoder(Encoder):
             na=tuple(saved["na"]),
             profile=Profile.from_tensors(schema, profile_tensors) if profile_tensors else None,
             embedder=embedder,
+            fine_tuned_embedder=fine_tuned_embedder,
         )
 
 

@@ -26,6 +26,7 @@ from calmix._models.tables.columns import (
     Column,
     Date,
     Embed,
+    FineTunedText,
     Number,
     TargetEncoding,
     Text,
@@ -186,14 +187,18 @@ class Schema:
         return {"columns": columns, "left_out": self.left_out, "styles": self.styles}
 
     @classmethod
-    def from_json(cls, saved: Json, embed: Embed | None = None) -> Self:
-        """Rebuild a schema from `to_json`, with `embed` as the encoder of its text columns."""
+    def from_json(
+        cls, saved: Json, embed: Embed | None = None, embed_fine_tuned: Embed | None = None
+    ) -> Self:
+        """Rebuild a schema from `to_json`, with the frozen and the fine-tuned text encoder."""
         columns = []
         for saved_column in saved["columns"]:
             arguments = dict(saved_column)
             encoding = lookup("kind of column", arguments.pop("kind"), ENCODINGS)
             if encoding is Text:
                 arguments["embed"] = embed
+            elif encoding is FineTunedText:
+                arguments["embed"] = embed_fine_tuned
             columns.append(encoding(**arguments))
         return cls(columns, saved["left_out"], saved["styles"])
 

@@ -1,4 +1,4 @@
-"""Embedding the texts of a table's column with a frozen (pretrained, and never updated) encoder.
+"""Embedding the texts of a table's column with a pretrained encoder, frozen or fine-tuned.
 
 The encoder tokenizes the texts and groups them by length, so that batches need little padding.
 `embed_texts` runs those batches, and returns the embeddings in the texts' original order. The

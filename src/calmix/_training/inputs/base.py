@@ -151,6 +151,13 @@ class InputKind(ABC):
     def prepare(self, loaded: LoadedData, sets: Datasets) -> PreparedSplit:
         """Fit the encoder on the training rows, encode all the rows, and choose the learner."""
 
+    def add_trained_features(self, encoded: Dataset, raw: Dataset, encoder: Encoder) -> Dataset:
+        """Complete rows that `prepare` encoded with any features that training added to `encoder`.
+
+        `raw` holds the same rows before encoding.
+        """
+        return encoded
+
     def diagnose(self, tested: TestedModel) -> Diagnostics | None:
         """Compute any results that are specific to this kind, such as the importance of columns."""
         return None

@@ -76,7 +76,7 @@ class TrainingRequest:
             spelled.append(option("model"))
         if options.augment not in (None, "none"):
             spelled.append(option("augment"))
-        if options.freeze is not None:
+        if options.freeze is not None and not options.text:
             spelled.append(option("freeze", options.freeze))
         return spelled
 

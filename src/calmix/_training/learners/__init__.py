@@ -2,6 +2,7 @@
 
 - `vectors` trains a cross-validated ensemble of MLPs and boosted trees, on a table's columns or on
   embeddings of texts or images.
+- `texts` fine-tunes a text encoder, and combines it with that ensemble.
 - `pixels` trains one network on images.
 
 `base.py` defines their interface. They return dataclasses, and know nothing of files or reports.

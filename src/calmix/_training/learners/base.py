@@ -1,8 +1,8 @@
 """The interface of a learner, which trains a model on data that are already split and encoded.
 
-There are two: `VectorLearner` for tables and embeddings, and `PixelLearner` for images. The caller
-passes `Learner.fit` a `Method`, which is mixup or one of its variants, and gets back a
-`TrainingResult`. It then calibrates that model and reports on it.
+There are three: `VectorLearner` for tables and embeddings, `FineTuningLearner` for texts, and
+`PixelLearner` for images. The caller passes `Learner.fit` a `Method`, which is mixup or one of its
+variants, and gets back a `TrainingResult`. It then calibrates that model and reports on it.
 """
 
 from abc import ABC, abstractmethod
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from calmix._data.dataset import Dataset, Datasets
+from calmix._models.encoder import Encoder
 from calmix._models.networks.devices import best_device
 from calmix._models.outliers import TrainedModel
 from calmix._models.scorer import Scorer
@@ -59,6 +60,7 @@ class TrainingResult(NamedTuple):
     calibration_set: Dataset  # the calibration set, with the model's outputs as its `features`
     outlier_data: TrainedModel  # embeddings for the outlier detector, and facts for the calibrator
     summary: TrainingSummary  # for the report
+    encoder: Encoder | None = None  # replaces the prepared encoder, if training has extended it
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,16 +28,16 @@ from calmix._training.data_options import DataOptions
 from calmix._training.inputs.base import LoadedData, PreparedSplit
 from calmix._training.inputs.tables.encodings import fit_schema, number_styles
 from calmix._training.inputs.tables.features import FeatureColumns, feature_columns_of
+from calmix._training.inputs.tables.fine_tuning import freeze_or_fine_tune
 from calmix._training.inputs.tables.fitting import TrainingRows
 from calmix._training.inputs.tables.profile import fit_profile
 from calmix._training.inputs.tables.target_encoding import cross_fit_target_encodings
-from calmix._training.inputs.tables.texts import MULTILINGUAL_MODEL, TextColumns
-from calmix._training.setup import TextEncoderSetup
+from calmix._training.inputs.tables.texts import TextColumns
 from calmix._utils.arrays import Array
 from calmix._utils.notes import suppress_warnings
 
 if TYPE_CHECKING:
-    from calmix._training.learners.base import Learner
+    from calmix._training.learners.vectors.learner import VectorLearner
 
 # Whether a feature has more than two values is judged from this many rows, to save time.
 _ROWS_CHECKED_FOR_BINARY = 2000
@@ -77,8 +77,10 @@ def prepare_table(loaded: LoadedData, sets: Datasets) -> PreparedSplit:
     encoded_sets = Datasets(train, sets.folds, validation, test=None)
     learner = _build_learner(loaded, encoded_sets, schema, columns.texts)
     encoder = _build_encoder(schema, columns, parsed, training.positions, request.options)
-    details = _text_encoder_setup(columns.texts) if columns.texts else None
-    return PreparedSplit(encoder, learner, test, covariates=covariates, details=details)
+    if columns.texts is None:
+        return PreparedSplit(encoder, learner, test, covariates=covariates)
+    text_learner, details = freeze_or_fine_tune(request, columns.texts, encoder, learner)
+    return PreparedSplit(encoder, text_learner, test, covariates=covariates, details=details)
 
 
 def _encode_test_set(
@@ -123,7 +125,7 @@ def _encode(schema: Schema, parsed: ColumnValues, rows: Dataset) -> Dataset:
 
 def _build_learner(
     loaded: LoadedData, encoded_sets: Datasets, schema: Schema, texts: TextColumns | None
-) -> "Learner":
+) -> "VectorLearner":
     """Build the object that will train the model. With text, it trains networks only."""
     # This imports torch, which is slow, so it waits until the input has passed its checks.
     from calmix._training.learners.vectors.learner import VectorLearner
@@ -179,15 +181,4 @@ def _build_encoder(
         na=tuple(options.na),
         profile=fit_profile(schema, columns.table, parsed, train_positions),
         embedder=embedder,
-    )
-
-
-def _text_encoder_setup(texts: TextColumns) -> TextEncoderSetup:
-    """Describe the language model that embeds the text columns, for the report."""
-    architecture = texts.embedder.architecture
-    is_multilingual = architecture["name"] == MULTILINGUAL_MODEL
-    return TextEncoderSetup(
-        name=architecture["name"],
-        max_tokens=architecture["tokens"],
-        chosen_for_language=is_multilingual and not texts.options.text_model,
     )

@@ -112,12 +112,21 @@ def _refuse_image_options(request: TrainingRequest, table: Table) -> None:
     )
     if refused[0] == option("model"):
         message += f" A table's models are {quote_all(['auto', *MEMBERS])}."
+    if refused[0] == option("freeze", request.options.freeze):
+        message += f" It also applies to a column of text, which {option('text')} names."
     raise CalmixError(message)
 
 
 def _refuse_optimizer_options(request: TrainingRequest, table: Table) -> None:
-    """Raise an error for a learning rate or a batch size, which a table's ensemble cannot take."""
-    if request.optimizer_options:
+    """Raise an error for a learning rate or a batch size, unless an encoder is fine-tuned."""
+    if not request.optimizer_options:
+        return
+    if request.options.text and request.options.freeze:
+        raise CalmixError(
+            f"{request.optimizer_options[0]} is for fine-tuning, and {option('freeze', True)} "
+            "keeps the text encoder as it is. Leave one of them out."
+        )
+    if not request.options.text:
         raise CalmixError(
             f"{request.optimizer_options[0]} is for a network that is fine-tuned, or trained on "
             f"images. {table.source} was read as a table, whose models each choose their own. "

@@ -1,7 +1,8 @@
 """Embedding a table's free-text columns with a frozen, pretrained language model.
 
-A user names such columns with the option `text`. The language model turns each text into a vector,
-and is not trained further. The vectors are standardised, and join the table's other features.
+A user names such columns with the option `text`. The language model turns each text into a vector.
+The vectors are standardised, and join the table's other features. `fine_tuning.py` decides whether
+a copy of the model is also trained.
 
 Embedding is slow, so there are two caches: one in memory, which every split of the rows shares, and
 one in the output folder, which outlasts an interrupted run.
@@ -94,6 +95,12 @@ class TextColumns:
         for name, sample in samples.items():
             _warn_of_unknown_tokens(name, embedder.unknown_token_fraction(sample))
         return embedder
+
+    @property
+    def is_chosen_for_language(self) -> bool:
+        """Whether calmix chose the multilingual model, because many texts are not English."""
+        is_multilingual = self.embedder.architecture["name"] == MULTILINGUAL_MODEL
+        return is_multilingual and not self.options.text_model
 
     def fit(self, train_positions: Array) -> list[Text]:
         """Return each column's encoding: its embedding, standardised by the training rows."""

@@ -13,7 +13,7 @@ from typing import Self, TypeVar
 import torch
 from torch import distributed
 
-from calmix._models.networks.devices import best_device
+from calmix._models.networks.devices import best_device, gains_from_bf16
 from calmix._utils.devices import ProcessLayout
 from calmix._utils.errors import CalmixError, needs_extra
 from calmix._utils.messages import plural
@@ -119,13 +119,3 @@ def _check_devices(layout: ProcessLayout, device_type: str) -> None:
         )
     if device_type == "mps" and layout.size > 1:
         raise CalmixError("An mps device cannot train together with other nodes. Ask for one node.")
-
-
-def gains_from_bf16(device_type: str) -> bool:
-    """Return whether the device computes in bfloat16 natively, rather than by emulation."""
-    if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    if device_type != "cpu":
-        return False
-    # torch has no public way to ask a CPU.
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()  # noqa: SLF001

@@ -32,12 +32,13 @@ class HeldOut:
     """The rows that decide early stopping, the ensemble's weights and calibration.
 
     Usually they are training rows, each scored by the one fold model that did not learn from it.
-    If the data have a validation set, as after a split in time, all fold models score that.
+    If the data have a validation set, as after a split in time, all fold models score that. The
+    rows that a single fine-tuned text encoder leaves out count as a validation set too.
     """
 
     rows: Dataset
     folds: Array | None  # each row's fold; None for a validation set
-    train_indices: Array  # each row's place among the training rows; empty for a validation set
+    train_indices: Array  # each row's place among the training rows; empty if it is none of them
 
     @classmethod
     def choose(cls, data: Datasets, n_outputs: int, fewest_folds: bool = False) -> Self:
@@ -77,6 +78,7 @@ class Candidate(History, ABC):
     # Whether it predicts a standard deviation (std) in a regression. If not, its log std is 0.
     predicts_std: ClassVar[bool] = False
     has_hidden_layer: ClassVar[bool] = False  # whether it has a hidden layer to detect outliers in
+    is_fine_tuned: ClassVar[bool] = False  # whether it reads a fine-tuned encoder's embeddings
 
     seed: tuple[int, ...] = (0,)  # the run's seed, and any index that tells candidates apart
     outputs: Array = field(default_factory=lambda: np.empty(0))  # held-out, at the best epoch
@@ -126,6 +128,6 @@ class NetworkCandidate(Candidate):
     def saved(self) -> tuple[Json, Tensors]:
         return asdict(self.recipe.architecture), self.best_parameters
 
-    def outputs_by_fold(self, x: Array, fold_count: int) -> Array:
+    def outputs_by_fold(self, x: Array, fold_count: int) -> Array | None:
         outputs, _ = MLPMember(*self.saved(), np.float32).by_fold(x)
         return outputs

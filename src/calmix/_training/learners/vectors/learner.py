@@ -44,7 +44,7 @@ TRAINERS: dict[str, Callable[[EnsembleSearch], None]] = {
     "trees": train_trees,
 }
 
-# `_sharpening` measures the disagreement between the folds' models on this many rows.
+# `sharpening` measures the disagreement between the folds' models on this many rows.
 _DISAGREEMENT_ROWS = 1000
 
 
@@ -102,6 +102,10 @@ class VectorLearner(Learner):
         checkpoint: CheckpointStore | None = None,
     ) -> TrainingResult:
         """Train the candidates and return their best ensemble. `checkpoint` is not used."""
+        return self.result(self.search(method, seed, callback))
+
+    def search(self, method: Method | None, seed: int, callback: Callback) -> EnsembleSearch:
+        """Train the candidates, and select their best ensemble."""
         kinds = self._kinds_to_train(method)
         uses_trees = "trees" in kinds
         # Candidates are scored on the validation set if there is one, and otherwise out of fold. A
@@ -113,17 +117,22 @@ class VectorLearner(Learner):
         if method is None and "mlp" in kinds:
             # Whether mixup helps depends on the rest of the ensemble, so it is tried last.
             try_mixing(search)
+        return search
+
+    def result(self, search: EnsembleSearch) -> TrainingResult:
+        """Pack the best ensemble of a finished search, with what is needed to calibrate it."""
+        held_out = search.held_out
         ensemble = search.best
         assert ensemble is not None
 
         architecture, parameters = pack_ensemble(ensemble, self)
-        if uses_trees and self.task.has_std:
+        if "trees" in self._kinds_to_train(search.method) and self.task.has_std:
             ensemble = _correct_std(search, ensemble, architecture, parameters)
         scorer = EnsembleScorer(architecture, parameters)
 
         # Besides the detector's embeddings, this record carries what calibration needs to know.
         outlier_data = gather_outlier_data(self, scorer, held_out, ensemble.outputs)
-        outlier_data = outlier_data._replace(sharpening=self._sharpening(ensemble, held_out))
+        outlier_data = outlier_data._replace(sharpening=self.sharpening(search))
         return TrainingResult(
             scorer=scorer,
             # The calibrator's input: the held-out rows, with outputs in place of their features.
@@ -147,13 +156,16 @@ class VectorLearner(Learner):
             )
         return [self.model]
 
-    def _sharpening(self, ensemble: Ensemble, held_out: HeldOut) -> float:
+    def sharpening(self, search: EnsembleSearch) -> float:
         """Return the factor by which calibration should scale up the logits of new rows.
 
         The temperature is fitted to held-out rows, each of which a single fold's model predicts. A
         new row gets the mean of all those models, which is less noisy, and so would be left
         underconfident by that temperature. `sharpening.py` derives the factor.
         """
+        held_out = search.held_out
+        ensemble = search.best
+        assert ensemble is not None
         if held_out.folds is None or not self.task.classes:
             return 1.0
         x = self.data.train.features[:_DISAGREEMENT_ROWS]

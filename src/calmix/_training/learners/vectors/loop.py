@@ -14,7 +14,8 @@ A step has too little arithmetic to gain from bfloat16 or more processes, so nei
 
 import copy
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -55,7 +56,7 @@ class NetworkTrainer:
         self._held_out = held_out
         self._callback = callback
         self._device = learner.device
-        self._task_criterion = settings_for(learner.task).criterion
+        self._criterion = partial(mean_loss_of_models, settings_for(learner.task).criterion)
         self._data = FoldData(learner.data, learner.task, learner.n_folds, self._device)
         self._n_features = self._data.x.shape[1]
         self._n_outputs = learner.task.n_outputs
@@ -166,8 +167,11 @@ class NetworkTrainer:
         candidate.record_pairs(step.mix, x, keep_examples=False)
         return step.loss.item()
 
-    def _criterion(self, output: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
-        """Return each row's loss, averaged over the fold models that learn from it."""
-        # The first item is the models' mean output, for methods that read the prediction.
-        _, output_by_model = output  # (rows, active models, outputs)
-        return self._task_criterion(output_by_model, targets[:, None]).mean(dim=1)
+
+def mean_loss_of_models(
+    criterion: Callable[[Tensor, Tensor], Tensor], output: tuple[Tensor, Tensor], targets: Tensor
+) -> Tensor:
+    """Return each row's loss, averaged over the models of a `FoldMLP` that learn from it."""
+    # The first item is the models' mean output, for methods that read the prediction.
+    _, output_by_model = output  # (rows, active models, outputs)
+    return criterion(output_by_model, targets[:, None]).mean(dim=1)

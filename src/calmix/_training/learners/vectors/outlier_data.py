@@ -52,35 +52,49 @@ def gather_outlier_data(
     """
     data = learner.data
     n_rows = len(data.train) + len(data.validation or ())
-    has_many_classes = learner.task.n_outputs >= _MIN_CLASSES_FOR_CONFIDENCE
-    uses_confidence = learner.has_text_backbone and has_many_classes
-
-    if learner.backbone and scored.folds is not None:
-        # A frozen backbone was trained on none of the rows, so the same rows can be both reference
-        # and unseen. Given `folds`, the detector scores each fold against the other folds, so that
-        # no row is its own nearest neighbour.
-        indices = scored.rows.one_row_per_person()[:_MAX_REFERENCE_ROWS]
-        _, embeddings = scorer(scored.rows.features[indices])
-        return TrainedModel(
-            n_rows=n_rows,
-            reference_embeddings=embeddings,
-            held_out_embeddings=embeddings,
-            held_out_rows=scored.rows[indices],
-            unit_length=True,  # Embeddings are compared by their direction alone.
-            folds=scored.folds[indices],
-            logits=scored_outputs[indices] if uses_confidence else None,
-        )
+    if learner.backbone:
+        return _from_backbone(learner, scored, scored_outputs, n_rows)
 
     unseen_rows = _unseen_rows(data)
     _, reference_embeddings = scorer(_reference_features(data))
-    unseen_logits, unseen_embeddings = scorer(unseen_rows.features)
+    _, unseen_embeddings = scorer(unseen_rows.features)
     return TrainedModel(
         n_rows=n_rows,
         reference_embeddings=reference_embeddings,
         held_out_embeddings=unseen_embeddings,
         held_out_rows=unseen_rows,
         unit_length=scorer.unit_length,
-        logits=unseen_logits if uses_confidence else None,
+    )
+
+
+def _from_backbone(
+    learner: "VectorLearner", scored: HeldOut, scored_outputs: Array, n_rows: int
+) -> TrainedModel:
+    """Return the frozen backbone's embeddings, which are the last of the rows' features."""
+    if scored.folds is None:
+        stride = math.ceil(len(scored.rows) / _MAX_UNSEEN_ROWS)
+        unseen = np.arange(0, len(scored.rows), stride)
+        train = learner.data.train
+        not_scored = np.setdiff1d(train.one_row_per_person(), scored.train_indices)
+        reference_rows = train[not_scored[:_MAX_REFERENCE_ROWS]]
+    else:
+        # A frozen backbone was trained on none of the rows, so the same rows can be both reference
+        # and unseen. Given `folds`, the detector scores each fold against the other folds, so that
+        # no row is its own nearest neighbour.
+        unseen = scored.rows.one_row_per_person()[:_MAX_REFERENCE_ROWS]
+        reference_rows = scored.rows[unseen]
+
+    unseen_rows = scored.rows[unseen]
+    has_many_classes = learner.task.n_outputs >= _MIN_CLASSES_FOR_CONFIDENCE
+    uses_confidence = learner.has_text_backbone and has_many_classes
+    return TrainedModel(
+        n_rows=n_rows,
+        reference_embeddings=reference_rows.features[:, learner.first_embedded :],
+        held_out_embeddings=unseen_rows.features[:, learner.first_embedded :],
+        held_out_rows=unseen_rows,
+        unit_length=True,  # Embeddings are compared by their direction alone.
+        folds=None if scored.folds is None else scored.folds[unseen],
+        logits=scored_outputs[unseen] if uses_confidence else None,
     )
 
 

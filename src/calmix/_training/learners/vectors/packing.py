@@ -29,7 +29,10 @@ def pack_ensemble(ensemble: Ensemble, learner: "VectorLearner") -> tuple[Json, T
     for index, member in enumerate(members):
         settings, member_parameters = member.saved()
         weight = ensemble.weight_of(member)
-        member_descriptions.append({"kind": member.kind, "share": weight, "settings": settings})
+        description = {"kind": member.kind, "share": weight, "settings": settings}
+        if member.is_fine_tuned:
+            description["fine_tuned"] = True
+        member_descriptions.append(description)
         parameters |= add_prefix(f"members.{index}", member_parameters)
 
     n_features = learner.data.train.features.shape[1]
@@ -38,6 +41,10 @@ def pack_ensemble(ensemble: Ensemble, learner: "VectorLearner") -> tuple[Json, T
         "outputs": learner.task.n_outputs,
         "members": member_descriptions,
     }
+    if any(member.is_fine_tuned for member in members):
+        # The fine-tuned encoder's embeddings follow the frozen encoder's, and are as wide.
+        architecture["first_fine_tuned"] = n_features
+        architecture["inputs"] += n_features - learner.first_embedded
     if learner.task.has_std:
         # A regression has two outputs, the mean and the log standard deviation (std). The scorer
         # takes the weighted sum of each over the members, and divides it by its divisor. Trees
