@@ -81,7 +81,7 @@ def run_setfit(train: pd.DataFrame, test: pd.DataFrame, seed: int) -> dict[str, 
 
     temperature = Temperature().fit(predict(calibration), calibration["label"])
     probs = temperature.predict_proba(predict(test))
-    metrics = calmix.audit(probs=probs, y=classes.get_indexer(test["label"])).to_dict()["metrics"]
+    metrics = calmix.audit(classes.get_indexer(test["label"]), probs).to_dict()["metrics"]
     return {name: metrics[name]["value"] for name in ("accuracy", "nll", "ece")}
 
 
