@@ -5,9 +5,9 @@ in all the rows, in ranges of the predictions, in the user's groups, and in *seg
 are defined by features, such as "age is at least 70". Each error is compared with a tolerance, the
 largest error that the user accepts. This gives two lists:
 
-- Findings: errors that are statistically significant. A finding is *material* unless it is shown
-  to be within the tolerances, such as a gap of 0.05. It is *slight* if it is shown to be within a
-  stricter, fixed limit: a gap of 0.02.
+- Findings: errors that are statistically significant. A finding is *material* unless it is shown to
+  be within the tolerances, such as 0.05 for the gap between a predicted and an observed rate. If
+  that gap is shown to be under 0.02, the report also calls it *slight*.
 - Open questions: confidence intervals that are too wide to rule out an error beyond a tolerance.
 
 The status is "miscalibrated", "overconfident" or "underconfident" if there is a finding. Otherwise
@@ -67,13 +67,13 @@ class Verdict:
         positive_class: The name of the positive class, if the model is a binary risk.
         predicted_rate: How often the model expects its event (see the table above) to occur.
         observed_rate: How often that event occurred, with a 95% confidence interval.
-        findings: The calibration errors, the most severe first.
+        findings: The calibration errors: the material ones first, and then by severity.
         skill: A finding that the predictions are no better than a constant, or suspiciously good.
         open_questions: The errors beyond the tolerances that are not ruled out.
-        tolerance_in_standard_errors: The tolerance divided by the standard error, for each
-            confidence interval that must lie within the tolerances. It determines `rows_needed`.
-        tail_question: What is not ruled out in the lowest or highest tenth of the probabilities.
-            It does not affect the status, since so few rows could seldom settle it.
+        tolerance_in_standard_errors: The input from which `rows_needed` was computed. A multi-label
+            audit pools it over its labels.
+        tail_question: An open question on the tenth of the rows with the lowest or the highest
+            probabilities. It does not affect the status, since so few rows could seldom settle it.
         segment_sensitivity: How large an error in a segment could have been missed.
         rows_needed: How many rows would settle the open questions. It is None if there are none,
             or if no number would.
@@ -207,12 +207,14 @@ def _predicted_rate(rows: Gaussians | TopLabels) -> float:
     if isinstance(rows, Gaussians):
         return rows.level
     if _is_binary_risk(rows):
-        return count_risk(rows).expected / len(rows)  # Any weights sum to the number of rows.
+        # Unlike `rows.average`, this also counts the rows whose outcome was censored.
+        return count_risk(rows).expected / len(rows)
     return rows.average(rows.confidence)
 
 
 def _observed_rate(rows: Gaussians | TopLabels) -> Interval:
     """Estimate the coverage, the event rate of a binary risk, or else the accuracy."""
+    # `forecasts` pairs each row's predicted probability of the event with whether it occurred.
     if isinstance(rows, Gaussians):
         forecasts = coverage_events(rows)
     elif _is_binary_risk(rows):

@@ -1,7 +1,7 @@
 """The subsets of the rows in which an audit can locate a calibration error.
 
 A model can be calibrated overall, and still be wrong in some of its rows. A `Place` describes such
-rows, so that a report can name them. It is all the rows, or one of these:
+rows, so that a report can name them. It is all the rows, a range within a group, or one of these:
 
 - A range of the predictions: "where the predicted risk is 0.6 to 0.8".
 - A group, which is one value of a column that the user names: "in hospital B".
@@ -59,7 +59,7 @@ class LevelCondition:
 class RangeCondition:
     """The condition that a feature lies from `low` to `high`, inclusive.
 
-    An end that is None is open. A date's ends are in days since 1970.
+    None means no limit. A date's ends are in days since 1970.
     """
 
     column: str

@@ -2,10 +2,12 @@
 
 A classifier has a calibration curve for each class, and one for its confidence. class_sums.py sums
 the expected and observed events of one curve at a time, in bins of its probability. Here those sums
-are stacked into arrays of (groups, curves, bins). A group is, for example, a hospital.
+are stacked into one array of the shape (sums, groups, curves, bins). Its first axis has the total
+weight, the expected events, the observed events and so on. A group is, for example, a hospital.
 
 The result, `GroupedStats`, offers them in the two forms that an audit tests: the total of each
-curve, and a `RangeScan` of every range of consecutive bins.
+curve, and a `RangeScan` of every range of consecutive bins. Both keep the `tolerances`, which are
+the largest errors that do not matter, and the `test`, which turns sums into p-values.
 """
 
 from collections.abc import Sequence
@@ -38,8 +40,9 @@ def stack_group_sums(
 
     A column with only one group would repeat the tests of all rows, so it is left out.
     """
-    # The groups were summed in five coarse bins, the quintiles of the expected events.
     fine_bins = CurveBins.concatenate([curve.bins for curve in curves])
+    # A group has fewer rows, so it was summed in only five bins, each with a fifth of the expected
+    # events. Merge the fine bins in the same way, to get the limits of those five.
     bins = fine_bins.coarsen(Partition.EVENT_QUINTILES)
     by_column = {}
     for column in curves[0].by_group_column:
@@ -53,7 +56,9 @@ def stack_group_sums(
 def _stack(
     sums_by_curve: list[Array], bins: CurveBins, tolerances: Tolerances, test: SignificanceTest
 ) -> GroupedStats[EventStats]:
-    """Stack arrays of (n_sums, groups, bins) into one of (n_sums, groups, curves, bins)."""
+    """Stack arrays of (sums, groups, bins) into one of (sums, groups, curves, bins)."""
     bin_stats = EventStats(np.stack(sums_by_curve, axis=2), tolerances)
     scan = RangeScan(bin_stats, bins, Axis.PROBABILITY, test)
-    return GroupedStats(whole_curves=bin_stats.merge(), scans=[scan])
+    totals_over_bins = bin_stats.merge()
+    # A regression has several scans. A classifier's ranges are only those of its probability.
+    return GroupedStats(whole_curves=totals_over_bins, scans=[scan])

@@ -54,38 +54,58 @@ def find_numeric_id(
 
     ids = []
     for name, values in columns:
-        rows = _rows_to_examine(values, is_counted)
-        if _behaves_like_id(values[rows], y[rows]):
+        if not _has_many_whole_numbers(values):
+            continue
+        is_examined = is_counted & _in_examined_range(values)
+        if _behaves_like_id(values[is_examined], y[is_examined]):
+            # The rows of one id form a *cluster*. A row without a value is a cluster of its own.
             codes = np.where(np.isnan(values), -1, dense_rank(values))
             ids.append(RepeatedId(name, with_own_clusters(codes)))
     return max(ids, key=lambda column: column.n_clusters, default=None)
 
 
-def _rows_to_examine(values: Array, is_counted: Array) -> Array:
-    """Return the indices of the rows to test, or of none if the numbers are not whole.
+def _sampling_stride(values: Array) -> int:
+    return max(1, len(values) // _EXAMINED_ROWS)
 
-    A long column is sampled by a range of values, which keeps each id's rows and its neighbours.
+
+def _distinct_in_sample(values: Array) -> Array:
+    sample = values[:: _sampling_stride(values)]
+    return np.unique(sample[~np.isnan(sample)])
+
+
+def _has_many_whole_numbers(values: Array) -> bool:
+    distinct = _distinct_in_sample(values)
+    return len(distinct) >= MANY_CLUSTERS and bool((distinct == np.floor(distinct)).all())
+
+
+def _in_examined_range(values: Array) -> Array:
+    """Mark the rows to test: all of a short column, or those with the middle values of a long one.
+
+    Unlike a random sample, a range of values keeps all the rows of an id, and its neighbours.
     """
-    stride = max(1, len(values) // _EXAMINED_ROWS)
-    sample = values[::stride]
-    sample = sample[~np.isnan(sample)]
-    if (sample != np.floor(sample)).any() or len(np.unique(sample)) < MANY_CLUSTERS:
-        return np.zeros(0, int)
+    fraction = 1 / _sampling_stride(values)
     # A placeholder such as 0 may fill most rows, so the range is chosen among the distinct values.
-    low, high = np.quantile(np.unique(sample), [0.5 - 0.5 / stride, 0.5 + 0.5 / stride])
-    return np.flatnonzero(is_counted & (values >= low) & (values <= high))
+    low, high = np.quantile(_distinct_in_sample(values), [0.5 - fraction / 2, 0.5 + fraction / 2])
+    return (values >= low) & (values <= high)
 
 
 def _behaves_like_id(values: Array, y: Array) -> bool:
     """Return whether some whole numbers pass the three tests."""
+    # `first_rows` and `counts` have an entry for each distinct number, in ascending order.
     _, first_rows, codes, counts = np.unique(
         values, return_index=True, return_inverse=True, return_counts=True
     )
-    is_repeated = (counts > 1) & (counts <= MAX_ROWS_PER_ID)
-    rows = is_repeated[codes]
-    if is_repeated.sum() < MANY_CLUSTERS or rows.mean() < _MIN_REPEATED_FRACTION:
+    # 1. Many numbers occur in a few rows each.
+    is_repeated_number = (counts > 1) & (counts <= MAX_ROWS_PER_ID)
+    is_repeated_row = is_repeated_number[codes]
+    if is_repeated_number.sum() < MANY_CLUSTERS or is_repeated_row.mean() < _MIN_REPEATED_FRACTION:
         return False
-    return follows_id(codes[rows], y[rows]) and _are_unordered(y[first_rows[is_repeated]])
+    # 2. The rows of one number share their label.
+    if not follows_id(codes[is_repeated_row], y[is_repeated_row]):
+        return False
+    # 3. Consecutive numbers do not.
+    labels_in_order_of_number = y[first_rows[is_repeated_number]]
+    return _are_unordered(labels_in_order_of_number)
 
 
 def _are_unordered(labels: Array) -> bool:

@@ -2,6 +2,15 @@
 
 Such a mistake would not fail by itself: a softmax of probabilities gives valid but wrong results.
 So a classifier's scores pass through `check_score_kind` before they are converted.
+
+One mistake needs the labels to be seen, so `check_log_odds` runs later, once those are read. It is
+that of passing one class's log-probability as its logit, or log-odds. A score x means exp(x) as a
+log-probability, and 1 / (1 + exp(-x)) as log-odds. The two readings part as x nears 0:
+
+    score x    as a log-probability    as log-odds
+    -3         0.05                    0.05
+    -1.4       0.25                    0.20
+    -0.1       0.90                    0.47
 """
 
 import numpy as np
@@ -16,12 +25,13 @@ from calmix._utils.mistaken_logits import check_not_probabilities
 from calmix._utils.notes import Doubt, warn_of_doubt
 
 # The constants of `check_log_odds` are rules of thumb.
-# How many standard errors make a sign in the labels clear by itself, and worth a warning.
+# Evidence of this many standard errors is enough by itself for an error...
 _CLEAR_Z_SCORE = 3
+# ...and this many for a warning.
 _POSSIBLE_Z_SCORE = 2
-# Negative log-odds seldom end just short of 0, above this value, as log-probabilities do.
+# The largest log-probability is usually above this. If log-odds are all negative, it seldom is.
 _MIN_SURE_SCORE = np.log(0.9)
-# Below this value, log-odds and a log-probability mean nearly the same: 0.2 and 0.25.
+# Only scores above this tell the two readings apart.
 _MIN_TELLING_SCORE = np.log(0.25)
 # A sure model's log-probabilities crowd into this range below 0...
 _NEAR_ZERO = 0.01
@@ -72,7 +82,7 @@ def check_log_odds(scores: Scores, is_event: Array, is_labelled: Array) -> None:
     if (
         reach_certainty
         or _crowd_below_zero(values)
-        or _exceeds_half(is_event[values > np.log(0.5)])
+        or _occur_too_often_for_log_odds(values, is_event)
     ):
         raise CalmixError(
             f"{observation} {advice} If they are log-odds x, pass 1 / (1 + exp(-x)) with "
@@ -91,22 +101,30 @@ def _crowd_below_zero(values: Array) -> bool:
     return bool(is_crowded and values.min() < _MIN_TELLING_SCORE)
 
 
-def _exceeds_half(is_event: Array) -> bool:
-    """Return whether the event clearly occurs in over half of these rows, by a sign test."""
-    return bool(2 * is_event.sum() - len(is_event) > _CLEAR_Z_SCORE * np.sqrt(len(is_event)))
+def _occur_too_often_for_log_odds(values: Array, is_event: Array) -> bool:
+    """Return whether the highest scores have an event rate that is clearly over a half.
+
+    Log-probabilities above log(0.5) predict such a rate, and negative log-odds never do.
+    """
+    outcomes = is_event[values > np.log(0.5)]
+    excess_events = outcomes.sum() - len(outcomes) / 2
+    standard_error = np.sqrt(len(outcomes)) / 2
+    return bool(excess_events > _CLEAR_Z_SCORE * standard_error)
 
 
 def _fit_better_as_logprobs(values: Array, is_event: Array) -> bool:
-    """Return whether that reading has a lower Brier score, where the readings differ."""
+    """Return whether that reading has a significantly lower Brier score, where the two differ."""
     is_telling = values > _MIN_TELLING_SCORE
     as_logprobs = np.exp(values[is_telling])
     as_log_odds = as_logprobs / (1 + as_logprobs)
     outcomes = is_event[is_telling]
     gains = (outcomes - as_log_odds) ** 2 - (outcomes - as_logprobs) ** 2
-    return bool(gains.sum() > _POSSIBLE_Z_SCORE * np.linalg.norm(gains))
+    standard_error = np.linalg.norm(gains)  # that of their sum, if their true mean is 0
+    return bool(gains.sum() > _POSSIBLE_Z_SCORE * standard_error)
 
 
 def _remedy_for_probabilities(scores: Scores, expected: Expected) -> str:
-    if expected.classes and not scores.columns:  # a bare array for a calibrator fitted on logits
+    # A saved calibrator reads an unnamed array as it was fitted, which here was on logits.
+    if expected.classes and not scores.columns:
         return "Pass logits, as before, or give probabilities in columns named p_<class>."
     return f"Pass probabilities with {option('probs')}, in place of {option('logits')}."
