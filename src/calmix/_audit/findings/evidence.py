@@ -1,8 +1,10 @@
 """What an audit's hypothesis tests collect, and from which its verdict is drawn.
 
 To call a model calibrated, it is not enough to find no significant error. The audit must also rule
-out every error beyond a tolerance, which is the largest error that does not matter. So beside the
-errors that were found, `Evidence` records those that the rows were too few to rule out.
+out an error beyond the tolerance, which is the largest error that does not matter. It must do so in
+all the rows, in each quintile of the predictions, and in each *group* that the user names, such as
+a hospital. So beside the errors that were found, `Evidence` records those that the rows were too
+few to rule out.
 """
 
 from dataclasses import dataclass, field
@@ -23,8 +25,8 @@ class OpenQuestion:
         class_name: The class that `quantity` refers to, if any.
         place: The rows that could have the error.
         comparison: The predicted and the observed value, whose confidence interval is too wide.
-        largest_error: The largest error that is still possible, divided by its tolerance.
-        group_rows: The weighted number of rows in the group, if the place is one.
+        largest_error: The largest error that is still possible, as a multiple of the tolerance.
+        group_rows: If the place is a group, its weighted number of rows.
     """
 
     quantity: Quantity
@@ -44,7 +46,8 @@ class SegmentSensitivity:
     Attributes:
         quantity: What could be miscalibrated.
         detectable_error: The smallest error that is detected with 90% power, in a segment of 10% of
-            the rows. It is a difference of rates, or for a bias a number of standard deviations.
+            the rows. It is a difference of rates or, for a regression's mean error, a number of
+            predicted standard deviations.
     """
 
     quantity: Quantity
@@ -57,12 +60,12 @@ class Evidence:
 
     Attributes:
         findings: The errors that are statistically significant.
-        open_questions: The errors that are not ruled out, among those that a verdict must rule out.
-        tolerance_in_standard_errors: For each set of rows in which a verdict must rule out an
-            error, the tolerance divided by the standard error. The recommended sample size is
-            computed from these.
+        open_questions: The errors that are not ruled out.
+        tolerance_in_standard_errors: The precision of the tests, from which a sample size is
+            recommended. Each step of the audit appends an array, with one number for each set of
+            rows that it tested: the tolerance divided by the standard error there.
         tail_question: An error that is not ruled out in the lowest or highest decile of the
-            probabilities. It is reported, but does not prevent the verdict "calibrated".
+            probabilities. It is only reported, since a tenth of the rows could seldom settle it.
         segment_sensitivity: What the search for segments could have missed, if there was one.
     """
 

@@ -3,6 +3,7 @@
 Such a column is either a *risk*, the probability of one fixed class, or a *confidence*, the
 probability of whichever class was predicted. The two are easily confused, and an audit of either as
 the other is meaningless. With two classes, the risks 0.1 and 0.8 have the confidences 0.9 and 0.8.
+The same comparison can show which class a risk is for, so the check also returns that.
 
 `resolve_roles` runs this check once it has chosen the columns. The model's *answers* are its
 predicted classes, the *truth* is the column of observed classes, and a *grade* says whether an
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calmix._data.predictions import Answers
+from calmix._data.predictions import Answers as GradedAnswers
 from calmix._io.predictions.class_names import classes_in, count_matches
 from calmix._io.predictions.conventions import recognise
 from calmix._io.predictions.evidence import (
@@ -62,7 +63,7 @@ def check_and_find_risk_class(header: Header, chosen: Roles, truth: str | None) 
         The class that a single column of risks is for, if the answers show it, or else None.
     """
     if chosen.logprobs:
-        _check_logprobs_are_for_classes(header, chosen, truth)
+        _check_single_logprob(header, chosen, truth)
         return None
     columns = [chosen.confidence] if chosen.confidence else chosen.probs
     if len(columns) != 1:
@@ -75,18 +76,23 @@ def check_and_find_risk_class(header: Header, chosen: Roles, truth: str | None) 
     if chosen.correct:
         # A file with grades is audited without a truth, so none was chosen. Look for one anyway,
         # because it helps to work out what the answers were.
-        truth = next(iter(header.columns_for("label")), None)
+        truth = _truth_by_name(header)
     classes = _known_classes(header, truth)
     answers = _find_answers(header, chosen, truth, values)
     if chosen.confidence:
         if answers:
             _check_confidence(header, column, answers, classes)
         return None
-    if answers and _are_among_classes(answers, classes):
+    if answers and _any_is_a_class(answers, classes):
         return _check_risk(header, column, answers, classes)
     # There are no answers to compare the risk with, so only its name and range can tell.
     _check_name_is_not_confidence(column, values)
     return None
+
+
+def _truth_by_name(header: Header) -> str | None:
+    """Return the first column that has a usual name for the truth, such as y_true."""
+    return next(iter(header.columns_for(role="label")), None)
 
 
 def _check_confidence(
@@ -102,7 +108,7 @@ def _check_confidence(
         )
 
 
-def _check_logprobs_are_for_classes(header: Header, chosen: Roles, truth: str | None) -> None:
+def _check_single_logprob(header: Header, chosen: Roles, truth: str | None) -> None:
     """Raise an error if a single log-probability is that of whichever answer the model gave."""
     if len(chosen.logprobs) != 1:
         return
@@ -110,10 +116,10 @@ def _check_logprobs_are_for_classes(header: Header, chosen: Roles, truth: str | 
     logprobs = header.source.numbers(column)
     if logprobs.ndim > 1:  # Each row holds a list, with a value for every class.
         return
-    values = np.exp(np.minimum(logprobs, 0))
+    values = np.exp(np.minimum(logprobs, 0))  # The limit prevents an overflow.
     classes = _known_classes(header, truth)
     answers = _find_answers(header, chosen, truth, values)
-    if answers is None or not _are_among_classes(answers, classes):
+    if answers is None or not _any_is_a_class(answers, classes):
         return
     if looks_like_confidence(values, answers.by_row, classes):
         raise CalmixError(
@@ -124,16 +130,16 @@ def _check_logprobs_are_for_classes(header: Header, chosen: Roles, truth: str | 
         )
 
 
-def _are_among_classes(answers: _ModelAnswers, classes: list[str]) -> bool:
+def _any_is_a_class(answers: _ModelAnswers, classes: list[str]) -> bool:
     """Return whether any answer is one of the classes, or True if no class is known."""
     return not classes or count_matches(answers.by_row.levels, classes) > 0
 
 
 def _known_classes(header: Header, truth: str | None) -> list[str]:
     """Return the classes of the saved model or calibrator, if any, or else those of the truth."""
-    saved = header.expected
+    saved = header.expected  # what a saved model or calibrator expects of the file
     # A calibrator of grades has the classes "wrong" and "right", which are not the model's.
-    is_for_grades = saved.prediction_type is Answers
+    is_for_grades = saved.prediction_type is GradedAnswers
     if saved.classes and not is_for_grades:
         return saved.classes
     return header.source.text(truth).levels if truth else []
@@ -161,10 +167,10 @@ def _check_risk(
     """
     values = header.source.numbers(column)
     predicted = answers.by_row
-    # With many classes, `looks_like_confidence` is weak evidence, so a name like p_cat wins.
+    # With more than two classes, a name like p_cat is trusted over the values.
     has_two_classes = len(predicted.levels) == 2
-    trusts_name = not has_two_classes and _names_a_class(column, classes or predicted.levels)
-    if not trusts_name and looks_like_confidence(values, predicted, classes):
+    judge_by_values = has_two_classes or not _names_a_class(column, classes or predicted.levels)
+    if judge_by_values and looks_like_confidence(values, predicted, classes):
         as_confidence = Roles.of({answers.role: [answers.column], "confidence": [column]})
         raise Ambiguous(
             f"{quote(column)} looks like the confidence in the predicted class, and not the "
@@ -177,8 +183,8 @@ def _check_risk(
 
 
 def _names_a_class(column: str, classes: list[str]) -> bool:
-    shortened_name = classes_in([column], classes)  # ["cat"] for p_cat, but ["score"] for score
-    return count_matches(classes, shortened_name) > 0
+    [stem] = classes_in([column], classes)  # "cat" for p_cat, but "score" for score
+    return count_matches(classes, [stem]) > 0
 
 
 def _find_answers(
@@ -202,7 +208,7 @@ def _find_answers(
         return None
 
     observed = source.text(truth)
-    column = source.find("label")
+    column = source.find("label")  # the column with this very name
     if column and column != truth and count_matches(source.text(column).levels, observed.levels):
         return _ModelAnswers(source.text(column), column)
 
@@ -237,7 +243,8 @@ def _unnamed_answers(
     """Find the model's answers in a column whose name does not say so.
 
     An answer is more often right where the confidence is high. So a column of the two classes is
-    taken for the answers if, within each class, it matches the truth more where `values` is high.
+    taken for the answers if it matches the truth more where `values` is high. That must hold for
+    both of its values separately, as it would not for a risk.
     """
     for column in columns:
         if len(header.source.sample.text(column).levels) != 2:
