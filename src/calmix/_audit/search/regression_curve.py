@@ -1,7 +1,8 @@
 """What the tests of a regression's coverage (coverage.py) and its bias (bias.py) have in common.
 
-A regression predicts a mean and a standard deviation (std) for each row. Its coverage, or its mean
-error, forms a curve over those predictions. It can be right on the whole and still wrong in:
+A regression predicts a mean and a standard deviation (std) for each row. Its *coverage* is how
+often the target lies in the predicted interval, and its *bias* is its mean error. Either can be
+plotted against the predictions, as a curve. It can be right on the whole and still wrong in:
 
 - a range of the means or of the stds, such as "predicted means above 100";
 - a group that the user names, such as a hospital;
@@ -44,9 +45,9 @@ class RegressionCurve(CurveSet[StatsT]):
     Its methods ignore their argument `curve_index`, which tells a classifier's curves apart.
     """
 
-    n_scanned_curves = 1
-    # When an inconclusive audit recommends more rows, they must also be enough to settle any range
-    # whose error was nearly significant.
+    n_scanned_curves = 1  # Both scans are of the same curve.
+    # When an inconclusive audit recommends more rows, they must also be enough to confirm or rule
+    # out any range's error that was nearly significant.
     rows_needed_covers_near_misses = True
 
     def __init__(
@@ -122,7 +123,7 @@ class RegressionCurve(CurveSet[StatsT]):
         """Build a subclass's `segment_data`: the rows in which to search for segments.
 
         That search first recalibrates the rows, to remove any error that depends only on the
-        predicted mean or std. Such an error is reported as a range.
+        predicted mean or std. Such an error is already reported as a range.
         """
         return SegmentData(
             rows=rows_to_sum,
@@ -134,14 +135,15 @@ class RegressionCurve(CurveSet[StatsT]):
         """Return, for each group in the mask `candidates`, whether it errs more than all rows do.
 
         This z-test keeps an overall error from being reported again for each group. Errors are
-        divided by their tolerance, because that of the bias depends on a group's predicted stds.
+        divided by their tolerance, which for a bias grows with the group's predicted stds. The
+        result has one entry for each candidate.
         """
         groups = stats[candidates]
         error = _signed_error_in_tolerances(groups)
         overall_error = _signed_error_in_tolerances(self._whole_curve)
         # This is positive if a group errs further, in its own direction, than all rows do.
         excess = np.sign(error) * (error - overall_error)
-        critical_z = two_sided_z(1 - alpha)  # 1.96 for an alpha of 0.05
+        critical_z = two_sided_z(1 - alpha)  # two-sided, since the data chose the direction
         return excess > critical_z * _standard_error_in_tolerances(groups)
 
 

@@ -30,6 +30,7 @@ _DAY = (
     r"\d{0,2}[a-z]{3,9}\d{2,4}"  # SAS's 31MAR2025
     r"|\d{4}[qmw]\d{1,3}"  # 2025Q1
     r"|\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d"  # pandas writes a week as its first and last day
+    # Two parts or three. The third is lazy (??), so that the hour in "Mar 2025 14:05" is not one.
     r"|\w{1,9}[-/., ]+\w{1,9}(?:[-/., ]+\d{1,4})??"  # "2025-03-31", "March 31, 2025", "2025-W14"
 )
 # A whole cell: an optional weekday, the day, and optionally a time, am or pm, and a time zone.
@@ -86,13 +87,14 @@ class Dates:
 
         cells = table.trimmed_text(name)
         split = _SplitDates.of(cells)
-        # With no order, `parse_day` gives NaN for 01/02/2024, but reads 2024-02-01 or 1 Feb 2024.
+        # With no order, `parse_day` reads 2024-02-01 or 1 Feb 2024, but gives NaN for 01/02/2024.
         order_matters = any(np.isnan(parse_day(text, order=None)) for text in split.day_texts)
         named_order = table.options.date_order or trained_order
         orders = [named_order] if named_order else _infer_orders(table, name, split, order_matters)
-        # If several orders remain, they all give the same dates, so the first will do.
+        # If several orders remain, they agree on every cell that they both read.
         seconds = split.days(orders[0]) * SECONDS_PER_DAY + split.time_of_day()
-        is_invalid = np.isnan(seconds) & np.array(cells.is_valid())
+        is_filled = np.array(cells.is_valid())  # Arrow's word for "not null"
+        is_invalid = np.isnan(seconds) & is_filled
         # Days like 01/01/2024 fit several orders, so they show no order to keep for later files.
         is_order_known = order_matters and len(orders) == 1
         return cls(seconds, is_invalid, orders[0] if is_order_known else None)
@@ -142,7 +144,8 @@ def iso_seconds(table: Table, name: str) -> Array | None:
     """Return the seconds since 1970, or None unless the column is stored as dates or ISO 8601.
 
     This is much faster than `Dates.read`, but may round a fraction of a second differently.
-    Training must not use it, because resuming it checks that the data are exactly the same.
+    It is for a log's times. Features must not be read this way, because a resumed run checks that
+    its data are exactly the same.
     """
     if is_numeric(table.columns[name]):
         return None
@@ -225,7 +228,7 @@ def _infer_orders(table: Table, name: str, split: _SplitDates, order_matters: bo
     A block is one part of a long file. `order_matters` says whether any day needs an order. If
     several orders tie and give different dates, this raises `UnclearDates`.
     """
-    is_block = bool(table.file)
+    is_block = bool(table.file)  # Only a block keeps a link to its file.
     if is_block and order_matters:  # `total` reads the file again, and adds up its blocks' counts.
         counts = list(table.file.total(_count_readable_in_block, name))
     else:

@@ -45,7 +45,7 @@ class DelimitedText:
         tail: All later lines.
         first_line: The number of the first line of `head`.
         is_log: Whether the file may still be being written. A partial last row is then left out.
-            In any other file, it raises an error.
+            In any other file, one that is clearly cut short raises an error.
     """
 
     source: str
@@ -90,21 +90,20 @@ class DelimitedText:
         """
         lines = chain(self.head, self.tail)
         first_line = self.first_line
-        # Rows with the expected number of cells are parsed fastest. After the first block, the
-        # expected width is that of the previous block's group with the most cells.
-        width = self._commonest_width_in_head()
+        # Rows of the table's usual width are parsed fastest. Each block updates this estimate.
+        usual_width = self._commonest_width_in_head()
         unfinished: list[str] = []  # The lines of a row whose quote is still open.
         previous_groups: list[RowGroup] = []
         while True:
-            # Reading at least as much as is unfinished keeps a long cell from being parsed often.
-            n_lines = max(rows_per_block(width, _MAX_BLOCK_LINES), len(unfinished))
+            # While a very long cell is unfinished, the block doubles, to avoid quadratic work.
+            n_lines = max(rows_per_block(usual_width, _MAX_BLOCK_LINES), len(unfinished))
             new_lines = list(islice(lines, n_lines))
             if not new_lines:
                 break
             if sum(map(len, unfinished)) > MAX_LINE_CHARACTERS:
                 break  # Give up on the open quote, as if the file had ended.
             block = unfinished + new_lines
-            groups, n_finished = self._parse_block(block, first_line, width)
+            groups, n_finished = self._parse_block(block, first_line, usual_width)
             unfinished = block[n_finished:]
             first_line += n_finished
             # Only the file's last line can lack a line ending.
@@ -112,11 +111,12 @@ class DelimitedText:
             if lacks_line_ending and not unfinished:
                 groups = self._without_partial_row(groups, previous_groups, block[-1])
             if groups:
-                width = max(groups, key=lambda group: len(group) * group.width).width
+                largest_group = max(groups, key=lambda group: len(group) * group.width)
+                usual_width = largest_group.width
                 previous_groups = groups
                 yield groups
         if unfinished:
-            if not self._is_partial_quoted_row(unfinished, width):
+            if not self._is_partial_quoted_row(unfinished, usual_width):
                 raise quotes.quote_error(first_line, "unexpected end of data", self.source)
             warn_of_partial_line(first_line, self.source)
 
@@ -159,8 +159,9 @@ class DelimitedText:
         if not has_line_ending(text):
             text += "\n"
         text = quotes.without_spaces_before_quotes(text, self.separator)
-        # Add a blank line, so that the last parsed row can always be dropped. It is either that
-        # blank line, or an unfinished row whose open quote has swallowed it.
+        # Arrow does not say whether the text ended inside a quote. So a blank line is added as an
+        # end marker. If a quote is open, it swallows the marker. Either way, the last parsed row
+        # holds the marker and is dropped, and all the rows before it are finished.
         parsed = read_csv(text + BLANK_LINE, usual_width, self.separator, self.source)
         # `starts` holds the index in `lines` at which each row starts.
         is_one_row_per_line = parsed.n_rows == len(lines) + 1
@@ -182,10 +183,10 @@ class DelimitedText:
     def _group_by_width(
         self, parsed: ParsedText, lines: list[str], starts: Array, first_line: int
     ) -> list[RowGroup]:
-        """Return all of a block's rows but the last, which is the added or unfinished one.
+        """Return all of a block's rows but the last, which holds the end marker.
 
         Args:
-            parsed: `usual` holds the rows of the expected width, and `usual_rows` their positions.
+            parsed: `usual` holds the rows of the usual width, and `usual_rows` their positions.
                 `other_texts` holds the other rows unparsed, by width and then by position.
             lines: The block's lines.
             starts: The index in `lines` at which each row starts.
@@ -193,19 +194,19 @@ class DelimitedText:
         """
         line_numbers = first_line + starts
         is_blank_line = np.array([line.lstrip(" ") in ("\n", "\r\n", "\r", "") for line in lines])
-        is_blank = is_blank_line[starts[:-1]]
-        has_cells = np.append(~is_blank, False)  # False leaves out the last row.
+        is_blank_row = is_blank_line[starts[:-1]]  # for each finished row
+        is_kept_row = np.append(~is_blank_row, False)  # The row with the end marker is not kept.
 
         usual = RowGroup(line_numbers[parsed.usual_rows], parsed.usual)
-        groups = [usual.select(has_cells[parsed.usual_rows])]
+        groups = [usual.select(is_kept_row[parsed.usual_rows])]
         for width, text_by_row in parsed.other_texts.items():
-            rows = [row for row in text_by_row if has_cells[row]]
+            rows = [row for row in text_by_row if is_kept_row[row]]
             if rows:
                 joined = "".join(text_by_row[row] + "\n" for row in rows)
                 cells = read_csv(joined, width, self.separator, self.source).usual
                 groups.append(RowGroup(line_numbers[rows], cells))
-        # Arrow gives a blank line the expected width, as if it were ",,". It gets one cell instead.
-        if is_blank.any():
-            blank_cells = pa.table([empty_cells(is_blank.sum())], ["0"])
-            groups.append(RowGroup(line_numbers[:-1][is_blank], blank_cells))
+        # Arrow gives a blank line the usual width, as if it were ",,". It gets one cell instead.
+        if is_blank_row.any():
+            blank_cells = pa.table([empty_cells(is_blank_row.sum())], ["0"])
+            groups.append(RowGroup(line_numbers[:-1][is_blank_row], blank_cells))
         return [group for group in groups if len(group)]
