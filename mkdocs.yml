@@ -71,6 +71,7 @@ nav:
           - how-to/multicalibration.md
           - how-to/scikit-learn.md
           - how-to/calibrate-in-pytorch.md
+          - how-to/evaluate-in-pytorch.md
       - Train:
           - how-to/train-on-a-table.md
           - how-to/train-on-text.md

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 import typer
 from support import (
     ROOT,
@@ -236,6 +237,13 @@ def json_promises():
         yield name, set(read_csv(name))
 
 
+def evaluation_promises():
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(16, 3))
+    loader = [(torch.rand(60, 1, 4, 4), torch.arange(60) % 3)]
+    result = calmix.nn.evaluate(model, loader, ood={"name": loader}).to_dict()
+    yield from keys("nn.evaluate", {key: result[key] for key in ("shifts", "ood", "outliers")})
+
+
 def current():
     found = defaultdict(set)
     with (
@@ -249,6 +257,7 @@ def current():
             *fitted_promises(),
             *flag_promises(),
             *json_promises(),
+            *evaluation_promises(),
         ):
             found[path] |= promises
     return found

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from calmix._audit.metrics import Metrics
 from calmix._audit.review import ReviewedRow
+from calmix._audit.robustness import CorruptionResult
 from calmix._utils.arrays import Array
 from calmix.metrics._estimates import Interval
 
@@ -40,21 +40,6 @@ class TableDiagnostics:
     """
 
     importance: ColumnImportance | None
-
-
-@dataclass(frozen=True)
-class CorruptionResult:
-    """A model's results on test images at one level of noise or blur.
-
-    Attributes:
-        level: The strength of the corruption. It is 0 for the clean images.
-        metrics: The main metrics after calibration, by name, with their confidence intervals.
-        outlier_rate: The fraction of the images that were flagged as out of distribution.
-    """
-
-    level: float
-    metrics: Metrics
-    outlier_rate: float
 
 
 @dataclass(frozen=True)

@@ -84,12 +84,15 @@ def events_with_both_outcomes(
 
 
 def auroc_estimate(rows: Probabilities, positive: int = 1) -> Auroc:
-    """Compute the AUROC, and each row's influence on it.
+    return auroc_of_events(events_with_both_outcomes(rows, positive, "AUROC"))
+
+
+def auroc_of_events(events: BinaryForecasts) -> Auroc:
+    """Compute the AUROC, and each row's influence on it. Both outcomes must occur.
 
     A case's placement value is the fraction of controls with a lower risk, and a control's is the
     fraction of cases with a higher risk. The AUROC is the mean placement value of either group.
     """
-    events = events_with_both_outcomes(rows, positive, "AUROC")
     _, rank = np.unique(events.probability, return_inverse=True)
     cases = np.bincount(rank, events.weigh(events.y))
     controls = np.bincount(rank, events.weigh(~events.y))

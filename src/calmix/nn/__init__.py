@@ -10,6 +10,9 @@ labels, for an audit or for any calibrator. `BestModel` keeps the best weights o
 torch.Size([200, 3])
 """
 
+from importlib import import_module
+from typing import Any
+
 from calmix._utils.errors import needs_extra
 
 with needs_extra(None, "calmix.nn"):
@@ -18,4 +21,13 @@ with needs_extra(None, "calmix.nn"):
     from calmix.nn._collect import Collected, collect
     from calmix.nn._decisions import Prediction
 
-__all__ = ["BestModel", "Calibrated", "Collected", "Prediction", "collect"]
+__all__ = ["BestModel", "Calibrated", "Collected", "Prediction", "collect", "evaluate"]
+
+# A function that returns a report belongs to a higher layer, so it is imported on first use.
+_MODULE_BY_NAME = {"evaluate": "calmix._api.evaluate"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULE_BY_NAME:
+        return getattr(import_module(_MODULE_BY_NAME[name]), name)
+    raise AttributeError(f"module 'calmix.nn' has no attribute {name!r}")

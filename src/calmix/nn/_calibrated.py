@@ -15,6 +15,7 @@ from calmix._utils.validation import lookup
 from calmix.calibrators import Auto, Calibrator, PerLabel
 from calmix.calibrators._base import is_built_in, list_stages
 from calmix.calibrators._names import CALIBRATORS
+from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.mixing._batch import Output, call_model, check_output, unwrap_logits
 from calmix.mixing._tensors import Inputs, map_tensors, mapping_to_dict
 from calmix.nn._buffers import as_arrays
@@ -40,6 +41,23 @@ class _Layout(NamedTuple):
     def from_tensor(cls, tensor: Tensor) -> "_Layout":
         class_dim, n_classes, has_one_logit, has_positions = tensor.tolist()
         return cls(int(class_dim), int(n_classes), bool(has_one_logit), bool(has_positions))
+
+
+class Outputs(NamedTuple):
+    """The result of one forward pass. What the model does not give is None."""
+
+    logits: Tensor
+    uncalibrated_logits: Tensor | None = None
+    outlier: Tensor | None = None
+    outlier_score: Tensor | None = None
+
+
+class FittedFacts(NamedTuple):
+    """What a report needs to know about a fitted `Calibrated`."""
+
+    calibrator_name: str  # It is empty if the state was saved without one.
+    class_dim: int
+    statistics: CalibrationStatistics | None
 
 
 class Calibrated(nn.Module):
@@ -165,18 +183,10 @@ class Calibrated(nn.Module):
         layout = self._fitted_layout()
         device = device_of(self.model)
         inputs = map_tensors(lambda tensor: tensor.to(device), mapping_to_dict(x))
-        outlier = None
-        outlier_score = None
         with evaluating(self.model):
-            if self.detector is None:
-                logits = as_logits(call_model(self.model, inputs, self.output))
-            else:
-                logits, embeddings = run_and_embed(self.model, inputs, self.output)
-                has_one_class = not (layout.has_positions or self._is_multilabel)
-                largest = largest_logits(logits, has_one_class)
-                outlier, outlier_score = self.detector(embeddings, largest)
-            prediction = self._decide(logits, layout, level, error_rate)
-        return prediction._replace(outlier=outlier, outlier_score=outlier_score)
+            outputs = self._run_model(inputs, layout)
+            prediction = self._decide(outputs.logits, layout, level, error_rate)
+        return prediction._replace(outlier=outputs.outlier, outlier_score=outputs.outlier_score)
 
     def extra_repr(self) -> str:
         """Name the calibrator that was fitted, for `repr`."""
@@ -195,6 +205,19 @@ class Calibrated(nn.Module):
             )
         return self._layout
 
+    def _run_model(self, inputs: Inputs, layout: _Layout) -> Outputs:
+        """Return the model's own logits, with the outlier flag and score if there is a detector."""
+        if self.detector is None:
+            return Outputs(as_logits(call_model(self.model, inputs, self.output)))
+        logits, embeddings = run_and_embed(self.model, inputs, self.output)
+        has_one_class = not (layout.has_positions or self._is_multilabel)
+        outlier, outlier_score = self.detector(embeddings, largest_logits(logits, has_one_class))
+        return Outputs(logits, outlier=outlier, outlier_score=outlier_score)
+
+    def _calibrate_precisely(self, logits: Tensor, layout: _Layout) -> Tensor:
+        # The thresholds are float64, and float32 would round the highest confidences to 1.
+        return self._calibrate(logits if logits.device.type == "mps" else logits.double(), layout)
+
     def _calibrate(self, logits: Tensor, layout: _Layout) -> Tensor:
         """Return the calibrated logits, with the classes on the last axis."""
         if layout.has_one_logit:
@@ -211,9 +234,7 @@ class Calibrated(nn.Module):
         self, logits: Tensor, layout: _Layout, level: float | None, error_rate: float | None
     ) -> Prediction:
         """Return the probabilities and the decisions that follow from them."""
-        # The thresholds are float64, and float32 would round the highest confidences to 1.
-        precise_logits = logits if logits.device.type == "mps" else logits.double()
-        calibrated = self._calibrate(precise_logits, layout)
+        calibrated = self._calibrate_precisely(logits, layout)
         if self._is_multilabel:
             probs = calibrated.sigmoid()
             prediction = calibrated > 0
@@ -295,6 +316,25 @@ class Calibrated(nn.Module):
             if key.startswith(prefix):
                 plain_key = key.removeprefix(prefix).replace(_COMPILED_PREFIX, "")
                 state_dict[prefix + own_keys.get(plain_key, plain_key)] = state_dict.pop(key)
+
+
+def run_calibrated(model: Calibrated, inputs: Inputs) -> Outputs:
+    """Run the model once, and return its logits both after and before calibration."""
+    layout = model._fitted_layout()  # noqa: SLF001
+    outputs = model._run_model(inputs, layout)  # noqa: SLF001
+    calibrated = model._calibrate_precisely(outputs.logits, layout)  # noqa: SLF001
+    return outputs._replace(
+        logits=calibrated.movedim(-1, layout.class_dim), uncalibrated_logits=outputs.logits
+    )
+
+
+def fitted_facts(model: Calibrated) -> FittedFacts:
+    """Return the facts about a model, or raise an error if it is not fitted."""
+    return FittedFacts(
+        calibrator_name=model._calibrator_name,  # noqa: SLF001
+        class_dim=model._fitted_layout().class_dim,  # noqa: SLF001
+        statistics=None if model.decisions is None else model.decisions.statistics,
+    )
 
 
 def _chosen_name(calibrator: Calibrator | PerLabel) -> str:

@@ -115,15 +115,40 @@ def labelled_batches(
 ) -> Iterator[tuple[Inputs, Tensor]]:
     """Yield each batch's inputs, on the model's device, and labels. Progress shows the `name`."""
     device = device_of(model)
+    for batch in _with_progress(loader, verbose, name):
+        if isinstance(batch, Mapping):
+            inputs, y = _split_dict(batch, target, model)
+        else:
+            inputs, y = _split_tuple(batch, target)
+        yield map_tensors(lambda tensor: tensor.to(device), inputs), y
+
+
+def unlabelled_batches(
+    model: nn.Module,
+    loader: Iterable[Any],
+    target: str | int,
+    n_inputs: int,
+    verbose: bool,
+    name: str,
+) -> Iterator[Inputs]:
+    """Yield each batch's inputs, which in a tuple are the first `n_inputs`. Labels are optional."""
+    device = device_of(model)
+    for batch in _with_progress(loader, verbose, name):
+        if isinstance(batch, Mapping):
+            inputs = _dict_inputs(batch, target, model)
+        elif isinstance(batch, tuple | list):
+            inputs = _tuple_inputs(batch[:n_inputs])
+        else:
+            inputs = batch
+        yield map_tensors(lambda tensor: tensor.to(device), inputs)
+
+
+def _with_progress(loader: Iterable[Any], verbose: bool, name: str) -> Iterator[Any]:
     n_batches = _count_batches(loader)
     counter = "batch {:,} of {:,}" if n_batches else "batch {:,}"
     with progress_bar(verbose, "Collecting {}", counter) as progress:
         for n_done, batch in enumerate(loader, start=1):
-            if isinstance(batch, Mapping):
-                inputs, y = _split_dict(batch, target, model)
-            else:
-                inputs, y = _split_tuple(batch, target)
-            yield map_tensors(lambda tensor: tensor.to(device), inputs), y
+            yield batch
             progress(name, n_done, n_batches)
 
 
@@ -186,14 +211,18 @@ def _split_dict(
             f"A batch has the keys {quote_all(batch)}, but not {quote(target)}. "
             "Name the key of the labels with target=."
         )
-    y = torch.as_tensor(batch[target])
+    return _dict_inputs(batch, target, model), torch.as_tensor(batch[target])
+
+
+def _dict_inputs(batch: Mapping[Any, Any], target: str | int, model: nn.Module) -> Inputs:
+    """Return the entries of a dict that the model is called with."""
     parameters = inspect.signature(model.forward).parameters
     inputs = {key: value for key, value in batch.items() if key != target and tensors_in(value)}
     if "ids" not in parameters:
         inputs.pop("ids", None)  # `calmix.mixing.WithIds` adds these for mixing.
     if len(inputs) == 1 and not inputs.keys() & parameters:
-        return tuple(inputs.values()), y  # A lone input is passed whatever its name is.
-    return inputs, y
+        return tuple(inputs.values())  # A lone input is passed whatever its name is.
+    return inputs
 
 
 def _split_tuple(batch: object, target: str | int) -> tuple[Any, Tensor]:
@@ -204,11 +233,11 @@ def _split_tuple(batch: object, target: str | int) -> tuple[Any, Tensor]:
             f"A batch is a {type(batch).__name__} with no labels. "
             "The loader must give (x, y), or dicts."
         )
-    inputs = tuple(batch[:position])
-    y = torch.as_tensor(batch[position])
-    if len(inputs) == 1:
-        return mapping_to_dict(inputs[0]), y
-    return inputs, y
+    return _tuple_inputs(batch[:position]), torch.as_tensor(batch[position])
+
+
+def _tuple_inputs(items: Sequence[Any]) -> Inputs:
+    return mapping_to_dict(items[0]) if len(items) == 1 else tuple(items)
 
 
 def _count_batches(loader: Iterable[Any]) -> int:

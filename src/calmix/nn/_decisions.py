@@ -69,7 +69,7 @@ class DecisionModule(Float64Buffers):
         self.store(arrays)
         counts = {name: arrays[name].astype(np.int64) for name in ("answered", "mistakes")}
         copies = {name: array.copy() for name, array in arrays.items()}
-        self._statistics = CalibrationStatistics(copies | counts)
+        self.statistics = CalibrationStatistics(copies | counts)
         self._conformal_thresholds: dict[float, float | None] = {}
         self._least_confidences: dict[float, float | None] = {}
 
@@ -98,7 +98,7 @@ class DecisionModule(Float64Buffers):
     def sets(self, probs: Tensor, prediction: Tensor, level: float) -> Tensor:
         """Return a mask (..., K) of the classes in each set, which always holds the prediction."""
         check_fraction("level", level)
-        threshold = _remember(self._conformal_thresholds, self._statistics.conformal, level)
+        threshold = _remember(self._conformal_thresholds, self.statistics.conformal, level)
         assert threshold is not None
         is_ruled_out = probs < -threshold * (1 - _ROUNDING)
         return (~is_ruled_out).scatter_(-1, prediction[..., None], True)
@@ -106,7 +106,7 @@ class DecisionModule(Float64Buffers):
     def abstentions(self, confidence: Tensor, error_rate: float) -> Tensor:
         """Return a mask of the confidences that are too low to keep within the error rate."""
         check_fraction("error_rate", error_rate)
-        least = _remember(self._least_confidences, self._statistics.abstention_or_warn, error_rate)
+        least = _remember(self._least_confidences, self.statistics.abstention_or_warn, error_rate)
         if least is None:
             return torch.ones_like(confidence, dtype=torch.bool)
         return ~(confidence >= least)  # A confidence of NaN abstains too.

@@ -123,16 +123,22 @@ def fit_calibrator(template: Calibrator, collected: Collected) -> Calibrator | P
     logits, y = collected
     calibrator = copy.deepcopy(template)
     calibrator.inputs = "logits"
+    if check_collected(collected):
+        return PerLabel(calibrator).fit(logits, y)
+    if isinstance(calibrator, Auto):
+        return calibrator.fit(logits, y, clusters=collected.clusters)
+    return calibrator.fit(logits, y)
+
+
+def check_collected(collected: Collected) -> bool:
+    """Check that these are a classifier's logits and labels, and tell whether it is multi-label."""
+    logits, y = collected
     is_multilabel = _is_multilabel(logits, y)
     check_not_probabilities(
         as_scores(logits.flatten() if is_multilabel else logits, "logits"),
         "Remove the softmax or sigmoid at the end of the model, so that it returns logits.",
     )
-    if is_multilabel:
-        return PerLabel(calibrator).fit(logits, y)
-    if isinstance(calibrator, Auto):
-        return calibrator.fit(logits, y, clusters=collected.clusters)
-    return calibrator.fit(logits, y)
+    return is_multilabel
 
 
 def _is_multilabel(logits: Tensor, y: Tensor) -> bool:
@@ -142,7 +148,7 @@ def _is_multilabel(logits: Tensor, y: Tensor) -> bool:
     is_yes_or_no = (y == 0) | (y == 1) | y.isnan()
     if y.ndim != 2 or y.shape != logits.shape or not is_yes_or_no.all():
         raise CalmixError(
-            f"The targets are floats of shape {tuple(y.shape)}, and Calibrated needs class ids, "
+            f"The targets are floats of shape {tuple(y.shape)}, and a classifier needs class ids, "
             "or for a multi-label model a 0 or 1 for each logit, (B, labels). Convert masks of "
             "class ids with y.long(). For a regression, fit VarianceScaling on the result of "
             "calmix.nn.collect."
@@ -151,7 +157,7 @@ def _is_multilabel(logits: Tensor, y: Tensor) -> bool:
         raise CalmixError(
             "Every target has exactly one 1, so these look like one-hot classes, and not like "
             "multi-label targets. Pass class ids, y.argmax(dim=1). If the model is multi-label, "
-            "fit on examples that include some with several labels or none."
+            "use examples that include some with several labels or none."
         )
     return True
 

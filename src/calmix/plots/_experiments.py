@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.ticker import LogLocator, PercentFormatter
 
-from calmix._training.diagnostics import CorruptionResult
+from calmix._audit.robustness import CorruptionResult
 from calmix._utils.arrays import Array
 from calmix._utils.files import finite_or_none
 from calmix.metrics._estimates import Interval
@@ -162,10 +162,11 @@ def draw_robustness(ax: Axes, results: Sequence[CorruptionResult], cause: str) -
         for name, title in _ROBUSTNESS_TITLES.items()
         if name in results[0].metrics
     }
-    # This rate has no confidence interval, so its value also stands for both ends.
-    curves["Flagged as out-of-distribution"] = np.array(
-        [[result.outlier_rate] * 3 for result in results]
-    )
+    if results[0].outlier_rate is not None:
+        # This rate has no confidence interval, so its value also stands for both ends.
+        curves["Flagged as out-of-distribution"] = np.array(
+            [[result.outlier_rate] * 3 for result in results]
+        )
     handles = []
     for curve, colour, marker, dash in styled_values(curves):
         value, low, high = curve.T

@@ -32,7 +32,7 @@ def add_other_results(
 ) -> WordedVerdict:
     """Add how well the model predicts, where its error is largest, and any useless threshold."""
     sentences = [verdict.found, _describe_worst_range(result)]
-    if context.training_section:  # calmix trained the model, so the user does not know its quality.
+    if context.has_run_model:
         sentences.insert(0, describe_performance(result, context.rows_label))
     elif verdict.status is Status.CALIBRATED:
         sentences.append(describe_auroc(result))

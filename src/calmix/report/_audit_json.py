@@ -16,6 +16,7 @@ from calmix.report._baseline import baseline_json
 from calmix.report._context import ReportContext
 from calmix.report._document import AuditDocument, has_calibrator
 from calmix.report._json import metrics_json, review_json
+from calmix.report._robustness import robustness_json
 from calmix.report._statistics_json import (
     classifier_json,
     conformal_json,
@@ -40,6 +41,8 @@ def audit_json(document: AuditDocument) -> Json:
         content["calibrator"] = copy.deepcopy(context.calibrator)
     if context.training_section:  # calmix trained the model
         content |= copy.deepcopy(context.training_section.to_dict())
+    if context.robustness:
+        content |= robustness_json(context.robustness)
     if document.uncalibrated_verdict:
         content["uncalibrated_verdict"] = verdict_json(document.uncalibrated_verdict)
     return content

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from calmix._audit.robustness import Robustness
 from calmix._utils.files import Json
 from calmix._utils.notes import Note
 
@@ -43,6 +44,9 @@ class ReportContext:
         digests: The SHA-256 of each input file, by its name.
         calibrator: The calibrator's JSON, if one was fitted to a model that calmix did not train.
         training_section: How calmix trained the model, if it did.
+        has_validated_thresholds: Whether the thresholds for abstention and prediction sets come
+            from validation data, and not from the audited rows.
+        robustness: The results under shifts and on out-of-distribution sets, from `nn.evaluate`.
     """
 
     title: str = "Calibration audit"
@@ -57,6 +61,13 @@ class ReportContext:
     digests: Mapping[str, str] = field(default_factory=dict)
     calibrator: Json | None = None
     training_section: RunSection | None = None
+    has_validated_thresholds: bool = False
+    robustness: Robustness | None = None
+
+    @property
+    def has_run_model(self) -> bool:
+        """Whether calmix made the predictions, so that the user has yet to see their quality."""
+        return self.training_section is not None or self.robustness is not None
 
     @property
     def exclusions(self) -> list[str]:

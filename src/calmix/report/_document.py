@@ -16,6 +16,7 @@ from calmix.report._baseline import describe_baseline
 from calmix.report._calibration_effect import add_calibration_effect
 from calmix.report._context import ReportContext
 from calmix.report._labels import word_label_verdicts
+from calmix.report._robustness import add_robustness
 from calmix.report._sample_notes import statistical_notes
 from calmix.report._verdict import word_verdict
 from calmix.report._worded_verdict import WordedVerdict
@@ -45,8 +46,8 @@ class AuditDocument:
         Their spelling (`seed=1` or `--seed 1`) is known only while the audit's call is running.
         """
         context = replace(context, notes=tuple(context.notes))  # The caller's list may still grow.
-        # If calmix trained the model, the headline names the split, such as "test rows".
-        rows_label = context.rows_label if context.training_section else "rows"
+        # If calmix ran the model, the headline names the split, such as "test rows".
+        rows_label = context.rows_label if context.has_run_model else "rows"
         verdict = _word_any_verdict(
             result.verdict, has_calibrator=has_calibrator(result), rows_label=rows_label
         )
@@ -56,6 +57,8 @@ class AuditDocument:
             verdict = add_calibration_effect(verdict, before, result)
         if isinstance(result, AuditResult):
             verdict = add_other_results(verdict, result, context)
+        if context.robustness:
+            verdict = add_robustness(verdict, context.robustness)
         verdict = add_limitations(verdict, result, context)
         verdict = add_data_warnings(verdict, context)
         return cls(result, context, verdict, uncalibrated_verdict=before)

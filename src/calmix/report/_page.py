@@ -24,6 +24,7 @@ from calmix.report._html import fill_template
 from calmix.report._labels import label_outcome
 from calmix.report._methods import describe_audit_methods
 from calmix.report._performance import class_tables
+from calmix.report._robustness import robustness_figures
 from calmix.report._sample_notes import describe_events, describe_sample
 from calmix.report._tolerances import describe_tolerances
 
@@ -43,9 +44,10 @@ def _render_single_label(document: AuditDocument, result: AuditResult) -> str:
     predictions = result.rows.model
     training_variables: dict[str, Any] = dict(training.page_values()) if training else {}
     figures = audit_figures(result) | training_variables.pop("figures", {})
+    figures |= robustness_figures(context.robustness)
     # Tables by predicted class do not suit the audit of a binary risk: users act on a risk at a
     # threshold of their own, and not by predicting the more probable outcome.
-    predicts_classes = training is not None or not result.is_binary_risk
+    predicts_classes = context.has_run_model or not result.is_binary_risk
     constant_accuracy = None
     if isinstance(predictions, TopLabels):  # a classifier
         constant_accuracy = majority_class_accuracy(predictions)
@@ -80,8 +82,9 @@ def _render_multilabel(document: AuditDocument, result: MultiLabelResult) -> str
         "labels.html",
         context.title,
         f"{plural(len(result.labels), 'label')}, {_subtitle(document, result.n_rows)}",
-        label_figures(result),
+        robustness_figures(context.robustness),
         **_shared_variables(document),
+        label_figures=label_figures(result),
         tolerances=describe_tolerances(result.verdict.worst.tolerances),
         regression=False,
         label_outcome=label_outcome,

@@ -62,6 +62,7 @@ def report_on_run(
         caveat="" if has_test_rows else _NO_TEST_SET,
         options=options,
         digests=digests or {},
+        has_validated_thresholds=True,
         training_section=section or TrainedSection(evaluation),
     )
     return Report(evaluation.audit, context)

@@ -9,7 +9,6 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from calmix._training.diagnostics import (
     ColumnImportance,
@@ -22,14 +21,9 @@ from calmix._utils.arrays import Array
 from calmix._utils.files import Json, finite_or_none
 from calmix.report._calibrator import calibrator_json
 from calmix.report._format import format_number
-from calmix.report._json import estimate_json, metrics_json
+from calmix.report._json import estimate_json
+from calmix.report._robustness import corruption_figures, levels_json
 from calmix.report._training import Gallery, describe_training, training_figures
-
-# The title of the horizontal axis in the plot of each corruption.
-_CORRUPTION_AXES = {
-    "noise": "Noise (% of the pixel range)",
-    "blur": "Blur (% of the image's side)",
-}
 
 _THUMBNAIL_SIZE = (128, 128)  # in pixels
 
@@ -65,10 +59,6 @@ class TrainedSection:
 
     def page_values(self) -> dict[str, object]:
         """Return the variables that the template needs, with the plots drawn."""
-        # matplotlib takes a second to import.
-        from calmix.plots._experiments import draw_robustness
-        from calmix.report._html import svg
-
         training = describe_training(self.evaluation.model.training)
         figures = training_figures(training)
 
@@ -76,10 +66,7 @@ class TrainedSection:
         mistakes = None
         if isinstance(diagnostics, ImageDiagnostics):
             mistakes = _mistakes_gallery(diagnostics.mistakes)
-            for name, results in diagnostics.robustness.items():
-                if len(results) > 1:
-                    draw = partial(draw_robustness, results=results, cause=_CORRUPTION_AXES[name])
-                    figures[name] = svg(f"Results under {name}", draw)
+            figures |= corruption_figures(diagnostics.robustness)
         return {
             "figures": figures,
             "training": training,
@@ -114,10 +101,7 @@ def _robustness_json(diagnostics: ImageDiagnostics) -> Json:
     """Give the metrics at each level of each corruption, such as noise or blur."""
     robustness: Json = {"rows": diagnostics.corrupted_images}
     for name, results in diagnostics.robustness.items():
-        robustness[name] = [
-            {"level": result.level, **metrics_json(result.metrics), "outliers": result.outlier_rate}
-            for result in results
-        ]
+        robustness[name] = levels_json(results)
     return robustness
 
 
