@@ -6,8 +6,9 @@ A *curve* compares one predicted quantity with the outcomes. The subclasses of `
     CoverageCurve    a regression's: how often its intervals hold the target
     BiasCurve        a regression's: its mean error
 
-The search (search.py) tests each curve as a whole, in ranges ("risks above 0.8"), in groups
-("hospital A") and in segments ("age ≥ 65"). It uses a `CurveSet` in three steps:
+The search (search.py) tests each curve as a whole, in ranges ("risks above 0.8"), in groups that
+the user names ("hospital A") and in segments that it discovers ("age ≥ 65"). A *scan* is the test
+of all the ranges. The search uses a `CurveSet` in three steps, and its methods are in that order:
 
 1. It takes the `Stats` of those subsets of rows: sums such as "200 rows, 31.5 events expected, 44
    observed". One `Stats` object holds many subsets, and is indexed like an array of them.
@@ -77,8 +78,8 @@ class GroupedStats(Generic[StatsT]):
     def group_sizes(self) -> Array:
         """The weighted number of rows in each group, (groups,).
 
-        It is read from the last curve, which always has every row. A class's curve may not: if a
-        model gives only its predicted class and confidence, it has the rows that predict the class.
+        It is read from the last curve, which always has every row. If a model gives only its
+        predicted class and confidence, a class's curve has only the rows that predict that class.
         """
         return self.whole_curves.weighted_rows[:, -1]
 
@@ -108,13 +109,16 @@ class CurveSet(ABC, Generic[StatsT]):
     overall: GroupedStats[StatsT]
     by_group_column: Mapping[str, GroupedStats[StatsT]]
 
-    # On a group's whole curve, `exceeds_overall_error` is given this many times the usual alpha.
-    # That test can only remove findings, so a lenient alpha adds no false alarms.
+    # A group is reported if it passes two tests: its error is significant, and is larger than the
+    # overall error. The first already limits the false alarms, so the second may use this many
+    # times the significance level.
     excess_test_leniency: ClassVar[float] = 1
 
     # An inconclusive verdict recommends a number of rows. This says whether they must be enough to
     # settle a "near miss" too: a range whose error is large and nearly significant.
     rows_needed_covers_near_misses: ClassVar[bool] = False
+
+    # Step 2: the significance tests. (The sums of step 1 are the attributes above.)
 
     @abstractmethod
     def whole_curve_alphas(self, alphas: Alphas) -> Array:
@@ -165,23 +169,12 @@ class CurveSet(ABC, Generic[StatsT]):
         """The rows in which to search for segments."""
 
     def segment_sensitivity(self, error: float) -> SegmentSensitivity:
-        """Record for the report that a segment's error could be missed if it is below `error`."""
+        """Describe the size of error, `error`, below which a segment could be missed."""
         return SegmentSensitivity(self.curves[-1].quantity, error)
 
     def compare(self, stats: StatsT, ci_level: float = 0.95) -> Comparison:
         """Describe a single subset of rows in the units that are reported."""
         return stats.compare(ci_level)
-
-    def quintile_partitions(self, scan: RangeScan[StatsT]) -> Iterator[tuple[Partition, StatsT]]:
-        """Yield each way to divide a scan into quintiles, and its sums, (groups, curves, 5).
-
-        By default there is one way: into equal numbers of rows. A subclass may add others.
-        """
-        stats = scan.part_stats(Partition.ROW_QUINTILES)
-        # The lowest quintile may expect less than one event, too few to estimate a ratio.
-        gap_only = replace(stats.tolerances, factor=np.inf)
-        stats = replace(stats, tolerances=gap_only)
-        yield Partition.ROW_QUINTILES, without_small_quintiles(stats, stats.weighted_rows)
 
     def significant_ranges(self, scan: RangeScan[StatsT], alpha: float) -> Array:
         """Return a mask of the significant ranges, (groups, curves, ranges).
@@ -195,6 +188,19 @@ class CurveSet(ABC, Generic[StatsT]):
     def distinct_group_findings(self, findings: list[Finding]) -> list[Finding]:
         """Drop redundant findings among one group's whole curves. By default, keep them all."""
         return findings
+
+    # Step 3: ruling out large errors.
+
+    def quintile_partitions(self, scan: RangeScan[StatsT]) -> Iterator[tuple[Partition, StatsT]]:
+        """Yield each way to divide a scan into quintiles, and its sums, (groups, curves, 5).
+
+        By default there is one way: into equal numbers of rows. A subclass may add others.
+        """
+        stats = scan.part_stats(Partition.ROW_QUINTILES)
+        # A fifth of the rows may expect too few events to estimate a ratio, so only the gap counts.
+        gap_only = replace(stats.tolerances, factor=np.inf)
+        stats = replace(stats, tolerances=gap_only)
+        yield Partition.ROW_QUINTILES, without_small_quintiles(stats, stats.weighted_rows)
 
     def distinct_questions(self, questions: list[OpenQuestion]) -> list[OpenQuestion]:
         """Drop redundant questions among the whole curves. At least one must be kept."""
@@ -215,7 +221,7 @@ class CurveSet(ABC, Generic[StatsT]):
             stats: The sums over the rows in question.
             place: Which rows those are: all rows, a range or a group.
             largest_error: The largest error in the confidence interval, divided by the tolerance.
-            group_rows: The weighted number of rows in the group, for a question on a whole curve.
+            group_rows: If the place is a group, its weighted number of rows, for the report.
         """
         return OpenQuestion(
             quantity=self.curves[curve_index].quantity,

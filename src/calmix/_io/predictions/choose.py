@@ -1,8 +1,11 @@
 """Settle on one set of columns as the predictions, for `resolve_roles`.
 
-A *role* is what a column holds, and a *form* is a tuple of roles that make up predictions, such as
-("mean", "std"). `TOP_LABELS` is the form ("prediction", "confidence"), and `ANSWERS` is ("correct",
-"confidence"). A `Roles` says which columns have each role.
+A *role* is what a column holds, and a `Roles` says which columns have each role. A *form* is a
+tuple of roles that make up predictions, such as ("probs",) or ("mean", "std"). Two forms have names:
+
+    TOP_LABELS   ("prediction", "confidence")   a predicted class, and its probability
+    ANSWERS      ("correct", "confidence")      whether an answer, such as a language model's, was
+                                                right, and the model's confidence in it
 
 The `Header` describes the file. Its `user_columns` are the columns that the user's options name, by
 role, and `columns_for(role)` falls back on those whose names suggest the role. Its `expected` says
@@ -58,28 +61,34 @@ def _requested_form(header: Header) -> Form | None:
 
     For example, the option `mean` implies ("mean", "std"). Together with `probs`, it is an error.
     """
-    user_roles = set(header.user_columns)
-    # A confidence belongs to both `TOP_LABELS` and `ANSWERS`, so by itself it implies neither.
-    telling_roles = user_roles - {"confidence"}
-    forms = [form for form in FORMS if telling_roles.intersection(form)]
-    needs_answers = header.expected.prediction_type is Answers or "correct" in user_roles
-    if needs_answers:
-        # A predicted class may stand beside `correct`, so `TOP_LABELS` is no conflict.
-        forms = [form for form in forms if form not in (TOP_LABELS, ANSWERS)]
-        forms.append(ANSWERS)
-    elif "confidence" in user_roles and "prediction" not in user_roles:
-        # The file's other columns show what the confidence goes with.
-        if header.columns_for("correct") and not header.columns_for("prediction"):
-            forms.append(ANSWERS)
-        else:
-            forms.append(TOP_LABELS)
-
+    forms = [
+        form
+        for form in FORMS
+        if form not in (TOP_LABELS, ANSWERS) and any(role in header.user_columns for role in form)
+    ]
+    form_with_confidence = _requested_form_with_confidence(header)
+    if form_with_confidence:
+        forms.append(form_with_confidence)
     if len(forms) > 1:
         first, second = (_option_behind(form, header) for form in forms[:2])
         raise CalmixError(
             f"{first} and {second} name different kinds of prediction. Give one kind."
         )
     return forms[0] if forms else None
+
+
+def _requested_form_with_confidence(header: Header) -> Form | None:
+    """Return which of the two forms that have a confidence is asked for, if either is."""
+    if header.expected.prediction_type is Answers or "correct" in header.user_columns:
+        return ANSWERS  # even if a predicted class stands beside `correct`
+    if "prediction" in header.user_columns:
+        return TOP_LABELS
+    if "confidence" not in header.user_columns:
+        return None
+    # The file's other columns show what the confidence goes with.
+    if header.columns_for("correct") and not header.columns_for("prediction"):
+        return ANSWERS
+    return TOP_LABELS
 
 
 def _option_behind(form: Form, header: Header) -> str:
@@ -96,7 +105,7 @@ def _complete_form(header: Header, form: Form) -> Roles:
     if len(form) == 1:
         return Roles.of({form[0]: header.user_columns[form[0]]})
     columns = {role: header.best_columns_for(role) for role in form}
-    if form == ANSWERS and not columns["correct"]:  # New rows for a calibrator may lack it.
+    if form == ANSWERS and not columns["correct"]:  # New answers have not been graded yet.
         del columns["correct"]
     for role, matches in columns.items():
         if len(matches) != 1:
@@ -158,6 +167,7 @@ def _is_contradicted(header: Header, guess: Roles) -> bool:
         return True
     try:
         truths = TruthFinder(header, guess).search().columns
+        # This raises an error if the values contradict the guess.
         check_and_find_risk_class(header, guess, truths[0] if truths else None)
     except CalmixError:
         return True
