@@ -1,7 +1,7 @@
 """Settle on one set of columns as the predictions, for `resolve_roles`.
 
 A *role* is what a column holds, and a `Roles` says which columns have each role. A *form* is a
-tuple of roles that make up predictions, such as ("probs",) or ("mean", "std"). Two forms have names:
+tuple of roles that make up predictions, such as ("probs",) or ("mean", "std"). Two have names:
 
     TOP_LABELS   ("prediction", "confidence")   a predicted class, and its probability
     ANSWERS      ("correct", "confidence")      whether an answer, such as a language model's, was
