@@ -36,18 +36,18 @@ from calmix._utils.text import binary_class_pair
 
 _UNIT = "(?:day|week|month|year|yr)s"
 _TIME = f"(?:time|duration|{_UNIT})"
-# Whole names, without their punctuation, that can only mean a length of follow-up. Examples are
-# fu_days, time_to_event and os_months (overall survival; dfs, pfs and rfs are its relatives).
-_FOLLOW_UP_NAME = re.compile(
-    f"(?:{_TIME}(?:of)?)?(?:followup|fu|toevent|tte){_TIME}*|(?:surv|survival|[dpr]fs|os){_TIME}+"
-)
+# Whole names, without their punctuation, that can only mean a length of follow-up. These words are
+# enough alone, as in fu, fu_days or time_to_event...
+_FOLLOW_UP_WORD = f"(?:{_TIME}(?:of)?)?(?:followup|fu|toevent|tte){_TIME}*"
+# ...and these need a word for time, as in os_months. That is overall survival, a relative of dfs,
+# pfs and rfs. Alone, they could be the name of the label.
+_SURVIVAL_TIME = f"(?:surv|survival|[dpr]fs|os){_TIME}+"
+_FOLLOW_UP_NAME = re.compile(f"{_FOLLOW_UP_WORD}|{_SURVIVAL_TIME}")
 # Parts of the name of any duration, such as a loan's term. mob is "months on book".
 _DURATION_NAME = re.compile(
     rf"time|duration|tenure|follow.?up|to.?event|(?<![a-z])(t|fu|mob|{_UNIT})(?![a-z])",
     re.IGNORECASE,
 )
-# Whole names that say nothing but "time".
-_PLAIN_TIME_NAME = re.compile(f"t|time|{_UNIT}")
 # A sign in the outcomes is possible, or clear, if its z-score exceeds these. By chance alone, that
 # happens once in 740 and once in 32,000 columns.
 _POSSIBLE_Z_SCORE = 3
@@ -91,7 +91,7 @@ def check_unused_follow_up(
         source: Their table or .npz file.
         columns: Its unused columns that are named like a duration.
         request: What the command asked for.
-        only_warn: Whether a warning is enough, as in an audit, whose verdict repeats it.
+        only_warn: Whether a warning is enough, as in an audit, whose report shows it prominently.
     """
     if not isinstance(predictions, Probabilities) or len(predictions.classes) != 2:
         return
@@ -107,7 +107,8 @@ def check_unused_follow_up(
         "not followed for long count as having no event."
     )
     options = f"{option('follow_up', column)} {option('horizon', 'T')}"
-    if request.study:  # The command has the option `follow_up`, as all but the monitor do.
+    command_takes_follow_up = bool(request.study)  # All do, except the monitor.
+    if command_takes_follow_up:
         advice = f"If the risk is that of the event by some time T, add {options}."
     else:
         advice = (
@@ -139,6 +140,7 @@ def _weigh_evidence(predictions: Probabilities, name: str, source: Source) -> _E
     events = predictions.events(event)[is_filled]  # `events.y` says whether the event occurred.
     times = times[is_filled]
     is_flag = np.isin(times, (0, 1)).all()  # as in "needs a follow-up"
+    # Censoring matters only if a row without the event left well before the end of the study.
     some_left_early = (times[~events.y] < times.max() / 2).any()
     if is_flag or not some_left_early:
         return _Evidence.NONE
@@ -158,20 +160,22 @@ def _evidence_from_outcomes(name: str, times: Array, residuals: Array) -> _Evide
     # Both signs are z-scores: of the residuals' covariance with the time, and of their sum.
     events_come_early = -_z_score((residuals - residuals.mean()) * (times - times.mean()))
     too_few_events = -_z_score(residuals)
-    is_plain_time = bool(_PLAIN_TIME_NAME.fullmatch(name.casefold()))  # "t", "time" or "days"
-    is_bare_unit = bool(re.fullmatch(_UNIT, name.casefold()))  # "days", but not "time"
+    are_events_early = events_come_early > _CLEAR_Z_SCORE
+    if re.fullmatch(_UNIT, name.casefold()):  # A name such as "days" is always worth a warning.
+        is_clear = are_events_early or too_few_events > _CLEAR_Z_SCORE
+        return _Evidence.CLEAR if is_clear else _Evidence.POSSIBLE
 
-    if events_come_early > _CLEAR_Z_SCORE:
-        # A name such as "duration" may be a session's, and one that ends in a cancellation is short
-        # too. So such a name also needs a wrong number of events.
+    if name.casefold() in ("t", "time"):
+        is_clear = are_events_early
+    else:
+        # "duration" could be that of a visit to a website, which the event also cuts short. If the
+        # model predicts the right number of events, ignoring the column has done no harm.
         is_count_wrong = abs(too_few_events) > _CLEAR_Z_SCORE
-        if is_plain_time or is_count_wrong:
-            return _Evidence.CLEAR
-    if is_bare_unit and too_few_events > _CLEAR_Z_SCORE:
+        is_clear = are_events_early and is_count_wrong
+    if is_clear:
         return _Evidence.CLEAR
-    if is_bare_unit or max(too_few_events, events_come_early) > _POSSIBLE_Z_SCORE:
-        return _Evidence.POSSIBLE
-    return _Evidence.NONE
+    is_possible = max(too_few_events, events_come_early) > _POSSIBLE_Z_SCORE
+    return _Evidence.POSSIBLE if is_possible else _Evidence.NONE
 
 
 def _z_score(terms: Array) -> float:

@@ -7,7 +7,8 @@ When three exports of one table are stacked, each row occurs three times, but no
     2    feb.csv    41    52,310   yes
     3    mar.csv    41    52,310   yes
 
-A search for exact duplicates misses these. This search first leaves the bookkeeping columns out:
+Such rows would leak from the training set into the test set, and count as independent evidence.
+A search for exact duplicates misses them. This search first leaves the bookkeeping columns out:
 
 1. Drop the *id-like* columns, whose values hardly repeat, so that even duplicates differ in them.
 2. Try leaving out each remaining column in turn. Prefer the choices that make the most rows equal.
