@@ -8,7 +8,8 @@ The monitor tests predicted probabilities of yes-or-no outcomes, such as "the la
 The null hypothesis is the largest shift that the user tolerates, and an alternative hypothesis is a
 larger one. For example, if an odds ratio of 1.25 is tolerated, the null is a shift of log(1.25),
 and one alternative is log(1.25) + 0.2. classifier_alternatives.py and regression_alternatives.py
-build their hypotheses from these pieces.
+build their hypotheses from these pieces. detector.py multiplies each alternative's likelihood
+ratios over the rows, and their weighted average is the evidence on which an alarm is raised.
 """
 
 from typing import NamedTuple
@@ -28,7 +29,8 @@ class ShiftSize(NamedTuple):
 
 
 # The size of an error is unknown, so several are tested. A small shift gathers evidence slowly, but
-# can detect an error that is only just too large. These values cannot change the false-alarm rate.
+# can detect an error that is only just too large. The values are rules of thumb. They decide how
+# soon an error is found, and any weighted average of likelihood ratios keeps the false-alarm rate.
 SHIFT_SIZES = (
     ShiftSize(0.07, weight=0.1),
     ShiftSize(0.2, weight=0.4),
@@ -43,15 +45,16 @@ SHIFT_SIGNS = {Direction.TOO_HIGH: -1, Direction.TOO_LOW: 1}
 def tolerated_shift(probability: Array, sign: int, tolerances: Tolerances) -> Array:
     """Return the largest shift of the log odds, upward or downward (`sign` ±1), that is tolerated.
 
-    `tolerances.factor` limits the odds ratio, and `tolerances.gap` the change in probability.
+    `tolerances.factor` limits the odds ratio, and `tolerances.gap` the change in probability. The
+    stricter one applies. An infinite gap means no limit, and then one shift serves for all rows.
     """
     from scipy.special import logit
 
     factor_limit = np.log(tolerances.factor)
     if np.isinf(tolerances.gap):
         return np.array(sign * factor_limit, np.float32)  # avoids promoting float32 rows to float64
-    # Convert the gap to a shift. Clipping keeps both logits finite, and `shifted` has the wider
-    # limits, so that it can still differ from a probability near 0 or 1.
+    # Convert the gap to a shift. Clipping keeps both logits finite. `shifted` may go nearer to 0
+    # and 1 than `predicted`, or else a prediction of 1 would tolerate no shift at all.
     predicted = probability.clip(1e-6, 1 - 1e-6)
     shifted = (predicted + sign * tolerances.gap).clip(1e-7, 1 - 1e-7)
     gap_limit = np.abs(logit(shifted) - logit(predicted))

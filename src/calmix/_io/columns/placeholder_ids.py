@@ -1,8 +1,8 @@
 """Finding the values that stand for "no id" in a column of ids, such as 0, -1 or "unknown".
 
 The rows that have one belong to different people, so they must not form one cluster. But 0 can be a
-real id, and a real customer can have very many rows. So a placeholder needs both signs: it is on a
-fixed list, and it is far commoner than any real id.
+real id, and a real customer can have very many rows. So a placeholder must be both on a fixed
+list, and far commoner than any real id.
 """
 
 import re
@@ -15,7 +15,8 @@ from calmix._utils.messages import plural, quote, quote_all
 from calmix._utils.notes import warn
 from calmix._utils.text import to_text
 
-# Whole cells, in any letter case. "[-0]+" covers 0, 000000, a dash and the nil UUID.
+# Whole cells, in any letter case. Zeros and dashes cover 0, 000000, "-" and the nil UUID. Nines cover
+# the codes for "missing" in surveys, such as -9 and 999.
 _PLACEHOLDER = re.compile(
     r"[-0]+|-1|-9+|9{3,}|0\.0|-1\.0|unknown|unk|none|missing|undefined|nil|anonymous|anon|guest",
     re.IGNORECASE,
@@ -37,20 +38,25 @@ def find_placeholder_rows(table: Table, name: str, keys: Array, is_filled: Array
         is_filled: Whether each row's cell has a value.
     """
     distinct, counts = np.unique(keys[is_filled], return_counts=True)
-    is_common = counts >= _MIN_ROWS
-    largest_real_count = counts[~is_common].max(initial=1)
-    common_keys = distinct[is_common]
-    common_counts = counts[is_common]
+    if counts.max(initial=0) < _MIN_ROWS:  # This spares most columns the sorting.
+        return np.zeros(len(keys), bool)
 
-    count_by_key = {}
-    for index in np.argsort(-common_counts):  # from the commonest, down to the first real id
-        row = int(np.argmax(keys == common_keys[index]))
-        if not _PLACEHOLDER.fullmatch(table.cell(name, row).strip()):
-            largest_real_count = common_counts[index]
+    # Go through the ids from the commonest, and collect the listed ones until a real id comes.
+    candidates = {}  # the number of rows, by key
+    rows_of_real_id = 1
+    for index in np.argsort(-counts):
+        first_row = int(np.argmax(keys == distinct[index]))
+        is_listed = _PLACEHOLDER.fullmatch(table.cell(name, first_row).strip())
+        if not is_listed or counts[index] < _MIN_ROWS:
+            rows_of_real_id = counts[index]
             break
-        count_by_key[common_keys[index]] = common_counts[index]
-    min_count = _MIN_RATIO_TO_REAL_ID * largest_real_count
-    placeholders = [key for key, count in count_by_key.items() if count > min_count]
+        candidates[distinct[index]] = counts[index]
+
+    placeholders = [
+        key
+        for key, n_rows in candidates.items()
+        if n_rows > _MIN_RATIO_TO_REAL_ID * rows_of_real_id
+    ]
     return np.isin(keys, np.array(placeholders, keys.dtype))
 
 
