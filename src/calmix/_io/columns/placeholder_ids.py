@@ -15,8 +15,8 @@ from calmix._utils.messages import plural, quote, quote_all
 from calmix._utils.notes import warn
 from calmix._utils.text import to_text
 
-# Whole cells, in any letter case. Zeros and dashes cover 0, 000000, "-" and the nil UUID. Nines cover
-# the codes for "missing" in surveys, such as -9 and 999.
+# Whole cells, in any letter case. Zeros and dashes cover 0, 000000, "-" and the nil UUID.
+# Nines cover the codes for "missing" in surveys, such as -9 and 999.
 _PLACEHOLDER = re.compile(
     r"[-0]+|-1|-9+|9{3,}|0\.0|-1\.0|unknown|unk|none|missing|undefined|nil|anonymous|anon|guest",
     re.IGNORECASE,
