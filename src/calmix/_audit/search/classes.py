@@ -14,7 +14,8 @@ once, and not once for each class.
 
 One exception runs through the rules. A finding is *material* if its error may be large enough to
 matter to the user. Dropping the only material finding would make the model look better than it is,
-so a finding that `adds_material_error` is kept.
+so a finding that `adds_material_error` is kept. A report lists the findings in `severity_order`:
+material ones first, and then by the size of the error.
 """
 
 from collections.abc import Sequence
@@ -86,7 +87,7 @@ class ClassChecks(TaskChecks):
             # Ranges that do not just repeat the error in the count are listed below it.
             for finding in class_findings.nonredundant_ranges:
                 ranges.append(ranked_after(finding, count_finding))
-        ece_alpha = alphas.ece_or_ence  # ENCE takes the place of the ECE in a regression.
+        ece_alpha = alphas.ece_or_ence  # the significance level for the test of the ECE
         confidence_findings = self._confidence_checks.merge_findings(
             confidence_curve_findings, self._mean_confidence(), ece_alpha=ece_alpha
         )
@@ -158,12 +159,12 @@ class ClassChecks(TaskChecks):
         """
         curves = self._class_curves
         # The confidence's curve has every row. The new axis lets it broadcast against each class.
-        all_rows = self._stats_by_curve[curves.confidence_index, np.newaxis]
-        rows_of_class = self._stats_by_curve
-        rows_of_other_classes = all_rows.without(rows_of_class)
+        total = self._stats_by_curve[curves.confidence_index, np.newaxis]
+        sums_of_class = self._stats_by_curve
+        sums_of_other_classes = total.without(sums_of_class)
         # Compare the expected and observed numbers of right answers (`counts`) in the two parts.
         # z is positive for a class whose rows are more miscalibrated than the others.
-        z = excess_log_odds_z(rows_of_class.counts, rows_of_other_classes.counts)
+        z = excess_log_odds_z(sums_of_class.counts, sums_of_other_classes.counts)
         critical_z = two_sided_z(1 - curves.class_alpha(alphas))
         return {
             index: finding

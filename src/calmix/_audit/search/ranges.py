@@ -15,8 +15,8 @@ weight, because that is where models go wrong.
 
 `Stats` give each range a test statistic `z`, which is positive if the predictions are too low. They
 also give its error in units of the *tolerance*, the largest error that does not matter. If 5
-percentage points are tolerated, an error of 8 points is 1.6. The `min_` and `max_` errors are the
-extremes within a confidence interval.
+percentage points are tolerated, an error of 8 points is 1.6. `min_error_in_tolerances` and
+`max_error_in_tolerances` give the least and the greatest error within a confidence interval.
 """
 
 from collections.abc import Iterator
@@ -71,7 +71,8 @@ class BinRange(Generic[StatsT]):
         if smallest_range_error > largest_curve_error:
             return True
         is_curve_within_tolerance = largest_curve_error <= 1
-        is_range_beyond_tolerance = self.stats.error_in_tolerances(self.stats.observed) > 1
+        estimated_range_error = self.stats.error_in_tolerances(self.stats.observed)
+        is_range_beyond_tolerance = estimated_range_error > 1
         return bool(is_curve_within_tolerance and is_range_beyond_tolerance)
 
 
@@ -128,7 +129,7 @@ class RangeScan(Generic[StatsT]):
         # For bins with 0, 30, 0 and 20 rows, this is 0, 1, 1, 2, and `n_filled` is 2.
         filled_so_far = np.cumsum(is_filled, axis=-1)
         n_filled = filled_so_far[..., -1:]
-        # Whether each range begins at the first nonempty bin, and whether it ends at the last.
+        # Among the ranges with rows at both ends, mark those that reach an end of the curve.
         is_lowest = filled_so_far[..., first] == 1
         is_highest = filled_so_far[..., last] == n_filled
         weights = np.where(is_lowest | is_highest, _TAIL_WEIGHT, 1)
@@ -177,8 +178,8 @@ class RangeScan(Generic[StatsT]):
         are_predictions_too_low = stats.z > 0
         are_predictions_too_high = stats.z < 0
         for has_direction in (are_predictions_too_low, are_predictions_too_high):
-            weakest_first = ascending[has_direction[ascending]]
-            if len(weakest_first):
+            weakest_first = [index for index in ascending if has_direction[index]]
+            if weakest_first:
                 best = weakest_first[-1]
                 yield self._range_at(group_index, curve_index, candidates[best], ci_levels[best])
 

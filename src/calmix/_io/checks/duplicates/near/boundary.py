@@ -3,7 +3,8 @@
 Near-duplicates are rows, such as jittered repeats, that lie far closer together than independent
 rows do. No fixed distance separates the two, so many radii are tried. At each, the *close pairs* of
 rows, which lie within it, are compared with the pairs in a *ring* just beyond it. A *close row* has
-at least one close pair. Either of two signs marks the boundary:
+at least one close pair. Only a radius whose close pairs mostly agree on the target is considered.
+Either of two signs then marks the boundary:
 
 - A *plateau*: the ring holds few pairs. Among independent rows, the number of pairs grows steadily
   with the distance. Near-duplicates add many pairs at a small distance, and then there is a gap:
@@ -63,8 +64,8 @@ _WIDEST_PAIR_SLACK = 1.5
 _MIN_ROWS_FOR_DROP = 50
 # In the ring, targets must differ at least this often, relative to random pairs.
 _MIN_RING_DISAGREEMENT = 2 / 3
-# A plateau's own pairs agree, and can fake a drop a little further out. So a drop must enclose over
-# this many times the pairs of any plateau at a smaller radius.
+# A little beyond a plateau, its near-duplicates still make up most of the close pairs, which looks
+# like a drop. So a drop must enclose over this many times the pairs of any plateau inside it.
 _MIN_PAIR_GAIN_OVER_PLATEAU = 3
 
 
@@ -101,12 +102,12 @@ def boundary_radius(neighbours: Neighbours, radii: Array) -> float:
     candidates = [
         _measure(neighbours, radius)
         for radius in radii
-        if _has_enough_agreeing_pairs(neighbours, radius)
+        if _has_enough_known_pairs(neighbours, radius) and _close_pairs_agree(neighbours, radius)
     ]
     plateau_radius = 0.0
     drop_radius = 0.0
-    # Consecutive candidates lie on the same plateau. Noisier duplicates may make another further
-    # out, which then replaces it.
+    # Going outward, the candidates alternate between plateaus and stretches that may hold a drop.
+    # Noisier duplicates may make a second plateau, which then replaces the first.
     for is_plateau, consecutive in groupby(candidates, _Candidate.is_on_plateau):
         if is_plateau:
             plateau_radius = _radius_of_plateau(list(consecutive))
@@ -148,14 +149,16 @@ def _lies_on_grid(close_distances: Array) -> bool:
     return bool(np.mean(is_about_widest) > _MIN_GRID_PAIR_FRACTION)
 
 
-def _has_enough_agreeing_pairs(neighbours: Neighbours, radius: float) -> bool:
-    """Return whether enough pairs lie within the radius, and they mostly agree on the target."""
+def _has_enough_known_pairs(neighbours: Neighbours, radius: float) -> bool:
+    """Return whether enough rows are close, and few enough are crowded in the usual ring."""
+    n_close = neighbours.count_close_rows(radius)
     farthest_known = neighbours.distances[:, -1]
     n_crowded = np.count_nonzero(farthest_known <= _RING_FACTOR * radius)
-    min_close_rows = max(MIN_CLOSE_ROWS, n_crowded / _MAX_CROWDED_FRACTION)
-    if neighbours.count_close_rows(radius) < min_close_rows:
-        return False
-    # Compare how often the targets of close pairs disagree with how often those of random pairs do.
+    return bool(n_close >= MIN_CLOSE_ROWS and n_crowded / _MAX_CROWDED_FRACTION <= n_close)
+
+
+def _close_pairs_agree(neighbours: Neighbours, radius: float) -> bool:
+    """Return whether close pairs disagree on the target far less often than random pairs do."""
     disagreement = neighbours.targets_far_apart[neighbours.distances <= radius].mean()
     return bool(disagreement <= _MAX_RELATIVE_DISAGREEMENT * neighbours.chance_disagreement)
 
