@@ -19,6 +19,15 @@ EXPANDING_DECORATORS = ("expand_options", "expand_method_options")
 class RuntimeSignatures(griffe.Extension):
     """The extension. Griffe calls its hook for each object that it finds in the source."""
 
+    def on_module_members(self, *, mod, **_):
+        """Add the functions that `calmix.nn` imports on first use, and its source lacks."""
+        if mod.path != "calmix.nn":
+            return
+        imported = griffe.dynamic_import(mod.path)
+        for name in set(imported.__all__) - set(mod.members):
+            target = f"{getattr(imported, name).__module__}.{name}"
+            mod.set_member(name, griffe.Alias(name, target))
+
     def on_instance(self, *, obj, **_):
         """Correct one object's signature and docstring."""
         if obj.is_function and any(
