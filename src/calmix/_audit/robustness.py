@@ -50,7 +50,8 @@ class ShiftResult:
 
     Attributes:
         examples: The number of examples that were scored.
-        metrics: The accuracy, the mean confidence, the ECE and the NLL.
+        metrics: The accuracy, the mean confidence, the ECE and the NLL. If the model has a
+            calibrator, they are after calibration. It is not refitted for the shift.
         outlier_rate: The fraction flagged as OOD, or None if the model flags none.
         verdict: Whether the model is calibrated under the shift.
         levels: For a corruption, the results at each level, from 0. The other fields are then
@@ -87,7 +88,10 @@ class Robustness:
 
     @property
     def has_detector(self) -> bool:
-        """Whether the model has an OOD score and threshold. If not, low confidence is the score."""
+        """Whether the model has an OOD score and a threshold of its own.
+
+        Without them, an example's OOD score is one minus its highest probability.
+        """
         return self.unshifted.outlier_rate is not None
 
 
@@ -109,21 +113,32 @@ def measure_shift(
 
 
 def _judge(predictions: Predictions) -> Verdict | MultiLabelVerdict:
-    with suppress_warnings():  # The audit of the same labels has issued them.
+    """Test the calibration, with the default tolerances and bins: `evaluate` offers no others."""
+    # A shift keeps the labels, so a warning about them would repeat one from the unshifted audit.
+    with suppress_warnings():
         if isinstance(predictions, MultiLabel):
             return audit_multilabel(predictions, AuditSettings()).verdict
         return judge_predictions(predictions, AuditSettings())
 
 
 def _pool_labels(predictions: Predictions) -> Predictions:
-    """Give multi-label predictions a binary row for each known label. Others are unchanged."""
+    """Turn multi-label predictions into one binary row for each known (example, label) pair.
+
+    A shift's results are one line of a table, so they need one accuracy and one ECE for all labels.
+    Predictions that are not multi-label are returned unchanged.
+    """
     if not isinstance(predictions, MultiLabel):
         return predictions
     is_known = predictions.y >= 0
-    examples = is_known.nonzero()[0]
+    example_of_pair = is_known.nonzero()[0]
+    # The pairs of one example are not independent, so they share a cluster, which the confidence
+    # intervals allow for. Examples that already share one, such as duplicates, stay together.
+    cluster = example_of_pair
+    if predictions.cluster is not None:
+        cluster = predictions.cluster[example_of_pair]
     return Probabilities.from_scores(
         predictions.probs[is_known],
         "probs",
         y=predictions.y[is_known].astype(np.intp),
-        cluster=examples if predictions.cluster is None else predictions.cluster[examples],
+        cluster=cluster,
     )
