@@ -65,6 +65,7 @@ def interrupt_after(epochs, monkeypatch):
 def test_from_a_folder_to_predictions(photos, tmp_path, monkeypatch):
     # These images are too easy to need mixing, so make the scheduler see overfitting.
     monkeypatch.setattr("calmix.mixing._scheduler.OVERFITTING_GAP", -2)
+    monkeypatch.setattr("calmix.mixing._scheduler.MIN_EPOCHS_LEFT", 0)
     out = tmp_path / "run"
     result = run_json("train", photos, "--epochs", 10, "--out", out)
     assert result["metrics"]["accuracy"]["value"] == 1

@@ -7,6 +7,8 @@ from support import run, run_json, write_csv
 
 from calmix import audit
 from calmix._audit.findings import ALL_ROWS, Axis, Direction, Group
+from calmix._audit.losses import log_losses
+from calmix._data.predictions import Probabilities
 from calmix.report._verdict_json import reported_value
 
 
@@ -30,6 +32,13 @@ def test_one_rare_class_among_many_is_named():
     first = judge(**given, classes=["fraud", *(f"other {k}" for k in range(19))]).findings[0]
     assert (first.class_name, first.direction) == ("fraud", Direction.TOO_HIGH)
     assert first.observed_expected.low < 0.43 < first.observed_expected.high < 0.8
+
+
+def test_a_model_with_a_constant_top_class_can_have_skill_in_the_others():
+    rng = np.random.default_rng(0)
+    probs = np.array([[0.5, 0.45, 0.05], [0.5, 0.05, 0.45]])[np.arange(3000) % 2]
+    y = (rng.random((3000, 1)) > probs.cumsum(axis=1)).sum(axis=1)
+    assert log_losses(Probabilities.from_scores(probs, "probs", y=y)).covariance.mean() > 0.05
 
 
 def test_no_skill_changes_neither_the_status_nor_the_exit_code(tmp_path):

@@ -1,7 +1,8 @@
 """Each row's loss under a model, beside its loss under the best constant prediction.
 
 skill.py uses these to test whether a model is any better than a constant. That test also needs the
-covariance of the predictions with the labels, which is positive if they carry any signal. All three
+covariance of the predictions with the labels, which is positive if they carry any signal. A useful
+model of a rare event can have nearly a constant's loss, and only this tells them apart. All three
 are given row by row, so that their means have standard errors.
 
 In the formulas, [·] is 1 if its condition holds and otherwise 0, y is the label, and ŷ the
@@ -61,7 +62,8 @@ def _probability_covariance(rows: Probabilities, base_rates: Array) -> Array:
 
         p[y] − p · base_rates − mean_probs[y] + mean_probs · base_rates
     """
-    predictions_vary = np.ptp(rows.confidence) > 0 or np.ptp(rows.prediction) > 0
+    # The confidences alone nearly always settle this, and are far quicker to compare.
+    predictions_vary = np.ptp(rows.confidence) > 0 or np.ptp(rows.probs, axis=0).any()
     if not predictions_vary:
         return np.zeros(len(rows))  # exactly 0, which the formula would miss by rounding
     dtype = rows.probs.dtype  # Matching it avoids a float64 copy of float32 probabilities.

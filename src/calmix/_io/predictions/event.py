@@ -70,11 +70,11 @@ def _may_flag_no_event(column: str) -> bool:
 
 
 def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
-    """Check the labels of rows with a follow-up, before the scores are matched to classes.
+    """Check the labels of rows with a follow-up, and return the columns.
 
-    Returns:
-        The columns. If their names show that a lone column is the event's risk, the event is set
-        as the scores' `inferred_class`: the class with which that column will be paired.
+    A single column of scores is later taken for the probability of the label 1. Under a name such
+    as "censored", the event may be 0 instead. The returned scores then name the event as their
+    class (`inferred_class`).
     """
     scores = columns.scores  # the probabilities, the logits or the log-probabilities
     if scores is None or columns.label is None or columns.multilabel:
@@ -114,8 +114,8 @@ def _categorical_labels(labels: ArrayLike, n_rows: int) -> Categorical:
 def _is_risk_by_name(scores: Scores) -> bool:
     """Return whether the columns' names show that the scores are the event's risk.
 
-    No model predicts censoring, so beside a label column named "censored" they are. Beside one
-    named "alive" they may be the chance of surviving, unless their own column is named "risk".
+    No model predicts censoring, so beside a label column named "censored" they must be the risk.
+    Beside "alive" they may be the chance of surviving, unless their own column is named "risk".
     """
     is_named_risk = [_letters(column) for column in scores.columns] == ["risk"]
     return names_censoring(scores.label_name) or is_named_risk
@@ -158,7 +158,7 @@ def event_class(predictions: Probabilities, times: Array, is_named: bool) -> int
     # 1. The user's option.
     if is_named and positive is not None:
         event_is_no_or_zero = no_yes is not None and classes[positive] == no_yes[0]
-        if is_lone and event_is_no_or_zero:
+        if is_lone and event_is_no_or_zero:  # The column may have been read as the risk of 1.
             _check_risk_is_not_reversed(predictions, positive)
         return positive
 

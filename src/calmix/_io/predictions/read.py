@@ -109,8 +109,8 @@ def read_baseline(
     # Column names by role, such as {"label": "died"}. Those that the user gave override those that
     # were found in the model's file. A name that the baseline's file lacks is ignored.
     columns = model_reading.remembered | options.columns()
-    is_table = not isinstance(data, Path)  # and not an .npz file
-    if is_table and find_named_truth(data, columns):
+    # `data` is a table, or the path of an .npz file.
+    if not isinstance(data, Path) and find_named_truth(data, columns):
         # The table has a column of labels, so its classes are worked out as the model's were.
         expected = Expected(type(model), classes=None, columns=columns)
         request = Request(expected=expected, positive=options.positive, study=options)

@@ -9,7 +9,7 @@ read, `check_unused_follow_up` examines their values. The vaguer the name, the m
 must show before a column is clearly a follow-up:
 
     name                    sign needed in the outcomes
-    fu_days, os_months      none
+    fu_days, os_months      none: the name is enough
     days, months            events come early, or there are fewer than predicted
     t, time                 events come early
     duration, tenure, ...   events come early, and there are more or fewer than predicted

@@ -228,8 +228,8 @@ def _infer_orders(table: Table, name: str, split: _SplitDates, order_matters: bo
     A block is one part of a long file. `order_matters` says whether any day needs an order. If
     several orders tie and give different dates, this raises `UnclearDates`.
     """
-    is_block = bool(table.file)  # Only a block keeps a link to its file.
-    if is_block and order_matters:  # `total` reads the file again, and adds up its blocks' counts.
+    # Only a block has a `file`. Its `total` reads the file again, and adds up its blocks' counts.
+    if table.file and order_matters:
         counts = list(table.file.total(_count_readable_in_block, name))
     else:
         counts = split.count_readable()
