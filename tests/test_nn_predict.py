@@ -12,7 +12,11 @@ from torch import nn
 from torch.testing import assert_close
 
 from calmix import CalmixError, CalmixWarning, mixing
+from calmix._data.rows import Rows
+from calmix._models.outliers import TrainedModel, fit_detector
+from calmix.calibrators._outliers import EmbeddingMoments
 from calmix.nn import BestModel, Calibrated, collect
+from calmix.nn._embeddings import choose_middle_layers, run_and_embed
 
 pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
 
@@ -228,3 +232,39 @@ def test_fit_keeps_a_bounded_sample(monkeypatch):
     fitted = Calibrated(overconfident_model(), "temperature").fit(loader)
     assert 200 < len(fitted.state_dict()["decisions.scores"]) <= 500
     assert fitted.calibrator_.temperature_ == pytest.approx(3, rel=0.25)
+
+
+def test_middle_layers_find_noise_and_torch_agrees_with_the_detector_of_train():
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 1)]
+    # Nothing of the image reaches this head, as if training had taught it to ignore textures.
+    layers[-1].weight.data.zero_()
+    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2))
+    smooth = nn.functional.interpolate(torch.randn(900, 3, 3, 3), size=16, mode="bilinear")
+    smooth -= smooth.mean(dim=(2, 3), keepdim=True)
+    y = torch.arange(300) % 2
+    reference, held_out, familiar = smooth.split(300)
+    fitted = Calibrated(model, "none").fit([(held_out, y)], reference=[(reference, y)])
+    fresh = Calibrated(model)
+    fresh.load_state_dict(fitted.state_dict())
+    noise = torch.randn(50, 3, 16, 16)
+    assert fresh.predict(noise).outlier.float().mean() > 0.9
+    assert fresh.predict(familiar).outlier.float().mean() < 0.04
+
+    @torch.no_grad()
+    def embed(x):
+        logits, embeddings, middle = run_and_embed(model, x, None, choose_middle_layers(model))
+        return torch.cat([*middle, embeddings], dim=1).numpy(), logits.numpy()
+
+    embeddings, logits = embed(held_out)
+    trained = TrainedModel(600, embed(reference)[0], embeddings, Rows(), True, (8,), logits=logits)
+    detector = fit_detector(trained._replace(reference_labels=y.numpy()))
+    scores = fresh.predict(noise).outlier_score.numpy()
+    assert scores == pytest.approx(detector.scores(*embed(noise)), rel=1e-3)
+
+
+def test_no_saved_mean_is_that_of_a_rare_class():
+    points = np.random.default_rng(0).normal(size=(23, 6))
+    for sizes, n_means in [([10, 10, 3], 2), ([17, 3, 3], 2), ([20, 1, 2], 1)]:
+        classes = np.repeat([0, 1, 2], sizes)
+        assert len(EmbeddingMoments(6, 3).add(points, classes).fit().means) == n_means

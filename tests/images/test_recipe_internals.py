@@ -11,7 +11,7 @@ from support import blobs
 from calmix._data.rows import Rows
 from calmix._models.networks.batches import to_network_input
 from calmix._models.networks.fastnet import Whitening
-from calmix._models.outliers import OutlierDetector, TrainedModel
+from calmix._models.outliers import TrainedModel, fit_detector, restore_detector
 from calmix._training.learners.history import History
 from calmix._training.learners.pixels.augment import Augment
 from calmix._training.learners.pixels.feed import Loader
@@ -99,10 +99,10 @@ def test_earlier_layers_find_what_the_last_ignores_at_one_false_alarm_in_a_hundr
 
     rates = []
     for _ in range(30):
-        detector = OutlierDetector.fit(
+        detector = fit_detector(
             TrainedModel(1000, draw(300), draw(500), Rows(y=np.zeros(500)), True, (8,))
         )
-        detector = OutlierDetector.restore(*detector.dump())
+        detector = restore_detector(*detector.dump())
         rates.append(
             [(detector.scores(draw(1000, tint)) > detector.threshold).mean() for tint in (0, 1)]
         )

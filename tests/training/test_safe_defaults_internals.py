@@ -19,7 +19,7 @@ from calmix._io.checks.duplicates.near import find_near_duplicates
 from calmix._io.tables.read import read_table
 from calmix._io.tables.totals import without_totals
 from calmix._models.distances import pool
-from calmix._models.outliers import OutlierDetector, TrainedModel
+from calmix._models.outliers import TrainedModel, fit_detector, restore_detector
 from calmix._models.postprocessor_fitting import fit_postprocessor
 from calmix._models.tasks.classification import Classification
 from calmix._training.learners.vectors.sharpening import sharpening
@@ -124,8 +124,9 @@ def test_frozen_embeddings_flag_one_like_row_in_a_hundred_and_doubt_counts():
         centres = rng.normal(size=(30, 24))
         x, logits = embeddings_and_logits(rng, centres, 600)
         network = TrainedModel(600, x, x, Rows(y=folds), True, folds=folds, logits=logits)
-        with_logits = OutlierDetector.restore(*OutlierDetector.fit(network).dump())
-        without_logits = OutlierDetector.fit(network._replace(logits=None))
+        network = network._replace(reference_labels=logits.argmax(axis=1))
+        with_logits = restore_detector(*fit_detector(network).dump())
+        without_logits = fit_detector(network._replace(logits=None))
         for detector in (with_logits, without_logits):
             for blend in (0, 0.5):
                 scores = detector.scores(*embeddings_and_logits(rng, centres, 1000, blend))

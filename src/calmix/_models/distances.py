@@ -1,4 +1,4 @@
-"""Distances from a set of points, with which `outliers.py` finds out-of-distribution inputs.
+"""Distances from a set of points, with which `neighbour_detector.py` finds unfamiliar inputs.
 
 - `NeighbourIndex` gives the distance to the nearest of the points.
 - `Mahalanobis` gives the distance from a Gaussian that is fitted to the points.
@@ -17,10 +17,6 @@ from calmix.calibrators._outliers import to_unit_length
 
 # The nearest neighbours of this many inputs are found at a time, which limits the memory.
 _CHUNK_ROWS = 256
-# This is added to each eigenvalue of a correlation matrix, to keep its inverse stable.
-_SHRINKAGE = 0.1
-# The least standard deviation of a feature, so that a constant one is not divided by 0.
-_MIN_STD = 1e-3
 
 
 class NeighbourIndex(NamedTuple):
@@ -57,19 +53,7 @@ class Mahalanobis(NamedTuple):
     """The distance from a Gaussian that is fitted to points scaled to unit length."""
 
     mean: Array
-    whitening: Array
-
-    @classmethod
-    def fit(cls, points: Array) -> "Mahalanobis":
-        """Fit to points (n, width). `whitening` maps a centred point to independent unit scales."""
-        points = to_unit_length(points.astype(float))
-        mean = points.mean(axis=0)
-        std = points.std(axis=0).clip(_MIN_STD)
-        standardised = (points - mean) / std
-        correlation = standardised.T @ standardised / len(standardised)
-        variances, directions = np.linalg.eigh(correlation)
-        whitening = directions / np.sqrt(variances + _SHRINKAGE) / std[:, None]
-        return cls(mean, whitening)
+    whitening: Array  # It maps a centred point to independent unit scales.
 
     def __call__(self, points: Array) -> Array:
         centred = to_unit_length(points.astype(float)) - self.mean

@@ -19,6 +19,7 @@ from calmix._io.tables.read import read_table
 from calmix._io.tables.table import Table
 from calmix._models.options import PredictOptions
 from calmix._models.tasks.base import Task
+from calmix._models.trained_model import Standardisation
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json, Tensors
@@ -113,6 +114,11 @@ class Encoder(ABC):
     @property
     def device(self) -> str | None:
         """The type of device on which the encoder runs a frozen model, if it has one."""
+        return None
+
+    @property
+    def embedding_standardisation(self) -> Standardisation | None:
+        """How a frozen model's embeddings are standardised to features, if there is one."""
         return None
 
     def extremeness(self, features: Any) -> Array | None:

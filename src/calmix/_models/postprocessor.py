@@ -21,7 +21,7 @@ from calmix._models.calibrator_summary import (
     summarize_calibrator,
 )
 from calmix._models.multicalibration.multicalibrator import Multicalibrator
-from calmix._models.outliers import OutlierDetector
+from calmix._models.outliers import OutlierDetector, restore_detector
 from calmix._models.tasks import TASKS
 from calmix._models.tasks.base import Task
 from calmix._utils.errors import CalmixError
@@ -131,7 +131,7 @@ class PostProcessor:
         statistics = CalibrationStatistics(statistics_tensors) if statistics_tensors else None
         detector = None
         if saved["outliers"]:
-            detector = OutlierDetector.restore(saved["outliers"], strip_prefix("outliers", tensors))
+            detector = restore_detector(saved["outliers"], strip_prefix("outliers", tensors))
         multicalibrator = None
         if saved.get("repair"):
             tree_tensors = strip_prefix("repair", tensors)

@@ -23,7 +23,7 @@ from typing import Any, cast
 from calmix._data.predictions import Predictions
 from calmix._models.calibrator_summary import calibrator_name
 from calmix._models.multicalibration.multicalibrator import Multicalibrator
-from calmix._models.outliers import OutlierDetector, TrainedModel
+from calmix._models.outliers import TrainedModel, fit_detector
 from calmix._models.postprocessor import PostProcessor
 from calmix._models.tasks.base import Task
 from calmix._utils.arrays import Array
@@ -65,7 +65,7 @@ def fit_postprocessor(
         postprocessor, calibrated = fit_calibrator_for_trained_model(
             task, held_out, calibrator, n_training_rows, allow_identity=False
         )
-        postprocessor = replace(postprocessor, outlier_detector=OutlierDetector.fit(trained_model))
+        postprocessor = replace(postprocessor, outlier_detector=fit_detector(trained_model))
     statistics = task.fit_statistics(calibrated, is_trained_by_calmix=trained_model is not None)
     return replace(postprocessor, calibration_statistics=statistics), calibrated
 

@@ -204,9 +204,9 @@ class Experiment:
         trained = learner.fit(method, self.seed, callback, checkpoint)
         held_out = self._held_out_predictions(trained)
         calibrator = self.data.options.calibration.calibrator
-        postprocessor, _ = fit_postprocessor(
-            learner.task, held_out, calibrator, trained.outlier_data
-        )
+        standardisation = self.prepared.encoder.embedding_standardisation
+        outlier_data = trained.outlier_data._replace(standardisation=standardisation)
+        postprocessor, _ = fit_postprocessor(learner.task, held_out, calibrator, outlier_data)
         encoder = trained.encoder or self.prepared.encoder
         return FittedModel(
             predictor=Predictor(encoder, trained.scorer, postprocessor),

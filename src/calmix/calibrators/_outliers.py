@@ -1,16 +1,23 @@
 """An out-of-distribution (OOD) score for embeddings, and the threshold above which it flags.
 
-The score adds two terms, each standardised on held-out examples:
+The score has up to three terms:
 
 - The Mahalanobis distance from the embedding, scaled to unit length, to the nearest class mean
   (Mahalanobis++; Müller and Hein 2025, arXiv 2505.18032). It finds inputs that look unfamiliar.
+- The same distance for statistics of a network's earlier layers, as in Lee et al. (2018). It finds
+  unfamiliar textures, such as noise, which the last layer has learned to ignore.
 - The largest logit, negated. It finds inputs that look familiar but fit no class.
 
-Only the class means and one covariance are kept, so a saved score holds no example. This module
+Each term, with a distance d as log(1 + d), is standardised on held-out examples. The score is a
+weighted sum of softplus(term) = log(1 + exp(term)). That is near 0 for a low term, so that high
+confidence cannot cancel a large distance.
+
+Only the class means and their covariance are kept, so a saved score holds no example. This module
 fits them, for `calmix train` and for `calmix.nn.Calibrated`, which applies them in torch.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,8 +28,14 @@ from calmix.calibrators._conformal import effective_sample
 
 # The fraction of in-distribution inputs that are flagged.
 FALSE_ALARM_RATE = 0.01
-# This fraction of the mean variance is added to every variance, to keep the inverse stable.
-_SHRINKAGE = 0.1
+# The next three values were chosen on photos of clothing against noise and CIFAR-100, and on the
+# training texts of banking77 against unseen intents and TREC.
+# This fraction of the mean variance is added to each feature's, before features are scaled by it.
+_VARIANCE_FLOOR = 0.1
+# The covariance of the scaled features gets this multiple of its mean variance on its diagonal.
+_SHRINKAGE = 1.0
+# The weight of the largest logit in the score. Each distance has a weight of 1.
+_LOGIT_WEIGHT = 0.5
 # The least length, variance or standard deviation that anything is divided by.
 TINY = 1e-12
 
@@ -65,7 +78,7 @@ class EmbeddingMoments:
         return self
 
     def fit(self) -> ClassGaussians:
-        """Return the class means and their shared covariance, shrunk toward a sphere."""
+        """Return the class means and their shared covariance, shrunk toward its diagonal."""
         # The mean of a class with very few examples would reveal them, so such classes are merged.
         is_common = self._counts >= MIN_POOLED_ROWS
         counts = np.append(self._counts[is_common], self._counts[~is_common].sum())
@@ -74,9 +87,11 @@ class EmbeddingMoments:
 
         n_rows = counts.sum()
         covariance = (self._products - sums.T @ means) / n_rows
-        variances, directions = np.linalg.eigh(covariance)
+        feature_variances = covariance.diagonal().clip(TINY)
+        stds = np.sqrt(feature_variances + _VARIANCE_FLOOR * feature_variances.mean())
+        variances, directions = np.linalg.eigh(covariance / np.outer(stds, stds))
         variances = variances.clip(0) + _SHRINKAGE * max(variances.mean(), TINY)
-        whitening = directions / np.sqrt(variances)
+        whitening = directions / np.sqrt(variances) / stds[:, None]
 
         centre = sums.sum(axis=0) / n_rows
         is_kept = counts >= min(MIN_POOLED_ROWS, counts.max())
@@ -85,21 +100,40 @@ class EmbeddingMoments:
         return ClassGaussians(*(np.ascontiguousarray(array, np.float32) for array in arrays))
 
 
-class TermScales(NamedTuple):
-    """The mean and standard deviation of each term of the score, on held-out examples."""
+class ScoreScale(NamedTuple):
+    """How the terms are added up to a score, and the highest score that is not flagged."""
 
     term_means: Array
     term_stds: Array
+    term_weights: Array
+    threshold: float = math.inf
 
     @classmethod
-    def fit(cls, terms: Array) -> "TermScales":
-        """Fit to the terms (n, terms) of held-out examples."""
+    def fit(cls, terms: Array, n_distances: int, rows: Rows) -> "ScoreScale":
+        """Fit to the `score_terms` of held-out rows, of which the first are `n_distances`."""
         stds = terms.std(axis=0)
-        return cls(terms.mean(axis=0), np.where(stds > TINY, stds, 1))
+        is_distance = np.arange(terms.shape[1]) < n_distances
+        weights = np.where(is_distance, 1.0, _LOGIT_WEIGHT)
+        scale = cls(terms.mean(axis=0), np.where(stds > TINY, stds, 1), weights)
+        return scale._replace(threshold=outlier_threshold(scale.scores(terms), rows))
 
     def scores(self, terms: Array) -> Array:
-        """Return the sum of the standardised terms."""
-        return ((terms - self.term_means) / self.term_stds).sum(axis=1)
+        """Return the score of each row of `score_terms`."""
+        standardised = (terms - self.term_means) / self.term_stds
+        return np.logaddexp(0, standardised) @ self.term_weights
+
+
+def score_terms(distances: Sequence[Array], logits: Array | None) -> Array:
+    """Return a column for each of the distances (n,), and then one for any logits (n, K)."""
+    terms = [np.log1p(distance) for distance in distances]
+    if logits is not None:
+        terms.append(-logits.max(axis=1))
+    return np.column_stack(terms)
+
+
+def join_layers(layers: Sequence[Array]) -> Array:
+    """Join statistics (n, width) of several layers, each scaled to unit length to count alike."""
+    return np.hstack([to_unit_length(layer) for layer in layers])
 
 
 def outlier_threshold(scores: Array, rows: Rows) -> float:
@@ -114,8 +148,7 @@ def outlier_threshold(scores: Array, rows: Rows) -> float:
     n_scores = len(sorted_scores)
     rank = min(n_scores, math.ceil((n_scores + 1) * (1 - FALSE_ALARM_RATE)))
     # Raise the threshold slightly, so that a rounding error alone cannot push a score over it.
-    quantile = float(sorted_scores[rank - 1])
-    return quantile + 1e-6 * abs(quantile) + 1e-5
+    return float(sorted_scores[rank - 1]) * (1 + 1e-6) + 1e-5
 
 
 def to_unit_length(points: Array) -> Array:

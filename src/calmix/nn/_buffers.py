@@ -1,13 +1,15 @@
 """A base class for modules that hold fitted numbers, which must not be rounded with the model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from calmix._utils.errors import CalmixError
 from calmix._utils.files import Tensors
+from calmix._utils.messages import quote_all
 
 
 class Float64Buffers(nn.Module):
@@ -33,6 +35,16 @@ class Float64Buffers(nn.Module):
             return converted if converted.dtype == torch.float64 else tensor.to(device).double()
 
         return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
+
+
+def required_arrays(state: Mapping[str, Tensor], prefix: str, names: Sequence[str]) -> Tensors:
+    """Return the named entries of a `state_dict` under a prefix, or raise an error if any lacks."""
+    missing = [f"{prefix}.{name}" for name in names if f"{prefix}.{name}" not in state]
+    if missing:
+        raise CalmixError(
+            f"The state_dict lacks {quote_all(missing)}. Load a complete state_dict, or fit again."
+        )
+    return as_arrays({name: state[f"{prefix}.{name}"] for name in names})
 
 
 def as_arrays(tensors: Mapping[str, Tensor]) -> Tensors:

@@ -1,6 +1,6 @@
 """A model and its calibrator as one torch module, with its decisions and its outlier flag."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from calmix._data.dense import IGNORE_INDEX
 from calmix._utils.errors import CalmixError
-from calmix._utils.files import Tensors, strip_prefix
-from calmix._utils.messages import quote_all
+from calmix._utils.files import strip_prefix
 from calmix._utils.notes import warn
 from calmix._utils.validation import lookup
 from calmix.calibrators import Auto, Calibrator, PerLabel
@@ -18,12 +17,12 @@ from calmix.calibrators._names import CALIBRATORS
 from calmix.calibrators._thresholds import CalibrationStatistics
 from calmix.mixing._batch import Output, call_model, check_output, unwrap_logits
 from calmix.mixing._tensors import Inputs, map_tensors, mapping_to_dict
-from calmix.nn._buffers import as_arrays
 from calmix.nn._calibrator_module import CalibratorModule, PerLabelModule, stages_from_state
 from calmix.nn._collect import as_logits, device_of, evaluating
 from calmix.nn._decisions import DecisionModule, Prediction
-from calmix.nn._fitting import Passes, fit_calibrator, largest_logits
-from calmix.nn._outliers import OutlierModule, run_and_embed
+from calmix.nn._embeddings import run_and_embed
+from calmix.nn._fitting import Passes, fit_calibrator
+from calmix.nn._outliers import OutlierModule
 
 # `torch.compile` adds this to the keys of a module's state.
 _COMPILED_PREFIX = "_orig_mod."
@@ -209,10 +208,10 @@ class Calibrated(nn.Module):
         """Return the model's own logits, with the outlier flag and score if there is a detector."""
         if self.detector is None:
             return Outputs(as_logits(call_model(self.model, inputs, self.output)))
-        logits, embeddings = run_and_embed(self.model, inputs, self.output)
+        embedded = run_and_embed(self.model, inputs, self.output, self.detector.middle_positions)
         has_one_class = not (layout.has_positions or self._is_multilabel)
-        outlier, outlier_score = self.detector(embeddings, largest_logits(logits, has_one_class))
-        return Outputs(logits, outlier=outlier, outlier_score=outlier_score)
+        outlier, outlier_score = self.detector(embedded, has_one_class)
+        return Outputs(embedded.logits, outlier=outlier, outlier_score=outlier_score)
 
     def _calibrate_precisely(self, logits: Tensor, layout: _Layout) -> Tensor:
         # The thresholds are float64, and float32 would round the highest confidences to 1.
@@ -295,15 +294,13 @@ class Calibrated(nn.Module):
         if "layout" in saved:
             layout = _Layout.from_tensor(saved.pop("layout"))
             name = bytes(saved.pop("name").int().tolist()).decode() if "name" in saved else ""
-            decisions = _saved_part(state_dict, f"{prefix}decisions", DecisionModule.BUFFER_NAMES)
-            detector = _saved_part(state_dict, f"{prefix}detector", OutlierModule.BUFFER_NAMES)
-            self._install(
-                _saved_calibrator(saved, layout),
-                layout,
-                name,
-                DecisionModule(decisions) if decisions else None,
-                OutlierModule(detector) if detector else None,
-            )
+            decisions = None
+            if strip_prefix(f"{prefix}decisions", state_dict):
+                decisions = DecisionModule.from_state(state_dict, f"{prefix}decisions")
+            detector = None
+            if strip_prefix(f"{prefix}detector", state_dict):
+                detector = OutlierModule.from_state(state_dict, f"{prefix}detector")
+            self._install(_saved_calibrator(saved, layout), layout, name, decisions, detector)
             vars(self).pop("calibrator_", None)  # Any NumPy calibrator is from an earlier fit.
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
@@ -352,18 +349,11 @@ def _saved_calibrator(
     if not strip_prefix("labels", saved):
         return CalibratorModule(stages_from_state(saved))
     states = [strip_prefix(f"labels.{k}", saved) for k in range(layout.n_classes)]
-    return PerLabelModule([stages_from_state(state) for state in states])
-
-
-def _saved_part(state_dict: Mapping[str, Tensor], prefix: str, names: Sequence[str]) -> Tensors:
-    """Return the arrays of an optional part of a `state_dict`, which must be whole or absent."""
-    saved = strip_prefix(prefix, state_dict)
-    missing = [f"{prefix}.{name}" for name in names if name not in saved]
-    if saved and missing:
+    if not all(states):
         raise CalmixError(
-            f"The state_dict lacks {quote_all(missing)}. Load a complete state_dict, or fit again."
+            "The state_dict lacks the calibrator of a label. Load a complete one, or fit again."
         )
-    return as_arrays({name: saved[name] for name in names if name in saved})
+    return PerLabelModule([stages_from_state(state) for state in states])
 
 
 def _as_two_classes(logits: Tensor, layout: _Layout) -> Tensor:

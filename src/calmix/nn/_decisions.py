@@ -19,8 +19,8 @@ from calmix._utils.validation import check_fraction
 from calmix.calibrators import Auto, Calibrator
 from calmix.calibrators._auto import MIN_ROWS
 from calmix.calibrators._out_of_fold import fold_masks, predict_out_of_fold, refit_choice
-from calmix.calibrators._thresholds import CalibrationStatistics
-from calmix.nn._buffers import Float64Buffers
+from calmix.calibrators._thresholds import CalibrationStatistics, RiskCurve
+from calmix.nn._buffers import Float64Buffers, required_arrays
 from calmix.nn._collect import Collected
 
 # The statistics come from a sample of at most this many rows, which bounds their size and the time
@@ -62,8 +62,6 @@ class Prediction(NamedTuple):
 class DecisionModule(Float64Buffers):
     """The statistics of a calibration set, as buffers, and the decisions that follow from them."""
 
-    BUFFER_NAMES = ("scores", "confidence", "answered", "mistakes")
-
     def __init__(self, arrays: Tensors) -> None:
         super().__init__()
         self.store(arrays)
@@ -94,6 +92,11 @@ class DecisionModule(Float64Buffers):
         else:
             calibrated = held_out.with_calibrated(held_out.apply(calibrator))
         return cls(CalibrationStatistics.fit(calibrated, by_class=False).tensors)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Tensor], prefix: str) -> "DecisionModule":
+        """Rebuild the module from the entries of a `state_dict` that have the `prefix`."""
+        return cls(required_arrays(state, prefix, ("scores", *RiskCurve._fields)))
 
     def sets(self, probs: Tensor, prediction: Tensor, level: float) -> Tensor:
         """Return a mask (..., K) of the classes in each set, which always holds the prediction."""

@@ -5,7 +5,7 @@ of the calibration set to a sample of bounded size.
 """
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.mistaken_logits import check_not_probabilities
 from calmix._utils.scores import as_scores
 from calmix.calibrators import Auto, Calibrator, PerLabel
-from calmix.calibrators._outliers import EmbeddingMoments
+from calmix.calibrators._outliers import EmbeddingMoments, join_layers
 from calmix.mixing._batch import Output, call_model
 from calmix.mixing._tensors import check_class_ids
 from calmix.nn._collect import (
@@ -29,7 +29,8 @@ from calmix.nn._collect import (
     flatten_batch,
     labelled_batches,
 )
-from calmix.nn._outliers import OutlierModule, run_and_embed
+from calmix.nn._embeddings import Embedded, choose_middle_layers, run_and_embed
+from calmix.nn._outliers import OutlierModule
 from calmix.nn._sample import BoundedSample
 
 # A model with an output for each pixel or token is fitted on a sample of at most this many logits.
@@ -53,69 +54,74 @@ class Passes:
 
     def fit_reference(self, reference: Iterable[Any]) -> OutlierModule:
         """Fit the class means and the covariance of the embeddings. The threshold is not set."""
-        moments = None
-        for logits, embeddings, y in self._run(reference, "the reference", embeds=True):
-            assert embeddings is not None
-            _check_finite(embeddings, "reference")
+        positions = choose_middle_layers(self.model)
+        moments: list[EmbeddingMoments] = []  # Those of the embeddings, and of any middle layers.
+        for logits, embedded, y in self._run(reference, "the reference", positions):
+            assert embedded is not None
+            _check_finite(embedded.embeddings, "reference")
+            layers = [embedded.embeddings.cpu().numpy()]
+            if positions:
+                layers.append(join_layers([means.cpu().numpy() for means in embedded.middle]))
             n_classes = max(2, logits.shape[-1]) if logits.ndim == 2 else 2
             has_class_ids = y.numel() == len(y) and not y.double().frac().any()
             # Without one class for each example, all examples share one mean.
             classes = y.flatten().long() if has_class_ids else torch.zeros(len(y), dtype=torch.long)
-            is_kept = classes != self.ignore_index
+            is_kept = (classes != self.ignore_index).numpy() | (not has_class_ids)
             if not is_kept.any():
                 continue
             check_class_ids(classes[is_kept], n_classes)
-            moments = moments or EmbeddingMoments(embeddings.shape[1], n_classes)
-            moments.add(embeddings.cpu()[is_kept].numpy(), classes[is_kept].numpy())
-        if moments is None:
+            if not moments:
+                moments = [EmbeddingMoments(layer.shape[1], n_classes) for layer in layers]
+            for sums, layer in zip(moments, layers, strict=True):
+                sums.add(layer[is_kept], classes.numpy()[is_kept])
+        if not moments:
             raise CalmixError(
                 "reference gave no labelled example. Check that it is not empty, or an iterator "
                 "that has been used up."
             )
-        return OutlierModule(moments.fit()._asdict()).to(device_of(self.model) or "cpu")
+        middle = moments[1].fit() if positions else None
+        detector = OutlierModule(moments[0].fit(), middle, positions)
+        return detector.to(device_of(self.model) or "cpu")
 
     def collect(self, loader: Iterable[Any], detector: OutlierModule | None) -> Collected:
         """Return a sample of the logits and labels, and set the threshold of any `detector`."""
         rows = None
         terms = BoundedSample(_MAX_OUTLIER_TERMS)
         n_examples = 0
-        for logits, embeddings, y in self._run(loader, "the logits", detector is not None):
+        positions = None if detector is None else detector.middle_positions
+        for logits, embedded, y in self._run(loader, "the logits", positions):
             flat = flatten_batch(logits, y, n_examples, self.ignore_index, self.class_dim)
             n_examples += len(y)
             is_dense = flat.clusters is not None
             rows = rows or BoundedSample(_MAX_DENSE_LOGITS if is_dense else _MAX_LOGITS)
             rows.add(*(column for column in flat if column is not None))
-            if detector is not None and embeddings is not None:
-                _check_finite(embeddings, "loader")
+            if detector is not None and embedded is not None:
+                _check_finite(embedded.embeddings, "loader")
                 has_one_class = y.numel() == len(y)
-                batch_terms = detector.terms(embeddings, largest_logits(logits, has_one_class))
+                batch_terms = detector.terms(embedded, has_one_class)
                 is_kept = y.flatten() != self.ignore_index if has_one_class else slice(None)
                 terms.add(batch_terms.cpu()[is_kept])
         collected = concatenate([BatchOutput(*batch) for batch in rows.batches] if rows else [])
         if detector is not None:
-            detector.fit_threshold(torch.cat([batch[0] for batch in terms.batches]))
+            detector.fit_scale(torch.cat([batch[0] for batch in terms.batches]))
         return collected
 
     def _run(
-        self, loader: Iterable[Any], name: str, embeds: bool
-    ) -> Iterator[tuple[Tensor, Tensor | None, Tensor]]:
-        """Yield each batch's logits, its embeddings if `embeds`, and its labels on the CPU."""
+        self, loader: Iterable[Any], name: str, middle_positions: Sequence[int] | None
+    ) -> Iterator[tuple[Tensor, Embedded | None, Tensor]]:
+        """Yield each batch's logits, embeddings and labels, with the labels on the CPU.
+
+        With `middle_positions=None`, no embeddings are read.
+        """
         for inputs, y in labelled_batches(self.model, loader, self.target, self.verbose, name):
-            embeddings = None
+            embedded = None
             with evaluating(self.model):
-                if embeds:
-                    logits, embeddings = run_and_embed(self.model, inputs, self.output)
+                if middle_positions is not None:
+                    embedded = run_and_embed(self.model, inputs, self.output, middle_positions)
+                    logits = embedded.logits
                 else:
                     logits = as_logits(call_model(self.model, inputs, self.output))
-            yield logits, embeddings, y.cpu()
-
-
-def largest_logits(logits: Tensor, has_one_class: bool) -> Tensor | None:
-    """Return each example's largest logit, or None unless each example has one class."""
-    if not has_one_class:
-        return None
-    logits = logits.reshape(len(logits), -1)
-    return logits[:, 0].abs() if logits.shape[1] == 1 else logits.amax(dim=1)
+            yield logits, embedded, y.cpu()
 
 
 def fit_calibrator(template: Calibrator, collected: Collected) -> Calibrator | PerLabel:

@@ -25,6 +25,7 @@ from calmix._models.images.listing import LABEL, ImageList
 from calmix._models.images.sources import list_new_images
 from calmix._models.options import PredictOptions
 from calmix._models.tasks.base import Task
+from calmix._models.trained_model import Standardisation
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json, Tensors, add_prefix, strip_prefix
 from calmix._utils.text import match_texts
@@ -74,6 +75,11 @@ class ImageEncoder(Encoder):
     def device(self) -> str | None:
         """The type of device on which the backbone runs, or None if there is no backbone."""
         return self.backbone.embedder.device.type if self.backbone else None
+
+    @property
+    def embedding_standardisation(self) -> Standardisation | None:
+        """How the backbone's embeddings are standardised, or None if there is no backbone."""
+        return Standardisation(self.backbone.mean, self.backbone.std) if self.backbone else None
 
     def sources(self, new_rows: Input) -> Iterable[object]:
         """Return the paths of the image files, so that no output overwrites one."""

@@ -33,12 +33,14 @@ from calmix._utils.validation import lookup
 _BACKBONE_PREFIX = "body.1"
 # A Hugging Face backbone holds the model of transformers in its attribute `model`.
 _HUGGING_FACE_PREFIX = f"{_BACKBONE_PREFIX}.model"
+# These keys of an architecture are no arguments of the network. "views" sets the test-time
+# augmentation, and "middle_layers" says which layers the outlier detector reads.
+_OTHER_KEYS = ("kind", "views", "middle_layers")
 
 
 def build_network(architecture: Json, **initialisation: Any) -> nn.Module:
     """Build a network. Further arguments, such as `pretrained`, say how its weights start."""
-    # "views" sets the test-time augmentation, which is no part of the network.
-    arguments = {key: value for key, value in architecture.items() if key not in ("kind", "views")}
+    arguments = {key: value for key, value in architecture.items() if key not in _OTHER_KEYS}
     build = lookup("kind of network", architecture["kind"], _BUILDERS)
     return build(**arguments, **initialisation)
 

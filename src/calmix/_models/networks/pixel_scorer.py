@@ -23,6 +23,7 @@ from calmix._models.networks.images import restore_network
 from calmix._models.scorer import Scorer
 from calmix._utils.arrays import Array
 from calmix._utils.files import Json, Tensors
+from calmix.nn._embeddings import MiddleLayers, choose_middle_layers
 
 # Results are yielded for this many images at a time, because NumPy's threads and torch's slow each
 # other down if they take turns often.
@@ -33,14 +34,20 @@ class PixelScorer(Scorer):
     """A trained image network, which gives outputs before calibration, and embeddings.
 
     If its architecture has "views", it averages the outputs over mirrored and shifted views of each
-    image (test-time augmentation). The embedding is always that of the unchanged image.
+    image (test-time augmentation). The embedding is always that of the unchanged image. It starts
+    with statistics of earlier layers: fastnet's own, or those of any "middle_layers".
+
+    Args:
+        architecture: The settings from which the network is built.
+        weights: Its arrays, by name.
+        is_new: Whether the network has just been trained, and so is yet to get its middle layers.
     """
 
     kind = "pixels"  # The name under which a saved model records this class.
     unit_length = True  # The OOD detector compares embeddings by their direction alone.
     device: torch.device
 
-    def __init__(self, architecture: Json, weights: Tensors) -> None:
+    def __init__(self, architecture: Json, weights: Tensors, is_new: bool = False) -> None:
         super().__init__(architecture, weights)
         self.device = best_device()
         self._network = restore_network(architecture, weights, self.device)
@@ -53,6 +60,12 @@ class PixelScorer(Scorer):
             whitening_channels = len(weights["stem.0.weight"])  # Its first layer whitens pixels.
             stage2_channels = architecture["widths"][1]
             self.early_layer_widths = (whitening_channels, whitening_channels, stage2_channels)
+        else:
+            if is_new:
+                positions = choose_middle_layers(self._body)
+                self.architecture = architecture | {"middle_layers": positions}
+            self._middle = MiddleLayers(self._body, self.architecture.get("middle_layers", ()))
+            self.early_layer_widths = self._middle.widths
 
     @torch.no_grad()
     def batches(self, features: Pixels) -> Iterator[tuple[Array, Array]]:
@@ -69,11 +82,11 @@ class PixelScorer(Scorer):
 
     def _score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Return a batch's outputs, and its embeddings joined to any early layers' statistics."""
-        statistics: list[Tensor] = []
         if self._is_fastnet:
             statistics, embedding = _run_fastnet_body(self._body, pixels)
         else:
-            embedding = self._body(pixels)
+            with self._middle.recording(pixels) as statistics:
+                embedding = self._body(pixels)
         view_options = self.architecture.get("views", {})
         # The first view is the unchanged image, whose embedding has been computed already.
         _, *changed_views = augmented_views(pixels, **view_options)

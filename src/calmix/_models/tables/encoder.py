@@ -24,6 +24,7 @@ from calmix._models.tables.drift import Profile
 from calmix._models.tables.schema import ColumnValues, Schema
 from calmix._models.tables.texts import embed_texts
 from calmix._models.tasks.base import Task
+from calmix._models.trained_model import Standardisation
 from calmix._utils.arrays import Array, ArrayLike
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import Json, Tensors, add_prefix, strip_prefix
@@ -119,6 +120,15 @@ class TableEncoder(Encoder):
     def device(self) -> str | None:
         """The type of device that embeds the text columns, or None if there are none."""
         return self.embedder.device.type if self.embedder else None
+
+    @property
+    def embedding_standardisation(self) -> Standardisation | None:
+        """How the frozen embeddings of the text columns are standardised, if there are any."""
+        texts = [column for column in self.schema.columns if type(column) is Text]
+        if not texts:
+            return None
+        mean = np.concatenate([text.mean for text in texts])
+        return Standardisation(mean, np.concatenate([text.std for text in texts]))
 
     def extremeness(self, features: Array) -> Array | None:
         """Return how far each row lies outside the training ranges. Above 1, it is an outlier."""

@@ -154,7 +154,7 @@ class PixelLearner(Learner):
         validation = self.data.validation
         assert validation is not None
         weights, batch_norm = final_weights(loop, history)
-        scorer = PixelScorer(self.recipe.architecture, weights)
+        scorer = PixelScorer(self.recipe.architecture, weights, is_new=True)
         # The outlier detector compares the embeddings of unseen images with those of training
         # images. If they come in many clusters, such as patients, one image of each is taken.
         train = self.data.train
@@ -169,6 +169,8 @@ class PixelLearner(Learner):
             held_out_rows=validation,
             unit_length=scorer.unit_length,
             early_layer_widths=scorer.early_layer_widths,
+            logits=outputs if self.task.classes else None,
+            reference_labels=train.y[reference_rows],
         )
         # The calibrator's input is the validation set, with the outputs in place of the images.
         held_out = replace(validation, features=outputs)

@@ -2,7 +2,7 @@
 
 The detector flags a new row if its embedding is far from those of the training rows. It needs:
 
-- Reference embeddings, among which it looks for a row's nearest neighbours.
+- Reference embeddings, which show what is familiar.
 - Embeddings of unseen rows, which the embedding model was not trained on. They show how far
   ordinary new rows lie from the reference, and so set the detector's threshold.
 
@@ -33,9 +33,6 @@ if TYPE_CHECKING:
 # These limits bound the detector's size, and the time to fit it.
 _MAX_REFERENCE_ROWS = 5120
 _MAX_UNSEEN_ROWS = 20_000
-# For texts with at least this many classes, low confidence counts toward the outlier score. With
-# fewer classes, low confidence more often comes from an ordinary text than from an outlier.
-_MIN_CLASSES_FOR_CONFIDENCE = 20
 
 
 def gather_outlier_data(
@@ -80,13 +77,13 @@ def _from_backbone(
     else:
         # A frozen backbone was trained on none of the rows, so the same rows can be both reference
         # and unseen. Given `folds`, the detector scores each fold against the other folds, so that
-        # no row is its own nearest neighbour.
+        # no row is compared with itself.
         unseen = scored.rows.one_row_per_person()[:_MAX_REFERENCE_ROWS]
         reference_rows = scored.rows[unseen]
 
     unseen_rows = scored.rows[unseen]
-    has_many_classes = learner.task.n_outputs >= _MIN_CLASSES_FOR_CONFIDENCE
-    uses_confidence = learner.has_text_backbone and has_many_classes
+    # The largest logit helps to find unseen kinds of text. For photos it found fewer outliers.
+    uses_logits = learner.has_text_backbone and bool(learner.task.classes)
     return TrainedModel(
         n_rows=n_rows,
         reference_embeddings=reference_rows.features[:, learner.first_embedded :],
@@ -94,7 +91,8 @@ def _from_backbone(
         held_out_rows=unseen_rows,
         unit_length=True,  # Embeddings are compared by their direction alone.
         folds=None if scored.folds is None else scored.folds[unseen],
-        logits=scored_outputs[unseen] if uses_confidence else None,
+        logits=scored_outputs[unseen] if uses_logits else None,
+        reference_labels=reference_rows.y,
     )
 
 
