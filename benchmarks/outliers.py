@@ -35,11 +35,15 @@ TEST_SETS = ["Clothing", "Noise", "CIFAR-10"]
 
 
 class Photos(NamedTuple):
+    """Images and their class ids."""
+
     x: np.ndarray  # uint8 (n, size, size, 3)
     y: np.ndarray
 
 
 class Flags(NamedTuple):
+    """Whether each image was flagged, and its OOD score."""
+
     outlier: np.ndarray
     score: np.ndarray
 

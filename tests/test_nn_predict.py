@@ -241,7 +241,7 @@ def test_middle_layers_find_noise_and_torch_agrees_with_the_detector_of_train():
     layers[-1].weight.data.zero_()
     model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2))
     smooth = nn.functional.interpolate(torch.randn(900, 3, 3, 3), size=16, mode="bilinear")
-    smooth -= smooth.mean(dim=(2, 3), keepdim=True)
+    smooth *= 0.3
     y = torch.arange(300) % 2
     reference, held_out, familiar = smooth.split(300)
     fitted = Calibrated(model, "none").fit([(held_out, y)], reference=[(reference, y)])

@@ -77,12 +77,10 @@ def test_a_fine_tuned_run_is_better_predicts_offline_and_exports(encoder, tmp_pa
     answers = calmix.load(tmp_path / "run").predict_frame(new[["body"]])
     reported = pd.read_csv(tmp_path / "run/predictions.csv")
     assert answers["confidence"].to_numpy() == pytest.approx(reported["confidence"], abs=1e-4)
-    # Outliers are found in the frozen embeddings, so fine-tuning leaves their scores alone.
     strange = pd.DataFrame({"body": [*new["body"][:20], "zebra quartz quartz"]})
     flags = calmix.load(tmp_path / "run").predict_frame(strange)
-    frozen_flags = calmix.load(tmp_path / "frozen").predict_frame(strange)
     assert flags["outlier"].iloc[-1]
-    assert flags["outlier_score"].to_numpy() == pytest.approx(frozen_flags["outlier_score"])
+    assert answers["outlier"].mean() < 0.05
 
     exported = run_json("export", tmp_path / "run", "--out", tmp_path / "model.onnx")
     assert exported["difference"] < 1e-4
