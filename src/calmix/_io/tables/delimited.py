@@ -77,7 +77,10 @@ class DelimitedText:
 
     @property
     def commas_may_split_cells(self) -> bool:
-        """Whether the cells are unquoted, so that a comma inside one would split it."""
+        """Whether the cells are unquoted, so that a comma inside one would split it.
+
+        `find_header` needs this to tell such a cell from a column of row names.
+        """
         # The first lines may be titles or the header, so the last line of `head` is examined.
         starts_with_quote = bool(self.head) and self.head[-1].startswith('"')
         return self.separator == "," and not starts_with_quote
@@ -107,9 +110,9 @@ class DelimitedText:
             unfinished = block[n_finished:]
             first_line += n_finished
             # Only the file's last line can lack a line ending.
-            lacks_line_ending = not has_line_ending(block[-1]) and block[-1].strip()
-            if lacks_line_ending and not unfinished:
-                groups = self._without_partial_row(groups, previous_groups, block[-1])
+            last_line = block[-1]
+            if last_line.strip() and not has_line_ending(last_line) and not unfinished:
+                groups = self._without_partial_row(groups, previous_groups, last_line)
             if groups:
                 largest_group = max(groups, key=lambda group: len(group) * group.width)
                 usual_width = largest_group.width
@@ -136,7 +139,7 @@ class DelimitedText:
     def _without_partial_row(
         self, groups: list[RowGroup], previous: list[RowGroup], last_line: str
     ) -> list[RowGroup]:
-        """Return the last block of a file with no final line ending, less a log's partial row.
+        """Check the last row of a file with no final line ending, and in a log drop a partial one.
 
         In a file that is not a log, a last number that seems cut short raises an error. The last
         row is judged against the rows above it, so `previous`, the block before, is needed too.
@@ -164,7 +167,8 @@ class DelimitedText:
         # holds the marker and is dropped, and all the rows before it are finished.
         parsed = read_csv(text + BLANK_LINE, usual_width, self.separator, self.source)
         # `starts` holds the index in `lines` at which each row starts.
-        is_one_row_per_line = parsed.n_rows == len(lines) + 1
+        n_finished_rows = parsed.n_rows - 1
+        is_one_row_per_line = n_finished_rows == len(lines)
         if is_one_row_per_line:
             starts = np.arange(parsed.n_rows)
         else:
@@ -172,9 +176,7 @@ class DelimitedText:
             quotes.check_quotes(lines, starts, first_line, self.separator, self.source)
         groups = self._group_by_width(parsed, lines, starts, first_line)
         # A cell can be too long only if it spans several lines, or its one line is too long.
-        n_finished_rows = parsed.n_rows - 1
-        may_span_lines = n_finished_rows < len(lines)
-        if may_span_lines or max(map(len, lines)) > quotes.MAX_CELL_CHARACTERS:
+        if not is_one_row_per_line or max(map(len, lines)) > quotes.MAX_CELL_CHARACTERS:
             for group in groups:
                 quotes.check_cell_lengths(group, self.source)
         n_finished_lines = int(starts[-1])  # all lines before the dropped row
@@ -186,8 +188,9 @@ class DelimitedText:
         """Return all of a block's rows but the last, which holds the end marker.
 
         Args:
-            parsed: `usual` holds the rows of the usual width, and `usual_rows` their positions.
-                `other_texts` holds the other rows unparsed, by width and then by position.
+            parsed: Arrow's result. Its attribute `usual` is a table of the rows of the usual width,
+                and `usual_rows` their positions among all rows. `other_texts` holds the other rows
+                unparsed, by width and then by position.
             lines: The block's lines.
             starts: The index in `lines` at which each row starts.
             first_line: The number of `lines[0]` in the file.
