@@ -32,7 +32,7 @@ def flagged_fractions(data: Path, seed: int) -> list[list[float]]:
     train = train[train["category"].isin(known)]
     train = train.groupby("category").sample(TEXTS_PER_INTENT, random_state=seed)
     is_known = test["category"].isin(known)
-    run = calmix.train(train, "category", text="text", test=test[is_known], seed=seed)
+    run = calmix.train(train, "category", text="text", test=test[is_known], freeze=True, seed=seed)
 
     test_sets = [test[is_known], questions, test[~is_known]]
     predictions = [run.predictor.predict_frame(texts[["text"]]) for texts in test_sets]

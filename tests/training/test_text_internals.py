@@ -5,12 +5,16 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.numpy
+import torch
 from support import (
     tickets,
 )
 
 import calmix
 from calmix._models.networks.text import TextEmbedder
+from calmix._training.learners.texts.network import _copy_to_train
+from calmix._training.learners.texts.plan import weights_to_train
 
 
 def test_a_comparison_embeds_each_text_once(encoder, tmp_path, monkeypatch):
@@ -116,3 +120,35 @@ def test_a_broken_folder_in_the_working_directory_is_no_failed_download(tmp_path
     (tmp_path / "mine").mkdir()
     with pytest.raises(calmix.CalmixError, match="Cannot load hf/mine"):
         TextEmbedder.load("mine")
+
+
+@pytest.mark.parametrize("kind", ["old weight names", "encoder-decoder"])
+def test_a_fine_tuned_encoder_is_rebuilt_from_its_changed_weights(encoder, tmp_path, kind):
+    import transformers
+
+    folder = shutil.copytree(encoder, tmp_path / "own")
+    if kind == "encoder-decoder":
+        config = transformers.T5Config(vocab_size=20, d_model=8, d_kv=4, d_ff=8, num_layers=1)
+        transformers.T5Model(config).save_pretrained(folder)
+    else:
+        weights = safetensors.numpy.load_file(folder / "model.safetensors")
+        renamed = {
+            name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): array
+            for name, array in weights.items()
+        }
+        safetensors.numpy.save_file(renamed, folder / "model.safetensors", {"format": "pt"})
+    frozen = TextEmbedder.load(str(folder))
+    [(_, ids, _)] = frozen.batches(["my refund", "the login is not very"])
+    before = frozen(ids)
+    network = _copy_to_train(frozen.network)
+    with torch.no_grad():
+        for weight in weights_to_train(network):
+            weight += torch.linspace(-0.2, 0.2, weight.shape[-1])
+        expected = network(torch.from_numpy(ids)).numpy()
+
+    changed = frozen.with_network(network).weights_changed_from(frozen)
+    assert not any("word_embeddings" in name or "decoder" in name for name in changed)
+    rebuilt = TextEmbedder(frozen.architecture, frozen.weights | changed)
+    assert rebuilt(ids) == pytest.approx(expected, abs=1e-5)
+    assert np.array_equal(frozen(ids), before)
+    assert not np.allclose(before, expected, atol=1e-3)
