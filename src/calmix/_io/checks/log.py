@@ -4,16 +4,23 @@ Retries and replayed messages log one prediction several times. The monitor take
 evidence, so such repeats would raise false alarms. `without_repeats` leaves them out, and a warning
 gives their number.
 
-1. If an id repeats, and its rows record the same prediction, one row is kept for each id.
-   The id's name does not matter: a few other columns with many distinct values are tried too.
+1. Each column of ids is examined. It is *known* if its name shows it, as request_id or patient_id
+   do. A few others with many distinct values are *possible* ids, and need clearer evidence.
+
+       the rows of one id share    known id                               possible id
+       their label and score       one is kept                            one is kept
+       only their label            one is kept for a request_id; for a    a warning
+                                   patient_id, it raises an error
+       neither                     a warning                              nothing
+
 2. Of the remaining rows, those with the same time, prediction and label are repeats, if that
    happens more often than chance explains. So are those of a whole log that was replayed later.
 
 A long log is read in parts, and its ids are kept only as hashes (`find_id_columns`, `hash_ids`).
 
 An array `cluster` has a number for each row, which rows with the same id share. Two tests ask
-whether such rows also share a value, such as their label. `_agree` holds if they hardly ever
-differ. `follows_id` is stricter: it also needs enough repeats to show that this is no coincidence.
+whether such rows also share a value, such as their label. `_rarely_differ` is the weak one.
+`follows_id` is stricter: it also needs enough repeats to show that this is no coincidence.
 """
 
 from dataclasses import dataclass, replace
@@ -122,7 +129,7 @@ def without_repeats(log: Log, id_hashes: dict[IdColumn, Array]) -> Log:
         log: The log.
         id_hashes: The result of `hash_ids` for each column of ids, in the order of the log's rows.
     """
-    if log.rows.y is None:
+    if log.rows.y is None:  # Without labels there can be no alarm, true or false.
         return log
     for column in list(id_hashes):
         find_repeats = _repeats_of_known_id if column.is_known else _repeats_of_possible_id
@@ -163,7 +170,7 @@ def _repeats_of_possible_id(name: str, hashes: Array, log: Log) -> Array | None:
 
     labels = log.rows.y
     is_sampled = has_id & log.rows.is_labelled() & _sample_ids(hashes, n_repeats)
-    if not is_sampled.any() or not _agree(hashes[is_sampled], labels[is_sampled]):
+    if not is_sampled.any() or not _rarely_differ(hashes[is_sampled], labels[is_sampled]):
         return None
 
     column = _as_repeated_id(name, hashes)
@@ -213,7 +220,7 @@ def _repeats_predictions(column: RepeatedId, log: Log) -> bool:
     cluster = column.cluster[is_labelled]
     labels = log.rows.y[is_labelled]
     scores = _scores(log)
-    if _agree(cluster, labels) and _agree(column.cluster, scores):
+    if _rarely_differ(cluster, labels) and _rarely_differ(column.cluster, scores):
         return True
     if follows_id(cluster, labels):
         if names_event(column.name):  # One request has one outcome, even if it was scored again.
@@ -232,7 +239,7 @@ def _warn_of_dependence(column: RepeatedId) -> None:
     warn_of_doubt(Doubt(column.describe(), advice))
 
 
-def _agree(cluster: Array, values: Array) -> bool:
+def _rarely_differ(cluster: Array, values: Array) -> bool:
     """Return whether values differ within a cluster far less often than by chance, or never."""
     n_differing, n_expected = count_disagreements(cluster, values)
     return n_differing <= MAX_RELATIVE_DISAGREEMENT * n_expected
