@@ -107,7 +107,8 @@ class TruthFinder:
         2. A column "label", if no other is named like the truth.
         3. The columns that are named like the truth, and have plausible values.
         4. If a truth is `required`, any other columns that fit.
-        5. Failing that, a column of step 3 with implausible values, which gets an error when read.
+        5. Failing that, a column that is named like the truth but has implausible values. Reading
+           it will raise an error that names the bad value, which helps more than "no truth".
         """
         # A confidence without a predicted class belongs to answers graded as right or wrong.
         if self.predictions.confidence and not self.predictions.prediction:
@@ -116,7 +117,7 @@ class TruthFinder:
             return PossibleTruths(self.header.user_columns["label"])
 
         by_name = self._columns_named_as_truth()
-        if len(by_name) == 1 and by_name[0].lower() == "label":
+        if len(by_name) == 1 and by_name[0].lower() == "label":  # calmix's own, documented name
             return PossibleTruths(by_name)
         plausible = [column for column in by_name if self._is_plausible(column, required)]
         if plausible or not required:
@@ -207,7 +208,9 @@ class TruthFinder:
         other_columns = self.header.other_columns(self.predictions, besides=[column])
         if not all(map(name_suggests_row_id, other_columns)):
             return False
-        if len(labels.levels) == 1:  # A constant cannot show an association.
+        if (
+            len(labels.levels) == 1
+        ):  # A constant is no feature, and cannot be tested for association.
             return True
         return self._is_associated_with_predictions(labels)
 
@@ -239,6 +242,7 @@ class TruthFinder:
             for other in self.header.other_columns(self.predictions, besides=[column])
             if self.value_tests.fits(other) and not self._are_equal(other, column)
         ]
+        # Under such a tool's names, the column could be the answer even if the truth is absent.
         if alternatives or self._tool_keeps_target_name:
             raise self._ambiguous(
                 f"In every row of {self.source.name}, {quote(column)} follows from the "
