@@ -67,15 +67,10 @@ def in_order_of(classes: list[str], scores: Scores) -> Scores:
 def _classes_of_named_columns(
     scores: Scores, labels: list[str], known: list[str] | None
 ) -> list[str]:
-    """Return the class of each named column. The first of these that applies decides.
+    """Return the class of each named column: the class in its name, such as cat for p_cat.
 
-    1. The names give all the classes, or calmix picked the columns and the classes are known.
-    2. The names give some of the classes.
-    3. The columns can be paired with the classes by position. This may warn, or ask the user.
-    4. calmix picked the columns.
-
-    In all but case 3, the result is the class in each name, such as cat for p_cat. A label that
-    fits none of those is reported later. If no case applies, an error is raised.
+    If the names give none of the classes, the columns are paired with them by position instead.
+    A label that is left without a column raises an error later, when the labels are read.
     """
     columns = scores.columns
     wanted = known or labels  # the classes that need a column
@@ -87,14 +82,13 @@ def _classes_of_named_columns(
     n_matches = count_matches(wanted, names)
     if n_matches == len(wanted):
         return names
-    if scores.found_by_name and known:
+    if scores.found_by_name and known:  # A name such as p_cat is never paired with another class.
         return names
     # Some matches are enough too, unless they are a coincidence: beside the labels 0 and 1, the 1
     # in V1 and V2 counts the columns, and is not the class 1.
     numbering = _numbering(columns)
-    numbers_are_positions = (
-        numbering and len(wanted) == len(names) and not any(map(is_non_numeric, wanted))
-    )
+    classes_are_numbers = not any(map(is_non_numeric, wanted))
+    numbers_are_positions = numbering and classes_are_numbers and len(wanted) == len(names)
     if n_matches and not numbers_are_positions:
         return names
 
@@ -207,7 +201,7 @@ def _classes_of_unnamed_columns(
 ) -> list[str]:
     """Return the classes of a matrix with K columns and no names. The first that applies decides.
 
-    1. K classes are known: those, unless the labels are ids from 0 to K - 1.
+    1. K classes are known: those, unless every label is a column's position, from 0 to K - 1.
     2. The labels are K words: those, sorted.
     3. The labels are 1 to K, or the pair -1 and 1: those.
     4. Otherwise: the ids from 0 to K - 1.
