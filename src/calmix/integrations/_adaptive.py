@@ -40,6 +40,11 @@ class AdaptiveMixing:
                 numbers[key] *= saved_epochs
             self._scheduler.load_state_dict(numbers)
 
+    @property
+    def strength(self) -> float:
+        """The present mixing strength."""
+        return self._scheduler.strength
+
     def before_step(self, progress: float) -> None:
         """Fade the strength, so that a run ends unmixed however seldom it is validated."""
         if self._was_just_loaded:

@@ -88,7 +88,7 @@ class Validation:
         if not outputs[0].y.is_floating_point():
             # Modules often validate by plain cross-entropy, whatever they are trained on.
             losses.append(self._mean_loss(outputs, criterion=None))
-        if not math.isfinite(logged_loss) or any(_agree(loss, logged_loss) for loss in losses):
+        if not math.isfinite(logged_loss) or any(losses_agree(loss, logged_loss) for loss in losses):
             return
         raise CalmixError(
             f"keep_best ran the network on the validation set and got a loss of {losses[0]:.3g}, "
@@ -142,7 +142,8 @@ class Validation:
         return mean_over_processes(total / max(count, 1), self._trainer.world_size)
 
 
-def _agree(first: float, second: float) -> bool:
+def losses_agree(first: float, second: float) -> bool:
+    """Tell whether two losses are near enough to come from the same predictions."""
     return math.isclose(
         first, second, rel_tol=LOSS_RELATIVE_TOLERANCE, abs_tol=LOSS_ABSOLUTE_TOLERANCE
     )

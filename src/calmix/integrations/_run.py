@@ -19,6 +19,7 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.files import add_prefix, strip_prefix
 from calmix._utils.notes import warn
 from calmix.integrations._adaptive import AdaptiveMixing, uses_sk_mixup
+from calmix.integrations._logged_metrics import STRENGTH_NAME
 from calmix.mixing import Method
 from calmix.mixing._scheduler import MIN_EPOCHS_LEFT
 from calmix.nn import BestModel
@@ -118,6 +119,10 @@ class Run:
     def needs_validation(self) -> bool:
         """Whether anything depends on the validation set."""
         return self.is_adaptive or self.keep_best
+
+    def values_to_log(self) -> dict[str, float]:
+        """Return the latest step's mixing strength by its name in a log, if it is adapted."""
+        return {} if self._mixing is None else {STRENGTH_NAME: self._mixing.strength}
 
     def begin(self, model: nn.Module, length: RunLength, n_processes: int, resumed: bool) -> None:
         """Start a run afresh, or continue from the loaded or the present state if `resumed`."""

@@ -8,7 +8,9 @@ from calmix._utils.messages import quote, quote_all
 
 with needs_extra("lightning", "calmix.integrations.lightning"):
     from lightning.pytorch import Callback, LightningModule, Trainer
+    from torch import nn
 
+    from calmix.integrations._lightning_logging import ValidationRecorder, log_to_trainer
     from calmix.integrations._lightning_validation import Validation, check_can_keep_best
     from calmix.integrations._run import Run, RunLength
     from calmix.mixing import Method
@@ -23,6 +25,9 @@ class MixingCallback(Callback):
     SK Mixup (Similarity Kernel Mixup) trains on blends of pairs of examples, and its strength is
     how far it blends them. The callback runs a `MixingScheduler`, which raises the strength while
     the model overfits. Methods other than SK Mixup are left as they are.
+
+    After each validation it logs "mixing_strength", and for a classifier "val_ece" and "val_nll":
+    the expected calibration error and the negative log-likelihood on the first validation loader.
 
     Each checkpoint holds the callback's state, and the embeddings that a method with
     `space="memory"` stores. On resuming from a checkpoint that was saved just before a validation,
@@ -44,6 +49,8 @@ class MixingCallback(Callback):
         self.monitor = monitor
         self._run = Run(method, keep_best)
         self._use = MethodUse()  # how the module calls the method
+        self._recorder: ValidationRecorder | None = None  # only during a validation
+        self._logged_names: set[str] = set()
         # Each batch sets these two when it starts, so they need no saving.
         self._batches_done = 0  # in the present epoch
         self._steps_before_batch = 0
@@ -79,9 +86,42 @@ class MixingCallback(Callback):
         if trainer.is_last_batch:
             self._run.end_stream(self._batches_done)
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Step the scheduler with the logged validation loss, during `fit` only."""
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Start to record the network's outputs, during `fit` only."""
         if trainer.state.fn != "fit" or trainer.sanity_checking or not self._run.has_new_steps:
+            return
+        network = self._use.model if isinstance(self._use.model, nn.Module) else pl_module
+        self._recorder = ValidationRecorder(self._use, network)
+
+    def on_validation_batch_start(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        """Forget the previous batch's outputs."""
+        if self._recorder is not None:
+            self._recorder.start_batch()
+
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        """Measure the calibration on a batch of the first validation loader."""
+        if self._recorder is not None and dataloader_idx == 0:
+            self._recorder.end_batch(batch)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Log the metrics, and step the scheduler with the module's validation loss."""
+        recorder = self._stop_recording()
+        if recorder is None:
             return
         logged = trainer.callback_metrics
         if self.monitor not in logged:
@@ -91,6 +131,7 @@ class MixingCallback(Callback):
             )
         loss = float(logged[self.monitor])
         self._check_method_is_used(pl_module)
+        self._log(trainer, recorder.compute(loss, trainer.world_size))
         self._run.after_validation(loss, self._progress(trainer))
         if self._run.keep_best:
             validation = Validation(trainer, self._use)
@@ -103,6 +144,12 @@ class MixingCallback(Callback):
             self._run.keep_if_best(Validation(trainer, self._use).score)
         self._run.finish()
 
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        """Leave no hook on the network of an interrupted run."""
+        self._stop_recording()
+
     def state_dict(self) -> dict[str, Any]:
         """Return the state of the run, for Lightning's checkpoint."""
         return self._run.state_dict()
@@ -110,6 +157,23 @@ class MixingCallback(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Keep a checkpoint's state, to be restored when training starts."""
         self._run.load_state_dict(state_dict)
+
+    def _stop_recording(self) -> ValidationRecorder | None:
+        """Remove the recorder's hook, and return the recorder if there was one."""
+        recorder = self._recorder
+        self._recorder = None
+        if recorder is not None:
+            recorder.close()
+        return recorder
+
+    def _log(self, trainer: Trainer, metrics: dict[str, float]) -> None:
+        """Log the metrics and the mixing strength, except under names that the module uses."""
+        values = {f"val_{name}": value for name, value in metrics.items()}
+        values |= self._run.values_to_log()
+        for name in trainer.callback_metrics.keys() - self._logged_names:
+            values.pop(name, None)
+        self._logged_names |= values.keys()
+        log_to_trainer(trainer, values)
 
     def _progress(self, trainer: Trainer) -> float:
         return self._run.length.progress(

@@ -23,12 +23,14 @@ with needs_extra("trainer", "calmix.integrations.transformers"):
     from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
 
     from calmix.integrations._adaptive import uses_sk_mixup
+    from calmix.integrations._logged_metrics import ValidationMetrics
     from calmix.integrations._run import RESUME_REMEDY, Run, RunLength
     from calmix.integrations._trainer_loss import TrainerLoss
     from calmix.integrations._trainer_model import TrainerModel
     from calmix.integrations._trainer_validation import (
         check_can_keep_best,
         first_eval_name,
+        measure_batch,
         score_weights,
     )
     from calmix.mixing import ManifoldMixup, Method, Mixer, NoMixup, SKMixup
@@ -53,6 +55,9 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
     to the loss on the first evaluation set. If `eval_strategy` is unset, it evaluates after each
     epoch.
 
+    The logs gain "mixing_strength", and for a classifier "eval_ece" and "eval_nll": the expected
+    calibration error and the negative log-likelihood.
+
     A method with `space="memory"` compares examples by embeddings stored in earlier steps. It needs
     each example's index in a column "ids": see `calmix.mixing.WithIds`. Each checkpoint holds those
     embeddings, the state of the `MixingScheduler`, and the weights that `keep_best` keeps.
@@ -71,6 +76,7 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
         self.method = SKMixup() if method is None else method
         self._has_default_method = method is None
         self._run = Run(self.method, keep_best)
+        self._metrics: ValidationMetrics | None = None  # only during an evaluation
         super().__init__(*args, **kwargs)
         if hasattr(self.model, "can_generate") and self.model.can_generate():
             raise CalmixError(
@@ -135,12 +141,46 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
         return self._loss(method, trainer_model, x, ids, n_batches, epoch)
 
     def prediction_step(
-        self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any
+        self,
+        model: nn.Module,
+        inputs: dict[str, Any],
+        prediction_loss_only: bool,
+        ignore_keys: list[str] | None = None,
     ) -> Any:
         """Predict as the `Trainer` does, without the column "ids", which the model lacks."""
         if self._uses_memory():
             inputs.pop("ids", None)
-        return super().prediction_step(model, inputs, *args, **kwargs)
+        if self._metrics is None:
+            return super().prediction_step(model, inputs, prediction_loss_only, ignore_keys)
+        loss, outputs, labels = super().prediction_step(model, inputs, False, ignore_keys)
+        measure_batch(self, outputs, labels, self._metrics)
+        return (loss, None, None) if prediction_loss_only else (loss, outputs, labels)
+
+    def evaluation_loop(
+        self,
+        dataloader: Any,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> Any:
+        """Evaluate as the `Trainer` does, and add the metrics that `compute_metrics` left out."""
+        self._metrics = ValidationMetrics()
+        try:
+            output = super().evaluation_loop(
+                dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
+            )
+            for name, value in self._metrics.compute().items():
+                output.metrics.setdefault(f"{metric_key_prefix}_{name}", value)
+        finally:
+            self._metrics = None
+        return output
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        """Log as the `Trainer` does, and add the mixing strength during training."""
+        if self.is_in_train:
+            logs.update(self._run.values_to_log())
+        super().log(logs, *args, **kwargs)
 
     def _label_names_in(self, inputs: dict[str, Any]) -> list[str]:
         """Name the batch's labels. A model that takes none leaves "labels" to the `Trainer`."""
