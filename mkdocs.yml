@@ -53,6 +53,7 @@ nav:
       - tutorials/audit.md
       - tutorials/table.md
       - tutorials/own-loop.md
+      - tutorials/fine-tune.md
   - How-to guides:
       - Check a model:
           - how-to/audit-a-model.md

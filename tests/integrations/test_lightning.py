@@ -1,15 +1,17 @@
 """Adaptive mixing, checkpoints and `keep_best` in the real Lightning."""
 
 import lightning
+import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint, StochasticWeightAveraging
+from lightning.pytorch.loggers import CSVLogger
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from calmix import CalmixError, CalmixWarning
+from calmix import CalmixError, CalmixWarning, metrics
 from calmix.integrations.lightning import MixingCallback
 from calmix.mixing import NoMixup, SKMixup, WithIds
 from calmix.nn import BestModel
@@ -57,7 +59,7 @@ def fit(*more, module=None, callback=None, keep_best=False, data=None, resume=No
     trainer = lightning.Trainer(
         callbacks=[callback, *more],
         enable_checkpointing=any(isinstance(other, ModelCheckpoint) for other in more),
-        logger=False,
+        logger=settings.pop("logger", False),
         enable_progress_bar=False,
         enable_model_summary=False,
         accelerator="cpu",
@@ -198,3 +200,46 @@ def test_keep_best_notices_work_that_the_steps_do_on_the_batch(prepare, message)
 def test_keep_best_refuses_another_average():
     with pytest.raises(CalmixError, match="Use only one"):
         fit(StochasticWeightAveraging(0.01), keep_best=True, max_epochs=2)
+
+
+def test_it_logs_the_strength_and_the_calibration_without_another_pass(tmp_path):
+    module = Module()
+    passes = []
+    hook = module.network.register_forward_hook(lambda layer, *_: passes.append(layer.training))
+    logger = CSVLogger(tmp_path)
+    checkpoint = ModelCheckpoint(tmp_path, monitor="val_ece")
+    settings = {"max_epochs": 30, "logger": logger, "num_sanity_val_steps": 0}
+    fit(checkpoint, module=module, log_every_n_steps=1, **settings)
+    hook.remove()
+    assert passes.count(False) == 30 * 3
+    assert not module.network._forward_hooks
+
+    logged = pd.read_csv(f"{logger.log_dir}/metrics.csv").groupby("step").first()
+    assert max(module.strengths) > 0
+    assert list(logged["mixing_strength"]) == pytest.approx(module.strengths[1::2])
+    assert list(logged["val_nll"]) == pytest.approx(list(logged["val_loss"]), rel=1e-5)
+    probs = module.network(X[64:]).detach().softmax(1)
+    assert logged["val_ece"].iloc[-1] == pytest.approx(metrics.ece(Y[64:], probs), rel=1e-4)
+    assert checkpoint.best_model_score.item() == pytest.approx(logged["val_ece"].min())
+
+
+def test_it_logs_no_calibration_for_labels_that_the_module_does_not_use():
+    class Relabelling(Module):
+        def training_step(self, batch):
+            return super().training_step([batch[0], (batch[1] + 1) % 3, batch[2]])
+
+        def validation_step(self, batch):
+            super().validation_step([batch[0], (batch[1] + 1) % 3])
+
+    module = fit(module=Relabelling(), max_epochs=4, check_val_every_n_epoch=4)
+    assert module.trainer.callback_metrics.keys() == {"val_loss", "mixing_strength"}
+
+
+def test_the_modules_own_metric_keeps_its_name():
+    class WithOwnEce(Module):
+        def on_validation_epoch_end(self):
+            self.log("val_ece", 7.0)
+
+    logged = fit(module=WithOwnEce(NoMixup()), max_epochs=2).trainer.callback_metrics
+    assert logged.keys() == {"val_loss", "val_ece", "val_nll"}
+    assert logged["val_ece"] == 7

@@ -18,7 +18,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.data import IterableDataset, default_collate
 
-from calmix import CalmixError, CalmixWarning
+from calmix import CalmixError, CalmixWarning, metrics
 from calmix.integrations._trainer_validation import score_weights
 from calmix.mixing import MixingScheduler, NoMixup, SKMixup
 from calmix.nn import BestModel
@@ -257,8 +257,65 @@ def test_keep_best_refusals(tmp_path):
         build_trainer(tmp_path, gpt2(), options=unlabelled, max_steps=1).train()
 
 
+class Logs(transformers.TrainerCallback):
+    """What the callbacks of TensorBoard, MLflow and W&B are given."""
+
+    def __init__(self, trainer):
+        self.entries = []
+        trainer.add_callback(self)
+
+    def on_log(self, args, state, control, logs, **_):
+        self.entries.append(dict(logs))
+
+
+def test_it_logs_the_strength_and_the_calibration(tmp_path):
+    settings = OVERFITTING | {"num_train_epochs": 30, "logging_steps": 1}
+    trainer = build_trainer(tmp_path, OwnModel(), **settings)
+    strengths = Strengths(trainer)
+    logs = Logs(trainer)
+    trainer.train()
+    steps = [entry for entry in logs.entries if "loss" in entry]
+    evaluations = [entry for entry in logs.entries if "eval_loss" in entry]
+    assert max(strengths.values) > 0
+    assert [entry["mixing_strength"] for entry in steps] == strengths.values
+    assert [entry["mixing_strength"] for entry in evaluations] == strengths.values[1::2]
+
+    batch = default_collate(trainer.eval_dataset.dataset)
+    probs = trainer.model(**batch)[1].detach().softmax(1)
+    assert evaluations[-1]["eval_ece"] == pytest.approx(metrics.ece(batch["labels"], probs), 1e-4)
+    assert evaluations[-1]["eval_nll"] == pytest.approx(metrics.nll(batch["labels"], probs), 1e-4)
+
+
+@pytest.mark.parametrize("task", ["tokens", "multi-label", "regression", "diverged"])
+def test_it_logs_the_calibration_of_any_classifier_and_of_nothing_else(task, tmp_path):
+    model, make_labels = {
+        "tokens": (encoder(transformers.BertForTokenClassification), lambda ids: ids % 3),
+        "multi-label": (encoder(), lambda ids: (ids[:3] % 2).float()),
+        "regression": (gpt2(labels=1), lambda ids: (ids[0] % 2).float()),
+        "diverged": (encoder(), lambda ids: ids[0] % 3),
+    }[task]
+    if task == "diverged":
+        model.classifier.bias.data.fill_(torch.nan)
+    trainer = build_trainer(
+        tmp_path, model, row=lambda ids: {"input_ids": ids, "labels": make_labels(ids)}
+    )
+    trainer.args.per_device_eval_batch_size = 5
+    logged = trainer.evaluate()
+    if task in ("tokens", "multi-label"):
+        assert logged["eval_nll"] == pytest.approx(logged["eval_loss"], rel=1e-5)
+    else:
+        assert not logged.keys() & {"eval_nll", "eval_ece"}
+
+
+def test_the_users_own_metric_keeps_its_name(tmp_path):
+    options = {"compute_metrics": lambda predictions: {"ece": len(predictions.label_ids)}}
+    logged = build_trainer(tmp_path, gpt2(), options=options).evaluate()
+    assert logged["eval_ece"] == 15
+    assert logged["eval_nll"] == pytest.approx(logged["eval_loss"], rel=1e-5)
+
+
 TWO_PROCESSES = """
-import os, sys, torch
+import copy, os, sys, torch
 sys.path[:0] = [sys.argv[2], sys.argv[2] + "/integrations"]
 sys.path.remove(sys.argv[2] + "/uninstalled")  # it hides torchmetrics, which Lightning needs
 import test_lightning, test_trainer
@@ -270,13 +327,23 @@ settings |= {"per_device_train_batch_size": 8, "per_device_eval_batch_size": 3}
 trainer = build_trainer(sys.argv[1], OwnModel(), options={"keep_best": True}, **settings)
 strengths = test_trainer.Strengths(trainer)
 trainer.train()
+trained = copy.deepcopy(trainer.model.state_dict())
+score = score_weights(trainer)
+nll = trainer.evaluate()["eval_nll"]
+trainer.calibrate(test_trainer.mostly_class_zero())
 module = test_lightning.fit(keep_best=True, max_epochs=30, devices=2, strategy="ddp")
 results = {
-    "trainer": (strengths.values, trainer.model.state_dict(), score_weights(trainer)),
-    "lightning": (module.strengths, module.state_dict()),
+    "trainer": (strengths.values, trained, score, nll),
+    "calibrated": trainer.model.state_dict(),
+    "lightning": (module.strengths, module.state_dict(), module.trainer.callback_metrics["val_ece"]),
 }
 torch.save(results, f"{sys.argv[1]}/{os.environ['RANK']}.pt")
 """
+
+
+def mostly_class_zero():
+    """Return an odd number of rows, so that one process's last batch is filled up."""
+    return [row | {"labels": row["labels"] * (i % 4 == 0)} for i, row in enumerate(rows())]
 
 
 def test_two_processes_agree_in_both_integrations(request, tmp_path):
@@ -285,8 +352,12 @@ def test_two_processes_agree_in_both_integrations(request, tmp_path):
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     assert_close(first, second, rtol=0, atol=0)
     assert max(first["lightning"][0]) > 0
-    strengths, weights, score = first["trainer"]
+    strengths, weights, score, nll = first["trainer"]
     assert max(strengths) > 0
     alone = build_trainer(tmp_path, OwnModel(), row=noise_row)
     alone.model.load_state_dict(weights)
     assert score == pytest.approx(score_weights(alone), rel=1e-5)
+    assert nll == pytest.approx(alone.evaluate()["eval_nll"], rel=1e-5)
+    alone.calibrate(mostly_class_zero())
+    assert not torch.equal(first["calibrated"]["head.bias"], weights["head.bias"])
+    assert_close(first["calibrated"], alone.model.state_dict(), rtol=1e-3, atol=1e-3)

@@ -170,6 +170,8 @@ class Auto(Calibrator):
         for choice in _first_choice_and_fallback(trials, sample):
             self.calibrator_ = _fit_candidate(choice, logits, rows)
             self.temperature_ = trials[choice].temperature
+            if all(candidate in _WITHOUT_CLASS_TERMS for candidate in candidates):
+                return  # A subclass that allows no terms for each class allows no offsets either.
             probs = self._predict(logits)
             miscounted = find_miscounted_classes(probs, rows)
             if not len(miscounted):
@@ -299,7 +301,7 @@ def _first_choice_and_fallback(trials: Mapping[_Candidate, _Trial], rows: Rows) 
         if candidate not in _WITHOUT_CLASS_TERMS
     }
     first = _simplest_unbeaten(trials, rows)
-    fallback = _simplest_unbeaten(with_class_terms, rows)
+    fallback = _simplest_unbeaten(with_class_terms or trials, rows)
     return [first] if fallback is first else [first, fallback]
 
 

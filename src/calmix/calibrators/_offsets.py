@@ -20,7 +20,7 @@ _SIGNIFICANCE_LEVEL = 0.02
 # The full test is slow, so it is skipped for a count within this many standard deviations.
 _SCREENING_Z = 2
 # The std of a weak normal prior, which keeps the offset of a class that never occurs finite.
-_PRIOR_STD = 3.0
+OFFSET_PRIOR_STD = 3.0
 # The bound on each offset during the search, which keeps its exponential finite.
 _MAX_OFFSET = 30
 
@@ -67,9 +67,9 @@ def fit_offsets(probs: Array, rows: Rows, classes: Array) -> Array:
         factors = np.exp(offsets)
         partition = other_probs + class_probs @ factors
         nll = weight @ log_probabilities(partition) - observed @ offsets  # Up to a constant.
-        penalty = offsets @ offsets / (2 * _PRIOR_STD**2)
+        penalty = offsets @ offsets / (2 * OFFSET_PRIOR_STD**2)
         expected = (weight / partition) @ class_probs * factors
-        return nll + penalty, expected - observed + offsets / _PRIOR_STD**2
+        return nll + penalty, expected - observed + offsets / OFFSET_PRIOR_STD**2
 
     result = minimize(
         loss_and_gradient,

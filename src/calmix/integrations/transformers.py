@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from calmix._utils.errors import CalmixError, needs_extra
 from calmix._utils.messages import quote, quote_all
@@ -38,6 +38,9 @@ with needs_extra("trainer", "calmix.integrations.transformers"):
     from calmix.mixing._hooks import is_compiled
     from calmix.mixing._method import innermost
     from calmix.mixing._tensors import tensors_in
+
+if TYPE_CHECKING:
+    from calmix.report import Report
 
 __all__ = ["MixingTrainer"]
 
@@ -113,6 +116,24 @@ class MixingTrainer(Trainer):  # type: ignore[misc]
             if self._attached_method is not None:
                 self._attached_method.detach()
             self._attached_method = None
+
+    def calibrate(self, eval_dataset: Any = None) -> "Report":
+        """Fold a calibration into the model's head, as `calmix.nn.calibrate_head` does.
+
+        Call it after `train` and before `save_model`, in every process. The saved model then gives
+        calibrated scores in a `pipeline`, without calmix.
+
+        Args:
+            eval_dataset: Labelled examples that the model did not train on, or the name of one of
+                the trainer's evaluation sets. By default it is the trainer's first.
+
+        Returns:
+            An audit in which each example was corrected by a fit that did not see it.
+        """
+        # The audit's libraries take seconds to load, and training does not need them.
+        from calmix.integrations._trainer_calibration import calibrate_trainer
+
+        return calibrate_trainer(self, eval_dataset)
 
     def compute_loss(
         self,
