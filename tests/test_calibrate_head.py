@@ -130,6 +130,7 @@ def test_a_segmentation_network_with_a_dict_and_ignored_pixels():
     model = nn.Sequential(nn.Conv2d(2, 3, 1), nn.Upsample(scale_factor=2, mode="bilinear"))
     model.requires_grad_(False)
     x = inputs(40, 2, 4, 4) * 20
+    x[:, :, :2] = 0  # Equal pixels must not join all the images into one cluster.
     true_logits = model(x) / 4 + torch.tensor([1.0, 0, -1])[:, None, None]
     y = draw_classes(true_logits.movedim(1, -1))
     y[:2] = 255

@@ -335,7 +335,8 @@ module = test_lightning.fit(keep_best=True, max_epochs=30, devices=2, strategy="
 results = {
     "trainer": (strengths.values, trained, score, nll),
     "calibrated": trainer.model.state_dict(),
-    "lightning": (module.strengths, module.state_dict(), module.trainer.callback_metrics["val_ece"]),
+    "lightning": (module.strengths, module.state_dict()),
+    "logged": module.trainer.callback_metrics["val_ece"],
 }
 torch.save(results, f"{sys.argv[1]}/{os.environ['RANK']}.pt")
 """

@@ -57,11 +57,18 @@ def calibrate(options: CalibrateOptions) -> Run:
     >>> run.predictor.predict_proba([0.99]).round(2)
     array([[0.25, 0.75]])
     """
+    return calibrate_arrays(options)
+
+
+def calibrate_arrays(
+    options: CalibrateOptions, *, title: str = "Calibration", is_dense: bool = False
+) -> Run:
+    """Do the work of `calibrate`. `is_dense` says that each row is a pixel or a token."""
     _check_options(options)
     with collect_warnings() as notes:
-        predictions, reading = read_arrays(options)
+        predictions, reading = read_arrays(options, is_dense=is_dense)
         predictions = predictions.labelled()
-        context = ReportContext(title="Calibration", reading=describe_reading(reading), notes=notes)
+        context = ReportContext(title=title, reading=describe_reading(reading), notes=notes)
         run = _fit(predictions, options, context, reading, reading.remembered)
     return _save_if_asked(run, options)
 

@@ -10,9 +10,11 @@ from typing import Any, cast
 
 from torch import Tensor, nn
 
-from calmix._api.calibrate import calibrate
+from calmix._api.calibrate import calibrate_arrays
+from calmix._api.options import CalibrateOptions
 from calmix._data.dense import IGNORE_INDEX
 from calmix._utils.errors import CalmixError
+from calmix._utils.messages import quote
 from calmix.calibrators import Calibrator, PerLabel
 from calmix.calibrators._affine import AffineAuto, affine_map
 from calmix.mixing._batch import Output, check_output
@@ -61,7 +63,9 @@ def calibrate_head(
         return rows.logits
 
     loader, trial_batch = _first_labelled_batch(loader, run)
-    collected = Passes(model, output, target, ignore_index, class_dim, verbose).collect(loader, None)
+    collected = Passes(model, output, target, ignore_index, class_dim, verbose).collect(
+        loader, None
+    )
     return fit_and_fold(model, collected, lambda: run(trial_batch))
 
 
@@ -94,13 +98,15 @@ def fit_and_fold(model: nn.Module, collected: Collected, predict: Callable[[], T
             "corrected there. Wrap the model in calmix.nn.Calibrated."
         )
 
-    run = calibrate(
+    options = CalibrateOptions(
         y,
         logits=logits.flatten() if n_logits == 1 else logits,
         clusters=collected.clusters,
         multilabel=y.ndim == 2,
         calibrator=AffineAuto(inputs="logits", allow_offsets=head.can_shift(n_logits)),
     )
+    title = f"Calibration of the layer {quote(head.name)}"
+    run = calibrate_arrays(options, title=title, is_dense=collected.clusters is not None)
     fitted = cast(Calibrator | PerLabel, run.predictor.postprocessor.calibrator)
     head.fold(affine_map(fitted, n_logits))
     return run.report

@@ -22,7 +22,7 @@ from calmix.calibrators._temperature import MIN_INVERSE_TEMPERATURE, Temperature
 
 
 class AffineMap(NamedTuple):
-    """The map from logits z (..., K) to scale · z + offsets. Each field is (K,), or (1,) for all."""
+    """The map from logits z (..., K) to scale · z + offsets. Each field is (K,) or (1,)."""
 
     scale: Array
     offsets: Array

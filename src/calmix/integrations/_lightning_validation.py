@@ -88,7 +88,9 @@ class Validation:
         if not outputs[0].y.is_floating_point():
             # Modules often validate by plain cross-entropy, whatever they are trained on.
             losses.append(self._mean_loss(outputs, criterion=None))
-        if not math.isfinite(logged_loss) or any(losses_agree(loss, logged_loss) for loss in losses):
+        if not math.isfinite(logged_loss) or any(
+            losses_agree(loss, logged_loss) for loss in losses
+        ):
             return
         raise CalmixError(
             f"keep_best ran the network on the validation set and got a loss of {losses[0]:.3g}, "

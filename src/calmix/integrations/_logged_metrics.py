@@ -53,7 +53,7 @@ class ValidationMetrics:
             self.give_up()  # Soft labels or NaN logits must not stop a training run.
 
     def give_up(self) -> None:
-        """Note that a batch cannot be measured, so that the rest are not passed off as the whole."""
+        """Note that a batch cannot be measured, so that the rest do not stand for the whole."""
         self._is_measurable = False
 
     def merge(self, other: Self) -> None:
