@@ -175,7 +175,7 @@ NOT_THE_OUTPUT = "is not the output of its last linear layer"
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: Wrapped(lambda logits, x: logits.softmax(1)), NOT_THE_OUTPUT),
+        (lambda: Wrapped(lambda logits, x: logits.softmax(1)), "Remove the softmax"),
         (lambda: Wrapped(lambda logits, x: logits.log_softmax(1)), NOT_THE_OUTPUT),
         (lambda: Wrapped(lambda logits, x: logits * 2), NOT_THE_OUTPUT),
         (lambda: Wrapped(lambda logits, x: logits + x[:, :3] / 10), NOT_THE_OUTPUT),

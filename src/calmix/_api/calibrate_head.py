@@ -19,7 +19,7 @@ from calmix.calibrators import Calibrator, PerLabel
 from calmix.calibrators._affine import AffineAuto, affine_map
 from calmix.mixing._batch import Output, check_output
 from calmix.nn._collect import Collected, run_batches
-from calmix.nn._fitting import Passes, are_multilabel
+from calmix.nn._fitting import Passes, check_collected
 from calmix.nn._head import find_head
 from calmix.report import Report
 
@@ -89,7 +89,7 @@ def fit_and_fold(model: nn.Module, collected: Collected, predict: Callable[[], T
             "half precision. If it masks classes with -inf, wrap it in calmix.nn.Calibrated."
         )
     n_logits = logits.numel() // len(y)
-    if not are_multilabel(logits, y):
+    if not check_collected(collected):
         y = y.flatten().long()
     head = find_head(model, lambda: predict().reshape(-1, n_logits))
     if y.ndim == 2 and head.n_outputs != n_logits:

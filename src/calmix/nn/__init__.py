@@ -1,7 +1,8 @@
 """Calibrate a PyTorch model as a module, on the device where it already is.
 
-`Calibrated` wraps a trained model with a calibrator. `collect` returns a model's logits and the
-labels, for an audit or for any calibrator. `BestModel` keeps the best weights of a training run.
+`Calibrated` wraps a trained model with a calibrator, and `calibrate_head` folds a correction into
+the model's own weights. `evaluate` audits a model, and `collect` returns its logits and the labels,
+for any calibrator. `BestModel` keeps the best weights of a training run.
 
 >>> import torch
 >>> x = torch.randn(200, 3)
@@ -21,10 +22,21 @@ with needs_extra(None, "calmix.nn"):
     from calmix.nn._collect import Collected, collect
     from calmix.nn._decisions import Prediction
 
-__all__ = ["BestModel", "Calibrated", "Collected", "Prediction", "collect", "evaluate"]
+__all__ = [
+    "BestModel",
+    "Calibrated",
+    "Collected",
+    "Prediction",
+    "calibrate_head",
+    "collect",
+    "evaluate",
+]
 
 # A function that returns a report belongs to a higher layer, so it is imported on first use.
-_MODULE_BY_NAME = {"evaluate": "calmix._api.evaluate"}
+_MODULE_BY_NAME = {
+    "calibrate_head": "calmix._api.calibrate_head",
+    "evaluate": "calmix._api.evaluate",
+}
 
 
 def __getattr__(name: str) -> Any:
