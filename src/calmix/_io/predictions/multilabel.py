@@ -59,7 +59,9 @@ def build_multilabel(columns: PredictionColumns, expected: Expected) -> MultiLab
             f"There are {count:,} labels, and the limit is {MAX_LABELS:,}. Split the labels up."
         )
 
-    listed = columns.listed_classes()  # the user's argument `classes`
+    # The labels are named by the first of these that has names: the columns of scores, the user's
+    # argument `classes`, and the columns of targets. Unnamed targets are in the scores' order.
+    listed = columns.listed_classes()
     target_names = _target_names(columns.label)
     names = _label_names(scores.columns, count, fallback=listed or target_names)
 
@@ -69,8 +71,10 @@ def build_multilabel(columns: PredictionColumns, expected: Expected) -> MultiLab
         target_order = column_order(wanted=names, named=target_names or names, what="labels")
         y = y[:, target_order]
     if scores.role == "logits":
+        # Earlier rows, such as a saved calibrator's, have already settled the kind of scores.
         if y is not None and not expected.classes:
-            check_log_odds(replace(scores, values=values), is_event=y == 1, is_labelled=y >= 0)
+            is_labelled = y >= 0  # A missing target is -1.
+            check_log_odds(replace(scores, values=values), is_event=y == 1, is_labelled=is_labelled)
         probs = expit(values.astype(float))
         predictions = MultiLabel(y=y, classes=names, probs=probs, logits=values)
     else:
@@ -82,7 +86,7 @@ def _label_names(score_columns: Sequence[str], count: int, fallback: list[str]) 
     """Return the labels that the scores' columns name, or else the fallback, or else 0, 1, ..."""
     names = [class_of_column(column) for column in score_columns]
     numbers = numbered_classes(count)
-    if not names or names == numbers:
+    if not names or names == numbers:  # A data frame made from an array has the columns 0, 1, ...
         names = fallback or numbers
     if len(names) != count or len(set(names)) != count:
         raise CalmixError(
