@@ -97,7 +97,6 @@ UNSEEN_FINE_TUNES = [
     FineTuningTask("cifar100", 1500, epochs=3),
     FineTuningTask("clothing", 500, epochs=15, augment=True),
     FineTuningTask("text/banking77", 600, epochs=5),
-    FineTuningTask("text/trec", 400, epochs=10, label_noise=0.3),
     FineTuningTask("cifar10", 300, epochs=30, label_noise=0.3),
 ]
 

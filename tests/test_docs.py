@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from support import ROOT, flowers, run, simulated, softmax, write_csv, write_images
+from torch import nn
 
 import calmix
 from calmix._api import demo
@@ -121,6 +122,11 @@ def test_the_readme_runs_on_what_the_demo_leaves(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "_SEEDS", 3)
     assert "3. Calibrate" in run("demo").stdout
     skip_rendering(monkeypatch)
+    # The tutorial runs the pretrained network. Here a small one takes its place, to save a minute.
+    small_network = nn.Sequential(
+        nn.Flatten(), nn.Linear(32 * 32, 32), nn.ReLU(), nn.Linear(32, 10)
+    )
+    monkeypatch.setattr("timm.create_model", lambda *_, **__: small_network)
     run_code(README)
 
     summary = json.loads(Path("calmix-demo/metrics.json").read_text())
