@@ -12,19 +12,23 @@ from calmix._utils.files import Tensors
 from calmix._utils.messages import quote_all
 
 
-class Float64Buffers(nn.Module):
+class FittedBuffers(nn.Module):
     """A module whose buffers follow a model's device, but not its dtype.
 
-    They are float64, except on MPS, which has only float32.
+    Attributes:
+        precision: The buffers' dtype, except on MPS, which has only float32.
     """
+
+    precision = torch.float64
 
     def store(self, arrays: Mapping[str, Any]) -> None:
         """Add each array or number as a buffer on the CPU."""
         for name, value in arrays.items():
-            self.register_buffer(name, torch.from_numpy(np.array(value, float, order="C")))
+            tensor = torch.from_numpy(np.array(value, float, order="C"))
+            self.register_buffer(name, tensor.to(self.precision))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Convert the buffers for `to`, `cuda` or `half`, which all call this, but keep float64."""
+        """Convert the buffers for `to`, `cuda` or `half`, which call this, but keep the dtype."""
 
         def move(tensor: Tensor) -> Tensor:
             # MPS raises an error for float64, so an empty float32 tensor finds the device first.
@@ -32,7 +36,9 @@ class Float64Buffers(nn.Module):
             if device.type == "mps":
                 return tensor.float().to(device)
             converted = fn(tensor)
-            return converted if converted.dtype == torch.float64 else tensor.to(device).double()
+            if converted.dtype == self.precision:
+                return converted
+            return tensor.to(device).to(self.precision)
 
         return super()._apply(move, recurse)  # type: ignore[no-untyped-call]
 

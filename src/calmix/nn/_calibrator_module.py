@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote_all
 from calmix.calibrators._stages import MaskStage, Stage, TemperatureStage
-from calmix.nn._buffers import Float64Buffers, as_arrays
+from calmix.nn._buffers import FittedBuffers, as_arrays
 from calmix.nn._stages import STAGE_FUNCTIONS
 
 
-class CalibratorModule(Float64Buffers):
+class CalibratorModule(FittedBuffers):
     """A map from logits (..., K) to calibrated log-probabilities.
 
     Each field of each stage is a buffer with the field's name. Stages that share a field name are
@@ -53,7 +53,7 @@ class CalibratorModule(Float64Buffers):
         return calibrated.log_softmax(dim=-1)
 
 
-class PerLabelModule(Float64Buffers):
+class PerLabelModule(FittedBuffers):
     """A map from a multi-label model's logits (B, labels) to calibrated logits."""
 
     takes_any_class_count = False

@@ -20,7 +20,7 @@ from calmix.calibrators import Auto, Calibrator
 from calmix.calibrators._auto import MIN_ROWS
 from calmix.calibrators._out_of_fold import fold_masks, predict_out_of_fold, refit_choice
 from calmix.calibrators._thresholds import CalibrationStatistics, RiskCurve
-from calmix.nn._buffers import Float64Buffers, required_arrays
+from calmix.nn._buffers import FittedBuffers, required_arrays
 from calmix.nn._collect import Collected
 
 # The statistics come from a sample of at most this many rows, which bounds their size and the time
@@ -59,7 +59,7 @@ class Prediction(NamedTuple):
     outlier_score: Tensor | None = None
 
 
-class DecisionModule(Float64Buffers):
+class DecisionModule(FittedBuffers):
     """The statistics of a calibration set, as buffers, and the decisions that follow from them."""
 
     def __init__(self, arrays: Tensors) -> None:

@@ -7,7 +7,7 @@ respond to texture, and the mean of each of their input channels is read too.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -43,20 +43,20 @@ class Embedded(NamedTuple):
 
 def choose_middle_layers(model: nn.Module) -> list[int]:
     """Return the positions of the middle layers in the list of the model's convolutions."""
-    n_convolutions = len(_convolutions(model))
+    n_convolutions = len(_convolutions(model.modules()))
     positions = {depth * n_convolutions // 100 for depth in _MIDDLE_DEPTHS}
     return sorted(positions - {0})  # The input of the first convolution is the image itself.
 
 
 class MiddleLayers:
-    """Some convolutions of a model, at the `positions` that `choose_middle_layers` gave.
+    """The convolutions among `layers` at the `positions` that `choose_middle_layers` gave.
 
     Attributes:
         widths: The number of channel means that each layer gives.
     """
 
-    def __init__(self, model: nn.Module, positions: Sequence[int]) -> None:
-        convolutions = _convolutions(model) if positions else []
+    def __init__(self, layers: Iterable[nn.Module], positions: Sequence[int]) -> None:
+        convolutions = _convolutions(layers)
         if any(position >= len(convolutions) for position in positions):
             raise CalmixError(
                 "The out-of-distribution score was fitted on a model with more than these "
@@ -93,8 +93,9 @@ def run_and_embed(
     def record(layer: nn.Module, states: Tensor) -> None:
         last_call[:] = [(layer, states)]
 
-    heads = head_candidates((layer, layer) for layer in model.modules())
-    middle_layers = MiddleLayers(model, middle_positions)
+    layers = list(model.modules())
+    heads = head_candidates((layer, layer) for layer in layers)
+    middle_layers = MiddleLayers(layers, middle_positions)
     with _recording_inputs(heads, record), middle_layers.recording(tensors_in(x)[0]) as middle:
         if is_compiled(model):  # A compiled model ignores hooks that were added after tracing.
             logits = run_uncompiled(lambda: call_model(model, x, output))
@@ -130,8 +131,8 @@ def _recording_inputs(
             handle.remove()
 
 
-def _convolutions(model: nn.Module) -> list[Any]:
-    return [layer for layer in model.modules() if isinstance(layer, CONVOLUTIONS)]
+def _convolutions(layers: Iterable[nn.Module]) -> list[Any]:
+    return [layer for layer in layers if isinstance(layer, CONVOLUTIONS)]
 
 
 def _narrow(vectors: Tensor, max_width: int) -> Tensor:

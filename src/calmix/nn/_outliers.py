@@ -10,13 +10,14 @@ from calmix._data.rows import Rows
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import strip_prefix
 from calmix.calibrators._outliers import TINY, ClassGaussians, ScoreScale
-from calmix.nn._buffers import Float64Buffers, required_arrays
+from calmix.nn._buffers import FittedBuffers, required_arrays
 from calmix.nn._embeddings import Embedded
 
 
-class _GaussiansModule(Float64Buffers):
+class _GaussiansModule(FittedBuffers):
     """The distance that `ClassGaussians` gives, with its fields as buffers."""
 
+    precision = torch.float32  # Reading the matrix is the main cost for a small batch.
     centre: Tensor
     whitening: Tensor
     means: Tensor
@@ -34,10 +35,12 @@ class _GaussiansModule(Float64Buffers):
             )
         unit = functional.normalize(embeddings.to(self.centre), eps=TINY)
         points = (unit - self.centre) @ self.whitening
-        return torch.cdist(points, self.means).amin(dim=1)
+        # The quicker mode, by a matrix product, rounds differently for each batch size.
+        distances = torch.cdist(points, self.means, compute_mode="donot_use_mm_for_euclid_dist")
+        return distances.amin(dim=1)
 
 
-class OutlierModule(Float64Buffers):
+class OutlierModule(FittedBuffers):
     """The OOD score. Once it has a `ScoreScale`, it also gives the flag.
 
     Args:

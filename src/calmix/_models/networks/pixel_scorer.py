@@ -64,7 +64,8 @@ class PixelScorer(Scorer):
             if is_new:
                 positions = choose_middle_layers(self._body)
                 self.architecture = architecture | {"middle_layers": positions}
-            self._middle = MiddleLayers(self._body, self.architecture.get("middle_layers", ()))
+            positions = self.architecture.get("middle_layers", [])
+            self._middle = MiddleLayers(self._body.modules(), positions)
             self.early_layer_widths = self._middle.widths
 
     @torch.no_grad()
