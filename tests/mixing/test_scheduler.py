@@ -65,6 +65,14 @@ def test_it_mixes_a_network_that_overfits_and_ends_clean(wrap):
     assert kernel == SKMixup()
 
 
+def test_a_loss_that_was_falling_anyway_does_not_pass_the_trial():
+    scheduler = MixingScheduler(SKMixup(), epochs=40)
+    for validation_loss in (1.0, 0.8, 0.7, 0.7, 0.7, 0.7, 0.7):
+        assert scheduler.strength == (validation_loss < 1)
+        scheduler.step(validation_loss, training_loss=0.5)
+    assert scheduler.strength == 0
+
+
 def test_mixing_goes_on_only_if_the_validation_loss_improves():
     improves = scripted_run(later_validation=0.8)
     stalls = scripted_run(later_validation=0.95)

@@ -42,9 +42,10 @@ PROGRESS_TOLERANCE = 1e-6  # allows for rounding in the caller's `progress`
 # Mixing starts only if this many epochs are left. It harmed fine-tunes of 5 to 20 epochs.
 MIN_EPOCHS_LEFT = 20
 
-# Within this fraction of the run after a detection, the lowest validation loss must fall by this
-# gap, or 14%. Where it did not, as in a head on pretrained embeddings, longer mixing did harm.
-# Mixing can also hide real progress, which shows within an epoch or two of the pause.
+# A trial lasts this fraction of the run. The validation loss may still be falling when it starts,
+# so its first half only sets a reference. In the second, the loss must fall by this gap, or 14%.
+# Where it did not, as in a head on pretrained embeddings, longer mixing did harm. Mixing can also
+# hide real progress, which then shows within an epoch or two of the pause.
 TRIAL_LENGTH = 0.15
 TRIAL_GAP = 0.15
 
@@ -80,12 +81,12 @@ SAVED_KEYS = {
     "base_tau_std": "width",
     "training_loss_sum": "total",
     "training_steps": "steps",
-    "loss_before_trial": "loss_before_trial",
+    "trial_reference": "trial_reference",
     "trial_end": "trial_end",
 }
 
 # The keys that older releases saved, which can still be loaded.
-FORMAT_3_KEYS = set(SAVED_KEYS.values()) - {"loss_before_trial", "trial_end"}
+FORMAT_3_KEYS = set(SAVED_KEYS.values()) - {"trial_reference", "trial_end"}
 FORMAT_2_KEYS = {"epochs", "epoch", "base", "level", "best"}
 
 
@@ -104,7 +105,8 @@ class SchedulerState:
         training_loss_sum: The sum of the training losses since the last `step`. It stays on the
             model's device, so that no training step waits for a GPU.
         training_steps: How many losses that sum has.
-        loss_before_trial: The lowest validation loss at the detection, or infinity before one.
+        trial_reference: The lowest validation loss until halfway through the trial, or infinity
+            before a detection.
         trial_end: The fraction of the run from which the trial is judged, or infinity before a
             detection and once the trial is passed.
     """
@@ -118,7 +120,7 @@ class SchedulerState:
     best_validation_loss: float = math.inf
     training_loss_sum: float | Tensor = 0.0
     training_steps: int = 0
-    loss_before_trial: float = math.inf
+    trial_reference: float = math.inf
     trial_end: float = math.inf
 
 
@@ -242,7 +244,7 @@ class MixingScheduler:
         if state.keys() == FORMAT_2_KEYS:
             state = self.state_dict() | _convert_format_2(state)
         elif state.keys() == FORMAT_3_KEYS:
-            state = {**state, "loss_before_trial": math.inf, "trial_end": math.inf}
+            state = {**state, "trial_reference": math.inf, "trial_end": math.inf}
         if state.keys() != set(SAVED_KEYS.values()):
             raise CalmixError(
                 f"The state {quote_all(state)} is not a scheduler's. "
@@ -301,14 +303,17 @@ class MixingScheduler:
             self._apply_feedback(_relative_gap(validation, lowest) - OVERFITTING_GAP, start, end)
             return
 
-        if end >= state.trial_end - PROGRESS_TOLERANCE:
-            if _relative_gap(state.loss_before_trial, lowest) < TRIAL_GAP:
+        trial_left = state.trial_end - end
+        if TRIAL_LENGTH / 2 - PROGRESS_TOLERANCE <= trial_left < math.inf:
+            state.trial_reference = lowest
+        elif trial_left <= PROGRESS_TOLERANCE:
+            if _relative_gap(state.trial_reference, lowest) < TRIAL_GAP:
                 state.strength = 0.0
                 return
             state.strength = 1.0
             state.trial_end = math.inf
 
-        has_had_trial = math.isfinite(state.loss_before_trial)
+        has_had_trial = math.isfinite(state.trial_reference)
         can_detect = end <= DETECTION_END + PROGRESS_TOLERANCE and not has_had_trial
         if can_detect and _needs_full_strength(validation, training, state.best_validation_loss):
             self._start_trial(lowest, end)
@@ -321,7 +326,7 @@ class MixingScheduler:
         state = self._state
         state.strength = 1.0
         state.feedback_start = FULL_STRENGTH_END
-        state.loss_before_trial = lowest_loss
+        state.trial_reference = lowest_loss
         state.trial_end = progress + TRIAL_LENGTH
 
     def _apply_feedback(self, error: float, start: float, end: float) -> None:
