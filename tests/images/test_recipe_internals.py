@@ -88,7 +88,8 @@ def test_workers_outlive_an_epoch():
     assert set(second) <= set(first) - {os.getpid()}
 
 
-def test_earlier_layers_find_what_the_last_ignores_at_one_false_alarm_in_a_hundred():
+@pytest.mark.parametrize("neighbours", [False, True])
+def test_earlier_layers_find_what_the_last_ignores_at_one_false_alarm_in_a_hundred(neighbours):
     rng = np.random.default_rng(0)
 
     def draw(rows, tint=0.0):
@@ -99,9 +100,8 @@ def test_earlier_layers_find_what_the_last_ignores_at_one_false_alarm_in_a_hundr
 
     rates = []
     for _ in range(30):
-        detector = fit_detector(
-            TrainedModel(1000, draw(300), draw(500), Rows(y=np.zeros(500)), True, (8,))
-        )
+        model = TrainedModel(1000, draw(300), draw(500), Rows(y=np.zeros(500)), True, (8,))
+        detector = fit_detector(model._replace(prefers_neighbours=neighbours))
         detector = restore_detector(*detector.dump())
         rates.append(
             [(detector.scores(draw(1000, tint)) > detector.threshold).mean() for tint in (0, 1)]

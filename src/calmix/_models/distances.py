@@ -17,6 +17,10 @@ from calmix.calibrators._outliers import to_unit_length
 
 # The nearest neighbours of this many inputs are found at a time, which limits the memory.
 _CHUNK_ROWS = 256
+# This is added to each eigenvalue of a correlation matrix, to keep its inverse stable.
+_SHRINKAGE = 0.1
+# The least standard deviation of a feature, so that a constant one is not divided by 0.
+_MIN_STD = 1e-3
 
 
 class NeighbourIndex(NamedTuple):
@@ -53,7 +57,19 @@ class Mahalanobis(NamedTuple):
     """The distance from a Gaussian that is fitted to points scaled to unit length."""
 
     mean: Array
-    whitening: Array  # It maps a centred point to independent unit scales.
+    whitening: Array
+
+    @classmethod
+    def fit(cls, points: Array) -> "Mahalanobis":
+        """Fit to points (n, width). `whitening` maps a centred point to independent unit scales."""
+        points = to_unit_length(points.astype(float))
+        mean = points.mean(axis=0)
+        std = points.std(axis=0).clip(_MIN_STD)
+        standardised = (points - mean) / std
+        correlation = standardised.T @ standardised / len(standardised)
+        variances, directions = np.linalg.eigh(correlation)
+        whitening = directions / np.sqrt(variances + _SHRINKAGE) / std[:, None]
+        return cls(mean, whitening)
 
     def __call__(self, points: Array) -> Array:
         centred = to_unit_length(points.astype(float)) - self.mean

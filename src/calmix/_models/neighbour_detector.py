@@ -1,14 +1,11 @@
-"""Out-of-distribution (OOD) detection by nearest neighbours, for the models of tables.
+"""Out-of-distribution (OOD) detection by nearest neighbours, for tables and for fastnet.
 
 An input's score is the distance from its embedding to the nearest training embedding, as in deep
-nearest neighbours (Sun et al. 2022).
+nearest neighbours (Sun et al. 2022). Two kinds of factor may multiply that distance:
 
-A saved model of images or text may hold this detector too, and keeps its score. There, two kinds of
-factor may multiply the distance:
-
-- For images: a Mahalanobis distance (Lee et al. 2018) for each block of statistics from the
-  network's earlier layers.
-- For text: 1 + entropy / maximum entropy of the predicted probabilities, which is from 1 to 2.
+- For fastnet: a Mahalanobis distance (Lee et al. 2018) for each block of statistics from the
+  network's earlier layers, which still respond to colour and texture.
+- In a saved model of text: 1 + entropy / maximum entropy of the predicted probabilities.
 """
 
 import math
@@ -50,7 +47,13 @@ class NeighbourDetector:
     @classmethod
     def fit(cls, model: TrainedModel) -> Self:
         """Fit the score on the reference embeddings, and the threshold on held-out ones."""
-        detector = cls(pool(model.reference_embeddings), unit_length=False)
+        *earlier_layers, last_layer = split_layers(
+            model.reference_embeddings, model.early_layer_widths
+        )
+        if model.unit_length:
+            last_layer = to_unit_length(last_layer)
+        distances = tuple(Mahalanobis.fit(layer) for layer in earlier_layers)
+        detector = cls(pool(last_layer), model.unit_length, early_layer_distances=distances)
         scores = detector.scores(model.held_out_embeddings)
         return replace(detector, threshold=outlier_threshold(scores, model.held_out_rows))
 

@@ -5,7 +5,8 @@ after training, and a predictor then flags each new input that scores above the 
 conformal quantile of the scores of held-out inputs, so about 1% of ordinary inputs are flagged.
 
 Images and text get a `GaussianDetector`, which judges an embedding by its direction. Tables get a
-`NeighbourDetector`, because an embedding far from zero reveals an extreme row.
+`NeighbourDetector`, because an embedding far from zero reveals an extreme row. So does fastnet,
+the network for small images: on CIFAR-10, neighbours found more grey images and handwritten digits.
 """
 
 from typing import TypeAlias
@@ -29,7 +30,9 @@ _DETECTORS: dict[str, type[OutlierDetector]] = {
 
 def fit_detector(model: TrainedModel) -> OutlierDetector:
     """Fit the detector that suits the model's embeddings."""
-    return GaussianDetector.fit(model) if model.unit_length else NeighbourDetector.fit(model)
+    if model.unit_length and not model.prefers_neighbours:
+        return GaussianDetector.fit(model)
+    return NeighbourDetector.fit(model)
 
 
 def restore_detector(description: Json, tensors: Tensors) -> OutlierDetector:

@@ -36,6 +36,7 @@ class TrainedModel(NamedTuple):
             scale that suits its out-of-fold predictions. Only training reads this.
         reference_labels: The reference rows' class ids or numeric targets.
         standardisation: How the embeddings were standardised, if they were.
+        prefers_neighbours: Whether to detect by nearest neighbours, even with `unit_length`.
     """
 
     n_rows: int
@@ -49,6 +50,7 @@ class TrainedModel(NamedTuple):
     sharpening: float = 1.0
     reference_labels: Array | None = None
     standardisation: Standardisation | None = None
+    prefers_neighbours: bool = False
 
 
 def split_layers(embeddings: Array, earlier_widths: Sequence[int]) -> list[Array]:

@@ -53,8 +53,8 @@ class PixelScorer(Scorer):
         self._network = restore_network(architecture, weights, self.device)
         *body, self._head = self._network.children()
         self._body = nn.Sequential(*body)
-        self._is_fastnet = architecture["kind"] == "fastnet"  # calmix's default for small images.
-        if self._is_fastnet:
+        self.is_fastnet = architecture["kind"] == "fastnet"  # calmix's default for small images.
+        if self.is_fastnet:
             # Its embeddings start with three blocks of statistics (see `_run_fastnet_body`), and
             # the OOD detector reads the number of columns in each from `early_layer_widths`.
             whitening_channels = len(weights["stem.0.weight"])  # Its first layer whitens pixels.
@@ -83,7 +83,7 @@ class PixelScorer(Scorer):
 
     def _score(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Return a batch's outputs, and its embeddings joined to any early layers' statistics."""
-        if self._is_fastnet:
+        if self.is_fastnet:
             statistics, embedding = _run_fastnet_body(self._body, pixels)
         else:
             with self._middle.recording(pixels) as statistics:

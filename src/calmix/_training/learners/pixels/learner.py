@@ -171,6 +171,7 @@ class PixelLearner(Learner):
             early_layer_widths=scorer.early_layer_widths,
             logits=outputs if self.task.classes else None,
             reference_labels=train.y[reference_rows],
+            prefers_neighbours=scorer.is_fastnet,
         )
         # The calibrator's input is the validation set, with the outputs in place of the images.
         held_out = replace(validation, features=outputs)
