@@ -52,12 +52,12 @@ class Comparison:
 
 
 COMPARISONS = [
-    Comparison("`SKMixup()`", "paper", "best"),
     Comparison("Adaptive", "adaptive", "best"),
     Comparison("Adaptive, last epochs", "adaptive", "last", baseline_weights="last"),
     Comparison("`BestModel`", "none", "average"),
     Comparison("Adaptive and `BestModel`", "adaptive", "average"),
 ]
+FIXED_STRENGTH = Comparison("`SKMixup()`", "paper", "best")
 
 
 @dataclass(frozen=True)
@@ -187,8 +187,9 @@ def compare(task: AnyTask, comparison: Comparison, options: argparse.Namespace) 
 
 def print_results(tasks: list[AnyTask], options: argparse.Namespace) -> None:
     """Print a line for each task, then the means and the number of tasks that are lost."""
+    comparisons = [FIXED_STRENGTH, *COMPARISONS] if options.fixed else COMPARISONS
     changes = {
-        task: [compare(task, comparison, options) for comparison in COMPARISONS] for task in tasks
+        task: [compare(task, comparison, options) for comparison in comparisons] for task in tasks
     }
     lines = []
     for task in tasks:
@@ -204,7 +205,7 @@ def print_results(tasks: list[AnyTask], options: argparse.Namespace) -> None:
     columns = zip(*changes.values(), strict=True)
     tasks_lost = [sum(change.is_loss for change in column) for column in columns]
     lines.append(["**Tasks lost**", "", "", *tasks_lost])
-    titles = [comparison.title for comparison in COMPARISONS]
+    titles = [comparison.title for comparison in comparisons]
     print_table(["Task", "Epochs", "Plain loop", *titles], lines)
 
 
@@ -213,6 +214,7 @@ def main() -> None:
     parser = make_parser(__doc__, data=True, out="build/regimes")
     parser.add_argument("--halves", nargs="+", choices=list(HALVES), default=list(HALVES))
     parser.add_argument("--only", default="", help="run the tasks whose titles contain this")
+    parser.add_argument("--fixed", action="store_true", help="add SK Mixup without a scheduler")
     parser.add_argument("--seeds", type=int, default=10, help="for training from scratch")
     parser.add_argument("--fine-tuning-seeds", type=int, default=3)
     parser.add_argument(
