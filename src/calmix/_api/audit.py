@@ -73,8 +73,8 @@ def audit(options: AuditOptions) -> Report:
 
 def _kept_positions(options: AuditOptions) -> KeptPositions | None:
     """Return the positions to audit, if the arrays are dense or some labels are to be ignored."""
-    score_role, *_ = form_of(vars(options))
-    if score_role not in SCORE_ROLES or options.multilabel:
+    has_scores = any(getattr(options, role) is not None for role in SCORE_ROLES)
+    if not has_scores or options.multilabel:
         if (options.ignore_index, options.class_dim) != (IGNORE_INDEX, 1):
             raise CalmixError(
                 "ignore_index and class_dim apply only to class ids with probs, logits or "
@@ -84,6 +84,7 @@ def _kept_positions(options: AuditOptions) -> KeptPositions | None:
     is_default_a_class = options.classes is not None and IGNORE_INDEX in list(options.classes)
     if options.y is None or (is_default_a_class and options.ignore_index == IGNORE_INDEX):
         return None
+    [score_role] = form_of(vars(options))
     scores = getattr(options, score_role)
     return KeptPositions.find(options.y, scores, options.ignore_index, options.class_dim)
 

@@ -81,8 +81,9 @@ def _test_curves_in_all_rows(
     p_values = curve_set.test.p_value(whole_curves)
     is_curve_significant = p_values < curve_set.whole_curve_alphas(alphas)
     scans = curve_set.overall.scans
-    scan_alpha = curve_set.scan_alpha(alphas)
-    range_masks = [curve_set.significant_ranges(scan, scan_alpha) for scan in scans]
+    range_masks = [
+        curve_set.significant_ranges(scan, curve_set.scan_alpha(alphas)) for scan in scans
+    ]
 
     for curve_index in range(len(curve_set.curves)):
         whole_curve = whole_curves[curve_index]
