@@ -116,7 +116,8 @@ def embeddings_and_logits(rng, centres, rows, blend=0):
     return x, -np.square(x[:, None] - centres).sum(axis=2) / 3
 
 
-def test_frozen_embeddings_flag_one_like_row_in_a_hundred_and_doubt_counts():
+@pytest.mark.parametrize("neighbours", [False, True])
+def test_frozen_embeddings_flag_one_like_row_in_a_hundred_and_doubt_counts(neighbours):
     rng = np.random.default_rng(0)
     folds = np.arange(600) % 10
     rates = []
@@ -124,7 +125,9 @@ def test_frozen_embeddings_flag_one_like_row_in_a_hundred_and_doubt_counts():
         centres = rng.normal(size=(30, 24))
         x, logits = embeddings_and_logits(rng, centres, 600)
         network = TrainedModel(600, x, x, Rows(y=folds), True, folds=folds, logits=logits)
-        network = network._replace(reference_labels=logits.argmax(axis=1))
+        network = network._replace(
+            reference_labels=logits.argmax(axis=1), prefers_neighbours=neighbours
+        )
         with_logits = restore_detector(*fit_detector(network).dump())
         without_logits = fit_detector(network._replace(logits=None))
         for detector in (with_logits, without_logits):

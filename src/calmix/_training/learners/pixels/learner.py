@@ -169,7 +169,7 @@ class PixelLearner(Learner):
             held_out_rows=validation,
             unit_length=scorer.unit_length,
             early_layer_widths=scorer.early_layer_widths,
-            logits=outputs if self.task.classes else None,
+            logits=outputs if self.task.classes and not scorer.is_fastnet else None,
             reference_labels=train.y[reference_rows],
             prefers_neighbours=scorer.is_fastnet,
         )

@@ -33,6 +33,9 @@ if TYPE_CHECKING:
 # These limits bound the detector's size, and the time to fit it.
 _MAX_REFERENCE_ROWS = 5120
 _MAX_UNSEEN_ROWS = 20_000
+# Texts with at least this many classes are scored by nearest neighbours and entropy. With fewer
+# classes, a high entropy more often comes from an ordinary text than from an outlier.
+_MIN_CLASSES_FOR_NEIGHBOURS = 20
 
 
 def gather_outlier_data(
@@ -93,6 +96,7 @@ def _from_backbone(
         folds=None if scored.folds is None else scored.folds[unseen],
         logits=scored_outputs[unseen] if uses_logits else None,
         reference_labels=reference_rows.y,
+        prefers_neighbours=uses_logits and learner.task.n_outputs >= _MIN_CLASSES_FOR_NEIGHBOURS,
     )
 
 
