@@ -3,6 +3,9 @@
     python examples/hugging_face.py sentence-transformers/all-MiniLM-L6-v2 train.csv test.csv
 
 Each file has the columns `text` and `label`. The class of the trainer is the only difference.
+
+Adaptive mixing never starts in a run of up to 20 epochs, so with the default of 3 both trainers
+give the same model. To see what mixing does, pass a small training set and `--epochs 30`.
 """
 
 import argparse

@@ -21,7 +21,7 @@ from calmix._utils.notes import warn
 from calmix.integrations._adaptive import AdaptiveMixing, uses_sk_mixup
 from calmix.integrations._logged_metrics import STRENGTH_NAME
 from calmix.mixing import Method
-from calmix.mixing._scheduler import MIN_EPOCHS_LEFT
+from calmix.mixing._scheduler import is_long_enough_to_mix
 from calmix.nn import BestModel
 
 MAX_STEPS = 10**9  # the most that `BestModel` accepts
@@ -34,7 +34,7 @@ RESUME_REMEDY = (
 
 @dataclass(frozen=True, kw_only=True)
 class RunLength:
-    """How long a run is. It ends at whichever limit comes first, and one that is not set is inf.
+    """The limits on a run, which ends at whichever comes first. One that is not set is inf.
 
     Args:
         max_epochs: The limit on passes over the training set.
@@ -141,7 +141,7 @@ class Run:
         self._model = model
         self._n_processes = n_processes
         self.has_new_steps = False
-        is_too_short_to_mix = length.is_known and length.epochs <= MIN_EPOCHS_LEFT
+        is_too_short_to_mix = length.is_known and not is_long_enough_to_mix(length.epochs)
         self._warn_if_not_adapted = not resumed and not is_too_short_to_mix
         self._build(state)
 

@@ -183,15 +183,15 @@ def _draw_labels(y: Tensor, mix: Mix, uniform: Tensor) -> Tensor:
     pairs, weights = mix.label_pairs(y)
     if weights is None:  # Each position has one label, as in CutMix.
         return pairs[0]
-    own, partners = pairs
+    own_labels, partner_labels = pairs
     keeps_own = (uniform < weights[0]).view(-1, *[1] * (y.ndim - 1))
-    mixed = own.where(keeps_own, partners)
+    mixed = own_labels.where(keeps_own, partner_labels)
     if y.is_floating_point():
         has_fractions = (y.frac().abs() > 0).any()
         mixed = mix.targets(y).where(has_fractions, mixed)
     # The ignored positions stay where they are, so that they still match the attention mask.
     is_ignored = (pairs == IGNORE_INDEX).any(dim=0)
-    return own.where(is_ignored, mixed)
+    return own_labels.where(is_ignored, mixed)
 
 
 def _needs_known_loss() -> CalmixError:

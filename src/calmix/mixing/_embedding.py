@@ -87,6 +87,7 @@ class EmbeddingHooks(Hooks):
                 return
 
     def _take_recorded(self, batch_size: int, choices: int) -> Tensor:
+        """Return the recorded input as one embedding for each example, and forget it."""
         recorded = self._recorded
         self._recorded = None
         if recorded is None:

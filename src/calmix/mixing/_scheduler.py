@@ -176,7 +176,7 @@ class MixingScheduler:
             return True
         # Another process may be mixing, and its extra forward pass waits for this process's.
         is_distributed = distributed.is_available() and distributed.is_initialized()
-        could_mix = self._epochs > MIN_EPOCHS_LEFT
+        could_mix = is_long_enough_to_mix(self._epochs)
         return is_distributed and could_mix and distributed.get_world_size() > 1
 
     @property
@@ -337,6 +337,11 @@ class MixingScheduler:
         duration = max(min(end, FADE_START) - max(start, state.feedback_start), 0)
         error = _clip(error, -MAX_FEEDBACK_ERROR, MAX_FEEDBACK_ERROR)
         state.strength = _clip(state.strength + FEEDBACK_GAIN * duration * error, 0, 1)
+
+
+def is_long_enough_to_mix(epochs: float) -> bool:
+    """Tell whether a scheduler could ever start mixing in a run of this many epochs."""
+    return epochs > MIN_EPOCHS_LEFT
 
 
 def _needs_full_strength(validation: float, training: float, earlier_best: float) -> bool:

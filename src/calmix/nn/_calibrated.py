@@ -52,7 +52,7 @@ class Outputs(NamedTuple):
 
 
 class FittedFacts(NamedTuple):
-    """What a report needs to know about a fitted `Calibrated`."""
+    """The facts that a report needs about a fitted `Calibrated`."""
 
     calibrator_name: str  # It is empty if the state was saved without one.
     class_dim: int

@@ -75,10 +75,10 @@ class ImageSample:
         if not all(isinstance(leaf, Tensor) and leaf.shape[:1] == (batch_size,) for leaf in leaves):
             return
         axes = {index: _channel_axis(leaf) for index, leaf in enumerate(leaves)}
-        found = [(index, axis) for index, axis in axes.items() if axis is not None]
-        if len(found) != 1:
+        image_inputs = [(index, axis) for index, axis in axes.items() if axis is not None]
+        if len(image_inputs) != 1:
             return
-        [(self._image_index, self._channel_axis)] = found
+        [(self._image_index, self._channel_axis)] = image_inputs
         self._structure = map_tensors(lambda tensor: tensor.new_empty(0), inputs)
         values_per_image = leaves[self._image_index].shape[1:].numel()
         limit = min(_MAX_SAMPLE_VALUES, MAX_CORRUPTED_IMAGES * values_per_image)

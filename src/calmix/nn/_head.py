@@ -50,7 +50,7 @@ class Head:
 
     @property
     def n_outputs(self) -> int:
-        """How many values the layer gives for each example or position."""
+        """The number of values that the layer gives for each example or position."""
         return len(self.layer.weight)
 
     def can_shift(self, n_logits: int) -> bool:

@@ -41,7 +41,7 @@ _MAX_DENSE_LOGITS = 2**26
 
 
 class _Task(NamedTuple):
-    """What the first labelled batch shows about the model, which unlabelled batches cannot."""
+    """The facts about the model that its first labelled batch shows, and no unlabelled one."""
 
     n_inputs: int  # The number of items before the labels in a tuple.
     is_dense: bool

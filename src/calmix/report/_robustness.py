@@ -119,6 +119,7 @@ def add_robustness(verdict: WordedVerdict, robustness: Robustness) -> WordedVerd
 
 
 def _describe_hardest_ood_set(results: Mapping[str, OodResult]) -> str:
+    """Describe the out-of-distribution set with the lowest AUROC, or return "" without any."""
     if not results:
         return ""
     name = min(results, key=lambda name: results[name].auroc.value)

@@ -51,7 +51,7 @@ class TrainingRequest:
 
     @property
     def policy(self) -> CheckPolicy:
-        """How the data checks respond to suspicious data."""
+        """The options that decide how the data checks respond to suspicious data."""
         return self.estimator_policy or CheckPolicy.from_options(self.options)
 
     @property
@@ -82,7 +82,7 @@ class TrainingRequest:
 
     @property
     def optimizer_options(self) -> list[str]:
-        """Those of `learning_rate` and `batch_size` that were given, spelled with their values."""
+        """The options `learning_rate` and `batch_size`, if given, spelled with their values."""
         settings = self.options.optimizer_settings
         return [option(name, value) for name, value in settings.items() if value is not None]
 
