@@ -30,7 +30,7 @@ class ImageSample:
     """A uniform sample of the examples of an image model. It stays empty for any other model."""
 
     def __init__(self) -> None:
-        self._sample: BoundedSample | None = None
+        self._sample: BoundedSample[list[Tensor]] | None = None
         self._structure: Inputs = None  # the first batch's tuple or dict, with empty tensors
         self._image_index = 0  # the position of the images among the input tensors
         self._channel_axis = 1
@@ -44,7 +44,7 @@ class ImageSample:
                 tensors = tensors_in(inputs)
                 images = tensors.pop(self._image_index)
                 columns = (images, y, *tensors)
-                self._sample.add(*(column.to("cpu", copy=True) for column in columns))
+                self._sample.add([column.to("cpu", copy=True) for column in columns])
             yield inputs, y
 
     def batches(self) -> list[tuple[Inputs, Tensor]]:

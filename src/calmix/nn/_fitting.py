@@ -85,8 +85,8 @@ class Passes:
 
     def collect(self, loader: Iterable[Any], detector: OutlierModule | None) -> Collected:
         """Return a sample of the logits and labels, and set the threshold of any `detector`."""
-        rows = None
-        terms = BoundedSample(_MAX_OUTLIER_TERMS)
+        rows: BoundedSample[BatchOutput] | None = None
+        terms: BoundedSample[Tensor] = BoundedSample(_MAX_OUTLIER_TERMS)
         n_examples = 0
         positions = None if detector is None else detector.middle_positions
         for logits, embedded, y in self._run(loader, "the logits", positions):
@@ -94,16 +94,16 @@ class Passes:
             n_examples += len(y)
             is_dense = flat.clusters is not None
             rows = rows or BoundedSample(_MAX_DENSE_LOGITS if is_dense else _MAX_LOGITS)
-            rows.add(*(column for column in flat if column is not None))
+            rows.add(flat)
             if detector is not None and embedded is not None:
                 _check_finite(embedded.embeddings, "loader")
                 has_one_class = y.numel() == len(y)
                 batch_terms = detector.terms(embedded, has_one_class)
                 is_kept = y.flatten() != self.ignore_index if has_one_class else slice(None)
                 terms.add(batch_terms.cpu()[is_kept])
-        collected = concatenate([BatchOutput(*batch) for batch in rows.batches] if rows else [])
+        collected = concatenate(rows.batches if rows else [])
         if detector is not None:
-            detector.fit_scale(torch.cat([batch[0] for batch in terms.batches]))
+            detector.fit_scale(torch.cat(terms.batches))
         return collected
 
     def _run(

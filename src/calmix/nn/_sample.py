@@ -1,19 +1,23 @@
 """A uniform random sample of a stream of rows, in bounded memory."""
 
-from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 import torch
-from torch import Tensor
+
+from calmix.mixing._tensors import map_tensors, tensors_in
+
+# A tensor, or a named tuple or list of tensors. All are on the CPU and share their first axis.
+Batch = TypeVar("Batch")
 
 
-class BoundedSample:
+class BoundedSample(Generic[Batch]):
     """All the rows that were added, or a uniform sample of them if they are too many.
 
     The sample is halved whenever it outgrows the limit, and later rows are thinned to match, so
     every row has the same chance to stay.
 
     Args:
-        max_values: The most values that the first column may hold.
+        max_values: The most values to keep, counted in each batch's first tensor.
     """
 
     def __init__(self, max_values: int) -> None:
@@ -21,19 +25,26 @@ class BoundedSample:
         self._generator = torch.Generator().manual_seed(0)
         self._keep_rate = 1.0
         self._n_values = 0
-        self.batches: list[Sequence[Tensor]] = []
+        self.batches: list[Batch] = []
 
-    def add(self, *columns: Tensor) -> None:
-        """Add a batch of rows, as tensors on the CPU that share their first axis."""
-        batch = columns if self._keep_rate == 1 else self._thin(columns, self._keep_rate)
+    def add(self, batch: Batch) -> None:
+        """Add a batch of rows."""
+        if self._keep_rate < 1:
+            batch = self._thin(batch, self._keep_rate)
         self.batches.append(batch)
-        self._n_values += batch[0].numel()
+        self._n_values += _count_values(batch)
         while self._n_values > self._max_values:
             thinned = [self._thin(earlier, 0.5) for earlier in self.batches]
-            self.batches = [batch for batch in thinned if len(batch[0])]
+            self.batches = [batch for batch in thinned if _count_values(batch)]
             self._keep_rate /= 2
-            self._n_values = sum(batch[0].numel() for batch in self.batches)
+            self._n_values = sum(map(_count_values, self.batches))
 
-    def _thin(self, columns: Sequence[Tensor], keep_rate: float) -> list[Tensor]:
-        is_kept = torch.rand(len(columns[0]), generator=self._generator, device="cpu") < keep_rate
-        return [column[is_kept] for column in columns]
+    def _thin(self, batch: Batch, keep_rate: float) -> Batch:
+        """Keep each row with the probability `keep_rate`."""
+        n_rows = len(tensors_in(batch)[0])
+        is_kept = torch.rand(n_rows, generator=self._generator, device="cpu") < keep_rate
+        return map_tensors(lambda column: column[is_kept], batch)
+
+
+def _count_values(batch: object) -> int:
+    return tensors_in(batch)[0].numel()

@@ -49,6 +49,16 @@ class _Task(NamedTuple):
     has_class_axis: bool  # False if the model gives one logit for each binary label.
 
 
+class _Rows(NamedTuple):
+    """One batch's results, with a row for each label: an example's, a pixel's or a token's."""
+
+    logits: Tensor
+    y: Tensor
+    examples: Tensor  # The position of each row's example in the test set.
+    shifted_logits: list[Tensor]  # One for each shift, in order.
+    uncalibrated_logits: Tensor | None
+
+
 class ModelScorer:
     """A model, and how to read its batches and its output. `evaluate` documents the arguments.
 
@@ -130,11 +140,9 @@ class ModelScorer:
         self, batches: Iterable[tuple[Inputs, Tensor]], shifts: Mapping[Any, Shift]
     ) -> ScoredSet:
         """Run each batch as it is and under every shift."""
-        unshifted = object()  # a key that no shift has
-        unfamiliarity: dict[Hashable, list[Unfamiliarity]] = {
-            key: [] for key in (unshifted, *shifts)
-        }
-        rows = None
+        unshifted_unfamiliarity = []
+        shifted_unfamiliarity: dict[Hashable, list[Unfamiliarity]] = {key: [] for key in shifts}
+        sample = None
         n_examples = 0
         n_labels = 0
         for inputs, y in batches:
@@ -146,45 +154,59 @@ class ModelScorer:
             flat = self._flatten(outputs.logits, y)
             is_labelled = _is_labelled(y, self._ignore_index)
             has_label = is_labelled.any(dim=1).numpy()
-            unfamiliarity[unshifted].append(self._unfamiliarity(inputs, outputs, has_label))
+            unshifted_unfamiliarity.append(self._unfamiliarity(inputs, outputs, has_label))
 
-            columns = [flat.logits, flat.y, n_examples + is_labelled.nonzero()[:, 0]]
+            shifted_logits = []
             for key, shift in shifts.items():
                 with _errors_start_with(f"Under the shift {key!r}"):
                     shifted_inputs = _apply_shift(shift, inputs, device_of(self._model))
                     shifted = self._run(shifted_inputs)
-                    columns.append(self._flatten(shifted.logits, y).logits)
-                    unfamiliarity[key].append(
+                    shifted_logits.append(self._flatten(shifted.logits, y).logits)
+                    shifted_unfamiliarity[key].append(
                         self._unfamiliarity(shifted_inputs, shifted, has_label)
                     )
+            uncalibrated_logits = None
             if outputs.uncalibrated_logits is not None:
-                columns.append(self._flatten(outputs.uncalibrated_logits, y).logits)
-            rows = rows or self._new_sample(flat.logits, n_tables=len(shifts) + 2)
-            rows.add(*columns)
+                uncalibrated_logits = self._flatten(outputs.uncalibrated_logits, y).logits
+            examples = n_examples + is_labelled.nonzero()[:, 0]
+            sample = sample or self._new_sample(flat.logits, n_tables=len(shifts) + 2)
+            sample.add(_Rows(flat.logits, flat.y, examples, shifted_logits, uncalibrated_logits))
             n_examples += len(y)
             n_labels += len(flat.y)
+        kept = sample.batches if sample else []
+        return self._scored_set(kept, n_labels, unshifted_unfamiliarity, shifted_unfamiliarity)
 
-        kept = rows.batches if rows else []
-        collected = concatenate([BatchOutput(batch[0], batch[1]) for batch in kept])
+    def _scored_set(
+        self,
+        batches: list[_Rows],
+        n_labels: int,
+        unshifted_unfamiliarity: list[Unfamiliarity],
+        shifted_unfamiliarity: Mapping[Hashable, list[Unfamiliarity]],
+    ) -> ScoredSet:
+        """Join the batches' results, and check that they are a classifier's."""
+        collected = concatenate([BatchOutput(batch.logits, batch.y) for batch in batches])
         is_multilabel = check_collected(collected)
-        assert self._task is not None
         if not is_multilabel:
             n_classes = max(2, collected.logits.shape[1:].numel())
             check_class_ids(collected.y, n_classes)
-        others = zip(*(batch[2:] for batch in kept), strict=True)
-        examples, *tables = (torch.cat(column).numpy() for column in others)
+
+        shifted = {}
+        for index, (key, unfamiliarity) in enumerate(shifted_unfamiliarity.items()):
+            logits = torch.cat([batch.shifted_logits[index] for batch in batches])
+            shifted[key] = Scored(logits.numpy(), _join(unfamiliarity))
+        uncalibrated = [
+            batch.uncalibrated_logits for batch in batches if batch.uncalibrated_logits is not None
+        ]
+        assert self._task is not None
         return ScoredSet(
             y=collected.y.double().numpy() if is_multilabel else collected.y.numpy(),
-            examples=examples,
+            examples=torch.cat([batch.examples for batch in batches]).numpy(),
             n_labels=n_labels,
             is_dense=self._task.is_dense,
             is_multilabel=is_multilabel,
-            unshifted=Scored(collected.logits.numpy(), _join(unfamiliarity[unshifted])),
-            uncalibrated_logits=None if self.calibrator_name is None else tables[-1],
-            shifted={
-                key: Scored(logits, _join(unfamiliarity[key]))
-                for key, logits in zip(shifts, tables, strict=False)
-            },
+            unshifted=Scored(collected.logits.numpy(), _join(unshifted_unfamiliarity)),
+            uncalibrated_logits=torch.cat(uncalibrated).numpy() if uncalibrated else None,
+            shifted=shifted,
         )
 
     def _run(self, inputs: Inputs) -> Outputs:
@@ -207,7 +229,7 @@ class ModelScorer:
             has_class_axis=is_multilabel or logits.numel() != y.numel(),
         )
 
-    def _new_sample(self, logits: Tensor, n_tables: int) -> BoundedSample:
+    def _new_sample(self, logits: Tensor, n_tables: int) -> BoundedSample[_Rows]:
         """Return a store for the rows, which keeps them all unless they are pixels or tokens."""
         assert self._task is not None
         if not self._task.is_dense:
