@@ -1,12 +1,15 @@
 """Any scikit-learn model, calibrated."""
 
 import pickle
+import pkgutil
 import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -60,6 +63,41 @@ def test_it_comes_near_the_true_risks(model):
     assert uncalibrated["status"] not in ("calibrated", "inconclusive")
     assert fitted.report_.to_dict()["segments"]["features"] == [f"x{at}" for at in range(6)]
     assert x[0, 0].tobytes() not in pickle.dumps(fitted)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "audit"),
+    [
+        (CalibratedClassifier(GaussianNB()), "classifier.audit_calibration"),
+        (CalibratedRegressor(Ridge()), "regressor.audit_predictions"),
+    ],
+    ids=["classifier", "regressor"],
+)
+def test_the_audit_runs_once_when_the_report_is_first_read(wrapper, audit):
+    x, y, _ = sample(120)
+    assert not hasattr(wrapper, "report_")
+    name = f"calmix.estimators._calibrated.{audit}"
+    with mock.patch(name, wraps=pkgutil.resolve_name(name)) as spy:
+        wrapper.fit(x[:, :1], y).predict(x[:, :1])
+        assert not hasattr(clone(wrapper), "report_")
+        assert spy.call_count == 0
+        report = wrapper.report_
+        assert wrapper.report_ is report
+        assert spy.call_count == 1
+    assert wrapper.fit(x[:60, :1], y[:60]).report_.to_dict()["rows"] == 60
+
+
+def test_changes_after_fit_do_not_reach_the_report():
+    x, y, _ = sample(120)
+    x = x[:, :2]
+    expected = CalibratedClassifier(GaussianNB()).fit(x, y).report_.to_dict()
+    fitted = CalibratedClassifier(GaussianNB()).fit(x, y)
+    x[:] = 0
+    y[:] = 0
+    fitted.set_params(estimator=LinearSVC(), calibrator="isotonic")
+    fitted.calibrator_.offsets_[1] = 5
+    for key in ("metrics", "segments", "description", "verdict"):
+        assert fitted.report_.to_dict()[key] == expected[key]
 
 
 def test_a_frozen_model_is_not_fitted_again():

@@ -9,7 +9,7 @@
 
 Both paths then record the statistics for abstention and conformal prediction. A calibrator looks
 too good on the rows that it was fitted on, so these come from out-of-fold predictions, each by a
-calibrator that never saw its row. `fit_calibrator_for_trained_model` describes two exceptions.
+calibrator that never saw its row. `calibrate_out_of_fold` describes two exceptions.
 
 A calibrator is given as an object (`BaseCalibrator` is their base class) or by name. The name
 "auto" chooses a method by cross-validation. A `Task` holds what differs between classification and
@@ -62,9 +62,10 @@ def fit_postprocessor(
         n_training_rows = _effective_training_rows(trained_model, held_out)
         # Training chose the best epoch on the assumption that the scores would be rescaled. So
         # `allow_identity=False` keeps "auto" from choosing to leave them as they are.
-        postprocessor, calibrated = fit_calibrator_for_trained_model(
+        postprocessor = fit_calibrator_for_trained_model(
             task, held_out, calibrator, n_training_rows, allow_identity=False
         )
+        calibrated = calibrate_out_of_fold(postprocessor, held_out, calibrator)
         postprocessor = replace(postprocessor, outlier_detector=fit_detector(trained_model))
     statistics = task.fit_statistics(calibrated, is_trained_by_calmix=trained_model is not None)
     return replace(postprocessor, calibration_statistics=statistics), calibrated
@@ -85,7 +86,7 @@ def fit_calibrator_for_trained_model(
     calibrator: str | BaseCalibrator,
     n_training_rows: int,
     allow_identity: bool = True,
-) -> tuple[PostProcessor, Predictions]:
+) -> PostProcessor:
     """Fit the calibrator alone, for a model whose number of training rows is known.
 
     Args:
@@ -95,25 +96,32 @@ def fit_calibrator_for_trained_model(
         n_training_rows: The training set's size n. To keep it from 0 and 1, each calibrated
             probability p of K classes becomes (n·p + 1/K) / (n + 1).
         allow_identity: Whether "auto" may choose to leave the scores unchanged.
-
-    Returns:
-        The post-processor, and the calibrated predictions for `held_out`. These are out-of-fold,
-        except in two cases, where the calibrator predicts the rows that it was fitted on:
-
-        - A regression, which fits only a power and a factor, and so can hardly overfit.
-        - A classifier with fewer than `MIN_ROWS` (10) rows or only one cluster, which cannot be
-          split into folds. Any guarantee from its predictions is optimistic.
     """
     # `PostProcessor.calibrate` applies std**p by itself, but the fit needs it done beforehand.
     fitted = _fit_calibrator(task, calibrator, task.apply_std_power(held_out), allow_identity)
-    postprocessor = PostProcessor(task, fitted, n_training_rows=n_training_rows)
+    return PostProcessor(task, fitted, n_training_rows=n_training_rows)
+
+
+def calibrate_out_of_fold(
+    postprocessor: PostProcessor, held_out: Predictions, calibrator: str | BaseCalibrator
+) -> Predictions:
+    """Return calibrated predictions for the rows that `fit_calibrator_for_trained_model` was given.
+
+    These are out-of-fold, except in two cases, where the calibrator predicts the rows that it was
+    fitted on:
+
+    - A regression, which fits only a power and a factor, and so can hardly overfit.
+    - A classifier with fewer than `MIN_ROWS` (10) rows or only one cluster, which cannot be split
+      into folds. Any guarantee from its predictions is optimistic.
+    """
+    task = postprocessor.task
     is_classifier = bool(task.classes)
     if is_classifier and len(held_out) >= MIN_ROWS:
         folds = fold_masks(held_out, task.n_outputs, calibrator_name(calibrator))
         if len(folds) > 1:
             refit = partial(_refit_and_predict, postprocessor, calibrator)
-            return postprocessor, predict_out_of_fold(held_out, folds, refit)
-    return postprocessor, postprocessor.calibrate(held_out)
+            return predict_out_of_fold(held_out, folds, refit)
+    return postprocessor.calibrate(held_out)
 
 
 def _fit_calibrator(

@@ -1,7 +1,7 @@
 """The part of `CalibratedClassifier` and `CalibratedRegressor` that does not depend on the task.
 
 Both wrap a scikit-learn estimator. They fit a copy of it on each cross-validation fold, fit one
-calibrator to all the out-of-fold predictions, and keep a report on the result. This base class
+calibrator to all the out-of-fold predictions, and offer a report on the result. This base class
 checks the input and follows scikit-learn's conventions. A subclass does the fitting, in `_fit`.
 """
 
@@ -12,11 +12,13 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.validation import check_is_fitted
 
 from calmix._models.postprocessor import PostProcessor
 from calmix._utils.arrays import Array, ArrayLike
 from calmix._utils.notes import Note, collect_warnings
 from calmix.estimators._calibrated.metadata import Metadata, route_metadata
+from calmix.estimators._calibrated.report import Audit, LazyReport, PendingReport
 from calmix.estimators._target import read_target
 from calmix.report import Report
 from calmix.report._calibrator import calibrator_json, describe_calibrator
@@ -61,15 +63,22 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
             **fit_params: Further arguments of the estimator's `fit`. Of one that has a value for
                 each row, a fold's model gets the values of its training rows.
         """
-        self.__dict__.pop("report_", None)  # so that a fit that fails leaves it unfitted
+        self.__dict__.pop("_report", None)  # so that a fit that fails leaves it unfitted
         target_name, y = read_target(self, y)
         X, y = indexable(X, y)
         with collect_warnings() as notes:
             metadata = route_metadata(self, len(y), sample_weight, groups, fit_params)
             self._check_target(target_name, y)
-            self.report_ = self._fit(X, y, metadata, notes)
+            audit = self._fit(X, y, metadata)
         self._copy_feature_attributes(self.estimators_[0])
+        self._report = LazyReport(PendingReport(audit, self._report_context(notes)))
         return self
+
+    @property
+    def report_(self) -> Report:
+        """The audit of the out-of-fold predictions, which runs when it is first read or pickled."""
+        check_is_fitted(self)
+        return self._report.get()
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return how scikit-learn routes the arguments of `fit` to the estimator and splitter."""
@@ -84,11 +93,12 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
         """Check the target for a marker of a missing value, such as -999."""
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Array, metadata: Metadata, notes: list[Note]) -> Report:
-        """Fit the models and the calibrator, and return the report on them.
+    def _fit(self, X: Any, y: Array, metadata: Metadata) -> Audit:
+        """Fit the models and the calibrator, and return a function that audits them."""
+        raise NotImplementedError
 
-        `notes` collects the warnings that are issued meanwhile, so that the report can list them.
-        """
+    def _caveat(self) -> str | None:
+        """Say what was fitted or chosen on the report's rows, since that makes it optimistic."""
         raise NotImplementedError
 
     def _copy_feature_attributes(self, model: BaseEstimator) -> None:
@@ -98,14 +108,9 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
             if hasattr(model, name):
                 setattr(self, name, getattr(model, name))
 
-    def _report_context(self, notes: list[Note], caveat: str | None) -> ReportContext:
-        """Return the title and the description of the fit that the report shows.
-
-        Args:
-            notes: The warnings that were issued during `fit`.
-            caveat: A sentence that says what was fitted or chosen on the rows that the report
-                evaluates, since that makes its results optimistic. None if nothing was.
-        """
+    def _report_context(self, notes: list[Note]) -> ReportContext:
+        """Return the report's title, its description of the fit, and the warnings of `fit`."""
+        caveat = self._caveat()
         calibrator = self._postprocessor.summarize()
         if isinstance(self.estimator, FrozenEstimator):
             checked_by = "The frozen model's predictions, assuming it did not train on these rows"
@@ -123,7 +128,7 @@ class CalibratedEstimator(MetaEstimatorMixin, BaseEstimator):  # type: ignore[mi
         )
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "report_")
+        return hasattr(self, "_report")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

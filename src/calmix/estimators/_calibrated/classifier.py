@@ -6,7 +6,9 @@ the resulting log-probabilities are averaged. The base class has the public `fit
 input and calls `_fit`.
 """
 
+import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,20 +18,25 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from calmix._audit.audit import audit_calibration
+from calmix._audit.results import AuditResult, MultiLabelResult
 from calmix._audit.settings import AuditSettings
 from calmix._data.predictions import (
+    Predictions,
     Probabilities,
     rarer_class,
 )
 from calmix._io.checks.labels import check_class_markers
 from calmix._io.checks.policy import CheckPolicy
 from calmix._models.calibrator_check import check_calibrator
-from calmix._models.postprocessor_fitting import fit_calibrator_for_trained_model
+from calmix._models.postprocessor import PostProcessor
+from calmix._models.postprocessor_fitting import (
+    calibrate_out_of_fold,
+    fit_calibrator_for_trained_model,
+)
 from calmix._models.tasks.classification import Classification
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import quote
-from calmix._utils.notes import Note
 from calmix._utils.scores import log_probabilities, softmax
 from calmix._utils.text import to_text
 from calmix.calibrators import Calibrator
@@ -37,8 +44,13 @@ from calmix.calibrators._auto import MIN_ROWS
 from calmix.estimators._calibrated.base import CalibratedEstimator
 from calmix.estimators._calibrated.folds import Folds
 from calmix.estimators._calibrated.metadata import Metadata
-from calmix.estimators._calibrated.scores import ScoreFloor, estimate_fold_shifts, predict_scores
-from calmix.report import Report
+from calmix.estimators._calibrated.report import Audit
+from calmix.estimators._calibrated.scores import (
+    ScoreFloor,
+    estimate_fold_shifts,
+    predict_scores,
+    score_folds,
+)
 
 # Calibrated probabilities are raised to this before their logarithm is taken, to avoid log(0).
 _MIN_PROBABILITY = 1e-300
@@ -101,8 +113,8 @@ class CalibratedClassifier(ClassifierMixin, CalibratedEstimator):  # type: ignor
         class_names = [to_text(label) for label in classes.tolist()]
         check_class_markers(name, class_ids, class_names, CheckPolicy.for_estimator())
 
-    def _fit(self, X: Any, y: Array, metadata: Metadata, notes: list[Note]) -> Report:
-        """Fit a model on each fold, calibrate the out-of-fold scores, and report on them."""
+    def _fit(self, X: Any, y: Array, metadata: Metadata) -> Audit:
+        """Fit a model on each fold, and calibrate the out-of-fold scores."""
         is_weighted = metadata.weight is not None
         check_calibrator(self.calibrator, Classification.family, weighted=is_weighted)
         self.classes_ = self._find_classes(y)
@@ -118,9 +130,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratedEstimator):  # type: ignor
         positive = rarer_class(uncalibrated, class_names)
         uncalibrated = replace(uncalibrated, positive=positive)
 
-        # The calibrator is fitted on all the rows. The report uses `calibrated`, which are separate
-        # cross-fitted predictions, so it does not score a calibrator on its own training rows.
-        self._postprocessor, calibrated = fit_calibrator_for_trained_model(
+        self._postprocessor = fit_calibrator_for_trained_model(
             Classification("y", class_names, positive),
             uncalibrated,
             self.calibrator,
@@ -128,12 +138,13 @@ class CalibratedClassifier(ClassifierMixin, CalibratedEstimator):  # type: ignor
         )
         self.calibrator_ = self._postprocessor.calibrator
 
-        audit = audit_calibration(folds.attach_features(calibrated), uncalibrated, AuditSettings())
-        return Report(audit, self._report_context(notes, self._caveat(len(uncalibrated))))
+        # The caller may change or refit either calibrator before the audit runs.
+        postprocessor, calibrator = copy.deepcopy((self._postprocessor, self.calibrator))
+        return partial(_audit, postprocessor, calibrator, folds.attach_features(uncalibrated))
 
-    def _caveat(self, n_rows: int) -> str | None:
-        """Say what else the report's rows were used for, if anything."""
-        if n_rows < MIN_ROWS:  # With so few rows, the calibrator is not cross-fitted.
+    def _caveat(self) -> str | None:
+        # With so few rows, the calibrator is not cross-fitted.
+        if self._postprocessor.n_training_rows < MIN_ROWS:
             return "These rows also fitted the calibrator, so the results are optimistic"
         if self._postprocessor.summarize().cross_validated:
             return "These rows also chose the kind of calibrator"
@@ -145,17 +156,12 @@ class CalibratedClassifier(ClassifierMixin, CalibratedEstimator):  # type: ignor
         `_floor` replaces log(0) by a finite value. `_shifts` (folds, K) is subtracted from each
         model's scores, so that they mean the same in every fold and can share one calibrator.
         """
-        scores = np.concatenate(
-            [
-                predict_scores(model, held_out_x, self.classes_)
-                for model, held_out_x in folds.models_with_held_out_x()
-            ]
-        )
-        self._floor = ScoreFloor.fit(scores[folds.has_positive_weight])
-        self._shifts = estimate_fold_shifts(folds, self.classes_, self._floor)
+        scores = score_folds(folds, self.classes_)
+        self._floor = ScoreFloor.fit(scores.out_of_fold[folds.has_positive_weight])
+        self._shifts = estimate_fold_shifts(folds, self.classes_, self._floor.apply(scores.shared))
         fold_sizes = [len(split.held_out) for split in folds.splits]
         shift_of_row = self._shifts.repeat(fold_sizes, axis=0)
-        return self._floor.apply(scores) - shift_of_row
+        return self._floor.apply(scores.out_of_fold) - shift_of_row
 
     def _calibrated_log_probabilities(self, scores: Array) -> Array:
         """Apply the calibrator to one model's corrected scores (n, K)."""
@@ -178,3 +184,17 @@ class CalibratedClassifier(ClassifierMixin, CalibratedEstimator):  # type: ignor
                 f"Calibration needs at least two classes, but y has one class: {quote(y[0])}."
             )
         return classes
+
+
+def _audit(
+    postprocessor: PostProcessor, calibrator: str | Calibrator, rows: Predictions
+) -> AuditResult | MultiLabelResult:
+    """Audit the out-of-fold scores, before and after calibration.
+
+    The calibrator was fitted on all of these rows. It is cross-fitted here, so that the report does
+    not score it on its own training rows.
+    """
+    uncalibrated = replace(rows, features=None)
+    calibrated = calibrate_out_of_fold(postprocessor, uncalibrated, calibrator)
+    calibrated = replace(calibrated, features=rows.features)
+    return audit_calibration(calibrated, uncalibrated, AuditSettings())

@@ -3,7 +3,7 @@
 `CalibratedClassifier` and `CalibratedRegressor` use `Folds` in three steps:
 
 1. `Folds.fit` splits the rows, and fits one clone of the estimator for each fold.
-2. The caller predicts each fold's held-out rows, which `models_with_held_out_x` gives it.
+2. The caller predicts each fold's held-out rows with that fold's model.
 3. `to_calibration_set` joins those predictions with their targets and weights.
 
 A *cluster* is a set of rows that are not independent: a group that the user named, the rows of a
@@ -17,7 +17,6 @@ import numpy as np
 from pandas.util import hash_array
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing
 
 from calmix._data.predictions import Predictions
 from calmix._io.tables.table import Table
@@ -104,13 +103,6 @@ class Folds:
         """Whether each row of `held_out_indices` has a weight above 0."""
         indices = self.held_out_indices
         return np.ones(len(indices), bool) if self.weight is None else self.weight[indices] > 0
-
-    def models_with_held_out_x(self) -> list[tuple[BaseEstimator, Any]]:
-        """Return each model with the features of the rows that it was not fitted on."""
-        return [
-            (model, _safe_indexing(self.X, split.held_out))
-            for model, split in zip(self.models, self.splits, strict=True)
-        ]
 
     def to_calibration_set(self, predicted: PredictionsT, y: Array) -> PredictionsT:
         """Turn the out-of-fold predictions into the rows on which a calibrator is fitted.

@@ -12,13 +12,14 @@ For new rows, the copies' means and stds are averaged, and then these correction
 
 import inspect
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_array
+from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from calmix._audit.audit import audit_predictions
@@ -34,12 +35,11 @@ from calmix._models.postprocessor_fitting import fit_postprocessor
 from calmix._models.tasks.regression import Regression
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
-from calmix._utils.notes import Note
 from calmix._utils.validation import check_fraction
 from calmix.estimators._calibrated.base import CalibratedEstimator, unwrap_frozen
 from calmix.estimators._calibrated.folds import Folds
 from calmix.estimators._calibrated.metadata import Metadata
-from calmix.report import Report
+from calmix.estimators._calibrated.report import Audit
 
 # Rules of thumb for the bins of the predicted mean. With 150 rows in a bin (or with weights, that
 # effective sample size), its factor has a standard error of about 6% if errors are Gaussian.
@@ -131,7 +131,7 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
     def _check_target(self, name: str, y: Array) -> None:
         check_markers(name, y.astype(float), CheckPolicy.for_estimator(self.allow_markers))
 
-    def _fit(self, X: Any, y: Array, metadata: Metadata, notes: list[Note]) -> Report:
+    def _fit(self, X: Any, y: Array, metadata: Metadata) -> Audit:
         """Fit the folds' models, and then the std and the intervals to their out-of-fold errors."""
         y = check_array(y.astype(float), ensure_2d=False, input_name="y")
         folds = Folds.fit(self.estimator, self.cv, X, y, strata=None, metadata=metadata)
@@ -139,8 +139,8 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
 
         mean, std = np.hstack(
             [
-                _means_and_stds(model, held_out_x)
-                for model, held_out_x in folds.models_with_held_out_x()
+                _means_and_stds(model, _safe_indexing(X, split.held_out))
+                for model, split in zip(folds.models, folds.splits, strict=True)
             ]
         )
         # A std of 0 is belied by any error, and no factor could correct it. It is replaced.
@@ -153,12 +153,13 @@ class CalibratedRegressor(RegressorMixin, CalibratedEstimator):  # type: ignore[
         self._postprocessor, calibrated = fit_postprocessor(Regression("y"), rescaled, "auto")
 
         calibrated = folds.attach_features(calibrated)
-        audit = audit_predictions(calibrated, AuditSettings(), uncalibrated=rescaled)
-        caveat = (
+        return partial(audit_predictions, calibrated, AuditSettings(), uncalibrated=rescaled)
+
+    def _caveat(self) -> str:
+        return (
             "These rows also set the scale of the std, in the results before calibration too, so "
             "the results are slightly optimistic"
         )
-        return Report(audit, self._report_context(notes, caveat))
 
 
 def _fit_std_factors(rows: Gaussians) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ In shapes, n is the number of rows, and K the number of classes.
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import log_softmax
@@ -34,6 +34,34 @@ _MIN_LOG_PROBABILITY = -1e15
 # would be noisy, so none is made. The upper limit saves time, as every model predicts every row.
 _MIN_ROWS_FOR_SHIFTS = 100
 _MAX_ROWS_FOR_SHIFTS = 1000
+
+
+class FoldScores(NamedTuple):
+    """The scores of the folds' models."""
+
+    out_of_fold: Array  # in the order of `Folds.held_out_indices`, (n, K)
+    shared: Array  # each model's scores for one sample of the rows, (folds, sample, K)
+
+
+def score_folds(folds: Folds, classes: Array) -> FoldScores:
+    """Score each model's held-out rows, and the sample on which the models are compared."""
+    sample = _sample_for_shifts(folds)
+    out_of_fold = []
+    shared = []
+    for model, split in zip(folds.models, folds.splits, strict=True):
+        rows = np.union1d(split.held_out, sample)  # sorted, and with no row twice
+        scores = predict_scores(model, _safe_indexing(folds.X, rows), classes)
+        out_of_fold.append(scores[np.searchsorted(rows, split.held_out)])
+        shared.append(scores[np.searchsorted(rows, sample)])
+    return FoldScores(np.concatenate(out_of_fold), np.stack(shared))
+
+
+def _sample_for_shifts(folds: Folds) -> Array:
+    """Return the positions of the rows on which shifts are estimated, which may be none."""
+    indices = folds.held_out_indices[folds.has_positive_weight]
+    if len(folds.models) == 1 or len(indices) < _MIN_ROWS_FOR_SHIFTS:
+        return indices[:0]
+    return indices[:: math.ceil(len(indices) / _MAX_ROWS_FOR_SHIFTS)]
 
 
 def predict_scores(model: BaseEstimator, X: Any, classes: Array) -> Array:
@@ -114,22 +142,18 @@ class ScoreFloor:
         return np.where(np.isneginf(scores), self.log_zero, scores).clip(self.minimum)
 
 
-def estimate_fold_shifts(folds: Folds, classes: Array, floor: ScoreFloor) -> Array:
+def estimate_fold_shifts(folds: Folds, classes: Array, scores: Array) -> Array:
     """Return the amount to subtract from each model's score of each class, (folds, K).
 
     A model can score one class higher than the other models do, on all rows. For example, one rare
     value among a fold's training rows can shift all of naive Bayes's scores. So all the models
     score the same rows, and a model's shift is its median difference from the models' median.
+    Those `scores` are finite, (folds, sample, K).
     """
-    indices = folds.held_out_indices[folds.has_positive_weight]
-    if len(folds.models) == 1 or len(indices) < _MIN_ROWS_FOR_SHIFTS:
+    if not scores.size:
         return np.zeros((len(folds.models), len(classes)))
-    step = math.ceil(len(indices) / _MAX_ROWS_FOR_SHIFTS)
-    sample = _safe_indexing(folds.X, indices[::step])
-    scores = np.array([predict_scores(model, sample, classes) for model in folds.models])
-    scores = floor.apply(scores)  # (folds, n, K)
     # Only differences between classes matter, so centre each row's scores.
-    scores -= np.median(scores, axis=2, keepdims=True)
+    scores = scores - np.median(scores, axis=2, keepdims=True)
     median_over_models = np.median(scores, axis=0)  # (n, K)
     shifts = np.median(scores - median_over_models, axis=1)  # (folds, K)
     has_seen_class = [np.isin(classes, model.classes_) for model in folds.models]
