@@ -30,6 +30,7 @@ _REMEDIES = {
     ("monitor", "out"): "Leave it out, and pass a path to the result's to_html.",
     ("monitor", "follow_up"): "The monitor does not allow for censoring, so use an audit.",
     ("monitor", "horizon"): "The monitor does not allow for censoring, so use an audit.",
+    ("monitor", "competing"): "The monitor does not allow for censoring, so use an audit.",
     ("monitor", "groups"): "Monitor each group's rows by themselves.",
     ("monitor", "multilabel"): "Monitor one label at a time.",
 }

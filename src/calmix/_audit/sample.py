@@ -18,12 +18,14 @@ class FollowUpCounts:
     Attributes:
         horizon: The time that the prediction covers.
         events: The number of rows that had the event by then.
-        reached: The number that reached the horizon without it.
+        competing: The number that had a competing event by then, or None if the user named none.
+        reached: The number that reached the horizon without either.
         censored: The number that were lost earlier, so that their outcome is unknown.
     """
 
     horizon: float
     events: int
+    competing: int | None
     reached: int
     censored: int
 
@@ -57,9 +59,11 @@ def summarize_sample(rows: Predictions) -> Sample:
     """Count the labelled rows, their clusters and their censoring."""
     follow_up = None
     if rows.follow_up:
+        has_competing = rows.follow_up.competing is not None
         follow_up = FollowUpCounts(
             horizon=rows.follow_up.horizon,
             events=int(rows.follow_up.outcome.sum()),
+            competing=int(rows.follow_up.ruled_out.sum()) if has_competing else None,
             reached=int(rows.follow_up.reached.sum()),
             censored=int(rows.follow_up.censored.sum()),
         )

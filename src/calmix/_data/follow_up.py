@@ -5,13 +5,17 @@ before the horizon without the event. Censored rows get a weight of 0. Every oth
 where G is the Kaplan-Meier probability of staying uncensored for as long as that row was followed
 (McLernon et al. 2023). The weighted event rate then equals the Kaplan-Meier risk.
 
+A competing event, such as death from another cause, rules the event out. Such a row is not
+censored: it is a known non-event, and is weighted like a row with the event at that time. The
+weighted event rate then equals the Aalen-Johansen cumulative incidence (van Geloven et al. 2022).
+
 This assumes that censoring is unrelated to the outcome. To weaken that assumption, G is estimated
 separately for strata that a log-rank test shows to be censored at different rates. The strata are
 made of bands: the categories, or ranges of values, of the variables that might affect censoring.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,13 +31,39 @@ _SPLIT_SIGNIFICANCE = 0.001
 # A band counts as a cohort that entered too late only if it has this many censored rows.
 _MIN_CENSORED_IN_LATE_COHORT = 10
 
+# With competing events, the horizon need not be reached if the last few rows stand for at most this
+# fraction of all rows. It bounds their effect on the risk, and is the default tolerance for a gap.
+_MAX_FRACTION_IN_TAIL = 0.05
+
 
 @dataclass(frozen=True)
-class _CensoringCurve:
-    """The Kaplan-Meier estimate of censoring, evaluated at the end of each row's follow-up."""
+class CensoringCurve:
+    """The Kaplan-Meier estimate of censoring, at each distinct time at which a follow-up ended.
 
-    uncensored_probability: Array
-    cumulative_hazard: Array
+    Attributes:
+        time_index: The position of each row's time among the distinct times.
+        is_lost: Whether each row is censored, and a later row can stand in for it.
+        hazard: The fraction of the remaining rows that are lost at each distinct time.
+    """
+
+    time_index: Array
+    is_lost: Array
+    hazard: Array
+
+    @cached_property
+    def survival(self) -> Array:
+        """The probability of staying uncensored until just after each distinct time."""
+        return np.cumprod(1 - self.hazard)
+
+    def inverse_probabilities(self) -> Array:
+        """Return 0 for a lost row, and otherwise 1 / G just before the end of its follow-up."""
+        return ~self.is_lost / np.r_[1, self.survival][self.time_index]
+
+    def accumulate(self, values: Array) -> Array:
+        """Return each row's sum of value × hazard, over the times at which it could be lost."""
+        # A lost row was also exposed to the hazard at its own time.
+        exposed_until = np.where(self.is_lost, self.time_index + 1, self.time_index)
+        return np.r_[0, np.cumsum(values * self.hazard)][exposed_until]
 
 
 @dataclass(frozen=True)
@@ -47,7 +77,7 @@ class _UnequalCensoring:
 
 @dataclass(frozen=True)
 class FollowUp:
-    """The length of each row's follow-up, and whether the event ended it.
+    """The length of each row's follow-up, and what ended it.
 
     Attributes:
         horizon: The time by which the risk is predicted.
@@ -55,6 +85,8 @@ class FollowUp:
         event: Whether the event ended the follow-up, even if that was after the horizon.
         sampling_weight: Each row's weight before any adjustment for censoring.
         bands: Each row's band, (n, columns), in the variables on which censoring might depend.
+        competing: Whether a competing event ended the follow-up, or None if the user named none.
+        competing_label: The label that a file of these rows gives to a competing event.
     """
 
     horizon: float
@@ -62,14 +94,17 @@ class FollowUp:
     event: Array
     sampling_weight: Array
     bands: Array
+    competing: Array | None = None
+    competing_label: str = ""
 
     def __getitem__(self, index: Array | slice) -> "FollowUp":
-        return FollowUp(
-            horizon=self.horizon,
+        return replace(
+            self,
             time=self.time[index],
             event=self.event[index],
             sampling_weight=self.sampling_weight[index],
             bands=self.bands[index],
+            competing=None if self.competing is None else self.competing[index],
         )
 
     @cached_property
@@ -83,38 +118,89 @@ class FollowUp:
         return self.event & ~self.outcome
 
     @cached_property
+    def ruled_out(self) -> Array:
+        """Whether a competing event was observed by the horizon."""
+        if self.competing is None:
+            return np.zeros(len(self.time), bool)
+        return self.competing & (self.time <= self.horizon)
+
+    @cached_property
     def censored(self) -> Array:
-        """Whether follow-up ended before the horizon without the event."""
-        return ~self.event & (self.time < self.horizon)
+        """Whether follow-up ended before the horizon without any event."""
+        return ~(self.event | self.ruled_out) & (self.time < self.horizon)
 
     @cached_property
     def reached(self) -> Array:
-        """Whether the row was followed to the horizon without the event."""
-        return ~(self.outcome | self.censored)
+        """Whether the row was followed to the horizon without any event."""
+        return ~(self.outcome | self.ruled_out | self.censored)
 
-    def is_long_enough(self) -> bool:
+    def reaches_horizon(self) -> bool:
         """Return whether enough rows reach the horizon to stand in for the censored ones.
 
         That takes the square root of the number censored: 10 rows for 100, and 100 for 10,000.
         """
         return bool(self.reached.sum() ** 2 >= self.censored.sum())
 
+    def is_long_enough(self) -> bool:
+        """Return whether the risk by the horizon can be estimated from these rows.
+
+        It can if enough rows reach the horizon. It also can if hardly anybody is left by then, as
+        in a group of old patients who nearly all die of other causes.
+        """
+        if self.reaches_horizon():
+            return True
+        if not self.ruled_out.any():
+            return False
+        n_last = int(np.ceil(np.sqrt(self.censored.sum())))
+        last_rows = np.argsort(self.time, kind="stable")[-n_last:]
+        weight = self.sampling_weight * self.censoring_curve.inverse_probabilities()
+        return bool(weight[last_rows].sum() <= _MAX_FRACTION_IN_TAIL * weight.sum())
+
     def weights(self, depth: int = _MAX_SPLIT_DEPTH) -> Array:
         """Return the sampling weights adjusted for censoring, or zeros if follow-up is too short.
 
         Args:
-            depth: How many more times the rows may be split into strata.
+            depth: How many times the rows may be split into strata.
         """
         weight = np.zeros(len(self.time))
-        if not self.is_long_enough():
-            return weight
-        stratum = self._stratum_censored_sooner() if depth else None
-        if stratum is not None:
-            weight[stratum] = self[stratum].weights(depth - 1)
-            weight[~stratum] = self[~stratum].weights(depth - 1)
-            return weight
-        uncensored = self._censoring_curve.uncensored_probability
-        return np.divide(self.sampling_weight, uncensored, out=weight, where=~self.censored)
+        if self.is_long_enough():
+            for members, stratum in self.strata(depth):
+                inverse_probability = stratum.censoring_curve.inverse_probabilities()
+                weight[members] = stratum.sampling_weight * inverse_probability
+        return weight
+
+    def pseudo_outcomes(self, outcome: Array) -> Array:
+        """Return a number for every row, censored or not, that stands for its outcome.
+
+        Their mean under the sampling weights is the Kaplan-Meier or Aalen-Johansen risk, and their
+        spread gives its standard error: each is the risk plus the row's influence on it. They are
+        the infinitesimal jackknife's pseudo-values,
+
+            outcome / G(time) + Σ R(u) / G(u) × (lost at u − hazard of being lost at u),
+
+        summed over the times u at which the row could be lost, where R(u) is the risk among the
+        rows that outlast u. If the longest follow-up is censored, the risk stays at its last value.
+        """
+        values = np.zeros(len(self.time))
+        for members, stratum in self.strata(_MAX_SPLIT_DEPTH):
+            curve = stratum.censoring_curve
+            inverse_probability = curve.inverse_probabilities()
+            weighted_outcome = outcome[members] * inverse_probability
+            events = np.bincount(curve.time_index, stratum.sampling_weight * weighted_outcome)
+            rows = np.bincount(curve.time_index, stratum.sampling_weight * inverse_probability)
+            later_risk = _sum_of_later(events) / _sum_of_later(rows).clip(min=1e-300)
+            stand_in = later_risk / curve.survival
+            gain = curve.is_lost * stand_in[curve.time_index] - curve.accumulate(stand_in)
+            values[members] = weighted_outcome + gain
+        return values
+
+    def unresolved_weight(self) -> float:
+        """Return the weight of the rows that are still without an event when all follow-up ends.
+
+        It is 0 unless the longest follow-up is censored.
+        """
+        curve = self.censoring_curve
+        return float((self.sampling_weight * curve.inverse_probabilities()) @ self.censored)
 
     def entry_dates(self) -> list[int]:
         """Return the columns that behave like a date of entry into the study.
@@ -131,6 +217,16 @@ class FollowUp:
                 columns.append(finding.column)
         return columns
 
+    def strata(self, depth: int) -> Iterator[tuple[Array, "FollowUp"]]:
+        """Yield the positions and the follow-up of each stratum's rows."""
+        is_sooner = self._stratum_censored_sooner() if depth else None
+        if is_sooner is None:
+            yield np.arange(len(self.time)), self
+            return
+        for side in (np.flatnonzero(is_sooner), np.flatnonzero(~is_sooner)):
+            for members, stratum in self[side].strata(depth - 1):
+                yield side[members], stratum
+
     def _stratum_censored_sooner(self) -> Array | None:
         """Return a mask for the most significant split that leaves both sides enough follow-up."""
         findings = sorted(self._columns_with_unequal_censoring(), key=lambda split: split.p_value)
@@ -141,21 +237,14 @@ class FollowUp:
         return None
 
     @cached_property
-    def _censoring_curve(self) -> _CensoringCurve:
-        """The Kaplan-Meier curve of censoring. At equal times, events come before censoring."""
+    def censoring_curve(self) -> CensoringCurve:
+        """The Kaplan-Meier curve of censoring. At equal times, any event comes before censoring."""
         _, time_index = np.unique(np.minimum(self.time, self.horizon), return_inverse=True)
+        is_lost = self.censored & (time_index < time_index.max(initial=0))
         ending = np.bincount(time_index, self.sampling_weight)
-        censored = np.bincount(time_index, self.sampling_weight * self.censored)
-        ending_later = np.append(np.cumsum(ending[:0:-1])[::-1], 0)
-        at_risk = censored + ending_later
-        hazard = censored / at_risk.clip(min=1e-300)
-
-        # Element i of each curve is its value just before time i. A censored row was also exposed
-        # to the hazard at its own time.
-        survival = np.r_[1, np.cumprod(1 - hazard)]
-        cumulative_hazard = np.r_[0, np.cumsum(hazard)]
-        exposed_until = np.where(self.censored, time_index + 1, time_index)
-        return _CensoringCurve(survival[time_index], cumulative_hazard[exposed_until])
+        lost = np.bincount(time_index, self.sampling_weight * is_lost)
+        at_risk = lost + _sum_of_later(ending)
+        return CensoringCurve(time_index, is_lost, hazard=lost / at_risk.clip(min=1e-300))
 
     def _columns_with_unequal_censoring(self) -> Iterator[_UnequalCensoring]:
         """Yield the columns for which a log-rank test finds different rates of censoring.
@@ -165,8 +254,9 @@ class FollowUp:
         """
         from scipy.special import chdtrc
 
-        expected = self._censoring_curve.cumulative_hazard
-        row_excess = self.sampling_weight * (self.censored - expected)
+        curve = self.censoring_curve
+        expected = curve.accumulate(np.ones(len(curve.hazard)))
+        row_excess = self.sampling_weight * (curve.is_lost - expected)
         row_variance = self.sampling_weight**2 * expected
         n_columns = self.bands.shape[1]
         for column in range(n_columns):
@@ -179,3 +269,8 @@ class FollowUp:
             p_value = chdtrc(is_exposed.sum() - 1, statistic)
             if p_value < _SPLIT_SIGNIFICANCE / n_columns:
                 yield _UnequalCensoring(column, p_value, is_censored_sooner=excess > 0)
+
+
+def _sum_of_later(values: Array) -> Array:
+    """Return, for each position, the sum of the values after it."""
+    return np.append(np.cumsum(values[:0:-1])[::-1], 0)

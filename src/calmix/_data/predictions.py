@@ -222,8 +222,11 @@ class TopLabels(Predictions):
         if self.follow_up:
             # `y` counts an event after the horizon as no event. The file gets the recorded label.
             y = np.where(self.follow_up.late, 1 - y, y)
+        labels = None if y is None else names[y]
+        if labels is not None and self.follow_up and self.follow_up.competing is not None:
+            labels[self.follow_up.competing] = self.follow_up.competing_label
         return {
-            "label": None if y is None else names[y],
+            "label": labels,
             "prediction": names[self.prediction],
             "confidence": self.confidence,
         }

@@ -44,6 +44,10 @@ _FEATURES_HELP = (
     "An audit searches the features for miscalibrated subgroups, and a calibrator may use them."
 )
 _FOLLOW_UP_HELP = "The label then says whether it ended in the event, or was censored."
+_COMPETING_HELP = (
+    "A label that marks a competing event, such as death from another cause. It ends the follow-up "
+    "and rules the event out."
+)
 
 # Single options that more than one group has.
 AllowLeak = Annotated[
@@ -243,6 +247,7 @@ class StudyOptions:
         str | None, COLUMN_FLAG, f"The column of follow-up times. {_FOLLOW_UP_HELP}"
     ] = None
     horizon: Horizon = None
+    competing: Annotated[Names, Flag(list[str], "VALUE"), _COMPETING_HELP] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -377,6 +382,7 @@ class StudyArrays:
     ] = None
     follow_up: Annotated[Any, f"The follow-up times, (n,). {_FOLLOW_UP_HELP}"] = None
     horizon: Horizon = None
+    competing: Annotated[Any, f"{_COMPETING_HELP} Several labels are given as a list."] = None
     multilabel: Annotated[
         bool, "Whether the task is multi-label. `y` is then (n, L), with NaN for an unknown label."
     ] = False

@@ -177,6 +177,8 @@ def _design_columns(rows: Predictions) -> dict[str, Array | None]:
         columns["weight"] = follow_up.sampling_weight if is_weighted else None
         columns["follow_up"] = follow_up.time
         columns["horizon"] = np.full(len(rows), follow_up.horizon)
+        if follow_up.competing is not None:
+            columns["competing_class"] = np.full(len(rows), follow_up.competing_label, dtype=object)
     if follow_up and isinstance(rows, Probabilities) and rows.positive is not None:
         event = rows.classes[rows.positive]
         if parse_boolean(event) != 1:  # an audit takes 1, true or yes for the event by itself

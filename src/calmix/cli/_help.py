@@ -30,7 +30,7 @@ _AUDITING: Sections = {
     "Calibration": ("calibrator",),
     "What to measure": ("positive", "threshold", "baseline", "level", "tolerances", "bins"),
     "Groups and subgroups": ("group", "features", "all_features", "categorical", "allow_leak"),
-    "Study design": ("weight", "cluster", "follow_up", "horizon"),
+    "Study design": ("weight", "cluster", "follow_up", "horizon", "competing"),
     "Exit status, for scripts": ("fail_if_miscalibrated", "fail_unless_calibrated", "max_ece"),
     "Columns (needed only if their names are not recognised)": _PREDICTION_COLUMNS,
     "File format (needed only if it is not detected)": _FILE_FORMAT,

@@ -5,6 +5,9 @@ such rows, which are called certain here, are left out.
 
 A row's influence is its part in an estimate's error. The mean of the influences is 0, and their
 spread gives the sandwich standard error, which allows for weights and clusters.
+
+Under censoring, the slope is fitted with the censoring weights. The intercept is not: it uses the
+same observed and expected risks as the ratio O:E, so that the two cannot disagree.
 """
 
 import math
@@ -17,7 +20,8 @@ from calmix._data.predictions import BinaryForecasts, Probabilities
 from calmix._utils.arrays import Array, ArrayLike
 from calmix._utils.messages import plural
 from calmix._utils.notes import warn
-from calmix.metrics._estimates import Interval, Mean, two_sided_z
+from calmix.metrics._counts import Counts
+from calmix.metrics._estimates import Estimate, Interval, Mean, two_sided_z
 from calmix.metrics._newton import fit_logistic
 from calmix.metrics._risk import UndefinedMetric, events_with_both_outcomes
 
@@ -41,12 +45,68 @@ class Coefficient(Mean):
         return Interval(value, value - half_width, value + half_width)
 
 
-def calibration_intercept_estimate(rows: Probabilities, positive: int = 1) -> Coefficient:
+@dataclass(frozen=True)
+class CensoredIntercept:
+    """The shift of the log-odds that makes the mean risk of all rows equal the observed risk.
+
+    Without censoring, that is the maximum-likelihood intercept. With it, the observed risk is the
+    Kaplan-Meier or Aalen-Johansen estimate, and the mean also covers the censored rows.
+
+    Attributes:
+        counts: The observed and the expected events.
+        log_odds: Each row's predicted log-odds.
+        weight: Each row's weight before any adjustment for censoring.
+    """
+
+    counts: Counts
+    log_odds: Array
+    weight: Array | None
+
+    @property
+    def value(self) -> float:
+        return self._shift_to(self.counts.rate)
+
+    def interval(self, level: float = 0.95, seed: int = 0) -> Interval:
+        """Return the shifts that reach the ends of the observed risk's confidence interval."""
+        low, high = self.counts.bounds(level)
+        return Interval(self.value, self._shift_to(low), self._shift_to(high))
+
+    def _shift_to(self, rate: Array) -> float:
+        from scipy.optimize import brentq
+        from scipy.special import expit
+
+        risk = np.clip(rate, 1e-12, 1 - 1e-12)  # No finite shift reaches 0 or 1.
+
+        def excess_risk(shift: float) -> float:
+            return np.average(expit(self.log_odds + shift), weights=self.weight) - risk
+
+        # At these shifts, every row's risk is below the target, or every row's is above it.
+        lowest = _log_odds(risk) - self.log_odds.max() - 1
+        highest = _log_odds(risk) - self.log_odds.min() + 1
+        return float(brentq(excess_risk, lowest, highest))
+
+
+def calibration_intercept_estimate(rows: Probabilities, positive: int = 1) -> Estimate:
     """Fit an intercept, with the log-odds as an offset."""
     events, log_odds, weight = _regression_data(rows, positive, "The calibration intercept")
+    if events.follow_up:
+        return _censored_intercept(events)
     start = _log_odds(weight @ events.y) - _log_odds(weight @ events.probability)
     features = np.ones((len(log_odds), 1))
     return _fit_last_coefficient(events, weight, features, offset=log_odds, start=np.array([start]))
+
+
+def _censored_intercept(events: BinaryForecasts) -> CensoredIntercept:
+    is_used = _has_log_odds(events)
+    if not is_used.all():
+        events = events[is_used].reweight_for_censoring()
+    if not events.total_weight:
+        raise UndefinedMetric(
+            "The calibration intercept needs rows that were followed to the horizon among those "
+            "whose risk is not 0 or 1."
+        )
+    log_odds = _log_odds(events.probability)
+    return CensoredIntercept(Counts.of(events)[0], log_odds, events.sampling_weight)
 
 
 def calibration_slope_estimate(rows: Probabilities, positive: int = 1) -> Coefficient:

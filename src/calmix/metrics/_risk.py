@@ -14,6 +14,7 @@ import numpy as np
 
 from calmix._data.dense import IGNORE_INDEX
 from calmix._data.predictions import BinaryForecasts, Probabilities
+from calmix._data.rows import Rows
 from calmix._utils.arrays import Array, ArrayLike
 from calmix._utils.errors import CalmixError
 from calmix._utils.validation import check_fraction
@@ -68,6 +69,22 @@ class ObservedExpectedRatio:
     def _over_expected(self, rate: Array) -> float:
         expected_rate = float(self.counts.forecast)
         return float(rate) / expected_rate if expected_rate else math.inf
+
+
+@dataclass(frozen=True)
+class CensoredNetBenefit(Mean):
+    """The net benefit under censoring. `scores` are its value plus each row's influence on it.
+
+    Attributes:
+        unresolved_gain: If no treated row was followed to the horizon, those that were followed
+            longest count as non-events. This is what their events would add to the net benefit.
+    """
+
+    unresolved_gain: float = 0.0
+
+    def interval(self, level: float = 0.95, seed: int = 0) -> Interval:
+        value, low, high = super().interval(level, seed)
+        return Interval(value, low, high + self.unresolved_gain)
 
 
 def events_with_both_outcomes(
@@ -137,9 +154,27 @@ def reaches_threshold(probability: Array, threshold: float) -> Array:
 
 
 def net_benefit_of_acting(events: BinaryForecasts, acted: Array, threshold: float) -> Mean:
-    """Return the net benefit of acting on the rows in the mask `acted`."""
+    """Return the net benefit of acting on the rows in the mask `acted`.
+
+    Under censoring, their risk is the Kaplan-Meier or Aalen-Johansen estimate among those rows
+    alone (Vickers et al. 2008).
+    """
     false_positive_cost = threshold / (1 - threshold)
-    return Mean(np.where(events.y, 1, -false_positive_cost) * acted, events)
+    follow_up = events.follow_up
+    if follow_up is None:
+        return Mean(np.where(events.y, 1, -false_positive_cost) * acted, events)
+
+    weight = follow_up.sampling_weight
+    benefit = np.zeros(len(events))
+    unresolved_gain = 0.0
+    if acted.any():
+        treated = follow_up[acted]
+        outcome = treated.pseudo_outcomes(events.y[acted])
+        benefit[acted] = outcome - (1 - outcome) * false_positive_cost
+        unresolved_gain = (1 + false_positive_cost) * treated.unresolved_weight() / weight.sum()
+    # Every row has a pseudo-outcome, so the weights make no allowance for censoring.
+    rows = Rows(y=events.y, weight=weight if np.ptp(weight) else None, cluster=events.cluster)
+    return CensoredNetBenefit(benefit, rows, unresolved_gain=unresolved_gain)
 
 
 def net_benefit_estimate(rows: Probabilities, threshold: float, positive: int = 1) -> Mean:

@@ -23,7 +23,7 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.validation import check_fraction
 from calmix.metrics._counts import Counts
 from calmix.metrics._curve import compute_reliability_curve
-from calmix.metrics._risk import lower_by_rounding_error
+from calmix.metrics._risk import lower_by_rounding_error, net_benefit_of_acting, reaches_threshold
 from calmix.plots._style import (
     BAND,
     COLOURS,
@@ -38,6 +38,8 @@ from calmix.plots._style import (
 
 _HISTOGRAM_BARS = 40
 _DECISION_CURVE_POINTS = 200
+# Under censoring, each point of a decision curve takes a Kaplan-Meier estimate, so it has fewer.
+_CENSORED_DECISION_CURVE_POINTS = 50
 
 # An event is drawn on log axes if both its observed and its predicted rate are below this.
 _RARE_RATE = 0.05
@@ -229,24 +231,20 @@ def draw_decisions(
     marks: Sequence[float] = (),
 ) -> Axes:
     """Draw decision curves at the thresholds in `grid`, with a vertical line at each mark."""
+    first = next(iter(models.values()))  # All models have the same labels.
     if grid is None:
+        n_points = _CENSORED_DECISION_CURVE_POINTS if first.follow_up else _DECISION_CURVE_POINTS
         limits = [_axis_limit(events) for events in models.values()]
         limits += [1.1 * mark for mark in marks]
-        grid = np.linspace(0, min(0.95, max(limits)), _DECISION_CURVE_POINTS + 1)[1:]
-    # A row is treated if its risk reaches the threshold t. The net benefit is the fraction of
-    # true positives, less the fraction of false positives times t / (1 - t).
-    odds = grid / (1 - grid)
+        grid = np.linspace(0, min(0.95, max(limits)), n_points + 1)[1:]
     handles = []
     for events, colour, _, dash in styled_values(models):
-        true_positives = _fraction_treated(events, events.y, grid)
-        false_positives = _fraction_treated(events, ~events.y, grid)
-        net_benefit = true_positives - false_positives * odds
+        net_benefit = _net_benefits(events, grid)
         marker = "o" if len(grid) == 1 else ""  # A line through one point is invisible.
         handles += ax.plot(grid, net_benefit, color=colour, linestyle=dash, marker=marker, zorder=3)
 
-    first = next(iter(models.values()))  # All models have the same labels.
     prevalence = first.average(first.y)
-    treat_all = prevalence - (1 - prevalence) * odds
+    treat_all = prevalence - (1 - prevalence) * grid / (1 - grid)
     handles += ax.plot(grid, treat_all, color=GREY, linestyle="--", linewidth=1)
     handles += ax.plot(grid, np.zeros(len(grid)), color="black", linewidth=0.7)
     for mark in marks:
@@ -256,6 +254,22 @@ def draw_decisions(
     _in_percent(ax.xaxis)
     names = [*(name or "The model" for name in models), "Treat all", "Treat none"]
     return label_axes(ax, "Threshold", "Net benefit", handles, names, "upper right")
+
+
+def _net_benefits(events: BinaryForecasts, thresholds: Array) -> Array:
+    """Return the net benefit of treating the rows whose risk reaches each sorted threshold t.
+
+    It is the fraction of true positives, less the fraction of false positives times t / (1 - t).
+    """
+    if events.follow_up:  # The rows that reach each threshold get their own censoring weights.
+        benefits = []
+        for threshold in thresholds:
+            is_treated = reaches_threshold(events.probability, threshold)
+            benefits.append(net_benefit_of_acting(events, is_treated, threshold).value)
+        return np.array(benefits)
+    true_positives = _fraction_treated(events, events.y, thresholds)
+    false_positives = _fraction_treated(events, ~events.y, thresholds)
+    return true_positives - false_positives * (thresholds / (1 - thresholds))
 
 
 def _fraction_treated(events: BinaryForecasts, outcome: Array, thresholds: Array) -> Array:

@@ -10,6 +10,7 @@ from calmix._audit.search.alphas import FALSE_ALARM_RATE
 from calmix._utils.messages import plural
 from calmix.report._clauses import has_censoring, intervals_title
 from calmix.report._format import join_sentences
+from calmix.report._sample_notes import risk_estimator
 from calmix.report._tolerances import describe_tolerances
 
 
@@ -48,8 +49,9 @@ def describe_audit_methods(result: AuditResult | MultiLabelResult) -> str:
 def _describe_design(sample: Sample) -> str:
     """Say how the audit allows for censoring, weights and clusters."""
     sentences = []
-    if has_censoring(sample):
-        sentences.append("Observed risks are Kaplan-Meier estimates, which adjust for censoring.")
+    if sample.follow_up and has_censoring(sample):
+        estimator = risk_estimator(sample.follow_up)
+        sentences.append(f"Observed risks are {estimator} estimates, which adjust for censoring.")
     elif sample.is_weighted:
         sentences.append("All results use the rows' weights.")
     if sample.clusters:

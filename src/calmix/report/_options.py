@@ -19,7 +19,7 @@ from calmix._utils.text import to_text
 _NOT_RECORDED = ("out", "overwrite", "storage", "verbose")
 
 # In Python, an option without a command-line flag usually holds data. These hold settings.
-_SETTINGS_WITHOUT_FLAG = ("classes", "thresholds")
+_SETTINGS_WITHOUT_FLAG = ("classes", "competing", "thresholds")
 
 # A longer list of values is data, such as each row's weight, and not a setting.
 _MAX_LISTED_VALUES = 20

@@ -8,7 +8,7 @@ unknown, so the number of events has to be estimated.
 
 from calmix._audit.results import AuditResult
 from calmix._audit.risk import RiskCounts
-from calmix._audit.sample import Sample
+from calmix._audit.sample import FollowUpCounts, Sample
 from calmix._utils.messages import plural
 from calmix.metrics._recalibration import certain_rows_note
 from calmix.metrics._scores import ZERO_STAND_IN
@@ -50,14 +50,7 @@ def statistical_notes(result: AuditResult) -> list[str]:
     risk = result.risk
     follow_up = result.verdict.sample.follow_up
     if risk and follow_up:
-        notes.append(
-            f"The risk is that of {class_title(risk.counts.positive)} by a time of "
-            f"{follow_up.horizon:g}. Of the rows, {follow_up.events:,} had the event by then, "
-            f"{follow_up.reached:,} reached that time without it, and {follow_up.censored:,} were "
-            "followed for less (censored). Estimated counts include the events that the censored "
-            "rows would have had (Kaplan-Meier). This assumes that they fared like the others, "
-            "and that nothing else, such as death from another cause, prevented the event."
-        )
+        notes.append(_describe_follow_up(follow_up, risk.counts.positive))
     if result.classifier and result.classifier.zero_probability_rows:
         rows = plural(result.classifier.zero_probability_rows, "row")
         notes.append(
@@ -68,3 +61,50 @@ def statistical_notes(result: AuditResult) -> list[str]:
     if risk and risk.certain_rows and risk.metrics["calibration_intercept"]:
         notes.append(certain_rows_note(risk.certain_rows, risk.certain_and_wrong))
     return notes
+
+
+def _describe_follow_up(follow_up: FollowUpCounts, event: str) -> str:
+    """Count the ways in which follow-up ended, and say what the estimated counts assume."""
+    if follow_up.competing is None:
+        others = f"{follow_up.reached:,} reached that time without it"
+        assumption = (
+            ", and that nothing else, such as death from another cause, prevented the event"
+        )
+    else:
+        others = (
+            f"{follow_up.competing:,} had a competing event and count as non-events, "
+            f"{follow_up.reached:,} reached that time without either"
+        )
+        assumption = ""
+    return (
+        f"The risk is that of {class_title(event)} by a time of {follow_up.horizon:g}. Of the "
+        f"rows, {follow_up.events:,} had the event by then, {others}, and {follow_up.censored:,} "
+        "were followed for less (censored). Estimated counts include the events that the censored "
+        f"rows would have had ({risk_estimator(follow_up)}). This assumes that they fared like the "
+        f"others{assumption}."
+    )
+
+
+def risk_estimator(follow_up: FollowUpCounts) -> str:
+    """Return the name of the method by which the observed risks were estimated."""
+    return "Kaplan-Meier" if follow_up.competing is None else "Aalen-Johansen"
+
+
+def follow_up_assumptions(follow_up: FollowUpCounts) -> list[str]:
+    """Return the verdict's sentences on what is assumed of censored rows and competing events."""
+    sentences = []
+    if follow_up.censored:
+        sentences.append(
+            f"Follow-up was incomplete for {plural(follow_up.censored, 'row')}, which the results "
+            "assume fared like the others."
+        )
+    if follow_up.competing is not None:
+        rows = plural(follow_up.competing, "row")
+        sentences.append(f"In {rows}, a competing event ruled the event out.")
+    elif follow_up.censored:  # Without censored rows, the assumption would change no result.
+        sentences.append(
+            "No competing event is assumed. If one, such as death from another cause, ended some "
+            "follow-up, the observed risk is overstated: give those rows a label of their own, and "
+            "name it with --competing (in Python, competing=)."
+        )
+    return sentences

@@ -27,7 +27,8 @@ def sample_json(sample: Sample) -> Json:
         "weighted": sample.is_weighted,
     }
     if sample.follow_up:
-        content["follow_up"] = asdict(sample.follow_up)
+        counts = asdict(sample.follow_up)
+        content["follow_up"] = {name: value for name, value in counts.items() if value is not None}
     content["clusters"] = sample.clusters
     return content
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from calmix._audit.findings import ALL_ROWS, OpenQuestion, Quantity, SegmentSensitivity
 from calmix._audit.verdict import Verdict
-from calmix._utils.messages import plural
 from calmix.report._format import format_number, format_points, upper_first
 from calmix.report._open_questions import describe_open_question
+from calmix.report._sample_notes import follow_up_assumptions
 
 # If the search for subgroups could miss a gap this large between a predicted and an observed rate,
 # the report says only that there are too few rows. It is a rule of thumb, and changes no verdict.
@@ -38,11 +38,8 @@ def describe_uncertainty(verdict: Verdict) -> UncertaintyText:
     if verdict.segment_sensitivity and not verdict.material_findings:
         sentences.append(_describe_subgroup_power(verdict.segment_sensitivity))
     follow_up = verdict.sample.follow_up  # Only time-to-event data have one.
-    if follow_up and follow_up.censored:
-        sentences.append(
-            f"Follow-up was incomplete for {plural(follow_up.censored, 'row')}, which the results "
-            "assume fared like the others."
-        )
+    if follow_up:
+        sentences += follow_up_assumptions(follow_up)
     return UncertaintyText(" ".join(sentences), possible_errors.footnote)
 
 

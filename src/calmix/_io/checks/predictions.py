@@ -144,8 +144,12 @@ def _one_label_per_row(predictions: Predictions) -> Array:
         combinations = dense_rank((y + 1) @ label_weights)
         return np.where(predictions.is_labelled(), combinations, -1)
     if predictions.follow_up is not None:
-        # In survival data, y is derived from the follow-up. The user's own label is the event.
-        return np.where(predictions.is_labelled(), predictions.follow_up.event, -1)
+        # In survival data, y is derived from the follow-up. The user's own label says what ended
+        # that: 0 for censoring, 1 for the event and 2 for a competing event.
+        ending = predictions.follow_up.event.astype(int)
+        if predictions.follow_up.competing is not None:
+            ending[predictions.follow_up.competing] = 2
+        return np.where(predictions.is_labelled(), ending, -1)
     return y
 
 

@@ -23,6 +23,7 @@ from calmix._data.predictions import (
     rarer_class,
 )
 from calmix._io.predictions.columns import PredictionColumns
+from calmix._io.predictions.competing import set_competing_aside
 from calmix._io.predictions.evidence import looks_like_risk
 from calmix._io.predictions.follow_up import with_follow_up
 from calmix._io.predictions.intervals import check_intervals, with_implied_normal, with_intervals
@@ -54,6 +55,7 @@ def build_predictions(columns: PredictionColumns, expected: Expected) -> Predict
         columns: The unchecked values, in a field for each role, and options such as `positive`.
         expected: The form and the classes, if a saved calibrator or earlier rows have fixed them.
     """
+    columns = set_competing_aside(columns)
     predictions: Predictions
     if columns.multilabel:
         check_multilabel_options(vars(columns))
@@ -71,7 +73,7 @@ def build_predictions(columns: PredictionColumns, expected: Expected) -> Predict
     )
     predictions = _with_positive(predictions, columns.positive)
     # Survival data are relabelled by whether the event came by the `horizon`. Others are unchanged.
-    return with_follow_up(predictions, columns.follow_up, columns.horizon, columns.positive)
+    return with_follow_up(predictions, columns)
 
 
 def form_of(values: Mapping[str, object]) -> Form:

@@ -6,7 +6,7 @@ file. The *truth* is the observed labels or targets, and *scores* are probabilit
 log-probabilities.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -19,12 +19,21 @@ from calmix._io.options import (
 )
 from calmix._io.predictions.roles import MEANINGS
 from calmix._io.predictions.scores import Scores
-from calmix._utils.arrays import ArrayLike, as_array, as_floats, as_frame, check_same_order
+from calmix._utils.arrays import Array, ArrayLike, as_array, as_floats, as_frame, check_same_order
+from calmix._utils.errors import CalmixError
 from calmix._utils.scores import as_scores, class_id_order
-from calmix._utils.text import to_text
+from calmix._utils.text import cell_text, to_text
 
 # The Python argument for each role whose name differs.
 ARGUMENT_NAMES = {"label": "y", "weight": "sample_weight", "cluster": "clusters"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompetingRows:
+    """The rows whose follow-up ended in a competing event, and one label for them all."""
+
+    mask: Array
+    label: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +51,8 @@ class PredictionColumns:
         multilabel: Whether several labels may apply to a row.
         level: The fraction of the targets that the intervals from `low` to `high` should contain.
         horizon: The time by which a risk is predicted, in the unit of `follow_up`.
+        competing: The labels that the user named as competing events.
+        competing_rows: The rows that have those labels, once `set_competing_aside` has hidden them.
         groups: A mapping, a data frame or a single column.
         features: `Covariates` that have been read, or else a data frame, a mapping or an array.
     """
@@ -69,6 +80,8 @@ class PredictionColumns:
     cluster: ArrayLike = None
     follow_up: ArrayLike = None
     horizon: float | None = None
+    competing: Sequence[str] = ()
+    competing_rows: CompetingRows | None = None
 
     groups: ArrayLike = None
     features: ArrayLike = None
@@ -119,8 +132,25 @@ def columns_of_arguments(arguments: PredictionArrays) -> PredictionColumns:
             cluster=arguments.clusters,
             follow_up=arguments.follow_up,
             horizon=arguments.horizon,
+            competing=as_competing_labels(arguments.competing),
         )
     return columns
+
+
+def as_competing_labels(values: object) -> list[str]:
+    """Convert the option `competing`, which is None, one label or several, to texts."""
+    if values is None:
+        return []
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        values = [values]
+    labels = [cell_text(to_text(value)) for value in values]
+    n_repeats = len(labels) - len(set(labels))
+    if n_repeats > len(set(labels)):
+        raise CalmixError(
+            "competing takes the labels that mark a competing event, such as 2 or 'death', and "
+            "not a value for each row. Give those rows a label of their own, and name it."
+        )
+    return labels
 
 
 def check_row_order(arguments: PredictionArrays) -> None:

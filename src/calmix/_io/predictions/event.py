@@ -79,7 +79,7 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
     scores = columns.scores  # the probabilities, the logits or the log-probabilities
     if scores is None or columns.label is None or columns.multilabel:
         return columns
-    labels = _categorical_labels(columns.label, n_rows=len(scores.values))
+    labels = categorical_labels(columns.label, n_rows=len(scores.values))
     if columns.follow_up is not None:  # A baseline model's rows come without the times.
         _check_followed_rows_are_labelled(labels, as_array(columns.follow_up, "follow_up"))
 
@@ -87,7 +87,7 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
         return columns
     # The label column has a name such as "censored" or "alive". Labels such as "alive" and "dead"
     # still speak for themselves, but with 0 and 1 the user must name the event.
-    if _find_no_event(labels.levels) is not None:
+    if find_no_event(labels.levels) is not None:
         return columns
     if columns.positive is None:
         raise _unclear_event(
@@ -101,7 +101,7 @@ def check_event_labels(columns: PredictionColumns) -> PredictionColumns:
     return replace(columns, **changes)
 
 
-def _categorical_labels(labels: ArrayLike, n_rows: int) -> Categorical:
+def categorical_labels(labels: ArrayLike, n_rows: int) -> Categorical:
     """Return the distinct labels as texts (`levels`), and each row's index into them (`codes`)."""
     if isinstance(labels, Categorical):
         return labels
@@ -165,7 +165,7 @@ def event_class(predictions: Probabilities, times: Array, is_named: bool) -> int
     # 2. The classes' names.
     if no_yes:
         return classes.index(no_yes[1])
-    no_event = _find_no_event(classes)
+    no_event = find_no_event(classes)
     if no_event is not None:
         return 1 - no_event
 
@@ -184,7 +184,7 @@ def event_class(predictions: Probabilities, times: Array, is_named: bool) -> int
     )
 
 
-def _find_no_event(classes: Sequence[str]) -> int | None:
+def find_no_event(classes: Sequence[str]) -> int | None:
     """Return the position of the only class whose name means no event, if there is one."""
     means_no_event = [_letters(name) in _NO_EVENT_NAMES for name in classes]
     return means_no_event.index(True) if means_no_event.count(True) == 1 else None

@@ -7,8 +7,9 @@ that left earlier without the event are *censored*, and the others are weighted 
     event      the event was seen, at any time
     outcome    it came by the horizon
     late       it came after the horizon
-    censored   follow-up ended before the horizon, with no event
-    reached    follow-up reached the horizon, with no event by then
+    ruled_out  a competing event came by the horizon
+    censored   follow-up ended before the horizon, with no event of either kind
+    reached    follow-up reached the horizon, with no event of either kind by then
 
 Censoring may depend on a feature, a group or the risk itself. So each of these variables is cut
 into *bands*, such as its deciles, and `FollowUp` may estimate the censoring within bands.
@@ -24,6 +25,7 @@ from calmix._data.bands import QUINTILES, Cuts
 from calmix._data.covariates import ColumnKind, Covariate, Covariates
 from calmix._data.follow_up import FollowUp
 from calmix._data.predictions import Predictions, Probabilities
+from calmix._io.predictions.columns import PredictionColumns
 from calmix._io.predictions.event import event_class
 from calmix._utils.arrays import (
     Array,
@@ -53,39 +55,42 @@ _MISSING_BAND = len(_DECILES) + 1
 _ENTRY_DATE_REASON = "it decides whether a row could be followed to the horizon"
 
 
-def with_follow_up(
-    predictions: Predictions, times: ArrayLike, horizon: object, positive: object
-) -> Predictions:
+def with_follow_up(predictions: Predictions, columns: PredictionColumns) -> Predictions:
     """Relabel the rows by whether the event came by the horizon, and weight them for censoring.
 
     Args:
         predictions: Risks, whose label says whether the event ended the follow-up.
-        times: How long each row was followed, or None if that was not given.
-        horizon: The time by which the risk is predicted, or None if that was not given.
-        positive: The class that the user named as the event.
+        columns: The times, the horizon and the event that the user gave, if any, and the rows
+            whose label was hidden because it is a competing event.
     """
-    if times is None and horizon is None:
+    if columns.follow_up is None and columns.horizon is None:
         return predictions
-    horizon = _check_horizon_option(times, horizon)
+    horizon = _check_horizon_option(columns.follow_up, columns.horizon)
     if not isinstance(predictions, Probabilities) or len(predictions.classes) != 2:
         raise CalmixError(
             f"{option('follow_up')} is for the risk of one event, and a label that says whether it "
-            "occurred. Give one risk and two classes; competing events are not allowed for."
+            "occurred. Give one column of risks, and name any competing events with "
+            f"{option('competing')}."
         )
+    competing = columns.competing_rows
+    is_competing = competing.mask if competing else np.zeros(len(predictions), bool)
     # This is the user's weight, or 1 without one, in the labelled rows. In the others it is 0.
-    sampling_weight = predictions.weigh(predictions.is_labelled())
+    sampling_weight = predictions.weigh(predictions.is_labelled() | is_competing)
     is_used = sampling_weight > 0
     if not is_used.any():
         return predictions
 
-    times = _check_times(times, is_used)
-    event_index = event_class(predictions[is_used], times[is_used], is_named=positive is not None)
+    times = _check_times(columns.follow_up, is_used)
+    is_event_named = columns.positive is not None
+    event_index = event_class(predictions[is_used], times[is_used], is_named=is_event_named)
     follow_up = FollowUp(
         horizon=horizon,
         time=times,
         event=predictions.y == event_index,
         sampling_weight=sampling_weight / sampling_weight[is_used].mean(),
         bands=_censoring_bands(predictions, event_index),
+        competing=is_competing if competing else None,
+        competing_label=competing.label if competing else "",
     )
     used_follow_up = follow_up[is_used]
     _check_horizon_is_reached(used_follow_up)
@@ -101,9 +106,9 @@ def with_follow_up(
 
     has_censoring = used_follow_up.censored.any()
     weight = _censoring_weights(used_follow_up, is_used) if has_censoring else predictions.weight
-    # An event after the horizon counts as no event.
+    # An event after the horizon counts as no event, and so does a competing one.
     no_event_index = 1 - event_index
-    y = np.where(follow_up.late, no_event_index, predictions.y)
+    y = np.where(follow_up.late | is_competing, no_event_index, predictions.y)
     return replace(
         predictions,
         y=y,
@@ -206,7 +211,7 @@ def _short(number: float) -> str:
 
 def _check_horizon_is_reached(follow_up: FollowUp) -> None:
     """Raise an error if the horizon is too late, as one in days is for times in years."""
-    if follow_up.is_long_enough():
+    if follow_up.reaches_horizon():
         return
     censored = plural(int(follow_up.censored.sum()), "censored row")
     raise CalmixError(

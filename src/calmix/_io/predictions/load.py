@@ -13,7 +13,7 @@ import numpy as np
 
 from calmix._data.covariates import Covariates
 from calmix._io.predictions.class_names import in_class_order
-from calmix._io.predictions.columns import PredictionColumns
+from calmix._io.predictions.columns import PredictionColumns, as_competing_labels
 from calmix._io.predictions.logprobs import check_not_logprobs
 from calmix._io.predictions.roles import Request, Roles
 from calmix._io.predictions.scores import Scores
@@ -53,6 +53,7 @@ def load_predictions(source: Source, roles: Roles, request: Request) -> Predicti
         logprobs=scores_by_role.get("logprobs"),
         classes=source.classes,
         positive=request.positive,
+        competing=as_competing_labels(request.study.competing if request.study else None),
         multilabel=request.expected.is_multilabel,
         mean=load(roles.mean),
         std=load(roles.std),

@@ -22,7 +22,7 @@ from calmix._io.predictions.conventions import class_in
 from calmix._io.predictions.evidence import are_higher_in
 from calmix._io.predictions.scores import Scores
 from calmix._utils.errors import Ambiguous, CalmixError
-from calmix._utils.messages import quote, quote_all
+from calmix._utils.messages import option, quote, quote_all
 from calmix._utils.text import (
     Categorical,
     Matcher,
@@ -196,7 +196,9 @@ def _check_two_classes(column: str, labels: list[str], known: list[str] | None) 
     if not known and len(labels) > 2:
         raise CalmixError(
             f"One column of scores is for two classes, and there are {len(labels):,} labels: "
-            f"{quote_all(labels)}. Correct the labels, or give a column for each class."
+            f"{quote_all(labels)}. Correct the labels, or give a column for each class. If one is "
+            f"a competing event, run an audit with {option('follow_up')}, {option('horizon')} and "
+            f"{option('competing')}."
         )
 
 

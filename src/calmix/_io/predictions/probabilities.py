@@ -72,7 +72,10 @@ def build_probabilities(columns: PredictionColumns, expected: Expected) -> Proba
     # have already settled how they are read.
     are_new_lone_logits = scores.role == "logits" and scores.is_lone and not expected.classes
     if are_new_lone_logits and y is not None:
-        check_log_odds(scores, is_event=y == predictions.positive, is_labelled=y >= 0)
+        is_labelled = y >= 0
+        if columns.competing_rows:  # Their labels are hidden for now, but they had no event.
+            is_labelled |= columns.competing_rows.mask
+        check_log_odds(scores, is_event=y == predictions.positive, is_labelled=is_labelled)
     return replace(predictions, y=y)
 
 

@@ -20,6 +20,7 @@ from calmix._io.options import FileOptions, PredictionArrays, ReadOptions
 from calmix._io.predictions.build import build_predictions
 from calmix._io.predictions.check import check_arrays
 from calmix._io.predictions.columns import columns_of_arguments
+from calmix._io.predictions.competing import require_follow_up
 from calmix._io.predictions.event import check_event_labels
 from calmix._io.predictions.multilabel import check_multilabel_options
 from calmix._io.predictions.npz_source import NpzSource
@@ -59,6 +60,8 @@ def read_unchecked_arrays(
     columns = columns_of_arguments(arguments)
     if has_follow_up or columns.follow_up is not None:
         columns = check_event_labels(columns)
+    else:
+        require_follow_up(columns)
     predictions = build_predictions(columns, Expected())
     return predictions, Reading.of(predictions, columns.names)
 

@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from calmix._data.predictions import Predictions
 from calmix._io.predictions.build import build_predictions
 from calmix._io.predictions.check import check_file
+from calmix._io.predictions.competing import require_follow_up
 from calmix._io.predictions.event import check_event_labels
 from calmix._io.predictions.load import load_context, load_predictions
 from calmix._io.predictions.reading import Reading
@@ -48,6 +49,7 @@ def read_source(source: Source, request: Request, is_audit: bool) -> tuple[Predi
         # `study` holds the options for weights, clusters and follow-up, which `monitor` lacks.
         _warn_about_unused(roles.unused, has_options=request.study is not None)
         columns = load_context(source, roles, columns)  # weights, clusters, groups and features
+        require_follow_up(columns)
     if request.study and request.study.follow_up:
         columns = check_event_labels(columns)  # Does the label 1 mean the event, or censoring?
     predictions = build_predictions(columns, request.expected)

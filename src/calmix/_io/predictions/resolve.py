@@ -155,7 +155,8 @@ def _with_truth(header: Header, predictions: Roles, request: Request) -> Roles:
     """Add the column of the truth, and check the probabilities against any predicted classes."""
     truth = None
     if request.reads_truth:
-        truth = TruthFinder(header, predictions).choose(required=request.is_evaluated)
+        competing = as_strings(request.study.competing) if request.study else ()
+        truth = TruthFinder(header, predictions, competing).choose(required=request.is_evaluated)
     # The check may also reveal which class a single column of probabilities is for.
     inferred_class = check_and_find_risk_class(header, predictions, truth)
     if request.is_evaluated and not truth:

@@ -79,7 +79,8 @@ def with_run_options(source: Source, request: Request) -> Request:
         request = replace(request, columns={"label": "label", **request.columns})
     request = _with_level(source, request, available)
     request = _with_event_class(source, request, available)
-    return _with_study(source, request, available)
+    request = _with_study(source, request, available)
+    return _with_competing_class(source, request, available)
 
 
 def _with_level(source: Source, request: Request, available: set[str]) -> Request:
@@ -115,8 +116,22 @@ def _with_study(source: Source, request: Request, available: set[str]) -> Reques
         cluster=_or_default(study.cluster, "cluster" if "cluster" in available else None),
         follow_up=_or_default(study.follow_up, follow_up),
         horizon=_or_default(study.horizon, horizon),
+        competing=study.competing,
     )
     return replace(request, study=completed)
+
+
+def _with_competing_class(source: Source, request: Request, available: set[str]) -> Request:
+    """Fill in the label of a competing event. A run repeats it in every row."""
+    study = request.study
+    if study is None or "competing_class" not in available or _horizon(source, available) is None:
+        return request
+    competing = study.competing or source.text("competing_class").levels
+    return replace(
+        request,
+        study=replace(study, competing=competing),
+        reserved=[*request.reserved, "competing_class"],
+    )
 
 
 def _horizon(source: Source, available: set[str]) -> float | None:

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calmix._io.columns.ids import name_suggests_row_id
+from calmix._io.predictions.class_names import count_matches
 from calmix._io.predictions.evidence import are_associated
 from calmix._io.predictions.header import Header
 from calmix._io.predictions.offers import offer_readings
@@ -55,9 +56,11 @@ class TruthFinder:
         header: All the columns of the file, with the roles that their names suggest.
         predictions: The names of the columns that hold the predictions. These are `scores`, or a
             `prediction` (the answer) with its `confidence`, for example. `used` lists them all.
+        competing: The labels that the user named as competing events. They have no scores.
     """
 
-    def __init__(self, header: Header, predictions: Roles) -> None:
+    def __init__(self, header: Header, predictions: Roles, competing: Sequence[str] = ()) -> None:
+        self.competing = competing
         self.header = header
         self.predictions = predictions
         self.source = header.source
@@ -131,6 +134,8 @@ class TruthFinder:
 
     def _is_plausible(self, column: str, required: bool) -> bool:
         """Return whether the values allow a column that is named like the truth to be the truth."""
+        if self.competing and count_matches(self.competing, self.source.text(column).levels):
+            return True
         if required:  # A column with few values may hold the classes under other names.
             return self.value_tests.fits_or_has_few_values(column)
         return self.value_tests.fits_or_is_empty(column)  # The labels may have yet to arrive.
