@@ -237,6 +237,39 @@ def censored_unevenly(rng, rows, fault):
     return given | {"probs": risk, "groups": {"site": site}, "features": features}
 
 
+def competing(rng, rows, fault, rate=0.2, death=0.5, cluster_size=1):
+    """Label 1 is the event, and 2 a death that rules it out. Times are whole months, so they tie.
+
+    `death` is the typical risk of dying by month 12 without the event, and it rises with the
+    event's risk. The rows of a cluster often share their luck, and then have unequal weights.
+    """
+    risk = risks(rng, rows, rate)
+    cluster = np.arange(rows) // cluster_size
+    luck = np.where(rng.random(rows) < 0.7, rng.random(rows)[cluster], rng.random(rows))
+    has_event = luck < risk
+    dies = ~has_event & (rng.random(rows) < shifted(death, risk / np.median(risk)))
+    cause = np.where(has_event, 1, np.where(dies, 2, rng.integers(1, 3, rows)))
+    time = np.where(has_event | dies, rng.integers(1, 13, rows), rng.integers(13, 40, rows))
+    end = rng.integers(1, 19, rows)
+    given = {
+        "y": np.where(time <= end, cause, 0),
+        "probs": shifted(risk, 1 + fault),
+        "follow_up": np.minimum(time, end),
+        "horizon": 12,
+        "competing": 2,
+    }
+    if cluster_size > 1:
+        given |= {"clusters": cluster, "sample_weight": rng.lognormal(0, 0.5, rows)}
+    return given
+
+
+def competing_in_groups(rng, rows, fault):
+    """Nearly everybody dies or has the event by the horizon, so a small group has no survivor."""
+    return competing(rng, rows, fault, death=0.97) | {
+        "groups": {"site": rng.integers(5, size=rows)}
+    }
+
+
 SCENARIOS = {
     "1% events; odds twice too high": rare_event,
     "0.1% events; odds three times too high": very_rare_event,
