@@ -215,10 +215,19 @@ class DropOption:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SubgroupOptions:
-    """The columns that divide the rows into subgroups, in which the model is judged too."""
+class GroupOptions:
+    """The columns that divide the rows into groups, in which the model is judged too."""
 
     group: GroupColumns = None
+    categorical: Annotated[
+        Names, COLUMNS_FLAG, "A numeric feature or group column to treat as categorical."
+    ] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubgroupOptions(GroupOptions):
+    """The groups, and the features from which further subgroups are formed."""
+
     features: Annotated[
         Names | None,
         COLUMNS_FLAG,
@@ -227,15 +236,12 @@ class SubgroupOptions:
     all_features: Annotated[
         bool, SWITCH_FLAG, "Use every column that has no other role as a feature."
     ] = False
-    categorical: Annotated[
-        Names, COLUMNS_FLAG, "A numeric feature or group column to treat as categorical."
-    ] = ()
     allow_leak: AllowLeak = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyOptions:
-    """The columns that give the design of a study: how its rows were sampled and followed."""
+class SamplingOptions:
+    """The columns that say how the rows were sampled."""
 
     weight: WeightColumn = None
     cluster: Annotated[
@@ -243,6 +249,12 @@ class StudyOptions:
         COLUMN_FLAG,
         "A column, such as a patient ID, whose rows with the same value are not independent.",
     ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyOptions(SamplingOptions):
+    """The columns that give the design of a study: how its rows were sampled and followed."""
+
     follow_up: Annotated[
         str | None, COLUMN_FLAG, f"The column of follow-up times. {_FOLLOW_UP_HELP}"
     ] = None
@@ -333,14 +345,20 @@ class ClassOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SubgroupArrays:
-    """The values that divide the rows into subgroups, in which the model is judged too."""
+class GroupArrays:
+    """The values that divide the rows into groups, in which the model is judged too."""
 
     groups: Annotated[
         Any,
         "Each row's group, (n,), or a data frame or dict of such columns. Calibration is also "
         "checked in each group.",
     ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubgroupArrays(GroupArrays):
+    """The groups, and the features from which further subgroups are formed."""
+
     features: Annotated[
         Any, f"A data frame or a dict of columns known before the outcome. {_FEATURES_HELP}"
     ] = None
@@ -372,14 +390,20 @@ class MarkerOption:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyArrays:
-    """The design of a study: how its rows were sampled, followed and labelled."""
+class SamplingArrays:
+    """The values that say how the rows were sampled."""
 
     sample_weight: Annotated[Any, "Sampling weights, (n,). Only their ratios matter."] = None
     clusters: Annotated[
         Any,
         "Each row's cluster, such as a patient ID, (n,). Rows of one cluster are not independent.",
     ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyArrays(SamplingArrays):
+    """The design of a study: how its rows were sampled, followed and labelled."""
+
     follow_up: Annotated[Any, f"The follow-up times, (n,). {_FOLLOW_UP_HELP}"] = None
     horizon: Horizon = None
     competing: Annotated[Any, f"{_COMPETING_HELP} Several labels are given as a list."] = None

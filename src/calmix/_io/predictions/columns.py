@@ -12,8 +12,10 @@ from typing import Any
 
 from calmix._io.options import (
     ClassOptions,
+    GroupArrays,
     IntervalArrays,
     PredictionArrays,
+    SamplingArrays,
     StudyArrays,
     SubgroupArrays,
 )
@@ -123,13 +125,15 @@ def columns_of_arguments(arguments: PredictionArrays) -> PredictionColumns:
         columns = replace(columns, classes=arguments.classes, positive=arguments.positive)
     if isinstance(arguments, IntervalArrays):
         columns = replace(columns, low=arguments.low, high=arguments.high, level=arguments.level)
+    if isinstance(arguments, GroupArrays):
+        columns = replace(columns, groups=arguments.groups)
     if isinstance(arguments, SubgroupArrays):
-        columns = replace(columns, groups=arguments.groups, features=arguments.features)
+        columns = replace(columns, features=arguments.features)
+    if isinstance(arguments, SamplingArrays):
+        columns = replace(columns, weight=arguments.sample_weight, cluster=arguments.clusters)
     if isinstance(arguments, StudyArrays):
         columns = replace(
             columns,
-            weight=arguments.sample_weight,
-            cluster=arguments.clusters,
             follow_up=arguments.follow_up,
             horizon=arguments.horizon,
             competing=as_competing_labels(arguments.competing),

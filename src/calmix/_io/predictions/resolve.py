@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 
 # Columns with these names are used only if the user asks, and otherwise get a warning. R's caret
 # writes rowIndex, which repeats if a row was predicted in several resamples.
-_WEIGHT_NAMES = ("weight", "sample_weight")
+_WEIGHT_NAMES = ("weight", "weights", "sample_weight", "sample_weights", "sampling_weight")
 _CLUSTER_NAMES = ("cluster", "rowIndex")
 
 
@@ -222,8 +222,9 @@ def _find_unused(header: Header, roles: Roles, request: Request) -> UnusedColumn
     def find_all(names: Sequence[str]) -> list[str]:
         return [column for column in map(source.find, names) if column and column not in used]
 
-    weights = [] if study.weight else find_all(_WEIGHT_NAMES)
-    clusters = [] if study.cluster else find_all(_CLUSTER_NAMES)
+    sampling = request.log_sampling or study
+    weights = [] if sampling.weight else find_all(_WEIGHT_NAMES)
+    clusters = [] if sampling.cluster else find_all(_CLUSTER_NAMES)
     durations = [] if study.follow_up else _find_durations(header, roles)
     # Beside a std, the columns `low` and `high` are judged only if the user gives their level.
     lacks_level = request.can_judge_intervals and roles.std and roles.level is None

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeAlias
 
 from calmix._data.predictions import MultiLabel, Predictions
 from calmix._io.checks.policy import CheckPolicy
-from calmix._io.options import StudyOptions, SubgroupOptions
+from calmix._io.options import SamplingOptions, StudyOptions, SubgroupOptions
 from calmix._io.predictions.conventions import SCORE_ROLES, Convention
 
 # What messages call the content of each role's column, in the order in which they list the roles.
@@ -88,6 +88,7 @@ class Request:
             for the truth by its values alone, and unused columns such as `weight` get a warning.
         level: The fraction of the targets that a regression's intervals should contain.
         study: The user's weights, clusters and follow-up, or None if the command takes none.
+        log_sampling: The weights and clusters of a log, which its reader loads by itself.
         subgroups: The user's groups and features, or None if the command takes none.
         can_judge_intervals: Whether the command has the option `level`.
         can_be_multilabel: Whether the command has the option `multilabel`.
@@ -102,6 +103,7 @@ class Request:
     is_evaluated: bool = False
     level: float | None = None
     study: StudyOptions | None = None
+    log_sampling: SamplingOptions | None = None
     subgroups: SubgroupOptions | None = None
     can_judge_intervals: bool = False
     can_be_multilabel: bool = False

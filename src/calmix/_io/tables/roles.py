@@ -42,7 +42,7 @@ def read_weights(table: Table, name: str, needed: Array) -> Array | None:
     """Read a sampling weight for every row. Rows that are not needed get 0."""
     column = table.resolve(name, "weight column")
     values = table.numbers(column)
-    _require_filled(table, column, np.isnan(values) & needed, "weight")
+    require_filled(table, column, np.isnan(values) & needed, "weight")
     with table.locate_errors():
         return as_weights(np.where(needed, values, 0), len(table), f"The weight {quote(column)}")
 
@@ -54,10 +54,10 @@ def read_clusters(table: Table, name: str, needed: Array, option_name: str) -> A
     """
     column = table.resolve(name, "cluster column")
     codes = table.text(column).codes
-    _require_filled(table, column, (codes < 0) & needed, option_name)
+    require_filled(table, column, (codes < 0) & needed, option_name)
     # An empty cell can only be in an unused row, so any number will do for it.
     cluster = codes.clip(min=0)
-    if not _holds_individual_ids(column, codes):
+    if not holds_individual_ids(column, codes):
         return cluster
     # A placeholder, such as 0 or "unknown", stands for a missing id. Its rows are unrelated, so
     # they are marked with -1, and `with_own_clusters` gives each of them a cluster of its own.
@@ -66,7 +66,7 @@ def read_clusters(table: Table, name: str, needed: Array, option_name: str) -> A
     return with_own_clusters(np.where(is_placeholder, -1, cluster))
 
 
-def _holds_individual_ids(column: str, codes: Array) -> bool:
+def holds_individual_ids(column: str, codes: Array) -> bool:
     """Return whether a cluster column identifies individuals, such as patients, and not sites.
 
     Only then is a very common value such as 0 taken for a placeholder. A real site may be numbered
@@ -86,7 +86,7 @@ def read_follow_up(table: Table, name: str, needed: Array) -> Array:
             f"Column {quote(column)} holds dates. Give {option('follow_up')} the time that passed."
         )
     values = table.numbers(column)
-    _require_filled(table, column, np.isnan(values) & needed, "follow_up")
+    require_filled(table, column, np.isnan(values) & needed, "follow_up")
     return values
 
 
@@ -122,7 +122,7 @@ def read_time_cells(
     quicker parser of dates, which may round a fraction of a second differently.
     """
     values, is_dated = parse_times(table, column, needed, fast)
-    _require_filled(table, column, np.isnan(values) & needed, "time")
+    require_filled(table, column, np.isnan(values) & needed, "time")
     return values, is_dated
 
 
@@ -148,19 +148,30 @@ def read_groups(table: Table, names: Sequence[str], categorical: Sequence[str]) 
 def _read_bands(table: Table, column: str, levels: list[str]) -> Categorical | None:
     """Return a numeric group column cut into quintile bands, or None to leave its cells as typed.
 
-    A band is a range such as "18 to 25". A column with any text, or with a zero-padded label such
-    as 007, is not cut. `levels` are the column's distinct texts.
+    A band is a range such as "18 to 25". `levels` are the column's distinct texts.
     """
+    values = read_group_numbers(table, column, levels)
+    return None if values is None else band_group_column(column, values)
+
+
+def read_group_numbers(table: Table, column: str, levels: list[str]) -> Array | None:
+    """Return a group column's numbers, or None if it has any text or a zero-padded label (007)."""
     try:
         values, is_non_numeric = table.parse(column)
     except CalmixError:  # The decimal mark is ambiguous, as in 1,234.
         return None
     if is_non_numeric.any() or any(_ZERO_PADDED.match(level) for level in levels):
         return None
+    return values
+
+
+def band_group_column(column: str, values: Array) -> Categorical | None:
+    """Cut a file's group column into quintile bands, unless its numbers are codes or few."""
     return band_group(column, values, f"pass {option('categorical', column)}")
 
 
-def _require_filled(table: Table, column: str, is_empty: Array, option_name: str) -> None:
+def require_filled(table: Table, column: str, is_empty: Array, option_name: str) -> None:
+    """Raise an error for the first empty cell of a column that the option `option_name` needs."""
     if is_empty.any():
         place = table.place(int(is_empty.argmax()))
         raise CalmixError(
