@@ -64,6 +64,31 @@ def too_extreme(rng, rows, fault):
     }
 
 
+def overfitted(rng, rows, fault):
+    """The slope is 0.7, and the mean risk is about right."""
+    log_odds = rng.normal(-1.6, 1.5, rows)
+    truth = expit(log_odds * (1 - 0.3 * fault) - 0.29 * fault)
+    return {"y": rng.random(rows) < truth, "probs": expit(log_odds)}
+
+
+def overfitted_by_design(rng, rows, fault):
+    """The same, with weights and censoring. A cluster shares its risk and most of its noise."""
+    cluster = rng.integers(rows // 3, size=rows)
+    log_odds = rng.normal(-1.6, 1.5, rows // 3)[cluster]
+    truth = expit(log_odds * (1 - 0.3 * fault) - 0.29 * fault)
+    noise = 0.8 * rng.normal(size=rows // 3)[cluster] + 0.6 * rng.normal(size=rows)
+    time = np.log(ndtr(noise)) / np.log1p(-truth)
+    end = 4 * rng.random(rows)
+    return {
+        "y": time <= end,
+        "follow_up": np.minimum(time, end),
+        "horizon": 1,
+        "probs": expit(log_odds),
+        "clusters": cluster,
+        "sample_weight": rng.lognormal(0, 0.5, rows),
+    }
+
+
 def overconfident(rng, rows, fault, classes=10):
     logits = rng.normal(0, 3, (rows, classes))
     return {"y": labels(rng, logits), "logits": logits * (1 + fault / 5)}
@@ -274,6 +299,8 @@ SCENARIOS = {
     "1% events; odds twice too high": rare_event,
     "0.1% events; odds three times too high": very_rare_event,
     "20% events; slope of 0.67": too_extreme,
+    "25% events; slope of 0.7, and the right mean risk": overfitted,
+    "The same, with weights, clusters and censoring": overfitted_by_design,
     "10 classes; temperature 1.2": overconfident,
     "100 classes; temperature 1.2": hundred_classes,
     "20 classes; a rare one's odds 2.5 times too high": rare_class,

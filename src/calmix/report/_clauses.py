@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from calmix._audit.findings import ALL_ROWS, Direction, EventCounts, Finding
 from calmix._audit.sample import Sample
 from calmix.metrics._estimates import Interval
+from calmix.report._cells import format_cell
 from calmix.report._format import (
     confidence_interval,
     format_count,
-    format_number,
     format_percent,
     upper_first,
 )
@@ -101,8 +101,13 @@ def expected_and_observed(counts: EventCounts, noun: str, *, is_censored: bool =
 
 def observed_expected_ratio(ratio: Interval) -> str:
     """Return, for example, "an observed-to-expected ratio (O:E) of 0.667 (95% CI ...)"."""
-    interval = confidence_interval(ratio, lambda end: format_number(end, decimals_of=ratio.value))
-    return f"an observed-to-expected ratio (O:E) of {format_number(ratio.value)} {interval}"
+    return f"an observed-to-expected ratio (O:E) of {format_estimate(ratio)}"
+
+
+def format_estimate(estimate: Interval) -> str:
+    """Return, for example, "0.667 (95% CI 0.543 to 0.811)", with the digits of a table's cell."""
+    cell = format_cell(estimate)
+    return f"{cell.value} (95% CI {cell.interval})" if cell.interval else cell.value
 
 
 def has_censoring(sample: Sample) -> bool:

@@ -27,6 +27,7 @@ from calmix.report._clauses import (
     Statement,
     accuracy_clause,
     expected_and_observed,
+    format_estimate,
     has_censoring,
     observed_expected_ratio,
     over_or_underconfident,
@@ -76,6 +77,8 @@ def _state_error(finding: Finding, *, is_censored: bool) -> Statement:
             return _state_ece(finding)
         case Quantity.ENCE:
             return state_ence(finding)
+        case Quantity.SLOPE:
+            return _state_slope(finding)
     # What remains is a classifier's risk or confidence, whose wording depends on the rows.
     if finding.place.segment:
         return _state_class_segment(finding, is_censored=is_censored)
@@ -119,6 +122,29 @@ def _state_confidence(finding: Finding, *, is_censored: bool) -> Statement:
     gap = format_points(comparison.gap.value)
     predicate = f"is {over_or_underconfident(finding)}, by {gap} percentage points"
     return Statement(predicate=predicate, detail=detail)
+
+
+def _state_slope(finding: Finding) -> Statement:
+    """Say, for example, "the model's predicted risks of 'fraud' are too extreme"."""
+    slope = finding.comparison.observed
+    noun = "confidences" if finding.class_name is None else "risks"
+    if finding.direction is Direction.TOO_EXTREME:
+        predicate = "are too extreme"
+        meaning = (
+            f"the {noun} are spread too widely, so that the high ones are too high compared with "
+            "the low ones. This is typical of overfitting"
+        )
+    else:
+        predicate = "are too moderate"
+        meaning = (
+            f"the {noun} are too close to their average, so that the high ones are too low "
+            "compared with the low ones"
+        )
+    return Statement(
+        subject=f"the model's {name_probabilities(finding)}",
+        predicate=predicate,
+        detail=f"The calibration slope is {format_estimate(slope)}, and should be 1: {meaning}.",
+    )
 
 
 def _state_ece(finding: Finding) -> Statement:

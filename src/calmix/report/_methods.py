@@ -35,6 +35,7 @@ def describe_audit_methods(result: AuditResult | MultiLabelResult) -> str:
     return join_sentences(
         "Each label was audited as a binary outcome." if is_multilabel else "",
         f"{compared} {', '.join(tested_subsets[:-1])}, and {tested_subsets[-1]}.",
+        "The calibration slope was tested too." if sample.interval_level is None else "",
         f"A weighted Bonferroni correction over {tests} limits the chance of reporting an error in "
         f"a calibrated model to {FALSE_ALARM_RATE:.0%}.",
         "A model is called well calibrated only if no error is found, and the 95% confidence "

@@ -120,7 +120,8 @@ def describe_regression_range(prediction_range: PredictionRange) -> str:
 
 def name_probabilities(error: Finding | OpenQuestion) -> str:
     """Name the probabilities that an error is in, such as "predicted risks of 'cat'"."""
-    if error.quantity is Quantity.CLASS_PROBABILITY:
+    is_slope_of_class = error.quantity is Quantity.SLOPE and error.class_name is not None
+    if error.quantity is Quantity.CLASS_PROBABILITY or is_slope_of_class:
         return f"predicted risks of {class_title(error.class_name)}"
     if error.quantity is Quantity.CLASS_CONFIDENCE:
         return f"confidences in {class_title(error.class_name)}"

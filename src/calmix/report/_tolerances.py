@@ -40,7 +40,7 @@ def compare_with_tolerance(verdict: Verdict) -> str:
     tolerances = verdict.tolerances
     if not finding.material:  # The error's whole confidence interval is within the tolerances.
         return ""
-    if finding.quantity is Quantity.ENCE:  # A relative error of the predicted std is not a gap.
+    if finding.quantity in (Quantity.ENCE, Quantity.SLOPE):  # Neither is a gap.
         return ""
     if finding.quantity is Quantity.BIAS:
         return f"The tolerance is {tolerances.bias:g} predicted standard deviations."

@@ -140,6 +140,8 @@ def _append_statement(headline: str, statement: Statement, verdict: Verdict) -> 
     """Append a sentence about the whole model, with a subject that fits after the headline."""
     if not verdict.material_findings:  # after "A small calibration error was found ..."
         subject = "The model"
+    elif verdict.findings[0].quantity is Quantity.SLOPE:  # after "The model's risks are ..."
+        subject = "The model"
     elif verdict.findings[0].place == ALL_ROWS:  # after "The model is ..."
         subject = "It"
     else:  # after a headline about some of the rows, such as "In the group ..."

@@ -29,6 +29,8 @@ _DIRECTION_NAMES = {
     Direction.TOO_LOW: "too_low",
     Direction.TOO_NARROW: "too_high",
     Direction.TOO_WIDE: "too_low",
+    Direction.TOO_EXTREME: "too_extreme",
+    Direction.TOO_MODERATE: "too_moderate",
     Direction.MIXED: "mixed",
 }
 
@@ -72,8 +74,8 @@ def reported_value(finding: Finding | SkillFinding) -> Interval:
         case Finding(kind=Kind.CLASS_RATE):
             assert finding.observed_expected is not None
             return finding.observed_expected
-        case Finding(kind=Kind.COVERAGE) | Finding(quantity=Quantity.ECE):
-            return finding.comparison.observed  # the coverage, or the calibration error itself
+        case Finding(kind=Kind.COVERAGE | Kind.SLOPE) | Finding(quantity=Quantity.ECE):
+            return finding.comparison.observed  # the coverage, the slope or the ECE itself
     return finding.comparison.gap  # predicted minus observed
 
 

@@ -35,7 +35,8 @@ class Comparison:
 
     Usually the statistic is a rate: how often a class occurs, the model is right, or an interval
     holds its target. It may also be one that a calibrated model predicts to be 0: a regression's
-    mean residual (target minus prediction), or an expected calibration error.
+    mean residual (target minus prediction), or an expected calibration error. A calibration slope
+    is predicted to be 1.
 
     Attributes:
         predicted: The value that the statistic would have if the model were calibrated.

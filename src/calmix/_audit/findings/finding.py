@@ -43,6 +43,7 @@ class Finding:
         severity: The score by which findings are ranked. It is roughly the smallest error in the
             confidence interval, divided by its tolerance.
         correctable: Whether one calibrator for all rows could remove it.
+        log_likelihood_ratio: For a classifier's range or slope, the strength of the evidence.
     """
 
     quantity: Quantity
@@ -53,6 +54,7 @@ class Finding:
     slight: bool = False
     severity: float
     correctable: bool = False
+    log_likelihood_ratio: float = 0.0
 
     # The remaining fields are details that the report quotes. Each is None where it does not apply.
 
@@ -73,6 +75,8 @@ class Finding:
         if self.quantity in (Quantity.ECE, Quantity.ENCE):  # These sum unsigned errors over bins.
             return Direction.MIXED
         predicted_exceeds_observed = self.comparison.gap.value > 0
+        if self.quantity is Quantity.SLOPE:  # The predicted slope is 1.
+            return Direction.TOO_EXTREME if predicted_exceeds_observed else Direction.TOO_MODERATE
         if self.quantity is Quantity.COVERAGE:  # For example, 90% intervals hold only 80%.
             return Direction.TOO_NARROW if predicted_exceeds_observed else Direction.TOO_WIDE
         return Direction.TOO_HIGH if predicted_exceeds_observed else Direction.TOO_LOW
@@ -91,6 +95,8 @@ class Finding:
                 return Kind.CONFIDENCE
             case Quantity.COVERAGE | Quantity.ENCE:
                 return Kind.COVERAGE
+            case Quantity.SLOPE:
+                return Kind.SLOPE
             case Quantity.BIAS:
                 return Kind.BIAS
 

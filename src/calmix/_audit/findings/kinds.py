@@ -31,7 +31,8 @@ class Kind(StrEnum):
     """The kinds of finding, and of a monitor's alarm, that a report's JSON distinguishes."""
 
     CLASS_RATE = auto()  # a class occurs more or less often than predicted
-    CLASS_CURVE = auto()  # a probability is wrong in part of its range, or has a wrong slope
+    CLASS_CURVE = auto()  # a probability is wrong in part of its range
+    SLOPE = auto()  # the calibration slope is not 1: probabilities are too extreme or too moderate
     CONFIDENCE = auto()  # the probability of the predicted class differs from the accuracy
     BIAS = auto()  # a regression's predictions are too high or too low
     COVERAGE = auto()  # a regression's intervals hold too many or too few of the targets
@@ -47,6 +48,7 @@ class Quantity(Enum):
     CLASS_PROBABILITY = auto()  # one class's probability, in every row
     CLASS_CONFIDENCE = auto()  # the confidence, in the rows in which one class is predicted
     CONFIDENCE = auto()  # the probability of the predicted class
+    SLOPE = auto()  # the calibration slope of one class's probability, or of the confidence
     ECE = auto()  # expected calibration error: the confidence, bin by bin
     COVERAGE = auto()  # the nominal coverage of a regression's intervals
     BIAS = auto()  # a regression's mean

@@ -56,8 +56,9 @@ def describe_range(
     contribution = bin_range.range.fraction * _smallest_gap(finding)
     return replace(
         finding,
-        severity=contribution / _tolerated_gap(whole_curve),
+        severity=contribution / tolerated_gap(whole_curve),
         subset=_subset_means(stats, n_rows=round(float(stats.weighted_rows))),
+        log_likelihood_ratio=float(stats.log_likelihood_ratio),
     )
 
 
@@ -112,7 +113,7 @@ def _basic_finding(
     )
 
 
-def _tolerated_gap(whole_curve: EventStats) -> float:
+def tolerated_gap(whole_curve: EventStats) -> float:
     """Return the stricter of the two tolerances as a gap, but never less than one event.
 
     For example, at a predicted rate of 4%, a factor of 1.25 allows a gap of 0.25 × 4% = 1%.

@@ -2,11 +2,12 @@
 
 The search (search.py) tests one calibration curve for each class: its probability against how often
 it occurs. One more is that of the confidence, the probability of the predicted class, against the
-accuracy. That gives three kinds of significant error, or `Finding`:
+accuracy. That gives four kinds of significant error, or `Finding`:
 
 - A count: a class occurs more or less often than predicted, in all rows.
 - A range: a class's probability is wrong in part of its curve, such as above 0.8.
 - The confidence is too high or too low (confidence.py).
+- The calibration slope is not 1 (slope.py).
 
 General overconfidence distorts every class's curve, and a wrong base rate shifts the confidence
 too. The rules here keep the findings that name the cause, so that a report says "overconfident"
@@ -23,7 +24,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from calmix._audit.findings import Evidence, Finding, Status, severity_order
-from calmix._audit.search.alphas import Alphas
+from calmix._audit.search.alphas import BINARY_WEIGHTS, MULTICLASS_WEIGHTS, Alphas
 from calmix._audit.search.class_comparisons import (
     absolute_mean_gap,
     excess_log_odds_z,
@@ -31,6 +32,7 @@ from calmix._audit.search.class_comparisons import (
 )
 from calmix._audit.search.class_curves import ClassCurves
 from calmix._audit.search.confidence import ConfidenceChecks, adds_material_error, ranked_after
+from calmix._audit.search.slope import find_slope_error, merge_slope
 from calmix._audit.search.tails import tail_question
 from calmix._audit.search.task_checks import CurveFindings, TaskChecks
 from calmix._audit.tolerances import Tolerances
@@ -57,6 +59,7 @@ class ClassChecks(TaskChecks):
         self._confidence_checks = ConfidenceChecks(rows, tolerances, n_bins)
         self._class_curves = ClassCurves(rows, tolerances)
         self.curve_sets = [self._class_curves]
+        self.weights = BINARY_WEIGHTS if self._class_curves.is_binary else MULTICLASS_WEIGHTS
         self._stats_by_curve = self._class_curves.stats_in_all_rows()
 
     @property
@@ -65,6 +68,14 @@ class ClassChecks(TaskChecks):
         return self._confidence_checks.noise_floor
 
     def overall_findings(
+        self, findings_by_curve: Sequence[CurveFindings], alphas: Alphas
+    ) -> list[Finding]:
+        """Test the calibration slope, and choose which errors in all rows to report."""
+        findings = self._curve_findings(findings_by_curve, alphas)
+        slope = find_slope_error(self.rows, self._class_curves, alphas.slope)
+        return merge_slope(slope, findings) if slope else findings
+
+    def _curve_findings(
         self, findings_by_curve: Sequence[CurveFindings], alphas: Alphas
     ) -> list[Finding]:
         """Choose which errors in the classes' counts, their ranges and the confidence to report.

@@ -25,7 +25,7 @@ from calmix._audit.findings import (
     Quantity,
     severity_order,
 )
-from calmix._audit.search.alphas import Alphas
+from calmix._audit.search.alphas import REGRESSION_WEIGHTS, Alphas
 from calmix._audit.search.bias import BiasCurve
 from calmix._audit.search.coverage import CoverageCurve
 from calmix._audit.search.curve_set import CurveSet
@@ -62,6 +62,7 @@ class RegressionChecks(TaskChecks):
         if not self._has_only_intervals:
             curve_sets.append(BiasCurve(rows, tolerances))
         self.curve_sets = curve_sets
+        self.weights = REGRESSION_WEIGHTS
 
     def overall_findings(
         self, findings_by_curve: Sequence[CurveFindings], alphas: Alphas

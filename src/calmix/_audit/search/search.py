@@ -48,7 +48,9 @@ def search(checks: TaskChecks, alpha: float) -> Evidence:
     # For each feature, the conditions that can define a segment, such as "age ≥ 65".
     features = feature_conditions(checks.rows.features)
     has_groups = bool(checks.curve_sets[0].by_group_column)
-    alphas = Alphas.divide(alpha, has_groups=has_groups, has_features=bool(features))
+    alphas = Alphas.divide(
+        alpha, checks.weights, has_groups=has_groups, has_features=bool(features)
+    )
     evidence = Evidence()
 
     # Step 1. A classifier has one set of curves. A regression has one for coverage, one for bias.

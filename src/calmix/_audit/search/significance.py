@@ -48,24 +48,27 @@ class SignificanceTest:
 
     def p_value(self, stats: Stats) -> Array:
         """Return each subset's p-value, or 1 where the difference is too small to test."""
-        from scipy.special import ndtr, stdtr, stdtrit
-
         p_value = np.ones(stats.weighted_rows.shape)
         tested = np.abs(stats.observed - stats.predicted) > _MIN_TESTED_Z * stats.standard_error
-        if not tested.any():
-            return p_value
-        z = np.abs(stats[tested].z)
+        if tested.any():
+            p_value[tested] = self.p_value_of_z(stats[tested].z)
+        return p_value
+
+    def p_value_of_z(self, z: Array) -> Array:
+        """Return the two-sided p-value of a difference of z standard errors."""
+        from scipy.special import ndtr, stdtr, stdtrit
+
         dof = self.degrees_of_freedom
         if dof is None:
-            p_value[tested] = 2 * ndtr(-z)
-        elif dof >= 1:  # fewer than two clusters allow no test, so their p-values stay at 1
-            # With clusters, `Rows.variance_weights` has multiplied the standard error by
-            # student_quantile / 1.96, so that confidence intervals are as wide as Student's. That
-            # made z smaller by the same factor. Multiplying it back gives the plain t statistic.
-            student_quantile = stdtrit(dof, 0.975)
-            t = z * student_quantile / _NORMAL_QUANTILE
-            p_value[tested] = 2 * stdtr(dof, -t)
-        return p_value
+            return 2 * ndtr(-np.abs(z))
+        if dof < 1:  # Fewer than two clusters allow no test.
+            return np.ones(z.shape)
+        # With clusters, `Rows.variance_weights` has multiplied the standard error by
+        # student_quantile / 1.96, so that confidence intervals are as wide as Student's. That made
+        # z smaller by the same factor. Multiplying it back gives the plain t statistic.
+        student_quantile = stdtrit(dof, 0.975)
+        t = np.abs(z) * student_quantile / _NORMAL_QUANTILE
+        return 2 * stdtr(dof, -t)
 
 
 def critical_z(alpha: float) -> float:

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from calmix._audit.findings import Evidence, Finding
-from calmix._audit.search.alphas import Alphas
+from calmix._audit.search.alphas import Alphas, FamilyWeights
 from calmix._audit.search.curve_set import CurveSet
 from calmix._data.predictions import Predictions
 from calmix._utils.arrays import Array
@@ -51,10 +51,12 @@ class TaskChecks(ABC):
         rows: The labelled predictions.
         curve_sets: The curves to search. A classifier's form one set. A regression has a set for
             the coverage of its intervals and, if it predicts a mean, one for its bias.
+        weights: How the task's families of tests divide the false-alarm rate.
     """
 
     rows: Predictions
     curve_sets: Sequence[CurveSet[Any]]
+    weights: FamilyWeights
 
     @abstractmethod
     def overall_findings(
