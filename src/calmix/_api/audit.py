@@ -15,26 +15,35 @@ import numpy as np
 from calmix._api.misplaced_arguments import misplaced_arguments
 from calmix._api.options import AuditFileOptions, AuditOptions
 from calmix._audit.audit import audit_predictions
-from calmix._audit.pairing import about_baseline
+from calmix._audit.pairing import pair_baseline
 from calmix._audit.settings import AuditSettings
 from calmix._audit.tolerances import parse_tolerances
 from calmix._data.dense import IGNORE_INDEX
-from calmix._data.predictions import Predictions, Probabilities
+from calmix._data.predictions import Answers, Predictions, Probabilities, TopLabels
+from calmix._io.predictions.baseline import (
+    Baseline,
+    BaselineSource,
+    about_baseline,
+    check_has_probabilities,
+    read_with_baseline,
+)
 from calmix._io.predictions.build import form_of
 from calmix._io.predictions.columns import check_row_order
 from calmix._io.predictions.conventions import SCORE_ROLES
 from calmix._io.predictions.positions import KeptPositions
-from calmix._io.predictions.read import read_arrays, read_baseline, read_file, read_unchecked_arrays
+from calmix._io.predictions.read import read_arrays, read_file, read_unchecked_arrays
 from calmix._io.predictions.reading import Reading
 from calmix._io.predictions.roles import ANSWERS
 from calmix._utils.arguments import expand_options
-from calmix._utils.arrays import RowError
+from calmix._utils.arrays import RowError, check_same_order
 from calmix._utils.errors import CalmixError
 from calmix._utils.files import file_digests
-from calmix._utils.messages import quote
+from calmix._utils.messages import option, quote
 from calmix._utils.notes import collect_warnings
+from calmix._utils.options import as_strings
 from calmix._utils.text import UnknownLabel
 from calmix.report import Report
+from calmix.report._baseline import UNCONFIRMED_ORDER, describe_pairing
 from calmix.report._context import ReportContext
 from calmix.report._options import describe_options
 from calmix.report._reading import describe_positions, describe_reading
@@ -43,10 +52,17 @@ from calmix.report._reading import describe_positions, describe_reading
 _MODEL_ONLY_ARGUMENTS = ("groups", "features", "low", "high", "level", "follow_up", "horizon")
 # Beside the scores, these arguments have a value for each row.
 _ARGUMENTS_BY_ROW = ("y", "sample_weight", "clusters", "groups", "features", "follow_up")
+# The errors for the command's options that have no argument.
+_COMMAND_ONLY_OPTIONS = {
+    "id": "calmix.audit does not take id=. Put the baseline's rows in the model's order first, as "
+    "pandas.merge does.",
+    "fail_if_worse": "calmix.audit does not take fail_if_worse=. Test whether the report's "
+    "verdict['baseline'] is 'worse'.",
+}
 
 
 # Callers pass the fields of AuditOptions as arguments.
-@expand_options(AuditOptions, refused=misplaced_arguments("audit"))
+@expand_options(AuditOptions, refused=misplaced_arguments("audit") | _COMMAND_ONLY_OPTIONS)
 def audit(options: AuditOptions) -> Report:
     """Check whether a model is calibrated, on data that it was not trained on.
 
@@ -60,7 +76,7 @@ def audit(options: AuditOptions) -> Report:
         kept = _kept_positions(options)
         flat = options if kept is None else _flatten(options, kept)
         predictions, reading = read_arrays(flat) if kept is None else _read_positions(flat, kept)
-        baseline = None if flat.baseline is None else _read_baseline_arrays(flat)
+        baseline = _read_baseline_arrays(flat, predictions)
         result = audit_predictions(predictions, settings, baseline=baseline)
         context = ReportContext(
             reading=describe_reading(reading),
@@ -96,9 +112,10 @@ def _flatten(options: AuditOptions, kept: KeptPositions) -> AuditOptions:
     changes = {score_role: kept.scores(getattr(options, score_role), score_role)}
     for name in _ARGUMENTS_BY_ROW:
         changes[name] = kept.select(getattr(options, name), name)
-    if options.baseline is not None:
-        with about_baseline():
-            changes["baseline"] = kept.scores(options.baseline, "baseline")
+    for name in ("baseline", "baseline_probs"):
+        if getattr(options, name) is not None:
+            with about_baseline():
+                changes[name] = kept.scores(getattr(options, name), name)
     if kept.is_dense and options.clusters is None:
         changes["clusters"] = kept.examples
     return replace(options, **changes)
@@ -121,8 +138,28 @@ def _read_positions(flat: AuditOptions, kept: KeptPositions) -> tuple[Prediction
     return replace(predictions, row=row_numbers), reading
 
 
-def _read_baseline_arrays(options: AuditOptions) -> Predictions:
-    """Read `baseline` in place of the model's predictions, with the same labels and weights."""
+def _read_baseline_arrays(options: AuditOptions, model: Predictions) -> Predictions | None:
+    """Read any baseline in place of the model's predictions, with the same labels and weights."""
+    if options.baseline is None and options.baseline_probs is None:
+        return None
+    changes: dict[str, Any] = dict.fromkeys(_MODEL_ONLY_ARGUMENTS, None)
+    if options.baseline_probs is None:
+        changes |= _baseline_arguments(options)
+    elif options.baseline is None:
+        check_has_probabilities(model)
+        changes |= dict.fromkeys(SCORE_ROLES, None) | {"probs": options.baseline_probs}
+    else:
+        raise CalmixError("baseline= and baseline_probs= both give the baseline. Pass only one.")
+    with about_baseline():  # An error then says that it is about the baseline.
+        has_follow_up = options.follow_up is not None
+        baseline, _ = read_unchecked_arrays(
+            replace(options, **changes), has_follow_up=has_follow_up
+        )
+    return pair_baseline(baseline, model)
+
+
+def _baseline_arguments(options: AuditOptions) -> dict[str, Any]:
+    """Return the arrays in `baseline`, under the names of the model's arguments."""
     # The arguments that hold the model's predictions, such as ("probs",) or ("mean", "std").
     argument_names = form_of(vars(options))
     arrays = options.baseline
@@ -138,15 +175,10 @@ def _read_baseline_arrays(options: AuditOptions) -> Predictions:
             "baseline must be a pair of arrays, like the predictions: "
             f"({', '.join(argument_names)})."
         )
-
-    changes: dict[str, Any] = dict.fromkeys(_MODEL_ONLY_ARGUMENTS, None)
-    changes.update(zip(argument_names, arrays, strict=True))
-    with about_baseline():  # An error then says that it is about the baseline.
-        has_follow_up = options.follow_up is not None
-        baseline, _ = read_unchecked_arrays(
-            replace(options, **changes), has_follow_up=has_follow_up
-        )
-    return baseline
+    arguments = dict(zip(argument_names, arrays, strict=True))
+    for name, array in arguments.items():
+        check_same_order(**{name: getattr(options, name), f"the baseline's {name}": array})
+    return arguments
 
 
 def _is_pair_of_arrays(value: Any) -> bool:
@@ -160,27 +192,69 @@ def audit_file(options: AuditFileOptions) -> Report:
     settings = AuditSettings(
         bins=options.bins, tolerances=options.tolerances, risk_thresholds=options.threshold
     )
+    source = _baseline_source(options)
     with collect_warnings() as notes:
-        predictions, reading = read_file(options, is_audit=True, level=options.level)
+        context = ReportContext(title=f"Audit of {quote(options.predictions.name)}", notes=notes)
+        paired = None
+        if source is None:
+            predictions, reading = read_file(options, is_audit=True, level=options.level)
+        else:
+            predictions, reading, baseline = read_with_baseline(options, source, options.level)
+            paired = pair_baseline(baseline.predictions, predictions)
+            context = _with_baseline(context, source, baseline)
         if isinstance(predictions, Probabilities):
             predictions = replace(predictions, logits=None)  # free memory: an audit needs no logits
+        if options.fail_if_worse:
+            _check_has_nll(predictions)
 
-        baseline = None
-        description = {}
-        if options.baseline:
-            baseline, baseline_reading = read_baseline(
-                options.baseline, options, predictions, reading
-            )
-            description["Baseline"] = describe_reading(baseline_reading)
-
-        context = ReportContext(
-            title=f"Audit of {quote(options.predictions.name)}",
+        context = replace(
+            context,
             reading=describe_reading(reading),
-            description=description,
-            baseline_name=options.baseline.name if options.baseline else "",
-            notes=notes,
             unsearched=reading.unused_features,  # columns not searched for miscalibrated subgroups
             options=describe_options(options),
             digests=file_digests(options.predictions, options.baseline),
         )
-        return Report(audit_predictions(predictions, settings, baseline=baseline), context)
+        return Report(audit_predictions(predictions, settings, baseline=paired), context)
+
+
+def _baseline_source(options: AuditFileOptions) -> BaselineSource | None:
+    """Return where the baseline is, or None if there is none and no option needs one."""
+    if options.id and not options.baseline:
+        raise CalmixError(
+            f"{option('id')} pairs the rows with those of another file. Name that file with "
+            f"{option('baseline')}, or leave {option('id')} out."
+        )
+    if options.baseline or options.baseline_probs:
+        return BaselineSource(path=options.baseline, probs=options.baseline_probs, ids=as_strings(options.id))
+    if options.fail_if_worse:
+        raise CalmixError(
+            f"{option('fail_if_worse')} needs another model to compare with. Name its file with "
+            f"{option('baseline')}, or its columns with {option('baseline_probs')}."
+        )
+    return None
+
+
+def _check_has_nll(predictions: Predictions) -> None:
+    """Raise an error if there is only a top label's confidence, which defines no NLL."""
+    if isinstance(predictions, TopLabels) and not isinstance(predictions, Probabilities):
+        raise CalmixError(
+            f"{option('fail_if_worse')} compares the NLL, which needs a score for every class, and "
+            f"these rows have {predictions.title}. Leave it out, and read the comparison of the "
+            "accuracy in the verdict."
+        )
+
+
+def _with_baseline(
+    context: ReportContext, source: BaselineSource, baseline: Baseline
+) -> ReportContext:
+    """Record how the baseline was read, and how the rows of a second file were paired."""
+    description = {"Baseline": describe_reading(baseline.reading)}
+    caveat = ""
+    if source.path:
+        # Each model has its own grades, so those of `Answers` say nothing about the order.
+        rows = baseline.predictions
+        has_labels = not isinstance(rows, Answers) and bool(rows.is_labelled().any())
+        description["Paired"] = describe_pairing(source.ids, baseline.agreeing_ids, has_labels)
+        if not (source.ids or baseline.agreeing_ids or has_labels):
+            caveat = UNCONFIRMED_ORDER
+    return replace(context, description=description, baseline_name=source.name, caveat=caveat)

@@ -4,6 +4,9 @@ An audit may be given a second model's predictions, such as those of the model n
 metric is then reported for both, with the 95% confidence interval of their difference. Pairing
 cancels the noise that both models share, so that interval is narrower than those of the metrics.
 
+One metric, fixed beforehand, decides which model is better: the negative log-likelihood (NLL). It
+is a proper scoring rule, so it rewards both calibration and discrimination.
+
 The metrics are looked up by name in `calmix.metrics`. Each gives an `Estimate`, which has a `value`
 and can compute its confidence `interval()`. A risk is the probability of the positive class.
 """
@@ -12,16 +15,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from calmix._audit.risk import positive_class
-from calmix._data.predictions import Predictions, Probabilities, TopLabels
-from calmix.metrics._estimates import Interval
+from calmix._data.predictions import MultiLabel, Predictions, Probabilities, TopLabels
+from calmix.metrics._estimates import Interval, Mean
 from calmix.metrics._interval import paired_calibration_error, paired_difference
 from calmix.metrics._risk import net_benefit_estimate
+from calmix.metrics._scores import ZERO_STAND_IN
 from calmix.metrics._table import METRICS, RISK_METRICS, Metric
 
 # The metrics that are compared, wherever both models define them.
 _CLASS_METRICS = ("accuracy", "nll", "brier", "ece", "auroc", "ici")
 _REGRESSION_METRICS = ("rmse", "gaussian_nll", "crps", "coverage")
+
+# Each form of predictions has at most one of these.
+_NLL_METRICS = ("nll", "gaussian_nll")
+# The first of these that a model has says how well it predicts, whatever its calibration.
+_PERFORMANCE_METRICS = ("auroc", "accuracy", "rmse")
 
 # The expected calibration error (ECE) and the integrated calibration index (ICI). The ECE compares
 # predictions with outcomes in bins, and the ICI along a smoothed curve.
@@ -44,6 +55,16 @@ class PairedMetric:
     difference: Interval
     is_better: bool
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether the difference's confidence interval excludes 0."""
+        return self.difference.low > 0 or self.difference.high < 0
+
+    @property
+    def is_clearly_worse(self) -> bool:
+        """Whether the model is significantly worse than the baseline."""
+        return self.is_clear and not self.is_better
+
 
 @dataclass(frozen=True, kw_only=True)
 class BaselineResult:
@@ -60,6 +81,18 @@ class BaselineResult:
     metrics: Mapping[str, PairedMetric]
     binary_brier: PairedMetric | None
     net_benefits: Sequence[tuple[float, PairedMetric]]
+
+    @property
+    def nll(self) -> PairedMetric | None:
+        """The comparison of the NLL, or None if the models gave only their top labels."""
+        return next((self.metrics[name] for name in _NLL_METRICS if name in self.metrics), None)
+
+    @property
+    def verdict_metrics(self) -> list[str]:
+        """The metrics that a verdict names: the NLL, and one of performance. The first decides."""
+        losses = [name for name in _NLL_METRICS if name in self.metrics]
+        performances = [name for name in _PERFORMANCE_METRICS if name in self.metrics]
+        return losses + performances[:1]
 
 
 def compare_with_baseline(
@@ -87,6 +120,30 @@ def compare_with_baseline(
             for threshold in risk_thresholds
         ],
     )
+
+
+def compare_all_labels(model: MultiLabel, baseline: MultiLabel) -> BaselineResult:
+    """Compare two multi-label models by one NLL, so that many labels add no false alarms.
+
+    A row's loss is summed over its known labels. The arguments are labelled, and for the same rows.
+    """
+    model_nll = _summed_nll(model)
+    baseline_nll = _summed_nll(baseline)
+    difference = Mean(model_nll.scores - baseline_nll.scores, model).interval()
+    nll = PairedMetric(
+        model=model_nll.value,
+        baseline=baseline_nll.interval(),
+        difference=difference,
+        is_better=difference.value < 0,
+    )
+    return BaselineResult(metrics={"nll": nll}, binary_brier=None, net_benefits=[])
+
+
+def _summed_nll(rows: MultiLabel) -> Mean:
+    probability = np.where(rows.y == 1, rows.probs, 1 - rows.probs).astype(float)
+    probability[probability == 0] = ZERO_STAND_IN
+    losses = -np.log(probability).sum(axis=1, where=rows.y >= 0)
+    return Mean(losses, rows, least=0)
 
 
 def _compare_metric(
