@@ -191,6 +191,7 @@ def json_promises():
     )
     risks = {"label": y // 2, "g": np.arange(300) % 2, "p_1": softmax(logits)[:, 2]}
     write_csv("risks.csv", risks)
+    write_csv("old.csv", risks | {"p_1": risks["p_1"] / 2})
     write_csv("log.csv", risks | {"at": np.arange(300) // 10, "p_1": risks["p_1"] / 9})
     write_csv("t.csv", flowers())
     write_csv("later.csv", flowers() | {"soil": ["chalk"] * 200})
@@ -211,7 +212,7 @@ def json_promises():
         "predict(drift)": "predict run later.csv --out later-answers.csv",
         "audit": "audit p.csv --group g --max-ece 0.9",
         "calibrate": "calibrate p.csv --calibrator temperature --out calibrator",
-        "audit(risk)": "audit risks.csv --group g --threshold 0.2 --baseline risks.csv",
+        "audit(risk)": "audit risks.csv --group g --threshold 0.2 --baseline old.csv",
         "calibrate(risk)": "calibrate risks.csv --calibrator platt --out risks",
         "predict(risk)": (
             "predict risks risks.csv --costs 1:4 --prevalence 0.1 --level 0.8 --per-class "

@@ -55,6 +55,7 @@ def write_sample_files(page):
         "label": np.where(y, "paid", "default"),
         "p_default": risk,
         "region": np.arange(300) % 2,
+        "loan": np.arange(300),
     }
     tables = {
         "flowers.csv": flowers(80, seed=0) | {"id": range(80)},
@@ -62,7 +63,8 @@ def write_sample_files(page):
         "predictions.csv": {"label": y} | {f"logit_{k}": logits[:, k] for k in range(3)},
         "risks.csv": risks,
         "new_risks.csv": risks,
-        "current.csv": risks,
+        "current.csv": risks | {"p_default": risk / 2},
+        "both.csv": {"label": y == 0, "challenger": risk, "champion": risk / 2},
         "cohort.csv": {"label": y == 0, "p_True": risk, "years": np.arange(300) / 30},
         "log.csv": {
             "day": np.datetime64("2025-01-01") + np.arange(300),

@@ -463,8 +463,9 @@ def test_the_terminal_and_the_page_say_what_was_read(csv, tmp_path):
 
 def test_the_baseline_is_read_by_its_own_names(csv):
     model = csv({"Late": Y, "P_Late1": RISK, "P_Late0": 1 - RISK})
-    report = run_json("audit", model, "--baseline", csv({"p1": RISK, "p0": 1 - RISK}, "old.csv"))
-    assert report["baseline"]["difference"]["nll"]["value"] == pytest.approx(0)
+    baseline = csv({"p1": RISK / 2, "p0": 1 - RISK / 2}, "old.csv")
+    report = run_json("audit", model, "--baseline", baseline)
+    assert report["baseline"]["difference"]["auroc"]["value"] == pytest.approx(0)
     assert report["description"]["Baseline"] == "'p0', 'p1' as the probabilities of '0', '1'"
 
 

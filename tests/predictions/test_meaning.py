@@ -62,16 +62,17 @@ def test_a_label_that_flags_no_event_needs_positive(name, csv, clean):
     path = csv(risk=RISK, years=YEARS, **{name: 1 - EVENT})
     command = "audit", path, "--label", name, *FLAGS
     assert "--positive 0" in run(*command, status=2).stderr
-    summary = run_json(*command, "--positive", 0, "--baseline", path)
+    other = write_csv(path.with_name("other.csv"), {"risk": RISK / 2, name: 1 - EVENT})
+    summary = run_json(*command, "--positive", 0, "--baseline", other)
     assert observed_expected(summary) == clean
-    assert summary["baseline"]["difference"]["nll"]["value"] == 0
+    assert summary["baseline"]["difference"]["auroc"]["value"] == 0
 
 
 def test_a_series_that_flags_censoring_needs_positive(clean, tmp_path):
     arguments = {"y": pd.Series(EVENT == 0, name="censored"), "follow_up": YEARS, "horizon": 1}
     with pytest.raises(calmix.CalmixError, match="positive='0'"):
         calmix.calibrate(probs=RISK, **arguments)
-    report = calmix.audit(probs=RISK, baseline=RISK, positive=0, **arguments)
+    report = calmix.audit(probs=RISK, baseline=RISK / 2, positive=0, **arguments)
     assert observed_expected(report.to_dict()) == clean
     with pytest.raises(calmix.CalmixError, match="p_0 if it is the risk of the event"):
         calmix.audit(probs=pd.Series(RISK, name="p_1"), positive=0, **arguments)

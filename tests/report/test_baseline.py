@@ -167,7 +167,9 @@ def test_ids_in_other_formats():
     np.savez("old.npz", id=IDS[SHUFFLE], probs=OLD[SHUFFLE])
     pd.DataFrame({"id": IDS / 1, "label": Y == 1, "p_True": OLD}).iloc[SHUFFLE].to_parquet("old.pq")
     for baseline in ("old.npz", "old.pq"):
-        assert nll_difference("audit", "new.csv", "--baseline", baseline, "--id", "id") == DIFFERENCE
+        assert (
+            nll_difference("audit", "new.csv", "--baseline", baseline, "--id", "id") == DIFFERENCE
+        )
     assert "--id id" in refusal("audit", "new.csv", "--baseline", "old.npz")
 
 
@@ -226,7 +228,9 @@ def test_a_baseline_for_the_other_class_is_refused():
 
 def test_weights_and_censoring_follow_the_model_s_rows():
     design = {"w": IDS % 3 + 1, "years": IDS % 10 + 1}
-    command = files({"id": IDS, "label": Y, "p_1": NEW} | design, {"id": IDS, "label": Y, "p_1": OLD})
+    command = files(
+        {"id": IDS, "label": Y, "p_1": NEW} | design, {"id": IDS, "label": Y, "p_1": OLD}
+    )
     options = "--id", "id", "--weight", "w", "--follow-up", "years", "--horizon", 7
     report = calmix.audit(
         Y, NEW, baseline=OLD, sample_weight=design["w"], follow_up=design["years"], horizon=7

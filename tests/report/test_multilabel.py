@@ -83,7 +83,8 @@ def test_audit_calibrate_predict(tmp_path):
     known = write(tmp_path / "a.csv", y, expit(3 * logits))
     later = write(tmp_path / "b.csv", truth, expit(3 * new))
     assert "--multilabel" in refusal("audit", known)
-    asked = "--multilabel", "--fail-if-miscalibrated", "--threshold", 0.2, "--baseline", known
+    other = write(tmp_path / "c.csv", y, expit(logits))
+    asked = "--multilabel", "--fail-if-miscalibrated", "--threshold", 0.2, "--baseline", other
     assert (
         "miscalibrated" in run("audit", known, *asked, "--out", tmp_path / "audit", status=1).stdout
     )

@@ -189,7 +189,7 @@ def test_the_page_records_the_excluded_rows_and_the_options_but_no_folder(tmp_pa
     labels = ["", *(exact_events(RISK[::100]) * 1)]
     columns = {"label": labels, "p_1": [0.5, *RISK[::100]]}
     file = write_csv(tmp_path / "p.csv", columns)
-    baseline = write_csv(tmp_path / "old.csv", columns)
+    baseline = write_csv(tmp_path / "old.csv", columns | {"p_1": [0.5, *RISK[::100] / 2]})
     options = ["--threshold", "0.1", "--threshold", "0.2", "--baseline", baseline]
     run("audit", file, *options, "--out", tmp_path / "out")
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")

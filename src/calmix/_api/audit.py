@@ -40,7 +40,6 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.files import file_digests
 from calmix._utils.messages import option, quote
 from calmix._utils.notes import collect_warnings
-from calmix._utils.options import as_strings
 from calmix._utils.text import UnknownLabel
 from calmix.report import Report
 from calmix.report._baseline import UNCONFIRMED_ORDER, describe_pairing
@@ -225,7 +224,7 @@ def _baseline_source(options: AuditFileOptions) -> BaselineSource | None:
             f"{option('baseline')}, or leave {option('id')} out."
         )
     if options.baseline or options.baseline_probs:
-        return BaselineSource(path=options.baseline, probs=options.baseline_probs, ids=as_strings(options.id))
+        return BaselineSource(path=options.baseline, probs=options.baseline_probs, ids=options.id)
     if options.fail_if_worse:
         raise CalmixError(
             f"{option('fail_if_worse')} needs another model to compare with. Name its file with "

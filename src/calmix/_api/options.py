@@ -27,7 +27,16 @@ from calmix._io.options import (
 from calmix._training.data_options import CalibratorChoice, RunFolder
 from calmix._training.options import Overwrite
 from calmix._utils.arguments import Flag
-from calmix._utils.options import COUNT_FLAG, FRACTION_FLAG, NAME_FLAG, PATH_ARGUMENT, SWITCH_FLAG
+from calmix._utils.options import (
+    COLUMNS_FLAG,
+    COMMA_LIST_FLAG,
+    COUNT_FLAG,
+    FRACTION_FLAG,
+    NAME_FLAG,
+    PATH_ARGUMENT,
+    SWITCH_FLAG,
+    Names,
+)
 
 IntervalLevel = Annotated[
     float | None,
@@ -65,6 +74,14 @@ class AuditFileOptions(FileOptions):
         Flag(Path, "FILE"),
         "Another model's predictions for the same rows, to compare with.",
     ] = None
+    baseline_probs: Annotated[
+        str | None,
+        COMMA_LIST_FLAG,
+        "The other model's columns of probabilities, in this file or in --baseline.",
+    ] = None
+    id: Annotated[
+        Names, COLUMNS_FLAG, "A column of both files by which rows are paired with the baseline's."
+    ] = ()
     level: IntervalLevel = None
     fail_if_miscalibrated: Annotated[
         bool,
@@ -76,6 +93,12 @@ class AuditFileOptions(FileOptions):
         SWITCH_FLAG,
         "Exit with status 1 unless the model is shown to be calibrated. An inconclusive audit "
         "also fails.",
+    ] = False
+    fail_if_worse: Annotated[
+        bool,
+        SWITCH_FLAG,
+        "Exit with status 1 if the negative log-likelihood (NLL) is clearly worse than the "
+        "baseline's.",
     ] = False
     max_ece: Annotated[
         float | None,
@@ -93,6 +116,9 @@ class MetricOptions:
     ] = None
     baseline: Annotated[
         Any, "Another model's predictions for these rows: an array, or a pair like (mean, std)."
+    ] = None
+    baseline_probs: Annotated[
+        Any, "Another model's probabilities, in place of `baseline`, even beside `logits`."
     ] = None
     bins: Annotated[int, "The number of bins for the binned metrics, such as ECE."] = 15
 

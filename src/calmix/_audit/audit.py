@@ -35,7 +35,7 @@ def audit_predictions(
         predictions: The predictions. Rows without a label are left out.
         settings: The audit's options.
         uncalibrated: The same rows before calibration, whose metrics are then given too.
-        baseline: Another model's predictions for the same rows, to compare with.
+        baseline: Another model's predictions to compare with, as `pair_baseline` returns them.
     """
     if isinstance(predictions, MultiLabel):
         return audit_multilabel(predictions, settings, uncalibrated, baseline)

@@ -83,16 +83,16 @@ class BaselineResult:
     net_benefits: Sequence[tuple[float, PairedMetric]]
 
     @property
-    def nll(self) -> PairedMetric | None:
-        """The comparison of the NLL, or None if the models gave only their top labels."""
-        return next((self.metrics[name] for name in _NLL_METRICS if name in self.metrics), None)
-
-    @property
     def verdict_metrics(self) -> list[str]:
         """The metrics that a verdict names: the NLL, and one of performance. The first decides."""
         losses = [name for name in _NLL_METRICS if name in self.metrics]
         performances = [name for name in _PERFORMANCE_METRICS if name in self.metrics]
         return losses + performances[:1]
+
+    @property
+    def deciding(self) -> PairedMetric:
+        """The comparison of the NLL, or of the accuracy if the models gave only top labels."""
+        return self.metrics[self.verdict_metrics[0]]
 
 
 def compare_with_baseline(

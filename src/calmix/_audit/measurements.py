@@ -27,7 +27,6 @@ from calmix._audit.decisions import (
 )
 from calmix._audit.groups import measure_groups
 from calmix._audit.metrics import measure_metrics
-from calmix._audit.pairing import pair_baseline
 from calmix._audit.results import AuditedRows, AuditResult, ClassifierResult, SearchedFeatures
 from calmix._audit.review import Review
 from calmix._audit.risk import measure_risk, positive_class
@@ -166,7 +165,6 @@ def labelled_rows(
     if uncalibrated is not None:
         uncalibrated = replace(uncalibrated.labelled(), features=None)
     if baseline is not None:
-        baseline = pair_baseline(baseline, predictions)
         with suppress_warnings():  # selecting the model's rows has issued the same warnings
             baseline = baseline.labelled()
     return AuditedRows(model=model, uncalibrated=uncalibrated, baseline=baseline)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calmix._audit.baseline import compare_all_labels
 from calmix._audit.findings import Status, severity_order
 from calmix._audit.measurements import labelled_rows, measure_all, searched_features
-from calmix._audit.pairing import about_baseline
 from calmix._audit.results import AuditResult, MultiLabelResult, MultiLabelVerdict
 from calmix._audit.risk import parse_risk_thresholds
 from calmix._audit.sample_size import rows_needed
@@ -47,13 +47,10 @@ def audit_multilabel(
         settings: The audit's options.
         uncalibrated: The predictions from which `predictions` were calibrated, so with the same
             labels in the same order. Their metrics are then given too.
-        baseline: Another model's predictions for the same rows. Its labels may be in any order.
+        baseline: Another model's predictions to compare with, as `pair_baseline` returns them.
     """
     n_rows = _check_known_labels(predictions)
     names = predictions.classes
-    if baseline is not None:
-        with about_baseline():  # starts any error message with "In the baseline:"
-            baseline = baseline.aligned(names)
     risk_thresholds = parse_risk_thresholds(settings.risk_thresholds, predictions.label(0))
     verdicts = judge_labels(predictions, settings)
 
@@ -76,11 +73,16 @@ def audit_multilabel(
             results[name] = measure(name, brief=False)
 
     verdict = _combine_verdicts({name: verdicts[name] for name in worst_first}, n_rows)
+    comparison = None
+    if isinstance(baseline, MultiLabel):
+        with suppress_warnings():  # `_check_known_labels` has warned of the unlabelled rows.
+            comparison = compare_all_labels(predictions.labelled(), baseline.labelled())
     return MultiLabelResult(
         n_rows=n_rows,
         classes=names,
         labels={name: results[name] for name in worst_first},
         verdict=verdict,
+        baseline=comparison,
         features=searched_features(predictions.features),
     )
 

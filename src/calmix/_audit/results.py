@@ -168,6 +168,7 @@ class MultiLabelResult:
         classes: The labels' names, in the order in which they were given.
         labels: The audit of each label as a binary risk, the worst first.
         verdict: The verdict on all of them.
+        baseline: The comparison with a baseline model, over all labels together.
         uncalibrated_verdict: The verdict before calibration, which only `audit_calibration` gives.
         features: The features in which the audit looked for miscalibrated subsets of the rows.
     """
@@ -176,6 +177,7 @@ class MultiLabelResult:
     classes: Sequence[str]
     labels: Mapping[str, AuditResult]
     verdict: MultiLabelVerdict
+    baseline: BaselineResult | None = None
     uncalibrated_verdict: MultiLabelVerdict | None = None
     features: SearchedFeatures | None
 

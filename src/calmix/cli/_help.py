@@ -28,10 +28,16 @@ _AUDITING: Sections = {
     "Output": _OUTPUT,
     "Time": ("time", "period"),
     "Calibration": ("calibrator",),
-    "What to measure": ("positive", "threshold", "baseline", "level", "tolerances", "bins"),
+    "What to measure": ("positive", "threshold", "level", "tolerances", "bins"),
+    "Comparison with another model": ("baseline", "baseline_probs", "id"),
     "Groups and subgroups": ("group", "features", "all_features", "categorical", "allow_leak"),
     "Study design": ("weight", "cluster", "follow_up", "horizon", "competing"),
-    "Exit status, for scripts": ("fail_if_miscalibrated", "fail_unless_calibrated", "max_ece"),
+    "Exit status, for scripts": (
+        "fail_if_miscalibrated",
+        "fail_unless_calibrated",
+        "fail_if_worse",
+        "max_ece",
+    ),
     "Columns (needed only if their names are not recognised)": _PREDICTION_COLUMNS,
     "File format (needed only if it is not detected)": _FILE_FORMAT,
 }

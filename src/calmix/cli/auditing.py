@@ -61,6 +61,7 @@ def audit(options: AuditFileOptions, json: bool) -> None:
 def _apply_gates(document: "AuditDocument", options: AuditFileOptions) -> None:
     """Exit with 1 if the audit fails any of the gates that were asked for."""
     from calmix._audit.findings import Status
+    from calmix.report._baseline import describe_difference
 
     verdict = document.result.verdict
     material = [finding.text for finding in document.verdict.findings if finding.is_material]
@@ -70,6 +71,10 @@ def _apply_gates(document: "AuditDocument", options: AuditFileOptions) -> None:
     is_cleared = verdict.status is Status.CALIBRATED and not verdict.is_too_good
     if options.fail_unless_calibrated and not is_cleared:
         failures.append(f"the model is not shown to be calibrated. {document.verdict.headline}")
+    baseline = document.result.baseline
+    if options.fail_if_worse and baseline and baseline.deciding.is_clearly_worse:
+        difference = describe_difference(baseline.verdict_metrics[0], baseline.deciding)
+        failures.append(f"the model is clearly worse than the baseline. {difference}")
     ece = document.result.ece_lower_limit
     max_ece = options.max_ece
     if max_ece is not None and ece is not None:

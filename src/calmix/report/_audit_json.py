@@ -106,6 +106,8 @@ def _multilabel_json(result: MultiLabelResult, document: AuditDocument) -> Json:
         "labels": labels,
         "metrics": all_metrics_json(result),
     }
+    if result.baseline:
+        content["baseline"] = baseline_json(result.baseline, document.context.baseline_name)
     if result.features or document.context.unsearched:
         content["segments"] = _segments_json(result.features, document.context)
     return content

@@ -50,7 +50,7 @@ def add_comparison(verdict: WordedVerdict, result: AuditResult | MultiLabelResul
     if baseline is None:
         return verdict
     compared = {name: baseline.metrics[name] for name in baseline.verdict_metrics}
-    deciding = baseline.metrics[baseline.verdict_metrics[0]]
+    deciding = baseline.deciding
     worse = [_title(name) for name, paired in compared.items() if paired.is_clearly_worse]
     better = [
         _title(name) for name, paired in compared.items() if better_or_worse(paired) == "better"
@@ -64,7 +64,9 @@ def add_comparison(verdict: WordedVerdict, result: AuditResult | MultiLabelResul
         uncertain = "These rows do not show that the model is as good as the baseline, or better."
     action = verdict.action
     if deciding.is_clearly_worse:
-        action = f"Do not replace the baseline with this model as it is. Also, {lower_first(action)}"
+        action = (
+            f"Do not replace the baseline with this model as it is. Also, {lower_first(action)}"
+        )
     elif worse:
         action = (
             f"Weigh the worse {worse[0]} before you replace the baseline, since recalibrating the "
@@ -106,9 +108,10 @@ def describe_difference(name: str, paired: PairedMetric) -> str:
     def format_difference(value: float) -> str:
         return format_number_or_infinity(value, decimals_of=difference.value)
 
+    interval = confidence_interval(difference, format_difference)
     return (
         f"The model's {_title(name)} is {model} and the baseline's {baseline}, a difference of "
-        f"{format_difference(difference.value)} {confidence_interval(difference, format_difference)}."
+        f"{format_difference(difference.value)} {interval}."
     )
 
 
@@ -183,11 +186,10 @@ def baseline_json(baseline: BaselineResult, name: str) -> Json:
         }
         for threshold, paired in baseline.net_benefits
     ]
-    deciding = baseline.verdict_metrics[0]
     return {
         "name": name,
-        "verdict": better_or_worse(baseline.metrics[deciding]),
-        "deciding_metric": deciding,
+        "verdict": better_or_worse(baseline.deciding),
+        "deciding_metric": baseline.verdict_metrics[0],
         "metrics": {key: estimate_json(paired.baseline) for key, paired in metrics.items()},
         "difference": {key: _difference_json(paired) for key, paired in metrics.items()},
         "thresholds": thresholds,

@@ -36,7 +36,7 @@ class ReportContext:
         rows_label: What to call the rows, such as "test rows".
         reading: Which column was read as what, such as "'y' as the label; ...".
         description: How the model was made, by heading, such as {"Device": "CPU"}.
-        baseline_name: The name of the baseline's file.
+        baseline_name: The name of the baseline's file, or of its columns.
         notes: The warnings that were issued on the way.
         caveat: A sentence that opens the verdict's point on what is uncertain.
         unsearched: The file's columns that could have been searched for subgroups, and were not.

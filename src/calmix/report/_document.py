@@ -2,8 +2,8 @@
 
 An audit tests whether a model's predictions match the outcomes. `AuditDocument.of` puts its verdict
 into words once, so that all versions of the report say the same. It then adds, in order, what
-calibration changed, how well the model predicts, what was not checked, and any warning about the
-data.
+calibration changed, how well the model predicts, how it compares with a baseline, what was not
+checked, and any warning about the data.
 """
 
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from typing import Self
 from calmix._audit.results import AuditResult, MultiLabelResult, MultiLabelVerdict
 from calmix._audit.verdict import Verdict
 from calmix.report._additions import add_data_warnings, add_limitations, add_other_results
-from calmix.report._baseline import describe_baseline
+from calmix.report._baseline import add_comparison, describe_baseline
 from calmix.report._calibration_effect import add_calibration_effect
 from calmix.report._context import ReportContext
 from calmix.report._labels import word_label_verdicts
@@ -59,6 +59,7 @@ class AuditDocument:
             verdict = add_other_results(verdict, result, context)
         if context.robustness:
             verdict = add_robustness(verdict, context.robustness)
+        verdict = add_comparison(verdict, result)
         verdict = add_limitations(verdict, result, context)
         verdict = add_data_warnings(verdict, context)
         return cls(result, context, verdict, uncalibrated_verdict=before)

@@ -41,6 +41,8 @@ def verdict_json(verdict: WordedVerdict) -> Json:
     content["findings"] = [_finding_json(finding) for finding in verdict.findings]
     if verdict.status is Status.INCONCLUSIVE:
         content["rows_needed"] = verdict.rows_needed
+    if verdict.baseline_outcome:
+        content["baseline"] = verdict.baseline_outcome
     return content
 
 

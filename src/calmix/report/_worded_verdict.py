@@ -51,12 +51,16 @@ class WordedVerdict(VerdictText):
         findings: The findings, with the most serious first and those on skill last.
         rows_needed: How many rows would settle an inconclusive verdict.
         has_data_warning: Whether a warning says that the data may flatter the model.
+        baseline_outcome: "better", "worse" or "no clear difference", if there is a baseline.
+        is_worse_than_baseline: Whether the headline says so, of any metric.
     """
 
     status: Status
     findings: Sequence[WordedFinding]
     rows_needed: int | None
     has_data_warning: bool = False
+    baseline_outcome: str | None = None
+    is_worse_than_baseline: bool = False
 
     @property
     def further_findings(self) -> Sequence[WordedFinding]:
@@ -68,9 +72,11 @@ class WordedVerdict(VerdictText):
     def style(self) -> Status:
         """The status whose colour the page uses.
 
-        A calibrated model with a finding on skill or a data warning must not look like a pass.
-        Any other finding would have given it another status.
+        A calibrated model with a finding on skill or a data warning must not look like a pass, nor
+        must one that is worse than its baseline. Any other finding would have given it another
+        status.
         """
-        if self.status is Status.CALIBRATED and (self.findings or self.has_data_warning):
+        has_reservation = self.findings or self.has_data_warning or self.is_worse_than_baseline
+        if self.status is Status.CALIBRATED and has_reservation:
             return Status.INCONCLUSIVE
         return self.status

@@ -34,6 +34,7 @@ class Header:
         user_columns: The columns that the user gave as the label or the predictions, by role.
         reserved: The columns that the user gave another use, as weights or groups for example.
         expected: What is known of the predictions beforehand, such as a saved calibrator's classes.
+        hidden: The columns to treat as absent, unless they are in `user_columns`.
 
     Attributes:
         free: The columns that are neither in `user_columns` nor `reserved`.
@@ -48,6 +49,7 @@ class Header:
         user_columns: Mapping[str, list[str]],
         reserved: Collection[str],
         expected: Expected,
+        hidden: Collection[str] = (),
     ) -> None:
         self.source = source
         self.user_columns = user_columns
@@ -55,6 +57,7 @@ class Header:
 
         taken = {column for columns in user_columns.values() for column in columns}
         remaining = [column for column in source.columns if column not in taken]
+        remaining = [column for column in remaining if column not in hidden]
         self.free = [column for column in remaining if column not in reserved]
         self.recognised: dict[str, ColumnName] = {}
         for column in remaining:

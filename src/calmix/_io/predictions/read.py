@@ -1,4 +1,4 @@
-"""The entry points for reading predictions: from arrays, from a file, and from a baseline's file.
+"""The entry points for reading predictions: from arrays, and from a file.
 
 Each returns the `Predictions`, and a `Reading`: a record of which column had which *role*, such as
 "label", "probs" or "weight". A `Request` says what the caller wants from a file. Its `Expected` is
@@ -10,6 +10,7 @@ event, as in survival analysis. A row is *censored* if that ended before its out
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,11 +27,9 @@ from calmix._io.predictions.multilabel import check_multilabel_options
 from calmix._io.predictions.npz_source import NpzSource
 from calmix._io.predictions.read_source import read_source
 from calmix._io.predictions.reading import Reading
-from calmix._io.predictions.resolve import find_named_truth
 from calmix._io.predictions.roles import Expected, Request
 from calmix._io.predictions.table_source import TableSource
 from calmix._io.tables.paths import is_npz, opened_npz
-from calmix._utils.errors import Ambiguous, CalmixError
 from calmix._utils.messages import quote_path
 from calmix._utils.options import PathLike
 
@@ -76,6 +75,24 @@ def read_file(
         is_audit: Whether the command is `audit`, which also tests a regression's intervals.
         level: The level of a regression's prediction intervals, if the user gave it.
     """
+    predictions, reading = read_opened_file(
+        open_file(options.predictions, options), options, is_audit=is_audit, level=level
+    )
+    pyarrow = sys.modules.get("pyarrow")
+    if pyarrow:  # The table is no longer needed. Release its memory so that NumPy can use it.
+        pyarrow.default_memory_pool().release_unused()
+    return predictions, reading
+
+
+def read_opened_file(
+    data: "Path | Table",
+    options: FileOptions,
+    *,
+    is_audit: bool,
+    level: float | None,
+    hidden: Sequence[str] = (),
+) -> tuple[Predictions, Reading]:
+    """Do as `read_file` does, with what `open_file` returned. `hidden` columns get no role."""
     if options.multilabel:
         check_multilabel_options({**vars(options), "level": level})
     request = Request(
@@ -89,49 +106,13 @@ def read_file(
         can_judge_intervals=is_audit,
         can_be_multilabel=True,
         reserved=options.drop,  # These columns get no role.
+        hidden=hidden,
         policy=CheckPolicy.from_options(options),
     )
-    predictions, reading = read_predictions(
-        _open(options.predictions, options), request, is_audit=is_audit
-    )
-    pyarrow = sys.modules.get("pyarrow")
-    if pyarrow:  # The table is no longer needed. Release its memory so that NumPy can use it.
-        pyarrow.default_memory_pool().release_unused()
-    return predictions, reading
+    return read_predictions(data, request, is_audit=is_audit)
 
 
-def read_baseline(
-    path: Path, options: FileOptions, model: Predictions, model_reading: Reading
-) -> tuple[Predictions, Reading]:
-    """Read another model's predictions for the same rows.
-
-    Where the baseline's file has the same column names as the model's, they get the same roles.
-    Its other columns are recognised in the usual way.
-    """
-    data = _open(path, options)
-    # Column names by role, such as {"label": "died"}. Those that the user gave override those that
-    # were found in the model's file. A name that the baseline's file lacks is ignored.
-    columns = model_reading.remembered | options.columns()
-    # `data` is a table, or the path of an .npz file.
-    if not isinstance(data, Path) and find_named_truth(data, columns):
-        # The table has a column of labels, so its classes are worked out as the model's were.
-        expected = Expected(type(model), classes=None, columns=columns)
-        request = Request(expected=expected, positive=options.positive, study=options)
-    else:
-        model_classes = getattr(model, "classes", None)  # A regression has none.
-        expected = Expected(type(model), classes=model_classes, columns=columns)
-        request = Request(expected=expected)
-    try:
-        return read_predictions(data, request)
-    except Ambiguous as error:
-        # This error normally suggests options that say how to read the file. They would apply to
-        # the model's file too, so give other advice.
-        raise CalmixError(
-            f"In the baseline: {error.problem} Give its columns the same names as the model's."
-        ) from None
-
-
-def _open(path: Path, options: ReadOptions) -> "Path | Table":
+def open_file(path: Path, options: ReadOptions) -> "Path | Table":
     """Return a file's table without any rows of totals, or the path itself for an .npz file."""
     if is_npz(path):
         return path

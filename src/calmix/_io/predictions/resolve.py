@@ -52,7 +52,8 @@ _CLUSTER_NAMES = ("cluster", "rowIndex")
 def resolve_roles(source: Source, request: Request) -> Roles:
     """Return the role of each column that the request needs."""
     user_columns = _user_columns(source, request)
-    header = Header(source, user_columns, _reserved_columns(source, request), request.expected)
+    reserved = _reserved_columns(source, request)
+    header = Header(source, user_columns, reserved, request.expected, request.hidden)
 
     # The predictions are found first, since they show what the truth must look like.
     roles = _find_predictions(header, request.level)

@@ -83,6 +83,7 @@ class Request:
         positive: The class that the user named as the event.
         reserved: Columns that the caller reads by itself, such as a log's time, or that the user
             dropped.
+        hidden: A baseline model's columns, which get no role whatever their names are.
         reads_truth: Whether to read the truth, if the source has it.
         is_evaluated: Whether the model will be judged on these rows. If so, a column may be taken
             for the truth by its values alone, and unused columns such as `weight` get a warning.
@@ -99,6 +100,7 @@ class Request:
     expected: Expected = Expected()
     positive: object = None
     reserved: Sequence[str] = ()
+    hidden: Sequence[str] = ()
     reads_truth: bool = True
     is_evaluated: bool = False
     level: float | None = None
