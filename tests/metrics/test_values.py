@@ -277,3 +277,22 @@ def test_probabilities_that_may_be_cut_to_the_top_classes_give_a_warning():
     probs[:, 0] = 0.5
     with pytest.warns(CalmixWarning, match="every class"):
         assert metrics.ece([0, 1], probs) == 0
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_the_ece_of_many_rows_equals_its_definition(is_weighted):
+    rng = np.random.default_rng(0)
+    risk = np.sort(rng.random(150_000))  # so that each chunk of rows fills other bins
+    y = rng.random(len(risk)) < risk + 0.1 * np.sin(20 * risk)
+    weight = rng.random(len(risk)) if is_weighted else np.ones(len(risk))
+    gaps, _ = np.histogram(risk, bins=15, range=(0, 1), weights=weight * (y - risk))
+    measured = metrics.ece(y, risk, positive=1, sample_weight=weight)
+    assert measured == pytest.approx(np.abs(gaps).sum() / weight.sum())
+
+
+@pytest.mark.parametrize("row", [0, 70_000])
+def test_a_wrong_sum_is_found_in_any_chunk_of_rows(row):
+    probs = np.full((70_001, 2), 0.5)
+    probs[row, 0] = 0.3
+    with pytest.raises(CalmixError, match=f"is 0.8 in row {row}"):
+        metrics.ece(np.zeros(len(probs), int), probs)

@@ -101,17 +101,19 @@ def as_probabilities(probs: ArrayLike) -> tuple[Array, Array, Array]:
     n_rows, n_classes = table.shape
     top_class = np.empty(n_rows, np.intp)
     confidence = np.empty(n_rows, table.dtype)
-    row_sum = np.empty(n_rows, table.dtype)
+    sum_to_one = True
     scan = _scan_by_column if n_classes <= _MAX_COLUMNWISE_CLASSES else _scan_by_row
     with np.errstate(invalid="ignore", over="ignore"):
         for chunk in row_chunks(table):
             block = table[chunk]
             if not block.min() >= 0:  # a NaN fails this too
                 check_range(table)
-            top_class[chunk], confidence[chunk], row_sum[chunk] = scan(block)
+            top_class[chunk], confidence[chunk], row_sum = scan(block)
+            sum_to_one &= bool(np.abs(row_sum - 1).max() <= PROBABILITY_TOLERANCE)
     if confidence.max() > 1 + PROBABILITY_TOLERANCE:
         check_range(table)
-    _check_row_sums(table, row_sum)
+    if not sum_to_one:
+        _check_row_sums(table)
     return table, top_class, np.minimum(confidence, 1, out=confidence)
 
 
@@ -139,14 +141,13 @@ def _scan_by_column(block: Array) -> tuple[Array, Array, Array]:
     confidence = columns.max(axis=0)
     # Lower classes get higher priorities, so that a tie goes to the lowest, as in `argmax`.
     priority = np.arange(n_classes, 0, -1, dtype=np.uint8)[:, None]
-    top_priority = ((columns == confidence) * priority).max(axis=0)
+    top_priority = ((columns == confidence).view(np.uint8) * priority).max(axis=0)
     return n_classes - top_priority, confidence, columns.sum(axis=0)
 
 
-def _check_row_sums(probs: Array, row_sum: Array) -> None:
+def _check_row_sums(probs: Array) -> None:
     """Require each row to sum to 1, within the tolerance or within what rounding explains."""
-    if row_sum.min() >= 1 - PROBABILITY_TOLERANCE and row_sum.max() <= 1 + PROBABILITY_TOLERANCE:
-        return
+    row_sum = probs.sum(axis=1)
     is_valid = abs(row_sum - 1) <= PROBABILITY_TOLERANCE
     is_valid[~is_valid] = summed_to_one_before_rounding(probs[~is_valid])
     remedy = "Each row must sum to 1: include every class, and keep enough decimals."

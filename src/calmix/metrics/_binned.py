@@ -8,6 +8,7 @@ Each public metric has an `_estimate` function that takes checked predictions. I
 with the metric's `value`, which can also compute a confidence `interval`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -33,7 +34,9 @@ def bin_index(probability: Array, bins: int) -> Array:
     # Shrinking by one rounding error keeps 0.2 in the bin that ends at 0.2, whichever way its
     # float type rounded it.
     scale = bins * (1 - float(np.finfo(probability.dtype).eps))
-    return np.multiply(probability, scale, dtype=np.float64).astype(np.intp)
+    index = np.empty(probability.shape, np.intp)
+    # The cast rounds each product down as it is written, so no array of products is made.
+    return np.multiply(probability, scale, out=index, dtype=np.float64, casting="unsafe")
 
 
 @dataclass(frozen=True)
@@ -133,12 +136,12 @@ def unseen_variance(events: BinaryForecasts) -> float:
     return 2 / effective_size**2
 
 
-def binned_estimate(bins: Bins) -> GapSum:
-    """Return the calibration error over these bins."""
+def _gap_sum(events: BinaryForecasts, residuals: Array, make_bins: Callable[[], Bins]) -> GapSum:
+    """Return the calibration error, given the weighted sum of the residuals in each bin."""
     return GapSum(
-        gaps=bins.sum(bins.events.residual) / bins.events.total_weight,
-        variance=lambda: gap_variance(bins),
-        unseen_variance=unseen_variance(bins.events),
+        gaps=residuals / events.total_weight,
+        variance=lambda: gap_variance(make_bins()),
+        unseen_variance=unseen_variance(events),
         upper_limit=1,
     )
 
@@ -177,12 +180,23 @@ class LargestGap:
         return Interval(self.value, float(max(proven_gap, 0)), float(possible_gap))
 
 
-def ece_estimate(rows: TopLabels, bins: int = 15, positive: int | None = None) -> GapSum:
-    return binned_estimate(Bins.equal_width(rows.events(positive), bins))
+def ece_estimate(
+    rows: TopLabels | BinaryForecasts, bins: int = 15, positive: int | None = None
+) -> GapSum:
+    events = rows.events(positive)
+    check_bins(bins)
+    residuals = np.zeros(bins)
+    # On a million rows, allocating the temporary arrays whole would double the time of this loop.
+    for chunk in row_chunks(events.probability[:, None]):
+        part = events[chunk]
+        residuals += Bins.equal_width(part, bins).sum(part.residual)
+    return _gap_sum(events, residuals, lambda: Bins.equal_width(events, bins))
 
 
 def adaptive_ece_estimate(rows: TopLabels, bins: int = 15, positive: int | None = None) -> GapSum:
-    return binned_estimate(Bins.equal_mass(rows.events(positive), bins))
+    events = rows.events(positive)
+    binned = Bins.equal_mass(events, bins)
+    return _gap_sum(events, binned.sum(events.residual), lambda: binned)
 
 
 def mce_estimate(rows: TopLabels, bins: int = 15, positive: int | None = None) -> LargestGap:
