@@ -113,7 +113,7 @@ class SKMixup(DistanceMixer):
 
     def draw(self, points: Tensor) -> Mix:
         settings = self if self._schedule is None else self._schedule.kernel_settings
-        partner = torch.randperm(len(points), device=points.device)
+        partner = torch.randperm(points.shape[0], device=points.device)
         distance = divide_by_mean(pair_distances(points, partner))
         log_odds = beta_log_odds(_log_tau(distance, settings.tau_max, settings.tau_std))
         if self._schedule is None and self.space != "memory":

@@ -293,7 +293,7 @@ class Mixer(Method, ABC):
             features: Points (B, ...) between which to measure distance, in place of the method's.
         """
         batch = Batch(x, y, features=features)
-        if batch.has_class_ids and y.shape[1:] == (1,):
+        if batch.has_class_ids and y.ndim == 2 and y.shape[1] == 1:
             raise CalmixError(
                 f"Class ids must have shape (B,), not {tuple(y.shape)}. Flatten the column."
             )

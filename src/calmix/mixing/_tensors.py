@@ -33,7 +33,9 @@ def tensors_in(inputs: Inputs) -> list[Tensor]:
 
 def mapping_to_dict(inputs: Inputs) -> Inputs:
     """Convert any mapping, such as a tokenizer's result, to a dict, which `map_tensors` needs."""
-    return dict(inputs) if isinstance(inputs, Mapping) else inputs
+    if isinstance(inputs, Tensor) or not isinstance(inputs, Mapping):  # the first test is quicker
+        return inputs
+    return dict(inputs)
 
 
 def concatenate_batches(batches: list[Inputs]) -> Inputs:
@@ -83,7 +85,7 @@ def as_soft_targets(y: Tensor, num_classes: int | None) -> Tensor:
     ids = y.long()
     try:
         one_hot = ids.new_zeros((ids.shape[0], num_classes, *ids.shape[1:]), dtype=torch.float32)
-        return one_hot.scatter_(1, ids[:, None], 1)
+        return one_hot.scatter_(1, ids.unsqueeze(1), 1)
     except RuntimeError:
         advice = (
             "Soft targets cannot ignore a label: call loss with no criterion, or with HardLabels."
