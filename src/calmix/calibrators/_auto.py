@@ -159,8 +159,10 @@ class Auto(Calibrator):
         size = min(_MAX_SAMPLE_ROWS, _MAX_SAMPLE_LOGITS // n_classes)
         indices, sample = _draw_sample(rows, weighted_rows, size, self.seed)
         sample_logits = logits[indices]
+        rng = np.random.default_rng(self.seed)
+        fold_of_row = assign_folds(len(sample), FOLDS, rng, cluster=sample.cluster)
         trials = {
-            candidate: _cross_validate(candidate, sample_logits, sample, self.seed)
+            candidate: _cross_validate(candidate, sample_logits, sample, fold_of_row)
             for candidate in candidates
         }
         self.scores_ = {
@@ -270,9 +272,8 @@ def _draw_sample(rows: Rows, weighted_rows: Array, size: int, seed: int) -> tupl
     return indices, replace(sample, weight=weight)
 
 
-def _cross_validate(candidate: _Candidate, logits: Array, rows: Rows, seed: int) -> _Trial:
+def _cross_validate(candidate: _Candidate, logits: Array, rows: Rows, fold_of_row: Array) -> _Trial:
     """Score each row under a fit that did not see it, with a final temperature if that helps."""
-    fold_of_row = assign_folds(len(rows), FOLDS, np.random.default_rng(seed), cluster=rows.cluster)
     probs = np.empty(logits.shape)
     with suppress_warnings():
         for fold in np.unique(fold_of_row):
@@ -310,12 +311,15 @@ def _simplest_unbeaten(trials: Mapping[_Candidate, _Trial], rows: Rows) -> _Cand
 
     def is_beaten(candidate: _Candidate, rival: _Trial) -> bool:
         excess_loss = trials[candidate].losses - rival.losses
+        mean_excess = rows.average(excess_loss)
+        if mean_excess <= 0:
+            return False
         margin = rows.standard_error(excess_loss)
         # A few rows can make the standard error huge. That is a reason to leave the scores alone,
         # but not to accept a calibrator that fits poorly.
         if candidate is not Identity:
             margin = min(margin, _MAX_RELATIVE_LOSS * rows.average(rival.losses))
-        return rows.average(excess_loss) > margin
+        return mean_excess > margin
 
     return next(
         candidate

@@ -14,7 +14,7 @@ plus
 The penalty shrinks as rows are added, so with few rows the fit stays near temperature scaling.
 """
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -109,6 +109,14 @@ class StructuredMatrix(_Structured):
     _has_matrix = True
 
 
+class _Block(NamedTuple):
+    """Some of the rows, few enough to fit the processor's cache."""
+
+    x: Array
+    y: Array
+    weight: Array  # It sums to 1 over all the blocks.
+
+
 class _Objective:
     """The penalised NLL and its gradient, in variables that suit L-BFGS.
 
@@ -117,9 +125,11 @@ class _Objective:
     """
 
     def __init__(self, x: Array, y: Array, weight: Array, n_rows: float, has_matrix: bool) -> None:
-        self._x = x
-        self._y = y
-        self._weight = weight / n_rows  # It sums to 1.
+        order = "F" if x.shape[1] < _MANY_CLASSES else "C"
+        self._blocks = [
+            _Block(np.asarray(x[chunk], order=order), y[chunk], weight[chunk] / n_rows)
+            for chunk in row_chunks(x)
+        ]
         self._has_matrix = has_matrix
         self._mean_x = x.mean(axis=0)
 
@@ -135,7 +145,7 @@ class _Objective:
 
     def __call__(self, variables: Array) -> tuple[float, Array]:
         parameters = self.to_parameters(variables)
-        nll, gradient = _nll_and_gradient(self._x, self._y, self._weight, parameters)
+        nll, gradient = _nll_and_gradient(self._blocks, parameters)
         loss = nll + float((self._penalty * parameters**2).sum())
         gradient += 2 * self._penalty * parameters
 
@@ -157,10 +167,10 @@ class _Objective:
     def _initial_curvature(self) -> Array:
         """Return the diagonal of the loss's Hessian where all parameters are 0."""
         curvature = 2 * self._penalty
-        for chunk in row_chunks(self._x):
-            probs = np.exp(self._x[chunk])
-            variances = probs * (1 - probs) * self._weight[chunk, None]
-            squares = (self._x[chunk] - self._mean_x) ** 2
+        for block in self._blocks:
+            probs = np.exp(block.x)
+            variances = probs * (1 - probs) * block.weight[:, None]
+            squares = (block.x - self._mean_x) ** 2
             curvature[_SCALES] += (variances * squares).sum(axis=0)
             curvature[_OFFSETS] += variances.sum(axis=0)
             if self._has_matrix:
@@ -174,33 +184,39 @@ class _Objective:
 
 def _calibrated_logits(x: Array, parameters: Array) -> Array:
     """Return the logits x + v⊙x + c + Mx."""
-    logits = x * (1 + parameters[_SCALES]) + parameters[_OFFSETS]
+    scales = 1 + parameters[_SCALES]
     matrix = parameters[_MATRIX]
     if len(matrix):
-        # `out` gives the product x's memory order, which the other term has too.
-        logits += np.matmul(x, matrix.T, out=np.empty_like(x))
+        # `out` gives the product x's memory order.
+        logits = np.matmul(x, matrix.T + np.diag(scales), out=np.empty_like(x))
+    else:
+        logits = x * scales
+    logits += parameters[_OFFSETS]
     return logits
 
 
-def _nll_and_gradient(x: Array, y: Array, weight: Array, parameters: Array) -> tuple[float, Array]:
+def _nll_and_gradient(blocks: list[_Block], parameters: Array) -> tuple[float, Array]:
     """Return the weighted sum of the rows' NLL, and its gradient in v, c and M."""
     nll = 0.0
     gradient = np.zeros_like(parameters)
     has_matrix = len(parameters[_MATRIX]) > 0
-    for chunk in row_chunks(x):
-        block = np.asfortranarray(x[chunk]) if x.shape[1] < _MANY_CLASSES else x[chunk]
-        true_class = (np.arange(len(block)), y[chunk])
-        logits = _calibrated_logits(block, parameters)
+    for x, y, weight in blocks:
+        true_class = (np.arange(len(y)), y)
+        logits = _calibrated_logits(x, parameters)
         logits -= logits.max(axis=1, keepdims=True)
-        exp_logits = np.exp(logits)
-        partition = exp_logits.sum(axis=1, keepdims=True)
-        nll += float(weight[chunk] @ (np.log(partition[:, 0]) - logits[true_class]))
+        true_logits = logits[true_class]
+        exp_logits = np.exp(logits, out=logits)
+        partition = exp_logits.sum(axis=1)
+        nll += float(weight @ (np.log(partition) - true_logits))
 
         # The gradient in the logits is weight · (probabilities − one-hot labels).
-        residuals = np.multiply(exp_logits, weight[chunk, None] / partition, out=exp_logits)
-        residuals[true_class] -= weight[chunk]
-        gradient[_SCALES] += np.einsum("ij,ij->j", residuals, block)
+        residuals = np.multiply(exp_logits, (weight / partition)[:, None], out=exp_logits)
+        residuals[true_class] -= weight
         gradient[_OFFSETS] += residuals.sum(axis=0)
         if has_matrix:
-            gradient[_MATRIX] += residuals.T @ block
+            products = residuals.T @ x
+            gradient[_MATRIX] += products
+            gradient[_SCALES] += products.diagonal()
+        else:
+            gradient[_SCALES] += np.einsum("ij,ij->j", residuals, x)
     return nll, gradient

@@ -20,8 +20,8 @@ _MIN_SAMPLE_ROWS = 1000
 _MAX_SAMPLE_ROWS = 2000
 # The number of neighbours that are kept for each sampled row.
 N_NEIGHBOURS = 128
-# To bound the memory, distances are computed in blocks of about this many pairs...
-_PAIRS_PER_BLOCK = 2**22
+# To stay in the processor's cache, distances are computed in blocks of about this many pairs...
+_PAIRS_PER_BLOCK = 2**17
 # ...but of no fewer sampled rows than this.
 _MIN_ROWS_PER_BLOCK = 16
 
@@ -77,19 +77,24 @@ def _nearest_neighbours(values: Array, sample: Array) -> tuple[Array, Array]:
     """Return each sampled row's nearest other rows and their distances, the nearest first."""
     n_neighbours = min(N_NEIGHBOURS, len(values) - 1)
     squared_norms = np.square(values).sum(axis=1)
-    nearest = []
+    columns = np.ascontiguousarray(values.T)
+    neighbours_by_block = []
+    distances_by_block = []
     for rows in _split_into_blocks(sample, len(values)):
         # |a - b|² = |a|² - 2 a·b + |b|². For a sampled row a, the first term is constant, so the
         # other two rank all rows b by their distance from a, with one matrix product.
-        ranking = -2 * values[rows] @ values.T
+        ranking = -2 * values[rows] @ columns
         ranking += squared_norms
         ranking[np.arange(len(rows)), rows] = np.inf  # A row is not its own neighbour.
-        for row_ranking in ranking:
-            # Without the copy, the slice would keep the whole partition in memory.
-            nearest.append(np.argpartition(row_ranking, n_neighbours - 1)[:n_neighbours].copy())
-    neighbours = np.array(nearest)
-    # That product rounds small distances badly, so they are computed again directly.
-    distances = np.linalg.norm(values[neighbours] - values[sample, None], axis=2)
+        # Without the copy, the slice would keep the whole partition in memory.
+        nearest = np.argpartition(ranking, n_neighbours - 1)[:, :n_neighbours].copy()
+        # That product rounds small distances badly, so they are computed again directly.
+        differences = values.take(nearest, axis=0)
+        differences -= values[rows, None]
+        neighbours_by_block.append(nearest)
+        distances_by_block.append(np.sqrt(np.einsum("ijk,ijk->ij", differences, differences)))
+    neighbours = np.concatenate(neighbours_by_block)
+    distances = np.concatenate(distances_by_block)
     order = distances.argsort(axis=1)
     neighbours = np.take_along_axis(neighbours, order, axis=1)
     distances = np.take_along_axis(distances, order, axis=1)
@@ -97,7 +102,7 @@ def _nearest_neighbours(values: Array, sample: Array) -> tuple[Array, Array]:
 
 
 def _split_into_blocks(sample: Array, n_rows: int) -> list[Array]:
-    """Split the sample into blocks whose distances to all `n_rows` rows fit in memory."""
+    """Split the sample into blocks whose distances to all `n_rows` rows fit in the cache."""
     n_pairs = len(sample) * n_rows
     max_splits = len(sample) // _MIN_ROWS_PER_BLOCK
     n_splits = min(n_pairs // _PAIRS_PER_BLOCK, max_splits)
