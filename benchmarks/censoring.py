@@ -54,7 +54,7 @@ def true_values(
 
 
 def simulate_audits(case: tuple[str, int], trials: int) -> list[str]:
-    """Return the percentages of censored and competing rows, false alarms and covering intervals."""
+    """Return the percentages of censored rows, competing events, false alarms and coverage."""
     cohort, rows = case
     draw_cohort = partial(COHORTS[cohort], fault=0)
     rng = np.random.default_rng(rows)

@@ -134,27 +134,25 @@ class FollowUp:
         """Whether the row was followed to the horizon without any event."""
         return ~(self.outcome | self.ruled_out | self.censored)
 
-    def reaches_horizon(self) -> bool:
-        """Return whether enough rows reach the horizon to stand in for the censored ones.
-
-        That takes the square root of the number censored: 10 rows for 100, and 100 for 10,000.
-        """
-        return bool(self.reached.sum() ** 2 >= self.censored.sum())
-
     def is_long_enough(self) -> bool:
-        """Return whether the risk by the horizon can be estimated from these rows.
+        """Return whether enough rows were followed for long to stand in for the censored ones.
 
-        It can if enough rows reach the horizon. It also can if hardly anybody is left by then, as
-        in a group of old patients who nearly all die of other causes.
+        That takes the square root of the number censored: 10 rows at the horizon for 100, and 100
+        for 10,000. Competing events stand in too, so the number falls by their cumulative
+        incidence. No row need reach the horizon if hardly anybody is left by then, as in a group
+        of old patients who nearly all die of other causes.
         """
-        if self.reaches_horizon():
+        n_needed = np.sqrt(self.censored.sum())
+        if self.reached.sum() >= n_needed:
             return True
         if not self.ruled_out.any():
             return False
-        n_last = int(np.ceil(np.sqrt(self.censored.sum())))
-        last_rows = np.argsort(self.time, kind="stable")[-n_last:]
         weight = self.sampling_weight * self.censoring_curve.inverse_probabilities()
-        return bool(weight[last_rows].sum() <= _MAX_FRACTION_IN_TAIL * weight.sum())
+        fraction = weight / weight.sum()
+        if self.reached.any() and self.reached.sum() >= n_needed * (fraction @ ~self.ruled_out):
+            return True
+        last_rows = np.argsort(self.time, kind="stable")[-int(np.ceil(n_needed)) :]
+        return bool(fraction[last_rows].sum() <= _MAX_FRACTION_IN_TAIL)
 
     def weights(self, depth: int = _MAX_SPLIT_DEPTH) -> Array:
         """Return the sampling weights adjusted for censoring, or zeros if follow-up is too short.
@@ -193,14 +191,6 @@ class FollowUp:
             gain = curve.is_lost * stand_in[curve.time_index] - curve.accumulate(stand_in)
             values[members] = weighted_outcome + gain
         return values
-
-    def unresolved_weight(self) -> float:
-        """Return the weight of the rows that are still without an event when all follow-up ends.
-
-        It is 0 unless the longest follow-up is censored.
-        """
-        curve = self.censoring_curve
-        return float((self.sampling_weight * curve.inverse_probabilities()) @ self.censored)
 
     def entry_dates(self) -> list[int]:
         """Return the columns that behave like a date of entry into the study.

@@ -71,20 +71,31 @@ class ObservedExpectedRatio:
         return float(rate) / expected_rate if expected_rate else math.inf
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CensoredNetBenefit(Mean):
     """The net benefit under censoring. `scores` are its value plus each row's influence on it.
 
     Attributes:
-        unresolved_gain: If no treated row was followed to the horizon, those that were followed
-            longest count as non-events. This is what their events would add to the net benefit.
+        treated: The rows that are acted on, of which there is at least one.
+        false_positive_cost: The harm of a false positive, in true positives.
     """
 
-    unresolved_gain: float = 0.0
+    treated: BinaryForecasts
+    false_positive_cost: float
 
     def interval(self, level: float = 0.95, seed: int = 0) -> Interval:
+        """Return the interval from the influences, widened to cover that of the treated rows' risk.
+
+        Among a few treated rows, one outcome may be absent by luck, and the influences then show
+        too little variance. The risk's exact interval allows for that. It runs from 0 to 1 if too
+        few of them were followed to the horizon.
+        """
         value, low, high = super().interval(level, seed)
-        return Interval(value, low, high + self.unresolved_gain)
+        counts = Counts.of(self.treated.reweight_for_censoring())[0]
+        risk = np.array(counts.bounds(level))
+        treated_fraction = counts.rows / self.rows.total_weight
+        lowest, highest = treated_fraction * (risk - (1 - risk) * self.false_positive_cost)
+        return Interval(value, min(low, float(lowest)), max(high, float(highest)))
 
 
 def events_with_both_outcomes(
@@ -164,17 +175,17 @@ def net_benefit_of_acting(events: BinaryForecasts, acted: Array, threshold: floa
     if follow_up is None:
         return Mean(np.where(events.y, 1, -false_positive_cost) * acted, events)
 
+    # Every row gets a pseudo-outcome, so these weights make no allowance for censoring.
     weight = follow_up.sampling_weight
-    benefit = np.zeros(len(events))
-    unresolved_gain = 0.0
-    if acted.any():
-        treated = follow_up[acted]
-        outcome = treated.pseudo_outcomes(events.y[acted])
-        benefit[acted] = outcome - (1 - outcome) * false_positive_cost
-        unresolved_gain = (1 + false_positive_cost) * treated.unresolved_weight() / weight.sum()
-    # Every row has a pseudo-outcome, so the weights make no allowance for censoring.
     rows = Rows(y=events.y, weight=weight if np.ptp(weight) else None, cluster=events.cluster)
-    return CensoredNetBenefit(benefit, rows, unresolved_gain=unresolved_gain)
+    benefit = np.zeros(len(events))
+    if not acted.any():
+        return Mean(benefit, rows)
+    outcome = follow_up[acted].pseudo_outcomes(events.y[acted])
+    benefit[acted] = outcome - (1 - outcome) * false_positive_cost
+    return CensoredNetBenefit(
+        benefit, rows, treated=events[acted], false_positive_cost=false_positive_cost
+    )
 
 
 def net_benefit_estimate(rows: Probabilities, threshold: float, positive: int = 1) -> Mean:
