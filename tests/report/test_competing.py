@@ -206,10 +206,12 @@ def test_labels_may_be_written_in_any_way(cohort, summary, names, options):
 def test_a_file_may_have_several_competing_labels(columns, summary, tmp_path):
     status = np.array(["alive", "relapse", "death"], object)[columns["status"]]
     status[np.flatnonzero(status == "death")[::2]] = "transplant"
-    path = write_csv(tmp_path / "a.csv", columns | {"status": status})
+    columns |= {"status": status, "old": shifted(columns["risk"], 4)}
+    path = write_csv(tmp_path / "a.csv", columns)
     flags = *FLAGS, "--positive", "relapse", "--competing", "death"
     assert "Besides the competing events" in refusal("audit", path, *flags)
-    found = run_json("audit", path, *flags, "--competing", "Transplant", "--baseline", path)
+    found = run_json("audit", path, *flags, "--competing", "Transplant", "--baseline-probs", "old")
+    assert found["baseline"]["difference"]["nll"]["high"] < 0
     assert found["follow_up"] == summary["follow_up"]
     assert found["risk"]["auroc"] == pytest.approx(summary["risk"]["auroc"])
 

@@ -134,19 +134,25 @@ class FollowUp:
         """Whether the row was followed to the horizon without any event."""
         return ~(self.outcome | self.ruled_out | self.censored)
 
-    def is_long_enough(self) -> bool:
-        """Return whether enough rows were followed for long to stand in for the censored ones.
+    def enough_reach_horizon(self) -> bool:
+        """Return whether the rows that reach the horizon can alone stand in for the censored ones.
 
-        That takes the square root of the number censored: 10 rows at the horizon for 100, and 100
-        for 10,000. Competing events stand in too, so the number falls by their cumulative
-        incidence. No row need reach the horizon if hardly anybody is left by then, as in a group
-        of old patients who nearly all die of other causes.
+        That takes the square root of the number censored: 10 rows for 100, and 100 for 10,000.
         """
-        n_needed = np.sqrt(self.censored.sum())
-        if self.reached.sum() >= n_needed:
+        return bool(self.reached.sum() ** 2 >= self.censored.sum())
+
+    def is_long_enough(self) -> bool:
+        """Return whether the risk by the horizon can be estimated from these rows.
+
+        Competing events also stand in for censored rows, so the number that must reach the horizon
+        falls by their cumulative incidence. None need reach it if hardly anybody is left by then,
+        as in a group of old patients who nearly all die of other causes.
+        """
+        if self.enough_reach_horizon():
             return True
         if not self.ruled_out.any():
             return False
+        n_needed = np.sqrt(self.censored.sum())
         weight = self.sampling_weight * self.censoring_curve.inverse_probabilities()
         fraction = weight / weight.sum()
         if self.reached.any() and self.reached.sum() >= n_needed * (fraction @ ~self.ruled_out):
@@ -222,7 +228,7 @@ class FollowUp:
         findings = sorted(self._columns_with_unequal_censoring(), key=lambda split: split.p_value)
         for finding in findings:
             stratum = finding.is_censored_sooner[self.bands[:, finding.column]]
-            if self[stratum].is_long_enough() and self[~stratum].is_long_enough():
+            if self[stratum].enough_reach_horizon() and self[~stratum].enough_reach_horizon():
                 return stratum
         return None
 

@@ -213,7 +213,7 @@ def _check_horizon_is_reached(follow_up: FollowUp) -> None:
     """Raise an error if the horizon is too late, as one in days is for times in years."""
     # If nearly every row has had one event or another, `is_long_enough` accepts any horizon.
     units_seem_to_agree = follow_up.horizon < _MIN_UNIT_RATIO * follow_up.time.max()
-    if follow_up.is_long_enough() and (units_seem_to_agree or not follow_up.censored.any()):
+    if follow_up.enough_reach_horizon() or (units_seem_to_agree and follow_up.is_long_enough()):
         return
     censored = plural(int(follow_up.censored.sum()), "censored row")
     raise CalmixError(
