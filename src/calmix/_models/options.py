@@ -8,7 +8,7 @@ naming its columns. In messages, `option` spells a name as the user wrote it: fl
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from calmix._io.options import ColumnOptions
 from calmix._utils.arguments import Flag
@@ -21,6 +21,22 @@ from calmix._utils.validation import check_fraction
 Accelerator = Annotated[
     str | None, NAME_FLAG, "The device: cpu, cuda or mps. The default is a GPU if there is one."
 ]
+
+
+# The options that set the threshold of the column "decision". At most one may be given.
+THRESHOLD_OPTIONS = ("threshold", "costs", "min_recall", "min_precision")
+
+
+class RateTarget(NamedTuple):
+    """The least recall or precision that the decisions must have."""
+
+    rate: str  # "recall" or "precision"
+    minimum: float
+
+    @property
+    def option_name(self) -> str:
+        """The name of the option that sets this target."""
+        return f"min_{self.rate}"
 
 
 @dataclass(frozen=True)
@@ -63,6 +79,18 @@ class PredictOptions(ColumnOptions):
         "Set the decision threshold from the costs of a false positive and a false negative, "
         "such as 1:9.",
     ] = None
+    min_recall: Annotated[
+        float | None,
+        FRACTION_FLAG,
+        "Choose the decision threshold that finds at least this fraction of the positive class, "
+        "with 95% confidence.",
+    ] = None
+    min_precision: Annotated[
+        float | None,
+        FRACTION_FLAG,
+        "Choose the decision threshold at which at least this fraction of the positive decisions "
+        "is right, with 95% confidence.",
+    ] = None
     prevalence: Annotated[
         float | None,
         FRACTION_FLAG,
@@ -74,14 +102,14 @@ class PredictOptions(ColumnOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("error_rate", "level", "threshold", "prevalence"):
+        fractions = ("error_rate", "level", "threshold", "min_recall", "min_precision", "prevalence")
+        for name in fractions:
             value = getattr(self, name)
             if value is not None:
                 check_fraction(option(name), value)
-        if self.costs is not None and self.threshold:
-            raise CalmixError(
-                f"{option('threshold')} and {option('costs')} both set the threshold. Give one."
-            )
+        given = [option(name) for name in THRESHOLD_OPTIONS if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise CalmixError(f"{given[0]} and {given[1]} both set the threshold. Give one.")
         if self.per_class and not self.level:
             raise CalmixError(
                 f"{option('per_class', True)} applies to the prediction sets of {option('level')}. "
@@ -98,6 +126,14 @@ class PredictOptions(ColumnOptions):
                 f"would not hold with {option('prevalence')}. Use prediction sets with "
                 f"{option('per_class', True)}, whose guarantee does hold."
             )
+
+    def rate_target(self) -> RateTarget | None:
+        """Return the recall or precision for which a threshold is to be chosen, or None."""
+        if self.min_recall is not None:
+            return RateTarget("recall", float(self.min_recall))
+        if self.min_precision is not None:
+            return RateTarget("precision", float(self.min_precision))
+        return None
 
     def risk_threshold(self) -> float | None:
         """Return the probability at or above which the positive class is chosen, or None.

@@ -41,7 +41,7 @@ class PostProcessor:
     Attributes:
         task: What differs between classification and regression, such as how to calibrate.
         calibrator: The fitted calibrator. `BaseCalibrator` is the base class of all calibrators.
-        calibration_statistics: What abstention and conformal prediction need, if it was fitted.
+        calibration_statistics: What the decision rules, such as abstention, need, if it was fitted.
         outlier_detector: The OOD detector of a model that calmix trained.
         n_training_rows: The effective sample size on which calmix trained the model, such as
             5,000. The smaller it is, the further probabilities are kept from 0 and 1. The value 0

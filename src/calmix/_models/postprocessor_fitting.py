@@ -10,6 +10,7 @@
 Both paths then record the statistics for abstention and conformal prediction. A calibrator looks
 too good on the rows that it was fitted on, so these come from out-of-fold predictions, each by a
 calibrator that never saw its row. `calibrate_out_of_fold` describes two exceptions.
+`rate_curve_fitting.py` adds the statistics for a minimum recall or precision.
 
 A calibrator is given as an object (`BaseCalibrator` is their base class) or by name. The name
 "auto" chooses a method by cross-validation. A `Task` holds what differs between classification and
@@ -25,6 +26,7 @@ from calmix._models.calibrator_summary import calibrator_name
 from calmix._models.multicalibration.multicalibrator import Multicalibrator
 from calmix._models.outliers import TrainedModel, fit_detector
 from calmix._models.postprocessor import PostProcessor
+from calmix._models.rate_curve_fitting import with_rate_curves
 from calmix._models.tasks.base import Task
 from calmix._utils.arrays import Array
 from calmix._utils.notes import suppress_warnings
@@ -40,6 +42,7 @@ def fit_postprocessor(
     held_out: Predictions,
     calibrator: str | BaseCalibrator,
     trained_model: TrainedModel | None = None,
+    in_sample: Predictions | None = None,
 ) -> tuple[PostProcessor, Predictions]:
     """Fit a post-processor on a model's predictions for labelled rows outside its training set.
 
@@ -48,6 +51,8 @@ def fit_postprocessor(
         held_out: The model's uncalibrated predictions, with their labels.
         calibrator: A calibrator, of which a copy is fitted, or its name.
         trained_model: Its embeddings and number of training rows, or None for an external model.
+        in_sample: If `held_out` comes from cross-validation, the whole ensemble's uncalibrated
+            predictions for its training rows.
 
     Returns:
         The post-processor, and the calibrated predictions from which its statistics were recorded.
@@ -68,7 +73,8 @@ def fit_postprocessor(
         calibrated = calibrate_out_of_fold(postprocessor, held_out, calibrator)
         postprocessor = replace(postprocessor, outlier_detector=fit_detector(trained_model))
     statistics = task.fit_statistics(calibrated, is_trained_by_calmix=trained_model is not None)
-    return replace(postprocessor, calibration_statistics=statistics), calibrated
+    postprocessor = replace(postprocessor, calibration_statistics=statistics)
+    return with_rate_curves(postprocessor, held_out, calibrated, in_sample), calibrated
 
 
 def _effective_training_rows(trained_model: TrainedModel, held_out: Predictions) -> int:

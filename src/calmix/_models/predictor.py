@@ -123,13 +123,15 @@ class Predictor:
     def predict_frame(self, options: PredictOptions) -> "pandas.DataFrame":
         """Return the columns that `calmix predict` writes, with a row for each row of `data`.
 
-        If `data` is a pandas frame, the result has its index.
+        If `data` is a pandas frame, the result has its index. If it has decisions,
+        `attrs["threshold"]` is their threshold, or for a multi-label model a dict of them by label.
         """
         import pandas  # It is slow to import.
 
         options = with_saved_missing_markers(self, options)
         rows = self.encoder.read(options.data, options, self.postprocessor.task)
-        columns = predict_and_decide(self, rows).columns
+        decisions = predict_and_decide(self, rows)
+        columns = decisions.columns
         # Class names are text until here. If all are written as integers, they become integers.
         has_integer_classes = self.classes and self._typed_classes.dtype != object
         if has_integer_classes:
@@ -139,6 +141,9 @@ class Predictor:
         # Copying the arrays here takes far less time than pandas' own copy, which also merges them.
         copies = {name: values.copy() for name, values in columns.items()}
         frame = pandas.DataFrame(copies, index, copy=False)
+        threshold = decisions.rules.decision_threshold
+        if threshold is not None:
+            frame.attrs["threshold"] = threshold
         output_positions = output_row_positions(rows.table)
         if output_positions is None:
             return frame

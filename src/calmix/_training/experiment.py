@@ -206,7 +206,10 @@ class Experiment:
         calibrator = self.data.options.calibration.calibrator
         standardisation = self.prepared.encoder.embedding_standardisation
         outlier_data = trained.outlier_data._replace(standardisation=standardisation)
-        postprocessor, _ = fit_postprocessor(learner.task, held_out, calibrator, outlier_data)
+        in_sample = self._in_sample_predictions(trained)
+        postprocessor, _ = fit_postprocessor(
+            learner.task, held_out, calibrator, outlier_data, in_sample
+        )
         encoder = trained.encoder or self.prepared.encoder
         return FittedModel(
             predictor=Predictor(encoder, trained.scorer, postprocessor),
@@ -232,6 +235,21 @@ class Experiment:
         task = self.prepared.learner.task
         labels_and_weights = trained.calibration_set.metadata()
         return task.predictions(outputs, **labels_and_weights)
+
+    def _in_sample_predictions(self, trained: "TrainingResult") -> Predictions | None:
+        """Return a cross-validated binary classifier's predictions for its own training rows.
+
+        They serve only as a second check on the thresholds for a minimum recall or precision.
+        """
+        learner = self.prepared.learner
+        is_binary = len(learner.task.classes or ()) == 2
+        is_cross_validated = learner.data.validation is None
+        has_new_features = trained.encoder is not None  # which the training rows lack
+        if not is_binary or not is_cross_validated or has_new_features:
+            return None
+        rows = learner.data.train[: len(trained.calibration_set)]
+        outputs = [batch for batch, _ in trained.scorer.batches(rows.features)]
+        return learner.task.predictions(np.concatenate(outputs), **rows.metadata())
 
     def evaluate(self, model: FittedModel, skip_slow_diagnostics: bool = False) -> Evaluation:
         """Predict and measure the test rows, which neither training nor calibration has seen.

@@ -4,12 +4,14 @@ A saved model keeps statistics of its calibration set, and computes each thresho
 Prediction sets and intervals are conformal (see `_conformal.py` and `_intervals.py`).
 
 To abstain is to answer only when the confidence reaches a threshold. That threshold is chosen by
-Learn then Test (Angelopoulos et al. 2021, arXiv 2110.01052), which bounds the error rate of the
-answers. With weights or clusters, its counts are in effective rows: the number of independent,
-unweighted rows that would be as informative.
+Learn then Test (see `_learn_then_test.py`), which bounds the error rate of the answers. With
+weights or clusters, its counts are in effective rows: the number of independent, unweighted rows
+that would be as informative.
+
+The statistics also hold the curves for a minimum recall or precision (see `_rate_curves.py`).
 """
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -34,13 +36,11 @@ from calmix.calibrators._conformal import (
     conformal_threshold,
 )
 from calmix.calibrators._intervals import Bands, Bounds
+from calmix.calibrators._learn_then_test import passed_tests, spaced_candidates
+from calmix.calibrators._rate_curves import RankedRows, RateCurve
 from calmix.metrics._decomposition import count_by_score
 
-# The chance that the true error rate of the answers is above the promised one.
-_SIGNIFICANCE_LEVEL = 0.05
-# Learn then Test begins a sequence of tests at each of this many thresholds.
-_N_STARTS = 10
-# The number of thresholds that it tests on the way from one start to the next.
+# The number of thresholds that Learn then Test tests on the way from one start to the next.
 _STEPS_BETWEEN_STARTS = 200
 
 
@@ -105,6 +105,8 @@ class CalibrationStatistics:
     - Class probabilities and regression: the sorted conformal "scores".
     - Class probabilities, optionally: "class_scores", "class_sizes" and the class "prior".
     - Regression, optionally: the target's "bounds", and the fields of `Bands` under "bands".
+    - Two classes or multi-label, optionally: `RateCurve`s, under prefixes such as "recall.1.0",
+      which is the first curve of the recall of class 1.
     """
 
     tensors: Tensors
@@ -132,6 +134,20 @@ class CalibrationStatistics:
         if isinstance(rows, TopLabels):  # This includes its subclass `Probabilities`.
             tensors |= _in_whole_rows(risk_curve(rows.events()))._asdict()
         return cls(tensors)
+
+    def with_rate_curves(self, index: int, rankings: Sequence[RankedRows]) -> Self:
+        """Return a copy with a class's recall and precision curves, one for each ranking."""
+        tensors = dict(self.tensors)
+        for number, ranked in enumerate(rankings):
+            tensors |= add_prefix(f"recall.{index}.{number}", ranked.recall_curve().dump())
+            tensors |= add_prefix(f"precision.{index}.{number}", ranked.precision_curve().dump())
+        return replace(self, tensors=tensors)
+
+    def rate_curves(self, rate: str, index: int) -> list[RateCurve]:
+        """Return the curves that were kept of a class's "recall" or "precision", if any."""
+        tensors = strip_prefix(f"{rate}.{index}", self.tensors)
+        numbers = sorted({name.partition(".")[0] for name in tensors})
+        return [RateCurve.restore(strip_prefix(number, tensors)) for number in numbers]
 
     @property
     def has_risk_curve(self) -> bool:
@@ -237,31 +253,15 @@ class CalibrationStatistics:
 def _learn_then_test(curve: RiskCurve, error_rate: float) -> int | None:
     """Return the last point on the curve whose error rate is shown to be within `error_rate`.
 
-    Each candidate threshold gets an exact binomial test. This is fixed-sequence testing with
-    several starts, which are chosen without the labels and divide the significance level equally.
-    From a start, testing moves on to lower thresholds until a test fails, and needs no further
-    correction. If a sequence reaches the next start, the two starts' significance levels add up.
+    Each candidate threshold gets an exact binomial test.
     """
     from scipy.special import bdtr
 
-    n_rows = curve.answered[-1]
-    if not n_rows:
+    if not curve.answered[-1]:
         return None
-    # Fewer rows than this could not pass from a start, even with no mistake at all.
-    min_rows = min(math.log(_SIGNIFICANCE_LEVEL / _N_STARTS) / math.log1p(-error_rate), n_rows)
-    row_counts = np.geomspace(min_rows, n_rows, (_N_STARTS - 1) * _STEPS_BETWEEN_STARTS + 1)
-    grid = np.searchsorted(curve.answered, row_counts.clip(max=n_rows))
-    starts = set(grid[::_STEPS_BETWEEN_STARTS].tolist())
+    grid = spaced_candidates(curve.answered, 1 - error_rate, _STEPS_BETWEEN_STARTS)
     candidates = np.unique(grid)
+    is_start = np.isin(candidates, grid[::_STEPS_BETWEEN_STARTS])
     p_values = bdtr(curve.mistakes[candidates], curve.answered[candidates], error_rate)
-
-    last_passed = None
-    alpha = 0.0  # The part of the significance level that the next test may use.
-    for index, p_value in zip(candidates.tolist(), p_values, strict=True):
-        if index in starts:
-            alpha += _SIGNIFICANCE_LEVEL / len(starts)
-        if alpha and p_value <= alpha:
-            last_passed = index
-        else:
-            alpha = 0.0
-    return last_passed
+    passing = candidates[passed_tests(p_values, is_start)]
+    return int(passing[-1]) if len(passing) else None

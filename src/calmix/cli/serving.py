@@ -15,7 +15,7 @@ from calmix.cli._terminal import command, say, say_table, say_wrapped
 if TYPE_CHECKING:
     from calmix._api.predict import PredictSummary
     from calmix._audit.review import ReviewedRow
-    from calmix._models.tasks.rules import AppliedRules, SetRule
+    from calmix._models.tasks.rules import AppliedRules, DecisionRule, SetRule
 
 # `--per-class` is suggested if the coverage of a class is this far below the level of the sets.
 _MAX_COVERAGE_SHORTFALL = 0.05
@@ -107,12 +107,7 @@ def _summary_lines(summary: "PredictSummary") -> list[str]:
             f"The risks of {quote(shift.positive)} were adjusted from a prevalence of "
             f"{shift.old:.3g} to {shift.new:g}."
         )
-    decision = summary.rules.decision
-    if decision:
-        lines.append(
-            f"The column 'decision' says {quote(decision.positive)} for {decision.acted:.1%} of "
-            f"the rows: those with a risk of {decision.threshold:.6g} or more."
-        )
+    lines += _decision_lines(summary.rules)
     if summary.outlier_fraction:
         lines.append(
             f"The column 'outlier' marks {summary.outlier_fraction:.1%} of the rows as "
@@ -124,6 +119,42 @@ def _summary_lines(summary: "PredictSummary") -> list[str]:
     if review.confidently_wrong:
         lines.append(f"Most confident mistakes: {_places(review.confidently_wrong)}.")
     return lines
+
+
+def _decision_lines(rules: "AppliedRules") -> list[str]:
+    """Give the threshold of each column of decisions, and any recall or precision that it has."""
+    if rules.decision:
+        lines = [_decision_line("decision", quote(rules.decision.positive), rules.decision)]
+        target = rules.decision.target
+        subject = "Its"
+    elif rules.label_decisions:
+        lines = [
+            _decision_line(f"decision_{rule.positive}", "yes", rule)
+            for rule in rules.label_decisions
+        ]
+        target = rules.label_decisions[0].target
+        subject = "Each label's"
+    else:
+        return []
+    if target:
+        population = "data like the calibration set"
+        if rules.prevalence:
+            population += f" but with a prevalence of {rules.prevalence.new:g}"
+        lines.append(
+            f"{subject} {target.rate} is at least {target.minimum:g} with 95% confidence, for "
+            f"{population}."
+        )
+    return lines
+
+
+def _decision_line(column: str, answer: str, rule: "DecisionRule") -> str:
+    """Say how many rows a column flags, and from which risk."""
+    # A threshold that calmix chose is printed in full, since rounding it could break its guarantee.
+    digits = 15 if rule.target else 6
+    return (
+        f"The column {quote(column)} says {answer} for {rule.acted:.1%} of the rows: those with a "
+        f"risk of {rule.threshold:.{digits}g} or more."
+    )
 
 
 def _guarantee_lines(rules: "AppliedRules") -> list[str]:

@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 from calmix._models.calibrator_summary import CalibratorSummary, MulticalibrationSummary
 from calmix._models.tasks.base import Task
-from calmix._models.tasks.rules import AppliedRules, IntervalRule, SetRule
+from calmix._models.tasks.rules import AppliedRules, DecisionRule, IntervalRule, SetRule
 from calmix._utils.files import Json, finite_or_none
 from calmix._utils.messages import plural, quote, quote_all
 from calmix.calibrators import Temperature
@@ -101,13 +101,23 @@ def rules_json(rules: AppliedRules) -> Json:
     if rules.prevalence:
         content["prevalence"] = asdict(rules.prevalence)
     if rules.decision:
-        content["decision"] = asdict(rules.decision)
+        content["decision"] = _decision_json(rules.decision)
+    if rules.label_decisions:
+        content["decisions"] = [_decision_json(rule) for rule in rules.label_decisions]
     if rules.abstention:
         content["abstain"] = asdict(rules.abstention)
     if rules.sets:
         content["conformal"] = _sets_json(rules.sets)
     if rules.intervals:
         content["conformal"] = _intervals_json(rules.intervals)
+    return content
+
+
+def _decision_json(rule: DecisionRule) -> Json:
+    """Convert a decision at a threshold, with any recall or precision that it was chosen for."""
+    content: Json = {"positive": rule.positive, "threshold": rule.threshold, "acted": rule.acted}
+    if rule.target:
+        content[rule.target.option_name] = rule.target.minimum
     return content
 
 

@@ -5,6 +5,7 @@ Each rule runs only if its option is given:
 
 - `prevalence` adjusts the probabilities to a population with another class balance (prior shift).
 - `threshold` or `costs` adds the column "decision": the class to act on at that risk threshold.
+- `min_recall` or `min_precision` adds that column too, at a threshold that is chosen to reach it.
 - `error_rate` adds the column "abstain", which marks the predictions of too low a confidence.
 - `level` adds the columns "set" and "set_size": a conformal prediction set with that coverage.
 
@@ -13,7 +14,7 @@ statistics of the calibration set, which are saved with the model: its prevalenc
 each confidence, and its conformal scores. Each rule also returns a record for the report.
 
 `TopLabels` holds each row's predicted class and its confidence. Its subclass `Probabilities` has a
-probability for every class too, which the first two rules need.
+probability for every class too, which the first three rules need.
 """
 
 import json
@@ -21,7 +22,8 @@ import json
 import numpy as np
 
 from calmix._data.predictions import Probabilities, TopLabels
-from calmix._models.options import PredictOptions
+from calmix._models.options import THRESHOLD_OPTIONS, PredictOptions, RateTarget
+from calmix._models.tasks.guaranteed_thresholds import guaranteed_threshold
 from calmix._models.tasks.rules import (
     AbstentionRule,
     AppliedRules,
@@ -61,10 +63,17 @@ def decide_classes(
     abstention = None
     sets = None
     risk_threshold = options.risk_threshold()
+    target = options.rate_target()
 
     if not isinstance(predictions, Probabilities):
         refuse_class_options(options)
-    elif options.prevalence or risk_threshold or options.positive is not None:
+    elif target and len(predictions.classes) > 2:
+        raise CalmixError(
+            f"{option(target.option_name)} needs two classes, and this run has "
+            f"{len(predictions.classes)}. Fit it again on one class against the rest, or give "
+            f"{option('threshold')}."
+        )
+    elif options.prevalence or risk_threshold or target or options.positive is not None:
         # A class that the user named is checked even if no rule needs it.
         positive = _choose_positive(predictions.classes, options.positive, saved_positive)
         if options.prevalence:
@@ -72,8 +81,13 @@ def decide_classes(
             shifted, shift = _shift_prevalence(
                 statistics, predictions, positive, options.prevalence
             )
-        if risk_threshold:
-            columns["decision"], decision = _decide_by_risk(shifted, positive, risk_threshold)
+        if target:
+            name = predictions.classes[positive]
+            risk_threshold = guaranteed_threshold(statistics, target, positive, name, shift)
+        if risk_threshold is not None:
+            columns["decision"], decision = _decide_by_risk(
+                shifted, positive, risk_threshold, target
+            )
 
     if options.error_rate:
         statistics = require_statistics(statistics, "error_rate")
@@ -93,7 +107,7 @@ def decide_classes(
 
 def refuse_class_options(options: PredictOptions) -> None:
     """Raise an error if any option was given that needs a probability for each class."""
-    names = ("prevalence", "threshold", "costs", "positive")
+    names = ("prevalence", *THRESHOLD_OPTIONS, "positive")
     refused = [name for name in names if getattr(options, name) is not None]
     if options.per_class:
         refused.append("per_class")
@@ -159,7 +173,7 @@ def _shift_prevalence(
 
 
 def _decide_by_risk(
-    predictions: TopLabels, positive: int, threshold: float
+    predictions: TopLabels, positive: int, threshold: float, target: RateTarget | None
 ) -> tuple[Array, DecisionRule]:
     """Choose the positive class where its risk reaches the threshold, else the likeliest other."""
     probs = predictions.probabilities()
@@ -169,7 +183,8 @@ def _decide_by_risk(
     names = np.array(predictions.classes, dtype=object)
     decision = names[np.where(chooses_positive, positive, likeliest_other)]
     fraction_positive = predictions.average(chooses_positive)
-    return decision, DecisionRule(predictions.classes[positive], threshold, fraction_positive)
+    rule = DecisionRule(predictions.classes[positive], threshold, fraction_positive, target)
+    return decision, rule
 
 
 def _abstain(

@@ -11,7 +11,8 @@ from typing import Self, cast
 from calmix._data.predictions import Predictions
 from calmix._models.options import PredictOptions
 from calmix._models.tasks.classification import Classification
-from calmix._models.tasks.rules import Decisions
+from calmix._models.tasks.guaranteed_thresholds import guaranteed_threshold
+from calmix._models.tasks.rules import AppliedRules, DecisionRule, Decisions
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option
 from calmix.calibrators._base import BaseCalibrator, Calibrator
@@ -57,7 +58,9 @@ class MultiLabelTask(Classification):
         statistics: CalibrationStatistics | None,
         options: PredictOptions,
     ) -> Decisions:
-        """Add a yes-or-no column "decision_<label>" for each label, if a risk threshold is given.
+        """Add a yes-or-no column "decision_<label>" for each label, if an option asks for it.
+
+        For a minimum recall or precision, each label gets a threshold of its own.
 
         Raises:
             CalmixError: If an option is given that only applies to single-label classification.
@@ -69,8 +72,22 @@ class MultiLabelTask(Classification):
                     "Leave it out."
                 )
         risk_threshold = options.risk_threshold()  # given directly, or derived from error costs
-        if not risk_threshold:
+        target = options.rate_target()
+        if target:
+            thresholds = [
+                guaranteed_threshold(statistics, target, index, label)
+                for index, label in enumerate(self.classes)
+            ]
+        elif risk_threshold:
+            thresholds = [risk_threshold] * len(self.classes)
+        else:
             return Decisions(calibrated, {})
-        is_positive = reaches_threshold(calibrated.probabilities(), risk_threshold)
-        columns = {f"decision_{label}": is_positive[:, k] for k, label in enumerate(self.classes)}
-        return Decisions(calibrated, columns)
+
+        columns = {}
+        rules = []
+        risks_by_label = calibrated.probabilities().T
+        for label, risks, threshold in zip(self.classes, risks_by_label, thresholds, strict=True):
+            is_positive = reaches_threshold(risks, threshold)
+            columns[f"decision_{label}"] = is_positive
+            rules.append(DecisionRule(label, threshold, calibrated.average(is_positive), target))
+        return Decisions(calibrated, columns, AppliedRules(label_decisions=tuple(rules)))

@@ -10,11 +10,13 @@ A *risk* is the probability of the positive class, which is the event to act on.
 """
 
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from calmix._data.predictions import Predictions
+from calmix._models.options import RateTarget
 from calmix._utils.arrays import Array
 from calmix._utils.messages import option, quote
 from calmix._utils.notes import warn
@@ -42,6 +44,7 @@ class DecisionRule:
     positive: str
     threshold: float
     acted: float  # The fraction of rows with that decision.
+    target: RateTarget | None = None  # What the threshold was chosen to reach, if it was not given.
 
 
 @dataclass(frozen=True)
@@ -95,9 +98,17 @@ class AppliedRules:
 
     prevalence: PrevalenceShift | None = None
     decision: DecisionRule | None = None
+    label_decisions: tuple[DecisionRule, ...] = ()  # A multi-label run has one for each label.
     abstention: AbstentionRule | None = None
     sets: SetRule | None = None
     intervals: IntervalRule | None = None
+
+    @property
+    def decision_threshold(self) -> float | dict[str, float] | None:
+        """The threshold of the decisions, by label for a multi-label run, or None if none ran."""
+        if self.label_decisions:
+            return {rule.positive: rule.threshold for rule in self.label_decisions}
+        return self.decision.threshold if self.decision else None
 
     def merge(self, n_rows: int, later: Self, n_later_rows: int) -> "AppliedRules":
         """Combine the results for `n_rows` with those of the same rules for a later block.
@@ -112,9 +123,14 @@ class AppliedRules:
             total = n_rows * getattr(first, mean_field) + n_later_rows * getattr(second, mean_field)
             return replace(second, **{mean_field: total / (n_rows + n_later_rows)})
 
+        label_decisions = [
+            pooled(first, second, "acted") or second
+            for first, second in zip_longest(self.label_decisions, later.label_decisions)
+        ]
         return AppliedRules(
             prevalence=pooled(self.prevalence, later.prevalence, "mean_risk"),
             decision=pooled(self.decision, later.decision, "acted"),
+            label_decisions=tuple(label_decisions),
             abstention=pooled(self.abstention, later.abstention, "answered"),
             sets=pooled(self.sets, later.sets, "mean_size"),
             intervals=pooled(self.intervals, later.intervals, "mean_width"),
