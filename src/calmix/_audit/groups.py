@@ -9,12 +9,12 @@ its subclass `Probabilities` if every class has a probability). `rows.group` has
 """
 
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calmix._audit.findings import Group
-from calmix._audit.metrics import Metrics, headline_metrics
+from calmix._audit.metrics import Metrics, headline_metrics, interval_or_none
 from calmix._audit.settings import DEFAULT_BINS
 from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
 from calmix._data.rows import Groups
@@ -26,11 +26,17 @@ from calmix._utils.text import warn_of_lookalikes
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import Interval, Mean
 from calmix.metrics._risk import ObservedExpectedRatio
+from calmix.metrics._table import RISK_METRICS
 
 # The most groups in one column, and the most group columns. Each group is tested and gets a line in
 # the report, so more raise an error.
 MAX_GROUPS = 100
 MAX_COLUMNS = 50
+
+# A group gets these metrics only if it has this many rows with the event, and as many without it.
+# The limit is a rule of thumb: with fewer, a single row decides their values.
+_GROUP_RISK_METRICS = ("calibration_slope", "auroc")
+MIN_ROWS_PER_OUTCOME = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,12 +74,14 @@ class GroupResult:
     """One group's size and metrics.
 
     `is_miscalibrated` is true if the group has a significant error that may be too large to accept.
+    `risk_metrics` has the calibration slope and the AUROC, and is empty without a positive class.
     """
 
     group: Group
     rows: int
     is_miscalibrated: bool
     metrics: SubsetMetrics
+    risk_metrics: Metrics
 
 
 def check_groups(groups: Groups) -> None:
@@ -119,9 +127,27 @@ def measure_groups(
                 rows=int(sizes[index]),
                 is_miscalibrated=group in miscalibrated_groups,
                 metrics=metrics_by_index[index],
+                risk_metrics=_risk_metrics(reweighted, group_of_row == index),
             )
             results.append(result)
     return results
+
+
+def _risk_metrics(rows: Predictions, in_group: Array) -> Metrics:
+    """Compute a group's calibration slope and AUROC. They are None if it cannot support them."""
+    if not isinstance(rows, Probabilities) or rows.positive is None:
+        return {}
+    group = replace(rows, group=None)[np.flatnonzero(in_group)]
+    events = group.events(rows.positive)
+    # A censored row has a weight of 0, and so counts for neither outcome.
+    n_events = np.count_nonzero(events.weigh(events.y))
+    n_non_events = np.count_nonzero(events.weigh(~events.y))
+    if min(n_events, n_non_events) < MIN_ROWS_PER_OUTCOME:
+        return dict.fromkeys(_GROUP_RISK_METRICS)
+    return {
+        name: interval_or_none(RISK_METRICS[name].estimate(group, positive=rows.positive))
+        for name in _GROUP_RISK_METRICS
+    }
 
 
 def measure_subsets(

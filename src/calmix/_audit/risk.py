@@ -25,8 +25,10 @@ from calmix._utils.errors import CalmixError
 from calmix._utils.messages import option
 from calmix._utils.validation import check_fraction
 from calmix.metrics._estimates import Interval
+from calmix.metrics._rates import ThresholdRates, reweight_by_flag, threshold_rates
 from calmix.metrics._recalibration import certain_rows
-from calmix.metrics._risk import net_benefit_of_acting, reaches_threshold
+from calmix.metrics._risk import Auroc, net_benefit_of_acting, reaches_threshold
+from calmix.metrics._roc import RocCurve
 from calmix.metrics._table import RISK_METRICS
 
 # Each threshold takes a pass over the rows and a line in the report, so more raise an error.
@@ -58,6 +60,7 @@ class ThresholdResult:
     false_positives: float
     false_negatives: float
     true_negatives: float
+    rates: ThresholdRates
     net_benefit: Interval
     treat_all: float
 
@@ -72,6 +75,7 @@ class RiskResult:
         certain_and_wrong: How many of those had the outcome that the model ruled out.
         metrics: Metrics such as the calibration slope and the AUROC, by name.
         thresholds: The result of acting at each threshold.
+        roc: The ROC curve, if both outcomes occur.
     """
 
     counts: RiskCounts
@@ -79,6 +83,7 @@ class RiskResult:
     certain_and_wrong: int
     metrics: Metrics
     thresholds: Sequence[ThresholdResult]
+    roc: RocCurve | None = None
 
 
 def parse_risk_thresholds(thresholds: Any, rows: Predictions) -> list[float]:
@@ -139,29 +144,35 @@ def measure_risk(
     forecasts = rows.events(rows.positive)
     n_certain, n_certain_and_wrong = certain_rows(forecasts.uncensored())
     metrics = {}
+    roc = None
     for name, metric in RISK_METRICS.items():
         estimate = None if name in skip else metric.estimate(rows, positive=rows.positive)
         metrics[name] = interval_or_none(estimate)
+        if isinstance(estimate, Auroc):
+            roc = estimate.curve()
     return RiskResult(
         counts=count_risk(rows),
         certain_rows=n_certain,
         certain_and_wrong=n_certain_and_wrong,
         metrics=metrics,
         thresholds=[_act_at(forecasts, threshold) for threshold in thresholds],
+        roc=roc,
     )
 
 
 def _act_at(forecasts: BinaryForecasts, threshold: float) -> ThresholdResult:
-    """Compute the confusion matrix and the net benefit of acting at one risk threshold."""
+    """Compute the confusion matrix, its rates and the net benefit of acting at a threshold."""
     is_treated = reaches_threshold(forecasts.probability, threshold)
     is_event = forecasts.y
+    reweighted = reweight_by_flag(forecasts, is_treated)
     treats_everyone = np.ones(len(forecasts), bool)
     return ThresholdResult(
         threshold=threshold,
-        true_positives=_count(forecasts, is_treated & is_event),
-        false_positives=_count(forecasts, is_treated & ~is_event),
-        false_negatives=_count(forecasts, ~is_treated & is_event),
-        true_negatives=_count(forecasts, ~is_treated & ~is_event),
+        true_positives=_count(reweighted, is_treated & is_event),
+        false_positives=_count(reweighted, is_treated & ~is_event),
+        false_negatives=_count(reweighted, ~is_treated & is_event),
+        true_negatives=_count(reweighted, ~is_treated & ~is_event),
+        rates=threshold_rates(reweighted, is_treated),
         net_benefit=net_benefit_of_acting(forecasts, is_treated, threshold).interval(),
         treat_all=net_benefit_of_acting(forecasts, treats_everyone, threshold).value,
     )

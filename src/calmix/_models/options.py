@@ -102,7 +102,14 @@ class PredictOptions(ColumnOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        fractions = ("error_rate", "level", "threshold", "min_recall", "min_precision", "prevalence")
+        fractions = (
+            "error_rate",
+            "level",
+            "threshold",
+            "min_recall",
+            "min_precision",
+            "prevalence",
+        )
         for name in fractions:
             value = getattr(self, name)
             if value is not None:

@@ -34,12 +34,13 @@ from calmix.report._places import class_title
 from calmix.report._sample_notes import describe_events, describe_sample, statistical_notes
 from calmix.report._tables import (
     METRICS_BESIDE_RISK,
+    RATE_TITLES,
     TableRow,
     group_titles,
+    group_values,
     period_titles,
     period_values,
     risk_values,
-    subset_values,
     threshold_values,
 )
 from calmix.report._worded_verdict import WordedFinding
@@ -157,6 +158,14 @@ def _say_risk(risk: RiskResult, uncalibrated: RiskResult | None, sample: Sample)
 
 
 def _say_thresholds(results: Sequence[ThresholdResult]) -> None:
+    """Print the rates at each threshold, and then its counts and its net benefit."""
+    if not results:
+        return
+    rate_lines = [
+        [f"{result.threshold:g}", *_cells(threshold_values(result), RATE_TITLES)]
+        for result in results
+    ]
+    say_table(["Threshold", *RATE_TITLES.values()], rate_lines)
     lines = [
         [
             f"{result.threshold:g}",
@@ -165,8 +174,7 @@ def _say_thresholds(results: Sequence[ThresholdResult]) -> None:
         ]
         for result in results
     ]
-    if lines:
-        say_table(["Threshold", *_THRESHOLD_TITLES.values(), "Treat all"], lines)
+    say_table(["Threshold", *_THRESHOLD_TITLES.values(), "Treat all"], lines)
 
 
 def _say_intervals(intervals: IntervalResult) -> None:
@@ -193,12 +201,14 @@ def _say_groups(groups: Sequence[GroupResult], sample: Sample) -> None:
     """Print a table for each group column."""
     titles = group_titles(groups, is_censored=has_censoring(sample))
     titles.pop("confidence", None)  # the accuracy and the gap imply it
+    if groups[0].risk_metrics:
+        del titles["ece"]  # to fit a terminal
     for column, results in groupby(groups, lambda result: result.group.column):
         lines = [
             [
                 result.group.value or "(missing)",
                 f"{result.rows:,}",
-                *_cells(subset_values(result.metrics), titles),
+                *_cells(group_values(result), titles),
                 "miscalibrated" if result.is_miscalibrated else "",
             ]
             for result in results

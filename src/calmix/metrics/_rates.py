@@ -10,7 +10,7 @@ the variance of the two weighted totals. The extra miss, called the pseudo-row h
 that one more miss would probably have had. Clusters multiply both variances by a design effect.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -151,16 +151,25 @@ class ThresholdRates:
     npv: Interval | None
 
 
-def threshold_rates(events: BinaryForecasts, is_flagged: Array) -> ThresholdRates:
-    """Compute the four rates of the rule that flags these rows.
+def reweight_by_flag(events: BinaryForecasts, is_flagged: Array) -> BinaryForecasts:
+    """Estimate any censoring weights again, within the flagged rows and within the others.
 
-    With censoring, the weights should be estimated within the flagged rows and within the others.
-    A side whose weights are then all 0 has no known outcome, and leaves only the other side's rate.
+    Each side's event rate is then its own Kaplan-Meier or Aalen-Johansen risk, as in the net
+    benefit. A side whose follow-up is too short for that keeps the weights that it has.
     """
+    if events.follow_up is None or events.weight is None:
+        return events
+    side_of_row = is_flagged.astype(np.intp)
+    weight = events.reweight_for_censoring(side_of_row).weight
+    assert weight is not None
+    is_estimated = np.bincount(side_of_row, weight) > 0
+    return replace(events, weight=np.where(is_estimated[side_of_row], weight, events.weight))
+
+
+def threshold_rates(events: BinaryForecasts, is_flagged: Array) -> ThresholdRates:
+    """Compute the four rates of the rule that flags these rows."""
     cell_of_row = 2 * is_flagged + events.y
     weight = np.bincount(cell_of_row, events.weight, minlength=4).reshape(2, 2)
-    if not weight.any():
-        return ThresholdRates(sensitivity=None, specificity=None, ppv=None, npv=None)
     squares = weight
     if events.weight is not None:
         squares = np.bincount(cell_of_row, events.weight**2, minlength=4).reshape(2, 2)
@@ -170,16 +179,9 @@ def threshold_rates(events: BinaryForecasts, is_flagged: Array) -> ThresholdRate
     def rate(hits: Cell, misses: Cell, among: Array) -> Interval | None:
         return _rate_interval(hits, misses, cluster_effect(events, is_right, among))
 
-    sensitivity = None
-    specificity = None
-    side_has_rows = np.array([not is_flagged.all(), is_flagged.any()])
-    side_has_outcomes = weight.any(axis=1)
-    if side_has_outcomes[side_has_rows].all():
-        sensitivity = rate(cells.true_positives, cells.false_negatives, among=events.y)
-        specificity = rate(cells.true_negatives, cells.false_positives, among=~events.y)
     return ThresholdRates(
-        sensitivity=sensitivity,
-        specificity=specificity,
+        sensitivity=rate(cells.true_positives, cells.false_negatives, among=events.y),
+        specificity=rate(cells.true_negatives, cells.false_positives, among=~events.y),
         ppv=rate(cells.true_positives, cells.false_positives, among=is_flagged),
         npv=rate(cells.true_negatives, cells.false_negatives, among=~is_flagged),
     )

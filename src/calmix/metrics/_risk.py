@@ -21,6 +21,7 @@ from calmix._utils.validation import check_fraction
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import GapSum, Interval, Mean, wilson_interval
 from calmix.metrics._loess import Loess
+from calmix.metrics._roc import RocCurve
 
 # A handful of events can all rank alike by luck, and show too little variance. So the AUROC's
 # effective sample size is at most this multiple of the number of rows with the rarer outcome.
@@ -31,9 +32,21 @@ class UndefinedMetric(CalmixError):
     """An error for rows that do not define a metric. A report shows a blank in its place."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Auroc(Mean):
-    """The AUROC. `scores` are its value plus each row's influence on it (DeLong et al. 1988)."""
+    """The AUROC. `scores` are its value plus each row's influence on it (DeLong et al. 1988).
+
+    Attributes:
+        cases: The weight of the cases at each distinct risk, from the lowest.
+        controls: That of the controls.
+    """
+
+    cases: Array
+    controls: Array
+
+    def curve(self) -> RocCurve:
+        """Return the curve under which this is the area."""
+        return RocCurve.of(self.cases, self.controls)
 
     def interval(self, level: float = 0.95, seed: int = 0) -> Interval:
         """Return Wilson's interval for a proportion with DeLong's variance."""
@@ -133,7 +146,7 @@ def auroc_of_events(events: BinaryForecasts) -> Auroc:
     case_influence = (controls_below - value) / prevalence
     control_influence = (cases_above - value) / (1 - prevalence)
     influence = np.where(events.y, case_influence[rank], control_influence[rank])
-    return Auroc(value + influence, events, least=0)
+    return Auroc(value + influence, events, least=0, cases=cases, controls=controls)
 
 
 def observed_expected_estimate(rows: Probabilities, positive: int = 1) -> ObservedExpectedRatio:

@@ -14,7 +14,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 
 from calmix._data.bands import Cuts, merge_small_bands
 from calmix._data.predictions import BinaryForecasts, Probabilities
@@ -32,6 +31,7 @@ from calmix.plots._style import (
     REFERENCE_LINE,
     as_named_models,
     axes_or_new,
+    in_percent,
     label_axes,
     styled_values,
 )
@@ -75,7 +75,7 @@ def draw_smooth(ax: Axes, models: Mapping[str, BinaryForecasts], top_label: bool
     ax.axline((0, 0), slope=1, **REFERENCE_LINE)
     ax.set_xlim(0, min(1.015, 1.1 * highest_risk))
     ax.set_ylim(0, min(1.015, 1.15 * max(highest_risk, highest_frequency)))
-    _in_percent(ax.xaxis, ax.yaxis)
+    in_percent(ax.xaxis, ax.yaxis)
     return label_axes(ax, *_axis_titles(top_label), handles, list(models))
 
 
@@ -118,7 +118,7 @@ def draw_binned(
     scale = "log" if log else "linear"
     ax.plot(limits, limits, **REFERENCE_LINE)
     ax.set(xscale=scale, yscale=scale, xlim=limits, ylim=limits)
-    _in_percent(ax.xaxis, ax.yaxis)
+    in_percent(ax.xaxis, ax.yaxis)
     return label_axes(ax, *_axis_titles(top_label), handles, list(models))
 
 
@@ -140,12 +140,6 @@ def _count_bins(events: BinaryForecasts, log: bool, min_events: int) -> Counts:
     else:
         merged = merge_small_bands(counts.rows, _ROWS_PER_POINT / 2)
     return Counts.of(events, merged[bin_of_row], merged.max() + 1)
-
-
-def _in_percent(*axes: Axis) -> None:
-    for axis in axes:
-        axis.set_major_formatter(lambda fraction, _: f"{100 * fraction:.3g}%")
-        axis.set_minor_formatter("")
 
 
 def _axis_titles(top_label: bool) -> tuple[str, str]:
@@ -183,7 +177,7 @@ def draw_distribution(ax: Axes, events: BinaryForecasts, log: bool = False) -> A
         xlim=(lowest, highest),
         ylim=(-1.05 * tallest, 1.35 * tallest),
     )
-    _in_percent(ax.xaxis)
+    in_percent(ax.xaxis)
     ax.yaxis.set_major_formatter(lambda fraction, _: f"{100 * abs(fraction):.3g}%")
     names = "With the event (above)", "Without it (below)"
     return label_axes(
@@ -251,7 +245,7 @@ def draw_decisions(
         ax.axvline(mark, **REFERENCE_LINE)
     top = prevalence or 0.01
     ax.set(xlim=(0, 1.02 * grid[-1]), ylim=(-0.25 * top, 1.25 * top))
-    _in_percent(ax.xaxis)
+    in_percent(ax.xaxis)
     names = [*(name or "The model" for name in models), "Treat all", "Treat none"]
     return label_axes(ax, "Threshold", "Net benefit", handles, names, "upper right")
 

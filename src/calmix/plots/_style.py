@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.container import Container
 
 from calmix._utils.errors import CalmixError
@@ -45,6 +46,13 @@ def as_named_models(predictions: Any) -> Mapping[Any, Any]:
 def styled_values(models: Mapping[str, T]) -> Iterator[tuple[T, str, str, str]]:
     """Yield each of the mapping's values, without its name, with a colour, marker and dash."""
     return zip(models.values(), cycle(COLOURS), cycle(_MARKERS), cycle(_DASHES))
+
+
+def in_percent(*axes: Axis) -> None:
+    """Show the fractions on each axis as percentages."""
+    for axis in axes:
+        axis.set_major_formatter(lambda fraction, _: f"{100 * fraction:.3g}%")
+        axis.set_minor_formatter("")
 
 
 def label_axes(

@@ -20,6 +20,8 @@ from markupsafe import Markup
 from calmix._audit.results import AuditResult, MultiLabelResult
 from calmix._audit.risk import RiskResult, positive_class
 from calmix._data.predictions import BinaryForecasts, TopLabels
+from calmix.metrics._risk import auroc_of_events
+from calmix.plots._discrimination import draw_precision_recall, draw_roc
 from calmix.plots._reliability import draw_regression, draw_reliability, draw_risk_coverage
 from calmix.plots._risk import draw_binned, draw_decisions, draw_distribution, draw_smooth, is_rare
 from calmix.report._html import svg
@@ -36,6 +38,7 @@ def audit_figures(result: AuditResult) -> dict[str, Markup]:
     figures: dict[str, Markup] = {}
     if result.risk:  # There is a positive class, whose probability is audited.
         figures |= _risk_figures(_risks(result), result.risk)
+        figures |= _discrimination_figures(result, result.risk)
     if not result.is_binary_risk:  # more than two classes, or no positive class
         figures |= _top_label_figures(_predictions_by_title(result), result.classifier.bins)
     return figures
@@ -87,6 +90,25 @@ def _risk_figures(risks: Mapping[str, BinaryForecasts], result: RiskResult) -> d
         "log" if log_scale else "smooth": _calibration_curve("Calibration curve", risks),
         "distribution": svg("Risks by outcome", histograms),
         "decisions": svg("Decision curve", decisions, left=0.19),
+    }
+
+
+def _discrimination_figures(result: AuditResult, risk: RiskResult) -> dict[str, Markup]:
+    """Draw the ROC and precision-recall curves, with those of any baseline.
+
+    Calibration hardly changes them, so those from before it are left out.
+    """
+    if risk.roc is None:
+        return {}
+    curves = {"": risk.roc}
+    if result.rows.baseline is not None:
+        (title, _), (baseline_title, baseline) = _risks(result).items()
+        curves = {title: risk.roc, baseline_title: auroc_of_events(baseline).curve()}
+    marks = {at_threshold.threshold: at_threshold.rates for at_threshold in risk.thresholds}
+    precision_recall = partial(draw_precision_recall, models=curves, marks=marks)
+    return {
+        "roc": svg("ROC curve", partial(draw_roc, models=curves, marks=marks)),
+        "precision_recall": svg("Precision-recall curve", precision_recall),
     }
 
 

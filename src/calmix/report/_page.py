@@ -8,6 +8,7 @@ that extends page.html, with variables and plots of its own.
 
 from typing import Any
 
+from calmix._audit.groups import MIN_ROWS_PER_OUTCOME
 from calmix._audit.performance import majority_class_accuracy
 from calmix._audit.results import AuditResult, MultiLabelResult
 from calmix._data.predictions import Answers, Gaussians, TopLabels
@@ -67,6 +68,7 @@ def _render_single_label(document: AuditDocument, result: AuditResult) -> str:
         tolerances=describe_tolerances(result.verdict.tolerances),
         sample_note=describe_sample(sample),
         risk_metrics=RISK_METRICS,
+        min_rows_per_outcome=MIN_ROWS_PER_OUTCOME,
         # The template calls these functions.
         describe_events=describe_events,
         metric_table=metric_table,
@@ -88,6 +90,7 @@ def _render_multilabel(document: AuditDocument, result: MultiLabelResult) -> str
         tolerances=describe_tolerances(result.verdict.worst.tolerances),
         regression=False,
         label_outcome=label_outcome,
+        risks_by_label={label: audit.risk for label, audit in result.labels.items()},
     )
 
 

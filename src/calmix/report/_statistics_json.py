@@ -15,7 +15,7 @@ from calmix._audit.risk import RiskResult
 from calmix._audit.sample import Sample
 from calmix._utils.files import Json, finite_or_none
 from calmix.report._json import estimate_json, metrics_json
-from calmix.report._tables import subset_values, threshold_values
+from calmix.report._tables import group_values, threshold_values
 
 
 def sample_json(sample: Sample) -> Json:
@@ -113,7 +113,7 @@ def group_json(result: GroupResult) -> Json:
         "group": result.group.value,
         "rows": result.rows,
         "served_worse": result.is_miscalibrated,
-        **metrics_json(subset_values(result.metrics)),
+        **metrics_json(group_values(result)),
     }
 
 

@@ -34,6 +34,14 @@ _SUBSET_TITLES = {
     "coverage": "Coverage",
 }
 _EVENT_TITLES = {"events": "Events", "expected": "Expected", "observed_expected": "O:E"}
+_GROUP_RISK_TITLES = {"calibration_slope": "Slope", "auroc": "AUROC"}
+
+RATE_TITLES = {
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "PPV",
+    "npv": "NPV",
+}
 
 
 def subset_values(subset: SubsetMetrics) -> TableRow:
@@ -44,6 +52,11 @@ def subset_values(subset: SubsetMetrics) -> TableRow:
         values["expected"] = subset.events.expected
         values["observed_expected"] = subset.events.observed_expected
     return values
+
+
+def group_values(group: GroupResult) -> TableRow:
+    """Return a group's metrics."""
+    return {**subset_values(group.metrics), **group.risk_metrics}
 
 
 def period_values(period: Period) -> TableRow:
@@ -60,12 +73,16 @@ def risk_values(risk: RiskResult) -> TableRow:
 
 
 def threshold_values(result: ThresholdResult) -> TableRow:
-    """Return the counts and the net benefit of acting at a threshold."""
+    """Return the counts, the rates and the net benefit of acting at a threshold."""
     return {
         "true_positives": result.true_positives,
         "false_positives": result.false_positives,
         "false_negatives": result.false_negatives,
         "true_negatives": result.true_negatives,
+        "sensitivity": result.rates.sensitivity,
+        "specificity": result.rates.specificity,
+        "ppv": result.rates.ppv,
+        "npv": result.rates.npv,
         "net_benefit": result.net_benefit,
     }
 
@@ -79,7 +96,9 @@ def group_titles(groups: Sequence[GroupResult], is_censored: bool) -> dict[str, 
     subset = groups[0].metrics  # every group has the same columns
     if subset.events:
         events = "Events (adjusted)" if is_censored else _EVENT_TITLES["events"]
-        return _EVENT_TITLES | {"events": events, "ece": _SUBSET_TITLES["ece"]}
+        return (
+            _EVENT_TITLES | {"events": events} | _GROUP_RISK_TITLES | {"ece": _SUBSET_TITLES["ece"]}
+        )
     return _subset_titles(subset.metrics)
 
 
