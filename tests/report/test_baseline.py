@@ -82,6 +82,8 @@ def test_options_that_need_a_baseline():
     assert "needs another model" in refusal("audit", "new.csv", "--fail-if-worse")
     assert "--baseline" in refusal("audit", "new.csv", "--id", "id")
     assert "'key'" in refusal("audit", "new.csv", "--baseline", baseline, "--id", "key")
+    command = files({"label": Y, "p_1": NEW}, {"champion": OLD})
+    assert refusal(*command).rstrip().endswith("name its probabilities with --baseline-probs.")
     command = files({"correct": Y, "confidence": NEW}, {"correct": Y, "confidence": OLD})
     assert "needs a score for every class" in refusal(*command, "--fail-if-worse")
 

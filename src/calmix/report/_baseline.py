@@ -109,8 +109,9 @@ def describe_difference(name: str, paired: PairedMetric) -> str:
         return format_number_or_infinity(value, decimals_of=difference.value)
 
     interval = confidence_interval(difference, format_difference)
+    title = lower_first(_DEFINITIONS[name].full_title)
     return (
-        f"The model's {_title(name)} is {model} and the baseline's {baseline}, a difference of "
+        f"The model's {title} is {model} and the baseline's {baseline}, a difference of "
         f"{format_difference(difference.value)} {interval}."
     )
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from calmix._data.predictions import MultiLabel, Predictions, Probabilities
 from calmix._io.options import FileOptions
+from calmix._io.predictions.choose import NoPredictionsFound
 from calmix._io.predictions.class_names import classes_in
 from calmix._io.predictions.conventions import LABEL_PREFIX
 from calmix._io.predictions.read import open_file, read_opened_file, read_predictions
@@ -133,12 +134,23 @@ def _read_baseline(
         try:
             predictions, reading = read_predictions(data, request)
         except Ambiguous as error:
-            # This error offers options that say how to read a file, but they are for the model's.
-            remedy = "" if source.probs else " Give its columns the same names as the model's."
-            if not source.probs and isinstance(model, Probabilities | MultiLabel):
-                remedy += f" Or name its probabilities with {option('baseline_probs')}."
-            raise CalmixError(error.problem + remedy) from None
+            raise _without_model_options(error, source, model) from None
     return Baseline(predictions=predictions, reading=reading)
+
+
+def _without_model_options(
+    error: Ambiguous, source: BaselineSource, model: Predictions
+) -> CalmixError:
+    """Reword an error that offers options for reading a file, since those are for the model's."""
+    if source.probs:
+        return CalmixError(error.problem)
+    problem = error.problem
+    if isinstance(error, NoPredictionsFound):
+        problem = f"Cannot tell which columns of {quote_path(source.path)} hold predictions."
+    remedy = "Give its columns the same names as the model's"
+    if isinstance(model, Probabilities | MultiLabel):
+        remedy += f", or name its probabilities with {option('baseline_probs')}"
+    return CalmixError(f"{problem} {remedy}.")
 
 
 def _request(

@@ -35,6 +35,10 @@ from calmix._utils.mistaken_logits import look_like_probabilities
 _MAX_LISTED_COLUMNS = 30
 
 
+class NoPredictionsFound(Ambiguous):
+    """The error for a source in which no column is recognised as a prediction."""
+
+
 def choose_predictions(header: Header) -> Roles:
     """Return the roles of the columns that hold the predictions."""
     form = _requested_form(header)
@@ -158,7 +162,7 @@ def _no_predictions_error(header: Header) -> CalmixError:
         problem += f" Intervals in low and high need {option('level')}."
     guesses = islice(guess_candidates(header), MAX_OFFERED_READINGS)
     plausible = [guess for guess in guesses if not _is_contradicted(header, guess)]
-    return Ambiguous(problem, _offer_with_truths(header, plausible))
+    return NoPredictionsFound(problem, _offer_with_truths(header, plausible))
 
 
 def _is_contradicted(header: Header, guess: Roles) -> bool:
