@@ -33,7 +33,7 @@ from calmix._utils.text import (
 
 def require_follow_up(columns: PredictionColumns) -> None:
     """Raise an error if competing events were named for rows that have no follow-up times."""
-    if columns.competing and columns.label is not None and columns.follow_up is None:
+    if columns.competing and columns.follow_up is None:
         raise CalmixError(
             f"{option('competing')} needs {option('follow_up')} and {option('horizon')}: how long "
             "each row was followed, and the time by which the risk is predicted. If every outcome "
