@@ -18,6 +18,7 @@ from calmix._api.misplaced_arguments import misplaced_arguments
 from calmix._api.options import CalibrateFileOptions, CalibrateOptions, CalibratorOptions
 from calmix._audit.audit import audit_calibration
 from calmix._audit.groups import check_groups
+from calmix._audit.missing_labels import unlabelled_rows
 from calmix._audit.settings import AuditSettings
 from calmix._audit.tolerances import parse_tolerances
 from calmix._data.predictions import Predictions
@@ -67,7 +68,6 @@ def calibrate_arrays(
     _check_options(options)
     with collect_warnings() as notes:
         predictions, reading = read_arrays(options, is_dense=is_dense)
-        predictions = predictions.labelled()
         context = ReportContext(title=title, reading=describe_reading(reading), notes=notes)
         run = _fit(predictions, options, context, reading, reading.remembered)
     return _save_if_asked(run, options)
@@ -78,7 +78,6 @@ def calibrate_file(options: CalibrateFileOptions) -> Run:
     _check_options(options, options.predictions)
     with collect_warnings() as notes:
         predictions, reading = read_file(options)
-        predictions = predictions.labelled()
         context = ReportContext(
             title=f"Calibration of {quote(options.predictions.name)}",
             reading=describe_reading(reading),
@@ -101,7 +100,7 @@ def _check_options(options: CalibratorOptions, *input_paths: Path) -> None:
 
 
 def _fit(
-    uncalibrated: Predictions,
+    predictions: Predictions,
     options: CalibrateOptions | CalibrateFileOptions,
     context: ReportContext,
     reading: Reading,
@@ -111,7 +110,7 @@ def _fit(
     """Fit the calibrator, and audit its cross-validated predictions.
 
     Args:
-        uncalibrated: The labelled predictions.
+        predictions: The model's predictions. Rows without a label are left out.
         options: The caller's options.
         context: What the report says about where the predictions came from.
         reading: Which columns were read as what.
@@ -119,6 +118,7 @@ def _fit(
             looks for new predictions under these names.
         missing_markers: The user's own markers of a missing value, which are saved too.
     """
+    uncalibrated = predictions.labelled()
     _check_rows(uncalibrated)
     # A regression's predictions have neither classes nor a positive class.
     classes = getattr(uncalibrated, "classes", None)
@@ -140,8 +140,11 @@ def _fit(
         options=describe_options(options),
         calibrator=calibrator_json(summary),
     )
-    settings = AuditSettings(tolerances=options.tolerances)
-    report = Report(audit_calibration(out_of_fold, uncalibrated, settings), context)
+    unlabelled = unlabelled_rows(predictions)  # The verdict says what error they could hide.
+    settings = AuditSettings(tolerances=options.tolerances, unlabelled=unlabelled)
+    calibrated_unlabelled = [postprocessor.calibrate(part) for part in unlabelled]
+    result = audit_calibration(out_of_fold, uncalibrated, settings, calibrated_unlabelled)
+    report = Report(result, context)
 
     # The run keeps a summary of these scores and features, to detect when later ones drift.
     drift_reference = ScoreProfile.fit(replace(uncalibrated, features=None))

@@ -10,6 +10,7 @@ HTML.
     search/           The hypothesis tests. Its `__init__.py` outlines them.
     findings/         The records in which the tests describe an error.
     verdict.py        The conclusion from the tests.
+    missing_labels.py The errors that rows without a label could hide.
     sample_size.py    The number of rows needed, if that conclusion is unclear.
     measurements.py   The descriptive statistics beside the verdict, which do not affect it.
     multilabel.py     The audit of several labels at once.

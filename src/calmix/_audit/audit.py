@@ -10,14 +10,16 @@ The public `calmix.audit`, the estimators and training runs call these functions
 `calmix.report` turns the result into text, JSON or HTML.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from calmix._audit.measurements import labelled_rows, measure_all
+from calmix._audit.missing_labels import with_unlabelled_rows
 from calmix._audit.multilabel import audit_multilabel
 from calmix._audit.results import AuditResult, MultiLabelResult
 from calmix._audit.risk import parse_risk_thresholds
 from calmix._audit.settings import AuditSettings
-from calmix._audit.verdict import Verdict, judge_with_settings
+from calmix._audit.verdict import Verdict, judge
 from calmix._data.predictions import MultiLabel, Predictions
 from calmix._utils.notes import suppress_warnings
 
@@ -43,13 +45,23 @@ def audit_predictions(
 
 
 def audit_calibration(
-    calibrated: Predictions, uncalibrated: Predictions, settings: AuditSettings
+    calibrated: Predictions,
+    uncalibrated: Predictions,
+    settings: AuditSettings,
+    calibrated_unlabelled: Sequence[Predictions] = (),
 ) -> AuditResult | MultiLabelResult:
-    """Audit calibrated predictions, and also judge the model as it was before calibration."""
-    result = audit_predictions(calibrated, settings, uncalibrated=uncalibrated)
+    """Audit calibrated predictions, and also judge the model as it was before calibration.
+
+    `calibrated_unlabelled` holds the rows of `settings.unlabelled` after calibration.
+    """
+    # Cross-validation leaves a calibrator's counts nearly exact, as a fit to these rows would.
+    after_settings = replace(settings, may_be_training_rows=False, unlabelled=calibrated_unlabelled)
+    result = audit_predictions(calibrated, after_settings, uncalibrated=uncalibrated)
     with suppress_warnings():  # the audit above has issued the same warnings
         if isinstance(result, AuditResult):
             verdict = judge_predictions(uncalibrated, settings)
+            if verdict.matches_like_training_rows:  # A calibrator learns nothing from such rows.
+                result = replace(result, verdict=replace(result.verdict, skill=verdict.skill))
             return replace(result, uncalibrated_verdict=verdict)
         assert isinstance(uncalibrated, MultiLabel)
         before = audit_multilabel(uncalibrated, settings)
@@ -66,10 +78,10 @@ def audit_single_label(
     """Audit single-label predictions. The arguments are those of `audit_predictions`."""
     rows = labelled_rows(predictions, uncalibrated, baseline)
     risk_thresholds = parse_risk_thresholds(settings.risk_thresholds, predictions)
-    verdict = judge_with_settings(rows.model, settings)
+    verdict = judge(rows.model, with_unlabelled_rows(settings, predictions))
     return measure_all(rows, verdict, settings, risk_thresholds)
 
 
 def judge_predictions(predictions: Predictions, settings: AuditSettings) -> Verdict:
     """Return the verdict of `audit_single_label` alone, without the descriptive statistics."""
-    return judge_with_settings(predictions.labelled(), settings)
+    return judge(predictions.labelled(), with_unlabelled_rows(settings, predictions))

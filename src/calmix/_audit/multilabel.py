@@ -8,6 +8,7 @@ label. Testing many labels would raise the chance of a false alarm, so the signi
 divided equally among them (a Bonferroni correction).
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,13 @@ import numpy as np
 from calmix._audit.baseline import compare_all_labels
 from calmix._audit.findings import Status, severity_order
 from calmix._audit.measurements import labelled_rows, measure_all, searched_features
+from calmix._audit.missing_labels import with_unlabelled_rows
 from calmix._audit.results import AuditResult, MultiLabelResult, MultiLabelVerdict
 from calmix._audit.risk import parse_risk_thresholds
 from calmix._audit.sample_size import rows_needed
 from calmix._audit.search.alphas import FALSE_ALARM_RATE
 from calmix._audit.settings import AuditSettings
-from calmix._audit.verdict import Verdict, judge_with_settings
+from calmix._audit.verdict import Verdict, judge
 from calmix._data.predictions import MultiLabel, Predictions
 from calmix._utils.errors import CalmixError
 from calmix._utils.messages import plural, quote
@@ -90,16 +92,33 @@ def audit_multilabel(
 def judge_labels(predictions: MultiLabel, settings: AuditSettings) -> dict[str, Verdict]:
     """Return the verdict on each label, at a Bonferroni-corrected significance level."""
     alpha = FALSE_ALARM_RATE / len(predictions.classes)
-    with suppress_warnings():  # otherwise each label would warn of its own unknown values
-        return {
-            name: judge_with_settings(predictions.label(index).labelled(), settings, alpha)
-            for index, name in enumerate(predictions.classes)
-        }
+    verdicts = {}
+    for index, name in enumerate(predictions.classes):
+        label = predictions.label(index)
+        left_out = [
+            part.label(index) for part in settings.unlabelled if isinstance(part, MultiLabel)
+        ]
+        label_settings = with_unlabelled_rows(replace(settings, unlabelled=left_out), label)
+        with suppress_warnings():  # otherwise each label would warn of its own unknown values
+            verdicts[name] = judge(label.labelled(), label_settings, alpha)
+    return _without_chance_matches(verdicts)
+
+
+def _without_chance_matches(verdicts: dict[str, Verdict]) -> dict[str, Verdict]:
+    """Drop the finding that labels match like training rows, unless at least half of them do.
+
+    One label among very many can match that closely by chance, whereas a fit matches them all.
+    """
+    matching = [name for name, verdict in verdicts.items() if verdict.matches_like_training_rows]
+    if 2 * len(matching) >= len(verdicts):
+        return verdicts
+    return verdicts | {name: replace(verdicts[name], skill=None) for name in matching}
 
 
 def _combine_verdicts(verdicts: dict[str, Verdict], n_rows: int) -> MultiLabelVerdict:
     """Join the labels' verdicts, with the sample size that would settle any inconclusive ones."""
-    if not any(verdict.status is Status.INCONCLUSIVE for verdict in verdicts.values()):
+    inconclusive = [each for each in verdicts.values() if each.status is Status.INCONCLUSIVE]
+    if not any(verdict.has_too_few_rows for verdict in inconclusive):
         return MultiLabelVerdict(verdicts, rows_needed=None)
     # The recommended sample size must narrow every label's confidence intervals at once.
     tolerance_in_standard_errors = np.concatenate(

@@ -1,7 +1,9 @@
 """The options of an audit, which tests whether a model's predictions are calibrated."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from calmix._data.predictions import Predictions
 from calmix._utils.arrays import ArrayLike
 from calmix._utils.options import KeyValueOptions
 from calmix.calibrators._thresholds import CalibrationStatistics
@@ -25,9 +27,15 @@ class AuditSettings:
         decision_thresholds: The cut-offs that a saved model has already learned: the confidence
             below which it declines to answer, and the score that bounds its conformal prediction
             sets. The audit reports how well they work. If None, it fits them to the audited rows.
+        unlabelled: Rows that the caller has already left out because they have no label, in the
+            form that `missing_labels.unlabelled_rows` gives. They could hide an error.
+        may_be_training_rows: Whether to look for signs that the model was fitted on the audited
+            rows. It is False where calmix itself chose those rows, and fitted the calibrator.
     """
 
     bins: int = DEFAULT_BINS
     tolerances: KeyValueOptions = None
     risk_thresholds: ArrayLike | None = None
     decision_thresholds: CalibrationStatistics | None = None
+    unlabelled: Sequence[Predictions] = ()
+    may_be_training_rows: bool = True

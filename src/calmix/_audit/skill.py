@@ -12,6 +12,8 @@ and the score that can be too good, depend on the form of the predictions:
     a predicted class and confidence (`TopLabels`)   error rate       accuracy
 
 The AUROC is the area under the receiver operating characteristic (ROC) curve.
+
+Probabilities are also too good if they are better calibrated than chance allows (training_rows.py).
 """
 
 from dataclasses import dataclass
@@ -22,9 +24,10 @@ import numpy as np
 
 from calmix._audit.findings import Kind
 from calmix._audit.losses import Losses, log_losses, squared_errors, zero_one_losses
+from calmix._audit.training_rows import matches_like_training_rows
 from calmix._data.predictions import Answers, Gaussians, Predictions, Probabilities, TopLabels
 from calmix.metrics._estimates import Interval, Mean, Proportion, two_sided_z
-from calmix.metrics._risk import auroc_estimate
+from calmix.metrics._risk import auroc_estimate, observed_expected_estimate
 
 # The limits below are rules of thumb, chosen so that a warning is given only in clear cases.
 
@@ -34,6 +37,10 @@ _MIN_SKILL = 0.05
 # A classifier is judged only with this many rows outside its most frequent class, because with
 # fewer the result may be luck.
 _MIN_MINORITY_ROWS = 30
+
+# Calibration is called too good only with this many. With fewer, the counts take so few values that
+# an exact match may be a coincidence.
+_MIN_FITTED_MINORITY_ROWS = 10
 
 # A regression is called too good only with this many rows, for the same reason.
 _MIN_REGRESSION_ROWS = 30
@@ -63,11 +70,12 @@ class Loss(Enum):
 
 
 class Score(Enum):
-    """The score, at most 1, by which a model is judged to be almost perfect."""
+    """The score by which a model is judged to be almost perfect. Its ideal is 1."""
 
     ACCURACY = auto()
     AUROC = auto()
     EXPLAINED_VARIANCE = auto()
+    OBSERVED_EXPECTED = auto()  # the O:E ratio, which like the slope is too close to 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,12 +113,18 @@ class TooGood:
 SkillFinding: TypeAlias = NoSkill | TooGood
 
 
-def check_skill(rows: Predictions) -> SkillFinding | None:
-    """Return a finding if labelled predictions are too good or have no skill."""
+def check_skill(rows: Predictions, *, may_be_training_rows: bool) -> SkillFinding | None:
+    """Return a finding if labelled predictions are too good or have no skill.
+
+    `may_be_training_rows` says whether to check for calibration that is too good, as well.
+    """
     if isinstance(rows, Gaussians):
         return _check_regression(rows)
     assert isinstance(rows, TopLabels)
-    return _check_classifier(rows)
+    finding = _check_classifier(rows)
+    if finding is None and may_be_training_rows and isinstance(rows, Probabilities):
+        return _perfect_calibration(rows)
+    return finding
 
 
 def _check_regression(rows: Gaussians) -> SkillFinding | None:
@@ -222,6 +236,17 @@ def _perfect_ranking(rows: Probabilities) -> TooGood | None:
     if negatives_below.mean() < min_auroc * len(negatives):
         return None
     return TooGood(score=Score.AUROC, value=auroc_estimate(rows).interval())
+
+
+def _perfect_calibration(rows: Probabilities) -> TooGood | None:
+    """Return a finding if the predictions match the labels as a fit to these rows would."""
+    checked_class = int(np.bincount(rows.y).argmax()) if rows.positive is None else rows.positive
+    if _minority_rows(rows) < _MIN_FITTED_MINORITY_ROWS:
+        return None
+    if not matches_like_training_rows(rows, checked_class):
+        return None
+    ratio = observed_expected_estimate(rows, checked_class).interval()
+    return TooGood(score=Score.OBSERVED_EXPECTED, value=ratio)
 
 
 def _perfect_regression(rows: Gaussians, losses: Losses) -> TooGood | None:

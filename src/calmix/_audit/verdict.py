@@ -8,7 +8,8 @@ largest error that the user accepts. This gives two lists:
 - Findings: errors that are statistically significant. A finding is *material* unless it is shown to
   be within the tolerances, such as 0.05 for the gap between a predicted and an observed rate. If
   that gap is shown to be under 0.02, the report also calls it *slight*.
-- Open questions: confidence intervals that are too wide to rule out an error beyond a tolerance.
+- Open questions: confidence intervals that are too wide to rule out an error beyond a tolerance,
+  and any such error that missing labels could hide (missing_labels.py).
 
 The status is "miscalibrated", "overconfident" or "underconfident" if there is a finding. Otherwise
 it is "inconclusive" if there is an open question, and "calibrated" if there is none.
@@ -39,6 +40,7 @@ from calmix._audit.findings import (
     severity_order,
 )
 from calmix._audit.groups import check_groups
+from calmix._audit.missing_labels import missing_label_question
 from calmix._audit.risk import count_risk, positive_class_name
 from calmix._audit.sample import Sample, summarize_sample
 from calmix._audit.sample_size import rows_needed
@@ -46,8 +48,9 @@ from calmix._audit.search.alphas import FALSE_ALARM_RATE
 from calmix._audit.search.classes import ClassChecks
 from calmix._audit.search.regression import RegressionChecks
 from calmix._audit.search.search import search
-from calmix._audit.settings import DEFAULT_BINS, AuditSettings
-from calmix._audit.skill import NoSkill, SkillFinding, TooGood, check_skill
+from calmix._audit.search.top_label import TopLabelResult
+from calmix._audit.settings import AuditSettings
+from calmix._audit.skill import NoSkill, Score, SkillFinding, TooGood, check_skill
 from calmix._audit.tolerances import Tolerances, tolerances_for
 from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
 from calmix._utils.arrays import Array
@@ -55,6 +58,7 @@ from calmix.metrics._binned import check_bins
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import Interval
 from calmix.metrics._noise import NoiseFloor
+from calmix.metrics._scores import accuracy_estimate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +83,7 @@ class Verdict:
             or if no number would.
         noise_floor: The expected calibration error (ECE) that chance alone would give a perfectly
             calibrated model, if the ECE was tested.
+        top_label: The result for a multi-class model's confidence alone, if it has no error.
     """
 
     sample: Sample
@@ -94,6 +99,7 @@ class Verdict:
     segment_sensitivity: SegmentSensitivity | None
     rows_needed: int | None
     noise_floor: NoiseFloor | None
+    top_label: TopLabelResult | None
 
     @property
     def deciding_finding(self) -> Finding | None:
@@ -125,6 +131,17 @@ class Verdict:
         return [finding for finding in self.findings if finding.material]
 
     @property
+    def missing_label_question(self) -> OpenQuestion | None:
+        """The error beyond the tolerances that missing labels could hide, if there is one."""
+        questions = (question for question in self.open_questions if question.missing_fraction)
+        return next(questions, None)
+
+    @property
+    def has_too_few_rows(self) -> bool:
+        """Whether a question would stay open even if no label were missing."""
+        return any(not question.missing_fraction for question in self.open_questions)
+
+    @property
     def is_negligible(self) -> bool:
         """Whether errors were found, but all are slight, and no question is open."""
         if not self.findings or self.material_findings or self.open_questions:
@@ -133,8 +150,13 @@ class Verdict:
 
     @property
     def is_too_good(self) -> bool:
-        """Whether the predictions are so nearly perfect that the labels have probably leaked."""
+        """Whether the labels have probably leaked, or the model was fitted on these rows."""
         return isinstance(self.skill, TooGood)
+
+    @property
+    def matches_like_training_rows(self) -> bool:
+        """Whether it is the calibration that is too good to be true, and not the accuracy."""
+        return isinstance(self.skill, TooGood) and self.skill.score is Score.OBSERVED_EXPECTED
 
     @property
     def lacks_skill(self) -> bool:
@@ -142,44 +164,45 @@ class Verdict:
         return isinstance(self.skill, NoSkill)
 
 
-def judge_with_settings(
-    rows: Predictions, settings: AuditSettings, alpha: float = FALSE_ALARM_RATE
-) -> Verdict:
-    """Check the user's settings, and judge labelled rows at the significance level `alpha`."""
-    check_bins(settings.bins)
-    if rows.group:
-        check_groups(rows.group)
-    return judge(rows, tolerances_for(rows, settings.tolerances), bins=settings.bins, alpha=alpha)
-
-
-def judge(
-    rows: Predictions,
-    tolerances: Tolerances,
-    *,
-    bins: int = DEFAULT_BINS,
-    alpha: float = FALSE_ALARM_RATE,
-) -> Verdict:
-    """Judge whether predictions are calibrated.
+def judge(rows: Predictions, settings: AuditSettings, alpha: float = FALSE_ALARM_RATE) -> Verdict:
+    """Check the user's settings, and judge whether predictions are calibrated.
 
     Args:
         rows: Predictions with one label each, as `Predictions.labelled` returns them.
-        tolerances: The largest errors that are not material.
-        bins: The number of bins of the expected calibration error, or of its regression analogue.
+        settings: The audit's options, with any rows that were left out for having no label.
         alpha: The largest chance of finding an error in a calibrated model.
     """
-    noise_floor = None
+    check_bins(settings.bins)
+    if rows.group:
+        check_groups(rows.group)
+    tolerances = tolerances_for(rows, settings.tolerances)
+    checks: ClassChecks | RegressionChecks
     if isinstance(rows, Gaussians):  # a regression
-        evidence = search(RegressionChecks(rows, tolerances, bins), alpha)
+        checks = RegressionChecks(rows, tolerances, settings.bins)
     else:
         assert isinstance(rows, TopLabels)
-        checks = ClassChecks(rows, tolerances, bins)
-        evidence = search(checks, alpha)
-        noise_floor = checks.noise_floor
+        checks = ClassChecks(rows, tolerances, settings.bins)
+    evidence = search(checks, alpha)
+
     # Each test contributed an array, with an entry for each of its confidence intervals.
     tolerance_in_standard_errors = np.concatenate(evidence.tolerance_in_standard_errors)
     needed = None
     if evidence.open_questions:
         needed = rows_needed(tolerance_in_standard_errors, len(rows))
+    # A subset's missing labels are worth naming only if nothing else keeps the model from passing.
+    has_material_error = any(finding.material for finding in evidence.findings)
+    would_pass = not has_material_error and not evidence.open_questions
+    hidden_error = missing_label_question(
+        rows, settings.unlabelled, tolerances, checks_subsets=would_pass
+    )
+    if hidden_error:
+        evidence.open_questions.append(hidden_error)
+
+    noise_floor = None
+    top_label = None
+    if isinstance(checks, ClassChecks):
+        noise_floor = checks.noise_floor
+        top_label = checks.judge_top_label(evidence)
     return Verdict(
         sample=summarize_sample(rows),
         tolerances=tolerances,
@@ -187,13 +210,14 @@ def judge(
         predicted_rate=_predicted_rate(rows),
         observed_rate=_observed_rate(rows),
         findings=sorted(evidence.findings, key=severity_order, reverse=True),
-        skill=check_skill(rows),
+        skill=check_skill(rows, may_be_training_rows=settings.may_be_training_rows),
         open_questions=evidence.open_questions,
         tolerance_in_standard_errors=tolerance_in_standard_errors,
         tail_question=evidence.tail_question,
         segment_sensitivity=evidence.segment_sensitivity,
         rows_needed=needed,
         noise_floor=noise_floor,
+        top_label=top_label,
     )
 
 
@@ -220,6 +244,6 @@ def _observed_rate(rows: Gaussians | TopLabels) -> Interval:
     elif _is_binary_risk(rows):
         forecasts = rows.events(rows.positive)
     else:
-        forecasts = rows.events()  # The event is that the prediction is correct.
+        return accuracy_estimate(rows).interval()  # the same interval as in the table of metrics
     counts = Counts.of(forecasts)[0]  # `Counts` sums by bin. Without bins, all rows are in bin 0.
     return rate_interval(counts)

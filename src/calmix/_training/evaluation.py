@@ -12,6 +12,7 @@ with confidence intervals and tests the calibration.
 from dataclasses import dataclass, replace
 
 from calmix._audit.audit import audit_single_label
+from calmix._audit.missing_labels import assumed_unlabelled_rows
 from calmix._audit.results import AuditResult
 from calmix._audit.settings import AuditSettings
 from calmix._data.predictions import Predictions
@@ -74,6 +75,7 @@ def evaluate_predictions(
     calibrated: Predictions,
     uncalibrated: Predictions,
     tolerances: KeyValueOptions = None,
+    unlabelled_fraction: float = 0.0,
 ) -> Evaluation:
     """Audit a model's predictions for labelled rows.
 
@@ -83,6 +85,7 @@ def evaluate_predictions(
             also searches those for segments of the data that are miscalibrated.
         uncalibrated: The same rows before calibration, to show what calibration changed.
         tolerances: The user's limits on acceptable miscalibration, or None for the defaults.
+        unlabelled_fraction: The fraction of the data that was left out for having no label.
     """
     postprocessor = model.predictor.postprocessor
     audited = postprocessor.with_intervals(calibrated)  # A regression gets prediction intervals.
@@ -90,6 +93,8 @@ def evaluate_predictions(
         tolerances=tolerances,
         # These statistics give the thresholds for abstention and for prediction sets.
         decision_thresholds=postprocessor.calibration_statistics,
+        unlabelled=assumed_unlabelled_rows(audited, unlabelled_fraction),
+        may_be_training_rows=False,
     )
     return Evaluation(
         model=model,

@@ -10,7 +10,7 @@ an error was found, a remedy follows, which depends on where the error lies:
   for each group.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from calmix._audit.findings import ALL_ROWS, Finding, Kind
@@ -43,7 +43,7 @@ def advise(verdict: Verdict, *, has_calibrator: bool, is_multilabel: bool) -> Ad
         scope = "" if affects_all_rows else " for the affected rows"
         opening = f"Do not rely on the {outputs}{scope}."
     elif verdict.open_questions:  # No such error was detected, but one is not ruled out.
-        return Advice(advise_more_data(verdict.rows_needed))
+        return advise_on_open_questions([verdict], verdict.rows_needed)
     elif not findings:
         return Advice(advise_on_calibrated_model(outputs))
     elif verdict.is_negligible:
@@ -77,15 +77,24 @@ def advise_on_calibrated_model(outputs: str) -> str:
     )
 
 
-def advise_more_data(rows_needed: int | None) -> str:
-    """Return the advice for a verdict that cannot rule out an error beyond the tolerances."""
-    advice = "Do not treat calibration as confirmed. Audit the model on more data."
-    if not rows_needed:
-        return advice
-    return (
-        f"{advice} Confirming it within the tolerances needs about {rows_needed:,} rows in total; "
-        "a large error would show sooner."
-    )
+def advise_on_open_questions(verdicts: Collection[Verdict], rows_needed: int | None) -> Advice:
+    """Return the advice if an error beyond the tolerances is not ruled out in some verdict."""
+    sentences = ["Do not treat calibration as confirmed."]
+    how_to = ""
+    if any(verdict.missing_label_question for verdict in verdicts):
+        sentences.append("Find out why labels are missing, and obtain them.")
+        how_to = (
+            "If the labels are known to be missing at random, as when a random sample was "
+            "labelled, remove the rows without one and run this again."
+        )
+    if any(verdict.has_too_few_rows for verdict in verdicts):
+        sentences.append("Audit the model on more data.")
+    if rows_needed:
+        sentences.append(
+            f"Confirming it within the tolerances needs about {rows_needed:,} rows in total; a "
+            "large error would show sooner."
+        )
+    return Advice(" ".join(sentences), how_to)
 
 
 def _remedies(

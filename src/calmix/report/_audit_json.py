@@ -14,6 +14,7 @@ from calmix._data.predictions import MultiLabel
 from calmix._utils.files import Json, finite_or_none
 from calmix.report._baseline import baseline_json
 from calmix.report._context import ReportContext
+from calmix.report._deviations import add_deviations
 from calmix.report._document import AuditDocument, has_calibrator
 from calmix.report._json import metrics_json, review_json
 from calmix.report._robustness import robustness_json
@@ -96,6 +97,7 @@ def _multilabel_json(result: MultiLabelResult, document: AuditDocument) -> Json:
         verdict = word_verdict(
             audit.verdict, has_calibrator=has_calibrator(audit), is_multilabel=True
         )
+        verdict = add_deviations(verdict, audit)
         labels.append({"label": label} | audit_json(AuditDocument(audit, label_context, verdict)))
     content = {
         "task": MultiLabel.task,

@@ -15,6 +15,7 @@ from calmix.report._additions import add_data_warnings, add_limitations, add_oth
 from calmix.report._baseline import add_comparison, describe_baseline
 from calmix.report._calibration_effect import add_calibration_effect
 from calmix.report._context import ReportContext
+from calmix.report._deviations import add_deviations
 from calmix.report._labels import word_label_verdicts
 from calmix.report._robustness import add_robustness
 from calmix.report._sample_notes import statistical_notes
@@ -60,6 +61,7 @@ class AuditDocument:
         if context.robustness:
             verdict = add_robustness(verdict, context.robustness)
         verdict = add_comparison(verdict, result)
+        verdict = add_deviations(verdict, result)
         verdict = add_limitations(verdict, result, context)
         verdict = add_data_warnings(verdict, context)
         return cls(result, context, verdict, uncalibrated_verdict=before)

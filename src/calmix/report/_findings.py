@@ -3,7 +3,8 @@
 `state_finding` returns a headline, and a detail that gives the numbers. For example:
 
     The model is overconfident, by 7.0 percentage points. The mean confidence is 90.0%, and the
-    accuracy is 83.0% (95% CI 80.5% to 85.2%): 100 mistakes were expected and 170 observed.
+    accuracy is 83.0%, a gap of 7.0 percentage points (95% CI 4.8 to 9.5): 100 mistakes were
+    expected and 170 observed.
 
 The wording depends on which `quantity` is miscalibrated, and in which rows (`place`). This file
 words the errors of a classifier, which are either in its confidence (the probability of the
@@ -36,6 +37,7 @@ from calmix.report._clauses import (
 from calmix.report._format import (
     confidence_interval,
     format_count,
+    format_percent,
     format_points,
     lower_first,
     upper_first,
@@ -115,13 +117,24 @@ def _state_confidence(finding: Finding, *, is_censored: bool) -> Statement:
     correct_predictions = _event_counts(comparison)
     mistakes = correct_predictions.complement()
     count_clause = expected_and_observed(mistakes, "mistakes", is_censored=is_censored)
-    rates = _rates_clause(finding, is_censored=is_censored)
-    detail = f"{upper_first(rates)}: {count_clause}."
+    # The tables give the accuracy a confidence interval of their own. The test's is narrower, as it
+    # compares each row with its own confidence, so it is quoted as the interval of the gap.
+    direction = 1 if finding.direction is Direction.TOO_HIGH else -1
+    low, high = sorted(direction * end for end in (comparison.gap.low, comparison.gap.high))
+    gap = Interval(abs(comparison.gap.value), low, high)
+    detail = (
+        f"The mean confidence is {format_percent(comparison.predicted)}, and the accuracy is "
+        f"{format_percent(comparison.observed.value)}, a gap of {format_points(gap.value)} "
+        f"percentage points {confidence_interval(gap, _format_signed_points)}: {count_clause}."
+    )
     if finding.ece:
         detail += f" {_ece_sentence(finding.ece)}"
-    gap = format_points(comparison.gap.value)
-    predicate = f"is {over_or_underconfident(finding)}, by {gap} percentage points"
-    return Statement(predicate=predicate, detail=detail)
+    size = f"{format_points(gap.value)} percentage points"
+    return Statement(predicate=f"is {over_or_underconfident(finding)}, by {size}", detail=detail)
+
+
+def _format_signed_points(gap: float) -> str:
+    return f"-{format_points(gap)}" if gap < 0 else format_points(gap)
 
 
 def _state_slope(finding: Finding) -> Statement:

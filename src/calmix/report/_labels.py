@@ -18,9 +18,14 @@ from calmix._audit.results import MultiLabelVerdict
 from calmix._audit.skill import NoSkill
 from calmix._audit.verdict import Verdict
 from calmix._utils.messages import plural, quote, quote_all
-from calmix.report._advice import advise_more_data, advise_on_calibrated_model
+from calmix.report._advice import advise_on_calibrated_model, advise_on_open_questions
 from calmix.report._format import join_sentences, lower_first
-from calmix.report._skill import NO_SKILL_ADVICE, TOO_GOOD_ADVICE, TOO_GOOD_QUESTION
+from calmix.report._skill import (
+    MATCH_TOO_CLOSELY,
+    NO_SKILL_ADVICE,
+    TOO_GOOD_ADVICE,
+    TOO_GOOD_QUESTION,
+)
 from calmix.report._tolerances import describe_what_is_ruled_out
 from calmix.report._verdict import word_verdict
 from calmix.report._worded_verdict import WordedFinding, WordedVerdict
@@ -63,15 +68,19 @@ def _extend_to_all_labels(worst: WordedVerdict, verdict: MultiLabelVerdict) -> W
             found=f"For each label, {describe_what_is_ruled_out(verdict.worst)}.",
             action=advise_on_calibrated_model("predicted probabilities"),
         )
+    advice = advise_on_open_questions(verdict.labels.values(), verdict.rows_needed)
     if not miscalibrated_labels:
+        has_too_few_rows = any(each.has_too_few_rows for each in verdict.labels.values())
+        reason = "there are too few rows" if has_too_few_rows else "too many values are missing"
         return replace(
             worst,
             headline=(
-                f"Inconclusive: for {n_inconclusive:,} {of_all_labels}, there are too few rows to "
-                "confirm calibration."
+                f"Inconclusive: for {n_inconclusive:,} {of_all_labels}, {reason} to confirm "
+                "calibration."
             ),
             found=f"The least certain label is {quote(worst_label)}. {worst.found}",
-            action=advise_more_data(verdict.rows_needed),
+            action=advice.action,
+            how_to=advice.how_to,
         )
 
     headline = worst.headline
@@ -88,7 +97,7 @@ def _extend_to_all_labels(worst: WordedVerdict, verdict: MultiLabelVerdict) -> W
         worded = replace(worded, uncertain=join_sentences(worst.uncertain, more))
         # If the errors found are all within the tolerances, more data matters more than a remedy.
         if not verdict.worst.material_findings:
-            worded = replace(worded, action=advise_more_data(verdict.rows_needed), how_to="")
+            worded = replace(worded, action=advice.action, how_to=advice.how_to)
     return worded
 
 
@@ -114,9 +123,15 @@ def _add_skill_warnings(worded: WordedVerdict, verdict: MultiLabelVerdict) -> Wo
         )
     if set(too_good) - already_warned:
         labels = plural(len(too_good), "label")
-        sentence = f"For {labels}, the predictions are almost perfect. {TOO_GOOD_QUESTION}"
+        are_fitted = all(verdict.labels[label].matches_like_training_rows for label in too_good)
+        predicate = MATCH_TOO_CLOSELY if are_fitted else "are almost perfect"
+        sentence = f"For {labels}, the predictions {predicate}. {TOO_GOOD_QUESTION}"
+        # Without this, the headline would open with "Every label is well calibrated."
+        headline = "" if worded.status is Status.CALIBRATED else worded.headline
         # A suspected leak puts the whole audit in doubt, so its advice replaces all the rest.
-        worded = replace(worded, headline=f"{worded.headline} {sentence}", action=TOO_GOOD_ADVICE)
+        worded = replace(
+            worded, headline=join_sentences(headline, sentence), action=TOO_GOOD_ADVICE
+        )
     return worded
 
 

@@ -60,6 +60,11 @@ def _describe_possible_error(question: OpenQuestion) -> str:
         return f"the {intervals} could contain {possible_rates} of the true values"
     if comparison.lacks_outcomes:  # In time-to-event data, censoring can leave no known outcome.
         return "too few rows were followed to the horizon to estimate the risk"
+    is_overall_accuracy = question.quantity is Quantity.CONFIDENCE and not question.place.range
+    if is_overall_accuracy and not question.missing_fraction:
+        # The tables give this accuracy a confidence interval of their own, so this is the gap's.
+        gap = format_points(max(map(abs, comparison.gap)))
+        return f"the confidence could differ from the accuracy by up to {gap} percentage points"
     return _describe_possible_class_rate(question, possible_rates)
 
 

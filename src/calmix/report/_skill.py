@@ -8,6 +8,7 @@ perfectly calibrated, and one that is almost never wrong has probably seen the l
 from calmix._audit.skill import Loss, NoSkill, Score, SkillFinding, TooGood
 from calmix.report._clauses import Statement
 
+MATCH_TOO_CLOSELY = "match the outcomes more closely than chance allows"
 TOO_GOOD_QUESTION = "Did the label leak, or was the model trained on these rows?"
 TOO_GOOD_ADVICE = (
     "Before you trust any result, check that the model never trained on these rows, and that none "
@@ -30,6 +31,14 @@ _LOSS_NAMES = {
 
 def state_skill(skill: SkillFinding, n_rows: int) -> Statement:
     """Say that the predictions are almost perfect, look reversed, or do not beat a constant."""
+    if isinstance(skill, TooGood) and skill.score is Score.OBSERVED_EXPECTED:
+        detail = (
+            f"The observed-to-expected ratio (O:E) is {skill.value.value:.5f}, and the calibration "
+            "slope is very close to 1 too. On new data, even a calibrated model matches so closely "
+            "less than once in 1,000 audits. A logistic regression does so on its own training "
+            "rows, however badly it is overfitted."
+        )
+        return Statement(subject="the predictions", predicate=MATCH_TOO_CLOSELY, detail=detail)
     if isinstance(skill, TooGood):
         detail = _describe_perfect_score(skill, n_rows)
         return Statement(subject="the predictions", predicate="are almost perfect", detail=detail)

@@ -13,7 +13,13 @@ from typing import NamedTuple
 
 from calmix._audit.findings import ALL_ROWS, OpenQuestion, Quantity, SegmentSensitivity
 from calmix._audit.verdict import Verdict
-from calmix.report._format import format_number, format_points, upper_first
+from calmix.report._format import (
+    format_number,
+    format_percent,
+    format_points,
+    join_sentences,
+    upper_first,
+)
 from calmix.report._open_questions import describe_open_question
 from calmix.report._sample_notes import follow_up_assumptions
 
@@ -34,13 +40,26 @@ class UncertaintyText(NamedTuple):
 def describe_uncertainty(verdict: Verdict) -> UncertaintyText:
     """Say which errors remain possible, what could be missed in subgroups, and what is assumed."""
     possible_errors = _describe_possible_errors(verdict)
-    sentences = [possible_errors.paragraph]
+    sentences = [_describe_missing_labels(verdict), possible_errors.paragraph]
     if verdict.segment_sensitivity and not verdict.material_findings:
         sentences.append(_describe_subgroup_power(verdict.segment_sensitivity))
     follow_up = verdict.sample.follow_up  # Only time-to-event data have one.
     if follow_up:
         sentences += follow_up_assumptions(follow_up)
-    return UncertaintyText(" ".join(sentences), possible_errors.footnote)
+    return UncertaintyText(join_sentences(*sentences), possible_errors.footnote)
+
+
+def _describe_missing_labels(verdict: Verdict) -> str:
+    """Say what error the rows without a label could hide, if it is beyond the tolerances."""
+    question = verdict.missing_label_question
+    if question is None:
+        return ""
+    which = "the" if question.place == ALL_ROWS else "those"
+    return (
+        "The results hold only if the rows without a label are like the others. Otherwise, "
+        f"{describe_open_question(question)}, because "
+        f"{format_percent(question.missing_fraction)} of {which} rows have no label."
+    )
 
 
 def _describe_possible_errors(verdict: Verdict) -> UncertaintyText:
@@ -50,18 +69,18 @@ def _describe_possible_errors(verdict: Verdict) -> UncertaintyText:
             "The error is unlikely to be chance, but its exact size is uncertain."
         )
 
-    if verdict.open_questions:
-        not_yet_reported = [
-            question
-            for question in verdict.open_questions
-            if not _is_already_reported(question, verdict)
-        ]
-        questions = _largest_of_each_topic(not_yet_reported or verdict.open_questions)
+    if verdict.has_too_few_rows:
+        questions = [each for each in verdict.open_questions if not each.missing_fraction]
+        not_yet_reported = [each for each in questions if not _is_already_reported(each, verdict)]
+        questions = _largest_of_each_topic(not_yet_reported or questions)
         largest, *others = [describe_open_question(question) for question in questions]
         return UncertaintyText(
             paragraph=f"An error beyond the tolerances is not ruled out: {largest}.",
             footnote=f"Also not ruled out: {'; '.join(others)}." if others else "",
         )
+
+    if verdict.missing_label_question:  # It has a sentence of its own.
+        return UncertaintyText("")
 
     # Every quintile of the predictions passed, but the lowest or highest decile may be in doubt.
     if verdict.tail_question:

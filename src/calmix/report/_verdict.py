@@ -24,7 +24,6 @@ OVERCONFIDENT, UNDERCONFIDENT or MISCALIBRATED.
 from dataclasses import replace
 
 from calmix._audit.findings import ALL_ROWS, Finding, Quantity, Status
-from calmix._audit.sample import Sample
 from calmix._audit.skill import SkillFinding, TooGood
 from calmix._audit.verdict import Verdict
 from calmix._utils.messages import plural
@@ -102,9 +101,7 @@ def _headline(verdict: Verdict, rows_label: str) -> str:
     if verdict.status is Status.CALIBRATED:
         return "The model is well calibrated."
     if verdict.status is Status.INCONCLUSIVE:
-        n_rows = verdict.sample.rows
-        subject = "1 row is" if n_rows == 1 else f"{n_rows:,} {rows_label} are"
-        return f"Inconclusive: {subject} too few to confirm calibration."
+        return _inconclusive_headline(verdict, rows_label)
     if not verdict.material_findings:
         if verdict.open_questions:
             return "A small calibration error was found, and a larger one is not ruled out."
@@ -123,6 +120,20 @@ def _headline(verdict: Verdict, rows_label: str) -> str:
     return _append_statement(headline, state_finding(deciding, verdict.sample), verdict)
 
 
+def _inconclusive_headline(verdict: Verdict, rows_label: str) -> str:
+    """Say why calibration is not confirmed, and whether that of the confidence alone is."""
+    if not verdict.has_too_few_rows:
+        return "Inconclusive: too many labels are missing to confirm calibration."
+    n_rows = verdict.sample.rows
+    subject = "1 row is" if n_rows == 1 else f"{n_rows:,} {rows_label} are"
+    headline = f"Inconclusive: {subject} too few to confirm calibration"
+    if verdict.missing_label_question:
+        return f"{headline}, and too many labels are missing."
+    if verdict.top_label and verdict.top_label.is_calibrated:
+        return f"{headline} for every class. The confidence in the top label is calibrated."
+    return f"{headline}."
+
+
 def _has_positive_class(verdict: Verdict) -> bool:
     """Return whether the audit is about the probability of one fixed class (its risk)."""
     return verdict.positive_class is not None
@@ -138,10 +149,8 @@ def _finding_text(finding: Finding, verdict: Verdict) -> str:
 
 def _append_statement(headline: str, statement: Statement, verdict: Verdict) -> str:
     """Append a sentence about the whole model, with a subject that fits after the headline."""
-    if not verdict.material_findings:  # after "A small calibration error was found ..."
-        subject = "The model"
-    elif verdict.findings[0].quantity is Quantity.SLOPE:  # after "The model's risks are ..."
-        subject = "The model"
+    if not verdict.material_findings or verdict.findings[0].quantity is Quantity.SLOPE:
+        subject = "The model"  # after "A small error was found" or "The model's risks are ..."
     elif verdict.findings[0].place == ALL_ROWS:  # after "The model is ..."
         subject = "It"
     else:  # after a headline about some of the rows, such as "In the group ..."
@@ -154,12 +163,14 @@ def _what_was_found(verdict: Verdict) -> str:
     if verdict.findings:
         sentences = _describe_most_serious_error(verdict)
     elif verdict.open_questions:
-        sentences = [_describe_averages(verdict), _describe_lack_of_evidence(verdict.sample)]
+        sentences = [_describe_averages(verdict), _describe_lack_of_evidence(verdict)]
     else:
         sentences = [_describe_averages(verdict)]
 
     if not verdict.material_findings and not verdict.open_questions:
         sentences.append(f"{upper_first(describe_what_is_ruled_out(verdict))}.")
+    else:
+        sentences.append(_describe_top_label(verdict))
     follow_up = verdict.sample.follow_up
     horizon = f"The risk is that of an event by time {follow_up.horizon:g}." if follow_up else ""
     return join_sentences(horizon, *sentences)
@@ -187,13 +198,32 @@ def _describe_averages(verdict: Verdict) -> str:
     return f"{upper_first(accuracy_clause(predicted, observed))}."
 
 
-def _describe_lack_of_evidence(sample: Sample) -> str:
+def _describe_top_label(verdict: Verdict) -> str:
+    """Say whether a multi-class model's confidence is calibrated, if no error was found in it."""
+    top_label = verdict.top_label
+    if top_label is None:
+        return ""
+    confidence = "confidence in the top label (the predicted class)"
+    if top_label.is_calibrated:
+        return f"The {confidence} is calibrated: {describe_what_is_ruled_out(verdict)}."
+    if verdict.findings:  # An error in some class matters more than this doubt.
+        return ""
+    if top_label.rows_needed:
+        return f"Confirming only the {confidence} needs about {top_label.rows_needed:,} rows."
+    return f"The {confidence} is not confirmed either."
+
+
+def _describe_lack_of_evidence(verdict: Verdict) -> str:
     """Say that the data are inconclusive, with the effective sample size if it differs."""
+    sample = verdict.sample
+    subject = "the model is"
+    if verdict.top_label and verdict.top_label.is_calibrated:
+        subject = "every class's probability is"
     effective_rows = round(sample.effective_rows)
     effective_size = (
         "" if effective_rows == sample.rows else f", worth about {plural(effective_rows, 'row')},"
     )
-    return f"These data{effective_size} cannot show whether the model is calibrated."
+    return f"These data{effective_size} cannot show whether {subject} calibrated."
 
 
 def _affected_groups(verdict: Verdict) -> str:
@@ -232,7 +262,11 @@ def _add_skill_finding(
             headline = f"{warning} Taken as they are, {lower_first(worded.headline)}"
         # The predictions themselves are in doubt, so advice on their calibration would mislead.
         action = TOO_GOOD_ADVICE if isinstance(skill, TooGood) else REVERSED_ADVICE
-        return replace(worded, headline=headline, action=action, how_to="")
+        worded = replace(worded, headline=headline, action=action, how_to="")
+        if verdict.matches_like_training_rows and not verdict.findings:
+            # On training rows, it means nothing that the errors are within the tolerances.
+            return replace(worded, found=_describe_averages(verdict))
+        return worded
 
     # The model is no better than a constant prediction.
     if verdict.status is Status.CALIBRATED:

@@ -27,6 +27,8 @@ class OpenQuestion:
         comparison: The predicted and the observed value, whose confidence interval is too wide.
         largest_error: The largest error that is still possible, as a multiple of the tolerance.
         group_rows: If the place is a group, its weighted number of rows.
+        missing_fraction: If missing labels leave the question open, and not too few rows, the
+            fraction of the place's rows that have no label.
     """
 
     quantity: Quantity
@@ -35,6 +37,7 @@ class OpenQuestion:
     comparison: Comparison
     largest_error: float
     group_rows: float = 0.0
+    missing_fraction: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ from calmix._audit.search.confidence import ConfidenceChecks, adds_material_erro
 from calmix._audit.search.slope import find_slope_error, merge_slope
 from calmix._audit.search.tails import tail_question
 from calmix._audit.search.task_checks import CurveFindings, TaskChecks
+from calmix._audit.search.top_label import TopLabelResult, judge_top_label
 from calmix._audit.tolerances import Tolerances
 from calmix._data.predictions import Probabilities, TopLabels
 from calmix._utils.arrays import Array
@@ -66,6 +67,10 @@ class ClassChecks(TaskChecks):
     def noise_floor(self) -> NoiseFloor | None:
         """The ECE that chance alone would give, once the search has simulated it."""
         return self._confidence_checks.noise_floor
+
+    def judge_top_label(self, evidence: Evidence) -> TopLabelResult | None:
+        """Judge a multi-class model's confidence alone, once the search has run."""
+        return judge_top_label(self._class_curves, evidence, len(self.rows))
 
     def overall_findings(
         self, findings_by_curve: Sequence[CurveFindings], alphas: Alphas

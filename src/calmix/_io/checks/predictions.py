@@ -115,12 +115,12 @@ def as_examples(predictions: Predictions) -> Examples:
         y=_one_label_per_row(predictions),
         cluster=predictions.cluster,
         features=predictions.features,
-        scores=_one_score_per_row(predictions),
+        scores=one_score_per_row(predictions),
         residuals=lambda rows: _centred_residuals(predictions, rows),
     )
 
 
-def _one_score_per_row(predictions: Predictions) -> Array:
+def one_score_per_row(predictions: Predictions) -> Array:
     """Return a number for each row that is equal where the predictions are equal.
 
     The scores are combined, because the search for duplicates takes columns to be independent. It

@@ -22,6 +22,7 @@ from calmix._data.predictions import (
     TopLabels,
     rarer_class,
 )
+from calmix._io.checks.counts import warn_if_weights_are_counts
 from calmix._io.predictions.columns import PredictionColumns
 from calmix._io.predictions.competing import set_competing_aside
 from calmix._io.predictions.evidence import looks_like_risk
@@ -71,6 +72,7 @@ def build_predictions(columns: PredictionColumns, expected: Expected) -> Predict
         group=as_groups(columns.groups, n_rows),
         features=as_features(columns.features, n_rows),
     )
+    warn_if_weights_are_counts(predictions, columns.weight)
     predictions = _with_positive(predictions, columns.positive)
     # Survival data are relabelled by whether the event came by the `horizon`. Others are unchanged.
     return with_follow_up(predictions, columns)

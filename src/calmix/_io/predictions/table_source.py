@@ -184,7 +184,12 @@ class TableSource(Source):
     def read_weights(self, column: str, is_labelled: Array) -> Array | None:
         from calmix._io.tables.roles import read_weights
 
-        return read_weights(self._table, column, is_labelled) if is_labelled.any() else None
+        # The weights keep their scale, which shows whether they are counts. An unlabelled row needs
+        # none, but keeps the one that it has, since that says how much its label could hide.
+        if not is_labelled.any() or read_weights(self._table, column, is_labelled) is None:
+            return None
+        weights = self._table.numbers(self._table.resolve(column))
+        return np.where(np.isfinite(weights) & (weights > 0), weights, 0)
 
     def read_clusters(self, column: str, is_labelled: Array) -> Array:
         from calmix._io.tables.roles import read_clusters
