@@ -121,7 +121,7 @@ def missing_label_question(
     if not unlabelled:
         return None
     unlabelled_by_curve = [_rows_by_curve(part) for part in unlabelled]
-    questions = []
+    questions: list[OpenQuestion] = []
     for curve, labelled in _rows_by_curve(rows).items():
         parts = [by_curve[curve] for by_curve in unlabelled_by_curve if curve in by_curve]
         divisions = [_all_rows(labelled, parts, tolerances)]
