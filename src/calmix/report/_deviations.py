@@ -20,7 +20,13 @@ from calmix._utils.messages import plural, quote
 from calmix.metrics._estimates import Interval
 from calmix.metrics._table import METRICS
 from calmix.report._clauses import format_estimate
-from calmix.report._format import format_number, format_percent, join_sentences, upper_first
+from calmix.report._format import (
+    confidence_interval,
+    format_number,
+    format_percent,
+    join_sentences,
+    upper_first,
+)
 from calmix.report._places import group_title
 from calmix.report._tables import METRICS_BESIDE_RISK, group_titles, group_values
 from calmix.report._worded_verdict import WordedVerdict
@@ -97,7 +103,10 @@ def add_deviations(verdict: WordedVerdict, result: AuditResult | MultiLabelResul
         )
     footnote = ""
     if in_footnote:
-        footnote = f"Not conclusive, because some of many intervals miss: {_join(in_footnote)}."
+        footnote = (
+            "Possibly chance, and not conclusive among so many confidence intervals: "
+            f"{_join(in_footnote)}."
+        )
     return replace(
         verdict,
         uncertain=join_sentences(paragraph, verdict.uncertain, _describe_normal_coverage(result)),
@@ -218,9 +227,10 @@ def _range_deviations(result: AuditResult) -> Iterator[_Deviation]:
         for band in result.classifier.bands:
             observed = band.observed_rate
             if _excludes(observed, band.predicted_rate):
+                interval = confidence_interval(observed, format_percent)
                 clause = (
                     f"for predictions around {format_percent(band.predicted_rate)}, the {name} is "
-                    f"{format_percent(observed.low)} to {format_percent(observed.high)}"
+                    f"{format_percent(observed.value)} {interval}"
                 )
                 yield _Deviation(clause, is_minor=True)
     if result.intervals:

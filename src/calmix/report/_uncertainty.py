@@ -73,7 +73,7 @@ def _describe_possible_errors(verdict: Verdict) -> UncertaintyText:
         questions = [each for each in verdict.open_questions if not each.missing_fraction]
         not_yet_reported = [each for each in questions if not _is_already_reported(each, verdict)]
         questions = _largest_of_each_topic(not_yet_reported or questions)
-        largest, *others = [describe_open_question(question) for question in questions]
+        largest, *others = [_describe_question(question, verdict) for question in questions]
         return UncertaintyText(
             paragraph=f"An error beyond the tolerances is not ruled out: {largest}.",
             footnote=f"Also not ruled out: {'; '.join(others)}." if others else "",
@@ -84,9 +84,19 @@ def _describe_possible_errors(verdict: Verdict) -> UncertaintyText:
 
     # Every quintile of the predictions passed, but the lowest or highest decile may be in doubt.
     if verdict.tail_question:
-        tail_error = describe_open_question(verdict.tail_question)
+        tail_error = _describe_question(verdict.tail_question, verdict)
         return UncertaintyText(f"An error in a narrower range is not ruled out: {tail_error}.")
     return UncertaintyText("An error in a narrow range of predictions could be missed.")
+
+
+def _describe_question(question: OpenQuestion, verdict: Verdict) -> str:
+    """Describe a possible error, and explain an interval that seems to show it beyond doubt."""
+    clause = describe_open_question(question)
+    gap = question.comparison.gap
+    excludes_prediction = gap.low > 0 or gap.high < 0
+    if excludes_prediction and not verdict.findings and not question.comparison.lacks_outcomes:
+        return f"{clause} (the worst of many checks, so the difference may be chance)"
+    return clause
 
 
 def _is_already_reported(question: OpenQuestion, verdict: Verdict) -> bool:
