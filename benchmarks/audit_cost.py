@@ -3,14 +3,25 @@
 The inputs are files of simulated logits. The memory is shown beside its budget, which is three
 times the file's size plus 300 MB.
 
+A second table sets an audit of a CSV file of probabilities beside reading that file with pandas:
+as whole processes, and as calls in a process that has already imported both.
+
     python audit_cost.py
 """
 
+import subprocess
+import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import MEGABYTE, print_table, run_calmix, simulate_overconfident_model
+import pandas as pd
+from common import MEGABYTE, median_seconds, print_table, run_calmix, simulate_overconfident_model
+from scipy.special import softmax
+
+from calmix._api.audit import audit_file
+from calmix._api.options import AuditFileOptions
 
 # Rows, classes and file format.
 CASES = [
@@ -23,6 +34,7 @@ CASES = [
     (5_000, 1000, "npz"),
     (50_000, 1000, "npz"),
 ]
+CASES_BESIDE_PANDAS = [(1000, 2), (1_000_000, 2), (1_000_000, 10)]  # rows and classes
 REPEATS = 3  # the run with the median time is reported
 
 
@@ -53,9 +65,50 @@ def measure_audit(rows: int, classes: int, file_format: str) -> list[str]:
     ]
 
 
+def write_probabilities(path: Path, rows: int, classes: int) -> None:
+    """Write a column for each class, or for two classes only the probability of the second."""
+    y, logits = simulate_overconfident_model(rows, classes)
+    probs = pd.DataFrame(softmax(logits, axis=1)).add_prefix("p_")
+    if classes == 2:
+        probs = probs[["p_1"]]
+    probs.assign(label=y).to_csv(path, index=False)
+
+
+def compare_with_pandas(rows: int, classes: int) -> list[str]:
+    """Return the seconds of an audit over those of pandas, as processes and as calls."""
+
+    def python(*arguments: object) -> None:
+        subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, check=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "predictions.csv")
+        write_probabilities(path, rows, classes)
+        read_command = "import sys, pandas; pandas.read_csv(sys.argv[1])"
+        calls = {
+            "command": partial(python, "-m", "calmix", "audit", path),
+            "command with JSON": partial(python, "-m", "calmix", "audit", path, "--json"),
+            "pandas process": partial(python, "-c", read_command, path),
+            "call": partial(audit_file, AuditFileOptions(predictions=path)),
+            "pandas call": partial(pd.read_csv, path),
+        }
+        seconds = median_seconds(calls, REPEATS)
+
+    def ratio(audit: str, peer: str) -> str:
+        return f"{seconds[audit]:.2f} / {seconds[peer]:.3f} = {seconds[audit] / seconds[peer]:.1f}"
+
+    return [
+        f"{rows:,} × {classes}",
+        ratio("command", "pandas process"),
+        ratio("command with JSON", "pandas process"),
+        ratio("call", "pandas call"),
+    ]
+
+
 def main() -> None:
     header = ["Predictions", "Seconds", "Peak MB", "3 × file + 300 MB"]
     print_table(header, (measure_audit(*case) for case in CASES))
+    header = ["Predictions", "Command / pandas", "With --json / pandas", "Call / pandas"]
+    print_table(header, (compare_with_pandas(*case) for case in CASES_BESIDE_PANDAS))
 
 
 if __name__ == "__main__":

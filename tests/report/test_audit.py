@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from scenarios import judge
-from support import gaussians, simulated, softmax
+from support import gaussians, run, simulated, softmax, write_csv
 
 from calmix import CalmixError, CalmixWarning, audit, metrics
 
@@ -180,3 +180,13 @@ def test_a_report_does_not_change_with_its_input_or_with_what_it_has_returned():
         if isinstance(value, dict | list):
             value.clear()
     assert json.dumps(report.to_dict()) == before
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_terminal_shows_the_same_with_and_without_a_page(classes, tmp_path):
+    y, logits = simulated(400, classes=classes)
+    columns = {f"logit_{k}": logits[:, k] for k in range(classes)}
+    path = write_csv(tmp_path / "p.csv", {"label": y} | columns)
+    *alone, _ = run("audit", path).stdout.splitlines()
+    *beside_page, _ = run("audit", path, "--out", tmp_path / "out").stdout.splitlines()
+    assert alone == beside_page

@@ -144,7 +144,9 @@ def test_columns_that_each_model_has_its_own_values_in_are_not_ids():
 
 
 def test_the_verdict_says_when_nothing_confirms_the_order():
-    summary = run_json(*files({"label": Y, "p_1": NEW}, {"p_1": OLD}, rows=slice(None)))
+    # Both files number their own rows, which shows nothing.
+    model = {"no": IDS, "label": Y, "p_1": NEW}
+    summary = run_json(*files(model, {"no": IDS, "p_1": OLD}, rows=slice(None)))
     assert "neither ids nor labels confirm" in summary["verdict"]["text"]
 
 

@@ -184,12 +184,18 @@ def _is_pair_of_arrays(value: Any) -> bool:
     return isinstance(value, tuple | list) and len(value) == 2 and np.ndim(value[0]) > 0
 
 
-def audit_file(options: AuditFileOptions) -> Report:
-    """Audit the predictions in a file, as the command `audit` does."""
+def audit_file(options: AuditFileOptions, *, with_details: bool = True) -> Report:
+    """Audit the predictions in a file, as the command `audit` does.
+
+    Without `with_details`, the report has only what a terminal shows, and not all of its JSON.
+    """
     parse_tolerances(options.tolerances)  # fail before a long file is read
     # The flag --threshold is repeated for each value, so this field is a list.
     settings = AuditSettings(
-        bins=options.bins, tolerances=options.tolerances, risk_thresholds=options.threshold
+        bins=options.bins,
+        tolerances=options.tolerances,
+        risk_thresholds=options.threshold,
+        with_details=with_details,
     )
     source = _baseline_source(options)
     with collect_warnings() as notes:
@@ -211,7 +217,7 @@ def audit_file(options: AuditFileOptions) -> Report:
             reading=describe_reading(reading),
             unsearched=reading.unused_features,  # columns not searched for miscalibrated subgroups
             options=describe_options(options),
-            digests=file_digests(options.predictions, options.baseline),
+            digests=file_digests(options.predictions, options.baseline) if with_details else {},
         )
         return Report(audit_predictions(predictions, settings, baseline=paired), context)
 

@@ -43,8 +43,11 @@ from calmix.metrics._noise import simulate_noise_floor
 # rows × classes exceeds this.
 _MAX_DECOMPOSED_VALUES = 10_000_000
 
+# For a binary risk, only the JSON and the page show these metrics.
+_DETAILED_METRICS = ("adaptive_ece", "smooth_ece", "classwise_ece", "mce", "aurc")
+
 # The metrics that `measure_all` leaves out if `brief` is set.
-_SLOW_METRICS = ("adaptive_ece", "smooth_ece", "classwise_ece", "mce", "aurc", "ici")
+_SLOW_METRICS = (*_DETAILED_METRICS, "ici")
 
 
 def measure_all(
@@ -67,7 +70,12 @@ def measure_all(
     # The result keeps these rows for its plots. Users share reports, so the features are dropped.
     model = replace(rows.model, features=None)
     bins = settings.bins
-    skipped_metrics = _SLOW_METRICS if brief else ()
+    with_details = settings.with_details and not brief
+    skipped_metrics: Collection[str] = ()
+    if brief:
+        skipped_metrics = _SLOW_METRICS
+    elif not with_details and verdict.positive_class is not None:  # a binary risk
+        skipped_metrics = _DETAILED_METRICS
 
     uncalibrated_metrics = None
     if rows.uncalibrated is not None:
@@ -76,10 +84,10 @@ def measure_all(
     classifier = None
     if isinstance(model, TopLabels):  # any classifier
         classifier = _measure_classifier(
-            model, rows.uncalibrated, bins, risk_thresholds, skipped_metrics
+            model, rows.uncalibrated, verdict, bins, risk_thresholds, skipped_metrics
         )
         if not brief:
-            classifier = _with_slow_statistics(classifier, model, verdict)
+            classifier = _with_slow_statistics(classifier, model, verdict, with_details)
 
     intervals = None
     if isinstance(model, Gaussians) and model.low is not None:  # a regression with intervals
@@ -89,7 +97,7 @@ def measure_all(
     if rows.baseline is not None:
         baseline = compare_with_baseline(model, rows.baseline, bins, risk_thresholds)
 
-    abstention, conformal = ([], []) if brief else _measure_decisions(model, settings)
+    abstention, conformal = _measure_decisions(model, settings) if with_details else ([], [])
     # A "material" finding is a significant error that may exceed a tolerance.
     miscalibrated_groups = {finding.place.group for finding in verdict.material_findings}
     return AuditResult(
@@ -111,6 +119,7 @@ def measure_all(
 def _measure_classifier(
     rows: TopLabels,
     uncalibrated: Predictions | None,
+    verdict: Verdict,
     bins: int,
     risk_thresholds: Sequence[float],
     skipped_metrics: Collection[str],
@@ -126,23 +135,28 @@ def _measure_classifier(
     result = replace(result, zero_probability_rows=n_zeros)
     if rows.positive is None:
         return result
-    result = replace(result, risk=measure_risk(rows, risk_thresholds, skipped_metrics))
+    risk = measure_risk(rows, risk_thresholds, skipped_metrics, slope=verdict.slope)
+    result = replace(result, risk=risk)
     if isinstance(uncalibrated, Probabilities):
         result = replace(result, uncalibrated_risk=measure_risk(uncalibrated, skip=skipped_metrics))
     return result
 
 
 def _with_slow_statistics(
-    result: ClassifierResult, rows: TopLabels, verdict: Verdict
+    result: ClassifierResult, rows: TopLabels, verdict: Verdict, with_details: bool
 ) -> ClassifierResult:
-    """Add the noise floor and the decomposition of the Brier score.
+    """Add the noise floor and, `with_details`, the decomposition of the Brier score.
 
     The noise floor is the expected calibration error (ECE) that chance alone would give.
     """
     # The verdict's tests may have simulated the noise floor already.
     noise_floor = verdict.noise_floor or simulate_noise_floor(rows.events(), result.bins)
     result = replace(result, noise_floor=noise_floor)
-    if isinstance(rows, Probabilities) and rows.probs.size <= _MAX_DECOMPOSED_VALUES:
+    if (
+        with_details
+        and isinstance(rows, Probabilities)
+        and rows.probs.size <= _MAX_DECOMPOSED_VALUES
+    ):
         return replace(result, brier_decomposition=decompose_classes(rows))
     return result
 

@@ -138,14 +138,23 @@ def count_risk(rows: Probabilities) -> RiskCounts:
 
 
 def measure_risk(
-    rows: Probabilities, thresholds: Sequence[float] = (), skip: Collection[str] = ()
+    rows: Probabilities,
+    thresholds: Sequence[float] = (),
+    skip: Collection[str] = (),
+    slope: Interval | None = None,
 ) -> RiskResult:
-    """Compute the statistics of the positive class's risk. The metrics in `skip` are None."""
+    """Compute the statistics of the positive class's risk.
+
+    The metrics in `skip` are None. `slope` is the calibration slope, if it has been fitted already.
+    """
     forecasts = rows.events(rows.positive)
     n_certain, n_certain_and_wrong = certain_rows(forecasts.uncensored())
-    metrics = {}
+    metrics: dict[str, Interval | None] = {}
     roc = None
     for name, metric in RISK_METRICS.items():
+        if name == "calibration_slope" and slope is not None:
+            metrics[name] = slope
+            continue
         estimate = None if name in skip else metric.estimate(rows, positive=rows.positive)
         metrics[name] = interval_or_none(estimate)
         if isinstance(estimate, Auroc):

@@ -31,6 +31,8 @@ class AuditSettings:
             form that `missing_labels.unlabelled_rows` gives. They could hide an error.
         may_be_training_rows: Whether to look for signs that the model was fitted on the audited
             rows. It is False where calmix itself chose those rows, and fitted the calibrator.
+        with_details: Whether to compute the statistics that only the JSON and the page show. It is
+            False if the result is only printed in a terminal.
     """
 
     bins: int = DEFAULT_BINS
@@ -39,3 +41,4 @@ class AuditSettings:
     decision_thresholds: CalibrationStatistics | None = None
     unlabelled: Sequence[Predictions] = ()
     may_be_training_rows: bool = True
+    with_details: bool = True

@@ -225,14 +225,18 @@ def _perfect_ranking(rows: Probabilities) -> TooGood | None:
     # Take class 1's probabilities, leaving out any rows that were lost to follow-up (censored).
     forecasts = rows.events(1).uncensored()
     is_positive = forecasts.y
-    negatives = np.sort(forecasts.probability[~is_positive])
+    negatives = forecasts.probability[~is_positive]
     positives = forecasts.probability[is_positive]
     if min(len(negatives), len(positives)) < _MIN_MINORITY_ROWS:
         return None
     # A model without skill puts half of all pairs in the wrong order.
     min_auroc = 1 - _PERFECT_MISTAKE_FRACTION / 2
+    # The pairs that are in the wrong order across one cut rule out most models, with no sorting.
+    cut = negatives.mean()
+    if np.mean(positives <= cut) * np.mean(negatives >= cut) > 1 - min_auroc:
+        return None
     # The AUROC is the fraction of the negatives that rank below a positive row, on average.
-    negatives_below = np.searchsorted(negatives, positives)
+    negatives_below = np.searchsorted(np.sort(negatives), positives)
     if negatives_below.mean() < min_auroc * len(negatives):
         return None
     return TooGood(score=Score.AUROC, value=auroc_estimate(rows).interval())

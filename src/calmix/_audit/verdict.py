@@ -83,6 +83,7 @@ class Verdict:
             or if no number would.
         noise_floor: The expected calibration error (ECE) that chance alone would give a perfectly
             calibrated model, if the ECE was tested.
+        slope: A classifier's calibration slope: the positive class's, if there is one.
         top_label: The result for a multi-class model's confidence alone, if it has no error.
     """
 
@@ -99,6 +100,7 @@ class Verdict:
     segment_sensitivity: SegmentSensitivity | None
     rows_needed: int | None
     noise_floor: NoiseFloor | None
+    slope: Interval | None
     top_label: TopLabelResult | None
 
     @property
@@ -199,9 +201,11 @@ def judge(rows: Predictions, settings: AuditSettings, alpha: float = FALSE_ALARM
         evidence.open_questions.append(hidden_error)
 
     noise_floor = None
+    slope = None
     top_label = None
     if isinstance(checks, ClassChecks):
         noise_floor = checks.noise_floor
+        slope = checks.slope
         top_label = checks.judge_top_label(evidence)
     return Verdict(
         sample=summarize_sample(rows),
@@ -217,6 +221,7 @@ def judge(rows: Predictions, settings: AuditSettings, alpha: float = FALSE_ALARM
         segment_sensitivity=evidence.segment_sensitivity,
         rows_needed=needed,
         noise_floor=noise_floor,
+        slope=slope,
         top_label=top_label,
     )
 

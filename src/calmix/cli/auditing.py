@@ -42,7 +42,7 @@ def audit(options: AuditFileOptions, json: bool) -> None:
         )
     if options.out is not None:
         check_replaceable_report(options.out)
-    report = audit_file(options)
+    report = audit_file(options, with_details=json or options.out is not None)
     document = audit_document(report)
     if options.max_ece is not None and document.result.ece_lower_limit is None:
         raise CalmixError(

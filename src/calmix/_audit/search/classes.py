@@ -32,7 +32,7 @@ from calmix._audit.search.class_comparisons import (
 )
 from calmix._audit.search.class_curves import ClassCurves
 from calmix._audit.search.confidence import ConfidenceChecks, adds_material_error, ranked_after
-from calmix._audit.search.slope import find_slope_error, merge_slope
+from calmix._audit.search.slope import estimate_slope, find_slope_error, merge_slope
 from calmix._audit.search.tails import tail_question
 from calmix._audit.search.task_checks import CurveFindings, TaskChecks
 from calmix._audit.search.top_label import TopLabelResult, judge_top_label
@@ -56,6 +56,7 @@ class ClassChecks(TaskChecks):
 
     def __init__(self, rows: TopLabels, tolerances: Tolerances, n_bins: int) -> None:
         self.rows = rows
+        self.slope = estimate_slope(rows)
         self._tolerances = tolerances
         self._confidence_checks = ConfidenceChecks(rows, tolerances, n_bins)
         self._class_curves = ClassCurves(rows, tolerances)
@@ -77,7 +78,7 @@ class ClassChecks(TaskChecks):
     ) -> list[Finding]:
         """Test the calibration slope, and choose which errors in all rows to report."""
         findings = self._curve_findings(findings_by_curve, alphas)
-        slope = find_slope_error(self.rows, self._class_curves, alphas.slope)
+        slope = find_slope_error(self.rows, self.slope, self._class_curves, alphas.slope)
         return merge_slope(slope, findings) if slope else findings
 
     def _curve_findings(

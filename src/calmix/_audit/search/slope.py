@@ -39,17 +39,15 @@ _LOWER_TAIL_FRACTION = 0.85
 _MIN_PROBABILITY = 1e-12
 
 
-def find_slope_error(rows: TopLabels, curves: ClassCurves, alpha: float) -> Finding | None:
-    """Return a finding if the calibration slope differs from 1 at the significance level."""
-    positive = rows.positive if isinstance(rows, Probabilities) else None
-    if positive is None:
-        positive = binary_class(rows)
-    events = rows.events(positive)
-    slope = _estimate_slope(rows, positive)
+def find_slope_error(
+    rows: TopLabels, slope: Interval | None, curves: ClassCurves, alpha: float
+) -> Finding | None:
+    """Return a finding if the result of `estimate_slope` differs from 1 at the level `alpha`."""
     if slope is None or slope.low <= 1 <= slope.high:
         return None
 
-    z = _slope_z(events, slope)
+    positive = _event_class(rows)
+    z = _slope_z(rows.events(positive), slope)
     tail_fraction = _LOWER_TAIL_FRACTION if slope.value < 1 else 1 - _LOWER_TAIL_FRACTION
     one_sided_p_value = curves.test.p_value_of_z(np.array(z)) / 2
     if not one_sided_p_value < tail_fraction * alpha:
@@ -60,8 +58,15 @@ def find_slope_error(rows: TopLabels, curves: ClassCurves, alpha: float) -> Find
     return _describe_slope(slope, z, curves, curve_index)
 
 
-def _estimate_slope(rows: TopLabels, positive: int | None) -> Interval | None:
-    """Estimate the slope of a class's probability, or for None that of the confidence."""
+def _event_class(rows: TopLabels) -> int | None:
+    """Return the class whose probability is tested, or None if the confidence is."""
+    positive = rows.positive if isinstance(rows, Probabilities) else None
+    return binary_class(rows) if positive is None else positive
+
+
+def estimate_slope(rows: TopLabels) -> Interval | None:
+    """Estimate the slope of the event's probability, or without an event that of the confidence."""
+    positive = _event_class(rows)
     if positive is None:
         # Make the predicted class's being right the class 1 of a binary classifier.
         metadata = rows.metadata() | {"y": rows.events().y.astype(np.intp)}

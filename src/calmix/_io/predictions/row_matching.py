@@ -36,6 +36,9 @@ _MIN_TELLING_VALUES = 21
 # So can columns whose names have one of these words, as two models' ranks do.
 _ORDER_WORDS = frozenset({"rank", "ranking", "percentile", "fold"})
 
+# Repeats among this many first rows show cheaply that a column is no key.
+_FIRST_ROWS = 1000
+
 
 @dataclass(frozen=True)
 class FileRows:
@@ -170,6 +173,8 @@ def _confirms_order(model: Table, baseline: Table, name: str) -> bool:
     """
     is_id = _is_named_like_id(name)
     texts = _id_texts(model, name), _id_texts(baseline, name)
+    if not is_id and texts[0].equals(texts[1]) and not _may_be_key(texts[0]):
+        return False
     model_codes, baseline_codes = np.split(_shared_codes(*texts, respell=is_id), 2)
     counts = np.bincount(model_codes + 1)
     n_distinct = np.count_nonzero(counts[1:])
@@ -196,6 +201,13 @@ def _confirms_order(model: Table, baseline: Table, name: str) -> bool:
         f"id, pass {option('id', id_column)}. If they are in the same order, pass "
         f"{option('drop', name)}."
     )
+
+
+def _may_be_key(texts: pa.ChunkedArray) -> bool:
+    """Return whether a column's first rows are distinct, and do not just count the file's rows."""
+    first = texts[:_FIRST_ROWS].to_pylist()
+    is_counter = first[:2] in (["0", "1"], ["1", "2"])
+    return len(set(first)) == len(first) and not is_counter
 
 
 def _shared_codes(first: pa.ChunkedArray, second: pa.ChunkedArray, respell: bool = True) -> Array:

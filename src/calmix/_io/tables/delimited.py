@@ -196,8 +196,7 @@ class DelimitedText:
             first_line: The number of `lines[0]` in the file.
         """
         line_numbers = first_line + starts
-        is_blank_line = np.array([line.lstrip(" ") in ("\n", "\r\n", "\r", "") for line in lines])
-        is_blank_row = is_blank_line[starts[:-1]]  # for each finished row
+        is_blank_row = _are_blank(lines)[starts[:-1]]  # for each finished row
         is_kept_row = np.append(~is_blank_row, False)  # The row with the end marker is not kept.
 
         usual = RowGroup(line_numbers[parsed.usual_rows], parsed.usual)
@@ -213,3 +212,12 @@ class DelimitedText:
             blank_cells = pa.table([empty_cells(is_blank_row.sum())], ["0"])
             groups.append(RowGroup(line_numbers[:-1][is_blank_row], blank_cells))
         return [group for group in groups if len(group)]
+
+
+def _are_blank(lines: list[str]) -> Array:
+    """Return whether each line has only spaces before its ending. Tabs may separate cells."""
+    # Mapping a method over the lines runs no Python code, and leaves few to examine.
+    is_blank = np.frombuffer(bytearray(map(str.isspace, lines)), bool)
+    for index in np.flatnonzero(is_blank):
+        is_blank[index] = not lines[index].strip(" \r\n")
+    return is_blank
