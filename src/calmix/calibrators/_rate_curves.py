@@ -171,7 +171,7 @@ class RankedRows:
             flagged = running_totals[:, cuts - 1]
             return np.array([running_totals[:, -1:] - flagged, flagged])
 
-        return Confusion.from_sums(sums(weight), sums(weight**2))
+        return Confusion.from_sums(self.events, sums(weight), sums(weight**2))
 
     def _ranks_among_events(self) -> Array:
         """Return for each row how many events have a higher score. Tied rows get one number."""

@@ -41,13 +41,13 @@ class Confusion(NamedTuple):
     true_negatives: Cell
 
     @classmethod
-    def from_sums(cls, weight: Array, squares: Array) -> Self:
-        """Build from the sums of the weights and of their squares.
+    def from_sums(cls, events: BinaryForecasts, weight: Array, squares: Array) -> Self:
+        """Build from the sums of the weights of these rows, and of their squares.
 
         Both have the shape (2, 2, ...). Axis 0 says whether the rows are flagged, axis 1 whether
         they have the event, and any further axis is the threshold.
         """
-        pseudo_weight = _pseudo_weights(weight, squares)
+        pseudo_weight = _pseudo_weights(weight, squares, _event_weight_ratio(events))
 
         def cell(flagged: int, event: int) -> Cell:
             index = (flagged, event)
@@ -61,23 +61,46 @@ class Confusion(NamedTuple):
         )
 
 
-def _pseudo_weights(weight: Array, squares: Array) -> Array:
+def _pseudo_weights(weight: Array, squares: Array, event_weight_ratio: float) -> Array:
     """Return the weight that one more row would probably have in each cell.
 
     A cell's typical weight is Σ w² / Σ w. It may have few rows, so one row is added that is typical
     of its outcome. Yet a cell may be empty just because its rows are rarely sampled, as when only a
-    few of the low risks are followed up. So the weight is also predicted from the other three
-    cells, as the product of an effect of the outcome and an effect of the flag. The larger is used.
+    few of the low risks are followed up. So the weight is also predicted from the rows with the
+    same flag and the other outcome. The larger of the two is used.
     """
     overall = squares.sum(axis=(0, 1)) / weight.sum(axis=(0, 1))
     outcome_weight = weight.sum(axis=0)
     by_outcome = np.broadcast_to(overall, outcome_weight.shape).copy()
     np.divide(squares.sum(axis=0), outcome_weight, out=by_outcome, where=outcome_weight > 0)
     typical = (squares + by_outcome**2) / (weight + by_outcome)
-    with_other_flag = typical[::-1]
-    with_other_outcome = typical[:, ::-1]
-    with_both_other = typical[::-1, ::-1]
-    return np.maximum(typical, with_other_flag * with_other_outcome / with_both_other)
+    for_non_events = typical[:, 1] / event_weight_ratio
+    for_events = typical[:, 0] * event_weight_ratio
+    return np.maximum(typical, np.stack([for_non_events, for_events], axis=1))
+
+
+def _event_weight_ratio(events: BinaryForecasts) -> float:
+    """Return how many times as heavy an event is as a non-event of similar risk.
+
+    It is 0.1 in a case-control sample with a tenth of the controls, and 1 if the weights depend
+    only on the risk. The mean log weights are compared within bands of risk.
+    """
+    if events.weight is None:
+        return 1.0
+    is_counted = events.weight > 0
+    risk = events.probability[is_counted]
+    is_event = events.y[is_counted]
+    if is_event.all() or not is_event.any():
+        return 1.0
+    deciles = np.arange(1, 10) / 10
+    edges = np.union1d(np.quantile(risk[is_event], deciles), np.quantile(risk[~is_event], deciles))
+    band = np.searchsorted(edges, risk)
+    # This regresses the log weight on the outcome, with an intercept for each band.
+    event_rate = np.bincount(band, is_event) / np.bincount(band).clip(min=1)
+    residual = is_event - event_rate[band]
+    if not residual.any():  # No band has both outcomes, so they are compared overall.
+        residual = is_event - is_event.mean()
+    return float(np.exp(residual @ np.log(events.weight[is_counted]) / (residual @ residual)))
 
 
 class RateEvidence(NamedTuple):
@@ -173,7 +196,7 @@ def threshold_rates(events: BinaryForecasts, is_flagged: Array) -> ThresholdRate
     squares = weight
     if events.weight is not None:
         squares = np.bincount(cell_of_row, events.weight**2, minlength=4).reshape(2, 2)
-    cells = Confusion.from_sums(weight, squares)
+    cells = Confusion.from_sums(events, weight, squares)
     is_right = is_flagged == events.y
 
     def rate(hits: Cell, misses: Cell, among: Array) -> Interval | None:
