@@ -218,6 +218,7 @@ def json_promises():
             "predict risks risks.csv --costs 1:4 --prevalence 0.1 --level 0.8 --per-class "
             "--out acts.csv"
         ),
+        "predict(recall)": "predict risks risks.csv --min-recall 0.5 --out found.csv",
         "audit(follow-up)": "audit log.csv --follow-up at --horizon 20",
         "monitor": "monitor log.csv --time at",
         "compare": f"compare {kinds} --methods mixup,cutmix --seeds 1 --out compared",

@@ -41,7 +41,7 @@ from calmix.report._tables import (
     period_titles,
     period_values,
     risk_values,
-    threshold_values,
+    threshold_cells,
 )
 from calmix.report._worded_verdict import WordedFinding
 
@@ -63,6 +63,7 @@ _THRESHOLD_TITLES = {
     "false_negatives": "False neg.",
     "true_negatives": "True neg.",
     "net_benefit": "Net benefit",
+    "treat_all": "Treat all",
 }
 
 
@@ -161,20 +162,12 @@ def _say_thresholds(results: Sequence[ThresholdResult]) -> None:
     """Print the rates at each threshold, and then its counts and its net benefit."""
     if not results:
         return
-    rate_lines = [
-        [f"{result.threshold:g}", *_cells(threshold_values(result), RATE_TITLES)]
-        for result in results
-    ]
-    say_table(["Threshold", *RATE_TITLES.values()], rate_lines)
-    lines = [
-        [
-            f"{result.threshold:g}",
-            *_cells(threshold_values(result), _THRESHOLD_TITLES),
-            format_number_or_infinity(result.treat_all),
-        ]
-        for result in results
-    ]
-    say_table(["Threshold", *_THRESHOLD_TITLES.values(), "Treat all"], lines)
+    for titles in (RATE_TITLES, _THRESHOLD_TITLES):
+        lines = []
+        for result in results:
+            cells = threshold_cells(result)
+            lines.append([f"{result.threshold:g}", *(with_interval(cells[key]) for key in titles)])
+        say_table(["Threshold", *titles.values()], lines)
 
 
 def _say_intervals(intervals: IntervalResult) -> None:

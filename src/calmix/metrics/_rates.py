@@ -122,7 +122,9 @@ class RateEvidence(NamedTuple):
         has_hits = hits.weight > 0
         hit_scale = np.where(has_hits, hits.squares, 1) / np.where(has_hits, hits.weight, 1)
         miss_total = misses.weight / design_effect + misses.pseudo_weight
-        miss_variance = misses.squares / design_effect + misses.pseudo_weight**2
+        # Few misses may all be light by luck, which would understate their variance too.
+        miss_squares = np.maximum(misses.squares, misses.weight * misses.pseudo_weight)
+        miss_variance = miss_squares / design_effect + misses.pseudo_weight**2
         miss_scale = miss_variance / miss_total
         return cls(
             hits=hits.weight / design_effect / hit_scale,

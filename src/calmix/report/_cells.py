@@ -11,7 +11,7 @@ from calmix._audit.metrics import Metrics
 from calmix._utils.files import finite_or_none
 from calmix.metrics._estimates import Interval
 from calmix.metrics._table import METRICS, Metric
-from calmix.report._format import format_count, format_number
+from calmix.report._format import format_count, format_number, format_percent
 
 
 class CellText(NamedTuple):
@@ -38,6 +38,14 @@ def metric_table(
         is_wanted = only is None or name in only
         if is_wanted and any(column.get(name) for column in columns):
             yield metric, [format_cell(column[name]) for column in columns]
+
+
+def format_rate_cell(rate: Interval | None) -> CellText:
+    """Format a rate and its interval as percentages, which keep 99.97% apart from 100%."""
+    if rate is None:
+        return format_cell(rate)
+    value, low, high = map(format_percent, rate)
+    return CellText(value, f"{low} to {high}")
 
 
 def format_cell(result: Interval | float | None) -> CellText:

@@ -17,6 +17,8 @@ from calmix._audit.monitor.periods import Period
 from calmix._audit.risk import RiskResult, ThresholdResult
 from calmix.metrics._estimates import Interval
 from calmix.metrics._table import RISK_METRICS
+from calmix.report._cells import CellText, format_cell, format_rate_cell
+from calmix.report._format import format_number_or_infinity
 
 # One row of a table, under the JSON's keys. Each value is an estimate, a count or missing.
 TableRow: TypeAlias = dict[str, Interval | float | None]
@@ -85,6 +87,13 @@ def threshold_values(result: ThresholdResult) -> TableRow:
         "npv": result.rates.npv,
         "net_benefit": result.net_benefit,
     }
+
+
+def threshold_cells(result: ThresholdResult) -> dict[str, CellText]:
+    """Return the text of each of `threshold_values`, and of the net benefit of treating all."""
+    cells = {key: format_cell(value) for key, value in threshold_values(result).items()}
+    cells |= {key: format_rate_cell(getattr(result.rates, key)) for key in RATE_TITLES}
+    return cells | {"treat_all": CellText(format_number_or_infinity(result.treat_all))}
 
 
 def group_titles(groups: Sequence[GroupResult], is_censored: bool) -> dict[str, str]:
