@@ -6,6 +6,9 @@ returned joins that result with a `ReportContext`: the columns that were read, t
 way (`notes`), and the options.
 """
 
+import math
+import numbers
+
 from calmix._api.misplaced_arguments import misplaced_arguments
 from calmix._api.options import MonitorFileOptions, MonitorOptions
 from calmix._audit.monitor.monitor import monitor_log
@@ -13,7 +16,8 @@ from calmix._audit.tolerances import parse_tolerances
 from calmix._io.options import PERIODS, ReadOptions
 from calmix._utils.arguments import expand_options
 from calmix._utils.files import file_digests
-from calmix._utils.messages import quote
+from calmix._utils.messages import option, quote
+from calmix._utils.errors import CalmixError
 from calmix._utils.notes import collect_warnings
 from calmix._utils.validation import check_choice
 from calmix.report import Monitoring
@@ -40,7 +44,7 @@ def monitor(options: MonitorOptions) -> Monitoring:
     _check_options(options)
     with collect_warnings() as notes:
         read_options = ReadOptions(date_order=options.date_order)
-        log, reading = read_log_arrays(options, options.time, read_options)
+        log, reading = read_log_arrays(options, options.time, read_options, options.label_delay)
     context = ReportContext(
         title="Calibration over time",
         reading=describe_reading(reading),
@@ -56,12 +60,13 @@ def monitor_file(options: MonitorFileOptions) -> Monitoring:
 
     _check_options(options)
     with collect_warnings() as notes:
-        log, reading = read_log_file(options.log, options, time=options.time, level=options.level)
+        log, reading = read_log_file(options.log, options, time=options.time, level=options.level, label_delay=options.label_delay)
     context = ReportContext(
         title=f"{quote(options.log.name)} over time",
         reading=describe_reading(reading),
         notes=notes,
         options=describe_options(options),
+        unsearched=reading.unused_features,  # the columns that could have been groups
         digests=file_digests(options.log),
     )
     return Monitoring(monitor_log(log, options.period, options.tolerances), context)
@@ -71,3 +76,10 @@ def _check_options(options: MonitorOptions | MonitorFileOptions) -> None:
     """Raise an error for a bad option before a long log is read."""
     check_choice("period", options.period, PERIODS)
     parse_tolerances(options.tolerances)
+    delay = options.label_delay
+    is_number = isinstance(delay, numbers.Real) and not isinstance(delay, bool)
+    if delay is not None and not (is_number and 0 <= delay < math.inf):
+        raise CalmixError(
+            f"{option('label_delay')} must be a number of at least 0, not {quote(delay)}. Give it "
+            "in days or, if the times are plain numbers, in their unit."
+        )

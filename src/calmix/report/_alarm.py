@@ -14,14 +14,17 @@ from calmix._audit.monitor.result import MonitorResult
 from calmix._data.log import format_time
 from calmix.report._clauses import accuracy_clause, coverage_clause, observed_expected_ratio
 from calmix.report._format import confidence_interval, format_number, format_percent
-from calmix.report._places import class_title
+from calmix.report._places import class_title, group_title
+
+_MAX_NAMED_GROUPS = 5
 
 
 def alarm_headline(alarm: Alarm, result: MonitorResult) -> str:
     """Return a sentence such as "Since about 2024-03-01, the model is overconfident."."""
     since = time_in_words(alarm.since, result)
     when = f"the start ({since})" if alarm.is_from_start else f"about {since}"
-    return f"Since {when}, the model {_alarm_predicate(alarm)}."
+    where = f"in the group {group_title(alarm.group)}, " if alarm.group else ""
+    return f"Since {when}, {where}the model {_alarm_predicate(alarm)}."
 
 
 def _alarm_predicate(alarm: Alarm) -> str:
@@ -48,12 +51,20 @@ def _alarm_predicate(alarm: Alarm) -> str:
 def alarm_evidence(alarm: Alarm, result: MonitorResult) -> list[str]:
     """Return the sentences on how large the error is, and when it was detected."""
     since = time_in_words(alarm.since, result)
-    sentences = [f"From {since} on, {_describe_error_size(alarm.until_now)}."]
-    if alarm.latest:  # the error in the log's latest period, such as its last week
+    where = " in that group" if alarm.group else ""
+    sentences = [f"From {since} on{where}, {_describe_error_size(alarm.until_now)}."]
+    if alarm.latest:
         latest_start = time_in_words(alarm.latest_start, result)
         latest_size = _describe_error_size(alarm.latest)
-        sentences.append(f"In the latest period with labels, from {latest_start}, {latest_size}.")
+        sentences.append(f"In the latest labelled rows, from {latest_start}, {latest_size}.")
     sentences.append(f"The error became detectable by {time_in_words(alarm.time, result)}.")
+    others = [group for group in result.failing if group != alarm.group]
+    if others:
+        places = [f"the group {group_title(group)}" if group else "all rows" for group in others]
+        listed = ", ".join(places[:_MAX_NAMED_GROUPS])
+        if len(places) > _MAX_NAMED_GROUPS:
+            listed += f" and {len(places) - _MAX_NAMED_GROUPS} more"
+        sentences.append(f"There is also enough evidence for an alarm in {listed}.")
     return sentences
 
 

@@ -6,13 +6,15 @@ and its HTML from `_monitor_page`. The base class `Result` provides the public m
 reports share, and calls the underscore methods here.
 """
 
-from calmix._audit.monitor.result import MonitorResult
+from calmix._audit.monitor.result import MonitorResult, Problem
 from calmix._data.log import format_time
 from calmix._utils.files import Json
 from calmix.report._context import ReportContext
 from calmix.report._drift import drift_to_json
 from calmix.report._json import metrics_json
 from calmix.report._monitor_document import MonitorDocument
+from calmix.report._monitor_problems import word_problem
+from calmix.report._statistics_json import group_json
 from calmix.report._result import Result, VerdictText
 from calmix.report._tables import period_values
 from calmix.report._verdict_json import tolerances_json
@@ -29,16 +31,19 @@ class Monitoring(Result):
         """The alarm, or None.
 
         Its keys are `time` (when it was raised), `since` (when the error probably began), the
-        `kind` of error, and a `text`.
+        `kind` of error, a `text`, and the `column` and `group` if the error is one group's.
         """
         result = self._document.result
         if result.alarm is None:
             return None
+        group = result.alarm.group
         return {
             "time": format_time(result.alarm.time, result.is_dated),
             "since": format_time(result.alarm.since, result.is_dated),
             "kind": result.alarm.kind.value,
             "text": self._document.alarm_text,
+            "column": group.column if group else None,
+            "group": group.value if group else None,
         }
 
     @property
@@ -73,9 +78,12 @@ class Monitoring(Result):
             "task": result.task,
             "rows": result.rows,
             "labelled": result.labelled,
+            "label_delay": result.label_delay,
+            "too_new": result.too_new,
             "period": result.period_name,
             "tolerances": tolerances_json(result.tolerances, result.task),
             "alarm": self.alarm,
+            "problems": [_problem_json(problem, result) for problem in result.problems],
             "drift": drift_to_json(result.drift),
             "positive": result.positive,
         }
@@ -83,6 +91,8 @@ class Monitoring(Result):
             content["level"] = result.interval_level
         content["verdict"] = self.verdict
         content["periods"] = self.periods
+        if result.groups:
+            content["groups"] = [group_json(group) for group in result.groups]
         content["notes"] = [note.text for note in context.notes]
         content["description"] = context.full_description
         return content
@@ -91,6 +101,16 @@ class Monitoring(Result):
         from calmix.report._monitor_page import render  # matplotlib takes a second to import
 
         return render(self._document)
+
+
+def _problem_json(problem: Problem, result: MonitorResult) -> Json:
+    """Convert a problem, such as stale labels."""
+    worded = word_problem(problem, result)
+    return {
+        "kind": problem.kind,
+        "since": format_time(problem.since, result.is_dated),
+        "text": f"{worded.headline} {worded.detail}",
+    }
 
 
 def monitor_document(monitoring: Monitoring) -> MonitorDocument:

@@ -22,17 +22,11 @@ from calmix._utils.arrays import Array
 from calmix._utils.messages import plural
 from calmix.metrics._estimates import Interval
 from calmix.plots._time import draw_metric_over_time
+from calmix.report._alarm import time_in_words
+from calmix.report._format import join_sentences
 from calmix.report._html import fill_template, svg
 from calmix.report._monitor_document import MonitorDocument
-from calmix.report._tables import period_titles, period_values
-
-_METHODS_TEXT = (
-    "The labelled rows were tested in order of time with a sequential test (an e-detector), which "
-    "stays valid however often the log is checked. If the rows are independent, a model within the "
-    f"tolerances has at most a {1 / ALARM_THRESHOLD:.0%} chance of an alarm over the whole life of "
-    "the log. The absence of an alarm does not prove calibration, so without one the latest "
-    "labelled rows are also audited."
-)
+from calmix.report._tables import group_titles, period_titles, period_values, subset_values
 
 # The height of each plot's dotted line. In the plot of coverage, it is the intervals' level.
 _REFERENCE_LINES = {
@@ -70,8 +64,34 @@ def render(document: MonitorDocument) -> str:
         period_values=period_values,
         format_time=format_time,
         tolerances=_describe_tolerances(result.tolerances),
-        methods=_METHODS_TEXT,
+        methods=_describe_methods(result),
+        group_titles=group_titles(result.groups, is_censored=False) if result.groups else {},
+        subset_values=subset_values,
+        time_in_words=time_in_words,
     )
+
+
+def _describe_methods(result: MonitorResult) -> str:
+    """Return the paragraph on how the log was tested."""
+    sentences = [
+        "The labelled rows were tested in order of time with a sequential test (an e-detector), "
+        "which stays valid however often the log is checked. If the "
+        f"{'clusters' if result.has_clusters else 'rows'} are independent, a model within the "
+        f"tolerances has at most a {1 / ALARM_THRESHOLD:.0%} chance of an alarm over the whole "
+        "life of the log."
+    ]
+    if result.groups:
+        sentences.append("Each group was tested too, and that chance covers all of them together.")
+    if result.has_weights:
+        sentences.append("The test allows for sampling weights, which may depend on the outcome.")
+    if result.has_clusters:
+        sentences.append("The evidence was divided by the clusters' estimated design effect.")
+    sentences.append(
+        "The absence of an alarm does not prove calibration, so without one the latest labelled "
+        "rows are also audited. The log was also checked for stale labels, for stuck or shifted "
+        "scores and, for a classifier, for a loss of discrimination."
+    )
+    return join_sentences(*sentences)
 
 
 def _describe_tolerances(tolerances: Tolerances) -> str:

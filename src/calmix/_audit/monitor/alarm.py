@@ -2,18 +2,18 @@
 
 The sequential test says only which type of error it detected, and in which rows. `describe_alarm`
 adds the times, and a statistic that shows the error to a person, such as "1.4 times as many events
-as expected". That statistic is measured up to the alarm, up to now, and in the latest period (such
-as a week), so that a reader can see whether the error persists. monitor.py calls it after an alarm.
+as expected". That statistic is measured up to the alarm, up to now, and in the latest rows, so that
+a reader can see whether the error persists. monitor.py calls it after an alarm.
 """
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
-import numpy as np
-
 from calmix._audit.bands import rate_interval
-from calmix._audit.findings import Direction, EventCounts, Kind, Status, status_of_overall_error
+from calmix._audit.findings import Direction, EventCounts, Group, Kind, Status, status_of_overall_error
+from calmix._audit.monitor.blocks import for_metrics, latest_rows
 from calmix._audit.monitor.detector import ErrorType
+from calmix._audit.monitor.groups import select_group
 from calmix._audit.monitor.sequential import Trigger
 from calmix._audit.search.event_stats import event_counts
 from calmix._data.log import Log
@@ -24,14 +24,16 @@ from calmix._data.predictions import (
     Probabilities,
     TopLabels,
 )
-from calmix._utils.arrays import Array
 from calmix.metrics._counts import Counts
 from calmix.metrics._estimates import Interval, Mean, Proportion
 from calmix.metrics._recalibration import calibration_slope_estimate
 from calmix.metrics._risk import ObservedExpectedRatio, UndefinedMetric
 
-# The calibration slope is fitted to about this many rows at most. More would take gigabytes.
-_MAX_SLOPE_ROWS = 2_000_000
+# An error is measured on a sample of at most this many rows. More would take gigabytes.
+_MAX_MEASURED_ROWS = 2_000_000
+
+# To show whether the error persists, it is also measured in this last fraction of the rows.
+_LATEST_FRACTION = 0.1
 
 
 class Statistic(Enum):
@@ -70,19 +72,20 @@ class Alarm:
         kind: What is miscalibrated.
         direction: The way in which it is wrong, such as too high or too narrow.
         class_name: The class whose probability is wrong, if any.
+        group: The group that has the error, or None for all the rows.
         time: When the alarm was raised.
         since: When the error probably began.
         is_from_start: Whether the error probably began at the first labelled row.
         until_alarm: The size of the error from `since` until the alarm.
         until_now: Its size from `since` to the last labelled row.
-        latest_start: The start of the latest period with labels.
-        latest: Its size in that period. It is None if the error began in it, since `until_now` then
-            covers only that period.
+        latest_start: The time at which the latest labelled rows begin.
+        latest: Its size in those rows. It is None if the error began among them.
     """
 
     kind: Kind
     direction: Direction
     class_name: str | None
+    group: Group | None
     time: float
     since: float
     is_from_start: bool
@@ -97,13 +100,12 @@ class Alarm:
         return status_of_overall_error(self.kind, self.direction)
 
 
-def describe_alarm(log: Log, trigger: Trigger, period_starts: Array) -> Alarm:
+def describe_alarm(log: Log, trigger: Trigger) -> Alarm:
     """Turn the sequential test's trigger into an `Alarm`.
 
     Args:
         log: The labelled predictions (`rows`), and their ascending `time`.
         trigger: The type of the error, and the rows from its likely start up to the alarm.
-        period_starts: The time at which each period of the log starts.
     """
     error_type = trigger.error_type
     class_name = None
@@ -111,34 +113,33 @@ def describe_alarm(log: Log, trigger: Trigger, period_starts: Array) -> Alarm:
         assert isinstance(log.rows, TopLabels)
         class_name = log.rows.classes[error_type.class_index]
 
+    rows, times = select_group(log.rows, log.time, trigger.group)
     first_error_row = trigger.rows.start
-    alarm_row = trigger.rows.stop - 1
-    until_alarm = _measure_error(log.rows[trigger.rows], error_type)
-    until_now = _measure_error(log.rows[first_error_row:], error_type)
-
-    # Later periods may exist, but have no labels yet.
-    latest_start = period_starts[period_starts <= log.time[-1]][-1]
-    first_latest_row = int(np.searchsorted(log.time, latest_start))
+    until_alarm = _measure_error(rows[trigger.rows], error_type)
+    until_now = _measure_error(rows[first_error_row:], error_type)
+    last_rows = latest_rows(times, 1 + int(_LATEST_FRACTION * len(times)))
     latest = None
-    if first_latest_row > first_error_row:
-        latest = _measure_error(log.rows[first_latest_row:], error_type)
+    if last_rows.start > first_error_row:
+        latest = _measure_error(rows[last_rows], error_type)
 
     return Alarm(
         kind=error_type.kind,
         direction=error_type.direction,
         class_name=class_name,
-        time=float(log.time[alarm_row]),
-        since=float(log.time[first_error_row]),
+        group=trigger.group,
+        time=trigger.time,
+        since=float(times[first_error_row]),
         is_from_start=first_error_row == 0,
         until_alarm=until_alarm,
         until_now=until_now,
-        latest_start=float(latest_start),
+        latest_start=float(times[last_rows.start]),
         latest=latest,
     )
 
 
 def _measure_error(rows: Predictions, error_type: ErrorType) -> ErrorSize:
     """Estimate the statistic that best shows this type of error."""
+    rows = for_metrics(rows, _MAX_MEASURED_ROWS)
     if isinstance(rows, Gaussians):
         return _measure_regression_error(rows, error_type)
     assert isinstance(rows, TopLabels)
@@ -173,9 +174,8 @@ def _measure_classifier_error(rows: TopLabels, error_type: ErrorType) -> ErrorSi
 
 def _calibration_slope(forecasts: BinaryForecasts) -> Interval | None:
     """Regress the outcomes on the predicted log odds. Return None if no slope can be fitted."""
-    stride = 1 + len(forecasts) // _MAX_SLOPE_ROWS
-    sample = forecasts[::stride]
+    rows = Probabilities.of(forecasts.y, forecasts.probability, forecasts.weight, forecasts.cluster)
     try:
-        return calibration_slope_estimate(Probabilities.of(sample.y, sample.probability)).interval()
+        return calibration_slope_estimate(rows).interval()
     except UndefinedMetric:
         return None

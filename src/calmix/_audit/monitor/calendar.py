@@ -5,6 +5,7 @@ and the periods are days, weeks, months, quarters or years. Otherwise the times 
 such as batch numbers, and each distinct number is a period, unless there are too many.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -72,20 +73,21 @@ def with_calendar_times(log: Log, period: str) -> Log:
     last = log.time[-1]
     if period == "year" and first >= _MIN_YEAR and last < _MAX_YEAR:
         return log
-    seconds = _read_unix_times(log.time)
+    seconds = read_unix_times(log.time)
     if seconds is None:
         # The rows need no new sort, because numbers that sort differently from their dates were
         # already converted when the log was read.
         seconds = read_digit_dates(log.time, needs_dates=True)
     if seconds is not None:
-        return Log(log.rows, seconds, is_dated=True)
+        due_until = seconds[log.n_due - 1] if log.n_due else -np.inf
+        return replace(log, time=seconds, is_dated=True, due_until=due_until)
     raise CalmixError(
         f"{option('period', period)} needs dates, and the times are numbers, from {first:.15g} to "
         f"{last:.15g}. Leave it out, or write them as dates such as 2024-03-31."
     )
 
 
-def _read_unix_times(times: Array) -> Array | None:
+def read_unix_times(times: Array) -> Array | None:
     """Return ascending times in seconds if they look like Unix time in any unit, or else None."""
     for ticks_per_second in (1, 1e3, 1e6, 1e9):  # from seconds to nanoseconds
         first_second = times[0] / ticks_per_second

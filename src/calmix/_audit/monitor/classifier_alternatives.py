@@ -11,8 +11,8 @@ are two kinds, both in terms of the log odds (see shifts.py):
 Each alternative has a prior weight, and the weights sum to 1. The sizes and weights below are only
 tuning choices: they affect how soon each error is detected, but not the false-alarm rate.
 
-Every alternative is about `BinaryForecasts`: each row's predicted `probability` of an event, and in
-`y` whether it occurred. The `checkpoints` are the rows after which the test is evaluated.
+Every alternative is about `Outcomes`: each row's predicted probability of an event, and whether it
+occurred. The `checkpoints` are the rows after which the test is evaluated.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,11 +20,11 @@ from collections.abc import Iterator, Sequence
 from calmix._audit.findings import Direction, Kind
 from calmix._audit.monitor.checkpoints import Checkpoints
 from calmix._audit.monitor.detector import Alternative, ErrorType
+from calmix._audit.monitor.outcomes import Outcomes
 from calmix._audit.monitor.shifts import (
     SHIFT_SIGNS,
     SHIFT_SIZES,
     ShiftSize,
-    shift_log_ratios,
     tolerated_shift,
 )
 from calmix._audit.search.class_sums import binary_class
@@ -60,22 +60,24 @@ def classifier_alternatives(
     """
     positive = binary_class(rows)  # None unless there are probabilities for exactly two classes
     tests_each_class = positive is None and isinstance(rows, Probabilities)
-    forecasts = rows.events(positive)  # For None, the event is that the predicted class is right.
+    # For None, the event is that the predicted class is right.
+    outcomes = Outcomes(rows.events(positive), checkpoints)
     shift_weight = 1 - _SLOPE_WEIGHT
     if tests_each_class:
         shift_weight -= _PER_CLASS_WEIGHT
-    yield from _shift_alternatives(forecasts, positive, shift_weight, SHIFT_SIZES, tolerances)
-    yield from _slope_alternatives(forecasts, positive, checkpoints, tolerances)
+    yield from _shift_alternatives(outcomes, positive, shift_weight, SHIFT_SIZES, tolerances)
+    yield from _slope_alternatives(outcomes, positive, checkpoints, tolerances)
+    del outcomes  # Its arrays are as long as the log.
     if tests_each_class:
         class_weight = _PER_CLASS_WEIGHT / len(rows.classes)
         for index in range(len(rows.classes)):
             yield from _shift_alternatives(
-                rows.events(index), index, class_weight, _PER_CLASS_SHIFT_SIZES, tolerances
+                Outcomes(rows.events(index), checkpoints), index, class_weight, _PER_CLASS_SHIFT_SIZES, tolerances
             )
 
 
 def _shift_alternatives(
-    forecasts: BinaryForecasts,
+    outcomes: Outcomes,
     class_index: int | None,
     total_weight: float,
     sizes: Sequence[ShiftSize],
@@ -84,7 +86,7 @@ def _shift_alternatives(
     """Yield the alternatives that all rows' log odds are too high, or too low, by each size.
 
     Args:
-        forecasts: The predicted probabilities, and the outcomes.
+        outcomes: The predicted probabilities, and the outcomes.
         class_index: The class whose probability is tested, or None for the confidence.
         total_weight: The weight that these alternatives share.
         sizes: How far the error exceeds the tolerances.
@@ -93,15 +95,15 @@ def _shift_alternatives(
     kind = Kind.CONFIDENCE if class_index is None else Kind.CLASS_RATE
     for direction, sign in SHIFT_SIGNS.items():
         error_type = ErrorType(kind, direction, class_index)
-        null_shift = tolerated_shift(forecasts.probability, sign, tolerances)
+        null_shift = tolerated_shift(outcomes.forecasts.probability, sign, tolerances)
         for size in sizes:
             shift = null_shift + sign * size.extra_shift
-            log_ratios = shift_log_ratios(forecasts.y, forecasts.probability, shift, null_shift)
+            log_ratios = outcomes.log_ratios(shift, null_shift)
             yield Alternative(error_type, total_weight * size.weight / len(SHIFT_SIGNS), log_ratios)
 
 
 def _slope_alternatives(
-    forecasts: BinaryForecasts,
+    outcomes: Outcomes,
     class_index: int | None,
     checkpoints: Checkpoints,
     tolerances: Tolerances,
@@ -110,7 +112,8 @@ def _slope_alternatives(
 
     That is a shift of (slope − 1) × (predicted − centre), which differs from row to row.
     """
-    centred_log_odds = _centred_log_odds(forecasts.probability, checkpoints)
+    forecasts = outcomes.forecasts
+    centred_log_odds = _centred_log_odds(forecasts, checkpoints)
     lowest_tolerated = tolerated_shift(forecasts.probability, sign=-1, tolerances=tolerances)
     highest_tolerated = tolerated_shift(forecasts.probability, sign=1, tolerances=tolerances)
     for slope in _SLOPES:
@@ -118,13 +121,13 @@ def _slope_alternatives(
         # The null is the same shift, cut back to what is tolerated. Where the shift is tolerated
         # anyway, the two hypotheses agree, and the row gives no evidence.
         null_shift = shift.clip(lowest_tolerated, highest_tolerated)
-        log_ratios = shift_log_ratios(forecasts.y, forecasts.probability, shift, null_shift)
+        log_ratios = outcomes.log_ratios(shift, null_shift)
         direction = Direction.TOO_MODERATE if slope > 1 else Direction.TOO_EXTREME
         error_type = ErrorType(Kind.CLASS_CURVE, direction, class_index)
         yield Alternative(error_type, _SLOPE_WEIGHT / len(_SLOPES), log_ratios)
 
 
-def _centred_log_odds(probability: Array, checkpoints: Checkpoints) -> Array:
+def _centred_log_odds(forecasts: BinaryForecasts, checkpoints: Checkpoints) -> Array:
     """Return each row's log odds, minus their mean over the rows that had arrived by then.
 
     The mean is weighted by p (1 − p). A change of slope about that centre leaves the expected
@@ -133,8 +136,9 @@ def _centred_log_odds(probability: Array, checkpoints: Checkpoints) -> Array:
     """
     from scipy.special import logit
 
+    probability = forecasts.probability
     log_odds = logit(probability).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
-    variance = probability * (1 - probability) + 1e-9  # never 0, since its sum is a divisor
+    variance = forecasts.weigh(probability * (1 - probability) + 1e-9)  # Its sum is a divisor.
     # Each checkpoint has its own mean, which centres the rows that are new at that checkpoint.
     weighted_sums = checkpoints.cumulative_sums(log_odds * variance)
     centres = weighted_sums / checkpoints.cumulative_sums(variance)

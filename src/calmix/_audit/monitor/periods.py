@@ -14,10 +14,11 @@ import numpy as np
 
 from calmix._audit.groups import SubsetMetrics, measure_subsets
 from calmix._audit.metrics import Metrics, interval_or_none
+from calmix._audit.monitor.blocks import earliest_rows, for_metrics, latest_rows, representative_rows
 from calmix._audit.monitor.sequential import SequentialResult
 from calmix._audit.risk import positive_class
 from calmix._data.drift import Difference, Reference
-from calmix._data.log import Log
+from calmix._data.log import Log, are_judged
 from calmix._data.predictions import Predictions, TopLabels
 from calmix._utils.arrays import Array
 from calmix.metrics._distributions import MIN_SHIFT
@@ -27,6 +28,12 @@ from calmix.metrics._table import RISK_METRICS
 # Drift is measured against this fraction of the rows, from the start of the log. It is a rule of
 # thumb: more rows would be less noisy, but could include the drift itself.
 _REFERENCE_FRACTION = 0.2
+
+# The newest predictions are this fraction of the rows, whatever the period.
+_NEWEST_FRACTION = 0.05
+
+# Drift is tested on a sample of at most this many rows.
+_MAX_DRIFT_ROWS = 20_000
 
 # The metrics of the positive class's probability (the risk) that each period gets.
 _RISK_METRICS = ("calibration_slope", "auroc")
@@ -64,23 +71,26 @@ class Period:
 
 @dataclass(frozen=True)
 class _DriftReference:
-    """The distribution (`profile`) of the predictions in a log's first `n_rows` rows."""
+    """The distribution (`profile`) of the predictions in a log's first `n_rows` rows.
 
-    profile: ScoreProfile
+    There is none if all their weights are 0.
+    """
+
+    profile: ScoreProfile | None
     n_rows: int
 
     @classmethod
     def fit(cls, log: Log) -> Self:
         """Summarize the earliest rows, without splitting rows that share a time."""
-        end_time = log.time[int(_REFERENCE_FRACTION * len(log.time))]
-        n_rows = int(np.searchsorted(log.time, end_time, "right"))
-        return cls(ScoreProfile.fit(log.rows[:n_rows]), n_rows)
+        earliest = earliest_rows(log.time, 1 + int(_REFERENCE_FRACTION * len(log.time)))
+        rows = representative_rows(log.rows[earliest], _MAX_DRIFT_ROWS)
+        return cls(ScoreProfile.fit(rows) if len(rows) else None, earliest.stop)
 
     def drift_in(self, log: Log, positions: slice) -> list[Difference]:
         """Return how some rows differ from the reference, leaving out the reference's own rows."""
         first = max(positions.start, self.n_rows)
-        rows = log.rows[first : positions.stop]
-        if not len(rows):
+        rows = representative_rows(log.rows[first : positions.stop], _MAX_DRIFT_ROWS)
+        if self.profile is None or not len(rows):
             return []
         # `EARLIEST` tells the messages what to call the reference. Values outside the reference's
         # range count as drift only if they are at least the fraction `MIN_SHIFT` of the rows.
@@ -99,14 +109,14 @@ def measure_periods(log: Log, period_starts: Array) -> tuple[list[Period], list[
     """
     reference = _DriftReference.fit(log)
     periods = []
-    latest_drift: list[Difference] = []
     positions_by_period = _rows_of_periods(log, period_starts)
     for start_time, positions in zip(period_starts.tolist(), positions_by_period, strict=True):
         drift = reference.drift_in(log, positions)
         periods.append(_measure_period(log.rows[positions], start_time, has_drifted=bool(drift)))
-        latest_drift = drift
+    newest = latest_rows(log.time, 1 + int(_NEWEST_FRACTION * len(log.time)))
+    latest_drift = reference.drift_in(log, newest)
     if not latest_drift:
-        # The unlabelled rows at the end may span several periods, and show a drift only together.
+        # The unlabelled rows at the end may be many more, and show a drift only together.
         latest_drift = reference.drift_in(log, _rows_after_last_label(log))
     return periods, latest_drift
 
@@ -118,28 +128,31 @@ def _rows_of_periods(log: Log, period_starts: Array) -> list[slice]:
 
 
 def _rows_after_last_label(log: Log) -> slice:
-    """Return the positions after the last labelled row. It is empty if no row has a label."""
+    """Return the positions after the last labelled time. It is empty if no row has a label."""
     n_rows = len(log.time)
     is_labelled_newest_first = log.rows.is_labelled()[::-1]
     n_unlabelled = int(is_labelled_newest_first.argmax())  # the first True, or 0 if there is none
-    return slice(n_rows - n_unlabelled, n_rows)
+    last_labelled_time = log.time[n_rows - n_unlabelled - 1]
+    return slice(int(np.searchsorted(log.time, last_labelled_time, "right")), n_rows)
 
 
 def _measure_period(rows: Predictions, start: float, has_drifted: bool) -> Period:
     """Measure one period's rows, with or without labels."""
     positive = positive_class(rows)
-    is_labelled = rows.is_labelled()
+    rows = replace(rows, group=None)
+    is_labelled = are_judged(rows)
     period = Period(
         start=start,
         rows=len(rows),
         labelled=int(is_labelled.sum()),
-        mean_prediction=_mean_prediction(rows, positive),
+        mean_prediction=_mean_prediction(rows),
         has_drifted=has_drifted,
     )
     if not period.labelled:
         return period
     if not is_labelled.all():
         rows = rows[is_labelled]
+    rows = for_metrics(rows)
     # `measure_subsets` measures numbered subsets of the rows. Here every row is in subset 0.
     subset_of_row = np.zeros(len(rows), np.uint8)
     period = replace(period, metrics=measure_subsets(rows, subset_of_row)[0])
@@ -152,15 +165,23 @@ def _measure_period(rows: Predictions, start: float, has_drifted: bool) -> Perio
     return replace(period, risk_metrics=risk_metrics)
 
 
-def _mean_prediction(rows: Predictions, positive: int | None) -> float:
-    """Return the mean probability of the positive class, confidence, or predicted value."""
+def main_scores(rows: Predictions) -> Array:
+    """Return each row's probability of the positive class, confidence, or predicted value."""
+    positive = positive_class(rows)
     if positive is not None:
-        predictions = rows.probabilities()[:, positive]
-    elif isinstance(rows, TopLabels):
-        predictions = rows.confidence
-    else:  # Of the columns that are checked for drift, the first is a regression's mean.
-        predictions = next(iter(rows.drift_scores().values()))
-    return float(predictions.mean(dtype=float))
+        return rows.probabilities()[:, positive]
+    if isinstance(rows, TopLabels):
+        return rows.confidence
+    # Of the columns that are checked for drift, the first is a regression's mean.
+    return next(iter(rows.drift_scores().values()))
+
+
+def _mean_prediction(rows: Predictions) -> float:
+    """Return the weighted mean of the `main_scores`, or their plain mean if all weights are 0."""
+    scores = main_scores(rows)
+    if rows.weight is None or not rows.weight.any():
+        return float(scores.mean(dtype=float))
+    return rows.average(scores)
 
 
 def with_peak_evidence(

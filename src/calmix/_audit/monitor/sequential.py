@@ -7,14 +7,18 @@ begun. Under the null, the chance that it ever reaches `ALARM_THRESHOLD` (20) is
 however often it is looked at.
 
 It is evaluated at checkpoints as rows arrive. The first to reach the threshold raises an alarm, and
-this module then works out which error caused it, and since when.
+this module then works out which error caused it, and since when. With groups, the evidence is a
+weighted sum over the test of all rows and that of each group (groups.py).
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from calmix._audit.findings import Direction, Kind
+from calmix._audit.findings import Direction, Group, Kind
+from calmix._audit.monitor.blocks import for_metrics
+from calmix._audit.monitor.groups import select_group, weighted_tests
 from calmix._audit.monitor.checkpoints import Checkpoints
 from calmix._audit.monitor.classifier_alternatives import classifier_alternatives
 from calmix._audit.monitor.detector import ALARM_THRESHOLD, Detection, ErrorType, detect
@@ -28,16 +32,28 @@ from calmix.metrics._counts import Counts
 # from the accuracy by more than this many standard errors: about the usual 5% significance level.
 _SIGNIFICANT_Z = 2
 
+# The cause of an alarm is judged on a sample of at most this many rows, which bounds the memory.
+_MAX_ROOT_CAUSE_ROWS = 1_000_000
+
 # A regression's standardized errors are capped at this, so that their squares cannot overflow.
 _MAX_STANDARDIZED_ERROR = 1e6
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Trigger:
-    """The error that raised an alarm, and the rows from its likely start up to the alarm."""
+    """The error that raised an alarm.
+
+    Attributes:
+        error_type: The type of the error.
+        group: The group that has it, or None for all the rows.
+        rows: The positions, among that group's rows, from its likely start up to the alarm.
+        time: The time of the alarm.
+    """
 
     error_type: ErrorType
+    group: Group | None
     rows: slice
+    time: float
 
 
 @dataclass(frozen=True)
@@ -48,31 +64,76 @@ class SequentialResult:
         times: The time of each checkpoint.
         log_evidence: The logarithm of the evidence at each checkpoint.
         trigger: The cause of the first alarm, or None if the evidence never reached the threshold.
+        failing: The groups whose evidence was at some time enough for an alarm by itself. None
+            stands for all the rows.
     """
 
     times: Array
     log_evidence: Array
     trigger: Trigger | None
+    failing: list[Group | None]
+
+
+@dataclass(frozen=True)
+class _GroupEvidence:
+    """The weighted evidence of one group, or of all rows, at each of its own checkpoints."""
+
+    group: Group | None
+    times: Array
+    log_evidence: Array
+
+    def at(self, times: Array) -> Array:
+        """Return the latest evidence by each time. There is none before the group's first row."""
+        n_checkpoints = np.searchsorted(self.times, times, "right")
+        return np.append(-np.inf, self.log_evidence)[n_checkpoints]
 
 
 def run_sequential_test(
     rows: Predictions, times: Array, tolerances: Tolerances
 ) -> SequentialResult:
-    """Test labelled rows, whose `times` are in ascending order."""
-    checkpoints = Checkpoints.from_times(times)
-    log_evidence = _detect_errors(rows, checkpoints, tolerances).log_evidence
+    """Test labelled rows, whose `times` are in ascending order, and each of their groups."""
+    tests = []
+    for test in weighted_tests(rows.group, times):
+        group_rows, group_times = select_group(rows, times, test.group)
+        checkpoints = Checkpoints.from_times(group_times)
+        log_evidence = _detect_errors(group_rows, checkpoints, tolerances).log_evidence
+        checkpoint_times = group_times[checkpoints.rows_seen - 1]  # the time of each one's last row
+        weighted = log_evidence + np.log(test.weight)
+        tests.append(_GroupEvidence(test.group, checkpoint_times, weighted))
+        del group_rows, group_times  # A large group's copy must not outlive its test.
+
+    checkpoint_times = tests[0].times  # those of all the rows
+    evidence_by_test = (test.at(checkpoint_times) for test in tests)
+    log_evidence = reduce(np.logaddexp, evidence_by_test)
     is_over_threshold = log_evidence >= np.log(ALARM_THRESHOLD)
-    trigger = None
-    if is_over_threshold.any():
-        # Run the test again on the rows up to the alarm only, so that the reported error and its
-        # start do not change as later rows arrive.
-        first_over_threshold = int(is_over_threshold.argmax())
-        until_alarm = checkpoints.through(first_over_threshold)
-        detection = _detect_errors(rows, until_alarm, tolerances)
-        affected = slice(detection.change_point, until_alarm.total_rows)
-        trigger = Trigger(_root_cause(detection.error_type, rows[affected], tolerances), affected)
-    checkpoint_times = times[checkpoints.rows_seen - 1]  # the time of each one's last row
-    return SequentialResult(checkpoint_times, log_evidence, trigger)
+    if not is_over_threshold.any():
+        return SequentialResult(checkpoint_times, log_evidence, trigger=None, failing=[])
+    alarm_time = checkpoint_times[is_over_threshold.argmax()]
+    strongest = max(tests, key=lambda test: float(test.at(alarm_time)))
+    trigger = _find_trigger(rows, times, strongest.group, float(alarm_time), tolerances)
+    failing = [
+        test.group
+        for test in tests
+        if test is strongest or test.log_evidence.max() >= np.log(ALARM_THRESHOLD)
+    ]
+    return SequentialResult(checkpoint_times, log_evidence, trigger, failing)
+
+
+def _find_trigger(
+    rows: Predictions, times: Array, group: Group | None, alarm_time: float, tolerances: Tolerances
+) -> Trigger:
+    """Find the error in a group that explains an alarm.
+
+    The test is run again on the rows up to the alarm only, so that the reported error and its start
+    do not change as later rows arrive.
+    """
+    stop = int(np.searchsorted(times, alarm_time, "right"))
+    rows, times = select_group(rows[:stop], times[:stop], group)
+    checkpoints = Checkpoints.from_times(times)
+    detection = _detect_errors(rows, checkpoints, tolerances)
+    affected = slice(detection.change_point, checkpoints.total_rows)
+    error_type = _root_cause(detection.error_type, rows[affected], tolerances)
+    return Trigger(error_type=error_type, group=group, rows=affected, time=alarm_time)
 
 
 def _detect_errors(
@@ -82,7 +143,7 @@ def _detect_errors(
     rows = rows[: checkpoints.total_rows]
     # There is one alternative hypothesis for each kind, direction and size of error.
     if isinstance(rows, Gaussians):  # a regression
-        alternatives = regression_alternatives(rows, tolerances)
+        alternatives = regression_alternatives(rows, checkpoints, tolerances)
     else:
         assert isinstance(rows, TopLabels)
         alternatives = classifier_alternatives(rows, checkpoints, tolerances)
@@ -95,6 +156,7 @@ def _root_cause(detected: ErrorType, rows: Predictions, tolerances: Tolerances) 
     One error can show as another: biased means also make intervals miss their targets. The alarm
     should name the error that the user has to correct.
     """
+    rows = for_metrics(rows, _MAX_ROOT_CAUSE_ROWS)
     if isinstance(rows, Gaussians):
         return _regression_root_cause(detected, rows, tolerances)
     assert isinstance(rows, TopLabels)
@@ -114,8 +176,8 @@ def _regression_root_cause(
     # z is (target − mean) / std, so the mean of z² should be 1. It exceeds 1 by
     # bias² + (variance − 1), and the larger of these two terms is taken as the cause.
     z = rows.z.clip(-_MAX_STANDARDIZED_ERROR, _MAX_STANDARDIZED_ERROR)
-    bias = z.mean()
-    excess_variance = z.var() - 1
+    bias = rows.average(z)
+    excess_variance = rows.average((z - bias) ** 2) - 1
     if abs(bias) > tolerances.bias and bias**2 > excess_variance:
         return ErrorType(Kind.BIAS, _direction(bias))
     return detected

@@ -16,6 +16,9 @@ gives their number.
 2. Of the remaining rows, those with the same time, prediction and label are repeats, if that
    happens more often than chance explains. So are those of a whole log that was replayed later.
 
+If the user named the clusters, the monitor allows for dependent rows. Only the repeats that an id
+reveals are then left out, and there is no warning or error.
+
 A long log is read in parts, and its ids are kept only as hashes (`find_id_columns`, `hash_ids`).
 
 An array `cluster` has a number for each row, which rows with the same id share. Two tests ask
@@ -51,7 +54,7 @@ from calmix._utils.messages import option, plural, quote
 from calmix._utils.notes import Doubt, warn_of_doubt, warn_of_exclusion
 
 # The hash that stands for an empty cell, or a placeholder such as "unknown", in a column of ids.
-_NO_ID = np.uint64(0)
+NO_ID = np.uint64(0)
 
 # The constants below are rules of thumb.
 # Columns whose names do not show them to be ids are judged by this many first rows.
@@ -106,20 +109,25 @@ def _count_id_like_values(table: Table, name: str) -> int:
     return len(texts.unique())
 
 
-def hash_ids(table: Table, name: str) -> Array:
-    """Return a 64-bit hash of each id, which is the same in every part of a long file."""
+def hash_cells(table: Table, name: str) -> Array:
+    """Return a 64-bit hash of each cell, which is the same in every part of a long file."""
     from pandas.util import hash_array  # pandas is slow to import.
 
     cells = table.filled(name)  # a pyarrow array, with null for a missing id
     if is_numeric(cells):
         hashes = hash_array(cells.fill_null(0).to_numpy())
-        # The id 0 hashes to 0, which is `_NO_ID`. Setting the lowest bit keeps the two apart.
+        # The id 0 hashes to 0, which is `NO_ID`. Setting the lowest bit keeps the two apart.
         hashes = hashes | np.uint64(1)
     else:
         hashes = hash_texts(cells)
-    is_empty = np.array(cells.is_null())
-    is_placeholder = find_placeholder_rows(table, name, hashes, ~is_empty)
-    return np.where(is_empty | is_placeholder, _NO_ID, hashes)
+    return np.where(np.array(cells.is_null()), NO_ID, hashes)
+
+
+def hash_ids(table: Table, name: str) -> Array:
+    """Return the `hash_cells` of a column of ids, in which a placeholder counts as empty."""
+    hashes = hash_cells(table, name)
+    is_placeholder = find_placeholder_rows(table, name, hashes, hashes != NO_ID)
+    return np.where(is_placeholder, NO_ID, hashes)
 
 
 def without_repeats(log: Log, id_hashes: dict[IdColumn, Array]) -> Log:
@@ -139,6 +147,8 @@ def without_repeats(log: Log, id_hashes: dict[IdColumn, Array]) -> Log:
             log = _leave_out(log, is_kept, f"the same {quote(column.name)}")
             id_hashes = {other: hashes[is_kept] for other, hashes in id_hashes.items()}
 
+    if log.rows.cluster is not None:  # A customer's rows may well be equal.
+        return log
     examples = replace(as_examples(log.rows), time=log.time)
     cluster = find_duplicate_rows(examples, np.flatnonzero(log.rows.is_labelled()))
     if cluster is None:
@@ -161,7 +171,7 @@ def _repeats_of_possible_id(name: str, hashes: Array, log: Log) -> Array | None:
     feature's value by chance differ in their scores or, if the feature decides the score, in their
     labels. If the rows clearly share only their label, they are kept, with a warning.
     """
-    has_id = hashes != _NO_ID
+    has_id = hashes != NO_ID
     n_repeats = _count_repeats(hashes)
     n_distinct = np.count_nonzero(has_id) - n_repeats
     repeats_too_often_for_an_id = n_repeats > MAX_ROWS_PER_ID * n_distinct
@@ -179,14 +189,14 @@ def _repeats_of_possible_id(name: str, hashes: Array, log: Log) -> Array | None:
         # it out could hide a real change.
         return split_clusters(column.cluster, dense_rank(labels))
     if follows_id(hashes[is_sampled], labels[is_sampled]):
-        _warn_of_dependence(column)
+        _warn_of_dependence(column, log)
     return None
 
 
 def _sample_ids(hashes: Array, n_repeats: int) -> Array:
     """Flag all the rows of some ids, which together have about `_SCREENED_REPEATS` repeats."""
     step = np.uint64(max(1, n_repeats // _SCREENED_REPEATS))  # One id in this many is taken.
-    # Skip the lowest bit, which `hash_ids` sets to 1 for every numeric id.
+    # Skip the lowest bit, which `hash_cells` sets to 1 for every numeric id.
     return (hashes >> np.uint64(1)) % step == 0
 
 
@@ -200,14 +210,14 @@ def _scores(log: Log) -> Array:
 def _count_repeats(hashes: Array) -> int:
     """Count the rows whose id an earlier row has too."""
     ordered = np.sort(hashes)
-    return int(np.count_nonzero((ordered[1:] == ordered[:-1]) & (ordered[1:] != _NO_ID)))
+    return int(np.count_nonzero((ordered[1:] == ordered[:-1]) & (ordered[1:] != NO_ID)))
 
 
 def _as_repeated_id(name: str, hashes: Array) -> RepeatedId:
     """Return the clusters that a column of ids defines."""
     # A row with no id takes its row number as its hash, and so forms a cluster of its own.
     row_numbers = np.arange(len(hashes), dtype=np.uint64)
-    return RepeatedId(name, dense_rank(np.where(hashes == _NO_ID, row_numbers, hashes)))
+    return RepeatedId(name, dense_rank(np.where(hashes == NO_ID, row_numbers, hashes)))
 
 
 def _repeats_predictions(column: RepeatedId, log: Log) -> bool:
@@ -225,17 +235,25 @@ def _repeats_predictions(column: RepeatedId, log: Log) -> bool:
     if follows_id(cluster, labels):
         if names_event(column.name):  # One request has one outcome, even if it was scored again.
             return True
+        if log.rows.cluster is not None:
+            return False
         raise CalmixError(
             f"{column.describe()} All rows of an id have the same label, and counting it several "
-            "times would raise false alarms. Keep one row for each id or, if the rows are "
-            f"independent, pass {option('drop', column.name)}."
+            f"times would raise false alarms. Pass {option('cluster', column.name)} or, if the "
+            f"rows are independent, {option('drop', column.name)}."
         )
-    _warn_of_dependence(column)
+    _warn_of_dependence(column, log)
     return False
 
 
-def _warn_of_dependence(column: RepeatedId) -> None:
-    advice = "If the rows of an id are not independent, an alarm may be false."
+def _warn_of_dependence(column: RepeatedId, log: Log) -> None:
+    """Advise naming the column as the cluster, unless the log has clusters already."""
+    if log.rows.cluster is not None:
+        return
+    advice = (
+        "If the rows of an id are not independent, an alarm may be false. To allow for that, pass "
+        f"{option('cluster', column.name)}."
+    )
     warn_of_doubt(Doubt(column.describe(), advice))
 
 
@@ -258,4 +276,4 @@ def _leave_out(log: Log, is_kept: Array, shared: str) -> Log:
     """Drop the repeats, with a warning. `shared` is a phrase such as "the same 'request_id'"."""
     n_repeats = int(np.count_nonzero(~is_kept))
     warn_of_exclusion(f"Left out {plural(n_repeats, 'repeated row')} with {shared} as another.")
-    return Log(log.rows[is_kept], log.time[is_kept], log.is_dated)
+    return replace(log, rows=log.rows[is_kept], time=log.time[is_kept])

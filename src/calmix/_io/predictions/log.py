@@ -4,7 +4,8 @@
 the columns that were used.
 
 A log may be far longer than memory could hold as a table. The table reader yields it in blocks of
-rows, and a few blocks make one *part*. `log_parts.py` shrinks and merges the parts.
+rows, and a few blocks make one *part*. `log_parts.py` shrinks and merges the parts, and
+`log_context.py` reads their weights, clusters and groups.
 """
 
 from collections.abc import Iterator
@@ -14,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from calmix._data.log import Log
-from calmix._data.predictions import Answers, Predictions
+from calmix._data.log import Log, fill_missing_weights
+from calmix._data.predictions import Answers, Predictions, Probabilities, rarer_class
+from calmix._data.rows import Rows
 from calmix._io.checks.log import IdColumn, find_id_columns, without_repeats
 from calmix._io.checks.policy import CheckPolicy
 from calmix._io.options import LogOptions, PredictionArrays, ReadOptions
@@ -23,6 +25,7 @@ from calmix._io.predictions.build import build_predictions
 from calmix._io.predictions.check import check_labels
 from calmix._io.predictions.columns import ARGUMENT_NAMES, columns_of_arguments
 from calmix._io.predictions.labels import as_categorical
+from calmix._io.predictions.log_context import ContextReader
 from calmix._io.predictions.log_parts import compact_part, join_parts
 from calmix._io.predictions.npz_source import NpzSource
 from calmix._io.predictions.read import read_predictions
@@ -32,16 +35,17 @@ from calmix._io.tables.paths import is_npz, opened_npz
 from calmix._io.tables.read import read_blocks, read_table
 from calmix._io.tables.table import Table, concatenate
 from calmix._io.tables.totals import without_totals
-from calmix._utils.arrays import Array, ArrayLike, as_array, check_rows
+from calmix._utils.arrays import Array, ArrayLike, as_array, as_floats, check_rows
 from calmix._utils.messages import quote_path
 from calmix._utils.notes import suppress_warnings
+from calmix._utils.options import as_strings
 
 # How many of the table reader's blocks make up one part.
 _BLOCKS_PER_PART = 8
 
 
 def read_log_arrays(
-    arguments: PredictionArrays, time: ArrayLike, options: ReadOptions
+    arguments: PredictionArrays, time: ArrayLike, options: ReadOptions, label_delay: float | None
 ) -> tuple[Log, Reading]:
     """Read a log from a caller's arrays. A label that is NaN, None or masked has not arrived."""
     columns = columns_of_arguments(arguments)
@@ -54,6 +58,7 @@ def read_log_arrays(
         # `build_predictions` refuses missing labels, so they are filled now and blanked afterwards.
         filled = _fill_missing_labels(as_array(truth, name), is_missing)
         columns = replace(columns, **{role: filled})
+        columns = replace(columns, weight=_fill_unlabelled_weights(columns.weight, is_missing))
 
     # `Answers` are predictions graded as right or wrong. With None, the arrays decide the type.
     expected = Expected(prediction_type=Answers if role == "correct" else None)
@@ -63,8 +68,9 @@ def read_log_arrays(
         blank = np.nan if predictions.y.dtype.kind == "f" else -1
         predictions = replace(predictions, y=np.where(is_missing, blank, predictions.y))
     reading = Reading.of(predictions, columns.names)
-    log = _log_of_array(predictions, "time", time, options)
-    return _checked(log, reading, CheckPolicy.from_options(arguments), id_hashes={}), reading
+    log = _log_of_array(predictions, predictions, "time", time, options)
+    log = _checked(log, reading, CheckPolicy.from_options(arguments), {}, label_delay)
+    return _with_event(log, reading, columns.positive), reading
 
 
 def _is_missing(truth: ArrayLike, name: str) -> Array:
@@ -91,8 +97,18 @@ def _fill_missing_labels(labels: Array, is_missing: Array) -> ArrayLike:
     return filled.tolist() if filled.dtype == object else filled
 
 
+def _fill_unlabelled_weights(weight: ArrayLike, is_unlabelled: Array) -> ArrayLike:
+    """Fill in missing weights if only unlabelled rows lack one. Others raise an error later."""
+    if weight is None:
+        return None
+    values = as_floats(weight, "sample_weight")
+    if values.shape != is_unlabelled.shape or np.isnan(values[~is_unlabelled]).any():
+        return weight
+    return fill_missing_weights(values)
+
+
 def read_log_file(
-    path: Path, options: LogOptions, *, time: str, level: float | None
+    path: Path, options: LogOptions, *, time: str, level: float | None, label_delay: float | None
 ) -> tuple[Log, Reading]:
     """Read a log from a table, a folder of Parquet files or an .npz file.
 
@@ -101,37 +117,80 @@ def read_log_file(
         options: The options for reading it.
         time: The column with each row's time.
         level: The level of a regression's prediction intervals, if they are to be judged.
+        label_delay: How long a label can take to arrive. Newer rows lose their labels.
     """
     request = Request(
         columns=options.columns(),
         positive=options.positive,
-        reserved=[time, *options.drop],  # These columns are set aside from the predictions.
+        reserved=[time, *options.drop, *_context_columns(options)],  # These are no predictions.
+        log_sampling=options,
         is_evaluated=True,  # The model is judged on these rows, so their labels are needed.
         level=level,
         can_judge_intervals=True,
     )
-    policy = CheckPolicy.from_options(options)
-    if not is_npz(path):
+    if is_npz(path):
+        log, reading = _read_npz(path, options, time, request)
+        id_hashes: dict[IdColumn, Array] = {}
+    else:
         log, id_hashes, reading = _read_in_parts(path, options, time, request)
-        return _checked(log, reading, policy, id_hashes), reading
-    predictions, reading = read_predictions(path, request)
-    with opened_npz(path) as arrays:
-        time_key = NpzSource(quote_path(path), arrays).resolve(time)  # as the file spells it
-        times = arrays[time_key]
-    log = _log_of_array(predictions, time, times, options)
-    return _checked(log, reading, policy, id_hashes={}), reading
+    log = _checked(log, reading, CheckPolicy.from_options(options), id_hashes, label_delay)
+    return _with_event(log, reading, options.positive), reading
+
+
+def _context_columns(options: LogOptions) -> list[str]:
+    """Return the columns that the user named as the weight, the cluster and the groups."""
+    return [name for name in (options.weight, options.cluster, *as_strings(options.group)) if name]
 
 
 def _checked(
-    log: Log, reading: Reading, policy: CheckPolicy, id_hashes: dict[IdColumn, Array]
+    log: Log,
+    reading: Reading,
+    policy: CheckPolicy,
+    id_hashes: dict[IdColumn, Array],
+    label_delay: float | None,
 ) -> Log:
-    """Check the labels for markers such as -999, and leave out the rows that were logged twice."""
+    """Check for markers such as -999, and leave out repeated rows and labels that are too new."""
     log = replace(log, rows=check_labels(log.rows, reading, policy))
-    return without_repeats(log, id_hashes)
+    return without_repeats(log, id_hashes).with_label_delay(label_delay)
+
+
+def _with_event(log: Log, reading: Reading, named_event: object) -> Log:
+    """Make the rarer of two classes the event, unless the user or a single column chose it.
+
+    This needs all the labels that are judged, since one part's may all be events.
+    """
+    rows = log.rows
+    is_chosen = named_event is not None or reading.single_score_class is not None
+    if is_chosen or not isinstance(rows, Probabilities):
+        return log
+    return replace(log, rows=replace(rows, positive=rarer_class(rows, rows.classes)))
+
+
+def _read_npz(path: Path, options: LogOptions, time: str, request: Request) -> tuple[Log, Reading]:
+    """Read a log from an .npz file."""
+    predictions, reading = read_predictions(path, request)
+    with opened_npz(path) as arrays:
+        source = NpzSource(quote_path(path), arrays)
+        times = arrays[source.resolve(time)]
+        names = [source.resolve(name) for name in (time, *_context_columns(options))]
+        for name in names:
+            check_rows(arrays[name], name, len(predictions))
+        names += [name for name in source.columns if source.has_value_per_row(name, names[0])]
+        table = source.feature_table(list(dict.fromkeys(names)))
+    context = ContextReader(table, options, _unused_columns(table, request, reading))
+    context.add(table, predictions.is_labelled())
+    log = _log_of_array(predictions, context.finish(), time, times, options)
+    return log, _with_context_columns(reading, context)
+
+
+def _with_context_columns(reading: Reading, context: ContextReader) -> Reading:
+    """Record the columns of weights and clusters, and the unused ones that could be groups."""
+    columns = {**reading.columns, **{role: [name] for role, name in context.columns.items()}}
+    return replace(reading, columns=columns, unused_features=context.possible_groups.names)
 
 
 def _read_in_parts(
-    path: Path, options: ReadOptions, time: str, request: Request
+    path: Path, options: LogOptions, time: str, request: Request
 ) -> tuple[Log, dict[IdColumn, Array], Reading]:
     """Read a table's parts in turn. The first that has labels settles what the columns mean.
 
@@ -148,11 +207,14 @@ def _read_in_parts(
         first_labelled, reading = read_predictions(table, request)
         if first_labelled.is_labelled().any():
             break
-    id_columns = find_id_columns(table, _unused_columns(table, request, reading))
+    unused_columns = _unused_columns(table, request, reading)
+    id_columns = find_id_columns(table, unused_columns)
+    context = ContextReader(table, options, unused_columns)
 
     if n_tables_read == 1:
         # Keep the part that was just read. `tables` will go on from the second part.
         parts = [compact_part(first_labelled, table, time, id_columns)]
+        context.add(table, first_labelled.is_labelled())
     else:
         # The earlier parts were read without knowing the classes, so start again.
         parts = []
@@ -165,12 +227,13 @@ def _read_in_parts(
             predictions, _ = read_predictions(table, request)
         predictions = predictions.aligned(expected.classes or [])  # one order of classes for all
         parts.append(compact_part(predictions, table, time, id_columns))
-    log, id_hashes = join_parts(parts, first_labelled)
-    return log, id_hashes, reading
+        context.add(table, predictions.is_labelled())
+    log, id_hashes = join_parts(parts, first_labelled, context.finish())
+    return log, id_hashes, _with_context_columns(reading, context)
 
 
 def _unused_columns(table: Table, request: Request, reading: Reading) -> list[str]:
-    """Return the columns other than the time, the labels, the predictions and any dropped ones."""
+    """Return the columns that have no role, and that the user did not drop."""
     taken = {table.find(name) for name in request.reserved}
     for names in reading.columns.values():
         taken.update(names)
@@ -207,9 +270,12 @@ def _part_tables(path: Path, options: ReadOptions) -> Iterator[Table]:
 
 
 def _log_of_array(
-    predictions: Predictions, name: str, times: ArrayLike, options: ReadOptions
+    predictions: Predictions, context: Rows, name: str, times: ArrayLike, options: ReadOptions
 ) -> Log:
-    """Make a log of predictions whose times are an array, and not a table's column."""
+    """Make a log of predictions whose times are an array, and not a table's column.
+
+    `context` has the rows' weights, clusters and groups, and `name` is what to call the times.
+    """
     if str(getattr(times, "dtype", "")).startswith("period"):  # Arrow cannot read pandas's periods
         times = times.astype(str)
     if hasattr(times, "tz_convert") and np.ndim(times) == 1:
@@ -220,5 +286,5 @@ def _log_of_array(
         times = as_array(times, name)
         check_rows(times, name, len(predictions))
     table = read_table({name: times}, options)
-    log, _ = join_parts([compact_part(predictions, table, name)], predictions)
+    log, _ = join_parts([compact_part(predictions, table, name)], predictions, context)
     return log

@@ -18,6 +18,7 @@ import numpy as np
 
 from calmix._data.log import Log, format_time
 from calmix._data.predictions import Answers, Predictions, TopLabels
+from calmix._data.rows import Groups, Rows
 from calmix._io.checks.log import IdColumn, hash_ids
 from calmix._io.tables.digit_dates import read_digit_dates
 from calmix._io.tables.roles import read_time_cells
@@ -28,6 +29,8 @@ from calmix._utils.messages import option, quote
 
 # The fields of `Predictions` that the monitor does not use.
 _DROPPED_FIELDS = frozenset({"logits", "line"})
+# The arrays that `join_parts` gets for the whole log at once, and that a part therefore leaves out.
+_CONTEXT_FIELDS = frozenset({"weight", "cluster"})
 
 _Key = TypeVar("_Key")
 
@@ -77,7 +80,7 @@ def _compact_arrays(predictions: Predictions) -> dict[str, Array]:
     arrays = {}
     for field in fields(predictions):
         values = getattr(predictions, field.name)
-        if isinstance(values, np.ndarray) and field.name not in _DROPPED_FIELDS:
+        if isinstance(values, np.ndarray) and field.name not in _DROPPED_FIELDS | _CONTEXT_FIELDS:
             arrays[field.name] = values
     if isinstance(predictions, TopLabels):
         # This is the smallest signed type that holds every class id, and -1 for a missing label.
@@ -96,13 +99,14 @@ def _as_answers(predictions: TopLabels) -> Answers:
     return Answers.of(grades, predictions.confidence)
 
 
-def join_parts(parts: list[LogPart], template: Predictions) -> tuple[Log, dict[IdColumn, Array]]:
+def join_parts(parts: list[LogPart], template: Predictions, context: Rows) -> tuple[Log, dict[IdColumn, Array]]:
     """Merge the parts in order of time. This empties their arrays, to free the memory.
 
     Args:
         parts: The parts, in the order of the file.
         template: The predictions of one part. They supply what `compact_part` did not keep: the
             kind of predictions, and the fields that are not arrays, such as the classes.
+        context: The weights, clusters and groups of all the parts' rows, in the order of the file.
 
     Returns:
         The log, and the hashes of each column of ids in the same order.
@@ -115,7 +119,10 @@ def join_parts(parts: list[LogPart], template: Predictions) -> tuple[Log, dict[I
     is_dated = parts[0].is_dated
     if not is_dated:
         is_dated = _convert_digit_dates(parts)
-    positions = _positions_by_time(parts)
+    order = np.argsort(np.concatenate([part.arrays["time"] for part in parts]), kind="stable")
+    context = _compact_context(context, order)
+    positions = _positions_of_parts(parts, order)
+    del order
     arrays = _merge([part.arrays for part in parts], positions)
     id_hashes = _merge([part.id_hashes for part in parts], positions)
     del positions  # It takes as much memory as a column of the log.
@@ -126,6 +133,9 @@ def join_parts(parts: list[LogPart], template: Predictions) -> tuple[Log, dict[I
     # The template still has its own rows in the dropped fields, so those are cleared.
     dropped = {name: None for name in _DROPPED_FIELDS if name in vars(template)}
     predictions = replace(template, **arrays, **dropped)  # type: ignore[arg-type]
+    predictions = replace(
+        predictions, weight=context.weight, cluster=context.cluster, group=context.group
+    )
 
     if times[0] == times[-1]:
         raise CalmixError(
@@ -150,14 +160,25 @@ def _convert_digit_dates(parts: list[LogPart]) -> bool:
     return True
 
 
-def _positions_by_time(parts: list[LogPart]) -> list[Array]:
-    """Return, for each part, the positions of its rows in the log once that is sorted by time.
+def _compact_context(context: Rows, order: Array) -> Rows:
+    """Return the weights, clusters and groups in this order, and in small types."""
+    weight = None if context.weight is None else context.weight.astype(np.float32)[order]
+    cluster = None if context.cluster is None else context.cluster.astype(np.int32)[order]
+    columns = context.group.columns if context.group else {}
+    groups = {
+        name: (codes.astype(np.min_scalar_type(len(levels)))[order], levels)
+        for name, (codes, levels) in columns.items()
+    }
+    return Rows(weight=weight, cluster=cluster, group=Groups(groups) if groups else None)
+
+
+def _positions_of_parts(parts: list[LogPart], order: Array) -> list[Array]:
+    """Return, for each part, the positions of its rows in the log once `order` has sorted that.
 
     For example, two parts with the times [30, 10] and [20] give [2, 0] and [1].
     """
-    order = np.argsort(np.concatenate([part.arrays["time"] for part in parts]), kind="stable")
-    positions = np.empty_like(order)
-    positions[order] = np.arange(len(order))  # This inverts the permutation.
+    positions = np.empty(len(order), np.min_scalar_type(len(order)))
+    positions[order] = np.arange(len(order), dtype=positions.dtype)  # This inverts the permutation.
     part_ends = np.cumsum([len(part.arrays["time"]) for part in parts])
     return np.split(positions, part_ends[:-1])
 

@@ -1,0 +1,87 @@
+"""Finding a log whose newest scores are unlike any that its labels vouch for.
+
+The mix of cases changes with the season and the day of the week, so the newest scores often differ
+from the earliest. They have *shifted* only if they differ from every earlier block of the same
+size, in one of two senses:
+
+- They have no labels yet, and clearly differ from every block that has.
+- They differ greatly from every block in the first half of the log, with or without labels.
+
+The size of a difference is the largest gap between the two distribution functions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from calmix._audit.monitor.blocks import representative_rows, time_blocks
+from calmix._data.drift import Difference, Reference
+from calmix._data.log import Log
+from calmix._data.predictions import Predictions
+from calmix.metrics._drift import ScoreProfile
+
+# Blocks are these fractions of the log. The smaller ones show a recent shift sooner.
+_BLOCK_FRACTIONS = (0.05, 0.005)
+# A block has at least this many rows, and this many of them are compared.
+_MIN_BLOCK_ROWS = 200
+_MAX_COMPARED_ROWS = 5000
+
+# The sizes of a clear and of a great difference, which are judgement calls. For normal log odds,
+# they are shifts by 0.38 and 0.77 standard deviations.
+_CLEAR_SHIFT = 0.15
+_GREAT_SHIFT = 0.3
+
+
+@dataclass(frozen=True)
+class ShiftedScores:
+    """Scores that differ from the earlier ones.
+
+    Attributes:
+        since: The time from which the rows were compared. The shift may have begun earlier.
+        differences: How they differ from the earliest rows, the largest difference first.
+    """
+
+    kind: ClassVar[str] = "shifted_scores"
+    since: float
+    differences: list[Difference]
+
+
+def find_shifted_scores(log: Log, n_useful: int) -> ShiftedScores | None:
+    """Return the shift of the newest scores, if any. The first `n_useful` rows have labels."""
+    n_rows = len(log.time)
+    sizes = {max(_MIN_BLOCK_ROWS, int(fraction * n_rows)) for fraction in _BLOCK_FRACTIONS}
+    for size in sorted(sizes, reverse=True):
+        *earlier, newest = time_blocks(log.time, size)
+        first_half = [block for block in earlier if block.start < n_rows / 2]
+        comparisons = [(first_half, _GREAT_SHIFT)]
+        if n_useful < newest.stop:
+            labelled = [block for block in earlier if block.stop <= n_useful]
+            comparisons.append((labelled, _CLEAR_SHIFT))
+        for blocks, min_size in comparisons:
+            differences = _differences_from_all(log, newest, blocks, min_size)
+            if differences:
+                return ShiftedScores(float(log.time[newest.start]), differences)
+    return None
+
+
+def _differences_from_all(
+    log: Log, newest: slice, blocks: Sequence[slice], min_size: float
+) -> list[Difference]:
+    """Return how the newest rows differ from the first block, if they differ from every block."""
+    new_rows = representative_rows(log.rows[newest], _MAX_COMPARED_ROWS)
+    differences: list[Difference] = []
+    for block in reversed(blocks):  # The latest block is the likeliest to be similar.
+        old_rows = representative_rows(log.rows[block], _MAX_COMPARED_ROWS)
+        if len(old_rows) and len(new_rows):  # All of a block's weights may be 0.
+            differences = _differences(old_rows, new_rows)
+            if not differences or differences[0].size < min_size:
+                return []
+    return differences
+
+
+def _differences(old_rows: Predictions, new_rows: Predictions) -> list[Difference]:
+    """Return the significant shifts. Unlike a test of the range, they have comparable sizes."""
+    profile = ScoreProfile.fit(old_rows)
+    return profile.differences(new_rows, Reference.EARLIEST, min_outside_fraction=np.inf)
