@@ -171,7 +171,7 @@ def exact_log(factors, rows_each):
 
 def test_no_alarm_is_no_comfort_without_proof():
     many = exact_log([1] * 16, 5000)
-    waiting = many | {"y": np.where(many["time"] < 15, many["y"], np.nan)}
+    waiting = many | {"y": np.where(many["time"] < 12, many["y"], np.nan)}
     for log, outcome, status, words in (
         (many, Outcome.CALIBRATED, "calibrated", "within the tolerances"),
         (exact_log([1] * 12, 500), Outcome.TOO_FEW_ROWS, "inconclusive", "too few"),
@@ -181,7 +181,7 @@ def test_no_alarm_is_no_comfort_without_proof():
             "inconclusive",
             "suggests a problem",
         ),
-        (waiting, Outcome.STALE_LABELS, "inconclusive", "newest rows"),
+        (waiting, Outcome.PROBLEM, "inconclusive", "labels are stale"),
     ):
         result = calmix.monitor(**log)
         assert monitor_document(result).result.outcome is outcome

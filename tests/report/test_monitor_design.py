@@ -61,7 +61,7 @@ def short_parts(monkeypatch):
 
 def test_sampled_non_events_need_their_weight(saved):
     command = saved(sampled(log()))
-    message = refusal(*command)
+    message = run(*command, status=2).stderr
     assert "--weight weight" in message
     assert "--drop weight" in message
     assert run_json(*command, "--drop", "weight")["alarm"]

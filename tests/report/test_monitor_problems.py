@@ -148,7 +148,12 @@ def test_small_targets_that_are_labelled_first_are_refused():
 
 @pytest.mark.parametrize(
     "is_known",
-    [DAY < 340, UNIFORM < 0.4, 100 * UNIFORM <= 364 - DAY, (RISK > 0.3) & (60 * UNIFORM < 364 - DAY)],
+    [
+        DAY < 340,
+        UNIFORM < 0.4,
+        100 * UNIFORM <= 364 - DAY,
+        (RISK > 0.3) & (60 * UNIFORM < 364 - DAY),
+    ],
 )
 def test_other_missing_labels_hide_no_real_error(is_known):
     y = outcomes(np.where(DAY > 280, expit(1.3 * NOISE), RISK))

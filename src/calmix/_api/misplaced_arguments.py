@@ -31,7 +31,7 @@ _REMEDIES = {
     ("monitor", "follow_up"): "The monitor does not allow for censoring, so use an audit.",
     ("monitor", "horizon"): "The monitor does not allow for censoring, so use an audit.",
     ("monitor", "competing"): "The monitor does not allow for censoring, so use an audit.",
-    ("monitor", "groups"): "Monitor each group's rows by themselves.",
+    ("monitor", "features"): "The monitor does not search for subgroups, so name them as groups=.",
     ("monitor", "multilabel"): "Monitor one label at a time.",
 }
 

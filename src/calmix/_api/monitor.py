@@ -15,9 +15,9 @@ from calmix._audit.monitor.monitor import monitor_log
 from calmix._audit.tolerances import parse_tolerances
 from calmix._io.options import PERIODS, ReadOptions
 from calmix._utils.arguments import expand_options
+from calmix._utils.errors import CalmixError
 from calmix._utils.files import file_digests
 from calmix._utils.messages import option, quote
-from calmix._utils.errors import CalmixError
 from calmix._utils.notes import collect_warnings
 from calmix._utils.validation import check_choice
 from calmix.report import Monitoring
@@ -60,7 +60,13 @@ def monitor_file(options: MonitorFileOptions) -> Monitoring:
 
     _check_options(options)
     with collect_warnings() as notes:
-        log, reading = read_log_file(options.log, options, time=options.time, level=options.level, label_delay=options.label_delay)
+        log, reading = read_log_file(
+            options.log,
+            options,
+            time=options.time,
+            level=options.level,
+            label_delay=options.label_delay,
+        )
     context = ReportContext(
         title=f"{quote(options.log.name)} over time",
         reading=describe_reading(reading),

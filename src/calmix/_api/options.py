@@ -16,10 +16,12 @@ from calmix._io.options import (
     ClassOptions,
     DenseOptions,
     FileOptions,
+    GroupArrays,
     IntervalArrays,
     LogOptions,
     MarkerOption,
     PredictionArrays,
+    SamplingArrays,
     StudyArrays,
     SubgroupArrays,
     ToleranceOption,
@@ -43,6 +45,12 @@ IntervalLevel = Annotated[
     FRACTION_FLAG,
     "Check the prediction intervals in the columns 'low' and 'high', which should have this "
     "coverage, such as 0.9.",
+]
+LabelDelay = Annotated[
+    float | None,
+    Flag(float, "N"),
+    "The longest time that a label takes to arrive: in days, or in the unit of a numeric time. "
+    "Newer rows are not judged yet.",
 ]
 Period = Annotated[
     str,
@@ -180,15 +188,30 @@ class MonitorFileOptions(LogOptions):
         "The column with each row's date, or with a number that increases over time.",
     ]
     period: Period = "auto"
+    label_delay: LabelDelay = None
     out: ReportFolder = None
     level: IntervalLevel = None
     fail_if_miscalibrated: Annotated[
         bool, SWITCH_FLAG, "Exit with status 1 if there is an alarm."
     ] = False
+    fail_unless_calibrated: Annotated[
+        bool,
+        SWITCH_FLAG,
+        "Exit with status 1 unless the latest rows are shown to be calibrated. Stale labels, "
+        "stuck or shifted scores and lost discrimination also fail.",
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class MonitorOptions(IntervalArrays, PredictionArrays, ToleranceOption, ClassOptions, MarkerOption):
+class MonitorOptions(
+    IntervalArrays,
+    PredictionArrays,
+    GroupArrays,
+    ToleranceOption,
+    ClassOptions,
+    SamplingArrays,
+    MarkerOption,
+):
     """The arguments of `calmix.monitor`."""
 
     time: Annotated[
@@ -197,6 +220,7 @@ class MonitorOptions(IntervalArrays, PredictionArrays, ToleranceOption, ClassOpt
         "has not arrived yet.",
     ]
     period: Period = "auto"
+    label_delay: LabelDelay = None
     date_order: Annotated[
         str | None, "The order of day, month and year in ambiguous dates: dmy, mdy or ymd."
     ] = None

@@ -17,7 +17,7 @@ from calmix._audit.findings import Group
 from calmix._audit.metrics import Metrics, headline_metrics, interval_or_none
 from calmix._audit.settings import DEFAULT_BINS
 from calmix._data.predictions import Gaussians, Predictions, Probabilities, TopLabels
-from calmix._data.rows import Groups
+from calmix._data.rows import MAX_GROUPS, Groups
 from calmix._io.columns.groups import group_sort_key
 from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
@@ -28,9 +28,7 @@ from calmix.metrics._estimates import Interval, Mean
 from calmix.metrics._risk import ObservedExpectedRatio
 from calmix.metrics._table import RISK_METRICS
 
-# The most groups in one column, and the most group columns. Each group is tested and gets a line in
-# the report, so more raise an error.
-MAX_GROUPS = 100
+# The most group columns. Each is tested and gets a table in the report, so more raise an error.
 MAX_COLUMNS = 50
 
 # A group gets these metrics only if it has this many rows with the event, and as many without it.

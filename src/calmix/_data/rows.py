@@ -21,6 +21,9 @@ MIN_POOLED_ROWS = 5
 # more likely stands for sites or shops.
 MANY_CLUSTERS = 50
 
+# The most groups in one column. Each is tested and gets a line in the report.
+MAX_GROUPS = 100
+
 
 @dataclass(frozen=True)
 class Groups:

@@ -284,7 +284,9 @@ class FileOptions(
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogOptions(PositiveOption, ToleranceOption, DropOption, GradedColumnOptions):
+class LogOptions(
+    PositiveOption, GroupOptions, ToleranceOption, SamplingOptions, DropOption, GradedColumnOptions
+):
     """The options that the command `monitor` shares with `audit` and `calibrate`."""
 
 

@@ -26,7 +26,7 @@ _PREDICTION_COLUMNS = (
 
 _AUDITING: Sections = {
     "Output": _OUTPUT,
-    "Time": ("time", "period"),
+    "Time": ("time", "period", "label_delay"),
     "Calibration": ("calibrator",),
     "What to measure": ("positive", "threshold", "level", "tolerances", "bins"),
     "Comparison with another model": ("baseline", "baseline_probs", "id"),

@@ -22,6 +22,7 @@ from calmix.cli._terminal import (
 )
 from calmix.metrics._table import RISK_METRICS
 from calmix.report import Monitoring, Report
+from calmix.report._alarm import time_in_words
 from calmix.report._audit import audit_document
 from calmix.report._baseline import baseline_rows, better_or_worse
 from calmix.report._cells import format_cell
@@ -79,7 +80,7 @@ def say_audit(report: Report) -> None:
 
 
 def say_monitoring(monitoring: Monitoring) -> None:
-    """Print a monitored log's verdict and its table of periods."""
+    """Print a monitored log's verdict, its table of periods and any groups."""
     document = monitor_document(monitoring)
     result = document.result
     say_verdict(document.verdict)
@@ -96,6 +97,9 @@ def say_monitoring(monitoring: Monitoring) -> None:
         for period in result.periods
     ]
     say_table(["From", "Rows", "Labelled", *titles.values(), ""], lines)
+    if result.groups_start is not None:
+        say("", f"The labelled rows from {time_in_words(result.groups_start, result)} on:")
+        _say_groups(result.groups, is_censored=False)
 
 
 def _cells(values: TableRow, keys: Iterable[str]) -> list[str]:
@@ -134,7 +138,7 @@ def _say_statistics(result: AuditResult, document: AuditDocument) -> None:
             f"{classifier.noise_floor.value:.2g} on these rows."
         )
     if result.groups:
-        _say_groups(result.groups, sample)
+        _say_groups(result.groups, is_censored=has_censoring(sample))
     if result.baseline:
         _say_baseline(result.baseline)
         say_wrapped(document.describe_baseline(result))
@@ -190,9 +194,9 @@ def _say_intervals(intervals: IntervalResult) -> None:
     say_table(["Predictions", "Rows", coverage_title, "Width"], lines)
 
 
-def _say_groups(groups: Sequence[GroupResult], sample: Sample) -> None:
+def _say_groups(groups: Sequence[GroupResult], is_censored: bool) -> None:
     """Print a table for each group column."""
-    titles = group_titles(groups, is_censored=has_censoring(sample))
+    titles = group_titles(groups, is_censored)
     titles.pop("confidence", None)  # the accuracy and the gap imply it
     if groups[0].risk_metrics:
         del titles["ece"]  # to fit a terminal

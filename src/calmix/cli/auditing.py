@@ -96,6 +96,7 @@ def monitor(options: MonitorFileOptions, json: bool) -> None:
     miscalibrated, and estimates since when.
     """
     from calmix._api.monitor import monitor_file
+    from calmix._audit.findings import Status
     from calmix._utils.run_folder import check_replaceable_report
     from calmix.cli._summary import say_monitoring
     from calmix.report._monitor import monitor_document
@@ -120,6 +121,8 @@ def monitor(options: MonitorFileOptions, json: bool) -> None:
         _say_sources(document.context, out)
     if options.fail_if_miscalibrated and document.result.alarm:
         _fail_on([f"there is an alarm. {document.alarm_text}"])
+    if options.fail_unless_calibrated and document.result.status is not Status.CALIBRATED:
+        _fail_on([f"the model is not shown to be calibrated. {document.verdict.headline}"])
 
 
 @command(CalibrateFileOptions)

@@ -14,8 +14,8 @@ from calmix.report._drift import drift_to_json
 from calmix.report._json import metrics_json
 from calmix.report._monitor_document import MonitorDocument
 from calmix.report._monitor_problems import word_problem
-from calmix.report._statistics_json import group_json
 from calmix.report._result import Result, VerdictText
+from calmix.report._statistics_json import group_json
 from calmix.report._tables import period_values
 from calmix.report._verdict_json import tolerances_json
 

@@ -26,7 +26,7 @@ from calmix.report._alarm import time_in_words
 from calmix.report._format import join_sentences
 from calmix.report._html import fill_template, svg
 from calmix.report._monitor_document import MonitorDocument
-from calmix.report._tables import group_titles, period_titles, period_values, subset_values
+from calmix.report._tables import group_titles, group_values, period_titles, period_values
 
 # The height of each plot's dotted line. In the plot of coverage, it is the intervals' level.
 _REFERENCE_LINES = {
@@ -66,7 +66,7 @@ def render(document: MonitorDocument) -> str:
         tolerances=_describe_tolerances(result.tolerances),
         methods=_describe_methods(result),
         group_titles=group_titles(result.groups, is_censored=False) if result.groups else {},
-        subset_values=subset_values,
+        group_values=group_values,
         time_in_words=time_in_words,
     )
 

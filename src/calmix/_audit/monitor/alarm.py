@@ -10,7 +10,14 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from calmix._audit.bands import rate_interval
-from calmix._audit.findings import Direction, EventCounts, Group, Kind, Status, status_of_overall_error
+from calmix._audit.findings import (
+    Direction,
+    EventCounts,
+    Group,
+    Kind,
+    Status,
+    status_of_overall_error,
+)
 from calmix._audit.monitor.blocks import for_metrics, latest_rows
 from calmix._audit.monitor.detector import ErrorType
 from calmix._audit.monitor.groups import select_group

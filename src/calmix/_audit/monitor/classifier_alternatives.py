@@ -72,7 +72,11 @@ def classifier_alternatives(
         class_weight = _PER_CLASS_WEIGHT / len(rows.classes)
         for index in range(len(rows.classes)):
             yield from _shift_alternatives(
-                Outcomes(rows.events(index), checkpoints), index, class_weight, _PER_CLASS_SHIFT_SIZES, tolerances
+                Outcomes(rows.events(index), checkpoints),
+                index,
+                class_weight,
+                _PER_CLASS_SHIFT_SIZES,
+                tolerances,
             )
 
 

@@ -7,9 +7,12 @@ design effect is m, and is otherwise a normal approximation, checked in benchmar
 
 The test sums the errors of every stretch of the log, short or long. A customer who returns each
 month matters only in long stretches, and one who sends 500 requests in a day matters most in short
-ones. So the log is cut into blocks at several scales, and each row gets the largest design effect
-of the blocks that hold it. All rows of a block get the same one. To discount only the rows of large
-clusters would bias the test where the size of a cluster depends on its outcome.
+ones. So the design effect is estimated in *stretches* of several lengths, and the largest applies.
+
+Within a stretch, each *block* of about 1,000 rows bears the excess variance in proportion to the
+sizes of its rows' clusters. One busy customer then does not mute the rest of the log. All rows of
+a block are discounted alike. To discount only the rows of large clusters would bias the test where
+the size of a cluster depends on its outcome.
 """
 
 from itertools import pairwise
@@ -20,12 +23,12 @@ from calmix._audit.monitor.checkpoints import Checkpoints
 from calmix._data.rows import Rows
 from calmix._utils.arrays import Array
 
-# The number of rows in the smallest blocks, and the ratio between one scale and the next. Both are
+# The number of rows in a block, and the ratio between one length of stretch and the next. Both are
 # rules of thumb. Smaller values give noisier estimates, and more of them, which delays an alarm.
-_SMALLEST_BLOCK_ROWS = 1000
-_SCALE_RATIO = 8
+_BLOCK_ROWS = 1000
+_LENGTH_RATIO = 8
 
-# With a smaller effective number of clusters, a block's mean error cannot be told from their noise.
+# With a smaller effective number of clusters, the mean error cannot be told from their noise.
 _MIN_CLUSTERS_TO_CENTRE = 5
 
 
@@ -39,54 +42,81 @@ def design_effects(rows: Rows, errors: Array, checkpoints: Checkpoints) -> Array
     """
     assert rows.cluster is not None
     weight = np.ones(len(errors), np.float32) if rows.weight is None else rows.weight
+    weight = weight.astype(np.float32, copy=False)
     totals = np.zeros(rows.cluster.max() + 1, np.float32)
-    largest = np.ones(len(checkpoints), np.float32)
-    block_rows = _SMALLEST_BLOCK_ROWS
+    starts = checkpoints.first_new_rows
+    starts = starts[_first_of_each(starts // _BLOCK_ROWS)]
+    edges = np.append(starts, checkpoints.total_rows)  # those of the blocks
+    largest = np.ones(len(starts), np.float32)
+    length = _BLOCK_ROWS
     while True:
-        block_of_checkpoint = checkpoints.first_new_rows // block_rows
-        _, first_checkpoints = np.unique(block_of_checkpoint, return_index=True)
-        edges = [*checkpoints.first_new_rows[first_checkpoints], checkpoints.total_rows]
-        effects = [
-            _design_effect(rows.cluster[start:stop], weight[start:stop], errors[start:stop], totals)
-            for start, stop in pairwise(edges)
-        ]
-        n_checkpoints = np.diff(first_checkpoints, append=len(checkpoints))
-        np.maximum(largest, np.repeat(effects, n_checkpoints), out=largest)
-        if len(effects) == 1:
-            return checkpoints.repeat_for_rows(largest)
-        block_rows *= _SCALE_RATIO
+        first_blocks = _first_of_each(starts // length)
+        for first, stop in pairwise([*first_blocks, len(starts)]):
+            stretch = slice(edges[first], edges[stop])
+            effects = _block_effects(
+                rows.cluster[stretch],
+                weight[stretch],
+                errors[stretch],
+                starts[first:stop] - starts[first],
+                totals,
+            )
+            largest[first:stop] = np.maximum(largest[first:stop], effects)
+        if len(first_blocks) == 1:
+            return largest.repeat(np.diff(edges))
+        length *= _LENGTH_RATIO
 
 
-def _design_effect(cluster: Array, weight: Array, errors: Array, totals: Array) -> float:
-    """Estimate one block's design effect. `totals` is scratch space with a 0 for each cluster.
+def _first_of_each(ascending: Array) -> Array:
+    """Return the position at which each distinct value first occurs."""
+    return np.flatnonzero(np.diff(ascending, prepend=-1))
+
+
+def _block_effects(
+    cluster: Array, weight: Array, errors: Array, starts: Array, totals: Array
+) -> Array:
+    """Estimate a stretch's design effect, and apportion it to the blocks that begin at `starts`."""
+    squares = np.add.reduceat(np.square(weight), starts, dtype=float)
+    pair_weights = weight * (_cluster_totals(cluster, weight, totals) - weight)
+    pairs = np.add.reduceat(pair_weights, starts, dtype=float)
+    del pair_weights  # It may be as long as the log.
+    if pairs.sum() <= 0:  # No two rows share a cluster.
+        return np.ones(len(starts))
+    n_clusters = weight.sum(dtype=float) ** 2 / (squares.sum() + pairs.sum())  # Kish's formula
+    excess = _design_effect(cluster, weight, errors, n_clusters, totals) - 1
+    return np.asarray(1 + excess * (pairs / squares) / (pairs.sum() / squares.sum()))
+
+
+def _design_effect(
+    cluster: Array, weight: Array, errors: Array, n_clusters: float, totals: Array
+) -> float:
+    """Estimate the design effect of rows that have this effective number of clusters.
 
     The errors are centred, or else a real calibration error would pass for a correlation. With very
     few clusters they are not, which leaves each cluster the evidence of about one row.
     """
     from scipy.special import stdtrit
 
-    total_weight = weight.sum(dtype=float)
-    n_clusters = total_weight**2 / _sum_of_squared_totals(cluster, weight, totals)
     terms = (weight * errors).astype(np.float32, copy=False)
     correction = 1.0
     if n_clusters >= _MIN_CLUSTERS_TO_CENTRE:
-        terms -= weight * np.float32(terms.sum(dtype=float) / total_weight)
-        # As in an audit, the variance is raised until a normal 95% interval is as wide as Student's.
+        terms -= weight * np.float32(terms.sum(dtype=float) / weight.sum(dtype=float))
+        # As in an audit, the variance is raised until a normal 95% interval equals Student's.
         widening = stdtrit(n_clusters - 1, 0.975) / 1.96
         correction = n_clusters / (n_clusters - 1) * widening**2
     variance_if_independent = np.square(terms).sum(dtype=float)
     if variance_if_independent == 0:  # All errors are equal, so the rows may be copies.
-        return float(len(cluster) / n_clusters)
-    variance = _sum_of_squared_totals(cluster, terms, totals)
+        return len(cluster) / n_clusters
+    variance = (terms * _cluster_totals(cluster, terms, totals)).sum(dtype=float)
     return float(correction * variance / variance_if_independent)
 
 
-def _sum_of_squared_totals(cluster: Array, values: Array, totals: Array) -> float:
-    """Sum the values by cluster, and return the sum of the squares. `totals` is left all 0.
+def _cluster_totals(cluster: Array, values: Array, totals: Array) -> Array:
+    """Return, for each row, the sum of its cluster's values.
 
-    Unlike `np.bincount`, this takes no time for the clusters that are not in the block.
+    `totals` is scratch space with a 0 for each cluster, and is left so. Unlike `np.bincount`, this
+    takes no time for the clusters that these rows are not in.
     """
-    np.add.at(totals, cluster, values.astype(np.float32, copy=False))
-    result = float((values * totals[cluster]).sum(dtype=float))
+    np.add.at(totals, cluster, values)
+    totals_by_row = totals[cluster]
     totals[cluster] = 0
-    return result
+    return totals_by_row

@@ -52,7 +52,7 @@ _RISE_FRACTION = 0.1
 
 @dataclass(frozen=True)
 class _Forecasts:
-    """Each row's outcome, its predicted mean and variance, and the error that is tolerated in it."""
+    """Each row's outcome, its predicted mean and variance, and its tolerated error."""
 
     outcome: Array
     mean: Array

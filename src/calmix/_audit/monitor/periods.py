@@ -14,7 +14,12 @@ import numpy as np
 
 from calmix._audit.groups import SubsetMetrics, measure_subsets
 from calmix._audit.metrics import Metrics, interval_or_none
-from calmix._audit.monitor.blocks import earliest_rows, for_metrics, latest_rows, representative_rows
+from calmix._audit.monitor.blocks import (
+    earliest_rows,
+    for_metrics,
+    latest_rows,
+    representative_rows,
+)
 from calmix._audit.monitor.sequential import SequentialResult
 from calmix._audit.risk import positive_class
 from calmix._data.drift import Difference, Reference

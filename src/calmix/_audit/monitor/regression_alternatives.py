@@ -23,8 +23,8 @@ from calmix._audit.monitor.checkpoints import Checkpoints
 from calmix._audit.monitor.clusters import design_effects
 from calmix._audit.monitor.detector import Alternative, ErrorType
 from calmix._audit.monitor.outcomes import Outcomes
-from calmix._audit.monitor.weights import RelativeWeights
 from calmix._audit.monitor.shifts import SHIFT_SIZES, tolerated_shift
+from calmix._audit.monitor.weights import RelativeWeights
 from calmix._audit.tolerances import Tolerances
 from calmix._data.predictions import BinaryForecasts, Gaussians
 
@@ -35,7 +35,9 @@ _BIAS_STAKES = (0.03, 0.1, 0.3)
 _MAX_EXCESS_ERROR = 3.0
 
 
-def regression_alternatives(rows: Gaussians, checkpoints: Checkpoints, tolerances: Tolerances) -> Iterator[Alternative]:
+def regression_alternatives(
+    rows: Gaussians, checkpoints: Checkpoints, tolerances: Tolerances
+) -> Iterator[Alternative]:
     """Yield the alternatives that the intervals have the wrong coverage, or the mean is biased."""
     has_only_intervals = rows.implied  # The model then made no claim about the mean.
     # Each type of error has the same weight: two directions for the coverage, two for the bias.
@@ -47,7 +49,11 @@ def regression_alternatives(rows: Gaussians, checkpoints: Checkpoints, tolerance
 
 
 def _coverage_alternatives(
-    rows: Gaussians, checkpoints: Checkpoints, sign: int, total_weight: float, tolerances: Tolerances
+    rows: Gaussians,
+    checkpoints: Checkpoints,
+    sign: int,
+    total_weight: float,
+    tolerances: Tolerances,
 ) -> Iterator[Alternative]:
     """Yield the alternatives that the intervals hold too few targets (`sign` −1) or too many."""
     direction = Direction.TOO_NARROW if sign < 0 else Direction.TOO_WIDE
@@ -71,7 +77,11 @@ def _coverage_alternatives(
 
 
 def _bias_alternatives(
-    rows: Gaussians, checkpoints: Checkpoints, sign: int, total_weight: float, tolerances: Tolerances
+    rows: Gaussians,
+    checkpoints: Checkpoints,
+    sign: int,
+    total_weight: float,
+    tolerances: Tolerances,
 ) -> Iterator[Alternative]:
     """Yield the alternatives that the predicted mean is too high (`sign` −1) or too low.
 

@@ -14,12 +14,12 @@ from typing import TypeAlias
 
 from calmix._audit.findings import Group, Status
 from calmix._audit.groups import GroupResult
+from calmix._audit.monitor.alarm import Alarm
 from calmix._audit.monitor.discrimination import LostDiscrimination
+from calmix._audit.monitor.periods import Period
 from calmix._audit.monitor.shifted_scores import ShiftedScores
 from calmix._audit.monitor.stale_labels import StaleLabels
 from calmix._audit.monitor.stuck_scores import StuckScores
-from calmix._audit.monitor.alarm import Alarm
-from calmix._audit.monitor.periods import Period
 from calmix._audit.tolerances import Tolerances
 from calmix._audit.verdict import Verdict
 from calmix._data.drift import Difference

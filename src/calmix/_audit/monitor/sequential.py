@@ -18,10 +18,10 @@ import numpy as np
 
 from calmix._audit.findings import Direction, Group, Kind
 from calmix._audit.monitor.blocks import for_metrics
-from calmix._audit.monitor.groups import select_group, weighted_tests
 from calmix._audit.monitor.checkpoints import Checkpoints
 from calmix._audit.monitor.classifier_alternatives import classifier_alternatives
 from calmix._audit.monitor.detector import ALARM_THRESHOLD, Detection, ErrorType, detect
+from calmix._audit.monitor.groups import select_group, weighted_tests
 from calmix._audit.monitor.regression_alternatives import regression_alternatives
 from calmix._audit.tolerances import Tolerances
 from calmix._data.predictions import Gaussians, Predictions, TopLabels

@@ -5,7 +5,7 @@ from the earliest. They have *shifted* only if they differ from every earlier bl
 size, in one of two senses:
 
 - They have no labels yet, and clearly differ from every block that has.
-- They differ greatly from every block in the first half of the log, with or without labels.
+- They differ greatly from every block in the first third of the log, with or without labels.
 
 The size of a difference is the largest gap between the two distribution functions.
 """
@@ -54,8 +54,8 @@ def find_shifted_scores(log: Log, n_useful: int) -> ShiftedScores | None:
     sizes = {max(_MIN_BLOCK_ROWS, int(fraction * n_rows)) for fraction in _BLOCK_FRACTIONS}
     for size in sorted(sizes, reverse=True):
         *earlier, newest = time_blocks(log.time, size)
-        first_half = [block for block in earlier if block.start < n_rows / 2]
-        comparisons = [(first_half, _GREAT_SHIFT)]
+        first_third = [block for block in earlier if block.start < n_rows / 3]
+        comparisons = [(first_third, _GREAT_SHIFT)]
         if n_useful < newest.stop:
             labelled = [block for block in earlier if block.stop <= n_useful]
             comparisons.append((labelled, _CLEAR_SHIFT))

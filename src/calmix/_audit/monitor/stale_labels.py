@@ -74,7 +74,9 @@ def are_labels_stale(log: Log, n_useful: int) -> bool:
         unlabelled_weight = log.rows[n_useful:n_due].total_weight
         return unlabelled_weight > _MAX_UNLABELLED_FRACTION * log.rows[:n_due].total_weight
     first, last_useful, last_due = seconds
-    limit = min(_MAX_UNLABELLED_FRACTION * (last_due - first), _MAX_UNLABELLED_DAYS * SECONDS_PER_DAY)
+    limit = min(
+        _MAX_UNLABELLED_FRACTION * (last_due - first), _MAX_UNLABELLED_DAYS * SECONDS_PER_DAY
+    )
     return bool(last_due - last_useful > limit)
 
 

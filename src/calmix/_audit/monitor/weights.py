@@ -9,7 +9,7 @@ likelihood ratio by its weight would overstate the evidence. Instead, the test t
    computed from those odds, so this design loses no power.
 2. A row whose weight is f times the typical one pays 1 + stake × f × (ratio − 1) in place of its
    ratio. This is linear in the weight, so by the argument of Horvitz and Thompson its mean is at
-   most 1 under the null hypothesis. The stake is 1, or less if a payoff could otherwise be negative.
+   most 1 under the null hypothesis. The stake is 1, or less if a payoff could be negative.
 
 Both steps hold for any W₁ and W₀, given the largest f. These describe the sampling design, which is
 not known, so they are estimated from the rows so far and a few more.
@@ -27,7 +27,7 @@ from calmix._utils.arrays import Array
 # events may come before the first non-event reveals its weight, and they must raise no alarm.
 _LOOKAHEAD_ROWS = 1000
 
-# The largest fraction of the evidence that one row may lose. Any value below 1 keeps the test valid.
+# The largest fraction of the evidence that one row may lose. Any value below 1 is valid.
 _MAX_LOSS = 0.9
 
 

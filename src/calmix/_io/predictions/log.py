@@ -207,6 +207,13 @@ def _read_in_parts(
         first_labelled, reading = read_predictions(table, request)
         if first_labelled.is_labelled().any():
             break
+    if _may_lack_a_class(first_labelled, reading):
+        for later_table in tables:
+            n_tables_read += 1
+            if _has_other_labels(later_table, table, reading):
+                table = concatenate([table, later_table])
+                first_labelled, reading = read_predictions(table, request)
+                break
     unused_columns = _unused_columns(table, request, reading)
     id_columns = find_id_columns(table, unused_columns)
     context = ContextReader(table, options, unused_columns)
@@ -216,7 +223,7 @@ def _read_in_parts(
         parts = [compact_part(first_labelled, table, time, id_columns)]
         context.add(table, first_labelled.is_labelled())
     else:
-        # The earlier parts were read without knowing the classes, so start again.
+        # The other parts were read without knowing the classes, so start again.
         parts = []
         tables = _part_tables(path, options)
 
@@ -230,6 +237,19 @@ def _read_in_parts(
         context.add(table, predictions.is_labelled())
     log, id_hashes = join_parts(parts, first_labelled, context.finish())
     return log, id_hashes, _with_context_columns(reading, context)
+
+
+def _may_lack_a_class(part: Predictions, reading: Reading) -> bool:
+    """Return whether a part names one class of two, as in a log that is sorted by its labels."""
+    if reading.single_score_class is None or not reading.single_column("label"):
+        return False
+    return len(np.unique(part.y[part.is_labelled()])) == 1
+
+
+def _has_other_labels(table: Table, earlier: Table, reading: Reading) -> bool:
+    """Return whether a table has a label that an earlier one lacks."""
+    [column] = reading.columns["label"]
+    return not set(table.text(column).levels) <= set(earlier.text(column).levels)
 
 
 def _unused_columns(table: Table, request: Request, reading: Reading) -> list[str]:

@@ -99,7 +99,9 @@ def _as_answers(predictions: TopLabels) -> Answers:
     return Answers.of(grades, predictions.confidence)
 
 
-def join_parts(parts: list[LogPart], template: Predictions, context: Rows) -> tuple[Log, dict[IdColumn, Array]]:
+def join_parts(
+    parts: list[LogPart], template: Predictions, context: Rows
+) -> tuple[Log, dict[IdColumn, Array]]:
     """Merge the parts in order of time. This empties their arrays, to free the memory.
 
     Args:

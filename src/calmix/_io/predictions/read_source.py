@@ -24,6 +24,7 @@ from calmix._io.predictions.roles import Request, UnusedColumns
 from calmix._io.predictions.run_file import is_run_file, with_run_options
 from calmix._io.predictions.sources import Source
 from calmix._io.predictions.unused_follow_up import check_unused_follow_up
+from calmix._utils.errors import Ambiguous
 from calmix._utils.messages import option, quote
 from calmix._utils.notes import Doubt, warn, warn_of_doubt
 
@@ -46,8 +47,9 @@ def read_source(source: Source, request: Request, is_audit: bool) -> tuple[Predi
 
     columns = load_predictions(source, roles, request)
     if request.is_evaluated and roles.has_truth:
-        # `study` holds the options for weights, clusters and follow-up, which `monitor` lacks.
-        _warn_about_unused(roles.unused, has_options=request.study is not None)
+        if request.log_sampling:
+            _refuse_unused_weights(roles.unused)
+        _warn_about_unused(roles.unused)
         columns = load_context(source, roles, columns)  # weights, clusters, groups and features
         require_follow_up(columns)
     if request.study and request.study.follow_up:
@@ -68,18 +70,24 @@ def _require_columns(source: Source, names: Sequence[str]) -> None:
         source.resolve(name)
 
 
-def _warn_about_unused(unused: UnusedColumns, has_options: bool) -> None:
-    """Warn about possible weights, clusters and intervals that the user did not ask to use.
+def _refuse_unused_weights(unused: UnusedColumns) -> None:
+    """Raise an error for a log's possible weights. A nightly job's warning would go unread."""
+    if unused.weights:
+        column = unused.weights[0]
+        raise Ambiguous(
+            f"The column {quote(column)} looks like a sampling weight, and to ignore one would "
+            "raise false alarms.",
+            {"If it is one": {"weight": column}, "If it is not": {"drop": column}},
+        )
 
-    Args:
-        unused: The columns.
-        has_options: Whether the command takes weights and clusters, as `monitor` does not.
-    """
+
+def _warn_about_unused(unused: UnusedColumns) -> None:
+    """Warn about possible weights, clusters and intervals that the user did not ask to use."""
 
     def doubt(column: str, role: str, condition: str) -> Doubt:
         """Word the warning. A `Doubt` can also be shown beside the verdict."""
-        consequence = f"pass {option(role, column)}" if has_options else "an alarm may be false"
-        return Doubt(f"The column {quote(column)} is not used.", f"If {condition}, {consequence}.")
+        advice = f"If {condition}, pass {option(role, column)}."
+        return Doubt(f"The column {quote(column)} is not used.", advice)
 
     for column in unused.weights:  # Often a body weight, so the verdict does not repeat this.
         warn(str(doubt(column, "weight", "it holds sampling weights")))
