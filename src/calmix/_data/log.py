@@ -32,7 +32,7 @@ class Log:
     due_until: float = np.inf
 
     @property
-    def delay_unit(self) -> int:
+    def delay_unit(self) -> float:
         """The length of time for which a delay of 1 stands."""
         return SECONDS_PER_DAY if self.is_dated else 1
 
