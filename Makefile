@@ -4,7 +4,7 @@ BIN := .venv/bin
 QUICK := tests/mixing tests/metrics/test_values.py tests/calibrators/test_values.py tests/calibrators/test_contract.py
 QUICK += tests/tables tests/report/test_audit.py tests/cli/test_audit.py tests/saved/test_runs.py
 
-.PHONY: demo test test-quick lint docs gpu
+.PHONY: demo test test-quick lint docs bench gpu
 
 demo: .venv/installed
 	$(BIN)/calmix demo
@@ -25,6 +25,10 @@ lint: .venv/installed-dev
 docs: .venv/installed-docs
 	$(BIN)/mkdocs build --strict
 
+# JOBS="audit mixer" times only those jobs, even if they have finished.
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/bench.py $(JOBS) $(if $(DATA),--data "$(DATA)")
+
 gpu: .venv/installed-dev
 	$(BIN)/python benchmarks/gpu.py $(if $(DATA),--data $(DATA))
 
@@ -36,6 +40,12 @@ gpu: .venv/installed-dev
 .venv/installed-dev: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ .venv/installed
+
+# Of the peers in the extra "bench", only these are timed. probmetrics imports numba.
+.venv/installed-bench: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[vision]" numba probmetrics torchmetrics
 	touch $@ .venv/installed
 
 .venv/installed-docs: pyproject.toml

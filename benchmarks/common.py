@@ -58,6 +58,7 @@ def median_seconds(
     *,
     repeats: int = 1,
     synchronize: Callable[[], object] = lambda: None,
+    warm_up: bool = True,
 ) -> dict[str, float]:
     """Return the median time of each call.
 
@@ -65,13 +66,14 @@ def median_seconds(
 
     Args:
         calls: The functions to time, by name.
-        rounds: How many turns each call gets, after one more that only warms it up.
+        rounds: How many turns each call gets.
         repeats: How many times it runs in each turn.
         synchronize: Waits for a device to finish its queued work.
+        warm_up: Whether each call first gets one more turn, which does not count.
     """
     times: dict[str, list[float]] = {name: [] for name in calls}
     rng = np.random.default_rng(0)
-    for _ in range(rounds + 1):
+    for _ in range(rounds + 1 if warm_up else rounds):
         for name in rng.permutation(list(calls)):
             synchronize()
             start = time.perf_counter()
@@ -79,28 +81,37 @@ def median_seconds(
                 calls[name]()
             synchronize()
             times[name].append((time.perf_counter() - start) / repeats)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: statistics.median(seconds[-rounds:]) for name, seconds in times.items()}
 
 
 @dataclass(frozen=True)
 class CommandRun:
-    """The result and the cost of one calmix command."""
+    """The output and the cost of one command."""
 
-    result: dict[str, Any]  # what --json printed
+    output: str
     seconds: float  # with start-up
     megabytes: float  # the peak memory of its largest process, on Linux
 
+    @property
+    def result(self) -> dict[str, Any]:
+        """What a calmix command printed, as JSON."""
+        return json.loads(self.output)
 
-def run_calmix(*arguments: object) -> CommandRun:
-    """Run a calmix command in a new process and measure it, or exit with its error."""
-    command = [sys.executable, "-m", "calmix", *map(str, arguments), "--json"]
-    measured_command = [sys.executable, "-c", MEASURE_COMMAND, *command]
-    process = subprocess.run(measured_command, capture_output=True, text=True, check=False)
+
+def run_python(*arguments: object) -> CommandRun:
+    """Run Python in a new process and measure it, or exit with its error."""
+    command = [sys.executable, "-c", MEASURE_COMMAND, sys.executable, *map(str, arguments)]
+    process = subprocess.run(command, capture_output=True, text=True, check=False)
     if process.returncode:
         sys.exit(process.stderr)
-    output, cost = process.stdout.rstrip().rsplit("\n", 1)
+    output, _, cost = process.stdout.rstrip().rpartition("\n")
     seconds, megabytes = cost.split()
-    return CommandRun(json.loads(output), float(seconds), float(megabytes))
+    return CommandRun(output, float(seconds), float(megabytes))
+
+
+def run_calmix(*arguments: object) -> CommandRun:
+    """Run a calmix command with --json, as `run_python` does."""
+    return run_python("-m", "calmix", *arguments, "--json")
 
 
 def cached(path: Path, compute: Callable[[], Mapping[str, Any]]) -> dict[str, np.ndarray]:

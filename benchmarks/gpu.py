@@ -1,9 +1,9 @@
 """Run everything that needs a GPU, in calls that each take under ten minutes.
 
-The work has four pieces: the CUDA tests, mixing_step.py, mixing_call.py, and cifar.py with the SK
-Mixup paper's protocol. Each finished piece leaves its output in --out, and cifar.py keeps every
-epoch, so call this script again until it prints "Done". Without CUDA, a tiny version runs on the
-CPU with random images, and its numbers mean nothing.
+The work has four pieces: the CUDA tests, mixing_step.py, the job "mixer" of bench.py, and cifar.py
+with the SK Mixup paper's protocol. Each finished piece leaves its output in --out, and cifar.py
+keeps every epoch, so call this script again until it prints "Done". Without CUDA, a tiny version
+runs on the CPU with random images, and its numbers mean nothing.
 
     python gpu.py [--data DIR]
 """
@@ -34,7 +34,7 @@ def cuda_pieces(out: Path, data: Path | None) -> Pieces:
     return {
         "tests": ["-m", "pytest", "-q", "-k", "cuda or never_waits"],
         "steps": ["benchmarks/mixing_step.py", "--device", "cuda"],
-        "call": ["benchmarks/mixing_call.py", "--device", "cuda"],
+        "call": ["benchmarks/bench.py", "mixer", "--device", "cuda"],
         "paper": [*paper_comparison(out), *data_flags],
     }
 
@@ -45,7 +45,7 @@ def tiny_pieces(out: Path) -> Pieces:
     return {
         "tests": ["-m", "pytest", "-q", "-k", "cpu and test_mix"],
         "steps": ["benchmarks/mixing_step.py", "--tiny"],
-        "call": ["benchmarks/mixing_call.py", "--device", "cpu"],
+        "call": ["benchmarks/bench.py", "mixer", "--tiny"],
         "paper": [*paper_comparison(out), *tiny_flags],
     }
 

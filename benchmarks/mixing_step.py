@@ -46,6 +46,7 @@ METHODS = {
 }
 BARE = "bare cross-entropy"
 CLASSES = 10
+NO_SCALING = {"mean": [0.0] * 3, "std": [1.0] * 3}
 DATASET_SIZE = 50_000  # the batch's example ids are drawn from a data set of CIFAR-10's size
 
 
@@ -81,26 +82,38 @@ def five_layer_network() -> nn.Module:
     return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
 
 
+def resnet18() -> nn.Module:
+    return resnet(CLASSES, blocks=[2, 2, 2, 2], **NO_SCALING)
+
+
+class Step:
+    """A training step of one network, on one batch of random images."""
+
+    def __init__(self, network: nn.Module, batch_size: int, device: torch.device) -> None:
+        """Move the network to the device, and draw the batch."""
+        self.network = network.to(device, memory_format=torch.channels_last)
+        self.optimizer = torch.optim.SGD(network.parameters(), lr=0.01, momentum=0.9)
+        x = torch.randn(batch_size, 3, 32, 32, device=device)
+        self.x = x.contiguous(memory_format=torch.channels_last)
+        self.y = torch.randint(CLASSES, (batch_size,), device=device)
+        self.ids = torch.randperm(DATASET_SIZE)[:batch_size]
+
+    def __call__(self, method: mixing.Method | None) -> None:
+        """Take the step with a mixing method, or with bare cross-entropy if there is none."""
+        self.optimizer.zero_grad()
+        if method is None:
+            loss = functional.cross_entropy(self.network(self.x), self.y)
+        else:
+            loss = method.loss(self.network, self.x, self.y, ids=self.ids)
+        loss.backward()
+        self.optimizer.step()
+
+
 def measure_steps(
     network: nn.Module, workload: Workload, device: torch.device
 ) -> dict[str, RelativeCost]:
     """Print the cost of a bare step on this network, and return each method's relative cost."""
-    network = network.to(device, memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(network.parameters(), lr=0.01, momentum=0.9)
-    x = torch.randn(workload.batch_size, 3, 32, 32, device=device)
-    x = x.contiguous(memory_format=torch.channels_last)
-    y = torch.randint(CLASSES, (len(x),), device=device)
-    ids = torch.randperm(DATASET_SIZE)[: len(x)]
-
-    def step(method: mixing.Method | None) -> None:
-        optimizer.zero_grad()
-        if method is None:
-            loss = functional.cross_entropy(network(x), y)
-        else:
-            loss = method.loss(network, x, y, ids=ids)
-        loss.backward()
-        optimizer.step()
-
+    step = Step(network, workload.batch_size, device)
     steps = {BARE: partial(step, method=None)}
     steps |= {name: partial(step, make_method()) for name, make_method in METHODS.items()}
     synchronize = torch.get_device_module(device).synchronize
@@ -109,12 +122,12 @@ def measure_steps(
     )
     peak_bytes = {}
     for name, take_step in steps.items():
-        optimizer.zero_grad()  # so that freeing the last step's gradients is not counted
+        step.optimizer.zero_grad()  # so that freeing the last step's gradients is not counted
         with allocations(device) as sizes:
             take_step()
         peak_bytes[name] = max(accumulate(sizes))  # a release has a negative size
     print(
-        f"A bare step of {len(x)} rows takes {seconds[BARE] * 1e3:.1f} ms "
+        f"A bare step of {workload.batch_size} rows takes {seconds[BARE] * 1e3:.1f} ms "
         f"and {peak_bytes[BARE] / MEGABYTE:.0f} MB."
     )
     return {
@@ -142,12 +155,10 @@ def main() -> None:
     options = parser.parse_args()
     convnet_workload, resnet_workload = choose_workloads(options.device, tiny=options.tiny)
     five_layer_workload = replace(convnet_workload, rounds=4 * convnet_workload.rounds)
-    no_scaling = {"mean": [0.0] * 3, "std": [1.0] * 3}
 
-    network = convnet(CLASSES, stride=2, width=32, **no_scaling)
+    network = convnet(CLASSES, stride=2, width=32, **NO_SCALING)
     convnet_costs = measure_steps(network, convnet_workload, options.device)
-    network = resnet(CLASSES, blocks=[2, 2, 2, 2], **no_scaling)
-    resnet_costs = measure_steps(network, resnet_workload, options.device)
+    resnet_costs = measure_steps(resnet18(), resnet_workload, options.device)
     five_layer_costs = measure_steps(five_layer_network(), five_layer_workload, options.device)
 
     header = [

@@ -55,10 +55,8 @@ def fit_on_folds(
         yield model, validation_rows
 
 
-def catboost_classifier(
-    x: pd.DataFrame, y: np.ndarray, x_test: pd.DataFrame, seed: int
-) -> np.ndarray:
-    """Return the mean probabilities of the folds' models."""
+def fit_catboost_classifiers(x: pd.DataFrame, y: np.ndarray, seed: int) -> list[CatBoost]:
+    """Return a classifier for each fold."""
     classes = y.max() + 1
     settings = {}
     if classes > 2:
@@ -66,8 +64,19 @@ def catboost_classifier(
     if classes > MAX_CLASSES_FOR_DEFAULT_ENCODING:
         settings["one_hot_max_size"] = ONE_HOT_MAX_SIZE
     folds = fit_on_folds(CatBoostClassifier, StratifiedKFold, x, y, seed, **settings)
-    probs = [model.predict_proba(fill_missing_categories(x_test)) for model, _ in folds]
-    return np.mean(probs, axis=0)
+    return [model for model, _ in folds]
+
+
+def mean_probabilities(models: list[CatBoost], x: pd.DataFrame) -> np.ndarray:
+    x = fill_missing_categories(x)
+    return np.mean([model.predict_proba(x) for model in models], axis=0)
+
+
+def catboost_classifier(
+    x: pd.DataFrame, y: np.ndarray, x_test: pd.DataFrame, seed: int
+) -> np.ndarray:
+    """Return the mean probabilities of the folds' models."""
+    return mean_probabilities(fit_catboost_classifiers(x, y, seed), x_test)
 
 
 def catboost_regressor(

@@ -156,15 +156,19 @@ def score_model(model: Model, data: Path, name: str, seed: int, cache: Path) -> 
     return scores | {"seconds": float(result["seconds"])}
 
 
+def warm_up(models: Collection[Model], data: Path, name: str) -> None:
+    """Fit each model on a few rows of a table, so that no later time includes the imports."""
+    split = load_split(data, name, seed=0)
+    for model in models:
+        model(split.x_train[:200], split.y_train[:200], split.x_train[:9], 0)
+
+
 def mean_scores(
     tables: Collection[str], models: dict[str, Model], options: argparse.Namespace
 ) -> pd.DataFrame:
     """Return the means over seeds, with a row per table and a column per (score, model)."""
     models = {name: model for name, model in models.items() if name in options.models}
-    # A small fit first, so that no table's time includes the imports.
-    warm_up = load_split(options.data, next(iter(tables)), seed=0)
-    for model in models.values():
-        model(warm_up.x_train[:200], warm_up.y_train[:200], warm_up.x_train[:9], 0)
+    warm_up(models.values(), options.data, next(iter(tables)))
 
     records = []
     for table in tables:

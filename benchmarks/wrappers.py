@@ -7,7 +7,6 @@ below 1 is better. Finished fits are kept in --out, so a second call continues.
     python wrappers.py --data DIR
 """
 
-import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -59,6 +58,10 @@ def make_encoder() -> ColumnTransformer:
     )
 
 
+def make_folds(x: np.ndarray, y: np.ndarray) -> Folds:
+    return list(StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(x, y))
+
+
 def predict_with_other_method(
     peer: CalibratedClassifierCV,
     method: str,
@@ -85,13 +88,13 @@ def predict_with_other_method(
 
 
 def compare_wrappers(job: Job, data: Path) -> dict[str, float]:
-    """Return each wrapper's test NLL, and the seconds to fit calmix's and the sigmoid one."""
+    """Return each wrapper's test NLL."""
     split = load_split(data, job.table, job.seed)
     encoder = make_encoder()
     x = encoder.fit_transform(split.x_train)
     x_test = encoder.transform(split.x_test)
     y = split.y_train
-    folds = list(StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(x, y))
+    folds = make_folds(x, y)
 
     wrappers = {
         "calmix": CalibratedClassifier(MODELS[job.model], cv=folds),
@@ -99,9 +102,7 @@ def compare_wrappers(job: Job, data: Path) -> dict[str, float]:
     }
     results = {}
     for name, wrapper in wrappers.items():
-        start = time.perf_counter()
         wrapper.fit(x, y)
-        results[f"{name} seconds"] = time.perf_counter() - start
         results[name] = log_loss(split.y_test, wrapper.predict_proba(x_test))
     for method in ("isotonic", "temperature"):
         probs = predict_with_other_method(wrappers["sigmoid"], method, folds, x, y, x_test)
@@ -121,8 +122,7 @@ def summarise(model: str, by_table: pd.DataFrame) -> list[str]:
     nll_ratios = [f"{gmean(by_table['calmix'] / by_table[peer]):.3f}" for peer in PEER_METHODS]
     ratio_to_best = by_table["calmix"] / by_table[PEER_METHODS].min(axis=1)
     worst_table = f"{ratio_to_best.max():.3f} ({ratio_to_best.idxmax()})"
-    time_ratio = gmean(by_table["calmix seconds"] / by_table["sigmoid seconds"])
-    return [model, *nll_ratios, worst_table, f"{time_ratio:.1f}"]
+    return [model, *nll_ratios, worst_table]
 
 
 def main() -> None:
@@ -147,7 +147,6 @@ def main() -> None:
         "Model",
         *(f"NLL ÷ {peer}'s" for peer in PEER_METHODS),
         "÷ the best's, on the worst table",
-        "Fit time ÷ sigmoid's",
     ]
     print_table(header, [summarise(model, means.xs(model)) for model in MODELS])
 

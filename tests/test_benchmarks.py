@@ -38,7 +38,7 @@ def script(tmp_path, monkeypatch, capsys):
     torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("path", sorted(BENCHMARKS.glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(BENCHMARKS.rglob("*.py")), ids=lambda path: path.name)
 def test_what_a_script_takes_from_calmix_exists(path):
     """Most scripts are too slow to run here, or need their peers."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
@@ -50,6 +50,50 @@ def test_what_a_script_takes_from_calmix_exists(path):
 
 def modification_times(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).iterdir()}
+
+
+@pytest.fixture
+def jobs(script, monkeypatch):
+    """Replace the jobs of bench.py by some that take no time, and list the ones that run."""
+    timing = importlib.import_module("speed.timing")
+    started = []
+
+    def job(name, seconds, **options):
+        def measure(setup):
+            started.append(name)
+            times = timing.Times(calmix=seconds, peer=1 / seconds)
+            yield timing.Timing(name, "Python", "rows", "peer", times, target=1.1)
+
+        return timing.Job(measure, **options)
+
+    fakes = {"quick": job("quick", 0.5), "slow": job("slow", 2, needs_data=True)}
+    monkeypatch.setattr("bench.JOBS", fakes | {"broken": job("broken", 0, needs_data=True)})
+    return started
+
+
+def test_bench_continues_and_outlives_a_job_that_fails(script, jobs, capsys):
+    printed = script("bench", "--out", "out")
+    assert printed["quick"][-4:] == ["500 ms", "2.00 s", "0.25", "1.1, met"]
+    assert "Skipped, for lack of the data folder: slow, broken." in printed
+    assert script("bench", "--out", "out") == printed
+    assert jobs == ["quick"]
+
+    with pytest.raises(SystemExit, match="These jobs failed: broken"):
+        script("bench", "broken", "slow", "--out", "out", "--data", ".")
+    assert "furthest above its target is 4.00, for slow" in capsys.readouterr().out
+
+
+def test_bench_times_a_job_again_if_it_is_named_or_anything_changed(script, jobs, monkeypatch):
+    source = Path("source.py")
+    source.write_text("first")
+    monkeypatch.setattr("speed.results.source_files", lambda: [source])
+    script("bench", "--out", "out")
+    script("bench", "quick", "--out", "out")
+    source.write_text("second")
+    script("bench", "--out", "out")
+    monkeypatch.setattr("bench.describe_machine", lambda device: "Another machine.")
+    script("bench", "--out", "out")
+    assert jobs == ["quick"] * 4
 
 
 def test_cifar(script, monkeypatch):

@@ -1,20 +1,16 @@
-"""Time an epoch of `calmix train` on CIFAR-10, against an epoch of a bare PyTorch loop.
+"""Timing the epochs of `calmix train` on small images, against those of a bare PyTorch loop.
 
 The bare loop has the same network, optimizer and batch size, but no augmentation, mixing,
 validation or checkpoint. The two loops take turns, one epoch each, so that a change in the
 machine's load affects both.
-
-    python images_speed.py --data DIR
 """
 
 import math
-import statistics
 import tempfile
 import time
 from pathlib import Path
 
 import torch
-from common import make_parser, print_table
 from torch.nn import functional
 
 from calmix._models.networks.devices import best_device
@@ -79,14 +75,9 @@ class EpochTimer(Callback):
         self.calmix_start = time.perf_counter()
 
 
-def time_epochs(data: Path, model: str, epochs: int) -> EpochTimer:
+def time_epochs(images: Path, epochs: int) -> EpochTimer:
     """Train as `calmix train` does, in turns with the bare loop, and return the times of both."""
-    options = TrainOptions(
-        data / "images/cifar10_train_10k.npz",
-        test=data / "images/cifar10_test_5k.npz",
-        model=model,
-        epochs=epochs,
-    )
+    options = TrainOptions(images, model="fastnet", epochs=epochs)
     training_data = TrainingData.read(TrainingRequest(options))
     experiment = training_data.prepare(training_data.split(seed=0), seed=0)
     timer = EpochTimer(BareLoop(experiment.prepared.learner))
@@ -94,29 +85,3 @@ def time_epochs(data: Path, model: str, epochs: int) -> EpochTimer:
         checkpoint = Checkpoint(Path(out), SavedPlan({}), experiment.split, resume=False)
         experiment.fit(method=None, callback=timer, checkpoint=checkpoint)  # the default mixing
     return timer
-
-
-def main() -> None:
-    """Print the speeds of both loops, and the ratio of their times."""
-    parser = make_parser(__doc__, data=True)
-    parser.add_argument("--model", default="fastnet")
-    parser.add_argument("--epochs", type=int, default=8)
-    options = parser.parse_args()
-    timer = time_epochs(options.data, options.model, options.epochs)
-
-    # The first epoch is left out, because it includes the start-up.
-    calmix_seconds = timer.calmix_seconds[1:]
-    bare_seconds = timer.bare_seconds[1:]
-    ratios = [full / bare for full, bare in zip(calmix_seconds, bare_seconds, strict=True)]
-    images = len(timer.bare_loop.y)
-    line = [
-        f"{images / statistics.median(calmix_seconds):,.0f}",
-        f"{images / statistics.median(bare_seconds):,.0f}",
-        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-    ]
-    header = ["Images a second, calmix", "Bare loop", "Time ÷ the bare loop's, median (range)"]
-    print_table(header, [line])
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,1 @@
+"""The jobs of bench.py. Each is a function that takes a `Setup`, and yields `Timing`s."""
