@@ -32,6 +32,12 @@ def test_the_finding_gives_the_printed_slope_and_its_direction(slope, direction)
     assert direction.replace("_", " ") in finding["text"]
 
 
+def test_a_slope_that_makes_the_model_overconfident_has_that_status():
+    log_odds = np.linspace(-3, 3, 1000)
+    verdict = judge(exact_events(expit(0.8 * log_odds)), expit(log_odds))
+    assert (verdict.findings[0].kind, verdict.status) == ("slope", "overconfident")
+
+
 def test_a_wrong_base_rate_is_not_a_wrong_slope():
     verdict = judge(exact_events(expit(LOG_ODDS + 1.5)), expit(LOG_ODDS))
     assert verdict.findings

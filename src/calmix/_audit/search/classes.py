@@ -20,10 +20,11 @@ material ones first, and then by the size of the error.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from calmix._audit.findings import Evidence, Finding, Status, severity_order
+from calmix._audit.findings import Direction, Evidence, Finding, Status, severity_order
 from calmix._audit.search.alphas import BINARY_WEIGHTS, MULTICLASS_WEIGHTS, Alphas
 from calmix._audit.search.class_comparisons import (
     absolute_mean_gap,
@@ -79,7 +80,30 @@ class ClassChecks(TaskChecks):
         """Test the calibration slope, and choose which errors in all rows to report."""
         findings = self._curve_findings(findings_by_curve, alphas)
         slope = find_slope_error(self.rows, self.slope, self._class_curves, alphas.slope)
-        return merge_slope(slope, findings) if slope else findings
+        if slope is None:
+            return findings
+        return merge_slope(slope, findings) + self._confidence_behind(slope, findings, alphas)
+
+    def _confidence_behind(
+        self, slope: Finding, findings: Sequence[Finding], alphas: Alphas
+    ) -> list[Finding]:
+        """Report the over- or underconfidence that a binary classifier's wrong slope causes.
+
+        It gives the verdict a more specific status. The confidence may reuse the significance level
+        of the slope, since that adds no false alarm to the one that the slope would already be.
+        """
+        curves = self._class_curves
+        if not curves.is_binary or any(finding.class_name is None for finding in findings):
+            return []
+        mean_confidence = self._stats_by_curve[curves.confidence_index, np.newaxis]
+        [p_value] = curves.test.p_value(mean_confidence)
+        if p_value >= alphas.confidence_or_coverage + alphas.slope:
+            return []
+        finding = self._mean_confidence()
+        is_too_extreme = slope.direction is Direction.TOO_EXTREME
+        if is_too_extreme != (finding.direction is Direction.TOO_HIGH):
+            return []  # Something else causes it, such as a wrong base rate.
+        return [ranked_after(replace(finding, slight=finding.slight and slope.slight), slope)]
 
     def _curve_findings(
         self, findings_by_curve: Sequence[CurveFindings], alphas: Alphas
