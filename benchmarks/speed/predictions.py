@@ -42,14 +42,19 @@ class Simulated:
         rows, classes = self.logits.shape
         return f"{rows:,} rows, {classes:,} classes"
 
-    def write_csv(self, folder: Path, **other_columns: np.ndarray) -> Path:
-        """Write the labels with the risk of class 1, or with the logits of more classes."""
-        if self.logits.shape[1] == 2:
-            scores = {"p_1": self.probs[:, 1]}
-        else:
-            scores = {f"logit_{k}": column for k, column in enumerate(self.logits.T)}
+    def logit_columns(self) -> dict[str, np.ndarray]:
+        return {f"logit_{k}": column for k, column in enumerate(self.logits.T)}
+
+    def probability_columns(self) -> dict[str, np.ndarray]:
+        """Return float64 probabilities, as scikit-learn does. Two classes need one column."""
+        probs = softmax(self.logits.astype(float), axis=1)
+        columns = {f"p_{k}": column for k, column in enumerate(probs.T)}
+        return {"p_1": columns["p_1"]} if len(columns) == 2 else columns
+
+    def write_csv(self, folder: Path, columns: dict[str, np.ndarray]) -> Path:
+        """Write the labels and these columns, and return the file."""
         path = folder / "predictions.csv"
-        csv.write_csv(pa.table({"label": self.y} | scores | other_columns), path)
+        csv.write_csv(pa.table({"label": self.y} | columns), path)
         return path
 
 
@@ -119,7 +124,7 @@ def calibrate(setup: Setup) -> Iterator[Timing]:
         )
         yield Timing("`calibrate`", PYTHON, str(data), "One logistic regression", times)
 
-        file = data.write_csv(setup.scratch)
+        file = data.write_csv(setup.scratch, data.logit_columns())
         command = ["calibrate", file, "--out", setup.scratch / "calibrator", "--overwrite"]
         times = setup.time_commands(command, ["fit_logistic_regression", file], rounds=1)
         yield Timing("`calibrate`", COMMAND_LINE, f"{data}, CSV", "One logistic regression", times)
@@ -134,18 +139,18 @@ def measure_with_scikit_learn(y: np.ndarray, risk: np.ndarray) -> None:
 
 
 def audit(setup: Setup) -> Iterator[Timing]:
-    """Time `audit` from a file, with and without the HTML report, and from arrays."""
+    """Time `audit` from a file, whose JSON and HTML have more statistics, and from arrays."""
     peer = "pandas, only reading"
     cases = [(10_000, 2, None), (MILLION, 2, AUDIT_TARGET), (MILLION, 10, AUDIT_TARGET)]
     for rows, classes, target in cases:
         data = simulate(setup, rows, classes)
-        file = data.write_csv(setup.scratch)
+        file = data.write_csv(setup.scratch, data.probability_columns())
         times = setup.time_commands(["audit", file], ["read_csv", file], rounds=3)
         yield Timing("`audit`", COMMAND_LINE, f"{data}, CSV", peer, times, target)
 
-        command = ["audit", file, "--out", setup.scratch / "report"]
-        times = setup.time_commands(command, ["read_csv", file], rounds=1)
-        yield Timing("`audit --out`", COMMAND_LINE, f"{data}, CSV", peer, times)
+        for flags in (["--json"], ["--out", setup.scratch / "report"]):
+            times = setup.time_commands(["audit", file, *flags], ["read_csv", file], rounds=1)
+            yield Timing(f"`audit {flags[0]}`", COMMAND_LINE, f"{data}, CSV", peer, times)
 
     for rows, rounds in [(10_000, 3), (MILLION, 1)]:
         data = simulate(setup, rows, classes=2)
@@ -176,6 +181,6 @@ def monitor(setup: Setup) -> Iterator[Timing]:
         )
         yield Timing("`monitor`", PYTHON, str(data), "Four metrics of scikit-learn, monthly", times)
 
-        file = data.write_csv(setup.scratch, at=timestamps)
+        file = data.write_csv(setup.scratch, data.probability_columns() | {"at": timestamps})
         times = setup.time_commands(["monitor", file, "--time", "at"], ["read_csv", file], rounds=3)
         yield Timing("`monitor`", COMMAND_LINE, f"{data}, CSV", "pandas, only reading", times)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import peer_programs
-from common import median_seconds, run_calmix, run_python
+from common import median_seconds, run_python
 from scipy.stats import gmean
 
 PYTHON = "Python"
@@ -98,7 +98,7 @@ class Setup:
         runs = []
         peer_runs = []
         for _ in range(1 if self.is_tiny else rounds):
-            runs.append(run_calmix(*command))
+            runs.append(run_python("-m", "calmix", *command))
             peer_runs.append(run_python(peer_programs.__file__, *peer))
         return Times(
             calmix=statistics.median(run.seconds for run in runs),
