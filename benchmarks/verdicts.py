@@ -28,6 +28,8 @@ sys.path.append(str(ROOT / "tests"))
 from scenarios import SCENARIOS, judge, overfitted, overfitted_by_design, read, simulate
 
 from calmix._audit.skill import TooGood, check_skill
+from calmix._audit.training_rows import matches_like_training_rows
+from calmix._data.predictions import Probabilities
 
 SAMPLE_SIZES = (300, 3000, 30_000)
 SLOW_ROWS = 10_000  # from this size, the calibrated model gets half of the trials
@@ -87,7 +89,6 @@ def logistic_predictions(
         "the same, rounded to 2 decimals": unpenalised.round(2),
         "training rows, C=1": LogisticRegression().fit(x, y).predict_proba(x)[:, 1],
         "cross-validated": cross_validated[:, 1],
-        "true risks": truth,
     }
 
 
@@ -112,6 +113,16 @@ def measure_too_good(trials: int) -> list[list[str]]:
     ]
 
 
+def measure_false_too_good(trials: int) -> list[str]:
+    """Return how often a calibrated model's new rows look like training rows."""
+    rng = np.random.default_rng(5)
+    n_flagged = 0
+    for _ in range(trials):
+        given = overfitted(rng, SAMPLE_SIZES[0], fault=0)
+        n_flagged += matches_like_training_rows(Probabilities.of(given["y"], given["probs"]), 1)
+    return [f"`too_good`: new rows, {trials:,} samples of 300", f"{100 * n_flagged / trials:.3f}"]
+
+
 def main() -> None:
     """Simulate the scenarios in parallel, and print a line for each."""
     parser = make_parser(__doc__)
@@ -131,7 +142,8 @@ def main() -> None:
     ]
     with ProcessPoolExecutor() as pool:
         print_table(header, pool.map(partial(measure_verdicts, trials=options.trials), SCENARIOS))
-    findings = measure_slopes(2 * options.trials) + measure_too_good(options.trials // 5)
+    findings = measure_slopes(4 * options.trials) + measure_too_good(options.trials // 5)
+    findings.append(measure_false_too_good(300 * options.trials))
     print_table(["Finding: model", "Found, %"], findings)
 
 

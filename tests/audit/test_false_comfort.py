@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from support import run, run_json, write_csv
 
-from calmix import audit, calibrate
+from calmix import audit, calibrate, monitor
 
 RISK = np.linspace(0.1, 0.6, 12_000)
 EVENTS = exact_events(RISK)
@@ -98,6 +98,20 @@ def test_a_few_missing_labels_count_if_they_are_in_one_group_or_are_heavy(tmp_pa
     table = pd.DataFrame({"label": y, "p_1": RISK[rows], "w": weight})
     table.to_csv(file, index=False, float_format="%g")
     assert run_json("audit", file, "--weight", "w")["verdict"]["status"] == "inconclusive"
+
+
+def test_a_log_passes_with_labels_missing_at_random_but_not_among_events():
+    rng = np.random.default_rng(0)
+    risk = rng.uniform(0.1, 0.5, 80_000)
+    time = np.arange(len(risk))
+    at_random = np.where(rng.random(len(risk)) < 0.16, np.nan, rng.random(len(risk)) < risk)
+    assert monitor(at_random, risk, time=time).verdict["status"] == "calibrated"
+    # The odds are twice as high as predicted, and half of the events lose their label.
+    y = rng.random(len(risk)) < 2 * risk / (1 + risk)
+    among_events = np.where(y & (rng.random(len(risk)) < 0.5), np.nan, y)
+    verdict = monitor(among_events, risk, time=time).verdict
+    assert verdict["status"] == "inconclusive"
+    assert "missing labels could hide an error" in verdict["headline"]
 
 
 def test_counts_given_as_weights_are_named_with_a_way_that_works(tmp_path):

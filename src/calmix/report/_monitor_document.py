@@ -30,6 +30,10 @@ from calmix.report._verdict import word_verdict
 _HEADLINES = {
     Outcome.NO_LABELS: "Inconclusive: no row has a label yet, so calibration cannot be checked.",
     Outcome.SUSPECTED_ERROR: "No alarm, but an audit of the latest rows suggests a problem.",
+    Outcome.MISSING_LABELS: (
+        "Inconclusive: there is no alarm, but the missing labels could hide an error, because the "
+        "labelled rows are not a random sample."
+    ),
     Outcome.TOO_FEW_ROWS: (
         "Inconclusive: there is no alarm, but the latest rows are too few to confirm calibration."
     ),
@@ -40,6 +44,9 @@ _ACTIONS = {
     Outcome.SUSPECTED_ERROR: (
         "Investigate the latest rows. Repeated audits sometimes find an error by chance, so "
         "confirm it before you change the model."
+    ),
+    Outcome.MISSING_LABELS: (
+        "Do not treat calibration as confirmed. Find out why labels are missing, and obtain them."
     ),
     Outcome.TOO_FEW_ROWS: "Do not treat calibration as confirmed. Check again as the log grows.",
     Outcome.CALIBRATED: "No correction is needed now. Check again as the log grows.",

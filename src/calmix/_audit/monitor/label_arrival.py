@@ -42,6 +42,10 @@ _MIN_BLOCK_FRACTION = 0.0005
 _MIN_ERROR_Z = 3
 # The standard errors by which its labelled rows' predictions must differ: 1% by chance.
 _MIN_GAP_Z = 2.33
+# The same for calling a whole stretch of labels selective: 0.05% by chance for each outcome.
+_MIN_SELECTION_Z = 3.5
+
+_ROUNDING_ERROR = 1e-9
 
 # A tail has only one outcome if that has this fraction of its labels.
 _ONE_OUTCOME_FRACTION = 0.98
@@ -173,14 +177,33 @@ def check_label_arrival(log: Log, tolerances: Tolerances) -> None:
     is_labelled = rows.is_labelled()
     if is_labelled.all() or not is_labelled.any():
         return
-    block_rows = max(_MIN_BLOCK_ROWS, int(_MIN_BLOCK_FRACTION * len(rows)))
-    starts = np.array([block.start for block in time_blocks(times, block_rows)])
+    starts = _block_starts(times)
     for forecasts in _forecasts(rows, tolerances):
         blocks = _Sums.by_block(forecasts, rows, starts)
         tail = _find_biased_tail(blocks, forecasts.is_binary)
         if tail is not None:
             first_late_row = starts[_first_block_with_late_labels(blocks, tail)]
             raise _late_labels_error(log, float(times[first_late_row]))
+
+
+def are_labelled_at_random(rows: Predictions, times: Array, tolerances: Tolerances) -> bool:
+    """Return whether the labelled rows' predictions are like those of all rows of the same time."""
+    is_labelled = rows.is_labelled()
+    if is_labelled.all() or not is_labelled.any():
+        return True
+    starts = _block_starts(times)
+    for forecasts in _forecasts(rows, tolerances):
+        blocks = _Sums.by_block(forecasts, rows, starts)
+        noise = math.sqrt(blocks.gap_noise.sum())
+        if abs(blocks.gap.sum()) > _MIN_SELECTION_Z * noise + _ROUNDING_ERROR:
+            return False
+    return True
+
+
+def _block_starts(times: Array) -> Array:
+    """Return the first row of each block, within which rows are compared."""
+    block_rows = max(_MIN_BLOCK_ROWS, int(_MIN_BLOCK_FRACTION * len(times)))
+    return np.array([block.start for block in time_blocks(times, block_rows)])
 
 
 def _forecasts(rows: Predictions, tolerances: Tolerances) -> Iterator[_Forecasts]:
@@ -222,8 +245,7 @@ def _find_biased_tail(blocks: _Sums, is_binary: bool) -> int | None:
     gap = sign * tails.mean_gap[tail]
     gap_if_late = sign * tails.mean_gap_if_late[tail]
     if has_one_outcome[tail]:  # This is evidence enough, unless the predictions contradict it.
-        rounding_error = 1e-9
-        return tail if gap >= gap_if_late / 2 - rounding_error else None
+        return tail if gap >= gap_if_late / 2 - _ROUNDING_ERROR else None
     # Labels may always have been sought for high predictions, so compare with the earlier rows.
     gap -= sign * heads.mean_gap[tail]
     gap_if_late -= sign * heads.mean_gap_if_late[tail]

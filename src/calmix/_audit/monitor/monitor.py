@@ -33,6 +33,7 @@ from calmix._audit.monitor.stale_labels import (
     describe_stale_labels,
 )
 from calmix._audit.monitor.stuck_scores import StuckScores, find_stuck_scores
+from calmix._audit.monitor.unlabelled import find_latest_unlabelled
 from calmix._audit.risk import positive_class_name
 from calmix._audit.settings import DEFAULT_BINS, AuditSettings
 from calmix._audit.tolerances import DEFAULT_FACTOR, Tolerances, parse_tolerances, tolerances_for
@@ -94,6 +95,7 @@ def monitor_log(
     if not result.labelled:
         return result
 
+    unlabelled = find_latest_unlabelled(log, _count_audited(result.labelled), alarm_tolerances)
     log = log.keep_judged_rows_in_place()
     # Stuck scores cannot discriminate, which goes without saying.
     lost = None if _is_still_stuck(score_problem) else find_lost_discrimination(log)
@@ -111,8 +113,11 @@ def monitor_log(
         result = replace(result, groups=groups, groups_start=latest_start)
     if test.trigger:  # the error that raised an alarm
         return replace(result, alarm=describe_alarm(log, test.trigger))
+    settings = AuditSettings(
+        tolerances=tolerance_overrides, unlabelled=[unlabelled.beside(latest)] if unlabelled else []
+    )
     with suppress_warnings():
-        verdict = judge_predictions(latest, AuditSettings(tolerances=tolerance_overrides))
+        verdict = judge_predictions(latest, settings)
     audit = RecentAudit(
         verdict=verdict,
         start=latest_start,
@@ -151,10 +156,14 @@ def _alarm_tolerances(rows: Predictions, overrides: KeyValueOptions) -> Toleranc
     return replace(Tolerances(factor=DEFAULT_FACTOR), **parse_tolerances(overrides, rows.task))
 
 
+def _count_audited(n_labelled: int) -> int:
+    """Return how many of the latest labelled rows are audited, apart from ties in time."""
+    return min(_MAX_AUDITED_ROWS, 1 + int(_AUDITED_FRACTION * n_labelled))
+
+
 def _latest_labelled_rows(log: Log) -> tuple[Predictions, float]:
     """Return the rows of a labelled log that are audited, and the time at which they begin."""
-    n_wanted = min(_MAX_AUDITED_ROWS, 1 + int(_AUDITED_FRACTION * len(log.time)))
-    positions = latest_rows(log.time, n_wanted)
+    positions = latest_rows(log.time, _count_audited(len(log.time)))
     # Very many rows may share the start time, in which case a sample of the rows is audited.
     rows = for_metrics(log.rows[positions], 2 * _MAX_AUDITED_ROWS)
     return rows, float(log.time[positions.start])

@@ -34,6 +34,7 @@ class Outcome(Enum):
     ALARM = auto()
     PROBLEM = auto()  # no alarm, but the scores or the labels have a `Problem`
     SUSPECTED_ERROR = auto()  # no alarm, but the audit of the latest rows finds an error
+    MISSING_LABELS = auto()  # no alarm, but labels that are not missing at random could hide one
     TOO_FEW_ROWS = auto()  # no alarm, but that audit cannot rule out too large an error
     CALIBRATED = auto()
 
@@ -117,6 +118,8 @@ class MonitorResult:
         # are predictions no better than a constant, or so good that the labels probably leaked.
         if verdict.material_findings or verdict.lacks_skill or verdict.is_too_good:
             return Outcome.SUSPECTED_ERROR
+        if verdict.missing_label_question:
+            return Outcome.MISSING_LABELS
         if verdict.open_questions:  # confidence intervals that reach beyond a tolerance
             return Outcome.TOO_FEW_ROWS
         return Outcome.CALIBRATED
