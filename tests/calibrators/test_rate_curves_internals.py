@@ -17,7 +17,7 @@ MAX_BROKEN = binom.ppf(0.99, TRIALS, 0.05)
 
 
 def draw(rng, design, rows=600):
-    """Draw uniform, calibrated risks. At a threshold t, recall is 1 - t² and precision (1 + t)/2."""
+    """Draw uniform, calibrated risks. At t, the recall is 1 - t² and the precision (1 + t) / 2."""
     risk = rng.random(rows)
     events = BinaryForecasts(y=rng.random(rows) < risk, probability=risk)
     if design == "weights":

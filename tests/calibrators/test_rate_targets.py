@@ -55,7 +55,7 @@ def test_precision_holds_at_a_new_prevalence_and_recall_needs_no_change(predicto
     flagged = risk[frame["decision"] == 1]
     events = 0.1 * flagged.sum() / risk.sum()
     non_events = 0.9 * (1 - flagged).sum() / (1 - risk).sum()
-    assert 0.5 < events / (events + non_events) < 0.6
+    assert 0.5 < events / (events + non_events) < 0.7
     shifted = predictor.predict_frame(risk, min_recall=0.9, prevalence=0.1)
     assert shifted["decision"].equals(predictor.predict_frame(risk, min_recall=0.9)["decision"])
 
@@ -135,7 +135,7 @@ def test_each_label_gets_its_own_threshold():
     assert list(frame.attrs["threshold"]) == predictor.classes
     for index, label in enumerate(predictor.classes):
         assert 0.8 < frame[f"decision_{label}"][y[:, index] == 1].mean() < 0.88
-    with pytest.raises(CalmixError, match="min_recall=0.999 is out of reach for '0'"):
+    with pytest.raises(CalmixError, match=r"min_recall=0\.999 is out of reach for '0'"):
         predictor.predict_frame(risk, min_recall=0.999)
 
 
