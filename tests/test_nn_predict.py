@@ -16,7 +16,7 @@ from calmix._data.rows import Rows
 from calmix._models.outliers import TrainedModel, fit_detector
 from calmix.calibrators._outliers import EmbeddingMoments
 from calmix.nn import BestModel, Calibrated, collect
-from calmix.nn._embeddings import choose_middle_layers, run_and_embed
+from calmix.nn._embeddings import MiddleLayers, choose_middle_layers, run_and_embed
 
 pytestmark = pytest.mark.filterwarnings("ignore::calmix.CalmixWarning")
 
@@ -257,7 +257,10 @@ def test_middle_layers_find_noise_and_torch_agrees_with_the_detector_of_train():
         return torch.cat([*middle, embeddings], dim=1).numpy(), logits.numpy()
 
     embeddings, logits = embed(held_out)
-    trained = TrainedModel(600, embed(reference)[0], embeddings, Rows(), True, (8,), logits=logits)
+    widths = MiddleLayers(model.modules(), choose_middle_layers(model)).widths
+    trained = TrainedModel(
+        600, embed(reference)[0], embeddings, Rows(), True, widths, logits=logits
+    )
     detector = fit_detector(trained._replace(reference_labels=y.numpy()))
     scores = fresh.predict(noise).outlier_score.numpy()
     assert scores == pytest.approx(detector.scores(*embed(noise)), rel=1e-3)

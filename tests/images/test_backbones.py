@@ -126,7 +126,9 @@ def test_a_saved_run_embeds_as_the_models_own_library_does(photos, tmp_path, kin
         str(tmp_path).encode() in content for content in contents(tmp_path / "run").values()
     )
     image = Image.fromarray(blobs(1, size=3)[0][0]).resize((150, 100), Image.Resampling.BICUBIC)
-    own = loaded.encoder.backbone.embedder(loaded.encoder.decoder(image)[None].copy())
+    embedder = loaded.encoder.backbone.embedder
+    own = embedder(loaded.encoder.decoder(image)[None].copy())
+    own = own[:, sum(embedder.early_layer_widths) :]
     with torch.no_grad():
         theirs = embed(image).numpy()
     assert np.linalg.norm(own - theirs) < 0.03 * np.linalg.norm(theirs)
@@ -155,7 +157,7 @@ def test_photos_get_heads_on_a_frozen_backbone(photos, tmp_path):
     expected = [("hidden", "none", True), ("linear", "none", False), ("hidden", "swap", False)]
     assert tried == expected
     assert "frozen" in result["description"]["Backbone"]
-    assert [len(result["robustness"][name]) for name in ("noise", "blur")] == [5, 5]
+    assert [len(result["robustness"][name]) for name in ("noise", "blur")] == [3, 3]
     assert len(list((tmp_path / "run").iterdir())) == 5
     x, y = blobs(30, seed=3, size=70)
     predictor = calmix.load(tmp_path / "run")

@@ -116,8 +116,7 @@ def embeddings_and_logits(rng, centres, rows, blend=0):
     return x, -np.square(x[:, None] - centres).sum(axis=2) / 3
 
 
-@pytest.mark.parametrize("neighbours", [False, True])
-def test_frozen_embeddings_flag_one_like_row_in_a_hundred_and_doubt_counts(neighbours):
+def test_frozen_embeddings_flag_one_like_row_in_a_hundred_and_doubt_counts():
     rng = np.random.default_rng(0)
     folds = np.arange(600) % 10
     rates = []
@@ -125,9 +124,7 @@ def test_frozen_embeddings_flag_one_like_row_in_a_hundred_and_doubt_counts(neigh
         centres = rng.normal(size=(30, 24))
         x, logits = embeddings_and_logits(rng, centres, 600)
         network = TrainedModel(600, x, x, Rows(y=folds), True, folds=folds, logits=logits)
-        network = network._replace(
-            reference_labels=logits.argmax(axis=1), prefers_neighbours=neighbours
-        )
+        network = network._replace(reference_labels=logits.argmax(axis=1))
         with_logits = restore_detector(*fit_detector(network).dump())
         without_logits = fit_detector(network._replace(logits=None))
         for detector in (with_logits, without_logits):
@@ -168,3 +165,24 @@ def test_the_mean_of_noisy_members_is_sharpened_to_its_own_temperature():
     assert needed > 1.1
     assert sharpening(members[:, :1000], members[0], Rows(y=y)) == pytest.approx(needed, abs=0.02)
     assert sharpening(logits[None, :1000], logits, Rows(y=y)) == pytest.approx(1)
+
+
+def test_the_logit_counts_more_among_many_classes_unless_there_are_earlier_layers():
+    rng = np.random.default_rng(0)
+
+    def logit_weight(n_classes, early_layer_widths=()):
+        x, logits = embeddings_and_logits(rng, rng.normal(size=(n_classes, 8)), 100)
+        model = TrainedModel(100, x, x, Rows(), True, early_layer_widths, logits=logits)
+        return fit_detector(model).scale.term_weights[-1]
+
+    assert logit_weight(2) < logit_weight(30) < logit_weight(60) == logit_weight(200)
+    assert logit_weight(60, early_layer_widths=(4,)) == logit_weight(2)
+
+
+def test_a_saved_score_of_neighbours_and_entropy_keeps_its_entropy():
+    saved = {"unit_length": False, "threshold": 1.0, "doubts": True, "layers": 0}
+    detector = restore_detector(saved, {"reference": np.zeros((1, 2), np.float32)})
+    certain_and_unsure = np.array([[100.0, 0], [0, 0]])
+    assert detector.scores(np.array([[3.0, 4], [3, 4]]), certain_and_unsure) == pytest.approx(
+        [5, 10]
+    )

@@ -31,11 +31,14 @@ class Dataset(Rows):
         features: A `RowSelection` of the raw data or, after encoding, the model's input.
         position: Each example's index in the data as it was read.
         time: Each example's time, if the split is by time.
+        early_layers: For images that a frozen network has embedded, statistics of its earlier
+            layers. They serve to detect out-of-distribution images, and no model learns from them.
     """
 
     features: Any
     position: Array
     time: Array | None = None
+    early_layers: Array | None = None
 
 
 class Datasets(NamedTuple):

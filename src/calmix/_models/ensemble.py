@@ -6,6 +6,9 @@ member of the ensemble is a multilayer perceptron (MLP) or a forest of boosted t
 
 - The uncalibrated outputs: a logit for each class, or a regression's mean and log std.
 - An embedding, which the outlier detector compares with those of the training rows.
+
+An image's vector may start with statistics of the pretrained network's earlier layers. No member
+reads those, and they are passed on at the start of the embedding.
 """
 
 from collections.abc import Callable, Iterator
@@ -42,6 +45,7 @@ class EnsembleScorer(Scorer):
         self._ensemble = _Ensemble.from_saved(architecture, weights, dtype)
         # The outlier detector compares a pretrained network's embeddings by direction alone.
         self.unit_length = self._ensemble.has_pretrained_features
+        self.early_layer_widths = tuple(architecture.get("early_layer_widths", ()))
 
     def in_float32(self) -> Scorer:
         """Return the same model, with its networks computing in float32 instead of float64."""
@@ -50,7 +54,14 @@ class EnsembleScorer(Scorer):
     def batches(self, features: Array) -> Iterator[tuple[Array, Array]]:
         """Yield the uncalibrated outputs and the embeddings, for one chunk of rows at a time."""
         for start in range(0, len(features), _CHUNK_ROWS):
-            yield self._ensemble.predict(features[start : start + _CHUNK_ROWS])
+            yield self._score(features[start : start + _CHUNK_ROWS])
+
+    def _score(self, features: Array) -> tuple[Array, Array]:
+        if not self.early_layer_widths:
+            return self._ensemble.predict(features)
+        early_layers, x = np.hsplit(features, [sum(self.early_layer_widths)])
+        outputs, embeddings = self._ensemble.predict(x)
+        return outputs, np.hstack([early_layers, embeddings])
 
 
 class _StdCorrection(NamedTuple):

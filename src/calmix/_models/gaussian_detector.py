@@ -52,7 +52,8 @@ class GaussianDetector:
         else:
             distances = [_out_of_fold_distances(layer, classes, model.folds) for layer in reference]
         terms = score_terms(distances, model.logits)
-        scale = ScoreScale.fit(terms, len(distances), model.held_out_rows)
+        n_classes = 0 if model.logits is None else model.logits.shape[1]
+        scale = ScoreScale.fit(terms, len(distances), n_classes, model.held_out_rows)
         return cls(gaussians, scale, widths, model.standardisation)
 
     @property

@@ -1,11 +1,11 @@
-"""Out-of-distribution (OOD) detection by nearest neighbours, for tables and some other models.
+"""Out-of-distribution (OOD) detection by nearest neighbours, for tables and for fastnet.
 
 An input's score is the distance from its embedding to the nearest training embedding, as in deep
 nearest neighbours (Sun et al. 2022). Two kinds of factor may multiply that distance:
 
 - For fastnet: a Mahalanobis distance (Lee et al. 2018) for each block of statistics from the
   network's earlier layers, which still respond to colour and texture.
-- For text with many classes: 1 + entropy / maximum entropy of the predicted probabilities.
+- For text, in runs that calmix 0.1.0 saved: 1 + entropy / maximum entropy of the probabilities.
 """
 
 import math
@@ -56,12 +56,8 @@ class NeighbourDetector:
             pool(last_layer),
             model.unit_length,
             early_layer_distances=tuple(Mahalanobis.fit(layer) for layer in earlier_layers),
-            uses_entropy=model.logits is not None,
         )
-        if model.folds is None:
-            scores = detector.scores(model.held_out_embeddings, model.logits)
-        else:
-            scores = _out_of_fold_scores(detector, last_layer, model.folds, model.logits)
+        scores = detector.scores(model.held_out_embeddings)
         return replace(detector, threshold=outlier_threshold(scores, model.held_out_rows))
 
     def scores(self, embeddings: Array, logits: Array | None = None) -> Array:
@@ -113,16 +109,3 @@ class NeighbourDetector:
     @cached_property
     def _neighbours(self) -> NeighbourIndex:
         return NeighbourIndex.of(self._normalise(self.reference))
-
-
-def _out_of_fold_scores(
-    detector: NeighbourDetector, embeddings: Array, folds: Array, logits: Array | None
-) -> Array:
-    """Score each fold's embeddings against a reference that is made of the other folds."""
-    scores = np.empty(len(folds))
-    for fold in np.unique(folds):
-        in_fold = folds == fold
-        without_fold = replace(detector, reference=pool(embeddings[~in_fold]))
-        fold_logits = None if logits is None else logits[in_fold]
-        scores[in_fold] = without_fold.scores(embeddings[in_fold], fold_logits)
-    return scores

@@ -7,7 +7,6 @@ conformal quantile of the scores of held-out inputs, so about 1% of ordinary inp
 Images and text get a `GaussianDetector`, which judges an embedding by its direction. Tables get a
 `NeighbourDetector`, because an embedding far from zero reveals an extreme row. So does fastnet,
 the network for small images: on CIFAR-10, neighbours found more grey images and handwritten digits.
-So does text with many classes: on banking77, neighbours found more of the unseen intents.
 """
 
 from typing import TypeAlias

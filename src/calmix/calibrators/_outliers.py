@@ -4,8 +4,9 @@ The score has up to three terms:
 
 - The Mahalanobis distance from the embedding, scaled to unit length, to the nearest class mean
   (Mahalanobis++; Müller and Hein 2025, arXiv 2505.18032). It finds inputs that look unfamiliar.
-- The same distance for statistics of a network's earlier layers, as in Lee et al. (2018). It finds
-  unfamiliar textures, such as noise, which the last layer has learned to ignore.
+- The same distance for statistics of a network's earlier layers, as in Lee et al. (2018), and of
+  the image's sharpness. It finds noise, blur and unfamiliar textures, which the last layer has
+  learned to ignore.
 - The largest logit, negated. It finds inputs that look familiar but fit no class.
 
 Each term, with a distance d as log(1 + d), is standardised on held-out examples. The score is a
@@ -34,8 +35,13 @@ FALSE_ALARM_RATE = 0.01
 _VARIANCE_FLOOR = 0.1
 # The covariance of the scaled features gets this multiple of its mean variance on its diagonal.
 _SHRINKAGE = 1.0
-# The weight of the largest logit in the score. Each distance has a weight of 1.
+# The usual weight of the largest logit in the score. Each distance has a weight of 1.
 _LOGIT_WEIGHT = 0.5
+# Without earlier layers, the logit's weight grows with the number of classes, up to a limit. Both
+# were chosen on the training texts of 8, 25 and 60 of banking77's intents, against the other
+# intents and TREC.
+_LOGIT_WEIGHT_PER_CLASS = 0.05
+_MAX_LOGIT_WEIGHT = 3.0
 # The least length, variance or standard deviation that anything is divided by.
 TINY = 1e-12
 
@@ -109,11 +115,11 @@ class ScoreScale(NamedTuple):
     threshold: float = math.inf
 
     @classmethod
-    def fit(cls, terms: Array, n_distances: int, rows: Rows) -> "ScoreScale":
+    def fit(cls, terms: Array, n_distances: int, n_classes: int, rows: Rows) -> "ScoreScale":
         """Fit to the `score_terms` of held-out rows, of which the first are `n_distances`."""
         stds = terms.std(axis=0)
         is_distance = np.arange(terms.shape[1]) < n_distances
-        weights = np.where(is_distance, 1.0, _LOGIT_WEIGHT)
+        weights = np.where(is_distance, 1.0, _logit_weight(n_distances, n_classes))
         scale = cls(terms.mean(axis=0), np.where(stds > TINY, stds, 1), weights)
         return scale._replace(threshold=outlier_threshold(scale.scores(terms), rows))
 
@@ -121,6 +127,18 @@ class ScoreScale(NamedTuple):
         """Return the score of each row of `score_terms`."""
         standardised = (terms - self.term_means) / self.term_stds
         return np.logaddexp(0, standardised) @ self.term_weights
+
+
+def _logit_weight(n_distances: int, n_classes: int) -> float:
+    """Return the weight of the largest logit.
+
+    Among many classes, an unseen one tends to lie between those that are known, where it has an
+    ordinary distance and a low logit. For images, a larger weight hid what the earlier layers find.
+    """
+    has_earlier_layers = n_distances > 1
+    if has_earlier_layers:
+        return _LOGIT_WEIGHT
+    return float(np.clip(_LOGIT_WEIGHT_PER_CLASS * n_classes, _LOGIT_WEIGHT, _MAX_LOGIT_WEIGHT))
 
 
 def score_terms(distances: Sequence[Array], logits: Array | None) -> Array:

@@ -3,7 +3,9 @@
 A model's *embedding* is the input of its head: the last linear layer that runs, or without one the
 last convolution. Training teaches that layer to ignore whatever does not separate the classes, so
 that even noise can get an ordinary embedding. The *middle layers* of a convolutional network still
-respond to texture, and the mean of each of their input channels is read too.
+respond to texture, and the mean of each of their input channels is read too. The first convolution
+of an image network, even of a vision transformer, counts as one more of them. Its input is the
+image, whose sharpness is read instead.
 """
 
 import threading
@@ -21,11 +23,14 @@ from calmix.mixing._hooks import CONVOLUTIONS, head_candidates, is_compiled, run
 from calmix.mixing._tensors import Inputs, at_least_float32, tensors_in
 from calmix.mixing._tokens import count_choices, last_token_mask, select_last_tokens
 from calmix.nn._collect import as_logits
+from calmix.nn._sharpness import SHARPNESS_WIDTH, sharpness
 
 # The middle layers lie at these percentages of the list of convolutions. They were chosen on a
 # ResNet-18 that was fine-tuned on photos of clothing, against noise and CIFAR-100. Later layers
 # missed the noise, and earlier ones the other photos.
 _MIDDLE_DEPTHS = (30, 38, 47, 55)
+# The position of the convolution whose input is the image.
+_IMAGE_POSITION = 0
 # Wider embeddings are averaged down to this width, a ResNet-50's, since the covariance has width²
 # entries and takes width³ operations to invert.
 _MAX_WIDTH = 2048
@@ -38,21 +43,23 @@ class Embedded(NamedTuple):
 
     logits: Tensor
     embeddings: Tensor  # (B, width)
-    middle: list[Tensor]  # The channel means (B, channels) of each middle layer.
+    middle: list[Tensor]  # The statistics (B, width) of each middle layer.
 
 
 def choose_middle_layers(model: nn.Module) -> list[int]:
     """Return the positions of the middle layers in the list of the model's convolutions."""
-    n_convolutions = len(_convolutions(model.modules()))
-    positions = {depth * n_convolutions // 100 for depth in _MIDDLE_DEPTHS}
-    return sorted(positions - {0})  # The input of the first convolution is the image itself.
+    convolutions = _convolutions(model.modules())
+    positions = {depth * len(convolutions) // 100 for depth in _MIDDLE_DEPTHS}
+    inner_positions = sorted(positions - {_IMAGE_POSITION})
+    takes_images = bool(convolutions) and isinstance(convolutions[_IMAGE_POSITION], nn.Conv2d)
+    return [_IMAGE_POSITION, *inner_positions] if takes_images else inner_positions
 
 
 class MiddleLayers:
     """The convolutions among `layers` at the `positions` that `choose_middle_layers` gave.
 
     Attributes:
-        widths: The number of channel means that each layer gives.
+        widths: The number of statistics that each layer gives.
     """
 
     def __init__(self, layers: Iterable[nn.Module], positions: Sequence[int]) -> None:
@@ -63,25 +70,37 @@ class MiddleLayers:
                 f"{len(convolutions)} convolutions. Fit it again on this model."
             )
         self._layers = [convolutions[position] for position in positions]
-        self.widths = tuple(min(layer.in_channels, _MAX_MIDDLE_WIDTH) for layer in self._layers)
+        self._image_layer = convolutions[_IMAGE_POSITION] if _IMAGE_POSITION in positions else None
+        self.widths = tuple(self._width(layer) for layer in self._layers)
 
     @contextmanager
     def recording(self, first_input: Tensor) -> Iterator[list[Tensor]]:
-        """Yield a list, in which a forward pass puts each layer's channel means, (B, width).
+        """Yield a list, in which a forward pass puts each layer's statistics, (B, width).
 
-        A layer keeps means of 0 if it does not run, or runs on something else than the B examples,
-        such as the frames of videos.
+        They stay 0 if a layer does not run, or runs on something else than the B examples, such as
+        the frames of videos.
         """
         batch_size = len(first_input)
-        means = [torch.zeros(batch_size, width, device=first_input.device) for width in self.widths]
+        device = first_input.device
+        statistics = [torch.zeros(batch_size, width, device=device) for width in self.widths]
 
         def record(layer: nn.Module, maps: Tensor) -> None:
             if len(maps) == batch_size:
-                channel_means = maps.mean(dim=tuple(range(2, maps.ndim)), dtype=torch.float32)
-                means[self._layers.index(layer)] = _narrow(channel_means, _MAX_MIDDLE_WIDTH)
+                statistics[self._layers.index(layer)] = self._measure(layer, maps)
 
         with _recording_inputs(self._layers, record):
-            yield means
+            yield statistics
+
+    def _width(self, layer: Any) -> int:
+        if layer is self._image_layer:
+            return SHARPNESS_WIDTH
+        return min(layer.in_channels, _MAX_MIDDLE_WIDTH)
+
+    def _measure(self, layer: nn.Module, maps: Tensor) -> Tensor:
+        if layer is self._image_layer:
+            return sharpness(maps)
+        channel_means = maps.mean(dim=tuple(range(2, maps.ndim)), dtype=torch.float32)
+        return _narrow(channel_means, _MAX_MIDDLE_WIDTH)
 
 
 def run_and_embed(

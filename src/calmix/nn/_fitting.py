@@ -103,7 +103,8 @@ class Passes:
                 terms.add(batch_terms.cpu()[is_kept])
         collected = concatenate(rows.batches if rows else [])
         if detector is not None:
-            detector.fit_scale(torch.cat(terms.batches))
+            n_classes = collected.logits.shape[1] if collected.logits.ndim == 2 else 2
+            detector.fit_scale(torch.cat(terms.batches), n_classes)
         return collected
 
     def _run(

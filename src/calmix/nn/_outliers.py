@@ -94,10 +94,10 @@ class OutlierModule(FittedBuffers):
         largest = logits.abs() if logits.shape[1] == 1 else logits.amax(dim=1, keepdim=True)
         return torch.cat([terms, -largest.to(terms)], dim=1)
 
-    def fit_scale(self, held_out_terms: Tensor) -> None:
+    def fit_scale(self, held_out_terms: Tensor, n_classes: int) -> None:
         """Standardise the terms and set the threshold, on examples that did not fit the means."""
         n_distances = 1 if self.middle is None else 2
-        scale = ScoreScale.fit(held_out_terms.double().numpy(), n_distances, Rows())
+        scale = ScoreScale.fit(held_out_terms.double().numpy(), n_distances, n_classes, Rows())
         self.store(scale._asdict())
 
     def forward(self, embedded: Embedded, has_one_class: bool) -> tuple[Tensor, Tensor]:

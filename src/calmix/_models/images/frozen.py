@@ -3,6 +3,9 @@
 With `freeze=True`, calmix trains only a small model on the backbone's standardised embeddings.
 `FrozenBackbone` is the backbone with that standardisation. It is saved with the model, and embeds
 new images. `EmbeddingCache` serves training, where the same images are needed for several splits.
+
+An embedding starts with statistics of the backbone's earlier layers, which only the
+out-of-distribution detector reads. The rest is the last layer, and only that is standardised.
 """
 
 import math
@@ -17,14 +20,16 @@ from calmix._models.embeddings import CachedEmbedder, fit_standardisation
 from calmix._models.images.decode import Decoder
 from calmix._models.images.images import Images
 from calmix._models.images.threads import decoding_threads
+from calmix._models.trained_model import split_layers
 from calmix._utils.arrays import Array
 from calmix._utils.progress import progress_bar
 
 if TYPE_CHECKING:
     from calmix._models.networks.pixel_scorer import ImageEmbedder
 
-# This is 16 images of 224×224. On a CPU, larger batches outgrow its cache and are slower.
-_BATCH_PIXELS = 16 * 224**2
+# This is 8 images of 224×224. With DINOv2 on one CPU thread, 16 took longer for each image, and 4
+# were no quicker.
+_BATCH_PIXELS = 8 * 224**2
 
 
 def _batches(images: Images) -> Iterator[Array]:
@@ -36,7 +41,7 @@ def _batches(images: Images) -> Iterator[Array]:
 
 @dataclass(frozen=True)
 class FrozenBackbone:
-    """A backbone, with the mean and standard deviation of its embeddings of the training images."""
+    """A backbone, with the mean and standard deviation of its last layer on the training images."""
 
     embedder: "ImageEmbedder"
     mean: Array
@@ -45,12 +50,18 @@ class FrozenBackbone:
     @classmethod
     def fit(cls, embedder: "ImageEmbedder", embeddings: Array) -> Self:
         """Fit the standardisation on the training images' embeddings, (n, width)."""
-        mean, std = fit_standardisation(embeddings)
+        *_, last_layer = split_layers(embeddings, embedder.early_layer_widths)
+        mean, std = fit_standardisation(last_layer)
         return cls(embedder, mean, std)
 
+    def split(self, embeddings: Array) -> tuple[Array, Array]:
+        """Return the statistics of the earlier layers, and the standardised last layer."""
+        early_layers, last_layer = np.hsplit(embeddings, [sum(self.embedder.early_layer_widths)])
+        return early_layers, (last_layer - self.mean) / self.std
+
     def standardise(self, embeddings: Array) -> Array:
-        """Centre and scale raw embeddings by the training images' mean and std."""
-        return (embeddings - self.mean) / self.std
+        """Return embeddings whose last layer is standardised, as the trained model takes them."""
+        return np.hstack(self.split(embeddings))
 
     def __call__(self, images: Images) -> Iterator[Array]:
         """Yield standardised embeddings, a batch at a time."""

@@ -4,7 +4,7 @@
   an embedding, by which the out-of-distribution (OOD) detector compares that image with the
   training images.
 - `ImageEmbedder` runs a pretrained network without its head. Its embeddings are the features of a
-  separate, small model.
+  separate, small model. They too start with statistics of earlier layers, for the OOD detector.
 
 Both are built from what a saved model holds: an `architecture` (JSON) and `weights` (arrays).
 """
@@ -62,10 +62,8 @@ class PixelScorer(Scorer):
             self.early_layer_widths = (whitening_channels, whitening_channels, stage2_channels)
         else:
             if is_new:
-                positions = choose_middle_layers(self._body)
-                self.architecture = architecture | {"middle_layers": positions}
-            positions = self.architecture.get("middle_layers", [])
-            self._middle = MiddleLayers(self._body.modules(), positions)
+                self.architecture = with_middle_layers(architecture, self._body)
+            self._middle = _saved_middle_layers(self._body, self.architecture)
             self.early_layer_widths = self._middle.widths
 
     @torch.no_grad()
@@ -93,6 +91,15 @@ class PixelScorer(Scorer):
         _, *changed_views = augmented_views(pixels, **view_options)
         outputs = [self._head(embedding), *(self._network(view) for view in changed_views)]
         return torch.stack(outputs).mean(dim=0), torch.cat([*statistics, embedding], dim=1)
+
+
+def with_middle_layers(architecture: Json, network: nn.Module) -> Json:
+    """Return a new network's architecture, with the layers that the OOD detector is to read."""
+    return architecture | {"middle_layers": choose_middle_layers(network)}
+
+
+def _saved_middle_layers(network: nn.Module, architecture: Json) -> MiddleLayers:
+    return MiddleLayers(network.modules(), architecture.get("middle_layers", []))
 
 
 def _run_fastnet_body(body: nn.Sequential, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
@@ -144,18 +151,24 @@ def _shifted(pixels: Tensor, shift: int) -> Tensor:
 
 
 class ImageEmbedder:
-    """A pretrained network without its head, which maps images to embeddings."""
+    """A pretrained network without its head, which maps images to embeddings.
+
+    Attributes:
+        early_layer_widths: The width of each block of statistics at the start of an embedding.
+    """
 
     def __init__(self, architecture: Json, weights: Tensors) -> None:
         self.architecture = architecture
         self.weights = weights
         self.device = best_device()
         self.network = restore_network(architecture, weights, self.device)
+        self._middle = _saved_middle_layers(self.network, architecture)
+        self.early_layer_widths = self._middle.widths
 
     @torch.no_grad()
     def __call__(self, pixels: Array) -> Array:
         """Return float32 embeddings (n, width) of uint8 images (n, H, W, 3)."""
         inputs = to_network_input(torch.from_numpy(pixels).to(self.device))
-        with without_tf32(self.device):
-            embeddings = self.network(inputs)
-        return embeddings.cpu().numpy()
+        with without_tf32(self.device), self._middle.recording(inputs) as statistics:
+            last_layer = self.network(inputs)
+        return torch.cat([*statistics, last_layer], dim=1).cpu().numpy()

@@ -1,8 +1,8 @@
 """Scoring test images under growing noise and blur, and collecting the most confident mistakes.
 
 The report on an image model shows both: how its metrics change as the images degrade, and the
-images that it got most wrong. Each corruption is applied at four strengths to one random sample of
-the test images. The strength 0 stands for the clean images.
+images that it got most wrong. Each corruption is applied at four strengths, or two with a frozen
+backbone, to one random sample of the test images. The strength 0 stands for the clean images.
 """
 
 import numpy as np
@@ -31,6 +31,8 @@ _TRAINING_IMAGES_PER_EMBEDDED = 32
 # ...within these limits.
 _MIN_EMBEDDED_SAMPLE = 30
 _MAX_EMBEDDED_SAMPLE = 100
+# So few images cannot tell neighbouring strengths apart, so they get only the second and the last.
+_EMBEDDED_STRENGTHS = slice(1, None, 2)
 
 
 def diagnose_images(tested: TestedModel) -> ImageDiagnostics:
@@ -64,7 +66,10 @@ def diagnose_images(tested: TestedModel) -> ImageDiagnostics:
     is_too_slow = tested.in_comparison and has_frozen_backbone
     if not is_too_slow:
         for name, corruption in CORRUPTIONS.items():
-            for strength in corruption.strengths:
+            strengths = corruption.strengths
+            if has_frozen_backbone:
+                strengths = strengths[_EMBEDDED_STRENGTHS]
+            for strength in strengths:
                 predictions = predict(corruption.apply(clean_pixels, strength, rng))
                 robustness[name].append(_score(predictions, strength))
     mistakes = _mistakes(test, tested.predictions, encoder.decoder)

@@ -56,10 +56,15 @@ def prepare_embeddings(
     )
 
     def encode(dataset: Dataset) -> Dataset:
-        return replace(dataset, features=scaled_embedder.standardise(all_embeddings.of(dataset)))
+        """Return images for the learner, which learns from the last layer alone."""
+        early_layers, features = scaled_embedder.split(all_embeddings.of(dataset))
+        return replace(dataset, features=features, early_layers=early_layers)
 
     validation = encode(sets.validation) if sets.validation else None
-    test = encode(sets.test) if sets.test else None
+    test = None
+    if sets.test:  # These go to the trained model, which takes the whole embedding.
+        test_embeddings = scaled_embedder.standardise(all_embeddings.of(sets.test))
+        test = replace(sets.test, features=test_embeddings)
     title = model_title(pretrained.name)
     backbone_settings = {"model": title, "size": decoder.size}  # for the report
     learner = VectorLearner(
@@ -67,6 +72,7 @@ def prepare_embeddings(
         data=Datasets(encode(sets.train), sets.folds, validation, test=None),
         epochs=options.epochs,
         backbone=backbone_settings,
+        early_layer_widths=scaled_embedder.embedder.early_layer_widths,
     )
     image_list = image_list_of(sets.train.features)
     encoder = ImageEncoder(

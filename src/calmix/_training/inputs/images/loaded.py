@@ -53,12 +53,13 @@ class LazyPretrained:
     def embedding_cache(self) -> EmbeddingCache:
         """An embedder that remembers its results. It is used only if the network is frozen."""
         from calmix._models.networks.images import network_from_backbone, saved_weights
-        from calmix._models.networks.pixel_scorer import ImageEmbedder
+        from calmix._models.networks.pixel_scorer import ImageEmbedder, with_middle_layers
 
         # With 0 outputs, the network ends at its embedding. The embedder rebuilds the network from
         # an architecture and weights, so both must leave the output layer out.
         architecture = self.backbone.architecture | {"outputs": 0}
         headless_network = network_from_backbone(self.backbone, outputs=0)
+        architecture = with_middle_layers(architecture, headless_network)
         embedder = ImageEmbedder(architecture, saved_weights(headless_network))
         return EmbeddingCache(embedder, self.options.out_folder, self.options.verbose)
 

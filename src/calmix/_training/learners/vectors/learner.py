@@ -59,15 +59,12 @@ class VectorLearner(Learner):
     backbone: Json | None = None
     # The index at which the backbone's embedding starts. Earlier features are ordinary columns.
     first_embedded: int = 0
+    # The width of each block of columns in the data's `early_layers`.
+    early_layer_widths: tuple[int, ...] = ()
 
     @property
     def n_folds(self) -> int:
         return int(self.data.folds.max()) + 1
-
-    @property
-    def has_text_backbone(self) -> bool:
-        """Whether a pretrained model embedded texts, as opposed to images or nothing."""
-        return self.backbone is not None and "text" in self.backbone
 
     @property
     def recipes(self) -> list[Recipe]:

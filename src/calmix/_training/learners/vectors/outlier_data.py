@@ -33,9 +33,6 @@ if TYPE_CHECKING:
 # These limits bound the detector's size, and the time to fit it.
 _MAX_REFERENCE_ROWS = 5120
 _MAX_UNSEEN_ROWS = 20_000
-# Texts with at least this many classes are scored by nearest neighbours and entropy. With fewer
-# classes, a high entropy more often comes from an ordinary text than from an outlier.
-_MIN_CLASSES_FOR_NEIGHBOURS = 20
 
 
 def gather_outlier_data(
@@ -85,19 +82,23 @@ def _from_backbone(
         reference_rows = scored.rows[unseen]
 
     unseen_rows = scored.rows[unseen]
-    # The largest logit helps to find unseen kinds of text. For photos it found fewer outliers.
-    uses_logits = learner.has_text_backbone and bool(learner.task.classes)
     return TrainedModel(
         n_rows=n_rows,
-        reference_embeddings=reference_rows.features[:, learner.first_embedded :],
-        held_out_embeddings=unseen_rows.features[:, learner.first_embedded :],
+        reference_embeddings=_backbone_embeddings(learner, reference_rows),
+        held_out_embeddings=_backbone_embeddings(learner, unseen_rows),
         held_out_rows=unseen_rows,
         unit_length=True,  # Embeddings are compared by their direction alone.
+        early_layer_widths=learner.early_layer_widths,
         folds=None if scored.folds is None else scored.folds[unseen],
-        logits=scored_outputs[unseen] if uses_logits else None,
+        logits=scored_outputs[unseen] if learner.task.classes else None,
         reference_labels=reference_rows.y,
-        prefers_neighbours=uses_logits and learner.task.n_outputs >= _MIN_CLASSES_FOR_NEIGHBOURS,
     )
+
+
+def _backbone_embeddings(learner: "VectorLearner", rows: Dataset) -> Array:
+    """Return the last layer's values, after any statistics of earlier layers."""
+    last_layer = rows.features[:, learner.first_embedded :]
+    return last_layer if rows.early_layers is None else np.hstack([rows.early_layers, last_layer])
 
 
 def _reference_features(data: Datasets) -> Array:

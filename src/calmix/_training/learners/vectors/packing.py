@@ -58,6 +58,8 @@ def pack_ensemble(ensemble: Ensemble, learner: "VectorLearner") -> tuple[Json, T
         architecture["first_embedded"] = learner.first_embedded
     elif not members[0].has_hidden_layer:  # There are only trees, which have no hidden layer.
         architecture["embedding"] = _most_used_features(members, n_features).tolist()
+    if learner.early_layer_widths:
+        architecture["early_layer_widths"] = list(learner.early_layer_widths)
     return architecture, parameters
 
 
