@@ -193,6 +193,7 @@ def json_promises():
     write_csv("risks.csv", risks)
     write_csv("old.csv", risks | {"p_1": risks["p_1"] / 2})
     write_csv("log.csv", risks | {"at": np.arange(300) // 10, "p_1": risks["p_1"] / 9})
+    write_csv("deaths.csv", risks | {"at": np.arange(300) // 10, "label": (y + 2) % 3})
     early_labels = [*(y // 2)[:150], *[""] * 150]
     write_csv("stale.csv", risks | {"at": np.arange(300) // 10, "label": early_labels})
     write_csv("t.csv", flowers())
@@ -222,6 +223,7 @@ def json_promises():
         ),
         "predict(recall)": "predict risks risks.csv --min-recall 0.5 --out found.csv",
         "audit(follow-up)": "audit log.csv --follow-up at --horizon 20",
+        "audit(competing)": "audit deaths.csv --follow-up at --horizon 20 --competing 2",
         "monitor": "monitor log.csv --time at",
         "monitor(groups)": "monitor stale.csv --time at --group g",
         "compare": f"compare {kinds} --methods mixup,cutmix --seeds 1 --out compared",
