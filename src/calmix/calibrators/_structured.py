@@ -125,10 +125,9 @@ class _Objective:
     """
 
     def __init__(self, x: Array, y: Array, weight: Array, n_rows: float, has_matrix: bool) -> None:
-        order = "F" if x.shape[1] < _MANY_CLASSES else "C"
+        lay_out = np.asfortranarray if x.shape[1] < _MANY_CLASSES else np.ascontiguousarray
         self._blocks = [
-            _Block(np.asarray(x[chunk], order=order), y[chunk], weight[chunk] / n_rows)
-            for chunk in row_chunks(x)
+            _Block(lay_out(x[chunk]), y[chunk], weight[chunk] / n_rows) for chunk in row_chunks(x)
         ]
         self._has_matrix = has_matrix
         self._mean_x = x.mean(axis=0)

@@ -180,10 +180,12 @@ class LargestGap:
         return Interval(self.value, float(max(proven_gap, 0)), float(possible_gap))
 
 
-def ece_estimate(
-    rows: TopLabels | BinaryForecasts, bins: int = 15, positive: int | None = None
-) -> GapSum:
-    events = rows.events(positive)
+def ece_estimate(rows: TopLabels, bins: int = 15, positive: int | None = None) -> GapSum:
+    return equal_width_estimate(rows.events(positive), bins)
+
+
+def equal_width_estimate(events: BinaryForecasts, bins: int) -> GapSum:
+    """Return the calibration error of these forecasts over bins of equal width."""
     check_bins(bins)
     residuals = np.zeros(bins)
     # On a million rows, allocating the temporary arrays whole would double the time of this loop.

@@ -11,7 +11,7 @@ import numpy as np
 from calmix._data.dense import IGNORE_INDEX
 from calmix._data.predictions import BinaryForecasts, Probabilities
 from calmix._utils.arrays import Array, ArrayLike
-from calmix.metrics._binned import Bins, bin_index, ece_estimate
+from calmix.metrics._binned import Bins, bin_index, equal_width_estimate
 from calmix.metrics._estimates import MONTE_CARLO_DRAWS
 
 # Each of the ECE's bins is divided until there are about this many in all. The rows of such a fine
@@ -56,7 +56,7 @@ def calibrated_draws(bins: Bins, draws: int, seed: int) -> tuple[Array, Array]:
 
 def simulate_noise_floor(events: BinaryForecasts, bins: int, seed: int = 0) -> NoiseFloor:
     """Simulate the ECE of a calibrated model with these forecasts."""
-    measured = ece_estimate(events, bins).value
+    measured = equal_width_estimate(events, bins).value
     parts_per_bin = max(1, _FINE_BINS // bins)
     size = bins * parts_per_bin
     fine = Bins(events, bin_index(events.probability, size), size)
