@@ -15,6 +15,8 @@ from calmix._utils.arrays import Array
 # After t rows, checkpoints are about 1 + t / _THINNING_ROWS rows apart: 21 after a million rows.
 # Their number therefore grows only with log t. A smaller value is faster, but can delay an alarm.
 _THINNING_ROWS = 50_000
+# A log may have a hundred groups, so theirs are thinned more. That delays an alarm by 0.05%.
+_GROUP_THINNING_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Checkpoints:
     rows_seen: Array
 
     @classmethod
-    def from_times(cls, times: Array) -> Self:
+    def from_times(cls, times: Array, *, is_group: bool = False) -> Self:
         """Choose the checkpoints for rows with these ascending times.
 
         For example, the times [1, 1, 2, 3, 3] give checkpoints after 2, 3 and 5 rows.
@@ -38,8 +40,9 @@ class Checkpoints:
         rows_before_new_time = 1 + np.flatnonzero(times[1:] > times[:-1])
         candidates = np.append(rows_before_new_time, len(times))
         # Thin them out: keep only the first candidate in each cell of a grid over the rows. With
-        # T = _THINNING_ROWS, T log(1 + t / T) rises by 1 in about 1 + t / T rows, a cell's width.
-        grid_cell = np.ceil(_THINNING_ROWS * np.log1p(candidates / _THINNING_ROWS))
+        # T = `thinning`, T log(1 + t / T) rises by 1 in about 1 + t / T rows, a cell's width.
+        thinning = _GROUP_THINNING_ROWS if is_group else _THINNING_ROWS
+        grid_cell = np.ceil(thinning * np.log1p(candidates / thinning))
         is_first_in_cell = np.diff(grid_cell, prepend=0) > 0
         return cls(candidates[is_first_in_cell])
 
@@ -55,10 +58,6 @@ class Checkpoints:
     def first_new_rows(self) -> Array:
         """The index of the first row that each checkpoint adds: [0, 2, 3] for [2, 3, 5]."""
         return np.append(0, self.rows_seen[:-1])
-
-    def through(self, index: int) -> "Checkpoints":
-        """Return the checkpoints up to and including the one with this index."""
-        return Checkpoints(self.rows_seen[: index + 1])
 
     def cumulative_sums(self, row_values: Array) -> Array:
         """Return, for each checkpoint, the sum of the values of all the rows so far."""

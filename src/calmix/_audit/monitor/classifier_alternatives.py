@@ -19,6 +19,7 @@ from collections.abc import Iterator, Sequence
 
 from calmix._audit.findings import Direction, Kind
 from calmix._audit.monitor.checkpoints import Checkpoints
+from calmix._audit.monitor.clusters import Clustering
 from calmix._audit.monitor.detector import Alternative, ErrorType
 from calmix._audit.monitor.outcomes import Outcomes
 from calmix._audit.monitor.shifts import (
@@ -51,7 +52,7 @@ _MAX_SLOPE_SHIFT = 2.0
 
 
 def classifier_alternatives(
-    rows: TopLabels, checkpoints: Checkpoints, tolerances: Tolerances
+    rows: TopLabels, checkpoints: Checkpoints, clustering: Clustering | None, tolerances: Tolerances
 ) -> Iterator[Alternative]:
     """Yield the alternatives for a classifier's labelled rows, which are in order of time.
 
@@ -61,7 +62,7 @@ def classifier_alternatives(
     positive = binary_class(rows)  # None unless there are probabilities for exactly two classes
     tests_each_class = positive is None and isinstance(rows, Probabilities)
     # For None, the event is that the predicted class is right.
-    outcomes = Outcomes(rows.events(positive), checkpoints)
+    outcomes = Outcomes(rows.events(positive), checkpoints, clustering)
     shift_weight = 1 - _SLOPE_WEIGHT
     if tests_each_class:
         shift_weight -= _PER_CLASS_WEIGHT
@@ -72,7 +73,7 @@ def classifier_alternatives(
         class_weight = _PER_CLASS_WEIGHT / len(rows.classes)
         for index in range(len(rows.classes)):
             yield from _shift_alternatives(
-                Outcomes(rows.events(index), checkpoints),
+                Outcomes(rows.events(index), checkpoints, clustering),
                 index,
                 class_weight,
                 _PER_CLASS_SHIFT_SIZES,

@@ -15,6 +15,7 @@ a block are discounted alike. To discount only the rows of large clusters would 
 the size of a cluster depends on its outcome.
 """
 
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -31,92 +32,124 @@ _LENGTH_RATIO = 8
 # With a smaller effective number of clusters, the mean error cannot be told from their noise.
 _MIN_CLUSTERS_TO_CENTRE = 5
 
+# To look up one cluster's total costs about as much as to scan this many. Only speed depends on it.
+_LOOKUP_COST = 10
 
-def design_effects(rows: Rows, errors: Array, checkpoints: Checkpoints) -> Array:
-    """Return the design effect, at least 1, for each row.
+
+@dataclass(frozen=True, kw_only=True)
+class _Stretch:
+    """Consecutive blocks, in which some rows share a cluster.
+
+    Attributes:
+        rows: The positions of its rows.
+        blocks: The positions of its blocks.
+        n_clusters: Its effective number of clusters, by Kish's formula.
+        excess_factors: Each block's excess variance, relative to that of the whole stretch.
+    """
+
+    rows: slice
+    blocks: slice
+    n_clusters: float
+    excess_factors: Array
+
+
+class Clustering:
+    """How a log's clusters lie in time, from which the design effect of any errors follows.
 
     Args:
         rows: The rows' clusters and any weights, in order of time.
-        errors: Each row's outcome minus its prediction.
         checkpoints: The points at which a block may end.
     """
-    assert rows.cluster is not None
-    weight = np.ones(len(errors), np.float32) if rows.weight is None else rows.weight
-    weight = weight.astype(np.float32, copy=False)
-    totals = np.zeros(rows.cluster.max() + 1, np.float32)
-    starts = checkpoints.first_new_rows
-    starts = starts[_first_of_each(starts // _BLOCK_ROWS)]
-    edges = np.append(starts, checkpoints.total_rows)  # those of the blocks
-    largest = np.ones(len(starts), np.float32)
-    length = _BLOCK_ROWS
-    while True:
-        first_blocks = _first_of_each(starts // length)
-        for first, stop in pairwise([*first_blocks, len(starts)]):
-            stretch = slice(edges[first], edges[stop])
-            effects = _block_effects(
-                rows.cluster[stretch],
-                weight[stretch],
-                errors[stretch],
-                starts[first:stop] - starts[first],
-                totals,
-            )
-            largest[first:stop] = np.maximum(largest[first:stop], effects)
-        if len(first_blocks) == 1:
-            return largest.repeat(np.diff(edges))
-        length *= _LENGTH_RATIO
+
+    def __init__(self, rows: Rows, checkpoints: Checkpoints) -> None:
+        assert rows.cluster is not None
+        self._cluster = rows.cluster
+        weight = np.ones(len(rows), np.float32) if rows.weight is None else rows.weight
+        self._weight = weight.astype(np.float32, copy=False)
+        self._totals = np.zeros(rows.cluster.max() + 1, np.float32)  # scratch space, left all 0
+        starts = checkpoints.first_new_rows
+        starts = starts[_first_of_each(starts // _BLOCK_ROWS)]
+        self._edges = np.append(starts, checkpoints.total_rows)  # those of the blocks
+
+        self._stretches: list[_Stretch] = []
+        length = _BLOCK_ROWS
+        while True:
+            first_blocks = _first_of_each(starts // length)
+            for first, stop in pairwise([*first_blocks, len(starts)]):
+                self._add_stretch(slice(first, stop))
+            if len(first_blocks) == 1:
+                break
+            length *= _LENGTH_RATIO
+
+    def design_effects(self, errors: Array) -> Array:
+        """Return each row's design effect, at least 1, given its outcome minus its prediction."""
+        largest = np.ones(len(self._edges) - 1, np.float32)
+        for stretch in self._stretches:
+            effects = 1 + (self._design_effect(stretch, errors) - 1) * stretch.excess_factors
+            largest[stretch.blocks] = np.maximum(largest[stretch.blocks], effects)
+        return largest.repeat(np.diff(self._edges))
+
+    def _add_stretch(self, blocks: slice) -> None:
+        """Add the stretch of these blocks, unless no two of its rows share a cluster."""
+        rows = slice(self._edges[blocks.start], self._edges[blocks.stop])
+        weight = self._weight[rows]
+        pair_weights = weight * (self._cluster_totals(self._cluster[rows], weight) - weight)
+        starts = self._edges[blocks] - rows.start
+        pairs = np.add.reduceat(pair_weights, starts).astype(float)
+        if pairs.sum() <= 0:
+            return
+        squares = np.add.reduceat(np.square(weight), starts).astype(float)
+        stretch = _Stretch(
+            rows=rows,
+            blocks=blocks,
+            n_clusters=float(weight.sum()) ** 2 / (squares.sum() + pairs.sum()),
+            excess_factors=(pairs / squares) / (pairs.sum() / squares.sum()),
+        )
+        self._stretches.append(stretch)
+
+    def _design_effect(self, stretch: _Stretch, errors: Array) -> float:
+        """Estimate the design effect of a whole stretch.
+
+        The errors are centred, or else a real calibration error would pass for a correlation. With
+        very few clusters they are not, which leaves each cluster the evidence of about one row.
+        """
+        from scipy.special import stdtrit
+
+        weight = self._weight[stretch.rows]
+        terms = (weight * errors[stretch.rows]).astype(np.float32, copy=False)
+        n_clusters = stretch.n_clusters
+        correction = 1.0
+        if n_clusters >= _MIN_CLUSTERS_TO_CENTRE:
+            terms -= weight * (terms.sum() / weight.sum())
+            # As in an audit, the variance is raised until a normal 95% interval equals Student's.
+            widening = stdtrit(n_clusters - 1, 0.975) / 1.96
+            correction = n_clusters / (n_clusters - 1) * widening**2
+        variance_if_independent = np.square(terms).sum()
+        if variance_if_independent == 0:  # All errors are equal, so the rows may be copies.
+            return len(terms) / n_clusters
+        variance = self._sum_of_squared_totals(self._cluster[stretch.rows], terms)
+        return float(correction * variance / variance_if_independent)
+
+    def _sum_of_squared_totals(self, cluster: Array, values: Array) -> float:
+        """Sum the values by cluster, and return the sum of the squares."""
+        if len(cluster) * _LOOKUP_COST < len(self._totals):
+            return float((values * self._cluster_totals(cluster, values)).sum())
+        np.add.at(self._totals, cluster, values)
+        result = float(np.square(self._totals).sum())
+        self._totals.fill(0)
+        return result
+
+    def _cluster_totals(self, cluster: Array, values: Array) -> Array:
+        """Return, for each row, the sum of its cluster's values.
+
+        Unlike `np.bincount`, this takes no time for the clusters that these rows are not in.
+        """
+        np.add.at(self._totals, cluster, values)
+        totals_by_row = self._totals[cluster]
+        self._totals[cluster] = 0
+        return totals_by_row
 
 
 def _first_of_each(ascending: Array) -> Array:
     """Return the position at which each distinct value first occurs."""
     return np.flatnonzero(np.diff(ascending, prepend=-1))
-
-
-def _block_effects(
-    cluster: Array, weight: Array, errors: Array, starts: Array, totals: Array
-) -> Array:
-    """Estimate a stretch's design effect, and apportion it to the blocks that begin at `starts`."""
-    squares = np.add.reduceat(np.square(weight), starts, dtype=float)
-    pair_weights = weight * (_cluster_totals(cluster, weight, totals) - weight)
-    pairs = np.add.reduceat(pair_weights, starts, dtype=float)
-    del pair_weights  # It may be as long as the log.
-    if pairs.sum() <= 0:  # No two rows share a cluster.
-        return np.ones(len(starts))
-    n_clusters = weight.sum(dtype=float) ** 2 / (squares.sum() + pairs.sum())  # Kish's formula
-    excess = _design_effect(cluster, weight, errors, n_clusters, totals) - 1
-    return np.asarray(1 + excess * (pairs / squares) / (pairs.sum() / squares.sum()))
-
-
-def _design_effect(
-    cluster: Array, weight: Array, errors: Array, n_clusters: float, totals: Array
-) -> float:
-    """Estimate the design effect of rows that have this effective number of clusters.
-
-    The errors are centred, or else a real calibration error would pass for a correlation. With very
-    few clusters they are not, which leaves each cluster the evidence of about one row.
-    """
-    from scipy.special import stdtrit
-
-    terms = (weight * errors).astype(np.float32, copy=False)
-    correction = 1.0
-    if n_clusters >= _MIN_CLUSTERS_TO_CENTRE:
-        terms -= weight * np.float32(terms.sum(dtype=float) / weight.sum(dtype=float))
-        # As in an audit, the variance is raised until a normal 95% interval equals Student's.
-        widening = stdtrit(n_clusters - 1, 0.975) / 1.96
-        correction = n_clusters / (n_clusters - 1) * widening**2
-    variance_if_independent = np.square(terms).sum(dtype=float)
-    if variance_if_independent == 0:  # All errors are equal, so the rows may be copies.
-        return len(cluster) / n_clusters
-    variance = (terms * _cluster_totals(cluster, terms, totals)).sum(dtype=float)
-    return float(correction * variance / variance_if_independent)
-
-
-def _cluster_totals(cluster: Array, values: Array, totals: Array) -> Array:
-    """Return, for each row, the sum of its cluster's values.
-
-    `totals` is scratch space with a 0 for each cluster, and is left so. Unlike `np.bincount`, this
-    takes no time for the clusters that these rows are not in.
-    """
-    np.add.at(totals, cluster, values)
-    totals_by_row = totals[cluster]
-    totals[cluster] = 0
-    return totals_by_row

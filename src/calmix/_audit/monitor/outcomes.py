@@ -3,7 +3,7 @@
 import numpy as np
 
 from calmix._audit.monitor.checkpoints import Checkpoints
-from calmix._audit.monitor.clusters import design_effects
+from calmix._audit.monitor.clusters import Clustering
 from calmix._audit.monitor.shifts import shift_log_ratios
 from calmix._audit.monitor.weights import RelativeWeights
 from calmix._data.predictions import BinaryForecasts
@@ -17,12 +17,13 @@ class Outcomes:
         forecasts: Each row's predicted `probability` of the event, and in `y` whether it occurred.
     """
 
-    def __init__(self, forecasts: BinaryForecasts, checkpoints: Checkpoints) -> None:
+    def __init__(
+        self, forecasts: BinaryForecasts, checkpoints: Checkpoints, clustering: Clustering | None
+    ) -> None:
         self.forecasts = forecasts
         self._design_effects = None
-        if forecasts.cluster is not None:
-            errors = forecasts.y - forecasts.probability
-            self._design_effects = design_effects(forecasts, errors, checkpoints)
+        if clustering is not None:
+            self._design_effects = clustering.design_effects(forecasts.y - forecasts.probability)
         self._weights = None
         self._sampled_probability = forecasts.probability
         if forecasts.weight is not None:

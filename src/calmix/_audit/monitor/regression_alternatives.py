@@ -20,7 +20,7 @@ import numpy as np
 
 from calmix._audit.findings import Direction, Kind
 from calmix._audit.monitor.checkpoints import Checkpoints
-from calmix._audit.monitor.clusters import design_effects
+from calmix._audit.monitor.clusters import Clustering
 from calmix._audit.monitor.detector import Alternative, ErrorType
 from calmix._audit.monitor.outcomes import Outcomes
 from calmix._audit.monitor.shifts import SHIFT_SIZES, tolerated_shift
@@ -36,21 +36,22 @@ _MAX_EXCESS_ERROR = 3.0
 
 
 def regression_alternatives(
-    rows: Gaussians, checkpoints: Checkpoints, tolerances: Tolerances
+    rows: Gaussians, checkpoints: Checkpoints, clustering: Clustering | None, tolerances: Tolerances
 ) -> Iterator[Alternative]:
     """Yield the alternatives that the intervals have the wrong coverage, or the mean is biased."""
     has_only_intervals = rows.implied  # The model then made no claim about the mean.
     # Each type of error has the same weight: two directions for the coverage, two for the bias.
     weight = 1 / 2 if has_only_intervals else 1 / 4
     for sign in (-1, 1):  # the sign of the observed value minus the predicted one
-        yield from _coverage_alternatives(rows, checkpoints, sign, weight, tolerances)
+        yield from _coverage_alternatives(rows, checkpoints, clustering, sign, weight, tolerances)
         if not has_only_intervals:
-            yield from _bias_alternatives(rows, checkpoints, sign, weight, tolerances)
+            yield from _bias_alternatives(rows, checkpoints, clustering, sign, weight, tolerances)
 
 
 def _coverage_alternatives(
     rows: Gaussians,
     checkpoints: Checkpoints,
+    clustering: Clustering | None,
     sign: int,
     total_weight: float,
     tolerances: Tolerances,
@@ -65,9 +66,8 @@ def _coverage_alternatives(
         y=rows.inside(ends=includes_ends),
         probability=nominal_coverage,
         weight=rows.weight,
-        cluster=rows.cluster,
     )
-    outcomes = Outcomes(forecasts, checkpoints)
+    outcomes = Outcomes(forecasts, checkpoints, clustering)
     null_shift = tolerated_shift(nominal_coverage, sign, tolerances)
     error_type = ErrorType(Kind.COVERAGE, direction)
     for size in SHIFT_SIZES:
@@ -79,6 +79,7 @@ def _coverage_alternatives(
 def _bias_alternatives(
     rows: Gaussians,
     checkpoints: Checkpoints,
+    clustering: Clustering | None,
     sign: int,
     total_weight: float,
     tolerances: Tolerances,
@@ -95,9 +96,7 @@ def _bias_alternatives(
     excess_error = (error_in_stds - tolerances.bias).clip(-_MAX_EXCESS_ERROR, _MAX_EXCESS_ERROR)
     excess_error = excess_error.astype(np.float32)
     del error_in_stds  # It is as long as the log.
-    design_effect = None
-    if rows.cluster is not None:
-        design_effect = design_effects(rows, excess_error, checkpoints)
+    design_effect = None if clustering is None else clustering.design_effects(excess_error)
     sampling = None
     if rows.weight is not None:
         sampling = RelativeWeights.of(rows.weight, np.zeros(len(rows), bool), checkpoints)

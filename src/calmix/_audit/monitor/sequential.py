@@ -20,6 +20,7 @@ from calmix._audit.findings import Direction, Group, Kind
 from calmix._audit.monitor.blocks import for_metrics
 from calmix._audit.monitor.checkpoints import Checkpoints
 from calmix._audit.monitor.classifier_alternatives import classifier_alternatives
+from calmix._audit.monitor.clusters import Clustering
 from calmix._audit.monitor.detector import ALARM_THRESHOLD, Detection, ErrorType, detect
 from calmix._audit.monitor.groups import select_group, weighted_tests
 from calmix._audit.monitor.regression_alternatives import regression_alternatives
@@ -95,7 +96,7 @@ def run_sequential_test(
     tests = []
     for test in weighted_tests(rows.group, times):
         group_rows, group_times = select_group(rows, times, test.group)
-        checkpoints = Checkpoints.from_times(group_times)
+        checkpoints = Checkpoints.from_times(group_times, is_group=test.group is not None)
         log_evidence = _detect_errors(group_rows, checkpoints, tolerances).log_evidence
         checkpoint_times = group_times[checkpoints.rows_seen - 1]  # the time of each one's last row
         weighted = log_evidence + np.log(test.weight)
@@ -129,7 +130,7 @@ def _find_trigger(
     """
     stop = int(np.searchsorted(times, alarm_time, "right"))
     rows, times = select_group(rows[:stop], times[:stop], group)
-    checkpoints = Checkpoints.from_times(times)
+    checkpoints = Checkpoints.from_times(times, is_group=group is not None)
     detection = _detect_errors(rows, checkpoints, tolerances)
     affected = slice(detection.change_point, checkpoints.total_rows)
     error_type = _root_cause(detection.error_type, rows[affected], tolerances)
@@ -141,12 +142,13 @@ def _detect_errors(
 ) -> Detection:
     """Run the detector on the rows up to the last checkpoint. Later rows are ignored."""
     rows = rows[: checkpoints.total_rows]
+    clustering = None if rows.cluster is None else Clustering(rows, checkpoints)
     # There is one alternative hypothesis for each kind, direction and size of error.
     if isinstance(rows, Gaussians):  # a regression
-        alternatives = regression_alternatives(rows, checkpoints, tolerances)
+        alternatives = regression_alternatives(rows, checkpoints, clustering, tolerances)
     else:
         assert isinstance(rows, TopLabels)
-        alternatives = classifier_alternatives(rows, checkpoints, tolerances)
+        alternatives = classifier_alternatives(rows, checkpoints, clustering, tolerances)
     return detect(alternatives, checkpoints)
 
 

@@ -14,6 +14,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from calmix._data.log import Log, fill_missing_weights
 from calmix._data.predictions import Answers, Predictions, Probabilities, rarer_class
@@ -26,7 +27,7 @@ from calmix._io.predictions.check import check_labels
 from calmix._io.predictions.columns import ARGUMENT_NAMES, columns_of_arguments
 from calmix._io.predictions.labels import as_categorical
 from calmix._io.predictions.log_context import ContextReader
-from calmix._io.predictions.log_parts import compact_part, join_parts
+from calmix._io.predictions.log_parts import LogParts
 from calmix._io.predictions.npz_source import NpzSource
 from calmix._io.predictions.read import read_predictions
 from calmix._io.predictions.reading import Reading
@@ -218,13 +219,13 @@ def _read_in_parts(
     id_columns = find_id_columns(table, unused_columns)
     context = ContextReader(table, options, unused_columns)
 
+    parts = LogParts(time, id_columns)
     if n_tables_read == 1:
         # Keep the part that was just read. `tables` will go on from the second part.
-        parts = [compact_part(first_labelled, table, time, id_columns)]
+        parts.add(first_labelled, table)
         context.add(table, first_labelled.is_labelled())
     else:
         # The other parts were read without knowing the classes, so start again.
-        parts = []
         tables = _part_tables(path, options)
 
     expected = _expected_after(first_labelled, reading)
@@ -233,9 +234,10 @@ def _read_in_parts(
         with suppress_warnings():  # The first part has already given the same warnings.
             predictions, _ = read_predictions(table, request)
         predictions = predictions.aligned(expected.classes or [])  # one order of classes for all
-        parts.append(compact_part(predictions, table, time, id_columns))
+        parts.add(predictions, table)
         context.add(table, predictions.is_labelled())
-    log, id_hashes = join_parts(parts, first_labelled, context.finish())
+    pa.default_memory_pool().release_unused()  # NumPy needs the tables' memory from here on.
+    log, id_hashes = parts.join(first_labelled, context.finish())
     return log, id_hashes, _with_context_columns(reading, context)
 
 
@@ -305,6 +307,7 @@ def _log_of_array(
     else:
         times = as_array(times, name)
         check_rows(times, name, len(predictions))
-    table = read_table({name: times}, options)
-    log, _ = join_parts([compact_part(predictions, table, name)], predictions, context)
+    parts = LogParts(name)
+    parts.add(predictions, read_table({name: times}, options))
+    log, _ = parts.join(predictions, context)
     return log

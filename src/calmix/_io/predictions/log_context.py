@@ -8,16 +8,15 @@ them all at the end. Group columns are read by log_groups.py.
 
 import numpy as np
 
-from calmix._data.clusters import with_own_clusters
 from calmix._data.log import fill_missing_weights
 from calmix._data.rows import Groups, Rows
-from calmix._data.splits import dense_rank
 from calmix._io.checks.log import NO_ID, hash_cells, hash_ids
 from calmix._io.options import LogOptions
 from calmix._io.predictions.log_groups import GroupReader, PossibleGroups
 from calmix._io.tables.roles import holds_individual_ids, require_filled
 from calmix._io.tables.table import Table
 from calmix._utils.arrays import Array, as_weights, check_elements
+from calmix._utils.growing_array import GrowingArray
 from calmix._utils.messages import plural, quote
 from calmix._utils.notes import warn
 from calmix._utils.options import as_strings
@@ -42,8 +41,8 @@ class ContextReader:
             table.resolve(name, "group column") for name in as_strings(options.group)
         )
         self._groups = [GroupReader(name, is_categorical=name in categorical) for name in names]
-        self._weights: list[Array] = []
-        self._cluster_hashes: list[Array] = []
+        self._weights = GrowingArray()
+        self._cluster_hashes = GrowingArray()
         self._n_placeholders = 0
         self.possible_groups = PossibleGroups(table, unused_columns)
 
@@ -61,8 +60,8 @@ class ContextReader:
         """Return the weights, clusters and groups of all the rows, in the order of the file."""
         groups = {group.column: group.finish() for group in self._groups}
         return Rows(
-            weight=self._finish_weights() if self._weights else None,
-            cluster=self._finish_clusters() if self._cluster_hashes else None,
+            weight=self._finish_weights() if "weight" in self.columns else None,
+            cluster=self._finish_clusters() if "cluster" in self.columns else None,
             group=Groups(groups) if groups else None,
         )
 
@@ -76,8 +75,7 @@ class ContextReader:
         self._weights.append(weight)
 
     def _finish_weights(self) -> Array | None:
-        weight = fill_missing_weights(np.concatenate(self._weights))
-        self._weights.clear()
+        weight = fill_missing_weights(self._weights.finish())
         scaled = as_weights(weight, len(weight), f"The weight {quote(self.columns['weight'])}")
         return None if scaled is None else scaled.astype(np.float32)
 
@@ -101,11 +99,14 @@ class ContextReader:
                 f"{plural(self._n_placeholders, 'row')}, so those rows count as unrelated. If they "
                 "are related, give them an ordinary id."
             )
-        hashes = np.concatenate(self._cluster_hashes)
-        self._cluster_hashes.clear()
-        codes = dense_rank(hashes)
-        codes[hashes == NO_ID] = -1
-        del hashes  # It takes as much memory as the codes.
-        cluster = with_own_clusters(codes)
-        has_repeats = cluster.max() + 1 < len(cluster)
-        return cluster.astype(np.int32) if has_repeats else None
+        # This takes half the memory of `np.unique`, and gives each unknown id a number of its own.
+        hashes = self._cluster_hashes.finish()
+        order = np.argsort(hashes)
+        hashes.sort()
+        starts_cluster = np.append(True, hashes[1:] != hashes[:-1]) | (hashes == NO_ID)
+        del hashes
+        if starts_cluster.all():  # No two rows share a cluster.
+            return None
+        cluster = np.empty(len(order), np.int32)
+        cluster[order] = np.cumsum(starts_cluster, dtype=np.int32) - 1
+        return cluster

@@ -13,8 +13,8 @@ from calmix._io.predictions.conventions import is_prediction_column, recognise
 from calmix._io.tables.cells import is_numeric, is_text
 from calmix._io.tables.roles import band_group_column, read_group_numbers
 from calmix._io.tables.table import Table
-from calmix._utils.arrays import Array
 from calmix._utils.errors import CalmixError
+from calmix._utils.growing_array import GrowingArray
 from calmix._utils.messages import quote
 from calmix._utils.text import Categorical, natural_sort_key
 
@@ -32,7 +32,7 @@ class GroupReader:
     def __init__(self, column: str, is_categorical: bool) -> None:
         self.column = column
         self._texts: list[Categorical] | None = []
-        self._numbers: list[Array] | None = None if is_categorical else []
+        self._numbers = None if is_categorical else GrowingArray()
 
     def add(self, table: Table) -> None:
         """Read the next part."""
@@ -44,15 +44,17 @@ class GroupReader:
             self._texts.append(Categorical(codes.astype(np.int16), levels))
         if self._numbers is not None:
             numbers = read_group_numbers(table, self.column, levels)
-            self._numbers = None if numbers is None else [*self._numbers, numbers]
+            if numbers is None:
+                self._numbers = None
+            else:
+                self._numbers.append(numbers)
         if self._texts is None and self._numbers is None:
             raise self._too_many_groups()
 
     def finish(self) -> Categorical:
         """Return the group of every row."""
         if self._numbers is not None:
-            bands = band_group_column(self.column, np.concatenate(self._numbers))
-            self._numbers = None
+            bands = band_group_column(self.column, self._numbers.finish())
             if bands is not None:
                 return bands
         if self._texts is None:
