@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from support import run, run_json, write_csv
 
-from calmix import audit, calibrate, monitor
+from calmix import audit, calibrate, monitor, train
 
 RISK = np.linspace(0.1, 0.6, 12_000)
 EVENTS = exact_events(RISK)
@@ -98,6 +98,13 @@ def test_a_few_missing_labels_count_if_they_are_in_one_group_or_are_heavy(tmp_pa
     table = pd.DataFrame({"label": y, "p_1": RISK[rows], "w": weight})
     table.to_csv(file, index=False, float_format="%g")
     assert run_json("audit", file, "--weight", "w")["verdict"]["status"] == "inconclusive"
+
+
+def test_a_trained_model_s_verdict_allows_for_the_rows_without_a_target():
+    x = np.random.default_rng(0).normal(size=(2, 200))
+    target = np.where(np.arange(200) < 32, "", np.where(x[0] + x[1] > 0, "yes", "no"))
+    report = train({"a": x[0], "y": target}, "y", model="mlp", method="none", epochs=1).report
+    assert "16.0% of the rows have no label" in report.verdict["text"]
 
 
 def test_a_log_passes_with_labels_missing_at_random_but_not_among_events():

@@ -31,6 +31,7 @@ class Dataset(Rows):
         features: A `RowSelection` of the raw data or, after encoding, the model's input.
         position: Each example's index in the data as it was read.
         time: Each example's time, if the split is by time.
+        unlabelled_fraction: The fraction of the data as read that was dropped for having no label.
         early_layers: For images that a frozen network has embedded, statistics of its earlier
             layers. They serve to detect out-of-distribution images, and no model learns from them.
     """
@@ -38,6 +39,7 @@ class Dataset(Rows):
     features: Any
     position: Array
     time: Array | None = None
+    unlabelled_fraction: float = 0.0
     early_layers: Array | None = None
 
 

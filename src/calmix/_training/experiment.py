@@ -281,7 +281,9 @@ class Experiment:
         # The evaluation searches the test rows' own columns for segments that are miscalibrated.
         with_covariates = replace(calibrated, features=self.prepared.covariates)
         tolerances = self.data.options.reporting.tolerances
-        evaluation = evaluate_predictions(model, with_covariates, uncalibrated, tolerances)
+        evaluation = evaluate_predictions(
+            model, with_covariates, uncalibrated, tolerances, self.datasets.test.unlabelled_fraction
+        )
         is_out_of_distribution = np.asarray(uncalibrated.outlier)
         outlier_rate = uncalibrated.average(is_out_of_distribution)
         return replace(evaluation, outlier_rate=outlier_rate, diagnostics=diagnostics)

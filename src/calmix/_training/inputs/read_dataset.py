@@ -74,6 +74,7 @@ def read_dataset(
         cluster=cluster,
         time=time,
         group=group,
+        unlabelled_fraction=float(np.mean(~labelled)),
         **origin,
     )
     usable = labelled if weight is None else labelled & (weight > 0)
