@@ -79,5 +79,5 @@ def test_without_a_finding_the_verdict_names_every_interval_that_excludes_its_id
 def test_a_verdict_gives_the_accuracy_no_interval_but_the_table_s(fault):
     report = audit(**overconfident(np.random.default_rng(0), 1000, fault))
     accuracy = report.metrics["accuracy"]
-    quoted = re.findall(r"accuracy is [\d.]+% \(95% CI ([^)]*)\)", report.verdict["text"])
+    quoted = re.findall(r"and the accuracy is [\d.]+% \(95% CI ([^)]*)\)", report.verdict["text"])
     assert quoted == ([] if fault else [f"{accuracy['low']:.1%} to {accuracy['high']:.1%}"])
