@@ -27,6 +27,7 @@ docs: .venv/installed-docs
 
 # JOBS="audit mixer" times only those jobs, even if they have finished.
 bench: .venv/installed-bench
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/bench.py $(JOBS) $(if $(DATA),--data "$(DATA)")
 
 gpu: .venv/installed-dev
