@@ -268,7 +268,7 @@ def measure_cost(title: str, log: Path) -> list[str]:
     """Return the seconds and the megabytes, without and with the weights, clusters and groups."""
     command = ("monitor", log, "--time", "at", "--out", log.with_name("report"))
     cells = [title]
-    for flags in (("--drop", "customer"), DESIGN_FLAGS):
+    for flags in (("--drop", "customer", "--drop", "w"), DESIGN_FLAGS):
         run = run_calmix(*command, *flags)
         cells += [f"{run.seconds:.0f}", f"{run.megabytes:,.0f}"]
     return cells

@@ -79,6 +79,20 @@ def test_a_weighted_period_has_an_audits_values():
         assert period[key] == pytest.approx(audit.to_dict()["risk"][key], rel=1e-4)
 
 
+def test_weights_make_no_period_look_shifted():
+    table = sampled(log(3000))
+    periods = monitor(table, sample_weight=table["weight"], period="week").periods
+    assert not any(period["moved"] for period in periods)
+
+
+def test_a_sampled_period_counts_all_its_events(monkeypatch):
+    table = sampled(log())
+    [whole] = monitor(table, sample_weight=table["weight"], period="year").periods
+    monkeypatch.setattr("calmix._audit.monitor.periods._MAX_DEPENDENT_ROWS", 1000)
+    [sample] = monitor(table, sample_weight=table["weight"], period="year").periods
+    assert sample["events"] == pytest.approx(whole["events"], rel=0.15)
+
+
 @pytest.mark.parametrize("one_in", [5, 100])
 def test_weights_that_depend_on_the_outcome_raise_no_false_alarms(one_in):
     tables = [sampled(log(4000, 1.25, seed), one_in, seed + 100) for seed in range(20)]

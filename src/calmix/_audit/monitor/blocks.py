@@ -58,7 +58,7 @@ def for_metrics(rows: Predictions, max_rows: int | None = None) -> Predictions:
     if rows.weight is not None:
         weight = rows.weight.astype(float)
         rows = replace(rows, weight=weight / weight.mean())
-    if rows.cluster is not None:
+    if rows.cluster is not None and rows.cluster.max() >= len(rows):
         rows = replace(rows, cluster=dense_rank(rows.cluster))
     return rows
 
@@ -78,5 +78,9 @@ def representative_rows(rows: Predictions, max_rows: int) -> Predictions:
     if not weight.any():
         return replace(rows[:0], weight=None, cluster=None)
     size = min(round(kish_effective_size(weight)), len(rows.one_row_per_person()))
-    chosen = np.random.default_rng(0).choice(len(rows), size, p=weight / weight.sum())
+    # Take rows at even steps of weight, in order of their score. Random draws would add noise.
+    order = np.argsort(next(iter(rows.drift_scores().values())))
+    cumulative_weight = np.cumsum(weight[order])
+    steps = (np.arange(size) + 0.5) / size * cumulative_weight[-1]
+    chosen = order[np.searchsorted(cumulative_weight, steps)]
     return replace(rows[chosen], weight=None, cluster=None)

@@ -15,13 +15,14 @@ a block are discounted alike. To discount only the rows of large clusters would 
 the size of a cluster depends on its outcome.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
 from calmix._audit.monitor.checkpoints import Checkpoints
 from calmix._data.rows import Rows
+from calmix._data.splits import dense_rank
 from calmix._utils.arrays import Array
 
 # The number of rows in a block, and the ratio between one length of stretch and the next. Both are
@@ -34,6 +35,8 @@ _MIN_CLUSTERS_TO_CENTRE = 5
 
 # To look up one cluster's total costs about as much as to scan this many. Only speed depends on it.
 _LOOKUP_COST = 10
+# Rows that share a cluster are listed if they are at most this fraction. A list is quicker to sum.
+_MAX_LISTED_FRACTION = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,12 +48,16 @@ class _Stretch:
         blocks: The positions of its blocks.
         n_clusters: Its effective number of clusters, by Kish's formula.
         excess_factors: Each block's excess variance, relative to that of the whole stretch.
+        repeats: If few of its rows share a cluster, their positions within it.
+        repeat_clusters: The clusters of those rows, numbered from 0.
     """
 
     rows: slice
     blocks: slice
     n_clusters: float
     excess_factors: Array
+    repeats: Array | None = None
+    repeat_clusters: Array | None = None
 
 
 class Clustering:
@@ -105,6 +112,10 @@ class Clustering:
             n_clusters=float(weight.sum()) ** 2 / (squares.sum() + pairs.sum()),
             excess_factors=(pairs / squares) / (pairs.sum() / squares.sum()),
         )
+        if np.count_nonzero(pair_weights) <= _MAX_LISTED_FRACTION * len(weight):
+            repeats = np.flatnonzero(pair_weights).astype(np.int32)
+            clusters = dense_rank(self._cluster[rows][repeats]).astype(np.int32)
+            stretch = replace(stretch, repeats=repeats, repeat_clusters=clusters)
         self._stretches.append(stretch)
 
     def _design_effect(self, stretch: _Stretch, errors: Array) -> float:
@@ -127,7 +138,12 @@ class Clustering:
         variance_if_independent = np.square(terms).sum()
         if variance_if_independent == 0:  # All errors are equal, so the rows may be copies.
             return len(terms) / n_clusters
-        variance = self._sum_of_squared_totals(self._cluster[stretch.rows], terms)
+        if stretch.repeats is None or stretch.repeat_clusters is None:
+            variance = self._sum_of_squared_totals(self._cluster[stretch.rows], terms)
+        else:  # Only the rows that share a cluster add any covariance.
+            repeated = terms[stretch.repeats]
+            totals = np.bincount(stretch.repeat_clusters, repeated)
+            variance = variance_if_independent + np.square(totals).sum() - np.square(repeated).sum()
         return float(correction * variance / variance_if_independent)
 
     def _sum_of_squared_totals(self, cluster: Array, values: Array) -> float:

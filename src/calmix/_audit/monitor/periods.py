@@ -42,6 +42,10 @@ _MAX_DRIFT_ROWS = 20_000
 
 # The metrics of the positive class's probability (the risk) that each period gets.
 _RISK_METRICS = ("calibration_slope", "auroc")
+# They are computed on a sample of at most this many rows. More would take gigabytes.
+_MAX_RISK_METRIC_ROWS = 1_000_000
+# With weights or clusters, the other metrics need a limit too.
+_MAX_DEPENDENT_ROWS = 4_000_000
 
 # The logarithm of the evidence is capped at this, below where its exponential overflows.
 _MAX_LOG_EVIDENCE = 700
@@ -157,17 +161,30 @@ def _measure_period(rows: Predictions, start: float, has_drifted: bool) -> Perio
         return period
     if not is_labelled.all():
         rows = rows[is_labelled]
-    rows = for_metrics(rows)
+    rows = for_metrics(rows, None if rows.is_simple_sample else _MAX_DEPENDENT_ROWS)
     # `measure_subsets` measures numbered subsets of the rows. Here every row is in subset 0.
     subset_of_row = np.zeros(len(rows), np.uint8)
-    period = replace(period, metrics=measure_subsets(rows, subset_of_row)[0])
+    metrics = measure_subsets(rows, subset_of_row)[0]
+    if len(rows) < period.labelled:
+        metrics = _with_scaled_events(metrics, period.labelled / len(rows))
+    period = replace(period, metrics=metrics)
     if positive is None:
         return period
+    rows = for_metrics(rows, _MAX_RISK_METRIC_ROWS)
     risk_metrics = {
         name: interval_or_none(RISK_METRICS[name].estimate(rows, positive=positive))
         for name in _RISK_METRICS
     }
     return replace(period, risk_metrics=risk_metrics)
+
+
+def _with_scaled_events(metrics: SubsetMetrics, scale: float) -> SubsetMetrics:
+    """Scale a sample's numbers of events up to its whole period."""
+    events = metrics.events
+    if events is None or events.observed is None:
+        return metrics
+    scaled = replace(events, observed=scale * events.observed, expected=scale * events.expected)
+    return replace(metrics, events=scaled)
 
 
 def main_scores(rows: Predictions) -> Array:
