@@ -222,6 +222,8 @@ def json_promises():
             "--out acts.csv"
         ),
         "predict(recall)": "predict risks risks.csv --min-recall 0.5 --out found.csv",
+        "calibrate(multilabel)": "calibrate labels.csv --multilabel --calibrator platt --out tags",
+        "predict(multilabel)": "predict tags labels.csv --min-precision 0.1 --out tags.csv",
         "audit(follow-up)": "audit log.csv --follow-up at --horizon 20",
         "audit(competing)": "audit deaths.csv --follow-up at --horizon 20 --competing 2",
         "monitor": "monitor log.csv --time at",
