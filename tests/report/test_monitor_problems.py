@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from scenarios import exact_events
+from scenarios import exact_events, shifted
 from scipy.special import expit
 from support import refusal, run
 
@@ -25,8 +25,9 @@ def outcomes(risk):
 
 
 def exact_outcomes(risk):
-    """Return outcomes without sampling noise, so that the audit of the latest rows must pass."""
-    return np.concatenate([exact_events(part) for part in np.split(risk, 10)]).astype(float)
+    """Return outcomes with a slight error and no noise, so that an audit of them must pass."""
+    parts = np.split(shifted(risk, 1.03), 10)
+    return np.concatenate([exact_events(part) for part in parts]).astype(float)
 
 
 def where_known(is_known, y):
@@ -108,6 +109,7 @@ def test_a_stuck_scorer_is_to_be_repaired_and_not_recalibrated():
 def test_scores_are_watched_without_any_labels():
     found, _ = problems(None, np.where(SECOND_HALF, RISK / 10, RISK))
     assert "shifted down" in found["shifted_scores"]["text"]
+    assert "stuck_scores" in problems(None, np.full(ROWS, 0.2))[0]
     assert problems(None, RISK[DAY])[0].get("stuck_scores") is None  # one score for each day
 
 
@@ -166,6 +168,8 @@ def test_a_delay_is_in_days_or_in_the_unit_of_the_times():
         summary = calmix.monitor(y, RISK[:3000], time=time[:3000], label_delay=delay).to_dict()
         assert (summary["labelled"], summary["too_new"]) == (2000, 1000)
     assert not np.isnan(y).any()
+    too_long = calmix.monitor(y, RISK[:3000], time=DAY[:3000], label_delay=30)
+    assert "older than the label delay" in too_long.verdict["headline"]
 
 
 @pytest.mark.parametrize("delay", [-1, np.nan, np.inf, "a year", True])

@@ -39,6 +39,9 @@ _HEADLINES = {
     ),
     Outcome.CALIBRATED: "No alarm: on the latest rows, calibration is within the tolerances.",
 }
+_ALL_TOO_NEW = (
+    "Inconclusive: no labelled row is older than the label delay, so calibration cannot be checked."
+)
 _ACTIONS = {
     Outcome.NO_LABELS: "Do not treat calibration as confirmed. Check again as labels arrive.",
     Outcome.SUSPECTED_ERROR: (
@@ -113,10 +116,11 @@ def _verdict_without_alarm(result: MonitorResult) -> VerdictText:
         found = _describe_recent_audit(result.recent_audit, recent, result)
         uncertain = recent.uncertain
         further_doubts = recent.further_doubts
+    is_all_too_new = result.outcome is Outcome.NO_LABELS and result.too_new
     is_suspected = result.outcome is Outcome.SUSPECTED_ERROR
     return VerdictText(
         status=result.status,
-        headline=_HEADLINES.get(result.outcome, ""),
+        headline=_ALL_TOO_NEW if is_all_too_new else _HEADLINES.get(result.outcome, ""),
         found=found,
         uncertain=join_sentences(*_caveats(result), uncertain),
         action=_ACTIONS.get(result.outcome, ""),

@@ -59,10 +59,13 @@ def _word_stuck_scores(stuck: StuckScores, result: MonitorResult) -> WordedProbl
             "Review the decisions made while the scorer was stuck. Once the cause is repaired, "
             "start a new log."
         )
-    detail = (
-        f"All or nearly all of the {stuck.rows:,} rows of that time have the same score, whereas "
-        "the scores of the other rows vary."
-    )
+    if stuck.rows == result.rows:
+        detail = "Every row of the log has the same score."
+    else:
+        detail = (
+            f"All or nearly all of the {stuck.rows:,} rows of that time have the same score, "
+            "whereas the scores of the other rows vary."
+        )
     return WordedProblem(headline=headline, detail=detail, action=action)
 
 

@@ -50,6 +50,11 @@ class StuckScores:
 def find_stuck_scores(log: Log, scores: Array) -> StuckScores | None:
     """Return the latest stretch in which the rows' `scores` are stuck, if there is one."""
     n_rows = len(scores)
+    never_varies = all(np.ptp(values) == 0 for values in log.rows.drift_scores().values())
+    if never_varies and n_rows >= _MIN_BLOCK_ROWS:
+        first_time = float(log.time[0])
+        return StuckScores(value=float(scores[0]), since=first_time, until=None, rows=n_rows)
+
     blocks = time_blocks(log.time, max(_MIN_BLOCK_ROWS, int(_MIN_BLOCK_FRACTION * n_rows)))
     constants = [_constant_of(scores[block]) for block in blocks]
     runs = []
