@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from calmix._utils.arrays import Array
 from calmix.metrics._rates import ThresholdRates
 from calmix.metrics._roc import RocCurve
 from calmix.plots._style import REFERENCE_LINE, in_percent, label_axes, styled_values
@@ -74,7 +75,7 @@ def _mark_thresholds(
         return
     x, y = np.transpose(list(points.values()))
     ax.plot(x, y, "o", color="black", markersize=5, clip_on=False)
-    labelled = []
+    labelled: list[Array] = []
     for threshold, point in points.items():
         position = ax.transLimits.transform(point)  # as fractions of the axes
         if any(np.hypot(*(position - other)) < _MIN_LABEL_DISTANCE for other in labelled):
