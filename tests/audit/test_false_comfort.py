@@ -52,6 +52,16 @@ def test_cross_validated_and_new_predictions_are_not_too_good():
     assert not judge(**overfitted(np.random.default_rng(0), 1500, 0)).is_too_good
 
 
+def test_a_calibrator_s_cross_validated_file_is_not_checked_for_training_rows(
+    tmp_path, monkeypatch
+):
+    calibrate(EVENTS[::20], RISK[::20], calibrator="platt", out=tmp_path / "run")
+    monkeypatch.setattr("calmix._audit.skill.matches_like_training_rows", lambda *_: True)
+    assert judge(EVENTS[::20], RISK[::20]).is_too_good
+    findings = run_json("audit", tmp_path / "run/predictions.csv")["verdict"]["findings"]
+    assert "too_good" not in [finding["kind"] for finding in findings]
+
+
 def with_missing(y, fraction):
     """Add rows without a label, at evenly spread positions. Return the labels and the rows."""
     n_missing = round(len(y) * fraction / (1 - fraction))

@@ -211,6 +211,7 @@ def audit_file(options: AuditFileOptions, *, with_details: bool = True) -> Repor
             predictions = replace(predictions, logits=None)  # free memory: an audit needs no logits
         if options.fail_if_worse:
             _check_has_nll(predictions)
+        settings = replace(settings, may_be_training_rows=not reading.is_from_run)
 
         context = replace(
             context,

@@ -11,7 +11,8 @@ has scores that differ from 0 by chance: divided by its standard error, each is 
 So scores that are much closer to 0 than that give the training rows away.
 
 A penalty on the coefficients leaves the counts exact, and makes the slope score slightly positive.
-Cross-validated predictions also have nearly exact counts, but their slope score is negative.
+Cross-validated predictions also have nearly exact counts, but their slope score is negative,
+unless the model has so few coefficients that its folds hardly differ from one fit to all rows.
 """
 
 import numpy as np
@@ -26,7 +27,7 @@ from calmix._utils.arrays import Array
 _MAX_UNPENALISED_Z = 0.02
 # Its slope score is above this. Cross-validation gives about −1 for each fitted coefficient,
 # however many rows there are, so with very many rows its z alone would look like a fit's.
-_MIN_UNPENALISED_SLOPE_SCORE = -0.1
+_MIN_UNPENALISED_SLOPE_SCORE = -0.5
 
 # A lightly penalised fit has counts within the first z, and a slope's z from 0 to the second.
 # New rows do so 6 times in 10,000.

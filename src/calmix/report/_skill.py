@@ -36,7 +36,8 @@ def state_skill(skill: SkillFinding, n_rows: int) -> Statement:
             f"The observed-to-expected ratio (O:E) is {skill.value.value:.5f}, and the calibration "
             "slope is very close to 1 too. On new data, even a calibrated model matches so closely "
             "less than once in 1,000 audits. A logistic regression does so on its own training "
-            "rows, however badly it is overfitted."
+            "rows, however badly it is overfitted. With very few inputs, it can also do so in "
+            "cross-validation."
         )
         return Statement(subject="the predictions", predicate=MATCH_TOO_CLOSELY, detail=detail)
     if isinstance(skill, TooGood):

@@ -11,6 +11,7 @@ or new rows for a saved calibrator, and only their predictions and labels are ne
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from calmix._data.predictions import Predictions
 from calmix._io.predictions.build import build_predictions
@@ -37,8 +38,9 @@ def read_source(source: Source, request: Request, is_audit: bool) -> tuple[Predi
         request: The columns that the user named, and what the command needs.
         is_audit: Whether an unused column of follow-up times gets a warning, and not an error.
     """
+    is_from_run = request.is_evaluated and is_run_file(source)
     if request.is_evaluated:
-        if is_run_file(source):  # calmix wrote it, so its column `weight` needs no option.
+        if is_from_run:  # calmix wrote it, so its column `weight` needs no option.
             request = with_run_options(source, request)
         _require_columns(source, request.reserved)  # the dropped columns, and a log's time
 
@@ -58,6 +60,7 @@ def read_source(source: Source, request: Request, is_audit: bool) -> tuple[Predi
     check_unused_follow_up(predictions, source, roles.unused.durations, request, only_warn=is_audit)
 
     reading = Reading.of(predictions, columns.names, roles.features.unused_features)
+    reading = replace(reading, is_from_run=is_from_run)
     wants_data_checks = request.policy is not None
     if wants_data_checks and roles.has_truth:
         return check_file(predictions, reading, source, roles, request)

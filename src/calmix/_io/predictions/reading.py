@@ -34,12 +34,14 @@ class Reading:
         single_score_class: If two classes have only one column of scores, the class that it is for.
         unused_features: The file's columns that the user could have named as features, and did
             not. The report lists them, since it has not checked calibration within their values.
+        is_from_run: Whether the file is a run's predictions.csv, whose rows calmix itself held out.
     """
 
     columns: Mapping[str, Sequence[str]]
     classes: Sequence[str] = ()
     single_score_class: str | None = None
     unused_features: Sequence[str] = ()
+    is_from_run: bool = False
 
     @classmethod
     def of(
