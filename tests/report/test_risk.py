@@ -143,7 +143,9 @@ def test_labels_that_a_lone_column_cannot_score(labels, cause, tmp_path):
 )
 def test_extreme_risks_give_a_page(y, risk, tmp_path):
     file = write_csv(tmp_path / "p.csv", {"label": y, "p_1": risk, "g": np.arange(len(y)) % 2})
-    options = "--group", "g", "--threshold", 0.5, "--baseline", file, "--out", tmp_path / "audit"
+    baseline = write_csv(tmp_path / "old.csv", {"label": y, "p_1": [0.5, *risk[1:]]})
+    options = "--group", "g", "--threshold", 0.5, "--baseline", baseline
+    options += "--out", tmp_path / "audit"
     assert run_json("audit", file, *options)["verdict"]["status"] != "calibrated"
     assert "<svg" in (tmp_path / "audit/report.html").read_text(encoding="utf-8")
 
