@@ -32,8 +32,10 @@ from calmix.mixing import FeatureSwap, Method, SKMixup
 _MIN_LEAD_FOR_CONTROL = 0.05
 # Stronger mixing is tried only if the previous strength improved the NLL by this fraction.
 _MIN_GAIN_FOR_STRONGER_MIXING = 0.02
-# A mixed network is abandoned unless it beats the previous network of the trial. If the ensemble so
-# far has no network, a small gain would not earn one a place, so it must win by this fraction.
+# A mixed network is abandoned unless it beats the previous network of the trial by this fraction.
+# On the benchmark tables, no network with a smaller lead earned a place in the ensemble.
+_MIN_LEAD = 0.005
+# If the ensemble so far has no network, it takes a larger lead to earn a place.
 _MIN_LEAD_WITHOUT_NETWORKS = 0.1
 
 
@@ -56,7 +58,7 @@ def try_mixing(search: EnsembleSearch) -> None:
 
     assert search.best is not None
     has_network = any(isinstance(member, NetworkCandidate) for member in search.best.members)
-    min_lead = 0.0 if has_network else _MIN_LEAD_WITHOUT_NETWORKS
+    min_lead = _MIN_LEAD if has_network else _MIN_LEAD_WITHOUT_NETWORKS
 
     trainer = NetworkTrainer(search.learner, search.held_out, search.callback)
     mixed = []
@@ -87,8 +89,8 @@ def judge_mixing(
     """Compare the best mixed network with the control, and add the mixed networks to the search."""
     # Networks that finished training rank before any that were abandoned.
     challenger = min(mixed, key=lambda network: (network.abandoned, network.best_nll))
-    # `search.eligible` lists the possible members, and `select` finds their best ensemble.
-    unmixed_ensemble = search.select(search.eligible)
+    unmixed_ensemble = search.best
+    assert unmixed_ensemble is not None
 
     if challenger.abandoned:
         # It stopped early, so for the report it is compared with the control at the same epoch.
@@ -100,6 +102,7 @@ def judge_mixing(
     else:
         control_nll = control.best_nll
         network_gain = search.paired_gain(control.outputs, challenger.outputs)
+        # `search.eligible` lists the possible members, and `select` finds their best ensemble.
         control_replaced = [challenger if each is control else each for each in search.eligible]
         mixed_ensemble = search.select(control_replaced)
         ensemble_gain = search.paired_gain(unmixed_ensemble.outputs, mixed_ensemble.outputs)

@@ -8,6 +8,7 @@
 """
 
 from calmix._training.learners.vectors.candidates import NetworkCandidate
+from calmix._training.learners.vectors.head_start import head_start_for_trees
 from calmix._training.learners.vectors.loop import NetworkTrainer
 from calmix._training.learners.vectors.recipes import larger_recipe
 from calmix._training.learners.vectors.search import EnsembleSearch
@@ -32,10 +33,11 @@ def train_networks(search: EnsembleSearch) -> None:
     method = search.method or NoMixup()  # `search.method` is None unless the user named one.
 
     networks: list[NetworkCandidate] = []
-    for index, recipe in enumerate(learner.recipes):
-        network = NetworkCandidate(method, recipe=recipe, seed=(search.seed, index))
-        trainer.fit(network, rivals=networks, min_lead=-_MAX_LAG)
-        networks.append(network)
+    with head_start_for_trees(search):
+        for index, recipe in enumerate(learner.recipes):
+            network = NetworkCandidate(method, recipe=recipe, seed=(search.seed, index))
+            trainer.fit(network, rivals=networks, min_lead=-_MAX_LAG)
+            networks.append(network)
 
     if _needs_larger_network(search, trainer, networks):
         plain_recipe = learner.recipes[1]  # the MLP that gets numeric features as they are

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calmix._training.learners.base import Callback
+from calmix._training.learners.vectors.boosting import Booster
 from calmix._training.learners.vectors.candidates import Candidate, HeldOut
 from calmix._training.summary import (
     Gain,
@@ -79,6 +80,7 @@ class EnsembleSearch:
     eligible: list[Candidate] = field(default_factory=list)  # those that may be selected
     best: Ensemble | None = None  # the ensemble of the eligible candidates so far
     mixing: MixingComparison | None = None  # the result of the trial of mixup, if it was run
+    started_booster: Booster | None = None  # trees from `head_start.py`, until `trees.py` goes on
 
     def add(self, candidates: Sequence[Candidate], eligible: bool = True) -> None:
         """Record trained candidates and, if they are eligible, select the ensemble again.
@@ -122,7 +124,8 @@ class EnsembleSearch:
         picks = np.zeros(len(candidates))  # how often each has been added
         output_sum = np.zeros_like(candidates[0].outputs)
         ensembles = []
-        for n_picks in range(1, SELECTION_STEPS + 1):
+        n_steps = SELECTION_STEPS if len(candidates) > 1 else 1
+        for n_picks in range(1, n_steps + 1):
             nlls = [
                 self.nll_of((output_sum + candidate.outputs) / n_picks) for candidate in candidates
             ]

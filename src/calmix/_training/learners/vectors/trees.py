@@ -53,23 +53,34 @@ def train_trees(search: EnsembleSearch) -> None:
     gets a second, whose trees predict the logarithm of the mean (a log link).
     """
     learner = search.learner
-    objectives = learner.task.objectives(learner.data.train)
-    search.add([_fit(search, objective) for objective in objectives])
+    candidates = []
+    for objective in learner.task.objectives(learner.data.train):
+        # The first objective's trees may have begun to grow while the networks trained.
+        booster = search.started_booster or new_booster(search, objective)
+        search.started_booster = None
+        candidates.append(_fit(search, objective, booster))
+    search.add(candidates)
 
 
-def _fit(search: EnsembleSearch, objective: Objective) -> TreesCandidate:
+def new_booster(search: EnsembleSearch, objective: Objective) -> Booster:
+    """Return a booster for one objective, without any trees yet."""
+    n_outputs = len(objective.bias)  # The bias holds each output's starting value.
+    max_rounds = _max_rounds(search, n_outputs)
+    problem = _problem(search, objective, max_rounds)
+    return Booster(problem, max_rounds, search.seed, torch.get_num_threads())
+
+
+def _fit(search: EnsembleSearch, objective: Objective, booster: Booster) -> TreesCandidate:
     """Boost until the held-out loss levels off, and keep the best number of rounds."""
     start = time.perf_counter()
     task = search.learner.task
-    n_outputs = len(objective.bias)  # The bias holds each output's starting value.
-    max_rounds = _max_rounds(search, n_outputs)
+    max_rounds = booster.max_rounds
     # Every candidate records a Mixup variant. Trees train on unmixed rows, hence `NoMixup`. Its
     # seed is a tuple, to which networks add an index that tells them apart.
     candidate = TreesCandidate(
         NoMixup(), link=objective.link, max_rounds=max_rounds, seed=(search.seed,)
     )
     label = candidate.label
-    booster = Booster(_problem(search, objective, max_rounds), search.seed, torch.get_num_threads())
     outputs = np.empty(0)  # for the held-out rows; the loop below updates them at each evaluation
     best_shift = 0.0  # what was added to the leaf sums at the best evaluation so far
 
@@ -81,7 +92,7 @@ def _fit(search: EnsembleSearch, objective: Objective) -> TreesCandidate:
         candidate.abandoned = _is_hopeless(search, candidate, outputs)
         return not candidate.abandoned and _is_improving(candidate, task)
 
-    for leaf_sums in booster.grow(max_rounds, should_continue):
+    for leaf_sums in booster.grow(should_continue):
         shift = _log_total_correction(search, objective.link, leaf_sums)
         outputs = objective.link(leaf_sums + shift)
         if task.has_std and search.best:
