@@ -155,8 +155,8 @@ def test_a_trailing_kernel_is_dropped_early(monkeypatch):
     assert [(one.dropped, one.weight) for one in details.candidates[2:]] == [(True, 0)]
     assert details.mixing.network_gain.value < -0.01
     assert details.mixing.ensemble_gain is None
-    assert details.mixing.epochs == learner.planned_epochs // 10 == 16
-    assert "16 epochs" in describe_training(summary).description["Mixing"]
+    assert details.mixing.epochs == 8
+    assert "8 epochs" in describe_training(summary).description["Mixing"]
 
 
 @pytest.mark.parametrize(
@@ -177,6 +177,16 @@ def test_patience_is_short_only_on_a_noisy_table(scaled, stalls):
     )
     assert stopping.constant_nll == pytest.approx(np.log(3), abs=0.05)
     assert stopping.has_stalled(network) is stalls
+
+
+@pytest.mark.parametrize(("fall_per_epoch", "stalls"), [(0.0001, True), (0.001, False)])
+def test_a_regression_stops_once_its_gains_are_small(fall_per_epoch, stalls):
+    learner = learner_for("price")
+    losses = list(-1 - fall_per_epoch * np.arange(30))
+    network = NetworkCandidate(
+        NoMixup(), raw_nlls=losses, scaled_nlls=losses, recipe=learner.recipes[0]
+    )
+    assert trainer_of(learner).early_stopping.has_stalled(network) is stalls
 
 
 @pytest.mark.parametrize(

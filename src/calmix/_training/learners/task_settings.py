@@ -41,11 +41,21 @@ def mean_and_std_loss(output: "Tensor", targets: "Tensor") -> "Tensor":
     The std's term is also multiplied by the batch's mean squared error, so that it shrinks with the
     mean's term as the fit improves.
     """
-    mean = output[..., 0]
-    log_std = output[..., 1].clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
+    mean, log_std = output.unbind(dim=-1)
+    log_std = log_std.clamp(-LOG_STD_BOUND, LOG_STD_BOUND)
     squared_error = (mean - targets).square()
     std_nll = log_std + squared_error.detach() * (-2 * log_std).exp() / 2
     return squared_error + _STD_LOSS_WEIGHT * squared_error.detach().mean(dim=0) * std_nll
+
+
+class InitialGains(NamedTuple):
+    """Factors on torch's default initial weights, for the hidden layers of an MLP.
+
+    The default shrinks the activations in each layer, so a deep network is slow to start learning.
+    """
+
+    first_layer: float = 1.0
+    later_layers: float = 1.0
 
 
 class MLPHyperparameters(NamedTuple):
@@ -57,6 +67,7 @@ class MLPHyperparameters(NamedTuple):
     weight_decay: float
     input_dropout: float = 0.0
     dropout: float = 0.0
+    initial_gains: InitialGains = InitialGains()
 
 
 class EpochRule(NamedTuple):
@@ -85,6 +96,13 @@ class TaskSettings:
         piecewise_linear_mlp: The MLP for tables that also gets numeric features in quantile bins.
         plain_mlp: The MLP for tables that gets the features as they are.
         mlp_epochs: The number of epochs for both.
+        patience_divisor: Their patience is that number of epochs divided by this.
+        min_gain: They stop unless the epochs of their patience have lowered the held-out loss by
+            more than this fraction.
+        plain_mlp_delay: The plain MLP is abandoned if it clearly trails the other MLP as that was
+            this many epochs earlier.
+        min_tree_lag: Boosted trees are not abandoned while their held-out loss trails the
+            ensemble's by less than this fraction.
         distance_arguments: Defaults for any mixup variant that measures distances between examples.
         sk_mixup_for_tables: The arguments of each `SKMixup` to try, from mild to strong.
         sk_mixup_for_images: The arguments of `SKMixup`, or None to leave them to the learner.
@@ -97,6 +115,10 @@ class TaskSettings:
     piecewise_linear_mlp: MLPHyperparameters
     plain_mlp: MLPHyperparameters
     mlp_epochs: EpochRule
+    patience_divisor: int
+    min_gain: float
+    plain_mlp_delay: int
+    min_tree_lag: float
     distance_arguments: Json
     sk_mixup_for_tables: Sequence[Json]
     sk_mixup_for_images: Json | None
@@ -118,6 +140,10 @@ _CLASSIFICATION = TaskSettings(
         depth=2, activation="silu", learning_rate=0.02, weight_decay=0.2, dropout=0.1
     ),
     mlp_epochs=EpochRule(max_epochs=60, small_table_rows=3000, exponent=0.35),  # 27 on 30,000 rows
+    patience_divisor=6,
+    min_gain=0.0,
+    plain_mlp_delay=0,
+    min_tree_lag=0.0,
     distance_arguments={},
     sk_mixup_for_tables=(
         {"tau_max": 0.03, "tau_std": 1.0},
@@ -141,10 +167,27 @@ _REGRESSION = TaskSettings(
     bounded_gradient=False,
     # Fitting a numeric target precisely takes more epochs, and no dropout, whose noise prevents it.
     piecewise_linear_mlp=MLPHyperparameters(
-        depth=3, activation="silu", learning_rate=0.01, weight_decay=0.1
+        depth=3,
+        activation="silu",
+        learning_rate=0.01,
+        weight_decay=0.1,
+        initial_gains=InitialGains(first_layer=1.5, later_layers=3),
     ),
-    plain_mlp=MLPHyperparameters(depth=3, activation="relu", learning_rate=0.02, weight_decay=0.2),
+    plain_mlp=MLPHyperparameters(
+        depth=3,
+        activation="relu",
+        learning_rate=0.016,
+        weight_decay=0.2,
+        initial_gains=InitialGains(later_layers=2),
+    ),
     mlp_epochs=EpochRule(max_epochs=160, small_table_rows=1500, exponent=0.45),  # 42 on 30,000 rows
+    patience_divisor=10,
+    min_gain=0.005,
+    # The plain MLP starts more slowly than the other, even on tables where it later catches up.
+    plain_mlp_delay=1,
+    # Trees approach a precise fit slowly. Some that trailed by 60% went on to earn a third of the
+    # ensemble's weight.
+    min_tree_lag=0.8,
     distance_arguments={"space": "label"},
     sk_mixup_for_tables=[_by_label_distance(tau_max) for tau_max in (0.01, 0.1, 1.0)],
     sk_mixup_for_images=_by_label_distance(tau_max=0.01),

@@ -13,7 +13,8 @@ one number of rounds serves them all. If each stopped early by its own fold, its
 few rows would be too optimistic, and the calibrator would be misled.
 
 To keep them in step, boosting runs in *stages*. Each stage is a new CatBoost fit that starts from
-the outputs so far, and its trees are copied into a `Forest` at once.
+the outputs so far, and its trees are copied into a `Forest` at once. `Booster.grow_ahead` fits
+stages before it is known whether `grow` will need them.
 """
 
 from collections.abc import Callable, Iterator

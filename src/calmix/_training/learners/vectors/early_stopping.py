@@ -2,7 +2,7 @@
 
 There are three reasons to stop before the planned number of epochs:
 
-1. The held-out loss has not improved for the recipe's `patience`.
+1. The held-out loss has not improved, by more than the recipe's `min_gain`, for its `patience`.
 2. The table is noisy, and the loss has levelled off for a few epochs. On such a table a network
    soon learns all that it can. With less noise, it may improve again as the learning rate falls.
 3. The network clearly trails others that were trained before it. It is then abandoned, and cannot
@@ -12,6 +12,7 @@ Losses are negative log-likelihoods (NLL) on held-out rows, after temperature or
 The limits below are rules of thumb that trade a little accuracy for time.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -33,8 +34,9 @@ _NOISY_MIN_EXPLAINED = 0.05
 _NOISY_PATIENCE = 3
 _NOISY_MIN_GAIN = 0.002
 
-# No network is abandoned before this fraction of its epochs.
+# No network is abandoned before this fraction of its epochs, or this many if that is fewer.
 _GRACE_PERIOD = 0.1
+_MAX_GRACE_EPOCHS = 8
 
 
 class EarlyStopping:
@@ -51,33 +53,40 @@ class EarlyStopping:
 
     def has_stalled(self, network: NetworkCandidate) -> bool:
         """Return whether the loss has stopped improving (rules 1 and 2)."""
-        epochs_since_best = network.epochs_done - network.best_epoch
-        if epochs_since_best >= network.recipe.patience:
+        if self._recent_gain(network, network.recipe.patience) <= network.recipe.min_gain:
             return True
-        if self._uses_only_patience or network.epochs_done <= _NOISY_PATIENCE:
+        if self._uses_only_patience:
             return False
 
         is_noisy = _NOISY_MIN_EXPLAINED < self.explained_fraction(network) < _NOISY_MAX_EXPLAINED
-        earlier_best_nll = min(network.scaled_nlls[:-_NOISY_PATIENCE])
-        return (
-            is_noisy
-            and self._task.relative_gain(earlier_best_nll, network.best_nll) < _NOISY_MIN_GAIN
-        )
+        return is_noisy and self._recent_gain(network, _NOISY_PATIENCE) < _NOISY_MIN_GAIN
+
+    def _recent_gain(self, network: NetworkCandidate, epochs: int) -> float:
+        """Return the fraction by which the last epochs lowered the loss, or ∞ if it is too soon."""
+        if network.epochs_done <= epochs:
+            return math.inf
+        earlier_best_nll = min(network.scaled_nlls[:-epochs])
+        return self._task.relative_gain(earlier_best_nll, network.best_nll)
 
     def trails(
-        self, network: NetworkCandidate, rivals: Sequence[NetworkCandidate], min_lead: float
+        self,
+        network: NetworkCandidate,
+        rivals: Sequence[NetworkCandidate],
+        min_lead: float,
+        delay: int,
     ) -> bool:
         """Return whether the network should be abandoned (rule 3).
 
         Its lead is the fraction by which its loss is below the best that any rival had reached
-        after as many epochs. A negative `min_lead` allows it to trail by that much.
+        after as many epochs, less `delay`. A negative `min_lead` allows it to trail by that much.
         """
         epochs_done = network.epochs_done
         if not rivals or self._uses_only_patience:
             return False
-        if epochs_done < _GRACE_PERIOD * network.recipe.epochs:
+        if epochs_done < min(_GRACE_PERIOD * network.recipe.epochs, _MAX_GRACE_EPOCHS):
             return False
-        rival_nll = min(min(rival.scaled_nlls[:epochs_done]) for rival in rivals)
+        rival_epochs = max(1, epochs_done - delay)
+        rival_nll = min(min(rival.scaled_nlls[:rival_epochs]) for rival in rivals)
         return self._task.relative_gain(rival_nll, network.best_nll) < min_lead
 
     def explained_fraction(self, network: NetworkCandidate) -> float:

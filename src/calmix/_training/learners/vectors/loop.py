@@ -67,6 +67,7 @@ class NetworkTrainer:
         candidate: NetworkCandidate,
         rivals: Sequence[NetworkCandidate] = (),
         min_lead: float = 0.0,
+        delay: int = 0,
     ) -> None:
         """Train a candidate in place.
 
@@ -75,6 +76,7 @@ class NetworkTrainer:
             rivals: Trained networks with which it is compared after each epoch.
             min_lead: The candidate is abandoned unless its loss is lower, by this fraction, than
                 the best that any rival had after as many epochs. With -0.2, it may be 20% higher.
+            delay: In that comparison, the rivals have this many epochs fewer.
         """
         recipe = candidate.recipe
         with isolate(self._device, self._thread_count(recipe)):
@@ -102,7 +104,9 @@ class NetworkTrainer:
                 self._callback.epoch(candidate, recipe.epochs)
 
                 if epoch < recipe.epochs:
-                    candidate.abandoned = self.early_stopping.trails(candidate, rivals, min_lead)
+                    candidate.abandoned = self.early_stopping.trails(
+                        candidate, rivals, min_lead, delay
+                    )
                 if candidate.abandoned or self.early_stopping.has_stalled(candidate):
                     break
 
@@ -113,6 +117,7 @@ class NetworkTrainer:
     def _new_network(self, recipe: Recipe) -> FoldMLP:
         """Build an untrained network, with quantile bins fitted to its numeric features."""
         network = FoldMLP(self._n_features, self._n_outputs, recipe.architecture)
+        network.scale_hidden_weights(recipe.initial_gains)
         # A recipe bins either all the numeric columns or none. `numbers` is how many it bins.
         has_bins = recipe.architecture.numbers > 0
         binned_columns = self._learner.numeric_columns if has_bins else np.empty(0, np.int64)

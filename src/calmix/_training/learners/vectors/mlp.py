@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from calmix._models.mlp import MLPArchitecture
+from calmix._training.learners.task_settings import InitialGains
 from calmix._training.learners.vectors.piecewise_linear import PiecewiseLinear
 from calmix._utils.validation import lookup
 
@@ -62,6 +63,13 @@ class FoldMLP(nn.Sequential):
     def encoding(self) -> PiecewiseLinear:
         """The first layer, which must be fitted to the data before training."""
         return cast(PiecewiseLinear, self.block1[0])
+
+    @torch.no_grad()
+    def scale_hidden_weights(self, gains: InitialGains) -> None:
+        """Multiply the weights of each hidden layer by its gain."""
+        linear_layers = [module for module in self.modules() if isinstance(module, FoldLinear)]
+        for index, layer in enumerate(linear_layers[:-1]):  # The last one is the head.
+            layer.weight.mul_(gains.first_layer if index == 0 else gains.later_layers)
 
 
 class FoldLinear(nn.Linear):

@@ -7,6 +7,7 @@
 2. If those networks underfit a table with little noise, it also trains a larger one.
 """
 
+from calmix._training.learners.task_settings import settings_for
 from calmix._training.learners.vectors.candidates import NetworkCandidate
 from calmix._training.learners.vectors.head_start import head_start_for_trees
 from calmix._training.learners.vectors.loop import NetworkTrainer
@@ -31,12 +32,13 @@ def train_networks(search: EnsembleSearch) -> None:
     learner = search.learner
     trainer = NetworkTrainer(learner, search.held_out, search.callback)
     method = search.method or NoMixup()  # `search.method` is None unless the user named one.
+    delay = settings_for(learner.task).plain_mlp_delay
 
     networks: list[NetworkCandidate] = []
     with head_start_for_trees(search):
         for index, recipe in enumerate(learner.recipes):
             network = NetworkCandidate(method, recipe=recipe, seed=(search.seed, index))
-            trainer.fit(network, rivals=networks, min_lead=-_MAX_LAG)
+            trainer.fit(network, rivals=networks, min_lead=-_MAX_LAG, delay=delay)
             networks.append(network)
 
     if _needs_larger_network(search, trainer, networks):

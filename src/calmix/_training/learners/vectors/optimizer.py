@@ -13,8 +13,8 @@ from torch import Tensor, nn
 class AveragingAdamW:
     """An optimizer that takes torch's fused AdamW step, and then updates the averaged network.
 
-    With the classes `AdamW` and `AveragedModel` in its place, a step on a small table takes 1.18
-    times as long, and imports take 2 s more.
+    With the classes `AdamW` and `AveragedModel` in its place, a step on a small table takes at
+    least 1.18 times as long, and imports take 2 s more.
     """
 
     def __init__(self, network: nn.Module, weight_decay: float, averaged_steps: int) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from calmix._models.mlp import MLPArchitecture
 from calmix._models.tasks.base import Task
-from calmix._training.learners.task_settings import MLPHyperparameters, settings_for
+from calmix._training.learners.task_settings import InitialGains, MLPHyperparameters, settings_for
 
 # The piecewise-linear encoding has at most this many bins for one numeric feature...
 _MAX_BINS = 16
@@ -48,6 +48,8 @@ class Recipe:
     batch_size: int
     learning_rate: float
     weight_decay: float
+    initial_gains: InitialGains = InitialGains()
+    min_gain: float = 0.0  # for `patience`, a loss must be better by more than this fraction
 
 
 def table_recipes(
@@ -67,10 +69,12 @@ def table_recipes(
             name=name,
             architecture=_architecture(hyperparameters, n_folds, width, n_numeric_encoded),
             epochs=user_epochs or default_epochs,
-            patience=user_epochs or max(3, default_epochs // 6),
+            patience=user_epochs or max(3, default_epochs // defaults.patience_divisor),
+            min_gain=defaults.min_gain,
             batch_size=int(np.clip(n_rows / _STEPS_PER_EPOCH, 32, 512)),
             learning_rate=hyperparameters.learning_rate,
             weight_decay=hyperparameters.weight_decay,
+            initial_gains=hyperparameters.initial_gains,
         )
 
     return [

@@ -5,7 +5,8 @@ passes holds the data, the held-out rows that models are scored on, and the best
 
 The trees are cross-validated by `boosting.py`, which runs CatBoost. They stop at a limit on rounds
 (`tree_settings.py`), or when their held-out loss levels off. They are abandoned if they neither
-improve the ensemble nor are likely to overtake it.
+improve the ensemble nor are likely to overtake it. Their first stages may have been fitted already,
+by `head_start.py`.
 
 A round adds one tree to each fold's model, and the held-out loss is evaluated every few rounds. A
 candidate records each evaluation as a network records an epoch, so `epochs_done` counts them.
@@ -21,6 +22,7 @@ import torch
 
 from calmix._models.tasks.base import Task
 from calmix._models.tasks.objectives import Link, Objective
+from calmix._training.learners.task_settings import settings_for
 from calmix._training.learners.vectors.boosting import (
     ROUNDS_PER_EPOCH,
     Booster,
@@ -123,6 +125,10 @@ def _is_hopeless(search: EnsembleSearch, candidate: TreesCandidate, outputs: Arr
     """Return whether the trees add nothing to the ensemble, and are unlikely to overtake it."""
     ensemble = search.best
     if ensemble is None or candidate.rounds_done < _GRACE_ROUNDS:
+        return False
+    task = search.learner.task
+    lag = -task.relative_gain(ensemble.nll, candidate.best_nll)
+    if lag < settings_for(task).min_tree_lag:
         return False
     # An ensemble is built from up to `SELECTION_STEPS` equal shares. Try giving the trees one.
     with_smallest_weight = ensemble.outputs + (outputs - ensemble.outputs) / SELECTION_STEPS
