@@ -181,11 +181,12 @@ _REGRESSION = TaskSettings(
         initial_gains=InitialGains(later_layers=2),
     ),
     mlp_epochs=EpochRule(max_epochs=160, small_table_rows=1500, exponent=0.45),  # 42 on 30,000 rows
+    # The loss may creep down to the last epoch. Stopping sooner costs under 1% of the RMSE.
     patience_divisor=10,
     min_gain=0.005,
     # The plain MLP starts more slowly than the other, even on tables where it later catches up.
     plain_mlp_delay=1,
-    # Trees approach a precise fit slowly. Some that trailed by 60% went on to earn a third of the
+    # Trees approach a precise fit slowly. Some that trailed by 60% went on to earn a quarter of the
     # ensemble's weight.
     min_tree_lag=0.8,
     distance_arguments={"space": "label"},

@@ -11,7 +11,7 @@ Both take the numbers of training rows, of numeric features and of cross-validat
 epochs that the user asked for, if any. With `user_epochs`, there is no early stopping.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Recipe:
     batch_size: int
     learning_rate: float
     weight_decay: float
-    initial_gains: InitialGains = InitialGains()
+    initial_gains: InitialGains = field(default_factory=InitialGains)
     min_gain: float = 0.0  # for `patience`, a loss must be better by more than this fraction
 
 
@@ -121,6 +121,7 @@ def head_recipes(
             batch_size=int(np.clip(n_rows / _STEPS_PER_EPOCH, 16, 256)),
             learning_rate=hyperparameters.learning_rate,
             weight_decay=hyperparameters.weight_decay,
+            initial_gains=hyperparameters.initial_gains,
         )
 
     hidden = MLPHyperparameters(
