@@ -45,6 +45,14 @@ def fit(calibrator="temperature", model=None, seed=0):
     return calibrated.fit([blobs(300, 2 * seed)], reference=[blobs(200, 2 * seed + 1)])
 
 
+def test_a_calibrator_for_one_logit_refuses_a_model_with_several():
+    x, y = blobs(100, seed=0)
+    calibrated = Calibrated(nn.Linear(WIDTH, 1), "temperature").fit([(x, y % 2)])
+    calibrated.model = overconfident_model()
+    with pytest.raises(CalmixError, match="one logit for each example"):
+        calibrated(x)
+
+
 class Returning(nn.Module):
     """A model whose logits are inside a dict or a tuple."""
 

@@ -129,6 +129,12 @@ def test_rows_in_another_order_need_an_id(name, values, remedy):
     assert remedy in refusal(*files(model, model | {"p_1": OLD}, rows))
 
 
+def test_a_blank_does_not_hide_that_the_ids_differ():
+    model = {"ticket_id": ["", *IDS[1:]], "p_1": NEW, "label": Y}
+    baseline = {"ticket_id": IDS + N_ROWS, "p_1": OLD}
+    assert "--id ticket_id" in refusal(*files(model, baseline, np.arange(N_ROWS)))
+
+
 def test_columns_that_each_model_has_its_own_values_in_are_not_ids():
     def own_columns(model, risk):
         requests = [f"{model}{number}" for number in IDS]

@@ -43,7 +43,7 @@ class _Layout(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """The result of one forward pass. What the model does not give is None."""
+    """The result of one forward pass. A field that was not computed is None."""
 
     logits: Tensor
     uncalibrated_logits: Tensor | None = None
@@ -62,9 +62,10 @@ class FittedFacts(NamedTuple):
 class Calibrated(nn.Module):
     """A classifier with calibrated probabilities, prediction sets, abstention and an OOD flag.
 
-    `forward` gives calibrated logits, and `predict` gives the rest. With one class for each
-    example, those logits are log-probabilities, and a model with one logit gets two. All that `fit`
-    learns is in the `state_dict`. After `fit`, `calibrator_` is the same calibrator for NumPy.
+    `forward` gives calibrated logits, and `predict` gives the rest. Unless the model is
+    multi-label, those logits are log-probabilities, in two columns for a binary model with one
+    logit. All that `fit` learns is in the `state_dict`. After `fit`, `calibrator_` is the same
+    calibrator for NumPy.
 
     Args:
         model: The trained network. It is not copied, and keeps its mode.
@@ -176,8 +177,8 @@ class Calibrated(nn.Module):
             x: A tensor (B, ...), or a tuple or dict of them that is spread over the model's
                 arguments. It is moved to the model's device.
             level: The fraction of prediction sets that should hold the true class, such as 0.9.
-            error_rate: The most that the answers may be wrong, such as 0.05. `abstain` marks the
-                examples to leave unanswered for that to hold, with 95% confidence.
+            error_rate: The highest acceptable error rate among the answered examples, such as 0.05.
+                `abstain` marks those to leave unanswered for that to hold, with 95% confidence.
         """
         layout = self._fitted_layout()
         device = device_of(self.model)
@@ -209,12 +210,13 @@ class Calibrated(nn.Module):
         if self.detector is None:
             return Outputs(as_logits(call_model(self.model, inputs, self.output)))
         embedded = run_and_embed(self.model, inputs, self.output, self.detector.middle_positions)
-        has_one_class = not (layout.has_positions or self._is_multilabel)
-        outlier, outlier_score = self.detector(embedded, has_one_class)
+        has_one_label = not (layout.has_positions or self._is_multilabel)
+        outlier, outlier_score = self.detector(embedded, has_one_label)
         return Outputs(embedded.logits, outlier=outlier, outlier_score=outlier_score)
 
-    def _calibrate_precisely(self, logits: Tensor, layout: _Layout) -> Tensor:
-        # The thresholds are float64, and float32 would round the highest confidences to 1.
+    def _calibrate_in_float64(self, logits: Tensor, layout: _Layout) -> Tensor:
+        # The thresholds are float64, and float32 would round the highest confidences to 1. Apple's
+        # MPS has no float64.
         return self._calibrate(logits if logits.device.type == "mps" else logits.double(), layout)
 
     def _calibrate(self, logits: Tensor, layout: _Layout) -> Tensor:
@@ -233,7 +235,7 @@ class Calibrated(nn.Module):
         self, logits: Tensor, layout: _Layout, level: float | None, error_rate: float | None
     ) -> Prediction:
         """Return the probabilities and the decisions that follow from them."""
-        calibrated = self._calibrate_precisely(logits, layout)
+        calibrated = self._calibrate_in_float64(logits, layout)
         if self._is_multilabel:
             probs = calibrated.sigmoid()
             prediction = calibrated > 0
@@ -319,7 +321,7 @@ def run_calibrated(model: Calibrated, inputs: Inputs) -> Outputs:
     """Run the model once, and return its logits both after and before calibration."""
     layout = model._fitted_layout()  # noqa: SLF001
     outputs = model._run_model(inputs, layout)  # noqa: SLF001
-    calibrated = model._calibrate_precisely(outputs.logits, layout)  # noqa: SLF001
+    calibrated = model._calibrate_in_float64(outputs.logits, layout)  # noqa: SLF001
     return outputs._replace(
         logits=calibrated.movedim(-1, layout.class_dim), uncalibrated_logits=outputs.logits
     )
@@ -359,6 +361,11 @@ def _saved_calibrator(
 def _as_two_classes(logits: Tensor, layout: _Layout) -> Tensor:
     """Put a logit of 0 for class 0 beside the model's one logit."""
     ndim_with_class_axis = 3 if layout.has_positions else 2
+    if not layout.has_positions and logits.numel() != len(logits):
+        raise CalmixError(
+            f"The model gives logits of shape {tuple(logits.shape)}, and the calibrator was fitted "
+            "on one logit for each example. Fit it again on this model."
+        )
     if logits.ndim < ndim_with_class_axis or logits.shape[layout.class_dim] != 1:
         logits = logits.unsqueeze(layout.class_dim)
     return torch.cat([torch.zeros_like(logits), logits], dim=layout.class_dim)

@@ -97,9 +97,9 @@ class Passes:
             rows.add(flat)
             if detector is not None and embedded is not None:
                 _check_finite(embedded.embeddings, "loader")
-                has_one_class = y.numel() == len(y)
-                batch_terms = detector.terms(embedded, has_one_class)
-                is_kept = y.flatten() != self.ignore_index if has_one_class else slice(None)
+                has_one_label = y.numel() == len(y)
+                batch_terms = detector.terms(embedded, has_one_label)
+                is_kept = y.flatten() != self.ignore_index if has_one_label else slice(None)
                 terms.add(batch_terms.cpu()[is_kept])
         collected = concatenate(rows.batches if rows else [])
         if detector is not None:

@@ -80,15 +80,15 @@ class OutlierModule(FittedBuffers):
         module.store(required_arrays(state, prefix, ScoreScale._fields))
         return module
 
-    def terms(self, embedded: Embedded, has_one_class: bool) -> Tensor:
-        """Return what `score_terms` does, (B, terms). Only `has_one_class` adds the logit."""
+    def terms(self, embedded: Embedded, has_one_label: bool) -> Tensor:
+        """Return what `score_terms` does, (B, terms). Only `has_one_label` adds the logit."""
         with torch.autocast(embedded.embeddings.device.type, enabled=False):
             distances = [self.head(embedded.embeddings)]
             if self.middle is not None:
                 layers = [functional.normalize(means, eps=TINY) for means in embedded.middle]
                 distances.append(self.middle(torch.cat(layers, dim=1)))
         terms = torch.stack(distances, dim=1).log1p()
-        if not has_one_class:
+        if not has_one_label:
             return terms
         logits = embedded.logits.reshape(len(terms), -1)
         largest = logits.abs() if logits.shape[1] == 1 else logits.amax(dim=1, keepdim=True)
@@ -100,8 +100,8 @@ class OutlierModule(FittedBuffers):
         scale = ScoreScale.fit(held_out_terms.double().numpy(), n_distances, n_classes, Rows())
         self.store(scale._asdict())
 
-    def forward(self, embedded: Embedded, has_one_class: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, embedded: Embedded, has_one_label: bool) -> tuple[Tensor, Tensor]:
         """Return whether each example is flagged, and its score. A score of NaN is flagged."""
-        standardised = (self.terms(embedded, has_one_class) - self.term_means) / self.term_stds
+        standardised = (self.terms(embedded, has_one_label) - self.term_means) / self.term_stds
         scores = (functional.softplus(standardised) * self.term_weights).sum(dim=1)
         return ~(scores <= self.threshold), scores.to(embedded.embeddings.dtype)

@@ -5,7 +5,7 @@ must then have exactly one partner. Otherwise a model could look better by skipp
 A row without a label cannot be judged, and needs none.
 
 Without an id, rows are paired by position, and the columns that both files have must not contradict
-that order. Values only ever contradict a pairing here. They never choose one.
+that order. Those columns are used to check the order, and never to change it.
 
 An id that has been through pandas or a spreadsheet may come back in another spelling. So 7, 7.0 and
 007 are one id, and letter case is ignored, unless that would merge two ids of the same file.
@@ -32,11 +32,11 @@ _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE]\+\d{1,2})?", re.ASCII)
 
 # Two columns with fewer distinct values than this, such as deciles or the folds of a
 # cross-validation, can hold the same values in another order although their rows agree.
-_MIN_TELLING_VALUES = 21
+_MIN_VALUES_TO_SHOW_ORDER = 21
 # So can columns whose names have one of these words, as two models' ranks do.
 _ORDER_WORDS = frozenset({"rank", "ranking", "percentile", "fold"})
 
-# Repeats among this many first rows show cheaply that a column is no key.
+# Repeats among this many first rows show cheaply that a column does not identify rows.
 _FIRST_ROWS = 1000
 
 
@@ -67,7 +67,7 @@ def match_by_id(model: FileRows, baseline: FileRows, id_columns: Sequence[str]) 
     for name in id_columns:
         codes = _shared_codes(_id_texts(model.table, name), _id_texts(baseline.table, name))
         has_id &= codes >= 0
-        ids = split_clusters(ids, codes + 1)
+        ids = split_clusters(ids, codes + 1)  # Each combination of values gets its own number.
     ids[~has_id] = -1
     model_ids, baseline_ids = np.split(ids, [n_rows])
     _check_ids(model, model_ids, id_columns)
@@ -140,7 +140,7 @@ def check_same_positions(model: FileRows, baseline: FileRows, ignored: Sequence[
         ignored: The columns that the user dropped.
 
     Returns:
-        The ids that agree in every row, and so confirm the order.
+        The columns that have a distinct value in each row and agree, and so confirm the order.
     """
     if len(baseline.table) != len(model.table):
         raise CalmixError(
@@ -150,14 +150,14 @@ def check_same_positions(model: FileRows, baseline: FileRows, ignored: Sequence[
     skipped = {*model.outputs, *model.table.unread, *map(model.table.find, ignored)}
     # The ids come first, so that an error names one of them and not some feature.
     names = sorted(model.table.columns, key=lambda name: not _is_named_like_id(name))
-    agreeing_ids = []
+    confirming_columns = []
     for name in names:
         other_name = baseline.table.find(name)
         if name in skipped or other_name in (None, *baseline.outputs, *baseline.table.unread):
             continue
-        if _confirms_order(model.table, baseline.table, name):
-            agreeing_ids.append(name)
-    return agreeing_ids
+        if _check_column_order(model.table, baseline.table, name):
+            confirming_columns.append(name)
+    return confirming_columns
 
 
 def _is_named_like_id(name: str) -> bool:
@@ -165,17 +165,17 @@ def _is_named_like_id(name: str) -> bool:
     return names_individual(name) or (ends_in_id(name) and not names_event(name))
 
 
-def _confirms_order(model: Table, baseline: Table, name: str) -> bool:
-    """Return whether a column is an id that agrees, or raise an error if it contradicts the order.
+def _check_column_order(model: Table, baseline: Table, name: str) -> bool:
+    """Raise an error if a column contradicts the order, and return whether it confirms the order.
 
     An id contradicts the order if it differs in any row. Any other column may be a model's own
-    output. It contradicts the order only if both files have the same values in other places.
+    output, so it does only if both files have the same values in a different order.
     """
-    is_id = _is_named_like_id(name)
+    has_id_name = _is_named_like_id(name)
     texts = _id_texts(model, name), _id_texts(baseline, name)
-    if not is_id and texts[0].equals(texts[1]) and not _may_be_key(texts[0]):
+    if not has_id_name and texts[0].equals(texts[1]) and not _may_identify_rows(texts[0]):
         return False
-    model_codes, baseline_codes = np.split(_shared_codes(*texts, respell=is_id), 2)
+    model_codes, baseline_codes = np.split(_shared_codes(*texts, merge_spellings=has_id_name), 2)
     counts = np.bincount(model_codes + 1)
     n_distinct = np.count_nonzero(counts[1:])
     is_unique = n_distinct == len(model)
@@ -184,9 +184,10 @@ def _confirms_order(model: Table, baseline: Table, name: str) -> bool:
         return is_unique and bool((baseline_codes >= 0).all())
 
     # A column such as class_id or model_id has an id's name, and does not identify rows.
-    identifies_rows = names_individual(name) or (is_id and is_unique)
+    has_no_repeats = counts[1:].max() == 1
+    identifies_rows = names_individual(name) or (has_id_name and has_no_repeats)
     is_reordered = (
-        (is_unique or n_distinct >= _MIN_TELLING_VALUES)
+        (is_unique or n_distinct >= _MIN_VALUES_TO_SHOW_ORDER)
         and _ORDER_WORDS.isdisjoint(split_words(name))
         and np.array_equal(counts, np.bincount(baseline_codes + 1))
     )
@@ -203,34 +204,37 @@ def _confirms_order(model: Table, baseline: Table, name: str) -> bool:
     )
 
 
-def _may_be_key(texts: pa.ChunkedArray) -> bool:
+def _may_identify_rows(texts: pa.ChunkedArray) -> bool:
     """Return whether a column's first rows are distinct, and do not just count the file's rows."""
     first = texts[:_FIRST_ROWS].to_pylist()
     is_counter = first[:2] in (["0", "1"], ["1", "2"])
     return len(set(first)) == len(first) and not is_counter
 
 
-def _shared_codes(first: pa.ChunkedArray, second: pa.ChunkedArray, respell: bool = True) -> Array:
+def _shared_codes(
+    first: pa.ChunkedArray, second: pa.ChunkedArray, merge_spellings: bool = True
+) -> Array:
     """Number the texts of two columns, end to end, with -1 for a missing one.
 
-    With `respell`, the spellings of one id get the same number, unless a column has two of them.
+    With `merge_spellings`, the spellings of one id get the same number. If that would merge two
+    values of the same column, all texts are compared exactly.
     """
     joined = pa.chunked_array([*first.chunks, *second.chunks], first.type)
     encoded = joined.combine_chunks().dictionary_encode()
     codes = encoded.indices.fill_null(-1).to_numpy().astype(np.int64)
     # The texts are numbered in the order in which they occur.
     second_has_new_texts = codes.max() > codes[: len(first)].max()
-    if not respell or not second_has_new_texts:
+    if not merge_spellings or not second_has_new_texts:
         return codes
 
     code_by_key: dict[Decimal | str, int] = {}
     keys = map(_id_key, encoded.dictionary.to_pylist())
     new_codes = [code_by_key.setdefault(key, len(code_by_key)) for key in keys]
-    respelled = np.array([*new_codes, -1])[codes]
+    merged = np.array([*new_codes, -1])[codes]
     for part in (slice(len(first)), slice(len(first), None)):
-        if len(np.unique(respelled[part])) < len(np.unique(codes[part])):
+        if len(np.unique(merged[part])) < len(np.unique(codes[part])):
             return codes
-    return respelled
+    return merged
 
 
 def _id_key(text: str) -> Decimal | str:
