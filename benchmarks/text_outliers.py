@@ -2,6 +2,8 @@
 
 The test texts are of the same intents, which should not be flagged, of the other intents, and from
 TREC. The baseline flags a text whose confidence is below that of 99% of the same intents' texts.
+That is exactly 1% false flags, which the run's own threshold need not give. So the outlier score is
+also judged by such a threshold.
 
     python text_outliers.py --data DIR
 """
@@ -17,12 +19,13 @@ import calmix
 SEEDS = 3
 KNOWN_INTENTS = 60  # of 77
 TEXTS_PER_INTENT = 20
-BASELINE_FALSE_ALARM_RATE = 0.01
+FALSE_ALARM_RATE = 0.01
 TEST_SETS = ["Those intents", "TREC's questions", "The other 17 intents"]
+COLUMNS = ["Flagged", "The score, at 1% false flags", "Low confidence, at 1% false flags"]
 
 
 def flagged_fractions(data: Path, seed: int) -> list[list[float]]:
-    """Return, for each of TEST_SETS, the fractions that the run and the baseline flag."""
+    """Return, for each of TEST_SETS, the flagged fraction under each of COLUMNS."""
     train = pd.read_csv(data / "text/banking77_train.csv")
     test = pd.read_csv(data / "text/banking77_test.csv")
     questions = pd.read_csv(data / "text/trec_test.csv")
@@ -36,9 +39,15 @@ def flagged_fractions(data: Path, seed: int) -> list[list[float]]:
 
     test_sets = [test[is_known], questions, test[~is_known]]
     predictions = [run.predictor.predict_frame(texts[["text"]]) for texts in test_sets]
-    threshold = predictions[0]["confidence"].quantile(BASELINE_FALSE_ALARM_RATE)
+    highest_score = predictions[0]["outlier_score"].quantile(1 - FALSE_ALARM_RATE)
+    lowest_confidence = predictions[0]["confidence"].quantile(FALSE_ALARM_RATE)
     return [
-        [frame["outlier"].mean(), (frame["confidence"] < threshold).mean()] for frame in predictions
+        [
+            frame["outlier"].mean(),
+            (frame["outlier_score"] > highest_score).mean(),
+            (frame["confidence"] < lowest_confidence).mean(),
+        ]
+        for frame in predictions
     ]
 
 
@@ -46,10 +55,10 @@ def main() -> None:
     options = make_parser(__doc__, data=True).parse_args()
     means = np.mean([flagged_fractions(options.data, seed) for seed in range(SEEDS)], axis=0)
     lines = [
-        [name, f"{flagged:.1%}", f"{low_confidence:.1%}"]
-        for name, (flagged, low_confidence) in zip(TEST_SETS, means, strict=True)
+        [name, *(f"{fraction:.1%}" for fraction in fractions)]
+        for name, fractions in zip(TEST_SETS, means, strict=True)
     ]
-    print_table(["Test texts", "Flagged", "Found by low confidence"], lines)
+    print_table(["Test texts", *COLUMNS], lines)
 
 
 if __name__ == "__main__":

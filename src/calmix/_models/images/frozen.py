@@ -57,7 +57,8 @@ class FrozenBackbone:
     def split(self, embeddings: Array) -> tuple[Array, Array]:
         """Return the statistics of the earlier layers, and the standardised last layer."""
         early_layers, last_layer = np.hsplit(embeddings, [sum(self.embedder.early_layer_widths)])
-        return early_layers, (last_layer - self.mean) / self.std
+        # A view of the statistics would keep all the raw embeddings in memory.
+        return early_layers.copy(), (last_layer - self.mean) / self.std
 
     def standardise(self, embeddings: Array) -> Array:
         """Return embeddings whose last layer is standardised, as the trained model takes them."""
