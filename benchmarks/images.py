@@ -1,7 +1,7 @@
 """Compare `calmix train` on small images with the same recipe under other mixing methods.
 
-The default ("auto") is SK Mixup with adaptive mixing, which the table calls "steered kernel". Its
-test accuracy, NLL and ECE are compared with those of no mixing, Mixup and CutMix.
+The default ("auto") is SK Mixup with adaptive mixing. Its test accuracy, NLL and ECE are compared
+with those of no mixing, Mixup and CutMix. The margins are 95% confidence intervals over the seeds.
 
 The baseline without mixing gets its own best number of epochs: the default number is halved for as
 long as that lowers the first seed's test NLL. Choosing on the test set favours this baseline,
@@ -20,10 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from common import make_parser, print_table, run_calmix
-
-from calmix import metrics
+from scipy import stats
 
 CASES = {
     "10k": "CIFAR-10, 10,000 images",
@@ -32,7 +30,7 @@ CASES = {
     "cifar100": "CIFAR-100, 10,000 images",
     "fashion": "Fashion-MNIST, 10,000 images",
 }
-METHODS = {"auto": "steered kernel", "none": "no mixing", "mixup": "Mixup", "cutmix": "CutMix"}
+METHODS = {"auto": "Adaptive SK Mixup", "none": "No mixing", "mixup": "Mixup", "cutmix": "CutMix"}
 SMALL_TRAINING_IMAGES = 2000  # in the case "2k"
 LABEL_NOISE = 0.25  # in the case "noisy"
 FASHION_TRAINING_IMAGES = 10_000
@@ -51,15 +49,12 @@ class Files:
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run's cost, test metrics and test predictions."""
+    """A finished run's length and test metrics."""
 
     epochs: int
-    seconds: float
     accuracy: float
     nll: float
     ece: float
-    y: np.ndarray
-    probs: np.ndarray
 
 
 def read_fashion_mnist(folder: Path, part: str, count: int) -> LabelledImages:
@@ -108,18 +103,13 @@ def prepare_files(case: str, options: argparse.Namespace) -> Files:
 
 
 def read_run(folder: Path) -> Run:
-    """Read a finished run's metrics, time and test predictions from its folder."""
+    """Read a finished run's results from its folder."""
     summary = json.loads((folder / "metrics.json").read_text())
-    classes = summary["classes"]
-    predictions = pd.read_csv(folder / "predictions.csv", dtype={"label": str})
     return Run(
         epochs=summary["epochs"]["run"],
-        seconds=json.loads((folder / "cost.json").read_text())["seconds"],
         accuracy=summary["metrics"]["accuracy"]["value"],
         nll=summary["metrics"]["nll"]["value"],
         ece=summary["metrics"]["ece"]["value"],
-        y=predictions["label"].map(classes.index).to_numpy(),
-        probs=predictions[[f"p_{name}" for name in classes]].to_numpy(),
     )
 
 
@@ -130,10 +120,8 @@ def train(files: Files, out: Path, method: str, seed: int, epochs: int | None = 
     if epochs is not None:
         name += f"-{epochs}"
         flags += ["--epochs", epochs]
-    cost_file = out / name / "cost.json"
-    if not cost_file.exists():
-        command = run_calmix("train", files.train, *flags, "--out", out / name, "--overwrite")
-        cost_file.write_text(json.dumps({"seconds": command.seconds}))
+    if not (out / name / "metrics.json").exists():
+        run_calmix("train", files.train, *flags, "--out", out / name, "--overwrite")
     return read_run(out / name)
 
 
@@ -151,18 +139,19 @@ def tune_unmixed_epochs(files: Files, out: Path) -> int | None:
     return best_epochs
 
 
+def format_mean(values: list[float], spec: str) -> str:
+    """Format the mean over the seeds, with the margin of its 95% confidence interval."""
+    mean = format(np.mean(values), spec)
+    if len(values) == 1:
+        return mean
+    margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    return f"{mean} ± {format(margin, spec.removeprefix('+'))}"
+
+
 def format_nll_change(runs: list[Run], baseline_runs: list[Run]) -> str:
-    """Format the relative change in the seeds' mean NLL, with a paired interval over the images."""
-
-    def mean_nll(y: np.ndarray, probs: np.ndarray) -> float:
-        return np.mean([metrics.nll(y, seed_probs) for seed_probs in probs.swapaxes(0, 1)])
-
-    y = runs[0].y
-    probs = np.stack([run.probs for run in runs], axis=1)  # (images, seeds, classes)
-    baseline = np.stack([run.probs for run in baseline_runs], axis=1)
-    difference = metrics.interval(mean_nll, y, probs, baseline=baseline)
-    change, low, high = np.array(difference) / mean_nll(y, baseline)
-    return f"{change:+.1%} ({low:+.1%} to {high:+.1%})"
+    """Format the relative change in NLL. Runs with the same seed have the same split, and pair."""
+    pairs = zip(runs, baseline_runs, strict=True)
+    return format_mean([run.nll / baseline.nll - 1 for run, baseline in pairs], "+.1%")
 
 
 def compare_methods(argument: str, options: argparse.Namespace) -> Iterator[list[object]]:
@@ -179,22 +168,18 @@ def compare_methods(argument: str, options: argparse.Namespace) -> Iterator[list
         for method in methods
     }
     for method, runs in runs_by_method.items():
-        losses = [run.nll for run in runs]
         change = ""
         if method != "auto" and "auto" in runs_by_method:
             change = format_nll_change(runs_by_method["auto"], runs)
         case_title = CASES[case] if method == methods[0] else ""
-        accuracy = np.mean([run.accuracy for run in runs])
-        ece = np.mean([run.ece for run in runs])
         yield [
             case_title,
             METHODS[method],
             runs[0].epochs,
-            f"{accuracy:.1%}",
-            f"{np.mean(losses):.3f} ({min(losses):.3f} to {max(losses):.3f})",
+            format_mean([run.accuracy for run in runs], ".1%"),
+            format_mean([run.ece for run in runs], ".3f"),
+            format_mean([run.nll for run in runs], ".3f"),
             change,
-            f"{ece:.3f}",
-            f"{runs[0].seconds:.0f}",
         ]
 
 
@@ -208,16 +193,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    header = [
-        "Case",
-        "Method",
-        "Epochs",
-        "Accuracy",
-        "NLL (seeds' range)",
-        "The kernel's NLL against it",
-        "ECE",
-        "Seconds, first seed",
-    ]
+    header = ["Case", "Method", "Epochs", "Accuracy", "ECE", "NLL", "SK Mixup's NLL against it"]
     print_table(header, (line for case in options.cases for line in compare_methods(case, options)))
 
 

@@ -5,14 +5,15 @@ The rows of a cluster, such as one customer's monthly scores, repeat some of the
 Each row's log likelihood ratio is divided by it. This is exact for m copies of each row, whose
 design effect is m, and is otherwise a normal approximation, checked in benchmarks/monitor.py.
 
-The test sums the errors of every stretch of the log, short or long. A customer who returns each
-month matters only in long stretches, and one who sends 500 requests in a day matters most in short
-ones. So the design effect is estimated in *stretches* of several lengths, and the largest applies.
+The test sums the errors of every part of the log, short or long. A customer who returns each
+month matters only in long parts, and one who sends 500 requests in a day matters most in short
+ones. So the design effect is estimated in fixed windows of several lengths, and the largest
+applies. The longest window is the whole log, so later rows can revise the estimate.
 
-Within a stretch, each *block* of about 1,000 rows bears the excess variance in proportion to the
-sizes of its rows' clusters. One busy customer then does not mute the rest of the log. All rows of
-a block are discounted alike. To discount only the rows of large clusters would bias the test where
-the size of a cluster depends on its outcome.
+A window consists of *blocks* of about 1,000 rows. A block whose rows belong to larger clusters is
+discounted more, so that one busy customer does not mute the rest of the log. All rows of a block
+are discounted alike. To discount only the rows of large clusters would bias the test where the size
+of a cluster depends on its outcome.
 """
 
 from dataclasses import dataclass, replace
@@ -25,7 +26,7 @@ from calmix._data.rows import Rows
 from calmix._data.splits import dense_rank
 from calmix._utils.arrays import Array
 
-# The number of rows in a block, and the ratio between one length of stretch and the next. Both are
+# The number of rows in a block, and the ratio between one length of window and the next. Both are
 # rules of thumb. Smaller values give noisier estimates, and more of them, which delays an alarm.
 _BLOCK_ROWS = 1000
 _LENGTH_RATIO = 8
@@ -35,19 +36,19 @@ _MIN_CLUSTERS_TO_CENTRE = 5
 
 # To look up one cluster's total costs about as much as to scan this many. Only speed depends on it.
 _LOOKUP_COST = 10
-# Rows that share a cluster are listed if they are at most this fraction. A list is quicker to sum.
+# If at most this fraction of the rows share a cluster, it is quicker to list and sum only those.
 _MAX_LISTED_FRACTION = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Stretch:
+class _Window:
     """Consecutive blocks, in which some rows share a cluster.
 
     Attributes:
         rows: The positions of its rows.
         blocks: The positions of its blocks.
         n_clusters: Its effective number of clusters, by Kish's formula.
-        excess_factors: Each block's excess variance, relative to that of the whole stretch.
+        excess_factors: Each block's excess variance, relative to that of the whole window.
         repeats: If few of its rows share a cluster, their positions within it.
         repeat_clusters: The clusters of those rows, numbered from 0.
     """
@@ -78,12 +79,12 @@ class Clustering:
         starts = starts[_first_of_each(starts // _BLOCK_ROWS)]
         self._edges = np.append(starts, checkpoints.total_rows)  # those of the blocks
 
-        self._stretches: list[_Stretch] = []
+        self._windows: list[_Window] = []
         length = _BLOCK_ROWS
         while True:
             first_blocks = _first_of_each(starts // length)
             for first, stop in pairwise([*first_blocks, len(starts)]):
-                self._add_stretch(slice(first, stop))
+                self._add_window(slice(first, stop))
             if len(first_blocks) == 1:
                 break
             length *= _LENGTH_RATIO
@@ -91,22 +92,24 @@ class Clustering:
     def design_effects(self, errors: Array) -> Array:
         """Return each row's design effect, at least 1, given its outcome minus its prediction."""
         largest = np.ones(len(self._edges) - 1, np.float32)
-        for stretch in self._stretches:
-            effects = 1 + (self._design_effect(stretch, errors) - 1) * stretch.excess_factors
-            largest[stretch.blocks] = np.maximum(largest[stretch.blocks], effects)
+        for window in self._windows:
+            effects = 1 + (self._design_effect(window, errors) - 1) * window.excess_factors
+            largest[window.blocks] = np.maximum(largest[window.blocks], effects)
         return largest.repeat(np.diff(self._edges))
 
-    def _add_stretch(self, blocks: slice) -> None:
-        """Add the stretch of these blocks, unless no two of its rows share a cluster."""
+    def _add_window(self, blocks: slice) -> None:
+        """Add the window of these blocks, unless no two of its rows share a cluster."""
         rows = slice(self._edges[blocks.start], self._edges[blocks.stop])
         weight = self._weight[rows]
+        # Each row's weight times that of the other rows in its cluster.
         pair_weights = weight * (self._cluster_totals(self._cluster[rows], weight) - weight)
         starts = self._edges[blocks] - rows.start
         pairs = np.add.reduceat(pair_weights, starts).astype(float)
         if pairs.sum() <= 0:
             return
         squares = np.add.reduceat(np.square(weight), starts).astype(float)
-        stretch = _Stretch(
+        # A block's part in the excess variance follows its ratio of paired to squared weights.
+        window = _Window(
             rows=rows,
             blocks=blocks,
             n_clusters=float(weight.sum()) ** 2 / (squares.sum() + pairs.sum()),
@@ -115,20 +118,20 @@ class Clustering:
         if np.count_nonzero(pair_weights) <= _MAX_LISTED_FRACTION * len(weight):
             repeats = np.flatnonzero(pair_weights).astype(np.int32)
             clusters = dense_rank(self._cluster[rows][repeats]).astype(np.int32)
-            stretch = replace(stretch, repeats=repeats, repeat_clusters=clusters)
-        self._stretches.append(stretch)
+            window = replace(window, repeats=repeats, repeat_clusters=clusters)
+        self._windows.append(window)
 
-    def _design_effect(self, stretch: _Stretch, errors: Array) -> float:
-        """Estimate the design effect of a whole stretch.
+    def _design_effect(self, window: _Window, errors: Array) -> float:
+        """Estimate the design effect of a whole window.
 
         The errors are centred, or else a real calibration error would pass for a correlation. With
-        very few clusters they are not, which leaves each cluster the evidence of about one row.
+        very few clusters they are not, so that each cluster counts as about one row.
         """
         from scipy.special import stdtrit
 
-        weight = self._weight[stretch.rows]
-        terms = (weight * errors[stretch.rows]).astype(np.float32, copy=False)
-        n_clusters = stretch.n_clusters
+        weight = self._weight[window.rows]
+        terms = (weight * errors[window.rows]).astype(np.float32, copy=False)
+        n_clusters = window.n_clusters
         correction = 1.0
         if n_clusters >= _MIN_CLUSTERS_TO_CENTRE:
             terms -= weight * (terms.sum() / weight.sum())
@@ -138,11 +141,11 @@ class Clustering:
         variance_if_independent = np.square(terms).sum()
         if variance_if_independent == 0:  # All errors are equal, so the rows may be copies.
             return len(terms) / n_clusters
-        if stretch.repeats is None or stretch.repeat_clusters is None:
-            variance = self._sum_of_squared_totals(self._cluster[stretch.rows], terms)
+        if window.repeats is None or window.repeat_clusters is None:
+            variance = self._sum_of_squared_totals(self._cluster[window.rows], terms)
         else:  # Only the rows that share a cluster add any covariance.
-            repeated = terms[stretch.repeats]
-            totals = np.bincount(stretch.repeat_clusters, repeated)
+            repeated = terms[window.repeats]
+            totals = np.bincount(window.repeat_clusters, repeated)
             variance = variance_if_independent + np.square(totals).sum() - np.square(repeated).sum()
         return float(correction * variance / variance_if_independent)
 

@@ -1,18 +1,20 @@
 """Keeping the monitor's sequential test valid if the rows have sampling weights.
 
-Weights may depend on the outcome, as when one non-event in five is kept. To multiply each row's log
-likelihood ratio by its weight would overstate the evidence. Instead, the test takes two steps.
+The test multiplies its evidence by each row's *payoff*, which without weights is the row's
+likelihood ratio. Weights may depend on the outcome, as when one non-event in five is kept. To raise
+each ratio to the power of its weight would overstate the evidence. Instead, there are two steps.
 
 1. Let W₁ and W₀ be the typical weights of events and of non-events. If every row had its outcome's
    typical weight, the log would be a case-control sample. The odds of an event in such a sample are
    those in the population times W₀ / W₁ (Prentice and Pyke 1979). The likelihood ratios are
-   computed from those odds, so this design loses no power.
-2. A row whose weight is f times the typical one pays 1 + stake × f × (ratio − 1) in place of its
-   ratio. This is linear in the weight, so by the argument of Horvitz and Thompson its mean is at
-   most 1 under the null hypothesis. The stake is 1, or less if a payoff could be negative.
+   computed from those odds.
+2. A row whose weight is f times the typical one has the payoff 1 + stake × f × (ratio − 1). This is
+   linear in the weight, so by the argument of Horvitz and Thompson its mean is at most 1 under the
+   null hypothesis. The stake is 1, or less if a payoff could otherwise come near 0.
 
-Both steps hold for any W₁ and W₀, given the largest f. These describe the sampling design, which is
-not known, so they are estimated from the rows so far and a few more.
+Both steps are exact if W₁, W₀ and the largest f are fixed in advance. These describe the sampling
+design, which is not known, so they are estimated from the rows so far and the next thousand. The
+false-alarm rate is therefore approximate, and benchmarks/monitor.py checks it by simulation.
 """
 
 from dataclasses import dataclass
@@ -28,7 +30,7 @@ from calmix._utils.arrays import Array
 _LOOKAHEAD_ROWS = 1000
 
 # The largest fraction of the evidence that one row may lose. Any value below 1 is valid.
-_MAX_LOSS = 0.9
+_MAX_EVIDENCE_LOST = 0.9
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,14 @@ class RelativeWeights:
 
     @classmethod
     def of(cls, weight: Array, is_event: Array, checkpoints: Checkpoints) -> Self:
-        """Estimate the design from weights above 0. Without an event, flag none of the rows."""
+        """Estimate the design from weights above 0. For a regression, `is_event` is all False."""
+        # For each checkpoint, this is the later one up to which the weights are read.
         horizon = np.searchsorted(checkpoints.rows_seen, checkpoints.rows_seen + _LOOKAHEAD_ROWS)
-        horizon = horizon.clip(max=len(checkpoints) - 1)  # the last checkpoint that each one sees
-        event_typical, event_largest = _describe(weight * is_event, checkpoints, horizon)
-        other_typical, other_largest = _describe(weight * ~is_event, checkpoints, horizon)
+        horizon = horizon.clip(max=len(checkpoints) - 1)
+        event_typical, event_largest = _typical_and_largest(weight * is_event, checkpoints, horizon)
+        other_typical, other_largest = _typical_and_largest(
+            weight * ~is_event, checkpoints, horizon
+        )
         # An outcome that has not occurred yet is taken to be sampled like the other.
         event_typical = np.where(np.isnan(event_typical), other_typical, event_typical)
         other_typical = np.where(np.isnan(other_typical), event_typical, other_typical)
@@ -75,13 +80,16 @@ class RelativeWeights:
             gains: Each row's likelihood ratio minus 1.
             max_loss: A bound on −`gains` that holds for either outcome.
         """
-        payoffs: Array = _MAX_LOSS / np.maximum(_MAX_LOSS, self.largest * max_loss)  # the stakes
-        payoffs *= self.relative
-        payoffs *= gains
-        return np.log1p(payoffs, out=payoffs)
+        worst_loss = self.largest * max_loss
+        stakes: Array = _MAX_EVIDENCE_LOST / np.maximum(_MAX_EVIDENCE_LOST, worst_loss)
+        stakes *= self.relative
+        stakes *= gains  # In place, since a log can have ten million rows.
+        return np.log1p(stakes, out=stakes)
 
 
-def _describe(weight: Array, checkpoints: Checkpoints, horizon: Array) -> tuple[Array, Array]:
+def _typical_and_largest(
+    weight: Array, checkpoints: Checkpoints, horizon: Array
+) -> tuple[Array, Array]:
     """Return the typical and the largest weight up to each horizon. Weights of 0 do not count.
 
     The typical weight is Σw² / Σw, the divisor that makes weights sum to Kish's effective sample
