@@ -66,6 +66,7 @@ def write_sample_files(page):
         "current.csv": risks | {"p_default": risk / 2},
         "both.csv": {"label": y == 0, "challenger": risk, "champion": risk / 2},
         "cohort.csv": {"label": y == 0, "p_True": risk, "years": np.arange(300) / 30},
+        "patients.csv": {"status": (y + 1) % 3, "risk": risk, "months": np.arange(300) + 1},
         "log.csv": {
             "day": np.datetime64("2025-01-01") + np.arange(300),
             "label": y // 2,

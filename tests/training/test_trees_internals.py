@@ -1,12 +1,9 @@
 """Boosting, the conversion of CatBoost's trees, and the choice of an ensemble's members."""
 
-from itertools import islice
-from threading import Event
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from catboost import CatBoost
 from support import flowers, prepare, rules
 
@@ -14,12 +11,10 @@ import calmix
 from calmix._models.ensemble import EnsembleScorer
 from calmix._models.forest import Forest
 from calmix._training.learners.base import Callback
-from calmix._training.learners.steps import isolate
 from calmix._training.learners.vectors import (
     boosting,
     candidates,
     catboost_files,
-    head_start,
     networks,
     recipes,
     search,
@@ -112,60 +107,9 @@ def test_no_border_comes_from_the_labels_that_a_member_is_scored_on():
             held_out_x=x,
             held_out_folds=folds,
         )
-        sums.append([*boosting.Booster(problem, 20, 0, 1).grow(bool)][-1])
+        sums.append([*boosting.Booster(problem, 0, 1).grow(20, bool)][-1])
     assert np.array_equal(sums[0][folds == 0], sums[1][folds == 0])
     assert not np.allclose(sums[0][folds == 1], sums[1][folds == 1])
-
-
-@pytest.mark.parametrize("stages_ahead", [1, 3])
-def test_a_head_start_of_any_length_leaves_the_trees_the_same(stages_ahead):
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(100, 2)).astype(np.float32)
-    folds = np.arange(100) % 2
-    problem = boosting.BoostingProblem(
-        x=x,
-        labels=x.sum(axis=1),
-        weight=None,
-        folds=folds,
-        bias=np.zeros(1),
-        settings={"loss_function": "RMSE", "depth": 3, "learning_rate": 0.1},
-        held_out_x=x,
-        held_out_folds=folds,
-    )
-
-    def two_stages(booster):
-        answers = iter([True, False])
-        return np.array(list(booster.grow(lambda: next(answers))))
-
-    plain = boosting.Booster(problem, max_rounds=90, seed=0, threads=1)
-    started = boosting.Booster(problem, max_rounds=90, seed=0, threads=2)
-    ahead = list(islice(started.grow_ahead(Event()), stages_ahead))
-    expected = two_stages(plain)
-    assert np.array_equal(two_stages(started), expected)
-    assert np.array_equal(started.forest(60)(x), plain.forest(60)(x))
-    assert ahead[0] == pytest.approx(expected[2], abs=1e-5)
-
-
-def test_a_second_thread_grows_trees_early_and_changes_no_output(monkeypatch):
-    x, level, _ = rules(200)
-    learner = prepare(x | {"y": level > 0}, "y", epochs=2).prepared.learner
-    grow = head_start._grow_while_improving
-    has_grown = Event()
-
-    def grow_and_tell(*arguments):
-        grow(*arguments)
-        has_grown.set()
-
-    def fit(threads, callback):
-        with isolate(torch.device("cpu"), threads):
-            return learner.fit(None, 0, callback).calibration_set.features
-
-    monkeypatch.setattr(head_start, "_grow_while_improving", grow_and_tell)
-    expected = fit(1, Callback())
-    assert not has_grown.is_set()
-    waits_for_trees = Callback(lambda *_: has_grown.wait(timeout=60))
-    assert np.array_equal(fit(2, waits_for_trees), expected)
-    assert has_grown.is_set()
 
 
 def test_a_member_that_adds_next_to_nothing_is_left_out():

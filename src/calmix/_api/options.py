@@ -85,7 +85,7 @@ class AuditFileOptions(FileOptions):
     baseline_probs: Annotated[
         str | None,
         COMMA_LIST_FLAG,
-        "The other model's columns of probabilities, in this file or in --baseline.",
+        "The other model's columns of probabilities, in this file or in the baseline's.",
     ] = None
     id: Annotated[
         Names, COLUMNS_FLAG, "A column of both files by which rows are paired with the baseline's."

@@ -64,7 +64,7 @@ _TRAINING: Sections = {
 _SERVING: Sections = {
     "Output": (*_OUTPUT, "keep"),
     "Uncertainty": ("level", "per_class", "error_rate"),
-    "Decisions": ("threshold", "costs", "prevalence", "positive"),
+    "Decisions": ("threshold", "costs", "min_recall", "min_precision", "prevalence", "positive"),
     "Hardware": ("accelerator",),
     "Columns (needed only if their names are not recognised)": _PREDICTION_COLUMNS,
     "File format (needed only if it is not detected)": _FILE_FORMAT,

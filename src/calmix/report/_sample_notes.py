@@ -9,7 +9,7 @@ unknown, so the number of events has to be estimated.
 from calmix._audit.results import AuditResult
 from calmix._audit.risk import RiskCounts
 from calmix._audit.sample import FollowUpCounts, Sample
-from calmix._utils.messages import plural
+from calmix._utils.messages import option, plural
 from calmix.metrics._recalibration import certain_rows_note
 from calmix.metrics._scores import ZERO_STAND_IN
 from calmix.report._format import format_count
@@ -105,6 +105,6 @@ def follow_up_assumptions(follow_up: FollowUpCounts) -> list[str]:
         sentences.append(
             "No competing event is assumed. If one, such as death from another cause, ended some "
             "follow-up, the observed risk is overstated: give those rows a label of their own, and "
-            "name it with --competing (in Python, competing=)."
+            f"name it with {option('competing')}."
         )
     return sentences

@@ -13,15 +13,13 @@ one number of rounds serves them all. If each stopped early by its own fold, its
 few rows would be too optimistic, and the calibrator would be misled.
 
 To keep them in step, boosting runs in *stages*. Each stage is a new CatBoost fit that starts from
-the outputs so far, and its trees are copied into a `Forest` at once. `Booster.grow_ahead` fits
-stages before it is known whether `grow` will need them.
+the outputs so far, and its trees are copied into a `Forest` at once.
 """
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from threading import Event
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -73,96 +71,71 @@ class _FoldModel:
 
 
 class Booster:
-    """The fold models of one problem. Only folds that have held-out rows get one.
+    """The fold models of one problem. Only folds that have held-out rows get one."""
 
-    Args:
-        problem: The data and CatBoost's settings.
-        max_rounds: The limit on rounds, a multiple of `ROUNDS_PER_EVALUATION`.
-        seed: The seed of CatBoost's random choices.
-        threads: How many threads `grow` may use.
-    """
-
-    def __init__(self, problem: BoostingProblem, max_rounds: int, seed: int, threads: int) -> None:
+    def __init__(self, problem: BoostingProblem, seed: int, threads: int) -> None:
         scored_folds = problem.folds if problem.held_out_folds is None else problem.held_out_folds
-        self._folds = np.unique(scored_folds).tolist()
+        folds = np.unique(scored_folds).tolist()
         if problem.weight is not None:
             # Otherwise the scale of the weights would change the regularization.
             problem = replace(problem, weight=problem.weight / problem.weight.mean())
-        self._problem = _with_every_class(problem, self._folds)
-        self.max_rounds = max_rounds
-        self._stage_rounds = _stage_lengths(max_rounds)
+        self._problem = _with_every_class(problem, folds)
         self._seed = seed
-        self._workers = min(threads, len(self._folds))
-        self.threads_per_model = threads // self._workers
-        self._models: dict[int, _FoldModel] = {}  # by fold; each is made for its first stage
+        self._rounds_done = 0
+        self._workers = min(threads, len(folds))
+        self._threads_per_worker = threads // self._workers
+        with ThreadPoolExecutor(self._workers) as executor:
+            self._models = list(executor.map(self._new_model, folds))
 
-    def grow(self, should_continue: Callable[[], bool]) -> Iterator[Array]:
+    def grow(self, max_rounds: int, should_continue: Callable[[], bool]) -> Iterator[Array]:
         """Boost, and yield the held-out outputs after every `ROUNDS_PER_EVALUATION` rounds.
 
-        `should_continue` is asked before each stage but the first, and so after at least three
-        evaluations.
+        `max_rounds` must be a multiple of that. `should_continue` is asked before each stage but
+        the first, and so after at least three evaluations.
         """
         outputs = np.tile(self._problem.bias, (len(self._problem.held_out_x), 1))
         with ThreadPoolExecutor(self._workers) as executor:
-            for index, rounds in enumerate(self._stage_rounds):
-                if index > 0 and not should_continue():
+            while self._rounds_done < max_rounds:
+                if self._rounds_done and not should_continue():
                     return
-                stages = list(executor.map(partial(self._stage, index=index), self._folds))
-                for increment in self._held_out_increments(stages, rounds, ROUNDS_PER_EVALUATION):
+                rounds = min(self._next_stage_rounds(), max_rounds - self._rounds_done)
+                stages = list(executor.map(partial(self._fit_stage, rounds=rounds), self._models))
+                self._rounds_done += rounds
+                for increment in self._held_out_increments(stages, rounds):
                     outputs = outputs + increment
                     yield outputs
-
-    def grow_ahead(self, stop: Event) -> Iterator[Array]:
-        """Fit stages that `grow` will reuse, and yield the held-out outputs after each.
-
-        It fits one fold model at a time, and ends as soon as it can once `stop` is set.
-        """
-        outputs = np.tile(self._problem.bias, (len(self._problem.held_out_x), 1))
-        for index, rounds in enumerate(self._stage_rounds):
-            stages = []
-            for fold in self._folds:
-                if stop.is_set():
-                    return
-                stages.append(self._stage(fold, index))
-            [increment] = self._held_out_increments(stages, rounds, step=rounds)
-            outputs = outputs + increment
-            yield outputs
 
     def forest(self, rounds: int, shift: float = 0.0) -> Forest:
         """Return the mean of the fold models after so many rounds, plus a constant `shift`."""
         bias = self._problem.bias + shift
         first_trees = slice(rounds)
         forests = [
-            Forest.join(self._models[fold].stages).select_trees(first_trees, bias)
-            for fold in self._folds
+            Forest.join(model.stages).select_trees(first_trees, bias) for model in self._models
         ]
         return Forest.join(forests, scale=1 / len(forests))
 
-    def _stage(self, fold: int, index: int) -> Forest:
-        """Return the trees of one stage of a fold's model, and fit them first if they are new."""
-        if fold not in self._models:
-            self._models[fold] = self._new_model(fold)
-        model = self._models[fold]
-        if index == len(model.stages):
-            self._add_stage(model)
-        return model.stages[index]
+    def _next_stage_rounds(self) -> int:
+        """Return the length of the next stage, which grows with the rounds done so far."""
+        evaluations = int(_STAGE_GROWTH * self._rounds_done / ROUNDS_PER_EVALUATION)
+        return max(_MIN_STAGE_ROUNDS, ROUNDS_PER_EVALUATION * evaluations)
 
-    def _held_out_increments(self, stages: list[Forest], rounds: int, step: int) -> Array:
-        """Return what each `step` rounds of a stage add, (steps, held-out rows, outputs)."""
+    def _held_out_increments(self, stages: list[Forest], rounds: int) -> Array:
+        """Return what a stage adds between evaluations, (evaluations, held-out rows, outputs)."""
         problem = self._problem
-        shape = (rounds // step, len(problem.held_out_x), len(problem.bias))
+        shape = (rounds // ROUNDS_PER_EVALUATION, len(problem.held_out_x), len(problem.bias))
         increments = np.zeros(shape, np.float32)
-        for fold, stage in zip(self._folds, stages, strict=True):
+        for model, stage in zip(self._models, stages, strict=True):
             rows: slice | Array
             if problem.held_out_folds is None:  # A validation row gets the mean of all fold models.
                 rows = slice(None)
                 model_weight = 1 / len(stages)
             else:  # A training row gets the one model that did not learn from it.
-                rows = problem.held_out_folds == fold
+                rows = problem.held_out_folds == model.fold
                 model_weight = 1
             x = problem.held_out_x[rows]
             for index, increment in enumerate(increments):
-                trees = stage.select_trees(slice(index * step, (index + 1) * step))
+                first = index * ROUNDS_PER_EVALUATION
+                trees = stage.select_trees(slice(first, first + ROUNDS_PER_EVALUATION))
                 increment[rows] += model_weight * trees(x)
         return increments
 
@@ -174,18 +147,15 @@ class Booster:
         pool = quantized_pool(problem.x[rows], problem.labels[rows], weight, len(problem.bias))
         return _FoldModel(fold, rows, pool, outputs=np.tile(problem.bias, (len(rows), 1)))
 
-    def _add_stage(self, model: _FoldModel) -> None:
-        """Boost one fold model for its next stage."""
+    def _fit_stage(self, model: _FoldModel, rounds: int) -> Forest:
+        """Boost one fold model for more rounds, and return the new trees."""
         from catboost import CatBoost
 
-        index = len(model.stages)
-        rounds = self._stage_rounds[index]
-        rounds_done = sum(self._stage_rounds[:index])
-        seeds = np.random.SeedSequence([self._seed, model.fold, rounds_done])
+        seeds = np.random.SeedSequence([self._seed, model.fold, self._rounds_done])
         settings: Json = self._problem.settings | {
             "iterations": rounds,
             "random_seed": int(seeds.generate_state(1)[0]),
-            "thread_count": self.threads_per_model,
+            "thread_count": self._threads_per_worker,
             "metric_period": rounds,  # Otherwise CatBoost computes the training loss in each round.
             "logging_level": "Silent",
             "allow_writing_files": False,
@@ -199,18 +169,7 @@ class Booster:
         for start in range(0, len(model.rows), _CHUNK_ROWS):
             chunk = slice(start, start + _CHUNK_ROWS)
             model.outputs[chunk] += stage(self._problem.x[model.rows[chunk]])
-
-
-def _stage_lengths(max_rounds: int) -> list[int]:
-    """Return the number of rounds in each stage, which grows with the rounds done before it."""
-    lengths = []
-    rounds_done = 0
-    while rounds_done < max_rounds:
-        evaluations = int(_STAGE_GROWTH * rounds_done / ROUNDS_PER_EVALUATION)
-        rounds = max(_MIN_STAGE_ROUNDS, ROUNDS_PER_EVALUATION * evaluations)
-        lengths.append(min(rounds, max_rounds - rounds_done))
-        rounds_done += lengths[-1]
-    return lengths
+        return stage
 
 
 def _with_every_class(problem: BoostingProblem, folds: list[int]) -> BoostingProblem:

@@ -5,8 +5,7 @@ backbone) gave to texts or images. `VectorLearner.fit` returns the ensemble, and
 held-out rows, on which the caller fits a calibrator. The steps are:
 
 1. Cross-validate some MLPs (`networks.py`), and then boosted trees (`trees.py`). After each kind,
-   select the best ensemble of the candidates so far (`search.py`). If a core is free, the trees
-   begin to grow while the MLPs train (`head_start.py`).
+   select the best ensemble of the candidates so far (`search.py`).
 2. Unless the user named mixup or a variant, try whether it helps (`mixing_trial.py`).
 3. Pack the ensemble for serving (`packing.py`).
 4. For a regression, correct the standard deviation (std) with small trees (`std_correction.py`),
@@ -105,7 +104,7 @@ class VectorLearner(Learner):
     def search(self, method: Method | None, seed: int, callback: Callback) -> EnsembleSearch:
         """Train the candidates, and select their best ensemble."""
         kinds = self._kinds_to_train(method)
-        uses_trees = self.trains_trees(method)
+        uses_trees = "trees" in kinds
         # Candidates are scored on the validation set if there is one, and otherwise out of fold. A
         # large table is sampled. Trees are grown fold by fold, so they gain if it spans few folds.
         held_out = HeldOut.choose(self.data, self.task.n_outputs, fewest_folds=uses_trees)
@@ -124,7 +123,7 @@ class VectorLearner(Learner):
         assert ensemble is not None
 
         architecture, parameters = pack_ensemble(ensemble, self)
-        if self.trains_trees(search.method) and self.task.has_std:
+        if "trees" in self._kinds_to_train(search.method) and self.task.has_std:
             ensemble = _correct_std(search, ensemble, architecture, parameters)
         scorer = EnsembleScorer(architecture, parameters)
 
@@ -138,15 +137,6 @@ class VectorLearner(Learner):
             outlier_data=outlier_data,
             summary=summarise_search(search, ensemble),
         )
-
-    def work_per_step(self, recipe: Recipe) -> int:
-        """Return roughly how many multiplications a network's forward pass takes for one batch."""
-        n_features = self.data.train.features.shape[1]
-        return recipe.batch_size * recipe.architecture.weight_count(n_features, self.task.n_outputs)
-
-    def trains_trees(self, method: Method | None) -> bool:
-        """Return whether boosted trees are among the candidates, given the user's method."""
-        return "trees" in self._kinds_to_train(method)
 
     def _kinds_to_train(self, method: Method | None) -> list[str]:
         """Return the kinds of member that the option `model` and the method allow."""

@@ -112,7 +112,8 @@ class NetworkTrainer:
 
     def _thread_count(self, recipe: Recipe) -> int | None:
         """Return 1 for a small network, and otherwise None to keep torch's setting."""
-        return 1 if self._learner.work_per_step(recipe) < _MIN_MULTITHREADED_WORK else None
+        n_weights = recipe.architecture.weight_count(self._n_features, self._n_outputs)
+        return 1 if recipe.batch_size * n_weights < _MIN_MULTITHREADED_WORK else None
 
     def _new_network(self, recipe: Recipe) -> FoldMLP:
         """Build an untrained network, with quantile bins fitted to its numeric features."""

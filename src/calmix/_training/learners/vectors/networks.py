@@ -9,7 +9,6 @@
 
 from calmix._training.learners.task_settings import settings_for
 from calmix._training.learners.vectors.candidates import NetworkCandidate
-from calmix._training.learners.vectors.head_start import head_start_for_trees
 from calmix._training.learners.vectors.loop import NetworkTrainer
 from calmix._training.learners.vectors.recipes import larger_recipe
 from calmix._training.learners.vectors.search import EnsembleSearch
@@ -35,11 +34,10 @@ def train_networks(search: EnsembleSearch) -> None:
     delay = settings_for(learner.task).plain_mlp_delay
 
     networks: list[NetworkCandidate] = []
-    with head_start_for_trees(search):
-        for index, recipe in enumerate(learner.recipes):
-            network = NetworkCandidate(method, recipe=recipe, seed=(search.seed, index))
-            trainer.fit(network, rivals=networks, min_lead=-_MAX_LAG, delay=delay)
-            networks.append(network)
+    for index, recipe in enumerate(learner.recipes):
+        network = NetworkCandidate(method, recipe=recipe, seed=(search.seed, index))
+        trainer.fit(network, rivals=networks, min_lead=-_MAX_LAG, delay=delay)
+        networks.append(network)
 
     if _needs_larger_network(search, trainer, networks):
         plain_recipe = learner.recipes[1]  # the MLP that gets numeric features as they are

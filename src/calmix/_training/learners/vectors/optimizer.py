@@ -8,13 +8,14 @@ import copy
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 
 class AveragingAdamW:
     """An optimizer that takes torch's fused AdamW step, and then updates the averaged network.
 
-    With the classes `AdamW` and `AveragedModel` in its place, a step on a small table takes at
-    least 1.18 times as long, and imports take 2 s more.
+    With the classes `AdamW` and `AveragedModel` in its place, a step on a small table takes 1.18
+    times as long, and imports take 2 s more.
     """
 
     def __init__(self, network: nn.Module, weight_decay: float, averaged_steps: int) -> None:
@@ -27,29 +28,28 @@ class AveragingAdamW:
         self._averages: list[Tensor] = list(self.averaged_network.parameters())
         self._first_moments = [torch.zeros_like(weight) for weight in self._weights]
         self._second_moments = [torch.zeros_like(weight) for weight in self._weights]
-        self._step_count = self._weights[0].new_zeros(())  # `steps`, on the weights' device
+        self._step_counts = [weight.new_zeros(()) for weight in self._weights]
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
         """Update the weights and their average, and clear the gradients."""
-        self.steps += 1
-        self._step_count.fill_(self.steps)
-        # `torch.optim.adamw.adamw` calls this too, but first sorts the tensors by device and type.
-        torch._fused_adamw_(
-            self._weights,
-            [weight.grad for weight in self._weights],  # type: ignore[misc]
-            self._first_moments,
-            self._second_moments,
+        adamw(
+            params=self._weights,
+            grads=[weight.grad for weight in self._weights],  # type: ignore[misc]
+            exp_avgs=self._first_moments,
+            exp_avg_sqs=self._second_moments,
             max_exp_avg_sqs=[],
-            state_steps=[self._step_count] * len(self._weights),
-            lr=learning_rate,
+            state_steps=self._step_counts,
+            fused=True,
+            amsgrad=False,
             beta1=0.9,
             beta2=0.95,
+            lr=learning_rate,
             weight_decay=self._weight_decay,
             eps=1e-8,
-            amsgrad=False,
             maximize=False,
         )
+        self.steps += 1
         # Early on, a rate of 2 / (t + 1) weights each step t in proportion to t, so the initial
         # weights are forgotten. Later the rate is constant, which gives an exponential average.
         averaging_rate = max(2 / (self.steps + 1), self._min_averaging_rate)

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calmix._training.learners.base import Callback
-from calmix._training.learners.vectors.boosting import Booster
 from calmix._training.learners.vectors.candidates import Candidate, HeldOut
 from calmix._training.summary import (
     Gain,
@@ -80,7 +79,6 @@ class EnsembleSearch:
     eligible: list[Candidate] = field(default_factory=list)  # those that may be selected
     best: Ensemble | None = None  # the ensemble of the eligible candidates so far
     mixing: MixingComparison | None = None  # the result of the trial of mixup, if it was run
-    started_booster: Booster | None = None  # trees from `head_start.py`, until `trees.py` goes on
 
     def add(self, candidates: Sequence[Candidate], eligible: bool = True) -> None:
         """Record trained candidates and, if they are eligible, select the ensemble again.

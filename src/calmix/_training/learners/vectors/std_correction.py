@@ -70,7 +70,7 @@ def fit_std_correction(
     max_rounds = _MAX_ROUNDS
     if learner.epochs:
         max_rounds = min(max_rounds, ROUNDS_PER_EPOCH * learner.epochs)
-    booster = Booster(problem, max_rounds, seed, torch.get_num_threads())
+    booster = Booster(problem, seed, torch.get_num_threads())
 
     # In both lists, entry k is the result of k × `ROUNDS_PER_EVALUATION` rounds, and entry 0 has no
     # correction. A loss is the negative log-likelihood (NLL) after calibrating the std.
@@ -80,7 +80,7 @@ def fit_std_correction(
     def is_improving() -> bool:
         return min(losses[-2:]) < min(losses[:-2]) - _MIN_NLL_GAIN
 
-    for forest_outputs in booster.grow(is_improving):
+    for forest_outputs in booster.grow(max_rounds, is_improving):
         log_stds.append(base_log_std + forest_outputs[:, 0])
         losses.append(learner.losses(np.column_stack([mean, log_stds[-1]]), rows).scaled)
     best = int(np.argmin(losses))

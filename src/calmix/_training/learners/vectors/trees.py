@@ -5,8 +5,7 @@ passes holds the data, the held-out rows that models are scored on, and the best
 
 The trees are cross-validated by `boosting.py`, which runs CatBoost. They stop at a limit on rounds
 (`tree_settings.py`), or when their held-out loss levels off. They are abandoned if they neither
-improve the ensemble nor are likely to overtake it. Their first stages may have been fitted already,
-by `head_start.py`.
+improve the ensemble nor are likely to overtake it.
 
 A round adds one tree to each fold's model, and the held-out loss is evaluated every few rounds. A
 candidate records each evaluation as a network records an epoch, so `epochs_done` counts them.
@@ -55,34 +54,23 @@ def train_trees(search: EnsembleSearch) -> None:
     gets a second, whose trees predict the logarithm of the mean (a log link).
     """
     learner = search.learner
-    candidates = []
-    for objective in learner.task.objectives(learner.data.train):
-        # The first objective's trees may have begun to grow while the networks trained.
-        booster = search.started_booster or new_booster(search, objective)
-        search.started_booster = None
-        candidates.append(_fit(search, objective, booster))
-    search.add(candidates)
+    objectives = learner.task.objectives(learner.data.train)
+    search.add([_fit(search, objective) for objective in objectives])
 
 
-def new_booster(search: EnsembleSearch, objective: Objective) -> Booster:
-    """Return a booster for one objective, without any trees yet."""
-    n_outputs = len(objective.bias)  # The bias holds each output's starting value.
-    max_rounds = _max_rounds(search, n_outputs)
-    problem = _problem(search, objective, max_rounds)
-    return Booster(problem, max_rounds, search.seed, torch.get_num_threads())
-
-
-def _fit(search: EnsembleSearch, objective: Objective, booster: Booster) -> TreesCandidate:
+def _fit(search: EnsembleSearch, objective: Objective) -> TreesCandidate:
     """Boost until the held-out loss levels off, and keep the best number of rounds."""
     start = time.perf_counter()
     task = search.learner.task
-    max_rounds = booster.max_rounds
+    n_outputs = len(objective.bias)  # The bias holds each output's starting value.
+    max_rounds = _max_rounds(search, n_outputs)
     # Every candidate records a Mixup variant. Trees train on unmixed rows, hence `NoMixup`. Its
     # seed is a tuple, to which networks add an index that tells them apart.
     candidate = TreesCandidate(
         NoMixup(), link=objective.link, max_rounds=max_rounds, seed=(search.seed,)
     )
     label = candidate.label
+    booster = Booster(_problem(search, objective, max_rounds), search.seed, torch.get_num_threads())
     outputs = np.empty(0)  # for the held-out rows; the loop below updates them at each evaluation
     best_shift = 0.0  # what was added to the leaf sums at the best evaluation so far
 
@@ -94,7 +82,7 @@ def _fit(search: EnsembleSearch, objective: Objective, booster: Booster) -> Tree
         candidate.abandoned = _is_hopeless(search, candidate, outputs)
         return not candidate.abandoned and _is_improving(candidate, task)
 
-    for leaf_sums in booster.grow(should_continue):
+    for leaf_sums in booster.grow(max_rounds, should_continue):
         shift = _log_total_correction(search, objective.link, leaf_sums)
         outputs = objective.link(leaf_sums + shift)
         if task.has_std and search.best:
