@@ -95,7 +95,7 @@ class TableSource(Source):
         """Read one column as (n,), or several columns or one column of lists as (n, K)."""
         if len(columns) == 1:
             return self._read_number_column(columns[0], allow_infinite, allow_missing)
-        matrix = np.empty((len(self._table), len(columns)))
+        matrix = np.empty((len(self._table), len(columns)), order="F")  # filled column by column
         for index, column in enumerate(columns):
             values = self._read_number_column(column, allow_infinite, allow_missing)
             if values.ndim > 1:

@@ -86,7 +86,10 @@ def read_csv(text: str, width: int, separator: str, source: str) -> ParsedText:
         ignore_empty_lines=False,
         invalid_row_handler=set_aside,
     )
-    convert_options = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT))
+    # The bytes were encoded just above, so they are valid UTF-8.
+    convert_options = pyarrow.csv.ConvertOptions(
+        column_types=dict.fromkeys(names, TEXT), check_utf8=False
+    )
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data), read_options, parse_options, convert_options
     )

@@ -158,14 +158,13 @@ class DelimitedText:
         self, lines: list[str], first_line: int, usual_width: int
     ) -> tuple[list[RowGroup], int]:
         """Return the block's finished rows, and the number of lines that they take up."""
-        text = "".join(lines)
-        if not has_line_ending(text):
-            text += "\n"
-        text = quotes.without_spaces_before_quotes(text, self.separator)
+        missing_ending = "" if has_line_ending(lines[-1]) else "\n"
         # Arrow does not say whether the text ended inside a quote. So a blank line is added as an
         # end marker. If a quote is open, it swallows the marker. Either way, the last parsed row
         # holds the marker and is dropped, and all the rows before it are finished.
-        parsed = read_csv(text + BLANK_LINE, usual_width, self.separator, self.source)
+        text = "".join([*lines, missing_ending, BLANK_LINE])
+        text = quotes.without_spaces_before_quotes(text, self.separator)
+        parsed = read_csv(text, usual_width, self.separator, self.source)
         # `starts` holds the index in `lines` at which each row starts.
         n_finished_rows = parsed.n_rows - 1
         is_one_row_per_line = n_finished_rows == len(lines)

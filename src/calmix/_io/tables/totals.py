@@ -15,6 +15,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from calmix._io.tables.cells import is_numeric, is_text, matches
 from calmix._io.tables.numbers import plain_numbers
@@ -96,7 +97,9 @@ def _titled_rows(cells: pa.ChunkedArray, end_rows: Array, is_first_column: bool)
         # Titles are rare in such a column, so to save time only the table's ends are searched.
         end_cells = pa.array([cells[int(row)].as_py() for row in end_rows], cells.type)
         return end_rows[matches(end_cells, _TITLE)]
-    rows = np.flatnonzero(matches(cells, _TITLE))
+    # A first column often holds whole numbers, which are far quicker to recognise than titles.
+    may_be_title = pc.invert(pc.ascii_is_decimal(cells)).fill_null(False)
+    rows = np.flatnonzero(may_be_title)[matches(cells.filter(may_be_title), _TITLE)]
     # A total sums at least two rows, so a title in over a third of the rows is an ordinary value.
     is_too_common = 3 * len(rows) > len(cells) + 1
     return rows[:0] if is_too_common else rows
