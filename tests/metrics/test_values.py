@@ -8,6 +8,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
+from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import (
     brier_score_loss,
     log_loss,
@@ -296,3 +298,25 @@ def test_a_wrong_sum_is_found_in_any_chunk_of_rows(row):
     probs[row, 0] = 0.3
     with pytest.raises(CalmixError, match=f"is 0.8 in row {row}"):
         metrics.ece(np.zeros(len(probs), int), probs)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_brier_decomposition_has_the_isotonic_fit_of_tied_and_weighted_rows(seed):
+    rng = np.random.default_rng(seed)
+    risk = rng.integers(0, 33, 80) / 32
+    y = rng.random(80) < risk
+    weight = rng.integers(0, 3, 80)
+    fitted = IsotonicRegression().fit(risk, y, weight).predict(risk)
+    is_used = weight > 0
+    expected = np.average((y - fitted)[is_used] ** 2, weights=weight[is_used])
+    parts = metrics.brier_decomposition(y, risk, normalize=True, sample_weight=weight)
+    assert parts.uncertainty - parts.resolution == pytest.approx(expected)
+
+
+def test_the_calibration_slope_of_many_rows_is_that_of_a_logistic_regression():
+    rng = np.random.default_rng(0)
+    log_odds = np.sort(rng.normal(size=70_000))
+    y = rng.random(70_000) < 1 / (1 + np.exp(-log_odds / 2))
+    regression = LogisticRegression(C=1e12, tol=1e-10).fit(log_odds[:, None], y)
+    slope = metrics.calibration_slope(y, 1 / (1 + np.exp(-log_odds)))
+    assert slope == pytest.approx(regression.coef_.item(), rel=1e-5)

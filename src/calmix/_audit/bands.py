@@ -70,7 +70,7 @@ class IntervalResult:
 def measure_bands(forecasts: BinaryForecasts) -> list[Band]:
     """Compare the observed with the predicted rate in each band that has rows."""
     quantiles = _band_quantiles(len(forecasts))
-    cuts = Cuts.of(forecasts.probability, forecasts.weight).at_quantiles(quantiles)
+    cuts = forecasts.sorted_rows.at_quantiles(quantiles)
     band_of_row = cuts.index(forecasts.probability)
     lowest, highest = cuts.ends().T  # the extreme probabilities in each band
     if forecasts.follow_up:  # The labels are times to an event, and some may be censored.

@@ -130,14 +130,14 @@ def _measure_sets(
     # The sets are a boolean mask, (rows, classes), which is built in chunks to save memory. Its
     # product with ones counts each row's classes, more quickly than `sum` does.
     ones = np.ones(len(rows.classes), np.float32)
-    set_sizes = [
-        conformal_sets(rows.probs[chunk], rows.prediction[chunk], max_score) @ ones
-        for chunk in row_chunks(rows.probs)
-    ]
+    set_sizes = np.empty(len(rows))
+    for chunk in row_chunks(rows.probs):
+        is_in_set = conformal_sets(rows.probs[chunk], rows.prediction[chunk], max_score)
+        set_sizes[chunk] = is_in_set.astype(np.float32) @ ones
     return ConformalResult(
         level=level,
         coverage=rows.average(is_covered),
-        size=rows.average(np.concatenate(set_sizes)),
+        size=rows.average(set_sizes),
         worst_class=_least_covered_class(rows, is_covered),
     )
 

@@ -67,8 +67,9 @@ def measure_all(
         risk_thresholds: The checked values of `settings.risk_thresholds`.
         brief: Whether to leave out the slow statistics, as a task with very many labels does.
     """
-    # The result keeps these rows for its plots. Users share reports, so the features are dropped.
-    model = replace(rows.model, features=None)
+    model = rows.model
+    if model.features is not None:  # No statistic needs them, and each subset would copy them.
+        model = replace(model, features=None)
     bins = settings.bins
     with_details = settings.with_details and not brief
     skipped_metrics: Collection[str] = ()
@@ -101,7 +102,7 @@ def measure_all(
     # A "material" finding is a significant error that may exceed a tolerance.
     miscalibrated_groups = {finding.place.group for finding in verdict.material_findings}
     return AuditResult(
-        rows=replace(rows, model=model),
+        rows=_rows_to_keep(rows),
         verdict=verdict,
         metrics=measure_metrics(model, bins, skipped_metrics),
         uncalibrated_metrics=uncalibrated_metrics,
@@ -114,6 +115,18 @@ def measure_all(
         conformal=conformal,
         review=Review.of(model.uncensored()),  # without the rows that were lost to follow-up
     )
+
+
+def _rows_to_keep(rows: AuditedRows) -> AuditedRows:
+    """Return the rows that a result keeps for its plots.
+
+    Users share reports, so the features are dropped. The copies also lack the sorted probabilities
+    that the statistics have cached.
+    """
+    uncalibrated = None if rows.uncalibrated is None else replace(rows.uncalibrated)
+    baseline = None if rows.baseline is None else replace(rows.baseline)
+    model = replace(rows.model, features=None)
+    return AuditedRows(model=model, uncalibrated=uncalibrated, baseline=baseline)
 
 
 def _measure_classifier(

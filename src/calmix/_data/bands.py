@@ -42,7 +42,8 @@ class Cuts:
         """Sort the values, and make no cut yet."""
         no_cuts = np.zeros(0, int)
         if weight is None:
-            return cls(np.sort(values), np.ones(len(values)), no_cuts)
+            equal_weight = np.broadcast_to(1.0, len(values))  # This takes no memory.
+            return cls(np.sort(values), equal_weight, no_cuts)
         order = np.argsort(values)
         return cls(values[order], weight[order], no_cuts)
 
@@ -54,7 +55,8 @@ class Cuts:
             mass: A factor on each sorted value's weight. With predicted risks as the factor, the
                 fractions are of the expected events, and not of the rows.
         """
-        weight_below = np.r_[0, np.cumsum(self.weight * mass)]
+        weight_below = np.zeros(len(self.ordered) + 1)
+        np.cumsum(self.weight * mass, out=weight_below[1:])
         wanted_weight = weight_below[-1] * np.asarray(fractions)
         quantiles = self.ordered[np.searchsorted(weight_below[1:-1], wanted_weight)]
         before_ties = np.searchsorted(self.ordered, quantiles)

@@ -19,6 +19,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from calmix._data.bands import Cuts
 from calmix._data.covariates import Covariates
 from calmix._data.dense import IGNORE_INDEX, flatten_positions
 from calmix._data.drift import Difference
@@ -63,6 +64,11 @@ class BinaryForecasts(Rows):
     def variance_weight(self) -> Array | None:
         """The weight of each row in the variance of a sum, or None for a simple random sample."""
         return None if self.is_simple_sample else self.variance_weights(self.residual)
+
+    @cached_property
+    def sorted_rows(self) -> Cuts:
+        """The probabilities in ascending order, with their weights and no cut yet."""
+        return Cuts.of(self.probability, self.weight)
 
     def events(self, positive: None = None) -> "BinaryForecasts":
         """Return these forecasts, so that they can be passed where `TopLabels` are expected."""
@@ -203,6 +209,11 @@ class TopLabels(Predictions):
 
     def events(self, positive: int | None = None) -> BinaryForecasts:
         """Return the forecasts that the predicted class is right."""
+        return self._top_label_events
+
+    @cached_property
+    def _top_label_events(self) -> BinaryForecasts:
+        """The forecasts of `events`, which are kept so that all statistics share one sort."""
         return self._events(self.prediction == self.y, self.confidence)
 
     def _events(self, outcome: Array, probability: Array) -> BinaryForecasts:
@@ -429,7 +440,16 @@ class Probabilities(_ScoreTable, TopLabels):
         if positive is None:
             return super().events()
         check_count("positive", positive, least=0, most=len(self.classes) - 1)
-        return self._events(self.y == positive, np.minimum(self.probs[:, positive], 1))
+        return self._positive_events if positive == self.positive else self._class_events(positive)
+
+    @cached_property
+    def _positive_events(self) -> BinaryForecasts:
+        """The positive class's forecasts, which are kept so that all statistics share one sort."""
+        assert self.positive is not None
+        return self._class_events(self.positive)
+
+    def _class_events(self, k: int) -> BinaryForecasts:
+        return self._events(self.y == k, np.minimum(self.probs[:, k], 1))
 
     def _form_columns(self) -> dict[str, Array | None]:
         return super()._form_columns() | self._probability_columns()

@@ -154,7 +154,7 @@ class Rows:
 
     def average(self, values: Array) -> float:
         """Return the weighted mean."""
-        return float(np.average(values.astype(float), weights=self.weight))
+        return float(np.average(values.astype(float, copy=False), weights=self.weight))
 
     def variance_weights(self, scores: Array) -> Array:
         """Return the v for which Var(Σ weight · score) = Σ v · Var(score).

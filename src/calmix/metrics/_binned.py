@@ -64,9 +64,9 @@ class Bins:
         """Bin by quantile. Tied rows share a bin, so the order of the rows does not matter."""
         check_bins(bins)
         levels = np.arange(1, bins) / bins
-        edges = np.quantile(
-            events.probability, levels, method="inverted_cdf", weights=events.weight
-        )
+        sorted_rows = events.sorted_rows
+        weight = None if events.weight is None else sorted_rows.weight
+        edges = np.quantile(sorted_rows.ordered, levels, method="inverted_cdf", weights=weight)
         return cls(events, np.searchsorted(edges, events.probability), bins)
 
     def sum(self, values: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calmix._data.bands import Cuts
 from calmix._data.dense import IGNORE_INDEX
 from calmix._data.predictions import BinaryForecasts, Probabilities
 from calmix._utils.arrays import Array, ArrayLike
@@ -59,9 +60,30 @@ def count_by_score(
     return distinct, np.bincount(index, weight), np.bincount(index, outcomes)
 
 
+def _pool_at_events(events: BinaryForecasts) -> tuple[Array, Array]:
+    """Pool the sorted rows, and return the total weight and the events' weight in each pool.
+
+    An isotonic fit can step up only at a probability at which an event occurred. So starting a
+    pool at each such probability leaves the fit as it is, with far fewer points.
+    """
+    sorted_rows = events.sorted_rows
+    event_weight = None if events.weight is None else events.weight.compress(events.y)
+    sorted_events = Cuts.of(events.probability.compress(events.y), event_weight)
+    first_tied_row = np.searchsorted(sorted_rows.ordered, sorted_events.ordered)
+    starts = np.append(0, first_tied_row)  # The first pool holds the rows below every event.
+    is_new_pool = np.diff(starts, prepend=-1) > 0
+    pool_of_event = np.cumsum(is_new_pool)[1:] - 1
+    weight = np.add.reduceat(sorted_rows.weight, starts[is_new_pool], dtype=np.float64)
+    event_weight = np.bincount(pool_of_event, sorted_events.weight, len(weight))
+    return weight[weight > 0], event_weight[weight > 0]
+
+
 def decompose(events: BinaryForecasts) -> BrierDecomposition:
     """Decompose the Brier score of one event's forecasts."""
-    _, fitted, weight = isotonic_fit(events.probability, events.y, events.weight)
+    from scipy.optimize import isotonic_regression
+
+    weight, event_weight = _pool_at_events(events)
+    fitted = isotonic_regression(event_weight / weight, weights=weight).x
     base_rate = events.average(events.y)
     uncertainty = base_rate * (1 - base_rate)
     score = events.average(events.residual**2)

@@ -1,10 +1,29 @@
 """Logistic regression with a few features, by Newton's method."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from calmix._utils.arrays import Array
+from calmix._utils.arrays import Array, row_chunks
 
 MAX_STEPS = 100
+
+
+class _Loss(NamedTuple):
+    """The weighted log loss at some coefficients, and its derivatives by them."""
+
+    value: float
+    gradient: Array
+    hessian: Array
+
+
+def loss_and_probability(logit: Array, target: Array) -> tuple[Array, Array]:
+    """Return each row's log loss and probability, from one exponential that cannot overflow."""
+    exp_minus_abs_logit = np.exp(-np.abs(logit))
+    loss = np.log1p(exp_minus_abs_logit) + np.maximum(logit, 0) - target * logit
+    # This is 1 where the logit is positive. `np.where` would take several times as long.
+    numerator = np.maximum(exp_minus_abs_logit, logit > 0)
+    return loss, numerator / (1 + exp_minus_abs_logit)
 
 
 def fit_logistic(
@@ -26,27 +45,33 @@ def fit_logistic(
     Returns:
         The coefficients (d,), and whether they converged.
     """
+    n_rows, n_features = features.shape
+    offsets = np.broadcast_to(offset, n_rows)
 
-    def evaluate(coefficients: Array) -> tuple[float, Array]:
-        """Return the loss and the probabilities, from one exponential that cannot overflow."""
-        logit = features @ coefficients + offset
-        exp_minus_abs_logit = np.exp(-np.abs(logit))
-        loss = weight @ (np.log1p(exp_minus_abs_logit) + np.maximum(logit, 0) - target * logit)
-        return float(loss), np.where(logit < 0, exp_minus_abs_logit, 1) / (1 + exp_minus_abs_logit)
+    def evaluate(coefficients: Array) -> _Loss:
+        value = 0.0
+        gradient = np.zeros(n_features)
+        hessian = np.zeros((n_features, n_features))
+        for chunk in row_chunks(features):
+            block = features[chunk]
+            logit = np.dot(block, coefficients) + offsets[chunk]  # `@` is slow for one feature
+            row_loss, probability = loss_and_probability(logit, target[chunk])
+            value += weight[chunk] @ row_loss
+            gradient += block.T @ (weight[chunk] * (probability - target[chunk]))
+            hessian += (block.T * (weight[chunk] * probability * (1 - probability))) @ block
+        return _Loss(value, gradient, hessian)
 
-    coefficients = np.zeros(features.shape[1]) if start is None else start
-    loss, probability = evaluate(coefficients)
+    coefficients = np.zeros(n_features) if start is None else start
+    loss = evaluate(coefficients)
     for _ in range(MAX_STEPS):
-        gradient = features.T @ (weight * (probability - target))
-        hessian = (features.T * (weight * probability * (1 - probability))) @ features
         # The Hessian is singular when the scores take few values, so `solve` would fail.
-        step = np.linalg.lstsq(hessian, gradient, rcond=1e-13)[0]
-        if gradient @ step < 1e-12:
+        step = np.linalg.lstsq(loss.hessian, loss.gradient, rcond=1e-13)[0]
+        if loss.gradient @ step < 1e-12:
             return coefficients - step, True
-        new_loss, probability = evaluate(coefficients - step)
-        while new_loss > loss:
+        new_loss = evaluate(coefficients - step)
+        while new_loss.value > loss.value:
             step /= 2
-            new_loss, probability = evaluate(coefficients - step)
+            new_loss = evaluate(coefficients - step)
         coefficients = coefficients - step
         loss = new_loss
     return coefficients, False

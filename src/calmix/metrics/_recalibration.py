@@ -112,8 +112,8 @@ def _censored_intercept(events: BinaryForecasts) -> CensoredIntercept:
 def calibration_slope_estimate(rows: Probabilities, positive: int = 1) -> Coefficient:
     """Fit an intercept and a slope on the log-odds, and return the slope."""
     events, log_odds, weight = _regression_data(rows, positive, "The calibration slope")
-    cases = log_odds[events.y & (weight > 0)]
-    controls = log_odds[~events.y & (weight > 0)]
+    cases = log_odds.compress(events.y & (weight > 0))
+    controls = log_odds.compress(~events.y & (weight > 0))
     # If a threshold separates the outcomes, the maximum-likelihood slope is infinite.
     if cases.min() >= controls.max() or cases.max() <= controls.min():
         raise UndefinedMetric(
@@ -145,7 +145,7 @@ def _regression_data(
     events = events_with_both_outcomes(rows, positive, metric_name)
     is_used = _has_log_odds(events)
     weight = events.weigh(is_used).astype(np.float64)
-    if not weight[events.y].any() or not weight[~events.y].any():
+    if not weight @ events.y or not weight @ ~events.y:
         raise UndefinedMetric(
             f"{metric_name} needs rows with the event and rows without it among those whose risk "
             "is not 0 or 1."
@@ -165,7 +165,7 @@ def _fit_last_coefficient(
     from scipy.special import expit
 
     coefficients, converged = fit_logistic(features, events.y, weight, offset, start)
-    fitted = expit(features @ coefficients + offset)
+    fitted = expit(np.dot(features, coefficients) + offset)
     row_variance = fitted * (1 - fitted)
     information = (features.T * (weight * row_variance)) @ features
     inverse_last_row = np.linalg.pinv(information)[-1]
@@ -175,7 +175,7 @@ def _fit_last_coefficient(
             "The logistic regression of the outcomes on these risks has no finite solution."
         )
 
-    sensitivity = features @ inverse_last_row
+    sensitivity = np.dot(features, inverse_last_row)
     is_used = weight > 0
     # `Mean` averages over all the rows, including those that were left out.
     used_fraction = events.average(is_used)

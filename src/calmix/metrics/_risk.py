@@ -54,7 +54,7 @@ class Auroc(Mean):
         weight = self.rows.weigh(np.ones(len(self.rows)))
         variance_weight = self.rows.variance_weights(self.scores)
         rarer_outcome_size = min(
-            weight[outcome].sum() ** 2 / variance_weight[outcome].sum()
+            (weight @ outcome) ** 2 / (variance_weight @ outcome)
             for outcome in (self.rows.y, ~self.rows.y)
         )
         size = _MAX_SIZE_PER_RARE_OUTCOME * rarer_outcome_size

@@ -134,7 +134,7 @@ class CurveSums:
 def sum_curve(forecast: CurveForecasts, rows: TopLabels) -> CurveSums:
     """Cut one curve into bins, and sum it by bin and by group. `rows` supplies the groups."""
     events = forecast.events
-    bins, bin_of_row = bin_curve(events.probability, events.weight, are_probabilities=True)
+    bins, bin_of_row = bin_curve(events.probability, events.sorted_rows, are_probabilities=True)
     contributions = EventStats.row_contributions(events)  # what each row adds to each sum
     bin_sums = sum_by_cell(contributions, len(events), bin_of_row, bins.n_bins)  # (n_sums, bins)
     overall = bin_sums[:, np.newaxis]  # all rows count as one group

@@ -101,17 +101,16 @@ class BinnedCurve(NamedTuple):
     bin_of_row: Array
 
 
-def bin_curve(predictions: Array, weight: Array | None, *, are_probabilities: bool) -> BinnedCurve:
+def bin_curve(predictions: Array, sorted_rows: Cuts, *, are_probabilities: bool) -> BinnedCurve:
     """Cut one curve into bins.
 
     Args:
         predictions: Each row's predicted value.
-        weight: Each row's sample weight, if the rows are weighted.
+        sorted_rows: Those values in order, with their sample weights and no cut yet.
         are_probabilities: Whether to cut at the `EVENT_QUINTILES` too, as only a classifier can.
     """
     # A cut's "place" is the number of sorted rows below it. With 1,000 rows, no weights and no
     # ties, the cut at the quantile 0.2 has the place 200.
-    sorted_rows = Cuts.of(predictions, weight)  # this makes no cut yet
     places = sorted_rows.at_quantiles(_BIN_QUANTILES).places.tolist()
     place_of_quantile = dict(zip(_BIN_QUANTILES, places, strict=True))
     places_by_partition = {

@@ -30,6 +30,7 @@ from calmix._audit.search.segments import Segment, SegmentData
 from calmix._audit.search.significance import SignificanceTest
 from calmix._audit.search.stats import Stats, StatsT
 from calmix._audit.tolerances import Tolerances
+from calmix._data.bands import Cuts
 from calmix._data.predictions import Gaussians
 from calmix._data.rows import Rows
 from calmix._utils.arrays import Array
@@ -70,7 +71,8 @@ class RegressionCurve(CurveSet[StatsT]):
         scans = []
         for axis, values in self._values_by_axis.items():
             if np.ptp(values) > 0:  # a constant has no ranges
-                bins, bin_of_row = bin_curve(values, rows.weight, are_probabilities=False)
+                sorted_rows = Cuts.of(values, rows.weight)
+                bins, bin_of_row = bin_curve(values, sorted_rows, are_probabilities=False)
                 bin_stats = stats_type.of(rows_to_sum, tolerances, bin_of_row, bins.n_bins)
                 scans.append(RangeScan(bin_stats[_ONE_GROUP_ONE_CURVE], bins, axis, self.test))
         self._whole_curve = stats_type.of(rows_to_sum, tolerances)

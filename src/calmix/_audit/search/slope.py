@@ -28,7 +28,7 @@ from calmix._audit.search.ranges import ONLY_GROUP
 from calmix._data.predictions import BinaryForecasts, Probabilities, TopLabels
 from calmix._utils.arrays import Array
 from calmix.metrics._estimates import Interval, two_sided_z
-from calmix.metrics._newton import fit_logistic
+from calmix.metrics._newton import fit_logistic, loss_and_probability
 from calmix.metrics._table import RISK_METRICS
 
 # The fraction of the slope's significance level that goes to slopes below 1. Overfitting makes them
@@ -102,7 +102,8 @@ def _slope_z(events: BinaryForecasts, slope: Interval) -> float:
         return offset + intercept
 
     def mean_deviance(fitted: Array) -> float:
-        return float(2 * weight @ (np.logaddexp(0, fitted) - y * fitted))
+        row_loss, _ = loss_and_probability(fitted, y)
+        return 2 * float(weight @ row_loss)
 
     best_fit = fitted_log_odds(slope.value)
     excess_deviance = max(mean_deviance(fitted_log_odds(1)) - mean_deviance(best_fit), 0)
