@@ -13,8 +13,8 @@ from calmix._utils.arrays import Array
 from calmix._utils.scores import softmax
 from calmix.calibrators._base import Calibrator, shrink_toward_uniform
 from calmix.calibrators._log_odds import one_vs_rest_classes
+from calmix.calibrators._score_counts import count_by_score
 from calmix.calibrators._stages import IsotonicStage, Stage
-from calmix.metrics._decomposition import isotonic_fit
 
 
 class Isotonic(Calibrator):
@@ -83,15 +83,18 @@ class Isotonic(Calibrator):
 
 def _fit_curve(probs: Array, is_event: Array, weight: Array, n_classes: int) -> Array:
     """Return the corners of the fitted staircase as (2, corners): the knots, and their values."""
+    from scipy.optimize import isotonic_regression
+
     # One pseudo-event is added at the lowest probability, and one non-event at the highest. The
     # event's weight is divided among the classes, or many rare classes would each gain too much.
     pseudo_event_weight = _mean_weight(weight[is_event]) / (n_classes - 1)
     pseudo_non_event_weight = _mean_weight(weight[~is_event])
-    knots, values, _ = isotonic_fit(
+    knots, total_weight, event_weight = count_by_score(
         np.append(probs, [probs.min(), probs.max()]),
         np.append(is_event, [1, 0]),
         np.append(weight, [pseudo_event_weight, pseudo_non_event_weight]),
     )
+    values = isotonic_regression(event_weight / total_weight, weights=total_weight).x
     rises = np.diff(values) > 0
     starts_step = np.append(True, rises)
     ends_step = np.append(rises, True)

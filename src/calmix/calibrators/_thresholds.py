@@ -38,7 +38,7 @@ from calmix.calibrators._conformal import (
 from calmix.calibrators._intervals import Bands, Bounds
 from calmix.calibrators._learn_then_test import passed_tests, spaced_candidates
 from calmix.calibrators._rate_curves import RankedRows, RateCurve
-from calmix.metrics._decomposition import count_by_score
+from calmix.calibrators._score_counts import count_by_score
 
 # The number of thresholds that Learn then Test tests on the way from one start to the next.
 _STEPS_BETWEEN_STARTS = 200
