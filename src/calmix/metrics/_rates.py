@@ -104,7 +104,7 @@ def _event_weight_ratio(events: BinaryForecasts) -> float:
 
 
 class RateEvidence(NamedTuple):
-    """What a sample shows of how high a rate is, at one threshold or at each of several.
+    """The evidence for a lower bound on a rate, at one threshold or at each of several.
 
     Attributes:
         hits: The shape of the gamma variable H, which is the effective number of hits.

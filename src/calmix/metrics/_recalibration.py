@@ -72,6 +72,7 @@ class CensoredIntercept:
         return Interval(self.value, self._shift_to(low), self._shift_to(high))
 
     def _shift_to(self, rate: Array) -> float:
+        """Return the shift of the log-odds that makes the mean predicted risk equal `rate`."""
         from scipy.optimize import brentq
         from scipy.special import expit
 

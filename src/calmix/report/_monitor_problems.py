@@ -47,6 +47,7 @@ def word_problem(problem: Problem, result: MonitorResult) -> WordedProblem:
 
 
 def _word_stuck_scores(stuck: StuckScores, result: MonitorResult) -> WordedProblem:
+    """Say which score was repeated, since when, and whether it still is."""
     constant = f"a constant score of {stuck.value:.4g}"
     since = time_in_words(stuck.since, result)
     if stuck.until is None:
@@ -82,6 +83,7 @@ def _word_shifted_scores(shifted: ShiftedScores, result: MonitorResult) -> Worde
 
 
 def _word_lost_discrimination(lost: LostDiscrimination, result: MonitorResult) -> WordedProblem:
+    """Compare the AUROC or the accuracy of the earliest rows with that of the latest."""
     metric = lost.metric.title if lost.metric.spelled_out else lost.metric.title.lower()
     earliest = format_number(lost.earliest.value)
     latest = format_number(lost.latest.value)
@@ -104,6 +106,7 @@ def _word_lost_discrimination(lost: LostDiscrimination, result: MonitorResult) -
 
 
 def _word_stale_labels(stale: StaleLabels, result: MonitorResult) -> WordedProblem:
+    """Say when the useful labels ended, and how many rows have come since."""
     later_rows = plural(stale.later_rows, "later row")
     if stale.later_labels:
         detail = f"The {later_rows} have only {plural(stale.later_labels, 'label')} to judge by."

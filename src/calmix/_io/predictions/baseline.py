@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class BaselineSource:
-    """Where a baseline's predictions are. At least one of `path` and `probs` is set.
+    """The location of a baseline's predictions. At least one of `path` and `probs` is set.
 
     Attributes:
         path: The baseline's file, or None if it is the model's.
@@ -51,7 +51,7 @@ class BaselineSource:
 
     @property
     def name(self) -> str:
-        """What a report calls the baseline: the name of its file, or else of its columns."""
+        """The baseline's name in a report: that of its file, or else of its columns."""
         return self.path.name if self.path else str(self.probs)
 
 

@@ -93,6 +93,7 @@ class ContextReader:
         self._cluster_hashes.append(hashes)
 
     def _finish_clusters(self) -> Array | None:
+        """Number the clusters from 0, or return None if no two rows share one."""
         if self._n_placeholders:
             warn(
                 f"Column {quote(self.columns['cluster'])} has a placeholder for an unknown id in "
